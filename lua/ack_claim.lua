@@ -1,0 +1,20 @@
+-- Acks one message and claims the next, which saves a worker a round trip a message.
+--
+-- KEYS   the queue's
+-- ARGV   receipt, lease in ms, owner, nonce
+-- Reply  the ack's status, then the reply of claim.lua
+-- Cost   as ack.lua and claim.lua
+-- Repeat safe for the ack; claims another message
+local policy = require("lib.policy")
+local queue = require("lib.queue")
+local settle = require("lib.settle")
+local take = require("lib.take")
+
+local receipt, lease, owner, nonce = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
+
+queue.open("pending", "claims", "leases", "settled", "delayed", "waiting", "quarantine")
+local settings = policy.read()
+
+queue.run_even_if_full()
+local status = settle.ack({ receipt })[1]
+return { status, take(settings, 1, lease, owner, nonce, false) }

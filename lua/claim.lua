@@ -1,0 +1,23 @@
+-- Claims messages from the front of pending, after moving due ones there. Never reclaims.
+--
+-- KEYS   the queue's
+-- ARGV   count, lease in ms (0 for none), owner, nonce, whether the caller already holds part of
+--        this batch (0|1)
+-- Reply  why it stopped, a flat list of receipt, attempt and envelope, the deadline (0 for none),
+--        entries quarantined, ms until the next delayed message (-1 for none), messages outstanding
+--        It stops with: enough, empty, paused, bound (call again), alone (a last attempt shares
+--        no batch) or igbinary (the front entry is for PHP only)
+-- Cost   O(count), bounded
+-- Repeat claims other messages
+local policy = require("lib.policy")
+local queue = require("lib.queue")
+local take = require("lib.take")
+
+local count, lease = tonumber(ARGV[1]), tonumber(ARGV[2])
+local owner, nonce, holding = ARGV[3], ARGV[4], ARGV[5] == "1"
+
+queue.open("pending", "claims", "leases", "delayed", "waiting", "quarantine")
+local settings = policy.read()
+
+queue.run_even_if_full()
+return take(settings, count, lease, owner, nonce, holding)

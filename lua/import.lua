@@ -1,0 +1,64 @@
+-- Restores part of an export. The queue remembers how far each export has come, so that no
+-- message of it is added twice.
+--
+-- KEYS   the queue's
+-- ARGV   kind, the export's id, then by kind:
+--        "messages"  for each: number, state, envelope, due time, front (0|1), entry, id, owner,
+--                    reason, attempt, unreadable (0|1)
+--        "ids"       pairs of id and record; the queue's own records stay
+--        "policy"    pairs of field and value; the queue's own settings stay
+--        "restart"   nothing; forgets how far this export has come
+-- Reply  how many were added
+-- Cost   O(batch), which the caller bounds by count and bytes
+-- Repeat safe
+local delayed = require("lib.delayed")
+local parked = require("lib.parked")
+local queue = require("lib.queue")
+
+local keys = queue.keys
+local kind, progress = ARGV[1], "import:" .. ARGV[2]
+
+queue.open("pending", "ids", "delayed", "waiting", "failed", "quarantine")
+
+if kind == "restart" then
+  return redis.call("HDEL", keys.meta, progress)
+end
+
+local added = 0
+if kind ~= "messages" then
+  for i = 3, #ARGV, 2 do
+    added = added + redis.call("HSETNX", kind == "ids" and keys.ids or keys.meta,
+      ARGV[i], ARGV[i + 1])
+  end
+  queue.stamp()
+  return added
+end
+
+local done = tonumber(redis.call("HGET", keys.meta, progress) or 0)
+if not done then
+  queue.refuse("the record of this import is not a number. Nothing was changed. Use --again.")
+end
+
+-- The first write adds data, so a full server refuses the whole batch.
+for i = 3, #ARGV, 11 do
+  local number, state, text, due, front, entry, id, owner, reason, attempt, unreadable =
+    unpack(ARGV, i, i + 10)
+  if tonumber(number) > done then
+    if state == "delayed" then
+      delayed.add(text, tonumber(due), front == "1")
+    elseif state == "failed" or state == "quarantined" then
+      parked.add(state == "failed" and keys.failed or keys.quarantine, {
+        envelope = text, entry = entry, id = id, owner = owner, reason = reason,
+        attempt = attempt, unreadable = unreadable == "1",
+      })
+    else
+      redis.call("LPUSH", keys.pending, text)
+    end
+    added, done = added + 1, tonumber(number)
+  end
+end
+if added > 0 then
+  redis.call("HSET", keys.meta, progress, done)
+end
+queue.count("imported", added)
+return added

@@ -1,0 +1,64 @@
+-- Counts a queue's messages. Changes nothing.
+--
+-- KEYS   the queue's
+-- ARGV   the names of the counters to read
+-- Reply  a flat list of name and value; times are in ms, and 0 where there is none
+-- Cost   O(log n)
+local claims = require("lib.claims")
+local clock = require("lib.clock")
+local envelope = require("lib.envelope")
+local lists = require("lib.lists")
+local policy = require("lib.policy")
+local queue = require("lib.queue")
+local repair = require("lib.repair")
+
+local keys = queue.keys
+local now = clock.digits(clock.ms)
+
+queue.open("pending", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed",
+  "quarantine")
+
+-- Priority messages sit ahead of older ones, so this looks a little way past the front.
+local oldest, front = 0, lists.read(keys.pending, 0, 20)
+for _, text in ipairs(front) do
+  local _, _, timestamp = envelope.read(text)
+  timestamp = tonumber(timestamp)
+  if timestamp and timestamp >= 1 and timestamp < 1e11 and (oldest == 0 or timestamp < oldest) then
+    oldest = timestamp
+  end
+end
+
+-- The receipt, score and owner of the first claim in a range of deadlines.
+local function first_claim(from, to)
+  local found = redis.call("ZRANGEBYSCORE", keys.leases, from, to, "WITHSCORES", "LIMIT", 0, 1)
+  local claim = found[1] and claims.parse(redis.call("HGET", keys.claims, found[1]))
+  return found[1] or "", tonumber(found[2]) or 0, claim and claim.owner or ""
+end
+
+local _, expired_at, expired_owner = first_claim("-inf", now)
+local unleased_receipt, _, unleased_owner = first_claim("+inf", "+inf")
+local lost_leases, lost_tokens = repair.needed()
+local leases, tokens = redis.call("ZCARD", keys.leases), redis.call("ZCARD", keys.delayed)
+local lost_bodies = math.max(0, leases - math.floor(redis.call("HLEN", keys.claims) / 2))
+  + math.max(0, tokens - redis.call("HLEN", keys.waiting))
+
+return {
+  "now", clock.ms,
+  "keys", redis.call("EXISTS", unpack(KEYS)),
+  "pending", redis.call("LLEN", keys.pending),
+  "delayed", tokens + lost_tokens,
+  "claimed", leases + lost_leases,
+  "expired", redis.call("ZCOUNT", keys.leases, "-inf", now),
+  "unleased", redis.call("ZCOUNT", keys.leases, "+inf", "+inf"),
+  "failed", redis.call("XLEN", keys.failed),
+  "quarantined", redis.call("XLEN", keys.quarantine),
+  "ids", redis.call("HLEN", keys.ids),
+  "inconsistent", lost_leases + lost_tokens + lost_bodies,
+  "paused", policy.read().paused and 1 or 0,
+  "published_at", oldest * 1000,
+  "expired_at", math.max(0, expired_at),
+  "expired_owner", expired_owner,
+  "unleased_receipt", unleased_receipt,
+  "unleased_owner", unleased_owner,
+  "counters", redis.call("HMGET", keys.meta, unpack(ARGV)),
+}

@@ -1,0 +1,17 @@
+-- What keeps every script short.
+local bounds = { COUNT = 1000, BYTES = 4 * 1024 * 1024 }
+
+-- Runs `command key values...` in chunks, because unpack fails near 8,000 values.
+-- The chunk size is even, so pairs stay together.
+function bounds.call(command, key, values)
+  for first = 1, #values, 1000 do
+    redis.call(command, key, unpack(values, first, math.min(first + 999, #values)))
+  end
+end
+
+-- ARGV from `first` on, cut at the count bound.
+function bounds.arguments(first)
+  return { unpack(ARGV, first, math.min(#ARGV, first + bounds.COUNT - 1)) }
+end
+
+return bounds

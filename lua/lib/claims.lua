@@ -1,0 +1,49 @@
+-- Claims. The hash `claims` holds a header under RECEIPT and the envelope under RECEIPT:envelope,
+-- so that renew and ack never read a body. `leases` scores each receipt by its deadline.
+local bounds = require("lib.bounds")
+local queue = require("lib.queue")
+
+local keys = queue.keys
+local claims = { ENVELOPE = ":envelope" }
+
+-- Times are milliseconds; a claim without a lease has 0 for both. The id comes last, because
+-- another producer's id may hold any byte.
+function claims.header(deadline, lease, attempt, owner, id)
+  return string.format("%d\t%d\t%d\t", deadline, lease, attempt) .. owner .. "\t" .. id
+end
+
+-- Returns nil for a header that is missing or corrupt.
+function claims.parse(header)
+  local deadline, lease, attempt, owner, id =
+    (header or ""):match("^(%d+)\t(%d+)\t(%d+)\t([^\t]*)\t(.*)$")
+  return deadline and {
+    deadline = deadline, lease = lease, attempt = tonumber(attempt), owner = owner, id = id,
+  }
+end
+
+function claims.score(deadline)
+  return tonumber(deadline) == 0 and "+inf" or string.format("%d", deadline)
+end
+
+function claims.headers(receipts)
+  return #receipts > 0 and redis.call("HMGET", keys.claims, unpack(receipts)) or {}
+end
+
+function claims.envelope(receipt)
+  return redis.call("HGET", keys.claims, receipt .. claims.ENVELOPE)
+end
+
+function claims.total()
+  return math.ceil(redis.call("HLEN", keys.claims) / 2)
+end
+
+function claims.remove(receipts)
+  local fields = {}
+  for i, receipt in ipairs(receipts) do
+    fields[2 * i - 1], fields[2 * i] = receipt, receipt .. claims.ENVELOPE
+  end
+  bounds.call("HDEL", keys.claims, fields)
+  bounds.call("ZREM", keys.leases, receipts)
+end
+
+return claims

@@ -1,0 +1,73 @@
+-- Reads envelopes, and changes their attempts without re-encoding anything.
+local envelope = {}
+
+local DECODE_LIMIT = 1024 * 1024 -- cjson takes up to a second on 16 MiB
+local MAX_ATTEMPTS = 1e9
+
+local function is_space(byte)
+  return byte == 32 or byte == 10 or byte == 13 or byte == 9
+end
+
+-- Returns where the text ends before the closing brace or a final attempts member, and that
+-- member's value. Returns nil if the text does not end as an object does.
+local function split_tail(text)
+  local last = #text
+  while is_space(text:byte(last)) do
+    last = last - 1
+  end
+  if text:byte(last) ~= 125 then
+    return nil
+  end
+  local from = math.max(1, last - 31)
+  local at, _, attempts = text:sub(from, last):find(',%s*"attempts"%s*:%s*(%d+)%s*}$')
+  if at then
+    return from + at - 2, tonumber(attempts)
+  end
+  return last - 1
+end
+
+local function spent(attempts)
+  if type(attempts) == "number" and attempts >= 1 then
+    return math.floor(math.min(attempts, MAX_ATTEMPTS))
+  end
+  return 0
+end
+
+-- The id, timestamp and attempts of a large envelope in the usual layout, from its two ends.
+local function glance(text)
+  local id, timestamp = text:sub(1, 4096):match('^{"pid":(".-"),"queue":".-","timestamp":(%d+),')
+  local body_end, attempts = split_tail(text)
+  local ok, pid = pcall(cjson.decode, id)
+  if body_end and ok then
+    return { pid = pid, timestamp = tonumber(timestamp), attempts = attempts, payload = true }
+  end
+end
+
+-- Returns the id, the attempts spent and the timestamp, or nil if the text is unreadable.
+function envelope.read(text)
+  local fields = #text > DECODE_LIMIT and glance(text)
+  if not fields then
+    local ok, decoded = pcall(cjson.decode, text)
+    fields = ok and decoded
+  end
+  if type(fields) == "table" and type(fields.pid) == "string" and fields.pid ~= ""
+    and fields.payload ~= nil then
+    return fields.pid, spent(fields.attempts), fields.timestamp
+  end
+end
+
+-- Of two attempts members every reader takes the last, so appending one is enough.
+function envelope.with_attempts(text, attempts)
+  local body_end = split_tail(text)
+  if not body_end then
+    return text
+  end
+  return text:sub(1, body_end) .. string.format(',"attempts":%d}', attempts)
+end
+
+-- Written by PHP's igbinary codec: healthy, but not for qctl to read.
+function envelope.is_igbinary(text)
+  return text:sub(1, 4) == "\0\0\0\2"
+end
+
+return envelope

@@ -1,0 +1,34 @@
+-- Id records: "FINGERPRINT PUBLISHED_MS". Their age is judged by the retention in force now, so
+-- setting one also frees the records that came before it.
+local bounds = require("lib.bounds")
+local clock = require("lib.clock")
+local queue = require("lib.queue")
+local scan = require("lib.scan")
+
+local ids = {}
+
+-- The fingerprint of a record that still counts, or nil.
+function ids.fingerprint(record, retention)
+  local fingerprint, published = record:match("^(%S+) (%d+)$")
+  if not fingerprint then
+    return record -- matches no content: a corrupt record conflicts, rather than enqueue twice
+  end
+  if retention == 0 or published + retention > clock.ms then
+    return fingerprint
+  end
+end
+
+function ids.prune(retention, count)
+  if retention == 0 then
+    return
+  end
+  local expired = {}
+  scan("ids", count, count, function(id, record)
+    if not ids.fingerprint(record, retention) then
+      expired[#expired + 1] = id
+    end
+  end)
+  bounds.call("HDEL", queue.keys.ids, expired)
+end
+
+return ids

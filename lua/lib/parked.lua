@@ -1,0 +1,33 @@
+-- The failed and quarantine streams.
+local parked = {}
+
+local function fields(message)
+  return "envelope", message.envelope or "", "id", message.id or "",
+    "attempt", message.attempt or 0, "owner", message.owner or "",
+    "reason", message.reason, "unreadable", message.unreadable and 1 or 0
+end
+
+-- A message that brings its own `entry` keeps it, if that is later than the stream's last.
+function parked.add(key, message)
+  if message.entry and type(redis.pcall("XADD", key, message.entry, fields(message))) == "string"
+  then
+    return
+  end
+  redis.call("XADD", key, "*", fields(message))
+end
+
+-- The first entry from `from` to `to` as a table of its fields, or nil.
+function parked.first(key, from, to)
+  local found = redis.call("XRANGE", key, from, to, "COUNT", 1)[1]
+  if not found then
+    return nil
+  end
+  local message = { envelope = "" }
+  for i = 1, #found[2], 2 do
+    message[found[2][i]] = found[2][i + 1]
+  end
+  message.entry = found[1]
+  return message
+end
+
+return parked

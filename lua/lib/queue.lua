@@ -1,0 +1,71 @@
+-- The keys of one queue, and the checks that come before any write.
+--
+-- Redis cannot roll a script back. So every script checks first, and then adds a message to its
+-- new place before it removes it from the old one: a command that fails midway loses nothing.
+local queue = {}
+
+local FORMAT = 1
+
+-- Every queue script gets these KEYS, in the order of qctl/keys.py.
+local keys = {
+  pending = KEYS[1], meta = KEYS[2], ids = KEYS[3], claims = KEYS[4], leases = KEYS[5],
+  settled = KEYS[6], delayed = KEYS[7], waiting = KEYS[8], failed = KEYS[9], quarantine = KEYS[10],
+}
+queue.keys = keys
+
+local TYPES = {
+  pending = "list", ids = "hash", claims = "hash", leases = "zset", settled = "zset",
+  delayed = "zset", waiting = "hash", failed = "stream", quarantine = "stream",
+}
+
+local stamped
+
+-- Ends the script. Servers wrap script errors in text of their own, hence the markers.
+function queue.refuse(message)
+  error("[qctl]" .. message .. "[/qctl]", 0)
+end
+
+function queue.expect(key, kind)
+  local actual = redis.call("TYPE", key).ok
+  if actual ~= kind and actual ~= "none" then
+    queue.refuse("key " .. key .. " has the wrong type: a " .. actual .. ", not a " .. kind
+      .. ". Nothing was changed. Rename or delete that key.")
+  end
+end
+
+-- Checks the format version and the types of the named parts.
+function queue.open(...)
+  queue.expect(keys.meta, "hash")
+  stamped = redis.call("HGET", keys.meta, "version")
+  if stamped and tonumber(stamped) ~= FORMAT then
+    queue.refuse("this queue is stored in format version " .. stamped:sub(1, 20)
+      .. ", newer than or unknown to this qctl (" .. FORMAT
+      .. "). Nothing was changed. Upgrade qctl.")
+  end
+  for _, part in ipairs({ ... }) do
+    queue.expect(keys[part], TYPES[part])
+  end
+end
+
+-- At maxmemory Redis refuses a script only if its first write could add data. This write removes
+-- nothing, and so lets the rest run. It also makes a replica refuse, rather than answer stale.
+function queue.run_even_if_full()
+  redis.call("HDEL", keys.meta, "")
+end
+
+function queue.stamp()
+  if not stamped then
+    redis.call("HSET", keys.meta, "version", FORMAT)
+    stamped = true
+  end
+end
+
+-- Counters are statistics: one that is not a number stays as it is, and stops no message.
+function queue.count(name, amount)
+  if amount > 0 then
+    queue.stamp()
+    redis.pcall("HINCRBY", keys.meta, name, amount)
+  end
+end
+
+return queue

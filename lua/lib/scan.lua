@@ -1,0 +1,25 @@
+-- Walks a hash a little at a time, over many script runs. The cursor lives in the meta hash.
+local bounds = require("lib.bounds")
+local queue = require("lib.queue")
+
+-- Calls visit(field, value) for about `count` fields, fetched about `step` at a time.
+return function(part, count, step, visit)
+  local meta, name = queue.keys.meta, part .. "_cursor"
+  local stored = redis.call("HGET", meta, name) or "0"
+  local cursor = #stored < 20 and stored:match("^%d+$") or "0"
+  local bytes = 0
+  for _ = 1, math.ceil(count / step) do
+    local page = redis.call("HSCAN", queue.keys[part], cursor, "COUNT", step)
+    cursor = page[1]
+    for i = 1, #page[2], 2 do
+      bytes = bytes + #page[2][i + 1]
+      visit(page[2][i], page[2][i + 1])
+    end
+    if cursor == "0" or bytes >= bounds.BYTES then
+      break
+    end
+  end
+  if cursor ~= stored then
+    redis.call("HSET", meta, name, cursor)
+  end
+end

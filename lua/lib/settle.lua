@@ -1,0 +1,71 @@
+-- The fence that every settlement passes, and the record that makes its repeat harmless.
+local bounds = require("lib.bounds")
+local claims = require("lib.claims")
+local clock = require("lib.clock")
+local queue = require("lib.queue")
+
+local keys = queue.keys
+local settle = {}
+
+local REMEMBER_MS = 10 * 60 * 1000
+local REMEMBER_COUNT = 50000
+
+local function remember(verb, receipts)
+  local now, records = clock.digits(clock.ms), {}
+  for i, receipt in ipairs(receipts) do
+    records[2 * i - 1], records[2 * i] = now, receipt .. ":" .. verb
+  end
+  bounds.call("ZADD", keys.settled, records)
+  local surplus = math.max(redis.call("ZCARD", keys.settled) - REMEMBER_COUNT,
+    redis.call("ZCOUNT", keys.settled, "-inf", clock.digits(clock.ms - REMEMBER_MS)))
+  if surplus > 0 then
+    redis.call("ZREMRANGEBYRANK", keys.settled, 0, math.min(surplus, bounds.COUNT) - 1)
+  end
+  redis.call("PEXPIRE", keys.settled, REMEMBER_MS)
+end
+
+-- Settles each receipt that still holds its claim. `move(claim)` puts the message in its new
+-- place and returns the status; without `move` the message is dropped, as "acked".
+-- Returns a status for each receipt handled, which may be fewer than given, and how many it
+-- settled.
+function settle.each(verb, receipts, move)
+  local statuses, settled, seen, bytes = {}, {}, {}, 0
+  for i, header in ipairs(claims.headers(receipts)) do
+    local receipt, status = receipts[i], nil
+    if seen[receipt] then
+      statuses[i] = "already"
+    elseif not header then
+      local known = redis.call("ZSCORE", keys.settled, receipt .. ":" .. verb)
+      statuses[i] = known and "already" or "lost"
+    elseif not move then
+      status = "acked"
+    else
+      local claim, text = claims.parse(header), claims.envelope(receipt)
+      if claim and text then
+        claim.envelope, bytes = text, bytes + #text
+        status = move(claim)
+      else
+        statuses[i] = "lost" -- half a claim: reclaim saves or reports what is left
+      end
+    end
+    if status then
+      statuses[i], seen[receipt], settled[#settled + 1] = status, true, receipt
+    end
+    if bytes >= bounds.BYTES then
+      break
+    end
+  end
+  if #settled > 0 then
+    claims.remove(settled)
+    remember(verb, settled)
+  end
+  return statuses, #settled
+end
+
+function settle.ack(receipts)
+  local statuses, count = settle.each("ack", receipts)
+  queue.count("acked", count)
+  return statuses
+end
+
+return settle

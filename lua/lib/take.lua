@@ -1,0 +1,97 @@
+-- Takes messages from the front of pending. claim.lua describes the arguments and the reply.
+local bounds = require("lib.bounds")
+local claims = require("lib.claims")
+local clock = require("lib.clock")
+local delayed = require("lib.delayed")
+local envelope = require("lib.envelope")
+local parked = require("lib.parked")
+local queue = require("lib.queue")
+
+local keys = queue.keys
+
+-- Reads ahead without writing. Returns why it stopped, the readable messages as a flat list of
+-- id, attempt and envelope, and the unreadable entries.
+local function choose(count, max_attempts, holding)
+  local chosen, unreadable, bytes = {}, {}, 0
+  for position = 1, bounds.COUNT do
+    local text = redis.call("LINDEX", keys.pending, -position)
+    if not text then
+      return "empty", chosen, unreadable
+    end
+    local id, spent = envelope.read(text)
+    if id then
+      local last_chance = spent > 0 and spent + 1 >= max_attempts
+      local n = #chosen
+      if last_chance and (holding or n > 0) then
+        return "alone", chosen, unreadable
+      end
+      chosen[n + 1], chosen[n + 2], chosen[n + 3] = id, spent + 1, text
+      if last_chance then
+        return "alone", chosen, unreadable
+      elseif n + 3 == 3 * count then
+        return "enough", chosen, unreadable
+      end
+    elseif envelope.is_igbinary(text) then
+      return "igbinary", chosen, unreadable
+    else
+      unreadable[#unreadable + 1] = text
+    end
+    bytes = bytes + #text
+    if bytes >= bounds.BYTES then
+      break
+    end
+  end
+  return "bound", chosen, unreadable
+end
+
+-- What a waiting caller needs: milliseconds until the next delayed message is due (-1 for none),
+-- and how many messages can still come up without an operator's help.
+local function outlook()
+  local due = redis.call("ZRANGE", keys.delayed, 0, 0, "WITHSCORES")[2]
+  return due and math.max(0, math.min(due - clock.ms, 1e12)) or -1,
+    redis.call("LLEN", keys.pending) + redis.call("ZCARD", keys.delayed)
+      + redis.call("ZCOUNT", keys.leases, "-inf", "(+inf")
+end
+
+return function(settings, count, lease, owner, nonce, holding)
+  if settings.paused then
+    return { "paused", {}, 0, 0, outlook() }
+  end
+  local _, broken = delayed.promote()
+  local stop, chosen, unreadable = choose(count, settings.max_attempts, holding)
+
+  local deadline = lease > 0 and clock.ms + lease or 0
+  local score, fields, leases = claims.score(deadline), {}, {}
+  local prefix = clock.stamp .. "-" .. nonce .. "-%03d"
+  local taken = #chosen / 3
+  for n = 1, taken do
+    local receipt = prefix:format(n - 1)
+    local id, attempt, text = chosen[3 * n - 2], chosen[3 * n - 1], chosen[3 * n]
+    fields[4 * n - 3] = receipt
+    fields[4 * n - 2] = claims.header(deadline, lease, attempt, owner, id)
+    fields[4 * n - 1], fields[4 * n] = receipt .. claims.ENVELOPE, text
+    leases[2 * n - 1], leases[2 * n] = score, receipt
+    chosen[3 * n - 2] = receipt
+  end
+
+  for _, text in ipairs(unreadable) do
+    parked.add(keys.quarantine, {
+      envelope = text, owner = owner, unreadable = true,
+      reason = "unreadable: not a JSON object with a pid and a payload",
+    })
+  end
+  bounds.call("HSET", keys.claims, fields)
+  bounds.call("ZADD", keys.leases, leases)
+  if taken + #unreadable > 0 then
+    redis.call("LTRIM", keys.pending, 0, -(taken + #unreadable) - 1)
+  end
+  queue.count("claimed", taken)
+  queue.count("quarantined", #unreadable)
+
+  local due_in, outstanding = -1, taken
+  if stop == "empty" then
+    due_in, outstanding = outlook()
+    stop = due_in == 0 and "bound" or stop
+  end
+  return { stop, chosen, deadline, #unreadable + broken, due_in, outstanding }
+end

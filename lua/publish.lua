@@ -1,0 +1,58 @@
+-- Publishes a batch, each message at most once an id.
+--
+-- KEYS   the queue's
+-- ARGV   queue name as JSON, priority (0|1), delay in ms, then for each message its id, its
+--        fingerprint ("" to keep no record) and the envelope's members after the timestamp
+-- Reply  a flat list of position (from 0) and "existing" or "conflict"; all others are enqueued
+-- Cost   O(batch), which the caller bounds by count and bytes
+-- Repeat safe for messages with a fingerprint
+local bounds = require("lib.bounds")
+local clock = require("lib.clock")
+local delayed = require("lib.delayed")
+local ids = require("lib.ids")
+local policy = require("lib.policy")
+local queue = require("lib.queue")
+
+local keys = queue.keys
+local name, priority, delay = ARGV[1], ARGV[2] == "1", tonumber(ARGV[3])
+
+queue.open("pending", "ids", "delayed", "waiting")
+local retention = policy.read().id_retention
+
+local middle = ',"queue":' .. name .. ',"timestamp":' .. clock.seconds .. ","
+local published = " " .. clock.digits(clock.ms)
+local envelopes, records, in_batch, refused = {}, {}, {}, {}
+for i = 4, #ARGV, 3 do
+  local id, fingerprint, members = ARGV[i], ARGV[i + 1], ARGV[i + 2]
+  local known
+  if fingerprint ~= "" then
+    local record = redis.call("HGET", keys.ids, id)
+    known = in_batch[id] or record and ids.fingerprint(record, retention)
+    if not known then
+      in_batch[id] = fingerprint
+      records[#records + 1] = id
+      records[#records + 1] = fingerprint .. published
+    end
+  end
+  if known then
+    refused[#refused + 1] = (i - 4) / 3
+    refused[#refused + 1] = known == fingerprint and "existing" or "conflict"
+  else
+    envelopes[#envelopes + 1] = '{"pid":' .. cjson.encode(id) .. middle .. members .. "}"
+  end
+end
+
+-- The first write adds data, so a full server refuses the whole batch here.
+if delay > 0 then
+  for _, text in ipairs(envelopes) do
+    delayed.add(text, clock.ms + delay, priority)
+  end
+else
+  bounds.call(priority and "RPUSH" or "LPUSH", keys.pending, envelopes)
+end
+bounds.call("HSET", keys.ids, records)
+queue.count("published", #envelopes)
+if #records > 0 then
+  ids.prune(retention, math.min(bounds.COUNT, 10 + #records))
+end
+return refused

@@ -1,0 +1,117 @@
+-- Takes back expired claims, earliest deadline first, and queues them at the back of pending.
+-- It also does a queue's upkeep: repairs lost indexes, moves due messages, prunes old ids.
+--
+-- KEYS   the queue's
+-- ARGV   limit; cutoff in ms (0 for now); age in ms from which claims without a lease are taken
+--        too (-1 for never); mode; receipts. The mode is "any", "chosen" (only these receipts,
+--        if they qualify) or "forced" (these receipts, whatever their lease)
+-- Reply  the cutoff used, the time, ids requeued, ids quarantined, claims that still qualify,
+--        claims without a lease, index entries repaired, delayed messages moved
+-- Cost   O(limit), bounded
+-- Repeat safe: it takes the next ones
+local bounds = require("lib.bounds")
+local claims = require("lib.claims")
+local clock = require("lib.clock")
+local delayed = require("lib.delayed")
+local envelope = require("lib.envelope")
+local ids = require("lib.ids")
+local parked = require("lib.parked")
+local policy = require("lib.policy")
+local queue = require("lib.queue")
+local ranks = require("lib.ranks")
+local repair = require("lib.repair")
+
+local keys = queue.keys
+local limit = math.min(tonumber(ARGV[1]), bounds.COUNT)
+local cutoff = ARGV[2] == "0" and clock.ms or math.min(tonumber(ARGV[2]), clock.ms)
+local age, mode, chosen = tonumber(ARGV[3]), ARGV[4], bounds.arguments(5)
+
+queue.open("pending", "ids", "claims", "leases", "delayed", "waiting", "quarantine")
+local settings = policy.read()
+
+-- Receipts begin with their claim time, so those that are old enough sort before this.
+local old_enough = age >= 0 and string.format("%016d", math.max(0, cutoff - age + 1) * 1000)
+
+-- How many leases have expired, and how many claims without one are old enough.
+local function qualifying()
+  local leased = redis.call("ZCOUNT", keys.leases, "-inf", "(+inf")
+  return redis.call("ZCOUNT", keys.leases, "-inf", clock.digits(cutoff)),
+    old_enough and ranks.through(keys.leases, "+inf", old_enough) - leased or 0
+end
+
+local function qualifies(receipt)
+  local deadline = tonumber(redis.call("ZSCORE", keys.leases, receipt))
+  return deadline and (mode == "forced" or deadline <= cutoff
+    or deadline == math.huge and old_enough and receipt < old_enough)
+end
+
+local function select_receipts()
+  local receipts = {}
+  if mode == "any" then
+    local expired, unleased = qualifying()
+    receipts = redis.call("ZRANGEBYSCORE", keys.leases, "-inf", "+inf",
+      "LIMIT", 0, math.min(limit, expired))
+    for _, receipt in ipairs(redis.call("ZRANGEBYSCORE", keys.leases, "+inf", "+inf",
+      "LIMIT", 0, math.min(limit - #receipts, unleased))) do
+      receipts[#receipts + 1] = receipt
+    end
+  end
+  for _, receipt in ipairs(chosen) do
+    receipts[#receipts + 1] = qualifies(receipt) and receipt or nil
+  end
+  return receipts
+end
+
+-- Without its header, a claim is still known by its envelope.
+local function claim_of(header, text)
+  local claim = claims.parse(header)
+  if not claim then
+    local id, spent = envelope.read(text or "")
+    claim = { id = id or "", attempt = (spent or 0) + 1, unreadable = not id }
+  end
+  return claim
+end
+
+queue.run_even_if_full()
+local repaired = repair.run()
+local promoted, broken = delayed.promote()
+
+local receipts = select_receipts()
+local handled, envelopes, requeued, quarantined, bytes = {}, {}, {}, {}, 0
+for i, header in ipairs(claims.headers(receipts)) do
+  local text = claims.envelope(receipts[i])
+  local claim = claim_of(header, text)
+  if not text or claim.unreadable then
+    claim.reason = "broken state: receipt " .. receipts[i] .. " has lost its claim"
+    claim.unreadable = true
+  elseif claim.attempt >= settings.max_attempts then
+    claim.reason = "out of attempts: never settled, max-attempts is " .. settings.max_attempts
+  end
+  if claim.reason then
+    claim.envelope = text
+    parked.add(keys.quarantine, claim)
+    quarantined[#quarantined + 1] = claim.id
+  else
+    envelopes[#envelopes + 1] = envelope.with_attempts(text, claim.attempt)
+    requeued[#requeued + 1] = claim.id
+  end
+  handled[i], bytes = receipts[i], bytes + #(text or "")
+  if bytes >= bounds.BYTES then
+    break
+  end
+end
+bounds.call("LPUSH", keys.pending, envelopes)
+claims.remove(handled)
+queue.count("reclaimed", #requeued)
+queue.count("quarantined", #quarantined)
+ids.prune(settings.id_retention, 500)
+
+for _ = 1, broken do
+  quarantined[#quarantined + 1] = "" -- a delayed message without its envelope has no known id
+end
+local expired, unleased = qualifying()
+local lost_leases, lost_tokens = repair.needed()
+return {
+  cutoff, clock.ms, requeued, quarantined, expired + unleased + lost_leases + lost_tokens,
+  redis.call("ZCOUNT", keys.leases, "+inf", "+inf"), repaired, promoted,
+}
