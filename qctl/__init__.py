@@ -1,0 +1,75 @@
+"""Crash-recoverable Redis queues. Only the names in `__all__` are a stable interface."""
+
+from importlib import import_module
+
+__version__ = "0.1.0"
+
+# The command line has to run before redis-py is imported (see __main__), so exports load lazily.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from qctl.client import Client, connect
+    from qctl.errors import (
+        ClaimLost,
+        Conflict,
+        InvalidInput,
+        NotDurable,
+        NotFound,
+        OutcomeUnknown,
+        PermanentFailure,
+        QctlError,
+        Refused,
+        Unavailable,
+    )
+    from qctl.models import (
+        Claim,
+        Message,
+        Policy,
+        Published,
+        Reclaimed,
+        Retried,
+        State,
+        Status,
+        Summary,
+    )
+    from qctl.queue import Queue
+    from qctl.worker import Job, Worker
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            for module in ("errors", "models", "client", "worker"):
+                if value := getattr(import_module(f"qctl.{module}"), name, None):
+                    globals()[name] = value
+                    return value
+        raise AttributeError(f"module 'qctl' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
+
+__all__ = [
+    "Claim",
+    "ClaimLost",
+    "Client",
+    "Conflict",
+    "InvalidInput",
+    "Job",
+    "Message",
+    "NotDurable",
+    "NotFound",
+    "OutcomeUnknown",
+    "PermanentFailure",
+    "Policy",
+    "Published",
+    "QctlError",
+    "Queue",
+    "Reclaimed",
+    "Refused",
+    "Retried",
+    "State",
+    "Status",
+    "Summary",
+    "Unavailable",
+    "Worker",
+    "connect",
+]

@@ -1,0 +1,1 @@
+"""Reaches Redis through redis-py's connections, and never sends a write twice."""

@@ -1,0 +1,55 @@
+"""Waits until replicas or the disk hold a write, on the connection that made it."""
+
+from typing import NamedTuple
+
+import redis
+
+from qctl import scripts
+from qctl.connection import failures
+from qctl.connection.links import Command, Link
+from qctl.errors import NotDurable, Refused
+
+
+class Durability(NamedTuple):
+    replicas: int
+    fsync: bool
+
+    def check(self, link: Link, wait: float) -> None:
+        """Refuse before writing, where a confirmation could never come."""
+        if not self.fsync or link.checked_fsync:
+            return
+        try:
+            link.ask(("WAITAOF", 1, 0, 1), wait)
+        except redis.ResponseError as error:
+            if "replica" in str(error):
+                raise failures.NotReady("READONLY this server is a replica") from None
+            raise Refused(
+                f"this server cannot confirm an fsync: {failures.text_of(error)}",
+                "Nothing was written. --fsync needs Redis 7.2 or later, with appendonly yes.",
+            ) from None
+        link.checked_fsync = True
+
+    def confirm(self, link: Link, meta: bytes, asking: bool, wait: float) -> None:
+        """Raise NotDurable unless everything that the server has written so far is confirmed."""
+        limit = max(1, int(wait * 1000))
+        commands: list[Command] = [("ASKING",)] if asking else []
+        commands.append(("EVAL", scripts.load("barrier").source, 1, meta))
+        commands.append(
+            ("WAITAOF", 1, self.replicas, limit) if self.fsync else ("WAIT", self.replicas, limit)
+        )
+        try:
+            link.send(commands)
+            reply = [link.read(wait + 1) for _ in commands][-1]
+        except failures.BROKEN as error:
+            link.close()
+            raise NotDurable(
+                f"Redis made the change, but did not confirm it: {failures.text_of(error)}"
+            ) from None
+        on_disk, replicas = reply if self.fsync else (1, reply)
+        if not on_disk:
+            raise NotDurable("Redis made the change, but it did not reach the disk in time")
+        if replicas < self.replicas:
+            raise NotDurable(
+                f"Redis made the change, but only {replicas} of {self.replicas} replicas "
+                "confirmed it in time"
+            )

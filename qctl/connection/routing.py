@@ -1,0 +1,135 @@
+"""Finds the server that holds a slot.
+
+redis-py's own cluster and Sentinel clients cannot say whether a failed command was sent, nor keep
+a WAIT on the connection that wrote. So only the routing is done here. Threads share a router
+without a lock: each change replaces a whole value, and a stale route only costs a redirect.
+"""
+
+import time
+from dataclasses import replace
+
+from qctl.connection import failures
+from qctl.connection.failures import NotReady
+from qctl.connection.links import Link, Pool
+from qctl.connection.urls import Address, Endpoint
+from qctl.errors import Refused
+
+_SENTINEL_ANSWER_SECONDS = 1.0
+
+
+class Router:
+    """Routes to a standalone server or a cluster. It goes where the URL says until redirected."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.nodes = list(endpoint.addresses)
+        self.clustered = False
+        self._owners: dict[int, Address] = {}
+
+    def locate(self, slot: int, wait: float) -> Address:
+        return self._owners.get(slot) or self.nodes[0]
+
+    def admit(self, link: Link, wait: float) -> None:
+        """Look at a new link. The first to a cluster names the nodes to fall back on."""
+        if link.hello.get(b"mode") == b"sentinel":
+            raise Refused(f"{link.address} is a sentinel", "Use redis+sentinel://HOSTS/MASTER.")
+        if link.hello.get(b"mode") == b"cluster" and not self.clustered:
+            self._try_slots(link, wait)
+            self.clustered = True
+
+    def moved(self, link: Link, slot: int, owner: Address, wait: float) -> None:
+        self._owners = self._try_slots(link, wait) | {slot: owner}
+
+    def suspect(self, address: Address) -> None:
+        """Try other nodes first from now on."""
+        self.nodes = sorted(self.nodes, key=lambda node: node == address)
+        if address in self._owners.values():
+            self._owners = {}
+
+    def slots(self, link: Link, wait: float) -> dict[int, Address]:
+        """The primary of each slot, as this link's node sees it."""
+        owners: dict[int, Address] = {}
+        nodes = self.nodes.copy()
+        for first, last, *servers in link.ask(("CLUSTER", "SLOTS"), wait):
+            addresses = [self.address(link, (s[0] or b"").decode(), s[1]) for s in servers]
+            owners |= dict.fromkeys(range(first, last + 1), addresses[0])
+            nodes += addresses
+        self.nodes = list(dict.fromkeys(nodes))
+        return owners
+
+    @staticmethod
+    def address(link: Link, host: str, port: int) -> Address:
+        """A node that does not know its own host is on the one that was asked."""
+        return Address(link.address.host if host in ("", "?") else host, port)
+
+    def _try_slots(self, link: Link, wait: float) -> dict[int, Address]:
+        try:
+            return self.slots(link, wait)
+        except failures.BROKEN:  # redirects alone will do
+            return self._owners
+
+    def close(self) -> None:
+        """Release what the router holds open."""
+
+
+class SentinelRouter(Router):
+    """Routes to the primary that the sentinels name.
+
+    It asks again every second, because after a planned failover the old primary goes on
+    accepting writes for a while, and then discards them.
+    """
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        self._endpoint = endpoint
+        self._pool = Pool()
+        self._primary: Address | None = None
+        self._asked = 0.0
+
+    def locate(self, slot: int, wait: float) -> Address:
+        primary = self._primary
+        if primary and time.monotonic() - self._asked < _SENTINEL_ANSWER_SECONDS:
+            return primary
+        sentinel = self.nodes[0]
+        try:
+            primary = self._primary = self._ask(sentinel, min(wait, 1.0) if primary else wait)
+        except NotReady as error:
+            super().suspect(sentinel)
+            if not primary:
+                raise NotReady(f"sentinel {sentinel}: {error}") from None
+        self._asked = time.monotonic()
+        return primary
+
+    def admit(self, link: Link, wait: float) -> None:
+        if link.hello.get(b"role", b"master") != b"master":
+            raise NotReady("the sentinels name a server that is not a primary")
+
+    def suspect(self, address: Address) -> None:
+        self._primary = None
+        self.nodes = [*self.nodes[1:], *self.nodes[:1]]  # this sentinel may be the one cut off
+
+    def _ask(self, sentinel: Address, wait: float) -> Address:
+        link = self._pool.take(sentinel) or self._open(sentinel, wait)
+        master = self._endpoint.master or ""
+        try:
+            reply = link.ask(("SENTINEL", "GET-MASTER-ADDR-BY-NAME", master), wait)
+        except failures.BROKEN as error:
+            link.close()
+            raise failures.of_connecting(error, sentinel) from None
+        self._pool.give(link)
+        if not reply:
+            raise NotReady(f"it knows no master named {master}")
+        return Address(reply[0].decode(), int(reply[1]))
+
+    def _open(self, sentinel: Address, wait: float) -> Link:
+        """Log in with the sentinels' own password, else with none, else with the primary's."""
+        shared = replace(self._endpoint, db=0)
+        own = replace(shared, username=shared.sentinel_username, password=shared.sentinel_password)
+        try:
+            return Link(own, sentinel, wait, wait)
+        except Refused:
+            if own.password or not shared.password:
+                raise
+            return Link(shared, sentinel, wait, wait)
+
+    def close(self) -> None:
+        self._pool.close()

@@ -1,0 +1,152 @@
+"""Parses connection URLs. No error quotes any part of one: it may be part of a password."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
+from urllib.parse import unquote
+
+from qctl.errors import InvalidInput
+
+DEFAULT_URL = "redis://127.0.0.1:6379/0"
+
+_URL = re.compile(
+    r"(?:(?:redis|valkey)(?P<tls>s)?(?:\+(?P<mode>cluster|sentinel))?|(?P<unix>unix))://"
+    r"(?:(?P<user>[^:/?#]*)(?::(?P<password>[^/?#]*))?@)?"
+    r"(?P<hosts>[^/?#]*)(?P<path>[^?#]*)(?:\?(?P<query>[^#]*))?(?P<fragment>#.*)?",
+    re.IGNORECASE,
+)
+_HOST = re.compile(
+    r"(?:\[([0-9a-fA-F:.]+(?:%\w+)?)\]|((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?))?(?::([0-9]{1,5}))?",
+    re.ASCII,
+)
+_TLS_FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
+_TLS_OPTIONS = (*_TLS_FILES, "ssl_password", "ssl_cert_reqs", "ssl_check_hostname")
+_OPTIONS = ("db", "username", "password", "sentinel_username", "sentinel_password", *_TLS_OPTIONS)
+_ENCODE_HINT = "Percent-encode / ? # and @ in a password, or give it in QCTL_PASSWORD."
+
+
+class Address(NamedTuple):
+    """A host and a port, or a socket's path and 0."""
+
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        if not self.port:
+            return self.host
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """What a URL says. With `master`, the addresses are those of sentinels."""
+
+    addresses: tuple[Address, ...]
+    db: int = 0
+    master: str | None = None
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    sentinel_username: str | None = None
+    sentinel_password: str | None = field(default=None, repr=False)
+    tls: dict[str, Any] | None = field(default=None, repr=False)
+
+
+def resolve(url: str | None, password: str | None) -> Endpoint:
+    """Parse a URL, with the environment filling in what is not given."""
+    url = os.environ.get("QCTL_URL", DEFAULT_URL) if url is None else url
+    return parse(url, password, os.environ.get("QCTL_PASSWORD"))
+
+
+def parse(url: str, password: str | None = None, fallback: str | None = None) -> Endpoint:
+    """Parse a URL. `password` replaces the one in it, and `fallback` serves if it has none."""
+    match = _URL.fullmatch(url.strip())
+    if not match:
+        _refuse(
+            "is empty" if not url.strip() else "has no scheme that qctl knows",
+            "Use redis://, rediss://, valkey://, unix://, redis+cluster:// or redis+sentinel://.",
+        )
+    path, query, mode = match["path"], match["query"] or "", (match["mode"] or "").lower()
+    if match["fragment"] or (not match["unix"] and "@" in match["hosts"] + path + query):
+        _refuse("has a stray @ or #", _ENCODE_HINT)
+    options = _options(query)
+
+    master, db = None, path.strip("/")
+    if match["unix"]:
+        if match["hosts"] or len(path) < 2:
+            _refuse("names no socket", "Write unix:///path/to/redis.sock, with three slashes.")
+        addresses, db = [Address(_text(path), 0)], ""
+    else:
+        port = 26379 if mode == "sentinel" else 6379
+        addresses = [_address(host, port) for host in match["hosts"].split(",")]
+    if len(addresses) > 1 and not mode:
+        _refuse("lists several hosts", "Use redis+cluster:// or redis+sentinel://.")
+    if mode == "sentinel":
+        name, _, db = db.partition("/")
+        master = _text(name) or _refuse("names no master", "Write redis+sentinel://HOSTS/MASTER.")
+
+    db = options.get("db") or db or "0"
+    if not re.fullmatch("[0-9]{1,9}", db):
+        _refuse("has a database that is not a number", "The namespace goes in --namespace.")
+    if not match["tls"] and any(name in options for name in _TLS_OPTIONS):
+        _refuse("has TLS options, but no TLS scheme", "Use rediss://.")
+    password = password or _text(match["password"] or "") or options.get("password") or fallback
+    username = _text(match["user"] or "") or options.get("username")
+    if username and not password and match["password"] is None:
+        _refuse(
+            "has a user but no password",
+            "Write USER:PASSWORD@, :PASSWORD@, or USER:@ for a user that needs none.",
+        )
+    return Endpoint(
+        tuple(addresses),
+        int(db),
+        master,
+        username,
+        password,
+        options.get("sentinel_username"),
+        options.get("sentinel_password"),
+        _tls(options) if match["tls"] else None,
+    )
+
+
+def _refuse(problem: str, hint: str = "") -> NoReturn:
+    raise InvalidInput(f"the URL {problem}", hint)
+
+
+def _text(quoted: str) -> str:
+    text = unquote(quoted, errors="surrogateescape")
+    return _refuse("holds a NUL byte") if "\0" in text else text
+
+
+def _address(text: str, default_port: int) -> Address:
+    match = _HOST.fullmatch(text)
+    if not match or not 0 < int(match[3] or default_port) < 65536:
+        _refuse("has a host or a port that is not valid", _ENCODE_HINT)
+    if not (match[1] or match[2]):
+        _refuse("names no host", "Is a variable unset?")
+    return Address(match[1] or match[2], int(match[3] or default_port))
+
+
+def _options(query: str) -> dict[str, str]:
+    pairs = (pair.partition("=") for pair in query.split("&") if pair)
+    options = {name: _text(value) for name, _, value in pairs}
+    # Not passed on to redis-py, where retry_on_timeout=true would send writes twice.
+    if any(name not in _OPTIONS for name in options):
+        _refuse("has an option that qctl does not take", f"It takes {', '.join(_OPTIONS)}.")
+    return options
+
+
+def _tls(options: dict[str, str]) -> dict[str, Any]:
+    tls: dict[str, Any] = {name: options[name] for name in _TLS_OPTIONS if name in options}
+    for name in _TLS_FILES:
+        if name in tls and not os.access(tls[name], os.R_OK):
+            _refuse(f"names a file in {name} that cannot be read")
+    if "ssl_keyfile" in tls and "ssl_certfile" not in tls:
+        _refuse("has ssl_keyfile without ssl_certfile")
+    if tls.get("ssl_cert_reqs", "required") not in ("required", "none"):
+        _refuse("has an ssl_cert_reqs other than required or none")
+    check = tls.get("ssl_check_hostname", "true").lower()
+    if check not in ("true", "false"):
+        _refuse("has an ssl_check_hostname other than true or false")
+    tls["ssl_check_hostname"] = check == "true" and tls.get("ssl_cert_reqs") != "none"
+    return tls

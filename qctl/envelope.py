@@ -1,0 +1,118 @@
+"""Reads envelopes, keeping the payload's exact bytes."""
+
+import binascii
+import json
+import re
+from typing import Any, NamedTuple, NoReturn
+
+from qctl.models import Encoding
+
+IGBINARY = b"\0\0\0\2"
+
+
+class Unreadable(ValueError):
+    """These bytes are no envelope."""
+
+
+class Envelope(NamedTuple):
+    id: str
+    timestamp: float  # seconds, or 0 if it has none
+    attempts: int
+    encoding: Encoding
+    payload: bytes
+
+
+class Member(NamedTuple):
+    """A top-level member. The span of its value includes the white space around it."""
+
+    value: Any
+    start: int
+    end: int
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
+
+
+# Numbers become floats, since int() refuses very long ones. Payloads are cut from the text.
+_value_at = json.JSONDecoder(parse_int=float, parse_constant=_refuse).raw_decode
+_space = re.compile(r"[ \t\r\n]*").match
+_usual_head = re.compile(
+    r'\{"pid":"([^"\\\x00-\x1f]+)","queue":"[^"\\\x00-\x1f]*","timestamp":([1-9][0-9]{0,10}),'
+    r'"payload":(?=[{\[])'
+).match
+_usual_tail = re.compile(r'(?:,"attempts":(0|[1-9][0-9]{0,8}))?\}').fullmatch
+
+
+def parse(data: bytes) -> Envelope:
+    try:
+        text = data.decode()
+        if head := _usual_head(text):
+            start = head.end()
+            end = _value_at(text, start)[1]
+            if tail := _usual_tail(text, end):
+                payload = text[start:end].encode()
+                return Envelope(head[1], int(head[2]), int(tail[1] or 0), "json", payload)
+        return _parse_any(text)
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(_describe(data, error)) from None
+
+
+def members(text: str) -> dict[str, Member]:
+    """The members of a JSON object. Of two with one name, the last counts."""
+    found: dict[str, Member] = {}
+    at = _skip(text, 0)
+    separator = "{"
+    while text[at : at + 1] == separator:
+        name, at = _value_at(text, _skip(text, at + 1))
+        at = _skip(text, at)
+        if not isinstance(name, str) or text[at : at + 1] != ":":
+            raise ValueError("it is not a JSON object")
+        value, end = _value_at(text, _skip(text, at + 1))
+        found[name] = Member(value, at + 1, _skip(text, end))
+        at, separator = found[name].end, ","
+    if not found or text[at:].rstrip(" \t\r\n") != "}":
+        raise ValueError("it is not a JSON object")
+    return found
+
+
+def _skip(text: str, at: int) -> int:
+    match = _space(text, at)
+    return match.end() if match else at
+
+
+def _parse_any(text: str) -> Envelope:
+    found = members(text)
+    values = {name: member.value for name, member in found.items()}
+    pid, body, encoding = values.get("pid"), values.get("payload"), values.get("encoding")
+    if not isinstance(pid, str) or not pid or "payload" not in found:
+        raise ValueError("it has no pid or no payload")
+    pid.encode()  # a lone surrogate raises
+    timestamp, attempts = _number(values.get("timestamp"), 1e11), _number(values.get("attempts"))
+
+    if encoding in ("text", "base64") and isinstance(body, dict) and list(body) == ["data"]:
+        if not isinstance(body["data"], str):
+            raise ValueError("its data is not a string")
+        data = body["data"].encode()
+        if encoding == "base64":
+            data = binascii.a2b_base64(data, strict_mode=True)
+        return Envelope(pid, timestamp, int(attempts), encoding, data)
+
+    payload = text[found["payload"].start : found["payload"].end]
+    if not text.startswith('{"pid":"'):  # a spaced envelope: that white space is its own
+        payload = payload.strip()
+    return Envelope(pid, timestamp, int(attempts), "json", payload.encode())
+
+
+def _number(value: object, most: float = 1e9) -> float:
+    if isinstance(value, str) and value.isascii() and value.isdigit():
+        value = float(value)
+    return min(value, most) if isinstance(value, float) and value > 0 else 0
+
+
+def _describe(data: bytes, error: Exception) -> str:
+    if data.startswith(IGBINARY):
+        return "it is in PHP's igbinary format"
+    if isinstance(error, UnicodeError):
+        return "it is not valid Unicode"
+    return "it nests too deeply" if isinstance(error, RecursionError) else str(error)

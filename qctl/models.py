@@ -1,0 +1,158 @@
+"""Result types."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any, Literal
+
+Encoding = Literal["json", "text", "base64"]
+Payload = bytes | str | dict[str, Any] | list[Any]
+
+
+class State(StrEnum):
+    """Where a message is. `EXPIRED` and `UNLEASED` are parts of `CLAIMED`."""
+
+    PENDING = "pending"
+    DELAYED = "delayed"
+    CLAIMED = "claimed"
+    EXPIRED = "expired"
+    UNLEASED = "unleased"
+    FAILED = "failed"
+    QUARANTINED = "quarantined"
+
+
+WHOLE_STATES = (State.PENDING, State.DELAYED, State.CLAIMED, State.FAILED, State.QUARANTINED)
+
+
+class Status(StrEnum):
+    """What an operation did with one message."""
+
+    ENQUEUED = "enqueued"
+    EXISTING = "existing"
+    CONFLICT = "conflict"
+    RENEWED = "renewed"
+    ACKED = "acked"
+    FAILED = "failed"
+    RETRYING = "retrying"
+    RELEASED = "released"
+    QUARANTINED = "quarantined"
+    ALREADY = "already"
+    LOST = "lost"
+
+
+@dataclass(frozen=True, slots=True)
+class Published:
+    """The outcome of publishing one message."""
+
+    id: str
+    status: Status
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """One delivery of a message. `payload` is exactly the bytes that were published."""
+
+    queue: str
+    id: str
+    receipt: str
+    attempt: int
+    published_at: datetime | None
+    lease_until: datetime | None
+    encoding: Encoding
+    payload: bytes = field(repr=False)
+
+    def json(self) -> Any:
+        """The payload, parsed."""
+        return json.loads(self.payload)
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """A message as a listing shows it. Fields that do not apply to its state are None.
+
+    `attempt` is the current delivery of a claimed message, the last of a failed or quarantined
+    one, and the next of one that waits. An unreadable entry has no `id`.
+    """
+
+    state: str
+    id: str | None
+    attempt: int
+    published_at: datetime | None = None
+    receipt: str | None = None
+    owner: str | None = None
+    claimed_at: datetime | None = None
+    lease_until: datetime | None = None
+    due_at: datetime | None = None
+    failed_at: datetime | None = None
+    entry: str | None = None
+    reason: str | None = None
+    encoding: Encoding | None = None
+    payload: bytes | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """A queue's counts at one instant. A counter that is not a number is None."""
+
+    queue: str
+    pending: int
+    delayed: int
+    claimed: int
+    expired: int
+    unleased: int
+    failed: int
+    quarantined: int
+    paused: bool
+    oldest_pending_seconds: float | None
+    oldest_expired_seconds: float | None
+    oldest_expired_owner: str | None
+    oldest_unleased_seconds: float | None
+    oldest_unleased_owner: str | None
+    ids: int
+    inconsistent: int
+    counters: Mapping[str, int | None]
+    exists: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """A queue's settings. Times are seconds, and an `id_retention` of infinity is for ever."""
+
+    max_attempts: int
+    backoff: tuple[float, float]
+    id_retention: float
+    paused: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Reclaimed:
+    """The outcome of a reclaim or a drain. Only a reclaim lists the `ids` that it requeued."""
+
+    reclaimed: int = 0
+    quarantined: int = 0
+    remaining: int = 0
+    unleased: int = 0
+    ids: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Retried:
+    """The outcome of a retry.
+
+    `remaining` are all that are left in that state, `skipped` the unreadable ones that were
+    passed over, and `missing` the ids or entries that were asked for and not found.
+    """
+
+    retried: int = 0
+    remaining: int = 0
+    skipped: int = 0
+    missing: tuple[str, ...] = ()
+
+
+@lru_cache(maxsize=256)
+def moment(milliseconds: float) -> datetime | None:
+    """A stored time. Zero, infinity and nonsense are no time."""
+    return datetime.fromtimestamp(milliseconds / 1000, UTC) if 0 < milliseconds < 1e14 else None

@@ -1,0 +1,114 @@
+"""Claims messages, and waits for them."""
+
+import os
+import socket
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from qctl import envelope, limits
+from qctl.connection.transport import Call
+from qctl.errors import Refused, keeping
+from qctl.models import Claim, Status, moment
+from qctl.store import Store
+
+# A wait looks again this often: only a message that is pending ends it sooner.
+_LONGEST_BLOCK = 0.5
+_POLL = 0.1
+_REPEAT = (
+    "A message may now be claimed by nobody. It comes back when its lease has expired and is "
+    "reclaimed (without a lease: qctl reclaim --older-than). Claiming again is safe."
+)
+
+
+class Taken(NamedTuple):
+    """What one script took. lua/claim.lua says what each field means."""
+
+    claims: list[Claim]
+    stop: bytes
+    quarantined: int
+    due_in: int
+    outstanding: int
+
+    @property
+    def more(self) -> bool:
+        """Whether asking again at once may bring more."""
+        return self.stop in (b"bound", b"enough") or (self.stop == b"alone" and not self.claims)
+
+
+class Claimer:
+    """Claims from one queue, for one owner, under one lease."""
+
+    def __init__(self, store: Store, lease: float | None, owner: str | None) -> None:
+        self._store = store
+        self._lease = 0 if lease is None else limits.milliseconds("lease", lease, zero=False)
+        owner = f"{socket.gethostname()}:{os.getpid()}" if owner is None else owner
+        self._owner = limits.label("owner", owner, limits.NAME_BYTES)
+
+    def take(self, count: int, holding: bool = False) -> Taken:
+        arguments = (count, self._lease, self._owner, os.urandom(4).hex(), int(holding))
+        taken = self._read(self._store.write("claim", *arguments, repeat=_REPEAT))
+        if taken.stop == b"igbinary" and not (taken.claims or taken.quarantined or holding):
+            raise Refused(
+                "the next message is in PHP's igbinary format, which qctl cannot read",
+                "It stays in place. Let a PHP worker take it, or use the JSON codec there.",
+            )
+        return taken
+
+    def ack_and_take(self, receipt: str) -> tuple[Status, Taken]:
+        arguments = (receipt, self._lease, self._owner, os.urandom(4).hex())
+        status, reply = self._store.write("ack_claim", *arguments, repeat=_REPEAT)
+        return Status(status.decode()), self._read(reply)
+
+    def _read(self, reply: list[Any]) -> Taken:
+        stop, flat, deadline, quarantined, due_in, outstanding = reply
+        name, until, claims = self._store.name, moment(deadline), []
+        fields = iter(flat)
+        unreadable = {}
+        for receipt, attempt, data in zip(fields, fields, fields, strict=True):
+            try:
+                id, timestamp, _, encoding, payload = envelope.parse(data)
+            except envelope.Unreadable as problem:  # Lua is the more lenient reader
+                unreadable[receipt] = limits.reason(f"unreadable: {problem}")
+                continue
+            published = moment(timestamp * 1000)
+            claims.append(
+                Claim(name, id, receipt.decode(), attempt, published, until, encoding, payload)
+            )
+        if unreadable:
+            with keeping(claims):
+                for receipt, reason in unreadable.items():
+                    self._store.write("quarantine", "claimed", receipt, reason, 1)
+        return Taken(claims, stop, quarantined + len(unreadable), due_in, outstanding)
+
+    def wait(self, last: Taken, most: float = _LONGEST_BLOCK) -> None:
+        """Return when a claim may succeed, or after a short while. Takes nothing."""
+        seconds = min(most, _LONGEST_BLOCK, last.due_in / 1000 if last.due_in >= 0 else most)
+        # Redis ends a blocked command up to 0.1 s late, and a paused queue would not block at all.
+        if last.stop != b"paused" and seconds > _POLL:
+            keys = self._store.keys
+            block = f"{seconds - _POLL + 0.002:.3f}"
+            command = ("BLMOVE", keys.pending, keys.pending, "RIGHT", "RIGHT", block)
+            try:
+                self._store.transport.run(Call(command, keys.slot, blocks=seconds))
+            except Refused:  # at maxmemory; anything worse shows at the next claim
+                pass
+            else:
+                return
+        time.sleep(min(most, 2 * _POLL) if last.stop == b"paused" else min(seconds, _POLL))
+
+    def batches(self, count: int, wait: float) -> Iterator[Taken]:
+        """Claim up to `count`, a script at a time. It waits only while it has nothing."""
+        limits.positive("count", count)
+        give_up = time.monotonic() + limits.milliseconds("wait", wait) / 1000
+        held = 0
+        while held < count:
+            taken = self.take(min(count - held, limits.BATCH_COUNT), holding=held > 0)
+            yield taken
+            held += len(taken.claims)
+            if held and taken.stop in (b"alone", b"igbinary"):
+                return
+            if not taken.more and taken.stop != b"igbinary":
+                if held or time.monotonic() >= give_up:
+                    return
+                self.wait(taken, max(0, give_up - time.monotonic()))

@@ -1,0 +1,37 @@
+"""Reads and sets a queue's policy."""
+
+import math
+
+from qctl import limits
+from qctl.connection.links import Argument
+from qctl.errors import InvalidInput
+from qctl.models import Policy
+from qctl.store import Store
+
+
+def config(
+    store: Store,
+    max_attempts: int | None = None,
+    backoff: tuple[float, float] | None = None,
+    id_retention: float | None = None,
+    paused: bool | None = None,
+) -> Policy:
+    changes: list[Argument] = []
+    if max_attempts is not None:
+        changes += ("max_attempts", limits.positive("max-attempts", max_attempts, 10**9))
+    if backoff is not None:
+        least, most = (limits.milliseconds("backoff", seconds) for seconds in backoff)
+        if least > most:
+            raise InvalidInput("the backoff's first duration is longer than its second")
+        changes += ("backoff_min", least, "backoff_max", most)
+    if id_retention == math.inf:
+        changes += ("id_retention", 0)
+    elif id_retention is not None:
+        changes += ("id_retention", limits.milliseconds("id-retention", id_retention, zero=False))
+    if paused is not None:
+        changes += ("paused", int(paused))
+    reply = store.write("config", *changes) if changes else store.read("config")
+    is_paused, attempts, least, most, retention = reply
+    return Policy(
+        attempts, (least / 1000, most / 1000), retention / 1000 or math.inf, is_paused == 1
+    )

@@ -1,0 +1,250 @@
+"""Reads a queue's messages page by page, oldest first, in constant memory."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Set
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from qctl import envelope, limits
+from qctl.errors import InvalidInput
+from qctl.models import WHOLE_STATES, Message, State, moment
+from qctl.ops.settle import claimed_at
+from qctl.store import Store, text
+from qctl.text import brief
+
+STREAMS = {State.FAILED: "failed", State.QUARANTINED: "quarantine"}
+
+_FIRST_PAGE = 64  # most listings are short; pages double from here
+_REMEMBERED_LEASES = 100_000
+_MOST_REASONS = 10_000
+
+
+class Entry(NamedTuple):
+    """A message, and what a script needs in order to find it again."""
+
+    message: Message
+    handle: Any  # pending: its depth; otherwise its token, receipt or entry id
+    envelope: bytes  # empty if it was not asked for
+    size: int  # of the envelope; 0 if that is gone
+    readable: bool = True
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Which messages to take. A time that is a number means that many seconds ago."""
+
+    ids: Set[str] = frozenset()
+    entries: Set[str] = frozenset()
+    reason: str | None = None
+    owner: str | None = None
+    since: datetime | float | None = None
+    until: datetime | float | None = None
+
+    def __post_init__(self) -> None:
+        if "" in (self.reason, self.owner, *self.ids, *self.entries):
+            raise InvalidInput(
+                "an id, an entry, a reason or an owner is empty", "Is a variable unset?"
+            )
+        for time in (self.since, self.until):
+            if isinstance(time, datetime) and time.tzinfo is None:
+                raise InvalidInput("a time needs a time zone")
+
+    def anchored(self, store: Store) -> "Filter":
+        """This filter with its durations turned into times, by the server's clock."""
+
+        def fixed(time: datetime | float | None) -> datetime | None:
+            if time is None or isinstance(time, datetime):
+                return time
+            return moment(max(1, store.now() - limits.milliseconds("time", time)))
+
+        return replace(self, since=fixed(self.since), until=fixed(self.until))
+
+    def matches(self, message: Message) -> bool:
+        """Call this on an anchored filter."""
+        if self.ids and message.id not in self.ids:
+            return False
+        if self.entries and message.entry not in self.entries:
+            return False
+        if self.reason:
+            reason = message.reason or ""
+            if self.reason.casefold() not in f"{reason}\n{brief(reason)}".casefold():
+                return False
+        if self.owner and not f"{message.owner or ''}:".startswith(f"{self.owner}:"):
+            return False
+        time = message.failed_at or message.claimed_at or message.published_at
+        if isinstance(self.since, datetime) and not (time and time >= self.since):
+            return False
+        return not isinstance(self.until, datetime) or bool(time and time <= self.until)
+
+
+EVERYTHING = Filter()
+
+
+def state_of(name: str) -> State:
+    try:
+        return State(name)
+    except ValueError:
+        raise InvalidInput(f"'{name}' is not a state", f"Use {', '.join(State)}.") from None
+
+
+def messages(
+    store: Store, state: State | None, wanted: Filter = EVERYTHING, payloads: bool = False
+) -> Iterator[Message]:
+    wanted = wanted.anchored(store)
+    for each in [state] if state else WHOLE_STATES:
+        if each not in STREAMS and (wanted.reason or wanted.entries):
+            continue
+        if each in (State.PENDING, State.DELAYED) and wanted.owner:
+            continue
+        for page in pages(store, each, wanted, envelopes=payloads):
+            for entry in page:
+                yield with_payload(entry.message, entry.envelope) if payloads else entry.message
+
+
+def pages(
+    store: Store, state: State, wanted: Filter = EVERYTHING, envelopes: bool = False
+) -> Iterator[list[Entry]]:
+    """The entries of one state that match. A page may be empty."""
+    wanted = wanted.anchored(store)
+    if state is State.PENDING:
+        found = _find(store, *wanted.ids) if len(wanted.ids) == 1 else _pending(store)
+    elif state is State.DELAYED:
+        found = _delayed(store)
+    elif state in STREAMS:
+        found = _parked(store, state, envelopes)
+    else:
+        found = _claims(store, state, envelopes)
+    for page in found:
+        yield page if wanted == EVERYTHING else [e for e in page if wanted.matches(e.message)]
+
+
+def by_reason(found: Iterable[Message]) -> list[tuple[str, int]]:
+    """How many messages have each reason, commonest first."""
+    counts: Counter[str] = Counter()
+    for message in found:
+        reason = brief(message.reason or "")
+        counts[reason if reason in counts or len(counts) < _MOST_REASONS else "(others)"] += 1
+    return counts.most_common()
+
+
+def with_payload(message: Message, data: bytes) -> Message:
+    """Add the payload. That of an unreadable entry is the whole of what is stored."""
+    try:
+        parsed = envelope.parse(data)
+    except envelope.Unreadable:
+        return replace(message, encoding="base64", payload=data)
+    return replace(message, encoding=parsed.encoding, payload=parsed.payload)
+
+
+def pending_page(
+    store: Store, skip: int, count: int = limits.BATCH_COUNT, id: str = ""
+) -> tuple[int, int, list[Entry]]:
+    """How many entries were read, the list's length, and the entries."""
+    read, length, flat = store.read("inspect.pending", count, skip, id.encode(errors="replace"))
+    found = zip(flat[::2], flat[1::2], strict=True)
+    return read, length, [waiting(State.PENDING, depth, data) for depth, data in found]
+
+
+def waiting(state: str, handle: object, data: bytes, due_at: datetime | None = None) -> Entry:
+    """The entry of a message that only its envelope describes."""
+    try:
+        id, timestamp, attempts, _, _ = envelope.parse(data)
+    except envelope.Unreadable as problem:
+        message = Message(state, None, 0, due_at=due_at, reason=f"unreadable: {problem}")
+        return Entry(message, handle, data, len(data), readable=False)
+    message = Message(state, id, attempts + 1, moment(timestamp * 1000), due_at=due_at)
+    return Entry(message, handle, data, len(data))
+
+
+def _sizes() -> Iterator[int]:
+    size = _FIRST_PAGE
+    while True:
+        yield size
+        size = min(2 * size, limits.BATCH_COUNT)
+
+
+def _pending(store: Store) -> Iterator[list[Entry]]:
+    depth, end = 0, None
+    for size in _sizes():
+        read, length, page = pending_page(store, depth, size)
+        end = length if end is None else end  # later publishes cannot keep it going
+        yield page
+        depth += read
+        if not read or depth >= end:
+            return
+
+
+def _find(store: Store, id: str) -> Iterator[list[Entry]]:
+    found: dict[tuple[int, bytes], Entry] = {}  # a publish meanwhile shows some entries again
+    skip = 0
+    while True:
+        read, length, page = pending_page(store, skip, id=id)
+        found |= {(entry.handle, entry.envelope): entry for entry in page}
+        skip += read
+        if not read or skip >= length:
+            yield [found[place] for place in sorted(found)]
+            return
+
+
+def _delayed(store: Store) -> Iterator[list[Entry]]:
+    score, token = b"-inf", b""
+    for size in _sizes():
+        rows = store.read("inspect.delayed", size, score, token)
+        if not rows:
+            return
+        yield [waiting(State.DELAYED, row[0], row[2], moment(float(row[1]))) for row in rows]
+        token, score, _ = rows[-1]
+
+
+def _claims(store: Store, state: State, envelopes: bool) -> Iterator[list[Entry]]:
+    now = store.now()
+    score, receipt = b"+inf" if state is State.UNLEASED else b"-inf", b""
+    live: set[bytes] = set()  # a renewal moves a lease ahead of the cursor again
+    for size in _sizes():
+        rows = store.read("inspect.claims", size, score, receipt, int(envelopes))
+        page: list[Entry] = []
+        for receipt, score, id, attempt, owner, data, length in rows:
+            deadline = float(score)
+            if state is State.EXPIRED and deadline > now:
+                yield page
+                return
+            if receipt in live:
+                continue
+            if now < deadline < float("inf") and len(live) < _REMEMBERED_LEASES:
+                live.add(receipt)
+            message = Message(
+                state,
+                text(id) or None,
+                attempt,
+                receipt=text(receipt),
+                owner=text(owner) or None,
+                claimed_at=moment(claimed_at(text(receipt))),
+                lease_until=moment(deadline),
+            )
+            page.append(Entry(message, receipt, data, length))
+        if not rows:
+            return
+        yield page
+
+
+def _parked(store: Store, state: State, envelopes: bool) -> Iterator[list[Entry]]:
+    first, last = b"-", b"+"
+    for size in _sizes():
+        last, rows = store.read("inspect.parked", STREAMS[state], size, first, last, int(envelopes))
+        if not rows:
+            return
+        page = []
+        for entry, id, attempt, owner, reason, unreadable, data, length in rows:
+            message = Message(
+                state,
+                text(id) or None,
+                attempt,
+                owner=text(owner) or None,
+                failed_at=moment(int(entry.partition(b"-")[0])),
+                entry=text(entry),
+                reason=text(reason),
+            )
+            page.append(Entry(message, entry, data, length, readable=not unreadable))
+        yield page
+        first = b"(" + rows[-1][0]

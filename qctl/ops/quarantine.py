@@ -1,0 +1,35 @@
+"""Sets one message aside."""
+
+from qctl import limits
+from qctl.errors import NotFound
+from qctl.models import State, Status
+from qctl.ops import listing
+from qctl.ops.settle import check_receipt
+from qctl.store import Store
+
+DEFAULT_REASON = "set aside by an operator"
+
+
+def by_receipt(store: Store, receipt: str, reason: str) -> Status:
+    return _move(store, State.CLAIMED, check_receipt(receipt), reason)
+
+
+def by_id(store: Store, id: str, reason: str) -> Status:
+    """Quarantine the oldest message with this id. "already" if only the quarantine has one."""
+    limits.label("id", id, limits.ID_BYTES)
+    wanted = listing.Filter(ids={id})
+    # In the order in which messages flow, and round again for one that moved meanwhile.
+    for state in (State.CLAIMED, State.DELAYED, State.PENDING, State.CLAIMED, State.DELAYED):
+        for page in listing.pages(store, state, wanted):
+            for entry in page:
+                handle = entry.envelope if state is State.PENDING else entry.handle
+                if (status := _move(store, state, handle, reason)) is not Status.LOST:
+                    return status
+    if any(listing.messages(store, State.QUARANTINED, wanted)):
+        return Status.ALREADY
+    raise NotFound(f"{store.name} has no claimed, pending or delayed message with id {id}")
+
+
+def _move(store: Store, state: State, handle: str | bytes, reason: str) -> Status:
+    reply = store.write_durably("quarantine", state.value, handle, limits.reason(reason), 0)
+    return Status(reply.decode())

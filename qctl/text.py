@@ -1,0 +1,42 @@
+"""Keeps other people's text as text."""
+
+import re
+import shlex
+
+_URL_SECRET = re.compile(r"(?<=://).*@|(?<=password=)[^&\n]*", re.IGNORECASE)
+
+
+def printable(text: str) -> str:
+    """One line, with control, format and invalid characters written as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shell_word(text: str) -> str:
+    """Text that a shell reads back as this one word, and that is safe to print."""
+    if text.isprintable():
+        return shlex.quote(text)
+    data = text.encode(errors="surrogateescape")
+    return (
+        "$'"
+        + "".join(chr(b) if chr(b).isalnum() and b < 128 else f"\\x{b:02x}" for b in data)
+        + "'"
+    )
+
+
+def without_passwords(text: str) -> str:
+    """Text with the credentials of any URL in it starred out."""
+    return _URL_SECRET.sub(lambda match: "***@" if match[0].endswith("@") else "***", text)
+
+
+def brief(reason: str) -> str:
+    """A reason on one line: how the job ended, and the last thing it said."""
+    lines = [line.strip() for line in reason.splitlines() if line.strip()]
+    if len(lines) < 2:
+        return "".join(lines)
+    return f"{lines[0].partition(':')[0]}: ... {lines[-1]}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
