@@ -1,0 +1,23 @@
+-- Shared: the markers that make a copy between slots happen once. Each is scored by its expiry.
+local clock = require("lib.clock")
+
+local markers = {
+  key = KEYS[12],
+  UNFINISHED_MS = 30 * 24 * 3600 * 1000, -- the original may still be there
+  FINISHED_MS = 3600 * 1000, -- only a sweep that read it in the last minute can still offer it
+}
+
+-- One marker names the body, since a pid may be used again. The other is for when the body is gone.
+function markers.of(pid, digest)
+  return "pid:" .. pid, "body:" .. digest
+end
+
+function markers.exists(marker)
+  return redis.call("ZSCORE", markers.key, marker) ~= false
+end
+
+function markers.until_in(milliseconds)
+  return clock.digits(clock.ms + milliseconds)
+end
+
+return markers

@@ -1,0 +1,27 @@
+-- Shared: the lists and counters of PHP workers.
+local lists = require("lib.lists")
+
+local stock = {}
+
+-- Returns a function that gives a pid's depth within a stretch of a list, or nil.
+function stock.finder(key, depth, length)
+  local found, pids = redis.call("LRANGE", key, -depth - length, -depth - 1), {}
+  for i = 1, #found do
+    pids[i] = found[#found + 1 - i]
+  end
+  return lists.finder(pids, depth)
+end
+
+-- Never below zero. A counter that is not a number stays as it is.
+function stock.count(key, change)
+  local stored = redis.pcall("GET", key) or "0"
+  local value = type(stored) == "string" and tonumber(stored)
+  if value and change < 0 then
+    change = -math.min(-change, math.max(value, 0))
+  end
+  if value and change ~= 0 then
+    redis.pcall("INCRBY", key, change)
+  end
+end
+
+return stock
