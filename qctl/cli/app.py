@@ -1,0 +1,113 @@
+"""The table of commands. Only the command that is about to run is imported and built."""
+
+import gc
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+
+from qctl import __version__
+from qctl.cli import boundary, output, settings
+
+# Help panel, then each command's module.
+PANELS = {
+    "Produce": {"publish": "produce"},
+    "Consume": {
+        "work": "work",
+        "claim": "claim",
+        "renew": "settle",
+        "ack": "settle",
+        "reject": "settle",
+        "release": "settle",
+    },
+    "Recover": {
+        "reclaim": "recover",
+        "drain": "recover",
+        "quarantine": "recover",
+        "retry": "recover",
+        "utopia": "utopia",
+    },
+    "Look": {"inspect": "inspect", "check": "monitor", "metrics": "monitor", "doctor": "monitor"},
+    "Administer": {
+        "config": "config",
+        "pause": "config",
+        "resume": "config",
+        "export": "transfer",
+        "import": "transfer",
+        "purge": "transfer",
+    },
+    "Set up": {"sandbox": "sandbox", "completion": "completion"},
+}
+COMMANDS = {name: (panel, module) for panel, of in PANELS.items() for name, module in of.items()}
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        output.line(f"qctl {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Operate crash-recoverable Redis queues.
+
+    Try it on a private Redis with: qctl sandbox
+    """
+
+
+def build(names: Iterable[str] = COMMANDS) -> Any:
+    """The root command, with these commands under it."""
+    app = typer.Typer(
+        add_completion=False, context_settings={"help_option_names": ["--help", "-h"]}
+    )
+    app.callback()(_root)
+    for name in names:
+        panel, module = COMMANDS[name]
+        found = import_module(f"qctl.cli.{module}")
+        command = getattr(found, "import_" if name == "import" else name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=panel)
+        else:
+            app.command(name, rich_help_panel=panel)(command)
+    root = typer.main.get_command(app)
+    _finish(root)
+    return root
+
+
+def _finish(command: Any) -> None:
+    """Add the shared options, and keep Typer from writing QUEUE as {QUEUE}, like a hash tag."""
+    for param in command.params:
+        if param.param_type_name == "argument":
+            param.get_usage_pieces = lambda context, word=param.metavar: [word] if word else []
+    command.params += settings.OPTIONS
+    for child in getattr(command, "commands", {}).values():
+        _finish(child)
+
+
+def command_named(arguments: Sequence[str]) -> str | None:
+    words = iter(arguments)
+    for word in words:
+        if word in settings.WITH_VALUE:
+            next(words, None)
+        elif word in ("--help", "-h") or not word.startswith("-"):
+            return word if word in COMMANDS else None
+    return None
+
+
+def run(arguments: list[str]) -> int:
+    name = command_named(arguments)
+
+    def dispatch() -> object:
+        if arguments[:1] == ["--complete"]:
+            return import_module("qctl.cli.completion").complete(arguments[1:], build)
+        root = build([name] if name else [] if arguments == ["--version"] else COMMANDS)
+        gc.freeze()
+        gc.enable()
+        return root.main(arguments or ["--help"], "qctl", standalone_mode=False)
+
+    output.hide_secrets_of(arguments)
+    return boundary.guard(dispatch, as_plugin=name == "check")

@@ -1,0 +1,117 @@
+"""Arguments and options that several commands share."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Annotated, Any, BinaryIO
+
+import typer
+
+from qctl import durations
+from qctl.errors import InvalidInput
+from qctl.ops.listing import Filter
+
+
+def _parse_duration(text: str | float) -> float:
+    try:
+        return durations.parse(text) if isinstance(text, str) else text
+    except InvalidInput as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def duration(help: str, *names: str, default: str | bool = False) -> Any:
+    return typer.Option(
+        *names, parser=_parse_duration, metavar="D", help=help, show_default=default
+    )
+
+
+def number(help: str, least: int = 1) -> Any:
+    return typer.Option(metavar="N", min=least, help=help)
+
+
+def flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+Queue = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]
+Queues = Annotated[list[str] | None, typer.Argument(metavar="[QUEUE]...", help="Queue names.")]
+AllQueues = Annotated[bool, flag("--all", "Every queue of the namespace.")]
+DryRun = Annotated[bool, flag("--dry-run", "Say what would happen, and change nothing.")]
+Limit = Annotated[int | None, number("Stop after this many.")]
+Payloads = Annotated[bool, flag("--payloads", "Show payloads, which may hold secrets.")]
+Reason = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Only those whose reason contains this.")
+]
+Since = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="Only from this time, or this long ago.")
+]
+Until = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="Only up to this time, or this long ago.")
+]
+# Lets an option such as --id be followed by several values.
+MoreValues = Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)]
+
+
+def _when(option: str, text: str | None) -> datetime | float | None:
+    if text is None:
+        return None
+    try:
+        return durations.parse(text)
+    except InvalidInput:
+        pass
+    try:
+        time = datetime.fromisoformat(text.upper())
+    except ValueError:
+        raise InvalidInput(
+            f"{option}: '{text[:80]}' is neither a time nor a duration",
+            "Write 2026-01-31T08:00:00Z (UTC unless it has an offset), or 2h for two hours ago.",
+        ) from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def filter_of(
+    reason: str | None,
+    since: str | None,
+    until: str | None,
+    ids: list[str] | None = None,
+    entries: list[str] | None = None,
+    owner: str | None = None,
+) -> Filter:
+    times = _when("--since", since), _when("--until", until)
+    return Filter(frozenset(ids or ()), frozenset(entries or ()), reason, owner, *times)
+
+
+def one_of(**choices: object) -> None:
+    """Refuse unless exactly one of these options was given."""
+    if sum(map(bool, choices.values())) != 1:
+        *first, last = (name if name.isupper() else f"--{name}" for name in choices)
+        raise InvalidInput(f"give exactly one of {', '.join(first)} and {last}")
+
+
+@contextmanager
+def open_input(path: str | None) -> Iterator[BinaryIO]:
+    """A file, or stdin for None and `-`."""
+    is_stdin = path in (None, "-")
+    try:
+        file = open(0 if is_stdin else path or "", "rb", closefd=not is_stdin)  # noqa: SIM115
+    except OSError as error:
+        raise InvalidInput(
+            f"cannot read {'stdin' if is_stdin else path}: {error.strerror}"
+        ) from None
+    with file:
+        yield file
+
+
+def size_of(file: BinaryIO) -> int | None:
+    status = os.fstat(file.fileno())
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def extend(values: list[str] | None, more: list[str] | None) -> None:
+    """Add `MoreValues` to the option that they follow."""
+    if more and not values:
+        raise InvalidInput(f"unexpected argument {more[0]}")
+    if values:
+        values += more or []
