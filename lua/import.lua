@@ -5,14 +5,16 @@
 -- ARGV   kind, the export's id, then by kind:
 --        "messages"  for each: number, state, envelope, due time, front (0|1), entry, id, owner,
 --                    reason, attempt, unreadable (0|1)
---        "ids"       pairs of id and record; the queue's own records stay
+--        "ids"       pairs of id and record; the queue's own records stay, unless expired
 --        "policy"    pairs of field and value; the queue's own settings stay
 --        "restart"   nothing; forgets how far this export has come
 -- Reply  how many were added
 -- Cost   O(batch), which the caller bounds by count and bytes
 -- Repeat safe
 local delayed = require("lib.delayed")
+local ids = require("lib.ids")
 local parked = require("lib.parked")
+local policy = require("lib.policy")
 local queue = require("lib.queue")
 
 local keys = queue.keys
@@ -26,9 +28,14 @@ end
 
 local added = 0
 if kind ~= "messages" then
+  local key = kind == "ids" and keys.ids or keys.meta
+  local retention = policy.read().id_retention
   for i = 3, #ARGV, 2 do
-    added = added + redis.call("HSETNX", kind == "ids" and keys.ids or keys.meta,
-      ARGV[i], ARGV[i + 1])
+    local own = redis.call("HGET", key, ARGV[i])
+    if not own or (kind == "ids" and not ids.fingerprint(own, retention)) then
+      redis.call("HSET", key, ARGV[i], ARGV[i + 1])
+      added = added + 1
+    end
   end
   queue.stamp()
   return added

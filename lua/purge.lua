@@ -2,8 +2,8 @@
 --
 -- KEYS   the queue's
 -- ARGV   the part ("pending", "delayed", "claimed", "failed", "quarantine" or "ids"); for pending,
---        the depth and the length of the stretch that was read; then for each message its handle
---        (envelope, token, receipt or entry) and the id to forget with it ("" for none)
+--        the depth and the length of the stretch that was read (0 to look anywhere); then for each
+--        message its handle (envelope, token, receipt or entry) and the id to forget ("" for none)
 -- Reply  1 (deleted) or 0 (gone) for each, and how many ids were forgotten
 -- Cost   O(page), which the caller bounds, and for pending one pass to the stretch
 -- Repeat safe
@@ -21,7 +21,9 @@ local find = part == "pending" and lists.finder(lists.read(keys.pending, depth, 
 local depths = {}
 
 local function delete(handle)
-  if part == "pending" then
+  if part == "pending" and length == 0 then
+    return redis.call("LREM", keys.pending, -1, handle) == 1
+  elseif part == "pending" then
     local found = find(handle)
     depths[#depths + 1] = found
     return found ~= nil

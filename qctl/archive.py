@@ -127,15 +127,15 @@ class Backup(Writer):
     ) -> list[int]:
         """Save entries, then run `delete`, which gives 1 or 0 for each, and note its outcome."""
         numbers = self.messages(entries)
-        self.ids(ids)
-        self.sync()
+        is_sent = False
         try:
+            self.ids(ids)
+            self.sync()
+            is_sent = True
             gone = delete()
-        except (Refused, Unavailable):
-            self.deleted(kept=numbers)
-            raise
-        except BaseException:
-            self.deleted(kept=[], confirmed=False)
+        except BaseException as error:
+            is_unknown = is_sent and not isinstance(error, Refused | Unavailable)
+            self.deleted(kept=[] if is_unknown else numbers, confirmed=not is_unknown)
             raise
         self.deleted([n for n, flag in zip(numbers, gone, strict=True) if not flag])
         return gone

@@ -41,9 +41,8 @@ class LineReader:
                     del lines[0]
                 else:
                     lines[0] = b"".join([*pieces, lines[0]])
-                found = [line[:-1] if line[-1:] == b"\r" else line for line in lines]
-                if not skipping and len(found[0] or b"") > self._longest:
-                    found[0] = None
+                lines = [line.removesuffix(b"\r") for line in lines]
+                found = [line if len(line) <= self._longest else None for line in lines]
                 pieces, size, skipping = [], 0, False
             if not skipping:
                 pieces.append(rest)

@@ -57,7 +57,10 @@ class Queue:
         delay: float = 0,
         raw: bool = False,
     ) -> list[Published]:
-        """Publish pairs of id and payload in batches. A conflict is a status, not an error."""
+        """Publish pairs of id and payload in batches. A conflict is a status, not an error.
+
+        At a bad message it raises, with all those before it published and in `partial`.
+        """
         return publish.publish_many(self._store, messages, priority, delay, raw)
 
     def claim(

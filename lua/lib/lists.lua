@@ -6,10 +6,10 @@ local lists = {}
 -- Up to `count` entries from `depth` on, or from the back if `from_back`.
 --
 -- Entries are fetched one by one, so that the byte bound holds. Deep in a long list each fetch
--- walks far, so there they come in runs of up to 64, for as long as they are small.
+-- walks far, so there they come in runs of up to 16, for as long as they are small.
 function lists.read(key, depth, count, from_back)
   local entries, bytes, run = {}, 0, 1
-  local longest_run = math.min(64, math.ceil((depth + 1) / 1000))
+  local longest_run = math.min(16, math.ceil((depth + 1) / 1000))
   while #entries < count and bytes < bounds.BYTES do
     local near = depth + #entries
     local far = math.min(near + run, depth + count) - 1
@@ -22,6 +22,9 @@ function lists.read(key, depth, count, from_back)
     for i = 1, #found do
       local entry = found[from_back and i or #found + 1 - i]
       entries[#entries + 1], bytes = entry, bytes + #entry
+      if bytes >= bounds.BYTES then
+        break
+      end
     end
     run = bytes - before < 65536 and math.min(2 * run, longest_run) or 1
   end

@@ -30,7 +30,7 @@ def export(
 ) -> Exported:
     states = [state] if state else FLOW
     is_whole = state is None and wanted == listing.EVERYTHING
-    counts, started, before = summary(store), store.now(), _marks(store)
+    before, started, counts = _marks(store), store.now(), summary(store)
     total = sum(getattr(counts, each) for each in states)
     file = archive.Writer(write, store, "export")
     if is_whole:

@@ -54,8 +54,7 @@ class Importer:
                 raise InvalidInput(f"the file is cut off: it has no end record after line {number}")
         except InvalidInput as error:
             if self._export:
-                self.tally.unconfirmed += len(self._messages) if self._is_backup else 0
-                self._flush()
+                self._finish()
                 error.hint = "All before that is imported. Importing the whole file adds the rest."
             raise
 
@@ -109,7 +108,7 @@ class Importer:
                         f"it should end {record['messages']} messages, not {self._seen}"
                     )
                 self._ended = True
-                self._flush()
+                self._finish()
             case _:
                 raise ValueError
         # A backup's page waits for the record that says which of its messages were deleted.
@@ -133,6 +132,11 @@ class Importer:
         self._seen += 1
         self._messages[self._seen] = fields
         self._bytes += len(data)
+
+    def _finish(self) -> None:
+        """A backup's page that is still open here was never confirmed as deleted."""
+        self.tally.unconfirmed += len(self._messages) if self._is_backup else 0
+        self._flush()
 
     def _flush(self) -> None:
         """Messages go first: an id without its message would make a publish answer "existing"."""

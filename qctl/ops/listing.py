@@ -107,8 +107,9 @@ def pages(
 ) -> Iterator[list[Entry]]:
     """The entries of one state that match. A page may be empty."""
     wanted = wanted.anchored(store)
+    found: Iterator[list[Entry]]
     if state is State.PENDING:
-        found = _find(store, *wanted.ids) if len(wanted.ids) == 1 else _pending(store)
+        found = (_find(store, id) for id in sorted(wanted.ids)) if wanted.ids else _pending(store)
     elif state is State.DELAYED:
         found = _delayed(store)
     elif state in STREAMS:
@@ -175,7 +176,7 @@ def _pending(store: Store) -> Iterator[list[Entry]]:
             return
 
 
-def _find(store: Store, id: str) -> Iterator[list[Entry]]:
+def _find(store: Store, id: str) -> list[Entry]:
     found: dict[tuple[int, bytes], Entry] = {}  # a publish meanwhile shows some entries again
     skip = 0
     while True:
@@ -183,8 +184,7 @@ def _find(store: Store, id: str) -> Iterator[list[Entry]]:
         found |= {(entry.handle, entry.envelope): entry for entry in page}
         skip += read
         if not read or skip >= length:
-            yield [found[place] for place in sorted(found)]
-            return
+            return [found[place] for place in sorted(found)]
 
 
 def _delayed(store: Store) -> Iterator[list[Entry]]:
@@ -200,7 +200,7 @@ def _delayed(store: Store) -> Iterator[list[Entry]]:
 def _claims(store: Store, state: State, envelopes: bool) -> Iterator[list[Entry]]:
     now = store.now()
     score, receipt = b"+inf" if state is State.UNLEASED else b"-inf", b""
-    live: set[bytes] = set()  # a renewal moves a lease ahead of the cursor again
+    met: set[bytes] = set()  # a renewal moves a lease ahead of the cursor again
     for size in _sizes():
         rows = store.read("inspect.claims", size, score, receipt, int(envelopes))
         page: list[Entry] = []
@@ -209,10 +209,10 @@ def _claims(store: Store, state: State, envelopes: bool) -> Iterator[list[Entry]
             if state is State.EXPIRED and deadline > now:
                 yield page
                 return
-            if receipt in live:
+            if receipt in met:
                 continue
-            if now < deadline < float("inf") and len(live) < _REMEMBERED_LEASES:
-                live.add(receipt)
+            if deadline < float("inf") and len(met) < _REMEMBERED_LEASES:
+                met.add(receipt)
             message = Message(
                 state,
                 text(id) or None,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from qctl import limits, payload
 from qctl.connection.links import Argument
-from qctl.errors import Conflict, OutcomeUnknown, keeping
+from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, keeping
 from qctl.models import Payload, Published, Status
 from qctl.store import Store
 
@@ -92,8 +92,13 @@ def publish_many(
     batch = Batch(store, priority, delay)
     with keeping(results):
         for id, content in messages:
-            members, digest, _ = payload.encode(content, raw=raw)
-            if batch.add(members, digest, id):
+            try:
+                members, digest, _ = payload.encode(content, raw=raw)
+                is_full = batch.add(members, digest, id)
+            except InvalidInput:
+                results += batch.publish() if batch.ids else []
+                raise
+            if is_full:
                 results += batch.publish()
                 batch = Batch(store, priority, delay)
         if batch.ids:

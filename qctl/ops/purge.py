@@ -8,12 +8,13 @@ from functools import partial
 from qctl import archive, limits
 from qctl.connection.links import Argument, Command
 from qctl.connection.transport import Call
-from qctl.models import State, moment
+from qctl.models import State
 from qctl.ops import export, listing
 from qctl.ops.summary import summary
 from qctl.store import Store
 
-# Entries to delete, and for pending ones the depth and the length of the stretch they lie in.
+# Entries to delete, and for pending ones the depth and the length of the stretch they lie in
+# (0 for anywhere).
 Page = tuple[list[listing.Entry], int, int]
 
 _REPEAT = "Repeating is safe. Keep the backup: its last page may or may not have been deleted."
@@ -42,7 +43,21 @@ class Purge:
         counts = summary(store)
         self._counts = {each: getattr(counts, each) for each in ([state] if state else export.FLOW)}
         self._ids = counts.ids
+        self._newest = {state: self._newest_in(state) for state in self._counts}
         self.result = Purged(remaining=sum(self._counts.values()))
+
+    def _newest_in(self, state: State) -> int:
+        """The latest arrival that is covered. Other machines' clocks may have run ahead."""
+        if state is State.PENDING:
+            last = listing.pending_page(self._store, max(0, self._counts[state] - 1), 1)[2]
+            return max([self._started, *map(_arrival, last)])
+        if state in listing.STREAMS:
+            last, _ = self._store.read("inspect.parked", listing.STREAMS[state], 0, "-", "+", 0)
+            return int(last.partition(b"-")[0])
+        return self._started
+
+    def _covers(self, state: State, entry: listing.Entry) -> bool:
+        return _arrival(entry) <= self._newest[state] and export.is_whole_entry(entry)
 
     def preview(self) -> Purged:
         count = total = self.result.remaining
@@ -62,28 +77,26 @@ class Purge:
                     if page[0]:
                         self._purge(state, page, backup)
                     on_progress(self.result.purged, total)
-            if self._is_whole and (backup or self._forget_ids):
-                self._finish_ids(backup)
-        counts = summary(self._store)
-        self.result.remaining = sum(getattr(counts, state) for state in self._counts)
+            counts = summary(self._store)
+            self.result.remaining = sum(getattr(counts, state) for state in self._counts)
+            # A message that is left must keep its id, or a repeated publish would double it.
+            forget = self._forget_ids and not self.result.remaining
+            if self._is_whole and (backup or forget):
+                self._finish_ids(backup, forget)
 
     def _pages(self, state: State, envelopes: bool) -> Iterator[Page]:
         left = self._counts[state]
-        if state is State.PENDING:
+        if state is State.PENDING and not self._wanted.ids:
             yield from self._pending_pages(left)
             return
         for page in listing.pages(self._store, state, self._wanted, envelopes):
-            yield [entry for entry in page[:left] if export.is_whole_entry(entry)], 0, 0
-            left -= len(page)
+            chosen = [entry for entry in page if self._covers(state, entry)]
+            yield chosen, 0, 0
+            left -= len(chosen)
             if left <= 0:
                 return
 
     def _pending_pages(self, left: int) -> Iterator[Page]:
-        # Consumers may clear the way to newer messages. The last one's own time allows for
-        # producers whose clocks run ahead.
-        newest = moment(self._started)
-        for entry in listing.pending_page(self._store, max(0, left - 1), 1)[2]:
-            newest = max(filter(None, (newest, entry.message.published_at)))
         depth = 0
         while left > 0:
             read, _, page = listing.pending_page(self._store, depth, min(left, limits.BATCH_COUNT))
@@ -92,8 +105,7 @@ class Purge:
             chosen = [
                 entry
                 for entry in page
-                if self._wanted.matches(entry.message)
-                and not (newest and (entry.message.published_at or newest) > newest)
+                if self._covers(State.PENDING, entry) and self._wanted.matches(entry.message)
             ]
             yield chosen, depth, read
             left, depth = left - read, depth + read - len(chosen)
@@ -125,11 +137,20 @@ class Purge:
         self.result.ids_forgotten += forgotten
         return list(gone)
 
-    def _finish_ids(self, backup: archive.Backup | None) -> None:
+    def _finish_ids(self, backup: archive.Backup | None, forget: bool) -> None:
         """The ids of messages that were already done."""
         for records in export.id_records(self._store, self._started):
             if backup:
                 backup.ids(records)
                 backup.sync()
-            if self._forget_ids and records:
+            if forget and records:
                 self._delete("ids", 0, 0, [x for id, _ in records for x in (id, id)])
+
+
+def _arrival(entry: listing.Entry) -> int:
+    """When it came into its state (pending: was published), in milliseconds. 0 if unknown."""
+    if entry.message.state == State.PENDING:
+        published = entry.message.published_at
+        return int(published.timestamp() * 1000) if published else 0
+    stamp = entry.handle[:13]  # tokens, receipts and entry ids all begin with the time
+    return int(stamp) if stamp.isdigit() else 0

@@ -1,0 +1,97 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from qctl.sandbox import Sandbox
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import servers  # noqa: E402
+from tests.support.rig import Rig  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+IN_DOCKER = os.environ.get("QCTL_TEST_DOCKER") == "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment(tmp_path_factory):
+    """A command that names no server reaches a socket that does not exist, never the default."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("QCTL_")]:
+            if not name.startswith("QCTL_TEST_"):
+                patch.delenv(name)
+        for name in ("COLUMNS", "FORCE_COLOR", "NO_COLOR", "GITHUB_ACTIONS"):
+            patch.delenv(name, raising=False)
+        patch.setenv("QCTL_URL", f"unix://{tmp_path_factory.getbasetemp()}/none.sock")
+        patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+        yield
+
+
+def shared(kind):
+    if IN_DOCKER:
+        from tests.support import containers
+
+        with getattr(containers, kind)() as url:
+            yield url
+    else:
+        with Sandbox() as box:
+            yield getattr(box, kind)()
+
+
+@pytest.fixture(scope="session")
+def standalone():
+    yield from shared("standalone")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    yield from shared("cluster")
+
+
+@pytest.fixture(params=["standalone", "cluster"])
+def url(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def rig(url):
+    """A fresh queue, once on standalone Redis and once on a cluster."""
+    with Rig(url) as rig:
+        yield rig
+
+
+@pytest.fixture
+def solo(standalone):
+    """A fresh queue, for tests of the client's side alone."""
+    with Rig(standalone) as rig:
+        yield rig
+
+
+@pytest.fixture
+def box():
+    """For a test that kills or reconfigures its servers."""
+    with Sandbox() as box:
+        yield box
+
+
+@pytest.fixture
+def server(box):
+    return box.server(*servers.AOF)
+
+
+@pytest.fixture
+def own(server):
+    """A fresh queue on the test's own durable `server`."""
+    with Rig(server.url) as rig:
+        yield rig

@@ -1,0 +1,21 @@
+import pytest
+
+from qctl import NotFound, Status
+
+
+def test_by_id_in_every_live_state(rig):
+    rig.claimed(["claimed"])
+    rig.fill(["delayed"], delay=3600)
+    rig.fill([*range(1500), "pending", "after"])
+    for id in ("claimed", "delayed", "pending"):
+        assert rig.queue.quarantine(id=id, reason=f"bad {id}") == Status.QUARANTINED
+    found = [(message.id, message.reason) for message in rig.queue.messages("quarantined")]
+    assert found == [(id, f"bad {id}") for id in ("claimed", "delayed", "pending")]
+    assert rig.ids() == [*map(str, range(1500)), "after"]
+
+
+def test_a_repeat_is_already_and_an_unknown_id_is_not_found(rig):
+    rig.fill("a")
+    assert [rig.queue.quarantine(id="a") for _ in range(2)] == ["quarantined", "already"]
+    with pytest.raises(NotFound):
+        rig.queue.quarantine(id="b")

@@ -1,0 +1,55 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from qctl import Retried
+from qctl.ops import listing, retry
+from tests.support.rig import envelope
+
+
+def test_oldest_first_to_the_back_with_attempts_reset(rig):
+    rig.push(envelope("a", attempts=5), envelope("b"), envelope("c"))
+    rig.queue.reject(*rig.queue.claim(lease=60, count=3))
+    rig.fill("d")
+    assert rig.queue.retry(all=True, limit=2) == Retried(2, remaining=1)
+    assert [(claim.id, claim.attempt) for claim in rig.consume()] == [(id, 1) for id in "dab"]
+
+
+def test_by_id_by_entry_and_by_reason(rig):
+    rig.failed("ab", "disk full")
+    rig.failed("cd", "SMTP timeout")
+    assert rig.queue.retry(ids=["b", "nope"]) == Retried(1, 3, missing=("nope",))
+    assert rig.queue.retry(entries=[next(rig.queue.messages("failed")).entry]).retried == 1
+    assert rig.queue.retry(all=True, reason="smtp").retried == 2
+    assert rig.ids() == list("bacd")
+
+
+def test_racing_retries_requeue_each_once(rig):
+    rig.failed(range(300))
+    with ThreadPoolExecutor(6) as pool:
+        assert sum(pool.map(lambda _: rig.queue.retry(all=True).retried, range(6))) == 300
+    assert rig.counts() == {"pending": 300}
+
+
+def test_it_covers_only_what_was_there_when_it_began(rig):
+    rig.failed(range(200))
+
+    def fail_them_again(done, total):
+        rig.queue.reject(*rig.queue.claim(lease=60, count=1000))
+
+    store, failed = rig.queue._store, listing.state_of("failed")
+    result = retry.retry(store, failed, listing.EVERYTHING, on_progress=fail_them_again)
+    assert result == Retried(200, remaining=200)
+
+
+def test_unreadable_entries_need_force(rig):
+    rig.push(b"junk")
+    rig.queue.claim()
+    assert rig.queue.retry(all=True, state="quarantined") == Retried(0, 1, skipped=1)
+    assert rig.queue.retry(all=True, state="quarantined", force=True) == Retried(1)
+    assert rig.envelopes()["pending"] == [b"junk"]
+
+
+def test_a_dry_run_changes_nothing(rig):
+    rig.failed("abc")
+    before = rig.snapshot()
+    assert rig.queue.retry(all=True, limit=2, dry_run=True) == Retried(2, remaining=1)
+    assert rig.snapshot() == before

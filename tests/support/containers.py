@@ -1,0 +1,51 @@
+"""The two shared servers as containers, for `make test-docker`."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import docker
+import redis
+from testcontainers.core.container import DockerContainer
+
+from qctl.sandbox import HOST, free_port, wait_until
+from tests.support.servers import client
+
+IMAGE = os.environ.get("QCTL_TEST_IMAGE", "redis:8")
+START_CLUSTER = Path(__file__).parents[2] / "docker" / "start-cluster.sh"
+
+
+def _container(ports, command):
+    try:  # a container connects in its constructor, and says less about why it cannot
+        docker.from_env().ping()
+    except Exception as error:
+        raise RuntimeError(f"make test-docker needs a Docker engine: {error}") from None
+    container = DockerContainer(IMAGE).with_command(command)
+    for port in ports:  # the same number inside and out, since cluster nodes announce their own
+        container.with_bind_ports(port, (HOST, port))
+    return container
+
+
+def _wait(ports, is_ready):
+    def all_are():
+        with contextlib.suppress(redis.RedisError):
+            return all(is_ready(client(port)) for port in ports)
+
+    wait_until(all_are, "the container")
+
+
+@contextlib.contextmanager
+def standalone():
+    port = free_port()
+    with _container([port], ["redis-server", "--port", str(port), "--save", ""]):
+        _wait([port], lambda node: node.ping())
+        yield f"redis://{HOST}:{port}"
+
+
+@contextlib.contextmanager
+def cluster():
+    ports = [free_port() for _ in range(3)]
+    container = _container(ports, ["sh", "/start-cluster.sh", *map(str, ports)])
+    with container.with_volume_mapping(str(START_CLUSTER), "/start-cluster.sh"):
+        _wait(ports, lambda node: b"cluster_state:ok" in node.execute_command("CLUSTER", "INFO"))
+        yield "redis+cluster://" + ",".join(f"{HOST}:{port}" for port in ports)

@@ -1,0 +1,208 @@
+"""Real servers in the shapes that tests need, all started by qctl's own launcher."""
+
+import contextlib
+
+import redis
+from redis.backoff import NoBackoff
+from redis.crc import key_slot
+from redis.retry import Retry
+
+from qctl.sandbox import HOST, wait_until
+
+AOF = ("--appendonly", "yes", "--appendfsync", "always")
+QUICK_SYNC = ("--repl-diskless-sync-delay", "0")
+MASTER = "main"
+
+
+def client(port):
+    return redis.Redis(HOST, port, protocol=2, driver_info=None, retry=Retry(NoBackoff(), 0))
+
+
+def ports_of(url):
+    return [int(host.rpartition(":")[2]) for host in url.partition("://")[2].split(",")]
+
+
+def is_cluster(port):
+    with client(port) as node:
+        return bool(node.info("cluster")["cluster_enabled"])
+
+
+def port_of_key(port, key):
+    """The port of the primary that holds a key, as the server at `port` sees it."""
+    if not is_cluster(port):
+        return port
+    slot = key_slot(key)
+    with client(port) as node:
+        ranges = node.execute_command("CLUSTER", "SLOTS")
+    return next(owner[1] for first, last, owner, *_ in ranges if first <= slot <= last)
+
+
+def info(server, section="replication"):
+    """Empty while the server is down."""
+    with contextlib.suppress(redis.RedisError), server.client(socket_timeout=5) as node:
+        return node.info(section)
+    return {}
+
+
+def version(server):
+    return tuple(map(int, str(info(server, "server")["redis_version"]).split(".")[:2]))
+
+
+def wait_for_sync(primary, replica):
+    """Online is not enough: after a diskless sync, the stream starts at the replica's first ack."""
+
+    def confirms():
+        if info(replica).get("master_link_status") != "up":
+            return False
+        with primary.client() as node, node.pipeline(transaction=False) as pipe:
+            pipe.eval("redis.call('PUBLISH', 'sync', '')", 0).execute_command("WAIT", 1, 100)
+            return pipe.execute()[1] >= 1
+
+    wait_until(confirms, "the replica to follow")
+
+
+def replicated(box, *options):
+    primary = box.server(*QUICK_SYNC, *options)
+    replica = box.server(*QUICK_SYNC, *options)
+    replica.command("REPLICAOF", HOST, primary.port)
+    wait_for_sync(primary, replica)
+    return primary, replica
+
+
+def fill_memory(node):
+    """Put the server over maxmemory. Returns a function that lifts the limit."""
+    node.config_set("maxmemory-policy", "noeviction")
+    node.config_set("maxmemory", 1)
+    return lambda: node.config_set("maxmemory", 0)
+
+
+class Sentinels:
+    """A primary, its replica and three sentinels."""
+
+    def __init__(self, box, sentinel_options=()):
+        self.primary, self.replica = replicated(box)
+        self.sentinels = []
+        for number in range(3):
+            config = box.folder / f"sentinel-{number}.conf"
+            config.write_text(
+                f"sentinel monitor {MASTER} {HOST} {self.primary.port} 2\n"
+                f"sentinel down-after-milliseconds {MASTER} 1000\n"
+                f"sentinel failover-timeout {MASTER} 2000\n"
+            )
+            self.sentinels.append(box.server(str(config), "--sentinel", *sentinel_options))
+        hosts = ",".join(f"{HOST}:{sentinel.port}" for sentinel in self.sentinels)
+        self.url = f"redis+sentinel://{hosts}/{MASTER}"
+        self._wait_until_watched()
+
+    def _wait_until_watched(self):
+        def watches(sentinel):
+            with sentinel.client() as node:
+                master, replicas = node.sentinel_master(MASTER), node.sentinel_slaves(MASTER)
+            return (
+                (master["port"], master["flags"]) == (self.primary.port, "master")
+                and master["num-other-sentinels"] == 2
+                and [(r["flags"], r["role-reported"]) for r in replicas] == [("slave", "slave")]
+            )
+
+        wait_until(lambda: all(map(watches, self.sentinels)), "the sentinels to agree", 120)
+
+    def fail_over(self, kill):
+        """Promote the replica, after a crash or by plan, and make the old primary its replica."""
+        old, new = self.primary, self.replica
+
+        def has_begun():
+            with contextlib.suppress(redis.ResponseError):  # NOGOODSLAVE, until its next INFO
+                return self.sentinels[0].command("SENTINEL", "FAILOVER", MASTER)
+
+        def names_the_new(sentinel):
+            address = sentinel.command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", MASTER)
+            return int(address[1]) == new.port
+
+        old.kill() if kill else wait_until(has_begun, "the failover to begin")
+        wait_until(lambda: all(map(names_the_new, self.sentinels)), "the failover", 120)
+        if kill:
+            old.start()
+        old.command("REPLICAOF", HOST, new.port)  # the sentinels would, some seconds later
+        self.primary, self.replica = new, old
+        wait_for_sync(new, old)
+        self._wait_until_watched()
+
+
+class Cluster:
+    """Three primaries, with a replica each if asked."""
+
+    def __init__(self, box, with_replicas=False):
+        options = ("--cluster-node-timeout", "1500", "--cluster-replica-validity-factor", "0")
+        options += ("--cluster-allow-replica-migration", "no", *QUICK_SYNC)
+        self.url = box.cluster(*options)
+        self.primaries = box.servers[-3:]
+        self.replica_of = {}
+        for primary in self.primaries if with_replicas else ():
+            self.replica_of[primary] = box.server("--cluster-enabled", "yes", *options)
+        self.nodes = [*self.primaries, *self.replica_of.values()]
+        for replica in self.replica_of.values():
+            for node in self.nodes:
+                replica.command("CLUSTER", "MEET", HOST, node.port)
+        self._wait_until_agreed(roles=False)
+        for primary, replica in self.replica_of.items():
+            replica.command("CLUSTER", "REPLICATE", primary.command("CLUSTER", "MYID"))
+        for primary, replica in self.replica_of.items():
+            wait_for_sync(primary, replica)
+        self._wait_until_agreed()
+
+    def _wait_until_agreed(self, roles=True):
+        def agrees(node):
+            lines = node.command("CLUSTER", "NODES").decode()
+            return (
+                b"cluster_state:ok" in node.command("CLUSTER", "INFO")
+                and lines.count(" connected") == len(self.nodes)
+                and not any(word in lines for word in ("handshake", "fail"))
+                and (not roles or lines.count("slave") == len(self.replica_of))
+            )
+
+        wait_until(lambda: all(map(agrees, self.nodes)), "the cluster to agree")
+
+    def owner(self, key):
+        port = port_of_key(self.primaries[0].port, key)
+        return next(node for node in self.primaries if node.port == port)
+
+    def fail_over(self, old, kill):
+        new = self.replica_of.pop(old)
+
+        def is_promoted():
+            return info(new).get("role") == "master"
+
+        old.kill() if kill else new.command("CLUSTER", "FAILOVER")
+        wait_until(is_promoted, "the failover")
+        if kill:
+            old.start()
+        self.primaries[self.primaries.index(old)] = new
+        self.replica_of[new] = old
+        wait_for_sync(new, old)
+        self._wait_until_agreed()
+
+    @contextlib.contextmanager
+    def migrating(self, key):
+        """Move a key's slot to the next primary. The body runs when one key has moved."""
+        slot, source = key_slot(key), self.owner(key)
+        target = self.primaries[(self.primaries.index(source) + 1) % 3]
+        source_id, target_id = (node.command("CLUSTER", "MYID") for node in (source, target))
+        target.command("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id)
+        source.command("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
+
+        def move(count):
+            keys = source.command("CLUSTER", "GETKEYSINSLOT", slot, count)
+            return keys and source.command(
+                "MIGRATE", HOST, target.port, "", 0, 60000, "KEYS", *keys
+            )
+
+        move(1)
+        yield
+        while move(100):
+            pass
+        for node in (target, *(node for node in self.primaries if node is not target)):
+            node.command("CLUSTER", "SETSLOT", slot, "NODE", target_id)
+        wait_until(
+            lambda: all(port_of_key(node.port, key) == target.port for node in self.nodes),
+            "every node to learn of the move",
+        )

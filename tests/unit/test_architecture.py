@@ -1,0 +1,54 @@
+import ast
+import sys
+
+import qctl
+from tests.support.processes import ROOT, run
+
+# A module may import from its own layer and from those after it.
+LAYERS = [
+    {"__main__", "cli"},
+    {"doctor", "health", "metrics", "overview"},
+    {"worker", "utopia", "client", "sandbox"},
+    {"queue", "ops", "archive"},
+    {"store", "connection", "scripts"},
+    {"keys", "payload", "envelope", "lines", "models", "durations", "limits", "text", "lifeline"},
+    {"errors"},
+]
+LAYER_OF = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+
+
+def imports():
+    for path in (ROOT / "qctl").rglob("*.py"):
+        module = path.relative_to(ROOT / "qctl").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())) if module != "__init__" else ():
+            if isinstance(node, ast.ImportFrom):
+                yield from ((module, f"{node.module}.{a.name}".split(".")) for a in node.names)
+            elif isinstance(node, ast.Import):
+                yield from ((module, alias.name.split(".")) for alias in node.names)
+
+
+def test_imports_run_one_way():
+    own = {(module, path[1]) for module, path in imports() if path[0] == "qctl"}
+    assert {(a, b) for a, b in own if b != "__version__" and LAYER_OF[a] > LAYER_OF[b]} == set()
+
+
+def test_only_the_command_line_uses_typer_and_rich():
+    assert {module for module, path in imports() if path[0] in ("typer", "rich")} == {"cli"}
+
+
+def test_a_publish_loads_nothing_that_it_does_not_need(solo):
+    result = run(
+        [sys.executable, "-X", "importtime", "-m", "qctl", "publish", "jobs", "x"], solo.env
+    )
+    loaded = {line.rpartition("|")[2].strip().split(".")[0] for line in result.err.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"rich", "pydantic", "prometheus_client"}
+
+
+def test_the_exported_names_stay():
+    expected = """
+        Claim ClaimLost Client Conflict InvalidInput Job Message NotDurable NotFound OutcomeUnknown
+        PermanentFailure Policy Published QctlError Queue Reclaimed Refused Retried State Status
+        Summary Unavailable Worker connect
+    """
+    assert [getattr(qctl, name).__name__ for name in qctl.__all__] == expected.split()

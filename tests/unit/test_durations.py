@@ -1,0 +1,47 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qctl import InvalidInput, durations, limits
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("500ms", 0.5), ("30s", 30), ("5m", 300), ("1h30m", 5400), ("7d", 604800), ("2.5", 2.5)],
+)
+def test_parse(text, seconds):
+    assert durations.parse(text) == seconds
+
+
+@pytest.mark.parametrize(
+    "text", ["", "-1s", "1x", "s", "1h30", "nan", "inf", "1e3", "٣s", "99999d"]
+)
+def test_refusals(text):
+    with pytest.raises(InvalidInput):
+        durations.parse(text)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "said"),
+    [(0.4, "0s"), (200, "3m20s"), (700, "11m"), (61500, "17h"), (90000, "1d1h")],
+)
+def test_ages_as_people_say_them(seconds, said):
+    assert durations.rough(seconds) == said
+
+
+@given(st.integers(0, limits.LONGEST_SECONDS * 1000))
+def test_exact_reads_back_to_the_millisecond(milliseconds):
+    seconds = durations.parse(durations.exact(milliseconds / 1000))
+    assert limits.milliseconds("time", seconds) == milliseconds
+
+
+@given(st.text("0123456789.smhd -e", max_size=12))
+def test_any_text_is_a_duration_in_range_or_refused(text):
+    try:
+        assert 0 <= durations.parse(text) <= limits.LONGEST_SECONDS
+    except InvalidInput as error:
+        assert "duration" in error.cause or "100 years" in error.cause
+
+
+def test_a_tiny_lease_does_not_become_no_lease():
+    assert limits.milliseconds("lease", 1e-12, zero=False) == 1

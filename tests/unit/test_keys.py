@@ -1,0 +1,33 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from redis.crc import key_slot
+
+from qctl import InvalidInput, keys
+
+
+def test_stored_names_never_change():
+    parts = ["meta", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed"]
+    expected = [
+        "qctl.queue.mail",
+        *(f"qctl:{p}:{{qctl.queue.mail}}" for p in [*parts, "quarantine"]),
+    ]
+    assert [key.decode() for key in keys.Keys("qctl", "mail").all] == expected
+    assert keys.Keys("{utopia-queue}", "a").part("meta") == b"qctl:meta:{utopia-queue}.queue.a"
+
+
+@pytest.mark.parametrize("name", ["", "a{", "a}", "{}", "{a{b}}", "}a{", "a\nb", "\x9b", "x" * 257])
+def test_bad_names_are_refused(name):
+    for pair in (("qctl", name), (name, "mail")):
+        with pytest.raises(InvalidInput):
+            keys.Keys(*pair)
+
+
+names = st.from_regex(r"[a.:é]{1,3}(\{[a.:]{1,3}\})?[a.:]{0,2}|\{a\}", fullmatch=True)
+
+
+@given(names, names)
+def test_every_key_lies_in_one_slot_and_leads_back_to_its_queue(namespace, name):
+    found = keys.Keys(namespace, name)
+    assert {key_slot(key) for key in found.all} == {found.slot}
+    assert {keys.pending_key_of(key.decode()) for key in found.all} == {found.pending.decode()}

@@ -1,0 +1,78 @@
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qctl import InvalidInput
+from qctl.connection.urls import parse
+
+
+@pytest.mark.parametrize(
+    ("url", "addresses", "db", "master", "has_tls"),
+    [
+        ("redis://h", [("h", 6379)], 0, None, False),
+        ("valkey://h:1/3", [("h", 1)], 3, None, False),
+        ("valkeys://[::1]:2/", [("::1", 2)], 0, None, True),
+        ("rediss://my_host?db=4", [("my_host", 6379)], 4, None, True),
+        ("unix:///run/r.sock?db=2", [("/run/r.sock", 0)], 2, None, False),
+        ("rediss+cluster://a:1,b:2", [("a", 1), ("b", 2)], 0, None, True),
+        ("redis+sentinel://a,b:2/main/5", [("a", 26379), ("b", 2)], 5, "main", False),
+    ],
+)
+def test_forms(url, addresses, db, master, has_tls):
+    found = parse(url)
+    assert (list(found.addresses), found.db, found.master) == (addresses, db, master)
+    assert (found.tls is not None) == has_tls
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("", "is empty"),
+        ("localhost:6379", "no scheme"),
+        ("redis://", "names no host"),
+        ("redis://h:99999", "port"),
+        ("redis://h/abc", "database that is not a number"),
+        ("redis://a,b", "several hosts"),
+        ("redis://h?retry_on_timeout=true", "option that qctl does not take"),
+        ("redis://h?ssl_cert_reqs=none", "no TLS scheme"),
+        ("rediss://h?ssl_ca_certs=/no/such/file", "cannot be read"),
+        ("redis+sentinel://h", "names no master"),
+        ("unix://r.sock", "names no socket"),
+        ("redis://hunter2@h", "user but no password"),
+        ("redis://:hun/ter2@h", "stray @"),
+        ("redis://:hun#ter2@h", "stray @"),
+    ],
+)
+def test_refusals_name_the_cause_and_quote_nothing(url, cause):
+    with pytest.raises(InvalidInput, match=cause) as refusal:
+        parse(url)
+    assert "ter2" not in str(refusal.value)
+
+
+def test_a_given_password_beats_the_url_which_beats_the_environment():
+    assert parse("redis://:url@h", "given", "variable").password == "given"
+    assert parse("redis://:url@h", None, "variable").password == "url"
+    assert parse("redis://user@h", None, "variable").password == "variable"
+
+
+words = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1)
+
+
+@given(words, words, st.integers(1, 65535), st.integers(0, 15))
+def test_encoded_credentials_come_back(user, password, port, db):
+    found = parse(f"redis://{quote(user, safe='')}:{quote(password, safe='')}@h:{port}/{db}")
+    assert (found.username, found.password, found.db) == (user, password, db)
+    assert found.addresses == (("h", port),)
+
+
+@given(st.text(":/?#@%&=,[]a1 ", max_size=8))
+def test_an_unescaped_password_is_never_quoted_or_taken_for_a_host(middle):
+    try:
+        found = parse(f"redis://:SEC{middle}RET@h")
+    except InvalidInput as error:
+        assert "SEC" not in str(error) and "RET" not in str(error)
+    else:
+        assert found.addresses == (("h", 6379),)
+        assert "SEC" not in repr(found)
