@@ -1,4 +1,5 @@
 -- Acks one message and claims the next, which saves a worker a round trip a message.
+-- It leaves a last attempt for claim.lua.
 --
 -- KEYS   the queue's
 -- ARGV   receipt, lease in ms, owner, nonce
@@ -17,4 +18,4 @@ local settings = policy.read()
 
 queue.run_even_if_full()
 local status = settle.ack({ receipt })[1]
-return { status, take(settings, 1, lease, owner, nonce, false) }
+return { status, take(settings, 1, lease, owner, nonce, true) }

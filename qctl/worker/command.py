@@ -62,7 +62,8 @@ class CommandRunner:
         self._command = command
         self._environment = dict(environment)
         self._on_stderr = on_stderr
-        self._lock = threading.Lock()  # over the next two, which the supervisor reads
+        self._lock = threading.Lock()  # over the next three, which the supervisor uses
+        self._was_stopped = False
         self._lifeline: Lifeline | None = None
         self._current: tuple[Job, int] | None = None
 
@@ -88,6 +89,9 @@ class CommandRunner:
         with self._lock:
             if not (self._current and self._current[0] is job and self._lifeline):
                 return False
+            if not self._was_stopped and _has_exited(self._current[1]):
+                return False  # its own result counts, however long its output takes to pass on
+            self._was_stopped = True
             number = signal.SIGKILL if hard else signal.SIGTERM
             for each in (number, signal.SIGCONT):
                 self._lifeline.signal(each)
@@ -141,7 +145,7 @@ class CommandRunner:
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
-        self._current = job, pid
+        self._was_stopped, self._current = False, (job, pid)
         lifeline.follow(pid)
         return pid, None if is_small else stdin, stderr
 
@@ -190,7 +194,17 @@ class CommandRunner:
             self._current = None
             if self._lifeline:
                 self._lifeline.follow(None)
-        return job._cancellation or os.waitstatus_to_exitcode(status)
+        cancellation = job._cancellation if self._was_stopped else None
+        return cancellation or os.waitstatus_to_exitcode(status)
+
+
+def _has_exited(pid: int) -> bool:
+    if not hasattr(os, "waitid"):  # macOS before Python 3.13
+        return False
+    try:
+        return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    except ChildProcessError:
+        return True
 
 
 def _feed(pipe: int, unwritten: memoryview) -> memoryview:

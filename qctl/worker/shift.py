@@ -66,6 +66,9 @@ class Shift:
         self.stopping = threading.Event()  # claim no more
         self.over = threading.Event()  # settle and renew no more
         self.turn = threading.Lock()  # one idle slot watches the queue, and the rest wait for it
+        # Held while a last attempt runs. Jobs that died together come back together, and only
+        # apart can the one that kills the worker be told from the others.
+        self.last_attempt = threading.Lock()
         self.nudges: SimpleQueue[None] = SimpleQueue()  # wake the supervisor; safe in a signal
         self.has_claimed = False
         self._on_event = on_event

@@ -12,6 +12,7 @@ from qctl.worker.shift import GaveUp, Shift, jittered
 
 _SIGNAL_LAG = 0.5  # a service manager may signal a job just before its worker
 _LONGEST_START_BACKOFF = 5.0
+_LOOK_AGAIN = 0.2  # while another slot has a last attempt, and the next message is one too
 
 
 class Slot:
@@ -20,6 +21,8 @@ class Slot:
         self.running: Job | None = None
         self.is_idle = False  # it holds no claim and can get none without seeing `stopping`
         self._shift = shift
+        self._next: Job | None = None
+        self._has_last_attempt = False
         self._claimer = Claimer(shift.store, shift.rules.lease, None)
 
     def serve(self) -> None:
@@ -27,20 +30,22 @@ class Slot:
         may_start = shift.may_start_another()
         with suppress(GaveUp):
             while may_start:
-                claim = (taken if taken and taken.claims else self._await_claim(taken)).claims[0]
-                job = shift.held[claim.receipt] = Job(claim)
+                job, self._next = self._next or self._await_job(taken), None
                 outcome = self._run(job)
                 if outcome.kind != "unstarted":
                     may_start, failed_starts = shift.may_start_another(), 0
                 taken = self._settle(job, outcome, claim_next=may_start)
-                del shift.held[claim.receipt]
+                shift.held.pop(job._receipt, None)
+                if self._has_last_attempt:
+                    self._has_last_attempt = False
+                    shift.last_attempt.release()
                 if outcome.kind == "unstarted":
                     failed_starts += 1
                     shift.stopping.wait(jittered(failed_starts + 2, _LONGEST_START_BACKOFF))
 
-    def _await_claim(self, taken: Taken | None) -> Taken:
+    def _await_job(self, taken: Taken | None) -> Job:
         shift = self._shift
-        while taken is None or not taken.claims:
+        while self._next is None:
             if taken is None or taken.more or taken.stop == b"igbinary":
                 taken = self._take()
                 continue
@@ -49,7 +54,7 @@ class Slot:
                 while not (taken := self._take()).claims and not taken.more:
                     self._rest(taken)
                     shift.persist(partial(self._claimer.wait, taken), shift.stopping)
-        return taken
+        return self._next
 
     def _rest(self, taken: Taken) -> None:
         if self._shift.rules.until_empty and not taken.outstanding:
@@ -60,14 +65,35 @@ class Slot:
 
     def _take(self) -> Taken:
         shift = self._shift
+        taken = self._ask(holding=True)
+        if taken.claims or taken.stop not in (b"alone", b"igbinary"):
+            return taken
+        if shift.last_attempt.acquire(timeout=_LOOK_AGAIN):
+            try:
+                taken = self._ask(holding=False)
+                self._has_last_attempt = bool(taken.claims) and taken.stop == b"alone"
+            finally:
+                if not self._has_last_attempt:
+                    shift.last_attempt.release()
+        return taken
+
+    def _ask(self, holding: bool) -> Taken:
+        shift = self._shift
         self.is_idle = False
         if shift.stopping.is_set():
             raise GaveUp
-        taken = shift.persist(partial(self._claimer.take, 1), shift.stopping)
-        shift.has_claimed = True
-        return self._noted(taken)
 
-    def _noted(self, taken: Taken) -> Taken:
+        def take() -> Taken:
+            return self._hold(self._claimer.take(1, holding))
+
+        taken = shift.persist(take, shift.stopping)
+        shift.has_claimed |= taken.stop != b"igbinary"
+        return taken
+
+    def _hold(self, taken: Taken) -> Taken:
+        """Put a claim under the heartbeat before anything is logged: logging can block."""
+        for claim in taken.claims:
+            self._next = self._shift.held[claim.receipt] = Job(claim)
         if taken.quarantined:
             self._shift.log("quarantined", count=taken.quarantined, reason="unreadable")
         return taken
@@ -77,6 +103,9 @@ class Slot:
         if shift.stopping.is_set():
             return Outcome("shutdown")
         shift.log("started", id=job.id, attempt=job.attempt)
+        if job._cancellation:
+            return Outcome(job._cancellation)
+        job._started = time.monotonic()
         self.running = job
         outcome = self.runner.run(job)
         self.running = None
@@ -96,7 +125,8 @@ class Slot:
             nonlocal along
             if along and not shift.stopping.is_set():
                 along = False  # a repeat is the ack alone
-                return self._claimer.ack_and_take(job._receipt)
+                status, taken = self._claimer.ack_and_take(job._receipt)
+                return status, self._hold(taken)
             return self._send(job, outcome, cause), None
 
         status, taken = (Status.LOST, None) if kind == "lost" else shift.persist(send, shift.over)
@@ -106,7 +136,7 @@ class Slot:
             shift.log("acked", id=job.id, attempt=job.attempt, seconds=seconds)
         else:
             shift.log(status.value, id=job.id, attempt=job.attempt, seconds=seconds, reason=cause)
-        return taken and self._noted(taken)
+        return taken
 
     def _send(self, job: Job, outcome: Outcome, cause: str) -> Status:
         store, receipts = self._shift.store, [job._receipt]

@@ -120,14 +120,23 @@ class Supervisor:
                 asked[job] = self._asked[job]
                 if now - asked[job] > _KILL_AFTER:
                     slot.runner.stop(job, hard=True)
+                if now - asked[job] > _KILL_AFTER + _SETTLE_AFTER and not is_cut_off:
+                    self._let_go(job)
             elif job.cancelled and slot.runner.stop(job, hard=False):
                 asked[job] = now
         self._asked = asked
 
+    def _let_go(self, job: Job) -> None:
+        """Stop renewing a job that cannot be stopped, so that its message can run elsewhere."""
+        if self._shift.held.pop(job._receipt, None):
+            reason = "would not stop; returns with its lease"
+            fields = {"id": job.id, "attempt": job.attempt, "reason": reason}
+            self._start(partial(self._shift.log, "unsettled", **fields))
+
     def _abandon(self) -> None:
         """Release jobs that would not stop, and name results that Redis never took."""
         shift = self._shift
-        stuck = [job for slot in self._slots if (job := slot.running)]
+        stuck = [job for s in self._slots if (job := s.running) and job._receipt in shift.held]
         for slot in self._slots:
             slot.runner.close()
         with suppress(QctlError):
