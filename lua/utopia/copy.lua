@@ -24,7 +24,7 @@ queue.run_even_if_full()
 local outcomes, expiry = {}, markers.until_in(markers.UNFINISHED_MS)
 for i, step in ipairs(steps) do
   local by_pid, by_body = markers.of(step.pid, step.digest)
-  if markers.exists(step.digest == "" and by_pid or by_body) then
+  if step.digest == "" and markers.exists(by_pid) or markers.covers(by_body, read_at) then
     outcomes[i] = "duplicate"
   else
     place.put(step, front)

@@ -16,6 +16,12 @@ function markers.exists(marker)
   return redis.call("ZSCORE", markers.key, marker) ~= false
 end
 
+-- A body that was read after the original's deletion is another message with the same bytes.
+function markers.covers(marker, read_at)
+  local expiry = redis.call("ZSCORE", markers.key, marker)
+  return expiry and expiry - markers.FINISHED_MS >= read_at
+end
+
 function markers.until_in(milliseconds)
   return clock.digits(clock.ms + milliseconds)
 end

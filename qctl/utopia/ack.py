@@ -18,7 +18,7 @@ def ack(store: Store, id: str) -> bool:
             return bool(move.run_on(store, "ack", [processing, *own, *counters], pid))
         if state.read(store, "LPOS", processing, pid, "RANK", -1) is None:
             return False
-        move.delete(store, own)  # first, so that no sweep can requeue it from here on
+        move.delete(store, own)  # first, so that no later sweep can requeue it
         if not store.transport.each([("LREM", processing, -1, pid)], writes=True)[0]:
             return False
         for counter, change in zip(counters, (-1, 1), strict=True):
