@@ -1,0 +1,64 @@
+# Prometheus alert rules for `qctl metrics --listen`. Tune the times to your queues.
+groups:
+  - name: qctl
+    rules:
+      - alert: QctlCannotReadRedis
+        expr: qctl_up == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: qctl cannot read Redis, so no other queue alert can fire.
+
+      - alert: QctlQueueBroken
+        expr: qctl_queue_readable == 0 or qctl_inconsistent_entries > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.queue }} has a wrong or a lost key. Run qctl doctor."
+
+      - alert: QctlLeasesNotReclaimed
+        expr: qctl_oldest_expired_seconds > 300
+        labels: {severity: page}
+        annotations:
+          summary: "No worker or sweep is reclaiming {{ $labels.queue }}. Run qctl drain."
+
+      - alert: QctlBacklogOld
+        expr: qctl_oldest_pending_seconds > 900 and qctl_paused == 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "The oldest message of {{ $labels.queue }} has waited over 15 minutes."
+
+      - alert: QctlLeftPaused
+        expr: qctl_paused == 1
+        for: 4h
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.queue }} is still paused. Run qctl resume."
+
+      - alert: QctlQuarantine
+        expr: qctl_messages{state="quarantined"} > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.queue }} has quarantined messages. Run qctl inspect."
+
+      - alert: QctlFailures
+        expr: increase(qctl_events_total{event="failed"}[1h]) > 10
+        labels: {severity: ticket}
+        annotations:
+          summary: "Messages of {{ $labels.queue }} are failing. Run qctl inspect --by-reason."
+
+      # Up to utopia-php/queue 1.4 a job at work looks like a stranded one. Where workers are
+      # never idle, compare with their number in place of 0.
+      - alert: QctlUtopiaStranded
+        expr: min_over_time(qctl_utopia_unattended[1h]) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.queue }} may have stranded PHP jobs. Run qctl utopia reclaim."
+
+      - alert: QctlUtopiaGaveUp
+        expr: qctl_utopia_entries{state!="processing"} > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.queue }} has PHP jobs in its {{ $labels.state }} list."

@@ -1,0 +1,69 @@
+import shlex
+
+import pytest
+
+import qctl as library
+from qctl.cli import app, boundary
+from tests.support.commands import every_command
+from tests.support.processes import qctl
+
+
+def test_version():
+    assert qctl("--version").out == f"qctl {library.__version__}\n"
+
+
+def test_help_is_grouped_by_task():
+    shown = qctl("--help").out
+    assert all(word in shown for word in (*app.PANELS, *app.COMMANDS))
+    assert "Usage: qctl ack [OPTIONS] QUEUE RECEIPT..." in qctl("ack", "-h").out
+
+
+@pytest.mark.parametrize("name", every_command())
+def test_each_command_has_an_example_with_options_that_exist(name):
+    command = every_command()[name]
+    examples = [line for line in command.help.splitlines() if line.strip().startswith("Example:")]
+    assert examples
+    known = {option for param in command.params for option in param.opts}
+    for example in examples:
+        words = shlex.split(example.rpartition("qctl ")[2].partition(" -- ")[0])
+        assert name.split()[-1] in words
+        assert {word for word in words if word.startswith("-") and word != "-"} <= known
+
+
+def test_shared_options_work_before_and_after_the_name_and_beat_variables(solo):
+    shared = ["--url", solo.url, "-n", solo.namespace, "--json"]
+    other = {"QCTL_NAMESPACE": "other"}
+    assert (
+        qctl(*shared, "publish", "jobs", "x", "--id", "a", env=other).record["status"] == "enqueued"
+    )
+    assert (
+        qctl("publish", "jobs", "x", "--id", "a", *shared, env=other).record["status"] == "existing"
+    )
+
+
+def test_an_unreachable_server_is_exit_6_in_two_lines():
+    result = qctl("publish", "jobs", "x", "--timeout", "100ms", code=6)
+    assert (result.out, len(result.err.splitlines())) == ("", 2)
+    assert "did not run" in result.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "cause"),
+    [
+        (["publsh"], {}, "publish"),
+        (["ack", "jobs"], {}, "RECEIPT"),
+        (["claim", "jobs", "--lease", "0"], {}, "longer than 0"),
+        (["inspect"], {"QCTL_TIMEOUT": "soon"}, "QCTL_TIMEOUT"),
+        (["inspect"], {"QCTL_URL": ""}, "URL is empty"),
+        (["inspect"], {"QCTL_REPLICAS": "-1"}, "QCTL_REPLICAS"),
+        (["inspect", "a{"], {}, "brace"),
+    ],
+)
+def test_wrong_usage_is_exit_2(arguments, variables, cause):
+    result = qctl(*arguments, env=variables, code=2)
+    assert cause in result.err and len(result.err.splitlines()) <= 2
+
+
+def test_a_bug_is_exit_70_without_a_traceback(capfd):
+    assert boundary.guard(lambda: 1 / 0) == 70
+    assert "a bug in qctl: ZeroDivisionError at test_app.py" in capfd.readouterr().err

@@ -1,0 +1,94 @@
+import os
+import re
+
+from tests.support.rig import envelope
+
+
+def test_claim_prints_one_json_line_with_the_digits_intact(rig):
+    rig.queue.publish('{\n "n": 12345678901234567890, "f": 1.10\n}\n', id="a")
+    result = rig.qctl("claim", "jobs", "--lease", "1m")
+    assert list(result.record) == [
+        *("queue", "id", "receipt", "attempt", "published_at", "lease_until", "encoding", "payload")
+    ]
+    assert result.out.endswith('"payload":{ "n": 12345678901234567890, "f": 1.10}}\n')
+    assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]+Z", result.record["lease_until"])
+    assert re.fullmatch(r".+:\d+", next(rig.queue.messages("claimed")).owner)
+
+
+def test_text_and_binary_are_strings(solo):
+    solo.queue.publish_many([("a", "a line of text\n"), ("b", b"\xff\0")])
+    found = [
+        (r["encoding"], r["payload"], r["lease_until"])
+        for r in solo.run("claim", "--count", 5).records
+    ]
+    assert found == [("text", "a line of text\n", None), ("base64", "/wA=", None)]
+
+
+def test_nothing_to_claim_is_exit_3(rig):
+    assert rig.run("claim", "--wait", "50ms", code=3).out == ""
+
+
+def test_output_writes_exact_bytes_and_prints_the_receipt(rig, tmp_path):
+    rig.queue.publish(b"\xff\r\n")
+    receipt = rig.qctl("claim", "jobs", "--lease", "1m", "-o", tmp_path / "job").out.strip()
+    assert (tmp_path / "job").read_bytes() == b"\xff\r\n"
+    assert rig.qctl("ack", "jobs", receipt).out == f"acked {receipt}\n"
+
+
+def test_what_cannot_be_written_out_is_released(solo, tmp_path):
+    solo.fill("abc")
+    assert "Released 1 message" in solo.run("claim", "-o", tmp_path / "no/job", code=2).err
+    reading, writing = os.pipe()
+    os.close(reading)
+    claim = solo.start("claim", "jobs", "--count", 2, stdout=writing)
+    os.close(writing)
+    claim.wait(141)
+    assert claim.err == ""
+    assert [(claim.id, claim.attempt) for claim in solo.consume()] == [(id, 1) for id in "abc"]
+
+
+def test_a_terminal_is_told_about_a_claim_without_a_lease(solo):
+    solo.fill("a")
+    assert "no --lease" in solo.terminal("claim", "jobs").wait()
+
+
+def test_quarantined_entries_are_mentioned(solo):
+    solo.push(b"junk", envelope("a"))
+    assert "quarantined 1 unreadable" in solo.run("claim").err
+
+
+def test_claim_pipes_into_ack(rig):
+    rig.fill(range(1200))
+    lines = rig.run("claim", "--count", 2000, "--lease", "1m").out
+    for status in ("acked", "already"):
+        assert [r["status"] for r in rig.run("ack", "-", stdin=lines).records] == [status] * 1200
+
+
+def test_each_settlement_prints_its_status(rig):
+    a, b, c = (claim.receipt for claim in rig.claimed("abc"))
+    assert rig.run("renew", a).record == {"status": "renewed", "queue": "jobs", "receipt": a}
+    assert rig.run("reject", a, "--reason", "why").record["status"] == "failed"
+    assert rig.run("reject", b, "--retry").record["status"] == "retrying"
+    result = rig.run("release", a, c, "--delay", "1h", code=5)
+    assert [record["status"] for record in result.records] == ["lost", "released"]
+    assert rig.counts() == {"failed": 1, "delayed": 2}
+
+
+def test_a_bad_line_on_stdin_is_named_after_those_before_it_are_settled(solo):
+    (claim,) = solo.claimed("a")
+    result = solo.run("ack", "-", stdin=f"{claim.receipt}\r\n\na\n", code=2)
+    assert result.record["status"] == "acked"
+    assert "line 3" in result.err and "not a receipt" in result.err
+
+
+def test_config_pause_and_resume(rig):
+    policy = {"queue": "jobs", "max_attempts": 10, "backoff": "1s..15m", "id_retention": "forever"}
+    assert rig.run("config").record == policy | {"paused": False}
+    assert not rig.queue.inspect().exists
+    rig.run("config", "--max-attempts", 3, "--backoff", "500ms..1h30m", "--id-retention", "7d")
+    assert rig.run("pause").record["status"] == "paused"
+    changed = {"max_attempts": 3, "backoff": "500ms..1h30m", "id_retention": "7d", "paused": True}
+    assert rig.run("config").record == policy | changed
+    assert "paused" in rig.run("claim", code=3).err
+    assert rig.run("resume").record["paused"] is False
+    assert "longer" in rig.run("config", "--backoff", "1h..1s", code=2).err

@@ -1,0 +1,128 @@
+import re
+import urllib.request
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from qctl.sandbox import wait_until
+from tests.support import servers
+from tests.support.processes import ROOT, qctl
+from tests.support.rig import Rig, envelope
+
+
+def samples(text):
+    return {
+        (sample.name, *(v for k, v in sorted(sample.labels.items()) if k != "queue_namespace")): (
+            sample.value
+        )
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+
+
+def findings(rig, code, *flags):
+    return {r["topic"]: r for r in rig.qctl("doctor", "--json", *flags, code=code).records}
+
+
+def test_check_is_a_monitoring_plugin(rig):
+    rig.expired("a")
+    rig.push(envelope("b", timestamp=rig.now() // 1000 - 7200))
+    (line,) = rig.qctl("check", "--max-pending", 1).out.splitlines()
+    said, data = line.split(" | ")
+    assert said.startswith("QCTL OK")
+    assert all(re.fullmatch(r"'[^'=]+'=\d+s?;;\d*;0", item) for item in data.split())
+    assert "'jobs_pending'=1;;1;0" in data
+    assert "CRITICAL - jobs expired 1 > 0" in rig.qctl("check", code=2).out
+    assert "oldest pending 2h > 1h" in rig.qctl("check", "jobs", "--max-age", "1h", code=2).out
+
+
+def test_whatever_check_cannot_tell_is_unknown(solo):
+    assert "no queues" in solo.qctl("check", code=3).out
+    assert "typo: no such queue" in solo.qctl("check", "typo", code=3).out
+    assert solo.qctl("check", "--bogus", code=3).out.startswith("QCTL UNKNOWN")
+    assert "unreachable" in qctl("check", "--timeout", "50ms", code=3).out
+
+
+def test_metrics(rig):
+    rig.failed("a")
+    rig.expired("bc")
+    found = samples(rig.qctl("metrics").out)
+    assert found["qctl_up",] == 1
+    assert found["qctl_messages", "jobs", "failed"] == 1
+    assert found["qctl_expired_claims", "jobs"] == 2
+    assert found["qctl_events_total", "published", "jobs"] == 3
+
+
+def test_the_alert_rules_use_metrics_that_exist(solo):
+    solo.fill("a")
+    solo.redis.lpush(f"{solo.namespace}.processing.jobs", "pid")
+    used = set(re.findall(r"qctl_\w+", (ROOT / "examples" / "alerts.yml").read_text()))
+    assert used and used <= {name for name, *_ in samples(solo.qctl("metrics").out)}
+
+
+def test_metrics_listens_on_loopback_and_reports_an_outage(own, server):
+    own.fill("a")
+    exporter = own.start("metrics", "--listen", 0)
+    wait_until(lambda: exporter.err, "it to listen")
+    (address,) = re.findall(r"127\.0\.0\.1:\d+", exporter.err)
+
+    def scrape():
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{address}/metrics") as reply:
+            return samples(reply.read().decode())
+
+    assert scrape()["qctl_messages", "jobs", "pending"] == 1
+    assert "cannot listen" in own.qctl("metrics", "--listen", address, code=2).err
+    server.kill()
+    assert scrape() == {("qctl_up",): 0}
+    server.start()
+
+
+def test_doctor_passes_a_safe_server(box):
+    primary, _ = servers.replicated(box, *servers.AOF, "--maxmemory", "100mb")
+    with Rig(primary.url) as rig:
+        rig.queue.publish("x" * 300_000)
+        found = findings(rig, 0)
+    assert {finding["level"] for finding in found.values()} == {"ok"}
+    assert set(found) >= {"version", "eviction", "evicted", "persistence", "memory", "replicas"}
+    assert re.search(r"\d{3}\.\d KiB", found["bytes"]["text"])
+
+
+def test_doctor_names_each_danger_with_its_fix(box):
+    server = box.server("--maxmemory-policy", "volatile-lru")
+    with Rig(server.url) as rig:
+        rig.claimed("u", lease=None)
+        rig.fill("d", delay=3600)
+        rig.redis.delete(rig.keys["delayed"])
+        rig.redis.hset(rig.keys["meta"], "retried", "many")
+        rig.redis.set("cache", "x", ex=3600)
+        rig.redis.config_set("maxmemory", 1)
+        rig.redis.ping()
+        assert findings(rig, 8)["memory"]["level"] == "problem"
+        rig.redis.config_set("maxmemory", 0)
+        rig.redis.config_set("maxmemory-policy", "allkeys-lru")
+        found = findings(rig, 8)
+        problems = {topic for topic, finding in found.items() if finding["level"] == "problem"}
+        assert problems == {
+            "eviction",
+            "evicted",
+            "persistence",
+            "unleased",
+            "inconsistent",
+            "counter",
+        }
+        assert "--id-retention" in found["id-retention"]["fix"]
+        assert all(finding["fix"] for finding in found.values() if finding["level"] != "ok")
+        assert "loses every message" in rig.qctl("doctor", code=8).out
+        rig.queue.drain()
+
+
+def test_doctor_works_where_config_is_denied(own):
+    own.redis.execute_command("ACL", "SETUSER", "op", "on", ">secret", "~*", "+@all", "-config")
+    found = findings(own, 0, "--url", own.url.replace("//", "//op:secret@"))
+    assert "CONFIG is denied" in found["persistence"]["text"]
+    assert found["eviction"]["level"] == "ok"
+
+
+def test_doctor_examines_every_primary(cluster):
+    records = qctl("doctor", "--json", "-u", cluster, "-n", "none", code=8).records
+    assert len({record["subject"] for record in records if record["topic"] == "eviction"}) == 3

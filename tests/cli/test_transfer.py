@@ -1,0 +1,250 @@
+import json
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from qctl import State, archive
+from qctl.ops import export, listing
+from qctl.ops.purge import Purge
+from qctl.sandbox import wait_until
+from tests.support.processes import ROOT
+from tests.support.rig import Rig, envelope
+
+
+def populate(rig):
+    """One or more messages in every state, and the id of a done one."""
+    rig.queue.config(max_attempts=4, id_retention=86400)
+    rig.queue.ack(*rig.claimed(["done"]))
+    rig.failed(["failed"], "why\nnot")
+    rig.push(b"\xffjunk")
+    rig.claimed(["claimed"])
+    rig.fill(["delayed"], delay=3600, priority=True)
+    rig.fill(["p1", "p2"])
+    rig.queue.publish(b"\xff\n", id="binary")
+
+
+def purge(rig, state=None, wanted=listing.EVERYTHING, forget=False):
+    return Purge(rig.queue._store, state and State(state), wanted, forget)
+
+
+def run(plan, path=None):
+    plan.run(path, lambda done, total: None)
+    return plan.result
+
+
+def test_export_and_import_restore_every_state_the_ids_and_the_policy(rig):
+    populate(rig)
+    before, copy = rig.snapshot(), rig.sibling("copy")
+    exported = rig.run("export")
+    assert rig.snapshot() == before
+    assert exported.records[-1] == {"type": "end", "messages": 7, "moved": False}
+    assert copy.run("import", stdin=exported.stdout).record["imported"] == 7
+
+    stored = rig.envelopes()
+    assert copy.envelopes() == stored | {
+        "pending": stored["pending"] + stored["claimed"],
+        "claimed": [],
+    }
+    for state in ("failed", "quarantined", "delayed"):
+        assert list(copy.queue.messages(state)) == list(rig.queue.messages(state))
+    assert copy.queue.config() == rig.queue.config()
+    assert copy.queue.publish({"n": "done"}, id="done").status == "existing"
+
+    copy.consume()
+    again = copy.run("import", stdin=exported.stdout).record
+    assert (again["imported"], again["already"]) == (0, 7)
+
+
+def test_a_file_of_format_version_1_opens(solo):
+    solo.run("import", "-f", ROOT / "tests" / "cli" / "export-v1.jsonl")
+    assert solo.counts() == {"pending": 2, "delayed": 1, "failed": 1, "quarantined": 1}
+    assert solo.queue.config().max_attempts == 4
+    assert solo.queue.publish('{"a":1}', id="done").status == "existing"
+    assert [(c.id, c.attempt, c.payload) for c in solo.consume()] == [
+        ("pending", 3, b'{"n":1.10}\n'),
+        ("claimed", 1, b"hello"),
+    ]
+    assert solo.envelopes()["quarantined"] == [b"\xffjunk"]
+
+
+def test_a_cut_off_file_exits_2_and_the_whole_one_adds_only_the_rest(solo):
+    solo.fill(range(2500))
+    data, copy = solo.run("export").stdout, solo.sibling("copy")
+    for cut in (data[: len(data) // 4], data[: data.rindex(b'{"type":"end"')]):
+        assert "cut off" in copy.run("import", stdin=cut, code=2).err
+    copy.run("import", stdin=data.decode().replace("\n", "\r\n").encode("utf-16"))
+    assert copy.ids() == solo.ids()
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("", "it is empty"),
+        ('{"a":1}\n', "publish --lines"),
+        ('{"type":"qctl-export","version":2,"export":"x"}\n', "Upgrade qctl"),
+    ],
+)
+def test_what_is_no_export_is_refused(solo, data, cause):
+    assert cause in solo.run("import", stdin=data, code=2).err
+    assert not solo.queue.inspect().exists
+
+
+def test_an_imported_id_replaces_an_expired_record(solo):
+    solo.fill("a")
+    copy = solo.sibling("copy")
+    copy.queue.config(id_retention=3600)
+    copy.redis.hset(copy.keys["ids"], "a", "1nOLD 1")
+    copy.run("import", stdin=solo.run("export").stdout)
+    assert copy.queue.publish({"n": "a"}, id="a").status == "existing"
+
+
+def test_an_export_says_if_the_queue_moved(solo):
+    solo.fill(range(100))
+
+    def claim_one(done, total):
+        solo.queue.claim(lease=60)
+
+    written = []
+    assert export.export(
+        solo.queue._store, written.append, None, listing.EVERYTHING, claim_one
+    ).moved
+    assert json.loads(written[-1])["moved"] is True
+
+
+def test_an_expired_claim_that_is_renewed_meanwhile_is_exported_once(solo):
+    claims = solo.expired(range(100))
+
+    def renew(done, total):
+        solo.queue.renew(claims[0]) if done else None
+
+    assert export.export(solo.queue._store, len, None, listing.EVERYTHING, renew).messages == 100
+
+
+def test_purge_asks_first(solo):
+    solo.fill("ab")
+    assert "--yes" in solo.run("purge", "--state", "pending", code=2).err
+    assert solo.run("purge", "--state", "pending", "--dry-run").record["purged"] == 2
+    for answer, code, left in (("n", 2, {"pending": 2}), ("y", 0, {})):
+        terminal = solo.terminal("purge", "jobs", "--state", "pending")
+        terminal.expect("Delete 2 messages (pending) from jobs, with no backup?")
+        terminal.type(f"{answer}\n")
+        terminal.wait(code)
+        assert solo.counts() == left
+
+
+def test_purge_takes_only_what_was_chosen(rig):
+    rig.failed("a", "disk")
+    rig.failed("b", "smtp")
+    rig.fill(range(1500))
+    rig.run("purge", "--state", "failed", "--reason", "smtp", "--yes")
+    rig.run("purge", "--state", "pending", "--id", "1200", "--forget-ids", "--yes")
+    rig.run("purge", "--state", "pending", "--id", "1200", "--yes", code=3)
+    assert (rig.ids("failed"), rig.ids()) == (["a"], [str(n) for n in range(1500) if n != 1200])
+    republished = rig.queue.publish_many((id, {"n": id}) for id in ("b", "1200"))
+    assert [result.status for result in republished] == ["existing", "enqueued"]
+
+
+def test_a_backup_restores_what_purge_deleted_and_never_overwrites(rig, tmp_path):
+    populate(rig)
+    before, backup = rig.envelopes(), tmp_path / "backup"
+    arguments = ("--state", "all", "--forget-ids", "--backup", backup, "--yes")
+    assert rig.run("purge", *arguments).record["purged"] == 7
+    assert (rig.counts(), rig.queue.inspect().ids, backup.stat().st_mode & 0o777) == ({}, 0, 0o600)
+    rig.run("import", "-f", backup)
+    assert "never overwrites" in rig.run("purge", *arguments, code=2).err
+    assert rig.envelopes() == before | {
+        "pending": before["pending"] + before["claimed"],
+        "claimed": [],
+    }
+    assert rig.queue.inspect().ids == 7
+
+
+@pytest.mark.parametrize("state", ["pending", "delayed", "claimed", "failed"])
+def test_what_arrives_while_purge_asks_is_left(solo, state):
+    def arrive(id):
+        match state:
+            case "pending":
+                solo.push(envelope(id, timestamp=solo.now() // 1000 + (id == "new")))
+            case "delayed":
+                solo.fill([id], delay=60 if id == "new" else 3600)
+            case "claimed":
+                solo.claimed([id], lease=60 if id == "new" else 3600)
+            case "failed":
+                solo.failed([id])
+
+    arrive("old")
+    plan, began = purge(solo, state), solo.now()
+    solo.queue.quarantine(id="old") if state != "failed" else solo.queue.retry(all=True)
+    solo.consume()
+    wait_until(lambda: solo.now() > began, "the next millisecond")
+    arrive("new")
+    assert (run(plan).purged, solo.ids(state)) == (0, ["new"])
+
+
+def test_a_message_that_escapes_a_purge_keeps_its_id(solo):
+    solo.fill("ab")
+    plan = purge(solo, forget=True)
+    solo.queue.claim(lease=60)
+    assert run(plan).remaining == 1
+    assert solo.queue.publish({"n": "a"}, id="a").status == "existing"
+
+
+def test_purge_by_id_finds_a_message_that_moves(solo, monkeypatch):
+    solo.fill(range(1500))
+    read = listing.pending_page
+
+    def read_then_consume(*arguments, **options):
+        page = read(*arguments, **options)
+        solo.queue.claim(lease=60, count=20)
+        return page
+
+    monkeypatch.setattr(listing, "pending_page", read_then_consume)
+    assert run(purge(solo, "pending", listing.Filter(ids={"1030"}))).purged == 1
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, OSError(28, "No space left on device")])
+def test_a_page_that_did_not_reach_the_disk_is_neither_deleted_nor_imported(
+    solo, tmp_path, monkeypatch, error
+):
+    solo.fill("abc")
+    calls = []
+
+    def fsync(descriptor):
+        calls.append(descriptor)
+        if len(calls) == 2:  # the first is the folder's
+            raise error
+
+    monkeypatch.setattr(archive.os, "fsync", fsync)
+    with pytest.raises((KeyboardInterrupt, ValueError)):
+        run(purge(solo, "pending"), os.fspath(tmp_path / "backup"))
+    assert solo.sibling("copy").run("import", "-f", tmp_path / "backup").record["imported"] == 0
+    assert solo.ids() == list("abc")
+
+
+def test_a_live_queue_moves_from_standalone_to_a_cluster_with_nothing_lost(solo, cluster, tmp_path):
+    published, switched = [], threading.Event()
+
+    def publish():
+        while not switched.is_set():
+            published.append(solo.queue.publish("x", id=str(len(published))).id)
+
+    with Rig(cluster) as new, ThreadPoolExecutor() as pool:
+
+        def move(name):
+            solo.run("purge", "--state", "all", "--backup", tmp_path / name, "--yes")
+            return new.run("import", "-f", tmp_path / name).record["imported"]
+
+        producer = pool.submit(publish)
+        try:
+            wait_until(lambda: len(published) > 1500, "a backlog")
+            assert all(move(name) for name in ("first", "second"))
+        finally:
+            switched.set()
+        producer.result()
+        move("last")
+        assert (solo.counts(), new.ids()) == ({}, published)
+        assert {r.status for r in new.queue.publish_many((id, "x") for id in published)} == {
+            "existing"
+        }
