@@ -22,7 +22,7 @@ QCTL = str(Path(sys.executable).with_name("qctl"))
 # Linux counts a parent's memory in its child's peak, so a small parent has to do the measuring.
 _MEASURE = """
 import os, sys
-pid = os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ)
+pid = os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ)
 _, status, usage = os.wait4(pid, 0)
 with open(sys.argv[1], "w") as file:
     file.write(str(usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)))

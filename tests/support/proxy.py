@@ -1,9 +1,11 @@
 """A TCP proxy in front of one real server, which loses or delays its replies."""
 
 import contextlib
+import re
 import socket
 import threading
 import time
+from collections import Counter
 
 from qctl import scripts
 from qctl.sandbox import HOST
@@ -24,6 +26,7 @@ class Proxy:
         self.delay = 0
         self._target = port
         self._traps = []
+        self._shas = Counter()
         self._sockets = set()
         self._lock = threading.Lock()
         self._listener = socket.create_server((HOST, 0))
@@ -37,6 +40,10 @@ class Proxy:
     def hold_reply(self, script=None):
         """The server runs the script, and its reply waits until the trap is released."""
         return self._arm(script, holds=True)
+
+    def runs(self, script):
+        """How often a client has asked for the script."""
+        return self._shas[scripts.load(script).sha]
 
     def _arm(self, script, holds):
         trap = Trap(scripts.load(script).sha if script else b"EVALSHA", holds)
@@ -70,6 +77,7 @@ class Proxy:
 
     def _request(self, data, caught):
         with self._lock:
+            self._shas.update(re.findall(rb"EVALSHA\r\n\$40\r\n(\w{40})", data))
             if not caught and (trap := next((t for t in self._traps if t.marker in data), None)):
                 self._traps.remove(trap)
                 caught.append(trap)

@@ -37,7 +37,9 @@ class Rig:
         self.redis = self.cleanup.enter_context(servers.client(self.port))
 
     def sibling(self, name):
-        return self.cleanup.enter_context(Rig(self.url, name, self.namespace, self.seed_port))
+        return self.cleanup.enter_context(
+            type(self)(self.url, name, self.namespace, self.seed_port)
+        )
 
     def proxy(self):
         return self.cleanup.enter_context(Proxy(self.port))
@@ -74,7 +76,7 @@ class Rig:
     def push(self, *entries):
         """Push raw entries, as another producer would."""
         self.redis.lpush(self.keys["pending"], *entries)
-        self.foreign += len(entries)
+        self.foreign = None if self.foreign is None else self.foreign + len(entries)
 
     def claimed(self, ids, lease=60, **options):
         """Publish to an empty queue, and claim it all."""

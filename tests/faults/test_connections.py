@@ -1,0 +1,142 @@
+import os
+import re
+import signal
+
+import pytest
+import trustme
+
+import qctl as library
+from qctl.sandbox import HOST, free_port, wait_until
+from tests.support import servers
+from tests.support.processes import ROOT, qctl
+from tests.support.rig import Rig
+
+
+def lifecycle(url, **options):
+    with library.connect(url, **options) as client:
+        queue = client.queue("jobs")
+        queue.publish("x")
+        return queue.ack(*queue.claim(lease=60)) == ["acked"]
+
+
+def test_a_unix_socket_another_database_and_the_valkey_scheme(box):
+    server = box.server("--unixsocket", "r.sock")
+    assert lifecycle(f"unix://{server.folder}/r.sock?db=2")
+    assert lifecycle(f"valkey://{HOST}:{server.port}/3")
+    assert set(servers.info(server, "keyspace")) == {"db2", "db3"}
+
+
+def test_a_plain_url_of_any_cluster_node_reaches_every_queue(cluster):
+    for port in servers.ports_of(cluster):
+        with library.connect(f"redis://{HOST}:{port}", namespace=f"plain{port}") as client:
+            names = [f"q{n}" for n in range(10)]
+            assert {client.queue(name).publish("x").status for name in names} == {"enqueued"}
+            assert client.queues() == names
+
+
+def test_a_dead_node_in_the_url_is_passed_over(cluster, box):
+    dead = box.server()
+    dead.kill()
+    assert lifecycle(cluster.replace("//", f"//{HOST}:{dead.port},"), namespace="dead")
+
+
+@pytest.fixture
+def tls(tmp_path):
+    """Server options, and the URL options that trust the server and that identify the client."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
+    options = ["--tls-ca-cert-file", f"{tmp_path}/ca.pem"]
+    options += ["--tls-cert-file", f"{tmp_path}/own.pem", "--tls-key-file", f"{tmp_path}/own.pem"]
+    return options, f"ssl_ca_certs={tmp_path}/ca.pem", f"ssl_certfile={tmp_path}/own.pem"
+
+
+def test_tls_with_an_own_authority_and_a_client_certificate(box, tls):
+    options, trust, identity = tls
+    port = free_port()
+    box.server("--tls-port", str(port), *options)
+    url = f"rediss://{HOST}:{port}"
+    assert lifecycle(f"{url}?{trust}&{identity}")
+
+    def refusal(url):
+        return qctl("publish", "jobs", "x", "--timeout", "1s", "-u", url, code=6).err
+
+    assert "certificate verify failed" in refusal(f"{url}?{identity}")
+    assert "mismatch" in refusal(f"rediss://localhost:{port}?{trust}&{identity}")
+    assert "did not run" in refusal(url.replace("rediss", "redis"))
+    assert refusal(f"{url}?{trust}")
+
+
+def test_a_password_from_the_url_a_variable_or_a_file(box, tmp_path):
+    url = box.server("--requirepass", "p@ss/word").url
+    (tmp_path / "password").write_bytes(b"\xef\xbb\xbfp@ss/word\r\n")
+    publish = ("publish", "jobs", "x", "-u")
+    qctl(*publish, url.replace("//", "//:p%40ss%2Fword@"))
+    qctl(*publish, url, env={"QCTL_PASSWORD": "p@ss/word"})
+    qctl(*publish, url, "--password-file", tmp_path / "password")
+    for variables in ({}, {"QCTL_PASSWORD": "wrong"}):
+        assert "refused the login" in qctl(*publish, url, env=variables, code=1).err
+
+
+@pytest.mark.parametrize("kind", ["standalone", "cluster"])
+def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
+    url = getattr(box, kind)()
+    text = (ROOT / "docs" / "connections.md").read_text().replace("\\\n", "")
+    for rule in re.findall(r"^redis-cli (ACL SETUSER .*)", text, re.MULTILINE):
+        for server in box.servers:
+            server.command(*rule.replace("'", "").split())
+
+    with Rig(url, namespace="qctl") as rig:
+        producer, worker = (
+            ("-u", url.replace("//", f"//{n}:PASSWORD@")) for n in ("producer", "worker")
+        )
+        rig.queue.config(max_attempts=2, backoff=(0, 0), id_retention=60)
+        rig.expired(["expired"])
+        rig.claimed(["unindexed"], lease=0.001)
+        rig.redis.zpopmax(rig.keys["leases"])
+        rig.push(b"junk")
+        rig.run("publish", "x", "--id", "ok", "--priority", *producer)
+        rig.run("publish", "x", "--id", "bad", "--delay", "1s", *producer)
+        rig.run("publish", "--lines", *producer, stdin="{}")
+        assert "denied permission" in rig.run("claim", *producer, code=1).err
+        assert "denied permission" in rig.run("publish", "x", "-n", "other", *producer, code=1).err
+        for server in box.servers:
+            server.command("ACL", "LOG", "RESET")
+
+        process = rig.work("[ $QCTL_ID != bad ]", "--heartbeat", "1ms", *worker)
+        wait_until(lambda: rig.counts() == {"failed": 1, "quarantined": 1}, "the worker")
+        process.signal(signal.SIGTERM)
+        process.wait()
+        assert [server.command("ACL", "LOG") for server in box.servers] == [[]] * len(box.servers)
+
+
+def test_a_replica_is_not_ready_and_takes_no_write(box):
+    _, replica = servers.replicated(box)
+    for command in (["publish", "jobs", "x"], ["claim", "jobs"]):
+        assert "READONLY" in qctl(*command, "-u", replica.url, "--timeout", "200ms", code=6).err
+
+
+def test_a_connection_that_died_while_idle_is_no_unknown_outcome(own, server):
+    own.fill("a")
+    server.kill()
+    server.start()
+    assert own.queue.publish("x").status == "enqueued"
+
+
+def test_a_frozen_server_that_never_got_the_command_is_exit_6(own, server):
+    server.process.send_signal(signal.SIGSTOP)
+    own.run("publish", "x", "--timeout", "300ms", code=6)
+    server.process.send_signal(signal.SIGCONT)
+    assert own.counts() == {}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_does_not_share_its_parents_connection(solo):
+    solo.fill("a")
+    if not (child := os.fork()):
+        try:
+            os._exit(any(solo.queue.publish("x").status != "enqueued" for _ in range(200)))
+        finally:
+            os._exit(1)
+    assert all(solo.queue.inspect().pending for _ in range(200))
+    assert (os.waitpid(child, 0)[1], solo.counts()) == (0, {"pending": 201})

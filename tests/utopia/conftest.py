@@ -1,0 +1,72 @@
+import json
+import os
+
+import pytest
+
+from qctl.utopia import sweep
+from tests.support import servers
+from tests.support.rig import Rig, envelope
+
+
+class Stock(Rig):
+    """A queue with the keys that PHP workers keep beside it."""
+
+    def __init__(self, url, name="jobs", namespace=None, seed_port=None):
+        super().__init__(url, name, namespace, seed_port)
+        self.foreign = None
+        self.store = self.queue._store
+
+    def key(self, part, suffix=None):
+        return ".".join(filter(None, (self.namespace, part, self.name, suffix))).encode()
+
+    def send(self, *commands):
+        """Commands on keys of any slot."""
+        self.store.transport.clustered()
+        return self.store.transport.each(commands, writes=True)
+
+    def strand(self, pids, into="processing", **members):
+        """What workers leave when they die on these, or reject them, in this order."""
+        pids = list(map(str, pids))
+        self.send(*(("SET", self.key("jobs", pid), envelope(pid, **members)) for pid in pids))
+        self.send(
+            ("LPUSH", self.key(into), *pids), ("INCRBY", self.key("stats", "total"), len(pids))
+        )
+        self.send(("INCRBY", self.key("stats", into), len(pids)))
+
+    def listed(self, part="processing"):
+        return [pid.decode() for pid in self.send(("LRANGE", self.key(part), 0, -1))[0][::-1]]
+
+    def stat(self, name):
+        return int(self.send(("GET", self.key("stats", name)))[0] or 0)
+
+    def jobs_keys(self):
+        prefix = self.key("jobs") + b"."
+        found = set()
+        for port in servers.ports_of(self.url):
+            with servers.client(port) as node:
+                found |= set(node.scan_iter(prefix + b"*", 10_000))
+        return sorted(key.removeprefix(prefix).decode() for key in found)
+
+    def origins(self):
+        """The pending messages in order, each by the pid that it first had."""
+        found = map(json.loads, self.envelopes()["pending"])
+        return [fields.get("recovered_from", fields["pid"]) for fields in found]
+
+    def sweep(self, **options):
+        return sweep.reclaim(self.store, 0, **options)
+
+
+@pytest.fixture(params=["standalone", "tagged", "several slots"])
+def stock(request):
+    url = request.getfixturevalue("standalone" if request.param == "standalone" else "cluster")
+    namespace = f"u{os.urandom(6).hex()}"
+    with Stock(
+        url, namespace=f"{{{namespace}}}" if request.param == "tagged" else namespace
+    ) as rig:
+        yield rig
+
+
+@pytest.fixture
+def appwrite(box):
+    with Stock(box.standalone(), "v1-mails", "utopia-queue") as rig:
+        yield rig

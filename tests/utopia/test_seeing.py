@@ -1,0 +1,46 @@
+import pytest
+
+from tests.support.processes import qctl
+
+
+def test_a_queue_with_only_php_lists_is_found_and_decoded(stock):
+    stock.strand("ab")
+    stock.sibling("only.failed").strand("c", "failed")
+    stock.send(("LPUSH", stock.key("poison"), "junk"))
+    found = {
+        record["queue"]: record["utopia"] for record in stock.qctl("inspect", "--json").records
+    }
+    assert found == {
+        "jobs": {"processing": 2, "failed": 0, "dead": 0, "poison": 1},
+        "only.failed": {"processing": 0, "failed": 1, "dead": 0, "poison": 0},
+    }
+    listed = stock.run("inspect", "--state", "processing", "--payloads").records
+    assert [(r["id"], r["payload"]) for r in listed] == [("a", {"n": "a"}), ("b", {"n": "b"})]
+    assert stock.run("inspect", "--state", "poison", "--payloads").record["payload"] == "anVuaw=="
+
+
+@pytest.mark.parametrize("part", ["processing", "failed", "dead", "poison"])
+def test_a_wedged_queue_never_looks_healthy(appwrite, part):
+    appwrite.strand("a", part)
+    assert "! v1-mails" in appwrite.qctl("inspect").out
+    flags = ("--max-failed", 0) if part in ("failed", "dead") else ()
+    assert "CRITICAL" in appwrite.qctl("check", *flags, code=2).out
+    assert f'state="{part}"}} 1.0' in appwrite.qctl("metrics").out
+    findings = appwrite.qctl("doctor", "--json", code=8).records
+    assert ("problem", f"utopia-{part}") in [(f["level"], f["topic"]) for f in findings]
+
+
+def test_a_job_with_a_live_heartbeat_is_healthy(appwrite):
+    appwrite.strand("a")
+    appwrite.send(("SET", appwrite.key("claims", "a"), 1))
+    assert "QCTL OK" in appwrite.qctl("check").out
+
+
+def test_core_commands_leave_it_alone_and_say_what_php_ignores(appwrite):
+    appwrite.strand("a")
+    for verb in ("drain", "reclaim"):
+        assert "qctl utopia reclaim v1-mails" in appwrite.run(verb).err
+    assert appwrite.listed() == ["a"]
+    assert "PHP workers ignore a pause" in appwrite.run("pause").err
+    assert "PHP workers ignore delayed" in appwrite.run("publish", "{}", "--delay", "1m").err
+    assert "--namespace utopia-queue" in qctl("inspect", "-u", appwrite.url).err

@@ -1,0 +1,217 @@
+import os
+import resource
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from qctl.sandbox import wait_until
+from tests.support.processes import QCTL, is_running, run
+from tests.support.rig import envelope
+
+
+def work(rig, script, *flags, **options):
+    return rig.qctl("work", "jobs", "--until-empty", *flags, "--", "sh", "-c", script, **options)
+
+
+def wait_for_end(pids):
+    wait_until(lambda: not any(map(is_running, pids)), "the job's processes to end")
+
+
+def test_a_job_gets_the_payload_and_its_output_passes_through(rig):
+    big = bytes(range(256)) * 4000
+    rig.queue.publish_many([("a", b"\xff\n"), ("$(id)", big)])
+    result = work(rig, 'echo "$QCTL_QUEUE $QCTL_ID $QCTL_ATTEMPT"; cat; echo aside >&2')
+    assert result.stdout == b"jobs a 1\n\xff\njobs $(id) 1\n" + big
+    assert result.err.count("\naside\n") == 2
+    assert rig.counts() == {}
+
+
+def test_it_retries_then_fails_with_the_reason_and_the_end_of_stderr(rig):
+    rig.queue.config(max_attempts=3, backoff=(0.001, 0.01))
+    rig.fill(["flaky", "bad", "hopeless", "crash"])
+    script = """case $QCTL_ID in
+        flaky) [ $QCTL_ATTEMPT = 2 ];;
+        bad) echo malformed >&2; exit 65;;
+        hopeless) seq 5000 >&2; exit 3;;
+        crash) kill -KILL $$;;
+    esac"""
+    work(rig, script)
+    failed = {message.id: (message.attempt, message.reason) for message in rig.queue.messages()}
+    attempt, reason = failed.pop("hopeless")
+    assert (attempt, reason[:7], reason[-9:]) == (3, "exit 3:", "4999\n5000")
+    assert failed == {"bad": (1, "exit 65: malformed"), "crash": (3, "signal SIGKILL")}
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_it_logs_one_line_an_event_and_never_a_payload(solo, flags):
+    solo.queue.publish_many([("a", "SECRET"), ("b", "SECRET")])
+    lines = work(solo, "[ $QCTL_ID = a ] || exit 65", *flags).err.splitlines()
+    events = ["ready", "started", "acked", "started", "failed", "stopped"]
+    assert all(event in line for event, line in zip(events, lines, strict=True))
+    assert all(line.startswith("{") == bool(flags) and "SECRET" not in line for line in lines)
+
+
+def test_it_holds_no_more_claims_than_it_has_slots(rig, gate):
+    rig.fill(range(10))
+    worker = rig.work(gate.script, "--concurrency", 3, "--max-jobs", 7)
+    gate.wait_for(3)
+    assert rig.counts() == {"claimed": 3, "pending": 7}
+    gate.open()
+    worker.wait()
+    assert rig.counts() == {"pending": 3}
+
+
+def test_a_job_that_lasts_many_leases_runs_once(solo, gate):
+    solo.fill("a")
+    worker = solo.work(gate.script, "--lease", "1s", "--concurrency", 2, "--until-empty")
+    gate.wait_for(1)
+
+    def held_for():
+        (claim,) = solo.queue.messages("claimed")
+        return (claim.lease_until - claim.claimed_at).total_seconds()
+
+    wait_until(lambda: held_for() > 4, "three leases to pass")
+    gate.open()
+    worker.wait()
+    assert len(gate.arrivals()) == 1
+
+
+def test_it_reclaims_and_promotes_as_it_goes(rig):
+    rig.expired("e")
+    rig.fill("d", delay=0.2)
+    assert sorted(work(rig, "echo $QCTL_ID$QCTL_ATTEMPT").out.split()) == ["d1", "e2"]
+
+
+def test_a_job_that_never_reads_and_writes_without_end_costs_no_memory(solo):
+    solo.queue.config(max_attempts=1)
+    solo.queue.publish("x" * 1_000_000)
+    command = f"{QCTL} work jobs --until-empty --job-timeout 1s -- sh -c 'yes >&2' 2>/dev/null"
+    assert run(["sh", "-c", f"exec {command}"], solo.env, measure=True).peak_mb < 80
+    assert next(solo.queue.messages("failed")).reason.startswith("timeout: y\ny")
+
+
+@pytest.mark.parametrize("prefix", ["", "trap '' TERM; "])
+def test_a_timeout_stops_the_whole_process_group(solo, gate, prefix):
+    solo.fill("a")
+    worker = solo.work(prefix + gate.script, "--job-timeout", "500ms", "--max-jobs", 1)
+    pids = gate.wait_for(1)
+    assert worker.wait_for("retrying")["reason"] == "timeout"
+    wait_for_end(pids)
+
+
+def test_a_lost_claim_stops_the_whole_process_group(rig, gate):
+    rig.fill("a")
+    worker = rig.work(gate.script, "--heartbeat", "50ms")
+    pids = gate.wait_for(1)
+    rig.queue.quarantine(id="a")
+    assert worker.wait_for("lost")["id"] == "a"
+    wait_for_end(pids)
+    assert rig.counts() == {"quarantined": 1}
+
+
+def test_jobs_die_with_a_killed_worker(solo, gate):
+    solo.fill("ab")
+    worker = solo.work(gate.script, "--concurrency", 2)
+    pids = gate.wait_for(2)
+    worker.signal(signal.SIGKILL)
+    wait_for_end(pids)
+    assert solo.counts() == {"claimed": 2}
+
+
+def test_jobs_beside_one_that_kills_the_worker_are_not_quarantined_with_it(solo):
+    solo.queue.config(max_attempts=2)
+    solo.push(*(envelope(id, attempts=1) for id in ("a", "poison", "b")))
+    script = "[ $QCTL_ID != poison ] || kill -KILL $PPID; sleep 0.3"
+    work(solo, script, "--concurrency", 3, code=-signal.SIGKILL)
+    solo.expire(*solo.queue.messages("claimed"))
+    work(solo, script, "--concurrency", 3)
+    assert solo.ids(None) == solo.ids("quarantined") == ["poison"]
+
+
+def test_a_job_that_ended_in_time_counts_even_if_its_output_is_held_up(solo):
+    solo.fill("a")
+    flags = ("--job-timeout", "300ms", "--lease", "1s", "--max-jobs", 1)
+    worker = solo.work("head -c 100000 /dev/zero >&2", *flags, stderr=subprocess.PIPE)
+
+    def is_past_the_timeout():
+        claims = solo.queue.messages("claimed")
+        return any((claim.lease_until - claim.claimed_at).total_seconds() > 1.9 for claim in claims)
+
+    wait_until(is_past_the_timeout, "the timeout to pass")
+    assert b'"acked"' in worker.process.stderr.read()
+
+
+@pytest.mark.parametrize(
+    ("content", "mode", "cause"),
+    [
+        (None, 0, "not found"),
+        (b"#!/bin/sh\n", 0o644, "chmod +x"),
+        (b"echo hello\n", 0o755, "no #! line"),
+        (b"#!/bin/sh\r\n", 0o755, "CRLF"),
+        (b"#!/usr/bin/env no-such-language\n", 0o755, "no-such-language is missing"),
+    ],
+)
+def test_a_command_that_cannot_run_is_refused_before_any_claim(
+    solo, tmp_path, content, mode, cause
+):
+    solo.fill("a")
+    if content:
+        (tmp_path / "job").write_bytes(content)
+        (tmp_path / "job").chmod(mode)
+    assert cause in solo.qctl("work", "jobs", "--", tmp_path / "job", code=2).err
+    assert solo.queue.inspect().counters["claimed"] == 0
+
+
+def test_a_heartbeat_must_be_shorter_than_the_lease(solo):
+    assert "shorter" in work(solo, "true", "--lease", "5s", "--heartbeat", "5s", code=2).err
+
+
+def test_a_job_that_cannot_start_is_released_and_tried_again(solo, tmp_path):
+    job = tmp_path / "job"
+    job.write_text("#!/bin/sh\n")
+    job.chmod(0o755)
+    worker = solo.start("--json", "work", "jobs", "--max-jobs", 1, "--", job)
+    worker.wait_for("ready")
+    job.rename(tmp_path / "away")
+    solo.fill("a")
+    assert "cannot start" in worker.wait_for("released", 2)["reason"]
+    (tmp_path / "away").rename(job)
+    assert worker.wait_for("acked")["attempt"] == 1
+    assert len(worker.events("released")) < 10
+
+
+if sys.platform == "linux":  # only there can one process lower another's limits
+
+    def test_a_worker_out_of_file_descriptors_releases_and_recovers(solo):
+        worker = solo.work("true")
+        solo.fill("a")
+        worker.wait_for("acked")
+        most = len(os.listdir(f"/proc/{worker.pid}/fd")) + 1
+        limits = resource.prlimit(worker.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(worker.pid, resource.RLIMIT_NOFILE, (most, limits[1]))
+        solo.fill("b")
+        assert "Too many open files" in worker.wait_for("released")["reason"]
+        resource.prlimit(worker.pid, resource.RLIMIT_NOFILE, limits)
+        assert worker.wait_for("acked", 2)["attempt"] == 1
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_an_idle_worker_asks_redis_little_and_wakes_for_a_message(own, paused):
+    if paused:
+        own.fill("p")
+        own.queue.pause()
+    worker = own.work("true", "--concurrency", 20)
+    worker.wait_for("ready")
+
+    def scripts():
+        return own.redis.info("commandstats").get("cmdstat_evalsha", {"calls": 0})["calls"]
+
+    wait_until(lambda: scripts() > 21, "every slot to have looked")
+    before, began = scripts(), own.now()
+    wait_until(lambda: own.now() > began + 1000, "a second to pass")
+    assert scripts() - before <= 12 * (own.now() - began) / 1000
+    own.queue.resume()
+    own.fill("a")
+    worker.wait_for("acked", 1 + paused)
