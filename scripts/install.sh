@@ -1,59 +1,76 @@
 #!/bin/sh
-# Installs a Redis server for the demo and the tests.
+# Installs the programs that the Makefile needs and does not find.
 #
-#   install-server.sh                 only if none is on PATH; conda-forge's goes to .servers/default
-#   install-server.sh NAME SPEC       conda-forge's package SPEC, into .servers/NAME
+#   install.sh PROGRAM...       those that are not on PATH. Redis comes from conda-forge, into
+#                               .servers/default, where there is a conda client; all else from the
+#                               system's package manager
+#   install.sh --server NAME    redis-VERSION or valkey from conda-forge, into .servers/NAME
 set -eu
 servers=$(cd "$(dirname "$0")/.." && pwd)/.servers
+PATH=$PATH:$servers/default/bin
 
-first_of() {
-    for program in "$@"; do
-        command -v "$program" && return
-    done
-    return 1
+fail() {
+    echo "$*" >&2
+    exit 1
 }
 
-from_conda_forge() {
-    "$conda" create --yes --quiet --prefix "$servers/$1" --override-channels --channel conda-forge "$2"
+first_of() {
+    for candidate; do
+        command -v "$candidate" >/dev/null && echo "$candidate" && return
+    done
+    return 1
 }
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
+from_conda_forge() {
+    [ -n "$conda" ] || fail "Installing $2 needs micromamba, mamba or conda."
+    echo "Installing $2 from conda-forge, into .servers/$1." >&2
+    "$conda" create --yes --quiet --prefix "$servers/$1" --override-channels -c conda-forge "$2"
+}
+
+from_system() {
+    manager=$(first_of apt-get dnf apk pacman brew) || fail "Please install $1."
+    echo "Installing it with $manager." >&2
+    case $manager:$1 in
+    apt-get:luacheck) package=lua-check ;;
+    dnf:redis-server | pacman:redis-server) package=valkey ;;
+    apk:redis-server | brew:redis-server) package=redis ;;
+    *) package=$1 ;;
+    esac
+    case $manager in
+    apt-get)
+        as_root apt-get update -qq
+        as_root apt-get install -qq --yes --no-install-recommends "$package"
+        ;;
+    dnf) as_root dnf install --assumeyes "$package" ;;
+    apk) as_root apk add "$package" ;;
+    pacman) as_root pacman --sync --noconfirm "$package" ;;
+    brew) brew install "$package" ;;
+    esac
+}
+
 conda=$(first_of micromamba mamba conda) || conda=
 
-if [ $# = 2 ]; then
-    [ ! -d "$servers/$1/bin" ] || exit 0
-    if [ -z "$conda" ]; then
-        echo "Installing $2 needs micromamba, mamba or conda." >&2
-        exit 1
+if [ "$1" = --server ]; then
+    case $2 in
+    valkey) package=valkey-server ;;
+    *) package=redis-server=${2#redis-} ;;
+    esac
+    [ -d "$servers/$2/bin" ] || from_conda_forge "$2" "$package"
+    exit
+fi
+
+for program; do
+    alternative=$program
+    [ "$program" != redis-server ] || alternative=valkey-server
+    first_of "$program" "$alternative" >/dev/null && continue
+    echo "$program is not on PATH." >&2
+    if [ "$program" = redis-server ] && [ -n "$conda" ]; then
+        from_conda_forge default redis-server
+    else
+        from_system "$program"
     fi
-    from_conda_forge "$1" "$2"
-    exit
-fi
-
-PATH=$PATH:$servers/default/bin
-first_of redis-server valkey-server >/dev/null && exit 0
-
-printf 'Neither redis-server nor valkey-server is on PATH. Installing one ' >&2
-if [ -n "$conda" ]; then
-    echo "from conda-forge, into .servers/default." >&2
-    from_conda_forge default redis-server
-    exit
-fi
-manager=$(first_of apt-get dnf apk pacman brew) || {
-    echo "needs conda, apt-get, dnf, apk, pacman or brew, and none was found." >&2
-    exit 1
-}
-echo "with ${manager##*/}, which may also enable it as a service." >&2
-case ${manager##*/} in
-apt-get)
-    as_root apt-get update -qq
-    as_root apt-get install --yes --no-install-recommends redis-server
-    ;;
-dnf) as_root dnf install --assumeyes valkey || as_root dnf install --assumeyes redis ;;
-apk) as_root apk add redis ;;
-pacman) as_root pacman --sync --noconfirm valkey ;;
-brew) brew install redis ;;
-esac
+done

@@ -1,0 +1,51 @@
+import contextlib
+import socket
+
+import pytest
+
+from qctl.sandbox import HOST, wait_until
+from tests.support.processes import ROOT, Terminal, qctl
+
+FILES = {"bash": "qctl.bash", "zsh": "_qctl", "fish": "qctl.fish"}
+FOLDER = ROOT / "completions"
+SHELLS = {
+    "bash": (["bash", "--norc", "-i"], f"source {FOLDER}/qctl.bash"),
+    "zsh": (["zsh", "-fi"], f"fpath=({FOLDER} $fpath); autoload compinit; compinit -uD"),
+    "fish": (["fish", "--no-config", "-i"], f"source {FOLDER}/qctl.fish"),
+}
+
+
+@pytest.mark.parametrize("shell", FILES)
+def test_the_files_have_not_drifted(shell):
+    assert (FOLDER / FILES[shell]).read_text() == qctl("completion", shell).out, "make completions"
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_tab_completes_commands_flags_and_hostile_queue_names(solo, shell, tmp_path):
+    hostile = solo.sibling(f"odd $(touch {tmp_path}/ran) `id` 'a\" * [b];x")
+    for rig in (solo, hostile):
+        rig.fill("a")
+    command, setup = SHELLS[shell]
+    variables = {"HOME": str(tmp_path), "QCTL_URL": solo.url}
+    with contextlib.closing(Terminal(command, variables)) as terminal:
+        terminal.type(f"{setup}; echo set$PATH | cut -c-3 | tr a-z A-Z\n")
+        terminal.expect("SET")
+        for rig, start in ((solo, "jo"), (hostile, "od")):
+            terminal.type(f"qctl paus\t--namesp\t{solo.namespace} {start}\t\n")
+            wait_until(lambda rig=rig: (terminal.read(), rig.queue.config().paused)[1], "the pause")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_states_and_subcommands_complete():
+    assert qctl("--complete", "retry", "jobs", "--state", "").out.split() == [
+        "failed",
+        "quarantined",
+    ]
+    assert qctl("--complete", "utopia", "re").out.split() == ["reclaim", "retry"]
+
+
+def test_a_silent_server_gives_no_names_and_no_noise():
+    with socket.create_server((HOST, 0)) as silent:
+        url = f"redis://{HOST}:{silent.getsockname()[1]}"
+        result = qctl("--complete", "--timeout", "1h", "-u", url, "inspect", "")
+    assert (result.out, result.err) == ("", "")
