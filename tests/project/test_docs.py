@@ -1,0 +1,110 @@
+import re
+import sys
+
+import pytest
+
+import qctl
+from qctl.cli import boundary, settings
+from tests.support.commands import every_command
+from tests.support.processes import ROOT, run
+from tests.support.rig import Rig
+
+DOCS = ROOT / "docs"
+
+
+def section(page, heading):
+    text = (DOCS / page).read_text()
+    return re.search(rf"^#+ (?:\w+, )*{heading}\b.*?(?=^##|\Z)", text, re.M | re.S)[0]
+
+
+def code(text, language="sh"):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
+
+
+def shell(rig, page, heading, tmp_path, variables=None, **options):
+    script = "".join(code(section(page, heading)))
+    return run(["sh", "-ec", script], rig.env | (variables or {}), cwd=tmp_path, **options)
+
+
+@pytest.mark.parametrize("name", every_command())
+def test_the_reference_has_every_command_and_option(name):
+    text = section("commands.md", name.split()[0]) + section("commands.md", "Filters")
+    text += section("commands.md", "Options of every command")
+    params = [*every_command()[name].params, *settings.OPTIONS]
+    options = {option for param in params for option in param.opts if option.startswith("--")}
+    assert name in text
+    assert {option for option in options if option not in text} == set()
+
+
+def test_the_reference_has_every_exit_code():
+    documented = set(re.findall(r"^\| (\d+)", section("commands.md", "Exit codes"), re.M))
+    assert documented >= {*map(str, boundary.EXIT_CODES.values()), "8", "70"}
+
+
+def test_the_python_page_has_every_name_and_its_examples_run(solo):
+    text = (DOCS / "python.md").read_text()
+    names = [*qctl.__all__, *(name for name in vars(qctl.Queue) if name[0] != "_")]
+    assert [name for name in names if not re.search(rf"\b{name}\b", text)] == []
+    shown = [run([sys.executable, "-c", block], solo.env).out for block in code(text, "python")]
+    assert shown == ["enqueued\nwelcome-42 1 {'to': 'ada'}\n", "sending welcome-43\n"]
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *DOCS.glob("*.md")], ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_deploy_hook_publishes_once_through_a_lost_reply(solo, tmp_path):
+    deploys = solo.sibling("deploys")
+    proxy = deploys.proxy()
+    proxy.drop_reply("publish")
+    variables = {"QCTL_URL": proxy.url, "RELEASE": "v7"}
+    result = shell(deploys, "recipes.md", "A deploy hook", tmp_path, variables)
+    assert ("outcome unknown" in result.err, result.out) == (True, "existing deploy-v7\n")
+    assert [claim.json() for claim in deploys.consume()] == [{"release": "v7"}]
+    deploys.queue.publish("other", id="deploy-v8")
+    shell(deploys, "recipes.md", "A deploy hook", tmp_path, {"RELEASE": "v8"}, code=4)
+
+
+def test_the_backfill_can_be_run_again(solo, tmp_path):
+    for count in (2, 3):
+        lines = (f'{{"user":{{"id":{n}}}}}\n' for n in range(count))
+        (tmp_path / "users.jsonl").write_text("".join(lines))
+        shell(solo, "recipes.md", "A backfill", tmp_path)
+    assert solo.sibling("reindex").ids() == [f"reindex-v2-{n}" for n in range(3)]
+
+
+def test_the_loop_acks_and_rejects(solo, tmp_path):
+    mail = solo.sibling("mail")
+    mail.queue.config(max_attempts=1)
+    mail.fill(["good", "bad"])
+    (tmp_path / "send-mail").write_text("#!/bin/sh\ngrep -q good || exit 9\n")
+    (tmp_path / "send-mail").chmod(0o755)
+    shell(mail, "recipes.md", "A claim and ack loop", tmp_path)
+    assert [(message.id, message.reason) for message in mail.queue.messages()] == [
+        ("bad", "exit 9")
+    ]
+
+
+def test_the_cron_sweep_is_silent(solo):
+    solo.expired("a")
+    (line,) = code(section("recipes.md", "A cron sweep"), "crontab")
+    result = run(["sh", "-c", line.split(maxsplit=5)[5]], solo.env)
+    assert (result.out + result.err, solo.ids()) == ("", ["a"])
+
+
+def test_the_runbook(solo, cluster, tmp_path):
+    mail = solo.sibling("mail")
+    mail.failed(["smtp"], "exit 1: SMTP timeout")
+    mail.claimed(["held"], owner="web-3:41")
+    mail.claimed(["welcome-42"])
+    for heading in ("A host", "A message", "Redis is full", "Retrying"):
+        shell(mail, "runbook.md", heading, tmp_path)
+    with Rig(cluster, "mail", mail.namespace) as new:
+        shell(mail, "runbook.md", "Moving", tmp_path, {"OLD": mail.url, "NEW": cluster})
+        assert (mail.ids(None), new.ids()) == ([], ["held", "welcome-42", "smtp"])
