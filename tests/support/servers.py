@@ -79,17 +79,18 @@ def fill_memory(node):
 class Sentinels:
     """A primary, its replica and three sentinels."""
 
-    def __init__(self, box, sentinel_options=()):
+    def __init__(self, box):
         self.primary, self.replica = replicated(box)
         self.sentinels = []
         for number in range(3):
             config = box.folder / f"sentinel-{number}.conf"
+            # Sentinels ping once a second, so a limit near that makes them fail over unasked.
             config.write_text(
                 f"sentinel monitor {MASTER} {HOST} {self.primary.port} 2\n"
-                f"sentinel down-after-milliseconds {MASTER} 1000\n"
-                f"sentinel failover-timeout {MASTER} 2000\n"
+                f"sentinel down-after-milliseconds {MASTER} 3000\n"
+                f"sentinel failover-timeout {MASTER} 4000\n"
             )
-            self.sentinels.append(box.server(str(config), "--sentinel", *sentinel_options))
+            self.sentinels.append(box.server(str(config), "--sentinel"))
         hosts = ",".join(f"{HOST}:{sentinel.port}" for sentinel in self.sentinels)
         self.url = f"redis+sentinel://{hosts}/{MASTER}"
         self._wait_until_watched()

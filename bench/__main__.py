@@ -1,0 +1,46 @@
+"""Measures qctl beside RQ and BullMQ, on one private server. docs/performance.md has the method."""
+
+import argparse
+import compileall
+import os
+import platform
+
+from bench import peers, scale
+from bench.setting import HERE, Setting
+from qctl.sandbox import Sandbox
+
+GROUPS = {
+    group.__name__: group
+    for group in (
+        *(
+            peers.one_publish,
+            peers.lines,
+            peers.by_hundreds,
+            peers.singly,
+            peers.work,
+            peers.memory,
+        ),
+        *(scale.recover, scale.utopia, scale.client_memory, scale.depth, scale.idle),
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("--only", choices=GROUPS, nargs="+", default=list(GROUPS))
+    chosen = parser.parse_args().only
+    compileall.compile_dir(HERE.parent / "qctl", quiet=1)  # as pip has done for the peers
+
+    with Sandbox() as box:
+        setting = Setting(box)
+        version = setting.redis.info("server")["redis_version"]
+        print(f"{os.cpu_count()} cores, Python {platform.python_version()}, Redis {version}\n")
+        print("| Work | Measured | Result | Target | Holds |\n|---|---|---|---|---|")
+        for name in chosen:
+            for *cells, holds in GROUPS[name](setting):
+                verdict = {True: "yes", False: "NO", None: ""}[holds]
+                print(f"| {' | '.join(cell.strip() for cell in cells)} | {verdict} |", flush=True)
+    print("\nThe peers do more for each job than qctl does: they keep results and emit events.")
+
+
+main()

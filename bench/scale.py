@@ -1,0 +1,158 @@
+"""The rows on recovery, and on how costs grow with size."""
+
+import os
+import signal
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
+
+import qctl
+from bench.setting import Row, Setting, at_least, at_most, medians, run, timed
+from qctl.utopia import sweep
+from tests.support import processes, servers
+from tests.support.rig import envelope
+
+
+def _with_script_times(ports: list[int], work: Callable[[], object]) -> tuple[float, float, float]:
+    """The work's seconds, the share of its scripts that took over 10 ms, and the longest in ms."""
+    nodes = [servers.client(port) for port in ports]
+    for node in nodes:
+        node.config_set("slowlog-log-slower-than", 500)
+        node.config_set("slowlog-max-len", 100_000)
+        node.slowlog_reset()
+        node.config_resetstat()
+    seconds = timed(work)
+    stats = [node.info("commandstats").get("cmdstat_evalsha", {"calls": 0}) for node in nodes]
+    entries = [entry for node in nodes for entry in node.slowlog_get(100_000)]
+    times = [entry["duration"] / 1000 for entry in entries if entry["command"].startswith(b"EVAL")]
+    slow = sum(milliseconds > 10 for milliseconds in times)
+    return seconds, slow / sum(each["calls"] for each in stats), max(times, default=0.5)
+
+
+def recover(s: Setting) -> Iterator[Row]:
+    def own(count: int) -> tuple[float, float, float]:
+        s.fill(count)
+        while s.queue.claim(lease=0.001, count=10_000):
+            pass
+        time.sleep(0.01)
+        measured = _with_script_times([s.server.port], s.queue.drain)
+        assert s.queue.inspect().pending == count
+        return measured
+
+    runs = [(own(100_000), own(1_000_000)) for _ in range(3)]
+    (mine, slow, longest), (tenfold, _, _) = (sorted(each)[1] for each in zip(*runs, strict=True))
+    s.fill(100_000, "rq", 3)
+    rq = float(run(*s.rq("recover")))
+    s.fill(100_000, "bullmq")
+    bullmq = float(run(*s.bullmq("recover", 100_000)))
+    figures = f"qctl {mine:.2f} s, RQ {rq:.1f} s, BullMQ {bullmq:.1f} s"
+    yield at_least("Recover 100,000 expired claims", figures, rq / mine, 25, "RQ")
+    share = f"{1 - slow:.1%}"
+    yield Row(
+        "Its scripts within 10 ms", f"longest {longest:.1f} ms", share, ">= 99%", slow <= 0.01
+    )
+    yield at_most("Recover 1,000,000", f"{tenfold:.2f} s", tenfold / mine, 11, "100,000's time")
+
+
+def utopia(s: Setting) -> Iterator[Row]:
+    def rescue(url: str, count: int) -> tuple[float, float, float]:
+        for port in servers.ports_of(url):
+            servers.client(port).flushall()
+        store = qctl.connect(url, namespace="utopia-queue").queue("jobs")._store
+        store.transport.clustered()
+        for first in range(0, count, 1000):
+            pids = [f"6b2dcd35189208.{n:08d}" for n in range(first, first + 1000)]
+            bodies = [
+                ("SET", f"utopia-queue.jobs.jobs.{pid}".encode(), envelope(pid, ["x" * 200]))
+                for pid in pids
+            ]
+            store.transport.each([*bodies, ("LPUSH", b"utopia-queue.processing.jobs", *pids)], True)
+        measured = _with_script_times(servers.ports_of(url), partial(sweep.reclaim, store, 0))
+        assert qctl.Queue(store).inspect().pending == count
+        return measured
+
+    for name, url in (("one slot", s.server.url), ("several slots", s.box.cluster())):
+        runs = [(rescue(url, 10_000), rescue(url, 100_000)) for _ in range(3)]
+        (small, _, _), (large, _, longest) = (sorted(each)[1] for each in zip(*runs, strict=True))
+        work, figures = (
+            f"Rescue 100,000 Utopia entries, {name}",
+            f"{large:.1f} s, longest script {longest:.1f} ms",
+        )
+        yield at_most(work, figures, large / small, 12, "10,000's time")
+
+
+def client_memory(s: Setting) -> Iterator[Row]:
+    s.empty()
+    peak = processes.run(s.publish(2_000_000), measure=True).peak_mb
+    assert s.queue.inspect().pending == 2_000_000
+    yield Row(
+        "Publish 2,000,000 lines", "the client's peak", f"{peak:.0f} MB", "< 100 MB", peak < 100
+    )
+    s.fill(1_000_000)
+    command = s.qctl("inspect", "jobs", "--state", "pending", "--limit", 0, "--json")
+    began, listed = time.perf_counter(), processes.run(command, measure=True)
+    assert listed.stdout.count(b"\n") == 1_000_000
+    figures, peak = f"{time.perf_counter() - began:.0f} s; the client's peak", listed.peak_mb
+    yield Row("List 1,000,000 messages", figures, f"{peak:.0f} MB", "< 100 MB", peak < 100)
+
+
+def depth(s: Setting) -> Iterator[Row]:
+    s.fill(1_000_000)
+    run(*s.qctl("publish", "small", "--lines", "--id-field", "id", "-f", s.lines(1000)))
+    queues = s.queue, s.client.queue("small")
+
+    def inspect(queue: qctl.Queue) -> float:
+        return timed(queue.inspect)
+
+    def claim(queue: qctl.Queue) -> float:
+        claims: list[qctl.Claim] = []
+        seconds = timed(lambda: claims.extend(queue.claim(lease=30)))
+        queue.release(*claims)
+        return seconds
+
+    for cost in (inspect, claim):
+        large, small = medians(2001, *(partial(cost, queue) for queue in queues))
+        work, figures = f"{cost.__name__} on 1,000,000 messages", f"{large * 1e6:.0f} µs"
+        yield at_most(work, figures, large / small, 1.2, "its time on 1,000")
+
+
+def idle(s: Setting) -> Iterator[Row]:
+    s.empty()
+    command = s.qctl("--json", "work", "jobs", "--concurrency", 8, "--", "true")
+
+    def cpu(seconds: float) -> float:
+        worker = processes.Background(command)
+        worker.wait_for("ready")
+        time.sleep(seconds)
+        worker.signal(signal.SIGTERM)
+        return sum(os.wait4(worker.pid, 0)[2][:2])
+
+    for state, change in (("paused", s.queue.pause), ("empty", s.queue.resume)):
+        change()
+        share = max(0, cpu(21) - cpu(1)) / 20
+        yield Row(
+            f"A worker of 8 slots, queue {state}",
+            "over 20 s",
+            f"{share:.1%} of a core",
+            "< 1%",
+            share < 0.01,
+        )
+
+    worker, delays = processes.Background(command), []
+    for count in range(1, 52):
+        time.sleep(0.03)
+        sent = time.time()
+        s.queue.publish("x")
+        started = worker.wait_for("started", count)["time"]
+        delays.append(datetime.fromisoformat(started).timestamp() + 0.0005 - sent)
+    worker.close()
+    delay = statistics.median(delays) * 1000
+    yield Row(
+        "From publish to the job's start",
+        "an idle worker",
+        f"{delay:.1f} ms",
+        "< 10 ms",
+        delay < 10,
+    )
