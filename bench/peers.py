@@ -37,7 +37,7 @@ def _beside_bullmq(s: Setting, count: int, concurrency: int, *consumers: partial
         s.fill(count, "bullmq")
         return count / float(run(*s.bullmq("consume", count, concurrency)))
 
-    return medians(5, *(partial(own, consume) for consume in consumers), peer)
+    return medians(7, *(partial(own, consume) for consume in consumers), peer)
 
 
 def _claim_and_ack(queue: qctl.Queue, count: int) -> None:

@@ -41,8 +41,13 @@ def recover(s: Setting) -> Iterator[Row]:
         assert s.queue.inspect().pending == count
         return measured
 
-    runs = [(own(100_000), own(1_000_000)) for _ in range(3)]
-    (mine, slow, longest), (tenfold, _, _) = (sorted(each)[1] for each in zip(*runs, strict=True))
+    small, large = [], []
+    for _ in range(
+        3
+    ):  # a run of one second sees more of the machine's moods, so it runs more often
+        small += (own(100_000) for _ in range(3))
+        large.append(own(1_000_000))
+    (mine, slow, longest), (tenfold, _, _) = sorted(small)[4], sorted(large)[1]
     s.fill(100_000, "rq", 3)
     rq = float(run(*s.rq("recover")))
     s.fill(100_000, "bullmq")

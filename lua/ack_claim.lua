@@ -13,9 +13,9 @@ local take = require("lib.take")
 
 local receipt, lease, owner, nonce = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
 
-queue.open("pending", "claims", "leases", "settled", "delayed", "waiting", "quarantine")
+queue.open("pending", "claims", "leases", "settled", "delayed")
 local settings = policy.read()
 
 queue.run_even_if_full()
-local status = settle.ack({ receipt })[1]
-return { status, take(settings, 1, lease, owner, nonce, true) }
+local taken = take(settings, 1, lease, owner, nonce, true) -- first, since it may still refuse
+return { settle.ack({ receipt })[1], taken }

@@ -16,7 +16,7 @@ local take = require("lib.take")
 local count, lease = tonumber(ARGV[1]), tonumber(ARGV[2])
 local owner, nonce, holding = ARGV[3], ARGV[4], ARGV[5] == "1"
 
-queue.open("pending", "claims", "leases", "delayed", "waiting", "quarantine")
+queue.open("pending", "claims", "leases", "delayed")
 local settings = policy.read()
 
 queue.run_even_if_full()

@@ -43,6 +43,9 @@ class Status(StrEnum):
     LOST = "lost"
 
 
+STATUSES = {status.encode(): status for status in Status}  # as scripts name them
+
+
 @dataclass(frozen=True, slots=True)
 class Published:
     """The outcome of publishing one message."""

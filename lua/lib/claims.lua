@@ -8,8 +8,8 @@ local claims = { ENVELOPE = ":envelope" }
 
 -- Times are milliseconds; a claim without a lease has 0 for both. The id comes last, because
 -- another producer's id may hold any byte.
-function claims.header(deadline, lease, attempt, owner, id)
-  return string.format("%d\t%d\t%d\t", deadline, lease, attempt) .. owner .. "\t" .. id
+function claims.header_before_id(deadline, lease, attempt, owner)
+  return string.format("%d\t%d\t%d\t", deadline, lease, attempt) .. owner .. "\t"
 end
 
 -- Returns nil for a header that is missing or corrupt.

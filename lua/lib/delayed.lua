@@ -35,6 +35,7 @@ function delayed.promote()
   if #due == 0 then
     return 0, 0
   end
+  queue.need("waiting", "quarantine")
   local handled, bytes, broken = {}, 0, 0
   for i, token in ipairs(due) do
     local text = redis.call("HGET", keys.waiting, token)

@@ -1,7 +1,7 @@
 -- Reads envelopes, and changes their attempts without re-encoding anything.
 local envelope = {}
 
-local DECODE_LIMIT = 1024 * 1024 -- cjson takes up to a second on 16 MiB
+local USUAL_HEAD = '^{"pid":"([^"]+)","queue":"[^"]*","timestamp":(%d+),"'
 local MAX_ATTEMPTS = 1e9
 
 local function is_space(byte)
@@ -33,24 +33,31 @@ local function spent(attempts)
   return 0
 end
 
--- The id, timestamp and attempts of a large envelope in the usual layout, from its two ends.
+-- Reads an envelope in the usual layout from its two ends, and leaves the payload for the client
+-- to judge: cjson takes longer than the rest of a claim, and up to a second on 16 MiB.
 local function glance(text)
-  local id, timestamp = text:sub(1, 4096):match('^{"pid":(".-"),"queue":".-","timestamp":(%d+),')
-  local body_end, attempts = split_tail(text)
-  local ok, pid = pcall(cjson.decode, id)
-  if body_end and ok then
-    return { pid = pid, timestamp = tonumber(timestamp), attempts = attempts, payload = true }
+  local id, timestamp = text:match(USUAL_HEAD)
+  if not id then
+    return nil
+  elseif id:find("\\", 1, true) then
+    local ok, decoded = pcall(cjson.decode, '"' .. id .. '"')
+    id = ok and decoded
   end
+  if not text:find('"attempts"', 1, true) then
+    return text:byte(-1) == 125 and id, 0, timestamp
+  end
+  local _, attempts = split_tail(text)
+  return attempts and id, spent(attempts), timestamp
 end
 
 -- Returns the id, the attempts spent and the timestamp, or nil if the text is unreadable.
 function envelope.read(text)
-  local fields = #text > DECODE_LIMIT and glance(text)
-  if not fields then
-    local ok, decoded = pcall(cjson.decode, text)
-    fields = ok and decoded
+  local id, attempts, timestamp = glance(text)
+  if id then
+    return id, attempts, timestamp
   end
-  if type(fields) == "table" and type(fields.pid) == "string" and fields.pid ~= ""
+  local ok, fields = pcall(cjson.decode, text)
+  if ok and type(fields) == "table" and type(fields.pid) == "string" and fields.pid ~= ""
     and fields.payload ~= nil then
     return fields.pid, spent(fields.attempts), fields.timestamp
   end

@@ -3,8 +3,6 @@ local queue = require("lib.queue")
 
 local policy = {}
 
-local FIELDS = { "paused", "max_attempts", "backoff_min", "backoff_max", "id_retention" }
-
 local function setting(name, stored, default)
   if not stored then
     return default
@@ -18,18 +16,14 @@ end
 
 -- `changes` are about to be stored, and stand in for the fields that they replace.
 function policy.read(changes)
-  local stored = redis.call("HMGET", queue.keys.meta, unpack(FIELDS))
-  if changes then
-    for i, field in ipairs(FIELDS) do
-      stored[i] = changes[field] or stored[i]
-    end
-  end
+  local paused, attempts, least, most, retention = unpack(queue.settings)
+  local new = changes or {}
   return {
-    paused = stored[1] == "1",
-    max_attempts = setting("max-attempts", stored[2], 10),
-    backoff_min = setting("backoff", stored[3], 1000),
-    backoff_max = setting("backoff", stored[4], 900000),
-    id_retention = setting("id-retention", stored[5], 0), -- 0 is for ever
+    paused = (new.paused or paused) == "1",
+    max_attempts = setting("max-attempts", new.max_attempts or attempts, 10),
+    backoff_min = setting("backoff", new.backoff_min or least, 1000),
+    backoff_max = setting("backoff", new.backoff_max or most, 900000),
+    id_retention = setting("id-retention", new.id_retention or retention, 0), -- 0 is for ever
   }
 end
 

@@ -33,18 +33,29 @@ function queue.expect(key, kind)
   end
 end
 
--- Checks the format version and the types of the named parts.
+-- Checks the types of the named parts.
+function queue.need(...)
+  for i = 1, select("#", ...) do
+    local part = select(i, ...)
+    queue.expect(keys[part], TYPES[part])
+  end
+end
+
+-- Checks the format version and the types of the named parts, and reads what lib.policy needs.
 function queue.open(...)
-  queue.expect(keys.meta, "hash")
-  stamped = redis.call("HGET", keys.meta, "version")
+  local meta = redis.pcall("HMGET", keys.meta,
+    "paused", "max_attempts", "backoff_min", "backoff_max", "id_retention", "version")
+  if meta.err then
+    queue.expect(keys.meta, "hash")
+    error(meta)
+  end
+  queue.settings, stamped = meta, meta[6]
   if stamped and tonumber(stamped) ~= FORMAT then
     queue.refuse("this queue is stored in format version " .. stamped:sub(1, 20)
       .. ", newer than or unknown to this qctl (" .. FORMAT
       .. "). Nothing was changed. Upgrade qctl.")
   end
-  for _, part in ipairs({ ... }) do
-    queue.expect(keys[part], TYPES[part])
-  end
+  queue.need(...)
 end
 
 -- At maxmemory Redis refuses a script only if its first write could add data. This write removes

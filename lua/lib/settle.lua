@@ -9,6 +9,7 @@ local settle = {}
 
 local REMEMBER_MS = 10 * 60 * 1000
 local REMEMBER_COUNT = 50000
+local PRUNE_EVERY = 50 -- settlements
 
 local function remember(verb, receipts)
   local now, records = clock.digits(clock.ms), {}
@@ -16,12 +17,15 @@ local function remember(verb, receipts)
     records[2 * i - 1], records[2 * i] = now, receipt .. ":" .. verb
   end
   bounds.call("ZADD", keys.settled, records)
-  local surplus = math.max(redis.call("ZCARD", keys.settled) - REMEMBER_COUNT,
-    redis.call("ZCOUNT", keys.settled, "-inf", clock.digits(clock.ms - REMEMBER_MS)))
-  if surplus > 0 then
-    redis.call("ZREMRANGEBYRANK", keys.settled, 0, math.min(surplus, bounds.COUNT) - 1)
-  end
   redis.call("PEXPIRE", keys.settled, REMEMBER_MS)
+  local size = redis.call("ZCARD", keys.settled)
+  if size % PRUNE_EVERY < #receipts then
+    local surplus = math.max(size - REMEMBER_COUNT,
+      redis.call("ZCOUNT", keys.settled, "-inf", clock.digits(clock.ms - REMEMBER_MS)))
+    if surplus > 0 then
+      redis.call("ZREMRANGEBYRANK", keys.settled, 0, math.min(surplus, bounds.COUNT) - 1)
+    end
+  end
 end
 
 -- Settles each receipt that still holds its claim. `move(claim)` puts the message in its new

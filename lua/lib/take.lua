@@ -60,17 +60,24 @@ return function(settings, count, lease, owner, nonce, holding)
   local _, broken = delayed.promote()
   local stop, chosen, unreadable = choose(count, settings.max_attempts, holding)
 
+  if #unreadable > 0 then
+    queue.need("quarantine")
+  end
+
   local deadline = lease > 0 and clock.ms + lease or 0
   local score, fields, leases = claims.score(deadline), {}, {}
   local prefix = clock.stamp .. "-" .. nonce .. "-%03d"
-  local taken = #chosen / 3
+  local taken, header_attempt, header = #chosen / 3, nil, nil
   for n = 1, taken do
     local receipt = prefix:format(n - 1)
     local id, attempt, text = chosen[3 * n - 2], chosen[3 * n - 1], chosen[3 * n]
-    fields[4 * n - 3] = receipt
-    fields[4 * n - 2] = claims.header(deadline, lease, attempt, owner, id)
+    if attempt ~= header_attempt then
+      header_attempt, header = attempt, claims.header_before_id(deadline, lease, attempt, owner)
+    end
+    fields[4 * n - 3], fields[4 * n - 2] = receipt, header .. id
     fields[4 * n - 1], fields[4 * n] = receipt .. claims.ENVELOPE, text
-    leases[2 * n - 1], leases[2 * n] = score, receipt
+    local last_first = 2 * (taken - n) -- a small sorted set is searched from its start
+    leases[last_first + 1], leases[last_first + 2] = score, receipt
     chosen[3 * n - 2] = receipt
   end
 

@@ -1,7 +1,8 @@
 """Open connections, and the pool that threads share them through."""
 
 import os
-from collections import deque
+import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from qctl.connection.urls import Address, Endpoint
 Argument = bytes | str | int | float
 Command = tuple[Argument, ...]
 
+_JUST_USED = 0.001  # seconds; a link that has just answered needs no check
 _pack: Callable[..., bytes] = hiredis.pack_command
 
 
@@ -41,11 +43,14 @@ class Link:
             kind, options["path"] = redis.UnixDomainSocketConnection, address.host
         self.address = address
         self.checked_fsync = False
+        self.idle_since = 0.0
+        self._timeout = wait
         self._connection = kind(**options)
         try:
             self._connection.connect()
             self.hello = self._hello(wait)
             self._connection.update_current_socket_timeout(timeout)
+            self._timeout = timeout
         except failures.BROKEN as error:
             self.close()
             raise failures.of_connecting(error, address) from None
@@ -64,6 +69,8 @@ class Link:
         self._connection.send_packed_command([packed], check_health=False)
 
     def read(self, wait: float) -> Any:
+        if abs(wait - self._timeout) < 0.01:  # another timeout costs two system calls
+            return self._connection.read_response()
         return self._connection.read_response(timeout=wait)
 
     def ask(self, command: Command, wait: float) -> Any:
@@ -88,23 +95,25 @@ class Pool:
     """Idle links by address. A link belongs to one thread from `take` to `give`."""
 
     def __init__(self) -> None:
-        self._idle: dict[Address, deque[Link]] = {}
+        self._idle: defaultdict[Address, deque[Link]] = defaultdict(deque)
         self._pid = os.getpid()
 
     def take(self, address: Address) -> Link | None:
         if self._pid != os.getpid():  # after a fork, the sockets are the parent's
-            self._idle, self._pid = {}, os.getpid()
+            self._idle, self._pid = defaultdict(deque), os.getpid()
         while True:
             try:
                 link = self._idle[address].pop()
-            except LookupError:
+            except IndexError:
                 return None
-            if link.is_usable():
+            if time.monotonic() - link.idle_since < _JUST_USED or link.is_usable():
                 return link
             link.close()
 
     def give(self, link: Link) -> None:
-        self._idle.setdefault(link.address, deque()).append(link)
+        if link.is_open():
+            link.idle_since = time.monotonic()
+            self._idle[link.address].append(link)
 
     def close(self, only: Address | None = None) -> None:
         for address in [only] if only else list(self._idle):

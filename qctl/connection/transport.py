@@ -109,7 +109,8 @@ class Transport:
 
     def _wait_for_reply(self, elapsed: float) -> float:
         """A late try still gets a moment: cutting it off would only make its outcome unknown."""
-        return max(self.timeout - elapsed, min(self.timeout, 1.0))
+        left = self.timeout - elapsed
+        return left if left > 1.0 else min(self.timeout, 1.0)
 
     def _wait_for_node(self, elapsed: float) -> float:
         wait = self._wait_for_reply(elapsed)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from qctl import envelope, limits
 from qctl.connection.transport import Call
 from qctl.errors import Refused, keeping
-from qctl.models import Claim, Status, moment
+from qctl.models import STATUSES, Claim, Status, moment
 from qctl.store import Store
 
 # A wait looks again this often: only a message that is pending ends it sooner.
@@ -37,16 +37,17 @@ class Taken(NamedTuple):
 
 
 class Claimer:
-    """Claims from one queue, for one owner, under one lease."""
+    """Claims from one queue, for one owner, under one lease, in one thread."""
 
     def __init__(self, store: Store, lease: float | None, owner: str | None) -> None:
         self._store = store
         self._lease = 0 if lease is None else limits.milliseconds("lease", lease, zero=False)
         owner = f"{socket.gethostname()}:{os.getpid()}" if owner is None else owner
         self._owner = limits.label("owner", owner, limits.NAME_BYTES)
+        self._calls = int.from_bytes(os.urandom(4))
 
     def take(self, count: int, holding: bool = False) -> Taken:
-        arguments = (count, self._lease, self._owner, os.urandom(4).hex(), int(holding))
+        arguments = (count, self._lease, self._owner, self._nonce(), int(holding))
         taken = self._read(self._store.write("claim", *arguments, repeat=_REPEAT))
         if taken.stop == b"igbinary" and not (taken.claims or taken.quarantined or holding):
             raise Refused(
@@ -56,9 +57,16 @@ class Claimer:
         return taken
 
     def ack_and_take(self, receipt: str) -> tuple[Status, Taken]:
-        arguments = (receipt, self._lease, self._owner, os.urandom(4).hex())
-        status, reply = self._store.write("ack_claim", *arguments, repeat=_REPEAT)
-        return Status(status.decode()), self._read(reply)
+        call = self._store.call(
+            "ack_claim", (receipt, self._lease, self._owner, self._nonce()), "writes"
+        )
+        status, reply = self._store.run(call, _REPEAT)
+        return STATUSES[status], self._read(reply)
+
+    def _nonce(self) -> bytes:
+        """Keeps receipts apart that are issued in the same microsecond."""
+        self._calls = (self._calls + 1) & 0xFFFFFFFF
+        return b"%08x" % self._calls
 
     def _read(self, reply: list[Any]) -> Taken:
         stop, flat, deadline, quarantined, due_in, outstanding = reply

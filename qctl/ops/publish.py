@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from qctl import limits, payload
 from qctl.connection.links import Argument
 from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, keeping
-from qctl.models import Payload, Published, Status
+from qctl.models import STATUSES, Payload, Published, Status
 from qctl.store import Store
 
 _REPEAT_WITH_IDS = "Repeating the same command is safe: each id is enqueued once."
@@ -50,7 +50,7 @@ class Batch:
     def receive(self) -> dict[int, Status]:
         """The status of each message that was not enqueued, by its position."""
         reply = self._store.run(self._call, self._repeat, self._sent)
-        return {at: Status(word.decode()) for at, word in zip(reply[::2], reply[1::2], strict=True)}
+        return {at: STATUSES[word] for at, word in zip(reply[::2], reply[1::2], strict=True)}
 
     def publish(self) -> list[Published]:
         self.send()

@@ -2,7 +2,7 @@
 
 from qctl import limits
 from qctl.errors import NotFound
-from qctl.models import State, Status
+from qctl.models import STATUSES, State, Status
 from qctl.ops import listing
 from qctl.ops.settle import check_receipt
 from qctl.store import Store
@@ -32,4 +32,4 @@ def by_id(store: Store, id: str, reason: str) -> Status:
 
 def _move(store: Store, state: State, handle: str | bytes, reason: str) -> Status:
     reply = store.write_durably("quarantine", state.value, handle, limits.reason(reason), 0)
-    return Status(reply.decode())
+    return STATUSES[reply]

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from qctl import limits
 from qctl.connection.links import Argument
 from qctl.errors import ClaimLost, InvalidInput, QctlError
-from qctl.models import Status
+from qctl.models import STATUSES, Status
 from qctl.store import Effect, Store
 
 _is_receipt = re.compile(r"[0-9]{16}-[0-9a-f]{8}-[0-9]{3}").fullmatch
-_STATUSES = {status.encode(): status for status in Status}
 
 
 def check_receipt(receipt: str) -> str:
@@ -78,7 +77,7 @@ def _each(
         while len(statuses) < len(receipts):  # a script may stop early at its byte bound
             batch = receipts[len(statuses) : len(statuses) + limits.BATCH_COUNT]
             reply = store.run(store.call(script, [*arguments, *batch], effect))
-            statuses += map(_STATUSES.__getitem__, reply)
+            statuses += map(STATUSES.__getitem__, reply)
     except QctlError as error:
         error.partial = statuses
         raise

@@ -1,4 +1,4 @@
-"""The chaos campaign. docs/testing.md describes it."""
+"""The chaos campaign. docs/development.md describes it."""
 
 import argparse
 import math

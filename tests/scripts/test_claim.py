@@ -9,9 +9,9 @@ from qctl.sandbox import wait_until
 from tests.support.rig import envelope
 
 CORRUPT = [b"not json", b"", b"[]", b'{"pid":""}', b'{"pid":"x"}', b'"text"', b"\xff\xfe"]
-# cjson takes these, and the client does not.
+# The script takes these, and the client does not.
 LENIENT = [b'{"pid":"n","payload":[NaN]}', b'{"pid":"h","payload":[0x10]}']
-LENIENT += [b'{"pid":"u","payload":["\xff"]}']
+LENIENT += [b'{"pid":"u","payload":["\xff"]}', envelope("cut").encode()[:-1]]
 
 
 def test_a_claim_says_all_about_its_delivery(rig):
@@ -109,6 +109,15 @@ def test_foreign_members_and_layout_survive_a_redelivery(rig):
     assert stored.startswith(data[:-2])
     assert json.loads(stored)["attempts"] == 3
     assert [(c.id, c.attempt, c.payload) for c in rig.consume()] == [("p/1", 4, b'{"x": 1.10}')]
+
+
+@pytest.mark.parametrize("size", [10, 1_200_000])
+def test_attempts_count_wherever_they_stand(rig, size):
+    rig.push(envelope('p/"1', ["x" * size], attempts=4, recovered_from="old"))
+    rig.push(envelope("p\\2", {"attempts": 7, "pad": "x" * size}))
+    found = [(claim.id, claim.attempt) for claim in rig.queue.claim(lease=60, count=2)]
+    assert found == [('p/"1', 5), ("p\\2", 1)]
+    assert rig.ids("claimed") == ['p/"1', "p\\2"]
 
 
 def test_a_waiting_claim_blocks_and_is_woken_by_a_publish(own):

@@ -119,16 +119,17 @@ def test_more_receipts_and_bytes_than_one_script_takes(rig):
 
 
 def test_settlements_are_remembered_for_ten_minutes_or_fifty_thousand(solo):
-    old, recent, new, newer = solo.claimed("abcd")
+    old, recent, *later = solo.claimed(range(102))
     solo.queue.ack(old, recent)
     settled = solo.keys["settled"]
     solo.redis.zadd(settled, {f"{old.receipt}:ack": solo.now() - 601_000})
-    solo.queue.ack(new)
+    solo.queue.ack(*later[:50])
     ack = SETTLEMENTS["acked"]
     assert [attempt(ack, solo.queue, claim) for claim in (old, recent)] == ["lost", "already"]
     solo.redis.zadd(settled, dict.fromkeys(range(50_000), solo.now() - 1000))
-    solo.queue.ack(newer)
-    assert solo.redis.zcard(settled) == 50_000
+    for claim in later[50:]:
+        solo.queue.ack(claim)
+    assert 50_000 <= solo.redis.zcard(settled) < 50_050
 
 
 @pytest.mark.parametrize("receipt", ["", "welcome-42", "1798169057953338-ea39b325-000:envelope"])

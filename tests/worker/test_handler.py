@@ -57,9 +57,9 @@ def test_a_handler_that_ignores_its_timeout_does_not_keep_the_message(solo):
     solo.fill("a")
     hang = threading.Event()
     with running(solo, lambda job: hang.wait(), job_timeout=0.05, lease=0.5) as events:
-        wait_until(lambda: solo.counts() == {"pending": 1}, "the message to come back")
+        wait_until(lambda: {"unsettled", "reclaimed"} <= set(events), "the message to come back")
+        assert [(m.state, m.attempt) for m in solo.queue.messages()] == [("pending", 2)]
         hang.set()
-    assert "unsettled" in events
 
 
 def test_the_next_claim_is_renewed_while_a_listener_blocks(solo):
