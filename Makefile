@@ -6,10 +6,13 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.servers/default/bin
 # The tests start qctl a thousand times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-matrix test-docker chaos bench completions server shells
+.PHONY: demo sandbox test lint test-matrix test-docker chaos bench completions server shells
 
 demo: .venv/base server
 	.venv/bin/qctl sandbox -- sh examples/demo.sh
+
+sandbox: .venv/base server
+	@.venv/bin/qctl sandbox
 
 test: .venv/dev server shells
 	.venv/bin/pytest $(PYTEST_FLAGS)
