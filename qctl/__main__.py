@@ -6,7 +6,20 @@ import os
 import sys
 
 
+def _fill_closed_streams() -> None:
+    """A connection must not get the number of one: the output would be sent to Redis.
+
+    Each stand-in is opened the wrong way round, so that using it fails as it did before.
+    """
+    for descriptor, mode in enumerate((os.O_WRONLY, os.O_RDONLY, os.O_RDONLY)):
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, mode), True)
+
+
 def main() -> None:
+    _fill_closed_streams()
     gc.disable()  # cli.app turns it back on once the command is loaded
     try:
         from qctl.cli.app import run

@@ -144,6 +144,8 @@ class Backup(Writer):
 @contextmanager
 def backup(path: str, store: Store) -> Iterator[Backup]:
     """A new file, for its owner only. It gets its end record however the work ends."""
+    if path == "-":
+        raise InvalidInput("a backup needs a file: only what is on disk is deleted")
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)

@@ -36,13 +36,16 @@ def label(what: str, text: str, most_bytes: int) -> bytes:
     return encoded
 
 
-def reason(text: str) -> bytes:
-    """A reason as UTF-8, cut to the limit at a character's edge."""
+def reason(why: object) -> bytes:
+    """A reason as UTF-8, cut to the limit at a character's edge. It is never refused."""
+    text = "" if why is None else str(why)
     return text.encode(errors="replace")[:REASON_BYTES].decode(errors="ignore").encode()
 
 
 def milliseconds(what: str, seconds: float, *, zero: bool = True) -> int:
     """Check a duration. One that is above zero never rounds down to it."""
+    if not isinstance(seconds, int | float):
+        raise InvalidInput(f"the {what} must be a number of seconds, not {type(seconds).__name__}")
     if not 0 <= seconds <= LONGEST_SECONDS:
         raise InvalidInput(f"the {what} must be between 0 and 100 years")
     if seconds == 0 and not zero:

@@ -21,6 +21,7 @@ NUMBER = "\ud800"
 SPACE = " \t\r\n"
 RAW_HINT = "Fix the JSON, or pass --raw to publish the bytes as they are."
 
+_LINES_HINT = "Pass --lines for one message a line, or --raw to publish the bytes as they are."
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -42,7 +43,7 @@ class BadJSON(InvalidInput):
         super().__init__(
             f"the payload is not valid JSON at line {error.lineno}, column {error.colno}: "
             f"{self.problem}",
-            RAW_HINT,
+            _LINES_HINT if error.msg == "Extra data" and error.colno == 1 else RAW_HINT,
         )
 
 

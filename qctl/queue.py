@@ -175,7 +175,9 @@ class Queue:
         payloads: bool = False,
     ) -> Iterator[Message]:
         """Stream the messages of one state, or of all, oldest first."""
-        wanted = listing.Filter(_set(id), frozenset(), reason, owner, since, until)
+        wanted = listing.Filter(
+            _set(None if id is None else [id]), frozenset(), reason, owner, since, until
+        )
         chosen = None if state is None else listing.state_of(state)
         return listing.messages(self._store, chosen, wanted, payloads)
 

@@ -72,7 +72,8 @@ def build(names: Iterable[str] = COMMANDS) -> Any:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, rich_help_panel=panel)
         else:
-            app.command(name, rich_help_panel=panel)(command)
+            parsing = {"allow_interspersed_args": name != "sandbox"}  # the rest is its command's
+            app.command(name, rich_help_panel=panel, context_settings=parsing)(command)
     root = typer.main.get_command(app)
     _finish(root)
     return root
@@ -109,5 +110,6 @@ def run(arguments: list[str]) -> int:
         gc.enable()
         return root.main(arguments or ["--help"], "qctl", standalone_mode=False)
 
+    settings.arguments = arguments
     output.hide_secrets_of(arguments)
     return boundary.guard(dispatch, as_plugin=name == "check")

@@ -1,6 +1,7 @@
 """The one place where failures become messages and exit codes."""
 
 import os
+import signal
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +27,7 @@ NEEDS_ATTENTION = 8
 BUG = 70
 INTERRUPTED = 130
 PIPE_CLOSED = 141
+TERMINATED = 143
 PLUGIN_UNKNOWN = 3
 
 _PRECEDENCE = (7, 6, 1, 2, 4, 5, 3, 8)
@@ -60,6 +62,13 @@ def showing_partial(show: Callable[[Any], None]) -> Iterator[None]:
 
 def guard(command: Callable[[], object], as_plugin: bool = False) -> int:
     """Run a command. A monitoring plugin says every failure on stdout, as UNKNOWN."""
+    signals: list[int] = []
+
+    def interrupt(number: int, frame: object) -> None:
+        signals.append(number)
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGTERM, interrupt)  # so that it too ends with the counts
     try:
         result = command()
     except (KeyboardInterrupt, typer.Abort):
@@ -73,8 +82,11 @@ def guard(command: Callable[[], object], as_plugin: bool = False) -> int:
             return PLUGIN_UNKNOWN
         output.error(cause, hint)
         return code
+    finally:
+        signal.signal(signal.SIGTERM, before)
     if result == INTERRUPTED:
         output.note("interrupted; a step that was under way ran whole or not at all")
+        return TERMINATED if signals else INTERRUPTED
     return result if isinstance(result, int) else 0
 
 
@@ -83,7 +95,7 @@ def _explain(error: Exception) -> tuple[int, str, str]:
         return code_of(error), error.cause, error.hint
     if isinstance(error, typer.TyperException):
         path = getattr(getattr(error, "ctx", None), "command_path", "qctl")
-        return 2, error.format_message().rstrip("."), f"See {path} --help."
+        return 2, error.format_message().replace("\n\t", " ").rstrip("."), f"See {path} --help."
     frame = error.__traceback__
     while frame and frame.tb_next:
         frame = frame.tb_next

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from qctl import durations
-from qctl.cli import options, output, php, settings
+from qctl.cli import absence, options, output, php, settings
 from qctl.errors import InvalidInput
 from qctl.ops import config as policies
 
@@ -36,6 +36,7 @@ def config(
     if id_retention is not None:
         retention = math.inf if id_retention == "forever" else durations.parse(id_retention)
     policy = policies.config(settings.store(queue), max_attempts, span, retention)
+    absence.warn(settings.store(queue))  # setting anything has just made it exist
     forever = policy.id_retention == math.inf
     waits = "..".join(map(durations.exact, policy.backoff))
     kept = "forever" if forever else durations.exact(policy.id_retention)
@@ -70,6 +71,8 @@ def resume(queue: options.Queue) -> None:
 
 
 def _set_paused(queue: str, paused: bool) -> None:
-    policies.config(settings.store(queue), paused=paused)
+    store = settings.store(queue)
+    absence.warn(store)
+    policies.config(store, paused=paused)
     status = "paused" if paused else "resumed"
     output.result({"status": status, "queue": queue, "paused": paused}, f"{status} {queue}")

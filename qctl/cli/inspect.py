@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from qctl import overview
-from qctl.cli import boundary, listing, options, output, settings
+from qctl.cli import absence, boundary, listing, options, output, php, settings
 from qctl.cli.options import duration, flag, number
 from qctl.errors import InvalidInput, NotFound
 from qctl.ops.listing import EVERYTHING, by_reason
@@ -78,9 +78,9 @@ def _summaries(queue: str | None, interval: float | None) -> None:
         return
     views = survey()
     if queue is not None and not views[0].exists:
-        raise _no_such_queue(queue)
+        raise absence.error(queue)
     if not views:
-        output.note(f"namespace {settings.namespace()} has no queues. {_suggestions('')}".strip())
+        output.note(str(absence.error()))
     elif output.as_json:
         output.write(b"".join(output.json_line(record_of(view)) for view in views))
     elif queue is None or not views[0].error:
@@ -110,28 +110,14 @@ def _show_reasons(queue: str, reasons: list[tuple[str, int]], limit: int) -> Non
 
 
 def _explain_nothing(store: Store, id: str | None) -> None:
-    if not overview.look(store.transport, store.namespace, store.name).exists:
-        raise _no_such_queue(store.name)
+    absence.require(store)
     if id is None:
         if not output.as_json:
             output.note("no messages match")
+        php.mention_lists(store)
         return
     known = overview.knows_id(store, id)
     raise NotFound(
         f"{store.name} holds no such message with id {id}",
         "That id was published here: its message is done, purged or filtered out." if known else "",
     )
-
-
-def _no_such_queue(queue: str) -> NotFound:
-    return NotFound(
-        f"namespace {settings.namespace()} has no queue named {queue}", _suggestions(queue)
-    )
-
-
-def _suggestions(queue: str) -> str:
-    near, elsewhere = overview.alternatives(settings.transport(), settings.namespace(), queue)
-    hints = [f"Did you mean {' or '.join(near)}?"] if near else []
-    if elsewhere:
-        hints.append(f"Try {' or '.join(f'--namespace {name}' for name in elsewhere)}.")
-    return " ".join(hints)

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from qctl import health, overview
-from qctl.cli import boundary, options, output, settings
+from qctl.cli import absence, boundary, options, output, settings
 from qctl.cli.options import duration, number
-from qctl.errors import InvalidInput, NotFound
+from qctl.errors import InvalidInput
 from qctl.text import counted
 
 _CRITICAL = 2
@@ -41,7 +41,7 @@ def check(
     thresholds = thresholds or health.DEFAULT_THRESHOLDS
     views = overview.survey(settings.transport(), settings.namespace(), queues or [])
     if not views:
-        raise NotFound(f"namespace {settings.namespace()} has no queues")
+        raise absence.error()
     breaches = [text for view in views for text in health.breaches(view, thresholds)]
     unknown = [
         f"{view.name}: {view.error.cause if view.error else 'no such queue'}"
@@ -88,7 +88,6 @@ def metrics(
         raise InvalidInput("--listen takes PORT or HOST:PORT")
     host = match[1] or "127.0.0.1"
     port = exporter.serve(transport, namespace, host, int(match[2]))
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         output.note(f"serving metrics on {host}:{port}")
         while True:

@@ -1,9 +1,10 @@
 """Arguments and options that several commands share."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any, BinaryIO
 
@@ -12,6 +13,8 @@ import typer
 from qctl import durations
 from qctl.errors import InvalidInput
 from qctl.ops.listing import Filter
+
+_WHEN_HINT = "Write 2026-01-31T08:00:00Z (UTC unless it has an offset), or 2h for two hours ago."
 
 
 def _parse_duration(text: str | float) -> float:
@@ -57,16 +60,15 @@ MoreValues = Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)
 def _when(option: str, text: str | None) -> datetime | float | None:
     if text is None:
         return None
-    try:
+    if re.fullmatch(r"\s*[0-9]{8,}(\.[0-9]*)?\s*", text):
+        raise InvalidInput(f"{option}: {text[:80]} could be a time or seconds ago", _WHEN_HINT)
+    with suppress(InvalidInput):
         return durations.parse(text)
-    except InvalidInput:
-        pass
     try:
         time = datetime.fromisoformat(text.upper())
     except ValueError:
         raise InvalidInput(
-            f"{option}: '{text[:80]}' is neither a time nor a duration",
-            "Write 2026-01-31T08:00:00Z (UTC unless it has an offset), or 2h for two hours ago.",
+            f"{option}: '{text[:80]}' is neither a time nor a duration", _WHEN_HINT
         ) from None
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 

@@ -97,7 +97,10 @@ def _read(text: str | None, path: str | None) -> bytes:
         return os.fsencode(text)
     with options.open_input(path) as file:
         payload.check_size(options.size_of(file) or 0)
-        return file.read(limits.PAYLOAD_BYTES + 1)
+        try:
+            return file.read(limits.PAYLOAD_BYTES + 1)
+        except OSError as error:
+            raise InvalidInput(f"cannot read the input: {error.strerror}") from None
 
 
 def _publish_lines(publisher: "LinePublisher", path: str | None) -> None:

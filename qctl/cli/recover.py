@@ -1,6 +1,5 @@
 """reclaim, drain, quarantine, retry"""
 
-import signal
 import time
 from collections.abc import Callable
 from dataclasses import asdict
@@ -9,11 +8,11 @@ from typing import Annotated
 import typer
 
 from qctl import overview
-from qctl.cli import boundary, options, output, php, settings
+from qctl.cli import absence, boundary, options, output, php, settings
 from qctl.cli.options import duration, flag, number
 from qctl.cli.progress import Bar
 from qctl.errors import InvalidInput, NotFound, QctlError
-from qctl.models import Reclaimed, Retried, Status
+from qctl.models import Reclaimed, Retried, State, Status
 from qctl.ops import listing, settle
 from qctl.ops import quarantine as quarantining
 from qctl.ops import reclaim as reclaiming
@@ -43,8 +42,14 @@ def reclaim(
     result = reclaiming.reclaim(store, limit, older_than, owner, force, dry_run)
     _show_reclaimed(queue, result, dry_run, with_ids=True)
     php.mention_processing(store)
-    if result == Reclaimed() and not _exists(store):
-        output.note(f"there is no queue named {queue}")
+    if not (result.reclaimed or result.quarantined or absence.warn(store)) and owner:
+        is_holder = any(listing.messages(store, State.CLAIMED, listing.Filter(owner=owner)))
+        claims = settings.command("inspect", queue, "--state claimed")
+        output.note(
+            f"no lease of {owner} has expired; --force takes its claims all the same"
+            if is_holder
+            else f"{owner} holds no claim; see {claims}"
+        )
 
 
 def drain(
@@ -76,7 +81,6 @@ def drain(
     if every is None:
         boundary.finish(_sweep(queues, plan, max_time, dry_run, strict, routine=False))
         return
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         while True:
             started = time.monotonic()
@@ -134,14 +138,9 @@ def _conclude(
         return [boundary.report(drain.error, name)]
     if not (strict or routine):
         php.mention_processing(drain.store)
-    if named and not routine and result == Reclaimed() and not _exists(drain.store):
-        output.note(f"there is no queue named {name}")
+    if named and not routine and result == Reclaimed() and absence.warn(drain.store):
         attention = True
     return [boundary.NEEDS_ATTENTION] if strict and attention else []
-
-
-def _exists(store: Store) -> bool:
-    return overview.look(store.transport, store.namespace, store.name).exists
 
 
 def _show_reclaimed(queue: str, result: Reclaimed, dry_run: bool, with_ids: bool = False) -> None:
@@ -223,5 +222,10 @@ def retry(
     show(result)
     if result.skipped:
         output.note(f"passed over {result.skipped:,} unreadable; --force requeues those with bytes")
+    if not (result.retried or absence.warn(store)):
+        php.mention_lists(store)
     if result.missing:
-        raise NotFound(f"not among the {state} messages of {queue}: {', '.join(result.missing)}")
+        raise NotFound(
+            f"not among the {state} messages of {queue}: {', '.join(result.missing)}",
+            "For the quarantine, add --state quarantined." if source is State.FAILED else "",
+        )

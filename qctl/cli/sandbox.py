@@ -30,8 +30,7 @@ def sandbox(
 
     Example: qctl sandbox --cluster -- ./my-test.sh
     """
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.default_int_handler)
     with Sandbox(folder) as box:
         url = box.cluster() if cluster else box.standalone()
         environment = {name: value for name, value in os.environ.items() if name not in _UNSET}

@@ -14,6 +14,7 @@ from qctl.errors import InvalidInput
 from qctl.store import Store
 from qctl.text import shell_word, without_passwords
 
+arguments: list[str] = []  # as typed
 given: dict[str, Any] = {}
 
 

@@ -127,7 +127,7 @@ def _receipt_in(queue: str, line: bytes | None) -> list[str]:
         raise InvalidInput("it is too long")
     text = line.decode(errors="replace").strip()
     if not text.startswith("{"):
-        return [settle.check_receipt(text)] if text else []
+        return [settle.check_receipt(text.strip('"'))] if text else []
     try:
         record = json.loads(text, parse_int=len, parse_float=len)
         receipt = record["receipt"]

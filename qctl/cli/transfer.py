@@ -1,13 +1,14 @@
 """export, import, purge"""
 
 import os
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from qctl import archive, overview
-from qctl.cli import options, output, php, settings
+from qctl import archive
+from qctl.cli import absence, options, output, php, settings
 from qctl.cli.options import flag
 from qctl.cli.progress import Bar
 from qctl.errors import InvalidInput, NotFound
@@ -17,7 +18,6 @@ from qctl.ops import export as exporting
 from qctl.ops import import_ as importing
 from qctl.ops import listing
 from qctl.ops import purge as purging
-from qctl.store import Store
 from qctl.text import counted, printable
 
 _STATE_HELP = f"{', '.join(State)} or all."
@@ -25,13 +25,6 @@ _STATE_HELP = f"{', '.join(State)} or all."
 
 def _state(name: str) -> State | None:
     return None if name == "all" else listing.state_of(name)
-
-
-def _existing(queue: str) -> Store:
-    store = settings.store(queue)
-    if not overview.look(store.transport, store.namespace, queue).exists:
-        raise NotFound(f"namespace {store.namespace} has no queue named {queue}")
-    return store
 
 
 def export(
@@ -45,7 +38,8 @@ def export(
 
     Example: qctl export mail > mail.jsonl
     """
-    chosen, wanted, store = _state(state), options.filter_of(reason, since, until), _existing(queue)
+    chosen, wanted = _state(state), options.filter_of(reason, since, until)
+    store = absence.require(settings.store(queue))
     with Bar("exporting") as bar:
         result = exporting.export(store, output.write, chosen, wanted, bar.update)
     if os.isatty(2):
@@ -120,7 +114,7 @@ def purge(
             "purge deletes messages, and there is no terminal to ask on", "Add --yes."
         )
     chosen, wanted = _state(state), options.filter_of(reason, since, until, ids)
-    plan = purging.Purge(_existing(queue), chosen, wanted, forget_ids)
+    plan = purging.Purge(absence.require(settings.store(queue)), chosen, wanted, forget_ids)
 
     def show(result: purging.Purged) -> None:
         output.result(
@@ -152,5 +146,7 @@ def purge(
 def _confirm(queue: str, state: str, count: int, backup: str | None) -> None:
     safety = f"with a backup in {backup}" if backup else "with no backup"
     question = f"Delete {counted(count, 'message')} ({state}) from {queue}, {safety}?"
-    if not typer.confirm(printable(question), err=True):
-        raise InvalidInput("not confirmed, so nothing was deleted")
+    with suppress(typer.Abort):
+        if typer.confirm(printable(question), err=True):
+            return
+    raise InvalidInput("not confirmed, so nothing was deleted")

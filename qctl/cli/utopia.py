@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from qctl import durations, overview
-from qctl.cli import boundary, options, output, settings
+from qctl.cli import absence, boundary, options, output, settings
 from qctl.cli.options import duration, flag
 from qctl.cli.progress import Bar
 from qctl.errors import InvalidInput, NotFound, QctlError
@@ -57,18 +57,10 @@ def _show(queue: str, verb: str, dry_run: bool, tally: Tally) -> None:
         )
 
 
-def _no_such_queue(queue: str) -> NotFound:
-    namespace = settings.namespace()
-    hint = "" if namespace in lists.NAMESPACES else "Stock workers use --namespace utopia-queue."
-    return NotFound(
-        f"namespace {namespace} has no {f'queue named {queue}' if queue else 'queues'}", hint
-    )
-
-
 def _expect(queue: str) -> None:
     store = settings.store(queue)
-    if not (overview.look(store.transport, store.namespace, queue).exists or lists.was_used(store)):
-        raise _no_such_queue(queue)
+    if not lists.was_used(store):
+        absence.require(store)
 
 
 @utopia.command()
@@ -91,7 +83,7 @@ def reclaim(
     options.one_of(QUEUE=queues, all=every_queue)
     names = queues or overview.names(settings.transport(), settings.namespace())
     if not names:
-        boundary.report(_no_such_queue(""))
+        boundary.report(absence.error())
     codes = []
     for name in dict.fromkeys(names):
         show = partial(_show, name, "reclaimed", dry_run)
@@ -128,7 +120,7 @@ def retry(
     options.one_of(id=ids, all=everything)
     options.extend(ids, more)
     _expect(queue)
-    show = partial(_show, queue, "retried", dry_run)
+    show, state = partial(_show, queue, "retried", dry_run), state.removeprefix("utopia-")
     with boundary.showing_partial(show), Bar("retrying") as bar:
         tally, unknown = sweep.retry(settings.store(queue), state, ids, limit, dry_run, bar.update)
     show(tally)

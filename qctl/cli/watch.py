@@ -1,7 +1,6 @@
 """inspect --watch: the live table, with rates and a backlog trend."""
 
 import os
-import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -55,7 +54,6 @@ def watch(
     survey: Callable[[], list[View]], interval: float, record_of: Callable[[View], dict[str, Any]]
 ) -> None:
     limits.milliseconds("interval", interval, zero=False)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     is_live = os.isatty(1) and not output.as_json
     screen = Live(console=table.console(), auto_refresh=False) if is_live else nullcontext()
     with suppress(KeyboardInterrupt), screen as live:

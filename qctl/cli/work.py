@@ -1,7 +1,7 @@
 """work"""
 
 import json
-import os
+import threading
 import time
 from functools import partial
 from typing import Annotated, Any
@@ -10,6 +10,7 @@ import typer
 
 from qctl.cli import options, output, settings
 from qctl.cli.options import duration, flag, number
+from qctl.errors import InvalidInput
 from qctl.text import printable
 from qctl.worker.command import CommandRunner, find_program
 from qctl.worker.shift import Rules
@@ -19,8 +20,9 @@ from qctl.worker.supervisor import Supervisor
 def work(
     queue: options.Queue,
     command: Annotated[
-        list[str], typer.Argument(metavar="-- CMD...", help="Run once a message, with no shell.")
-    ],
+        list[str] | None,
+        typer.Argument(metavar="-- CMD...", help="Run once a message, with no shell."),
+    ] = None,
     concurrency: Annotated[
         int, typer.Option("--concurrency", "-c", metavar="N", min=1, help="Jobs at a time.")
     ] = 1,
@@ -39,11 +41,29 @@ def work(
 
     Example: qctl work thumbnails --concurrency 4 -- ./resize.sh
     """
+    if not command or not (queue.startswith("-") or _is_set_apart(command)):
+        raise InvalidInput(
+            "give the queue and qctl's options, then --, then the command",
+            "For example: qctl work mail --concurrency 4 -- ./send --verbose",
+        )
     rules = Rules(concurrency, lease, heartbeat, job_timeout, grace, max_jobs, until_empty)
-    runner = partial(
-        CommandRunner, find_program(command[0]), command, dict(os.environb), output.to_stderr
-    )
-    Supervisor(settings.store(queue), runner, rules, _log).run()
+    path, output_closed = find_program(command[0]), threading.Event()
+
+    def on_output_closed() -> None:
+        output_closed.set()
+        supervisor.stop()
+
+    runner = partial(CommandRunner, path, command, output.to_stderr, on_output_closed)
+    supervisor = Supervisor(settings.store(queue), runner, rules, _log)
+    supervisor.run()
+    if output_closed.is_set():
+        raise output.PipeClosed
+
+
+def _is_set_apart(command: list[str]) -> bool:
+    """False if the parser took a word of the command for an option or for the queue."""
+    words = settings.arguments
+    return command == (words[words.index("--") + 1 :] if "--" in words else words[-len(command) :])
 
 
 def _log(event: dict[str, Any]) -> None:

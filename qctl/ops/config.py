@@ -20,6 +20,8 @@ def config(
     if max_attempts is not None:
         changes += ("max_attempts", limits.positive("max-attempts", max_attempts, 10**9))
     if backoff is not None:
+        if not isinstance(backoff, tuple | list) or len(backoff) != 2:
+            raise InvalidInput("the backoff must be a pair: the least and the most seconds")
         least, most = (limits.milliseconds("backoff", seconds) for seconds in backoff)
         if least > most:
             raise InvalidInput("the backoff's first duration is longer than its second")

@@ -55,7 +55,8 @@ class Importer:
         except InvalidInput as error:
             if self._export:
                 self._finish()
-                error.hint = "All before that is imported. Importing the whole file adds the rest."
+                rest = error.hint or "Importing the whole file adds the rest."
+                error.hint = f"All before that is imported. {rest}"
             raise
 
     def _read(self, number: int, line: bytes | None) -> None:
@@ -64,7 +65,7 @@ class Importer:
             if not self._export:
                 self._begin(record)
             elif self._ended:
-                raise InvalidInput("more follows the end record; import one file at a time")
+                raise InvalidInput("more follows the end record", "Import one file at a time.")
             else:
                 self._take(record)
         except InvalidInput as error:

@@ -18,6 +18,7 @@ STREAMS = {State.FAILED: "failed", State.QUARANTINED: "quarantine"}
 _FIRST_PAGE = 64  # most listings are short; pages double from here
 _REMEMBERED_LEASES = 100_000
 _MOST_REASONS = 10_000
+_LIKE_A_UNIX_TIME = 1e9  # seconds: over 31 years
 
 
 class Entry(NamedTuple):
@@ -42,13 +43,18 @@ class Filter:
     until: datetime | float | None = None
 
     def __post_init__(self) -> None:
-        if "" in (self.reason, self.owner, *self.ids, *self.entries):
+        texts = [t for t in (self.reason, self.owner, *self.ids, *self.entries) if t is not None]
+        if not all(isinstance(each, str) for each in texts):
+            raise InvalidInput("ids, entries, reasons and owners are strings")
+        if "" in texts:
             raise InvalidInput(
                 "an id, an entry, a reason or an owner is empty", "Is a variable unset?"
             )
         for time in (self.since, self.until):
             if isinstance(time, datetime) and time.tzinfo is None:
                 raise InvalidInput("a time needs a time zone")
+            if isinstance(time, int | float) and time >= _LIKE_A_UNIX_TIME:
+                raise InvalidInput("a time that is a number means seconds ago, not a Unix time")
 
     def anchored(self, store: Store) -> "Filter":
         """This filter with its durations turned into times, by the server's clock."""

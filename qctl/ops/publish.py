@@ -20,6 +20,8 @@ class Batch:
     """Messages for one script. Sending and reading are apart, so the next can be built between."""
 
     def __init__(self, store: Store, priority: bool, delay: float) -> None:
+        if priority not in (True, False):
+            raise InvalidInput("priority is True or False")
         self.ids: list[str] = []
         self._store = store
         self._priority = priority
@@ -91,10 +93,14 @@ def publish_many(
     results: list[Published] = []
     batch = Batch(store, priority, delay)
     with keeping(results):
-        for id, content in messages:
+        for pair in messages:
             try:
-                members, digest, _ = payload.encode(content, raw=raw)
-                is_full = batch.add(members, digest, id)
+                if not isinstance(pair, tuple) or len(pair) != 2:  # a dict would unpack, too
+                    raise InvalidInput(
+                        "each message must be a tuple of an id or None, and a payload"
+                    )
+                members, digest, _ = payload.encode(pair[1], raw=raw)
+                is_full = batch.add(members, digest, pair[0])
             except InvalidInput:
                 results += batch.publish() if batch.ids else []
                 raise

@@ -90,7 +90,7 @@ class Purge:
             yield from self._pending_pages(left)
             return
         for page in listing.pages(self._store, state, self._wanted, envelopes):
-            chosen = [entry for entry in page if self._covers(state, entry)]
+            chosen = [entry for entry in page if self._covers(state, entry)][:left]
             yield chosen, 0, 0
             left -= len(chosen)
             if left <= 0:

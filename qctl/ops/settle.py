@@ -14,9 +14,12 @@ _is_receipt = re.compile(r"[0-9]{16}-[0-9a-f]{8}-[0-9]{3}").fullmatch
 
 
 def check_receipt(receipt: str) -> str:
-    if not isinstance(receipt, str) or not _is_receipt(receipt):
+    if not isinstance(receipt, str):
+        hint = "Unpack a list of claims, as in ack(*claims)."
+        raise InvalidInput(f"a {type(receipt).__name__} is neither a claim nor a receipt", hint)
+    if not _is_receipt(receipt):
         raise InvalidInput(
-            f"'{str(receipt)[:80]}' is not a receipt" if receipt else "a receipt is empty",
+            f"'{receipt[:80]}' is not a receipt" if receipt else "a receipt is empty",
             "Give the receipt that claim printed, not the message's id.",
         )
     return receipt

@@ -65,7 +65,7 @@ def retry(
 ) -> tuple[Tally, list[str]]:
     """Returns the counts, and those of `ids` that are not in the list."""
     if source not in ("failed", "dead"):
-        raise InvalidInput("only Utopia's failed and dead lists can be retried")
+        raise InvalidInput(f"'{source}' cannot be retried", "Use --state failed or --state dead.")
     tally, choice, wanted = Tally(), _Choice(store, limit), set(ids or ())
     unseen = wanted.copy()
     with keeping(tally):

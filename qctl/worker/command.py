@@ -55,13 +55,14 @@ class CommandRunner:
         self,
         path: str,
         command: list[str],
-        environment: dict[bytes, bytes],
         on_stderr: Callable[[bytes], None],
+        on_output_closed: Callable[[], None],
     ) -> None:
         self._path = path
         self._command = command
-        self._environment = dict(environment)
+        self._environment = dict(os.environb)
         self._on_stderr = on_stderr
+        self._on_output_closed = on_output_closed
         self._lock = threading.Lock()  # over the next three, which the supervisor uses
         self._was_stopped = False
         self._lifeline: Lifeline | None = None
@@ -81,6 +82,11 @@ class CommandRunner:
         if isinstance(code, str):
             return Outcome(code, detail=detail)
         cause = f"exit {code}" if code > 0 else f"signal {_signal_name(-code)}"
+        if code != FAIL_FOR_GOOD and _has_no_reader(
+            1
+        ):  # no fault of the message, and all would fail
+            self._on_output_closed()
+            return Outcome("interrupted", cause, detail)
         if -code in _SHUTDOWN_SIGNALS or code - 128 in _SHUTDOWN_SIGNALS:
             return Outcome("interrupted", cause, detail)
         return Outcome("fail" if code == FAIL_FOR_GOOD else "retry", cause, detail)
@@ -196,6 +202,12 @@ class CommandRunner:
                 self._lifeline.follow(None)
         cancellation = job._cancellation if self._was_stopped else None
         return cancellation or os.waitstatus_to_exitcode(status)
+
+
+def _has_no_reader(descriptor: int) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLOUT)
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
 
 
 def _has_exited(pid: int) -> bool:

@@ -37,6 +37,8 @@ class Worker:
         until_empty: bool = False,
         on_event: Callable[[dict[str, Any]], None] | None = None,
     ) -> None:
+        if not isinstance(queue, Queue):
+            raise InvalidInput("a worker takes a Queue", "Get it from connect().queue(NAME).")
         lazy = (
             inspect.iscoroutinefunction,
             inspect.isgeneratorfunction,

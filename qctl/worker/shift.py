@@ -73,6 +73,7 @@ class Shift:
         self.has_claimed = False
         self._on_event = on_event
         self._lock = threading.Lock()
+        self._is_paused = False
         self._jobs_left = rules.max_jobs
         self._failing: set[int] = set()
         self._changed = 0.0  # when the last outage began or ended
@@ -83,6 +84,12 @@ class Shift:
 
     def log(self, event: str, **fields: object) -> None:
         self._on_event({"event": event, "queue": self.store.name, **fields})
+
+    def note_pause(self, is_paused: bool) -> None:
+        with self._lock:
+            has_changed, self._is_paused = is_paused != self._is_paused, is_paused
+        if has_changed:
+            self.log("paused" if is_paused else "resumed")
 
     def may_start_another(self) -> bool:
         if self._jobs_left is None:

@@ -88,6 +88,7 @@ class Slot:
 
         taken = shift.persist(take, shift.stopping)
         shift.has_claimed |= taken.stop != b"igbinary"
+        shift.note_pause(taken.stop == b"paused")
         return taken
 
     def _hold(self, taken: Taken) -> Taken:

@@ -5,7 +5,7 @@ import pytest
 import qctl as library
 from qctl.cli import app, boundary
 from tests.support.commands import every_command
-from tests.support.processes import qctl
+from tests.support.processes import qctl, run
 
 
 def test_version():
@@ -57,6 +57,10 @@ def test_an_unreachable_server_is_exit_6_in_two_lines():
         (["inspect"], {"QCTL_URL": ""}, "URL is empty"),
         (["inspect"], {"QCTL_REPLICAS": "-1"}, "QCTL_REPLICAS"),
         (["inspect", "a{"], {}, "brace"),
+        (["inspect", "jobs", "--since", "1798169188"], {}, "a time or seconds ago"),
+        (["inspect", "jobs", "--until", "20270101"], {}, "a time or seconds ago"),
+        (["completion"], {}, "bash, zsh, fish"),
+        (["publish", "jobs", "{}\n{}"], {}, "--lines"),
     ],
 )
 def test_wrong_usage_is_exit_2(arguments, variables, cause):
@@ -67,3 +71,22 @@ def test_wrong_usage_is_exit_2(arguments, variables, cause):
 def test_a_bug_is_exit_70_without_a_traceback(capfd):
     assert boundary.guard(lambda: 1 / 0) == 70
     assert "a bug in qctl: ZeroDivisionError at test_app.py" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "code"), [("claim jobs >&-", 2), ("export jobs >&-", 2), ("publish jobs <&-", 2)]
+)
+def test_a_closed_stream_is_never_confused_with_the_connection(own, command, code):
+    own.fill("a")
+    assert "cannot" in run(["sh", "-c", f"qctl {command}"], own.env, code=code).err
+    assert own.counts() == {"pending": 1}
+    run(["sh", "-c", "qctl work jobs --until-empty -- true 2>&-"], own.env)
+    assert "errorstat_ERR" not in own.redis.info("errorstats")
+
+
+@pytest.mark.parametrize(
+    "command", ["pause", "resume", "config", "retry --all", "reclaim", "drain"]
+)
+def test_a_mistyped_queue_is_pointed_out(solo, command):
+    solo.sibling("job").fill("a")
+    assert "no queue named jobs. Did you mean job?" in solo.run(*command.split()).err

@@ -1,4 +1,5 @@
 import codecs
+import signal
 import subprocess
 
 import pytest
@@ -146,3 +147,13 @@ def test_long_work_shows_a_progress_bar_on_a_terminal(solo):
     wait_until(shows_the_bar, "the bar")
     terminal.process.stdin.close()
     assert "enqueued" in terminal.wait()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_it_with_the_line_to_resume_from(solo, number):
+    tail = solo.start("publish", "jobs", "--lines", stdin=subprocess.PIPE, bufsize=0)
+    tail.process.stdin.write(b"{}\n{}\n")
+    wait_until(lambda: solo.counts() == {"pending": 2}, "the lines")
+    tail.signal(number)
+    tail.wait(128 + number)
+    assert "last line" in tail.out

@@ -79,3 +79,9 @@ def test_retry_one_kind_of_failure(solo):
         == 1
     )
     assert solo.ids() == ["b"]
+
+
+def test_reclaim_says_why_an_owner_gave_nothing(solo):
+    solo.claimed("a", owner="web-3:1")
+    assert "--force takes" in solo.run("reclaim", "--owner", "web-3").err
+    assert "holds no claim" in solo.run("reclaim", "--owner", "web3", "--force").err

@@ -125,8 +125,9 @@ def test_an_expired_claim_that_is_renewed_meanwhile_is_exported_once(solo):
 def test_purge_asks_first(solo):
     solo.fill("ab")
     assert "--yes" in solo.run("purge", "--state", "pending", code=2).err
+    assert "a file" in solo.run("purge", "--state", "all", "--backup", "-", "--yes", code=2).err
     assert solo.run("purge", "--state", "pending", "--dry-run").record["purged"] == 2
-    for answer, code, left in (("n", 2, {"pending": 2}), ("y", 0, {})):
+    for answer, code, left in (("n", 2, {"pending": 2}), ("\x04", 2, {"pending": 2}), ("y", 0, {})):
         terminal = solo.terminal("purge", "jobs", "--state", "pending")
         terminal.expect("Delete 2 messages (pending) from jobs, with no backup?")
         terminal.type(f"{answer}\n")

@@ -22,17 +22,12 @@ def ports_of(url):
     return [int(host.rpartition(":")[2]) for host in url.partition("://")[2].split(",")]
 
 
-def is_cluster(port):
-    with client(port) as node:
-        return bool(node.info("cluster")["cluster_enabled"])
-
-
 def port_of_key(port, key):
     """The port of the primary that holds a key, as the server at `port` sees it."""
-    if not is_cluster(port):
-        return port
     slot = key_slot(key)
     with client(port) as node:
+        if not node.info("cluster")["cluster_enabled"]:
+            return port
         ranges = node.execute_command("CLUSTER", "SLOTS")
     return next(owner[1] for first, last, owner, *_ in ranges if first <= slot <= last)
 

@@ -56,6 +56,7 @@ def test_orphans_are_listed_and_only_chosen_ones_are_touched(stock, tmp_path):
     assert stock.origins() == ["o1", "o2"]
 
 
-def test_the_wrong_namespace_is_pointed_out(solo):
-    error = solo.run("utopia reclaim", "--older-than", "0s", code=3).err
+def test_the_wrong_namespace_is_pointed_out(appwrite):
+    appwrite.strand("a")
+    error = appwrite.run("utopia reclaim", "--older-than", "0s", "-n", "qctl", code=3).err
     assert "--namespace utopia-queue" in error

@@ -40,6 +40,8 @@ def test_core_commands_leave_it_alone_and_say_what_php_ignores(appwrite):
     appwrite.strand("a")
     for verb in ("drain", "reclaim"):
         assert "qctl utopia reclaim v1-mails" in appwrite.run(verb).err
+    for command in (["retry", "--all"], ["inspect", "--state", "failed"]):
+        assert "Utopia's own lists" in appwrite.run(*command).err
     assert appwrite.listed() == ["a"]
     assert "PHP workers ignore a pause" in appwrite.run("pause").err
     assert "PHP workers ignore delayed" in appwrite.run("publish", "{}", "--delay", "1m").err

@@ -215,3 +215,11 @@ def test_an_idle_worker_asks_redis_little_and_wakes_for_a_message(own, paused):
     own.queue.resume()
     own.fill("a")
     worker.wait_for("acked", 1 + paused)
+    assert bool(worker.events("paused")) == paused
+
+
+@pytest.mark.parametrize(
+    "words", ["jobs echo -n other", "jobs echo --json x", "-- env true", "jobs"]
+)
+def test_words_of_the_command_are_never_taken_for_qctls_own(solo, words):
+    assert "then --, then" in solo.qctl("work", "--until-empty", *words.split(), code=2).err

@@ -1,6 +1,5 @@
 import random
 import signal
-from collections import Counter
 
 from qctl.sandbox import wait_until
 
@@ -64,6 +63,6 @@ def test_killed_workers_and_restarts_under_load_lose_nothing(own, server, tmp_pa
             server.start()
     for worker in workers:
         worker.wait()
-    assert set(Counter(runs())) == set(map(str, range(total)))
+    assert set(runs()) == set(map(str, range(total)))
     assert len(runs()) - total <= kills * slots
     assert own.counts() == {}

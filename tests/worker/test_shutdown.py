@@ -51,10 +51,9 @@ def test_a_second_signal_skips_the_wait(solo, gate):
 def test_a_job_that_the_same_signal_killed_is_released(solo, gate, job_first):
     solo.fill("a")
     worker = solo.work(gate.script)
-    targets = [worker.pid, *gate.wait_for(1)]
-    os.killpg(os.getpgid(targets[1]), signal.SIGTERM) if job_first else None
-    worker.signal(signal.SIGTERM)
-    os.killpg(os.getpgid(targets[1]), signal.SIGTERM) if not job_first else None
+    targets = [worker.pid, -os.getpgid(gate.wait_for(1)[0])]
+    for target in targets[:: -1 if job_first else 1]:
+        os.kill(target, signal.SIGTERM)
     worker.wait()
     assert attempts(solo) == [("a", 1)]
 
@@ -89,3 +88,13 @@ def test_a_result_that_redis_never_took_is_named(own, server, gate):
     assert worker.wait_for("unsettled")["id"] == "a"
     server.start()
     assert own.counts() == {"claimed": 1}
+
+
+def test_a_closed_pipe_ends_the_worker_and_costs_no_attempt(solo):
+    solo.fill("abc")
+    reading, writing = os.pipe()
+    os.close(reading)
+    worker = solo.work("cat", "--concurrency", 2, stdout=writing)
+    os.close(writing)
+    worker.wait(141)
+    assert sorted(attempts(solo)) == [(id, 1) for id in "abc"]
