@@ -6,7 +6,7 @@
 --        too (-1 for never); mode; receipts. The mode is "any", "chosen" (only these receipts,
 --        if they qualify) or "forced" (these receipts, whatever their lease)
 -- Reply  the cutoff used, the time, ids requeued, ids quarantined, claims that still qualify,
---        claims without a lease, index entries repaired, delayed messages moved
+--        claims without a lease, index entries repaired
 -- Cost   O(limit), bounded
 -- Repeat safe: it takes the next ones
 local bounds = require("lib.bounds")
@@ -74,7 +74,7 @@ end
 
 queue.run_even_if_full()
 local repaired = repair.run()
-local promoted, broken = delayed.promote()
+local broken = delayed.promote()
 
 local receipts = select_receipts()
 local handled, envelopes, requeued, quarantined, bytes = {}, {}, {}, {}, 0
@@ -113,5 +113,5 @@ local expired, unleased = qualifying()
 local lost_leases, lost_tokens = repair.needed()
 return {
   cutoff, clock.ms, requeued, quarantined, expired + unleased + lost_leases + lost_tokens,
-  redis.call("ZCOUNT", keys.leases, "+inf", "+inf"), repaired, promoted,
+  redis.call("ZCOUNT", keys.leases, "+inf", "+inf"), repaired,
 }

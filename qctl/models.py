@@ -132,13 +132,18 @@ class Policy:
 
 @dataclass(frozen=True, slots=True)
 class Reclaimed:
-    """The outcome of a reclaim or a drain. Only a reclaim lists the `ids` that it requeued."""
+    """The outcome of a reclaim or a drain.
+
+    Only a reclaim lists the `ids` that it requeued. `repaired` counts index entries that were
+    rebuilt after a key was lost.
+    """
 
     reclaimed: int = 0
     quarantined: int = 0
     remaining: int = 0
     unleased: int = 0
     ids: tuple[str, ...] = ()
+    repaired: int = 0
 
 
 @dataclass(frozen=True, slots=True)

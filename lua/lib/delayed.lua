@@ -27,13 +27,13 @@ function delayed.remove(tokens)
   bounds.call("HDEL", keys.waiting, tokens)
 end
 
--- Moves due messages to pending, earliest first. Returns how many it moved, and how many tokens
--- it reported in the quarantine because their envelope was gone.
+-- Moves due messages to pending, earliest first. Returns how many tokens it reported in the
+-- quarantine because their envelope was gone.
 function delayed.promote()
   local due = redis.call("ZRANGEBYSCORE", keys.delayed, "-inf", clock.digits(clock.ms),
     "LIMIT", "0", "1000")
   if #due == 0 then
-    return 0, 0
+    return 0
   end
   queue.need("waiting", "quarantine")
   local handled, bytes, broken = {}, 0, 0
@@ -55,7 +55,7 @@ function delayed.promote()
   end
   delayed.remove(handled)
   queue.count("quarantined", broken)
-  return #handled - broken, broken
+  return broken
 end
 
 return delayed

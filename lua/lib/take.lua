@@ -57,7 +57,7 @@ return function(settings, count, lease, owner, nonce, holding)
   if settings.paused then
     return { "paused", {}, 0, 0, outlook() }
   end
-  local _, broken = delayed.promote()
+  local broken = delayed.promote()
   local stop, chosen, unreadable = choose(count, settings.max_attempts, holding)
 
   if #unreadable > 0 then

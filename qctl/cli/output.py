@@ -50,11 +50,11 @@ def line(text: str) -> None:
     write(printable(text).encode() + b"\n")
 
 
-def result(record: Mapping[str, Any], for_people: str) -> None:
+def result(record: Mapping[str, Any], for_people: str, dry_run: bool = False) -> None:
     if as_json:
-        write(json_line(record))
+        write(json_line({**record, "dry_run": True} if dry_run else record))
     else:
-        line(for_people)
+        line(f"{for_people} (dry run)" if dry_run else for_people)
 
 
 def _time(value: datetime) -> str:

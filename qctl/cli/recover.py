@@ -131,7 +131,7 @@ def _conclude(
     if (
         attention
         or (result.reclaimed and drain.error)
-        or (not strict and (result.reclaimed or not routine))
+        or (not strict and (result.reclaimed or result.repaired or not routine))
     ):
         _show_reclaimed(name, result, dry_run)
     if drain.error:
@@ -144,14 +144,17 @@ def _conclude(
 
 
 def _show_reclaimed(queue: str, result: Reclaimed, dry_run: bool, with_ids: bool = False) -> None:
-    record = {"queue": queue, **asdict(result), **({"dry_run": True} if dry_run else {})}
+    record = {"queue": queue, **asdict(result)}
     if not with_ids:
         del record["ids"]
+    if not result.repaired:
+        del record["repaired"]
     output.result(
         record,
         f"{queue}: {result.reclaimed:,} reclaimed, {result.quarantined:,} quarantined, "
         f"{result.remaining:,} remaining, {result.unleased:,} without a lease"
-        + (" (dry run)" if dry_run else ""),
+        + (f", {result.repaired:,} repaired after a lost key" if result.repaired else ""),
+        dry_run,
     )
 
 
@@ -211,9 +214,9 @@ def retry(
 
     def show(result: Retried) -> None:
         output.result(
-            {"queue": queue, **asdict(result), **({"dry_run": True} if dry_run else {})},
-            f"{queue}: {result.retried:,} retried, {result.remaining:,} remaining"
-            + (" (dry run)" if dry_run else ""),
+            {"queue": queue, **asdict(result)},
+            f"{queue}: {result.retried:,} retried, {result.remaining:,} remaining",
+            dry_run,
         )
 
     store, source = settings.store(queue), listing.state_of(state)

@@ -118,10 +118,10 @@ def purge(
 
     def show(result: purging.Purged) -> None:
         output.result(
-            {"queue": queue, **asdict(result), **({"dry_run": True} if dry_run else {})},
+            {"queue": queue, **asdict(result)},
             f"{queue}: {result.purged:,} purged, {result.remaining:,} remaining"
-            + (f", {counted(result.ids_forgotten, 'id')} forgotten" if forget_ids else "")
-            + (" (dry run)" if dry_run else ""),
+            + (f", {counted(result.ids_forgotten, 'id')} forgotten" if forget_ids else ""),
+            dry_run,
         )
 
     if dry_run:

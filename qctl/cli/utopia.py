@@ -48,8 +48,9 @@ def _show(queue: str, verb: str, dry_run: bool, tally: Tally) -> None:
     said = [f"{queue}: {tally.requeued:,} {verb}", *asides, f"{tally.remaining:,} remaining"]
     again = f"; run again in {durations.rough(tally.run_again_seconds)}" if tally.too_young else ""
     output.result(
-        record | ({"dry_run": True} if dry_run else {}),
-        ", ".join(said) + again + (" (dry run)" if dry_run else ""),
+        record,
+        ", ".join(said) + again,
+        dry_run,
     )
     if tally.missing_ids:
         output.note(
@@ -183,8 +184,9 @@ def orphans(
     elif backup is not None:
         count = len(found) if dry_run else orphaned.delete(store, found, backup)
         output.result(
-            {"queue": queue, "deleted": count, **({"dry_run": True} if dry_run else {})},
-            f"{queue}: {count:,} deleted" + (" (dry run)" if dry_run else ""),
+            {"queue": queue, "deleted": count},
+            f"{queue}: {count:,} deleted",
+            dry_run,
         )
     else:
         _list_orphans(store, found, payloads)

@@ -26,7 +26,6 @@ class Sweep(NamedTuple):
     remaining: int
     unleased: int
     repaired: int
-    promoted: int
 
 
 def sweep(
@@ -67,7 +66,7 @@ def reclaim(
         done = sweep(store, limit, 0, older_than, mode, list(dict.fromkeys(receipts)))
         remaining = max(0, found - len(done.requeued) - len(done.quarantined))
     ids = tuple(map(text, done.requeued))
-    return Reclaimed(len(ids), len(done.quarantined), remaining, done.unleased, ids)
+    return Reclaimed(len(ids), len(done.quarantined), remaining, done.unleased, ids, done.repaired)
 
 
 class Drain:
@@ -103,6 +102,7 @@ class Drain:
             self.result.quarantined + len(done.quarantined),
             done.remaining,
             done.unleased,
+            repaired=self.result.repaired + done.repaired,
         )
         self.done = self._left <= 0 or not done.remaining
 

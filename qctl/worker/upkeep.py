@@ -53,6 +53,8 @@ def sweep(shift: Shift) -> None:
             was_held_up = tries > 1 or time.monotonic() - started > max(interval, 0.25)
             if done.requeued:
                 shift.log("reclaimed", count=len(done.requeued))
+            if done.repaired:
+                shift.log("repaired", count=done.repaired)
             for id in done.quarantined:
                 shift.log("quarantined", id=text(id), reason="out of attempts, or broken")
             cutoff = done.cutoff if done.remaining else done.now

@@ -141,7 +141,7 @@ def test_a_lost_delay_index_is_rebuilt(rig):
     rig.fill("ab", delay=3600)
     before = rig.snapshot()["delayed"]
     rig.redis.delete(rig.keys["delayed"])
-    rig.queue.drain()
+    assert rig.run("drain").record["repaired"] == 2
     assert rig.snapshot()["delayed"] == before
 
 
