@@ -7,10 +7,14 @@ import subprocess
 
 # The shell leads the group, and reads a pipe that only this process holds, so its input ends
 # when this process does. It says "ready" once it ignores the signals that the group may get.
+# Its stderr is a second pipe, which holds the child to follow. It looks there only at the end,
+# so that no job has to wake it.
 _WATCH = """
 trap '' HUP INT QUIT TERM
 echo ready
-while read -r line; do stray=$line; done
+read -r nothing
+read -r stray <&2
+exec 2>/dev/null
 [ -z "$stray" ] || { kill -KILL "-$stray"; kill -KILL "$stray"; }
 [ -z "$1" ] || { kill -TERM 0; sleep 1; rm -rf -- "$1"; }
 kill -KILL 0
@@ -21,20 +25,23 @@ class Lifeline:
     """Start children in the process group `group`. `folder` is removed if this process dies."""
 
     def __init__(self, folder: str = "") -> None:
-        reading, self._writing = os.pipe()
+        self._descriptors: list[int] = []
         try:
+            self._descriptors += os.pipe()
+            self._descriptors += os.pipe()
+            watched, _, self._take_back, self._tell = self._descriptors
             self._shell = subprocess.Popen(
                 ["/bin/sh", "-c", _WATCH, "qctl-lifeline", folder],
-                stdin=reading,
+                stdin=watched,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
+                stderr=self._take_back,
                 process_group=0,
             )
         except OSError:
-            os.close(self._writing)
+            self._close_pipes()
             raise
-        finally:
-            os.close(reading)
+        os.close(self._descriptors.pop(0))
+        self._is_following = False
         assert self._shell.stdout
         with self._shell.stdout as ready:
             ready.readline()
@@ -45,8 +52,11 @@ class Lifeline:
 
     def follow(self, pid: int | None) -> None:
         """Cover one child even if it leaves for a group of its own, as `timeout` does."""
-        with contextlib.suppress(OSError):
-            os.write(self._writing, b"%d\n" % pid if pid else b"\n")
+        if self._is_following:
+            os.read(self._take_back, 64)
+        if pid:
+            os.write(self._tell, b"%d\n" % pid)
+        self._is_following = bool(pid)
 
     def signal(self, number: int) -> None:
         if self._shell.returncode is None:  # until it is reaped, the group's id stays its own
@@ -57,4 +67,8 @@ class Lifeline:
         """Kill whatever is left in the group."""
         self.signal(signal.SIGKILL)
         self._shell.wait()
-        os.close(self._writing)
+        self._close_pipes()
+
+    def _close_pipes(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())

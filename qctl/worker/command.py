@@ -151,8 +151,10 @@ class CommandRunner:
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
-        self._was_stopped, self._current = False, (job, pid)
-        lifeline.follow(pid)
+        with self._lock:
+            self._was_stopped, self._current = False, (job, pid)
+            if self._lifeline:  # unless the worker has just ended it
+                self._lifeline.follow(pid)
         return pid, None if is_small else stdin, stderr
 
     def _attend(

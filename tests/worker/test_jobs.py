@@ -111,9 +111,10 @@ def test_a_lost_claim_stops_the_whole_process_group(rig, gate):
     assert rig.counts() == {"quarantined": 1}
 
 
-def test_jobs_die_with_a_killed_worker(solo, gate):
+@pytest.mark.parametrize("wrapper", [[], ["timeout", "600"]])  # which makes a group of its own
+def test_jobs_die_with_a_killed_worker(solo, gate, wrapper):
     solo.fill("ab")
-    worker = solo.work(gate.script, "--concurrency", 2)
+    worker = solo.start("work", "jobs", "-c", 2, "--", *wrapper, "sh", "-c", gate.script)
     pids = gate.wait_for(2)
     worker.signal(signal.SIGKILL)
     wait_for_end(pids)
