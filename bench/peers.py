@@ -66,7 +66,7 @@ def singly(s: Setting) -> Iterator[Row]:
 
 
 def work(s: Setting) -> Iterator[Row]:
-    count = 10_000
+    count = 5000
 
     def own() -> float:
         s.fill(count)
@@ -78,7 +78,7 @@ def work(s: Setting) -> Iterator[Row]:
     def xargs() -> float:
         return count / timed(lambda: run("xargs", "-n1", "-P2", "true", stdin=b"x\n" * count))
 
-    mine, floor = medians(3, own, xargs)
+    mine, floor = medians(9, own, xargs)
     s.fill(300, "rq")
     rq = 300 / float(run(*s.rq("work")))
     figures = f"qctl {mine:,.0f}/s, xargs {floor:,.0f}/s, one RQ worker {rq:,.0f}/s"

@@ -4,6 +4,7 @@ import os
 import select
 import shutil
 import signal
+import subprocess
 import threading
 import time
 from collections.abc import Callable
@@ -16,7 +17,6 @@ from qctl.worker.job import DONE, TAIL_BYTES, Cancellation, Job, Outcome
 FAIL_FOR_GOOD = 65  # EX_DATAERR
 
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _BINARIES = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")  # ELF and Mach-O
 _LINGER = 0.5  # for the last output of processes that a job leaves behind
 
@@ -136,17 +136,16 @@ class CommandRunner:
             is_small = len(job.payload) <= select.PIPE_BUF
             if is_small:
                 os.write(stdin, job.payload)
-            pid = os.posix_spawn(
-                self._path,
+            # Not os.posix_spawn: that holds the GIL until the exec, and so stops the other slots.
+            self._process = subprocess.Popen(
                 self._command,
-                self._environment,
-                file_actions=[
-                    (os.POSIX_SPAWN_DUP2, its_stdin, 0),
-                    (os.POSIX_SPAWN_DUP2, its_stderr, 2),
-                ],
-                setpgroup=lifeline.group,
-                setsigdef=_IGNORED_BY_PYTHON,
+                executable=self._path,
+                env=self._environment,
+                stdin=its_stdin,
+                stderr=its_stderr,
+                process_group=lifeline.group,
             )
+            pid = self._process.pid
             descriptors = [its_stdin, its_stderr, *([stdin] if is_small else [])]
         finally:
             for descriptor in descriptors:
@@ -181,7 +180,7 @@ class CommandRunner:
                 pipes.remove(pipe)
                 os.close(pipe)
             if pipes and code is None:
-                code, give_up = self._reap(job, pid, os.WNOHANG), time.monotonic() + _LINGER
+                code, give_up = self._reap(job, wait=False), time.monotonic() + _LINGER
         if pipes:
             # Killed first: a reader would take a payload that is cut short for the whole of it.
             self._signal_stray(pid, signal.SIGKILL)
@@ -191,19 +190,19 @@ class CommandRunner:
         if tail and not tail.endswith(b"\n"):
             self._on_stderr(b"\n")  # so that the next log line starts a line
         while code is None:
-            code = self._reap(job, pid, 0)
+            code = self._reap(job, wait=True)
         return code, tail
 
-    def _reap(self, job: Job, pid: int, flags: int) -> int | Cancellation | None:
-        reaped, status = os.waitpid(pid, flags)
-        if not reaped:
+    def _reap(self, job: Job, wait: bool) -> int | Cancellation | None:
+        code = self._process.wait() if wait else self._process.poll()
+        if code is None:
             return None
         with self._lock:
             self._current = None
             if self._lifeline:
                 self._lifeline.follow(None)
         cancellation = job._cancellation if self._was_stopped else None
-        return cancellation or os.waitstatus_to_exitcode(status)
+        return cancellation or code
 
 
 def _has_no_reader(descriptor: int) -> bool:
