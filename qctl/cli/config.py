@@ -72,7 +72,8 @@ def resume(queue: options.Queue) -> None:
 
 def _set_paused(queue: str, paused: bool) -> None:
     store = settings.store(queue)
-    absence.warn(store)
+    if not absence.exists(store):  # not absence.warn: an outage here has to end the command
+        output.note(str(absence.error(queue)))
     policies.config(store, paused=paused)
     status = "paused" if paused else "resumed"
     output.result({"status": status, "queue": queue, "paused": paused}, f"{status} {queue}")

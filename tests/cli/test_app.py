@@ -1,9 +1,11 @@
 import shlex
+import socket
 
 import pytest
 
 import qctl as library
 from qctl.cli import app, boundary
+from qctl.sandbox import HOST
 from tests.support.commands import every_command
 from tests.support.processes import qctl, run
 
@@ -66,6 +68,17 @@ def test_an_unreachable_server_is_exit_6_in_two_lines():
 def test_wrong_usage_is_exit_2(arguments, variables, cause):
     result = qctl(*arguments, env=variables, code=2)
     assert cause in result.err and len(result.err.splitlines()) <= 2
+
+
+@pytest.mark.parametrize("verb", ["pause", "resume"])
+def test_a_silent_server_is_waited_for_once(verb):
+    with socket.create_server((HOST, 0)) as silent:
+        url = f"redis://{HOST}:{silent.getsockname()[1]}"
+        qctl(verb, "jobs", "-u", url, "--timeout", "200ms", code=6)
+        silent.setblocking(False)
+        silent.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            silent.accept()
 
 
 def test_a_bug_is_exit_70_without_a_traceback(capfd):
