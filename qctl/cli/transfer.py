@@ -136,7 +136,7 @@ def purge(
         finally:
             result = plan.result
             show(result)
-    if forget_ids and result.remaining and chosen is None and wanted == listing.EVERYTHING:
+    if forget_ids and result.remaining and plan.is_whole:
         output.note("messages remain, so the ids of done messages were kept; run it again")
     php.mention_lists(settings.store(queue))
     if ids and not result.purged:

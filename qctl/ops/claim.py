@@ -57,10 +57,8 @@ class Claimer:
         return taken
 
     def ack_and_take(self, receipt: str) -> tuple[Status, Taken]:
-        call = self._store.call(
-            "ack_claim", (receipt, self._lease, self._owner, self._nonce()), "writes"
-        )
-        status, reply = self._store.run(call, _REPEAT)
+        arguments = (receipt, self._lease, self._owner, self._nonce())
+        status, reply = self._store.write("ack_claim", *arguments, repeat=_REPEAT)
         return STATUSES[status], self._read(reply)
 
     def _nonce(self) -> bytes:

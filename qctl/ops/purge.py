@@ -36,7 +36,7 @@ class Purge:
         self, store: Store, state: State | None, wanted: listing.Filter, forget_ids: bool
     ) -> None:
         self._store = store
-        self._is_whole = state is None and wanted == listing.EVERYTHING
+        self.is_whole = state is None and wanted == listing.EVERYTHING
         self._wanted = wanted.anchored(store)
         self._forget_ids = forget_ids
         self._started = store.now()
@@ -64,13 +64,13 @@ class Purge:
         if self._wanted != listing.EVERYTHING:
             found = (listing.pages(self._store, state, self._wanted) for state in self._counts)
             count = sum(len(page) for pages in found for page in pages)
-        ids = self._ids if self._is_whole else min(count, self._ids)
+        ids = self._ids if self.is_whole else min(count, self._ids)
         return Purged(count, max(0, total - count), ids if self._forget_ids else 0)
 
     def run(self, path: str | None, on_progress: Callable[[int, int], None]) -> None:
         total = self.result.remaining
         with nullcontext() if path is None else archive.backup(path, self._store) as backup:
-            if backup and self._is_whole:
+            if backup and self.is_whole:
                 backup.policy(export.stored_policy(self._store))
             for state in self._counts:
                 for page in self._pages(state, envelopes=backup is not None):
@@ -81,7 +81,7 @@ class Purge:
             self.result.remaining = sum(getattr(counts, state) for state in self._counts)
             # A message that is left must keep its id, or a repeated publish would double it.
             forget = self._forget_ids and not self.result.remaining
-            if self._is_whole and (backup or forget):
+            if self.is_whole and (backup or forget):
                 self._finish_ids(backup, forget)
 
     def _pages(self, state: State, envelopes: bool) -> Iterator[Page]:

@@ -82,12 +82,10 @@ class CommandRunner:
         if isinstance(code, str):
             return Outcome(code, detail=detail)
         cause = f"exit {code}" if code > 0 else f"signal {_signal_name(-code)}"
-        if code != FAIL_FOR_GOOD and _has_no_reader(
-            1
-        ):  # no fault of the message, and all would fail
+        # With nobody reading stdout every job would fail, through no fault of its message.
+        if is_unread := code != FAIL_FOR_GOOD and _has_no_reader(1):
             self._on_output_closed()
-            return Outcome("interrupted", cause, detail)
-        if -code in _SHUTDOWN_SIGNALS or code - 128 in _SHUTDOWN_SIGNALS:
+        if is_unread or -code in _SHUTDOWN_SIGNALS or code - 128 in _SHUTDOWN_SIGNALS:
             return Outcome("interrupted", cause, detail)
         return Outcome("fail" if code == FAIL_FOR_GOOD else "retry", cause, detail)
 
