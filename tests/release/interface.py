@@ -1,0 +1,151 @@
+"""Describes what programs can depend on: commands, JSON fields, exit codes and Python names."""
+
+import dataclasses
+import enum
+import inspect
+import shlex
+
+import qctl
+from tests.support.commands import every_command
+from tests.support.processes import records_in
+from tests.support.rig import envelope
+
+NOWHERE = "unix:///nonexistent/qctl.sock"
+
+# One session, in which every command prints each kind of record and gives each of its exit codes.
+# R stands for the receipt of a fresh claim.
+SESSION = """
+publish jobs x --id a
+publish jobs y --id a
+publish jobs '{'
+publish jobs --lines -f lines
+publish jobs x --delay 1h
+claim jobs --lease 1m
+claim jobs -o payload
+claim nothing
+claim wrong
+renew jobs R
+ack jobs R
+ack jobs 1700000000000000-00000000-000
+reject jobs R --reason boom
+reject jobs R --retry
+release jobs R
+quarantine jobs --receipt R
+quarantine jobs --id held
+quarantine jobs --id unknown
+inspect
+inspect jobs --since 1h --payloads
+inspect jobs --by-reason
+inspect jobs --state utopia-processing
+inspect jobs --id unknown
+check jobs
+check jobs --max-pending 1000
+check nothing
+doctor
+reclaim jobs --dry-run
+reclaim jobs
+drain jobs
+drain nothing --strict
+retry jobs --all
+retry jobs --id unknown
+config jobs --max-attempts 2 --backoff 0s
+pause jobs
+resume jobs
+export jobs
+purge jobs --state delayed --yes --backup backup
+import copy -f backup
+utopia orphans jobs --payloads
+utopia orphans jobs --requeue --id orphan-1
+utopia orphans jobs --delete --all --backup orphans
+utopia ack jobs stranded-1
+utopia ack jobs unknown
+utopia reclaim jobs --older-than 0s
+utopia retry jobs --all
+work jobs --until-empty -- sh -c '[ $QCTL_ID != a ]'
+inspect jobs --timeout 10ms --url NOWHERE
+"""
+
+
+def commands():
+    """Each flag with whether it takes a value, and the arguments in order."""
+    return {
+        name: sorted(
+            f"{word}{'' if param.is_flag else ' VALUE'}"
+            for param in command.params
+            if param.param_type_name == "option"
+            for word in param.opts
+        )
+        + [
+            f"argument {place}{'...' if param.nargs == -1 else ''}"
+            for place, param in enumerate(
+                (p for p in command.params if p.param_type_name == "argument"), 1
+            )
+        ]
+        for name, command in every_command().items()
+    }
+
+
+def _parameters(function):
+    """A parameter that can be given by position has to keep it."""
+    return [
+        f"{place}: {name}" if each.kind is not each.KEYWORD_ONLY else name
+        for place, (name, each) in enumerate(inspect.signature(function).parameters.items())
+    ]
+
+
+def names():
+    found = {}
+    for name in qctl.__all__:
+        value = getattr(qctl, name)
+        if inspect.isfunction(value):
+            found[name] = _parameters(value)
+        elif issubclass(value, enum.Enum):
+            found[name] = [f"{member.name} = {member.value}" for member in value]
+        elif issubclass(value, Exception):
+            found[name] = [base.__name__ for base in value.__mro__]
+        else:
+            members = {n: m for n, m in inspect.getmembers(value) if not n.startswith("_")}
+            found[name] = [*members, *(n for n in ("__enter__", "__exit__") if hasattr(value, n))]
+            if dataclasses.is_dataclass(value) or name == "Worker":
+                members["__init__"] = value.__init__
+            found |= {f"{name}.{n}": _parameters(m) for n, m in members.items() if callable(m)}
+    return found
+
+
+def _fields(record, prefix=""):
+    for name, value in record.items():
+        yield prefix + name
+        if isinstance(value, dict) and name != "payload":
+            yield from _fields(value, f"{name}.")
+
+
+def session(rig, folder):
+    """The exit code and the JSON fields of each line of SESSION. The rig needs its own server."""
+    rig.foreign = None
+    rig.claimed(["held"])
+    rig.expired(["expired"])
+    rig.fill(range(10))
+    rig.redis.set(f"{rig.namespace}.queue.wrong", "a string")
+    for part, pids in (("processing", ["stranded-1", "stranded-2"]), ("failed", ["failed-1"])):
+        rig.redis.lpush(f"{rig.namespace}.{part}.jobs", *pids)
+    for pid in ("stranded-1", "stranded-2", "failed-1", "orphan-1", "orphan-2"):
+        rig.redis.set(f"{rig.namespace}.jobs.jobs.{pid}", envelope(pid))
+    (folder / "lines").write_text("{}\n")
+
+    def word(text):
+        if text == "R":
+            return rig.queue.claim(lease=60)[0].receipt
+        return NOWHERE if text == "NOWHERE" else text
+
+    found = {}
+    for line in SESSION.strip().splitlines():
+        if line.startswith("work"):
+            rig.queue.release(*(held.receipt for held in rig.queue.messages("claimed")))
+        result = rig.qctl("--json", *map(word, shlex.split(line)), cwd=folder, code=None)
+        fields = {
+            f"{record.get('event') or record.get('type') or ''} {field}".strip()
+            for record in records_in(result.out + result.err)
+            for field in _fields(record)
+        }
+        found[line] = [f"exit {result.code}", *sorted(fields)]
+    return found
