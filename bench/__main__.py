@@ -7,7 +7,7 @@ import platform
 
 from bench import peers, scale
 from bench.setting import HERE, Setting
-from qctl.sandbox import Sandbox
+from qctl.testing.sandbox import Sandbox
 
 GROUPS = {
     group.__name__: group

@@ -10,7 +10,7 @@ from functools import partial
 
 import qctl
 from bench.setting import Row, Setting, at_least, at_most, medians, run, timed
-from qctl.utopia import sweep
+from qctl.foreign.utopia import sweep
 from tests.support import processes, servers
 from tests.support.rig import envelope
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import qctl
-from qctl.sandbox import Sandbox
+from qctl.testing.sandbox import Sandbox
 from tests.support import servers
 
 HERE = Path(__file__).parent

@@ -32,12 +32,13 @@ if TYPE_CHECKING:
         Summary,
     )
     from qctl.queue import Queue
-    from qctl.worker import Job, Worker
+    from qctl.worker.handler import Worker
+    from qctl.worker.job import Job
 else:
 
     def __getattr__(name: str) -> object:
         if name in __all__:
-            for module in ("errors", "models", "client", "worker"):
+            for module in ("errors", "models", "client", "worker.handler"):
                 if value := getattr(import_module(f"qctl.{module}"), name, None):
                     globals()[name] = value
                     return value

@@ -3,12 +3,12 @@
 import os
 from typing import Self
 
-from qctl import keys
 from qctl.connection import urls
+from qctl.connection.store import Store
 from qctl.connection.transport import Transport
+from qctl.format import keys
 from qctl.ops import discover
 from qctl.queue import Queue
-from qctl.store import Store
 
 
 class Client:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from qctl import payload as payloads
+from qctl.connection.store import Store
 from qctl.errors import InvalidInput, QctlError, keeping
+from qctl.format import payload as payloads
 from qctl.models import (
     Claim,
     Message,
@@ -18,7 +19,6 @@ from qctl.models import (
 )
 from qctl.ops import config, listing, publish, quarantine, reclaim, retry, settle, summary
 from qctl.ops.claim import Claimer
-from qctl.store import Store
 
 
 class Queue:

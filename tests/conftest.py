@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from qctl.sandbox import Sandbox
+from qctl.testing.sandbox import Sandbox
 
 pytest.register_assert_rewrite("tests.support")
 

@@ -35,7 +35,7 @@ end
 
 -- Reads an envelope in the usual layout from its two ends, and leaves the payload for the client
 -- to judge: cjson takes longer than the rest of a claim, and up to a second on 16 MiB.
-local function glance(text)
+local function read_ends(text)
   local id, timestamp = text:match(USUAL_HEAD)
   if not id then
     return nil
@@ -52,7 +52,7 @@ end
 
 -- Returns the id, the attempts spent and the timestamp, or nil if the text is unreadable.
 function envelope.read(text)
-  local id, attempts, timestamp = glance(text)
+  local id, attempts, timestamp = read_ends(text)
   if id then
     return id, attempts, timestamp
   end

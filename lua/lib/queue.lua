@@ -6,7 +6,7 @@ local queue = {}
 
 local FORMAT = 1
 
--- Every queue script gets these KEYS, in the order of qctl/keys.py.
+-- Every queue script gets these KEYS, in the order of qctl/format/keys.py.
 local keys = {
   pending = KEYS[1], meta = KEYS[2], ids = KEYS[3], claims = KEYS[4], leases = KEYS[5],
   settled = KEYS[6], delayed = KEYS[7], waiting = KEYS[8], failed = KEYS[9], quarantine = KEYS[10],

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from qctl import overview
 from qctl.cli import output, settings
+from qctl.connection.store import Store
 from qctl.errors import NotFound, QctlError
-from qctl.store import Store
+from qctl.monitor import overview
 
 
 def exists(store: Store) -> bool:

@@ -67,7 +67,7 @@ def build(names: Iterable[str] = COMMANDS) -> Any:
     app.callback()(_root)
     for name in names:
         panel, module = COMMANDS[name]
-        found = import_module(f"qctl.cli.{module}")
+        found = import_module(f"qctl.cli.commands.{module}")
         command = getattr(found, "import_" if name == "import" else name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, rich_help_panel=panel)
@@ -104,7 +104,7 @@ def run(arguments: list[str]) -> int:
 
     def dispatch() -> object:
         if arguments[:1] == ["--complete"]:
-            return import_module("qctl.cli.completion").complete(arguments[1:], build)
+            return import_module("qctl.cli.commands.completion").complete(arguments[1:], build)
         root = build([name] if name else [] if arguments == ["--version"] else COMMANDS)
         gc.freeze()
         gc.enable()

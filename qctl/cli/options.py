@@ -10,8 +10,8 @@ from typing import Annotated, Any, BinaryIO
 
 import typer
 
-from qctl import durations
 from qctl.errors import InvalidInput
+from qctl.input import durations
 from qctl.ops.listing import Filter
 
 _WHEN_HINT = "Write 2026-01-31T08:00:00Z (UTC unless it has an offset), or 2h for two hours ago."

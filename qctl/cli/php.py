@@ -3,13 +3,13 @@
 from contextlib import suppress
 
 from qctl.cli import output, settings
+from qctl.connection.store import Store
 from qctl.errors import QctlError
-from qctl.store import Store
 from qctl.text import counted
 
 
 def _is_shared(store: Store) -> bool:
-    from qctl.utopia import state
+    from qctl.foreign.utopia import state
 
     with suppress(QctlError):  # the command itself has succeeded
         return state.is_shared(store)
@@ -31,7 +31,7 @@ def warn_of_pause(store: Store) -> None:
 
 
 def mention_processing(store: Store) -> None:
-    from qctl.utopia import state
+    from qctl.foreign.utopia import state
 
     with suppress(QctlError):
         if (stock := state.stock(store)) and stock.processing:
@@ -43,7 +43,7 @@ def mention_processing(store: Store) -> None:
 
 
 def mention_lists(store: Store) -> None:
-    from qctl.utopia import state
+    from qctl.foreign.utopia import state
 
     with suppress(QctlError):
         if (stock := state.stock(store)) and stock.total:

@@ -6,12 +6,13 @@ from typing import Any
 
 from typer.core import TyperOption
 
-from qctl import durations, keys
 from qctl.cli import output
 from qctl.connection import urls
+from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput
-from qctl.store import Store
+from qctl.format import keys
+from qctl.input import durations
 from qctl.text import shell_word, without_passwords
 
 arguments: list[str] = []  # as typed

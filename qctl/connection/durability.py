@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import redis
 
-from qctl import scripts
-from qctl.connection import failures
+from qctl.connection import failures, scripts
 from qctl.connection.links import Command, Link
 from qctl.errors import NotDurable, Refused
 

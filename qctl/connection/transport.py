@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from redis.crc import key_slot
 from redis.exceptions import AskError, MovedError, NoScriptError
 
-from qctl import limits
 from qctl.connection import failures
 from qctl.connection.durability import Durability
 from qctl.connection.failures import NotReady
@@ -17,6 +16,7 @@ from qctl.connection.links import Command, Link, Pool
 from qctl.connection.routing import Router, SentinelRouter
 from qctl.connection.urls import Address, Endpoint
 from qctl.errors import InvalidInput, OutcomeUnknown, Refused, Unavailable
+from qctl.format import checks
 
 _REDIRECTS_WITHOUT_PAUSE = 4
 _LONGEST_PAUSE = 0.25
@@ -41,7 +41,7 @@ class Transport:
     def __init__(
         self, endpoint: Endpoint, timeout: float, replicas: int = 0, fsync: bool = False
     ) -> None:
-        limits.milliseconds("timeout", timeout, zero=False)
+        checks.milliseconds("timeout", timeout, zero=False)
         if not isinstance(replicas, int) or not 0 <= replicas <= 1000:
             raise InvalidInput("the number of replicas must be a whole number from 0 to 1,000")
         self.timeout = self._patience = min(timeout, 1e6)  # sockets take no more
@@ -50,7 +50,7 @@ class Transport:
         self._router = SentinelRouter(endpoint) if endpoint.master else Router(endpoint)
         self._pool = Pool()
 
-    def hurried(self, patience: float, timeout: float) -> "Transport":
+    def with_timeouts(self, patience: float, timeout: float) -> "Transport":
         """A view on the same connections that stops trying after `patience` seconds."""
         view = copy.copy(self)
         view.timeout = min(self.timeout, timeout)

@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from qctl import envelope, limits
+from qctl.connection.store import Store
 from qctl.connection.transport import Call
 from qctl.errors import Refused, keeping
+from qctl.format import checks, envelope
 from qctl.models import STATUSES, Claim, Status, moment
-from qctl.store import Store
 
 # A wait looks again this often: only a message that is pending ends it sooner.
 _LONGEST_BLOCK = 0.5
@@ -41,9 +41,9 @@ class Claimer:
 
     def __init__(self, store: Store, lease: float | None, owner: str | None) -> None:
         self._store = store
-        self._lease = 0 if lease is None else limits.milliseconds("lease", lease, zero=False)
+        self._lease = 0 if lease is None else checks.milliseconds("lease", lease, zero=False)
         owner = f"{socket.gethostname()}:{os.getpid()}" if owner is None else owner
-        self._owner = limits.label("owner", owner, limits.NAME_BYTES)
+        self._owner = checks.label("owner", owner, checks.NAME_BYTES)
         self._calls = int.from_bytes(os.urandom(4))
 
     def take(self, count: int, holding: bool = False) -> Taken:
@@ -75,7 +75,7 @@ class Claimer:
             try:
                 id, timestamp, _, encoding, payload = envelope.parse(data)
             except envelope.Unreadable as problem:  # Lua is the more lenient reader
-                unreadable[receipt] = limits.reason(f"unreadable: {problem}")
+                unreadable[receipt] = checks.reason(f"unreadable: {problem}")
                 continue
             published = moment(timestamp * 1000)
             claims.append(
@@ -105,11 +105,11 @@ class Claimer:
 
     def batches(self, count: int, wait: float) -> Iterator[Taken]:
         """Claim up to `count`, a script at a time. It waits only while it has nothing."""
-        limits.positive("count", count)
-        give_up = time.monotonic() + limits.milliseconds("wait", wait) / 1000
+        checks.positive("count", count)
+        give_up = time.monotonic() + checks.milliseconds("wait", wait) / 1000
         held = 0
         while held < count:
-            taken = self.take(min(count - held, limits.BATCH_COUNT), holding=held > 0)
+            taken = self.take(min(count - held, checks.BATCH_COUNT), holding=held > 0)
             yield taken
             held += len(taken.claims)
             if held and taken.stop in (b"alone", b"igbinary"):

@@ -2,11 +2,11 @@
 
 import math
 
-from qctl import limits
 from qctl.connection.links import Argument
+from qctl.connection.store import Store
 from qctl.errors import InvalidInput
+from qctl.format import checks
 from qctl.models import Policy
-from qctl.store import Store
 
 
 def config(
@@ -18,18 +18,18 @@ def config(
 ) -> Policy:
     changes: list[Argument] = []
     if max_attempts is not None:
-        changes += ("max_attempts", limits.positive("max-attempts", max_attempts, 10**9))
+        changes += ("max_attempts", checks.positive("max-attempts", max_attempts, 10**9))
     if backoff is not None:
         if not isinstance(backoff, tuple | list) or len(backoff) != 2:
             raise InvalidInput("the backoff must be a pair: the least and the most seconds")
-        least, most = (limits.milliseconds("backoff", seconds) for seconds in backoff)
+        least, most = (checks.milliseconds("backoff", seconds) for seconds in backoff)
         if least > most:
             raise InvalidInput("the backoff's first duration is longer than its second")
         changes += ("backoff_min", least, "backoff_max", most)
     if id_retention == math.inf:
         changes += ("id_retention", 0)
     elif id_retention is not None:
-        changes += ("id_retention", limits.milliseconds("id-retention", id_retention, zero=False))
+        changes += ("id_retention", checks.milliseconds("id-retention", id_retention, zero=False))
     if paused is not None:
         changes += ("paused", int(paused))
     reply = store.write("config", *changes) if changes else store.read("config")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from qctl import keys
 from qctl.connection.transport import Transport
+from qctl.format import keys
 
 
 def _pending_keys(transport: Transport, pattern: str) -> Iterator[str]:

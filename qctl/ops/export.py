@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from qctl import archive, limits
+from qctl.connection.store import Store
 from qctl.connection.transport import Call
+from qctl.format import archive, checks
 from qctl.models import State
 from qctl.ops import listing
 from qctl.ops.summary import summary
-from qctl.store import Store
 
 # The way messages flow, so that one that moves meanwhile is more likely met twice than missed.
 FLOW = (State.DELAYED, State.PENDING, State.CLAIMED, State.FAILED, State.QUARANTINED)
@@ -65,7 +65,7 @@ def id_records(store: Store, until_ms: int) -> Iterator[list[tuple[bytes, bytes]
     """Pages of ids and their records. A later id would stand for a message that is not there."""
     cursor = b"0"
     while True:
-        command = ("HSCAN", store.keys.part("ids"), cursor, "COUNT", limits.BATCH_COUNT // 2)
+        command = ("HSCAN", store.keys.part("ids"), cursor, "COUNT", checks.BATCH_COUNT // 2)
         cursor, flat = store.transport.run(Call(command, store.keys.slot))
         records = zip(flat[::2], flat[1::2], strict=True)
         yield [(id, record) for id, record in records if _published(record) <= until_ms]

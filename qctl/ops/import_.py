@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from qctl import archive, limits
 from qctl.connection.links import Argument
+from qctl.connection.store import Store
 from qctl.errors import InvalidInput, OutcomeUnknown
-from qctl.lines import LineReader
+from qctl.format import archive, checks
+from qctl.input.lines import LineReader
 from qctl.models import WHOLE_STATES
-from qctl.store import Store
 
 _NOT_AN_EXPORT = "this is not a file from qctl export or purge --backup"
 _PUBLISH_HINT = "To enqueue one payload a line, use publish --lines."
@@ -115,13 +115,13 @@ class Importer:
         # A backup's page waits for the record that says which of its messages were deleted.
         may_flush = not (self._is_backup and self._messages)
         count = max(len(self._messages), len(self._ids) // 2)
-        if may_flush and (count >= limits.BATCH_COUNT or self._bytes >= limits.BATCH_BYTES):
+        if may_flush and (count >= checks.BATCH_COUNT or self._bytes >= checks.BATCH_BYTES):
             self._flush()
 
     def _message(self, record: dict[str, Any]) -> None:
         if record["n"] != self._seen + 1:
             raise InvalidInput(f"message {self._seen + 1} is missing or out of order")
-        if record["state"] not in WHOLE_STATES or len(self._messages) >= limits.BATCH_COUNT:
+        if record["state"] not in WHOLE_STATES or len(self._messages) >= checks.BATCH_COUNT:
             raise ValueError
         data = archive.unpacked(record, "envelope")
         fields: list[Argument] = [self._seen + 1, record["state"], data]
@@ -147,8 +147,8 @@ class Importer:
             added = self._send("messages", [x for fields in messages.values() for x in fields])
             self.tally.imported += added
             self.tally.already += len(messages) - added
-        for first in range(0, len(ids), 2 * limits.BATCH_COUNT):
-            self.tally.ids += self._send("ids", ids[first : first + 2 * limits.BATCH_COUNT])
+        for first in range(0, len(ids), 2 * checks.BATCH_COUNT):
+            self.tally.ids += self._send("ids", ids[first : first + 2 * checks.BATCH_COUNT])
 
     def _send(self, kind: str, arguments: list[Argument]) -> int:
         try:

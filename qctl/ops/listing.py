@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from qctl import envelope, limits
+from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput
+from qctl.format import checks, envelope
 from qctl.models import WHOLE_STATES, Message, State, moment
 from qctl.ops.settle import claimed_at
-from qctl.store import Store, text
 from qctl.text import brief
 
 STREAMS = {State.FAILED: "failed", State.QUARANTINED: "quarantine"}
@@ -62,7 +62,7 @@ class Filter:
         def fixed(time: datetime | float | None) -> datetime | None:
             if time is None or isinstance(time, datetime):
                 return time
-            return moment(max(1, store.now() - limits.milliseconds("time", time)))
+            return moment(max(1, store.now() - checks.milliseconds("time", time)))
 
         return replace(self, since=fixed(self.since), until=fixed(self.until))
 
@@ -145,7 +145,7 @@ def with_payload(message: Message, data: bytes) -> Message:
 
 
 def pending_page(
-    store: Store, skip: int, count: int = limits.BATCH_COUNT, id: str = ""
+    store: Store, skip: int, count: int = checks.BATCH_COUNT, id: str = ""
 ) -> tuple[int, int, list[Entry]]:
     """How many entries were read, the list's length, and the entries."""
     read, length, flat = store.read("inspect.pending", count, skip, id.encode(errors="replace"))
@@ -168,7 +168,7 @@ def _sizes() -> Iterator[int]:
     size = _FIRST_PAGE
     while True:
         yield size
-        size = min(2 * size, limits.BATCH_COUNT)
+        size = min(2 * size, checks.BATCH_COUNT)
 
 
 def _pending(store: Store) -> Iterator[list[Entry]]:

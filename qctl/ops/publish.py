@@ -4,11 +4,11 @@ import json
 import os
 from collections.abc import Iterable
 
-from qctl import limits, payload
 from qctl.connection.links import Argument
+from qctl.connection.store import Store
 from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, keeping
+from qctl.format import checks, payload
 from qctl.models import STATUSES, Payload, Published, Status
-from qctl.store import Store
 
 _REPEAT_WITH_IDS = "Repeating the same command is safe: each id is enqueued once."
 _REPEAT_WITHOUT_IDS = (
@@ -30,7 +30,7 @@ class Batch:
         self._arguments: list[Argument] = [
             json.dumps(store.name, ensure_ascii=False),
             int(priority),
-            limits.milliseconds("delay", delay),
+            checks.milliseconds("delay", delay),
         ]
 
     def add(self, members: bytes, digest: bytes, id: str | None) -> bool:
@@ -40,10 +40,10 @@ class Batch:
             self._repeat = _REPEAT_WITHOUT_IDS
         else:
             fingerprint = payload.fingerprint(digest, self._priority)
-        self._arguments += (limits.label("id", id, limits.ID_BYTES), fingerprint, members)
+        self._arguments += (checks.label("id", id, checks.ID_BYTES), fingerprint, members)
         self.ids.append(id)
         self._bytes += len(members)
-        return len(self.ids) >= limits.BATCH_COUNT or self._bytes >= limits.BATCH_BYTES
+        return len(self.ids) >= checks.BATCH_COUNT or self._bytes >= checks.BATCH_BYTES
 
     def send(self) -> None:
         self._call = self._store.call("publish", self._arguments, "durable")

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from qctl import payload
+from qctl.connection.store import Store
 from qctl.errors import InvalidInput, OutcomeUnknown
-from qctl.lines import LineReader
+from qctl.format import payload
+from qctl.input.lines import LineReader
 from qctl.models import Status
 from qctl.ops.publish import Batch
-from qctl.store import Store
 
 _ARRAY_HINT = "Split it with jq -c '.[]', or drop --lines to publish it as one message."
 

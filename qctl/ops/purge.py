@@ -5,13 +5,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from qctl import archive, limits
 from qctl.connection.links import Argument, Command
+from qctl.connection.store import Store
 from qctl.connection.transport import Call
+from qctl.format import archive, checks
 from qctl.models import State
 from qctl.ops import export, listing
 from qctl.ops.summary import summary
-from qctl.store import Store
 
 # Entries to delete, and for pending ones the depth and the length of the stretch they lie in
 # (0 for anywhere).
@@ -99,7 +99,7 @@ class Purge:
     def _pending_pages(self, left: int) -> Iterator[Page]:
         depth = 0
         while left > 0:
-            read, _, page = listing.pending_page(self._store, depth, min(left, limits.BATCH_COUNT))
+            read, _, page = listing.pending_page(self._store, depth, min(left, checks.BATCH_COUNT))
             if not read:
                 return
             chosen = [

@@ -1,11 +1,11 @@
 """Sets one message aside."""
 
-from qctl import limits
+from qctl.connection.store import Store
 from qctl.errors import NotFound
+from qctl.format import checks
 from qctl.models import STATUSES, State, Status
 from qctl.ops import listing
 from qctl.ops.settle import check_receipt
-from qctl.store import Store
 
 DEFAULT_REASON = "set aside by an operator"
 
@@ -16,7 +16,7 @@ def by_receipt(store: Store, receipt: str, reason: str) -> Status:
 
 def by_id(store: Store, id: str, reason: str) -> Status:
     """Quarantine the oldest message with this id. "already" if only the quarantine has one."""
-    limits.label("id", id, limits.ID_BYTES)
+    checks.label("id", id, checks.ID_BYTES)
     wanted = listing.Filter(ids={id})
     # In the order in which messages flow, and round again for one that moved meanwhile.
     for state in (State.CLAIMED, State.DELAYED, State.PENDING, State.CLAIMED, State.DELAYED):
@@ -31,5 +31,5 @@ def by_id(store: Store, id: str, reason: str) -> Status:
 
 
 def _move(store: Store, state: State, handle: str | bytes, reason: str) -> Status:
-    reply = store.write_durably("quarantine", state.value, handle, limits.reason(reason), 0)
+    reply = store.write_durably("quarantine", state.value, handle, checks.reason(reason), 0)
     return STATUSES[reply]

@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from qctl import limits
+from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput, QctlError
+from qctl.format import checks
 from qctl.models import Reclaimed, State
 from qctl.ops import listing
 from qctl.ops.config import config
 from qctl.ops.summary import summary
-from qctl.store import Store, text
 
 DEFAULT_BATCH = 500
 
@@ -36,7 +36,7 @@ def sweep(
     mode: str = "any",
     receipts: Sequence[bytes] = (),
 ) -> Sweep:
-    age = -1 if older_than is None else limits.milliseconds("age", older_than)
+    age = -1 if older_than is None else checks.milliseconds("age", older_than)
     return Sweep(*store.write("reclaim", limit, cutoff, age, mode, *receipts))
 
 
@@ -48,7 +48,7 @@ def reclaim(
     force: bool = False,
     dry_run: bool = False,
 ) -> Reclaimed:
-    if limits.positive("limit", limit) > limits.BATCH_COUNT:
+    if checks.positive("limit", limit) > checks.BATCH_COUNT:
         raise InvalidInput("one reclaim takes at most 1,000 claims", "qctl drain repeats it.")
     if force and owner is None:
         raise InvalidInput("--force needs --owner", "Name the host that is known to be dead.")
@@ -84,8 +84,8 @@ class Drain:
         self.result = Reclaimed()
         self.error: QctlError | None = None
         self.done = False
-        self._batch = limits.positive("batch", batch, limits.BATCH_COUNT)
-        self._left = math.inf if limit is None else limits.positive("limit", limit)
+        self._batch = checks.positive("batch", batch, checks.BATCH_COUNT)
+        self._left = math.inf if limit is None else checks.positive("limit", limit)
         self._older_than = older_than
         self._dry_run = dry_run
         self._cutoff = 0
@@ -112,7 +112,7 @@ def in_turns(drains: Sequence[Drain], max_time: float) -> Iterator[Drain]:
 
     An error ends only its own drain, and is kept there.
     """
-    give_up = time.monotonic() + limits.milliseconds("max-time", max_time) / 1000
+    give_up = time.monotonic() + checks.milliseconds("max-time", max_time) / 1000
     while drains:
         for drain in drains:
             try:

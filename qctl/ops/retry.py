@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 
-from qctl import limits
+from qctl.connection.store import Store
 from qctl.errors import InvalidInput, QctlError
+from qctl.format import checks
 from qctl.models import Retried, State
 from qctl.ops import listing
 from qctl.ops.summary import summary
-from qctl.store import Store
 
 
 def retry(
@@ -22,7 +22,7 @@ def retry(
 ) -> Retried:
     if state not in listing.STREAMS:
         raise InvalidInput("only failed and quarantined messages can be retried")
-    most = math.inf if limit is None else limits.positive("limit", limit)
+    most = math.inf if limit is None else checks.positive("limit", limit)
     total = getattr(summary(store), state)
     unseen = {*wanted.ids, *wanted.entries}
     retried = skipped = 0

@@ -4,11 +4,11 @@ import random
 import re
 from collections.abc import Sequence
 
-from qctl import limits
 from qctl.connection.links import Argument
+from qctl.connection.store import Effect, Store
 from qctl.errors import ClaimLost, InvalidInput, QctlError
+from qctl.format import checks
 from qctl.models import STATUSES, Status
-from qctl.store import Effect, Store
 
 _is_receipt = re.compile(r"[0-9]{16}-[0-9a-f]{8}-[0-9]{3}").fullmatch
 
@@ -39,7 +39,7 @@ def claim_lost(count: int) -> ClaimLost:
 
 
 def renew(store: Store, receipts: Sequence[str], lease: float | None = None) -> list[Status]:
-    asked = 0 if lease is None else limits.milliseconds("lease", lease, zero=False)
+    asked = 0 if lease is None else checks.milliseconds("lease", lease, zero=False)
     return _each(store, "renew", [asked], receipts, "writes")
 
 
@@ -48,14 +48,14 @@ def ack(store: Store, receipts: Sequence[str]) -> list[Status]:
 
 
 def reject(store: Store, receipts: Sequence[str], reason: str, retry: bool) -> list[Status]:
-    arguments: list[Argument] = [int(retry), limits.reason(reason), random.getrandbits(31)]
+    arguments: list[Argument] = [int(retry), checks.reason(reason), random.getrandbits(31)]
     return _each(store, "reject", arguments, receipts)
 
 
 def release(
     store: Store, receipts: Sequence[str], delay: float = 0, front: bool = False
 ) -> list[Status]:
-    arguments: list[Argument] = [limits.milliseconds("delay", delay), int(front)]
+    arguments: list[Argument] = [checks.milliseconds("delay", delay), int(front)]
     if not front:
         return _each(store, "release", arguments, receipts)
     # The last one pushed is the first one out, so the first receipt goes last.
@@ -78,7 +78,7 @@ def _each(
     statuses: list[Status] = []
     try:
         while len(statuses) < len(receipts):  # a script may stop early at its byte bound
-            batch = receipts[len(statuses) : len(statuses) + limits.BATCH_COUNT]
+            batch = receipts[len(statuses) : len(statuses) + checks.BATCH_COUNT]
             reply = store.run(store.call(script, [*arguments, *batch], effect))
             statuses += map(STATUSES.__getitem__, reply)
     except QctlError as error:

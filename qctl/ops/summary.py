@@ -1,8 +1,8 @@
 """Counts one queue's messages."""
 
+from qctl.connection.store import Store, text
 from qctl.models import Summary
 from qctl.ops.settle import claimed_at
-from qctl.store import Store, text
 
 COUNTERS = (
     *("published", "claimed", "acked", "rescheduled", "failed", "released"),

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from qctl import limits
+from qctl.connection.store import Store
 from qctl.errors import InvalidInput, OutcomeUnknown, QctlError, Refused, Unavailable
-from qctl.store import Store
+from qctl.format import checks
 from qctl.worker.job import Job
 
 T = TypeVar("T")
@@ -31,14 +31,14 @@ class Rules:
     until_empty: bool
 
     def __post_init__(self) -> None:
-        limits.positive("concurrency", self.concurrency, limits.BATCH_COUNT)
-        limits.milliseconds("lease", self.lease, zero=False)
-        limits.milliseconds("heartbeat", self.beat, zero=False)
-        limits.milliseconds("grace", self.grace)
+        checks.positive("concurrency", self.concurrency, checks.BATCH_COUNT)
+        checks.milliseconds("lease", self.lease, zero=False)
+        checks.milliseconds("heartbeat", self.beat, zero=False)
+        checks.milliseconds("grace", self.grace)
         if self.job_timeout is not None:
-            limits.milliseconds("job timeout", self.job_timeout, zero=False)
+            checks.milliseconds("job timeout", self.job_timeout, zero=False)
         if self.max_jobs is not None:
-            limits.positive("max-jobs", self.max_jobs)
+            checks.positive("max-jobs", self.max_jobs)
         if self.beat >= self.lease:
             raise InvalidInput(
                 "the heartbeat must be shorter than the lease", "A third of it is the default."
@@ -61,7 +61,7 @@ def jittered(tries: int, longest: float) -> float:
 class Shift:
     def __init__(self, store: Store, rules: Rules, on_event: Callable[[Event], None]) -> None:
         self.rules = rules
-        self.store = self.hurried(store, store.transport.timeout)
+        self.store = self.with_timeouts(store, store.transport.timeout)
         self.held: dict[str, Job] = {}  # by receipt, from claim to settlement
         self.stopping = threading.Event()  # claim no more
         self.over = threading.Event()  # settle and renew no more
@@ -79,8 +79,8 @@ class Shift:
         self._changed = 0.0  # when the last outage began or ended
 
     @staticmethod
-    def hurried(store: Store, timeout: float) -> Store:
-        return Store(store.transport.hurried(_PATIENCE, timeout), store.namespace, store.name)
+    def with_timeouts(store: Store, timeout: float) -> Store:
+        return Store(store.transport.with_timeouts(_PATIENCE, timeout), store.namespace, store.name)
 
     def log(self, event: str, **fields: object) -> None:
         self._on_event({"event": event, "queue": self.store.name, **fields})

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from queue import Empty
 
+from qctl.connection.store import Store
 from qctl.errors import InvalidInput, QctlError
 from qctl.ops import settle
-from qctl.store import Store
 from qctl.worker import upkeep
 from qctl.worker.job import Job, Runner
 from qctl.worker.shift import Event, Rules, Shift
@@ -140,7 +140,7 @@ class Supervisor:
         for slot in self._slots:
             slot.runner.close()
         with suppress(QctlError):
-            store = shift.hurried(shift.store, 1.0)
+            store = shift.with_timeouts(shift.store, 1.0)
             statuses = settle.release(store, [job._receipt for job in stuck], front=True)
             for job, status in zip(stuck, statuses, strict=True):
                 shift.held.pop(job._receipt, None)

@@ -3,9 +3,9 @@
 import time
 from contextlib import suppress
 
+from qctl.connection.store import text
 from qctl.models import Status
 from qctl.ops import reclaim, settle
-from qctl.store import text
 from qctl.worker.shift import LONGEST_RECONNECT, GaveUp, Shift
 
 # After an outage every lease may look expired. This gives living workers time to renew.
@@ -14,7 +14,7 @@ _TRUCE = 3 * LONGEST_RECONNECT
 
 def heartbeat(shift: Shift) -> None:
     beat = shift.rules.beat
-    store = shift.hurried(shift.store, max(beat, 1.0))  # a dead link must not cost the lease
+    store = shift.with_timeouts(shift.store, max(beat, 1.0))  # a dead link must not cost the lease
 
     def renew() -> None:
         jobs = list(shift.held.values())

@@ -12,9 +12,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 import qctl
-from qctl.keys import Keys
-from qctl.lifeline import Lifeline
-from qctl.sandbox import Sandbox, wait_until
+from qctl.format.keys import Keys
+from qctl.testing.sandbox import Sandbox, wait_until
+from qctl.worker.lifeline import Lifeline
 from tests.chaos import actors, history
 from tests.chaos.checker import Checker
 from tests.chaos.history import Fault, History

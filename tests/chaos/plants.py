@@ -1,6 +1,7 @@
 """Bugs to plant in the actors, to show that the checker sees them."""
 
-from qctl import OutcomeUnknown, scripts
+from qctl import OutcomeUnknown
+from qctl.connection import scripts
 from qctl.connection.transport import Transport
 
 # Lua module, a line of it, and what replaces that.

@@ -5,7 +5,7 @@ import pytest
 
 import qctl as library
 from qctl.cli import app, boundary
-from qctl.sandbox import HOST
+from qctl.testing.sandbox import HOST
 from tests.support.commands import every_command
 from tests.support.processes import qctl, run
 

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from qctl.sandbox import HOST, wait_until
+from qctl.testing.sandbox import HOST, wait_until
 from tests.support.processes import ROOT, Terminal, qctl
 
 FILES = {"bash": "qctl.bash", "zsh": "_qctl", "fish": "qctl.fish"}

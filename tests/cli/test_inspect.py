@@ -2,7 +2,7 @@ import re
 import shlex
 import signal
 
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 from tests.support.processes import records_in
 from tests.support.rig import Rig, envelope
 

@@ -3,7 +3,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 from tests.support import servers
 from tests.support.processes import ROOT, qctl
 from tests.support.rig import Rig, envelope

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 
 LINES = ['{"id":1,"to":"é"}', '{"id":"b","n":1.10}', '{"id":12345678901234567890}']
 CLEAN = "\n".join(LINES) + "\n"

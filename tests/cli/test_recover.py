@@ -1,6 +1,6 @@
 import signal
 
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 
 
 def counts(reclaimed=0, quarantined=0, remaining=0, unleased=0, queue="jobs"):

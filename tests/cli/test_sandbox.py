@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 from tests.support import servers
 from tests.support.processes import QCTL, Background, is_running, qctl
 

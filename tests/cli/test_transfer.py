@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from qctl import State, archive
+from qctl import State
+from qctl.format import archive
 from qctl.ops import export, listing
 from qctl.ops.purge import Purge
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 from tests.support.processes import ROOT
 from tests.support.rig import Rig, envelope
 

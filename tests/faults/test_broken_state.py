@@ -2,7 +2,8 @@ import contextlib
 
 import pytest
 
-from qctl import Refused, State, keys
+from qctl import Refused, State
+from qctl.format import keys
 from qctl.ops.listing import EVERYTHING
 from qctl.ops.purge import Purge
 from tests.support import servers

@@ -6,7 +6,7 @@ import pytest
 import trustme
 
 import qctl as library
-from qctl.sandbox import HOST, free_port, wait_until
+from qctl.testing.sandbox import HOST, free_port, wait_until
 from tests.support import servers
 from tests.support.processes import ROOT, qctl
 from tests.support.rig import Rig

@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 from tests.support import servers
 from tests.support.processes import qctl
 from tests.support.rig import Rig

@@ -1,7 +1,7 @@
 import contextlib
 import signal
 
-from qctl.sandbox import HOST, free_port, wait_until
+from qctl.testing.sandbox import HOST, free_port, wait_until
 from tests.support.processes import ROOT, Background, qctl
 
 

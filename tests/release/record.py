@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from qctl.sandbox import Sandbox
+from qctl.testing.sandbox import Sandbox
 from tests.release import interface, stored
 from tests.support.rig import Rig, envelope
 

@@ -5,7 +5,7 @@ import pytest
 
 from qctl import Refused
 from qctl.ops.claim import Claimer
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 from tests.support.rig import envelope
 
 CORRUPT = [b"not json", b"", b"[]", b'{"pid":""}', b'{"pid":"x"}', b'"text"', b"\xff\xfe"]

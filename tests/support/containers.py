@@ -8,7 +8,7 @@ import docker
 import redis
 from testcontainers.core.container import DockerContainer
 
-from qctl.sandbox import HOST, free_port, wait_until
+from qctl.testing.sandbox import HOST, free_port, wait_until
 from tests.support.servers import client
 
 IMAGE = os.environ.get("QCTL_TEST_IMAGE", "redis:8")

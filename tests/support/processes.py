@@ -14,7 +14,7 @@ import termios
 from dataclasses import dataclass
 from pathlib import Path
 
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 
 ROOT = Path(__file__).parents[2]
 QCTL = str(Path(sys.executable).with_name("qctl"))

@@ -7,8 +7,8 @@ import threading
 import time
 from collections import Counter
 
-from qctl import scripts
-from qctl.sandbox import HOST
+from qctl.connection import scripts
+from qctl.testing.sandbox import HOST
 
 
 class Trap:

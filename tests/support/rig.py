@@ -5,7 +5,7 @@ import json
 import os
 
 import qctl
-from qctl import keys as key_names
+from qctl.format import keys as key_names
 from tests.support import invariant, processes, servers
 from tests.support.proxy import Proxy
 

@@ -7,7 +7,7 @@ from redis.backoff import NoBackoff
 from redis.crc import key_slot
 from redis.retry import Retry
 
-from qctl.sandbox import HOST, wait_until
+from qctl.testing.sandbox import HOST, wait_until
 
 AOF = ("--appendonly", "yes", "--appendfsync", "always")
 QUICK_SYNC = ("--repl-diskless-sync-delay", "0")

@@ -7,11 +7,11 @@ from tests.support.processes import ROOT, run
 # A module may import from its own layer and from those after it.
 LAYERS = [
     {"__main__", "cli"},
-    {"doctor", "health", "metrics", "overview"},
-    {"worker", "utopia", "client", "sandbox"},
-    {"queue", "ops", "archive"},
-    {"store", "connection", "scripts"},
-    {"keys", "payload", "envelope", "lines", "models", "durations", "limits", "text", "lifeline"},
+    {"testing"},
+    {"monitor"},
+    {"worker", "foreign", "client"},
+    {"queue", "ops", "format", "input", "connection"},
+    {"models", "text"},
     {"errors"},
 ]
 LAYER_OF = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -2,7 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qctl import InvalidInput, durations, limits
+from qctl import InvalidInput
+from qctl.format import checks
+from qctl.input import durations
 
 
 @pytest.mark.parametrize(
@@ -29,19 +31,19 @@ def test_ages_as_people_say_them(seconds, said):
     assert durations.rough(seconds) == said
 
 
-@given(st.integers(0, limits.LONGEST_SECONDS * 1000))
+@given(st.integers(0, checks.LONGEST_SECONDS * 1000))
 def test_exact_reads_back_to_the_millisecond(milliseconds):
     seconds = durations.parse(durations.exact(milliseconds / 1000))
-    assert limits.milliseconds("time", seconds) == milliseconds
+    assert checks.milliseconds("time", seconds) == milliseconds
 
 
 @given(st.text("0123456789.smhd -e", max_size=12))
 def test_any_text_is_a_duration_in_range_or_refused(text):
     try:
-        assert 0 <= durations.parse(text) <= limits.LONGEST_SECONDS
+        assert 0 <= durations.parse(text) <= checks.LONGEST_SECONDS
     except InvalidInput as error:
         assert "duration" in error.cause or "100 years" in error.cause
 
 
 def test_a_tiny_lease_does_not_become_no_lease():
-    assert limits.milliseconds("lease", 1e-12, zero=False) == 1
+    assert checks.milliseconds("lease", 1e-12, zero=False) == 1

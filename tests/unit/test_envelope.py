@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qctl import envelope
-from qctl.utopia.move import renamed
+from qctl.foreign.utopia.move import renamed
+from qctl.format import envelope
 from tests.support.strategies import documents
 
 

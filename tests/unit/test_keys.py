@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from redis.crc import key_slot
 
-from qctl import InvalidInput, keys
+from qctl import InvalidInput
+from qctl.format import keys
 
 
 def test_stored_names_never_change():

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qctl import lines
+from qctl.input import lines
 
 
 def read(data, longest=100, chunk=4):

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qctl import InvalidInput, envelope, payload
+from qctl import InvalidInput
+from qctl.format import envelope, payload
 from tests.support.strategies import documents
 
 

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from qctl.utopia import sweep
+from qctl.foreign.utopia import sweep
 from tests.support import servers
 from tests.support.rig import Rig, envelope
 

@@ -1,6 +1,6 @@
 """utopia retry, ack and orphans."""
 
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 from tests.support.rig import envelope
 
 

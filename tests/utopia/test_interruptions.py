@@ -8,7 +8,7 @@ import redis
 
 from qctl import QctlError
 from qctl.connection.links import Link
-from qctl.utopia import ack, orphans, sweep
+from qctl.foreign.utopia import ack, orphans, sweep
 
 COMMANDS = {
     "reclaim": ("processing", lambda store: sweep.reclaim(store, 0)),
@@ -76,5 +76,5 @@ def test_an_ack_that_is_cut_off_counts_at_most_once(stock, failure):
 def test_a_copy_whose_read_is_over_a_minute_old_is_refused(stock):
     keys = [stock.store.keys.part(part) for part in ("utopia-seen", "utopia-moved")]
     step = ["pid", "requeued", "digest", "envelope", "id", 1, ""]
-    call = stock.store.call("utopia.copy", [stock.now() - 61_000, 0, *step], "writes", keys)
+    call = stock.store.call("foreign.utopia.copy", [stock.now() - 61_000, 0, *step], "writes", keys)
     assert (stock.store.run(call), stock.counts()) == (None, {})

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from qctl.utopia import state
+from qctl.foreign.utopia import state
 from tests.support import servers
 from tests.support.rig import envelope
 

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 
 
 class Gate:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from qctl import InvalidInput, PermanentFailure, Worker
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 from tests.support.processes import QCTL, is_running, run
 from tests.support.rig import envelope
 

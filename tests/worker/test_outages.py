@@ -1,7 +1,7 @@
 import random
 import signal
 
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 
 
 def test_running_jobs_outlive_a_restart_and_one_line_tells_of_it(own, server, gate):

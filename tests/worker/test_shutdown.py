@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from qctl.sandbox import wait_until
+from qctl.testing.sandbox import wait_until
 from tests.support.processes import is_running
 
 

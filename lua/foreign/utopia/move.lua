@@ -1,0 +1,50 @@
+-- Moves jobs of PHP workers back to pending, where all their keys share a slot.
+--
+-- KEYS   the queue's; utopia-seen; the source list; the processing counter; then for each job its
+--        jobs, claims (heartbeat) and owners keys
+-- ARGV   the source ("processing", "failed", "dead", or "" for none), the depth and the length of
+--        the stretch to look in, front (0|1), then the steps (see place.lua)
+-- Reply  for each step its outcome, or "live", or "raced" if it changed since it was read
+-- Cost   O(steps + stretch), which the caller bounds, and one pass to the stretch
+-- Repeat safe
+local lists = require("lib.lists")
+local place = require("foreign.utopia.place")
+local queue = require("lib.queue")
+local stock = require("foreign.utopia.stock")
+
+local seen, list, counter = KEYS[11], KEYS[12], KEYS[13]
+local source, depth, length, front = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4] == "1"
+local steps = place.steps(5)
+
+queue.open("pending", "quarantine")
+queue.expect(seen, "hash")
+queue.expect(list, "list")
+
+local find = source ~= "" and stock.finder(list, depth, length)
+
+local function is_unchanged(job, digest)
+  local body = redis.pcall("GET", job)
+  return type(body) ~= "table" and (body and redis.sha1hex(body) or "") == digest
+end
+
+queue.run_even_if_full()
+local outcomes, depths = {}, {}
+for i, step in ipairs(steps) do
+  local job, heartbeat, owner = KEYS[11 + 3 * i], KEYS[12 + 3 * i], KEYS[13 + 3 * i]
+  local found = find and find(step.pid)
+  if redis.call("EXISTS", heartbeat) == 1 then
+    outcomes[i] = "live"
+  elseif (find and not found) or not is_unchanged(job, step.digest) then
+    outcomes[i] = "raced"
+  else
+    place.put(step, front)
+    redis.call("DEL", job, owner)
+    redis.call("HDEL", seen, step.pid)
+    outcomes[i], depths[#depths + 1] = step.outcome, found or nil
+  end
+end
+lists.remove(list, depths)
+if source == "processing" then
+  stock.count(counter, -#depths)
+end
+return outcomes

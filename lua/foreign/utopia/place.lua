@@ -1,0 +1,31 @@
+-- Shared: reads the steps that qctl/foreign/utopia/move.py plans, and puts a step's message in its place.
+local parked = require("lib.parked")
+local queue = require("lib.queue")
+
+local place = {}
+
+-- The outcome is "requeued", "quarantined" or "missing"; the digest is the SHA-1 of the body as
+-- it was read, and "" if there was none.
+function place.steps(first)
+  local steps = {}
+  for i = first, #ARGV, 7 do
+    steps[#steps + 1] = {
+      pid = ARGV[i], outcome = ARGV[i + 1], digest = ARGV[i + 2], envelope = ARGV[i + 3],
+      id = ARGV[i + 4], attempt = ARGV[i + 5], reason = ARGV[i + 6],
+      unreadable = ARGV[i + 5] == "0",
+    }
+  end
+  return steps
+end
+
+function place.put(step, front)
+  if step.outcome == "requeued" then
+    redis.call(front and "RPUSH" or "LPUSH", queue.keys.pending, step.envelope)
+    queue.count("reclaimed", 1)
+  elseif step.outcome == "quarantined" then
+    parked.add(queue.keys.quarantine, step)
+    queue.count("quarantined", 1)
+  end
+end
+
+return place

@@ -1,0 +1,94 @@
+"""claim"""
+
+import os
+from typing import Annotated, Any
+
+import typer
+
+from qctl.cli import boundary, options, output, settings
+from qctl.cli.options import duration, number
+from qctl.connection.store import Store
+from qctl.errors import InvalidInput, QctlError
+from qctl.models import Claim
+from qctl.ops import settle
+from qctl.ops.claim import Claimer
+from qctl.text import counted
+
+
+def claim(
+    queue: options.Queue,
+    lease: Annotated[
+        float | None, duration("Until a sweep may take it back. Without one, only an operator can.")
+    ] = None,
+    count: Annotated[int, number("Claim up to this many.")] = 1,
+    wait: Annotated[float, duration("Wait this long for the first message.")] = 0,
+    owner: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who holds it. Default: HOST:PID.")
+    ] = None,
+    file: Annotated[
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Write the payload here; print the receipt."
+        ),
+    ] = None,
+) -> None:
+    """Take messages, and print each as a JSON line with its receipt.
+
+    Example: receipt=$(qctl claim mail --lease 1m --wait 30s -o job.json)
+    """
+    if file is not None and count > 1:
+        raise InvalidInput("--output takes one payload, so it does not go with --count")
+    if file == "-":
+        raise InvalidInput("--output needs a file: stdout carries the receipt")
+    store = settings.store(queue)
+    delivered, stop = 0, b""
+    with boundary.showing_partial(lambda claims: _deliver(store, claims, file)):
+        for taken in Claimer(store, lease, owner).batches(count, wait):
+            if taken.quarantined:
+                entries = counted(taken.quarantined, "unreadable entry", "unreadable entries")
+                output.note(f"quarantined {entries}")
+            _deliver(store, taken.claims, file)
+            delivered, stop = delivered + len(taken.claims), taken.stop
+    if not delivered:
+        if stop == b"paused" or os.isatty(2):
+            output.note(f"nothing to claim: {queue} is {stop.decode()}")
+        raise typer.Exit(boundary.NOTHING)
+    if lease is None and os.isatty(2):
+        output.note("no --lease: if this claim is never settled, only an operator brings it back")
+
+
+def _deliver(store: Store, claims: list[Claim], file: str | None) -> None:
+    """Write claims out, and release those that could not be."""
+    for at, claim in enumerate(claims):
+        try:
+            _write(claim, file)
+        except (InvalidInput, output.PipeClosed, KeyboardInterrupt) as error:
+            try:
+                settle.release(store, [left.receipt for left in claims[at:]], front=True)
+            except QctlError as failure:
+                failure.cause = f"could not release what was not written out: {failure.cause}"
+                failure.hint, failure.partial = "It comes back with a reclaim.", None
+                raise
+            if isinstance(error, InvalidInput):
+                error.hint = f"Released {counted(len(claims) - at, 'message')} to the front."
+            raise
+
+
+def _write(claim: Claim, file: str | None) -> None:
+    record: dict[str, Any] = {
+        "queue": claim.queue,
+        "id": claim.id,
+        "receipt": claim.receipt,
+        "attempt": claim.attempt,
+        "published_at": claim.published_at,
+        "lease_until": claim.lease_until,
+    }
+    if file is None:
+        output.write(output.json_line_with_payload(record, claim.encoding, claim.payload))
+        return
+    try:
+        with open(file, "wb") as target:
+            target.write(claim.payload)
+    except OSError as error:
+        raise InvalidInput(f"cannot write {file}: {error.strerror}") from None
+    output.result({**record, "encoding": claim.encoding}, claim.receipt)

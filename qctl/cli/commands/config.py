@@ -1,0 +1,79 @@
+"""config, pause, resume"""
+
+import math
+from typing import Annotated
+
+import typer
+
+from qctl.cli import absence, options, output, php, settings
+from qctl.errors import InvalidInput
+from qctl.input import durations
+from qctl.ops import config as policies
+
+
+def config(
+    queue: options.Queue,
+    max_attempts: Annotated[
+        int | None, options.number("Deliveries a message. Initially 10.")
+    ] = None,
+    backoff: Annotated[
+        str | None, typer.Option(metavar="D..D", help="Waits between attempts. Initially 1s..15m.")
+    ] = None,
+    id_retention: Annotated[
+        str | None, typer.Option(metavar="D", help="How long ids are kept. Initially forever.")
+    ] = None,
+) -> None:
+    """Show or set a queue's policy, which every worker and sweep follows.
+
+    Example: qctl config mail --max-attempts 5 --backoff 10s..1h --id-retention 30d
+    """
+    span = retention = None
+    if backoff is not None:
+        ends = backoff.split("..")
+        if len(ends) > 2:
+            raise InvalidInput("--backoff takes one duration, or a range such as 1s..15m")
+        span = durations.parse(ends[0]), durations.parse(ends[-1])
+    if id_retention is not None:
+        retention = math.inf if id_retention == "forever" else durations.parse(id_retention)
+    policy = policies.config(settings.store(queue), max_attempts, span, retention)
+    absence.warn(settings.store(queue))  # setting anything has just made it exist
+    forever = policy.id_retention == math.inf
+    waits = "..".join(map(durations.exact, policy.backoff))
+    kept = "forever" if forever else durations.exact(policy.id_retention)
+    output.result(
+        {
+            "queue": queue,
+            "max_attempts": policy.max_attempts,
+            "backoff": waits,
+            "id_retention": kept,
+            "paused": policy.paused,
+        },
+        f"{queue}: max-attempts {policy.max_attempts}, backoff {waits}, id-retention {kept}"
+        + (", paused" if policy.paused else ""),
+    )
+
+
+def pause(queue: options.Queue) -> None:
+    """Stop claims on a queue. Publishing goes on.
+
+    Example: qctl pause mail
+    """
+    _set_paused(queue, True)
+    php.warn_of_pause(settings.store(queue))
+
+
+def resume(queue: options.Queue) -> None:
+    """Allow claims again.
+
+    Example: qctl resume mail
+    """
+    _set_paused(queue, False)
+
+
+def _set_paused(queue: str, paused: bool) -> None:
+    store = settings.store(queue)
+    if not absence.exists(store):  # not absence.warn: an outage here has to end the command
+        output.note(str(absence.error(queue)))
+    policies.config(store, paused=paused)
+    status = "paused" if paused else "resumed"
+    output.result({"status": status, "queue": queue, "paused": paused}, f"{status} {queue}")

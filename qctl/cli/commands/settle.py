@@ -1,0 +1,138 @@
+"""renew, ack, reject, release"""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from qctl.cli import boundary, options, output, php, settings
+from qctl.cli.options import duration, flag
+from qctl.errors import InvalidInput
+from qctl.format import checks
+from qctl.input.lines import LineReader
+from qctl.models import Status
+from qctl.ops import settle
+
+Receipts = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="RECEIPT...", help="From claim. - reads them, or claim's lines, from stdin."
+    ),
+]
+
+
+def renew(
+    queue: options.Queue,
+    receipts: Receipts,
+    lease: Annotated[float | None, duration("The new lease. Default: as claimed.")] = None,
+) -> None:
+    """Extend leases, counting from now.
+
+    Example: qctl renew mail "$receipt" --lease 5m
+    """
+    _apply(queue, receipts, partial(settle.renew, settings.store(queue), lease=lease))
+
+
+def ack(queue: options.Queue, receipts: Receipts) -> None:
+    """Complete claimed messages.
+
+    Example: qctl claim mail --count 500 --lease 1m | qctl ack mail -
+    """
+    _apply(queue, receipts, partial(settle.ack, settings.store(queue)))
+
+
+def reject(
+    queue: options.Queue,
+    receipts: Receipts,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept with a failed message.")] = "",
+    retry: Annotated[
+        bool, flag("--retry", "Try again after a backoff, while attempts last.")
+    ] = False,
+) -> None:
+    """Fail claimed messages, or try them again later.
+
+    Example: qctl reject mail "$receipt" --retry --reason 'SMTP timeout'
+    """
+    _apply(
+        queue, receipts, partial(settle.reject, settings.store(queue), reason=reason, retry=retry)
+    )
+
+
+def release(
+    queue: options.Queue,
+    receipts: Receipts,
+    delay: Annotated[float, duration("Hold them back this long.")] = 0,
+    front: Annotated[bool, flag("--front", "To the front of the queue, in this order.")] = False,
+) -> None:
+    """Give claimed messages back, spending no attempt.
+
+    Example: qctl release mail "$receipt" --delay 1m
+    """
+    store = settings.store(queue)
+    _apply(queue, receipts, partial(settle.release, store, delay=delay, front=front), whole=front)
+    if delay:
+        php.warn_of_delay(store)
+
+
+def show_statuses(queue: str, receipts: Sequence[str], statuses: Sequence[Status]) -> None:
+    output.write(
+        b"".join(
+            output.json_line({"status": status, "queue": queue, "receipt": receipt})
+            if output.as_json
+            else f"{status} {receipt}\n".encode()
+            for receipt, status in zip(receipts, statuses, strict=False)
+        )
+    )
+
+
+def _apply(
+    queue: str,
+    words: list[str],
+    operation: Callable[[Sequence[str]], list[Status]],
+    whole: bool = False,
+) -> None:
+    """Run an operation on receipts as they come, or with `whole` once all are there."""
+    batches = _batches(queue, words)
+    lost = 0
+    for batch in [[receipt for some in batches for receipt in some]] if whole else batches:
+        with boundary.showing_partial(partial(show_statuses, queue, batch)):
+            statuses = operation(batch)
+        show_statuses(queue, batch, statuses)
+        lost += statuses.count(Status.LOST)
+    if lost:
+        raise settle.claim_lost(lost)
+
+
+def _batches(queue: str, words: list[str]) -> Iterator[list[str]]:
+    yield [word for word in words if word != "-"]
+    if "-" not in words:
+        return
+    number = 0
+    for lines in LineReader(0, 8 * checks.PAYLOAD_BYTES):
+        batch = []
+        for line in lines:
+            number += 1
+            try:
+                batch += _receipt_in(queue, line)
+            except InvalidInput as error:
+                yield batch
+                raise InvalidInput(f"line {number} of stdin: {error.cause}", error.hint) from None
+        yield batch
+
+
+def _receipt_in(queue: str, line: bytes | None) -> list[str]:
+    if line is None:
+        raise InvalidInput("it is too long")
+    text = line.decode(errors="replace").strip()
+    if not text.startswith("{"):
+        return [settle.check_receipt(text.strip('"'))] if text else []
+    try:
+        record = json.loads(text, parse_int=len, parse_float=len)
+        receipt = record["receipt"]
+    except (ValueError, KeyError, RecursionError):
+        raise InvalidInput("it is neither a receipt nor a line from claim") from None
+    if record.get("queue", queue) != queue:
+        raise InvalidInput(f"it is a claim of {record['queue']}, not of {queue}")
+    return [settle.check_receipt(receipt)]

@@ -1,0 +1,219 @@
+"""utopia reclaim, retry, ack, orphans"""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from qctl.cli import absence, boundary, options, output, settings
+from qctl.cli.options import duration, flag
+from qctl.cli.render.progress import Bar
+from qctl.connection.store import Store
+from qctl.errors import InvalidInput, NotFound, QctlError
+from qctl.foreign.utopia import ack as acking
+from qctl.foreign.utopia import orphans as orphaned
+from qctl.foreign.utopia import state as lists
+from qctl.foreign.utopia import sweep
+from qctl.foreign.utopia.move import Tally
+from qctl.input import durations
+from qctl.monitor import overview
+from qctl.text import counted
+
+utopia = typer.Typer(
+    help="""Rescue the stranded messages of stock utopia-php/queue and Appwrite workers.
+
+    Example: qctl -n utopia-queue utopia reclaim --all --older-than 15m
+    """
+)
+
+Pids = Annotated[list[str] | None, typer.Option("--id", metavar="PID...", help="These pids.")]
+
+_ASIDES = {
+    "quarantined": "quarantined",
+    "missing": "missing their payload",
+    "duplicate": "already requeued",
+    "live": "with a live heartbeat",
+    "skipped": "left in place",
+    "raced": "taken by others",
+    "too_young": "too young",
+}
+
+
+def _show(queue: str, verb: str, dry_run: bool, tally: Tally) -> None:
+    record = asdict(tally)
+    record = {"queue": queue, verb: record.pop("requeued"), **record}
+    if verb != "reclaimed":
+        del record["too_young"], record["run_again_seconds"]
+    asides = [f"{record[name]:,} {words}" for name, words in _ASIDES.items() if record.get(name)]
+    said = [f"{queue}: {tally.requeued:,} {verb}", *asides, f"{tally.remaining:,} remaining"]
+    again = f"; run again in {durations.rough(tally.run_again_seconds)}" if tally.too_young else ""
+    output.result(
+        record,
+        ", ".join(said) + again,
+        dry_run,
+    )
+    if tally.missing_ids:
+        output.note(
+            f"{queue}: no payload (expired, evicted or done): {', '.join(tally.missing_ids)}"
+        )
+
+
+def _expect(queue: str) -> None:
+    store = settings.store(queue)
+    if not lists.was_used(store):
+        absence.require(store)
+
+
+@utopia.command()
+def reclaim(
+    older_than: Annotated[
+        float, duration("Since qctl first saw the entry. 0s: the workers are stopped.")
+    ],
+    queues: options.Queues = None,
+    every_queue: options.AllQueues = False,
+    front: Annotated[
+        bool, flag("--front", "Ahead of the backlog, in their original order.")
+    ] = False,
+    limit: Annotated[int | None, options.number("Stop after this many a queue.")] = None,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Requeue what dead workers left in processing, oldest first.
+
+    Example: qctl -n utopia-queue utopia reclaim v1-mails --older-than 15m
+    """
+    options.one_of(QUEUE=queues, all=every_queue)
+    names = queues or overview.names(settings.transport(), settings.namespace())
+    if not names:
+        boundary.report(absence.error())
+    codes = []
+    for name in dict.fromkeys(names):
+        show = partial(_show, name, "reclaimed", dry_run)
+        try:
+            _expect(name)
+            with boundary.showing_partial(show), Bar("reclaiming") as bar:
+                store = settings.store(name)
+                tally = sweep.reclaim(store, older_than, front, limit, dry_run, bar.update)
+        except QctlError as error:
+            codes.append(boundary.report(error, name))
+            continue
+        show(tally)
+        if dry_run and tally.too_young:
+            output.note("a dry run starts no clock: ages count from the first real run")
+        if front and tally.remaining + tally.too_young and tally.requeued:
+            output.note("let these be consumed first: another --front run goes ahead of them")
+    boundary.finish(codes)
+
+
+@utopia.command()
+def retry(
+    queue: options.Queue,
+    more: options.MoreValues = None,
+    ids: Pids = None,
+    everything: Annotated[bool, flag("--all", "The whole list.")] = False,
+    state: Annotated[str, typer.Option(metavar="S", help="failed or dead.")] = "failed",
+    limit: options.Limit = None,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Requeue failed or dead messages, leaving no jobs key behind.
+
+    Example: qctl -n utopia-queue utopia retry v1-mails --all
+    """
+    options.one_of(id=ids, all=everything)
+    options.extend(ids, more)
+    _expect(queue)
+    show, state = partial(_show, queue, "retried", dry_run), state.removeprefix("utopia-")
+    with boundary.showing_partial(show), Bar("retrying") as bar:
+        tally, unknown = sweep.retry(settings.store(queue), state, ids, limit, dry_run, bar.update)
+    show(tally)
+    if unknown:
+        raise NotFound(f"not in the {state} list of {queue}: {', '.join(unknown)}")
+
+
+@utopia.command()
+def ack(
+    queue: options.Queue,
+    pids: Annotated[list[str], typer.Argument(metavar="PID...", help="Entries of processing.")],
+) -> None:
+    """Complete in-flight entries as their worker would have.
+
+    Example: qctl -n utopia-queue utopia ack v1-mails 6b2dcd334fda73.36720925
+    """
+    store, missing = settings.store(queue), 0
+    for pid in pids:
+        status = "acked" if acking.ack(store, pid) else "missing"
+        missing += status == "missing"
+        output.result({"status": status, "queue": queue, "id": pid}, f"{status} {pid}")
+    if missing:
+        raise NotFound(f"{counted(missing, 'pid')} not in the processing list of {queue}")
+
+
+@utopia.command()
+def orphans(
+    queue: options.Queue,
+    more: options.MoreValues = None,
+    requeue: Annotated[bool, flag("--requeue", "Requeue the chosen ones.")] = False,
+    delete: Annotated[bool, flag("--delete", "Delete the chosen ones; needs --backup.")] = False,
+    ids: Pids = None,
+    everything: Annotated[bool, flag("--all", "Choose every orphan.")] = False,
+    backup: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Save them here first, for import.")
+    ] = None,
+    payloads: options.Payloads = False,
+    dry_run: options.DryRun = False,
+) -> None:
+    """List the jobs keys that nothing refers to, and requeue or delete chosen ones.
+
+    Example: qctl -n utopia-queue utopia orphans v1-mails --payloads
+
+    Example: qctl -n utopia-queue utopia orphans v1-mails --requeue --id PID
+    """
+    options.extend(ids, more)
+    if requeue or delete or everything:
+        options.one_of(requeue=requeue, delete=delete)
+        options.one_of(id=ids, all=everything)
+    if delete != (backup is not None):
+        raise InvalidInput("--delete and --backup FILE go together")
+    store = settings.store(queue)
+    found, unknown = orphaned.find(store, ids)
+    if not found:
+        _expect(queue)
+    if requeue:
+        show = partial(_show, queue, "requeued", dry_run)
+        with boundary.showing_partial(show):
+            show(orphaned.requeue(store, found, dry_run))
+    elif backup is not None:
+        count = len(found) if dry_run else orphaned.delete(store, found, backup)
+        output.result(
+            {"queue": queue, "deleted": count},
+            f"{queue}: {count:,} deleted",
+            dry_run,
+        )
+    else:
+        _list_orphans(store, found, payloads)
+    if unknown:
+        raise NotFound(f"not orphans of {queue}: {', '.join(unknown)}")
+
+
+def _list_orphans(store: Store, found: list[lists.Job], payloads: bool) -> None:
+    for job, message in lists.described(store, "orphan", found, payloads):
+        record = {
+            "queue": store.name,
+            "id": message.id,
+            "bytes": job.size,
+            "attempt": message.attempt,
+            "published_at": message.published_at,
+        }
+        when = (
+            f"published {message.published_at:%F %T} UTC" if message.published_at else "unreadable"
+        )
+        said = f"{message.id}  {job.size:>7,} bytes  {when}"
+        if not message.encoding or message.payload is None:
+            output.result(record, said)
+        elif output.as_json:
+            output.write(output.json_line_with_payload(record, message.encoding, message.payload))
+        else:
+            output.line(f"{said}  {output.payload_as_json(message.encoding, message.payload)}")
+    if not output.as_json:
+        size = sum(job.size for job in found)
+        output.line(f"{counted(len(found), 'orphan')}, {counted(size, 'byte')}")

@@ -1,0 +1,67 @@
+"""One queue's keys, joined to the transport that runs scripts on them."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from qctl.connection import scripts
+from qctl.connection.links import Argument, Link
+from qctl.connection.transport import Call, Transport
+from qctl.errors import OutcomeUnknown
+from qctl.format.keys import Keys
+
+# "durable" is a write that also waits for the replicas or the fsync that the caller asked for.
+Effect = Literal["reads", "writes", "durable"]
+
+SAFE_TO_REPEAT = "Repeating the same command is safe."
+
+
+class Store:
+    def __init__(self, transport: Transport, namespace: str, name: str) -> None:
+        self.transport = transport
+        self.namespace = namespace
+        self.name = name
+        self.keys = Keys(namespace, name)
+
+    def call(
+        self,
+        script: str,
+        arguments: Sequence[Argument],
+        effect: Effect,
+        more_keys: Sequence[bytes] = (),
+    ) -> Call:
+        source, sha = scripts.load(script)
+        keys = self.keys.all
+        return Call(
+            (b"EVALSHA", sha, len(keys) + len(more_keys), *keys, *more_keys, *arguments),
+            self.keys.slot,
+            effect != "reads",
+            source,
+            keys[1] if effect == "durable" else None,
+        )
+
+    def run(self, call: Call, repeat: str = SAFE_TO_REPEAT, sent: Link | None = None) -> Any:
+        """`repeat` tells the user how to go on if the outcome is unknown."""
+        try:
+            return self.transport.run(call, sent)
+        except OutcomeUnknown as error:
+            error.hint = repeat
+            raise
+
+    def read(self, script: str, *arguments: Argument) -> Any:
+        return self.run(self.call(script, arguments, "reads"))
+
+    def write(self, script: str, *arguments: Argument, repeat: str = SAFE_TO_REPEAT) -> Any:
+        return self.run(self.call(script, arguments, "writes"), repeat)
+
+    def write_durably(self, script: str, *arguments: Argument) -> Any:
+        return self.run(self.call(script, arguments, "durable"))
+
+    def now(self) -> int:
+        """The server's time in milliseconds."""
+        seconds, microseconds = self.transport.run(Call(("TIME",), self.keys.slot))
+        return int(seconds) * 1000 + int(microseconds) // 1000
+
+
+def text(data: bytes) -> str:
+    """Stored text. Other clients may have written any bytes."""
+    return data.decode(errors="replace")

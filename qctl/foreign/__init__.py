@@ -1,0 +1,1 @@
+"""The state that other queue systems keep."""

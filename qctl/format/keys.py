@@ -1,0 +1,53 @@
+"""The names of a queue's keys."""
+
+import re
+
+from redis.crc import key_slot
+
+from qctl.errors import InvalidInput
+from qctl.format import checks
+
+# After the pending list, in the order in which lua/lib/queue.lua reads KEYS.
+PARTS = ("meta", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed", "quarantine")
+
+_BALANCED = re.compile(r"[^{}]*(?:\{[^{}]+\}[^{}]*)*")
+_OWN_KEY = re.compile(rf"qctl:(?:{'|'.join(PARTS)}):(?:\{{([^{{}}]*)\}}|(.*\{{.*))", re.DOTALL)
+
+
+def check_name(what: str, name: str) -> str:
+    checks.label(what, name, checks.NAME_BYTES)
+    if "://" in name:
+        raise InvalidInput(f"the {what} looks like a URL", "Give the URL with --url.")
+    if not _BALANCED.fullmatch(name):
+        raise InvalidInput(
+            f"the {what} has an empty, nested or unbalanced brace",
+            "Braces mark a cluster hash tag, as in {billing}.",
+        )
+    return name
+
+
+class Keys:
+    """Every key of one queue. All lie in the cluster slot of its pending list."""
+
+    def __init__(self, namespace: str, name: str) -> None:
+        check_name("namespace", namespace)
+        check_name("queue name", name)
+        self.pending = f"{namespace}.queue.{name}".encode()
+        self.tagged = b"{" in self.pending
+        self.slot = key_slot(self.pending)
+        self.all = (self.pending, *map(self.part, PARTS))
+
+    def part(self, part: str) -> bytes:
+        suffix = self.pending if self.tagged else b"{%s}" % self.pending
+        return b"qctl:%s:%s" % (part.encode(), suffix)
+
+
+def pending_key_of(key: str) -> str:
+    """The pending key that one of qctl's own keys belongs to. Any other key is returned as is."""
+    match = _OWN_KEY.fullmatch(key)
+    return (match[1] or match[2] or "") if match else key
+
+
+def literal(text: str) -> str:
+    """A SCAN pattern that matches just this text."""
+    return re.sub(r"[\\*?\[\]]", r"\\\g<0>", text)

@@ -1,0 +1,1 @@
+"""Looks at queues and servers, and says what is wrong. Changes nothing."""

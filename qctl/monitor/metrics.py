@@ -1,0 +1,93 @@
+"""Every queue's figures, for Prometheus."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, generate_latest, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from qctl.connection.transport import Transport
+from qctl.errors import InvalidInput, QctlError
+from qctl.models import WHOLE_STATES
+from qctl.monitor import overview
+from qctl.text import printable
+
+# Metric name, then the field of a Summary and what it means.
+_GAUGES = {
+    "expired_claims": ("expired", "Claims whose lease has run out."),
+    "unleased_claims": ("unleased", "Claims without a lease."),
+    "oldest_pending_seconds": ("oldest_pending_seconds", "Age of the oldest pending message."),
+    "oldest_expired_seconds": ("oldest_expired_seconds", "Since the earliest lease ran out."),
+    "paused": ("paused", "1 while claims are stopped."),
+    "id_records": ("ids", "Ids kept for publishing once."),
+    "inconsistent_entries": ("inconsistent", "Entries that a lost key has left half there."),
+}
+
+
+class _Queues(Collector):
+    def __init__(self, transport: Transport, namespace: str, tolerant: bool) -> None:
+        self._transport = transport
+        self._namespace = namespace
+        self._tolerant = tolerant
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            views = overview.survey(self._transport, self._namespace)
+        except QctlError:
+            if not self._tolerant:
+                raise
+            views = None
+        yield GaugeMetricFamily("qctl_up", "1 if Redis could be read.", int(views is not None))
+        yield from self._families(views or [])
+
+    def _families(self, views: list[overview.View]) -> list[Metric]:
+        def gauge(name: str, help: str, *more: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(
+                f"qctl_{name}", help, labels=["queue_namespace", "queue", *more]
+            )
+
+        readable = gauge("queue_readable", "0 for a wrong key type, a newer format or a bad name.")
+        messages = gauge("messages", "Messages by state.", "state")
+        simple = {field: gauge(name, help) for name, (field, help) in _GAUGES.items()}
+        held = gauge("utopia_entries", "Entries in the lists of PHP workers.", "state")
+        unattended = gauge("utopia_unattended", "Entries in processing with no heartbeat.")
+        events = CounterMetricFamily(
+            "qctl_events", "What qctl has done.", labels=["queue_namespace", "queue", "event"]
+        )
+        for view in views:
+            labels = [printable(self._namespace), printable(view.name)]
+            readable.add_metric(labels, int(view.summary is not None))
+            if not view.summary:
+                continue
+            for state in WHOLE_STATES:
+                messages.add_metric([*labels, state.value], getattr(view.summary, state))
+            for field, family in simple.items():
+                family.add_metric(labels, float(getattr(view.summary, field) or 0))
+            for event, count in view.summary.counters.items():
+                if count is not None:
+                    events.add_metric([*labels, event], count)
+            if view.utopia:
+                unattended.add_metric(labels, view.utopia.unattended)
+                for name, count in view.utopia.lists.items():
+                    held.add_metric([*labels, name], count)
+        return [readable, messages, *simple.values(), held, unattended, events]
+
+
+def _registry(transport: Transport, namespace: str, tolerant: bool) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(_Queues(transport, namespace, tolerant))
+    return registry
+
+
+def text(transport: Transport, namespace: str) -> bytes:
+    return generate_latest(_registry(transport, namespace, tolerant=False))
+
+
+def serve(transport: Transport, namespace: str, host: str, port: int) -> int:
+    """Serve from a background thread, and return the port. An outage shows as `qctl_up 0`."""
+    hurried = transport.with_timeouts(1, 4)  # within Prometheus's default scrape timeout
+    try:
+        server, _ = start_http_server(port, host, _registry(hurried, namespace, tolerant=True))
+    except (OSError, UnicodeError) as error:
+        raise InvalidInput(f"cannot listen on {host}:{port}: {error}") from None
+    return server.server_port

@@ -1,0 +1,1 @@
+"""Private servers, for trying things and for tests."""

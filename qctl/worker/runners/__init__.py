@@ -1,0 +1,1 @@
+"""The kinds of job: each runner starts its jobs, and says how they ended."""
