@@ -10,7 +10,7 @@ from functools import partial
 
 import qctl
 from bench.setting import Row, Setting, at_least, at_most, medians, run, timed
-from qctl.foreign.utopia import sweep
+from qctl.connection import blocking
 from tests.support import processes, servers
 from tests.support.rig import envelope
 
@@ -65,17 +65,19 @@ def utopia(s: Setting) -> Iterator[Row]:
     def rescue(url: str, count: int) -> tuple[float, float, float]:
         for port in servers.ports_of(url):
             servers.client(port).flushall()
-        store = qctl.connect(url, namespace="utopia-queue").queue("jobs")._store
-        store.transport.clustered()
+        queue = qctl.connect(url, namespace="utopia-queue").queue("jobs")
+        transport = queue._source._store.transport
+        blocking.run(transport.clustered())
         for first in range(0, count, 1000):
             pids = [f"6b2dcd35189208.{n:08d}" for n in range(first, first + 1000)]
             bodies = [
                 ("SET", f"utopia-queue.jobs.jobs.{pid}".encode(), envelope(pid, ["x" * 200]))
                 for pid in pids
             ]
-            store.transport.each([*bodies, ("LPUSH", b"utopia-queue.processing.jobs", *pids)], True)
-        measured = _with_script_times(servers.ports_of(url), partial(sweep.reclaim, store, 0))
-        assert qctl.Queue(store).inspect().pending == count
+            listing = ("LPUSH", b"utopia-queue.processing.jobs", *pids)
+            blocking.run(transport.each([*bodies, listing], True))
+        measured = _with_script_times(servers.ports_of(url), partial(queue.utopia.reclaim, 0))
+        assert queue.inspect().pending == count
         return measured
 
     for name, url in (("one slot", s.server.url), ("several slots", s.box.cluster())):

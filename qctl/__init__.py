@@ -7,6 +7,8 @@ __version__ = "0.1.0"
 # The command line has to run before redis-py is imported (see __main__), so exports load lazily.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from qctl import aio as aio
+    from qctl import testing as testing
     from qctl.client import Client, connect
     from qctl.errors import (
         ClaimLost,
@@ -37,6 +39,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name in ("aio", "testing"):
+            return import_module(f"qctl.{name}")
         if name in __all__:
             for module in ("errors", "models", "client", "worker.handler"):
                 if value := getattr(import_module(f"qctl.{module}"), name, None):

@@ -1,34 +1,36 @@
-"""The way in for Python callers."""
+"""The way in for Python callers: the blocking form of `qctl.aio.Client`."""
 
-import os
 from typing import Self
 
-from qctl.connection import urls
-from qctl.connection.store import Store
+from qctl.aio import client as source
+from qctl.connection import settings
+from qctl.connection.blocking import Facade, method
 from qctl.connection.transport import Transport
-from qctl.format import keys
-from qctl.ops import discover
+from qctl.connection.urls import Password
+from qctl.models import Duration
 from qctl.queue import Queue
 
 
-class Client:
+class Client(Facade[source.Client]):
     """The queues of one namespace. Get it from `connect`. Safe to share between threads."""
 
-    def __init__(self, transport: Transport, namespace: str) -> None:
-        self._transport = transport
-        self._namespace = keys.check_name("namespace", namespace)
+    @property
+    def namespace(self) -> str:
+        return self._source.namespace
 
     def queue(self, name: str) -> Queue:
         """A queue. It comes to exist with its first write."""
-        return Queue(Store(self._transport, self._namespace, name))
+        return Queue(self._source.queue(name))
 
-    def queues(self) -> list[str]:
-        """The names of the queues that have any key, found by SCAN on every primary."""
-        return discover.names(self._transport, self._namespace)
-
-    def close(self) -> None:
-        """Close the idle connections."""
-        self._transport.close()
+    queues = method(source.Client.queues)
+    expect = method(source.Client.expect)
+    inspect = method(source.Client.inspect)
+    drain = method(source.Client.drain)
+    check = method(source.Client.check)
+    doctor = method(source.Client.doctor)
+    metrics = method(source.Client.metrics)
+    serve_metrics = method(source.Client.serve_metrics)
+    close = method(source.Client.close)
 
     def __enter__(self) -> Self:
         return self
@@ -41,17 +43,16 @@ def connect(
     url: str | None = None,
     *,
     namespace: str | None = None,
-    password: str | None = None,
-    timeout: float = 10,
-    replicas: int = 0,
-    fsync: bool = False,
+    password: Password | None = None,
+    timeout: Duration | None = None,
+    replicas: int | None = None,
+    fsync: bool | None = None,
 ) -> Client:
     """Describe a server. Connections open when they are first needed.
 
-    `url`, `namespace` and `password` default to QCTL_URL, QCTL_NAMESPACE and QCTL_PASSWORD, as on
-    the command line. With `replicas` or `fsync`, publishes and settlements return only once that
-    many replicas, or the disk, hold them.
+    What is not given comes from QCTL_URL, QCTL_NAMESPACE, QCTL_PASSWORD, QCTL_TIMEOUT,
+    QCTL_REPLICAS and QCTL_FSYNC, as on the command line. With `replicas` or `fsync`, publishes and
+    settlements return only once that many replicas, or the disk, hold them.
     """
-    endpoint = urls.resolve(url, password)
-    namespace = os.environ.get("QCTL_NAMESPACE", "qctl") if namespace is None else namespace
-    return Client(Transport(endpoint, timeout, replicas, fsync), namespace)
+    resolved = settings.resolve(url, namespace, password, timeout, replicas, fsync)
+    return Client(source.Client(Transport(resolved)))

@@ -58,11 +58,19 @@ class PermanentFailure(Exception):
     """Raised by a worker's handler to fail its message without further attempts."""
 
 
+def claim_lost(count: int) -> ClaimLost:
+    return ClaimLost(
+        f"{count} {'claim was' if count == 1 else 'claims were'} lost: reclaimed, settled in "
+        "another way, or not of this queue",
+        "A lost receipt changes nothing. Its message may run again elsewhere.",
+    )
+
+
 @contextmanager
 def keeping(partial: object) -> Iterator[None]:
-    """Attach a result that is still growing to any error that interrupts it."""
+    """Attach a result that is still growing to whatever interrupts it, Ctrl-C included."""
     try:
         yield
-    except QctlError as error:
-        error.partial = partial
+    except BaseException as error:
+        vars(error)["partial"] = partial
         raise

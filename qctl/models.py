@@ -1,15 +1,23 @@
-"""Result types."""
+"""The types of arguments and results."""
 
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any, Literal
 
 Encoding = Literal["json", "text", "base64"]
-Payload = bytes | str | dict[str, Any] | list[Any]
+Payload = bytes | str | Mapping[str, Any] | list[Any]  # a TypedDict is a Mapping, and no dict
+Duration = float | timedelta  # a number is seconds
+When = datetime | Duration  # a duration is that long ago
+Path = str | os.PathLike[str]
+Progress = Callable[[int, int | None], object]  # hears how many are done, and of how many
+
+RECLAIM_BATCH = 500  # claims a script, unless the caller says otherwise
+QUARANTINE_REASON = "set aside by an operator"
 
 
 class State(StrEnum):
@@ -25,6 +33,8 @@ class State(StrEnum):
 
 
 WHOLE_STATES = (State.PENDING, State.DELAYED, State.CLAIMED, State.FAILED, State.QUARANTINED)
+# What a listing takes: those, and the lists of Utopia's workers.
+STATES = (*State, "utopia-processing", "utopia-failed", "utopia-dead", "utopia-poison")
 
 
 class Status(StrEnum):

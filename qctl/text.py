@@ -25,6 +25,13 @@ def shell_word(text: str) -> str:
     )
 
 
+def command(verb: str, queue: str, flags: str = "") -> str:
+    """A qctl command to suggest."""
+    name = shell_word(queue)
+    words = [verb, flags, "--", name] if queue.startswith("-") else [verb, name, flags]
+    return " ".join(word for word in ["qctl", *words] if word)
+
+
 def without_passwords(text: str) -> str:
     """Text with the credentials of any URL in it starred out."""
     return _URL_SECRET.sub(lambda match: "***@" if match[0].endswith("@") else "***", text)

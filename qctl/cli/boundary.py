@@ -30,6 +30,8 @@ PIPE_CLOSED = 141
 TERMINATED = 143
 PLUGIN_UNKNOWN = 3
 
+# Click's own up to some release of Typer, and then Typer's copy of it.
+_UsageError: Any = next(c for c in typer.BadParameter.__mro__ if c.__name__ == "ClickException")
 _PRECEDENCE = (7, 6, 1, 2, 4, 5, 3, 8)
 
 
@@ -50,13 +52,13 @@ def finish(codes: Iterable[int]) -> None:
 
 
 @contextmanager
-def showing_partial(show: Callable[[Any], None]) -> Iterator[None]:
-    """Print what a failed command had done, before its error."""
+def showing_partial(show: Callable[[Any], object]) -> Iterator[None]:
+    """Print what a command had done when it failed or was interrupted."""
     try:
         yield
-    except errors.QctlError as error:
-        if error.partial is not None:
-            show(error.partial)
+    except (errors.QctlError, KeyboardInterrupt) as error:
+        if (partial := getattr(error, "partial", None)) is not None:
+            show(partial)
         raise
 
 
@@ -93,7 +95,7 @@ def guard(command: Callable[[], object], as_plugin: bool = False) -> int:
 def _explain(error: Exception) -> tuple[int, str, str]:
     if isinstance(error, errors.QctlError):
         return code_of(error), error.cause, error.hint
-    if isinstance(error, typer.TyperException):
+    if isinstance(error, _UsageError):
         path = getattr(getattr(error, "ctx", None), "command_path", "qctl")
         return 2, error.format_message().replace("\n\t", " ").rstrip("."), f"See {path} --help."
     frame = error.__traceback__

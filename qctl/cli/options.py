@@ -11,8 +11,7 @@ from typing import Annotated, Any, BinaryIO
 import typer
 
 from qctl.errors import InvalidInput
-from qctl.input import durations
-from qctl.ops.listing import Filter
+from qctl.input import durations, lines
 
 _WHEN_HINT = "Write 2026-01-31T08:00:00Z (UTC unless it has an offset), or 2h for two hours ago."
 
@@ -73,16 +72,9 @@ def _when(option: str, text: str | None) -> datetime | float | None:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-def filter_of(
-    reason: str | None,
-    since: str | None,
-    until: str | None,
-    ids: list[str] | None = None,
-    entries: list[str] | None = None,
-    owner: str | None = None,
-) -> Filter:
-    times = _when("--since", since), _when("--until", until)
-    return Filter(frozenset(ids or ()), frozenset(entries or ()), reason, owner, *times)
+def filters(reason: str | None, since: str | None, until: str | None) -> dict[str, Any]:
+    """The library's arguments for --reason, --since and --until."""
+    return {"reason": reason, "since": _when("--since", since), "until": _when("--until", until)}
 
 
 def one_of(**choices: object) -> None:
@@ -95,14 +87,11 @@ def one_of(**choices: object) -> None:
 @contextmanager
 def open_input(path: str | None) -> Iterator[BinaryIO]:
     """A file, or stdin for None and `-`."""
-    is_stdin = path in (None, "-")
     try:
-        file = open(0 if is_stdin else path or "", "rb", closefd=not is_stdin)  # noqa: SIM115
+        source = open(0, "rb", closefd=False) if path is None or path == "-" else path  # noqa: SIM115
     except OSError as error:
-        raise InvalidInput(
-            f"cannot read {'stdin' if is_stdin else path}: {error.strerror}"
-        ) from None
-    with file:
+        raise InvalidInput(f"cannot read stdin: {error.strerror}") from None
+    with lines.opened(source) as file:
         yield file
 
 

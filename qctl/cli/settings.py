@@ -1,60 +1,71 @@
-"""The options that every command takes, before or after its name, and the connection they mean."""
+"""The options that every command takes, before or after its name, and the client they mean."""
 
-import os
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
 
-from typer.core import TyperOption
+import typer
 
 from qctl.cli import output
-from qctl.connection import urls
-from qctl.connection.store import Store
-from qctl.connection.transport import Transport
+from qctl.client import Client, connect
+from qctl.connection.settings import parse_replicas, parse_timeout
+from qctl.connection.urls import DEFAULT_URL
 from qctl.errors import InvalidInput
-from qctl.format import keys
-from qctl.input import durations
+from qctl.queue import Queue
+from qctl.text import command as plain_command
 from qctl.text import shell_word, without_passwords
 
 arguments: list[str] = []  # as typed
 given: dict[str, Any] = {}
 
 
-def _remember(context: object, option: TyperOption, value: object) -> None:
+def _remember(option: typer.CallbackParam, value: object) -> None:
     if value is not None and value is not False:
         given[option.name or ""] = value
         output.as_json = "json" in given
 
 
-def _option(names: str, metavar: str | None, help: str) -> TyperOption:
-    return TyperOption(
-        param_decls=names.split(),
+def _option(names: str, metavar: str | None, help: str) -> Any:
+    return typer.Option(
+        *names.split(),
         metavar=metavar,
-        is_flag=metavar is None or None,
         expose_value=False,
         callback=_remember,
         help=help,
+        show_default=False,
         rich_help_panel="Every command",
     )
 
 
-OPTIONS = [
-    _option("--url -u", "URL", f"The server (QCTL_URL; default {urls.DEFAULT_URL})."),
-    _option("--namespace -n", "NAME", "The prefix of its keys (QCTL_NAMESPACE; default qctl)."),
-    _option("--timeout", "D", "To reach Redis and be answered (QCTL_TIMEOUT; default 10s)."),
-    _option("--password-file", "FILE", "Holds the password (or set QCTL_PASSWORD)."),
-    _option("--replicas", "N", "Publish and settle only once N replicas have it (QCTL_REPLICAS)."),
-    _option("--fsync", None, "Publish and settle only once it is on disk (QCTL_FSYNC=1)."),
-    _option("--json", None, "Print one JSON object a line."),
-]
+_URL = _option("--url -u", "URL", f"The server (QCTL_URL; default {DEFAULT_URL}).")
+_NAMESPACE = _option(
+    "--namespace -n", "NAME", "The prefix of its keys (QCTL_NAMESPACE; default qctl)."
+)
+_TIMEOUT = _option("--timeout", "D", "To reach Redis and be answered (QCTL_TIMEOUT; default 10s).")
+_PASSWORD_FILE = _option("--password-file", "FILE", "Holds the password (or set QCTL_PASSWORD).")
+_REPLICAS = _option(
+    "--replicas", "N", "Publish and settle only once N replicas have it (QCTL_REPLICAS)."
+)
+_FSYNC = _option("--fsync", None, "Publish and settle only once it is on disk (QCTL_FSYNC=1).")
+_JSON = _option("--json", None, "Print one JSON object a line.")
+
+# Typer's only stable way to make options is to read them from a command.
+_holder = typer.Typer(add_completion=False)
+
+
+@_holder.command()
+def _shared(
+    url: Annotated[str | None, _URL] = None,
+    namespace: Annotated[str | None, _NAMESPACE] = None,
+    timeout: Annotated[str | None, _TIMEOUT] = None,
+    password_file: Annotated[str | None, _PASSWORD_FILE] = None,
+    replicas: Annotated[str | None, _REPLICAS] = None,
+    fsync: Annotated[bool, _FSYNC] = False,
+    json: Annotated[bool, _JSON] = False,
+) -> None: ...
+
+
+OPTIONS: list[Any] = typer.main.get_command(_holder).params
 WITH_VALUE = {name for option in OPTIONS if not option.is_flag for name in option.opts}
-
-
-def _setting(name: str, default: str) -> str:
-    return str(given.get(name, os.environ.get(f"QCTL_{name.upper()}", default)))
-
-
-def namespace() -> str:
-    return keys.check_name("namespace", _setting("namespace", "qctl"))
 
 
 def _password() -> str | None:
@@ -72,31 +83,33 @@ def _password() -> str | None:
 
 
 @cache
-def transport() -> Transport:
-    try:
-        timeout = durations.parse(_setting("timeout", "10s"))
-    except InvalidInput as error:
-        raise InvalidInput(f"--timeout or QCTL_TIMEOUT: {error.cause}", error.hint) from None
-    replicas, fsync = _setting("replicas", "0"), _setting("fsync", "0").lower()
-    if not (replicas.isascii() and replicas.isdigit() and len(replicas) < 5):
-        raise InvalidInput("--replicas or QCTL_REPLICAS must be a whole number")
-    if fsync not in ("0", "false", "no", "1", "true", "yes"):
-        raise InvalidInput("QCTL_FSYNC must be 1 or 0")
-    endpoint = urls.resolve(given.get("url"), _password())
-    return Transport(endpoint, timeout, int(replicas), fsync in ("1", "true", "yes"))
+def client() -> Client:
+    timeout, replicas = given.get("timeout"), given.get("replicas")
+    return connect(
+        given.get("url"),
+        namespace=given.get("namespace"),
+        password=_password(),
+        timeout=None if timeout is None else parse_timeout("--timeout", timeout),
+        replicas=None if replicas is None else parse_replicas("--replicas", replicas),
+        fsync=given.get("fsync"),
+    )
 
 
-def store(queue: str) -> Store:
-    return Store(transport(), namespace(), queue)
+def queue(name: str) -> Queue:
+    return client().queue(name)
 
 
-def command(verb: str, queue: str, flags: str = "") -> str:
-    """A command to suggest, aimed at the same server and namespace as this one."""
+def aimed(fix: str) -> str:
+    """A fix that is a qctl command, aimed at the same server and namespace as this one."""
+    if not fix.startswith("qctl "):
+        return fix
     words = ["qctl"]
     if url := given.get("url"):
         words += ["-u", shell_word(url) if without_passwords(url) == url else "URL"]
     if "namespace" in given:
         words += ["-n", shell_word(given["namespace"])]
-    name = shell_word(queue)
-    words += [verb, flags, "--", name] if queue.startswith("-") else [verb, name, flags]
-    return " ".join(word for word in words if word)
+    return " ".join([*words, fix.removeprefix("qctl ")])
+
+
+def command(verb: str, queue: str, flags: str = "") -> str:
+    return aimed(plain_command(verb, queue, flags))

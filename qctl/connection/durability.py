@@ -13,12 +13,12 @@ class Durability(NamedTuple):
     replicas: int
     fsync: bool
 
-    def check(self, link: Link, wait: float) -> None:
+    async def check(self, link: Link, wait: float) -> None:
         """Refuse before writing, where a confirmation could never come."""
         if not self.fsync or link.checked_fsync:
             return
         try:
-            link.ask(("WAITAOF", 1, 0, 1), wait)
+            await link.ask(("WAITAOF", 1, 0, 1), wait)
         except redis.ResponseError as error:
             if "replica" in str(error):
                 raise failures.NotReady("READONLY this server is a replica") from None
@@ -28,7 +28,7 @@ class Durability(NamedTuple):
             ) from None
         link.checked_fsync = True
 
-    def confirm(self, link: Link, meta: bytes, asking: bool, wait: float) -> None:
+    async def confirm(self, link: Link, meta: bytes, asking: bool, wait: float) -> None:
         """Raise NotDurable unless everything that the server has written so far is confirmed."""
         limit = max(1, int(wait * 1000))
         commands: list[Command] = [("ASKING",)] if asking else []
@@ -37,8 +37,8 @@ class Durability(NamedTuple):
             ("WAITAOF", 1, self.replicas, limit) if self.fsync else ("WAIT", self.replicas, limit)
         )
         try:
-            link.send(commands)
-            reply = [link.read(wait + 1) for _ in commands][-1]
+            await link.send(commands, wait)
+            reply = [await link.read(wait + 1) for _ in commands][-1]
         except failures.BROKEN as error:
             link.close()
             raise NotDurable(

@@ -17,6 +17,7 @@ _NOT_READY = re.compile(
     r"|while the cluster is down|max number of clients"
 )
 _FULL = re.compile(r"(?:^|: -)OOM\b")
+_BAD_LOGIN = re.compile(r"^(?:NOAUTH|WRONGPASS|AUTH|invalid password|Client sent AUTH)\b")
 _DENIED = re.compile(r"^NOPERM|ACL failure|The user executing the script")
 _OWN_WORDS = re.compile(r"\[qctl\](.*)\[/qctl\]", re.DOTALL)
 
@@ -27,13 +28,11 @@ class NotReady(Exception):
 
 def is_reply(error: Exception) -> bool:
     """Whether the server answered with this error, rather than the connection failing."""
-    return isinstance(error, exceptions.ResponseError) or bool(getattr(error, "status_code", None))
+    return isinstance(error, exceptions.ResponseError)
 
 
 def text_of(error: Exception) -> str:
-    """The error's words, with the code that redis-py strips from some."""
-    code, text = getattr(error, "status_code", None), str(error).rstrip(". ")
-    return f"{code} {text}" if code and code != "ERR" and not text.startswith(code) else text
+    return str(error).removeprefix("ERR ").rstrip(". ")
 
 
 def of_reply(error: Exception) -> NotReady | Refused:
@@ -43,7 +42,7 @@ def of_reply(error: Exception) -> NotReady | Refused:
         return Refused(cause, separator[2:] + hint)
     if _NOT_READY.search(text):
         return NotReady(text)
-    if isinstance(error, exceptions.AuthenticationError):
+    if _BAD_LOGIN.search(text):
         return Refused(
             "Redis refused the login: the user or the password is wrong, missing or not expected",
             "Give the password in QCTL_PASSWORD, --password-file or the URL.",

@@ -1,7 +1,12 @@
-"""Open connections, and the pool that threads share them through."""
+"""Open connections, and the pool that they are shared through.
+
+redis-py brings the socket, TLS and the parser. The login and the reading of errors are done here,
+because its own differ from release to release, and between its blocking and its asyncio side.
+"""
 
 import os
 import time
+from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,96 +24,159 @@ Command = tuple[Argument, ...]
 
 _JUST_USED = 0.001  # seconds; a link that has just answered needs no check
 _pack: Callable[..., bytes] = hiredis.pack_command
+# Left to itself, redis-py looks up its own version in the installed packages for each connection.
+_NO_DRIVER_INFO = {"driver_info": None} if redis.VERSION[0] >= 8 else {}
 
 
-class Link:
-    """One connection. It has had an answer, so a later silence is not a failure to connect."""
+class Link(ABC):
+    """One connection. Once open it has had an answer, so a silence is not a failure to connect."""
 
-    def __init__(self, endpoint: Endpoint, address: Address, wait: float, timeout: float) -> None:
-        options: dict[str, Any] = {
-            "db": endpoint.db,
-            "username": endpoint.username,
-            "password": endpoint.password or ("" if endpoint.username else None),
-            "encoding_errors": "surrogateescape",
-            "socket_timeout": wait,
-            "socket_connect_timeout": wait,
-            "retry": Retry(NoBackoff(), 0),
-            "protocol": 2,  # with no driver_info, this spares four round trips
-            "driver_info": None,
-        }
-        kind: Any = redis.Connection if endpoint.tls is None else redis.SSLConnection
-        if address.port:
-            options |= {"host": address.host, "port": address.port, **(endpoint.tls or {})}
-        else:
-            kind, options["path"] = redis.UnixDomainSocketConnection, address.host
+    def __init__(self, address: Address) -> None:
         self.address = address
+        self.hello: dict[bytes, Any] = {}
         self.checked_fsync = False
         self.idle_since = 0.0
-        self._timeout = wait
-        self._connection = kind(**options)
-        try:
-            self._connection.connect()
-            self.hello = self._hello(wait)
-            self._connection.update_current_socket_timeout(timeout)
-            self._timeout = timeout
-        except failures.BROKEN as error:
-            self.close()
-            raise failures.of_connecting(error, address) from None
 
-    def _hello(self, wait: float) -> dict[bytes, Any]:
+    async def open(self, endpoint: Endpoint, password: str | bytes | None, wait: float) -> None:
         try:
-            reply = self.ask(("HELLO", 2), wait)
+            await self._connect(endpoint, wait)
+            if endpoint.username or password:
+                await self._log_in(endpoint.username, password or "", wait)
+            if endpoint.db:
+                await self.ask(("SELECT", endpoint.db), wait)
+            await self._say_hello(wait)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, failures.BROKEN):
+                raise failures.of_connecting(error, self.address) from None
+            raise
+
+    async def _log_in(self, username: str | None, password: str | bytes, wait: float) -> None:
+        words = [username, password] if username else [password]
+        secret = (w.encode(errors="surrogateescape") if isinstance(w, str) else w for w in words)
+        await self.ask(("AUTH", *secret), wait)
+
+    async def _say_hello(self, wait: float) -> None:
+        try:
+            reply = await self.ask(("HELLO", 2), wait)
         except redis.ResponseError as error:
             if "unknown command" not in str(error):  # some proxies know no HELLO
                 raise
-            return {}
-        return dict(zip(reply[::2], reply[1::2], strict=True))
+        else:
+            self.hello = dict(zip(reply[::2], reply[1::2], strict=True))
 
-    def send(self, commands: Sequence[Command]) -> None:
-        packed = b"".join(map(_pack, commands))
-        self._connection.send_packed_command([packed], check_health=False)
+    def _new_connection(self, side: Any, endpoint: Endpoint, **options: Any) -> Any:
+        """`side` is redis-py's blocking or its asyncio module of connections."""
+        options |= {"protocol": 2, **_NO_DRIVER_INFO}
+        host, port = self.address
+        if not port:
+            return side.UnixDomainSocketConnection(path=host, **options)
+        if endpoint.tls is None:
+            return side.Connection(host=host, port=port, **options)
+        return side.SSLConnection(host=host, port=port, **endpoint.tls, **options)
 
-    def read(self, wait: float) -> Any:
-        if abs(wait - self._timeout) < 0.01:  # another timeout costs two system calls
-            return self._connection.read_response()
-        return self._connection.read_response(timeout=wait)
+    def _packed(self, commands: Sequence[Command]) -> list[bytes]:
+        if not self.is_open():  # redis-py would connect again, without the login and the database
+            raise redis.ConnectionError("the connection is closed")
+        return [b"".join(map(_pack, commands))]
 
-    def ask(self, command: Command, wait: float) -> Any:
-        self.send([command])
-        return self.read(wait)
+    async def ask(self, command: Command, wait: float) -> Any:
+        await self.send([command], wait)
+        return await self.read(wait)
 
-    def is_open(self) -> bool:
-        return bool(self._connection.is_connected)
+    def is_fresh(self) -> bool:
+        return time.monotonic() - self.idle_since < _JUST_USED
 
+    @abstractmethod
+    async def _connect(self, endpoint: Endpoint, wait: float) -> None: ...
+
+    @abstractmethod
+    async def send(self, commands: Sequence[Command], wait: float) -> None:
+        """Whatever interrupts a send or a read closes the link. An error reply does not."""
+
+    @abstractmethod
+    async def read(self, wait: float) -> Any: ...
+
+    @abstractmethod
+    def is_open(self) -> bool: ...
+
+    @abstractmethod
     def is_usable(self) -> bool:
         """False once the server has closed it, as after a restart."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class _Parser(redis.connection.DefaultParser):  # type: ignore[misc,valid-type]
+    parse_error = staticmethod(redis.ResponseError)  # the server's own words, with their code
+
+
+class BlockingLink(Link):
+    _connection: Any = None
+
+    async def _connect(self, endpoint: Endpoint, wait: float) -> None:
+        self._timeout = wait
+        self._connection = self._new_connection(
+            redis.connection,
+            endpoint,
+            parser_class=_Parser,
+            redis_connect_func=lambda connection: connection._parser.on_connect(connection),
+            retry=Retry(NoBackoff(), 0),
+            socket_timeout=wait,
+            socket_connect_timeout=wait,
+        )
+        self._connection.connect()
+
+    def _allow(self, wait: float) -> None:
+        if abs(wait - self._timeout) > 0.01 and self.is_open():  # it costs a system call
+            self._timeout = wait
+            self._connection._sock.settimeout(wait)
+
+    async def send(self, commands: Sequence[Command], wait: float) -> None:
+        self._allow(wait)
+        self._connection.send_packed_command(self._packed(commands), check_health=False)
+
+    async def read(self, wait: float) -> Any:
+        self._allow(wait)
+        return self._connection.read_response()
+
+    def is_open(self) -> bool:
+        return self._connection is not None and self._connection._sock is not None
+
+    def is_usable(self) -> bool:
+        if self.is_fresh():
+            return True
+        self._timeout = -1  # some releases of redis-py reset it in can_read
         try:
             return self.is_open() and not self._connection.can_read(0)
         except failures.BROKEN:
             return False
 
     def close(self) -> None:
-        self._connection.disconnect()
+        if self._connection:
+            self._connection.disconnect()
 
 
 class Pool:
-    """Idle links by address. A link belongs to one thread from `take` to `give`."""
+    """Idle links by address. A link belongs to one thread or task from `take` to `give`."""
 
     def __init__(self) -> None:
         self._idle: defaultdict[Address, deque[Link]] = defaultdict(deque)
         self._pid = os.getpid()
 
-    def take(self, address: Address) -> Link | None:
+    def _pop(self, address: Address) -> Link | None:
         if self._pid != os.getpid():  # after a fork, the sockets are the parent's
             self._idle, self._pid = defaultdict(deque), os.getpid()
-        while True:
-            try:
-                link = self._idle[address].pop()
-            except IndexError:
-                return None
-            if time.monotonic() - link.idle_since < _JUST_USED or link.is_usable():
-                return link
+        try:
+            return self._idle[address].pop()
+        except IndexError:
+            return None
+
+    def take(self, address: Address) -> Link | None:
+        while (link := self._pop(address)) and not link.is_usable():
             link.close()
+        return link
 
     def give(self, link: Link) -> None:
         if link.is_open():
@@ -117,5 +185,5 @@ class Pool:
 
     def close(self, only: Address | None = None) -> None:
         for address in [only] if only else list(self._idle):
-            while link := self.take(address):
+            while link := self._pop(address):
                 link.close()

@@ -6,6 +6,7 @@ without a lock: each change replaces a whole value, and a stale route only costs
 """
 
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from qctl.connection import failures
@@ -25,19 +26,19 @@ class Router:
         self.clustered = False
         self._owners: dict[int, Address] = {}
 
-    def locate(self, slot: int, wait: float) -> Address:
+    async def locate(self, slot: int, wait: float) -> Address:
         return self._owners.get(slot) or self.nodes[0]
 
-    def admit(self, link: Link, wait: float) -> None:
+    async def admit(self, link: Link, wait: float) -> None:
         """Look at a new link. The first to a cluster names the nodes to fall back on."""
         if link.hello.get(b"mode") == b"sentinel":
             raise Refused(f"{link.address} is a sentinel", "Use redis+sentinel://HOSTS/MASTER.")
         if link.hello.get(b"mode") == b"cluster" and not self.clustered:
-            self._try_slots(link, wait)
+            await self._try_slots(link, wait)
             self.clustered = True
 
-    def moved(self, link: Link, slot: int, owner: Address, wait: float) -> None:
-        self._owners = self._try_slots(link, wait) | {slot: owner}
+    async def moved(self, link: Link, slot: int, owner: Address, wait: float) -> None:
+        self._owners = await self._try_slots(link, wait) | {slot: owner}
 
     def suspect(self, address: Address) -> None:
         """Try other nodes first from now on."""
@@ -45,11 +46,11 @@ class Router:
         if address in self._owners.values():
             self._owners = {}
 
-    def slots(self, link: Link, wait: float) -> dict[int, Address]:
+    async def slots(self, link: Link, wait: float) -> dict[int, Address]:
         """The primary of each slot, as this link's node sees it."""
         owners: dict[int, Address] = {}
         nodes = self.nodes.copy()
-        for first, last, *servers in link.ask(("CLUSTER", "SLOTS"), wait):
+        for first, last, *servers in await link.ask(("CLUSTER", "SLOTS"), wait):
             addresses = [self.address(link, (s[0] or b"").decode(), s[1]) for s in servers]
             owners |= dict.fromkeys(range(first, last + 1), addresses[0])
             nodes += addresses
@@ -61,9 +62,9 @@ class Router:
         """A node that does not know its own host is on the one that was asked."""
         return Address(link.address.host if host in ("", "?") else host, port)
 
-    def _try_slots(self, link: Link, wait: float) -> dict[int, Address]:
+    async def _try_slots(self, link: Link, wait: float) -> dict[int, Address]:
         try:
-            return self.slots(link, wait)
+            return await self.slots(link, wait)
         except failures.BROKEN:  # redirects alone will do
             return self._owners
 
@@ -78,20 +79,23 @@ class SentinelRouter(Router):
     accepting writes for a while, and then discards them.
     """
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(
+        self, endpoint: Endpoint, connect: Callable[[Endpoint, Address, float], Awaitable[Link]]
+    ) -> None:
         super().__init__(endpoint)
+        self._connect = connect
         self._endpoint = endpoint
         self._pool = Pool()
         self._primary: Address | None = None
         self._asked = 0.0
 
-    def locate(self, slot: int, wait: float) -> Address:
+    async def locate(self, slot: int, wait: float) -> Address:
         primary = self._primary
         if primary and time.monotonic() - self._asked < _SENTINEL_ANSWER_SECONDS:
             return primary
         sentinel = self.nodes[0]
         try:
-            primary = self._primary = self._ask(sentinel, min(wait, 1.0) if primary else wait)
+            primary = self._primary = await self._ask(sentinel, min(wait, 1.0) if primary else wait)
         except NotReady as error:
             super().suspect(sentinel)
             if not primary:
@@ -99,7 +103,7 @@ class SentinelRouter(Router):
         self._asked = time.monotonic()
         return primary
 
-    def admit(self, link: Link, wait: float) -> None:
+    async def admit(self, link: Link, wait: float) -> None:
         if link.hello.get(b"role", b"master") != b"master":
             raise NotReady("the sentinels name a server that is not a primary")
 
@@ -107,11 +111,11 @@ class SentinelRouter(Router):
         self._primary = None
         self.nodes = [*self.nodes[1:], *self.nodes[:1]]  # this sentinel may be the one cut off
 
-    def _ask(self, sentinel: Address, wait: float) -> Address:
-        link = self._pool.take(sentinel) or self._open(sentinel, wait)
+    async def _ask(self, sentinel: Address, wait: float) -> Address:
+        link = self._pool.take(sentinel) or await self._open(sentinel, wait)
         master = self._endpoint.master or ""
         try:
-            reply = link.ask(("SENTINEL", "GET-MASTER-ADDR-BY-NAME", master), wait)
+            reply = await link.ask(("SENTINEL", "GET-MASTER-ADDR-BY-NAME", master), wait)
         except failures.BROKEN as error:
             link.close()
             raise failures.of_connecting(error, sentinel) from None
@@ -120,16 +124,16 @@ class SentinelRouter(Router):
             raise NotReady(f"it knows no master named {master}")
         return Address(reply[0].decode(), int(reply[1]))
 
-    def _open(self, sentinel: Address, wait: float) -> Link:
+    async def _open(self, sentinel: Address, wait: float) -> Link:
         """Log in with the sentinels' own password, else with none, else with the primary's."""
         shared = replace(self._endpoint, db=0)
         own = replace(shared, username=shared.sentinel_username, password=shared.sentinel_password)
         try:
-            return Link(own, sentinel, wait, wait)
+            return await self._connect(own, sentinel, wait)
         except Refused:
             if own.password or not shared.password:
                 raise
-            return Link(shared, sentinel, wait, wait)
+            return await self._connect(shared, sentinel, wait)
 
     def close(self) -> None:
         self._pool.close()

@@ -16,11 +16,14 @@ SAFE_TO_REPEAT = "Repeating the same command is safe."
 
 
 class Store:
-    def __init__(self, transport: Transport, namespace: str, name: str) -> None:
+    def __init__(self, transport: Transport, name: str) -> None:
         self.transport = transport
-        self.namespace = namespace
+        self.namespace = transport.settings.namespace
         self.name = name
-        self.keys = Keys(namespace, name)
+        self.keys = Keys(self.namespace, name)
+
+    def with_timeouts(self, patience: float, timeout: float) -> "Store":
+        return Store(self.transport.with_timeouts(patience, timeout), self.name)
 
     def call(
         self,
@@ -39,26 +42,30 @@ class Store:
             keys[1] if effect == "durable" else None,
         )
 
-    def run(self, call: Call, repeat: str = SAFE_TO_REPEAT, sent: Link | None = None) -> Any:
+    async def run(self, call: Call, repeat: str = SAFE_TO_REPEAT, sent: Link | None = None) -> Any:
         """`repeat` tells the user how to go on if the outcome is unknown."""
         try:
-            return self.transport.run(call, sent)
+            return await self.transport.run(call, sent)
         except OutcomeUnknown as error:
             error.hint = repeat
             raise
 
-    def read(self, script: str, *arguments: Argument) -> Any:
-        return self.run(self.call(script, arguments, "reads"))
+    async def read(self, script: str, *arguments: Argument) -> Any:
+        return await self.run(self.call(script, arguments, "reads"))
 
-    def write(self, script: str, *arguments: Argument, repeat: str = SAFE_TO_REPEAT) -> Any:
-        return self.run(self.call(script, arguments, "writes"), repeat)
+    async def write(self, script: str, *arguments: Argument, repeat: str = SAFE_TO_REPEAT) -> Any:
+        return await self.run(self.call(script, arguments, "writes"), repeat)
 
-    def write_durably(self, script: str, *arguments: Argument) -> Any:
-        return self.run(self.call(script, arguments, "durable"))
+    async def write_durably(self, script: str, *arguments: Argument) -> Any:
+        return await self.run(self.call(script, arguments, "durable"))
 
-    def now(self) -> int:
+    async def ask(self, *command: Argument, blocks: float = 0) -> Any:
+        """A plain command on this queue's server, which is safe to send again."""
+        return await self.transport.run(Call(command, self.keys.slot, blocks=blocks))
+
+    async def now(self) -> int:
         """The server's time in milliseconds."""
-        seconds, microseconds = self.transport.run(Call(("TIME",), self.keys.slot))
+        seconds, microseconds = await self.ask("TIME")
         return int(seconds) * 1000 + int(microseconds) // 1000
 
 

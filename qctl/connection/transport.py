@@ -1,23 +1,27 @@
 """Runs commands. What did not run is tried again; a write that may have run never is."""
 
 import copy
+import inspect
 import random
+import re
 import time
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 from redis.crc import key_slot
-from redis.exceptions import AskError, MovedError, NoScriptError
 
 from qctl.connection import failures
 from qctl.connection.durability import Durability
 from qctl.connection.failures import NotReady
-from qctl.connection.links import Command, Link, Pool
+from qctl.connection.links import BlockingLink, Command, Link, Pool
 from qctl.connection.routing import Router, SentinelRouter
+from qctl.connection.settings import Settings
 from qctl.connection.urls import Address, Endpoint
 from qctl.errors import InvalidInput, OutcomeUnknown, Refused, Unavailable
-from qctl.format import checks
 
+T = TypeVar("T")
+
+_redirect_in = re.compile(r"(MOVED|ASK) ([0-9]+) (.*):([0-9]+)").fullmatch
 _REDIRECTS_WITHOUT_PAUSE = 4
 _LONGEST_PAUSE = 0.25
 _SHARE_OF_ONE_NODE = 2.0  # seconds, so that one silent node does not use up the timeout
@@ -36,21 +40,35 @@ class Call(NamedTuple):
 
 
 class Transport:
-    """Safe to share between threads."""
+    """Blocks its thread, and is safe to share between threads.
 
-    def __init__(
-        self, endpoint: Endpoint, timeout: float, replicas: int = 0, fsync: bool = False
-    ) -> None:
-        checks.milliseconds("timeout", timeout, zero=False)
-        if not isinstance(replicas, int) or not 0 <= replicas <= 1000:
-            raise InvalidInput("the number of replicas must be a whole number from 0 to 1,000")
-        self.timeout = self._patience = min(timeout, 1e6)  # sockets take no more
+    Its first four members are all that the transport for asyncio has to do in another way.
+    """
+
+    new_link: Callable[[Address], Link] = BlockingLink
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def offload(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Call a function that may block, such as the read of a file."""
+        return work(*arguments)
+
+    def blocking(self) -> "Transport":
+        """A transport to the same server, for threads."""
+        return self
+
+    def __init__(self, settings: Settings) -> None:
+        endpoint, replicas, fsync = settings.endpoint, settings.replicas, settings.fsync
+        self.settings = settings
+        self.timeout = self._patience = min(settings.timeout, 1e6)  # sockets take no more
         self.durability = Durability(replicas, fsync) if replicas or fsync else None
-        self._endpoint = endpoint
-        self._router = SentinelRouter(endpoint) if endpoint.master else Router(endpoint)
+        self._router = (
+            SentinelRouter(endpoint, self._connect) if endpoint.master else Router(endpoint)
+        )
         self._pool = Pool()
 
-    def with_timeouts(self, patience: float, timeout: float) -> "Transport":
+    def with_timeouts(self, patience: float, timeout: float) -> Self:
         """A view on the same connections that stops trying after `patience` seconds."""
         view = copy.copy(self)
         view.timeout = min(self.timeout, timeout)
@@ -61,18 +79,19 @@ class Transport:
         self._pool.close()
         self._router.close()
 
-    def send(self, call: Call) -> Link | None:
+    async def send(self, call: Call) -> Link | None:
         """Send without waiting, if that is quick. The caller must pass the result to `run`."""
         try:
-            link = self._pool.take(self._router.locate(call.slot, self._wait_for_node(0)))
+            link = self._pool.take(await self._router.locate(call.slot, self._wait_for_node(0)))
             if link:
-                self._send(link, call, call.command, asking=False)
+                await self._send(link, call, call.command, asking=False)
         except NotReady:
             return None
         return link
 
-    def run(self, call: Call, sent: Link | None = None) -> Any:
-        started = time.monotonic()
+    async def run(self, call: Call, sent: Link | None = None, started: float = 0) -> Any:
+        """`started` is when the caller began to wait, if that was earlier."""
+        started = started or time.monotonic()
         command, asked, link, tries = call.command, None, sent, 0
         address = sent.address if sent else None
         while True:
@@ -80,11 +99,11 @@ class Transport:
                 if link is None:
                     wait = self._wait_for_node(time.monotonic() - started)
                     address = None
-                    address = call.node or asked or self._router.locate(call.slot, wait)
-                    link = self._pool.take(address) or self._open(address, wait)
-                    self._send(link, call, command, asking=asked is not None)
-                return self._receive(link, call, asked is not None, started)
-            except NoScriptError:
+                    address = call.node or asked or await self._router.locate(call.slot, wait)
+                    link = self._pool.take(address) or await self._open(address, wait)
+                    await self._send(link, call, command, asking=asked is not None)
+                return await self._receive(link, call, asked is not None, started)
+            except _NoScript:
                 command, problem = ("EVAL", call.source or b"", *command[2:]), "NOSCRIPT"
             except _Redirect as redirect:
                 asked, problem = redirect.asked, "the slot keeps moving"
@@ -94,9 +113,11 @@ class Transport:
                     self._router.suspect(address)
             link, tries = None, tries + 1
             if tries > _REDIRECTS_WITHOUT_PAUSE:
-                self._pause(tries - _REDIRECTS_WITHOUT_PAUSE, started, address, problem)
+                await self._pause(tries - _REDIRECTS_WITHOUT_PAUSE, started, address, problem)
 
-    def _pause(self, tries: int, started: float, address: Address | None, problem: str) -> None:
+    async def _pause(
+        self, tries: int, started: float, address: Address | None, problem: str
+    ) -> None:
         left = started + self._patience - time.monotonic()
         if left <= 0:
             where = f"Redis at {address}" if address else "Redis"
@@ -105,7 +126,7 @@ class Transport:
                 "This step did not run. Check the URL and the server, then repeat it.",
             )
         longest = min(_LONGEST_PAUSE, 0.005 * 2 ** min(tries, 10))
-        time.sleep(min(left, random.uniform(longest / 2, longest)))
+        await self.sleep(min(left, random.uniform(longest / 2, longest)))
 
     def _wait_for_reply(self, elapsed: float) -> float:
         """A late try still gets a moment: cutting it off would only make its outcome unknown."""
@@ -117,10 +138,18 @@ class Transport:
         nodes = len(self._router.nodes)
         return wait if nodes == 1 else min(wait, _SHARE_OF_ONE_NODE, self.timeout / 2)
 
-    def _open(self, address: Address, wait: float) -> Link:
-        link = Link(self._endpoint, address, wait, self.timeout)
+    async def _connect(self, endpoint: Endpoint, address: Address, wait: float) -> Link:
+        password = endpoint.password
+        if callable(password):
+            password = await self.offload(_password_from, password)
+        link = self.new_link(address)
+        await link.open(endpoint, password, wait)
+        return link
+
+    async def _open(self, address: Address, wait: float) -> Link:
+        link = await self._connect(self.settings.endpoint, address, wait)
         try:
-            self._router.admit(link, wait)
+            await self._router.admit(link, wait)
             if not link.is_usable():
                 raise NotReady("it closed the connection")
         except BaseException:
@@ -128,28 +157,28 @@ class Transport:
             raise
         return link
 
-    def _send(self, link: Link, call: Call, command: Command, asking: bool) -> None:
+    async def _send(self, link: Link, call: Call, command: Command, asking: bool) -> None:
         try:
             if call.confirm and self.durability:
-                self.durability.check(link, self.timeout)
+                await self.durability.check(link, self.timeout)
             if asking:
-                link.ask(("ASKING",), self.timeout)
-            link.send([command])
+                await link.ask(("ASKING",), self.timeout)
+            await link.send([command], self.timeout)
         except BaseException as error:
             link.close()
             if isinstance(error, failures.BROKEN):  # Redis runs no command that it got in part
                 raise failures.of_connecting(error, link.address) from None
             raise
 
-    def _receive(self, link: Link, call: Call, asking: bool, started: float) -> Any:
+    async def _receive(self, link: Link, call: Call, asking: bool, started: float) -> Any:
         try:
-            reply = link.read(self._wait_for_reply(time.monotonic() - started) + call.blocks)
+            reply = await link.read(self._wait_for_reply(time.monotonic() - started) + call.blocks)
         except failures.BROKEN as error:
-            raise self._failure(link, call, error) from None
+            raise await self._failure(link, call, error) from None
         try:
             if call.confirm and self.durability:
                 wait = self._wait_for_reply(time.monotonic() - started)
-                self.durability.confirm(link, call.confirm, asking, wait)
+                await self.durability.confirm(link, call.confirm, asking, wait)
         except OutcomeUnknown:
             self._router.suspect(link.address)
             link.close()
@@ -157,7 +186,7 @@ class Transport:
         self._pool.give(link)
         return reply
 
-    def _failure(self, link: Link, call: Call, error: Exception) -> Exception:
+    async def _failure(self, link: Link, call: Call, error: Exception) -> Exception:
         """What to raise for an error in place of a reply. Disposes of the link."""
         if not failures.is_reply(error):
             link.close()
@@ -169,45 +198,48 @@ class Transport:
                 f"outcome unknown: the command was sent to {link.address}, and no reply came "
                 f"({failures.text_of(error)})"
             )
-        failure: Exception = error if isinstance(error, NoScriptError) else failures.of_reply(error)
-        if isinstance(error, AskError):
-            target = self._router.address(link, error.host, error.port)
-            failure = _Redirect(None if isinstance(error, MovedError) else target)
-            if isinstance(error, MovedError):
-                self._router.moved(link, error.slot_id, target, self._wait_for_node(0))
+        failure: Exception = (
+            _NoScript() if str(error).startswith("NOSCRIPT") else failures.of_reply(error)
+        )
+        if redirect := _redirect_in(str(error)):
+            kind, slot, host, port = redirect.groups()
+            target = self._router.address(link, host, int(port))
+            failure = _Redirect(target if kind == "ASK" else None)
+            if kind == "MOVED":
+                await self._router.moved(link, int(slot), target, self._wait_for_node(0))
         if isinstance(failure, NotReady):
             link.close()  # behind the same name there may be another server by now
         else:
             self._pool.give(link)
         return failure
 
-    def clustered(self) -> bool:
+    async def clustered(self) -> bool:
         if not self._router.clustered:
-            self.run(Call(("TIME",)))  # connecting tells
+            await self.run(Call(("TIME",)))  # connecting tells
         return self._router.clustered
 
-    def primaries(self) -> Sequence[Address | None]:
+    async def primaries(self) -> Sequence[Address | None]:
         """A `Call.node` for each server that holds keys."""
-        if not self.clustered():
+        if not await self.clustered():
             return [None]
-        ranges = self.run(Call(("CLUSTER", "SLOTS")))
+        ranges = await self.run(Call(("CLUSTER", "SLOTS")))
         asked = self._router.nodes[0]
         return sorted(
             {Address(node[0].decode() or asked.host, node[1]) for _, _, node, *_ in ranges}
         )
 
-    def scan(self, pattern: str, kind: str | None = None) -> Iterator[bytes]:
-        """Keys that match, from every primary. A key may come more than once."""
+    async def scan(self, pattern: str, kind: str | None = None) -> AsyncIterator[list[bytes]]:
+        """Pages of the keys that match, from every primary. A key may come more than once."""
         options: Command = ("MATCH", pattern, "COUNT", 2000, *(("TYPE", kind) if kind else ()))
-        for node in self.primaries():
+        for node in await self.primaries():
             cursor = b"0"
             while True:
-                cursor, keys = self.run(Call(("SCAN", cursor, *options), node=node))
-                yield from keys
+                cursor, keys = await self.run(Call(("SCAN", cursor, *options), node=node))
+                yield keys
                 if cursor == b"0":
                     break
 
-    def each(
+    async def each(
         self, commands: Sequence[tuple[str, bytes, *Command]], writes: bool = False
     ) -> list[Any]:
         """Run one-key commands, pipelined by server. A WRONGTYPE is returned, not raised."""
@@ -216,31 +248,33 @@ class Transport:
         slots = [key_slot(c[1]) if self._router.clustered else 0 for c in commands]
         try:
             for index, slot in enumerate(slots):
-                by_server.setdefault(self._router.locate(slot, 1.0), []).append(index)
+                by_server.setdefault(await self._router.locate(slot, 1.0), []).append(index)
         except NotReady:
             by_server = {}
         for address, indexes in by_server.items():
             if link := self._pool.take(address):
-                replies |= self._pipeline(link, {i: commands[i] for i in indexes}, writes)
+                replies |= await self._pipeline(link, {i: commands[i] for i in indexes}, writes)
         for index, command in enumerate(commands):
             if index not in replies:  # redirected or refused: the usual way knows what to do
                 try:
-                    replies[index] = self.run(Call(command, key_slot(command[1]), writes))
+                    replies[index] = await self.run(Call(command, key_slot(command[1]), writes))
                 except Refused as error:
                     if "WRONGTYPE" not in error.cause:
                         raise
                     replies[index] = error
         return [replies[index] for index in range(len(commands))]
 
-    def _pipeline(self, link: Link, commands: dict[int, Command], writes: bool) -> dict[int, Any]:
+    async def _pipeline(
+        self, link: Link, commands: dict[int, Command], writes: bool
+    ) -> dict[int, Any]:
         replies = {}
         try:
-            link.send(list(commands.values()))
+            await link.send(list(commands.values()), self.timeout)
             for index in commands:
                 try:
-                    replies[index] = link.read(self.timeout)
+                    replies[index] = await link.read(self.timeout)
                 except failures.BROKEN as error:
-                    if not failures.is_reply(error) or not link.is_open():
+                    if not failures.is_reply(error):
                         raise
         except failures.BROKEN as error:
             link.close()
@@ -251,6 +285,25 @@ class Transport:
         else:
             self._pool.give(link)
         return replies
+
+
+def _password_from(provider: Callable[[], object]) -> str | bytes:
+    try:
+        password = provider()
+    except Exception as error:  # its words may hold a secret
+        raise NotReady(f"the password function raised {type(error).__name__}") from error
+    if inspect.iscoroutine(password):
+        password.close()
+    if not isinstance(password, str | bytes):
+        raise InvalidInput(
+            f"the password function returned {type(password).__name__}, not a string",
+            "It must be a plain function. Under asyncio it is called in a thread.",
+        )
+    return password
+
+
+class _NoScript(Exception):
+    """The server does not have the script."""
 
 
 class _Redirect(Exception):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import unquote
@@ -9,6 +10,9 @@ from urllib.parse import unquote
 from qctl.errors import InvalidInput
 
 DEFAULT_URL = "redis://127.0.0.1:6379/0"
+
+# A function is asked anew for each connection, so that it can give a token that expires.
+Password = str | bytes | Callable[[], str | bytes]
 
 _URL = re.compile(
     r"(?:(?:redis|valkey)(?P<tls>s)?(?:\+(?P<mode>cluster|sentinel))?|(?P<unix>unix))://"
@@ -46,19 +50,13 @@ class Endpoint:
     db: int = 0
     master: str | None = None
     username: str | None = None
-    password: str | None = field(default=None, repr=False)
+    password: Password | None = field(default=None, repr=False)
     sentinel_username: str | None = None
     sentinel_password: str | None = field(default=None, repr=False)
     tls: dict[str, Any] | None = field(default=None, repr=False)
 
 
-def resolve(url: str | None, password: str | None) -> Endpoint:
-    """Parse a URL, with the environment filling in what is not given."""
-    url = os.environ.get("QCTL_URL", DEFAULT_URL) if url is None else url
-    return parse(url, password, os.environ.get("QCTL_PASSWORD"))
-
-
-def parse(url: str, password: str | None = None, fallback: str | None = None) -> Endpoint:
+def parse(url: str, password: Password | None = None, fallback: str | None = None) -> Endpoint:
     """Parse a URL. `password` replaces the one in it, and `fallback` serves if it has none."""
     match = _URL.fullmatch(url.strip())
     if not match:

@@ -3,15 +3,12 @@
 import binascii
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from qctl.connection.store import Store
-from qctl.errors import InvalidInput, Refused, Unavailable
 from qctl.format import checks
+from qctl.format.entry import STREAMS, Entry
 from qctl.models import State, moment
-from qctl.ops.listing import STREAMS, Entry
 
 FORMAT = "qctl-export"
 VERSION = 1
@@ -24,18 +21,20 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 class Writer:
     """Writes the first record at once, and numbers the messages."""
 
-    def __init__(self, write: Callable[[bytes], None], store: Store, kind: str) -> None:
+    def __init__(
+        self, write: Callable[[bytes], object], kind: str, namespace: str, queue: str, now_ms: int
+    ) -> None:
         self.count = 0
         self._write = write
-        created = moment(store.now())
+        created = moment(now_ms)
         self._records(
             {
                 "type": FORMAT,
                 "version": VERSION,
                 "kind": kind,
                 "export": os.urandom(16).hex(),
-                "namespace": store.namespace,
-                "queue": store.name,
+                "namespace": namespace,
+                "queue": queue,
                 "created_at": created and f"{created:%Y-%m-%dT%H:%M:%SZ}",
             }
         )
@@ -90,77 +89,3 @@ def unpacked(record: Mapping[str, Any], name: str) -> bytes:
     if name in record:
         return str.encode(record[name])
     return binascii.a2b_base64(record[f"{name}_base64"], strict_mode=True)
-
-
-class Backup(Writer):
-    """A file whose messages are on disk before they are deleted."""
-
-    def __init__(self, descriptor: int, path: str, store: Store) -> None:
-        self._descriptor = descriptor
-        self._path = path
-        super().__init__(self._append, store, "backup")
-
-    @contextmanager
-    def _disk(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InvalidInput(
-                f"cannot write {self._path}: {error.strerror}",
-                "Keep that file: it holds what was deleted so far. Go on with another.",
-            ) from None
-
-    def _append(self, data: bytes) -> None:
-        with self._disk():
-            while data:
-                data = data[os.write(self._descriptor, data) :]
-
-    def sync(self) -> None:
-        with self._disk():
-            os.fsync(self._descriptor)
-
-    def guard(
-        self,
-        entries: list[Entry],
-        delete: Callable[[], list[int]],
-        ids: Iterable[tuple[bytes, bytes]] = (),
-    ) -> list[int]:
-        """Save entries, then run `delete`, which gives 1 or 0 for each, and note its outcome."""
-        numbers = self.messages(entries)
-        is_sent = False
-        try:
-            self.ids(ids)
-            self.sync()
-            is_sent = True
-            gone = delete()
-        except BaseException as error:
-            is_unknown = is_sent and not isinstance(error, Refused | Unavailable)
-            self.deleted(kept=[] if is_unknown else numbers, confirmed=not is_unknown)
-            raise
-        self.deleted([n for n, flag in zip(numbers, gone, strict=True) if not flag])
-        return gone
-
-
-@contextmanager
-def backup(path: str, store: Store) -> Iterator[Backup]:
-    """A new file, for its owner only. It gets its end record however the work ends."""
-    if path == "-":
-        raise InvalidInput("a backup needs a file: only what is on disk is deleted")
-    try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
-    except FileExistsError:
-        raise InvalidInput(f"{path} exists, and a backup never overwrites") from None
-    except OSError as error:
-        raise InvalidInput(f"cannot create {path}: {error.strerror}") from None
-    try:
-        file = Backup(descriptor, path, store)
-        try:
-            yield file
-        finally:
-            file.end()
-            file.sync()
-    finally:
-        os.close(descriptor)

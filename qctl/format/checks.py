@@ -1,9 +1,14 @@
 """The limits on what qctl accepts, and the checks that apply them."""
 
+import inspect
 import math
+import os
 import re
+from collections.abc import Iterable
+from datetime import timedelta
 
 from qctl.errors import InvalidInput
+from qctl.models import Duration, Path
 
 PAYLOAD_BYTES = 16 * 1024 * 1024
 NESTING = 500
@@ -22,7 +27,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 def label(what: str, text: str, most_bytes: int) -> bytes:
     """Check an id, a name or an owner, and return it as UTF-8."""
     if not isinstance(text, str):
-        raise InvalidInput(f"the {what} must be a string, not {type(text).__name__}")
+        raise _wrong_type(what, "a string", text)
     if not text:
         raise InvalidInput(f"the {what} is empty", "Is a variable unset?")
     try:
@@ -42,19 +47,62 @@ def reason(why: object) -> bytes:
     return text.encode(errors="replace")[:REASON_BYTES].decode(errors="ignore").encode()
 
 
-def milliseconds(what: str, seconds: float, *, zero: bool = True) -> int:
-    """Check a duration. One that is above zero never rounds down to it."""
-    if not isinstance(seconds, int | float):
-        raise InvalidInput(f"the {what} must be a number of seconds, not {type(seconds).__name__}")
-    if not 0 <= seconds <= LONGEST_SECONDS:
+def seconds(what: str, duration: Duration, *, zero: bool = True) -> float:
+    """Check a duration."""
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    if not isinstance(duration, int | float) or isinstance(duration, bool):
+        raise _wrong_type(what, "a number of seconds or a timedelta", duration)
+    if not 0 <= duration <= LONGEST_SECONDS:
         raise InvalidInput(f"the {what} must be between 0 and 100 years")
-    if seconds == 0 and not zero:
+    if duration == 0 and not zero:
         raise InvalidInput(f"the {what} must be longer than 0")
-    return math.ceil(round(seconds * 1000, 6)) or int(seconds > 0)
+    return duration
 
 
-def positive(what: str, number: int, most: int = 10**15) -> int:
-    if not isinstance(number, int) or not 1 <= number <= most:
-        bound = "1 or more" if most == 10**15 else f"from 1 to {most:,}"
+def milliseconds(what: str, duration: Duration, *, zero: bool = True) -> int:
+    """Check a duration. One that is above zero never rounds down to it."""
+    length = seconds(what, duration, zero=zero)
+    return math.ceil(round(length * 1000, 6)) or int(length > 0)
+
+
+def whole(what: str, number: int, most: int = 10**15, *, least: int = 1) -> int:
+    if not isinstance(number, int) or isinstance(number, bool) or not least <= number <= most:
+        bound = f"{least} or more" if most == 10**15 else f"from {least} to {most:,}"
         raise InvalidInput(f"the {what} must be a whole number, {bound}")
     return number
+
+
+def flags(**given: object) -> None:
+    """Any word is true, so `dry_run="no"` and `force="no"` must not get through."""
+    for name, value in given.items():
+        if value not in (True, False, None):
+            raise InvalidInput(f"{name} is True or False, not {type(value).__name__}")
+
+
+def callbacks(**given: object) -> None:
+    """Nothing awaits a callback, so an async one would never run."""
+    for name, value in given.items():
+        if value is not None and (not callable(value) or inspect.iscoroutinefunction(value)):
+            raise InvalidInput(f"{name} must be a plain function")
+
+
+def strings(what: str, values: Iterable[str] | None) -> tuple[str, ...]:
+    """Check a collection of strings. One string stands for itself, not for its letters."""
+    if values is None or isinstance(values, str):
+        return () if values is None else (values,)
+    found = tuple(values) if isinstance(values, Iterable) else (values,)
+    for value in found:
+        if not isinstance(value, str):
+            raise _wrong_type(what, "strings", value)
+    return found
+
+
+def path(what: str, given: Path) -> str:
+    if not isinstance(given, str | os.PathLike):
+        raise _wrong_type(what, "a path", given)
+    return os.fspath(given)
+
+
+def _wrong_type(what: str, expected: str, value: object) -> InvalidInput:
+    return InvalidInput(f"the {what} must be {expected}, not {type(value).__name__}")

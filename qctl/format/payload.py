@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from binascii import b2a_base64
+from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any, NoReturn
 
@@ -22,6 +23,7 @@ SPACE = " \t\r\n"
 RAW_HINT = "Fix the JSON, or pass --raw to publish the bytes as they are."
 
 _LINES_HINT = "Pass --lines for one message a line, or --raw to publish the bytes as they are."
+_BINARY = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -77,11 +79,33 @@ def marked_encoding(data: bytes) -> str | None:
 
 
 def encode(payload: Payload, *, raw: bool = False) -> Encoded:
-    """Encode a payload as JSON if it starts like JSON, and otherwise as opaque bytes."""
+    """Encode a payload as JSON if it is text that starts like JSON, and otherwise as opaque."""
     data = _bytes_of(payload)
     check_size(len(data))
     if raw:
         return encode_opaque(data)
+    try:
+        return _encode_text(data)
+    except InvalidInput:
+        if isinstance(payload, bytes) and not _is_text(data):
+            return encode_opaque(data)
+        raise
+
+
+def refuse_misencoded(data: bytes) -> None:
+    """What people type and pipe is meant as text, so there such bytes are JSON, saved wrong."""
+    if not _is_text(data):
+        _encode_text(data)
+
+
+def _is_text(data: bytes) -> bool:
+    try:
+        return not _BINARY.search(data.decode(marked_encoding(data) or "utf-8"))
+    except UnicodeError:
+        return False
+
+
+def _encode_text(data: bytes) -> Encoded:
     if not data.strip():
         raise InvalidInput(
             "the payload is empty", "Is a variable unset? To publish it anyway, pass --raw."
@@ -141,6 +165,8 @@ def content_id(digest: bytes) -> str:
 
 def _bytes_of(payload: Payload) -> bytes:
     try:
+        if not isinstance(payload, bytes | str | dict | list) and isinstance(payload, Mapping):
+            payload = dict(payload)
         if isinstance(payload, dict | list):
             payload = json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
         if isinstance(payload, str):

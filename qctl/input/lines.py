@@ -1,30 +1,56 @@
 """Reads a stream line by line, as people and their tools save text, in bounded memory."""
 
 import codecs
+import contextlib
+import io
 import os
 import select
 from collections.abc import Iterator
+from typing import BinaryIO
 
 from qctl.errors import InvalidInput
 from qctl.format import payload
+from qctl.models import Path
 
 _CHUNK = 256 * 1024
 
 
+@contextlib.contextmanager
+def opened(source: Path | BinaryIO) -> Iterator[BinaryIO]:
+    """The file at a path, or a file that its owner has opened and will close."""
+    if not isinstance(source, str | os.PathLike):
+        if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
+            raise InvalidInput("the file must be a path, or a file that is open in binary mode")
+        yield source
+        return
+    try:
+        file = open(source, "rb")  # noqa: SIM115
+    except OSError as error:
+        raise InvalidInput(f"cannot read {os.fspath(source)}: {error.strerror}") from None
+    with file:
+        yield file
+
+
 class LineReader:
-    """Splits a file descriptor's input into UTF-8 lines without their endings.
+    """Splits a file into UTF-8 lines without their endings.
 
     It takes CRLF, a missing final newline, and UTF-16 or UTF-32 with a byte-order mark.
     """
 
-    def __init__(self, descriptor: int, longest: int) -> None:
-        self.bytes_read = 0
-        self._descriptor = descriptor
+    def __init__(self, file: BinaryIO, longest: int) -> None:
+        self._read_some = getattr(file, "read1", file.read)
         self._longest = longest
+        self._descriptor: int | None = None
+        with contextlib.suppress(OSError, AttributeError, ValueError):  # a file in memory has none
+            self._descriptor = file.fileno()
 
-    def is_ready(self, wait: float = 0) -> bool:
+    def is_ready(self, wait: float | None = 0) -> bool:
         """Whether more input, or its end, is there to be read."""
-        return bool(select.select([self._descriptor], [], [], wait)[0])
+        if self._descriptor is None:
+            return True
+        poller = select.poll()
+        poller.register(self._descriptor, select.POLLIN)
+        return bool(poller.poll(wait and wait * 1000))
 
     def __iter__(self) -> Iterator[list[bytes | None]]:
         """Yield the lines that each read completes, which may be none.
@@ -56,11 +82,12 @@ class LineReader:
 
     def _read(self) -> bytes:
         try:
-            select.select([self._descriptor], [], [])  # it may have been left non-blocking
-            chunk = os.read(self._descriptor, _CHUNK)
-        except OSError as error:
-            raise InvalidInput(f"cannot read the input: {error.strerror}") from None
-        self.bytes_read += len(chunk)
+            if self._descriptor is not None and not os.get_blocking(self._descriptor):
+                self.is_ready(None)  # or no input yet would look like the end
+            chunk: bytes = self._read_some(_CHUNK)
+        except (OSError, EOFError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise InvalidInput(f"cannot read the input: {cause}") from None
         return chunk
 
     def _chunks(self) -> Iterator[bytes]:

@@ -2,16 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 
 from qctl.connection.store import Store, text
 from qctl.connection.transport import Call, Transport
 from qctl.connection.urls import Address
 from qctl.errors import Refused
-from qctl.monitor import health, overview
+from qctl.models import Summary
+from qctl.monitor import overview
 from qctl.monitor.health import Finding, Level
 from qctl.ops.config import config
-from qctl.text import counted, shell_word
+from qctl.text import command, counted, shell_word
 
 Verdict = tuple[Level, str, str]  # the level, what was found, the fix
 
@@ -20,13 +21,14 @@ _NEARLY_FULL = 0.85
 _MANY_IDS = 1_000_000
 
 
-def examine(transport: Transport, namespace: str, suggest: health.Suggest) -> list[Finding]:
-    found = [f for node in transport.primaries() for f in _of_server(transport, node)]
-    for view in overview.survey(transport, namespace):
+async def examine(transport: Transport) -> list[Finding]:
+    found = [f for node in await transport.primaries() async for f in _of_server(transport, node)]
+    for view in await overview.of(transport):
         if view.error:
             found.append(Finding("problem", "broken", view.name, view.error.cause, view.error.hint))
-        else:
-            found += _of_queue(Store(transport, namespace, view.name), view, suggest)
+        elif view.summary:
+            found += [f async for f in _of_queue(Store(transport, view.name), view.summary)]
+            found += view.findings
     return found
 
 
@@ -38,10 +40,10 @@ def size(count: float) -> str:
     return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
 
 
-def _of_server(transport: Transport, node: Address | None) -> Iterator[Finding]:
+async def _of_server(transport: Transport, node: Address | None) -> AsyncIterator[Finding]:
     subject = str(node or "server")
     try:
-        lines = text(transport.run(Call(("INFO",), node=node))).splitlines()
+        lines = text(await transport.run(Call(("INFO",), node=node))).splitlines()
     except Refused as error:
         if "login" in error.cause:
             raise
@@ -51,7 +53,7 @@ def _of_server(transport: Transport, node: Address | None) -> Iterator[Finding]:
     info = {name: value for name, _, value in (line.partition(":") for line in lines)}
     for name in ("appendfsync", "save"):
         try:
-            reply = transport.run(Call(("CONFIG", "GET", name), node=node))
+            reply = await transport.run(Call(("CONFIG", "GET", name), node=node))
         except Refused:  # denied or renamed, as on most hosted servers
             break
         info |= {name: text(reply[1])} if reply else {}
@@ -142,25 +144,22 @@ def _replicas(info: dict[str, str]) -> Verdict:
     return "ok", f"{counted(online, 'replica')} online", ""
 
 
-def _of_queue(store: Store, view: overview.View, suggest: health.Suggest) -> Iterator[Finding]:
-    assert view.summary
-    name, ids = view.name, view.summary.ids
+async def _of_queue(store: Store, counts: Summary) -> AsyncIterator[Finding]:
+    name, ids = store.name, counts.ids
     try:
-        usage = [Call(("MEMORY", "USAGE", key), store.keys.slot) for key in store.keys.all]
-        used = sum(store.transport.run(call) or 0 for call in usage)
+        used = sum([await store.ask("MEMORY", "USAGE", key) or 0 for key in store.keys.all])
         yield Finding("ok", "bytes", name, f"takes about {size(used)}")
     except Refused:
         yield Finding("note", "bytes", name, "its size is unknown", "Give this user +memory|usage.")
-    if ids and config(store).id_retention == math.inf:
+    if ids and (await config(store)).id_retention == math.inf:
         yield Finding(
             "problem" if ids >= _MANY_IDS else "note",
             "id-retention",
             name,
             f"{counted(ids, 'id record')}, kept for ever: they grow with every new id",
-            suggest("config", name, "--id-retention 30d"),
+            command("config", name, "--id-retention 30d"),
         )
-    for counter, value in view.summary.counters.items():
+    for counter, value in counts.counters.items():
         if value is None:
             fix = f"In redis-cli: HDEL {shell_word(text(store.keys.part('meta')))} {counter}"
             yield Finding("problem", "counter", name, f"counter {counter} is not a number", fix)
-    yield from health.of_queue(view, suggest)

@@ -1,21 +1,24 @@
 """What is wrong with a queue, and the command that fixes it."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
 
+from qctl.foreign.utopia.state import Stock
 from qctl.input.durations import rough
-from qctl.monitor.overview import View
-from qctl.text import counted
+from qctl.models import Summary
+from qctl.text import command, counted
 
-# Builds a command line from a verb, a queue and flags.
-Suggest = Callable[[str, str, str], str]
 Level = Literal["ok", "note", "problem"]
+_Found = tuple[Level, str, str, str, str]  # also the topic, the text, and the fix's verb and flags
 
-DEFAULT_THRESHOLDS: dict[str, float] = {"expired": 0, "quarantined": 0}
 _UNATTENDED_SECONDS = 300
 
 
-class Finding(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A `fix` that is a command names no server and no namespace."""
+
     level: Level
     topic: str
     subject: str
@@ -23,16 +26,14 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
-def of_queue(view: View, suggest: Suggest) -> list[Finding]:
+def findings(s: Summary, stock: Stock | None) -> list[Finding]:
     return [
-        Finding(level, topic, view.name, text, suggest(verb, view.name, flags))
-        for level, topic, text, verb, flags in (*_own(view), *_of_php(view))
+        Finding(level, topic, s.queue, text, command(verb, s.queue, flags))
+        for level, topic, text, verb, flags in (*_own(s, stock), *(_of_php(stock) if stock else ()))
     ]
 
 
-def _own(view: View) -> Iterator[tuple[Level, str, str, str, str]]:
-    if not (s := view.summary):
-        return
+def _own(s: Summary, stock: Stock | None) -> Iterator[_Found]:
     if s.expired:
         text = (
             f"{counted(s.expired, 'lease')} expired, the oldest "
@@ -58,16 +59,14 @@ def _own(view: View) -> Iterator[tuple[Level, str, str, str, str]]:
     if s.paused:
         yield "note", "paused", f"paused, with {s.pending:,} pending", "resume", ""
     elif (s.oldest_pending_seconds or 0) > _UNATTENDED_SECONDS and not (
-        s.claimed - s.expired or (view.utopia and view.utopia.processing)
+        s.claimed - s.expired or (stock and stock.processing)
     ):
         waited = rough(s.oldest_pending_seconds or 0)
         text = f"nothing is claimed, and the oldest has waited {waited}. Is a worker running?"
         yield "note", "unattended", text, "inspect", "--watch"
 
 
-def _of_php(view: View) -> Iterator[tuple[Level, str, str, str, str]]:
-    if not (stock := view.utopia):
-        return
+def _of_php(stock: Stock) -> Iterator[_Found]:
     if stock.unattended:
         text = f"{stock.unattended:,} in processing with no heartbeat: at work, or stranded"
         yield "problem", "utopia-processing", text, "utopia reclaim", "--older-than 15m"
@@ -80,11 +79,8 @@ def _of_php(view: View) -> Iterator[tuple[Level, str, str, str, str]]:
         yield "problem", "utopia-poison", text, "inspect", "--state utopia-poison --payloads"
 
 
-def totals(view: View) -> dict[str, float]:
+def totals(s: Summary, stock: Stock | None) -> dict[str, float]:
     """The figures that thresholds apply to, with what PHP workers hold counted in."""
-    if not (s := view.summary):
-        return {}
-    stock = view.utopia
     return {
         "pending": s.pending,
         "age": s.oldest_pending_seconds or 0,
@@ -92,16 +88,3 @@ def totals(view: View) -> dict[str, float]:
         "failed": s.failed + (stock.failed + stock.dead if stock else 0),
         "quarantined": s.quarantined + (stock.poison if stock else 0),
     }
-
-
-def breaches(view: View, thresholds: Mapping[str, float]) -> list[str]:
-    found = [
-        f"{view.name} oldest pending {rough(value)} > {rough(thresholds[name])}"
-        if name == "age"
-        else f"{view.name} {name} {value} > {thresholds[name]}"
-        for name, value in totals(view).items()
-        if value > thresholds.get(name, value)
-    ]
-    if view.summary and view.summary.inconsistent:
-        found.append(f"{view.name} has lost a key")
-    return found

@@ -1,15 +1,18 @@
 """Every queue's figures, for Prometheus."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from qctl.connection import blocking
 from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput, QctlError
 from qctl.models import WHOLE_STATES
 from qctl.monitor import overview
+from qctl.monitor.overview import Overview
 from qctl.text import printable
 
 # Metric name, then the field of a Summary and what it means.
@@ -25,22 +28,18 @@ _GAUGES = {
 
 
 class _Queues(Collector):
-    def __init__(self, transport: Transport, namespace: str, tolerant: bool) -> None:
-        self._transport = transport
+    """`look` gives None if Redis could not be read."""
+
+    def __init__(self, namespace: str, look: Callable[[], list[Overview] | None]) -> None:
         self._namespace = namespace
-        self._tolerant = tolerant
+        self._look = look
 
     def collect(self) -> Iterator[Metric]:
-        try:
-            views = overview.survey(self._transport, self._namespace)
-        except QctlError:
-            if not self._tolerant:
-                raise
-            views = None
+        views = self._look()
         yield GaugeMetricFamily("qctl_up", "1 if Redis could be read.", int(views is not None))
         yield from self._families(views or [])
 
-    def _families(self, views: list[overview.View]) -> list[Metric]:
+    def _families(self, views: list[Overview]) -> list[Metric]:
         def gauge(name: str, help: str, *more: str) -> GaugeMetricFamily:
             return GaugeMetricFamily(
                 f"qctl_{name}", help, labels=["queue_namespace", "queue", *more]
@@ -73,21 +72,28 @@ class _Queues(Collector):
         return [readable, messages, *simple.values(), held, unattended, events]
 
 
-def _registry(transport: Transport, namespace: str, tolerant: bool) -> CollectorRegistry:
+def _registry(transport: Transport, look: Callable[[], list[Overview] | None]) -> CollectorRegistry:
     registry = CollectorRegistry()
-    registry.register(_Queues(transport, namespace, tolerant))
+    registry.register(_Queues(transport.settings.namespace, look))
     return registry
 
 
-def text(transport: Transport, namespace: str) -> bytes:
-    return generate_latest(_registry(transport, namespace, tolerant=False))
+async def text(transport: Transport) -> str:
+    views = await overview.of(transport)
+    return generate_latest(_registry(transport, lambda: views)).decode()
 
 
-def serve(transport: Transport, namespace: str, host: str, port: int) -> int:
+def serve(transport: Transport, host: str, port: int) -> int:
     """Serve from a background thread, and return the port. An outage shows as `qctl_up 0`."""
-    hurried = transport.with_timeouts(1, 4)  # within Prometheus's default scrape timeout
+    brief = transport.blocking().with_timeouts(1, 4)  # within Prometheus's default scrape timeout
+
+    def look() -> list[Overview] | None:
+        with suppress(QctlError):
+            return blocking.run(overview.of(brief))
+        return None
+
     try:
-        server, _ = start_http_server(port, host, _registry(hurried, namespace, tolerant=True))
+        server, _ = start_http_server(port, host, _registry(brief, look))
     except (OSError, UnicodeError) as error:
         raise InvalidInput(f"cannot listen on {host}:{port}: {error}") from None
     return server.server_port

@@ -1,24 +1,25 @@
 """Finds queues by their keys."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 
 from qctl.connection.transport import Transport
 from qctl.format import keys
 
 
-def _pending_keys(transport: Transport, pattern: str) -> Iterator[str]:
-    for key in transport.scan(pattern):
-        yield keys.pending_key_of(key.decode(errors="surrogateescape"))
+async def _pending_keys(transport: Transport, pattern: str) -> AsyncIterator[str]:
+    async for page in transport.scan(pattern):
+        for key in page:
+            yield keys.pending_key_of(key.decode(errors="surrogateescape"))
 
 
-def names(transport: Transport, namespace: str) -> list[str]:
+async def names(transport: Transport) -> set[str]:
     """The namespace's queues, also those that have no pending message."""
-    prefix = f"{keys.check_name('namespace', namespace)}.queue."
+    prefix = f"{transport.settings.namespace}.queue."
     found = _pending_keys(transport, f"*{keys.literal(prefix)}*")
-    return sorted({key.removeprefix(prefix) for key in found if key.startswith(prefix)})
+    return {key.removeprefix(prefix) async for key in found if key.startswith(prefix)}
 
 
-def everywhere(transport: Transport) -> list[tuple[str, str]]:
+async def everywhere(transport: Transport) -> set[tuple[str, str]]:
     """The namespace and the name of whatever looks like a queue."""
-    found = (key.partition(".queue.") for key in _pending_keys(transport, "*.queue.*"))
-    return sorted({(namespace, name) for namespace, _, name in found if name})
+    found = (key.partition(".queue.") async for key in _pending_keys(transport, "*.queue.*"))
+    return {(namespace, name) async for namespace, _, name in found if name}

@@ -1,12 +1,17 @@
 """Writes a queue out, changing nothing."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+import io
+import os
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
 
 from qctl.connection.store import Store
-from qctl.connection.transport import Call
+from qctl.errors import InvalidInput
 from qctl.format import archive, checks
-from qctl.models import State
+from qctl.format.entry import Entry
+from qctl.models import Path, Progress, State
 from qctl.ops import listing
 from qctl.ops.summary import summary
 
@@ -14,59 +19,77 @@ from qctl.ops.summary import summary
 FLOW = (State.DELAYED, State.PENDING, State.CLAIMED, State.FAILED, State.QUARANTINED)
 
 
-class Exported(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Exported:
+    """With `moved`, the file may lack a message or hold it twice. `inconsistent` were left out."""
+
     messages: int
     ids: int
     moved: bool
     inconsistent: int
 
 
-def export(
+async def export(
     store: Store,
-    write: Callable[[bytes], None],
+    target: Path | BinaryIO,
     state: State | None,
     wanted: listing.Filter,
-    on_progress: Callable[[int, int], None],
+    on_progress: Progress | None,
 ) -> Exported:
-    states = [state] if state else FLOW
+    states, offload = [state] if state else FLOW, store.transport.offload
     is_whole = state is None and wanted == listing.EVERYTHING
-    before, started, counts = _marks(store), store.now(), summary(store)
-    total = sum(getattr(counts, each) for each in states)
-    file = archive.Writer(write, store, "export")
-    if is_whole:
-        file.policy(stored_policy(store))
-    for each in states:
-        for page in listing.pages(store, each, wanted, envelopes=True):
-            file.messages(entry for entry in page if is_whole_entry(entry))
-            on_progress(file.count, total)
-    ids = 0
-    for records in id_records(store, started) if is_whole else ():
-        file.ids(records)
-        ids += len(records)
-    moved = _marks(store) != before
-    file.end(moved)
+    before, started, counts = await _marks(store), await store.now(), await summary(store)
+    total, ids = sum(getattr(counts, each) for each in states), 0
+    with _writing(target) as write:
+        file = await offload(archive.Writer, write, "export", store.namespace, store.name, started)
+        if is_whole:
+            await offload(file.policy, await stored_policy(store))
+        for each in states:
+            async for page in listing.pages(store, each, wanted, envelopes=True):
+                await offload(file.messages, filter(is_whole_entry, page))
+                if on_progress:
+                    on_progress(file.count, total)
+        if is_whole:
+            async for records in id_records(store, started):
+                await offload(file.ids, records)
+                ids += len(records)
+        moved = await _marks(store) != before
+        await offload(file.end, moved)
     return Exported(file.count, ids, moved, counts.inconsistent)
 
 
-def is_whole_entry(entry: listing.Entry) -> bool:
+@contextmanager
+def _writing(target: Path | BinaryIO) -> Iterator[Callable[[bytes], object]]:
+    if isinstance(target, str | os.PathLike):
+        try:
+            with open(target, "wb") as file:
+                yield file.write
+        except OSError as error:
+            raise InvalidInput(f"cannot write {os.fspath(target)}: {error.strerror}") from None
+    elif hasattr(target, "write") and not isinstance(target, io.TextIOBase):
+        yield target.write
+    else:
+        raise InvalidInput("the file must be a path, or a file that is open in binary mode")
+
+
+def is_whole_entry(entry: Entry) -> bool:
     """False for a claim or a delayed message whose envelope is gone."""
     return bool(entry.size) or not (entry.message.receipt or entry.message.due_at)
 
 
-def stored_policy(store: Store) -> dict[str, int]:
+async def stored_policy(store: Store) -> dict[str, int]:
     """The settings that were set. Defaults are not among them."""
-    command = ("HMGET", store.keys.part("meta"), *archive.POLICY_FIELDS)
-    values = store.transport.run(Call(command, store.keys.slot))
+    values = await store.ask("HMGET", store.keys.part("meta"), *archive.POLICY_FIELDS)
     found = zip(archive.POLICY_FIELDS, values, strict=True)
     return {name: int(value) for name, value in found if value is not None}
 
 
-def id_records(store: Store, until_ms: int) -> Iterator[list[tuple[bytes, bytes]]]:
+async def id_records(store: Store, until_ms: int) -> AsyncIterator[list[tuple[bytes, bytes]]]:
     """Pages of ids and their records. A later id would stand for a message that is not there."""
     cursor = b"0"
     while True:
         command = ("HSCAN", store.keys.part("ids"), cursor, "COUNT", checks.BATCH_COUNT // 2)
-        cursor, flat = store.transport.run(Call(command, store.keys.slot))
+        cursor, flat = await store.ask(*command)
         records = zip(flat[::2], flat[1::2], strict=True)
         yield [(id, record) for id, record in records if _published(record) <= until_ms]
         if cursor == b"0":
@@ -78,8 +101,8 @@ def _published(record: bytes) -> int:
     return int(time) if time.isdigit() else 0
 
 
-def _marks(store: Store) -> object:
+async def _marks(store: Store) -> object:
     """Differs after any move. The list's two ends show those of PHP, which counts nothing here."""
-    counts = summary(store)
-    ends = store.transport.each([("LINDEX", store.keys.pending, end) for end in (0, -1)])
+    counts = await summary(store)
+    ends = await store.transport.each([("LINDEX", store.keys.pending, end) for end in (0, -1)])
     return [getattr(counts, state) for state in FLOW], counts.counters, ends

@@ -1,19 +1,17 @@
 """Reads a queue's messages page by page, oldest first, in constant memory."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import AsyncIterator, Iterable, Iterator, Set
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, NamedTuple
 
 from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput
-from qctl.format import checks, envelope
-from qctl.models import WHOLE_STATES, Message, State, moment
-from qctl.ops.settle import claimed_at
+from qctl.format import checks
+from qctl.format.entry import STREAMS, Entry, waiting, with_payload
+from qctl.format.receipts import claimed_at
+from qctl.models import WHOLE_STATES, Message, State, When, moment
 from qctl.text import brief
-
-STREAMS = {State.FAILED: "failed", State.QUARANTINED: "quarantine"}
 
 _FIRST_PAGE = 64  # most listings are short; pages double from here
 _REMEMBERED_LEASES = 100_000
@@ -21,26 +19,16 @@ _MOST_REASONS = 10_000
 _LIKE_A_UNIX_TIME = 1e9  # seconds: over 31 years
 
 
-class Entry(NamedTuple):
-    """A message, and what a script needs in order to find it again."""
-
-    message: Message
-    handle: Any  # pending: its depth; otherwise its token, receipt or entry id
-    envelope: bytes  # empty if it was not asked for
-    size: int  # of the envelope; 0 if that is gone
-    readable: bool = True
-
-
 @dataclass(frozen=True)
 class Filter:
-    """Which messages to take. A time that is a number means that many seconds ago."""
+    """Which messages to take. A time that is a duration means that long ago."""
 
     ids: Set[str] = frozenset()
     entries: Set[str] = frozenset()
     reason: str | None = None
     owner: str | None = None
-    since: datetime | float | None = None
-    until: datetime | float | None = None
+    since: When | None = None
+    until: When | None = None
 
     def __post_init__(self) -> None:
         texts = [t for t in (self.reason, self.owner, *self.ids, *self.entries) if t is not None]
@@ -55,16 +43,18 @@ class Filter:
                 raise InvalidInput("a time needs a time zone")
             if isinstance(time, int | float) and time >= _LIKE_A_UNIX_TIME:
                 raise InvalidInput("a time that is a number means seconds ago, not a Unix time")
+            if time is not None and not isinstance(time, datetime):
+                checks.seconds("time", time)
 
-    def anchored(self, store: Store) -> "Filter":
+    async def anchored(self, store: Store) -> "Filter":
         """This filter with its durations turned into times, by the server's clock."""
 
-        def fixed(time: datetime | float | None) -> datetime | None:
+        async def fixed(time: When | None) -> datetime | None:
             if time is None or isinstance(time, datetime):
                 return time
-            return moment(max(1, store.now() - checks.milliseconds("time", time)))
+            return moment(max(1, await store.now() - checks.milliseconds("time", time)))
 
-        return replace(self, since=fixed(self.since), until=fixed(self.until))
+        return replace(self, since=await fixed(self.since), until=await fixed(self.until))
 
     def matches(self, message: Message) -> bool:
         """Call this on an anchored filter."""
@@ -87,6 +77,18 @@ class Filter:
 EVERYTHING = Filter()
 
 
+def filter_of(
+    ids: Iterable[str] | None = None,
+    reason: str | None = None,
+    since: When | None = None,
+    until: When | None = None,
+    owner: str | None = None,
+    entries: Iterable[str] | None = None,
+) -> Filter:
+    chosen = frozenset(checks.strings("ids", ids)), frozenset(checks.strings("entries", entries))
+    return Filter(*chosen, reason, owner, since, until)
+
+
 def state_of(name: str) -> State:
     try:
         return State(name)
@@ -94,74 +96,59 @@ def state_of(name: str) -> State:
         raise InvalidInput(f"'{name}' is not a state", f"Use {', '.join(State)}.") from None
 
 
-def messages(
+async def messages(
     store: Store, state: State | None, wanted: Filter = EVERYTHING, payloads: bool = False
-) -> Iterator[Message]:
-    wanted = wanted.anchored(store)
+) -> AsyncIterator[Message]:
+    wanted = await wanted.anchored(store)
     for each in [state] if state else WHOLE_STATES:
         if each not in STREAMS and (wanted.reason or wanted.entries):
             continue
         if each in (State.PENDING, State.DELAYED) and wanted.owner:
             continue
-        for page in pages(store, each, wanted, envelopes=payloads):
+        async for page in pages(store, each, wanted, envelopes=payloads):
             for entry in page:
                 yield with_payload(entry.message, entry.envelope) if payloads else entry.message
 
 
-def pages(
+async def pages(
     store: Store, state: State, wanted: Filter = EVERYTHING, envelopes: bool = False
-) -> Iterator[list[Entry]]:
+) -> AsyncIterator[list[Entry]]:
     """The entries of one state that match. A page may be empty."""
-    wanted = wanted.anchored(store)
-    found: Iterator[list[Entry]]
+    wanted = await wanted.anchored(store)
     if state is State.PENDING:
-        found = (_find(store, id) for id in sorted(wanted.ids)) if wanted.ids else _pending(store)
+        found = _with_ids(store, wanted.ids) if wanted.ids else _pending(store)
     elif state is State.DELAYED:
         found = _delayed(store)
     elif state in STREAMS:
         found = _parked(store, state, envelopes)
     else:
         found = _claims(store, state, envelopes)
-    for page in found:
+    async for page in found:
         yield page if wanted == EVERYTHING else [e for e in page if wanted.matches(e.message)]
 
 
-def by_reason(found: Iterable[Message]) -> list[tuple[str, int]]:
+async def by_reason(found: AsyncIterator[Message]) -> list[tuple[str, int]]:
     """How many messages have each reason, commonest first."""
     counts: Counter[str] = Counter()
-    for message in found:
+    async for message in found:
         reason = brief(message.reason or "")
         counts[reason if reason in counts or len(counts) < _MOST_REASONS else "(others)"] += 1
     return counts.most_common()
 
 
-def with_payload(message: Message, data: bytes) -> Message:
-    """Add the payload. That of an unreadable entry is the whole of what is stored."""
-    try:
-        parsed = envelope.parse(data)
-    except envelope.Unreadable:
-        return replace(message, encoding="base64", payload=data)
-    return replace(message, encoding=parsed.encoding, payload=parsed.payload)
+async def knows_id(store: Store, id: str) -> bool:
+    return bool(await store.ask("HEXISTS", store.keys.part("ids"), id.encode(errors="replace")))
 
 
-def pending_page(
+async def pending_page(
     store: Store, skip: int, count: int = checks.BATCH_COUNT, id: str = ""
 ) -> tuple[int, int, list[Entry]]:
     """How many entries were read, the list's length, and the entries."""
-    read, length, flat = store.read("inspect.pending", count, skip, id.encode(errors="replace"))
+    read, length, flat = await store.read(
+        "inspect.pending", count, skip, id.encode(errors="replace")
+    )
     found = zip(flat[::2], flat[1::2], strict=True)
     return read, length, [waiting(State.PENDING, depth, data) for depth, data in found]
-
-
-def waiting(state: str, handle: object, data: bytes, due_at: datetime | None = None) -> Entry:
-    """The entry of a message that only its envelope describes."""
-    try:
-        id, timestamp, attempts, _, _ = envelope.parse(data)
-    except envelope.Unreadable as problem:
-        message = Message(state, None, 0, due_at=due_at, reason=f"unreadable: {problem}")
-        return Entry(message, handle, data, len(data), readable=False)
-    message = Message(state, id, attempts + 1, moment(timestamp * 1000), due_at=due_at)
-    return Entry(message, handle, data, len(data))
 
 
 def _sizes() -> Iterator[int]:
@@ -171,10 +158,10 @@ def _sizes() -> Iterator[int]:
         size = min(2 * size, checks.BATCH_COUNT)
 
 
-def _pending(store: Store) -> Iterator[list[Entry]]:
+async def _pending(store: Store) -> AsyncIterator[list[Entry]]:
     depth, end = 0, None
     for size in _sizes():
-        read, length, page = pending_page(store, depth, size)
+        read, length, page = await pending_page(store, depth, size)
         end = length if end is None else end  # later publishes cannot keep it going
         yield page
         depth += read
@@ -182,33 +169,38 @@ def _pending(store: Store) -> Iterator[list[Entry]]:
             return
 
 
-def _find(store: Store, id: str) -> list[Entry]:
+async def _with_ids(store: Store, ids: Set[str]) -> AsyncIterator[list[Entry]]:
+    for id in sorted(ids):
+        yield await _find(store, id)
+
+
+async def _find(store: Store, id: str) -> list[Entry]:
     found: dict[tuple[int, bytes], Entry] = {}  # a publish meanwhile shows some entries again
     skip = 0
     while True:
-        read, length, page = pending_page(store, skip, id=id)
+        read, length, page = await pending_page(store, skip, id=id)
         found |= {(entry.handle, entry.envelope): entry for entry in page}
         skip += read
         if not read or skip >= length:
             return [found[place] for place in sorted(found)]
 
 
-def _delayed(store: Store) -> Iterator[list[Entry]]:
+async def _delayed(store: Store) -> AsyncIterator[list[Entry]]:
     score, token = b"-inf", b""
     for size in _sizes():
-        rows = store.read("inspect.delayed", size, score, token)
+        rows = await store.read("inspect.delayed", size, score, token)
         if not rows:
             return
         yield [waiting(State.DELAYED, row[0], row[2], moment(float(row[1]))) for row in rows]
         token, score, _ = rows[-1]
 
 
-def _claims(store: Store, state: State, envelopes: bool) -> Iterator[list[Entry]]:
-    now = store.now()
+async def _claims(store: Store, state: State, envelopes: bool) -> AsyncIterator[list[Entry]]:
+    now = await store.now()
     score, receipt = b"+inf" if state is State.UNLEASED else b"-inf", b""
     met: set[bytes] = set()  # a renewal moves a lease ahead of the cursor again
     for size in _sizes():
-        rows = store.read("inspect.claims", size, score, receipt, int(envelopes))
+        rows = await store.read("inspect.claims", size, score, receipt, int(envelopes))
         page: list[Entry] = []
         for receipt, score, id, attempt, owner, data, length in rows:
             deadline = float(score)
@@ -234,10 +226,12 @@ def _claims(store: Store, state: State, envelopes: bool) -> Iterator[list[Entry]
         yield page
 
 
-def _parked(store: Store, state: State, envelopes: bool) -> Iterator[list[Entry]]:
+async def _parked(store: Store, state: State, envelopes: bool) -> AsyncIterator[list[Entry]]:
     first, last = b"-", b"+"
     for size in _sizes():
-        last, rows = store.read("inspect.parked", STREAMS[state], size, first, last, int(envelopes))
+        last, rows = await store.read(
+            "inspect.parked", STREAMS[state], size, first, last, int(envelopes)
+        )
         if not rows:
             return
         page = []

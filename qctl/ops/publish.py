@@ -8,7 +8,7 @@ from qctl.connection.links import Argument
 from qctl.connection.store import Store
 from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, keeping
 from qctl.format import checks, payload
-from qctl.models import STATUSES, Payload, Published, Status
+from qctl.models import STATUSES, Duration, Payload, Published, Status
 
 _REPEAT_WITH_IDS = "Repeating the same command is safe: each id is enqueued once."
 _REPEAT_WITHOUT_IDS = (
@@ -19,17 +19,15 @@ _REPEAT_WITHOUT_IDS = (
 class Batch:
     """Messages for one script. Sending and reading are apart, so the next can be built between."""
 
-    def __init__(self, store: Store, priority: bool, delay: float) -> None:
-        if priority not in (True, False):
-            raise InvalidInput("priority is True or False")
+    def __init__(self, store: Store, priority: bool, delay: Duration) -> None:
         self.ids: list[str] = []
         self._store = store
-        self._priority = priority
+        self._priority = bool(priority)
         self._bytes = 0
         self._repeat = _REPEAT_WITH_IDS
         self._arguments: list[Argument] = [
             json.dumps(store.name, ensure_ascii=False),
-            int(priority),
+            int(self._priority),
             checks.milliseconds("delay", delay),
         ]
 
@@ -45,28 +43,28 @@ class Batch:
         self._bytes += len(members)
         return len(self.ids) >= checks.BATCH_COUNT or self._bytes >= checks.BATCH_BYTES
 
-    def send(self) -> None:
+    async def send(self) -> None:
         self._call = self._store.call("publish", self._arguments, "durable")
-        self._sent = self._store.transport.send(self._call)
+        self._sent = await self._store.transport.send(self._call)
 
-    def receive(self) -> dict[int, Status]:
+    async def receive(self) -> dict[int, Status]:
         """The status of each message that was not enqueued, by its position."""
-        reply = self._store.run(self._call, self._repeat, self._sent)
+        reply = await self._store.run(self._call, self._repeat, self._sent)
         return {at: STATUSES[word] for at, word in zip(reply[::2], reply[1::2], strict=True)}
 
-    def publish(self) -> list[Published]:
-        self.send()
-        others = self.receive()
+    async def publish(self) -> list[Published]:
+        await self.send()
+        others = await self.receive()
         return [Published(id, others.get(at, Status.ENQUEUED)) for at, id in enumerate(self.ids)]
 
 
-def publish(
-    store: Store, encoded: payload.Encoded, id: str | None, priority: bool, delay: float
+async def publish(
+    store: Store, encoded: payload.Encoded, id: str | None, priority: bool, delay: Duration
 ) -> Published:
     batch = Batch(store, priority, delay)
     batch.add(encoded[0], encoded[1], id)
     try:
-        (result,) = batch.publish()
+        (result,) = await batch.publish()
     except OutcomeUnknown as error:
         if id is None:
             error.hint = (
@@ -83,30 +81,31 @@ def publish(
     return result
 
 
-def publish_many(
+async def publish_many(
     store: Store,
     messages: Iterable[tuple[str | None, Payload]],
     priority: bool,
-    delay: float,
+    delay: Duration,
     raw: bool,
 ) -> list[Published]:
+    if not isinstance(messages, Iterable):
+        raise InvalidInput("the messages must be an iterable of tuples")
     results: list[Published] = []
-    batch = Batch(store, priority, delay)
     with keeping(results):
-        for pair in messages:
+        pairs, is_full = iter(messages), True
+        while is_full:
+            batch = Batch(store, priority, delay)
             try:
-                if not isinstance(pair, tuple) or len(pair) != 2:  # a dict would unpack, too
-                    raise InvalidInput(
-                        "each message must be a tuple of an id or None, and a payload"
-                    )
-                members, digest, _ = payload.encode(pair[1], raw=raw)
-                is_full = batch.add(members, digest, pair[0])
-            except InvalidInput:
-                results += batch.publish() if batch.ids else []
+                is_full = any(batch.add(*_encoded(pair, raw)) for pair in pairs)
+            except Exception:  # a bad message, or the failure of whatever yields them
+                results += await batch.publish() if batch.ids else []
                 raise
-            if is_full:
-                results += batch.publish()
-                batch = Batch(store, priority, delay)
-        if batch.ids:
-            results += batch.publish()
+            results += await batch.publish() if batch.ids else []
     return results
+
+
+def _encoded(pair: tuple[str | None, Payload], raw: bool) -> tuple[bytes, bytes, str | None]:
+    if not isinstance(pair, tuple) or len(pair) != 2:  # a dict would unpack, too
+        raise InvalidInput("each message must be a tuple of an id or None, and a payload")
+    members, digest, _ = payload.encode(pair[1], raw=raw)
+    return members, digest, pair[0]

@@ -10,14 +10,14 @@ from qctl.connection.store import Store
 from qctl.errors import InvalidInput, OutcomeUnknown
 from qctl.format import payload
 from qctl.input.lines import LineReader
-from qctl.models import Status
+from qctl.models import Duration, Progress, Status
 from qctl.ops.publish import Batch
 
 _ARRAY_HINT = "Split it with jq -c '.[]', or drop --lines to publish it as one message."
 
 
 @dataclass
-class Tally:
+class PublishedLines:
     """What became of the lines up to `last_line`. Later ones are not known to be published."""
 
     enqueued: int = 0
@@ -38,51 +38,66 @@ class LinePublisher:
     id_from_content: bool = False
     id_prefix: str = ""
     priority: bool = False
-    delay: float = 0
+    delay: Duration = 0
     raw: bool = False
     keep_going: bool = False
 
     def __post_init__(self) -> None:
-        self.tally = Tally()
+        if not isinstance(self.id_prefix, str) or not isinstance(self.id_field, str | None):
+            raise InvalidInput("id_field and id_prefix are strings")
+        refusals = {
+            "give only one source of ids": self.id_field is not None and self.id_from_content,
+            "--id-field is empty; is a variable unset?": self.id_field == "",
+            "--id-field needs JSON, so it does not go with --raw": self.raw and self.id_field,
+            "--id-prefix needs --id-field or --id-from-content": self.id_prefix
+            and not (self.id_field or self.id_from_content),
+        }
+        for cause, applies in refusals.items():
+            if applies:
+                raise InvalidInput(cause)
+        self.tally = PublishedLines()
         self._path = self.id_field.split(".") if self.id_field else None
         self._batch, self._numbers = Batch(self.store, self.priority, self.delay), list[int]()
         self._in_flight: tuple[Batch, list[int]] | None = None
         self._first = True
 
-    def run(
+    async def run(
         self,
         reader: LineReader,
-        on_problem: Callable[[int, str], None],
-        on_progress: Callable[[], None],
+        on_problem: Callable[[int, str], object] | None,
+        on_progress: Progress | None,
     ) -> None:
         """`on_problem` hears of each conflict, and each bad line that `keep_going` passes over."""
-        self._on_problem = on_problem
-        number = 0
+        self._on_problem = on_problem or (lambda number, problem: None)
+        number, reads = 0, iter(reader) if self.raw else _without_lone_array(reader)
         try:
-            for lines in reader if self.raw else _without_lone_array(reader):
+            while (lines := await self.store.transport.offload(next, reads, None)) is not None:
                 for line in lines:
-                    self._add(number + 1, line)
+                    if self._add(number + 1, line):
+                        await self._send()
                     number += 1
                 if not reader.is_ready():
-                    self._flush(number)
-                on_progress()
+                    await self._flush(number)
+                if on_progress:
+                    on_progress(self.tally.last_line, None)
         except InvalidInput:
             self.tally.invalid += 1
-            self._flush(number)
+            await self._flush(number)
             raise
-        except KeyboardInterrupt:
-            self._collect()
+        except BaseException:  # Ctrl-C or a cancellation: the batch on its way still counts
+            await self._collect()
             raise
-        self._flush(number)
+        await self._flush(number)
 
-    def _add(self, number: int, line: bytes | None) -> None:
+    def _add(self, number: int, line: bytes | None) -> bool:
+        """Returns whether the batch is now full."""
         try:
             if line is None:
                 raise InvalidInput("it is longer than 16 MiB")
             if self.raw or line[:1] != b"{":
                 line = line.removeprefix(codecs.BOM_UTF8)  # files joined with cat have several
                 if not line.strip():
-                    return
+                    return False
             members, digest, value = self._encode(line)
             id = None
             if self._path:
@@ -96,11 +111,10 @@ class LinePublisher:
                 raise InvalidInput(f"line {number}: {error.cause}", error.hint) from None
             self.tally.invalid += 1
             self._on_problem(number, error.cause)
-            return
+            return False
         self._first = False
         self._numbers.append(number)
-        if full:
-            self._send()
+        return full
 
     def _encode(self, line: bytes) -> payload.Encoded:
         if self.raw:
@@ -135,20 +149,20 @@ class LinePublisher:
             raise InvalidInput(f"its {self.id_field} is empty, or neither a string nor a number")
         return value.removeprefix(payload.NUMBER)
 
-    def _send(self) -> None:
+    async def _send(self) -> None:
         """Start this batch on its way. The next is parsed while Redis works on it."""
-        self._collect()
+        await self._collect()
         if self._numbers:
-            self._batch.send()
+            await self._batch.send()
             self._in_flight = self._batch, self._numbers
             self._batch, self._numbers = Batch(self.store, self.priority, self.delay), []
 
-    def _collect(self) -> None:
+    async def _collect(self) -> None:
         if self._in_flight is None:
             return
         (batch, numbers), self._in_flight = self._in_flight, None
         try:
-            others = batch.receive()
+            others = await batch.receive()
         except OutcomeUnknown as error:
             error.cause = f"lines {numbers[0]} to {numbers[-1]}: {error.cause}"
             raise
@@ -160,9 +174,9 @@ class LinePublisher:
         for at in conflicts:
             self._on_problem(numbers[at], f"conflict: id {batch.ids[at]} has other content")
 
-    def _flush(self, number: int) -> None:
-        self._send()
-        self._collect()
+    async def _flush(self, number: int) -> None:
+        await self._send()
+        await self._collect()
         self.tally.last_line = number
 
 

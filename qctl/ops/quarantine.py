@@ -3,33 +3,31 @@
 from qctl.connection.store import Store
 from qctl.errors import NotFound
 from qctl.format import checks
+from qctl.format.receipts import check_receipt
 from qctl.models import STATUSES, State, Status
 from qctl.ops import listing
-from qctl.ops.settle import check_receipt
-
-DEFAULT_REASON = "set aside by an operator"
 
 
-def by_receipt(store: Store, receipt: str, reason: str) -> Status:
-    return _move(store, State.CLAIMED, check_receipt(receipt), reason)
+async def by_receipt(store: Store, receipt: str, reason: str) -> Status:
+    return await _move(store, State.CLAIMED, check_receipt(receipt), reason)
 
 
-def by_id(store: Store, id: str, reason: str) -> Status:
+async def by_id(store: Store, id: str, reason: str) -> Status:
     """Quarantine the oldest message with this id. "already" if only the quarantine has one."""
     checks.label("id", id, checks.ID_BYTES)
     wanted = listing.Filter(ids={id})
     # In the order in which messages flow, and round again for one that moved meanwhile.
     for state in (State.CLAIMED, State.DELAYED, State.PENDING, State.CLAIMED, State.DELAYED):
-        for page in listing.pages(store, state, wanted):
+        async for page in listing.pages(store, state, wanted):
             for entry in page:
                 handle = entry.envelope if state is State.PENDING else entry.handle
-                if (status := _move(store, state, handle, reason)) is not Status.LOST:
+                if (status := await _move(store, state, handle, reason)) is not Status.LOST:
                     return status
-    if any(listing.messages(store, State.QUARANTINED, wanted)):
+    if await anext(listing.messages(store, State.QUARANTINED, wanted), None):
         return Status.ALREADY
     raise NotFound(f"{store.name} has no claimed, pending or delayed message with id {id}")
 
 
-def _move(store: Store, state: State, handle: str | bytes, reason: str) -> Status:
-    reply = store.write_durably("quarantine", state.value, handle, checks.reason(reason), 0)
+async def _move(store: Store, state: State, handle: str | bytes, reason: str) -> Status:
+    reply = await store.write_durably("quarantine", state.value, handle, checks.reason(reason), 0)
     return STATUSES[reply]

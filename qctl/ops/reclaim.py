@@ -2,18 +2,17 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
-from qctl.models import Reclaimed, State
+from qctl.format.entry import Entry
+from qctl.models import Duration, Progress, Reclaimed, State
 from qctl.ops import listing
 from qctl.ops.config import config
 from qctl.ops.summary import summary
-
-DEFAULT_BATCH = 500
 
 
 class Sweep(NamedTuple):
@@ -28,73 +27,70 @@ class Sweep(NamedTuple):
     repaired: int
 
 
-def sweep(
+async def sweep(
     store: Store,
     limit: int,
     cutoff: int = 0,
-    older_than: float | None = None,
+    older_than: Duration | None = None,
     mode: str = "any",
     receipts: Sequence[bytes] = (),
 ) -> Sweep:
     age = -1 if older_than is None else checks.milliseconds("age", older_than)
-    return Sweep(*store.write("reclaim", limit, cutoff, age, mode, *receipts))
+    return Sweep(*await store.write("reclaim", limit, cutoff, age, mode, *receipts))
 
 
-def reclaim(
+async def reclaim(
     store: Store,
-    limit: int = DEFAULT_BATCH,
-    older_than: float | None = None,
-    owner: str | None = None,
-    force: bool = False,
-    dry_run: bool = False,
+    limit: int,
+    older_than: Duration | None,
+    owner: str | None,
+    force: bool,
+    dry_run: bool,
 ) -> Reclaimed:
-    if checks.positive("limit", limit) > checks.BATCH_COUNT:
+    if checks.whole("limit", limit) > checks.BATCH_COUNT:
         raise InvalidInput("one reclaim takes at most 1,000 claims", "qctl drain repeats it.")
     if force and owner is None:
         raise InvalidInput("--force needs --owner", "Name the host that is known to be dead.")
     if dry_run:
-        return _preview(store, limit, older_than, owner, force, with_ids=True)
+        return await _preview(store, limit, older_than, owner, force, with_ids=True)
     if owner is None:
-        done = sweep(store, limit, older_than=older_than)
+        done = await sweep(store, limit, older_than=older_than)
         remaining = done.remaining
     else:
         receipts, found = [], 0
-        for found, entry in enumerate(_qualifying(store, older_than, owner, force), 1):
+        async for entry in _qualifying(store, older_than, owner, force):
+            found += 1
             if found <= limit:
                 receipts.append(entry.handle)
         mode = "forced" if force else "chosen"
-        done = sweep(store, limit, 0, older_than, mode, list(dict.fromkeys(receipts)))
+        done = await sweep(store, limit, 0, older_than, mode, list(dict.fromkeys(receipts)))
         remaining = max(0, found - len(done.requeued) - len(done.quarantined))
     ids = tuple(map(text, done.requeued))
     return Reclaimed(len(ids), len(done.quarantined), remaining, done.unleased, ids, done.repaired)
 
 
-class Drain:
+class _Drain:
     """Reclaims, a batch a step, what had expired at its first step."""
 
     def __init__(
-        self,
-        store: Store,
-        batch: int = DEFAULT_BATCH,
-        limit: int | None = None,
-        older_than: float | None = None,
-        dry_run: bool = False,
+        self, store: Store, batch: int, limit: float, older_than: Duration | None, dry_run: bool
     ) -> None:
         self.store = store
         self.result = Reclaimed()
-        self.error: QctlError | None = None
         self.done = False
-        self._batch = checks.positive("batch", batch, checks.BATCH_COUNT)
-        self._left = math.inf if limit is None else checks.positive("limit", limit)
+        self._batch = batch
+        self._left = limit
         self._older_than = older_than
         self._dry_run = dry_run
         self._cutoff = 0
 
-    def step(self) -> None:
+    async def step(self) -> None:
         if self._dry_run:
-            self.result, self.done = _preview(self.store, self._left, self._older_than), True
+            self.result, self.done = await _preview(self.store, self._left, self._older_than), True
             return
-        done = sweep(self.store, int(min(self._batch, self._left)), self._cutoff, self._older_than)
+        done = await sweep(
+            self.store, int(min(self._batch, self._left)), self._cutoff, self._older_than
+        )
         self._cutoff = done.cutoff
         self._left -= len(done.requeued) + len(done.quarantined)
         self.result = Reclaimed(
@@ -107,46 +103,66 @@ class Drain:
         self.done = self._left <= 0 or not done.remaining
 
 
-def in_turns(drains: Sequence[Drain], max_time: float) -> Iterator[Drain]:
-    """Step each drain in turn, at least once, and yield it after each step.
+async def drain(
+    stores: Sequence[Store],
+    results: dict[str, Reclaimed | QctlError],
+    batch: int,
+    limit: int | None,
+    max_time: Duration,
+    older_than: Duration | None,
+    dry_run: bool,
+    on_progress: Progress | None,
+) -> None:
+    """Drain the queues in turns, each at least once, and keep `results` up to date.
 
-    An error ends only its own drain, and is kept there.
+    An error ends only its own queue's drain, and stands in place of its result.
     """
-    give_up = time.monotonic() + checks.milliseconds("max-time", max_time) / 1000
-    while drains:
-        for drain in drains:
+    checks.whole("batch", batch, checks.BATCH_COUNT)
+    most = math.inf if limit is None else checks.whole("limit", limit)
+    if older_than is not None:
+        checks.seconds("age", older_than)
+    checks.flags(dry_run=dry_run)
+    checks.callbacks(on_progress=on_progress)
+    give_up = time.monotonic() + checks.seconds("max-time", max_time)
+    drains = left = [_Drain(store, batch, most, older_than, dry_run) for store in stores]
+    while left:
+        for each in left:
             try:
-                drain.step()
+                await each.step()
+                results[each.store.name] = each.result
             except QctlError as error:
-                error.partial, drain.error, drain.done = drain.result, error, True
-            yield drain
-        drains = [drain for drain in drains if not drain.done and time.monotonic() < give_up]
+                error.partial, results[each.store.name], each.done = each.result, error, True
+            if on_progress:
+                done = sum(one.result.reclaimed + one.result.quarantined for one in drains)
+                on_progress(done, done + sum(one.result.remaining for one in drains))
+        left = [each for each in left if not each.done and time.monotonic() < give_up]
 
 
-def _qualifying(
-    store: Store, older_than: float | None, owner: str | None, force: bool
-) -> Iterator[listing.Entry]:
+async def _qualifying(
+    store: Store, older_than: Duration | None, owner: str | None, force: bool
+) -> AsyncIterator[Entry]:
     """The claims that a reclaim would take, in its order."""
     searches = [(State.CLAIMED if force else State.EXPIRED, listing.Filter(owner=owner))]
     if older_than is not None and not force:
         searches.append((State.UNLEASED, listing.Filter(owner=owner, until=older_than)))
     for state, wanted in searches:
-        for page in listing.pages(store, state, wanted):
-            yield from page
+        async for page in listing.pages(store, state, wanted):
+            for entry in page:
+                yield entry
 
 
-def _preview(
+async def _preview(
     store: Store,
     limit: float,
-    older_than: float | None,
+    older_than: Duration | None,
     owner: str | None = None,
     force: bool = False,
     with_ids: bool = False,
 ) -> Reclaimed:
-    max_attempts, unleased = config(store).max_attempts, summary(store).unleased
+    max_attempts, unleased = (await config(store)).max_attempts, (await summary(store)).unleased
     ids: list[str] = []
     requeued = quarantined = remaining = 0
-    for entry in _qualifying(store, older_than, owner, force):
+    async for entry in _qualifying(store, older_than, owner, force):
         if requeued + quarantined >= limit:
             remaining += 1
             continue

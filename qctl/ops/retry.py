@@ -1,33 +1,33 @@
 """Moves failed or quarantined messages back to pending."""
 
 import math
-from collections.abc import Callable
 
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, QctlError
+from qctl.errors import InvalidInput, keeping
 from qctl.format import checks
-from qctl.models import Retried, State
+from qctl.format.entry import STREAMS
+from qctl.models import Progress, Retried, State
 from qctl.ops import listing
 from qctl.ops.summary import summary
 
 
-def retry(
+async def retry(
     store: Store,
     state: State,
     wanted: listing.Filter,
     limit: int | None = None,
     force: bool = False,
     dry_run: bool = False,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
+    on_progress: Progress | None = None,
 ) -> Retried:
-    if state not in listing.STREAMS:
+    if state not in STREAMS:
         raise InvalidInput("only failed and quarantined messages can be retried")
-    most = math.inf if limit is None else checks.positive("limit", limit)
-    total = getattr(summary(store), state)
+    most = math.inf if limit is None else checks.whole("limit", limit)
+    total = getattr(await summary(store), state)
     unseen = {*wanted.ids, *wanted.entries}
     retried = skipped = 0
     try:
-        for page in listing.pages(store, state, wanted):
+        async for page in listing.pages(store, state, wanted):
             chosen: list[bytes] = []
             for entry in page:
                 unseen -= {entry.message.id, entry.message.entry}
@@ -41,15 +41,16 @@ def retry(
                 moved = (
                     [1] * len(chosen)
                     if dry_run
-                    else store.write("retry", listing.STREAMS[state], *chosen)
+                    else await store.write("retry", STREAMS[state], *chosen)
                 )
                 retried += sum(moved)
                 del chosen[: len(moved)]
-            on_progress(retried, total)
+            if on_progress:
+                on_progress(retried, total)
             if retried >= most and not unseen:
                 break
-        remaining = total - retried if dry_run else getattr(summary(store), state)
-    except QctlError as error:
-        error.partial = Retried(retried, max(0, total - retried), skipped)
-        raise
+        remaining = total - retried if dry_run else getattr(await summary(store), state)
+    except BaseException:
+        with keeping(Retried(retried, max(0, total - retried), skipped)):
+            raise
     return Retried(retried, max(0, remaining), skipped, tuple(sorted(unseen)))

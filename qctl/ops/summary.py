@@ -1,8 +1,8 @@
 """Counts one queue's messages."""
 
 from qctl.connection.store import Store, text
+from qctl.format.receipts import claimed_at
 from qctl.models import Summary
-from qctl.ops.settle import claimed_at
 
 COUNTERS = (
     *("published", "claimed", "acked", "rescheduled", "failed", "released"),
@@ -11,8 +11,8 @@ COUNTERS = (
 _COUNTS = ("pending", "delayed", "claimed", "expired", "unleased", "failed", "quarantined", "ids")
 
 
-def summary(store: Store) -> Summary:
-    reply = store.read("inspect.summary", *COUNTERS)
+async def summary(store: Store) -> Summary:
+    reply = await store.read("inspect.summary", *COUNTERS)
     found = {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
 
     def age(milliseconds: int) -> float | None:

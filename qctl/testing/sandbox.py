@@ -46,6 +46,10 @@ def free_port() -> int:
             return port
 
 
+def plain_client(port: int, **options: Any) -> redis.Redis:
+    return redis.Redis(HOST, port, protocol=2, retry=Retry(NoBackoff(), 0), **options)
+
+
 def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
     give_up = time.monotonic() + seconds
     while not condition():
@@ -107,8 +111,7 @@ class Server:
         return "" if process.poll() is None else log.read_text(errors="replace") or "no log"
 
     def client(self, **options: Any) -> redis.Redis:
-        retry = Retry(NoBackoff(), 0)
-        return redis.Redis(HOST, self.port, protocol=2, driver_info=None, retry=retry, **options)
+        return plain_client(self.port, **options)
 
     def command(self, *words: str | int) -> Any:
         with self.client() as client:

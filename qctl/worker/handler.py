@@ -48,7 +48,9 @@ class Worker:
             raise InvalidInput("the handler must be a plain function, not async and no generator")
         rules = Rules(concurrency, lease, heartbeat, job_timeout, grace, max_jobs, until_empty)
         listener = _shielded(on_event) if on_event else _log
-        self._supervisor = Supervisor(queue._store, lambda: _Calls(handler), rules, listener)
+        self._supervisor = Supervisor(
+            queue._source._store, lambda: _Calls(handler), rules, listener
+        )
 
     def run(self) -> None:
         """Work until stopped. In the main thread, SIGTERM and SIGINT call `stop`."""

@@ -31,14 +31,14 @@ class Rules:
     until_empty: bool
 
     def __post_init__(self) -> None:
-        checks.positive("concurrency", self.concurrency, checks.BATCH_COUNT)
+        checks.whole("concurrency", self.concurrency, checks.BATCH_COUNT)
         checks.milliseconds("lease", self.lease, zero=False)
         checks.milliseconds("heartbeat", self.beat, zero=False)
         checks.milliseconds("grace", self.grace)
         if self.job_timeout is not None:
             checks.milliseconds("job timeout", self.job_timeout, zero=False)
         if self.max_jobs is not None:
-            checks.positive("max-jobs", self.max_jobs)
+            checks.whole("max-jobs", self.max_jobs)
         if self.beat >= self.lease:
             raise InvalidInput(
                 "the heartbeat must be shorter than the lease", "A third of it is the default."
@@ -80,7 +80,7 @@ class Shift:
 
     @staticmethod
     def with_timeouts(store: Store, timeout: float) -> Store:
-        return Store(store.transport.with_timeouts(_PATIENCE, timeout), store.namespace, store.name)
+        return store.with_timeouts(_PATIENCE, timeout)
 
     def log(self, event: str, **fields: object) -> None:
         self._on_event({"event": event, "queue": self.store.name, **fields})

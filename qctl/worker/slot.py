@@ -2,8 +2,8 @@
 
 import time
 from contextlib import suppress
-from functools import partial
 
+from qctl.connection import blocking
 from qctl.models import Status
 from qctl.ops import settle
 from qctl.ops.claim import Claimer, Taken
@@ -53,7 +53,10 @@ class Slot:
             with shift.turn:
                 while not (taken := self._take()).claims and not taken.more:
                     self._rest(taken)
-                    shift.persist(partial(self._claimer.wait, taken), shift.stopping)
+                    shift.persist(
+                        lambda: blocking.run(self._claimer.wait(taken)),  # noqa
+                        shift.stopping,
+                    )
         return self._next
 
     def _rest(self, taken: Taken) -> None:
@@ -84,7 +87,7 @@ class Slot:
             raise GaveUp
 
         def take() -> Taken:
-            return self._hold(self._claimer.take(1, holding))
+            return self._hold(blocking.run(self._claimer.take(1, holding)))
 
         taken = shift.persist(take, shift.stopping)
         shift.has_claimed |= taken.stop != b"igbinary"
@@ -126,7 +129,7 @@ class Slot:
             nonlocal along
             if along and not shift.stopping.is_set():
                 along = False  # a repeat is the ack alone
-                status, taken = self._claimer.ack_and_take(job._receipt)
+                status, taken = blocking.run(self._claimer.ack_and_take(job._receipt))
                 return status, self._hold(taken)
             return self._send(job, outcome, cause), None
 
@@ -142,8 +145,8 @@ class Slot:
     def _send(self, job: Job, outcome: Outcome, cause: str) -> Status:
         store, receipts = self._shift.store, [job._receipt]
         if outcome.kind == "done":
-            return settle.ack(store, receipts)[0]
+            return blocking.run(settle.ack(store, receipts))[0]
         if outcome.kind in ("shutdown", "unstarted"):
-            return settle.release(store, receipts, front=True)[0]
+            return blocking.run(settle.release(store, receipts, front=True))[0]
         reason = f"{cause}: {outcome.detail}" if outcome.detail else cause
-        return settle.reject(store, receipts, reason, retry=outcome.kind != "fail")[0]
+        return blocking.run(settle.reject(store, receipts, reason, retry=outcome.kind != "fail"))[0]

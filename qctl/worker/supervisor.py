@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from queue import Empty
 
+from qctl.connection import blocking
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, QctlError
 from qctl.ops import settle
@@ -141,7 +142,9 @@ class Supervisor:
             slot.runner.close()
         with suppress(QctlError):
             store = shift.with_timeouts(shift.store, 1.0)
-            statuses = settle.release(store, [job._receipt for job in stuck], front=True)
+            statuses = blocking.run(
+                settle.release(store, [job._receipt for job in stuck], front=True)
+            )
             for job, status in zip(stuck, statuses, strict=True):
                 shift.held.pop(job._receipt, None)
                 shift.log(status.value, id=job.id, attempt=job.attempt, reason="would not stop")

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 
+from qctl.connection import blocking
 from qctl.connection.store import text
 from qctl.models import Status
 from qctl.ops import reclaim, settle
@@ -18,7 +19,7 @@ def heartbeat(shift: Shift) -> None:
 
     def renew() -> None:
         jobs = list(shift.held.values())
-        statuses = settle.renew(store, [job._receipt for job in jobs])
+        statuses = blocking.run(settle.renew(store, [job._receipt for job in jobs]))
         for job, status in zip(jobs, statuses, strict=True):
             if status is Status.LOST:
                 job._cancellation = "lost"
@@ -44,7 +45,7 @@ def sweep(shift: Shift) -> None:
         nonlocal tries
         tries += 1
         # With no sweep before it, only a first try may judge by the present time.
-        return reclaim.sweep(shift.store, reclaim.DEFAULT_BATCH, cutoff or int(tries > 1))
+        return blocking.run(reclaim.sweep(shift.store, 500, cutoff or int(tries > 1)))
 
     with suppress(GaveUp):
         while not shift.stopping.is_set():

@@ -31,10 +31,10 @@ def apply(name):
     elif name == "replay":
         run = Transport.run
 
-        def replaying(transport, call, sent=None):
+        async def replaying(transport, call, sent=None):
             try:
-                return run(transport, call, sent)
+                return await run(transport, call, sent)
             except OutcomeUnknown:
-                return run(transport, call)
+                return await run(transport, call)
 
         Transport.run = replaying

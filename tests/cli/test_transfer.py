@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import threading
@@ -5,10 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from qctl import State
-from qctl.format import archive
-from qctl.ops import export, listing
-from qctl.ops.purge import Purge
+from qctl.ops import listing
 from qctl.testing.sandbox import wait_until
 from tests.support.processes import ROOT
 from tests.support.rig import Rig, envelope
@@ -24,15 +22,6 @@ def populate(rig):
     rig.fill(["delayed"], delay=3600, priority=True)
     rig.fill(["p1", "p2"])
     rig.queue.publish(b"\xff\n", id="binary")
-
-
-def purge(rig, state=None, wanted=listing.EVERYTHING, forget=False):
-    return Purge(rig.queue._store, state and State(state), wanted, forget)
-
-
-def run(plan, path=None):
-    plan.run(path, lambda done, total: None)
-    return plan.result
 
 
 def test_export_and_import_restore_every_state_the_ids_and_the_policy(rig):
@@ -107,10 +96,9 @@ def test_an_export_says_if_the_queue_moved(solo):
     def claim_one(done, total):
         solo.queue.claim(lease=60)
 
-    written = []
-    assert export.export(
-        solo.queue._store, written.append, None, listing.EVERYTHING, claim_one
-    ).moved
+    file = io.BytesIO()
+    assert solo.queue.export(file, on_progress=claim_one).moved
+    written = file.getvalue().splitlines()
     assert json.loads(written[-1])["moved"] is True
 
 
@@ -120,7 +108,7 @@ def test_an_expired_claim_that_is_renewed_meanwhile_is_exported_once(solo):
     def renew(done, total):
         solo.queue.renew(claims[0]) if done else None
 
-    assert export.export(solo.queue._store, len, None, listing.EVERYTHING, renew).messages == 100
+    assert solo.queue.export(io.BytesIO(), on_progress=renew).messages == 100
 
 
 def test_purge_asks_first(solo):
@@ -176,20 +164,22 @@ def test_what_arrives_while_purge_asks_is_left(solo, state):
             case "failed":
                 solo.failed([id])
 
+    def meanwhile(count):
+        began = solo.now()
+        solo.queue.quarantine(id="old") if state != "failed" else solo.queue.retry(all=True)
+        solo.consume()
+        wait_until(lambda: solo.now() > began, "the next millisecond")
+        arrive("new")
+        return count == 1
+
     arrive("old")
-    plan, began = purge(solo, state), solo.now()
-    solo.queue.quarantine(id="old") if state != "failed" else solo.queue.retry(all=True)
-    solo.consume()
-    wait_until(lambda: solo.now() > began, "the next millisecond")
-    arrive("new")
-    assert (run(plan).purged, solo.ids(state)) == (0, ["new"])
+    assert (solo.queue.purge(state, confirm=meanwhile).purged, solo.ids(state)) == (0, ["new"])
 
 
 def test_a_message_that_escapes_a_purge_keeps_its_id(solo):
     solo.fill("ab")
-    plan = purge(solo, forget=True)
-    solo.queue.claim(lease=60)
-    assert run(plan).remaining == 1
+    result = solo.queue.purge("all", forget_ids=True, confirm=lambda _: solo.queue.claim(lease=60))
+    assert result.remaining == 1
     assert solo.queue.publish({"n": "a"}, id="a").status == "existing"
 
 
@@ -197,13 +187,13 @@ def test_purge_by_id_finds_a_message_that_moves(solo, monkeypatch):
     solo.fill(range(1500))
     read = listing.pending_page
 
-    def read_then_consume(*arguments, **options):
-        page = read(*arguments, **options)
+    async def read_then_consume(*arguments, **options):
+        page = await read(*arguments, **options)
         solo.queue.claim(lease=60, count=20)
         return page
 
     monkeypatch.setattr(listing, "pending_page", read_then_consume)
-    assert run(purge(solo, "pending", listing.Filter(ids={"1030"}))).purged == 1
+    assert solo.queue.purge("pending", ids=["1030"]).purged == 1
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, OSError(28, "No space left on device")])
@@ -218,9 +208,9 @@ def test_a_page_that_did_not_reach_the_disk_is_neither_deleted_nor_imported(
         if len(calls) == 2:  # the first is the folder's
             raise error
 
-    monkeypatch.setattr(archive.os, "fsync", fsync)
+    monkeypatch.setattr(os, "fsync", fsync)
     with pytest.raises((KeyboardInterrupt, ValueError)):
-        run(purge(solo, "pending"), os.fspath(tmp_path / "backup"))
+        solo.queue.purge("pending", backup=tmp_path / "backup")
     assert solo.sibling("copy").run("import", "-f", tmp_path / "backup").record["imported"] == 0
     assert solo.ids() == list("abc")
 

@@ -2,10 +2,8 @@ import contextlib
 
 import pytest
 
-from qctl import Refused, State
+from qctl import Refused
 from qctl.format import keys
-from qctl.ops.listing import EVERYTHING
-from qctl.ops.purge import Purge
 from tests.support import servers
 
 OPERATIONS = {
@@ -22,9 +20,7 @@ OPERATIONS = {
     "reclaim": lambda queue, claim: queue.reclaim(),
     "retry": lambda queue, claim: queue.retry(all=True),
     "pause": lambda queue, claim: queue.pause(),
-    "purge": lambda queue, claim: Purge(queue._store, State.FAILED, EVERYTHING, False).run(
-        None, max
-    ),
+    "purge": lambda queue, claim: queue.purge("failed"),
 }
 
 

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import re
 import signal
@@ -57,6 +58,16 @@ def test_tls_with_an_own_authority_and_a_client_certificate(box, tls):
     box.server("--tls-port", str(port), *options)
     url = f"rediss://{HOST}:{port}"
     assert lifecycle(f"{url}?{trust}&{identity}")
+
+    async def publish(url):
+        async with library.aio.connect(url, timeout=1) as client:
+            return await client.queue("jobs").publish("x")
+
+    assert asyncio.run(publish(f"{url}?{trust}&{identity}")).status == "enqueued"
+    with pytest.raises(library.Unavailable, match="certificate verify failed"):
+        asyncio.run(publish(f"{url}?{identity}"))
+    with pytest.raises(library.Unavailable, match="mismatch"):
+        asyncio.run(publish(f"rediss://localhost:{port}?{trust}&{identity}"))
 
     def refusal(url):
         return qctl("publish", "jobs", "x", "--timeout", "1s", "-u", url, code=6).err

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from qctl import Refused
-from qctl.ops.claim import Claimer
 from qctl.testing.sandbox import wait_until
 from tests.support.rig import envelope
 
@@ -64,15 +63,15 @@ def test_unreadable_entries_are_quarantined_with_their_bytes(rig):
 
 def test_a_batch_full_of_corrupt_entries_does_not_hide_those_behind_it(rig):
     rig.push(*[b"junk"] * 2500, envelope("good"))
-    first = Claimer(rig.queue._store, 60, None).take(1)
-    assert (first.stop, first.quarantined) == (b"bound", 1000)
+    first = next(rig.queue.claim_batches(lease=60))
+    assert (first.claims, first.quarantined) == ([], 1000)
     assert [claim.id for claim in rig.queue.claim(lease=60)] == ["good"]
 
 
 def test_a_script_stops_at_its_byte_bound_and_the_call_goes_on(rig):
     rig.queue.publish_many((str(n), "x" * 1_500_000) for n in range(7))
-    first = Claimer(rig.queue._store, 60, None).take(7)
-    assert (first.stop, len(first.claims)) == (b"bound", 3)
+    first = next(rig.queue.claim_batches(lease=60, count=7))
+    assert len(first.claims) == 3
     assert len(rig.queue.claim(lease=60, count=7)) == 4
 
 

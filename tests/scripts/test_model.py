@@ -13,9 +13,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from qctl import ClaimLost, NotFound, State
-from qctl.ops.listing import EVERYTHING
-from qctl.ops.purge import Purge
+from qctl import ClaimLost, NotFound
 from tests.support.rig import Rig
 
 HOUR = 3600  # nothing expires or falls due but by backdating
@@ -218,9 +216,8 @@ class Machine(RuleBasedStateMachine):
     @rule(state=st.sampled_from(["pending", "failed", "quarantined"]), forget=st.booleans())
     def purge(self, state, forget):
         doomed = self.parked.get(state, self.pending)
-        purge = Purge(self.queue._store, State(state), EVERYTHING, forget)
-        purge.run(None, lambda done, total: None)
-        assert purge.result.purged == len(doomed)
+        self.queue.resume() if not self.queue.inspect().exists else None
+        assert self.queue.purge(state, forget_ids=forget).purged == len(doomed)
         self.counters["purged"] += len(doomed)
         for message in doomed if forget else ():
             del self.published[message.id]

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from qctl import InvalidInput, Reclaimed
-from qctl.ops.reclaim import Drain
+from qctl.testing.sandbox import wait_until
 
 
 @pytest.mark.parametrize("batch", [1, 2, 3, 4, 1000])
@@ -72,11 +72,13 @@ def test_racing_drains_requeue_each_once_and_in_order(rig):
 def test_a_drain_takes_only_what_had_expired_when_it_began(rig):
     *early, late = rig.claimed("abc")
     rig.expire(*early)
-    drain = Drain(rig.queue._store, batch=1)
-    drain.step()
-    rig.redis.zadd(rig.keys["leases"], {late.receipt: drain._cutoff + 1})
-    while not drain.done:
-        drain.step()
+
+    def expire_the_last(done, total):
+        stepped = rig.now()
+        wait_until(lambda: rig.now() > stepped, "the next millisecond")
+        rig.expire(late, ago=0)
+
+    rig.queue.drain(batch=1, on_progress=expire_the_last)
     assert (rig.ids(), rig.ids("claimed")) == (["a", "b"], ["c"])
 
 

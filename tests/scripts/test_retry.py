@@ -1,7 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from qctl import Retried
-from qctl.ops import listing, retry
 from tests.support.rig import envelope
 
 
@@ -35,8 +34,7 @@ def test_it_covers_only_what_was_there_when_it_began(rig):
     def fail_them_again(done, total):
         rig.queue.reject(*rig.queue.claim(lease=60, count=1000))
 
-    store, failed = rig.queue._store, listing.state_of("failed")
-    result = retry.retry(store, failed, listing.EVERYTHING, on_progress=fail_them_again)
+    result = rig.queue.retry(all=True, on_progress=fail_them_again)
     assert result == Retried(200, remaining=200)
 
 

@@ -28,6 +28,7 @@ class Rig:
         self.cleanup = contextlib.ExitStack()
         self.client = self.cleanup.enter_context(qctl.connect(url, namespace=self.namespace))
         self.queue = self.client.queue(name)
+        self.store = self.queue._source._store
         names = key_names.Keys(self.namespace, name).all
         self.keys = dict(zip(("pending", *key_names.PARTS), names, strict=True))
         self.relocate()

@@ -3,19 +3,16 @@
 import contextlib
 
 import redis
-from redis.backoff import NoBackoff
 from redis.crc import key_slot
-from redis.retry import Retry
 
-from qctl.testing.sandbox import HOST, wait_until
+from qctl.testing.sandbox import HOST, plain_client, wait_until
 
 AOF = ("--appendonly", "yes", "--appendfsync", "always")
 QUICK_SYNC = ("--repl-diskless-sync-delay", "0")
 MASTER = "main"
 
 
-def client(port):
-    return redis.Redis(HOST, port, protocol=2, driver_info=None, retry=Retry(NoBackoff(), 0))
+client = plain_client
 
 
 def ports_of(url):

@@ -1,16 +1,25 @@
 import ast
+import re
 import sys
 
 import qctl
+from qctl.connection import scripts
+from qctl.format import checks, keys
 from tests.support.processes import ROOT, run
 
 # A module may import from its own layer and from those after it.
 LAYERS = [
     {"__main__", "cli"},
     {"testing"},
+    {"worker"},
+    {"client", "queue", "utopia"},
+    {"aio"},
     {"monitor"},
-    {"worker", "foreign", "client"},
-    {"queue", "ops", "format", "input", "connection"},
+    {"foreign"},
+    {"ops"},
+    {"connection"},
+    {"input"},
+    {"format"},
     {"models", "text"},
     {"errors"},
 ]
@@ -30,6 +39,23 @@ def imports():
 def test_imports_run_one_way():
     own = {(module, path[1]) for module, path in imports() if path[0] == "qctl"}
     assert {(a, b) for a, b in own if b != "__version__" and LAYER_OF[a] > LAYER_OF[b]} == set()
+
+
+def test_the_command_line_reaches_redis_only_through_the_public_face():
+    inner = {"connection", "foreign", "monitor", "ops"}
+    used = {path[-1] for module, path in imports() if module == "cli" and inner & set(path[1:2])}
+    results = {"Deleted", "Finding", "Imported", "Orphan", "Overview", "PublishedLines", "Purged"}
+    assert used == {*results, "Rescued", "DEFAULT_URL", "parse_replicas", "parse_timeout"}
+    for path in (ROOT / "qctl" / "cli").rglob("*.py"):
+        assert not re.search(r"(?<!self)\._(source|store|transport)\b", path.read_text()), path
+
+
+def test_lua_and_python_agree_on_the_order_of_keys_and_on_the_bounds():
+    places = re.findall(r"(\w+) = KEYS\[(\d+)\]", scripts.read("lib.queue"))
+    assert places == [(part, str(n)) for n, part in enumerate(("pending", *keys.PARTS), 1)]
+    mebibytes = checks.BATCH_BYTES // 1024**2
+    bounds = f"COUNT = {checks.BATCH_COUNT}, BYTES = {mebibytes} * 1024 * 1024"
+    assert bounds in scripts.read("lib.bounds")
 
 
 def test_only_the_command_line_uses_typer_and_rich():

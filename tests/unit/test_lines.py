@@ -12,7 +12,7 @@ def read(data, longest=100, chunk=4):
         patch.setattr(lines, "_CHUNK", chunk)
         file.write(data)
         file.seek(0)
-        return [line for found in lines.LineReader(file.fileno(), longest) for line in found]
+        return [line for found in lines.LineReader(file, longest) for line in found]
 
 
 @given(

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from qctl.foreign.utopia import sweep
+from qctl.connection import blocking
 from tests.support import servers
 from tests.support.rig import Rig, envelope
 
@@ -14,15 +14,14 @@ class Stock(Rig):
     def __init__(self, url, name="jobs", namespace=None, seed_port=None):
         super().__init__(url, name, namespace, seed_port)
         self.foreign = None
-        self.store = self.queue._store
 
     def key(self, part, suffix=None):
         return ".".join(filter(None, (self.namespace, part, self.name, suffix))).encode()
 
     def send(self, *commands):
         """Commands on keys of any slot."""
-        self.store.transport.clustered()
-        return self.store.transport.each(commands, writes=True)
+        blocking.run(self.store.transport.clustered())
+        return blocking.run(self.store.transport.each(commands, writes=True))
 
     def strand(self, pids, into="processing", **members):
         """What workers leave when they die on these, or reject them, in this order."""
@@ -53,7 +52,7 @@ class Stock(Rig):
         return [fields.get("recovered_from", fields["pid"]) for fields in found]
 
     def sweep(self, **options):
-        return sweep.reclaim(self.store, 0, **options)
+        return self.queue.utopia.reclaim(0, **options)
 
 
 @pytest.fixture(params=["standalone", "tagged", "several slots"])

@@ -1,17 +1,16 @@
 """claim"""
 
 import os
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
 
 from qctl.cli import boundary, options, output, settings
 from qctl.cli.options import duration, number
-from qctl.connection.store import Store
-from qctl.errors import InvalidInput, QctlError
+from qctl.errors import ClaimLost, InvalidInput, QctlError
 from qctl.models import Claim
-from qctl.ops import settle
-from qctl.ops.claim import Claimer
+from qctl.queue import Queue
 from qctl.text import counted
 
 
@@ -40,31 +39,32 @@ def claim(
         raise InvalidInput("--output takes one payload, so it does not go with --count")
     if file == "-":
         raise InvalidInput("--output needs a file: stdout carries the receipt")
-    store = settings.store(queue)
-    delivered, stop = 0, b""
-    with boundary.showing_partial(lambda claims: _deliver(store, claims, file)):
-        for taken in Claimer(store, lease, owner).batches(count, wait):
-            if taken.quarantined:
-                entries = counted(taken.quarantined, "unreadable entry", "unreadable entries")
+    source, delivered, is_paused = settings.queue(queue), 0, False
+    batches = source.claim_batches(lease=lease, count=count, wait=wait, owner=owner)
+    with boundary.showing_partial(lambda claims: _deliver(source, claims, file)):
+        for batch in batches:
+            if batch.quarantined:
+                entries = counted(batch.quarantined, "unreadable entry", "unreadable entries")
                 output.note(f"quarantined {entries}")
-            _deliver(store, taken.claims, file)
-            delivered, stop = delivered + len(taken.claims), taken.stop
+            _deliver(source, batch.claims, file)
+            delivered, is_paused = delivered + len(batch.claims), batch.paused
     if not delivered:
-        if stop == b"paused" or os.isatty(2):
-            output.note(f"nothing to claim: {queue} is {stop.decode()}")
+        if is_paused or os.isatty(2):
+            output.note(f"nothing to claim: {queue} is {'paused' if is_paused else 'empty'}")
         raise typer.Exit(boundary.NOTHING)
     if lease is None and os.isatty(2):
         output.note("no --lease: if this claim is never settled, only an operator brings it back")
 
 
-def _deliver(store: Store, claims: list[Claim], file: str | None) -> None:
+def _deliver(queue: Queue, claims: list[Claim], file: str | None) -> None:
     """Write claims out, and release those that could not be."""
     for at, claim in enumerate(claims):
         try:
             _write(claim, file)
         except (InvalidInput, output.PipeClosed, KeyboardInterrupt) as error:
             try:
-                settle.release(store, [left.receipt for left in claims[at:]], front=True)
+                with suppress(ClaimLost):
+                    queue.release(*claims[at:], front=True)
             except QctlError as failure:
                 failure.cause = f"could not release what was not written out: {failure.cause}"
                 failure.hint, failure.partial = "It comes back with a reclaim.", None

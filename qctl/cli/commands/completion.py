@@ -16,6 +16,7 @@ from qctl.cli import output, settings
 from qctl.errors import QctlError
 
 _LOOKUP_SECONDS = 0.7
+_STEP_TIMEOUT = "250ms"
 _FILES = ":files"  # the only candidate, where the shell should offer files
 
 _BASH = r"""
@@ -145,14 +146,12 @@ def _states(help: str) -> list[str]:
 
 
 def _queue_names() -> list[str]:
-    from qctl.monitor import overview
-
     names: list[str] = []
+    settings.given["timeout"] = _STEP_TIMEOUT
 
     def look() -> None:
         with suppress(QctlError):
-            transport = settings.transport().with_timeouts(0, _LOOKUP_SECONDS)
-            names.extend(overview.names(transport, settings.namespace()))
+            names.extend(settings.client().queues())
 
     lookup = threading.Thread(target=look, daemon=True)  # a scan has no timeout as a whole
     lookup.start()

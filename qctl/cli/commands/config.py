@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-from qctl.cli import absence, options, output, php, settings
-from qctl.errors import InvalidInput
+from qctl.cli import asides, options, output, settings
+from qctl.errors import InvalidInput, NotFound
 from qctl.input import durations
-from qctl.ops import config as policies
 
 
 def config(
@@ -35,8 +34,10 @@ def config(
         span = durations.parse(ends[0]), durations.parse(ends[-1])
     if id_retention is not None:
         retention = math.inf if id_retention == "forever" else durations.parse(id_retention)
-    policy = policies.config(settings.store(queue), max_attempts, span, retention)
-    absence.warn(settings.store(queue))  # setting anything has just made it exist
+    policy = settings.queue(queue).config(
+        max_attempts=max_attempts, backoff=span, id_retention=retention
+    )
+    asides.if_absent(queue)  # setting anything has just made it exist
     forever = policy.id_retention == math.inf
     waits = "..".join(map(durations.exact, policy.backoff))
     kept = "forever" if forever else durations.exact(policy.id_retention)
@@ -59,7 +60,7 @@ def pause(queue: options.Queue) -> None:
     Example: qctl pause mail
     """
     _set_paused(queue, True)
-    php.warn_of_pause(settings.store(queue))
+    asides.php_ignores_a_pause(queue)
 
 
 def resume(queue: options.Queue) -> None:
@@ -71,9 +72,11 @@ def resume(queue: options.Queue) -> None:
 
 
 def _set_paused(queue: str, paused: bool) -> None:
-    store = settings.store(queue)
-    if not absence.exists(store):  # not absence.warn: an outage here has to end the command
-        output.note(str(absence.error(queue)))
-    policies.config(store, paused=paused)
+    try:  # not asides.if_absent: an outage here has to end the command
+        settings.client().expect(queue)
+    except NotFound as error:
+        output.note(str(error))
+    target = settings.queue(queue)
+    target.pause() if paused else target.resume()
     status = "paused" if paused else "resumed"
     output.result({"status": status, "queue": queue, "paused": paused}, f"{status} {queue}")

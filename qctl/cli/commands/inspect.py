@@ -1,18 +1,20 @@
 """inspect"""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import absence, boundary, options, output, php, settings
+from qctl.cli import asides, boundary, options, output, settings
 from qctl.cli.options import duration, flag, number
 from qctl.cli.render import listing
-from qctl.connection.store import Store
 from qctl.errors import InvalidInput, NotFound
-from qctl.monitor import overview
-from qctl.ops.listing import EVERYTHING, by_reason
+from qctl.models import STATES, Message
+from qctl.monitor.overview import Overview
+from qctl.queue import Queue
 
 
 def inspect(
@@ -20,7 +22,7 @@ def inspect(
         str | None, typer.Argument(metavar="[QUEUE]", help="Default: every queue of the namespace.")
     ] = None,
     state: Annotated[
-        str | None, typer.Option(metavar="S", help=f"List messages: {', '.join(overview.STATES)}.")
+        str | None, typer.Option(metavar="S", help=f"List messages: {', '.join(STATES)}.")
     ] = None,
     id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Find this id.")] = None,
     reason: options.Reason = None,
@@ -43,8 +45,8 @@ def inspect(
 
     Example: qctl inspect mail --by-reason --since 1h
     """
-    wanted = options.filter_of(reason, since, until, None if id is None else [id], owner=owner)
-    if state is None and wanted == EVERYTHING and not grouped:
+    wanted: dict[str, Any] = {"id": id, "owner": owner, **options.filters(reason, since, until)}
+    if state is None and not grouped and all(value is None for value in wanted.values()):
         if payloads:
             raise InvalidInput("--payloads needs --state or --id")
         _summaries(queue, interval if watch else None)
@@ -52,26 +54,33 @@ def inspect(
     if queue is None or watch:
         raise InvalidInput("listing messages needs a queue's name, and does not go with --watch")
 
-    store = settings.store(queue)
-    found = overview.messages(store, state or ("failed" if grouped else None), wanted, payloads)
-    first = next(found, None)
-    if first is None:
-        _explain_nothing(store, id)
+    source = settings.queue(queue)
+    if grouped:
+        if reasons := source.reasons(state or "failed", **wanted):
+            _show_reasons(queue, reasons, limit)
+        else:
+            _explain_nothing(source, id)
+        return
+    found = _messages(source, state, wanted | {"payloads": payloads})
+    if (first := next(found, None)) is None:
+        _explain_nothing(source, id)
         return
     found = itertools.chain([first], found)
-    if grouped:
-        _show_reasons(queue, by_reason(found), limit)
-        return
-    listing.show(itertools.islice(found, limit or None), store.now(), payloads)
+    listing.show(itertools.islice(found, limit or None), source.now(), payloads)
     if next(found, None):
         output.note(f"showing the first {limit:,}; --limit 0 shows all")
 
 
-def _summaries(queue: str | None, interval: float | None) -> None:
-    def survey() -> list[overview.View]:
-        names = [] if queue is None else [settings.store(queue).name]
-        return overview.survey(settings.transport(), settings.namespace(), names)
+def _messages(queue: Queue, state: str | None, wanted: dict[str, Any]) -> Iterator[Message]:
+    yield from queue.messages(state, **wanted)
+    if state is None and (stock := queue.utopia.inspect()):
+        for name in stock.lists:
+            yield from queue.messages(f"utopia-{name}", **wanted)
 
+
+def _summaries(queue: str | None, interval: float | None) -> None:
+    client = settings.client()
+    survey = partial(client.inspect, *([] if queue is None else [queue]))
     if interval is not None:
         from qctl.cli.render.watch import watch
 
@@ -79,9 +88,9 @@ def _summaries(queue: str | None, interval: float | None) -> None:
         return
     views = survey()
     if queue is not None and not views[0].exists:
-        raise absence.error(queue)
+        client.expect(queue)
     if not views:
-        output.note(str(absence.error()))
+        asides.if_absent(None)
     elif output.as_json:
         output.write(b"".join(output.json_line(record_of(view)) for view in views))
     elif queue is None or not views[0].error:
@@ -91,7 +100,7 @@ def _summaries(queue: str | None, interval: float | None) -> None:
     boundary.finish([boundary.report(view.error, view.name) for view in views if view.error])
 
 
-def record_of(view: overview.View) -> dict[str, Any]:
+def record_of(view: Overview) -> dict[str, Any]:
     if view.summary is None:
         return {"queue": view.name, "error": view.error and view.error.cause}
     record = asdict(view.summary)
@@ -110,15 +119,15 @@ def _show_reasons(queue: str, reasons: list[tuple[str, int]], limit: int) -> Non
         output.note(f"showing {limit:,} of {len(reasons):,} reasons; --limit 0 shows all")
 
 
-def _explain_nothing(store: Store, id: str | None) -> None:
-    absence.require(store)
+def _explain_nothing(queue: Queue, id: str | None) -> None:
+    settings.client().expect(queue.name)
     if id is None:
         if not output.as_json:
             output.note("no messages match")
-        php.mention_lists(store)
+        asides.php_lists(queue.name)
         return
-    known = overview.knows_id(store, id)
+    known = queue.knows(id)
     raise NotFound(
-        f"{store.name} holds no such message with id {id}",
+        f"{queue.name} holds no such message with id {id}",
         "That id was published here: its message is done, purged or filtered out." if known else "",
     )

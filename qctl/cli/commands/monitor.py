@@ -2,18 +2,20 @@
 
 import re
 import signal
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from qctl.cli import absence, boundary, options, output, settings
+from qctl.cli import boundary, options, output, settings
 from qctl.cli.options import duration, number
 from qctl.errors import InvalidInput
-from qctl.monitor import health, overview
+from qctl.monitor.overview import Overview
 from qctl.text import counted
 
-_CRITICAL = 2
+_PLUGIN_CODES = {"ok": 0, "critical": 2, "unknown": boundary.PLUGIN_UNKNOWN}
 
 
 def check(
@@ -30,40 +32,28 @@ def check(
 
     Example: qctl check mail --max-age 10m --max-expired 0
     """
-    given = {
-        "pending": max_pending,
-        "age": max_age,
-        "expired": max_expired,
-        "failed": max_failed,
-        "quarantined": max_quarantined,
-    }
-    thresholds = {name: most for name, most in given.items() if most is not None}
-    thresholds = thresholds or health.DEFAULT_THRESHOLDS
-    views = overview.survey(settings.transport(), settings.namespace(), queues or [])
-    if not views:
-        raise absence.error()
-    breaches = [text for view in views for text in health.breaches(view, thresholds)]
-    unknown = [
-        f"{view.name}: {view.error.cause if view.error else 'no such queue'}"
-        for view in views
-        if view.error or not view.exists
-    ]
-    status = "CRITICAL" if breaches else "UNKNOWN" if unknown else "OK"
-    said = "; ".join(breaches + unknown) or f"{counted(len(views), 'queue')} within bounds"
-    data = " ".join(_performance(view, thresholds) for view in views if view.summary)
-    output.result(
-        {"status": status.lower(), "problems": breaches + unknown},
-        f"QCTL {status} - {output.concealed(said).replace('|', '/')} | {data}".rstrip(" |"),
+    result = settings.client().check(
+        *queues or [],
+        max_pending=max_pending,
+        max_age=max_age,
+        max_expired=max_expired,
+        max_failed=max_failed,
+        max_quarantined=max_quarantined,
     )
-    raise typer.Exit(_CRITICAL if breaches else boundary.PLUGIN_UNKNOWN if unknown else 0)
+    views, status = result.queues, result.status
+    said = "; ".join(result.problems) or f"{counted(len(views), 'queue')} within bounds"
+    data = " ".join(_performance(view, result.thresholds) for view in views if view.summary)
+    line = f"QCTL {status.upper()} - {output.concealed(said).replace('|', '/')} | {data}"
+    output.result({"status": status, "problems": result.problems}, line.rstrip(" |"))
+    raise typer.Exit(_PLUGIN_CODES[status])
 
 
-def _performance(view: overview.View, thresholds: dict[str, float]) -> str:
+def _performance(view: Overview, thresholds: Mapping[str, float]) -> str:
     label = re.sub(r"['=|]", "_", view.name)
     return " ".join(
         f"'{label}_{name}'={value:.0f}{'s' if name == 'age' else ''};;"
         f"{format(thresholds[name], '.15g') if name in thresholds else ''};0"
-        for name, value in health.totals(view).items()
+        for name, value in view.totals.items()
     )
 
 
@@ -77,17 +67,14 @@ def metrics(
 
     Example: qctl metrics --listen 9478
     """
-    from qctl.monitor import metrics as exporter
-
-    transport, namespace = settings.transport(), settings.namespace()
     if listen is None:
-        output.write(exporter.text(transport, namespace))
+        output.write(settings.client().metrics().encode())
         return
     match = re.fullmatch(r"(?:\[?(.*?)\]?:)?([0-9]{1,5})", listen)
     if not match or int(match[2]) > 65535:
         raise InvalidInput("--listen takes PORT or HOST:PORT")
     host = match[1] or "127.0.0.1"
-    port = exporter.serve(transport, namespace, host, int(match[2]))
+    port = settings.client().serve_metrics(int(match[2]), host)
     with suppress(KeyboardInterrupt):
         output.note(f"serving metrics on {host}:{port}")
         while True:
@@ -99,11 +86,10 @@ def doctor() -> None:
 
     Example: qctl doctor
     """
-    from qctl.monitor.doctor import examine
-
-    found = examine(settings.transport(), settings.namespace(), settings.command)
+    found = settings.client().doctor()
     if output.as_json:
-        output.write(b"".join(output.json_line(finding._asdict()) for finding in found))
+        records = (asdict(finding) | {"fix": settings.aimed(finding.fix)} for finding in found)
+        output.write(b"".join(map(output.json_line, records)))
     else:
         from qctl.cli.render import table
 

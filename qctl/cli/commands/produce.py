@@ -2,19 +2,19 @@
 
 import os
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from qctl.cli import boundary, options, output, php, settings
+from qctl.cli import asides, boundary, options, output, settings
 from qctl.cli.options import duration, flag
 from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks, payload
 from qctl.models import Published
-from qctl.ops import publish as publishing
+from qctl.queue import Queue
 
 if TYPE_CHECKING:
-    from qctl.ops.publish_lines import LinePublisher
+    from qctl.ops.publish_lines import PublishedLines
 
 
 def publish(
@@ -58,38 +58,37 @@ def publish(
         "--id-field, --id-prefix and --keep-going need --lines": not lines
         and (id_field is not None or id_prefix is not None or keep_going),
         "--id-field or --id-prefix is empty; is a variable unset?": "" in (id_field, id_prefix),
-        "--id-field needs JSON, so it does not go with --raw": raw and id_field,
-        "--id-prefix needs --id-field or --id-from-content": id_prefix
-        and not (id_field or id_from_content),
         "no payload: give an argument, --file, or pipe one in": (text, file) == (None, None)
         and os.isatty(0),
     }
     for cause, applies in refusals.items():
         if applies:
             raise InvalidInput(cause)
-    store = settings.store(queue)
+    target = settings.queue(queue)
+    shared: dict[str, Any] = {
+        "id_from_content": id_from_content,
+        "priority": priority,
+        "delay": delay,
+        "raw": raw,
+    }
     if lines:
-        from qctl.ops.publish_lines import LinePublisher
-
-        _publish_lines(
-            LinePublisher(
-                store, id_field, id_from_content, id_prefix or "", priority, delay, raw, keep_going
-            ),
-            file,
-        )
+        shared |= {"id_field": id_field, "id_prefix": id_prefix or "", "keep_going": keep_going}
+        _publish_lines(target, file, shared)
         return
 
     def show(result: Published) -> None:
         record = {"status": result.status, "queue": queue, "id": result.id}
         output.result(record, f"{result.status} {result.id}")
 
-    encoded = payload.encode(_read(text, file), raw=raw)
-    id = payload.content_id(encoded[1]) if id_from_content else id
+    data = _read(text, file)
+    if not raw:
+        payload.check_size(len(data))
+        payload.refuse_misencoded(data)
     with boundary.showing_partial(show):
-        result = publishing.publish(store, encoded, id, priority, delay)
+        result = target.publish(data, id=id, **shared)
     show(result)
     if delay:
-        php.warn_of_delay(store)
+        asides.php_ignores_delays(queue)
 
 
 def _read(text: str | None, path: str | None) -> bytes:
@@ -103,30 +102,33 @@ def _read(text: str | None, path: str | None) -> bytes:
             raise InvalidInput(f"cannot read the input: {error.strerror}") from None
 
 
-def _publish_lines(publisher: "LinePublisher", path: str | None) -> None:
+def _publish_lines(queue: Queue, path: str | None, arguments: dict[str, Any]) -> None:
     from qctl.cli.render.progress import Bar
-    from qctl.input.lines import LineReader
 
-    tally = publisher.tally
-    try:
-        with options.open_input(path) as file, Bar("publishing", options.size_of(file)) as bar:
-            reader = LineReader(file.fileno(), checks.PAYLOAD_BYTES)
-            publisher.run(
-                reader,
-                on_problem=lambda number, problem: output.note(f"line {number}: {problem}"),
-                on_progress=lambda: bar.update(reader.bytes_read, count=tally.last_line),
-            )
-    except QctlError as error:
-        if tally.last_line:
-            error.hint += f" Lines up to {tally.last_line} are done."
-        error.hint = error.hint.strip()
-        raise
-    finally:
+    def show(tally: "PublishedLines") -> None:
         output.result(
-            {"queue": publisher.store.name, **asdict(tally)},
+            {"queue": queue.name, **asdict(tally)},
             f"{tally.enqueued:,} enqueued, {tally.existing:,} existing, "
             f"{tally.conflict:,} conflict, {tally.invalid:,} invalid; last line {tally.last_line}",
         )
-    if publisher.delay:
-        php.warn_of_delay(publisher.store)
+
+    def on_problem(number: int, problem: str) -> None:
+        output.note(f"line {number}: {problem}")
+
+    try:
+        with (
+            boundary.showing_partial(show),
+            options.open_input(path) as file,
+            Bar("publishing", file) as bar,
+        ):
+            tally = queue.publish_lines(
+                file, on_problem=on_problem, on_progress=bar.update, **arguments
+            )
+    except QctlError as error:
+        if error.partial and error.partial.last_line:
+            error.hint = f"{error.hint} Lines up to {error.partial.last_line} are done.".strip()
+        raise
+    show(tally)
+    if arguments["delay"]:
+        asides.php_ignores_delays(queue.name)
     boundary.finish([2 if tally.invalid else 0, boundary.CONFLICT if tally.conflict else 0])

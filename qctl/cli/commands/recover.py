@@ -1,32 +1,25 @@
 """reclaim, drain, quarantine, retry"""
 
 import time
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from qctl.cli import absence, boundary, options, output, php, settings
+from qctl.cli import asides, boundary, options, output, settings
 from qctl.cli.options import duration, flag, number
 from qctl.cli.render.progress import Bar
-from qctl.connection.store import Store
 from qctl.errors import InvalidInput, NotFound, QctlError
-from qctl.models import Reclaimed, Retried, State, Status
-from qctl.monitor import overview
-from qctl.ops import listing, settle
-from qctl.ops import quarantine as quarantining
-from qctl.ops import reclaim as reclaiming
-from qctl.ops import retry as retrying
+from qctl.models import QUARANTINE_REASON, RECLAIM_BATCH, Reclaimed, Retried, State, Status
 
 OlderThan = Annotated[float | None, duration("Also take claims with no lease that are this old.")]
 
 
 def reclaim(
     queue: options.Queue,
-    limit: Annotated[
-        int, number("Take at most this many, up to 1,000.")
-    ] = reclaiming.DEFAULT_BATCH,
+    limit: Annotated[int, number("Take at most this many, up to 1,000.")] = RECLAIM_BATCH,
     older_than: OlderThan = None,
     owner: Annotated[
         str | None, typer.Option(metavar="HOST", help="Only this host's or this owner's claims.")
@@ -38,12 +31,14 @@ def reclaim(
 
     Example: qctl reclaim mail --owner web-3 --force --dry-run
     """
-    store = settings.store(queue)
-    result = reclaiming.reclaim(store, limit, older_than, owner, force, dry_run)
+    source = settings.queue(queue)
+    result = source.reclaim(
+        limit=limit, older_than=older_than, owner=owner, force=force, dry_run=dry_run
+    )
     _show_reclaimed(queue, result, dry_run, with_ids=True)
-    php.mention_processing(store)
-    if not (result.reclaimed or result.quarantined or absence.warn(store)) and owner:
-        is_holder = any(listing.messages(store, State.CLAIMED, listing.Filter(owner=owner)))
+    asides.php_processing(queue)
+    if not (result.reclaimed or result.quarantined or asides.if_absent(queue)) and owner:
+        is_holder = any(source.messages(State.CLAIMED, owner=owner))
         claims = settings.command("inspect", queue, "--state claimed")
         output.note(
             f"no lease of {owner} has expired; --force takes its claims all the same"
@@ -55,7 +50,7 @@ def reclaim(
 def drain(
     queues: options.Queues = None,
     every_queue: options.AllQueues = False,
-    batch: Annotated[int, number("Claims a script, up to 1,000.")] = reclaiming.DEFAULT_BATCH,
+    batch: Annotated[int, number("Claims a script, up to 1,000.")] = RECLAIM_BATCH,
     limit: Annotated[int | None, number("Stop after this many a queue.")] = None,
     max_time: Annotated[float, duration("Stop after this long.", default="5m")] = 300,
     older_than: OlderThan = None,
@@ -73,74 +68,69 @@ def drain(
     if every == 0:
         raise InvalidInput("--every must be longer than 0")
 
-    def plan(store: Store) -> reclaiming.Drain:
-        return reclaiming.Drain(store, batch, limit, older_than, dry_run)
+    client, names = settings.client(), queues or []
 
-    for name in queues or ["-"]:
-        plan(settings.store(name))  # bad usage ends the command, even under --every
+    def sweep() -> list[int]:
+        """Drain once, and return the exit codes."""
+        conclude = partial(_conclude, dry_run, strict, bool(every), bool(names))
+        with boundary.showing_partial(conclude), Bar("reclaiming") as bar:
+            results = client.drain(
+                *names,
+                batch=batch,
+                limit=limit,
+                max_time=max_time,
+                older_than=older_than,
+                dry_run=dry_run,
+                on_progress=bar.update,
+            )
+        if not results and (strict or not every):
+            output.note(f"no queue matched: namespace {client.namespace} has none")
+            return [boundary.NEEDS_ATTENTION if strict else 0]
+        return conclude(results)
+
     if every is None:
-        boundary.finish(_sweep(queues, plan, max_time, dry_run, strict, routine=False))
+        boundary.finish(sweep())
         return
-    try:
+    with suppress(KeyboardInterrupt):
         while True:
             started = time.monotonic()
             try:
-                _sweep(queues, plan, max_time, dry_run, strict, routine=True)
+                sweep()
+            except InvalidInput:
+                raise
             except QctlError as error:
                 boundary.report(error)
             time.sleep(max(0, started + every - time.monotonic()))
-    except KeyboardInterrupt:
-        return
-
-
-def _sweep(
-    queues: list[str] | None,
-    plan: Callable[[Store], reclaiming.Drain],
-    max_time: float,
-    dry_run: bool,
-    strict: bool,
-    routine: bool,
-) -> list[int]:
-    """Drain once, and return the exit codes. A `routine` sweep says only what it did."""
-    codes, drains = [], []
-    names = queues or overview.names(settings.transport(), settings.namespace())
-    for name in dict.fromkeys(names):
-        try:
-            drains.append(plan(settings.store(name)))
-        except InvalidInput as error:
-            codes.append(boundary.report(error, name))
-    try:
-        with Bar("reclaiming") as bar:
-            for _ in reclaiming.in_turns(drains, max_time):
-                done = sum(each.result.reclaimed + each.result.quarantined for each in drains)
-                bar.update(done, done + sum(each.result.remaining for each in drains))
-    finally:
-        for each in drains:
-            codes += _conclude(each, dry_run, strict, routine, named=bool(queues))
-    if not names and (strict or not routine):
-        output.note(f"no queue matched: namespace {settings.namespace()} has none")
-        codes.append(boundary.NEEDS_ATTENTION if strict else 0)
-    return codes
 
 
 def _conclude(
-    drain: reclaiming.Drain, dry_run: bool, strict: bool, routine: bool, named: bool
+    dry_run: bool,
+    strict: bool,
+    routine: bool,
+    named: bool,
+    results: dict[str, Reclaimed | QctlError],
 ) -> list[int]:
-    name, result = drain.store.name, drain.result
-    attention = bool(result.quarantined or result.remaining)
-    if (
-        attention
-        or (result.reclaimed and drain.error)
-        or (not strict and (result.reclaimed or result.repaired or not routine))
-    ):
-        _show_reclaimed(name, result, dry_run)
-    if drain.error:
-        return [boundary.report(drain.error, name)]
-    if not (strict or routine):
-        php.mention_processing(drain.store)
-    if named and not routine and result == Reclaimed() and absence.warn(drain.store):
-        attention = True
-    return [boundary.NEEDS_ATTENTION] if strict and attention else []
+    """Show each queue's result, and return the exit codes. A `routine` says only what it did."""
+    codes = []
+    for name, outcome in results.items():
+        error = outcome if isinstance(outcome, QctlError) else None
+        result = outcome.partial if isinstance(outcome, QctlError) else outcome
+        attention = bool(result and (result.quarantined or result.remaining))
+        if result and (
+            attention
+            or (result.reclaimed and error)
+            or (not strict and (result.reclaimed or result.repaired or not routine))
+        ):
+            _show_reclaimed(name, result, dry_run)
+        if error:
+            codes.append(boundary.report(error, name))
+            continue
+        if not (strict or routine):
+            asides.php_processing(name)
+        if named and not routine and result == Reclaimed() and asides.if_absent(name):
+            attention = True
+        codes.append(boundary.NEEDS_ATTENTION if strict and attention else 0)
+    return codes
 
 
 def _show_reclaimed(queue: str, result: Reclaimed, dry_run: bool, with_ids: bool = False) -> None:
@@ -164,25 +154,24 @@ def quarantine(
     id: Annotated[str | None, typer.Option("--id", metavar="ID", help="A message's id.")] = None,
     reason: Annotated[
         str, typer.Option(metavar="TEXT", help="Kept with the message.")
-    ] = quarantining.DEFAULT_REASON,
+    ] = QUARANTINE_REASON,
 ) -> None:
     """Set aside a claimed, pending or delayed message.
 
     Example: qctl quarantine mail --id welcome-42 --reason 'crashes the renderer'
     """
-    store = settings.store(queue)
-    if receipt is not None and id is None:
-        status, subject = quarantining.by_receipt(store, receipt, reason), {"receipt": receipt}
-    elif id is not None and receipt is None:
-        status, subject = quarantining.by_id(store, id, reason), {"id": id}
-    else:
+    if (receipt is None) == (id is None):
         raise InvalidInput(
             "give exactly one of --receipt and --id",
             f"To see the quarantine: {settings.command('inspect', queue, '--state quarantined')}",
         )
-    output.result({"status": status, "queue": queue, **subject}, f"{status} {receipt or id}")
-    if status is Status.LOST:
-        raise settle.claim_lost(1)
+
+    def show(status: Status) -> None:
+        subject = {"id": id} if receipt is None else {"receipt": receipt}
+        output.result({"status": status, "queue": queue, **subject}, f"{status} {receipt or id}")
+
+    with boundary.showing_partial(lambda statuses: show(*statuses)):
+        show(settings.queue(queue).quarantine(receipt, id=id, reason=reason))
 
 
 def retry(
@@ -210,7 +199,6 @@ def retry(
     """
     options.one_of(id=ids, entry=entries, all=everything)
     options.extend(ids or entries, more)
-    wanted = options.filter_of(reason, since, until, ids, entries)
 
     def show(result: Retried) -> None:
         output.result(
@@ -219,16 +207,25 @@ def retry(
             dry_run,
         )
 
-    store, source = settings.store(queue), listing.state_of(state)
     with boundary.showing_partial(show), Bar("retrying") as bar:
-        result = retrying.retry(store, source, wanted, limit, force, dry_run, bar.update)
+        result = settings.queue(queue).retry(
+            ids=ids,
+            entries=entries,
+            all=everything,
+            state=state,
+            limit=limit,
+            force=force,
+            dry_run=dry_run,
+            on_progress=bar.update,
+            **options.filters(reason, since, until),
+        )
     show(result)
     if result.skipped:
         output.note(f"passed over {result.skipped:,} unreadable; --force requeues those with bytes")
-    if not (result.retried or absence.warn(store)):
-        php.mention_lists(store)
+    if not (result.retried or asides.if_absent(queue)):
+        asides.php_lists(queue)
     if result.missing:
         raise NotFound(
             f"not among the {state} messages of {queue}: {', '.join(result.missing)}",
-            "For the quarantine, add --state quarantined." if source is State.FAILED else "",
+            "For the quarantine, add --state quarantined." if state == State.FAILED else "",
         )

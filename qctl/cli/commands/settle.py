@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from qctl.cli import boundary, options, output, php, settings
+from qctl.cli import asides, boundary, options, output, settings
 from qctl.cli.options import duration, flag
-from qctl.errors import InvalidInput
+from qctl.errors import ClaimLost, InvalidInput, claim_lost
 from qctl.format import checks
+from qctl.format.receipts import check_receipt
 from qctl.input.lines import LineReader
 from qctl.models import Status
-from qctl.ops import settle
 
 Receipts = Annotated[
     list[str],
@@ -32,7 +32,7 @@ def renew(
 
     Example: qctl renew mail "$receipt" --lease 5m
     """
-    _apply(queue, receipts, partial(settle.renew, settings.store(queue), lease=lease))
+    _apply(queue, receipts, partial(settings.queue(queue).renew, lease=lease))
 
 
 def ack(queue: options.Queue, receipts: Receipts) -> None:
@@ -40,7 +40,7 @@ def ack(queue: options.Queue, receipts: Receipts) -> None:
 
     Example: qctl claim mail --count 500 --lease 1m | qctl ack mail -
     """
-    _apply(queue, receipts, partial(settle.ack, settings.store(queue)))
+    _apply(queue, receipts, settings.queue(queue).ack)
 
 
 def reject(
@@ -55,9 +55,7 @@ def reject(
 
     Example: qctl reject mail "$receipt" --retry --reason 'SMTP timeout'
     """
-    _apply(
-        queue, receipts, partial(settle.reject, settings.store(queue), reason=reason, retry=retry)
-    )
+    _apply(queue, receipts, partial(settings.queue(queue).reject, reason=reason, retry=retry))
 
 
 def release(
@@ -70,10 +68,10 @@ def release(
 
     Example: qctl release mail "$receipt" --delay 1m
     """
-    store = settings.store(queue)
-    _apply(queue, receipts, partial(settle.release, store, delay=delay, front=front), whole=front)
+    operation = partial(settings.queue(queue).release, delay=delay, front=front)
+    _apply(queue, receipts, operation, whole=front)
     if delay:
-        php.warn_of_delay(store)
+        asides.php_ignores_delays(queue)
 
 
 def show_statuses(queue: str, receipts: Sequence[str], statuses: Sequence[Status]) -> None:
@@ -90,7 +88,7 @@ def show_statuses(queue: str, receipts: Sequence[str], statuses: Sequence[Status
 def _apply(
     queue: str,
     words: list[str],
-    operation: Callable[[Sequence[str]], list[Status]],
+    operation: Callable[..., list[Status]],
     whole: bool = False,
 ) -> None:
     """Run an operation on receipts as they come, or with `whole` once all are there."""
@@ -98,19 +96,27 @@ def _apply(
     lost = 0
     for batch in [[receipt for some in batches for receipt in some]] if whole else batches:
         with boundary.showing_partial(partial(show_statuses, queue, batch)):
-            statuses = operation(batch)
+            try:
+                statuses = operation(*batch)
+            except ClaimLost as error:  # the batches that follow still count
+                statuses = error.partial
         show_statuses(queue, batch, statuses)
         lost += statuses.count(Status.LOST)
     if lost:
-        raise settle.claim_lost(lost)
+        raise claim_lost(lost)
 
 
 def _batches(queue: str, words: list[str]) -> Iterator[list[str]]:
     yield [word for word in words if word != "-"]
     if "-" not in words:
         return
+    with options.open_input("-") as stdin:
+        yield from _read_batches(queue, LineReader(stdin, 8 * checks.PAYLOAD_BYTES))
+
+
+def _read_batches(queue: str, reader: LineReader) -> Iterator[list[str]]:
     number = 0
-    for lines in LineReader(0, 8 * checks.PAYLOAD_BYTES):
+    for lines in reader:
         batch = []
         for line in lines:
             number += 1
@@ -127,7 +133,7 @@ def _receipt_in(queue: str, line: bytes | None) -> list[str]:
         raise InvalidInput("it is too long")
     text = line.decode(errors="replace").strip()
     if not text.startswith("{"):
-        return [settle.check_receipt(text.strip('"'))] if text else []
+        return [check_receipt(text.strip('"'))] if text else []
     try:
         record = json.loads(text, parse_int=len, parse_float=len)
         receipt = record["receipt"]
@@ -135,4 +141,4 @@ def _receipt_in(queue: str, line: bytes | None) -> list[str]:
         raise InvalidInput("it is neither a receipt nor a line from claim") from None
     if record.get("queue", queue) != queue:
         raise InvalidInput(f"it is a claim of {record['queue']}, not of {queue}")
-    return [settle.check_receipt(receipt)]
+    return [check_receipt(receipt)]

@@ -3,28 +3,21 @@
 import os
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Annotated
+from functools import partial
+from typing import Annotated, BinaryIO, cast
 
 import typer
 
-from qctl.cli import absence, options, output, php, settings
+from qctl.cli import asides, boundary, options, output, settings
 from qctl.cli.options import flag
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound
-from qctl.format import archive
-from qctl.input.lines import LineReader
 from qctl.models import State
-from qctl.ops import export as exporting
-from qctl.ops import import_ as importing
-from qctl.ops import listing
-from qctl.ops import purge as purging
+from qctl.ops.import_ import Imported
+from qctl.ops.purge import Purged
 from qctl.text import counted, printable
 
 _STATE_HELP = f"{', '.join(State)} or all."
-
-
-def _state(name: str) -> State | None:
-    return None if name == "all" else listing.state_of(name)
 
 
 def export(
@@ -38,10 +31,9 @@ def export(
 
     Example: qctl export mail > mail.jsonl
     """
-    chosen, wanted = _state(state), options.filter_of(reason, since, until)
-    store = absence.require(settings.store(queue))
+    wanted, stdout = options.filters(reason, since, until), cast(BinaryIO, output)  # it has write
     with Bar("exporting") as bar:
-        result = exporting.export(store, output.write, chosen, wanted, bar.update)
+        result = settings.queue(queue).export(stdout, state=state, on_progress=bar.update, **wanted)
     if os.isatty(2):
         output.note(
             f"exported {counted(result.messages, 'message')} and {counted(result.ids, 'id')}"
@@ -53,7 +45,7 @@ def export(
         )
     if result.inconsistent:
         output.note(f"{result.inconsistent:,} broken entries were left out; drain repairs them")
-    php.mention_lists(store)
+    asides.php_lists(queue)
 
 
 def import_(
@@ -69,24 +61,27 @@ def import_(
     """
     if file is None and os.isatty(0):
         raise InvalidInput("nothing to import: give --file, or pipe an export in")
-    importer = importing.Importer(settings.store(queue), again)
-    tally = importer.tally
-    with options.open_input(file) as source:
-        reader = LineReader(source.fileno(), archive.LONGEST_LINE)
-        try:
-            with Bar("importing", options.size_of(source)) as bar:
-                importer.run(reader, lambda: bar.update(reader.bytes_read, count=tally.imported))
-        finally:
-            output.result(
-                {"queue": queue, **asdict(tally)},
-                f"{queue}: {tally.imported:,} imported, {tally.already:,} imported before, "
-                f"{counted(tally.ids, 'new id')}",
+
+    def show(tally: Imported) -> None:
+        output.result(
+            {"queue": queue, **asdict(tally)},
+            f"{queue}: {tally.imported:,} imported, {tally.already:,} imported before, "
+            f"{counted(tally.ids, 'new id')}",
+        )
+        if tally.unconfirmed:
+            output.note(
+                f"the purge was interrupted, so the last {tally.unconfirmed:,} may also still "
+                "be in their old queue"
             )
-            if tally.unconfirmed:
-                output.note(
-                    f"the purge was interrupted, so the last {tally.unconfirmed:,} may also still "
-                    "be in their old queue"
-                )
+
+    target = settings.queue(queue)
+    with (
+        boundary.showing_partial(show),
+        options.open_input(file) as source,
+        Bar("importing", source) as bar,
+    ):
+        tally = target.import_(source, again=again, on_progress=bar.update)
+    show(tally)
 
 
 def purge(
@@ -113,10 +108,9 @@ def purge(
         raise InvalidInput(
             "purge deletes messages, and there is no terminal to ask on", "Add --yes."
         )
-    chosen, wanted = _state(state), options.filter_of(reason, since, until, ids)
-    plan = purging.Purge(absence.require(settings.store(queue)), chosen, wanted, forget_ids)
+    wanted = options.filters(reason, since, until)
 
-    def show(result: purging.Purged) -> None:
+    def show(result: Purged) -> None:
         output.result(
             {"queue": queue, **asdict(result)},
             f"{queue}: {result.purged:,} purged, {result.remaining:,} remaining"
@@ -124,29 +118,29 @@ def purge(
             dry_run,
         )
 
-    if dry_run:
-        result = plan.preview()
-        show(result)
-    else:
-        if not yes:
-            _confirm(queue, state, plan.preview().purged, backup)
-        try:
-            with Bar("purging") as bar:
-                plan.run(backup, bar.update)
-        finally:
-            result = plan.result
-            show(result)
-    if forget_ids and result.remaining and plan.is_whole:
+    with boundary.showing_partial(show), Bar("purging") as bar:
+        result = settings.queue(queue).purge(
+            state,
+            ids=ids or None,
+            backup=backup,
+            forget_ids=forget_ids,
+            dry_run=dry_run,
+            confirm=None if yes else partial(_confirm, queue, state, backup),
+            on_progress=bar.update,
+            **wanted,
+        )
+    show(result)
+    is_whole = state == "all" and not ids and all(each is None for each in wanted.values())
+    if forget_ids and result.remaining and is_whole:
         output.note("messages remain, so the ids of done messages were kept; run it again")
-    php.mention_lists(settings.store(queue))
+    asides.php_lists(queue)
     if ids and not result.purged:
         raise NotFound(f"{queue} has no {state} message with id {', '.join(ids)}")
 
 
-def _confirm(queue: str, state: str, count: int, backup: str | None) -> None:
+def _confirm(queue: str, state: str, backup: str | None, count: int) -> bool:
     safety = f"with a backup in {backup}" if backup else "with no backup"
     question = f"Delete {counted(count, 'message')} ({state}) from {queue}, {safety}?"
     with suppress(typer.Abort):
-        if typer.confirm(printable(question), err=True):
-            return
-    raise InvalidInput("not confirmed, so nothing was deleted")
+        return typer.confirm(printable(question), err=True)
+    return False

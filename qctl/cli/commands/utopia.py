@@ -1,23 +1,19 @@
 """utopia reclaim, retry, ack, orphans"""
 
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import absence, boundary, options, output, settings
+from qctl.cli import asides, boundary, options, output, settings
 from qctl.cli.options import duration, flag
 from qctl.cli.render.progress import Bar
-from qctl.connection.store import Store
 from qctl.errors import InvalidInput, NotFound, QctlError
-from qctl.foreign.utopia import ack as acking
-from qctl.foreign.utopia import orphans as orphaned
-from qctl.foreign.utopia import state as lists
-from qctl.foreign.utopia import sweep
-from qctl.foreign.utopia.move import Tally
+from qctl.foreign.utopia.move import Rescued
+from qctl.foreign.utopia.orphans import Deleted, Orphan
 from qctl.input import durations
-from qctl.monitor import overview
 from qctl.text import counted
 
 utopia = typer.Typer(
@@ -40,13 +36,14 @@ _ASIDES = {
 }
 
 
-def _show(queue: str, verb: str, dry_run: bool, tally: Tally) -> None:
+def _show(queue: str, verb: str, dry_run: bool, tally: Rescued) -> None:
     record = asdict(tally)
     record = {"queue": queue, verb: record.pop("requeued"), **record}
+    del record["unknown_ids"]
     if verb != "reclaimed":
         del record["too_young"], record["run_again_seconds"]
-    asides = [f"{record[name]:,} {words}" for name, words in _ASIDES.items() if record.get(name)]
-    said = [f"{queue}: {tally.requeued:,} {verb}", *asides, f"{tally.remaining:,} remaining"]
+    others = [f"{record[name]:,} {words}" for name, words in _ASIDES.items() if record.get(name)]
+    said = [f"{queue}: {tally.requeued:,} {verb}", *others, f"{tally.remaining:,} remaining"]
     again = f"; run again in {durations.rough(tally.run_again_seconds)}" if tally.too_young else ""
     output.result(
         record,
@@ -57,12 +54,6 @@ def _show(queue: str, verb: str, dry_run: bool, tally: Tally) -> None:
         output.note(
             f"{queue}: no payload (expired, evicted or done): {', '.join(tally.missing_ids)}"
         )
-
-
-def _expect(queue: str) -> None:
-    store = settings.store(queue)
-    if not lists.was_used(store):
-        absence.require(store)
 
 
 @utopia.command()
@@ -83,17 +74,17 @@ def reclaim(
     Example: qctl -n utopia-queue utopia reclaim v1-mails --older-than 15m
     """
     options.one_of(QUEUE=queues, all=every_queue)
-    names = queues or overview.names(settings.transport(), settings.namespace())
+    names = queues or settings.client().queues()
     if not names:
-        boundary.report(absence.error())
+        asides.if_absent(None)
     codes = []
     for name in dict.fromkeys(names):
         show = partial(_show, name, "reclaimed", dry_run)
         try:
-            _expect(name)
             with boundary.showing_partial(show), Bar("reclaiming") as bar:
-                store = settings.store(name)
-                tally = sweep.reclaim(store, older_than, front, limit, dry_run, bar.update)
+                tally = settings.queue(name).utopia.reclaim(
+                    older_than, front=front, limit=limit, dry_run=dry_run, on_progress=bar.update
+                )
         except QctlError as error:
             codes.append(boundary.report(error, name))
             continue
@@ -121,13 +112,19 @@ def retry(
     """
     options.one_of(id=ids, all=everything)
     options.extend(ids, more)
-    _expect(queue)
     show, state = partial(_show, queue, "retried", dry_run), state.removeprefix("utopia-")
     with boundary.showing_partial(show), Bar("retrying") as bar:
-        tally, unknown = sweep.retry(settings.store(queue), state, ids, limit, dry_run, bar.update)
+        tally = settings.queue(queue).utopia.retry(
+            ids=ids,
+            all=everything,
+            state=state,
+            limit=limit,
+            dry_run=dry_run,
+            on_progress=bar.update,
+        )
     show(tally)
-    if unknown:
-        raise NotFound(f"not in the {state} list of {queue}: {', '.join(unknown)}")
+    if tally.unknown_ids:
+        raise NotFound(f"not in the {state} list of {queue}: {', '.join(tally.unknown_ids)}")
 
 
 @utopia.command()
@@ -139,9 +136,9 @@ def ack(
 
     Example: qctl -n utopia-queue utopia ack v1-mails 6b2dcd334fda73.36720925
     """
-    store, missing = settings.store(queue), 0
+    held, missing = settings.queue(queue).utopia, 0
     for pid in pids:
-        status = "acked" if acking.ack(store, pid) else "missing"
+        status = "acked" if held.ack(pid) else "missing"
         missing += status == "missing"
         output.result({"status": status, "queue": queue, "id": pid}, f"{status} {pid}")
     if missing:
@@ -174,40 +171,45 @@ def orphans(
         options.one_of(id=ids, all=everything)
     if delete != (backup is not None):
         raise InvalidInput("--delete and --backup FILE go together")
-    store = settings.store(queue)
-    found, unknown = orphaned.find(store, ids)
-    if not found:
-        _expect(queue)
+    held = settings.queue(queue).utopia
+    result: Rescued | Deleted
+    show: Callable[[Any], None]
     if requeue:
         show = partial(_show, queue, "requeued", dry_run)
         with boundary.showing_partial(show):
-            show(orphaned.requeue(store, found, dry_run))
+            result = held.requeue_orphans(ids=ids, all=everything, dry_run=dry_run)
     elif backup is not None:
-        count = len(found) if dry_run else orphaned.delete(store, found, backup)
-        output.result(
-            {"queue": queue, "deleted": count},
-            f"{queue}: {count:,} deleted",
-            dry_run,
-        )
+        show = partial(_show_deleted, queue, dry_run)
+        with boundary.showing_partial(show):
+            result = held.delete_orphans(backup, ids=ids, all=everything, dry_run=dry_run)
     else:
-        _list_orphans(store, found, payloads)
-    if unknown:
-        raise NotFound(f"not orphans of {queue}: {', '.join(unknown)}")
+        _list_orphans(queue, held.orphans(ids=ids, payloads=payloads))
+        return
+    show(result)
+    if result.unknown_ids:
+        raise NotFound(f"not orphans of {queue}: {', '.join(result.unknown_ids)}")
 
 
-def _list_orphans(store: Store, found: list[lists.Job], payloads: bool) -> None:
-    for job, message in lists.described(store, "orphan", found, payloads):
+def _show_deleted(queue: str, dry_run: bool, result: Deleted) -> None:
+    record = {"queue": queue, "deleted": result.deleted}
+    output.result(record, f"{queue}: {result.deleted:,} deleted", dry_run)
+
+
+def _list_orphans(queue: str, found: Iterator[Orphan]) -> None:
+    count = size = 0
+    for orphan in found:
+        message, count, size = orphan.message, count + 1, size + orphan.bytes
         record = {
-            "queue": store.name,
+            "queue": queue,
             "id": message.id,
-            "bytes": job.size,
+            "bytes": orphan.bytes,
             "attempt": message.attempt,
             "published_at": message.published_at,
         }
         when = (
             f"published {message.published_at:%F %T} UTC" if message.published_at else "unreadable"
         )
-        said = f"{message.id}  {job.size:>7,} bytes  {when}"
+        said = f"{message.id}  {orphan.bytes:>7,} bytes  {when}"
         if not message.encoding or message.payload is None:
             output.result(record, said)
         elif output.as_json:
@@ -215,5 +217,4 @@ def _list_orphans(store: Store, found: list[lists.Job], payloads: bool) -> None:
         else:
             output.line(f"{said}  {output.payload_as_json(message.encoding, message.payload)}")
     if not output.as_json:
-        size = sum(job.size for job in found)
-        output.line(f"{counted(len(found), 'orphan')}, {counted(size, 'byte')}")
+        output.line(f"{counted(count, 'orphan')}, {counted(size, 'byte')}")

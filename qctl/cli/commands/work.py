@@ -54,7 +54,7 @@ def work(
         supervisor.stop()
 
     runner = partial(CommandRunner, path, command, output.to_stderr, on_output_closed)
-    supervisor = Supervisor(settings.store(queue), runner, rules, _log)
+    supervisor = Supervisor(settings.queue(queue)._source._store, runner, rules, _log)
     supervisor.run()
     if output_closed.is_set():
         raise output.PipeClosed

@@ -16,7 +16,7 @@ _FIELDS = (
 _ROWS_A_WRITE = 200
 
 
-def show(messages: Iterator[Message], now_ms: int, payloads: bool) -> None:
+def show(messages: Iterator[Message], now: datetime, payloads: bool) -> None:
     # Payloads may be huge, so only the first row of a table is held back to size its columns.
     size = 1 if payloads else _ROWS_A_WRITE
     chunks = iter(lambda: list(itertools.islice(messages, size)), [])
@@ -24,7 +24,7 @@ def show(messages: Iterator[Message], now_ms: int, payloads: bool) -> None:
         for chunk in chunks:
             output.write(b"".join(map(_json_line, chunk)))
     else:
-        _table(chunks, _columns(now_ms / 1000))
+        _table(chunks, _columns(now.timestamp()))
 
 
 def _json_line(message: Message) -> bytes:

@@ -2,28 +2,30 @@
 
 import os
 import time
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
-from qctl.cli import output
+from qctl.cli import options, output
 
 _QUIET_SECONDS = 0.3
 
 
 class Bar:
-    def __init__(self, label: str, total: int | None = None) -> None:
+    """With a `source` of known size, the bar shows how much of that is read."""
+
+    def __init__(self, label: str, source: BinaryIO | None = None) -> None:
         self._label = label
-        self._total = total
+        self._source = source
+        self._size = source and options.size_of(source)
         self._show_at = time.monotonic() + _QUIET_SECONDS if os.isatty(2) else float("inf")
         self._progress: Any = None
 
-    def update(self, done: int, total: int | None = None, count: int | None = None) -> None:
-        """`count` is the number to print, where `done` is in another unit, such as bytes."""
+    def update(self, count: int, total: int | None) -> None:
         if time.monotonic() < self._show_at:
             return
         if self._progress is None:
             self._start()
-        shown = done if count is None else count
-        self._progress.update(self._task, completed=done, total=total or self._total, count=shown)
+        done = self._source.tell() if self._source and self._size else count
+        self._progress.update(self._task, completed=done, total=self._size or total, count=count)
         self._progress.refresh()
         self._show_at = time.monotonic() + 0.1
 
@@ -42,7 +44,7 @@ class Bar:
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        self._task = self._progress.add_task(self._label, total=self._total, count=0)
+        self._task = self._progress.add_task(self._label, total=None, count=0)
         self._progress.start()
         output.before_write = self._clear
 

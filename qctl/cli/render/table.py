@@ -10,8 +10,8 @@ from rich.text import Text
 
 from qctl.cli import output, settings
 from qctl.input import durations
-from qctl.monitor import health
-from qctl.monitor.overview import View
+from qctl.monitor.health import Finding
+from qctl.monitor.overview import Overview
 from qctl.text import printable
 
 _MARKS = {"problem": ("!", "bold red"), "note": ("-", "yellow"), "ok": ("+", "green")}
@@ -50,8 +50,8 @@ def new_table(*headings: str) -> Table:
     return table
 
 
-def name_cell(view: View) -> Text:
-    levels = {finding.level for finding in health.of_queue(view, settings.command)}
+def name_cell(view: Overview) -> Text:
+    levels = {finding.level for finding in view.findings}
     mark, style = _MARKS["problem"] if view.error or "problem" in levels else (" ", "")
     paused = " (paused)" if view.summary and view.summary.paused else ""
     return Text.assemble((f"{mark} {printable(view.name)}", style), (paused, "yellow"))
@@ -61,7 +61,7 @@ def age_cell(seconds: float | None) -> Text:
     return Text("-", "dim") if seconds is None else Text(durations.rough(seconds))
 
 
-def show(views: Sequence[View]) -> None:
+def show(views: Sequence[Overview]) -> None:
     table = new_table("PENDING", "OLDEST", "DELAYED", "CLAIMED", "EXPIRED", "FAILED", "QUARANT.")
     php = new_table("PROCESSING", "FAILED", "DEAD", "POISON")
     php.columns[0].header = "  HELD BY PHP WORKERS"
@@ -81,12 +81,12 @@ def show(views: Sequence[View]) -> None:
         )
         if view.utopia and view.utopia.total:
             php.add_row(name_cell(view), *(amount(n, "yellow") for n in view.utopia.lists.values()))
-    found = [finding for view in views for finding in health.of_queue(view, settings.command)]
+    found = [finding for view in views for finding in view.findings]
     parts: list[RenderableType] = [table, "", php] if php.rows else [table]
     draw(*parts, *([""] if found else []), *findings(found))
 
 
-def findings(found: Sequence[health.Finding]) -> list[RenderableType]:
+def findings(found: Sequence[Finding]) -> list[RenderableType]:
     """Each finding, wrapped, and under it its fix. A command is left whole, for copying."""
     parts: list[RenderableType] = []
     for finding in found:
@@ -97,7 +97,7 @@ def findings(found: Sequence[health.Finding]) -> list[RenderableType]:
         row.add_row(Text(*_MARKS[finding.level]), said)
         parts.append(row)
         if finding.fix.startswith("qctl "):
-            parts.append(Text(f"    {printable(finding.fix)}", "cyan"))
+            parts.append(Text(f"    {printable(settings.aimed(finding.fix))}", "cyan"))
         elif finding.fix:
             parts.append(Padding(Text(printable(finding.fix), "cyan"), (0, 0, 0, 4), expand=False))
     return parts

@@ -11,12 +11,11 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from qctl.cli import boundary, output, settings
+from qctl.cli import boundary, output
 from qctl.cli.render import table
 from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
-from qctl.monitor import health
-from qctl.monitor.overview import View
+from qctl.monitor.overview import Overview
 from qctl.text import printable
 
 _SAMPLES = 10
@@ -29,7 +28,7 @@ class History:
     def __init__(self) -> None:
         self._samples: deque[tuple[float, int, int, int]] = deque(maxlen=_SAMPLES)
 
-    def add(self, view: View) -> None:
+    def add(self, view: Overview) -> None:
         if counts := view.summary:
             done = (counts.counters["acked"] or 0) + (view.utopia.succeeded if view.utopia else 0)
             published = counts.counters["published"] or 0
@@ -49,11 +48,13 @@ class History:
         return "".join(_BARS[(n - low) * 7 // (high - low or 1)] for n in backlog)
 
 
-Look = tuple[list[View], dict[str, History], QctlError | None]
+Look = tuple[list[Overview], dict[str, History], QctlError | None]
 
 
 def watch(
-    survey: Callable[[], list[View]], interval: float, record_of: Callable[[View], dict[str, Any]]
+    survey: Callable[[], list[Overview]],
+    interval: float,
+    record_of: Callable[[Overview], dict[str, Any]],
 ) -> None:
     checks.milliseconds("interval", interval, zero=False)
     is_live = os.isatty(1) and not output.as_json
@@ -73,9 +74,9 @@ def watch(
                 table.draw(_frame(views, histories, None), "")
 
 
-def _looks(survey: Callable[[], list[View]], interval: float) -> Iterator[Look]:
+def _looks(survey: Callable[[], list[Overview]], interval: float) -> Iterator[Look]:
     """An outage does not end the watch: the last counts stay, with the error."""
-    views: list[View] = []
+    views: list[Overview] = []
     histories: dict[str, History] = {}
     while True:
         started, error = time.monotonic(), None
@@ -100,16 +101,16 @@ def _rate(rate: float | None) -> Text:
 
 
 def _frame(
-    views: list[View], histories: dict[str, History], error: QctlError | None
+    views: list[Overview], histories: dict[str, History], error: QctlError | None
 ) -> RenderableType:
     rows = table.new_table("PENDING", "TREND", "OLDEST", "IN/S", "DONE/S", "CLAIMED", "FAILED")
     found = []
     for view in views:
-        found += [f for f in health.of_queue(view, settings.command) if f.level == "problem"]
+        found += [f for f in view.findings if f.level == "problem"]
         if not (counts := view.summary):
             rows.add_row(table.name_cell(view), Text("error", "red"))
             continue
-        history, totals = histories[view.name], health.totals(view)
+        history, totals = histories[view.name], view.totals
         rows.add_row(
             table.name_cell(view),
             table.amount(counts.pending),

@@ -7,22 +7,22 @@ from qctl.foreign.utopia.state import key
 from qctl.format import checks
 
 
-def ack(store: Store, id: str) -> bool:
+async def ack(store: Store, id: str) -> bool:
     """False if the pid is not in processing. Its keys then stay: it may have failed."""
     pid = checks.label("pid", id, checks.ID_BYTES)
     processing = key(store, "processing")
     own = [key(store, part, pid) for part in ("jobs", "claims", "owners")]
     counters = [key(store, "stats", name) for name in (b"processing", b"success")]
     try:
-        if move.in_one_slot(store):
-            return bool(move.run_on(store, "ack", [processing, *own, *counters], pid))
-        if state.read(store, "LPOS", processing, pid, "RANK", -1) is None:
+        if await move.in_one_slot(store):
+            return bool(await move.run_on(store, "ack", [processing, *own, *counters], pid))
+        if await state.read(store, "LPOS", processing, pid, "RANK", -1) is None:
             return False
-        move.delete(store, own)  # first, so that no later sweep can requeue it
-        if not store.transport.each([("LREM", processing, -1, pid)], writes=True)[0]:
+        await move.delete(store, own)  # first, so that no later sweep can requeue it
+        if not (await store.transport.each([("LREM", processing, -1, pid)], writes=True))[0]:
             return False
         for counter, change in zip(counters, (-1, 1), strict=True):
-            move.run_on(store, "count", [counter], change)
+            await move.run_on(store, "count", [counter], change)
     except OutcomeUnknown as error:
         error.hint = 'Repeating is safe: it answers "missing" if this one went through.'
         raise

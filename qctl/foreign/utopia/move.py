@@ -24,7 +24,7 @@ _NAMED = 20
 
 
 @dataclass
-class Tally:
+class Rescued:
     """docs/appwrite.md says what each count means."""
 
     requeued: int = 0
@@ -38,6 +38,7 @@ class Tally:
     too_young: int = 0
     run_again_seconds: int = 0
     missing_ids: list[str] = field(default_factory=list)
+    unknown_ids: list[str] = field(default_factory=list)
 
 
 class Step(NamedTuple):
@@ -52,21 +53,21 @@ class Step(NamedTuple):
     reason: bytes = b""
 
 
-def in_one_slot(store: Store) -> bool:
-    return store.keys.tagged or not store.transport.clustered()
+async def in_one_slot(store: Store) -> bool:
+    return store.keys.tagged or not await store.transport.clustered()
 
 
-def run_on(store: Store, script: str, keys: Sequence[bytes], *arguments: Argument) -> Any:
+async def run_on(store: Store, script: str, keys: Sequence[bytes], *arguments: Argument) -> Any:
     """Run a script on keys of Utopia's own, outside the queue's slot."""
     source, sha = scripts.load(f"foreign.utopia.{script}")
     command = ("EVALSHA", sha, len(keys), *keys, *arguments)
-    return store.run(Call(command, key_slot(keys[0]), writes=True, source=source))
+    return await store.run(Call(command, key_slot(keys[0]), writes=True, source=source))
 
 
-def delete(store: Store, keys: Sequence[bytes]) -> list[int]:
+async def delete(store: Store, keys: Sequence[bytes]) -> list[int]:
     """Delete keys of any slots. After an error, some may be gone."""
     try:
-        return store.transport.each([("DEL", name) for name in keys], writes=True)
+        return await store.transport.each([("DEL", name) for name in keys], writes=True)
     except QctlError as error:
         raise OutcomeUnknown(error.cause, SAFE_TO_REPEAT) from None
 
@@ -101,7 +102,7 @@ class Mover:
         self,
         store: Store,
         source: str | None,
-        tally: Tally,
+        tally: Rescued,
         dry_run: bool,
         front: bool = False,
         max_attempts: int | None = None,
@@ -115,20 +116,20 @@ class Mover:
         self._moved: set[bytes] = set()
         self._removed = 0
 
-    def move(self, batch: list[Job]) -> None:
+    async def move(self, batch: list[Job]) -> None:
         """Batches come oldest first, or for the front newest first."""
         # Going oldest first, each removal brings the rest nearer to the end.
         depths = [job.depth - (0 if self._front else self._removed) for job in batch]
         start = max(0, min(depths) - _SLACK)
         stretch = start, max(depths) + 1 + _SLACK - start
         if self._dry_run:
-            steps = self._plan(batch)
+            steps = await self._plan(batch)
             outcomes = [step.outcome for step in steps]
-        elif in_one_slot(self._store):
-            steps = self._plan(batch)
-            outcomes = self._move_at_once(steps, stretch)
+        elif await in_one_slot(self._store):
+            steps = await self._plan(batch)
+            outcomes = await self._move_at_once(steps, stretch)
         else:
-            steps, outcomes = self._copy_then_delete(batch, stretch)
+            steps, outcomes = await self._copy_then_delete(batch, stretch)
         self._tally.raced += len(batch) - len(steps)
         self._removed += len(batch) - outcomes.count("live")
         for step, outcome in zip(steps, outcomes, strict=True):
@@ -143,9 +144,9 @@ class Mover:
             self._moved.add(pid)
         setattr(self._tally, outcome, getattr(self._tally, outcome) + 1)
 
-    def _plan(self, batch: Sequence[Job]) -> list[Step]:
+    async def _plan(self, batch: Sequence[Job]) -> list[Step]:
         steps, planned = [], set()
-        for job, body in zip(batch, state.bodies(self._store, batch), strict=True):
+        for job, body in zip(batch, await state.bodies(self._store, batch), strict=True):
             is_repeat = job.pid in planned or (self._dry_run and job.pid in self._moved)
             planned.add(job.pid)
             steps.append(
@@ -170,7 +171,7 @@ class Mover:
             return step._replace(outcome="quarantined", reason=checks.reason(reason))
         return step
 
-    def _move_at_once(self, steps: list[Step], stretch: tuple[int, int]) -> list[str]:
+    async def _move_at_once(self, steps: list[Step], stretch: tuple[int, int]) -> list[str]:
         store = self._store
         keys = [
             store.keys.part("utopia-seen"),
@@ -184,20 +185,24 @@ class Mover:
         ]
         arguments = [self._source or "", *stretch, int(self._front), *(x for s in steps for x in s)]
         return list(
-            map(text, store.run(store.call("foreign.utopia.move", arguments, "durable", keys)))
+            map(
+                text, await store.run(store.call("foreign.utopia.move", arguments, "durable", keys))
+            )
         )
 
-    def _copy_then_delete(
+    async def _copy_then_delete(
         self, batch: list[Job], stretch: tuple[int, int]
     ) -> tuple[list[Step], list[str]]:
         """Any step may be the last. The marker that the copy leaves lets a later sweep finish."""
         store, source = self._store, self._source
-        read_at = store.now()
+        read_at = await store.now()
         if source:
-            listed = set(state.window(store, source, *stretch))
+            listed = set(await state.window(store, source, *stretch))
             batch = [job for job in batch if job.pid in listed]
-        planned = self._plan(batch)
-        beats = store.transport.each([("EXISTS", key(store, "claims", s.pid)) for s in planned])
+        planned = await self._plan(batch)
+        beats = await store.transport.each(
+            [("EXISTS", key(store, "claims", s.pid)) for s in planned]
+        )
         live = [step for step, beat in zip(planned, beats, strict=True) if beat]
         steps = [step for step, beat in zip(planned, beats, strict=True) if not beat]
         if not steps:
@@ -205,22 +210,22 @@ class Mover:
 
         own = [store.keys.part("utopia-seen"), store.keys.part("utopia-moved")]
         arguments = [read_at, int(self._front), *(x for step in steps for x in step)]
-        reply = store.run(store.call("foreign.utopia.copy", arguments, "durable", own))
+        reply = await store.run(store.call("foreign.utopia.copy", arguments, "durable", own))
         if reply is None:
             raise Unavailable("this sweep stalled for over a minute", "Repeating it is safe.")
         outcomes = list(map(text, reply))
         parts = [("jobs", s.pid) for s in steps if s.digest] + [("owners", s.pid) for s in steps]
-        delete(store, [key(store, *part) for part in parts])
+        await delete(store, [key(store, *part) for part in parts])
         if source:
-            removed = run_on(
+            removed = await run_on(
                 store, "unlist", [key(store, source)], *stretch, *(s.pid for s in steps)
             )
             if source == "processing" and any(removed):
-                run_on(store, "count", [key(store, "stats", b"processing")], -sum(removed))
+                await run_on(store, "count", [key(store, "stats", b"processing")], -sum(removed))
             outcomes = [
                 outcome if gone or outcome in ("requeued", "quarantined") else "raced"
                 for outcome, gone in zip(outcomes, removed, strict=True)
             ]
         finished = [x for step in steps for x in (step.pid, step.digest)]
-        store.run(store.call("foreign.utopia.finish", finished, "writes", own))
+        await store.run(store.call("foreign.utopia.finish", finished, "writes", own))
         return steps + live, outcomes + ["live"] * len(live)

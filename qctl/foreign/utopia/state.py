@@ -1,7 +1,7 @@
 """Names and reads the keys of PHP workers. Changes nothing."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from redis.crc import key_slot
@@ -10,6 +10,7 @@ from qctl.connection.store import Store, text
 from qctl.connection.transport import Call, Transport
 from qctl.errors import Refused
 from qctl.format import checks, envelope, keys
+from qctl.format.entry import waiting, with_payload
 from qctl.models import Message
 from qctl.ops import listing
 
@@ -21,7 +22,8 @@ _PAGE = 5000  # pids a read
 _HEARTBEATS_CHECKED = 1000
 
 
-class Stock(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Stock:
     """`unattended` are the entries of processing that are not known to have a live heartbeat."""
 
     processing: int
@@ -33,7 +35,7 @@ class Stock(NamedTuple):
 
     @property
     def lists(self) -> dict[str, int]:
-        return dict(zip(LISTS, self, strict=False))
+        return {name: getattr(self, name) for name in LISTS}
 
     @property
     def total(self) -> int:
@@ -55,25 +57,27 @@ def key(store: Store, part: str, suffix: bytes | None = None) -> bytes:
     return name if suffix is None else b"%s.%s" % (name, suffix)
 
 
-def read(store: Store, command: str, name: bytes, *arguments: bytes | str | int) -> Any:
-    return store.transport.run(Call((command, name, *arguments), key_slot(name)))
+async def read(store: Store, command: str, name: bytes, *arguments: bytes | str | int) -> Any:
+    return await store.transport.run(Call((command, name, *arguments), key_slot(name)))
 
 
-def names(transport: Transport, namespace: str) -> list[str]:
+async def names(transport: Transport, namespace: str) -> set[str]:
     """Queues that have any of the lists."""
     found = set()
-    for name in transport.scan(f"{keys.literal(namespace)}.[pfd]*", "list"):
-        part, _, queue = name.decode(errors="surrogateescape")[len(namespace) + 1 :].partition(".")
-        if part in LISTS and queue:
-            found.add(queue)
-    return sorted(found)
+    async for page in transport.scan(f"{keys.literal(namespace)}.[pfd]*", "list"):
+        for name in page:
+            rest = name.decode(errors="surrogateescape")[len(namespace) + 1 :]
+            part, _, queue = rest.partition(".")
+            if part in LISTS and queue:
+                found.add(queue)
+    return found
 
 
-def stock(store: Store) -> Stock | None:
+async def stock(store: Store) -> Stock | None:
     """None in a namespace that is not Utopia's and shows no sign of it."""
     is_theirs = store.namespace in NAMESPACES
     try:
-        *lengths, succeeded = store.transport.each(
+        *lengths, succeeded = await store.transport.each(
             [
                 *(("LLEN", key(store, name)) for name in LISTS),
                 ("GET", key(store, "stats", b"success")),
@@ -90,40 +94,44 @@ def stock(store: Store) -> Stock | None:
             return None
     if not (is_theirs or any(lengths)):
         return None
-    newest = read(store, "LRANGE", key(store, "processing"), 0, _HEARTBEATS_CHECKED - 1)
-    live = sum(store.transport.each([("EXISTS", key(store, "claims", pid)) for pid in newest]))
+    newest = await read(store, "LRANGE", key(store, "processing"), 0, _HEARTBEATS_CHECKED - 1)
+    live = sum(
+        await store.transport.each([("EXISTS", key(store, "claims", pid)) for pid in newest])
+    )
     processing, failed, dead, poison = lengths
     done = int(succeeded) if isinstance(succeeded, bytes) and succeeded.isdigit() else 0
     return Stock(processing, failed, dead, poison, max(0, processing - live), done)
 
 
-def was_used(store: Store) -> bool:
+async def was_used(store: Store) -> bool:
     """Whether a PHP worker has ever taken a message from this queue."""
-    return bool(read(store, "EXISTS", key(store, "stats", b"total")))
+    return bool(await read(store, "EXISTS", key(store, "stats", b"total")))
 
 
-def is_shared(store: Store) -> bool:
-    return store.namespace in NAMESPACES or was_used(store)
+async def is_shared(store: Store) -> bool:
+    return store.namespace in NAMESPACES or await was_used(store)
 
 
-def window(store: Store, name: str, depth: int, count: int) -> list[bytes]:
+async def window(store: Store, name: str, depth: int, count: int) -> list[bytes]:
     """Up to `count` entries from `depth` on, oldest first."""
-    found: list[bytes] = read(store, "LRANGE", key(store, name), -depth - count, -depth - 1)
+    found: list[bytes] = await read(store, "LRANGE", key(store, name), -depth - count, -depth - 1)
     return found[::-1]
 
 
-def pages(store: Store, name: str, size: int = _PAGE) -> Iterator[list[tuple[int, bytes]]]:
+async def pages(
+    store: Store, name: str, size: int = _PAGE
+) -> AsyncIterator[list[tuple[int, bytes]]]:
     """A list's depths and entries, oldest first, up to its length at the start."""
-    length = read(store, "LLEN", key(store, name))
+    length = await read(store, "LLEN", key(store, name))
     for depth in range(0, length, size):
-        yield list(enumerate(window(store, name, depth, min(size, length - depth)), depth))
+        yield list(enumerate(await window(store, name, depth, min(size, length - depth)), depth))
 
 
-def pids(store: Store, name: str) -> set[bytes]:
-    return {pid for page in pages(store, name) for _, pid in page}
+async def pids(store: Store, name: str) -> set[bytes]:
+    return {pid async for page in pages(store, name) for _, pid in page}
 
 
-def probe(store: Store, entries: Sequence[tuple[int, bytes]]) -> list[Job]:
+async def probe(store: Store, entries: Sequence[tuple[int, bytes]]) -> list[Job]:
     """Learn the size, the format and the heartbeat of each, without fetching a body."""
     jobs = []
     for first in range(0, len(entries), checks.BATCH_COUNT):
@@ -136,7 +144,7 @@ def probe(store: Store, entries: Sequence[tuple[int, bytes]]) -> list[Job]:
                 ("GETRANGE", job, 0, 3),
                 ("EXISTS", key(store, "claims", pid)),
             )
-        replies = iter(store.transport.each(commands))
+        replies = iter(await store.transport.each(commands))
         for (depth, pid), size, head, live in zip(some, replies, replies, replies, strict=True):
             is_foreign = isinstance(size, Refused) or head == envelope.IGBINARY
             jobs.append(Job(pid, depth, 0 if isinstance(size, Refused) else size, live, is_foreign))
@@ -158,16 +166,16 @@ def batches(jobs: Iterable[Job]) -> Iterator[list[Job]]:
         yield batch
 
 
-def bodies(store: Store, batch: Sequence[Job]) -> list[bytes | None]:
-    replies = store.transport.each([("GET", key(store, "jobs", job.pid)) for job in batch])
+async def bodies(store: Store, batch: Sequence[Job]) -> list[bytes | None]:
+    replies = await store.transport.each([("GET", key(store, "jobs", job.pid)) for job in batch])
     return [reply if isinstance(reply, bytes) else None for reply in replies]
 
 
-def described(
+async def described(
     store: Store, state: str, jobs: Iterable[Job], payloads: bool
-) -> Iterator[tuple[Job, Message]]:
+) -> AsyncIterator[tuple[Job, Message]]:
     for batch in batches(jobs):
-        for job, body in zip(batch, bodies(store, batch), strict=True):
+        for job, body in zip(batch, await bodies(store, batch), strict=True):
             if body is None:
                 yield job, Message(state, text(job.pid), 0, reason="its jobs key is missing")
             else:
@@ -175,20 +183,23 @@ def described(
                 yield job, replace(message, owner="(live heartbeat)") if job.is_live else message
 
 
-def messages(store: Store, name: str, wanted: listing.Filter, payloads: bool) -> Iterator[Message]:
-    state, wanted = f"utopia-{name}", wanted.anchored(store)
+async def messages(
+    store: Store, name: str, wanted: listing.Filter, payloads: bool
+) -> AsyncIterator[Message]:
+    state, wanted = f"utopia-{name}", await wanted.anchored(store)
     if name == "poison":  # holds envelopes, not pids
-        found = (
-            _message(state, data, payloads) for page in pages(store, name, 8) for _, data in page
-        )
-        yield from filter(wanted.matches, found)
+        async for page in pages(store, name, 8):
+            for _, data in page:
+                if wanted.matches(message := _message(state, data, payloads)):
+                    yield message
         return
-    for page in pages(store, name, checks.BATCH_COUNT):
+    async for page in pages(store, name, checks.BATCH_COUNT):
         chosen = [entry for entry in page if not wanted.ids or text(entry[1]) in wanted.ids]
-        found = (message for _, message in described(store, state, probe(store, chosen), payloads))
-        yield from filter(wanted.matches, found)
+        async for _, message in described(store, state, await probe(store, chosen), payloads):
+            if wanted.matches(message):
+                yield message
 
 
 def _message(state: str, data: bytes, payloads: bool) -> Message:
-    message = listing.waiting(state, None, data).message
-    return listing.with_payload(message, data) if payloads else message
+    message = waiting(state, None, data).message
+    return with_payload(message, data) if payloads else message

@@ -1,0 +1,396 @@
+"""The public face of one queue. Parts that a publish does not need load on first use."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, BinaryIO
+
+from qctl.connection.store import Store
+from qctl.errors import InvalidInput, QctlError, claim_lost, keeping
+from qctl.format import checks
+from qctl.format import payload as payloads
+from qctl.input import lines
+from qctl.models import (
+    QUARANTINE_REASON,
+    RECLAIM_BATCH,
+    Claim,
+    Duration,
+    Message,
+    Path,
+    Payload,
+    Policy,
+    Progress,
+    Published,
+    Reclaimed,
+    Retried,
+    State,
+    Status,
+    Summary,
+    When,
+)
+from qctl.ops import config, listing, publish, quarantine, reclaim, retry, settle, summary
+from qctl.ops.claim import Batch, Claimer
+
+if TYPE_CHECKING:
+    from qctl.aio.utopia import Utopia
+    from qctl.ops.export import Exported
+    from qctl.ops.import_ import Imported
+    from qctl.ops.publish_lines import PublishedLines
+    from qctl.ops.purge import Purged
+
+
+class Queue:
+    """One queue. Get it from `Client.queue`. A claim is given as a `Claim` or its receipt."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    @property
+    def name(self) -> str:
+        return self._store.name
+
+    @property
+    def utopia(self) -> Utopia:
+        """What the workers of utopia-php/queue hold of this queue."""
+        from qctl.aio.utopia import Utopia
+
+        return Utopia(self._store)
+
+    def __repr__(self) -> str:
+        return f"<qctl.aio.Queue {self.name!r} in {self._store.namespace!r}>"
+
+    async def publish(
+        self,
+        payload: Payload,
+        *,
+        id: str | None = None,
+        id_from_content: bool = False,
+        priority: bool = False,
+        delay: Duration = 0,
+        raw: bool = False,
+    ) -> Published:
+        """Enqueue a message, once an id. Raises `Conflict` if the id has other content."""
+        checks.flags(id_from_content=id_from_content, priority=priority, raw=raw)
+        if id_from_content and id is not None:
+            raise InvalidInput("give only one source of ids")
+        encoded = payloads.encode(payload, raw=raw)
+        id = payloads.content_id(encoded[1]) if id_from_content else id
+        return await publish.publish(self._store, encoded, id, priority, delay)
+
+    async def publish_many(
+        self,
+        messages: Iterable[tuple[str | None, Payload]],
+        *,
+        priority: bool = False,
+        delay: Duration = 0,
+        raw: bool = False,
+    ) -> list[Published]:
+        """Publish pairs of id and payload in batches. A conflict is a status, not an error.
+
+        Whatever it raises has the results so far in `partial`. At a bad message, or an error of
+        `messages` itself, all before it are published.
+        """
+        checks.flags(priority=priority, raw=raw)
+        return await publish.publish_many(self._store, messages, priority, delay, raw)
+
+    async def publish_lines(
+        self,
+        file: Path | BinaryIO,
+        *,
+        id_field: str | None = None,
+        id_from_content: bool = False,
+        id_prefix: str = "",
+        priority: bool = False,
+        delay: Duration = 0,
+        raw: bool = False,
+        keep_going: bool = False,
+        on_problem: Callable[[int, str], object] | None = None,
+        on_progress: Progress | None = None,
+    ) -> PublishedLines:
+        """Publish one message a line. `on_problem` hears the number of each that is passed over."""
+        from qctl.ops.publish_lines import LinePublisher
+
+        checks.flags(
+            id_from_content=id_from_content, priority=priority, raw=raw, keep_going=keep_going
+        )
+        checks.callbacks(on_problem=on_problem, on_progress=on_progress)
+        publisher = LinePublisher(
+            self._store, id_field, id_from_content, id_prefix, priority, delay, raw, keep_going
+        )
+        with keeping(publisher.tally), lines.opened(file) as source:
+            reader = lines.LineReader(source, checks.PAYLOAD_BYTES)
+            await publisher.run(reader, on_problem, on_progress)
+        return publisher.tally
+
+    async def claim(
+        self,
+        *,
+        lease: Duration | None = None,
+        count: int = 1,
+        wait: Duration = 0,
+        owner: str | None = None,
+    ) -> list[Claim]:
+        """Take up to `count` messages, waiting up to `wait` for the first."""
+        claims: list[Claim] = []
+        try:
+            async for batch in self.claim_batches(lease=lease, count=count, wait=wait, owner=owner):
+                claims += batch.claims
+        except BaseException as error:
+            with keeping(claims + (getattr(error, "partial", None) or [])):
+                raise
+        return claims
+
+    def claim_batches(
+        self,
+        *,
+        lease: Duration | None = None,
+        count: int = 1,
+        wait: Duration = 0,
+        owner: str | None = None,
+    ) -> AsyncIterator[Batch]:
+        """`claim`, a script at a time: in bounded memory, and saying what else each script met."""
+        claimer = Claimer(self._store, lease, owner)
+        return claimer.batches(checks.whole("count", count), checks.seconds("wait", wait))
+
+    async def renew(self, *claims: Claim | str, lease: Duration | None = None) -> list[Status]:
+        """Move deadlines to now + `lease`, by default the lease of the claim."""
+        return _held(await settle.renew(self._store, _receipts(claims), lease))
+
+    async def ack(self, *claims: Claim | str) -> list[Status]:
+        """Complete messages."""
+        return _held(await settle.ack(self._store, _receipts(claims)))
+
+    async def reject(
+        self, *claims: Claim | str, reason: str = "", retry: bool = False
+    ) -> list[Status]:
+        """Fail messages, or with `retry` bring them back after the queue's backoff."""
+        checks.flags(retry=retry)
+        return _held(await settle.reject(self._store, _receipts(claims), reason, bool(retry)))
+
+    async def release(
+        self, *claims: Claim | str, delay: Duration = 0, front: bool = False
+    ) -> list[Status]:
+        """Give messages back without spending an attempt."""
+        checks.flags(front=front)
+        return _held(await settle.release(self._store, _receipts(claims), delay, bool(front)))
+
+    async def quarantine(
+        self,
+        claim: Claim | str | None = None,
+        *,
+        id: str | None = None,
+        reason: str = QUARANTINE_REASON,
+    ) -> Status:
+        """Set aside a claim, or the claimed, pending or delayed message with an id."""
+        if claim is not None and id is None:
+            (receipt,) = _receipts([claim])
+            return _held([await quarantine.by_receipt(self._store, receipt, reason)])[0]
+        if id is not None and claim is None:
+            return await quarantine.by_id(self._store, id, reason)
+        raise InvalidInput("give either a claim or an id")
+
+    async def reclaim(
+        self,
+        *,
+        limit: int = RECLAIM_BATCH,
+        older_than: Duration | None = None,
+        owner: str | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> Reclaimed:
+        """Requeue one batch of expired claims, earliest deadline first."""
+        checks.flags(force=force, dry_run=dry_run)
+        return await reclaim.reclaim(self._store, limit, older_than, owner, force, dry_run)
+
+    async def drain(
+        self,
+        *,
+        batch: int = RECLAIM_BATCH,
+        limit: int | None = None,
+        max_time: Duration = 300,
+        older_than: Duration | None = None,
+        dry_run: bool = False,
+        on_progress: Progress | None = None,
+    ) -> Reclaimed:
+        """Reclaim, batch by batch, all that had expired when it began. Deletes nothing."""
+        results: dict[str, Reclaimed | QctlError] = {}
+        await reclaim.drain(
+            [self._store], results, batch, limit, max_time, older_than, dry_run, on_progress
+        )
+        if isinstance(result := results[self.name], QctlError):
+            raise result
+        return result
+
+    async def retry(
+        self,
+        *,
+        ids: Iterable[str] | None = None,
+        entries: Iterable[str] | None = None,
+        all: bool = False,
+        state: str = "failed",
+        reason: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        limit: int | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+        on_progress: Progress | None = None,
+    ) -> Retried:
+        """Requeue failed or quarantined messages, oldest first, with their attempts reset."""
+        checks.flags(all=all, force=force, dry_run=dry_run)
+        checks.callbacks(on_progress=on_progress)
+        wanted = listing.filter_of(ids, reason, since, until, entries=entries)
+        if bool(wanted.ids) + bool(wanted.entries) + bool(all) != 1:
+            raise InvalidInput("give one of ids, entries and all=True")
+        source = listing.state_of(state)
+        return await retry.retry(self._store, source, wanted, limit, force, dry_run, on_progress)
+
+    async def inspect(self) -> Summary:
+        """Count the messages in each state."""
+        return await summary.summary(self._store)
+
+    def messages(
+        self,
+        state: str | None = None,
+        *,
+        id: str | None = None,
+        reason: str | None = None,
+        owner: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        payloads: bool = False,
+    ) -> AsyncIterator[Message]:
+        """Stream the messages of one state, or of all of qctl's own, oldest first."""
+        from qctl.monitor import overview
+
+        checks.flags(payloads=payloads)
+        wanted = listing.filter_of(None if id is None else [id], reason, since, until, owner)
+        return overview.messages(self._store, state, wanted, payloads)
+
+    async def reasons(
+        self,
+        state: str = "failed",
+        *,
+        id: str | None = None,
+        reason: str | None = None,
+        owner: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+    ) -> list[tuple[str, int]]:
+        """How many messages have each reason, commonest first."""
+        found = self.messages(state, id=id, reason=reason, owner=owner, since=since, until=until)
+        return await listing.by_reason(found)
+
+    async def knows(self, id: str) -> bool:
+        """Whether this id was published here, and is still kept."""
+        return await listing.knows_id(self._store, *checks.strings("id", [id]))
+
+    async def now(self) -> datetime:
+        """The time on this queue's server, which decides its deadlines."""
+        return datetime.fromtimestamp(await self._store.now() / 1000, UTC)
+
+    async def config(
+        self,
+        *,
+        max_attempts: int | None = None,
+        backoff: tuple[Duration, Duration] | None = None,
+        id_retention: Duration | None = None,
+    ) -> Policy:
+        """Set what is given, and return the policy. `id_retention=math.inf` keeps ids for ever."""
+        return await config.config(self._store, max_attempts, backoff, id_retention)
+
+    async def pause(self) -> Policy:
+        """Stop claims. Publishing goes on."""
+        return await config.config(self._store, paused=True)
+
+    async def resume(self) -> Policy:
+        """Allow claims again."""
+        return await config.config(self._store, paused=False)
+
+    async def export(
+        self,
+        file: Path | BinaryIO,
+        *,
+        state: str = "all",
+        reason: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        on_progress: Progress | None = None,
+    ) -> Exported:
+        """Write the queue out, with its ids and its policy unless only a part is chosen."""
+        from qctl.monitor import absence
+        from qctl.ops.export import export
+
+        checks.callbacks(on_progress=on_progress)
+        chosen, wanted = _state_or_all(state), listing.filter_of(None, reason, since, until)
+        await absence.expect(self._store.transport, self.name)
+        return await export(self._store, file, chosen, wanted, on_progress)
+
+    async def import_(
+        self, file: Path | BinaryIO, *, again: bool = False, on_progress: Progress | None = None
+    ) -> Imported:
+        """Restore an export or a backup. Importing one twice adds nothing, unless `again`."""
+        from qctl.format.archive import LONGEST_LINE
+        from qctl.ops.import_ import Importer
+
+        checks.flags(again=again)
+        checks.callbacks(on_progress=on_progress)
+        importer = Importer(self._store, again)
+        with lines.opened(file) as source, keeping(importer.tally):
+            await importer.run(lines.LineReader(source, LONGEST_LINE), on_progress)
+        return importer.tally
+
+    async def purge(
+        self,
+        state: str,
+        *,
+        ids: Iterable[str] | None = None,
+        reason: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        backup: Path | None = None,
+        forget_ids: bool = False,
+        dry_run: bool = False,
+        confirm: Callable[[int], bool] | None = None,
+        on_progress: Progress | None = None,
+    ) -> Purged:
+        """Delete the messages of a state, or of "all", that were there when it began.
+
+        `confirm` hears how many those are, and can refuse. Each page is in the new file `backup`
+        before it is deleted.
+        """
+        from qctl.monitor import absence
+        from qctl.ops.purge import Purge
+
+        checks.flags(forget_ids=forget_ids, dry_run=dry_run)
+        checks.callbacks(confirm=confirm, on_progress=on_progress)
+        path = None if backup is None else checks.path("backup", backup)
+        wanted = listing.filter_of(ids, reason, since, until)
+        if ids is not None and not wanted.ids:
+            raise InvalidInput("the ids are empty", "To purge the whole state, leave them out.")
+        purge = Purge(self._store, _state_or_all(state), wanted, forget_ids)
+        await absence.expect(self._store.transport, self.name)
+        await purge.begin()
+        if dry_run:
+            return await purge.preview()
+        if confirm and not confirm((await purge.preview()).purged):
+            raise InvalidInput("not confirmed, so nothing was deleted")
+        with keeping(purge.result):
+            await purge.run(path, on_progress)
+        return purge.result
+
+
+def _state_or_all(name: str) -> State | None:
+    return None if name == "all" else listing.state_of(name)
+
+
+def _receipts(claims: Iterable[Claim | str]) -> list[str]:
+    return [claim.receipt if isinstance(claim, Claim) else claim for claim in claims]
+
+
+def _held(statuses: list[Status]) -> list[Status]:
+    if Status.LOST in statuses:
+        with keeping(statuses):
+            raise claim_lost(statuses.count(Status.LOST))
+    return statuses

@@ -1,0 +1,56 @@
+"""What a command adds on stderr once it has done its work. A failure here changes nothing."""
+
+from contextlib import suppress
+
+from qctl.cli import output, settings
+from qctl.errors import NotFound, QctlError
+from qctl.text import counted
+
+
+def if_absent(queue: str | None) -> bool:
+    """Returns whether there is no such queue or, with no name, none at all."""
+    try:
+        settings.client().expect(queue)
+    except NotFound as error:
+        output.note(str(error))
+        return True
+    except QctlError:
+        pass
+    return False
+
+
+def php_ignores_delays(queue: str) -> None:
+    with suppress(QctlError):
+        if settings.queue(queue).utopia.is_shared():
+            output.note(
+                "PHP workers ignore delayed messages: they see one only after a qctl claim, work, "
+                f"reclaim or drain has moved it. Keep this running: "
+                f"{settings.command('drain', queue, '--every 1s')}"
+            )
+
+
+def php_ignores_a_pause(queue: str) -> None:
+    with suppress(QctlError):
+        if settings.queue(queue).utopia.is_shared():
+            output.note(
+                "PHP workers ignore a pause, and go on consuming. Stop them to stop the queue."
+            )
+
+
+def php_processing(queue: str) -> None:
+    with suppress(QctlError):
+        if (stock := settings.queue(queue).utopia.inspect()) and stock.processing:
+            output.note(
+                f"{queue}: left alone {counted(stock.processing, 'entry', 'entries')} in "
+                "Utopia's processing list. For those, see: "
+                + settings.command("utopia reclaim", queue, "--older-than 15m")
+            )
+
+
+def php_lists(queue: str) -> None:
+    with suppress(QctlError):
+        if (stock := settings.queue(queue).utopia.inspect()) and stock.total:
+            output.note(
+                f"not included: {counted(stock.total, 'entry', 'entries')} in Utopia's own lists. "
+                "qctl utopia reclaim and retry bring them to pending."
+            )

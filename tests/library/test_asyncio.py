@@ -1,0 +1,115 @@
+import asyncio
+
+import pytest
+
+import qctl
+from qctl.testing.sandbox import wait_until
+from tests.support import servers
+from tests.support.rig import Rig
+
+
+def on(rig, scenario, url=None, **options):
+    async def main():
+        async with qctl.aio.connect(url or rig.url, namespace=rig.namespace, **options) as client:
+            return await scenario(client.queue(rig.name))
+
+    return asyncio.run(main())
+
+
+async def until(condition):
+    await asyncio.to_thread(wait_until, condition, "the condition")
+
+
+def test_a_task_that_is_cancelled_after_its_send_repeats_nothing_and_leaves_no_reply(rig):
+    proxy = rig.proxy()
+
+    async def scenario(queue):
+        await queue.publish("x", id="first")
+        trap = proxy.hold_reply("publish")
+        task = asyncio.create_task(queue.publish("x"))
+        await until(trap.sprung.is_set)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        trap.released.set()
+        return await queue.publish("x", id="first")
+
+    assert on(rig, scenario, proxy.url).status == "existing"
+    assert (rig.counts(), proxy.runs("publish")) == ({"pending": 2}, 3)
+
+
+def test_cancelling_at_any_step_enqueues_at_most_once_and_confuses_no_reply(rig):
+    async def scenario(queue):
+        finished = 0
+        for steps in range(300):
+            task = asyncio.create_task(queue.publish({"n": steps}))
+            for _ in range(steps % 60):
+                await asyncio.sleep(0)
+            was_cancelled = task.cancel()
+            await asyncio.wait([task])
+            assert task.cancelled() == was_cancelled
+            finished += not was_cancelled
+            assert (await queue.inspect()).pending >= finished
+
+    on(rig, scenario)
+    numbers = [claim.json()["n"] for claim in rig.consume()]
+    assert 0 < len(numbers) == len(set(numbers))
+
+
+@pytest.mark.parametrize("trap", ["drop_reply", "hold_reply"])
+def test_a_reply_that_is_lost_or_late_is_an_unknown_outcome(solo, trap):
+    proxy = solo.proxy()
+    solo.cleanup.callback(getattr(proxy, trap)("publish").released.set)
+    with pytest.raises(qctl.OutcomeUnknown):
+        on(solo, lambda queue: queue.publish("x"), proxy.url, timeout=0.5)
+    assert (solo.counts(), proxy.runs("publish")) == ({"pending": 1}, 1)
+
+
+def test_a_waiting_claim_leaves_the_loop_free(own):
+    async def scenario(queue):
+        waiting = asyncio.create_task(queue.claim(lease=60, wait=60))
+        await until(lambda: own.redis.info("clients")["blocked_clients"])
+        await queue.publish("x", id="a")
+        return await waiting
+
+    assert [claim.id for claim in on(own, scenario)] == ["a"]
+
+
+def test_thousands_of_tasks_share_a_few_connections(own):
+    async def scenario(queue):
+        await asyncio.gather(*(queue.publish("x") for _ in range(2000)))
+
+    on(own, scenario)
+    assert own.counts() == {"pending": 2000}
+    assert own.redis.info("stats")["total_connections_received"] < 100
+    wait_until(lambda: own.redis.info("clients")["connected_clients"] <= 2, "them to close")
+
+
+@pytest.mark.parametrize("loop_sees_it", [False, True])
+def test_a_connection_that_died_while_idle_is_no_unknown_outcome(own, server, loop_sees_it):
+    async def scenario(queue):
+        await queue.publish("x")
+        server.kill()
+        await asyncio.to_thread(server.start) if loop_sees_it else server.start()
+        await queue.publish("y")
+
+    on(own, scenario)
+    assert own.counts() == {"pending": 2}
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestWarning")
+def test_a_client_serves_one_loop_after_another(solo):
+    queue = qctl.aio.connect(solo.url, namespace=solo.namespace).queue("jobs")
+    assert [asyncio.run(queue.publish("x")).status for _ in range(2)] == ["enqueued"] * 2
+
+
+def test_it_follows_a_failover_and_waits_for_the_replica(box):
+    sentinels = servers.Sentinels(box)
+    with Rig(sentinels.url, seed_port=sentinels.primary.port) as rig:
+
+        async def scenario(queue):
+            await queue.publish("x", id="a")
+            await asyncio.to_thread(sentinels.fail_over, kill=True)
+            return await queue.publish("x", id="a")
+
+        assert on(rig, scenario, replicas=1, timeout=30).status == "existing"
