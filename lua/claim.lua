@@ -1,12 +1,14 @@
 -- Claims messages from the front of pending, after moving due ones there. Never reclaims.
 --
 -- KEYS   the queue's
--- ARGV   count, lease in ms (0 for none), owner, nonce, whether the caller already holds part of
---        this batch (0|1)
+-- ARGV   count, lease in ms (0 for none), owner, nonce, whether the caller already holds a
+--        message that a suspect must not join (0|1). A suspect is on its last attempt, and may
+--        have killed its worker on the one before
 -- Reply  why it stopped, a flat list of receipt, attempt and envelope, the deadline (0 for none),
 --        entries quarantined, ms until the next delayed message (-1 for none), messages outstanding
---        It stops with: enough, empty, paused, bound (call again), alone (a last attempt shares
---        no batch) or igbinary (the front entry is for PHP only)
+--        (-1 if not counted). It stops with: enough, empty, absent (empty, and never written to),
+--        paused, bound (call again), alone (it took a suspect), suspect (it left one at the front)
+--        or igbinary (the front entry is for PHP only)
 -- Cost   O(count), bounded
 -- Repeat claims other messages
 local policy = require("lib.policy")

@@ -5,6 +5,7 @@
 -- Reply  paused (0|1), max attempts, least and most backoff in ms, id retention in ms (0: for ever)
 -- Cost   O(1)
 -- Repeat safe
+local pending = require("lib.pending")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
 
@@ -20,6 +21,9 @@ if #ARGV > 0 then
   queue.run_even_if_full()
   redis.call("HSET", queue.keys.meta, unpack(ARGV))
   queue.stamp()
+  if changes.paused == "0" then
+    pending.wake()
+  end
 end
 return {
   settings.paused and 1 or 0, settings.max_attempts,

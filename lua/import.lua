@@ -14,6 +14,7 @@
 local delayed = require("lib.delayed")
 local ids = require("lib.ids")
 local parked = require("lib.parked")
+local pending = require("lib.pending")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
 
@@ -59,7 +60,7 @@ for i = 3, #ARGV, 11 do
         attempt = attempt, unreadable = unreadable == "1",
       })
     else
-      redis.call("LPUSH", keys.pending, text)
+      pending.push({ text })
     end
     added, done = added + 1, tonumber(number)
   end

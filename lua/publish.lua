@@ -10,6 +10,7 @@ local bounds = require("lib.bounds")
 local clock = require("lib.clock")
 local delayed = require("lib.delayed")
 local ids = require("lib.ids")
+local pending = require("lib.pending")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
 
@@ -20,7 +21,7 @@ queue.open("pending", "ids", "delayed", "waiting")
 local retention = policy.read().id_retention
 
 local middle = ',"queue":' .. name .. ',"timestamp":' .. clock.seconds .. ","
-local published = " " .. clock.digits(clock.ms)
+local published = " " .. clock.now
 local envelopes, records, in_batch, refused = {}, {}, {}, {}
 for i = 4, #ARGV, 3 do
   local id, fingerprint, members = ARGV[i], ARGV[i + 1], ARGV[i + 2]
@@ -48,7 +49,7 @@ if delay > 0 then
     delayed.add(text, clock.ms + delay, priority)
   end
 else
-  bounds.call(priority and "RPUSH" or "LPUSH", keys.pending, envelopes)
+  pending.push(envelopes, priority)
 end
 bounds.call("HSET", keys.ids, records)
 queue.count("published", #envelopes)

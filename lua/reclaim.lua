@@ -16,6 +16,7 @@ local delayed = require("lib.delayed")
 local envelope = require("lib.envelope")
 local ids = require("lib.ids")
 local parked = require("lib.parked")
+local pending = require("lib.pending")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
 local ranks = require("lib.ranks")
@@ -100,7 +101,7 @@ for i, header in ipairs(claims.headers(receipts)) do
     break
   end
 end
-bounds.call("LPUSH", keys.pending, envelopes)
+pending.push(envelopes)
 claims.remove(handled)
 queue.count("reclaimed", #requeued)
 queue.count("quarantined", #quarantined)

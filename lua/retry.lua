@@ -8,6 +8,7 @@
 local bounds = require("lib.bounds")
 local envelope = require("lib.envelope")
 local parked = require("lib.parked")
+local pending = require("lib.pending")
 local queue = require("lib.queue")
 
 local part, entries = ARGV[1], bounds.arguments(2)
@@ -23,8 +24,7 @@ for i, entry in ipairs(entries) do
   if message then
     local text = message.envelope
     local id, spent = envelope.read(text)
-    redis.call("LPUSH", queue.keys.pending,
-      id and spent > 0 and envelope.with_attempts(text, 0) or text)
+    pending.push({ id and spent > 0 and envelope.with_attempts(text, 0) or text })
     redis.call("XDEL", stream, entry)
     moved, bytes = moved + 1, bytes + #text
   end

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         QctlError,
         Refused,
         Unavailable,
+        Wedged,
     )
     from qctl.models import (
         Claim,
@@ -34,15 +35,15 @@ if TYPE_CHECKING:
         Summary,
     )
     from qctl.queue import Queue
-    from qctl.worker.handler import Worker
-    from qctl.worker.job import Job
+    from qctl.worker.job import Job, Snooze
+    from qctl.worker.worker import Worker
 else:
 
     def __getattr__(name: str) -> object:
         if name in ("aio", "testing"):
             return import_module(f"qctl.{name}")
         if name in __all__:
-            for module in ("errors", "models", "client", "worker.handler"):
+            for module in ("errors", "models", "client", "worker.job", "worker.worker"):
                 if value := getattr(import_module(f"qctl.{module}"), name, None):
                     globals()[name] = value
                     return value
@@ -71,10 +72,12 @@ __all__ = [
     "Reclaimed",
     "Refused",
     "Retried",
+    "Snooze",
     "State",
     "Status",
     "Summary",
     "Unavailable",
+    "Wedged",
     "Worker",
     "connect",
 ]

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import signal
 import sys
 
 
@@ -20,6 +21,8 @@ def _fill_closed_streams() -> None:
 
 def main() -> None:
     _fill_closed_streams()
+    # While it is ignored, as some supervisors leave it, every child seems to have exited with 0.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     gc.disable()  # cli.app turns it back on once the command is loaded
     try:
         from qctl.cli.app import run

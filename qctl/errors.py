@@ -54,6 +54,10 @@ class NotDurable(OutcomeUnknown):
     """The operation ran, but the replicas or the disk did not confirm it in time."""
 
 
+class Wedged(QctlError):
+    """A worker has given up, because too many of its jobs would not stop."""
+
+
 class PermanentFailure(Exception):
     """Raised by a worker's handler to fail its message without further attempts."""
 

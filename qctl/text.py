@@ -1,6 +1,8 @@
-"""Keeps other people's text as text."""
+"""Writes for people, and keeps other people's text as text."""
 
+import os
 import re
+import select
 import shlex
 
 _URL_SECRET = re.compile(r"(?<=://).*@|(?<=password=)[^&\n]*", re.IGNORECASE)
@@ -47,3 +49,13 @@ def brief(reason: str) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    """Write all of it, unbuffered, so that what has been said is known."""
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[os.write(descriptor, view) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])

@@ -28,8 +28,10 @@ IN_DOCKER = os.environ.get("QCTL_TEST_DOCKER") == "1"
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):
     """A command that names no server reaches a socket that does not exist, never the default."""
-    # A shell's background job ignores SIGINT, and the commands under test would inherit that.
+    # A shell's background job ignores these, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP):
+        signal.signal(number, signal.SIG_DFL)
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("QCTL_")]:
             if not name.startswith("QCTL_TEST_"):

@@ -13,7 +13,7 @@ local queue = require("lib.queue")
 local repair = require("lib.repair")
 
 local keys = queue.keys
-local now = clock.digits(clock.ms)
+local now = clock.now
 
 queue.open("pending", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed",
   "quarantine")

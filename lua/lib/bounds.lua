@@ -4,8 +4,9 @@ local bounds = { COUNT = 1000, BYTES = 4 * 1024 * 1024 }
 -- Runs `command key values...` in chunks, because unpack fails near 8,000 values.
 -- The chunk size is even, so pairs stay together.
 function bounds.call(command, key, values)
-  for first = 1, #values, 1000 do
-    redis.call(command, key, unpack(values, first, math.min(first + 999, #values)))
+  local count = #values
+  for first = 1, count, 1000 do
+    redis.call(command, key, unpack(values, first, count < first + 999 and count or first + 999))
   end
 end
 

@@ -1,11 +1,14 @@
 -- The server's time, read once a script.
 local time = redis.call("TIME")
+-- Microseconds as 16 digits, so that text order is time order.
+local stamp = time[1] .. ("00000" .. time[2]):sub(-6)
+local now = stamp:sub(1, -4)
 
 local clock = {
   seconds = time[1],
-  ms = time[1] * 1000 + math.floor(time[2] / 1000),
-  -- Microseconds as 16 digits, so that text order is time order.
-  stamp = string.format("%010d%06d", time[1], time[2]),
+  now = now, -- milliseconds, as digits
+  ms = tonumber(now),
+  stamp = stamp,
 }
 
 -- Concatenation would print a large number as 1.79e+15.

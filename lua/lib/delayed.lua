@@ -2,7 +2,7 @@
 -- A token is STAMP-INDEX-DUE, with -front added for a message that skips the line when due.
 local bounds = require("lib.bounds")
 local clock = require("lib.clock")
-local parked = require("lib.parked")
+local pending = require("lib.pending")
 local queue = require("lib.queue")
 
 local keys = queue.keys
@@ -16,6 +16,7 @@ function delayed.add(text, due, front)
     index = index + 1
   until redis.call("HSETNX", keys.waiting, token, text) == 1
   redis.call("ZADD", keys.delayed, clock.digits(due), token)
+  pending.wake() -- so that a waiter learns when it is due
 end
 
 function delayed.due_of(token)
@@ -30,17 +31,18 @@ end
 -- Moves due messages to pending, earliest first. Returns how many tokens it reported in the
 -- quarantine because their envelope was gone.
 function delayed.promote()
-  local due = redis.call("ZRANGEBYSCORE", keys.delayed, "-inf", clock.digits(clock.ms),
+  local due = redis.call("ZRANGEBYSCORE", keys.delayed, "-inf", clock.now,
     "LIMIT", "0", "1000")
   if #due == 0 then
     return 0
   end
+  local parked = require("lib.parked")
   queue.need("waiting", "quarantine")
   local handled, bytes, broken = {}, 0, 0
   for i, token in ipairs(due) do
     local text = redis.call("HGET", keys.waiting, token)
     if text then
-      redis.call(token:sub(-6) == "-front" and "RPUSH" or "LPUSH", keys.pending, text)
+      pending.push({ text }, token:sub(-6) == "-front")
       bytes = bytes + #text
     else
       parked.add(keys.quarantine, {

@@ -2,6 +2,7 @@
 local envelope = {}
 
 local USUAL_HEAD = '^{"pid":"([^"]+)","queue":"[^"]*","timestamp":(%d+),"'
+local REJECTED_TAIL = ',"rejected_attempt":%d,"attempts":%d}'
 local MAX_ATTEMPTS = 1e9
 
 local function is_space(byte)
@@ -63,13 +64,22 @@ function envelope.read(text)
   end
 end
 
--- Of two attempts members every reader takes the last, so appending one is enough.
-function envelope.with_attempts(text, attempts)
+-- Of two attempts members every reader takes the last, so appending one is enough. `rejected`
+-- notes that this attempt ended in a reject, and so not in the death of its worker.
+function envelope.with_attempts(text, attempts, rejected)
   local body_end = split_tail(text)
   if not body_end then
     return text
   end
-  return text:sub(1, body_end) .. string.format(',"attempts":%d}', attempts)
+  local old_note = text:sub(math.max(1, body_end - 31), body_end):match(',"rejected_attempt":%d+$')
+  return text:sub(1, body_end - #(old_note or ""))
+    .. string.format(rejected and REJECTED_TAIL or ',"attempts":%d}', attempts, attempts)
+end
+
+-- Whether the latest of its attempts is known to have ended in a reject.
+function envelope.was_rejected(text, attempts)
+  local tail = string.format(REJECTED_TAIL, attempts, attempts)
+  return text:sub(-#tail) == tail
 end
 
 -- Written by PHP's igbinary codec: healthy, but not for qctl to read.

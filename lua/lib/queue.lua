@@ -4,12 +4,13 @@
 -- new place before it removes it from the old one: a command that fails midway loses nothing.
 local queue = {}
 
-local FORMAT = 1
+local FORMAT = "1"
 
 -- Every queue script gets these KEYS, in the order of qctl/format/keys.py.
 local keys = {
   pending = KEYS[1], meta = KEYS[2], ids = KEYS[3], claims = KEYS[4], leases = KEYS[5],
   settled = KEYS[6], delayed = KEYS[7], waiting = KEYS[8], failed = KEYS[9], quarantine = KEYS[10],
+  wake = KEYS[11], woken = KEYS[12],
 }
 queue.keys = keys
 
@@ -17,8 +18,6 @@ local TYPES = {
   pending = "list", ids = "hash", claims = "hash", leases = "zset", settled = "zset",
   delayed = "zset", waiting = "hash", failed = "stream", quarantine = "stream",
 }
-
-local stamped
 
 -- Ends the script. Servers wrap script errors in text of their own, hence the markers.
 function queue.refuse(message)
@@ -49,8 +48,9 @@ function queue.open(...)
     queue.expect(keys.meta, "hash")
     error(meta)
   end
-  queue.settings, stamped = meta, meta[6]
-  if stamped and tonumber(stamped) ~= FORMAT then
+  local stamped = meta[6]
+  queue.settings, queue.is_stamped = meta, stamped
+  if stamped and stamped ~= FORMAT then
     queue.refuse("this queue is stored in format version " .. stamped:sub(1, 20)
       .. ", newer than or unknown to this qctl (" .. FORMAT
       .. "). Nothing was changed. Upgrade qctl.")
@@ -65,9 +65,9 @@ function queue.run_even_if_full()
 end
 
 function queue.stamp()
-  if not stamped then
+  if not queue.is_stamped then
     redis.call("HSET", keys.meta, "version", FORMAT)
-    stamped = true
+    queue.is_stamped = true
   end
 end
 

@@ -7,12 +7,12 @@ local queue = require("lib.queue")
 local keys = queue.keys
 local settle = {}
 
-local REMEMBER_MS = 10 * 60 * 1000
+local REMEMBER_MS = "600000" -- ten minutes
 local REMEMBER_COUNT = 50000
 local PRUNE_EVERY = 50 -- settlements
 
 local function remember(verb, receipts)
-  local now, records = clock.digits(clock.ms), {}
+  local now, records = clock.now, {}
   for i, receipt in ipairs(receipts) do
     records[2 * i - 1], records[2 * i] = now, receipt .. ":" .. verb
   end
@@ -30,8 +30,8 @@ end
 
 -- Settles each receipt that still holds its claim. `move(claim)` puts the message in its new
 -- place and returns the status; without `move` the message is dropped, as "acked".
--- Returns a status for each receipt handled, which may be fewer than given, and how many it
--- settled.
+-- Returns a status for each receipt handled, which may be fewer than given, the bytes that it
+-- moved, and how many it settled.
 function settle.each(verb, receipts, move)
   local statuses, settled, seen, bytes = {}, {}, {}, 0
   for i, header in ipairs(claims.headers(receipts)) do
@@ -63,11 +63,11 @@ function settle.each(verb, receipts, move)
     claims.remove(settled)
     remember(verb, settled)
   end
-  return statuses, #settled
+  return statuses, bytes, #settled
 end
 
 function settle.ack(receipts)
-  local statuses, count = settle.each("ack", receipts)
+  local statuses, _, count = settle.each("ack", receipts)
   queue.count("acked", count)
   return statuses
 end

@@ -4,7 +4,7 @@ local claims = require("lib.claims")
 local clock = require("lib.clock")
 local delayed = require("lib.delayed")
 local envelope = require("lib.envelope")
-local parked = require("lib.parked")
+local pending = require("lib.pending")
 local queue = require("lib.queue")
 
 local keys = queue.keys
@@ -20,13 +20,14 @@ local function choose(count, max_attempts, holding)
     end
     local id, spent = envelope.read(text)
     if id then
-      local last_chance = spent > 0 and spent + 1 >= max_attempts
+      local is_suspect = spent > 0 and spent + 1 >= max_attempts
+        and not envelope.was_rejected(text, spent)
       local n = #chosen
-      if last_chance and (holding or n > 0) then
-        return "alone", chosen, unreadable
+      if is_suspect and (holding or n > 0) then
+        return "suspect", chosen, unreadable
       end
       chosen[n + 1], chosen[n + 2], chosen[n + 3] = id, spent + 1, text
-      if last_chance then
+      if is_suspect then
         return "alone", chosen, unreadable
       elseif n + 3 == 3 * count then
         return "enough", chosen, unreadable
@@ -55,7 +56,11 @@ end
 
 return function(settings, count, lease, owner, nonce, holding)
   if settings.paused then
+    pending.pass_on(false)
     return { "paused", {}, 0, 0, outlook() }
+  elseif count == 0 then
+    pending.pass_on(true)
+    return { "enough", {}, 0, 0, -1, -1 }
   end
   local broken = delayed.promote()
   local stop, chosen, unreadable = choose(count, settings.max_attempts, holding)
@@ -82,6 +87,7 @@ return function(settings, count, lease, owner, nonce, holding)
   end
 
   for _, text in ipairs(unreadable) do
+    local parked = require("lib.parked")
     parked.add(keys.quarantine, {
       envelope = text, owner = owner, unreadable = true,
       reason = "unreadable: not a JSON object with a pid and a payload",
@@ -95,10 +101,12 @@ return function(settings, count, lease, owner, nonce, holding)
   queue.count("claimed", taken)
   queue.count("quarantined", #unreadable)
 
-  local due_in, outstanding = -1, taken
+  local due_in, outstanding = -1, -1
   if stop == "empty" then
     due_in, outstanding = outlook()
-    stop = due_in == 0 and "bound" or stop
+    stop = due_in == 0 and "bound" or outstanding == 0 and not queue.is_stamped and "absent" or stop
   end
+  -- A caller that could take nothing would only wake itself.
+  pending.pass_on(stop ~= "empty" and taken + #unreadable > 0)
   return { stop, chosen, deadline, #unreadable + broken, due_in, outstanding }
 end

@@ -20,6 +20,7 @@ EXIT_CODES: dict[type[errors.QctlError], int] = {
     errors.Unavailable: 6,
     errors.OutcomeUnknown: 7,
     errors.NotDurable: 7,
+    errors.Wedged: 8,
 }
 NOTHING = 3
 CONFLICT = 4

@@ -12,9 +12,10 @@ from typing import Any
 
 from qctl.errors import InvalidInput
 from qctl.models import Encoding
-from qctl.text import printable, without_passwords
+from qctl.text import printable, without_passwords, write_all
 
 as_json = False
+stderr_patience: float | None = None  # seconds to wait for its reader, if not for ever
 before_write: Callable[[], None] | None = None  # takes a progress bar out of the way
 
 _secrets: set[str] = set()
@@ -25,21 +26,11 @@ class PipeClosed(Exception):
     """Whoever read stdout has gone."""
 
 
-def write_to(descriptor: int, data: bytes) -> None:
-    """Write all of it, unbuffered, so that what has been said is known."""
-    view = memoryview(data)
-    while view:
-        try:
-            view = view[os.write(descriptor, view) :]
-        except BlockingIOError:
-            select.select([], [descriptor], [])
-
-
 def write(data: bytes) -> None:
     if before_write and os.isatty(1):
         before_write()
     try:
-        write_to(1, data)
+        write_all(1, data)
     except BrokenPipeError:
         raise PipeClosed from None
     except OSError as error:
@@ -92,7 +83,8 @@ def to_stderr(data: bytes) -> None:
     if before_write:
         before_write()
     with contextlib.suppress(OSError):
-        write_to(2, data)
+        if stderr_patience is None or select.select([], [2], [], stderr_patience)[1]:
+            write_all(2, data)
 
 
 def note(text: str) -> None:

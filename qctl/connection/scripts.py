@@ -6,7 +6,8 @@ from functools import cache
 from hashlib import sha1
 from typing import NamedTuple
 
-_REQUIRE = re.compile(r'require\("([\w.]+)"\)')
+_REQUIRE = re.compile(r'^( *)local (\w+) = require\("([\w.]+)"\)$', re.MULTILINE)
+_RETURN = re.compile(r"^return ", re.MULTILINE)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 # A wheel carries the Lua inside the package. A checkout has it beside the package.
 _ROOT = os.path.join(_PACKAGE, "lua")
@@ -26,16 +27,27 @@ def read(name: str) -> str:
 
 @cache
 def load(name: str) -> Script:
-    """The script `lua/NAME.lua`. Dots in the name are folders, as in Lua's own `require`."""
-    modules: dict[str, str] = {}
+    """The script `lua/NAME.lua`. Dots in the name are folders, as in Lua's own `require`.
 
-    def inline(match: re.Match[str]) -> str:
-        variable = match[1].replace(".", "_")
-        if variable not in modules:
-            body = _REQUIRE.sub(inline, read(match[1]))  # adds what it needs before itself
-            modules[variable] = f"local {variable} = (function()\n{body}end)()\n"
-        return variable
+    Redis sets up a script's modules anew in every run. So one that is seldom needed can be required
+    inside a block, and is then written in there. Such a module must keep no state.
+    """
+    at_top: dict[str, str] = {}
 
-    main = _REQUIRE.sub(inline, read(name))
-    source = ("".join(modules.values()) + main).encode()
+    def inline(text: str, is_in_block: bool) -> str:
+        def replace(match: re.Match[str]) -> str:
+            indent, local, module = match.groups()
+            variable, block = module.replace(".", "_"), ""
+            if variable not in at_top:
+                in_place = is_in_block or bool(indent)
+                body = inline(_RETURN.sub(f"{variable} = ", read(module)), in_place)
+                block = f"local {variable}\ndo\n{body}end\n"
+                if not in_place:
+                    at_top[variable], block = block, ""
+            return f"{block}local {local} = {variable}"
+
+        return _REQUIRE.sub(replace, text)
+
+    main = inline(read(name), False)
+    source = ("".join(at_top.values()) + main).encode()
     return Script(source, sha1(source, usedforsecurity=False).hexdigest().encode())

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import random
 import re
 import time
@@ -228,12 +229,17 @@ class Transport:
             {Address(node[0].decode() or asked.host, node[1]) for _, _, node, *_ in ranges}
         )
 
-    async def scan(self, pattern: str, kind: str | None = None) -> AsyncIterator[list[bytes]]:
-        """Pages of the keys that match, from every primary. A key may come more than once."""
+    async def scan(
+        self, pattern: str, kind: str | None = None, until: float = math.inf
+    ) -> AsyncIterator[list[bytes]]:
+        """Pages of the keys that match, from every primary. A key may come more than once.
+
+        It gives up, and says nothing, at the monotonic time `until`.
+        """
         options: Command = ("MATCH", pattern, "COUNT", 2000, *(("TYPE", kind) if kind else ()))
         for node in await self.primaries():
             cursor = b"0"
-            while True:
+            while time.monotonic() < until:
                 cursor, keys = await self.run(Call(("SCAN", cursor, *options), node=node))
                 yield keys
                 if cursor == b"0":

@@ -41,7 +41,9 @@ _usual_head = re.compile(
     r'\{"pid":"([^"\\\x00-\x1f]+)","queue":"[^"\\\x00-\x1f]*","timestamp":([1-9][0-9]{0,10}),'
     r'"payload":(?=[{\[])'
 ).match
-_usual_tail = re.compile(r'(?:,"attempts":(0|[1-9][0-9]{0,8}))?\}').fullmatch
+_usual_tail = re.compile(
+    r'(?:,"rejected_attempt":[1-9][0-9]*)?(?:,"attempts":(0|[1-9][0-9]{0,8}))?\}'
+).fullmatch
 
 
 def parse(data: bytes) -> Envelope:

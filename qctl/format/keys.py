@@ -7,8 +7,12 @@ from redis.crc import key_slot
 from qctl.errors import InvalidInput
 from qctl.format import checks
 
+HINTS = ("wake", "woken")  # they hold nothing that would be lost with them
 # After the pending list, in the order in which lua/lib/queue.lua reads KEYS.
-PARTS = ("meta", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed", "quarantine")
+PARTS = (
+    *("meta", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed", "quarantine"),
+    *HINTS,
+)
 
 _BALANCED = re.compile(r"[^{}]*(?:\{[^{}]+\}[^{}]*)*")
 _OWN_KEY = re.compile(rf"qctl:(?:{'|'.join(PARTS)}):(?:\{{([^{{}}]*)\}}|(.*\{{.*))", re.DOTALL)

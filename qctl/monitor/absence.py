@@ -1,6 +1,7 @@
 """What to say of a queue that is not there: it is most often a typo or the wrong namespace."""
 
 import difflib
+import math
 from contextlib import suppress
 
 from qctl.connection.transport import Transport
@@ -20,12 +21,13 @@ async def expect(transport: Transport, name: str | None) -> None:
         raise await error(transport, name or "")
 
 
-async def error(transport: Transport, name: str = "") -> NotFound:
+async def error(transport: Transport, name: str = "", until: float = math.inf) -> NotFound:
+    """The search for near names ends at the monotonic time `until`."""
     namespace, found = transport.settings.namespace, set()
     with suppress(Refused):  # no right to SCAN
-        found = await discover.everywhere(transport)
+        found = await discover.everywhere(transport, until)
         for theirs in utopia.NAMESPACES:
-            found |= {(theirs, queue) for queue in await utopia.names(transport, theirs)}
+            found |= {(theirs, queue) for queue in await utopia.names(transport, theirs, until)}
     near = difflib.get_close_matches(name, sorted({q for ns, q in found if ns == namespace}))
     elsewhere = sorted({ns for ns, queue in found if ns != namespace and name in ("", queue)})
     hints = [f"Did you mean {' or '.join(near)}?"] if near else []

@@ -20,6 +20,8 @@ from qctl.errors import InvalidInput, Unavailable
 from qctl.worker.lifeline import Lifeline
 
 HOST = "127.0.0.1"
+# Variables that would only get in the way of reaching a private server.
+OF_ANOTHER_SERVER = ("QCTL_PASSWORD", "QCTL_REPLICAS", "QCTL_FSYNC")
 _SLOTS = 16384
 _BUS_OFFSET = 10000  # a cluster node also listens this far above its port
 _READY = ("ready to accept connections", "sentinel id is")
@@ -61,11 +63,11 @@ def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) 
 class Server:
     """One server process. It can be killed and started again with its data and its port."""
 
-    def __init__(self, folder: Path, options: Sequence[str], group: int) -> None:
+    def __init__(self, folder: Path, options: Sequence[str], lifeline: Lifeline) -> None:
         self.folder = folder
         self.process: subprocess.Popen[bytes] | None = None
         self._options = options
-        self._group = group
+        self._lifeline = lifeline
         self._port_file = folder / "port"
         folder.mkdir(exist_ok=True)
         self.port = int(self._port_file.read_text()) if self._port_file.exists() else 0
@@ -89,18 +91,18 @@ class Server:
 
     def _launch(self) -> str:
         """Returns the log if the server ended. Only the log tells that the port is its own."""
+        self.kill()
         log = self.folder / "server.log"
         options = [option.format(port=self.port) for option in self._options]
         first = 1 if options and not options[0].startswith("--") else 0  # a config file
         command = [find_server(), *options[:first], "--bind", HOST, "--port", str(self.port)]
         with log.open("wb") as output:
-            process = self.process = subprocess.Popen(
+            process = self.process = self._lifeline.start(
                 [*command, *options[first:]],
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                process_group=self._group,
             )
 
         def has_settled() -> bool:
@@ -121,6 +123,7 @@ class Server:
         if self.process:
             self.process.kill()
             self.process.wait()
+            self._lifeline.forget(self.process.pid)
 
 
 class Sandbox:
@@ -157,7 +160,7 @@ class Sandbox:
         if "--sentinel" not in options:
             options = ("--save", "", *options)
         folder = self.folder / (name or f"node-{len(self.servers) + 1}")
-        server = Server(folder, options, self._lifeline.group)
+        server = Server(folder, options, self._lifeline)
         self.servers.append(server)
         server.start()
         return server

@@ -1,27 +1,69 @@
-"""A job, how it can end, and what runs it."""
+"""A job, and how it can end."""
 
 import json
-import time
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
-from qctl.models import Claim
+from qctl.format import checks
+from qctl.models import Duration
 
-Cancellation = Literal["lost", "timeout", "shutdown"]
+# Why a job is stopped. "outage" is that its lease can no longer be shown to hold.
+Cancellation = Literal["lost", "timeout", "shutdown", "outage"]
+
 TAIL_BYTES = 2048  # of a job's stderr or traceback, kept in its reason
+KILL_AFTER = 2.0  # seconds between asking a job to stop and making it
+
+
+class Snooze(Exception):
+    """Raised by a handler to have its message come back after `seconds`, with no attempt spent."""
+
+    def __init__(self, seconds: Duration) -> None:
+        self.seconds = checks.seconds("snooze", seconds)
+        super().__init__(self.seconds)
+
+
+class Outcome(NamedTuple):
+    """`cause` goes to the log. `detail` may quote the payload, so it goes only to the reason.
+
+    "unstarted" is a job that never ran, and `delay` the seconds of a "snooze".
+    """
+
+    kind: Literal["done", "retry", "fail", "snooze", "unstarted", Cancellation]
+    cause: str = ""
+    detail: str = ""
+    delay: float = 0
+
+
+DONE = Outcome("done")
 
 
 class Job:
     """One run of a message, as a handler gets it."""
 
-    __slots__ = ("_cancellation", "_receipt", "_started", "attempt", "id", "payload", "queue")
+    __slots__ = (
+        "_cancellation",
+        "_has_begun",
+        "_lane",
+        "_receipt",
+        "_renewed",
+        "_started",
+        "attempt",
+        "id",
+        "payload",
+        "queue",
+    )
 
-    def __init__(self, claim: Claim) -> None:
-        self.queue = claim.queue
-        self.id = claim.id
-        self.attempt = claim.attempt
-        self.payload = claim.payload
-        self._receipt = claim.receipt
-        self._started = time.monotonic()
+    def __init__(
+        self, queue: str, id: str, attempt: int, payload: bytes, receipt: str, lane: int, now: float
+    ) -> None:
+        self.queue = queue
+        self.id = id
+        self.attempt = attempt
+        self.payload = payload
+        self._receipt = receipt
+        self._lane = lane  # the place of its queue among the worker's
+        self._renewed = now  # when the call that last set its deadline was sent
+        self._started = now
+        self._has_begun = False
         self._cancellation: Cancellation | None = None
 
     def json(self) -> Any:
@@ -38,29 +80,3 @@ class Job:
 
     def __repr__(self) -> str:
         return f"<qctl.Job {self.id!r} of {self.queue!r}, attempt {self.attempt}>"
-
-
-class Outcome(NamedTuple):
-    """`cause` goes to the log. `detail` may quote the payload, so it goes only to the reason.
-
-    "interrupted" is a death by a shutdown signal, and "unstarted" a job that never ran.
-    """
-
-    kind: Literal["done", "retry", "fail", "interrupted", "unstarted", Cancellation]
-    cause: str = ""
-    detail: str = ""
-
-
-DONE = Outcome("done")
-
-
-class Runner(Protocol):
-    """Runs one slot's jobs, one at a time."""
-
-    def run(self, job: Job) -> Outcome:
-        """The outcome of a job that was cancelled before it ended is its cancellation."""
-
-    def stop(self, job: Job, hard: bool) -> bool:
-        """Called from another thread. False means that there is nothing to stop yet."""
-
-    def close(self) -> None: ...

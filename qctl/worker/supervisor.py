@@ -4,149 +4,191 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
-from queue import Empty
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 
-from qctl.connection import blocking
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, QctlError
-from qctl.ops import settle
-from qctl.worker import upkeep
-from qctl.worker.job import Job, Runner
-from qctl.worker.shift import Event, Rules, Shift
-from qctl.worker.slot import Slot
+from qctl.errors import InvalidInput, QctlError, Wedged
+from qctl.worker import signals, upkeep
+from qctl.worker.dispatcher import Dispatcher
+from qctl.worker.job import KILL_AFTER, Cancellation, Job, Outcome
+from qctl.worker.lane import Lane
+from qctl.worker.log import Log
+from qctl.worker.rules import Rules
+from qctl.worker.runners import Runner
+from qctl.worker.threads import Threads
 
-_KILL_AFTER = 2.0  # between asking a job to stop and killing it
-_SETTLE_AFTER = 0.7  # more, for a killed job to be reaped and released
+_ABANDON_AFTER = KILL_AFTER + 0.5
+_SETTLE_AFTER = _ABANDON_AFTER + 0.5
+_SPARE_THREADS = 4  # abandoned jobs that a worker bears, beyond one a slot
+_ONE_SIGNAL = 0.25  # seconds: timeout(1) sends its signal twice, and wrappers pass on Ctrl-C
 
 
 class Supervisor:
-    """Its thread neither talks to Redis nor logs while jobs run, so nothing can hold it up."""
+    """Its thread waits for neither Redis, the log nor a job, so nothing can hold it up."""
 
-    def __init__(
-        self,
-        store: Store,
-        new_runner: Callable[[], Runner],
-        rules: Rules,
-        on_event: Callable[[Event], None],
-    ) -> None:
-        self._shift = Shift(store, rules, on_event)
-        self._slots = [Slot(self._shift, new_runner()) for _ in range(rules.concurrency)]
-        self._stops = 0
-        self._error: BaseException | None = None
+    _runner: Runner
+
+    def __init__(self, stores: Sequence[Store], rules: Rules, log: Log) -> None:
+        self._rules, self._log, self._threads = rules, log, Threads()
+        self._dispatcher = Dispatcher(stores, rules, log, self._threads)
+        self._has_run = threading.Lock()
+        self._stopped_at = math.inf
+        self._quiet_until = 0.0  # more signals count as the first
+        self._has_announced = False
+        self._skips_grace = False
+        self._must_suspend = False
         self._asked: dict[Job, float] = {}  # when each was asked to stop
+        self._searches: dict[Lane, threading.Thread] = {}
 
     def stop(self) -> None:
         """Safe in a signal handler: it takes no lock."""
-        self._stops += 1
-        self._shift.nudges.put(None)
+        self._skips_grace = self._stopped_at < math.inf
+        self._stopped_at = min(self._stopped_at, time.monotonic())
+        self._threads.stop()
 
-    def run(self) -> None:
-        shift, rules = self._shift, self._shift.rules
-        if shift.over.is_set():
+    def _on_stop_signal(self, number: int) -> None:
+        now = time.monotonic()
+        if self._stopped_at == math.inf:
+            self._quiet_until = now + _ONE_SIGNAL
+            self.stop()
+        # A closing terminal and its shell each send SIGHUP, and systemd can add one to SIGTERM.
+        elif now >= self._quiet_until and number != signal.SIGHUP:
+            self.stop()
+
+    def _on_suspend_signal(self, number: int) -> None:
+        self._must_suspend = True
+        self._threads.supervisor.ring()
+
+    def run(self, new_runner: Callable[[Dispatcher], Runner], has_processes: bool) -> None:
+        if not self._has_run.acquire(blocking=False):
             raise InvalidInput("a worker runs only once")
-        with self._signals():
-            shift.log("ready", concurrency=rules.concurrency, lease=rules.lease)
+        on_suspend = self._on_suspend_signal if has_processes else None
+        with signals.handled(self._on_stop_signal, on_suspend):
+            self._threads.start(self._log.serve)
             try:
-                self._start(partial(upkeep.heartbeat, shift))
-                self._start(partial(upkeep.sweep, shift))
-                self._watch({slot: self._start(slot.serve) for slot in self._slots})
+                with closing(new_runner(self._dispatcher)) as self._runner:
+                    self._work()
+                if self._threads.error:
+                    raise self._threads.error
+                self._log.event("stopped")
             finally:
-                shift.stopping.set()
-                shift.over.set()
-                self._abandon()
-        if self._error:
-            raise self._error
-        shift.log("stopped")
+                self._log.close(is_hurried=lambda: self._stopped_at < math.inf)
+                # The twin of a signal must still find its handler.
+                time.sleep(max(0, self._quiet_until - time.monotonic()))
 
-    @contextmanager
-    def _signals(self) -> Iterator[None]:
-        is_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
-        before = {number: signal.signal(number, lambda *_: self.stop()) for number in numbers}
+    def _work(self) -> None:
+        dispatcher, rules = self._dispatcher, self._rules
+        dispatcher.start_jobs, dispatcher.on_absent = self._runner.start, self._search
+        for lane in dispatcher.lanes:
+            self._log.event("ready", lane.name, concurrency=rules.concurrency, lease=rules.lease)
         try:
-            yield
+            for lane in dispatcher.lanes:
+                self._threads.start(dispatcher.serve, lane)
+                for work in (upkeep.listen, upkeep.heartbeat, upkeep.sweep):
+                    self._threads.start(work, dispatcher, lane)
+            self._watch()
         finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+            self._end()
 
-    def _start(self, work: Callable[[], None]) -> threading.Event:
-        """Run `work` in a thread. The event is set when it has ended."""
-        ended = threading.Event()
+    def _search(self, lane: Lane) -> None:
+        if lane not in self._searches:
+            self._searches[lane] = self._threads.start(
+                upkeep.report_absence, self._dispatcher, lane
+            )
 
-        def guarded() -> None:
-            try:
-                work()
-            except BaseException as error:
-                if not self._shift.over.is_set():
-                    self._error = self._error or error
-            finally:
-                ended.set()
-                self._shift.nudges.put(None)
-
-        threading.Thread(target=guarded, name="qctl-worker", daemon=True).start()
-        return ended
-
-    def _watch(self, slots: dict[Slot, threading.Event]) -> None:
-        shift, cut_off = self._shift, math.inf
-        while True:
+    def _watch(self) -> None:
+        dispatcher, threads = self._dispatcher, self._threads
+        while not dispatcher.is_through():
+            if self._must_suspend:
+                self._suspend()
+            if threads.is_stopping and self._stopped_at == math.inf:
+                self.stop()
             now = time.monotonic()
-            if (self._stops or self._error) and cut_off == math.inf:
-                shift.stopping.set()
-                cut_off = now + shift.rules.grace
-                announced = self._start(partial(shift.log, "stopping", running=len(shift.held)))
-                announced.wait(0.1)
-            if self._stops > 1:
-                cut_off = min(cut_off, now)
-            stopping = shift.stopping.is_set()
-            if all(ended.is_set() or (stopping and s.is_idle) for s, ended in slots.items()):
-                return
-            if now > cut_off + _KILL_AFTER + _SETTLE_AFTER:
+            self._announce(now)
+            if self._skips_grace and self._stopped_at + self._rules.grace > now:
+                self._stopped_at = now - self._rules.grace
+            cut_off = self._stopped_at + self._rules.grace
+            if now > cut_off + _SETTLE_AFTER:
                 return
             self._enforce(now, is_cut_off=now >= cut_off)
-            with suppress(Empty):
-                shift.nudges.get(timeout=0.05 if shift.held or stopping else 0.25)
+            self._runner.keep_up()
+            dispatcher.prompt()  # for what had to wait: a back-off, a slow log, a slow queue
+            threads.supervisor.wait(0.05 if dispatcher.running or threads.is_stopping else 0.2)
+
+    def _announce(self, now: float) -> None:
+        """Not before the quiet time is over, so that a signal in answer is always a second one."""
+        if self._stopped_at < math.inf and now > self._quiet_until and not self._has_announced:
+            self._has_announced = True
+            self._log.event("stopping", running=len(self._dispatcher.running))
 
     def _enforce(self, now: float, is_cut_off: bool) -> None:
-        timeout = self._shift.rules.job_timeout or math.inf
-        asked = {}
-        for slot in self._slots:
-            if not (job := slot.running):
-                continue
-            if not job.cancelled and (is_cut_off or now - job._started > timeout):
-                job._cancellation = "shutdown" if is_cut_off else "timeout"
-            if job in self._asked:
-                asked[job] = self._asked[job]
-                if now - asked[job] > _KILL_AFTER:
-                    slot.runner.stop(job, hard=True)
-                if now - asked[job] > _KILL_AFTER + _SETTLE_AFTER and not is_cut_off:
-                    self._let_go(job)
-            elif job.cancelled and slot.runner.stop(job, hard=False):
-                asked[job] = now
+        rules, asked = self._rules, {}
+        # Under --on-outage stop a job is asked this long before its lease ends, and dead by then.
+        margin = min(1.5 * KILL_AFTER, (rules.lease - rules.heartbeat) / 2)
+        for job in self._dispatcher.running.copy():
+            left = job._renewed + rules.lease - now if rules.on_outage == "stop" else math.inf
+            if job not in self._asked:
+                cause: Cancellation | None = None
+                if is_cut_off or left < margin:
+                    cause = "shutdown" if is_cut_off else "outage"
+                elif now - job._started > (rules.job_timeout or math.inf):
+                    cause = "timeout"
+                if cause and job._cancellation != "lost":
+                    job._cancellation = cause
+                if not (job.cancelled and self._runner.stop(job, hard=False)):
+                    continue
+            asked[job] = self._asked.get(job, now)
+            if now - asked[job] > KILL_AFTER or left < margin / 3:
+                self._runner.stop(job, hard=True)
+            if now - asked[job] > _ABANDON_AFTER:
+                self._abandon(job)
         self._asked = asked
 
-    def _let_go(self, job: Job) -> None:
-        """Stop renewing a job that cannot be stopped, so that its message can run elsewhere."""
-        if self._shift.held.pop(job._receipt, None):
-            reason = "would not stop; returns with its lease"
-            fields = {"id": job.id, "attempt": job.attempt, "reason": reason}
-            self._start(partial(self._shift.log, "unsettled", **fields))
-
-    def _abandon(self) -> None:
-        """Release jobs that would not stop, and name results that Redis never took."""
-        shift = self._shift
-        stuck = [job for s in self._slots if (job := s.running) and job._receipt in shift.held]
-        for slot in self._slots:
-            slot.runner.close()
-        with suppress(QctlError):
-            store = shift.with_timeouts(shift.store, 1.0)
-            statuses = blocking.run(
-                settle.release(store, [job._receipt for job in stuck], front=True)
+    def _abandon(self, job: Job) -> None:
+        """Free the slot of a job that cannot be stopped, and settle its message."""
+        dispatcher, cause = self._dispatcher, job._cancellation or "shutdown"
+        outcome = Outcome(cause, detail="it would not stop")
+        if not job._has_begun and cause == "timeout":
+            outcome = Outcome("unstarted", "it was never started")
+        if not dispatcher.finish(job, outcome, abandon=True):
+            return
+        self._runner.abandon(job)
+        self._log.about(job, "abandoned", reason=cause)
+        count = len(dispatcher.abandoned)
+        if count >= self._rules.concurrency + _SPARE_THREADS and not self._threads.is_stopping:
+            self._threads.fail(
+                Wedged(
+                    f"{count} jobs would not stop, and are still running",
+                    "Their messages are settled. Restart this process to be rid of them, and make "
+                    "the handler watch job.cancelled, or run it as a command.",
+                )
             )
-            for job, status in zip(stuck, statuses, strict=True):
-                shift.held.pop(job._receipt, None)
-                shift.log(status.value, id=job.id, attempt=job.attempt, reason="would not stop")
-        for job in list(shift.held.values()):
-            shift.log("unsettled", id=job.id, attempt=job.attempt, reason="returns with its lease")
+
+    def _suspend(self) -> None:
+        """Jobs sleep with the worker, and wake only after it has learnt which claims are left."""
+        with self._runner.frozen():
+            began = time.monotonic()
+            signals.suspend()
+            self._must_suspend, away = False, time.monotonic() - began
+            self._log.event("suspended", seconds=round(away, 3))
+            for lane in self._dispatcher.lanes:
+                with suppress(QctlError):
+                    upkeep.renew(lane, 1.0)
+            for job in self._dispatcher.running.copy():
+                job._started += away
+                if job._cancellation == "lost":
+                    self._runner.stop(job, hard=True)
+            self._enforce(time.monotonic(), is_cut_off=False)
+
+    def _end(self) -> None:
+        self._threads.is_stopping = True
+        for search in self._searches.copy().values():
+            search.join(2 * upkeep.SEARCH_SECONDS)
+        self._threads.over.set()
+        self._announce(math.inf)
+        for lane in self._dispatcher.lanes:
+            lane.bell.ring()
+            lane.emptied.ring()
+            for job in lane.held.copy().values():
+                self._log.about(job, "unsettled", reason="returns with its lease")

@@ -1,63 +1,101 @@
-"""A worker's two background loops: renewing its own leases, and reclaiming those of the dead."""
+"""What a worker does for each queue beside dispatching, each in a thread of its own."""
 
 import time
 from contextlib import suppress
 
 from qctl.connection import blocking
 from qctl.connection.store import text
-from qctl.models import Status
+from qctl.errors import QctlError
+from qctl.foreign.utopia import state as utopia
+from qctl.models import RECLAIM_BATCH, Status
+from qctl.monitor import absence
 from qctl.ops import reclaim, settle
-from qctl.worker.shift import LONGEST_RECONNECT, GaveUp, Shift
+from qctl.ops.wait import wait
+from qctl.worker.dispatcher import Dispatcher
+from qctl.worker.lane import PATIENCE, Lane
+from qctl.worker.outage import FAILURES, LONGEST_RECONNECT
 
 # After an outage every lease may look expired. This gives living workers time to renew.
 _TRUCE = 3 * LONGEST_RECONNECT
+SEARCH_SECONDS = 1.0  # for the near names of a queue that does not exist
 
 
-def heartbeat(shift: Shift) -> None:
-    beat = shift.rules.beat
-    store = shift.with_timeouts(shift.store, max(beat, 1.0))  # a dead link must not cost the lease
-
-    def renew() -> None:
-        jobs = list(shift.held.values())
-        statuses = blocking.run(settle.renew(store, [job._receipt for job in jobs]))
-        for job, status in zip(jobs, statuses, strict=True):
-            if status is Status.LOST:
-                job._cancellation = "lost"
-                shift.nudges.put(None)
-
-    started = time.monotonic()
-    with suppress(GaveUp):
-        while not shift.over.wait(started + beat - time.monotonic()):
-            started = time.monotonic()
-            shift.persist(renew, shift.over)
+def listen(dispatcher: Dispatcher, lane: Lane) -> None:
+    """Wait for messages, but only while the queue is known to have none."""
+    threads = dispatcher.threads
+    while not threads.is_stopping:
+        if lane.hunger:
+            lane.emptied.wait()
+            continue
+        try:
+            blocking.run(wait(lane.store))
+        except FAILURES:  # the claim that follows tells if it is an outage
+            threads.over.wait(2 * PATIENCE)
+        dispatcher.wake(lane)
 
 
-def sweep(shift: Shift) -> None:
-    """Each sweep takes only what had expired by the one before.
+def renew(lane: Lane, timeout: float) -> None:
+    sent, jobs = time.monotonic(), list(lane.held.copy().values())
+    store = lane.store.with_timeouts(PATIENCE, timeout)
+    statuses = blocking.run(settle.renew(store, [job._receipt for job in jobs]))
+    for job, status in zip(jobs, statuses, strict=True):
+        if status is Status.LOST:
+            job._cancellation = "lost"
+        else:
+            job._renewed = sent
+
+
+def heartbeat(dispatcher: Dispatcher, lane: Lane) -> None:
+    beat = dispatcher.rules.heartbeat
+    due = time.monotonic() + beat
+    while not dispatcher.threads.over.wait(due - time.monotonic()):
+        sent = time.monotonic()
+        try:
+            renew(lane, max(beat, 1.0))  # a dead link must not cost the lease
+        except FAILURES as error:
+            due = time.monotonic() + lane.outage.failed("renew", error, sent)
+        else:
+            lane.outage.passed("renew")
+            due = sent + beat
+
+
+def sweep(dispatcher: Dispatcher, lane: Lane) -> None:
+    """Reclaim the leases of the dead. Each sweep takes only what had expired by the one before.
 
     So one that Redis runs late, after a freeze or a restart, cannot take a lease that expired
     only because nobody could renew it.
     """
-    interval = min(1.0, shift.rules.lease / 3)
-    cutoff = tries = 0
+    threads, log = dispatcher.threads, dispatcher.log
+    interval = min(1.0, dispatcher.rules.lease / 3)
+    cutoff, pause, has_failed = 0, 0.0, False
+    while not (threads.over.wait(pause) or threads.is_stopping):
+        sent = time.monotonic()
+        try:
+            done = blocking.run(reclaim.sweep(lane.store, RECLAIM_BATCH, cutoff))
+        except FAILURES as error:
+            # With no sweep before it, only a first try may judge by the present time.
+            cutoff, pause, has_failed = cutoff or 1, lane.outage.failed("sweep", error, sent), True
+            continue
+        lane.outage.passed("sweep")
+        if done.requeued:
+            log.event("reclaimed", lane.name, count=len(done.requeued))
+        if done.repaired:
+            log.event("repaired", lane.name, count=done.repaired)
+        for id in done.quarantined:
+            log.event("quarantined", lane.name, id=text(id), reason="out of attempts, or broken")
+        was_held_up = has_failed or time.monotonic() - sent > max(interval, 0.25)
+        cutoff, has_failed = done.cutoff if done.remaining else done.now, False
+        pause = _TRUCE if was_held_up else 0 if done.remaining else interval
+    lane.outage.passed("sweep")  # it tries no more, and must not keep an outage from ending
 
-    def once() -> reclaim.Sweep:
-        nonlocal tries
-        tries += 1
-        # With no sweep before it, only a first try may judge by the present time.
-        return blocking.run(reclaim.sweep(shift.store, 500, cutoff or int(tries > 1)))
 
-    with suppress(GaveUp):
-        while not shift.stopping.is_set():
-            started, tries = time.monotonic(), 0
-            done = shift.persist(once, shift.stopping)
-            was_held_up = tries > 1 or time.monotonic() - started > max(interval, 0.25)
-            if done.requeued:
-                shift.log("reclaimed", count=len(done.requeued))
-            if done.repaired:
-                shift.log("repaired", count=done.repaired)
-            for id in done.quarantined:
-                shift.log("quarantined", id=text(id), reason="out of attempts, or broken")
-            cutoff = done.cutoff if done.remaining else done.now
-            if was_held_up or not done.remaining:
-                shift.stopping.wait(_TRUCE if was_held_up else interval)
+def report_absence(dispatcher: Dispatcher, lane: Lane) -> None:
+    store, hint = lane.store.with_timeouts(PATIENCE, SEARCH_SECONDS), ""
+    with suppress(QctlError):
+        if blocking.run(utopia.was_used(store)):
+            return
+    with suppress(QctlError):
+        until = time.monotonic() + SEARCH_SECONDS
+        hint = blocking.run(absence.error(store.transport, lane.name, until)).hint
+    reason = f"namespace {store.namespace} has no such queue yet. {hint}".rstrip(" .")
+    dispatcher.log.event("absent", lane.name, reason=reason)

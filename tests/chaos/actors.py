@@ -10,8 +10,8 @@ import json
 import os
 import random
 import sys
-import threading
 import time
+from collections import defaultdict, deque
 from pathlib import Path
 
 import qctl
@@ -92,16 +92,18 @@ class Actor:
                 self.until_answered(ack, "ack")
 
     def worker(self):
-        slot = threading.local()
+        receipts = defaultdict(deque)  # a failover can undo a claim, and so repeat an attempt
 
         def handle(job):
-            slot.receipt = job._receipt
             self.note("job", claim=[job.id, job.attempt, job._receipt])
+            receipts[job.id, job.attempt].append(job._receipt)
             time.sleep(self.chance.uniform(0, 0.05))
 
         def listen(event):
-            if event["event"] in ("acked", "lost") and (receipt := vars(slot).pop("receipt", None)):
-                self.note("settled", receipt=receipt, status=event["event"])
+            if event["event"] in ("acked", "lost") and (
+                ran := receipts[event["id"], event["attempt"]]
+            ):
+                self.note("settled", receipt=ran.popleft(), status=event["event"])
             elif event["event"] in ("outage", "recovered"):
                 self.note(event["event"])
 

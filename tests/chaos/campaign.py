@@ -4,7 +4,6 @@ import contextlib
 import os
 import random
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -62,11 +61,11 @@ class Clients:
             str(self._stage.replicas),
             self._plant,
         ]
-        return subprocess.Popen(
+        return self._lifeline.start(
             [sys.executable, "-m", "tests.chaos.actors", *arguments],
-            env=os.environ | {"QCTL_URL": self._stage.url, "QCTL_NAMESPACE": NAMESPACE},
+            env=os.environb
+            | {b"QCTL_URL": self._stage.url.encode(), b"QCTL_NAMESPACE": NAMESPACE.encode()},
             cwd=ROOT,
-            process_group=self._lifeline.group,
         )
 
     def _is_at_work(self, name):
@@ -86,6 +85,7 @@ class Clients:
         process, began = self._processes[name], time.time()
         process.kill()
         process.wait()
+        self._lifeline.forget(process.pid)
         self._faults.append(Fault(kind, began, time.time(), process.pid))
 
     def kill(self):

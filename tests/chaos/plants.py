@@ -11,7 +11,7 @@ _EDITS = {
         'statuses[i] = known and "already" or "lost"',
         'statuses[i] = known and "already" or "acked"',
     ),
-    "lossy-reclaim": ("reclaim", 'bounds.call("LPUSH", keys.pending, envelopes)', ""),
+    "lossy-reclaim": ("reclaim", "pending.push(envelopes)", ""),
     "no-id-record": ("publish", 'bounds.call("HSET", keys.ids, records)', ""),
     "early-reclaim": (
         "lib.take",

@@ -47,7 +47,7 @@ def replaced(rig, key):
     rig.redis.restore(key, 0, saved, replace=True)
 
 
-@pytest.mark.parametrize("part", ["pending", *keys.PARTS])
+@pytest.mark.parametrize("part", ["pending", *(p for p in keys.PARTS if p not in keys.HINTS)])
 def test_a_key_of_the_wrong_type_loses_nothing(rig, part):
     refusals = 0
     for name, operation in OPERATIONS.items():

@@ -51,6 +51,11 @@ MISTAKES = {
     "text for fsync": lambda q: qctl.connect(fsync="0"),
     "text for a threshold": lambda q: qctl.connect().check(max_pending="5"),
     "a list of queues": lambda q: qctl.connect().inspect(["jobs"]),
+    "a number among the queues": lambda q: qctl.Worker(q, print, also=[1]),
+    "a word for on_outage": lambda q: qctl.Worker(q, print, on_outage="halt"),
+    "a snooze for a function": lambda q: qctl.Worker(q, print, snooze=5),
+    "an async listener": lambda q: qctl.Worker(q, print, on_event=asyncio.sleep),
+    "text for a snooze": lambda q: qctl.Snooze("5m"),
     "text for a timeout": lambda q: qctl.connect(timeout="10"),
 }
 

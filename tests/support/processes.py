@@ -127,7 +127,7 @@ class Background:
     def close(self):
         self.process.kill()
         self.process.wait()
-        for pipe in filter(None, (self.process.stdin, self.process.stdout)):
+        for pipe in filter(None, (self.process.stdin, self.process.stdout, self.process.stderr)):
             with contextlib.suppress(OSError):
                 pipe.close()
         self._folder.cleanup()
@@ -177,7 +177,16 @@ class Terminal:
         os.close(self._own)
 
 
+def state_of(pid):
+    """The letter that ps shows, or "" if there is no such process."""
+    found = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return found.stdout.strip()[:1]
+
+
 def is_running(pid):
     """A zombie is not: a container may have nobody to reap it."""
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
-    return state.strip()[:1] not in (b"", b"Z")
+    return state_of(pid) not in ("", "Z")
+
+
+def wait_for_end(pids):
+    wait_until(lambda: not any(map(is_running, pids)), "the job's processes to end", 30)

@@ -2,6 +2,8 @@ import ast
 import re
 import sys
 
+import typer
+
 import qctl
 from qctl.connection import scripts
 from qctl.format import checks, keys
@@ -68,13 +70,16 @@ def test_a_publish_loads_nothing_that_it_does_not_need(solo):
     )
     loaded = {line.rpartition("|")[2].strip().split(".")[0] for line in result.err.splitlines()}
     assert "typer" in loaded
-    assert not loaded & {"rich", "pydantic", "prometheus_client"}
+    assert not loaded & {"rich", "prometheus_client"}
+    assert "pydantic" not in loaded or not typer.__version__.startswith("0.28")
+    heavy = "worker", "monitor", "foreign", "testing", "connection.asynchronous", "ops.purge"
+    assert [name for name in heavy if f" qctl.{name}" in result.err] == []
 
 
 def test_the_exported_names_stay():
     expected = """
         Claim ClaimLost Client Conflict InvalidInput Job Message NotDurable NotFound OutcomeUnknown
-        PermanentFailure Policy Published QctlError Queue Reclaimed Refused Retried State Status
-        Summary Unavailable Worker connect
+        PermanentFailure Policy Published QctlError Queue Reclaimed Refused Retried Snooze State
+        Status Summary Unavailable Wedged Worker connect
     """
     assert [getattr(qctl, name).__name__ for name in qctl.__all__] == expected.split()

@@ -11,7 +11,7 @@ def test_stored_names_never_change():
     parts = ["meta", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed"]
     expected = [
         "qctl.queue.mail",
-        *(f"qctl:{p}:{{qctl.queue.mail}}" for p in [*parts, "quarantine"]),
+        *(f"qctl:{p}:{{qctl.queue.mail}}" for p in [*parts, "quarantine", "wake", "woken"]),
     ]
     assert [key.decode() for key in keys.Keys("qctl", "mail").all] == expected
     assert keys.Keys("{utopia-queue}", "a").part("meta") == b"qctl:meta:{utopia-queue}.queue.a"

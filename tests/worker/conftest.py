@@ -1,7 +1,10 @@
 import shlex
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
+from qctl import Worker
 from qctl.testing.sandbox import wait_until
 
 
@@ -28,4 +31,39 @@ class Gate:
 
 @pytest.fixture
 def gate(tmp_path):
-    return Gate(tmp_path)
+    gate = Gate(tmp_path)
+    yield gate
+    gate.open()
+
+
+class Running:
+    """A Worker in a thread of this process."""
+
+    def __init__(self, pool, queue, handler, **options):
+        self.log = []
+        self.worker = Worker(queue, handler, **{"grace": 0, "on_event": self.log.append} | options)
+        self.ended = pool.submit(self.worker.run)
+
+    def events(self, name):
+        return [event for event in self.log if event["event"] == name]
+
+    def wait_for(self, name, count=1):
+        wait_until(lambda: len(self.events(name)) >= count, f"{count} of the event {name}", 30)
+        return self.events(name)[count - 1]
+
+    def stop(self):
+        self.worker.stop()
+        return self.ended.exception()
+
+
+@pytest.fixture
+def running():
+    """Name this after the rig among a test's arguments, so that its workers end first."""
+    with ThreadPoolExecutor(100) as pool, ExitStack() as cleanup:
+
+        def start(queue, handler, **options):
+            started = Running(pool, queue, handler, **options)
+            cleanup.callback(started.stop)
+            return started
+
+        yield start

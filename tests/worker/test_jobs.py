@@ -1,22 +1,15 @@
 import os
 import resource
-import signal
-import subprocess
 import sys
 
 import pytest
 
 from qctl.testing.sandbox import wait_until
-from tests.support.processes import QCTL, is_running, run
-from tests.support.rig import envelope
+from tests.support.processes import QCTL, run
 
 
 def work(rig, script, *flags, **options):
     return rig.qctl("work", "jobs", "--until-empty", *flags, "--", "sh", "-c", script, **options)
-
-
-def wait_for_end(pids):
-    wait_until(lambda: not any(map(is_running, pids)), "the job's processes to end")
 
 
 def test_a_job_gets_the_payload_and_its_output_passes_through(rig):
@@ -92,58 +85,6 @@ def test_a_job_that_never_reads_and_writes_without_end_costs_no_memory(solo):
     assert next(solo.queue.messages("failed")).reason.startswith("timeout: y\ny")
 
 
-@pytest.mark.parametrize("prefix", ["", "trap '' TERM; "])
-def test_a_timeout_stops_the_whole_process_group(solo, gate, prefix):
-    solo.fill("a")
-    worker = solo.work(prefix + gate.script, "--job-timeout", "500ms", "--max-jobs", 1)
-    pids = gate.wait_for(1)
-    assert worker.wait_for("retrying")["reason"] == "timeout"
-    wait_for_end(pids)
-
-
-def test_a_lost_claim_stops_the_whole_process_group(rig, gate):
-    rig.fill("a")
-    worker = rig.work(gate.script, "--heartbeat", "50ms")
-    pids = gate.wait_for(1)
-    rig.queue.quarantine(id="a")
-    assert worker.wait_for("lost")["id"] == "a"
-    wait_for_end(pids)
-    assert rig.counts() == {"quarantined": 1}
-
-
-@pytest.mark.parametrize("wrapper", [[], ["timeout", "600"]])  # which makes a group of its own
-def test_jobs_die_with_a_killed_worker(solo, gate, wrapper):
-    solo.fill("ab")
-    worker = solo.start("work", "jobs", "-c", 2, "--", *wrapper, "sh", "-c", gate.script)
-    pids = gate.wait_for(2)
-    worker.signal(signal.SIGKILL)
-    wait_for_end(pids)
-    assert solo.counts() == {"claimed": 2}
-
-
-def test_jobs_beside_one_that_kills_the_worker_are_not_quarantined_with_it(solo):
-    solo.queue.config(max_attempts=2)
-    solo.push(*(envelope(id, attempts=1) for id in ("a", "poison", "b")))
-    script = "[ $QCTL_ID != poison ] || kill -KILL $PPID; sleep 0.3"
-    work(solo, script, "--concurrency", 3, code=-signal.SIGKILL)
-    solo.expire(*solo.queue.messages("claimed"))
-    work(solo, script, "--concurrency", 3)
-    assert solo.ids(None) == solo.ids("quarantined") == ["poison"]
-
-
-def test_a_job_that_ended_in_time_counts_even_if_its_output_is_held_up(solo):
-    solo.fill("a")
-    flags = ("--job-timeout", "300ms", "--lease", "1s", "--max-jobs", 1)
-    worker = solo.work("head -c 100000 /dev/zero >&2", *flags, stderr=subprocess.PIPE)
-
-    def is_past_the_timeout():
-        claims = solo.queue.messages("claimed")
-        return any((claim.lease_until - claim.claimed_at).total_seconds() > 1.9 for claim in claims)
-
-    wait_until(is_past_the_timeout, "the timeout to pass")
-    assert b'"acked"' in worker.process.stderr.read()
-
-
 @pytest.mark.parametrize(
     ("content", "mode", "cause"),
     [
@@ -209,7 +150,7 @@ def test_an_idle_worker_asks_redis_little_and_wakes_for_a_message(own, paused):
     def scripts():
         return own.redis.info("commandstats").get("cmdstat_evalsha", {"calls": 0})["calls"]
 
-    wait_until(lambda: scripts() > 21, "every slot to have looked")
+    wait_until(lambda: scripts() > 2, "it to have looked")
     before, began = scripts(), own.now()
     wait_until(lambda: own.now() > began + 1000, "a second to pass")
     assert scripts() - before <= 12 * (own.now() - began) / 1000

@@ -1,7 +1,14 @@
+import asyncio
 import random
 import signal
 
+import pytest
+
+from qctl import Worker
 from qctl.testing.sandbox import wait_until
+from tests.support import servers
+from tests.support.processes import wait_for_end
+from tests.support.rig import Rig, envelope
 
 
 def test_running_jobs_outlive_a_restart_and_one_line_tells_of_it(own, server, gate):
@@ -29,14 +36,75 @@ def test_a_worker_waits_for_a_server_that_is_not_up_yet(own, server):
     assert own.counts() == {}
 
 
-def test_a_lost_reply_to_an_ack_is_logged_and_runs_nothing_twice(rig):
+def test_a_lost_reply_to_an_ack_is_logged_and_runs_nothing_twice(rig, gate):
     rig.fill("ab")
     proxy = rig.proxy()
-    proxy.drop_reply("ack_claim")
-    worker = rig.work("echo $QCTL_ID", "--url", proxy.url, "--lease", "1s", "--until-empty")
+    script = f"echo $QCTL_ID; {gate.script}"
+    worker = rig.work(script, "--url", proxy.url, "--lease", "1s", "--until-empty")
+    gate.wait_for(1)
+    proxy.drop_reply("dispatch")
+    gate.open()
     worker.wait()
-    assert worker.out.split() == ["a", "b"]
+    assert worker.out.split() == [event["id"] for event in worker.events("acked")] == ["a", "b"]
     assert "outcome unknown" in worker.wait_for("outage")["error"]
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_on_outage_stop_ends_a_job_and_spends_no_attempt(own, server, gate, fault):
+    own.fill("a")
+    worker = own.work(f"trap '' TERM; {gate.script}", "--lease", "2s", "--on-outage", "stop")
+    pids = gate.wait_for(1)
+    server.process.send_signal(fault)
+    wait_for_end(pids)
+    server.start() if fault == signal.SIGKILL else server.process.send_signal(signal.SIGCONT)
+    assert worker.wait_for("released")["reason"] == "outage"
+    assert worker.wait_for("started", 2)["attempt"] == 1
+
+
+def test_on_outage_stop_leaves_a_job_alone_whose_lease_is_renewed(solo, gate):
+    solo.fill("a")
+    worker = solo.work(gate.script, "--lease", "2s", "--on-outage", "stop")
+    gate.wait_for(1)
+    began = solo.now()
+    wait_until(lambda: solo.now() > began + 2500, "a lease to pass")
+    gate.open()
+    worker.wait_for("acked")
+    assert len(gate.arrivals()) == 1
+
+
+def test_settlements_past_the_byte_bound_follow_in_the_next_script(solo):
+    solo.queue.config(max_attempts=1)
+    solo.queue.publish_many((str(n), "x" * 1_500_000) for n in range(8))
+    together = asyncio.Barrier(8)
+
+    async def handle(job):
+        await together.wait()
+        assert int(job.id) % 4 == 0
+
+    Worker(solo.queue, handle, concurrency=8, until_empty=True).run()
+    assert sorted(solo.ids(None)) == sorted(solo.ids("failed")) == list("123567")
+
+
+def test_a_settlement_waits_for_the_replica_and_a_claim_does_not(box, running):
+    primary, replica = servers.replicated(box)
+    with Rig(primary.url) as rig:
+        rig.fill("ab")
+        replica.process.send_signal(signal.SIGSTOP)
+        worker = running(rig.connect(replicas=1, timeout=0.3), id)
+        assert "0 of 1 replicas" in worker.wait_for("outage")["error"]
+        assert (worker.events("acked"), rig.ids()) == ([], ["b"])
+        replica.process.send_signal(signal.SIGCONT)
+        assert worker.wait_for("acked", 2)["attempt"] == 1
+
+
+def test_unreadable_entries_are_set_aside_and_igbinary_is_waited_out(rig, running):
+    rig.push(b"junk", b'{"pid":"n","payload":[NaN]}', envelope("a"), b"\0\0\0\2", envelope("b"))
+    worker = running(rig.queue, id, concurrency=4)
+    assert "igbinary" in worker.wait_for("outage")["error"]
+    rig.redis.rpop(rig.keys["pending"])
+    rig.foreign -= 1
+    worker.wait_for("acked", 2)
+    assert (rig.counts(), len(worker.events("outage"))) == ({"quarantined": 2}, 1)
 
 
 def test_killed_workers_and_restarts_under_load_lose_nothing(own, server, tmp_path):

@@ -1,17 +1,22 @@
+import contextlib
 import os
+import re
+import shlex
 import signal
+from pathlib import Path
 
 import pytest
 
+from qctl import Worker
 from qctl.testing.sandbox import wait_until
-from tests.support.processes import is_running
+from tests.support.processes import QCTL, Background, state_of, wait_for_end
 
 
 def attempts(rig):
     return [(message.id, message.attempt) for message in rig.queue.messages("pending")]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT])
 def test_jobs_finish_under_renewed_leases_and_no_more_are_claimed(rig, gate, number):
     rig.fill("abc")
     worker = rig.work(gate.script, "--concurrency", 2, "--heartbeat", "50ms")
@@ -33,18 +38,96 @@ def test_after_the_grace_jobs_are_stopped_and_released_to_the_front(solo, gate, 
     worker.signal(signal.SIGTERM)
     worker.wait()
     assert attempts(solo) == [("a", 1), ("b", 1)]
-    wait_until(lambda: not any(map(is_running, pids)), "the job to end")
+    wait_for_end(pids)
 
 
-def test_a_second_signal_skips_the_wait(solo, gate):
+@pytest.mark.parametrize("second", [signal.SIGTERM, signal.SIGINT])
+def test_a_second_signal_skips_the_wait(solo, gate, second):
     solo.fill("a")
     worker = solo.work(gate.script, "--grace", "1h")
     gate.wait_for(1)
     worker.signal(signal.SIGTERM)
     worker.wait_for("stopping")
-    worker.signal(signal.SIGINT)
+    worker.signal(second)
     worker.wait()
     assert attempts(solo) == [("a", 1)]
+
+
+def outlasts_a_stop(rig, worker, gate):
+    """Long enough for a worker that has skipped the grace to have stopped the job."""
+    began = rig.now()
+    wait_until(lambda: rig.now() > began + 300, "the job to be left alone")
+    gate.open()
+    return worker.wait_for("acked")
+
+
+@pytest.mark.parametrize("twin", [signal.SIGTERM, signal.SIGINT])
+def test_signals_that_come_together_count_as_one(solo, gate, twin):
+    def is_pending(number):
+        status = Path(f"/proc/{worker.pid}/status").read_text()
+        return int(re.search(r"ShdPnd:\s*(\w+)", status)[1], 16) >> (number - 1) & 1
+
+    solo.fill("a")
+    worker = solo.work(gate.script)
+    gate.wait_for(1)
+    worker.signal(signal.SIGTERM)
+    wait_until(lambda: not is_pending(signal.SIGTERM), "the first to be delivered")
+    solo.queue.inspect()
+    worker.signal(twin)
+    worker.wait_for("stopping")
+    assert outlasts_a_stop(solo, worker, gate)
+    worker.wait()
+
+
+def test_a_hangup_never_skips_the_wait(solo, gate):
+    solo.fill("a")
+    worker = solo.work(gate.script)
+    gate.wait_for(1)
+    worker.signal(signal.SIGHUP)
+    worker.wait_for("stopping")
+    worker.signal(signal.SIGHUP)
+    assert outlasts_a_stop(solo, worker, gate)
+
+
+def test_ignored_and_user_signals_change_nothing(solo, gate):
+    solo.fill("ab")
+    command = ["env", "--ignore-signal=HUP,QUIT", QCTL, "--json", "work", "jobs", "--"]
+    with contextlib.closing(Background([*command, "sh", "-c", gate.script], solo.env)) as worker:
+        gate.wait_for(1)
+        for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2):
+            worker.signal(number)
+        assert outlasts_a_stop(solo, worker, gate)
+        worker.wait_for("acked", 2)
+        assert worker.events("stopping") == []
+
+
+def test_a_worker_puts_back_the_programs_signal_handlers_and_leaves_its_own_alone(solo):
+    def handlers():
+        return {number: signal.getsignal(number) for number in signal.valid_signals()}
+
+    solo.fill("a")
+    solo.cleanup.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, print))
+    before, during = handlers(), {}
+    Worker(solo.queue, lambda job: during.update(handlers()), max_jobs=1).run()
+    assert (handlers(), during[signal.SIGHUP]) == (before, print)
+    assert during[signal.SIGTERM] != before[signal.SIGTERM]
+
+
+@pytest.mark.parametrize("is_reclaimed", [False, True])
+def test_ctrl_z_suspends_the_jobs_too(solo, gate, is_reclaimed):
+    solo.fill("a")
+    worker = solo.work(f"timeout 600 sh -c {shlex.quote(gate.script)}; true", process_group=0)
+    pids = gate.wait_for(1)
+    worker.signal(signal.SIGTSTP)
+    # A shell that was stopped in a vfork shows as waiting for its stopped child.
+    wait_until(lambda: {*map(state_of, [worker.pid, *pids])} <= {"T", "D"}, "all to stop", 20)
+    wait_until(lambda: state_of(worker.pid) == "T", "the worker to stop")
+    if is_reclaimed:
+        solo.queue.quarantine(id="a")
+    gate.open()
+    worker.signal(signal.SIGCONT)
+    worker.wait_for("lost" if is_reclaimed else "acked")
+    assert len(worker.events("suspended")) == len(gate.arrivals()) == 1
 
 
 @pytest.mark.parametrize("job_first", [False, True])
@@ -66,7 +149,7 @@ def test_a_job_that_gets_sigterm_alone_is_retried(solo):
 def test_a_claim_that_arrives_during_shutdown_is_released(rig):
     rig.fill("a")
     proxy = rig.proxy()
-    trap = proxy.hold_reply("claim")
+    trap = proxy.hold_reply("dispatch")
     worker = rig.work("true", "--url", proxy.url)
     assert trap.sprung.wait(60)
     worker.signal(signal.SIGTERM)

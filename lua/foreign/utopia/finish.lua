@@ -10,7 +10,7 @@ local clock = require("lib.clock")
 local markers = require("foreign.utopia.markers")
 local queue = require("lib.queue")
 
-local seen = KEYS[11]
+local seen = KEYS[13]
 
 queue.open()
 queue.expect(seen, "hash")
@@ -24,7 +24,7 @@ for i = 1, #ARGV, 2 do
   redis.call("HDEL", seen, ARGV[i])
 end
 bounds.call("ZREM", markers.key, redis.call("ZRANGEBYSCORE", markers.key,
-  "-inf", clock.digits(clock.ms), "LIMIT", 0, bounds.COUNT))
+  "-inf", clock.now, "LIMIT", 0, bounds.COUNT))
 local last = redis.call("ZRANGE", markers.key, -1, -1, "WITHSCORES")[2]
 if last then
   redis.call("PEXPIREAT", markers.key, clock.digits(tonumber(last)))

@@ -2,7 +2,7 @@
 local clock = require("lib.clock")
 
 local markers = {
-  key = KEYS[12],
+  key = KEYS[14],
   UNFINISHED_MS = 30 * 24 * 3600 * 1000, -- the original may still be there
   FINISHED_MS = 3600 * 1000, -- only a sweep that read it in the last minute can still offer it
 }

@@ -12,7 +12,7 @@ local place = require("foreign.utopia.place")
 local queue = require("lib.queue")
 local stock = require("foreign.utopia.stock")
 
-local seen, list, counter = KEYS[11], KEYS[12], KEYS[13]
+local seen, list, counter = KEYS[13], KEYS[14], KEYS[15]
 local source, depth, length, front = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4] == "1"
 local steps = place.steps(5)
 
@@ -30,7 +30,7 @@ end
 queue.run_even_if_full()
 local outcomes, depths = {}, {}
 for i, step in ipairs(steps) do
-  local job, heartbeat, owner = KEYS[11 + 3 * i], KEYS[12 + 3 * i], KEYS[13 + 3 * i]
+  local job, heartbeat, owner = KEYS[13 + 3 * i], KEYS[14 + 3 * i], KEYS[15 + 3 * i]
   local found = find and find(step.pid)
   if redis.call("EXISTS", heartbeat) == 1 then
     outcomes[i] = "live"

@@ -9,12 +9,12 @@ local bounds = require("lib.bounds")
 local clock = require("lib.clock")
 local queue = require("lib.queue")
 
-local seen, record, pids = KEYS[11], ARGV[1] == "1", bounds.arguments(2)
+local seen, record, pids = KEYS[13], ARGV[1] == "1", bounds.arguments(2)
 
 queue.open()
 queue.expect(seen, "hash")
 
-local now, ages, records = clock.digits(clock.ms), {}, {}
+local now, ages, records = clock.now, {}, {}
 for i, pid in ipairs(pids) do
   local first = (redis.call("HGET", seen, pid) or ""):match("^(%d+) ") or now
   ages[i] = math.max(0, clock.ms - first)

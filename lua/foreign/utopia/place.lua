@@ -1,5 +1,6 @@
--- Shared: reads the steps that qctl/foreign/utopia/move.py plans, and puts a step's message in its place.
+-- Shared: reads the steps that Utopia's move.py plans, and puts a step's message in its place.
 local parked = require("lib.parked")
+local pending = require("lib.pending")
 local queue = require("lib.queue")
 
 local place = {}
@@ -20,7 +21,7 @@ end
 
 function place.put(step, front)
   if step.outcome == "requeued" then
-    redis.call(front and "RPUSH" or "LPUSH", queue.keys.pending, step.envelope)
+    pending.push({ step.envelope }, front)
     queue.count("reclaimed", 1)
   elseif step.outcome == "quarantined" then
     parked.add(queue.keys.quarantine, step)

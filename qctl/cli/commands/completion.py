@@ -126,8 +126,10 @@ def _candidates(command: Any, before: list[str], word: str) -> list[str]:
             positionals += 1
 
     if awaiting:
-        if awaiting.name == "state":
-            return _states(awaiting.help)
+        if awaiting.name in ("state", "on_outage"):
+            return _listed_in(awaiting.help)
+        if awaiting.metavar == "QUEUE":
+            return _queue_names()
         return [_FILES] if awaiting.metavar in ("FILE", "DIR") else []
     if word.startswith("-"):
         return [name for p in command.params for name in p.opts if name[:2] == "--"] + ["--help"]
@@ -139,8 +141,8 @@ def _candidates(command: Any, before: list[str], word: str) -> list[str]:
     return list(Shell) if "shell" in names else []
 
 
-def _states(help: str) -> list[str]:
-    """Each --state lists its values in its help."""
+def _listed_in(help: str) -> list[str]:
+    """An option with a choice lists its values in its help."""
     listed = help.rpartition(":")[2].replace(" or ", ", ")
     return [state.strip(" .") for state in listed.split(",")]
 

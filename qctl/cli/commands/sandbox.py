@@ -11,10 +11,7 @@ import typer
 from qctl.cli import output
 from qctl.cli.options import flag
 from qctl.errors import InvalidInput
-from qctl.testing.sandbox import Sandbox
-
-# Meant for another server, so they would only get in the way.
-_UNSET = ("QCTL_PASSWORD", "QCTL_REPLICAS", "QCTL_FSYNC")
+from qctl.testing.sandbox import OF_ANOTHER_SERVER, Sandbox
 
 
 def sandbox(
@@ -33,7 +30,9 @@ def sandbox(
     signal.signal(signal.SIGHUP, signal.default_int_handler)
     with Sandbox(folder) as box:
         url = box.cluster() if cluster else box.standalone()
-        environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
+        environment = {
+            name: value for name, value in os.environ.items() if name not in OF_ANOTHER_SERVER
+        }
         if not command:
             output.note(f"QCTL_URL={url} in this shell. Type exit to stop the sandbox.")
         code = _run(

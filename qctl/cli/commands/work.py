@@ -1,9 +1,6 @@
 """work"""
 
 import json
-import threading
-import time
-from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -12,9 +9,7 @@ from qctl.cli import options, output, settings
 from qctl.cli.options import duration, flag, number
 from qctl.errors import InvalidInput
 from qctl.text import printable
-from qctl.worker.runners.command import CommandRunner, find_program
-from qctl.worker.shift import Rules
-from qctl.worker.supervisor import Supervisor
+from qctl.worker.worker import Worker
 
 
 def work(
@@ -34,6 +29,22 @@ def work(
     until_empty: Annotated[
         bool, flag("--until-empty", "Exit when nothing is pending, delayed or leased.")
     ] = False,
+    also: Annotated[
+        list[str] | None,
+        typer.Option(metavar="QUEUE", help="Serve this queue too, in turns. Repeatable."),
+    ] = None,
+    in_order: Annotated[
+        bool, flag("--in-order", "With --also: empty earlier queues first.")
+    ] = False,
+    snooze: Annotated[
+        float | None, duration("Exit 75 brings a job back after this long, spending no attempt.")
+    ] = None,
+    on_outage: Annotated[
+        str,
+        typer.Option(
+            metavar="WHAT", help="For a job whose lease cannot be renewed: continue or stop."
+        ),
+    ] = "continue",
 ) -> None:
     """Run a command for each message, with heartbeats, retries and recovery.
 
@@ -46,18 +57,28 @@ def work(
             "give the queue and qctl's options, then --, then the command",
             "For example: qctl work mail --concurrency 4 -- ./send --verbose",
         )
-    rules = Rules(concurrency, lease, heartbeat, job_timeout, grace, max_jobs, until_empty)
-    path, output_closed = find_program(command[0]), threading.Event()
-
-    def on_output_closed() -> None:
-        output_closed.set()
-        supervisor.stop()
-
-    runner = partial(CommandRunner, path, command, output.to_stderr, on_output_closed)
-    supervisor = Supervisor(settings.queue(queue)._source._store, runner, rules, _log)
-    supervisor.run()
-    if output_closed.is_set():
-        raise output.PipeClosed
+    worker = Worker(
+        settings.queue(queue),
+        command,
+        concurrency=concurrency,
+        lease=lease,
+        heartbeat=heartbeat,
+        job_timeout=job_timeout,
+        grace=grace,
+        max_jobs=max_jobs,
+        until_empty=until_empty,
+        also=also or (),
+        in_order=in_order,
+        snooze=snooze,
+        on_outage=on_outage,  # type: ignore[arg-type]  # the worker checks it
+        on_event=_log,
+    )
+    try:
+        worker.run()
+    except BrokenPipeError:
+        raise output.PipeClosed from None
+    finally:
+        output.stderr_patience = 1  # a last error must not keep this process from ending
 
 
 def _is_set_apart(command: list[str]) -> bool:
@@ -67,16 +88,14 @@ def _is_set_apart(command: list[str]) -> bool:
 
 
 def _log(event: dict[str, Any]) -> None:
-    now = time.time()
-    stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(now))}.{int(now % 1 * 1000):03d}Z"
     if "error" in event:
         event["error"] = output.concealed(event["error"])
     if output.as_json:
-        output.to_stderr(output.json_line({"time": stamp, **event}))
+        output.to_stderr(output.json_line(event))
         return
-    name = event.pop("event")
+    head = f"{event.pop('time')} {event.pop('event')}"
     fields = " ".join(f"{key}={_word(value)}" for key, value in event.items())
-    output.to_stderr(f"{stamp} {name} {printable(fields)}\n".encode())
+    output.to_stderr(f"{head} {printable(fields)}\n".encode())
 
 
 def _word(value: object) -> str:

@@ -1,5 +1,6 @@
 """Names and reads the keys of PHP workers. Changes nothing."""
 
+import math
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -61,10 +62,10 @@ async def read(store: Store, command: str, name: bytes, *arguments: bytes | str 
     return await store.transport.run(Call((command, name, *arguments), key_slot(name)))
 
 
-async def names(transport: Transport, namespace: str) -> set[str]:
+async def names(transport: Transport, namespace: str, until: float = math.inf) -> set[str]:
     """Queues that have any of the lists."""
     found = set()
-    async for page in transport.scan(f"{keys.literal(namespace)}.[pfd]*", "list"):
+    async for page in transport.scan(f"{keys.literal(namespace)}.[pfd]*", "list", until):
         for name in page:
             rest = name.decode(errors="surrogateescape")[len(namespace) + 1 :]
             part, _, queue = rest.partition(".")

@@ -1,1 +1,31 @@
-"""The kinds of job: each runner starts its jobs, and says how they ended."""
+"""The kinds of job. A runner starts its jobs, and tells the dispatcher how they ended."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+
+from qctl.worker.job import Job
+
+
+class Runner(ABC):
+    """None of its methods waits for a job."""
+
+    @abstractmethod
+    def start(self, jobs: list[Job]) -> None: ...
+
+    @abstractmethod
+    def stop(self, job: Job, hard: bool) -> bool:
+        """The job is cancelled. False means that there is nothing to stop."""
+
+    @abstractmethod
+    def abandon(self, job: Job) -> None:
+        """The job would not stop, and its slot goes to another."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def keep_up(self) -> None:  # noqa: B027
+        """Called a few times a second."""
+
+    def frozen(self) -> AbstractContextManager[None]:
+        """While the worker is suspended. Jobs in its own process need nothing for that."""
+        return nullcontext()

@@ -1,0 +1,50 @@
+-- The settlements of messages that are not done. Each returns what settle.each does.
+local clock = require("lib.clock")
+local delayed = require("lib.delayed")
+local envelope = require("lib.envelope")
+local parked = require("lib.parked")
+local pending = require("lib.pending")
+local queue = require("lib.queue")
+local settle = require("lib.settle")
+
+local undone = {}
+
+-- Doubles with each attempt. Drawn from the upper half of that span, within the queue's range.
+local function backoff(settings, attempt)
+  local longest = math.min(settings.backoff_max,
+    math.max(1, settings.backoff_min) * 2 ^ math.min(attempt, 60))
+  local shortest = math.max(settings.backoff_min, longest / 2)
+  return math.floor(shortest + math.random() * (longest - shortest))
+end
+
+-- Fails messages, or with `retry` delays them by the backoff while attempts last.
+function undone.reject(receipts, settings, retry, reason)
+  return settle.each(retry and "retry" or "reject", receipts, function(claim)
+    if retry and claim.attempt < settings.max_attempts then
+      local is_last_next = claim.attempt + 1 == settings.max_attempts
+      delayed.add(envelope.with_attempts(claim.envelope, claim.attempt, is_last_next),
+        clock.ms + backoff(settings, claim.attempt))
+      queue.count("rescheduled", 1)
+      return "retrying"
+    end
+    claim.reason = reason
+    parked.add(queue.keys.failed, claim)
+    queue.count("failed", 1)
+    return "failed"
+  end)
+end
+
+-- Gives messages back unchanged, so no attempt is spent.
+function undone.release(receipts, delay, front)
+  return settle.each("release", receipts, function(claim)
+    if delay > 0 then
+      delayed.add(claim.envelope, clock.ms + delay, front)
+    else
+      pending.push({ claim.envelope }, front)
+    end
+    queue.count("released", 1)
+    return "released"
+  end)
+end
+
+return undone

@@ -1,0 +1,106 @@
+"""One queue of a worker: the claims held on it, and the script that settles and makes them."""
+
+import math
+from contextlib import suppress
+
+from qctl.connection import blocking
+from qctl.connection.store import Store
+from qctl.errors import QctlError
+from qctl.format import checks
+from qctl.models import Status
+from qctl.ops import claim
+from qctl.ops.claim import Claimer, Taken
+from qctl.ops.dispatch import Settlement, dispatch
+from qctl.worker.job import DONE, Job, Outcome
+from qctl.worker.log import Log
+from qctl.worker.outage import Outage
+from qctl.worker.rules import Rules
+from qctl.worker.threads import Bell
+
+Ended = tuple[Job, Outcome, float]  # with the seconds that it took
+
+PATIENCE = 0.1  # of the transport; beyond it, a failure is an outage, and the worker's business
+
+
+class Lane:
+    def __init__(self, place: int, store: Store, rules: Rules, log: Log) -> None:
+        self.place = place
+        self.name = store.name
+        self.store = store.with_timeouts(PATIENCE, store.transport.timeout)
+        self.outage = Outage(log, store.name, rules.heartbeat)
+        self.held: dict[str, Job] = {}  # by receipt, from claim to settlement
+        self.bell = Bell()  # of the thread that dispatches for it
+        self.emptied = Bell()  # of the thread that waits for its messages
+
+        # The dispatcher's lock covers these.
+        self.ended: list[Ended] = []  # and not yet settled
+        self.hunger = 1  # reasons to think that it has messages, since a claim last found none
+        self.was_woken = False  # it has taken a wake-up, and must use it or pass it on
+        self.asking: int | None = None  # the slots that a script under way may fill
+        self.asked_at = 0.0
+        self.has_failed = False  # its last script did
+        self.look_at = math.inf  # when a delayed message is due, or a failed script's next try
+        self.is_finished = False  # nothing is pending, delayed or leased
+
+        self._claimer = Claimer(self.store, rules.lease, None)
+        self._log = log
+        self._is_paused = False
+
+    def dispatch(self, ended: list[Ended], count: int, holding: bool) -> tuple[list[Ended], Taken]:
+        """Settle, and claim up to `count`. Returns those that are left to settle."""
+        acks: list[str] = []
+        settlements: list[Settlement] = []
+        for job, outcome, _ in ended:
+            if outcome is DONE:
+                acks.append(job._receipt)
+            else:
+                settlements.append(_settlement(job, outcome))
+        if settlements:
+            ended = sorted(ended, key=lambda each: each[1] is not DONE)  # as the statuses come
+        statuses, taken = blocking.run(dispatch(self._claimer, acks, settlements, count, holding))
+        is_heard = self._log.wants_routine()
+        for (job, outcome, seconds), status in zip(ended, statuses, strict=False):
+            del self.held[job._receipt]
+            if is_heard or status is not Status.ACKED:
+                self._log_settlement(job, outcome, seconds, status)
+        if (taken.stop == b"paused") != self._is_paused:
+            self._is_paused = not self._is_paused
+            self._log.event("paused" if self._is_paused else "resumed", self.name)
+        return ended[len(statuses) :], taken
+
+    def hold(self, taken: Taken, sent: float) -> list[Job]:
+        """Put new claims under the heartbeat."""
+        jobs = []
+        for receipt, attempt, (id, _, _, _, payload) in taken.messages:
+            self.held[receipt] = job = Job(
+                self.name, id, attempt, payload, receipt, self.place, sent
+            )
+            jobs.append(job)
+        if taken.quarantined:
+            with suppress(QctlError):  # they then come back with their leases
+                blocking.run(claim.set_aside_unreadable(self.store, taken))
+                count = taken.quarantined
+                self._log.event("quarantined", self.name, count=count, reason="unreadable")
+        return jobs
+
+    def _log_settlement(self, job: Job, outcome: Outcome, seconds: float, status: Status) -> None:
+        kind, seconds = outcome.kind, round(seconds, 3)
+        if status is Status.ALREADY:  # a repeat, after a reply was lost
+            status = {"done": Status.ACKED, "fail": Status.FAILED}.get(kind, status)
+        if status is Status.ACKED:
+            self._log.about(job, "acked", seconds=seconds)
+        elif kind == "snooze" and status is not Status.LOST:
+            self._log.about(job, "snoozed", seconds=seconds, delay=outcome.delay)
+        else:
+            self._log.about(job, status.value, seconds=seconds, reason=outcome.cause or kind)
+
+
+def _settlement(job: Job, outcome: Outcome) -> Settlement:
+    kind, cause = outcome.kind, outcome.cause or outcome.kind
+    if kind == "snooze":
+        return "snooze", job._receipt, checks.milliseconds("snooze", outcome.delay)
+    # Releasing a lost claim changes nothing, and so confirms the loss.
+    if kind in ("shutdown", "unstarted", "outage", "lost"):
+        return "release", job._receipt, 0
+    reason = checks.reason(f"{cause}: {outcome.detail}" if outcome.detail else cause)
+    return "reject" if kind == "fail" else "retry", job._receipt, reason

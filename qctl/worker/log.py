@@ -1,0 +1,123 @@
+"""A worker's log. Only its own thread ever waits for the listener or for stderr.
+
+A reader that is merely slow loses nothing: jobs' output and new claims wait for it. One that has
+stalled holds up nothing: what does not fit is dropped, and counted in an event of its own.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
+from queue import SimpleQueue
+from typing import Any
+
+from qctl.text import write_all
+from qctl.worker.job import Job
+
+Event = dict[str, Any]
+
+CHUNK = 16384  # the most bytes of one `output`
+
+_STALLED_AFTER = 2.0  # seconds in one write
+_FLOOD = 100  # entries a second
+_MOST_CHUNKS = 256
+_MOST_EVENTS = 10_000
+_ROUTINE = frozenset({"ready", "started", "acked", "released", "snoozed", "stopping", "stopped"})
+
+_logger = logging.getLogger("qctl.worker")
+
+
+class Log:
+    def __init__(self, on_event: Callable[[Event], object] | None, queue: str) -> None:
+        """`queue` is named in events that concern the whole worker."""
+        self._on_event = on_event
+        self._queue = queue
+        self._backlog: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._busy_since = math.inf
+        self._dropped = 0
+        self._dropping = threading.Lock()
+        self._has_ended = threading.Event()
+
+    def wants_routine(self) -> bool:
+        """The events of each job are not worth making for nobody."""
+        return self._on_event is not None or _logger.isEnabledFor(logging.INFO)
+
+    def event(self, name: str, queue: str = "", **fields: object) -> None:
+        event = {"time": time.time(), "event": name, "queue": queue or self._queue, **fields}
+        self._put(partial(self._tell, event), _MOST_EVENTS)
+
+    def about(self, job: Job, name: str, **fields: object) -> None:
+        self.event(name, job.queue, id=job.id, attempt=job.attempt, **fields)
+
+    def traceback(self, job: Job, error: BaseException) -> None:
+        message = "the handler failed on %r of %r, attempt %d", job.id, job.queue, job.attempt
+        self._put(partial(_logger.error, *message, exc_info=error), _MOST_EVENTS)
+
+    def output(self, data: bytes) -> None:
+        """Pass on a job's stderr. Only that job's own thread may call this: it can wait."""
+        while self._backlog.qsize() >= _MOST_CHUNKS and not self._is_stalled():
+            time.sleep(0.002)
+        self._put(partial(_to_stderr, data), _MOST_CHUNKS)
+
+    def is_behind(self) -> bool:
+        return self._backlog.qsize() >= _MOST_EVENTS // 2 and not self._is_stalled()
+
+    def _is_stalled(self) -> bool:
+        return time.monotonic() - self._busy_since > _STALLED_AFTER
+
+    def _put(self, entry: Callable[[], object], most: int) -> None:
+        if self._backlog.qsize() < most or not self._is_stalled():
+            self._backlog.put(entry)
+        else:
+            with self._dropping:
+                self._dropped += 1
+
+    def serve(self) -> None:
+        second, entries = 0, 0
+        try:
+            while entry := self._backlog.get():
+                now = self._busy_since = time.monotonic()
+                entry()
+                self._busy_since = math.inf
+                if self._dropped:
+                    with self._dropping:
+                        count, self._dropped = self._dropped, 0
+                    self.event("dropped", count=count)
+                second, entries = int(now), entries + 1 if int(now) == second else 1
+                if entries > _FLOOD and self._backlog.empty():
+                    time.sleep(0.02)  # waking for each entry would cost a seventh of `work`'s rate
+        finally:
+            self._has_ended.set()
+
+    def _tell(self, event: Event) -> None:
+        seconds, fraction = divmod(event["time"], 1)
+        event["time"] = f"{_to_the_second(seconds)}.{int(fraction * 1000):03d}Z"
+        if self._on_event is None:
+            level = logging.INFO if event["event"] in _ROUTINE else logging.WARNING
+            _logger.log(level, "%s", event)
+            return
+        try:
+            self._on_event(event)
+        except Exception:
+            _logger.exception("on_event failed")
+
+    def close(self, is_hurried: Callable[[], bool]) -> None:
+        """Wait for the rest to be written, unless the reader has stalled or the worker must end."""
+        self._backlog.put(partial(self._backlog.put, None))  # after a last "dropped"
+        give_up = time.monotonic() + _STALLED_AFTER
+        while not (self._has_ended.wait(0.05) or self._is_stalled()):
+            if is_hurried() and time.monotonic() > give_up:
+                return
+
+
+@lru_cache(maxsize=1)
+def _to_the_second(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
+def _to_stderr(data: bytes) -> None:
+    with suppress(OSError):
+        write_all(2, data)

@@ -1,0 +1,107 @@
+"""Jobs that are tasks of an event loop."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+
+from qctl.worker.dispatcher import Dispatcher
+from qctl.worker.job import Job, Outcome
+from qctl.worker.runners import Runner
+from qctl.worker.runners.judge import Judge, require_finished
+
+
+class Coroutines(Runner):
+    """With no loop given, it runs one in a thread."""
+
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        handler: Callable[[Job], Awaitable[object]],
+        loop: asyncio.AbstractEventLoop | None,
+        context: contextvars.Context,
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._handler = handler
+        self._context = context
+        self._judge = Judge(dispatcher.log)
+        self._tasks: dict[Job, asyncio.Task[None]] = {}
+        self._will_prompt = False
+        self._closed = asyncio.Event()
+        self._thread = None
+        if loop is None:
+            started: Future[asyncio.AbstractEventLoop] = Future()
+            self._thread = dispatcher.threads.start(self._run_own_loop, started)
+            loop = started.result()
+        self._loop = loop
+
+    def _run_own_loop(self, started: Future[asyncio.AbstractEventLoop]) -> None:
+        try:
+            with asyncio.Runner() as runner:
+                started.set_result(runner.get_loop())
+                runner.run(self._closed.wait())
+        except BaseException as error:
+            if not started.done():
+                started.set_exception(error)
+            raise
+
+    def start(self, jobs: list[Job]) -> None:
+        self._loop.call_soon_threadsafe(self._create_tasks, jobs, context=self._context)
+
+    def _create_tasks(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            task = self._loop.create_task(self._perform(job))
+            if not task.done():  # an eager task factory may have run it already
+                self._tasks[job] = task
+
+    async def _perform(self, job: Job) -> None:
+        dispatcher = self._dispatcher
+        if outcome := dispatcher.begin(job):
+            return self._finish(job, outcome)
+        try:
+            if (result := await self._handler(job)) is not None:
+                require_finished(result)
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and not job.cancelled:
+                with suppress(asyncio.CancelledError):
+                    await asyncio.sleep(0)  # a closing loop cancels the worker in the same turn
+                if dispatcher.threads.is_stopping:
+                    job._cancellation = "shutdown"
+            self._finish(job, self._judge.outcome(job, error))
+            if isinstance(error, KeyboardInterrupt | GeneratorExit):
+                raise
+        else:
+            self._finish(job, self._judge.outcome(job, None))
+
+    def _finish(self, job: Job, outcome: Outcome) -> None:
+        self._tasks.pop(job, None)
+        self._dispatcher.finish(job, outcome)
+        if not (self._will_prompt or self._loop.is_closed()):
+            self._will_prompt = True  # jobs that end in one turn of the loop share a script
+            self._loop.call_soon(self._prompt)
+
+    def _prompt(self) -> None:
+        self._will_prompt = False
+        self._dispatcher.prompt()
+
+    def stop(self, job: Job, hard: bool) -> bool:
+        if not hard:
+            self._soon(self._cancel, job)
+        return True
+
+    def _cancel(self, job: Job) -> None:
+        if job._has_begun and (task := self._tasks.get(job)):  # one that has not, never will
+            task.cancel()
+
+    def abandon(self, job: Job) -> None:
+        self._soon(self._cancel, job)
+
+    def close(self) -> None:
+        if self._thread:
+            self._soon(self._closed.set)
+            self._thread.join(0.1 if self._tasks else 2)
+
+    def _soon(self, callback: Callable[..., object], *arguments: object) -> None:
+        with suppress(RuntimeError):  # the loop is closed
+            self._loop.call_soon_threadsafe(callback, *arguments)

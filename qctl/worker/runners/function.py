@@ -1,0 +1,27 @@
+"""Jobs that are calls of a function."""
+
+from collections.abc import Callable
+
+from qctl.worker.dispatcher import Dispatcher
+from qctl.worker.job import Job, Outcome
+from qctl.worker.runners.judge import Judge, require_finished
+from qctl.worker.runners.threaded import Threaded
+
+
+class Functions(Threaded):
+    def __init__(self, dispatcher: Dispatcher, handler: Callable[[Job], object]) -> None:
+        super().__init__(dispatcher)
+        self._handler = handler
+        self._judge = Judge(dispatcher.log)
+
+    def perform(self, job: Job) -> Outcome:
+        try:
+            if (result := self._handler(job)) is not None:
+                require_finished(result)
+        except BaseException as error:
+            return self._judge.outcome(job, error)
+        return self._judge.outcome(job, None)
+
+    def stop(self, job: Job, hard: bool) -> bool:
+        """A thread cannot be stopped. The handler sees `job.cancelled`."""
+        return True

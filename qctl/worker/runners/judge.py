@@ -1,0 +1,91 @@
+"""What the way in which a handler ended means for its message."""
+
+import asyncio
+import concurrent.futures
+import inspect
+import os
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import AsyncGenerator, Generator
+from typing import NoReturn
+
+from qctl.errors import PermanentFailure
+from qctl.worker.job import DONE, TAIL_BYTES, Job, Outcome, Snooze
+from qctl.worker.log import Log
+
+_LAZY = (Generator, AsyncGenerator, map, filter)
+_FUTURES = (concurrent.futures.Future, asyncio.Future)
+_PLAIN = frozenset({bool, bytes, dict, float, int, str, type(None)})
+
+
+def require_finished(result: object) -> None:
+    """Raise if a handler's result, or an item of it, stands for work that is not done or failed."""
+    for each in result if isinstance(result, list | tuple | set) else (result,):
+        if type(each) in _PLAIN:
+            continue
+        if isinstance(each, _FUTURES) and each.done():
+            require_finished(each.result())
+        elif _is_unfinished(each):
+            if inspect.iscoroutine(each):
+                each.close()
+            raise TypeError(
+                f"the handler returned an unfinished {type(each).__name__}, so its work is not "
+                "done. Finish it before returning; to await it, make the handler an async def"
+            )
+
+
+def _is_unfinished(value: object) -> bool:
+    if isinstance(value, (*_LAZY, *_FUTURES)) or inspect.isawaitable(value):
+        return True
+    if isinstance(value, subprocess.Popen):
+        return value.poll() is None
+    # Nothing can be one of these unless its module is loaded.
+    pool, process = (sys.modules.get(f"multiprocessing.{name}") for name in ("pool", "process"))
+    if pool and isinstance(value, pool.ApplyResult):
+        if not value.ready():
+            return True
+        value.get()
+    if pool and isinstance(value, pool.IMapIterator):
+        return True
+    kinds = (threading.Thread, *([process.BaseProcess] if process else []))
+    return isinstance(value, kinds) and value.is_alive()
+
+
+class Judge:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._pid = os.getpid()
+
+    def outcome(self, job: Job, error: BaseException | None) -> Outcome:
+        if os.getpid() != self._pid:
+            _leave_forked_child(error)
+        if job._cancellation:
+            return Outcome(job._cancellation)
+        if error is None:
+            return DONE
+        if isinstance(error, Snooze):
+            return Outcome("snooze", delay=error.seconds)
+        if isinstance(error, PermanentFailure):
+            return Outcome("fail", "permanent failure", str(error))
+        self._log.traceback(job, error)
+        tail = "".join(traceback.format_exception(error)).encode(errors="replace")[-TAIL_BYTES:]
+        detail = tail.decode(errors="ignore").strip()
+        return Outcome("retry", f"exception {type(error).__name__}", detail)
+
+
+def _leave_forked_child(error: BaseException | None) -> NoReturn:
+    """It has come back from the handler as its parent will. Only the parent may settle."""
+    code = 1
+    try:
+        if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+            code = error.code or 0
+        elif error is None:
+            code = 0
+        else:
+            traceback.print_exception(error)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(code)

@@ -1,0 +1,142 @@
+"""One job's processes: the command, and all that it starts in its session."""
+
+import os
+import select
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from qctl.worker import sessions
+from qctl.worker.job import KILL_AFTER, TAIL_BYTES
+from qctl.worker.log import CHUNK
+
+_YOUNG = 1.0  # seconds, in which the machine's pids cannot have come round again
+_LOOK_AGAIN_MS = 20
+
+
+class Processes:
+    """The job's own thread attends to them. Other threads use the first four members."""
+
+    def __init__(self, payload: bytes, on_stderr: Callable[[bytes], None]) -> None:
+        self.lock = threading.Lock()  # held while it is being started
+        self.pid = 0
+        self.was_stopped = False
+        self.has_exited = False
+        self.code: int | None = None  # stays None if something else took the exit status
+        self.tail = b""
+        self._unwritten = memoryview(payload)
+        self._on_stderr = on_stderr
+        self._poller = select.poll()
+        self._stdin: int | None = None
+        self._stderr: int | None = None
+
+    def start(self, spawn: Callable[..., subprocess.Popen[bytes]]) -> None:
+        to_close: list[int] = []
+        try:
+            to_close += os.pipe()
+            to_close += os.pipe()
+            its_stdin, stdin, stderr, its_stderr = to_close
+            if len(self._unwritten) <= select.PIPE_BUF:
+                self._unwritten = self._unwritten[os.write(stdin, self._unwritten) :]
+            self._began = time.monotonic()
+            self._command = spawn(stdin=its_stdin, stderr=its_stderr)
+            self.pid, self._stderr = self._command.pid, to_close.pop(2)
+            self._poller.register(stderr, select.POLLIN)
+            if self._unwritten:
+                self._stdin = to_close.pop(1)
+                os.set_blocking(stdin, False)
+                self._poller.register(stdin, select.POLLOUT)
+        finally:
+            for descriptor in to_close:
+                os.close(descriptor)
+
+    def groups(self) -> dict[int, str]:
+        is_young = self.has_exited and time.monotonic() - self._began < _YOUNG
+        try:
+            return sessions.groups((self.pid,), after=self.pid if is_young else 0)
+        except OSError:  # out of descriptors: only the command's own group can be asked for
+            with suppress(OSError):
+                os.killpg(self.pid, 0)
+                return {self.pid: "?"}
+            return {}
+
+    def wait_for_exit(self) -> None:
+        """Feed stdin and pass stderr on, until the command itself has ended."""
+        while not self.has_exited:
+            if has_pipes := self._stdin is not None or self._stderr is not None:
+                self._pump(_LOOK_AGAIN_MS)
+                has_pipes = self._stdin is not None or self._stderr is not None
+            try:  # not Popen.wait, which reports a status that it cannot get as 0
+                pid, status = os.waitpid(self.pid, os.WNOHANG if has_pipes else 0)
+                self.code = os.waitstatus_to_exitcode(status) if pid else None
+                self.has_exited = bool(pid)
+            except ChildProcessError:
+                self.has_exited = True
+        self._command.returncode = self.code or 0  # or it would wait for that pid some day
+
+    def clear_up(self, patience: float) -> list[str]:
+        """Give what is left behind `patience` to end. Returns the programs that it killed."""
+        left = self._wait_for_the_rest(KILL_AFTER if self.was_stopped else patience)
+        killed = [] if self.was_stopped else sorted(set(left.values()))
+        if killed:
+            sessions.send(left, signal.SIGTERM, signal.SIGCONT)
+            left = self._wait_for_the_rest(KILL_AFTER)
+        if left:
+            self._wait_for_the_rest(0.4, signal.SIGKILL)
+        # Only now: a reader would take a payload that is cut short for the whole of it.
+        self._close_stdin()
+        for _ in range(64):  # a process that has left the session could write for ever
+            if self._stderr is None or not self._pump(0):
+                break
+        self._close_stderr()
+        if self.tail and not self.tail.endswith(b"\n"):
+            self._on_stderr(b"\n")  # so that the next log line starts a line
+        return killed
+
+    def _wait_for_the_rest(self, seconds: float, number: int = 0) -> dict[int, str]:
+        give_up, pause = time.monotonic() + seconds, 1
+        while ((left := self.groups()) or self._stdin is not None) and time.monotonic() < give_up:
+            sessions.send(left if number else (), number)
+            look_again = time.monotonic() + pause / 1000
+            while self._pump(pause) and time.monotonic() < look_again:
+                pass
+            pause = min(2 * pause, 2 * _LOOK_AGAIN_MS)
+        return left
+
+    def _pump(self, milliseconds: int) -> bool:
+        """Returns whether a pipe was ready."""
+        ready = self._poller.poll(milliseconds)
+        for pipe, _ in ready:
+            if pipe == self._stdin:
+                self._feed(pipe)
+            elif data := os.read(pipe, CHUNK):
+                self.tail = (self.tail + data)[-TAIL_BYTES:]
+                self._on_stderr(data)
+            else:
+                self._close_stderr()
+        return bool(ready)
+
+    def _feed(self, pipe: int) -> None:
+        try:
+            self._unwritten = self._unwritten[os.write(pipe, self._unwritten[:65536]) :]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:  # it does not want the rest
+            self._unwritten = self._unwritten[:0]
+        if not self._unwritten:
+            self._close_stdin()
+
+    def _close_stdin(self) -> None:
+        self._stdin = self._close(self._stdin)
+
+    def _close_stderr(self) -> None:
+        self._stderr = self._close(self._stderr)
+
+    def _close(self, pipe: int | None) -> int | None:
+        if pipe is not None:
+            self._poller.unregister(pipe)
+            os.close(pipe)
+        return None

@@ -1,0 +1,92 @@
+"""A log that is slow loses nothing, and one that has stalled stops nothing."""
+
+import os
+import signal
+import subprocess
+import threading
+
+import pytest
+
+from qctl import Worker
+from qctl.testing.sandbox import wait_until
+from qctl.worker import log
+from tests.support.processes import records_in
+
+FLOOD = "head -c 6000000 /dev/zero >&2"
+
+
+def test_a_stderr_that_nobody_reads_stops_neither_jobs_nor_renewals_nor_the_exit(solo, gate):
+    solo.fill(["noisy", "held"])
+    script = f"{FLOOD}; [ $QCTL_ID = noisy ] || {{ {gate.script}; }}"
+    flags = ("--heartbeat", "50ms", "--grace", "100ms")
+    worker = solo.work(script, *flags, stderr=subprocess.PIPE)
+    gate.wait_for(1)
+    leases = solo.snapshot()["leases"]
+    wait_until(lambda: solo.snapshot()["leases"] != leases, "a renewal")
+    worker.signal(signal.SIGTERM)
+    assert (worker.process.wait(30), solo.ids(None), solo.ids()) == (0, ["held"], ["held"])
+
+
+def test_a_worker_that_fails_exits_though_nobody_reads_why(own):
+    own.fill("a")
+    own.redis.set(own.sibling("wrong").keys["pending"], "a string")
+    own.cleanup.callback(own.redis.delete, f"{own.namespace}.queue.wrong")
+    command = "head -c 65536 /dev/zero >&2; exec qctl work jobs --also wrong -- true"
+    with subprocess.Popen(
+        ["sh", "-c", command], env=os.environ | own.env, stderr=subprocess.PIPE
+    ) as worker:
+        try:
+            assert worker.wait(30) == 1
+        finally:
+            worker.kill()
+
+
+def test_what_was_dropped_is_counted_once_the_reader_is_back(solo):
+    solo.fill("a")
+    worker = solo.work(f"{FLOOD}", stderr=subprocess.PIPE)
+    wait_until(lambda: not solo.counts(), "the job to end", 30)
+    worker.signal(signal.SIGTERM)
+    said = worker.process.stderr.read().decode().replace("\0", "")
+    events = {event["event"]: event for event in records_in(said)}
+    assert events["dropped"]["count"] > 0 and "acked" in events
+
+
+def test_a_slow_listener_hears_every_event_in_order(solo, monkeypatch):
+    monkeypatch.setattr(log, "_MOST_EVENTS", 40)
+    solo.fill(range(150))
+    heard, ahead = [], []
+
+    def listen(event):
+        heard.append((event["event"], event.get("id")))
+        ahead.append(solo.queue.inspect().counters["claimed"] - len(heard) // 2)
+
+    Worker(solo.queue, id, until_empty=True, on_event=listen).run()
+    assert heard[1:-1] == [(name, str(n)) for n in range(150) for name in ("started", "acked")]
+    assert max(ahead) < 30
+
+
+def test_a_listener_that_blocks_stops_nothing(solo):
+    solo.fill(range(50))
+    never = threading.Event()
+    solo.cleanup.callback(never.set)
+    Worker(solo.queue, id, until_empty=True, on_event=lambda event: never.wait()).run()
+    assert solo.counts() == {}
+
+
+@pytest.mark.parametrize("until_empty", [False, True])
+def test_a_queue_that_does_not_exist_is_pointed_out_once(rig, until_empty):
+    rig.sibling("job").fill("a")
+    worker = rig.work("true", *["--until-empty"] * until_empty)
+    assert "Did you mean job?" in worker.wait_for("absent")["reason"]
+    if not until_empty:
+        rig.fill("a")
+        worker.wait_for("acked")
+    assert len(worker.events("absent")) == 1
+
+
+def test_an_empty_queue_that_exists_is_not(solo):
+    solo.queue.ack(*solo.claimed("a"))
+    solo.redis.set(f"{solo.namespace}.stats.php.total", 5)
+    worker = solo.work("true", "--also", "php", "--until-empty")
+    worker.wait()
+    assert worker.events("absent") == []

@@ -1,0 +1,222 @@
+"""A job's processes start clean, and end with it."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from qctl import Worker
+from qctl.testing.sandbox import wait_until
+from qctl.worker import sessions
+from tests.support.processes import QCTL, is_running, run, wait_for_end
+
+WRAPPERS = {
+    "nothing": "{}",
+    "timeout": "timeout 600 sh -c {}; true",
+    "job control": "bash -mc {}; true",
+}
+
+
+def wrapped(wrapper, script):
+    return script if wrapper == "{}" else wrapper.format(shlex.quote(script))
+
+
+def test_a_failure_is_seen_where_sigchld_was_ignored(solo):
+    solo.fill("a")
+    command = ["env", "--ignore-signal=CHLD", QCTL]
+    run([*command, "work", "jobs", "--max-jobs", 1, "--", "false"], solo.env)
+    assert solo.counts() == {"delayed": 1}
+    run([*command, "sandbox", "--", "false"], code=1)
+
+
+def test_an_exit_status_that_cannot_be_known_is_a_failure(solo, running):
+    solo.fill("a")
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # which no other thread can undo
+    try:
+        worker = running(solo.queue, ["true"], max_jobs=1)
+        worker.ended.result()
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+    assert worker.wait_for("retrying")["reason"] == "exit status unknown"
+
+
+IN_A_THREAD = """
+import sys, threading, qctl
+worker = qctl.Worker(qctl.connect().queue("jobs"), sys.argv[1:], max_jobs=1)
+thread = threading.Thread(target=worker.run)
+thread.start()
+thread.join()
+"""
+
+
+@pytest.mark.parametrize(
+    "worker",
+    [[QCTL, "work", "jobs", "--max-jobs", 1, "--"], [sys.executable, "-c", IN_A_THREAD]],
+    ids=["command", "thread"],
+)
+def test_a_job_starts_with_default_signals_and_an_empty_mask(solo, worker):
+    solo.fill("a")
+    odd = ["env", "--ignore-signal=HUP,INT,QUIT,PIPE,USR1,TSTP,ALRM", "--block-signal=TERM,USR2"]
+    shown = run([*odd, *worker, "grep", "^Sig[BI]", "/proc/self/status"], solo.env).out
+    assert [int(mask, 16) & 0x7FFFFFFF for mask in shown.split()[1::2]] == [0, 0]
+
+
+@pytest.mark.parametrize("prefix", ["", "trap '' TERM; "])
+@pytest.mark.parametrize("wrapper", WRAPPERS.values(), ids=WRAPPERS)
+def test_a_timeout_ends_every_process_before_the_retry(solo, gate, wrapper, prefix):
+    solo.fill("a")
+    script = wrapped(wrapper, prefix + gate.script)
+    worker = solo.work(script, "--job-timeout", "500ms")
+    pids = gate.wait_for(1)
+    assert worker.wait_for("retrying")["reason"] == "timeout"
+    assert not any(map(is_running, pids))
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS.values(), ids=WRAPPERS)
+def test_a_lost_claim_ends_every_process(solo, gate, wrapper):
+    solo.fill("a")
+    worker = solo.work(wrapped(wrapper, gate.script), "--heartbeat", "50ms")
+    pids = gate.wait_for(1)
+    solo.queue.quarantine(id="a")
+    assert worker.wait_for("lost")["id"] == "a"
+    assert (any(map(is_running, pids)), solo.counts()) == (False, {"quarantined": 1})
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS.values(), ids=WRAPPERS)
+def test_jobs_die_with_a_killed_worker(solo, gate, wrapper):
+    solo.fill("ab")
+    worker = solo.work(wrapped(wrapper, gate.script), "-c", 2, start_new_session=True)
+    pids = gate.wait_for(2)
+    os.killpg(worker.pid, signal.SIGKILL)
+    wait_for_end(pids)
+    assert solo.counts() == {"claimed": 2}
+
+
+DIES_WHILE_STARTING = """
+import os, subprocess
+from qctl.worker.lifeline import Lifeline
+
+lifeline, start = Lifeline(), subprocess.Popen
+
+def start_and_die(*arguments, **options):
+    print(start(*arguments, **options).pid, flush=True)
+    os.kill(os.getpid(), 9)
+
+subprocess.Popen = start_and_die
+lifeline.start(["sleep", "100"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+"""
+
+
+def test_a_job_dies_with_a_worker_that_had_not_yet_learnt_its_pid():
+    wait_for_end([int(run([sys.executable, "-c", DIES_WHILE_STARTING], code=-9).out)])
+
+
+def test_a_watcher_that_was_killed_is_replaced(solo, gate):
+    def watchers():
+        listing = run(["ps", "-o", "pid=,args=", "--ppid", worker.pid]).out.splitlines()
+        return {int(line.split()[0]) for line in listing if line.endswith("-I -S -")}
+
+    solo.fill("a")
+    worker = solo.work(gate.script)
+    pids = gate.wait_for(1)
+    wait_until(watchers, "the watcher")
+    os.kill(first := watchers().pop(), signal.SIGKILL)
+    wait_until(lambda: watchers() - {first}, "another watcher")
+    worker.signal(signal.SIGKILL)
+    wait_for_end(pids)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "cat > >(sleep 1; cat > out)",
+        "cat > in; timeout 60 sh -c 'sleep 1; mv in out' >/dev/null 2>&1 &",
+    ],
+)
+def test_what_a_job_leaves_behind_can_finish_before_the_ack(solo, tmp_path, script):
+    solo.queue.publish("payload")
+    command = ("--json", "work", "jobs", "--job-timeout", "700ms", "--", "bash", "-c", script)
+    worker = solo.start(*command, cwd=tmp_path)
+    worker.wait_for("acked")
+    assert ((tmp_path / "out").read_text(), worker.events("killed")) == ("payload", [])
+
+
+@pytest.mark.parametrize(("code", "event"), [(0, "acked"), (1, "retrying")])
+def test_what_stays_behind_is_killed_before_the_settlement_and_logged(solo, code, event):
+    solo.fill("a")
+    worker = solo.work(f"sleep 100 >/dev/null 2>&1 & echo $!; exit {code}")
+    worker.wait_for(event)
+    assert not is_running(int(worker.out.split()[0]))
+    assert worker.events("killed")[0]["reason"].endswith(": sleep")
+
+
+def test_a_shutdown_that_cuts_off_what_a_job_left_behind_does_not_ack(solo):
+    solo.fill("a")
+    worker = solo.work("sleep 100 & echo $$", "--grace", "0s")
+    wait_until(lambda: worker.out and not is_running(int(worker.out)), "the command to end")
+    worker.signal(signal.SIGTERM)
+    worker.wait()
+    assert solo.counts() == {"pending": 1}
+
+
+def test_a_daemon_that_leaves_the_session_is_left_alone(solo):
+    solo.fill("a")
+    worker = solo.work("setsid sleep 100 & echo $!", "--max-jobs", 1)
+    worker.wait()
+    daemon = int(worker.out)
+    assert (is_running(daemon), solo.counts()) == (True, {})
+    os.kill(daemon, signal.SIGKILL)
+
+
+def test_a_job_that_wants_the_terminal_fails_rather_than_hangs(solo):
+    solo.fill("a")
+    terminal = solo.terminal("work", "jobs", "--max-jobs", 1, "--", "sh", "-c", "read x </dev/tty")
+    terminal.expect("retrying")
+    terminal.wait()
+
+
+@pytest.mark.parametrize("way", ["recent pids", "all pids", "no last pid", "ps"])
+def test_a_session_is_found_in_each_way_and_without_its_zombies(monkeypatch, way):
+    monkeypatch.setattr(sessions, "_HAS_PROC", way != "ps")
+    if way == "no last pid":
+        monkeypatch.setattr(sessions, "_last_pid_file", lambda: None)
+    script = "timeout 100 sleep 100 >/dev/null & echo $!"
+    with subprocess.Popen(
+        ["sh", "-c", script], start_new_session=True, stdout=subprocess.PIPE
+    ) as leader:
+        group, after = int(leader.stdout.read()), 0 if way == "all pids" else leader.pid
+        wait_until(lambda: [*sessions.groups({leader.pid}, after)] == [group], "its own group", 20)
+        sessions.kill({leader.pid})
+        assert sessions.groups({leader.pid}, after) == {}
+
+
+def test_a_job_reaches_the_workers_server_but_gets_no_password_from_a_file(box, tmp_path):
+    url = box.server("--requirepass", "hunter2").url
+    (tmp_path / "password").write_text("hunter2\n")
+    login = ("--password-file", tmp_path / "password")
+    flags = ("-u", url, "-n", "shop", "--timeout", "7s", *login)
+    run([QCTL, "publish", "jobs", "x", *flags])
+    script = f"env; qctl publish next y {shlex.join(map(str, login))}"
+    work = [QCTL, "work", "jobs", "--max-jobs", 1, *flags, "--", "sh", "-c", script]
+    shown = run(["env", "-u", "QCTL_URL", *work], {"QCTL_TIMEOUT": "9s"}).out
+    assert {"QCTL_NAMESPACE=shop", "QCTL_TIMEOUT=9s"} <= set(shown.split())
+    assert "hunter2" not in shown
+    assert run([QCTL, "inspect", "next", "--json", *flags]).record["pending"] == 1
+
+
+@pytest.mark.parametrize(("flags", "attempt"), [(["--snooze", "1h"], 1), ([], 2)])
+def test_exit_75_snoozes_only_with_the_flag(rig, flags, attempt):
+    rig.fill("a")
+    rig.work("exit 75", "--max-jobs", 1, *flags).wait()
+    (message,) = rig.queue.messages("delayed")
+    hours = (message.due_at - rig.queue.now()).total_seconds() / 3600
+    assert (message.attempt, round(hours)) == (attempt, 2 - attempt)
+
+
+def test_python_runs_a_command_as_work_does(solo, tmp_path):
+    solo.queue.publish("payload")
+    Worker(solo.queue, ["cp", "/dev/stdin", tmp_path / "out"], until_empty=True).run()
+    assert ((tmp_path / "out").read_text(), solo.counts()) == ("payload", {})
