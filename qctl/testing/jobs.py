@@ -1,0 +1,63 @@
+"""Runs a queue's jobs to the end in a real worker, without waiting for delays."""
+
+from contextlib import closing
+
+from qctl.connection import blocking
+from qctl.connection.store import Store
+from qctl.connection.transport import Transport
+from qctl.errors import QctlError, keeping
+from qctl.ops.summary import summary
+from qctl.worker.log import Event
+from qctl.worker.worker import AnyQueue, Handler, Worker, store_of
+
+_ENDS = frozenset({"acked", "retrying", "failed", "snoozed", "released", "lost"})
+
+
+def run_jobs(queue: AnyQueue, handler: Handler, *, max_jobs: int = 10_000) -> list[Event]:
+    """Run jobs one at a time until none is pending or delayed, and return how each ended.
+
+    Whenever only delayed messages are left, the earliest becomes due. Messages that are still
+    there after `max_jobs` are an error, since a job may snooze or publish for ever.
+    """
+    with closing(_Run(queue, handler, max_jobs)) as run:
+        run.worker.run()
+        return run.ends()
+
+
+async def run_jobs_async(
+    queue: AnyQueue, handler: Handler, *, max_jobs: int = 10_000
+) -> list[Event]:
+    """`run_jobs`, with an `async def` handler's tasks in the running loop."""
+    with closing(_Run(queue, handler, max_jobs)) as run:
+        await run.worker.run_async()
+        return run.ends()
+
+
+class _Run:
+    def __init__(self, queue: AnyQueue, handler: Handler, max_jobs: int) -> None:
+        self.worker = Worker(
+            queue, handler, until_empty=True, max_jobs=max_jobs, on_event=self._hear
+        )
+        self._store = Store(Transport(store_of(queue).transport.settings), queue.name)
+        self._ends: list[Event] = []
+        self._why_stopped = f"{max_jobs:,} jobs have run"
+
+    def _hear(self, event: Event) -> None:
+        name = event["event"]
+        if name in _ENDS:
+            self._ends.append(event)
+        if name in ("paused", "outage"):  # a worker would wait for ever
+            self._why_stopped = event.get("error", "it is paused")
+            self.worker.stop()
+        elif name != "started":
+            blocking.run(self._store.write("skip_delay"))
+
+    def ends(self) -> list[Event]:
+        counts = blocking.run(summary(self._store))
+        if left := counts.pending + counts.delayed:
+            with keeping(self._ends):
+                raise QctlError(f"{counts.queue} still has {left:,} to run: {self._why_stopped}")
+        return self._ends
+
+    def close(self) -> None:
+        self._store.transport.close()
