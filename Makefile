@@ -1,12 +1,19 @@
 PYTHON ?= python3
 PYTEST_FLAGS ?= -n 3
 MATRIX := redis-6.2 redis-7 redis-8 valkey
+RELEASED := eb17cd7
+# The two ends of the ranges in pyproject.toml. Celery, arq and SAQ have to fit beside the lowest.
+lowest := redis==5.2.0 hiredis==3.0.0 typer==0.19.2 rich==13.8.0 prometheus-client==0.20.0 \
+	'celery[redis]==5.5.*' arq 'saq[redis]'
+highest := 'typer>=0.29'
+VERSION_TESTS ?= tests/cli tests/faults tests/library tests/release
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.servers/default/bin
 # The tests start qctl a thousand times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo sandbox test lint test-matrix test-docker chaos bench completions server shells
+.PHONY: demo sandbox test lint test-matrix test-versions test-released test-docker chaos bench
+.PHONY: completions server shells
 
 demo: .venv/base server
 	.venv/bin/qctl sandbox -- sh examples/demo.sh
@@ -31,6 +38,22 @@ test-on-%: .venv/dev shells
 	scripts/install.sh --server $*
 	PATH="$(CURDIR)/.servers/$*/bin:$$PATH" .venv/bin/pytest $(PYTEST_FLAGS)
 
+test-versions: test-with-lowest test-with-highest
+
+test-with-%: server shells
+	$(PYTHON) -m venv --clear .scratch/$*
+	.scratch/$*/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]' $($*)
+	.scratch/$*/bin/pytest $(PYTEST_FLAGS) $(VERSION_TESTS)
+
+test-released: .venv/dev server .scratch/$(RELEASED)/bin/qctl
+	QCTL_TEST_RELEASED=$(CURDIR)/.scratch/$(RELEASED)/bin/qctl \
+		.venv/bin/pytest $(PYTEST_FLAGS) tests/release/side_by_side.py
+
+.scratch/$(RELEASED)/bin/qctl:
+	$(PYTHON) -m venv --clear .scratch/$(RELEASED)
+	git archive --prefix=qctl/ --output=.scratch/$(RELEASED).tar.gz $(RELEASED)
+	.scratch/$(RELEASED)/bin/pip install --quiet --disable-pip-version-check .scratch/$(RELEASED).tar.gz
+
 test-docker: .venv/dev server shells
 	QCTL_TEST_DOCKER=1 .venv/bin/pytest $(PYTEST_FLAGS)
 
@@ -53,11 +76,11 @@ shells:
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --disable-pip-version-check --editable .
+	.venv/bin/pip install --quiet --disable-pip-version-check --editable '.[fast]'
 	@touch $@
 
 .venv/dev .venv/bench: .venv/base
-	.venv/bin/pip install --quiet --disable-pip-version-check --editable '.[$(@F)]'
+	.venv/bin/pip install --quiet --disable-pip-version-check --editable '.[fast,$(@F)]'
 	@touch $@
 
 bench/node_modules: bench/package.json

@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY qctl qctl
 COPY lua lua
-RUN python -m venv --without-pip /opt/qctl && pip --python /opt/qctl install --no-cache-dir .
+RUN python -m venv --without-pip /opt/qctl && pip --python /opt/qctl install --no-cache-dir '.[fast]'
 
 FROM python:3.13-slim
 COPY --from=build /opt/qctl /opt/qctl

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import select
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, TypeVar
@@ -29,6 +30,21 @@ async def _attach_parser(connection: Any) -> None:
     connection._parser.on_connect(connection)
 
 
+def _context(tls: dict[str, Any]) -> ssl.SSLContext:
+    """Older releases of redis-py take only some of these options on their asyncio side."""
+    context = ssl.create_default_context()
+    context.check_hostname = tls["ssl_check_hostname"]
+    if tls.get("ssl_cert_reqs") == "none":
+        context.verify_mode = ssl.CERT_NONE
+    if "ssl_certfile" in tls:
+        context.load_cert_chain(
+            tls["ssl_certfile"], tls.get("ssl_keyfile"), tls.get("ssl_password")
+        )
+    if "ssl_ca_certs" in tls or "ssl_ca_path" in tls:
+        context.load_verify_locations(tls.get("ssl_ca_certs"), tls.get("ssl_ca_path"))
+    return context
+
+
 class AsyncioLink(Link):
     _connection: Any = None
 
@@ -36,7 +52,7 @@ class AsyncioLink(Link):
         self._loop = asyncio.get_running_loop()
         self._connection = self._new_connection(
             redis.asyncio.connection,
-            endpoint,
+            None if endpoint.tls is None else {},
             parser_class=_Parser,
             redis_connect_func=_attach_parser,
             retry=Retry(NoBackoff(), 0),
@@ -44,6 +60,8 @@ class AsyncioLink(Link):
             socket_timeout=None,
             socket_connect_timeout=None,
         )
+        if endpoint.tls is not None:
+            self._connection.ssl_context.context = await asyncio.to_thread(_context, endpoint.tls)
         async with self._within(wait):
             await self._connection.connect()
 

@@ -63,7 +63,7 @@ def of_connecting(error: Exception, address: Address) -> NotReady | QctlError:
     if is_reply(error):
         return of_reply(error)
     # A certificate that one side refuses will not get better within the timeout.
-    origin = error.__cause__ or error.__context__
+    origin = error if isinstance(error, ssl.SSLError) else error.__cause__ or error.__context__
     if isinstance(origin, ssl.SSLError) and not isinstance(origin, ssl.SSLEOFError):
         return Unavailable(
             f"TLS with {address} failed: {origin}",

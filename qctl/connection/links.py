@@ -65,15 +65,14 @@ class Link(ABC):
         else:
             self.hello = dict(zip(reply[::2], reply[1::2], strict=True))
 
-    def _new_connection(self, side: Any, endpoint: Endpoint, **options: Any) -> Any:
+    def _new_connection(self, side: Any, tls: dict[str, Any] | None, **options: Any) -> Any:
         """`side` is redis-py's blocking or its asyncio module of connections."""
         options |= {"protocol": 2, **_NO_DRIVER_INFO}
         host, port = self.address
         if not port:
             return side.UnixDomainSocketConnection(path=host, **options)
-        if endpoint.tls is None:
-            return side.Connection(host=host, port=port, **options)
-        return side.SSLConnection(host=host, port=port, **endpoint.tls, **options)
+        kind = side.Connection if tls is None else side.SSLConnection
+        return kind(host=host, port=port, **tls or {}, **options)
 
     def _packed(self, commands: Sequence[Command]) -> list[bytes]:
         if not self.is_open():  # redis-py would connect again, without the login and the database
@@ -119,7 +118,7 @@ class BlockingLink(Link):
         self._timeout = wait
         self._connection = self._new_connection(
             redis.connection,
-            endpoint,
+            endpoint.tls,
             parser_class=_Parser,
             redis_connect_func=lambda connection: connection._parser.on_connect(connection),
             retry=Retry(NoBackoff(), 0),

@@ -4,8 +4,9 @@ import json
 import os
 from collections.abc import Iterable
 
-from qctl.connection.links import Argument
+from qctl.connection.links import Argument, Link
 from qctl.connection.store import Store
+from qctl.connection.transport import Call
 from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, keeping
 from qctl.format import checks, payload
 from qctl.models import STATUSES, Duration, Payload, Published, Status
@@ -24,6 +25,7 @@ class Batch:
         self._store = store
         self._priority = bool(priority)
         self._bytes = 0
+        self._sent: Link | None = None
         self._repeat = _REPEAT_WITH_IDS
         self._arguments: list[Argument] = [
             json.dumps(store.name, ensure_ascii=False),
@@ -44,16 +46,17 @@ class Batch:
         return len(self.ids) >= checks.BATCH_COUNT or self._bytes >= checks.BATCH_BYTES
 
     async def send(self) -> None:
-        self._call = self._store.call("publish", self._arguments, "durable")
-        self._sent = await self._store.transport.send(self._call)
+        self._sent = await self._store.transport.send(self._call())
 
     async def receive(self) -> dict[int, Status]:
-        """The status of each message that was not enqueued, by its position."""
-        reply = await self._store.run(self._call, self._repeat, self._sent)
+        """The status of each message that was not enqueued, by its position. Sends if need be."""
+        reply = await self._store.run(self._call(), self._repeat, self._sent)
         return {at: STATUSES[word] for at, word in zip(reply[::2], reply[1::2], strict=True)}
 
+    def _call(self) -> Call:
+        return self._store.call("publish", self._arguments, "durable")
+
     async def publish(self) -> list[Published]:
-        await self.send()
         others = await self.receive()
         return [Published(id, others.get(at, Status.ENQUEUED)) for at, id in enumerate(self.ids)]
 

@@ -77,7 +77,11 @@ def test_a_waiting_claim_leaves_the_loop_free(own):
 
 def test_thousands_of_tasks_share_a_few_connections(own):
     async def scenario(queue):
-        await asyncio.gather(*(queue.publish("x") for _ in range(2000)))
+        async def publish_twice():
+            await queue.publish("x")
+            await queue.publish("x")
+
+        await asyncio.gather(*(publish_twice() for _ in range(1000)))
 
     on(own, scenario)
     assert own.counts() == {"pending": 2000}

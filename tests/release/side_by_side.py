@@ -1,0 +1,69 @@
+"""The released qctl and this one share a queue. `make test-released` installs it and runs these."""
+
+import contextlib
+import os
+import signal
+from collections import Counter
+
+import pytest
+
+from qctl.testing.sandbox import wait_until
+from tests.support.processes import QCTL, Background, run
+
+RELEASED = os.environ["QCTL_TEST_RELEASED"]
+DIRECTIONS = pytest.mark.parametrize(
+    ("one", "other"), [(RELEASED, QCTL), (QCTL, RELEASED)], ids=["from released", "to released"]
+)
+
+
+def work(rig, program, script, *flags):
+    command = [program, "--json", "work", "jobs", *flags, "--", "sh", "-c", script]
+    return rig.cleanup.enter_context(contextlib.closing(Background(command, rig.env)))
+
+
+def test_both_workers_serve_one_queue_and_each_others_retries(rig):
+    rig.queue.config(max_attempts=2, backoff=(0, 0))
+    script = 'echo "$QCTL_ID $QCTL_ATTEMPT $(cat)"; [ $QCTL_ATTEMPT = 2 ]'
+    workers = [work(rig, program, script, "-c", 3) for program in (RELEASED, QCTL)]
+    for worker in workers:
+        worker.wait_for("ready")
+    rig.fill(range(300))
+    wait_until(lambda: not rig.counts(), "an empty queue")
+    runs = Counter(line for worker in workers for line in worker.out.splitlines())
+    assert runs == {f'{n} {attempt} {{"n":"{n}"}}': 1 for n in range(300) for attempt in (1, 2)}
+    assert all(worker.events("acked") and worker.events("retrying") for worker in workers)
+
+
+@DIRECTIONS
+def test_a_publish_wakes_the_others_worker(rig, one, other):
+    worker = work(rig, other, "cat")
+    worker.wait_for("ready")
+    for status in ("enqueued", "existing"):
+        assert run([one, "publish", "jobs", "x", "--id", "a"], rig.env).out == f"{status} a\n"
+    worker.wait_for("acked")
+    assert run([one, "inspect", "--json"], rig.env).record["queue"] == "jobs"
+
+
+@DIRECTIONS
+def test_what_died_with_one_worker_is_recovered_and_isolated_by_the_other(rig, one, other):
+    rig.queue.config(max_attempts=2)
+    rig.fill("abc")
+    dying = work(rig, one, "sleep 100", "-c", 3, "--lease", "1s")
+    dying.wait_for("started", 3)
+    dying.signal(signal.SIGKILL)
+    wait_until(lambda: rig.queue.inspect().expired == 3, "the leases to expire")
+    run([one, "drain", "jobs"], rig.env)
+    worker = work(rig, other, "true", "-c", 3, "--until-empty")
+    worker.wait()
+    jobs = [event["event"] for event in worker.events() if event.get("attempt") == 2]
+    assert (jobs, rig.counts()) == (["started", "acked"] * 3, {})
+
+
+@DIRECTIONS
+def test_an_export_opens_in_the_other(rig, one, other):
+    rig.queue.config(max_attempts=2)
+    rig.failed("f")
+    rig.queue.reject(*rig.claimed("r"), retry=True)
+    rig.fill("ab")
+    run([other, "import", "copy"], rig.env, stdin=run([one, "export", "jobs"], rig.env).stdout)
+    assert rig.sibling("copy").envelopes() == rig.envelopes()
