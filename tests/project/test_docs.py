@@ -1,9 +1,11 @@
+import inspect
 import re
 import sys
 
 import pytest
 
 import qctl
+import qctl.utopia
 from qctl.cli import boundary, settings
 from tests.support.commands import every_command
 from tests.support.processes import ROOT, run
@@ -41,12 +43,33 @@ def test_the_reference_has_every_exit_code():
     assert documented >= {*map(str, boundary.EXIT_CODES.values()), "8", "70"}
 
 
-def test_the_python_page_has_every_name_and_its_examples_run(solo):
+def test_the_python_page_has_every_name_and_parameter():
     text = (DOCS / "python.md").read_text()
-    names = [*qctl.__all__, *(name for name in vars(qctl.Queue) if name[0] != "_")]
+    faces = qctl.Client, qctl.Queue, qctl.utopia.Utopia, qctl.Worker
+    members = {m for face in faces for m in vars(face).items() if m[0][0] != "_"}
+    names = [*qctl.__all__, *qctl.testing.__all__, *(name for name, _ in members)]
+    for function in (qctl.connect, qctl.Worker, *(m for _, m in members if callable(m))):
+        names += inspect.signature(function).parameters.keys() - {"self"}
     assert [name for name in names if not re.search(rf"\b{name}\b", text)] == []
-    shown = [run([sys.executable, "-c", block], solo.env).out for block in code(text, "python")]
-    assert shown == ["enqueued\nwelcome-42 1 {'to': 'ada'}\n", "sending welcome-43\n"]
+
+
+def test_the_python_examples_run(solo, tmp_path):
+    *programs, test = code((DOCS / "python.md").read_text(), "python")
+    assert [run([sys.executable, "-c", program], solo.env).out for program in programs] == [
+        "enqueued\nwelcome-42 1 {'to': 'ada'}\n",
+        "may\n",
+        "sending welcome-43\n",
+        "reporting on May\n",
+    ]
+    (tmp_path / "test_example.py").write_text(test)
+    assert "1 passed" in run([sys.executable, "-m", "pytest"], cwd=tmp_path).out
+
+
+def test_the_workers_page_has_every_event():
+    source = "".join(path.read_text() for path in (ROOT / "qctl" / "worker").rglob("*.py"))
+    events = set(re.findall(r'log\.(?:event\(|about\(job, )"(\w+)"', source))
+    assert len(events) > 10
+    assert [name for name in events if f"`{name}`" not in section("workers.md", "The log")] == []
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *DOCS.glob("*.md")], ids=lambda p: p.name)
