@@ -1,26 +1,21 @@
-"""Measures qctl beside RQ and BullMQ, on one private server. docs/performance.md has the method."""
+"""Measures qctl beside its peers, on one private server. docs/performance.md has the method."""
 
 import argparse
 import compileall
 import os
 import platform
 
-from bench import peers, scale
+from bench import peers, scale, workers
 from bench.setting import HERE, Setting
 from qctl.testing.sandbox import Sandbox
 
 GROUPS = {
     group.__name__: group
     for group in (
-        *(
-            peers.one_publish,
-            peers.lines,
-            peers.by_hundreds,
-            peers.singly,
-            peers.work,
-            peers.memory,
-        ),
-        *(scale.recover, scale.utopia, scale.client_memory, scale.depth, scale.idle),
+        *(peers.one_publish, peers.lines, peers.by_hundreds, peers.memory),
+        *(workers.slots, workers.singly, workers.work),
+        *(workers.idle, workers.latency, workers.waiters),
+        *(scale.recover, scale.utopia, scale.client_memory, scale.depth),
     )
 }
 

@@ -1,11 +1,7 @@
 """The rows on recovery, and on how costs grow with size."""
 
-import os
-import signal
-import statistics
 import time
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from functools import partial
 
 import qctl
@@ -123,43 +119,3 @@ def depth(s: Setting) -> Iterator[Row]:
         large, small = medians(2001, *(partial(cost, queue) for queue in queues))
         work, figures = f"{cost.__name__} on 1,000,000 messages", f"{large * 1e6:.0f} µs"
         yield at_most(work, figures, large / small, 1.2, "its time on 1,000")
-
-
-def idle(s: Setting) -> Iterator[Row]:
-    s.empty()
-    command = s.qctl("--json", "work", "jobs", "--concurrency", 8, "--", "true")
-
-    def cpu(seconds: float) -> float:
-        worker = processes.Background(command)
-        worker.wait_for("ready")
-        time.sleep(seconds)
-        worker.signal(signal.SIGTERM)
-        return sum(os.wait4(worker.pid, 0)[2][:2])
-
-    for state, change in (("paused", s.queue.pause), ("empty", s.queue.resume)):
-        change()
-        share = max(0, cpu(21) - cpu(1)) / 20
-        yield Row(
-            f"A worker of 8 slots, queue {state}",
-            "over 20 s",
-            f"{share:.1%} of a core",
-            "< 1%",
-            share < 0.01,
-        )
-
-    worker, delays = processes.Background(command), []
-    for count in range(1, 52):
-        time.sleep(0.03)
-        sent = time.time()
-        s.queue.publish("x")
-        started = worker.wait_for("started", count)["time"]
-        delays.append(datetime.fromisoformat(started).timestamp() + 0.0005 - sent)
-    worker.close()
-    delay = statistics.median(delays) * 1000
-    yield Row(
-        "From publish to the job's start",
-        "an idle worker",
-        f"{delay:.1f} ms",
-        "< 10 ms",
-        delay < 10,
-    )

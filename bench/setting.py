@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,3 +99,20 @@ class Setting:
         command = self.publish(count, side, *more)
         self.empty()
         return timed(lambda: run(*command))
+
+    def beside_bullmq(
+        self, count: int, concurrency: int, *consumers: Callable[[], object]
+    ) -> list[float]:
+        """Messages a second, BullMQ's last."""
+
+        def own(consume: Callable[[], object]) -> float:
+            self.fill(count)
+            seconds = timed(consume)
+            assert self.queue.inspect().counters["acked"] == count
+            return count / seconds
+
+        def peer() -> float:
+            self.fill(count, "bullmq")
+            return count / float(run(*self.bullmq("consume", count, concurrency)))
+
+        return medians(7, *(partial(own, consume) for consume in consumers), peer)

@@ -1,0 +1,54 @@
+"""SAQ's and streaq's side of the benchmarks: python asyncio_peers.py URL PEER LINES SLOTS
+
+It enqueues the lines, and prints the seconds from the first job's start to the last job's.
+"""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import saq
+import streaq
+
+url, peer, path, slots = sys.argv[1:]
+payloads = list(map(json.loads, Path(path).read_text().splitlines()))
+starts: list[float] = []
+
+
+def note() -> None:
+    starts.append(time.perf_counter())
+    if len(starts) == len(payloads):
+        print(starts[-1] - starts[0], flush=True)
+        os._exit(0)
+
+
+async def with_saq() -> None:
+    async def job(context: object, data: object) -> None:
+        note()
+
+    queue = saq.Queue.from_url(url)
+    for data in payloads:
+        await queue.enqueue("job", data=data)
+    await saq.Worker(queue, [("job", job)], concurrency=int(slots)).start()
+
+
+async def with_streaq() -> None:
+    def new_worker() -> tuple[streaq.Worker, object]:
+        worker = streaq.Worker(redis_url=url, concurrency=int(slots))
+
+        @worker.task(name="job", ttl=0)  # keeps no result
+        async def job(data: object) -> None:
+            note()
+
+        return worker, job
+
+    producer, job = new_worker()
+    async with producer:
+        await producer.enqueue_many([job.enqueue(data) for data in payloads])
+    await new_worker()[0].run_async()
+
+
+asyncio.run({"saq": with_saq, "streaq": with_streaq}[peer]())

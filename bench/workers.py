@@ -1,0 +1,172 @@
+"""The rows on workers: how fast they go, and what waiting costs."""
+
+import contextlib
+import os
+import random
+import signal
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
+
+import qctl
+from bench.peers import claim_and_ack
+from bench.setting import HERE, Row, Setting, at_least, medians, run, timed
+from qctl.testing.sandbox import wait_until
+from tests.support import processes
+from tests.support.rig import envelope
+
+
+def _function(job: qctl.Job) -> None: ...
+
+
+async def _coroutine(job: qctl.Job) -> None: ...
+
+
+def _work(s: Setting, handler: Callable[[qctl.Job], object], slots: int) -> Callable[[], None]:
+    return lambda: qctl.Worker(s.queue, handler, concurrency=slots, until_empty=True).run()
+
+
+def slots(s: Setting) -> Iterator[Row]:
+    def asyncio_peer(name: str) -> float:
+        s.empty()
+        return 5000 / float(
+            run(sys.executable, HERE / "asyncio_peers.py", s.server.url, name, s.lines(5000), 32)
+        )
+
+    *rates, bullmq = s.beside_bullmq(50_000, 32, _work(s, _function, 32), _work(s, _coroutine, 32))
+    for kind, mine in zip(("functions", "coroutines"), rates, strict=True):
+        figures = f"qctl {mine:,.0f}/s, BullMQ {bullmq:,.0f}/s"
+        yield at_least(f"Worker, 32 slots, {kind}", figures, mine / bullmq, 1.5, "BullMQ")
+    saq, streaq = medians(3, partial(asyncio_peer, "saq"), partial(asyncio_peer, "streaq"))
+    figures = f"qctl {rates[1]:,.0f}/s, SAQ {saq:,.0f}/s, streaq {streaq:,.0f}/s"
+    ratio = rates[1] / max(saq, streaq)
+    yield at_least("Worker, 32 slots, coroutines", figures, ratio, 8, "the faster")
+
+
+def singly(s: Setting) -> Iterator[Row]:
+    consumers = _work(s, _function, 1), _work(s, _coroutine, 1), partial(claim_and_ack, s.queue, 1)
+    function, coroutine, calls, bullmq = s.beside_bullmq(10_000, 1, *consumers)
+    figures = f"qctl {function:,.0f}/s, BullMQ {bullmq:,.0f}/s"
+    yield at_least("Worker, 1 slot, a function", figures, function / bullmq, 1.3, "BullMQ")
+    for work, rate in (
+        ("Worker, 1 slot, a coroutine", coroutine),
+        ("Claim and ack singly, two calls", calls),
+    ):
+        yield Row(work, f"qctl {rate:,.0f}/s", f"{rate / bullmq:.2f}x BullMQ")
+
+
+def work(s: Setting) -> Iterator[Row]:
+    count = 5000
+
+    def own() -> float:
+        s.fill(count)
+        command = s.qctl("work", "jobs", "--concurrency", 2, "--until-empty", "--", "true")
+        seconds = timed(lambda: run(*command))
+        assert s.queue.inspect().counters["acked"] == count
+        return count / seconds
+
+    def xargs() -> float:
+        return count / timed(lambda: run("xargs", "-n1", "-P2", "true", stdin=b"x\n" * count))
+
+    mine, floor = medians(9, own, xargs)
+    s.fill(300, "rq")
+    rq = 300 / float(run(*s.rq("work")))
+    figures = f"qctl {mine:,.0f}/s, xargs {floor:,.0f}/s, one RQ worker {rq:,.0f}/s"
+    yield at_least("work --concurrency 2 -- true", figures, mine / floor, 0.7, "xargs -P2")
+
+
+def idle(s: Setting) -> Iterator[Row]:
+    s.empty()
+    command = s.qctl("--json", "work", "jobs", "--concurrency", 8, "--", "true")
+
+    def cpu(seconds: float) -> float:
+        worker = processes.Background(command)
+        worker.wait_for("ready")
+        time.sleep(seconds)
+        worker.signal(signal.SIGTERM)
+        return sum(os.wait4(worker.pid, 0)[2][:2])
+
+    for state, change in (("paused", s.queue.pause), ("empty", s.queue.resume)):
+        change()
+        share = max(0, cpu(21) - cpu(1)) / 20
+        yield Row(
+            f"A worker of 8 slots, queue {state}",
+            "over 20 s",
+            f"{share:.1%} of a core",
+            "< 1%",
+            share < 0.01,
+        )
+
+
+def latency(s: Setting) -> Iterator[Row]:
+    s.empty()
+    command, chance = s.qctl("--json", "work", "jobs", "--", "true"), random.Random(1)
+    producers = {
+        "a publish": (partial(s.queue.publish, "x"), 10),
+        "another client's push": (partial(s.redis.lpush, "qctl.queue.jobs", envelope("a")), 250),
+    }
+    for name, (produce, most) in producers.items():
+        with contextlib.closing(processes.Background(command)) as worker:
+            worker.wait_for("ready")
+            delays = []
+            for count in range(1, 101):
+                time.sleep(chance.uniform(0.03, 0.3))
+                sent = time.time()
+                produce()
+                started = datetime.fromisoformat(worker.wait_for("started", count)["time"])
+                delays.append((started.timestamp() + 0.0005 - sent) * 1000)
+        median, slow = statistics.median(delays), sorted(delays)[98]
+        figures, result = f"an idle worker: median {median:.1f} ms", f"99% within {slow:.1f} ms"
+        yield Row(f"From {name} to the job's start", figures, result, f"< {most} ms", slow < most)
+
+
+@contextlib.contextmanager
+def _waiting(s: Setting, count: int) -> Iterator[None]:
+    s.empty()
+    s.queue.resume()
+    workers = [qctl.Worker(s.queue, _function) for _ in range(count)]
+    threads = [threading.Thread(target=worker.run) for worker in workers]
+    for thread in threads:
+        thread.start()
+    wait_until(lambda: s.redis.info("clients")["blocked_clients"] >= count, "them to wait")
+    s.redis.config_resetstat()
+    yield
+    for worker in workers:
+        worker.stop()
+    for thread in threads:
+        thread.join()
+
+
+def waiters(s: Setting) -> Iterator[Row]:
+    def publish(payload: str, count: int = 1) -> None:
+        s.queue.publish(payload)
+        wait_until(
+            lambda: s.redis.hget("qctl:meta:{qctl.queue.jobs}", "acked") == b"%d" % count, "the job"
+        )
+
+    def scripts() -> int:
+        return s.redis.info("commandstats")["cmdstat_evalsha"]["calls"]
+
+    size = 16 * 1024 * 1024
+    with _waiting(s, 50):
+        publish("x" * size)
+        stats = s.redis.info("stats")
+    copies = (stats["total_net_input_bytes"] + stats["total_net_output_bytes"]) / size
+    figures, result = "16 MiB, in and out", f"{copies:.2f} copies"
+    yield Row("One message to 50 idle workers", figures, result, "< 3", copies < 3)
+
+    with _waiting(s, 100):
+        seconds = timed(lambda: [publish("x", count) for count in range(1, 501)])
+        busy = scripts()
+        time.sleep(seconds)
+        idle = scripts() - busy
+    figures = f"{idle / seconds / 100:.1f} a second for each that idles"
+    yield Row(
+        "Scripts for a publish to 100 idle workers",
+        figures,
+        f"{(busy - idle) / 500:.1f}, with the publish and the ack",
+    )
