@@ -44,6 +44,12 @@ def test_states_and_subcommands_complete():
     assert qctl("--complete", "utopia", "re").out.split() == ["reclaim", "retry"]
 
 
+def test_the_options_of_work_complete(solo):
+    solo.fill("a")
+    assert solo.qctl("--complete", "work", "a", "--also", "").out == "jobs\n"
+    assert solo.qctl("--complete", "work", "a", "--on-outage", "").out == "continue\nstop\n"
+
+
 def test_a_silent_server_gives_no_names_and_no_noise():
     with socket.create_server((HOST, 0)) as silent:
         url = f"redis://{HOST}:{silent.getsockname()[1]}"

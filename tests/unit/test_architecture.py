@@ -39,7 +39,7 @@ def imports():
 
 
 def test_imports_run_one_way():
-    own = {(module, path[1]) for module, path in imports() if path[0] == "qctl"}
+    own = {(module, path[1]) for module, path in imports() if path[0] == "qctl" and path[1:]}
     assert {(a, b) for a, b in own if b != "__version__" and LAYER_OF[a] > LAYER_OF[b]} == set()
 
 

@@ -16,7 +16,7 @@ from tests.support.processes import QCTL, is_running, run, wait_for_end
 WRAPPERS = {
     "nothing": "{}",
     "timeout": "timeout 600 sh -c {}; true",
-    "job control": "bash -mc {}; true",
+    "job control": """bash -c 'set -m; sh -c "$0" & wait' {}""",
 }
 
 
