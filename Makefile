@@ -40,10 +40,14 @@ test-on-%: .venv/dev shells
 
 test-versions: test-with-lowest test-with-highest
 
-test-with-%: server shells
-	$(PYTHON) -m venv --clear .scratch/$*
-	.scratch/$*/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]' $($*)
+test-with-%: .scratch/%/ready server shells
 	.scratch/$*/bin/pytest $(PYTEST_FLAGS) $(VERSION_TESTS)
+
+.PRECIOUS: .scratch/%/ready
+.scratch/%/ready: pyproject.toml Makefile
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]' $($*)
+	@touch $@
 
 test-released: .venv/dev server .scratch/$(RELEASED)/bin/qctl
 	QCTL_TEST_RELEASED=$(CURDIR)/.scratch/$(RELEASED)/bin/qctl \
@@ -60,7 +64,7 @@ test-docker: .venv/dev server shells
 chaos: .venv/dev server
 	.venv/bin/python -m tests.chaos $(CHAOS_FLAGS)
 
-bench: .venv/bench bench/node_modules server
+bench: .venv/bench .scratch/highest/ready bench/node_modules server
 	.venv/bin/python -m bench $(BENCH_FLAGS)
 
 completions: .venv/base

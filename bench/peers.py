@@ -4,16 +4,21 @@ from collections.abc import Iterator
 from functools import partial
 
 import qctl
-from bench.setting import BIN, Row, Setting, at_least, at_most, medians, run, timed
+from bench.setting import BIN, HERE, Row, Setting, at_least, at_most, medians, run, timed
 
 
 def one_publish(s: Setting) -> Iterator[Row]:
     payload = s.lines(1).read_text()
     own = s.qctl("publish", "jobs", payload)
     peer = [BIN / "rq", "enqueue", "--url", s.server.url, "builtins.len", payload]
-    mine, rq = medians(31, lambda: timed(lambda: run(*own)), lambda: timed(lambda: run(*peer)))
+    newest = [HERE.parent / ".scratch" / "highest" / "bin" / "qctl", *own[1:]]
+    sides = (partial(timed, partial(run, *command)) for command in (own, newest, peer))
+    mine, slower, rq = medians(31, *sides)
     figures = f"qctl {mine * 1000:.0f} ms, RQ {rq * 1000:.0f} ms"
-    yield at_most("One publish, whole process", figures, mine / rq, 0.65, "RQ's time")
+    yield at_most("One publish, whole process", figures, mine / rq, 0.6, "RQ's time")
+    yield Row(
+        "The same on Typer 0.29", f"qctl {slower * 1000:.0f} ms", f"{slower / rq:.2f}x RQ's time"
+    )
 
 
 def lines(s: Setting) -> Iterator[Row]:
