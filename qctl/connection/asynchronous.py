@@ -82,8 +82,9 @@ class AsyncioLink(Link):
             raise
 
     async def send(self, commands: Sequence[Command], wait: float) -> None:
-        async with self._within(wait):
-            await self._connection.send_packed_command(self._packed(commands), check_health=False)
+        """It goes out during the read. A failure here could not tell how much Redis has got."""
+        packed = self._packed(commands)
+        self._connection._writer.write(*packed)
 
     async def read(self, wait: float) -> Any:
         async with self._within(wait):

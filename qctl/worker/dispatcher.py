@@ -127,7 +127,7 @@ class Dispatcher:
                 return
             ended, lane.ended = lane.ended[: checks.BATCH_COUNT], lane.ended[checks.BATCH_COUNT :]
             lane.asking, lane.asked_at, lane.was_woken, hunger = count, sent, False, lane.hunger
-            if may_isolate := bool(count) and self._isolated is None:
+            if may_isolate := bool(count) and lane.has_suspect and self._isolated is None:
                 self._isolated = lane
 
         jobs: list[Job] = []
@@ -201,8 +201,9 @@ class Dispatcher:
         self._jobs_left -= len(jobs)
         if self._isolated is lane:
             self._isolated = jobs[0] if jobs and taken and taken.stop == b"alone" else None
+        lane.has_suspect = taken is not None and taken.stop == b"suspect"
         if taken and taken.stop not in _HAS_MORE:
-            if taken.stop == b"suspect" and self._isolated is None:
+            if lane.has_suspect and self._isolated is None:
                 return jobs
             lane.hunger -= hunger
             lane.look_at = monotonic() + taken.due_in / 1000 if taken.due_in > 0 else math.inf

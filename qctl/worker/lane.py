@@ -40,6 +40,7 @@ class Lane:
         self.asked_at = 0.0
         self.has_failed = False  # its last script did
         self.look_at = math.inf  # when a delayed message is due, or a failed script's next try
+        self.has_suspect = False  # at its front: a last attempt that has to be isolated
         self.is_finished = False  # nothing is pending, delayed or leased
 
         self._claimer = Claimer(self.store, rules.lease, None)

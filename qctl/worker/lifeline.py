@@ -13,7 +13,8 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
+from weakref import WeakSet
 
 from qctl.worker import sessions
 
@@ -21,6 +22,17 @@ _PLACES = 4096  # each is 0, a session, or the negative marker of a process that
 _MARKER = sessions.MARKER.encode()
 # A service manager may signal every process of a unit, and the watcher has to be the last.
 _WATCHER = ["/bin/sh", "-c", "trap '' HUP INT QUIT TERM USR1 USR2; exec \"$0\" -I -S -"]
+
+_pipes: WeakSet[IO[bytes]] = WeakSet()
+
+
+def _let_go_in_child() -> None:
+    """Or a forked child would keep the watcher waiting after its parent has died."""
+    for pipe in _pipes:
+        pipe.close()
+
+
+os.register_at_fork(after_in_child=_let_go_in_child)
 
 
 class Lifeline:
@@ -53,6 +65,7 @@ class Lifeline:
             start_new_session=True,
         )
         assert watcher.stdin
+        _pipes.add(watcher.stdin)
         watcher.stdin.write(self._program)
         return watcher
 

@@ -6,8 +6,10 @@ stalled holds up nothing: what does not fit is dropped, and counted in an event 
 
 import logging
 import math
+import select
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -53,14 +55,17 @@ class Log:
         self.event(name, job.queue, id=job.id, attempt=job.attempt, **fields)
 
     def traceback(self, job: Job, error: BaseException) -> None:
-        message = "the handler failed on %r of %r, attempt %d", job.id, job.queue, job.attempt
-        self._put(partial(_logger.error, *message, exc_info=error), _MOST_EVENTS)
+        text = f"the handler failed on {job.id!r} of {job.queue!r}, attempt {job.attempt}"
+        self._put(partial(self._to_logger, logging.ERROR, text, error), _MOST_EVENTS)
 
-    def output(self, data: bytes) -> None:
-        """Pass on a job's stderr. Only that job's own thread may call this: it can wait."""
+    def output(self, data: bytes, is_urgent: Callable[[], bool]) -> None:
+        """Pass on a job's stderr. This waits for room, unless the job has to end."""
         while self._backlog.qsize() >= _MOST_CHUNKS and not self._is_stalled():
+            if is_urgent():
+                self._drop()
+                return
             time.sleep(0.002)
-        self._put(partial(_to_stderr, data), _MOST_CHUNKS)
+        self._put(partial(self._to_stderr, data), _MOST_CHUNKS)
 
     def is_behind(self) -> bool:
         return self._backlog.qsize() >= _MOST_EVENTS // 2 and not self._is_stalled()
@@ -72,8 +77,11 @@ class Log:
         if self._backlog.qsize() < most or not self._is_stalled():
             self._backlog.put(entry)
         else:
-            with self._dropping:
-                self._dropped += 1
+            self._drop()
+
+    def _drop(self) -> None:
+        with self._dropping:
+            self._dropped += 1
 
     def serve(self) -> None:
         second, entries = 0, 0
@@ -97,12 +105,26 @@ class Log:
         event["time"] = f"{_to_the_second(seconds)}.{int(fraction * 1000):03d}Z"
         if self._on_event is None:
             level = logging.INFO if event["event"] in _ROUTINE else logging.WARNING
-            _logger.log(level, "%s", event)
+            self._to_logger(level, event)
             return
         try:
             self._on_event(event)
-        except Exception:
-            _logger.exception("on_event failed")
+        except Exception as error:
+            self._to_logger(logging.ERROR, "on_event failed", error)
+
+    def _to_logger(self, level: int, said: object, error: BaseException | None = None) -> None:
+        if _logger.hasHandlers():
+            _logger.log(level, "%s", said, exc_info=error)
+        elif level >= logging.WARNING and _logger.isEnabledFor(level):
+            # As logging would, but without a lock that Python needs in order to exit.
+            lines = [f"{said}\n", *(traceback.format_exception(error) if error else ())]
+            self._to_stderr("".join(lines).encode(errors="replace"))
+
+    def _to_stderr(self, data: bytes) -> None:
+        with suppress(OSError):
+            for at in range(0, len(data), select.PIPE_BUF):  # so that a slow reader shows progress
+                write_all(2, data[at : at + select.PIPE_BUF])
+                self._busy_since = time.monotonic()
 
     def close(self, is_hurried: Callable[[], bool]) -> None:
         """Wait for the rest to be written, unless the reader has stalled or the worker must end."""
@@ -116,8 +138,3 @@ class Log:
 @lru_cache(maxsize=1)
 def _to_the_second(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
-
-
-def _to_stderr(data: bytes) -> None:
-    with suppress(OSError):
-        write_all(2, data)

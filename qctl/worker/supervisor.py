@@ -171,6 +171,7 @@ class Supervisor:
             began = time.monotonic()
             signals.suspend()
             self._must_suspend, away = False, time.monotonic() - began
+            self._asked = {job: when + away for job, when in self._asked.items()}
             self._log.event("suspended", seconds=round(away, 3))
             for lane in self._dispatcher.lanes:
                 with suppress(QctlError):

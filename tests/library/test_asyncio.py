@@ -65,6 +65,22 @@ def test_a_reply_that_is_lost_or_late_is_an_unknown_outcome(solo, trap):
     assert (solo.counts(), proxy.runs("publish")) == ({"pending": 1}, 1)
 
 
+@pytest.mark.parametrize("size", [100, 4_000_000, 6_000_000, 12_000_000])
+def test_a_write_that_outlasts_its_timeout_in_a_blocked_loop_is_not_said_not_to_have_run(
+    solo, size
+):
+    async def scenario(queue):
+        await queue.publish("x")
+        task = asyncio.create_task(queue.publish("x" * size))
+        await asyncio.sleep(0)
+        began = solo.now()
+        wait_until(lambda: solo.now() > began + 400, "the timeout to pass")
+        return (await asyncio.gather(task, return_exceptions=True))[0]
+
+    solo.is_broken = True  # the publish may still arrive while the queue is checked
+    assert isinstance(on(solo, scenario, timeout=0.3), qctl.OutcomeUnknown | qctl.Published)
+
+
 def test_a_waiting_claim_leaves_the_loop_free(own):
     async def scenario(queue):
         waiting = asyncio.create_task(queue.claim(lease=60, wait=60))

@@ -26,6 +26,7 @@ class Rig:
         self.is_broken = False  # set by a test that leaves the state broken on purpose
         self.seed_port = seed_port or servers.ports_of(url)[0]
         self.cleanup = contextlib.ExitStack()
+        self._programs = contextlib.ExitStack()  # they end before the queue is checked
         self.client = self.cleanup.enter_context(qctl.connect(url, namespace=self.namespace))
         self.queue = self.client.queue(name)
         self.store = self.queue._source._store
@@ -61,7 +62,7 @@ class Rig:
         process = processes.Background(
             [processes.QCTL, *arguments], self.env | (env or {}), **options
         )
-        return self.cleanup.enter_context(contextlib.closing(process))
+        return self._programs.enter_context(contextlib.closing(process))
 
     def work(self, script, *flags, **options):
         """A worker whose job is a shell script."""
@@ -145,5 +146,6 @@ class Rig:
 
     def __exit__(self, error, *details):
         with self.cleanup:
+            self._programs.close()
             if not (error or self.is_broken):
                 invariant.check(self.redis, self.keys, self.foreign)

@@ -114,6 +114,9 @@ UNFINISHED = {
     "map": lambda hang: map(print, "ab"),
     "future": lambda hang: concurrent.futures.Future(),
     "list of futures": lambda hang: [concurrent.futures.Future()],
+    "futures in a dict": lambda hang: {concurrent.futures.Future(): "a"},
+    "nested future": lambda hang: {"a": [concurrent.futures.Future()]},
+    "unstarted thread": lambda hang: threading.Thread(target=id),
     "failed future": lambda hang: _settled(concurrent.futures.Future(), OSError()),
     "pool's result": lambda hang: ThreadPool(1).apply_async(hang.wait),
     "thread": lambda hang: (thread := threading.Thread(target=hang.wait), thread.start())[0],
@@ -238,6 +241,31 @@ def test_a_task_that_something_else_cancels_is_retried(solo):
     solo.fill("a")
     Worker(solo.queue, handle, max_jobs=1).run()
     assert [(m.state, m.attempt) for m in solo.queue.messages()] == [("delayed", 2)]
+
+
+def test_a_task_that_ends_the_loop_costs_the_other_jobs_no_attempt(solo):
+    async def leave():
+        sys.exit(3)
+
+    async def handle(job):
+        await (asyncio.create_task(leave()) if job.id == "leaves" else asyncio.Event().wait())
+
+    solo.fill(["beside", "leaves"])
+    with pytest.raises(SystemExit):
+        Worker(solo.queue, handle, concurrency=2).run()
+    assert failures(solo)["beside"] == (1, None)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_subprocess_that_a_task_returns_while_it_runs_is_a_failure(solo):
+    async def handle(job):
+        process = await asyncio.create_subprocess_exec("sleep", "100")
+        asyncio.get_running_loop().call_soon(process.kill)
+        return process
+
+    solo.fill("a")
+    Worker(solo.queue, handle, max_jobs=1).run()
+    assert solo.counts() == {"delayed": 1}
 
 
 def test_a_blocked_loop_stops_neither_renewing_nor_settling(solo, running, hang):

@@ -1,8 +1,10 @@
 """A log that is slow loses nothing, and one that has stalled stops nothing."""
 
+import contextlib
 import os
 import signal
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -10,7 +12,7 @@ import pytest
 from qctl import Worker
 from qctl.testing.sandbox import wait_until
 from qctl.worker import log
-from tests.support.processes import records_in
+from tests.support.processes import Background, records_in
 
 FLOOD = "head -c 6000000 /dev/zero >&2"
 
@@ -49,6 +51,39 @@ def test_what_was_dropped_is_counted_once_the_reader_is_back(solo):
     said = worker.process.stderr.read().decode().replace("\0", "")
     events = {event["event"]: event for event in records_in(said)}
     assert events["dropped"]["count"] > 0 and "acked" in events
+
+
+def read_slowly(worker, seconds):
+    """Takes 4 KiB of its stderr each `seconds`, to the end."""
+    while data := os.read(worker.process.stderr.fileno(), 4096):
+        yield data
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            worker.process.wait(seconds)
+
+
+def test_a_slow_reader_gets_everything(solo):
+    solo.fill("a")
+    worker = solo.work("head -c 90000 /dev/zero >&2", "--max-jobs", 1, stderr=subprocess.PIPE)
+    said = b"".join(read_slowly(worker, 0.7))
+    assert (said.count(0), b'"acked"' in said) == (90000, True)
+
+
+def test_a_job_that_is_stopped_does_not_wait_for_a_slow_reader(solo):
+    solo.queue.config(max_attempts=1)
+    solo.fill(range(4))
+    worker = solo.work("exec yes >&2", "-c", 4, "--job-timeout", "500ms", stderr=subprocess.PIPE)
+    next(data for data in read_slowly(worker, 0.5) if solo.counts() == {"failed": 4})
+    assert {message.reason[:10] for message in solo.queue.messages()} == {"timeout: y"}
+
+
+def test_a_program_exits_though_nobody_reads_its_handlers_tracebacks(solo):
+    solo.queue.config(max_attempts=1)
+    solo.fill(range(300))
+    source = "from qctl import *; Worker(connect().queue('jobs'), int, until_empty=True).run()"
+    program = Background([sys.executable, "-c", source], solo.env, stderr=subprocess.PIPE)
+    with contextlib.closing(program):
+        assert program.process.wait(30) == 0
+        assert b"TypeError" in program.process.stderr.read()
 
 
 def test_a_slow_listener_hears_every_event_in_order(solo, monkeypatch):

@@ -114,6 +114,25 @@ def test_a_job_dies_with_a_worker_that_had_not_yet_learnt_its_pid():
     wait_for_end([int(run([sys.executable, "-c", DIES_WHILE_STARTING], code=-9).out)])
 
 
+FORKS = """
+import os, subprocess, sys
+from qctl.worker.lifeline import Lifeline
+
+lifeline = Lifeline()
+job = lifeline.start(["sleep", "100"])
+if not os.fork():
+    print(job.pid, flush=True)
+    sys.stdin.read()
+os.kill(os.getpid(), 9)
+"""
+
+
+def test_a_forked_child_does_not_keep_the_jobs_of_its_dead_parent_alive():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", FORKS], **pipes) as program:
+        wait_for_end([int(program.stdout.readline())])
+
+
 def test_a_watcher_that_was_killed_is_replaced(solo, gate):
     def watchers():
         listing = run(["ps", "-o", "pid=,args=", "--ppid", worker.pid]).out.splitlines()

@@ -6,7 +6,7 @@ import pytest
 
 from qctl import Worker
 from qctl.testing.sandbox import wait_until
-from tests.support.rig import Rig
+from tests.support.rig import Rig, envelope
 
 
 def on_another_shard(rig):
@@ -93,8 +93,9 @@ def test_a_dead_shard_costs_the_others_no_lease_and_no_slot(box, gate, fault):
         gate.wait_for(1)
         next(node for node in box.servers if node.port == dying.port).process.send_signal(fault)
         gate.open()
+        rig.push(envelope("suspect", attempts=9))
         rig.fill(range(20))
-        worker.wait_for("acked", 20)
+        worker.wait_for("acked", 21)
         assert worker.wait_for("outage")["queue"] == dying.name
 
         def held_for():

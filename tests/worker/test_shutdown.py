@@ -181,3 +181,16 @@ def test_a_closed_pipe_ends_the_worker_and_costs_no_attempt(solo):
     os.close(writing)
     worker.wait(141)
     assert sorted(attempts(solo)) == [(id, 1) for id in "abc"]
+
+
+def test_time_spent_suspended_is_not_held_against_what_a_job_left_behind(solo, gate):
+    solo.fill("a")
+    worker = solo.work(gate.script.removesuffix("wait"), process_group=0)
+    command, _ = gate.wait_for(1)
+    wait_until(lambda: not state_of(command), "the command to be reaped")
+    worker.signal(signal.SIGTSTP)
+    began = solo.now()
+    wait_until(lambda: solo.now() > began + 5200, "its patience to have passed")
+    worker.signal(signal.SIGCONT)
+    worker.wait_for("suspended")
+    assert outlasts_a_stop(solo, worker, gate) and worker.events("killed") == []

@@ -48,7 +48,7 @@ class Commands(Threaded):
         self._is_awake.set()
 
     def perform(self, job: Job) -> Outcome:
-        processes = self._processes[job] = Processes(job.payload, self._dispatcher.log.output)
+        processes = self._processes[job] = Processes(job.payload, self._dispatcher.log)
         try:
             if unstarted := self._start(job, processes):
                 return unstarted

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job, Outcome
@@ -37,14 +37,14 @@ class Coroutines(Runner):
         self._loop = loop
 
     def _run_own_loop(self, started: Future[asyncio.AbstractEventLoop]) -> None:
-        try:
-            with asyncio.Runner() as runner:
+        with closing(asyncio.Runner()) as runner:
+            try:
                 started.set_result(runner.get_loop())
                 runner.run(self._closed.wait())
-        except BaseException as error:
-            if not started.done():
-                started.set_exception(error)
-            raise
+            except BaseException as error:  # such as sys.exit in a task
+                self._dispatcher.threads.fail(error)  # first, so that the other jobs are released
+                if not started.done():
+                    started.set_exception(error)
 
     def start(self, jobs: list[Job]) -> None:
         self._loop.call_soon_threadsafe(self._create_tasks, jobs, context=self._context)

@@ -9,7 +9,7 @@ import sys
 import threading
 import traceback
 from collections.abc import AsyncGenerator, Generator
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from qctl.errors import PermanentFailure
 from qctl.worker.job import DONE, TAIL_BYTES, Job, Outcome, Snooze
@@ -17,40 +17,46 @@ from qctl.worker.log import Log
 
 _LAZY = (Generator, AsyncGenerator, map, filter)
 _FUTURES = (concurrent.futures.Future, asyncio.Future)
-_PLAIN = frozenset({bool, bytes, dict, float, int, str, type(None)})
+_PLAIN = frozenset({bool, bytes, float, int, str, type(None)})
 
 
-def require_finished(result: object) -> None:
-    """Raise if a handler's result, or an item of it, stands for work that is not done or failed."""
-    for each in result if isinstance(result, list | tuple | set) else (result,):
-        if type(each) in _PLAIN:
-            continue
-        if isinstance(each, _FUTURES) and each.done():
-            require_finished(each.result())
-        elif _is_unfinished(each):
-            if inspect.iscoroutine(each):
-                each.close()
-            raise TypeError(
-                f"the handler returned an unfinished {type(each).__name__}, so its work is not "
-                "done. Finish it before returning; to await it, make the handler an async def"
-            )
+def require_finished(result: object, depth: int = 2) -> None:
+    """Raise if a handler's result, or an item in it, is unfinished work or a failed future."""
+    if type(result) in _PLAIN:
+        return
+    if isinstance(result, list | tuple | set | dict):
+        items = (*result, *result.values()) if isinstance(result, dict) else result
+        for item in items if depth else ():
+            require_finished(item, depth - 1)
+    elif isinstance(result, _FUTURES) and result.done():
+        require_finished(result.result(), depth)
+    elif _is_unfinished(result):
+        if inspect.iscoroutine(result):
+            result.close()
+        raise TypeError(
+            f"the handler returned an unfinished {type(result).__name__}, so its work is not "
+            "done. Finish it before returning; to await it, make the handler an async def"
+        )
 
 
-def _is_unfinished(value: object) -> bool:
+def _is_unfinished(value: Any) -> bool:
     if isinstance(value, (*_LAZY, *_FUTURES)) or inspect.isawaitable(value):
         return True
+    if isinstance(value, threading.Thread):
+        return value.is_alive() or value.ident is None
     if isinstance(value, subprocess.Popen):
         return value.poll() is None
-    # Nothing can be one of these unless its module is loaded.
+    if isinstance(value, asyncio.subprocess.Process):
+        return value.returncode is None
+    # Nothing can be one of the rest unless its module is loaded.
     pool, process = (sys.modules.get(f"multiprocessing.{name}") for name in ("pool", "process"))
     if pool and isinstance(value, pool.ApplyResult):
         if not value.ready():
             return True
         value.get()
-    if pool and isinstance(value, pool.IMapIterator):
-        return True
-    kinds = (threading.Thread, *([process.BaseProcess] if process else []))
-    return isinstance(value, kinds) and value.is_alive()
+    if process and isinstance(value, process.BaseProcess):
+        return value.exitcode is None
+    return bool(pool and isinstance(value, pool.IMapIterator))
 
 
 class Judge:

@@ -11,16 +11,17 @@ from contextlib import suppress
 
 from qctl.worker import sessions
 from qctl.worker.job import KILL_AFTER, TAIL_BYTES
-from qctl.worker.log import CHUNK
+from qctl.worker.log import CHUNK, Log
 
 _YOUNG = 1.0  # seconds, in which the machine's pids cannot have come round again
 _LOOK_AGAIN_MS = 20
+_LONGEST_TURN = 0.2
 
 
 class Processes:
     """The job's own thread attends to them. Other threads use the first four members."""
 
-    def __init__(self, payload: bytes, on_stderr: Callable[[bytes], None]) -> None:
+    def __init__(self, payload: bytes, log: Log) -> None:
         self.lock = threading.Lock()  # held while it is being started
         self.pid = 0
         self.was_stopped = False
@@ -28,7 +29,7 @@ class Processes:
         self.code: int | None = None  # stays None if something else took the exit status
         self.tail = b""
         self._unwritten = memoryview(payload)
-        self._on_stderr = on_stderr
+        self._log = log
         self._poller = select.poll()
         self._stdin: int | None = None
         self._stderr: int | None = None
@@ -97,12 +98,14 @@ class Processes:
         return killed
 
     def _wait_for_the_rest(self, seconds: float, number: int = 0) -> dict[int, str]:
-        give_up, pause = time.monotonic() + seconds, 1
-        while ((left := self.groups()) or self._stdin is not None) and time.monotonic() < give_up:
+        pause = 1
+        while ((left := self.groups()) or self._stdin is not None) and seconds > 0:
             sessions.send(left if number else (), number)
-            look_again = time.monotonic() + pause / 1000
-            while self._pump(pause) and time.monotonic() < look_again:
+            began = time.monotonic()
+            while self._pump(pause) and time.monotonic() < began + pause / 1000:
                 pass
+            # After a longer turn they were suspended with the worker, or held up by its log.
+            seconds -= min(time.monotonic() - began, _LONGEST_TURN)
             pause = min(2 * pause, 2 * _LOOK_AGAIN_MS)
         return left
 
@@ -118,6 +121,9 @@ class Processes:
             else:
                 self._close_stderr()
         return bool(ready)
+
+    def _on_stderr(self, data: bytes) -> None:
+        self._log.output(data, is_urgent=lambda: self.was_stopped)
 
     def _feed(self, pipe: int) -> None:
         try:
