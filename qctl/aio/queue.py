@@ -382,7 +382,7 @@ class Queue:
 
 
 def _state_or_all(name: str) -> State | None:
-    return None if name == "all" else listing.state_of(name)
+    return None if name == "all" else listing.state_of(name, "all")
 
 
 def _receipts(claims: Iterable[Claim | str]) -> list[str]:

@@ -1,11 +1,13 @@
 """The limits on what qctl accepts, and the checks that apply them."""
 
 import inspect
+import io
 import math
 import os
 import re
 from collections.abc import Iterable
 from datetime import timedelta
+from typing import BinaryIO, Literal
 
 from qctl.errors import InvalidInput
 from qctl.models import Duration, Path
@@ -94,7 +96,7 @@ def strings(what: str, values: Iterable[str] | None) -> tuple[str, ...]:
     found = tuple(values) if isinstance(values, Iterable) else (values,)
     for value in found:
         if not isinstance(value, str):
-            raise _wrong_type(what, "strings", value)
+            raise _wrong_type(what, "text", value)
     return found
 
 
@@ -102,6 +104,15 @@ def path(what: str, given: Path) -> str:
     if not isinstance(given, str | os.PathLike):
         raise _wrong_type(what, "a path", given)
     return os.fspath(given)
+
+
+def binary_file(file: BinaryIO, use: Literal["read", "write"]) -> BinaryIO:
+    is_usable = hasattr(file, use) and not isinstance(file, io.TextIOBase)
+    if is_usable and isinstance(file, io.IOBase):
+        is_usable = not file.closed and (file.readable() if use == "read" else file.writable())
+    if not is_usable:
+        raise InvalidInput(f"the file must be a path, or be open to {use} in binary mode")
+    return file
 
 
 def _wrong_type(what: str, expected: str, value: object) -> InvalidInput:

@@ -2,14 +2,13 @@
 
 import codecs
 import contextlib
-import io
 import os
 import select
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from qctl.errors import InvalidInput
-from qctl.format import payload
+from qctl.format import checks, payload
 from qctl.models import Path
 
 _CHUNK = 256 * 1024
@@ -19,9 +18,7 @@ _CHUNK = 256 * 1024
 def opened(source: Path | BinaryIO) -> Iterator[BinaryIO]:
     """The file at a path, or a file that its owner has opened and will close."""
     if not isinstance(source, str | os.PathLike):
-        if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
-            raise InvalidInput("the file must be a path, or a file that is open in binary mode")
-        yield source
+        yield checks.binary_file(source, "read")
         return
     try:
         file = open(source, "rb")  # noqa: SIM115

@@ -1,6 +1,5 @@
 """Writes a queue out, changing nothing."""
 
-import io
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
@@ -66,10 +65,8 @@ def _writing(target: Path | BinaryIO) -> Iterator[Callable[[bytes], object]]:
                 yield file.write
         except OSError as error:
             raise InvalidInput(f"cannot write {os.fspath(target)}: {error.strerror}") from None
-    elif hasattr(target, "write") and not isinstance(target, io.TextIOBase):
-        yield target.write
     else:
-        raise InvalidInput("the file must be a path, or a file that is open in binary mode")
+        yield checks.binary_file(target, "write").write
 
 
 def is_whole_entry(entry: Entry) -> bool:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Set
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput
@@ -43,6 +43,8 @@ class Filter:
                 raise InvalidInput("a time needs a time zone")
             if isinstance(time, int | float) and time >= _LIKE_A_UNIX_TIME:
                 raise InvalidInput("a time that is a number means seconds ago, not a Unix time")
+            if not isinstance(time, datetime | timedelta | int | float | None):
+                raise InvalidInput(f"a time is a datetime or a duration, not {type(time).__name__}")
             if time is not None and not isinstance(time, datetime):
                 checks.seconds("time", time)
 
@@ -89,11 +91,13 @@ def filter_of(
     return Filter(*chosen, reason, owner, since, until)
 
 
-def state_of(name: str) -> State:
+def state_of(name: str, *others: str) -> State:
     try:
         return State(name)
     except ValueError:
-        raise InvalidInput(f"'{name}' is not a state", f"Use {', '.join(State)}.") from None
+        raise InvalidInput(
+            f"'{name}' is not a state", f"Use {', '.join([*State, *others])}."
+        ) from None
 
 
 async def messages(

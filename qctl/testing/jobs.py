@@ -1,6 +1,8 @@
 """Runs a queue's jobs to the end in a real worker, without waiting for delays."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from contextvars import copy_context
 
 from qctl.connection import blocking
 from qctl.connection.store import Store
@@ -14,13 +16,17 @@ _ENDS = frozenset({"acked", "retrying", "failed", "snoozed", "released", "lost"}
 
 
 def run_jobs(queue: AnyQueue, handler: Handler, *, max_jobs: int = 10_000) -> list[Event]:
-    """Run jobs one at a time until none is pending or delayed, and return how each ended.
+    """Run jobs one at a time until none is pending or delayed, and return how each attempt ended.
 
     Whenever only delayed messages are left, the earliest becomes due. Messages that are still
     there after `max_jobs` are an error, since a job may snooze or publish for ever.
     """
-    with closing(_Run(queue, handler, max_jobs)) as run:
-        run.worker.run()
+    # In a thread, the worker leaves Ctrl-C and the other signals to the tests.
+    with closing(_Run(queue, handler, max_jobs)) as run, ThreadPoolExecutor() as pool:
+        try:
+            pool.submit(copy_context().run, run.worker.run).result()
+        finally:
+            run.worker.stop()
         return run.ends()
 
 
@@ -36,9 +42,13 @@ async def run_jobs_async(
 class _Run:
     def __init__(self, queue: AnyQueue, handler: Handler, max_jobs: int) -> None:
         self.worker = Worker(
-            queue, handler, until_empty=True, max_jobs=max_jobs, on_event=self._hear
+            queue, handler, until_empty=True, grace=0, max_jobs=max_jobs, on_event=self._hear
         )
         self._store = Store(Transport(store_of(queue).transport.settings), queue.name)
+        counts = blocking.run(summary(self._store))
+        if held := counts.claimed - counts.expired - counts.unleased:
+            self.close()
+            raise QctlError(f"{queue.name} has {held:,} under a lease", "Settle those first.")
         self._ends: list[Event] = []
         self._why_stopped = f"{max_jobs:,} jobs have run"
 

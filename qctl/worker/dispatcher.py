@@ -191,9 +191,14 @@ class Dispatcher:
 
     def _admit(self, lane: Lane, jobs: list[Job], taken: Taken | None, hunger: int) -> list[Job]:
         """Give new jobs their slots, and note what the script has seen of its queue."""
-        free = 0 if self.threads.is_stopping else self._free()
-        if len(jobs) > free:  # it is stopping, or the reply was so late that the slots are taken
-            cause = "shutdown" if self.threads.is_stopping else "no free slot"
+        rules, free, cause = self.rules, self._free(), "no free slot"  # its reply was that late
+        if self.threads.is_stopping:
+            free, cause = 0, "shutdown"
+        elif rules.on_outage == "stop" and (
+            monotonic() - lane.asked_at > rules.lease - rules.heartbeat - rules.margin
+        ):
+            free, cause = 0, "outage"  # it could be stopped before its first renewal
+        if len(jobs) > free:
             late: list[Ended] = [(job, Outcome("shutdown", cause), 0) for job in jobs[free:]]
             lane.ended += reversed(late)  # each goes to the front
             jobs = jobs[:free]

@@ -1,10 +1,10 @@
 """A job, and how it can end."""
 
 import json
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from qctl.format import checks
-from qctl.models import Duration
+from qctl.models import Claim, Duration
 
 # Why a job is stopped. "outage" is that its lease can no longer be shown to hold.
 Cancellation = Literal["lost", "timeout", "shutdown", "outage"]
@@ -52,9 +52,14 @@ class Job:
         "queue",
     )
 
-    def __init__(
+    def __init__(self, claim: Claim) -> None:
+        """For calling a handler by hand."""
+        self._set(claim.queue, claim.id, claim.attempt, claim.payload, claim.receipt, 0, 0)
+
+    def _set(
         self, queue: str, id: str, attempt: int, payload: bytes, receipt: str, lane: int, now: float
-    ) -> None:
+    ) -> Self:
+        """A worker calls this on a blank job, since a `Claim` is slow to make."""
         self.queue = queue
         self.id = id
         self.attempt = attempt
@@ -65,6 +70,7 @@ class Job:
         self._started = now
         self._has_begun = False
         self._cancellation: Cancellation | None = None
+        return self
 
     def json(self) -> Any:
         """The payload, parsed."""

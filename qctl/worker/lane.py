@@ -73,9 +73,8 @@ class Lane:
         """Put new claims under the heartbeat."""
         jobs = []
         for receipt, attempt, (id, _, _, _, payload) in taken.messages:
-            self.held[receipt] = job = Job(
-                self.name, id, attempt, payload, receipt, self.place, sent
-            )
+            job = Job.__new__(Job)._set(self.name, id, attempt, payload, receipt, self.place, sent)
+            self.held[receipt] = job
             jobs.append(job)
         if taken.quarantined:
             with suppress(QctlError):  # they then come back with their leases

@@ -18,6 +18,7 @@ from typing import Any
 
 from qctl.text import write_all
 from qctl.worker.job import Job
+from qctl.worker.threads import Bell
 
 Event = dict[str, Any]
 
@@ -35,7 +36,9 @@ _logger = logging.getLogger("qctl.worker")
 class Log:
     def __init__(self, on_event: Callable[[Event], object] | None, queue: str) -> None:
         """`queue` is named in events that concern the whole worker."""
+        self.has_listener = on_event is not None
         self._on_event = on_event
+        self._is_waited_for = False
         self._queue = queue
         self._backlog: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._busy_since = math.inf
@@ -45,7 +48,7 @@ class Log:
 
     def wants_routine(self) -> bool:
         """The events of each job are not worth making for nobody."""
-        return self._on_event is not None or _logger.isEnabledFor(logging.INFO)
+        return self.has_listener or _logger.isEnabledFor(logging.INFO)
 
     def event(self, name: str, queue: str = "", **fields: object) -> None:
         event = {"time": time.time(), "event": name, "queue": queue or self._queue, **fields}
@@ -66,6 +69,14 @@ class Log:
                 return
             time.sleep(0.002)
         self._put(partial(self._to_stderr, data), _MOST_CHUNKS)
+
+    def catch_up(self) -> None:
+        """Wait until all events so far are heard, unless the listener has stalled."""
+        self._is_waited_for = True
+        if not self._is_stalled():
+            heard = Bell()
+            self._backlog.put(heard.ring)
+            heard.wait(_STALLED_AFTER)
 
     def is_behind(self) -> bool:
         return self._backlog.qsize() >= _MOST_EVENTS // 2 and not self._is_stalled()
@@ -95,7 +106,7 @@ class Log:
                         count, self._dropped = self._dropped, 0
                     self.event("dropped", count=count)
                 second, entries = int(now), entries + 1 if int(now) == second else 1
-                if entries > _FLOOD and self._backlog.empty():
+                if entries > _FLOOD and self._backlog.empty() and not self._is_waited_for:
                     time.sleep(0.02)  # waking for each entry would cost a seventh of `work`'s rate
         finally:
             self._has_ended.set()

@@ -5,6 +5,7 @@ from typing import Literal
 
 from qctl.errors import InvalidInput
 from qctl.format import checks
+from qctl.worker.job import KILL_AFTER
 
 
 @dataclass(frozen=True)
@@ -32,3 +33,8 @@ class Rules:
             raise InvalidInput(
                 "the heartbeat must be shorter than the lease", "A third of it is the default."
             )
+
+    @property
+    def margin(self) -> float:
+        """Under on-outage stop, a job is asked to end this long before its lease does."""
+        return min(1.5 * KILL_AFTER, (self.lease - self.heartbeat) / 2)

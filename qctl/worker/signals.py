@@ -5,9 +5,12 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 Handler = Callable[[int], None]
+
+IN_A_JOB = ContextVar("qctl_in_a_job", default=False)
 
 _SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
@@ -73,10 +76,12 @@ def _restore() -> None:
     _replaced.clear()
 
 
-# A handler's forked child must not keep the worker's handlers: multiprocessing.Pool ends its
-# children with SIGTERM, and waits for them. Signals are held back until the child has its own.
+# A forked child must not keep the worker's handlers, nor a job's child any for SIGTERM, such as a
+# web server's: multiprocessing.Pool ends its children with that, and waits for them. Signals are
+# held back until the child has its own.
 def _before_fork() -> None:
-    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, list(_replaced))
+    numbers = [*_replaced, *([signal.SIGTERM] if IN_A_JOB.get() else [])]
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
 
 
 def _after_fork() -> None:
@@ -85,6 +90,8 @@ def _after_fork() -> None:
 
 def _in_child() -> None:
     _restore()
+    if IN_A_JOB.get():
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _after_fork()
 
 

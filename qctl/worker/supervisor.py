@@ -69,9 +69,9 @@ class Supervisor:
             try:
                 with closing(new_runner(self._dispatcher)) as self._runner:
                     self._work()
+                self._log.event("stopped")
                 if self._threads.error:
                     raise self._threads.error
-                self._log.event("stopped")
             finally:
                 self._log.close(is_hurried=lambda: self._stopped_at < math.inf)
                 # The twin of a signal must still find its handler.
@@ -123,9 +123,7 @@ class Supervisor:
             self._log.event("stopping", running=len(self._dispatcher.running))
 
     def _enforce(self, now: float, is_cut_off: bool) -> None:
-        rules, asked = self._rules, {}
-        # Under --on-outage stop a job is asked this long before its lease ends, and dead by then.
-        margin = min(1.5 * KILL_AFTER, (rules.lease - rules.heartbeat) / 2)
+        rules, margin, asked = self._rules, self._rules.margin, {}
         for job in self._dispatcher.running.copy():
             left = job._renewed + rules.lease - now if rules.on_outage == "stop" else math.inf
             if job not in self._asked:

@@ -42,6 +42,7 @@ MISTAKES = {
     "a word for a callback": lambda q: q.drain(on_progress="print"),
     "an async callback": lambda q: q.purge("all", confirm=asyncio.sleep),
     "a text file": lambda q: q.publish_lines(io.StringIO("{}")),
+    "not a number": lambda q: q.publish({"n": float("nan")}),
     "a descriptor for a file": lambda q: q.import_(0),
     "a list for a field": lambda q: q.publish_lines(io.BytesIO(b"{}"), id_field=["a"]),
     "text for an age": lambda q: q.utopia.reclaim("15m"),

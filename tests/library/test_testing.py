@@ -1,10 +1,13 @@
 import asyncio
+import os
+import signal
 import sys
 
 import pytest
 
 import qctl
 from qctl.testing import run_jobs, run_jobs_async
+from qctl.testing.sandbox import wait_until
 from tests.support.processes import run
 
 USERS_TESTS = """
@@ -69,3 +72,19 @@ def test_a_queue_that_never_empties_is_an_error(solo):
     solo.queue.pause()
     with pytest.raises(qctl.QctlError, match="paused"):
         run_jobs(solo.queue, snooze)
+
+
+def test_a_claim_that_is_held_is_an_error_and_no_wait(solo):
+    solo.claimed("a", lease=600)
+    with pytest.raises(qctl.QctlError, match="1 under a lease"):
+        run_jobs(solo.queue, print)
+
+
+def test_ctrl_c_reaches_the_tests(solo):
+    def handle(job):
+        os.kill(os.getpid(), signal.SIGINT)
+        wait_until(lambda: job.cancelled, "the worker to stop")
+
+    solo.fill("ab")
+    with pytest.raises(KeyboardInterrupt):
+        run_jobs(solo.queue, handle)

@@ -101,6 +101,8 @@ def test_export_purge_and_import(client, rig, tmp_path):
     rig.failed("f")
     rig.fill("ab")
     assert queue.export(tmp_path / "export").messages == 3
+    with (tmp_path / "export").open("rb") as file, pytest.raises(qctl.InvalidInput, match="write"):
+        queue.export(file)
     assert queue.purge("pending", dry_run=True).purged == 2
     with pytest.raises(qctl.InvalidInput, match="not confirmed"):
         queue.purge("pending", confirm=lambda count: False)

@@ -106,7 +106,7 @@ def names():
         else:
             members = {n: m for n, m in inspect.getmembers(value) if not n.startswith("_")}
             found[name] = [*members, *(n for n in ("__enter__", "__exit__") if hasattr(value, n))]
-            if dataclasses.is_dataclass(value) or name == "Worker":
+            if dataclasses.is_dataclass(value) or name in ("Job", "Worker"):
                 members["__init__"] = value.__init__
             found |= {f"{name}.{n}": _parameters(m) for n, m in members.items() if callable(m)}
     return found

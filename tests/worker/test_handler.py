@@ -162,6 +162,19 @@ def test_an_object_with_an_async_call_runs_as_a_coroutine(solo):
     assert (handler.id, solo.counts()) == ("a", {})
 
 
+def test_a_listener_that_stops_a_worker_of_one_slot_does_so_before_the_next_job(solo):
+    solo.fill(range(50))
+    ran = []
+    worker = Worker(solo.queue, ran.append, on_event=lambda e: "seconds" in e and worker.stop())
+    worker.run()
+    assert (len(ran), solo.counts()) == (1, {"pending": 49})
+
+
+def test_a_job_can_be_made_from_a_claim(solo):
+    job = qctl.Job(*solo.claimed("a"))
+    assert (job.id, job.attempt, job.json(), job.cancelled) == ("a", 1, {"n": "a"}, False)
+
+
 def test_a_snooze_spends_no_attempt(rig, kind):
     def handle(job):
         raise qctl.Snooze(timedelta(hours=1))
@@ -328,16 +341,19 @@ def test_a_loop_that_closes_under_the_worker_costs_no_attempt(solo):
 
 def program(rig, body, *prefix):
     """Runs `body`, which defines `handle`, as a worker in a main thread."""
-    source = f"import multiprocessing, os, subprocess, sys, time, qctl\n{body}\n"
+    source = f"import multiprocessing, os, signal, subprocess, sys, time, qctl\n{body}\n"
     source += "qctl.Worker(qctl.connect().queue('jobs'), handle, until_empty=True).run()"
     rig.queue.config(max_attempts=1)
     run([*prefix, sys.executable, "-c", source], rig.env)
 
 
-def test_a_handler_can_end_a_pool_of_processes(solo):
+@pytest.mark.parametrize("prefix", ["", "async "])
+@pytest.mark.parametrize("own_handler", ["", "signal.signal(signal.SIGTERM, print)"])
+def test_a_handler_can_end_a_pool_of_processes(solo, own_handler, prefix):
     solo.fill(range(20))
-    body = """
-def handle(job):
+    body = f"""
+{own_handler}
+{prefix}def handle(job):
     with multiprocessing.get_context("fork").Pool(2) as pool:
         pool.apply_async(time.sleep, [600])
         assert pool.apply(abs, [-1]) == 1

@@ -91,11 +91,14 @@ def test_a_slow_listener_hears_every_event_in_order(solo, monkeypatch):
     solo.fill(range(150))
     heard, ahead = [], []
 
+    async def handle(job):
+        pass
+
     def listen(event):
         heard.append((event["event"], event.get("id")))
         ahead.append(solo.queue.inspect().counters["claimed"] - len(heard) // 2)
 
-    Worker(solo.queue, id, until_empty=True, on_event=listen).run()
+    Worker(solo.queue, handle, until_empty=True, on_event=listen).run()
     assert heard[1:-1] == [(name, str(n)) for n in range(150) for name in ("started", "acked")]
     assert max(ahead) < 30
 

@@ -61,6 +61,20 @@ def test_on_outage_stop_ends_a_job_and_spends_no_attempt(own, server, gate, faul
     assert worker.wait_for("started", 2)["attempt"] == 1
 
 
+def test_on_outage_stop_starts_no_job_whose_claim_came_too_late(solo):
+    solo.fill("a")
+    proxy = solo.proxy()
+    trap = proxy.hold_reply("dispatch")
+    worker = solo.work("true", "--url", proxy.url, "--lease", "3s", "--on-outage", "stop")
+    assert trap.sprung.wait(60)
+    began = solo.now()
+    wait_until(lambda: solo.now() > began + 1100, "too much of the lease to pass")
+    trap.released.set()
+    worker.wait_for("acked")
+    events = [event["event"] for event in worker.events() if "id" in event]
+    assert events == ["released", "started", "acked"]
+
+
 def test_on_outage_stop_leaves_a_job_alone_whose_lease_is_renewed(solo, gate):
     solo.fill("a")
     worker = solo.work(gate.script, "--lease", "2s", "--on-outage", "stop")

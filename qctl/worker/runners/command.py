@@ -48,6 +48,8 @@ class Commands(Threaded):
         self._is_awake.set()
 
     def perform(self, job: Job) -> Outcome:
+        if refusal := self._dispatcher.begin(job):
+            return refusal
         processes = self._processes[job] = Processes(job.payload, self._dispatcher.log)
         try:
             if unstarted := self._start(job, processes):

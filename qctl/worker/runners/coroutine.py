@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import closing, suppress
 
+from qctl.worker import signals
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job, Outcome
 from qctl.worker.runners import Runner
@@ -25,6 +26,7 @@ class Coroutines(Runner):
         self._dispatcher = dispatcher
         self._handler = handler
         self._context = context
+        context.run(signals.IN_A_JOB.set, True)
         self._judge = Judge(dispatcher.log)
         self._tasks: dict[Job, asyncio.Task[None]] = {}
         self._will_prompt = False

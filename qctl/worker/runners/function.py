@@ -13,8 +13,14 @@ class Functions(Threaded):
         super().__init__(dispatcher)
         self._handler = handler
         self._judge = Judge(dispatcher.log)
+        # So that a listener which stops the worker does so before the next job.
+        self._keeps_step = dispatcher.rules.concurrency == 1 and dispatcher.log.has_listener
 
     def perform(self, job: Job) -> Outcome:
+        if self._keeps_step:
+            self._dispatcher.log.catch_up()
+        if refusal := self._dispatcher.begin(job):
+            return refusal
         try:
             if (result := self._handler(job)) is not None:
                 require_finished(result)

@@ -4,6 +4,7 @@ import threading
 from abc import abstractmethod
 from queue import SimpleQueue
 
+from qctl.worker import signals
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job, Outcome
 from qctl.worker.runners import Runner
@@ -17,7 +18,8 @@ class Threaded(Runner):
         self._counting = threading.Lock()
 
     @abstractmethod
-    def perform(self, job: Job) -> Outcome: ...
+    def perform(self, job: Job) -> Outcome:
+        """Begins by asking the dispatcher's `begin`."""
 
     def start(self, jobs: list[Job]) -> None:
         for job in jobs:
@@ -34,6 +36,7 @@ class Threaded(Runner):
 
     def _serve(self) -> None:
         dispatcher, jobs = self._dispatcher, self._jobs
+        signals.IN_A_JOB.set(True)
         # Dispatching here saves two changes of thread a script. With several queues, one whose
         # server hangs would keep this thread from the jobs of the others.
         only_lane = dispatcher.lanes[0] if len(dispatcher.lanes) == 1 else None
@@ -41,7 +44,7 @@ class Threaded(Runner):
             # While jobs wait for a thread, those that end gather for one script.
             if jobs.empty() and (only_lane is None or only_lane.ended):
                 dispatcher.prompt()
-            if not dispatcher.finish(job, dispatcher.begin(job) or self.perform(job)):
+            if not dispatcher.finish(job, self.perform(job)):
                 return
             del job  # its payload may be large
             if jobs.empty():
