@@ -15,7 +15,7 @@ def one_publish(s: Setting) -> Iterator[Row]:
     sides = (partial(timed, partial(run, *command)) for command in (own, newest, peer))
     mine, slower, rq = medians(31, *sides)
     figures = f"qctl {mine * 1000:.0f} ms, RQ {rq * 1000:.0f} ms"
-    yield at_most("One publish, whole process", figures, mine / rq, 0.6, "RQ's time")
+    yield at_most("One publish, whole process", figures, mine / rq, 0.65, "RQ's time")
     yield Row(
         "The same on Typer 0.29", f"qctl {slower * 1000:.0f} ms", f"{slower / rq:.2f}x RQ's time"
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Self
 
+from qctl import ops
 from qctl.aio.queue import Queue
 from qctl.connection import settings
 from qctl.connection.store import Store
@@ -12,7 +13,6 @@ from qctl.connection.urls import Password
 from qctl.errors import InvalidInput, QctlError, keeping
 from qctl.format import checks, keys
 from qctl.models import RECLAIM_BATCH, Duration, Progress, Reclaimed
-from qctl.ops import reclaim
 
 if TYPE_CHECKING:
     from qctl.monitor.check import Checked
@@ -73,7 +73,7 @@ class Client:
             except InvalidInput as error:  # another client has made a key of that name
                 results[name] = error
         with keeping(results):
-            await reclaim.drain(
+            await ops.reclaim.drain(
                 stores, results, batch, limit, max_time, older_than, dry_run, on_progress
             )
         return results

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, BinaryIO
 
+from qctl import ops
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, QctlError, claim_lost, keeping
 from qctl.format import checks
@@ -29,15 +30,9 @@ from qctl.models import (
     Summary,
     When,
 )
-from qctl.ops import config, listing, publish, quarantine, reclaim, retry, settle, summary
-from qctl.ops.claim import Batch, Claimer
 
 if TYPE_CHECKING:
     from qctl.aio.utopia import Utopia
-    from qctl.ops.export import Exported
-    from qctl.ops.import_ import Imported
-    from qctl.ops.publish_lines import PublishedLines
-    from qctl.ops.purge import Purged
 
 
 class Queue:
@@ -76,7 +71,7 @@ class Queue:
             raise InvalidInput("give only one source of ids")
         encoded = payloads.encode(payload, raw=raw)
         id = payloads.content_id(encoded[1]) if id_from_content else id
-        return await publish.publish(self._store, encoded, id, priority, delay)
+        return await ops.publish.publish(self._store, encoded, id, priority, delay)
 
     async def publish_many(
         self,
@@ -92,7 +87,7 @@ class Queue:
         `messages` itself, all before it are published.
         """
         checks.flags(priority=priority, raw=raw)
-        return await publish.publish_many(self._store, messages, priority, delay, raw)
+        return await ops.publish.publish_many(self._store, messages, priority, delay, raw)
 
     async def publish_lines(
         self,
@@ -107,15 +102,13 @@ class Queue:
         keep_going: bool = False,
         on_problem: Callable[[int, str], object] | None = None,
         on_progress: Progress | None = None,
-    ) -> PublishedLines:
+    ) -> ops.publish_lines.PublishedLines:
         """Publish one message a line. `on_problem` hears the number of each that is passed over."""
-        from qctl.ops.publish_lines import LinePublisher
-
         checks.flags(
             id_from_content=id_from_content, priority=priority, raw=raw, keep_going=keep_going
         )
         checks.callbacks(on_problem=on_problem, on_progress=on_progress)
-        publisher = LinePublisher(
+        publisher = ops.publish_lines.LinePublisher(
             self._store, id_field, id_from_content, id_prefix, priority, delay, raw, keep_going
         )
         with keeping(publisher.tally), lines.opened(file) as source:
@@ -148,32 +141,32 @@ class Queue:
         count: int = 1,
         wait: Duration = 0,
         owner: str | None = None,
-    ) -> AsyncIterator[Batch]:
+    ) -> AsyncIterator[ops.claim.Batch]:
         """`claim`, a script at a time: in bounded memory, and saying what else each script met."""
-        claimer = Claimer(self._store, lease, owner)
+        claimer = ops.claim.Claimer(self._store, lease, owner)
         return claimer.batches(checks.whole("count", count), checks.seconds("wait", wait))
 
     async def renew(self, *claims: Claim | str, lease: Duration | None = None) -> list[Status]:
         """Move deadlines to now + `lease`, by default the lease of the claim."""
-        return _held(await settle.renew(self._store, _receipts(claims), lease))
+        return _held(await ops.settle.renew(self._store, _receipts(claims), lease))
 
     async def ack(self, *claims: Claim | str) -> list[Status]:
         """Complete messages."""
-        return _held(await settle.ack(self._store, _receipts(claims)))
+        return _held(await ops.settle.ack(self._store, _receipts(claims)))
 
     async def reject(
         self, *claims: Claim | str, reason: str = "", retry: bool = False
     ) -> list[Status]:
         """Fail messages, or with `retry` bring them back after the queue's backoff."""
         checks.flags(retry=retry)
-        return _held(await settle.reject(self._store, _receipts(claims), reason, bool(retry)))
+        return _held(await ops.settle.reject(self._store, _receipts(claims), reason, bool(retry)))
 
     async def release(
         self, *claims: Claim | str, delay: Duration = 0, front: bool = False
     ) -> list[Status]:
         """Give messages back without spending an attempt."""
         checks.flags(front=front)
-        return _held(await settle.release(self._store, _receipts(claims), delay, bool(front)))
+        return _held(await ops.settle.release(self._store, _receipts(claims), delay, bool(front)))
 
     async def quarantine(
         self,
@@ -185,9 +178,9 @@ class Queue:
         """Set aside a claim, or the claimed, pending or delayed message with an id."""
         if claim is not None and id is None:
             (receipt,) = _receipts([claim])
-            return _held([await quarantine.by_receipt(self._store, receipt, reason)])[0]
+            return _held([await ops.quarantine.by_receipt(self._store, receipt, reason)])[0]
         if id is not None and claim is None:
-            return await quarantine.by_id(self._store, id, reason)
+            return await ops.quarantine.by_id(self._store, id, reason)
         raise InvalidInput("give either a claim or an id")
 
     async def reclaim(
@@ -201,7 +194,7 @@ class Queue:
     ) -> Reclaimed:
         """Requeue one batch of expired claims, earliest deadline first."""
         checks.flags(force=force, dry_run=dry_run)
-        return await reclaim.reclaim(self._store, limit, older_than, owner, force, dry_run)
+        return await ops.reclaim.reclaim(self._store, limit, older_than, owner, force, dry_run)
 
     async def drain(
         self,
@@ -215,7 +208,7 @@ class Queue:
     ) -> Reclaimed:
         """Reclaim, batch by batch, all that had expired when it began. Deletes nothing."""
         results: dict[str, Reclaimed | QctlError] = {}
-        await reclaim.drain(
+        await ops.reclaim.drain(
             [self._store], results, batch, limit, max_time, older_than, dry_run, on_progress
         )
         if isinstance(result := results[self.name], QctlError):
@@ -240,15 +233,17 @@ class Queue:
         """Requeue failed or quarantined messages, oldest first, with their attempts reset."""
         checks.flags(all=all, force=force, dry_run=dry_run)
         checks.callbacks(on_progress=on_progress)
-        wanted = listing.filter_of(ids, reason, since, until, entries=entries)
+        wanted = ops.listing.filter_of(ids, reason, since, until, entries=entries)
         if bool(wanted.ids) + bool(wanted.entries) + bool(all) != 1:
             raise InvalidInput("give one of ids, entries and all=True")
-        source = listing.state_of(state)
-        return await retry.retry(self._store, source, wanted, limit, force, dry_run, on_progress)
+        source = ops.listing.state_of(state)
+        return await ops.retry.retry(
+            self._store, source, wanted, limit, force, dry_run, on_progress
+        )
 
     async def inspect(self) -> Summary:
         """Count the messages in each state."""
-        return await summary.summary(self._store)
+        return await ops.summary.summary(self._store)
 
     def messages(
         self,
@@ -265,7 +260,7 @@ class Queue:
         from qctl.monitor import overview
 
         checks.flags(payloads=payloads)
-        wanted = listing.filter_of(None if id is None else [id], reason, since, until, owner)
+        wanted = ops.listing.filter_of(None if id is None else [id], reason, since, until, owner)
         return overview.messages(self._store, state, wanted, payloads)
 
     async def reasons(
@@ -280,11 +275,11 @@ class Queue:
     ) -> list[tuple[str, int]]:
         """How many messages have each reason, commonest first."""
         found = self.messages(state, id=id, reason=reason, owner=owner, since=since, until=until)
-        return await listing.by_reason(found)
+        return await ops.listing.by_reason(found)
 
     async def knows(self, id: str) -> bool:
         """Whether this id was published here, and is still kept."""
-        return await listing.knows_id(self._store, *checks.strings("id", [id]))
+        return await ops.listing.knows_id(self._store, *checks.strings("id", [id]))
 
     async def now(self) -> datetime:
         """The time on this queue's server, which decides its deadlines."""
@@ -298,15 +293,15 @@ class Queue:
         id_retention: Duration | None = None,
     ) -> Policy:
         """Set what is given, and return the policy. `id_retention=math.inf` keeps ids for ever."""
-        return await config.config(self._store, max_attempts, backoff, id_retention)
+        return await ops.config.config(self._store, max_attempts, backoff, id_retention)
 
     async def pause(self) -> Policy:
         """Stop claims. Publishing goes on."""
-        return await config.config(self._store, paused=True)
+        return await ops.config.config(self._store, paused=True)
 
     async def resume(self) -> Policy:
         """Allow claims again."""
-        return await config.config(self._store, paused=False)
+        return await ops.config.config(self._store, paused=False)
 
     async def export(
         self,
@@ -317,26 +312,24 @@ class Queue:
         since: When | None = None,
         until: When | None = None,
         on_progress: Progress | None = None,
-    ) -> Exported:
+    ) -> ops.export.Exported:
         """Write the queue out, with its ids and its policy unless only a part is chosen."""
         from qctl.monitor import absence
-        from qctl.ops.export import export
 
         checks.callbacks(on_progress=on_progress)
-        chosen, wanted = _state_or_all(state), listing.filter_of(None, reason, since, until)
+        chosen, wanted = _state_or_all(state), ops.listing.filter_of(None, reason, since, until)
         await absence.expect(self._store.transport, self.name)
-        return await export(self._store, file, chosen, wanted, on_progress)
+        return await ops.export.export(self._store, file, chosen, wanted, on_progress)
 
     async def import_(
         self, file: Path | BinaryIO, *, again: bool = False, on_progress: Progress | None = None
-    ) -> Imported:
+    ) -> ops.import_.Imported:
         """Restore an export or a backup. Importing one twice adds nothing, unless `again`."""
         from qctl.format.archive import LONGEST_LINE
-        from qctl.ops.import_ import Importer
 
         checks.flags(again=again)
         checks.callbacks(on_progress=on_progress)
-        importer = Importer(self._store, again)
+        importer = ops.import_.Importer(self._store, again)
         with lines.opened(file) as source, keeping(importer.tally):
             await importer.run(lines.LineReader(source, LONGEST_LINE), on_progress)
         return importer.tally
@@ -354,22 +347,21 @@ class Queue:
         dry_run: bool = False,
         confirm: Callable[[int], bool] | None = None,
         on_progress: Progress | None = None,
-    ) -> Purged:
+    ) -> ops.purge.Purged:
         """Delete the messages of a state, or of "all", that were there when it began.
 
         `confirm` hears how many those are, and can refuse. Each page is in the new file `backup`
         before it is deleted.
         """
         from qctl.monitor import absence
-        from qctl.ops.purge import Purge
 
         checks.flags(forget_ids=forget_ids, dry_run=dry_run)
         checks.callbacks(confirm=confirm, on_progress=on_progress)
         path = None if backup is None else checks.path("backup", backup)
-        wanted = listing.filter_of(ids, reason, since, until)
+        wanted = ops.listing.filter_of(ids, reason, since, until)
         if ids is not None and not wanted.ids:
             raise InvalidInput("the ids are empty", "To purge the whole state, leave them out.")
-        purge = Purge(self._store, _state_or_all(state), wanted, forget_ids)
+        purge = ops.purge.Purge(self._store, _state_or_all(state), wanted, forget_ids)
         await absence.expect(self._store.transport, self.name)
         await purge.begin()
         if dry_run:
@@ -382,7 +374,7 @@ class Queue:
 
 
 def _state_or_all(name: str) -> State | None:
-    return None if name == "all" else listing.state_of(name, "all")
+    return None if name == "all" else ops.listing.state_of(name, "all")
 
 
 def _receipts(claims: Iterable[Claim | str]) -> list[str]:

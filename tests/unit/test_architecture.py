@@ -72,7 +72,7 @@ def test_a_publish_loads_nothing_that_it_does_not_need(solo):
     assert "typer" in loaded
     assert not loaded & {"rich", "prometheus_client"}
     assert "pydantic" not in loaded or not typer.__version__.startswith("0.28")
-    heavy = "worker", "monitor", "foreign", "testing", "connection.asynchronous", "ops.purge"
+    heavy = "worker", "monitor", "foreign", "testing", "connection.asynchronous", "ops.listing"
     assert [name for name in heavy if f" qctl.{name}" in result.err] == []
 
 
