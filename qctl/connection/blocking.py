@@ -6,6 +6,7 @@ suspends, so a single `send` takes it to its end.
 
 import functools
 import sys
+from asyncio import _get_running_loop
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -25,16 +26,18 @@ def run(operation: Coroutine[Any, Any, T]) -> T:
 
 
 def iterate(items: AsyncIterator[T]) -> Iterator[T]:
+    step: Callable[[], Any] = items.__anext__
     while True:
         # A loop in this thread would adopt the generators, and end them in silence when it closes.
-        hooks = sys.get_asyncgen_hooks()
-        sys.set_asyncgen_hooks(None, None)
+        if hooks := _get_running_loop() and sys.get_asyncgen_hooks():
+            sys.set_asyncgen_hooks(None, None)
         try:
-            item: T = run(items.__anext__())  # type: ignore[arg-type]
+            item: T = run(step())
         except StopAsyncIteration:
             return
         finally:
-            sys.set_asyncgen_hooks(*hooks)
+            if hooks:
+                sys.set_asyncgen_hooks(*hooks)
         yield item
 
 
