@@ -25,7 +25,7 @@ Command = tuple[Argument, ...]
 _JUST_USED = 0.001  # seconds; a link that has just answered needs no check
 _pack: Callable[..., bytes] = hiredis.pack_command
 # Left to itself, redis-py looks up its own version in the installed packages for each connection.
-_NO_DRIVER_INFO = {"driver_info": None} if redis.VERSION[0] >= 8 else {}
+NO_DRIVER_INFO: dict[str, Any] = {"driver_info": None} if redis.VERSION[0] >= 8 else {}
 
 
 class Link(ABC):
@@ -67,7 +67,7 @@ class Link(ABC):
 
     def _new_connection(self, side: Any, tls: dict[str, Any] | None, **options: Any) -> Any:
         """`side` is redis-py's blocking or its asyncio module of connections."""
-        options |= {"protocol": 2, **_NO_DRIVER_INFO}
+        options |= {"protocol": 2, **NO_DRIVER_INFO}
         host, port = self.address
         if not port:
             return side.UnixDomainSocketConnection(path=host, **options)

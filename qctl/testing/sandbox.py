@@ -16,6 +16,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from qctl.connection.links import NO_DRIVER_INFO
 from qctl.errors import InvalidInput, Unavailable
 from qctl.worker.lifeline import Lifeline
 
@@ -49,6 +50,7 @@ def free_port() -> int:
 
 
 def plain_client(port: int, **options: Any) -> redis.Redis:
+    options |= NO_DRIVER_INFO
     return redis.Redis(HOST, port, protocol=2, retry=Retry(NoBackoff(), 0), **options)
 
 
