@@ -137,12 +137,12 @@ class Log:
                 write_all(2, data[at : at + select.PIPE_BUF])
                 self._busy_since = time.monotonic()
 
-    def close(self, is_hurried: Callable[[], bool]) -> None:
+    def close(self, must_end: Callable[[], bool]) -> None:
         """Wait for the rest to be written, unless the reader has stalled or the worker must end."""
         self._backlog.put(partial(self._backlog.put, None))  # after a last "dropped"
         give_up = time.monotonic() + _STALLED_AFTER
         while not (self._has_ended.wait(0.05) or self._is_stalled()):
-            if is_hurried() and time.monotonic() > give_up:
+            if must_end() and time.monotonic() > give_up:
                 return
 
 

@@ -73,7 +73,7 @@ class Supervisor:
                 if self._threads.error:
                     raise self._threads.error
             finally:
-                self._log.close(is_hurried=lambda: self._stopped_at < math.inf)
+                self._log.close(must_end=lambda: self._stopped_at < math.inf)
                 # The twin of a signal must still find its handler.
                 time.sleep(max(0, self._quiet_until - time.monotonic()))
 
