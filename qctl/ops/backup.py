@@ -8,6 +8,7 @@ from qctl.connection.store import Store
 from qctl.errors import InvalidInput, Refused, Unavailable
 from qctl.format.archive import Writer
 from qctl.format.entry import Entry
+from qctl.text import write_all
 
 
 class Backup(Writer):
@@ -31,8 +32,7 @@ class Backup(Writer):
 
     def _append(self, data: bytes) -> None:
         with self._disk():
-            while data:
-                data = data[os.write(self._descriptor, data) :]
+            write_all(self._descriptor, data)
 
     async def sync(self) -> None:
         with self._disk():

@@ -13,7 +13,7 @@ from qctl.connection.store import Store
 from qctl.format import checks
 from qctl.ops import claim
 from qctl.ops.claim import Taken
-from qctl.worker.job import Job, Outcome
+from qctl.worker.job import NEVER_STARTED, Job, Outcome
 from qctl.worker.lane import Ended, Lane
 from qctl.worker.log import Log
 from qctl.worker.outage import FAILURES
@@ -47,7 +47,7 @@ class Dispatcher:
     def begin(self, job: Job) -> Outcome | None:
         """A runner is about to start this job. An outcome means that it must not."""
         if job._cancellation == "timeout":
-            return Outcome("unstarted", "it was never started")
+            return NEVER_STARTED
         if job._cancellation or self.threads.is_stopping:
             return Outcome(job._cancellation or "shutdown")
         job._started, job._has_begun = monotonic(), True
@@ -97,12 +97,14 @@ class Dispatcher:
                 lane.bell.ring()
 
     def is_through(self) -> bool:
-        if not (self.threads.is_stopping or self._is_finished or self._jobs_left <= 0):
+        if not self._is_ending():  # the usual answer, which needs no lock
             return False
         with self._lock:
             is_busy = any(lane.held or lane.asking is not None for lane in self.lanes)
-            is_ending = self.threads.is_stopping or self._is_finished or self._jobs_left <= 0
-            return is_ending and not is_busy
+            return self._is_ending() and not is_busy
+
+    def _is_ending(self) -> bool:
+        return self.threads.is_stopping or self._is_finished or self._jobs_left <= 0
 
     def serve(self, lane: Lane) -> None:
         """The thread that dispatches for a lane, whenever no other does."""
@@ -169,8 +171,10 @@ class Dispatcher:
         if not lane.hunger or self.log.is_behind():
             return 0
         free = self._free()
-        if lane.has_failed or len(self.lanes) == 1:
-            return min(free, 1) if lane.has_failed else free
+        if lane.has_failed:
+            return min(free, 1)
+        if len(self.lanes) == 1:
+            return free
         healthy = [
             each
             for each in self._turns

@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
 
 
 DONE = Outcome("done")
+NEVER_STARTED = Outcome("unstarted", "it was never started")
 
 
 class Job:

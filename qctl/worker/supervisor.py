@@ -11,7 +11,7 @@ from qctl.connection.store import Store
 from qctl.errors import InvalidInput, QctlError, Wedged
 from qctl.worker import signals, upkeep
 from qctl.worker.dispatcher import Dispatcher
-from qctl.worker.job import KILL_AFTER, Cancellation, Job, Outcome
+from qctl.worker.job import KILL_AFTER, NEVER_STARTED, Cancellation, Job, Outcome
 from qctl.worker.lane import Lane
 from qctl.worker.log import Log
 from qctl.worker.rules import Rules
@@ -148,7 +148,7 @@ class Supervisor:
         dispatcher, cause = self._dispatcher, job._cancellation or "shutdown"
         outcome = Outcome(cause, detail="it would not stop")
         if not job._has_begun and cause == "timeout":
-            outcome = Outcome("unstarted", "it was never started")
+            outcome = NEVER_STARTED
         if not dispatcher.finish(job, outcome, abandon=True):
             return
         self._runner.abandon(job)

@@ -73,9 +73,8 @@ async def retry(
     tally, choice, wanted = Rescued(), _Choice(store, limit), set(ids or ())
     unseen = wanted.copy()
     with keeping(tally):
-        in_flight = await state.pids(
-            store, "processing"
-        )  # a worker is midway through rejecting these
+        # A worker is midway through rejecting these.
+        in_flight = await state.pids(store, "processing")
         async for page in state.pages(store, source):
             chosen = [(depth, pid) for depth, pid in page if not wanted or text(pid) in wanted]
             unseen -= {text(pid) for _, pid in chosen}
