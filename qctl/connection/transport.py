@@ -43,7 +43,7 @@ class Call(NamedTuple):
 class Transport:
     """Blocks its thread, and is safe to share between threads.
 
-    Its first four members are all that the transport for asyncio has to do in another way.
+    Its first four members are where it blocks. The transport for asyncio replaces them.
     """
 
     new_link: Callable[[Address], Link] = BlockingLink

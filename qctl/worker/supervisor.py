@@ -25,7 +25,7 @@ _ONE_SIGNAL = 0.25  # seconds: timeout(1) sends its signal twice, and wrappers p
 
 
 class Supervisor:
-    """Its thread waits for neither Redis, the log nor a job, so nothing can hold it up."""
+    """Its thread waits for neither the log nor a job, and for Redis only briefly after Ctrl-Z."""
 
     _runner: Runner
 
