@@ -9,7 +9,7 @@ local claims = { ENVELOPE = ":envelope" }
 -- Times are milliseconds; a claim without a lease has 0 for both. The id comes last, because
 -- another producer's id may hold any byte.
 function claims.header_before_id(deadline, lease, attempt, owner)
-  return string.format("%d\t%d\t%d\t", deadline, lease, attempt) .. owner .. "\t"
+  return string.format("%.0f\t%.0f\t%.0f\t", deadline, lease, attempt) .. owner .. "\t"
 end
 
 -- Returns nil for a header that is missing or corrupt.
@@ -22,7 +22,7 @@ function claims.parse(header)
 end
 
 function claims.score(deadline)
-  return tonumber(deadline) == 0 and "+inf" or string.format("%d", deadline)
+  return tonumber(deadline) == 0 and "+inf" or string.format("%.0f", deadline)
 end
 
 function claims.headers(receipts)

@@ -11,9 +11,9 @@ local clock = {
   stamp = stamp,
 }
 
--- Concatenation would print a large number as 1.79e+15.
+-- Concatenation would print a large number as 1.79e+15, and %d overflows on a 32-bit server.
 function clock.digits(number)
-  return string.format("%d", number)
+  return string.format("%.0f", number)
 end
 
 return clock

@@ -12,7 +12,7 @@ local index = 0
 function delayed.add(text, due, front)
   local token
   repeat
-    token = string.format("%s-%04d-%d%s", clock.stamp, index, due, front and "-front" or "")
+    token = string.format("%s-%04d-%.0f%s", clock.stamp, index, due, front and "-front" or "")
     index = index + 1
   until redis.call("HSETNX", keys.waiting, token, text) == 1
   redis.call("ZADD", keys.delayed, clock.digits(due), token)

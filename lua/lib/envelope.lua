@@ -4,6 +4,7 @@ local envelope = {}
 local USUAL_HEAD = '^{"pid":"([^"]+)","queue":"[^"]*","timestamp":(%d+),"'
 local REJECTED_TAIL = ',"rejected_attempt":%d,"attempts":%d}'
 local MAX_ATTEMPTS = 1e9
+local DECODED_WHOLE = 1024 -- bytes
 
 local function is_space(byte)
   return byte == 32 or byte == 10 or byte == 13 or byte == 9
@@ -34,32 +35,43 @@ local function spent(attempts)
   return 0
 end
 
--- Reads an envelope in the usual layout from its two ends, and leaves the payload for the client
--- to judge: cjson takes longer than the rest of a claim, and up to a second on 16 MiB.
-local function read_ends(text)
+-- The usual layout needs no decoding, which would take longer than the rest of a claim.
+local function read_usual(text)
   local id, timestamp = text:match(USUAL_HEAD)
-  if not id then
+  if not id or id:find("\\", 1, true) then
     return nil
-  elseif id:find("\\", 1, true) then
-    local ok, decoded = pcall(cjson.decode, '"' .. id .. '"')
-    id = ok and decoded
-  end
-  if not text:find('"attempts"', 1, true) then
+  elseif not text:find('"attempts"', 1, true) then
     return text:byte(-1) == 125 and id, 0, timestamp
   end
   local _, attempts = split_tail(text)
   return attempts and id, spent(attempts), timestamp
 end
 
+local function decode(text)
+  local ok, fields = pcall(cjson.decode, text)
+  return ok and type(fields) == "table" and fields or nil
+end
+
+-- The members before and after the payload, which is left for the client to judge: cjson takes a
+-- second on 16 MiB. A piece that begins or ends inside the payload does not decode.
+local function decode_ends(text)
+  local head, tail = text:sub(1, 8192):match('^.-[{,]%s*"payload"%s*:'), text:sub(-1024)
+  local fields = head and split_tail(text) and decode(head .. "0}")
+  for _, name in ipairs(fields and { "pid", "timestamp", "attempts" } or {}) do
+    local rest = tail:match('^.*,%s*("' .. name .. '"%s*:.*)')
+    fields[name] = (rest and decode("{" .. rest) or fields)[name]
+  end
+  return fields and fields.pid ~= nil and fields
+end
+
 -- Returns the id, the attempts spent and the timestamp, or nil if the text is unreadable.
 function envelope.read(text)
-  local id, attempts, timestamp = read_ends(text)
+  local id, attempts, timestamp = read_usual(text)
   if id then
     return id, attempts, timestamp
   end
-  local ok, fields = pcall(cjson.decode, text)
-  if ok and type(fields) == "table" and type(fields.pid) == "string" and fields.pid ~= ""
-    and fields.payload ~= nil then
+  local fields = #text > DECODED_WHOLE and decode_ends(text) or decode(text)
+  if fields and type(fields.pid) == "string" and fields.pid ~= "" and fields.payload ~= nil then
     return fields.pid, spent(fields.attempts), fields.timestamp
   end
 end

@@ -46,7 +46,7 @@ function queue.open(...)
     "paused", "max_attempts", "backoff_min", "backoff_max", "id_retention", "version")
   if meta.err then
     queue.expect(keys.meta, "hash")
-    error(meta)
+    error(meta.err, 0) -- raised as a table, it would lose its text on Redis 6.2
   end
   local stamped = meta[6]
   queue.settings, queue.is_stamped = meta, stamped

@@ -1,5 +1,7 @@
 import pytest
 
+from qctl.connection import blocking
+
 PAYLOADS = {
     "20 digits": b'{"n":12345678901234567890,"f":1.10,"e":1E+2}',
     "5,000 digits": b"[" + b"9" * 5000 + b"]",
@@ -50,3 +52,24 @@ def test_the_largest_payload(solo):
     solo.expire(*solo.queue.claim(lease=60))
     solo.queue.reclaim()
     assert [(claim.attempt, claim.payload == payload) for claim in solo.consume()] == [(2, True)]
+
+
+DEEP = "[" * 15_000 + "]" * 15_000  # a script that tries to decode it finds no id
+LARGE = '{"attempts":7,"deep":' + DEEP + ',"list":[{"a":1,"attempts":8}],"attempts":9}'
+
+
+@pytest.mark.parametrize(
+    ("layout", "id", "attempt"),
+    [
+        ('{"pid":"a","queue":"q","timestamp":1,"payload":%s}', "a", 1),
+        ('{"pid":"a\\"b","queue":"q","timestamp":1,"payload":%s  }', 'a"b', 1),
+        ('{"pid":"a","queue":"q","timestamp":1,"attempts":2,"payload":%s}', "a", 3),
+        ('{"pid":"a","queue":"q","timestamp":1,"payload":%s,"attempts":3,"key":"k"}', "a", 4),
+        ('{"attempts": 4, "payload": %s, "pid": "a"}', "a", 5),
+    ],
+)
+def test_no_script_decodes_a_large_payload_whatever_it_holds(solo, layout, id, attempt):
+    solo.is_broken = True
+    solo.push(layout % LARGE)
+    blocking.run(solo.store.write("claim", 1, 60_000, "me", "00000000", 0))
+    assert [(m.id, m.attempt) for m in solo.queue.messages("claimed")] == [(id, attempt)]
