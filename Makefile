@@ -13,7 +13,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.servers/default/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo sandbox test lint test-matrix test-versions test-released test-docker chaos bench
-.PHONY: completions server shells
+.PHONY: completions server programs
 
 demo: .venv/base server
 	.venv/bin/qctl sandbox -- sh examples/demo.sh
@@ -21,7 +21,7 @@ demo: .venv/base server
 sandbox: .venv/base server
 	@.venv/bin/qctl sandbox
 
-test: .venv/dev server shells
+test: .venv/dev server programs
 	.venv/bin/pytest $(PYTEST_FLAGS)
 
 lint: .venv/dev
@@ -34,13 +34,13 @@ lint: .venv/dev
 
 test-matrix: $(MATRIX:%=test-on-%)
 
-test-on-%: .venv/dev shells
+test-on-%: .venv/dev programs
 	scripts/install.sh --server $*
 	PATH="$(CURDIR)/.servers/$*/bin:$$PATH" .venv/bin/pytest $(PYTEST_FLAGS)
 
 test-versions: test-with-lowest test-with-highest
 
-test-with-%: .scratch/%/ready server shells
+test-with-%: .scratch/%/ready server programs
 	.scratch/$*/bin/pytest $(PYTEST_FLAGS) $(VERSION_TESTS)
 
 .PRECIOUS: .scratch/%/ready
@@ -58,7 +58,7 @@ test-released: .venv/dev server .scratch/$(RELEASED)/bin/qctl
 	git archive --prefix=qctl/ --output=.scratch/$(RELEASED).tar.gz $(RELEASED)
 	.scratch/$(RELEASED)/bin/pip install --quiet --disable-pip-version-check .scratch/$(RELEASED).tar.gz
 
-test-docker: .venv/dev server shells
+test-docker: .venv/dev server programs
 	QCTL_TEST_DOCKER=1 .venv/bin/pytest $(PYTEST_FLAGS)
 
 chaos: .venv/dev server
@@ -75,8 +75,8 @@ completions: .venv/base
 server:
 	@scripts/install.sh redis-server
 
-shells:
-	@scripts/install.sh zsh fish
+programs:
+	@scripts/install.sh zsh fish openssl $(if $(filter Linux,$(shell uname)),systemd-analyze)
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv

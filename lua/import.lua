@@ -3,14 +3,16 @@
 --
 -- KEYS   the queue's
 -- ARGV   kind, the export's id, then by kind:
---        "messages"  for each: number, state, envelope, due time, front (0|1), entry, id, owner,
---                    reason, attempt, unreadable (0|1)
+--        "messages"  when the caller looked for the queue's own ids, in ms; then for each message:
+--                    number, whether the queue held its id then (0|1), state, envelope, due time,
+--                    front (0|1), entry, id, owner, reason, attempt, unreadable (0|1)
 --        "ids"       pairs of id and record; the queue's own records stay, unless expired
 --        "policy"    pairs of field and value; the queue's own settings stay
 --        "restart"   nothing; forgets how far this export has come
--- Reply  how many were added
+-- Reply  for each message "imported", "already" or "live"; otherwise how many were added
 -- Cost   O(batch), which the caller bounds by count and bytes
 -- Repeat safe
+local clock = require("lib.clock")
 local delayed = require("lib.delayed")
 local ids = require("lib.ids")
 local parked = require("lib.parked")
@@ -47,26 +49,38 @@ if not done then
   queue.refuse("the record of this import is not a number. Nothing was changed. Use --again.")
 end
 
--- The first write adds data, so a full server refuses the whole batch.
-for i = 3, #ARGV, 11 do
-  local number, state, text, due, front, entry, id, owner, reason, attempt, unreadable =
-    unpack(ARGV, i, i + 10)
-  if tonumber(number) > done then
-    if state == "delayed" then
-      delayed.add(text, tonumber(due), front == "1")
-    elseif state == "failed" or state == "quarantined" then
-      parked.add(state == "failed" and keys.failed or keys.quarantine, {
-        envelope = text, entry = entry, id = id, owner = owner, reason = reason,
-        attempt = attempt, unreadable = unreadable == "1",
-      })
-    else
-      pending.push({ text })
-    end
-    added, done = added + 1, tonumber(number)
-  end
+local looked_at = tonumber(ARGV[3])
+
+local function was_published_since(id)
+  local published = tonumber((redis.call("HGET", keys.ids, id) or ""):match(" (%d+)$"))
+  return published and published > looked_at and published <= clock.ms
 end
-if added > 0 then
-  redis.call("HSET", keys.meta, progress, done)
+
+-- The first write adds data, so a full server refuses the whole batch.
+local statuses, reached = {}, done
+for i = 4, #ARGV, 12 do
+  local number, is_live, state, text, due, front, entry, id, owner, reason, attempt, unreadable =
+    unpack(ARGV, i, i + 11)
+  local status = "imported"
+  if tonumber(number) <= done then
+    status = "already"
+  elseif is_live == "1" or was_published_since(id) then
+    status = "live"
+  elseif state == "delayed" then
+    delayed.add(text, tonumber(due), front == "1")
+  elseif state == "failed" or state == "quarantined" then
+    parked.add(state == "failed" and keys.failed or keys.quarantine, {
+      envelope = text, entry = entry, id = id, owner = owner, reason = reason,
+      attempt = attempt, unreadable = unreadable == "1",
+    })
+  else
+    pending.push({ text })
+  end
+  statuses[#statuses + 1], reached = status, math.max(reached, tonumber(number))
+  added = added + (status == "imported" and 1 or 0)
+end
+if reached > done then
+  redis.call("HSET", keys.meta, progress, reached)
 end
 queue.count("imported", added)
-return added
+return statuses

@@ -1,8 +1,9 @@
 -- Publishes a batch, each message at most once an id.
 --
 -- KEYS   the queue's
--- ARGV   queue name as JSON, priority (0|1), delay in ms, then for each message its id, its
---        fingerprint ("" to keep no record) and the envelope's members after the timestamp
+-- ARGV   queue name as JSON, priority (0|1), delay in ms, the earliest time in ms (0 for any), then
+--        for each message its id, its fingerprint ("" to keep no record) and the envelope's
+--        members after the timestamp
 -- Reply  a flat list of position (from 0) and "existing" or "conflict"; all others are enqueued
 -- Cost   O(batch), which the caller bounds by count and bytes
 -- Repeat safe for messages with a fingerprint
@@ -15,7 +16,8 @@ local policy = require("lib.policy")
 local queue = require("lib.queue")
 
 local keys = queue.keys
-local name, priority, delay = ARGV[1], ARGV[2] == "1", tonumber(ARGV[3])
+local name, priority = ARGV[1], ARGV[2] == "1"
+local due = math.max(clock.ms + tonumber(ARGV[3]), tonumber(ARGV[4]))
 
 queue.open("pending", "ids", "delayed", "waiting")
 local retention = policy.read().id_retention
@@ -23,7 +25,7 @@ local retention = policy.read().id_retention
 local middle = ',"queue":' .. name .. ',"timestamp":' .. clock.seconds .. ","
 local published = " " .. clock.now
 local envelopes, records, in_batch, refused = {}, {}, {}, {}
-for i = 4, #ARGV, 3 do
+for i = 5, #ARGV, 3 do
   local id, fingerprint, members = ARGV[i], ARGV[i + 1], ARGV[i + 2]
   local known
   if fingerprint ~= "" then
@@ -36,7 +38,7 @@ for i = 4, #ARGV, 3 do
     end
   end
   if known then
-    refused[#refused + 1] = (i - 4) / 3
+    refused[#refused + 1] = (i - 5) / 3
     refused[#refused + 1] = known == fingerprint and "existing" or "conflict"
   else
     envelopes[#envelopes + 1] = '{"pid":' .. cjson.encode(id) .. middle .. members .. "}"
@@ -44,9 +46,9 @@ for i = 4, #ARGV, 3 do
 end
 
 -- The first write adds data, so a full server refuses the whole batch here.
-if delay > 0 then
+if due > clock.ms then
   for _, text in ipairs(envelopes) do
-    delayed.add(text, clock.ms + delay, priority)
+    delayed.add(text, due, priority)
   end
 else
   pending.push(envelopes, priority)

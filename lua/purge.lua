@@ -1,29 +1,38 @@
--- Deletes messages that the caller has just read, if they are still where it read them.
+-- Deletes messages that the caller has just read, if they are still in that state.
 --
 -- KEYS   the queue's
 -- ARGV   the part ("pending", "delayed", "claimed", "failed", "quarantine" or "ids"); for pending,
---        the depth and the length of the stretch that was read (0 to look anywhere); then for each
---        message its handle (envelope, token, receipt or entry) and the id to forget ("" for none)
--- Reply  1 (deleted) or 0 (gone) for each, and how many ids were forgotten
--- Cost   O(page), which the caller bounds, and for pending one pass to the stretch
+--        the depth at which the last of them was read, and how many entries they span; then for
+--        each message its handle (envelope, token, receipt or entry) and the id to forget ("" for
+--        none)
+-- Reply  1 (deleted) or 0 (gone) for each, and how many ids were forgotten. Pending messages are
+--        found by the last of them: with that one, all count as gone
+-- Cost   O(page), which the caller bounds, and for pending the walks to them from the nearer end
 -- Repeat safe
+local bounds = require("lib.bounds")
 local claims = require("lib.claims")
 local delayed = require("lib.delayed")
 local lists = require("lib.lists")
 local queue = require("lib.queue")
 
 local keys = queue.keys
-local part, depth, length = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
+local part, depth, span = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 
 queue.open("pending", "ids", "claims", "leases", "delayed", "waiting", "failed", "quarantine")
 
-local find = part == "pending" and lists.finder(lists.read(keys.pending, depth, length), depth)
-local depths = {}
+-- Others can only have brought them closer together.
+local function finder()
+  local last, bytes = lists.locate(keys.pending, ARGV[#ARGV - 1], depth), bounds.BYTES
+  for i = 4, #ARGV, 2 do
+    bytes = bytes + #ARGV[i]
+  end
+  return lists.finder(last and lists.read(keys.pending, last, span, -1, bytes) or {}, last, -1)
+end
+
+local find, depths = part == "pending" and finder(), {}
 
 local function delete(handle)
-  if part == "pending" and length == 0 then
-    return redis.call("LREM", keys.pending, -1, handle) == 1
-  elseif part == "pending" then
+  if part == "pending" then
     local found = find(handle)
     depths[#depths + 1] = found
     return found ~= nil

@@ -6,7 +6,7 @@
 --        too (-1 for never); mode; receipts. The mode is "any", "chosen" (only these receipts,
 --        if they qualify) or "forced" (these receipts, whatever their lease)
 -- Reply  the cutoff used, the time, ids requeued, ids quarantined, claims that still qualify,
---        claims without a lease, index entries repaired
+--        claims without a lease, index entries repaired, whether more ids may be pruned (0|1)
 -- Cost   O(limit), bounded
 -- Repeat safe: it takes the next ones
 local bounds = require("lib.bounds")
@@ -31,7 +31,7 @@ queue.open("pending", "ids", "claims", "leases", "delayed", "waiting", "quaranti
 local settings = policy.read()
 
 -- Receipts begin with their claim time, so those that are old enough sort before this.
-local old_enough = age >= 0 and string.format("%016d", math.max(0, cutoff - age + 1) * 1000)
+local old_enough = age >= 0 and string.format("%016.0f", math.max(0, cutoff - age + 1) * 1000)
 
 -- How many leases have expired, and how many claims without one are old enough.
 local function qualifying()
@@ -105,7 +105,7 @@ pending.push(envelopes)
 claims.remove(handled)
 queue.count("reclaimed", #requeued)
 queue.count("quarantined", #quarantined)
-ids.prune(settings.id_retention, 500)
+local has_old_ids = ids.prune(settings.id_retention, 500)
 
 for _ = 1, broken do
   quarantined[#quarantined + 1] = "" -- a delayed message without its envelope has no known id
@@ -114,5 +114,5 @@ local expired, unleased = qualifying()
 local lost_leases, lost_tokens = repair.needed()
 return {
   cutoff, clock.ms, requeued, quarantined, expired + unleased + lost_leases + lost_tokens,
-  redis.call("ZCOUNT", keys.leases, "+inf", "+inf"), repaired,
+  redis.call("ZCOUNT", keys.leases, "+inf", "+inf"), repaired, has_old_ids and 1 or 0,
 }

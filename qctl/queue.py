@@ -38,6 +38,7 @@ class Queue(Facade[source.Queue]):
     reject = method(source.Queue.reject)
     release = method(source.Queue.release)
     quarantine = method(source.Queue.quarantine)
+    quarantine_many = method(source.Queue.quarantine_many)
     reclaim = method(source.Queue.reclaim)
     drain = method(source.Queue.drain)
     retry = method(source.Queue.retry)

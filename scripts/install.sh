@@ -35,6 +35,7 @@ from_system() {
     manager=$(first_of apt-get dnf apk pacman brew) || fail "Please install $1."
     echo "Installing it with $manager." >&2
     case $manager:$1 in
+    *:systemd-analyze) package=systemd ;;
     apt-get:luacheck) package=lua-check ;;
     dnf:redis-server | pacman:redis-server) package=valkey ;;
     apk:redis-server | brew:redis-server) package=redis ;;

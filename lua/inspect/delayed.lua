@@ -1,23 +1,16 @@
 -- Reads a page of delayed messages, earliest due first. Changes nothing.
 --
 -- KEYS   the queue's
--- ARGV   count, then the score and the token to start after
--- Reply  a list of token, score and envelope ("" if it is gone); empty at the end
+-- ARGV   count, the score and the token to start after, ids (none for all)
+-- Reply  the time in µs, and the page as lib/pages.lua describes it
 -- Cost   O(count), bounded
 local bounds = require("lib.bounds")
+local clock = require("lib.clock")
+local pages = require("lib.pages")
 local queue = require("lib.queue")
-local ranks = require("lib.ranks")
 
 local count, score, token = math.min(tonumber(ARGV[1]), bounds.COUNT), ARGV[2], ARGV[3]
 
 queue.open("delayed", "waiting")
 
-local page, rows, bytes = ranks.after(queue.keys.delayed, score, token, count), {}, 0
-for i = 1, #page, 2 do
-  local text = redis.call("HGET", queue.keys.waiting, page[i]) or ""
-  rows[#rows + 1], bytes = { page[i], page[i + 1], text }, bytes + #text
-  if bytes >= bounds.BYTES then
-    break
-  end
-end
-return rows
+return { clock.stamp, pages.delayed(score, token, count, bounds.BYTES, pages.ids(4)) }

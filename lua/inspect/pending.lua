@@ -1,27 +1,45 @@
--- Reads a page of pending envelopes, from the front. Changes nothing.
+-- Reads a page of pending envelopes, from one end of a window. Changes nothing.
 --
--- With an id it returns only that id's, and reads from the back: there, claims and publishes
--- between two pages cannot move a message past the search.
+-- The window is the entries that end at a mark, which is an envelope. qctl/ops/pending.py says why.
 --
 -- KEYS   the queue's
--- ARGV   count, entries to pass over, id ("" for all)
--- Reply  entries read, the list's length, a flat list of depth from the front and envelope
--- Cost   O(count), bounded, after the walk to the first entry
+-- ARGV   count; 1 to read from the window's front, or -1 from its back; the window's size (-1 for
+--        the whole list, and no mark); the mark; how many entries were last behind it; ids (none
+--        for all)
+-- Reply  how many entries qctl has ever taken from the middle of the list (or more); then, unless
+--        the mark is gone: the list's length, the window's first depth and its size, entries read,
+--        the head of the first and that of the next, the new mark (nil if it stays), and a flat
+--        list of depth and envelope
+-- Cost   O(count), bounded, after the walks to the mark and to the page
 local bounds = require("lib.bounds")
-local envelope = require("lib.envelope")
 local lists = require("lib.lists")
+local pages = require("lib.pages")
 local queue = require("lib.queue")
 
-local count, skip, id = math.min(tonumber(ARGV[1]), bounds.COUNT), tonumber(ARGV[2]), ARGV[3]
+local list = queue.keys.pending
+local count, step = math.min(tonumber(ARGV[1]), bounds.COUNT), tonumber(ARGV[2])
+local size, mark, behind, ids = tonumber(ARGV[3]), ARGV[4], tonumber(ARGV[5]), pages.ids(6)
 
 queue.open("pending")
 
-local length = redis.call("LLEN", queue.keys.pending)
-local entries, found = lists.read(queue.keys.pending, skip, count, id ~= ""), {}
-for i, text in ipairs(entries) do
-  if id == "" or envelope.read(text) == id then
-    found[#found + 1] = id == "" and skip + i - 1 or length - skip - i
-    found[#found + 1] = text
-  end
+local removals, length = pages.moves("purged", "quarantined"), redis.call("LLEN", list)
+local last, new_mark = length - 1, false
+if size < 0 then
+  size, new_mark = length, redis.call("LINDEX", list, 0)
+else
+  last = lists.locate(list, mark, last - behind, true)
 end
-return { #entries, length, found }
+if not last then
+  return { removals }
+end
+
+size = math.min(size, last + 1)
+local first = last + 1 - size
+local depth = step == 1 and first or last
+local entries = lists.read(list, depth, math.min(count, size), step)
+local following = #entries < size and lists.read(list, depth + step * #entries, 1)[1]
+return {
+  removals, length, first, size, #entries,
+  (entries[1] or following or ""):sub(1, 256), (following or ""):sub(1, 256),
+  step == -1 and following or new_mark, pages.pending(entries, depth, step, ids),
+}

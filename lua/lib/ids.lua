@@ -18,17 +18,19 @@ function ids.fingerprint(record, retention)
   end
 end
 
+-- Returns whether another call is likely to find more.
 function ids.prune(retention, count)
   if retention == 0 then
-    return
+    return false
   end
   local expired = {}
-  scan("ids", count, count, function(id, record)
+  local has_wrapped = scan("ids", count, count, function(id, record)
     if not ids.fingerprint(record, retention) then
       expired[#expired + 1] = id
     end
   end)
   bounds.call("HDEL", queue.keys.ids, expired)
+  return #expired > 0 or has_wrapped
 end
 
 return ids

@@ -7,13 +7,14 @@ local function fields(message)
     "reason", message.reason, "unreadable", message.unreadable and 1 or 0
 end
 
--- A message that brings its own `entry` keeps it, if that is later than the stream's last.
+-- An entry's id is the time of the failure. A message that brings its own keeps it: as its id, if
+-- that is later than the stream's last, and otherwise as its `origin`.
 function parked.add(key, message)
-  if message.entry and type(redis.pcall("XADD", key, message.entry, fields(message))) == "string"
-  then
-    return
+  if not message.entry then
+    redis.call("XADD", key, "*", fields(message))
+  elseif type(redis.pcall("XADD", key, message.entry, fields(message))) ~= "string" then
+    redis.call("XADD", key, "*", "origin", message.entry, fields(message))
   end
-  redis.call("XADD", key, "*", fields(message))
 end
 
 -- The first entry from `from` to `to` as a table of its fields, or nil.

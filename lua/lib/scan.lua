@@ -2,7 +2,8 @@
 local bounds = require("lib.bounds")
 local queue = require("lib.queue")
 
--- Calls visit(field, value) for about `count` fields, fetched about `step` at a time.
+-- Calls visit(field, value) for about `count` fields, fetched about `step` at a time. Returns
+-- whether it has finished a walk that an earlier run began.
 return function(part, count, step, visit)
   local meta, name = queue.keys.meta, part .. "_cursor"
   local stored = redis.call("HGET", meta, name) or "0"
@@ -22,4 +23,5 @@ return function(part, count, step, visit)
   if cursor ~= stored then
     redis.call("HSET", meta, name, cursor)
   end
+  return cursor == "0" and stored ~= "0"
 end

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Self
+import math
+import time
+from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from qctl import ops
 from qctl.aio.queue import Queue
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from qctl.monitor.health import Finding
     from qctl.monitor.overview import Overview
 
+T = TypeVar("T")
+
 
 class Client:
     """The queues of one namespace. Get it from `connect`."""
@@ -34,11 +38,15 @@ class Client:
         """A queue. It comes to exist with its first write."""
         return Queue(Store(self._transport, name))
 
-    async def queues(self) -> list[str]:
-        """The names of the queues that have any key, found by SCAN on every primary."""
-        from qctl.monitor import overview
+    async def queues(self, *, max_time: Duration | None = None) -> list[str]:
+        """The names of the queues that have any key, found by SCAN on every primary.
 
-        return await overview.names(self._transport)
+        With `max_time`, those that are found within it.
+        """
+        from qctl.monitor import discover
+
+        limit = math.inf if max_time is None else checks.seconds("max_time", max_time)
+        return _whole(*await discover.names(self._transport, time.monotonic() + limit))
 
     async def expect(self, queue: str | None = None) -> None:
         """Raise `NotFound`, naming near matches, unless this queue exists or, with no name, any."""
@@ -50,7 +58,7 @@ class Client:
         """The counts of these queues, or of all, with what is wrong with each."""
         from qctl.monitor import overview
 
-        return await overview.of(self._transport, [self.queue(name).name for name in queues])
+        return _whole(*await overview.of(self._transport, [self.queue(q).name for q in queues]))
 
     async def drain(
         self,
@@ -63,20 +71,24 @@ class Client:
         on_progress: Progress | None = None,
     ) -> dict[str, Reclaimed | QctlError]:
         """Drain these queues, or all, in turns. One that fails has its error as its result."""
+        from qctl.monitor import discover
+
         for name in queues:
             keys.check_name("queue name", name)
         results: dict[str, Reclaimed | QctlError] = {}
         stores = []
-        for name in dict.fromkeys(queues) or await self.queues():
+        names, down = (queues, None) if queues else await discover.names(self._transport)
+        transport = self._transport.impatient() if down else self._transport
+        for name in dict.fromkeys(names):
             try:
-                stores.append(Store(self._transport, name))
+                stores.append(Store(transport, name))
             except InvalidInput as error:  # another client has made a key of that name
                 results[name] = error
         with keeping(results):
             await ops.reclaim.drain(
                 stores, results, batch, limit, max_time, older_than, dry_run, on_progress
             )
-        return results
+        return _whole(results, down)
 
     async def check(
         self,
@@ -86,10 +98,13 @@ class Client:
         max_expired: int | None = None,
         max_failed: int | None = None,
         max_quarantined: int | None = None,
+        unreachable: Literal["unknown", "critical"] = "unknown",
     ) -> Checked:
         """Compare queues with thresholds. With none, any expired or quarantined is critical."""
         from qctl.monitor.check import check
 
+        if unreachable not in ("unknown", "critical"):
+            raise InvalidInput("unreachable is unknown or critical")
         counts = {
             "pending": max_pending,
             "expired": max_expired,
@@ -103,7 +118,9 @@ class Client:
         }
         if max_age is not None:
             thresholds["age"] = checks.seconds("max_age", max_age)
-        return await check(self._transport, checks.strings("queues", queues), thresholds)
+        return await check(
+            self._transport, checks.strings("queues", queues), thresholds, unreachable
+        )
 
     async def doctor(self) -> list[Finding]:
         """Say whether the server is safe for queues, and their state whole."""
@@ -134,6 +151,14 @@ class Client:
 
     async def __aexit__(self, *error: object) -> None:
         await self.close()
+
+
+def _whole(result: T, down: QctlError | None) -> T:
+    """Where a shard is down, the result of the others is the error's `partial`."""
+    if down:
+        down.partial = result
+        raise down
+    return result
 
 
 def connect(

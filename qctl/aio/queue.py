@@ -11,7 +11,7 @@ from qctl.connection.store import Store
 from qctl.errors import InvalidInput, QctlError, claim_lost, keeping
 from qctl.format import checks
 from qctl.format import payload as payloads
-from qctl.input import lines
+from qctl.input import stream
 from qctl.models import (
     QUARANTINE_REASON,
     RECLAIM_BATCH,
@@ -63,15 +63,17 @@ class Queue:
         id_from_content: bool = False,
         priority: bool = False,
         delay: Duration = 0,
+        at: datetime | None = None,
         raw: bool = False,
     ) -> Published:
         """Enqueue a message, once an id. Raises `Conflict` if the id has other content."""
-        checks.flags(id_from_content=id_from_content, priority=priority, raw=raw)
+        checks.flags(id_from_content=id_from_content, raw=raw)
+        timing = ops.publish.timing(priority, delay, at)
         if id_from_content and id is not None:
             raise InvalidInput("give only one source of ids")
         encoded = payloads.encode(payload, raw=raw)
         id = payloads.content_id(encoded[1]) if id_from_content else id
-        return await ops.publish.publish(self._store, encoded, id, priority, delay)
+        return await ops.publish.publish(self._store, encoded, id, timing)
 
     async def publish_many(
         self,
@@ -79,6 +81,7 @@ class Queue:
         *,
         priority: bool = False,
         delay: Duration = 0,
+        at: datetime | None = None,
         raw: bool = False,
     ) -> list[Published]:
         """Publish pairs of id and payload in batches. A conflict is a status, not an error.
@@ -86,8 +89,9 @@ class Queue:
         Whatever it raises has the results so far in `partial`. At a bad message, or an error of
         `messages` itself, all before it are published.
         """
-        checks.flags(priority=priority, raw=raw)
-        return await ops.publish.publish_many(self._store, messages, priority, delay, raw)
+        checks.flags(raw=raw)
+        timing = ops.publish.timing(priority, delay, at)
+        return await ops.publish.publish_many(self._store, messages, timing, raw)
 
     async def publish_lines(
         self,
@@ -98,22 +102,39 @@ class Queue:
         id_prefix: str = "",
         priority: bool = False,
         delay: Duration = 0,
+        at: datetime | None = None,
         raw: bool = False,
+        null: bool = False,
+        csv: bool = False,
+        separator: str | None = None,
+        header_line: int | None = None,
         keep_going: bool = False,
         on_problem: Callable[[int, str], object] | None = None,
         on_progress: Progress | None = None,
     ) -> ops.publish_lines.PublishedLines:
-        """Publish one message a line. `on_problem` hears the number of each that is passed over."""
+        """Publish a message for each JSON value, each line of `raw` text, or each row of `csv`.
+
+        `on_problem` hears the number of each line that is passed over.
+        """
         checks.flags(
-            id_from_content=id_from_content, priority=priority, raw=raw, keep_going=keep_going
+            id_from_content=id_from_content, raw=raw, null=null, csv=csv, keep_going=keep_going
         )
         checks.callbacks(on_problem=on_problem, on_progress=on_progress)
         publisher = ops.publish_lines.LinePublisher(
-            self._store, id_field, id_from_content, id_prefix, priority, delay, raw, keep_going
+            store=self._store,
+            timing=ops.publish.timing(priority, delay, at),
+            id_field=id_field,
+            id_from_content=id_from_content,
+            id_prefix=id_prefix,
+            raw=raw,
+            null=null,
+            csv=csv,
+            separator=separator,
+            header_line=header_line,
+            keep_going=keep_going,
         )
-        with keeping(publisher.tally), lines.opened(file) as source:
-            reader = lines.LineReader(source, checks.PAYLOAD_BYTES)
-            await publisher.run(reader, on_problem, on_progress)
+        with keeping(publisher.tally), stream.opened(file) as source:
+            await publisher.run(source, on_problem, on_progress)
         return publisher.tally
 
     async def claim(
@@ -180,8 +201,14 @@ class Queue:
             (receipt,) = _receipts([claim])
             return _held([await ops.quarantine.by_receipt(self._store, receipt, reason)])[0]
         if id is not None and claim is None:
-            return await ops.quarantine.by_id(self._store, id, reason)
+            return (await ops.quarantine.by_ids(self._store, [id], reason))[id]
         raise InvalidInput("give either a claim or an id")
+
+    async def quarantine_many(
+        self, ids: Iterable[str], *, reason: str = QUARANTINE_REASON
+    ) -> dict[str, Status]:
+        """`quarantine` by id, in one search. `NotFound` has the others' statuses in `partial`."""
+        return await ops.quarantine.by_ids(self._store, checks.strings("ids", ids), reason)
 
     async def reclaim(
         self,
@@ -233,10 +260,12 @@ class Queue:
         """Requeue failed or quarantined messages, oldest first, with their attempts reset."""
         checks.flags(all=all, force=force, dry_run=dry_run)
         checks.callbacks(on_progress=on_progress)
-        wanted = ops.listing.filter_of(ids, reason, since, until, entries=entries)
+        wanted = ops.filters.filter_of(
+            ids, reason, since, until, entries=entries, may_be_empty=True
+        )
         if bool(wanted.ids) + bool(wanted.entries) + bool(all) != 1:
             raise InvalidInput("give one of ids, entries and all=True")
-        source = ops.listing.state_of(state)
+        source = ops.filters.state_of(state)
         return await ops.retry.retry(
             self._store, source, wanted, limit, force, dry_run, on_progress
         )
@@ -250,6 +279,7 @@ class Queue:
         state: str | None = None,
         *,
         id: str | None = None,
+        ids: Iterable[str] | None = None,
         reason: str | None = None,
         owner: str | None = None,
         since: When | None = None,
@@ -260,7 +290,9 @@ class Queue:
         from qctl.monitor import overview
 
         checks.flags(payloads=payloads)
-        wanted = ops.listing.filter_of(None if id is None else [id], reason, since, until, owner)
+        if id is not None:
+            ids = (id, *checks.strings("ids", ids))
+        wanted = ops.filters.filter_of(ids, reason, since, until, owner)
         return overview.messages(self._store, state, wanted, payloads)
 
     async def reasons(
@@ -268,13 +300,16 @@ class Queue:
         state: str = "failed",
         *,
         id: str | None = None,
+        ids: Iterable[str] | None = None,
         reason: str | None = None,
         owner: str | None = None,
         since: When | None = None,
         until: When | None = None,
     ) -> list[tuple[str, int]]:
         """How many messages have each reason, commonest first."""
-        found = self.messages(state, id=id, reason=reason, owner=owner, since=since, until=until)
+        found = self.messages(
+            state, id=id, ids=ids, reason=reason, owner=owner, since=since, until=until
+        )
         return await ops.listing.by_reason(found)
 
     async def knows(self, id: str) -> bool:
@@ -317,21 +352,22 @@ class Queue:
         from qctl.monitor import absence
 
         checks.callbacks(on_progress=on_progress)
-        chosen, wanted = _state_or_all(state), ops.listing.filter_of(None, reason, since, until)
+        chosen, wanted = _state_or_all(state), ops.filters.filter_of(None, reason, since, until)
         await absence.expect(self._store.transport, self.name)
         return await ops.export.export(self._store, file, chosen, wanted, on_progress)
 
     async def import_(
         self, file: Path | BinaryIO, *, again: bool = False, on_progress: Progress | None = None
     ) -> ops.import_.Imported:
-        """Restore an export or a backup. Importing one twice adds nothing, unless `again`."""
-        from qctl.format.archive import LONGEST_LINE
+        """Restore an export or a backup. Importing one twice adds nothing, unless `again`.
 
+        A message is left out if the queue holds one with its id.
+        """
         checks.flags(again=again)
         checks.callbacks(on_progress=on_progress)
         importer = ops.import_.Importer(self._store, again)
-        with lines.opened(file) as source, keeping(importer.tally):
-            await importer.run(lines.LineReader(source, LONGEST_LINE), on_progress)
+        with stream.opened(file) as source, keeping(importer.tally):
+            await importer.run(stream.Stream(source), on_progress)
         return importer.tally
 
     async def purge(
@@ -358,9 +394,7 @@ class Queue:
         checks.flags(forget_ids=forget_ids, dry_run=dry_run)
         checks.callbacks(confirm=confirm, on_progress=on_progress)
         path = None if backup is None else checks.path("backup", backup)
-        wanted = ops.listing.filter_of(ids, reason, since, until)
-        if ids is not None and not wanted.ids:
-            raise InvalidInput("the ids are empty", "To purge the whole state, leave them out.")
+        wanted = ops.filters.filter_of(ids, reason, since, until)
         purge = ops.purge.Purge(self._store, _state_or_all(state), wanted, forget_ids)
         await absence.expect(self._store.transport, self.name)
         await purge.begin()
@@ -374,7 +408,7 @@ class Queue:
 
 
 def _state_or_all(name: str) -> State | None:
-    return None if name == "all" else ops.listing.state_of(name, "all")
+    return None if name == "all" else ops.filters.state_of(name, "all")
 
 
 def _receipts(claims: Iterable[Claim | str]) -> list[str]:

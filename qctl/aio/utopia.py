@@ -40,7 +40,7 @@ class Utopia:
         """Requeue what has been in processing for `older_than`, since qctl first saw it there."""
         checks.flags(front=front, dry_run=dry_run)
         checks.callbacks(on_progress=on_progress)
-        checks.seconds("age", older_than)
+        checks.offset("age", older_than)
         await self._expect()
         return await sweep.reclaim(
             self._store, older_than, bool(front), limit, dry_run, on_progress

@@ -1,7 +1,9 @@
 """The table of commands. Only the command that is about to run is imported and built."""
 
 import gc
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -9,6 +11,7 @@ import typer
 
 from qctl import __version__
 from qctl.cli import boundary, output, settings
+from qctl.errors import InvalidInput
 
 # Help panel, then each command's module.
 PANELS = {
@@ -40,6 +43,11 @@ PANELS = {
     "Set up": {"sandbox": "sandbox", "completion": "completion"},
 }
 COMMANDS = {name: (panel, module) for panel, of in PANELS.items() for name, module in of.items()}
+# These say what a command is to work on. Any other option is a setting, and can be overridden.
+_ONCE_ONLY = {
+    *("--id", "--id-field", "--id-prefix", "--file", "--output", "--backup", "--delay", "--at"),
+    *("--state", "--reason", "--owner", "--since", "--until", "--older-than"),
+}
 
 
 def _version(asked: bool) -> None:
@@ -84,9 +92,24 @@ def _finish(command: Any) -> None:
     for param in command.params:
         if param.param_type_name == "argument":
             param.get_usage_pieces = lambda context, word=param.metavar: [word] if word else []
+    command.parse_args = partial(_parse_once, command, list(command.params), command.parse_args)
     command.params += settings.OPTIONS
     for child in getattr(command, "commands", {}).values():
         _finish(child)
+
+
+def _parse_once(
+    command: Any, own: list[Any], parse: Callable[..., object], context: Any, words: list[str]
+) -> object:
+    """Typer keeps the last value of an option that is given twice, and says nothing."""
+    given = Counter(command.make_parser(context).parse_args(list(words))[2])
+    for option in own:
+        if given[option] > 1 and not (option.multiple or option.is_flag):
+            name = option.opts[0]
+            if name in _ONCE_ONLY:
+                raise InvalidInput(f"{name} is given more than once, and takes one value")
+            output.note(f"{name} is given more than once; the last counts")
+    return parse(context, words)
 
 
 def command_named(arguments: Sequence[str]) -> str | None:

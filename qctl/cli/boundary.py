@@ -4,12 +4,14 @@ import os
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import typer
 
 from qctl import errors
 from qctl.cli import output
+
+T = TypeVar("T")
 
 EXIT_CODES: dict[type[errors.QctlError], int] = {
     errors.Refused: 1,
@@ -61,6 +63,18 @@ def showing_partial(show: Callable[[Any], object]) -> Iterator[None]:
         if (partial := getattr(error, "partial", None)) is not None:
             show(partial)
         raise
+
+
+def despite_dead_shards(call: Callable[[], T], codes: list[int]) -> T:
+    """The result of the other shards, if some are down. Those are reported, and go in `codes`."""
+    try:
+        return call()
+    except errors.Unavailable as error:
+        if error.partial is None:
+            raise
+        codes.append(report(error))
+        partial: T = error.partial
+        return partial
 
 
 def guard(command: Callable[[], object], as_plugin: bool = False) -> int:

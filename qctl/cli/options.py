@@ -1,19 +1,18 @@
 """Arguments and options that several commands share."""
 
 import os
-import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from contextlib import contextmanager
+from datetime import timedelta
 from typing import Annotated, Any, BinaryIO
 
 import typer
 
 from qctl.errors import InvalidInput
-from qctl.input import durations, lines
-
-_WHEN_HINT = "Write 2026-01-31T08:00:00Z (UTC unless it has an offset), or 2h for two hours ago."
+from qctl.format.checks import LIKE_A_UNIX_TIME
+from qctl.input import durations, stream
+from qctl.models import Duration
 
 
 def _parse_duration(text: str | float) -> float:
@@ -23,10 +22,22 @@ def _parse_duration(text: str | float) -> float:
         raise typer.BadParameter(str(error)) from None
 
 
+def _parse_offset(text: str | float) -> Duration:
+    """The library refuses a number that looks like a Unix time. One with a unit is none."""
+    seconds = _parse_duration(text)
+    is_meant = seconds >= LIKE_A_UNIX_TIME and not str(text).strip()[-1].isdigit()
+    return timedelta(seconds=seconds) if is_meant else seconds
+
+
 def duration(help: str, *names: str, default: str | bool = False) -> Any:
     return typer.Option(
         *names, parser=_parse_duration, metavar="D", help=help, show_default=default
     )
+
+
+def offset(help: str) -> Any:
+    """A duration that counts from now."""
+    return typer.Option(parser=_parse_offset, metavar="D", help=help, show_default=False)
 
 
 def number(help: str, least: int = 1) -> Any:
@@ -52,29 +63,12 @@ Since = Annotated[
 Until = Annotated[
     str | None, typer.Option(metavar="WHEN", help="Only up to this time, or this long ago.")
 ]
+Ids = Annotated[
+    list[str] | None,
+    typer.Option("--id", metavar="ID...", help="These ids. - reads them from stdin."),
+]
 # Lets an option such as --id be followed by several values.
 MoreValues = Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)]
-
-
-def _when(option: str, text: str | None) -> datetime | float | None:
-    if text is None:
-        return None
-    if re.fullmatch(r"\s*[0-9]{8,}(\.[0-9]*)?\s*", text):
-        raise InvalidInput(f"{option}: {text[:80]} could be a time or seconds ago", _WHEN_HINT)
-    with suppress(InvalidInput):
-        return durations.parse(text)
-    try:
-        time = datetime.fromisoformat(text.upper())
-    except ValueError:
-        raise InvalidInput(
-            f"{option}: '{text[:80]}' is neither a time nor a duration", _WHEN_HINT
-        ) from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
-
-
-def filters(reason: str | None, since: str | None, until: str | None) -> dict[str, Any]:
-    """The library's arguments for --reason, --since and --until."""
-    return {"reason": reason, "since": _when("--since", since), "until": _when("--until", until)}
 
 
 def one_of(**choices: object) -> None:
@@ -91,7 +85,7 @@ def open_input(path: str | None) -> Iterator[BinaryIO]:
         source = open(0, "rb", closefd=False) if path is None or path == "-" else path  # noqa: SIM115
     except OSError as error:
         raise InvalidInput(f"cannot read stdin: {error.strerror}") from None
-    with lines.opened(source) as file:
+    with stream.opened(source) as file:
         yield file
 
 

@@ -7,6 +7,7 @@ import re
 import select
 from binascii import b2a_base64
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
@@ -46,6 +47,11 @@ def result(record: Mapping[str, Any], for_people: str, dry_run: bool = False) ->
         write(json_line({**record, "dry_run": True} if dry_run else record))
     else:
         line(f"{for_people} (dry run)" if dry_run else for_people)
+
+
+def fields_of(result: Any, *seldom: str) -> dict[str, Any]:
+    """A result's fields. The `seldom` ones are left out where they are zero or empty."""
+    return {name: value for name, value in asdict(result).items() if value or name not in seldom}
 
 
 def _time(value: datetime) -> str:

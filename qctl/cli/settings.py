@@ -1,5 +1,7 @@
 """The options that every command takes, before or after its name, and the client they mean."""
 
+import os
+from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any
 
@@ -8,7 +10,7 @@ import typer
 from qctl.cli import output
 from qctl.client import Client, connect
 from qctl.connection.settings import parse_replicas, parse_timeout
-from qctl.connection.urls import DEFAULT_URL
+from qctl.connection.urls import DEFAULT_URL, Password
 from qctl.errors import InvalidInput
 from qctl.queue import Queue
 from qctl.text import command as plain_command
@@ -68,9 +70,22 @@ OPTIONS: list[Any] = typer.main.get_command(_holder).params
 WITH_VALUE = {name for option in OPTIONS if not option.is_flag for name in option.opts}
 
 
-def _password() -> str | None:
+def _password() -> Password | None:
+    """A file is read again for each connection, since passwords are rotated. A pipe cannot be."""
     if "password_file" not in given:
         return None
+    password = _read_password()
+
+    def latest() -> str:
+        nonlocal password
+        with suppress(InvalidInput):  # it is being replaced
+            password = _read_password()
+        return password
+
+    return latest if os.path.isfile(given["password_file"]) else password
+
+
+def _read_password() -> str:
     try:  # the path is not shown: it may be the password itself, given by mistake
         with open(given["password_file"], encoding="utf-8-sig", errors="surrogateescape") as file:
             password = file.readline(65536).rstrip("\r\n")

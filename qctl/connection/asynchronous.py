@@ -6,6 +6,7 @@ import select
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import redis
@@ -13,6 +14,7 @@ import redis.asyncio.connection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
+from qctl.connection import tls
 from qctl.connection.links import Command, Link
 from qctl.connection.transport import Call, Transport
 from qctl.connection.urls import Endpoint
@@ -30,29 +32,24 @@ async def _attach_parser(connection: Any) -> None:
     connection._parser.on_connect(connection)
 
 
-def _context(tls: dict[str, Any]) -> ssl.SSLContext:
-    """Older releases of redis-py take only some of these options on their asyncio side."""
-    context = ssl.create_default_context()
-    context.check_hostname = tls["ssl_check_hostname"]
-    if tls.get("ssl_cert_reqs") == "none":
-        context.verify_mode = ssl.CERT_NONE
-    if "ssl_certfile" in tls:
-        context.load_cert_chain(
-            tls["ssl_certfile"], tls.get("ssl_keyfile"), tls.get("ssl_password")
-        )
-    if "ssl_ca_certs" in tls or "ssl_ca_path" in tls:
-        context.load_verify_locations(tls.get("ssl_ca_certs"), tls.get("ssl_ca_path"))
-    return context
+class _Secure(redis.asyncio.connection.Connection):
+    def __init__(self, context: ssl.SSLContext, name: str, **options: Any) -> None:
+        super().__init__(**options)
+        self._tls = {"ssl": context, "server_hostname": name}
+
+    def _connection_arguments(self) -> dict[str, Any]:
+        return {**super()._connection_arguments(), **self._tls}
 
 
 class AsyncioLink(Link):
     _connection: Any = None
 
-    async def _connect(self, endpoint: Endpoint, wait: float) -> None:
+    async def _connect(self, endpoint: Endpoint, name: str, wait: float) -> None:
+        context = await asyncio.to_thread(tls.context, endpoint.tls) if endpoint.tls else None
         self._loop = asyncio.get_running_loop()
         self._connection = self._new_connection(
             redis.asyncio.connection,
-            None if endpoint.tls is None else {},
+            context and partial(_Secure, context, name),
             parser_class=_Parser,
             redis_connect_func=_attach_parser,
             retry=Retry(NoBackoff(), 0),
@@ -60,8 +57,6 @@ class AsyncioLink(Link):
             socket_timeout=None,
             socket_connect_timeout=None,
         )
-        if endpoint.tls is not None:
-            self._connection.ssl_context.context = await asyncio.to_thread(_context, endpoint.tls)
         async with self._within(wait):
             await self._connection.connect()
 

@@ -15,18 +15,23 @@ class Durability(NamedTuple):
 
     async def check(self, link: Link, wait: float) -> None:
         """Refuse before writing, where a confirmation could never come."""
-        if not self.fsync or link.checked_fsync:
+        if link.can_confirm:
             return
         try:
-            await link.ask(("WAITAOF", 1, 0, 1), wait)
+            await link.ask(("WAITAOF", 1, 0, 1) if self.fsync else ("WAIT", 0, 1), wait)
         except redis.ResponseError as error:
-            if "replica" in str(error):
+            if "replica instances" in str(error):
                 raise failures.NotReady("READONLY this server is a replica") from None
+            if not failures.is_lack_of_command(error):
+                raise
+            what, needs = "replicas", "--replicas needs the command WAIT"
+            if self.fsync:
+                what, needs = "an fsync", "--fsync needs Redis 7.2 or later, with appendonly yes"
             raise Refused(
-                f"this server cannot confirm an fsync: {failures.text_of(error)}",
-                "Nothing was written. --fsync needs Redis 7.2 or later, with appendonly yes.",
+                f"this server cannot confirm {what}: {failures.text_of(error)}",
+                f"Nothing was written. {needs}.",
             ) from None
-        link.checked_fsync = True
+        link.can_confirm = True
 
     async def confirm(self, link: Link, meta: bytes, asking: bool, wait: float) -> None:
         """Raise NotDurable unless everything that the server has written so far is confirmed."""

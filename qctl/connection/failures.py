@@ -31,6 +31,11 @@ def is_reply(error: Exception) -> bool:
     return isinstance(error, exceptions.ResponseError)
 
 
+def is_lack_of_command(error: Exception) -> bool:
+    """Whether a reply may mean just that this command is unknown, removed or denied."""
+    return not (_NOT_READY.search(text := text_of(error)) or _BAD_LOGIN.search(text))
+
+
 def text_of(error: Exception) -> str:
     return str(error).removeprefix("ERR ").rstrip(". ")
 

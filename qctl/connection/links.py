@@ -5,10 +5,12 @@ because its own differ from release to release, and between its blocking and its
 """
 
 import os
+import ssl
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import hiredis
@@ -16,7 +18,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from qctl.connection import failures
+from qctl.connection import failures, tls
 from qctl.connection.urls import Address, Endpoint
 
 Argument = bytes | str | int | float
@@ -34,12 +36,21 @@ class Link(ABC):
     def __init__(self, address: Address) -> None:
         self.address = address
         self.hello: dict[bytes, Any] = {}
-        self.checked_fsync = False
+        self.can_confirm = False
         self.idle_since = 0.0
 
-    async def open(self, endpoint: Endpoint, password: str | bytes | None, wait: float) -> None:
+    async def open(
+        self, endpoint: Endpoint, password: str | bytes | None, wait: float, names: Sequence[str]
+    ) -> None:
+        """Under TLS, the server's certificate has to be for one of the `names`."""
         try:
-            await self._connect(endpoint, wait)
+            for name in names:
+                try:
+                    await self._connect(endpoint, name, wait)
+                    break
+                except failures.BROKEN as error:
+                    if name == names[-1] or not tls.is_mismatch(error):
+                        raise
             if endpoint.username or password:
                 await self._log_in(endpoint.username, password or "", wait)
             if endpoint.db:
@@ -57,22 +68,29 @@ class Link(ABC):
         await self.ask(("AUTH", *secret), wait)
 
     async def _say_hello(self, wait: float) -> None:
-        try:
-            reply = await self.ask(("HELLO", 2), wait)
-        except redis.ResponseError as error:
-            if "unknown command" not in str(error):  # some proxies know no HELLO
-                raise
-        else:
+        if reply := await self._ask_if_known(("HELLO", 2), wait):
             self.hello = dict(zip(reply[::2], reply[1::2], strict=True))
+            return
+        # Proxies and hosts remove HELLO. These tell the same.
+        if role := await self._ask_if_known(("ROLE",), wait):
+            self.hello = {b"mode" if role[0] == b"sentinel" else b"role": role[0]}
+        if await self._ask_if_known(("CLUSTER", "SLOTS"), wait):
+            self.hello[b"mode"] = b"cluster"
 
-    def _new_connection(self, side: Any, tls: dict[str, Any] | None, **options: Any) -> Any:
-        """`side` is redis-py's blocking or its asyncio module of connections."""
+    async def _ask_if_known(self, command: Command, wait: float) -> Any:
+        try:
+            return await self.ask(command, wait)
+        except redis.ResponseError as error:
+            if not failures.is_lack_of_command(error):
+                raise
+
+    def _new_connection(self, side: Any, secure: Any, **options: Any) -> Any:
+        """`side` is redis-py's blocking or its asyncio module, and `secure` a class for TLS."""
         options |= {"protocol": 2, **NO_DRIVER_INFO}
         host, port = self.address
         if not port:
             return side.UnixDomainSocketConnection(path=host, **options)
-        kind = side.Connection if tls is None else side.SSLConnection
-        return kind(host=host, port=port, **tls or {}, **options)
+        return (secure or side.Connection)(host=host, port=port, **options)
 
     def _packed(self, commands: Sequence[Command]) -> list[bytes]:
         if not self.is_open():  # redis-py would connect again, without the login and the database
@@ -87,7 +105,7 @@ class Link(ABC):
         return time.monotonic() - self.idle_since < _JUST_USED
 
     @abstractmethod
-    async def _connect(self, endpoint: Endpoint, wait: float) -> None: ...
+    async def _connect(self, endpoint: Endpoint, name: str, wait: float) -> None: ...
 
     @abstractmethod
     async def send(self, commands: Sequence[Command], wait: float) -> None:
@@ -111,14 +129,24 @@ class _Parser(redis.connection.DefaultParser):  # type: ignore[misc,valid-type]
     parse_error = staticmethod(redis.ResponseError)  # the server's own words, with their code
 
 
+class _Secure(redis.connection.Connection):
+    def __init__(self, context: ssl.SSLContext, name: str, **options: Any) -> None:
+        super().__init__(**options)  # type: ignore[no-untyped-call]
+        self._wrap = partial(context.wrap_socket, server_hostname=name)
+
+    def _connect(self) -> ssl.SSLSocket:
+        with super()._connect() as plain:  # type: ignore[no-untyped-call]
+            return self._wrap(plain)
+
+
 class BlockingLink(Link):
     _connection: Any = None
 
-    async def _connect(self, endpoint: Endpoint, wait: float) -> None:
+    async def _connect(self, endpoint: Endpoint, name: str, wait: float) -> None:
         self._timeout = wait
         self._connection = self._new_connection(
             redis.connection,
-            endpoint.tls,
+            endpoint.tls and partial(_Secure, tls.context(endpoint.tls), name),
             parser_class=_Parser,
             redis_connect_func=lambda connection: connection._parser.on_connect(connection),
             retry=Retry(NoBackoff(), 0),

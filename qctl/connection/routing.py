@@ -8,6 +8,7 @@ without a lock: each change replaces a whole value, and a stale route only costs
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import Any
 
 from qctl.connection import failures
 from qctl.connection.failures import NotReady
@@ -24,6 +25,8 @@ class Router:
     def __init__(self, endpoint: Endpoint) -> None:
         self.nodes = list(endpoint.addresses)
         self.clustered = False
+        self.names: dict[Address, str] = {}  # that nodes announce beside their addresses
+        self.failed_at: dict[Address, float] = {}
         self._owners: dict[int, Address] = {}
 
     async def locate(self, slot: int, wait: float) -> Address:
@@ -38,6 +41,7 @@ class Router:
             self.clustered = True
 
     async def moved(self, link: Link, slot: int, owner: Address, wait: float) -> None:
+        self.clustered = True
         self._owners = await self._try_slots(link, wait) | {slot: owner}
 
     def suspect(self, address: Address) -> None:
@@ -46,25 +50,29 @@ class Router:
         if address in self._owners.values():
             self._owners = {}
 
-    async def slots(self, link: Link, wait: float) -> dict[int, Address]:
-        """The primary of each slot, as this link's node sees it."""
+    def learn(self, ranges: list[Any], asked: Address) -> dict[int, Address]:
+        """The primary of each slot, from a node's reply to CLUSTER SLOTS."""
         owners: dict[int, Address] = {}
         nodes = self.nodes.copy()
-        for first, last, *servers in await link.ask(("CLUSTER", "SLOTS"), wait):
-            addresses = [self.address(link, (s[0] or b"").decode(), s[1]) for s in servers]
+        for first, last, *servers in ranges:
+            addresses = [self.address(asked, (s[0] or b"").decode(), s[1]) for s in servers]
+            for address, server in zip(addresses, servers, strict=True):
+                facts = server[3] if server[3:] else []
+                if name := dict(zip(facts[::2], facts[1::2], strict=False)).get(b"hostname"):
+                    self.names[address] = name.decode()
             owners |= dict.fromkeys(range(first, last + 1), addresses[0])
             nodes += addresses
         self.nodes = list(dict.fromkeys(nodes))
         return owners
 
     @staticmethod
-    def address(link: Link, host: str, port: int) -> Address:
+    def address(asked: Address, host: str, port: int) -> Address:
         """A node that does not know its own host is on the one that was asked."""
-        return Address(link.address.host if host in ("", "?") else host, port)
+        return Address(asked.host if host in ("", "?") else host, port)
 
     async def _try_slots(self, link: Link, wait: float) -> dict[int, Address]:
         try:
-            return await self.slots(link, wait)
+            return self.learn(await link.ask(("CLUSTER", "SLOTS"), wait), link.address)
         except failures.BROKEN:  # redirects alone will do
             return self._owners
 
@@ -88,6 +96,7 @@ class SentinelRouter(Router):
         self._pool = Pool()
         self._primary: Address | None = None
         self._asked = 0.0
+        self._refusing = frozenset[Address]()
 
     async def locate(self, slot: int, wait: float) -> Address:
         primary = self._primary
@@ -96,8 +105,13 @@ class SentinelRouter(Router):
         sentinel = self.nodes[0]
         try:
             primary = self._primary = await self._ask(sentinel, min(wait, 1.0) if primary else wait)
-        except NotReady as error:
+            self._refusing = frozenset()
+        except (NotReady, Refused) as error:
             super().suspect(sentinel)
+            self._refusing |= {sentinel} if isinstance(error, Refused) else set()
+            if not primary and self._refusing >= set(self.nodes):
+                self._refusing = frozenset()
+                raise
             if not primary:
                 raise NotReady(f"sentinel {sentinel}: {error}") from None
         self._asked = time.monotonic()

@@ -45,8 +45,8 @@ def resolve(
     variable = os.environ.get
     url = variable("QCTL_URL", urls.DEFAULT_URL) if url is None else url
     namespace = variable("QCTL_NAMESPACE", "qctl") if namespace is None else namespace
-    if timeout is None:
-        timeout = parse_timeout("QCTL_TIMEOUT", variable("QCTL_TIMEOUT", "10s"))
+    if timeout is None and (given := variable("QCTL_TIMEOUT")) is not None:
+        timeout = parse_timeout("QCTL_TIMEOUT", given)
     if replicas is None:
         replicas = parse_replicas("QCTL_REPLICAS", variable("QCTL_REPLICAS", "0"))
     if fsync is None and (fsync := _SWITCH.get(variable("QCTL_FSYNC", "0").lower())) is None:
@@ -59,9 +59,11 @@ def resolve(
     if type(replicas) not in (int, bool) or not 0 <= replicas <= 1000:
         raise InvalidInput("the number of replicas must be a whole number from 0 to 1,000")
     checks.flags(fsync=fsync)
+    endpoint = urls.parse(url, password, variable("QCTL_PASSWORD"))
+    timeout = (endpoint.timeout or 10) if timeout is None else timeout
     return Settings(
         url,
-        urls.parse(url, password, variable("QCTL_PASSWORD")),
+        endpoint,
         keys.check_name("namespace", namespace),
         checks.seconds("timeout", timeout, zero=False),
         int(replicas),

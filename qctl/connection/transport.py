@@ -6,12 +6,12 @@ import math
 import random
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 from redis.crc import key_slot
 
-from qctl.connection import failures
+from qctl.connection import failures, tls
 from qctl.connection.durability import Durability
 from qctl.connection.failures import NotReady
 from qctl.connection.links import BlockingLink, Command, Link, Pool
@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 _redirect_in = re.compile(r"(MOVED|ASK) ([0-9]+) (.*):([0-9]+)").fullmatch
 _REDIRECTS_WITHOUT_PAUSE = 4
+_NO_SLOT = -1  # any node will do
+_STILL_DOWN = 10.0  # seconds for which a caller with no patience does not try a node again
 _LONGEST_PAUSE = 0.25
 _SHARE_OF_ONE_NODE = 2.0  # seconds, so that one silent node does not use up the timeout
 
@@ -38,6 +40,7 @@ class Call(NamedTuple):
     confirm: bytes | None = None  # a meta key: wait for the durability that was asked for
     blocks: float = 0.0  # seconds that the server may hold the reply on purpose
     node: Address | None = None  # ask this server, whatever the slot
+    returns_errors: bool = False  # the server's, in place of a reply. Redirects are followed
 
 
 class Transport:
@@ -76,6 +79,10 @@ class Transport:
         view._patience = min(view.timeout, patience)
         return view
 
+    def impatient(self) -> Self:
+        """On a cluster, a view for which a node that is down costs no time."""
+        return self.with_timeouts(0, _SHARE_OF_ONE_NODE) if self._router.clustered else self
+
     def close(self) -> None:
         self._pool.close()
         self._router.close()
@@ -95,35 +102,41 @@ class Transport:
         started = started or time.monotonic()
         command, asked, link, tries = call.command, None, sent, 0
         address = sent.address if sent else None
+        problem = "Redis is unreachable or not ready: the slot keeps moving"
         while True:
             try:
                 if link is None:
                     wait = self._wait_for_node(time.monotonic() - started)
                     address = None
                     address = call.node or asked or await self._router.locate(call.slot, wait)
+                    if not self._patience:
+                        self._refuse_if_down(address)
                     link = self._pool.take(address) or await self._open(address, wait)
                     await self._send(link, call, command, asking=asked is not None)
                 return await self._receive(link, call, asked is not None, started)
             except _NoScript:
-                command, problem = ("EVAL", call.source or b"", *command[2:]), "NOSCRIPT"
+                command = ("EVAL", call.source or b"", *command[2:])
             except _Redirect as redirect:
-                asked, problem = redirect.asked, "the slot keeps moving"
+                asked = redirect.asked
             except NotReady as error:
-                asked, problem, tries = None, str(error), max(tries, _REDIRECTS_WITHOUT_PAUSE)
+                asked, tries = None, max(tries, _REDIRECTS_WITHOUT_PAUSE)
+                where = f"Redis at {address}" if address else "Redis"
+                problem = f"{where} is unreachable or not ready: {error}"
                 if address:
                     self._router.suspect(address)
             link, tries = None, tries + 1
             if tries > _REDIRECTS_WITHOUT_PAUSE:
-                await self._pause(tries - _REDIRECTS_WITHOUT_PAUSE, started, address, problem)
+                await self._pause(tries - _REDIRECTS_WITHOUT_PAUSE, started, problem)
 
-    async def _pause(
-        self, tries: int, started: float, address: Address | None, problem: str
-    ) -> None:
+    def _refuse_if_down(self, address: Address) -> None:
+        if time.monotonic() - self._router.failed_at.get(address, -math.inf) < _STILL_DOWN:
+            raise Unavailable(f"Redis at {address} is unreachable or not ready")
+
+    async def _pause(self, tries: int, started: float, problem: str) -> None:
         left = started + self._patience - time.monotonic()
         if left <= 0:
-            where = f"Redis at {address}" if address else "Redis"
             raise Unavailable(
-                f"{where} is unreachable or not ready: {problem}",
+                problem,
                 "This step did not run. Check the URL and the server, then repeat it.",
             )
         longest = min(_LONGEST_PAUSE, 0.005 * 2 ** min(tries, 10))
@@ -144,11 +157,17 @@ class Transport:
         if callable(password):
             password = await self.offload(_password_from, password)
         link = self.new_link(address)
-        await link.open(endpoint, password, wait)
+        names = tls.names(endpoint, address, self._router.names.get(address))
+        await link.open(endpoint, password, wait, names)
         return link
 
     async def _open(self, address: Address, wait: float) -> Link:
-        link = await self._connect(self.settings.endpoint, address, wait)
+        try:
+            link = await self._connect(self.settings.endpoint, address, wait)
+        except NotReady:
+            self._router.failed_at[address] = time.monotonic()
+            raise
+        self._router.failed_at.pop(address, None)
         try:
             await self._router.admit(link, wait)
             if not link.is_usable():
@@ -175,7 +194,9 @@ class Transport:
         try:
             reply = await link.read(self._wait_for_reply(time.monotonic() - started) + call.blocks)
         except failures.BROKEN as error:
-            raise await self._failure(link, call, error) from None
+            if not (call.returns_errors and failures.is_reply(error)) or _redirect_in(str(error)):
+                raise await self._failure(link, call, error) from None
+            reply = error
         try:
             if call.confirm and self.durability:
                 wait = self._wait_for_reply(time.monotonic() - started)
@@ -204,7 +225,7 @@ class Transport:
         )
         if redirect := _redirect_in(str(error)):
             kind, slot, host, port = redirect.groups()
-            target = self._router.address(link, host, int(port))
+            target = self._router.address(link.address, host, int(port))
             failure = _Redirect(target if kind == "ASK" else None)
             if kind == "MOVED":
                 await self._router.moved(link, int(slot), target, self._wait_for_node(0))
@@ -213,6 +234,10 @@ class Transport:
         else:
             self._pool.give(link)
         return failure
+
+    @property
+    def is_known_cluster(self) -> bool:
+        return self._router.clustered
 
     async def clustered(self) -> bool:
         if not self._router.clustered:
@@ -223,27 +248,8 @@ class Transport:
         """A `Call.node` for each server that holds keys."""
         if not await self.clustered():
             return [None]
-        ranges = await self.run(Call(("CLUSTER", "SLOTS")))
-        asked = self._router.nodes[0]
-        return sorted(
-            {Address(node[0].decode() or asked.host, node[1]) for _, _, node, *_ in ranges}
-        )
-
-    async def scan(
-        self, pattern: str, kind: str | None = None, until: float = math.inf
-    ) -> AsyncIterator[list[bytes]]:
-        """Pages of the keys that match, from every primary. A key may come more than once.
-
-        It gives up, and says nothing, at the monotonic time `until`.
-        """
-        options: Command = ("MATCH", pattern, "COUNT", 2000, *(("TYPE", kind) if kind else ()))
-        for node in await self.primaries():
-            cursor = b"0"
-            while time.monotonic() < until:
-                cursor, keys = await self.run(Call(("SCAN", cursor, *options), node=node))
-                yield keys
-                if cursor == b"0":
-                    break
+        ranges = await self.run(Call(("CLUSTER", "SLOTS"), _NO_SLOT))
+        return sorted({*self._router.learn(ranges, self._router.nodes[0]).values()})
 
     async def each(
         self, commands: Sequence[tuple[str, bytes, *Command]], writes: bool = False

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
-from urllib.parse import unquote
+from typing import NamedTuple, NoReturn
+from urllib.parse import quote, unquote
 
 from qctl.errors import InvalidInput
 
@@ -15,18 +15,23 @@ DEFAULT_URL = "redis://127.0.0.1:6379/0"
 Password = str | bytes | Callable[[], str | bytes]
 
 _URL = re.compile(
-    r"(?:(?:redis|valkey)(?P<tls>s)?(?:\+(?P<mode>cluster|sentinel))?|(?P<unix>unix))://"
+    r"(?:(?P<unix>unix|socket|(?:redis|valkey)\+(?:socket|unix))"
+    r"|(?:(?:redis|valkey)(?P<tls>s)?[-+]?)?(?P<mode>cluster|sentinel)?)(?<=[a-z])://"
     r"(?:(?P<user>[^:/?#]*)(?::(?P<password>[^/?#]*))?@)?"
     r"(?P<hosts>[^/?#]*)(?P<path>[^?#]*)(?:\?(?P<query>[^#]*))?(?P<fragment>#.*)?",
     re.IGNORECASE,
 )
+_NEXT_SENTINEL = re.compile(r"(?:/[0-9]*)?;sentinel://(?:[^@;]*@)?")  # as Celery lists them
+_CONNECTION_STRING = re.compile(r"([\w.-]+:[0-9]+)((?:,\w+=[^,]*)+)")  # as Azure shows it
 _HOST = re.compile(
     r"(?:\[([0-9a-fA-F:.]+(?:%\w+)?)\]|((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?))?(?::([0-9]{1,5}))?",
     re.ASCII,
 )
 _TLS_FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
-_TLS_OPTIONS = (*_TLS_FILES, "ssl_password", "ssl_cert_reqs", "ssl_check_hostname")
-_OPTIONS = ("db", "username", "password", "sentinel_username", "sentinel_password", *_TLS_OPTIONS)
+_TLS_OPTIONS = (*_TLS_FILES, "ssl_ca_data", "ssl_password", "ssl_ciphers", "ssl_min_version")
+_SYNONYMS = {"virtual_host": "db", "database": "db", "user": "username", "tls": "ssl"}
+_REPLAYS = ("retry", "retry_on_timeout", "retry_on_error", "cluster_error_retry_attempts")
+_OFF = ("", "0", "f", "false", "n", "no", "none", "off", "[]")
 _ENCODE_HINT = "Percent-encode / ? # and @ in a password, or give it in QCTL_PASSWORD."
 
 
@@ -53,15 +58,19 @@ class Endpoint:
     password: Password | None = field(default=None, repr=False)
     sentinel_username: str | None = None
     sentinel_password: str | None = field(default=None, repr=False)
-    tls: dict[str, Any] | None = field(default=None, repr=False)
+    tls: dict[str, str] | None = field(default=None, repr=False)
+    timeout: float | None = None
 
 
 def parse(url: str, password: Password | None = None, fallback: str | None = None) -> Endpoint:
     """Parse a URL. `password` replaces the one in it, and `fallback` serves if it has none."""
-    match = _URL.fullmatch(url.strip())
+    url = _NEXT_SENTINEL.sub(",", url.strip())
+    if words := _CONNECTION_STRING.fullmatch(url):
+        url = f"redis://{words[1]}?{quote(words[2][1:], '=,').replace(',', '&')}"
+    match = _URL.fullmatch(url)
     if not match:
         _refuse(
-            "is empty" if not url.strip() else "has no scheme that qctl knows",
+            "is empty" if not url else "has no scheme that qctl knows",
             "Use redis://, rediss://, valkey://, unix://, redis+cluster:// or redis+sentinel://.",
         )
     path, query, mode = match["path"], match["query"] or "", (match["mode"] or "").lower()
@@ -79,14 +88,18 @@ def parse(url: str, password: Password | None = None, fallback: str | None = Non
         addresses = [_address(host, port) for host in match["hosts"].split(",")]
     if len(addresses) > 1 and not mode:
         _refuse("lists several hosts", "Use redis+cluster:// or redis+sentinel://.")
-    if mode == "sentinel":
-        name, _, db = db.partition("/")
-        master = _text(name) or _refuse("names no master", "Write redis+sentinel://HOSTS/MASTER.")
+    if mode == "sentinel" and not (master := options.get("master_name")):
+        is_celerys = url.lower().startswith("sentinel") and db.isdigit()
+        name, _, db = ("" if is_celerys else db).partition("/")
+        master = _text(name) or _refuse(
+            "names no master", "Write redis+sentinel://HOSTS/MASTER, or add ?master_name=."
+        )
 
     db = options.get("db") or db or "0"
     if not re.fullmatch("[0-9]{1,9}", db):
         _refuse("has a database that is not a number", "The namespace goes in --namespace.")
-    if not match["tls"] and any(name in options for name in _TLS_OPTIONS):
+    has_tls = not match["unix"] and (match["tls"] or _is_on(options, "ssl"))
+    if not has_tls and any(re.match("(ssl|tls).", name) for name in options):
         _refuse("has TLS options, but no TLS scheme", "Use rediss://.")
     password = password or _text(match["password"] or "") or options.get("password") or fallback
     username = _text(match["user"] or "") or options.get("username")
@@ -103,7 +116,8 @@ def parse(url: str, password: Password | None = None, fallback: str | None = Non
         password,
         options.get("sentinel_username"),
         options.get("sentinel_password"),
-        _tls(options) if match["tls"] else None,
+        _tls(options) if has_tls else None,
+        _timeout(options),
     )
 
 
@@ -126,25 +140,42 @@ def _address(text: str, default_port: int) -> Address:
 
 
 def _options(query: str) -> dict[str, str]:
+    """None is passed on to redis-py, so one that qctl does not know has no effect."""
     pairs = (pair.partition("=") for pair in query.split("&") if pair)
-    options = {name: _text(value) for name, _, value in pairs}
-    # Not passed on to redis-py, where retry_on_timeout=true would send writes twice.
-    if any(name not in _OPTIONS for name in options):
-        _refuse("has an option that qctl does not take", f"It takes {', '.join(_OPTIONS)}.")
+    options = {_SYNONYMS.get(name.lower(), name.lower()): _text(value) for name, _, value in pairs}
+    for name in _REPLAYS:
+        if _is_on(options, name):
+            _refuse(f"has {name}, which would send a write twice", "Leave that option out.")
     return options
 
 
-def _tls(options: dict[str, str]) -> dict[str, Any]:
-    tls: dict[str, Any] = {name: options[name] for name in _TLS_OPTIONS if name in options}
+def _is_on(options: dict[str, str], name: str, default: str = "") -> bool:
+    return options.get(name, default).lower() not in _OFF
+
+
+def _timeout(options: dict[str, str]) -> float | None:
+    if not _is_on(options, "socket_timeout"):
+        return None
+    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]*)?|\.[0-9]+", options["socket_timeout"]):
+        _refuse("has a socket_timeout that is not a number of seconds")
+    return float(options["socket_timeout"])
+
+
+def _tls(options: dict[str, str]) -> dict[str, str]:
+    tls = {name: options[name] for name in _TLS_OPTIONS if options.get(name)}
     for name in _TLS_FILES:
         if name in tls and not os.access(tls[name], os.R_OK):
             _refuse(f"names a file in {name} that cannot be read")
     if "ssl_keyfile" in tls and "ssl_certfile" not in tls:
         _refuse("has ssl_keyfile without ssl_certfile")
-    if tls.get("ssl_cert_reqs", "required") not in ("required", "none"):
-        _refuse("has an ssl_cert_reqs other than required or none")
-    check = tls.get("ssl_check_hostname", "true").lower()
-    if check not in ("true", "false"):
-        _refuse("has an ssl_check_hostname other than true or false")
-    tls["ssl_check_hostname"] = check == "true" and tls.get("ssl_cert_reqs") != "none"
-    return tls
+    if any(_is_on(options, name) for name in options if name.startswith("ssl_validate_ocsp")):
+        _refuse("asks for an OCSP check, which qctl cannot make")
+    demand = options.get("ssl_cert_reqs", "required").lower().rpartition("cert_")[2]
+    if demand not in ("required", "optional", "none", "2", "1", "0"):
+        _refuse("has an ssl_cert_reqs other than required, optional or none")
+    verifies = demand not in ("none", "0")  # to a client, optional is the same as required
+    checks_name = verifies and _is_on(options, "ssl_check_hostname", "true")
+    return tls | {
+        "ssl_cert_reqs": "required" if verifies else "none",
+        "ssl_check_hostname": "true" if checks_name else "false",
+    }

@@ -3,6 +3,7 @@
 import binascii
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ POLICY_FIELDS = ("max_attempts", "backoff_min", "backoff_max", "id_retention")
 LONGEST_LINE = 8 * checks.PAYLOAD_BYTES  # an envelope, escaped once more
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_NUMBER = re.compile(rb'(?<=^\{"type":"message","n":)[0-9]+', re.MULTILINE)
 
 
 class Writer:
@@ -65,6 +67,15 @@ class Writer:
         self._records({"type": "end", "messages": self.count, "moved": moved})
 
 
+def renumbered(page: bytes, shift: int) -> bytes:
+    """A page of a backup, with `shift` added to the number of each message."""
+    records, _, last = page.removesuffix(b"\n").rpartition(b"\n")
+    closing = json.loads(last)
+    closing["except"] = [n + shift for n in closing["except"]]
+    records = _NUMBER.sub(lambda number: b"%d" % (int(number[0]) + shift), records)
+    return b"%s\n%s\n" % (records, _encode(closing).encode())
+
+
 def _record(number: int, entry: Entry) -> dict[str, Any]:
     message = entry.message
     state = State.CLAIMED if message.receipt else message.state
@@ -73,7 +84,8 @@ def _record(number: int, entry: Entry) -> dict[str, Any]:
         record["due_ms"] = round(message.due_at.timestamp() * 1000) if message.due_at else 0
         record["front"] = entry.handle.endswith(b"-front")
     elif state in STREAMS:
-        record |= {"entry": message.entry, "attempt": message.attempt, "owner": message.owner}
+        first_entry = entry.origin.decode(errors="replace") or message.entry  # it holds the time
+        record |= {"entry": first_entry, "attempt": message.attempt, "owner": message.owner}
         record |= {"reason": message.reason, "unreadable": not entry.readable}
     return record | _packed("envelope", entry.envelope)
 

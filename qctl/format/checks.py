@@ -17,7 +17,9 @@ NESTING = 500
 ID_BYTES = 512
 NAME_BYTES = 256
 REASON_BYTES = 4096
-LONGEST_SECONDS = 100 * 365 * 86400
+_YEAR = 365 * 86400
+LONGEST_SECONDS = 100 * _YEAR
+LIKE_A_UNIX_TIME = 1e9  # seconds: over 31 years
 
 # One script's share of work; lua/lib/bounds.lua has the same two.
 BATCH_COUNT = 1000
@@ -66,6 +68,16 @@ def milliseconds(what: str, duration: Duration, *, zero: bool = True) -> int:
     """Check a duration. One that is above zero never rounds down to it."""
     length = seconds(what, duration, zero=zero)
     return math.ceil(round(length * 1000, 6)) or int(length > 0)
+
+
+def offset(what: str, duration: Duration, hint: str = "", *, zero: bool = True) -> int:
+    """The milliseconds of a duration that counts from now, which is easily given as a time."""
+    if isinstance(duration, int | float) and LIKE_A_UNIX_TIME <= duration < math.inf:
+        raise InvalidInput(
+            f"the {what} looks like a Unix time, and would be {round(duration / _YEAR):,} years",
+            hint or "Give it as a duration.",
+        )
+    return milliseconds(what, duration, zero=zero)
 
 
 def whole(what: str, number: int, most: int = 10**15, *, least: int = 1) -> int:

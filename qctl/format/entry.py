@@ -18,6 +18,7 @@ class Entry(NamedTuple):
     envelope: bytes  # empty if it was not asked for
     size: int  # of the envelope; 0 if that is gone
     readable: bool = True
+    origin: bytes = b""  # the entry id that it had before an import
 
 
 def waiting(state: str, handle: object, data: bytes, due_at: datetime | None = None) -> Entry:

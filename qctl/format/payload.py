@@ -39,7 +39,7 @@ class BadJSON(InvalidInput):
 
     def __init__(self, error: json.JSONDecodeError) -> None:
         self.problem = error.msg.removesuffix(" at").removesuffix(" starting")
-        self.column = error.colno
+        self.line, self.column = error.lineno, error.colno
         if "\0" in error.doc[:4]:
             self.problem = "it looks like UTF-16 without a byte-order mark"
         super().__init__(

@@ -6,23 +6,40 @@ import re
 from qctl.errors import InvalidInput
 from qctl.format.checks import LONGEST_SECONDS
 
+UNKNOWN = "is not a duration"
+
 _UNITS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
+_WORDS = {
+    "w wk week": 7 * _UNITS["d"],
+    "d day": _UNITS["d"],
+    "h hr hour": _UNITS["h"],
+    "m min minute": _UNITS["m"],
+    "s sec second": _UNITS["s"],
+    "ms msec millisecond": 1,
+}
+_SIZES = {word: size for words, size in _WORDS.items() for word in words.split()}
+_SIZES |= {f"{word}s": size for word, size in _SIZES.items() if len(word) > 1 and word != "ms"}
 _NUMBER = r"([0-9]{1,15}(?:\.[0-9]+)?|\.[0-9]+)"
-_PART = _NUMBER + "(ms|s|m|h|d)"
+_PART = _NUMBER + r"\s*([a-z]+)(?:\s*,\s+|\s+and\s+|\s*)"
+_ISO = r"p(?=.)((?:[0-9.]+[ymwd])*)(?:t((?:[0-9.]+[hms])+))?"
+_UNEVEN = ("y", "yr", "year", "mo", "month")
 
 
 def parse(text: str) -> float:
-    """Seconds, from `500ms`, `1h30m` or a bare number."""
-    text = text.strip()
+    """Seconds, from `500ms`, `1h 30m`, `90 seconds`, `PT5M` or a bare number, in any case."""
+    shown, text = f"'{text.strip()[:80]}'", text.strip().lower()
     if re.fullmatch(_NUMBER, text):
         text += "s"
-    if not re.fullmatch(f"(?:{_PART})+", text):
-        raise InvalidInput(
-            f"'{text[:80]}' is not a duration", "Write 500ms, 30s, 5m, 1h30m, 7d or bare seconds."
-        )
-    seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text)) / 1000
+    elif iso := re.fullmatch(_ISO, text):
+        text = iso[1].replace("m", "month") + (iso[2] or "")
+    parts = re.findall(_PART, text) if re.fullmatch(f"(?:{_PART})+", text) else []
+    if any(word.removesuffix("s") in _UNEVEN for _, word in parts):
+        raise InvalidInput(f"{shown} has no fixed length", "Write months and years as days.")
+    if not parts or any(word not in _SIZES for _, word in parts):
+        raise InvalidInput(f"{shown} {UNKNOWN}", "Write 500ms, 30s, 5m, 1h30m, 7d or bare seconds.")
+    seconds = sum(float(number) * _SIZES[word] for number, word in parts) / 1000
     if seconds > LONGEST_SECONDS:
-        raise InvalidInput(f"'{text[:80]}' is longer than 100 years")
+        raise InvalidInput(f"{shown} is longer than 100 years")
     return seconds
 
 

@@ -1,112 +1,100 @@
-"""Reads a stream line by line, as people and their tools save text, in bounded memory."""
+"""Splits a stream into lines, in bounded memory."""
 
 import codecs
-import contextlib
-import os
-import select
-from collections.abc import Iterator
-from typing import BinaryIO
+import re
+from collections.abc import Callable, Iterator
 
 from qctl.errors import InvalidInput
-from qctl.format import checks, payload
-from qctl.models import Path
+from qctl.input.stream import Record, Stream, too_long
 
-_CHUNK = 256 * 1024
+Lines = list[bytes | None]  # with their endings; None is one that is too long
 
-
-@contextlib.contextmanager
-def opened(source: Path | BinaryIO) -> Iterator[BinaryIO]:
-    """The file at a path, or a file that its owner has opened and will close."""
-    if not isinstance(source, str | os.PathLike):
-        yield checks.binary_file(source, "read")
-        return
-    try:
-        file = open(source, "rb")  # noqa: SIM115
-    except OSError as error:
-        raise InvalidInput(f"cannot read {os.fspath(source)}: {error.strerror}") from None
-    with file:
-        yield file
+_LOOK_AHEAD = 1024 * 1024  # bytes with a CR and no LF, after which CR counts as the ending
+_NUL_HINT = "For the output of find -print0, pass --raw -0. For UTF-16, add a byte-order mark."
 
 
-class LineReader:
-    """Splits a file into UTF-8 lines without their endings.
+class WrongFormat(InvalidInput):
+    """The whole input is something else, so going on would only publish pieces of it."""
 
-    It takes CRLF, a missing final newline, and UTF-16 or UTF-32 with a byte-order mark.
+
+def refuse_nul(data: bytes) -> None:
+    if b"\0" in data and data.strip(b"\0"):
+        raise WrongFormat("the input holds NUL bytes, so it is not lines of text", _NUL_HINT)
+
+
+def split(stream: Stream, longest: int, ending: bytes | None = None) -> Iterator[Lines]:
+    """Yield the lines that each read completes, which may be none.
+
+    With no `ending`, each of LF, CRLF and CR is one. A line that is too long is yielded as soon as
+    it passes the limit.
     """
-
-    def __init__(self, file: BinaryIO, longest: int) -> None:
-        self._read_some = getattr(file, "read1", file.read)
-        self._longest = longest
-        self._descriptor: int | None = None
-        with contextlib.suppress(OSError, AttributeError, ValueError):  # a file in memory has none
-            self._descriptor = file.fileno()
-
-    def is_ready(self, wait: float | None = 0) -> bool:
-        """Whether more input, or its end, is there to be read."""
-        if self._descriptor is None:
-            return True
-        poller = select.poll()
-        poller.register(self._descriptor, select.POLLIN)
-        return bool(poller.poll(wait and wait * 1000))
-
-    def __iter__(self) -> Iterator[list[bytes | None]]:
-        """Yield the lines that each read completes, which may be none.
-
-        A line that is too long is None. It is yielded as soon as it passes the limit.
-        """
-        pieces: list[bytes] = []
-        size, skipping = 0, False
-        for chunk in self._chunks():
-            *lines, rest = chunk.split(b"\n")
-            found: list[bytes | None] = []
-            if lines:
-                if skipping:
-                    del lines[0]
-                else:
-                    lines[0] = b"".join([*pieces, lines[0]])
-                lines = [line.removesuffix(b"\r") for line in lines]
-                found = [line if len(line) <= self._longest else None for line in lines]
-                pieces, size, skipping = [], 0, False
-            if not skipping:
-                pieces.append(rest)
-                size += len(rest)
-                if size > self._longest + 1:
-                    found.append(None)
-                    pieces, skipping = [], True
-            yield found
-        if last := b"".join(pieces).removesuffix(b"\r"):
-            yield [last if len(last) <= self._longest else None]
-
-    def _read(self) -> bytes:
-        try:
-            if self._descriptor is not None and not os.get_blocking(self._descriptor):
-                self.is_ready(None)  # or no input yet would look like the end
-            chunk: bytes = self._read_some(_CHUNK)
-        except (OSError, EOFError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise InvalidInput(f"cannot read the input: {cause}") from None
-        return chunk
-
-    def _chunks(self) -> Iterator[bytes]:
-        chunk = self._read()
-        while 0 < len(chunk) < 4 and b"\n" not in chunk and (more := self._read()):
-            chunk += more  # enough to know a byte-order mark
-        codec = payload.marked_encoding(chunk) or _unmarked_encoding(chunk)
-        if codec in (None, "utf-8-sig"):
-            chunk = chunk.removeprefix(codecs.BOM_UTF8)
-            yield chunk
-            yield from iter(self._read, b"")
-            return
-        decoder = codecs.getincrementaldecoder(codec)()
-        try:
-            while chunk:
-                yield decoder.decode(chunk).encode()
-                chunk = self._read()
-            decoder.decode(b"", final=True)
-        except UnicodeError:
-            raise InvalidInput(f"the input begins as {codec.upper()}, but is not valid") from None
+    cut: Callable[[bytes], list[bytes]] = _at_any_ending
+    if ending:
+        cut = re.compile(b"[^%s]*%s|[^%s]+" % ((ending,) * 3)).findall
+    pieces: list[bytes] = []
+    size, is_skipping = 0, False
+    for chunk in stream:
+        # The LF of a CRLF may be in the next chunk.
+        if not ending and chunk[-1:] == b"\r" and stream.is_ready(0.2):
+            more = next(stream, b"")
+            if more[:1] == b"\n":
+                chunk, more = chunk + b"\n", more[1:]
+            stream.unread([more] if more else [])
+        lines = cut(chunk)
+        rest = b"" if chunk.endswith(ending or (b"\r", b"\n")) else lines.pop()
+        if lines:
+            lines[:1] = [] if is_skipping else [b"".join([*pieces, lines[0]])]
+            pieces, size, is_skipping = [], 0, False
+        found: Lines = [line if len(line) <= longest else _if_fits(line, longest) for line in lines]
+        if not is_skipping:
+            pieces.append(rest)
+            size += len(rest)
+            if size > longest + 1:
+                found.append(None)
+                pieces, is_skipping = [], True
+        stream.lines += len(found)
+        yield found
+    if last := b"".join(pieces):
+        stream.lines += 1
+        yield [_if_fits(last, longest)]
 
 
-def _unmarked_encoding(start: bytes) -> str | None:
-    """JSON begins with a brace, which gives UTF-16 away even without a mark."""
-    return {b"{\0": "utf-16-le", b"\0{": "utf-16-be"}.get(start[:2])
+def _at_any_ending(chunk: bytes) -> list[bytes]:
+    return chunk.splitlines(keepends=True)
+
+
+def _if_fits(line: bytes, longest: int) -> bytes | None:
+    return line if len(line.rstrip(b"\r\n\0")) <= longest and len(line) <= longest + 2 else None
+
+
+def records(stream: Stream, longest: int, null: bool = False) -> Iterator[list[Record]]:
+    """Each line that is not blank, or with `null` each entry that a NUL byte ends."""
+    ending, number = b"\0" if null else _ending_of(stream), 0
+    for lines in split(stream, longest, ending):
+        if not null:
+            refuse_nul(b"".join(filter(None, lines)))
+        found: list[Record] = []
+        for line in lines:
+            number += 1
+            if line is None:
+                found.append((number, number, too_long(longest)))
+                continue
+            line = line.removesuffix(ending)
+            if not null:  # files that were joined with cat have several marks
+                line = line.removesuffix(b"\r").removeprefix(codecs.BOM_UTF8)
+            if line if null else line.strip():
+                found.append((number, number, line))
+        yield found
+
+
+def _ending_of(stream: Stream) -> bytes:
+    """A CR in a line of text is a part of it, unless there is no LF."""
+    held, size, has_cr, has_lf = list[bytes](), 0, False, False
+    for chunk in stream:
+        refuse_nul(chunk)
+        held.append(chunk)
+        size, has_cr, has_lf = size + len(chunk), has_cr or b"\r" in chunk, b"\n" in chunk
+        if has_lf or size > _LOOK_AHEAD or (has_cr and not stream.is_ready(1.0)):
+            break
+    stream.unread(held)
+    return b"\r" if has_cr and not has_lf else b"\n"

@@ -1,33 +1,34 @@
 """What to say of a queue that is not there: it is most often a typo or the wrong namespace."""
 
 import difflib
-import math
+import time
 from contextlib import suppress
 
+from qctl.connection.scan import ShardsDown
 from qctl.connection.transport import Transport
 from qctl.errors import NotFound, Refused
-from qctl.foreign.utopia import state as utopia
-from qctl.monitor import overview
-from qctl.ops import discover
+from qctl.monitor import discover, overview
 
 
 async def expect(transport: Transport, name: str | None) -> None:
     """Raise NotFound unless there is such a queue or, with no name, any."""
     if name is None:
-        exists = bool(await overview.names(transport))
+        found = await discover.names(transport)
+        if found.down and not found.names:
+            raise found.down
+        exists = bool(found.names)
     else:
         exists = (await overview.look(transport, name)).exists
     if not exists:
         raise await error(transport, name or "")
 
 
-async def error(transport: Transport, name: str = "", until: float = math.inf) -> NotFound:
-    """The search for near names ends at the monotonic time `until`."""
+async def error(transport: Transport, name: str = "", seconds: float = 2) -> NotFound:
+    """The search for near names ends after that many `seconds`."""
     namespace, found = transport.settings.namespace, set()
-    with suppress(Refused):  # no right to SCAN
-        found = await discover.everywhere(transport, until)
-        for theirs in utopia.NAMESPACES:
-            found |= {(theirs, queue) for queue in await utopia.names(transport, theirs, until)}
+    with suppress(Refused, ShardsDown):  # the first is for no right to SCAN
+        async for each in discover.everywhere(transport, time.monotonic() + seconds):
+            found.add(each)
     near = difflib.get_close_matches(name, sorted({q for ns, q in found if ns == namespace}))
     elsewhere = sorted({ns for ns, queue in found if ns != namespace and name in ("", queue)})
     hints = [f"Did you mean {' or '.join(near)}?"] if near else []

@@ -4,10 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from qctl.connection.store import Store
 from qctl.connection.transport import Transport
+from qctl.errors import Unavailable
 from qctl.input.durations import rough
-from qctl.monitor import absence, overview
+from qctl.monitor import absence, overview, writes
 from qctl.monitor.overview import Overview
+
+Level = Literal["critical", "unknown"]
 
 _DEFAULT_THRESHOLDS: dict[str, float] = {"expired": 0, "quarantined": 0}
 
@@ -23,21 +27,31 @@ class Checked:
 
 
 async def check(
-    transport: Transport, names: Sequence[str], thresholds: Mapping[str, float]
+    transport: Transport, names: Sequence[str], thresholds: Mapping[str, float], unreachable: Level
 ) -> Checked:
     thresholds = thresholds or dict(_DEFAULT_THRESHOLDS)
-    views = await overview.of(transport, names)
-    if not views:
-        raise await absence.error(transport)
-    breaches = [text for view in views for text in _breaches(view, thresholds)]
-    unknown = [
-        f"{view.name}: {view.error.cause if view.error else 'no such queue'}"
-        for view in views
-        if view.error or not view.exists
-    ]
+    found: dict[Level, list[str]] = {"critical": [], "unknown": []}
+    views: list[Overview] = []
+    try:
+        views, down = await overview.of(transport, names)
+        if not (views or down):
+            raise await absence.error(transport)
+        found[unreachable] += [down.cause] if down else []
+        for view in views:
+            found["critical"] += _breaches(view, thresholds)
+            if view.error or not view.exists:
+                level = unreachable if isinstance(view.error, Unavailable) else "unknown"
+                cause = view.error.cause if view.error else "no such queue"
+                found[level].append(f"{view.name}: {cause}")
+            if view.summary and (trouble := await writes.trouble(Store(transport, view.name))):
+                found[trouble.status].append(trouble.text)
+    except Unavailable as error:
+        if unreachable == "unknown" and not found["critical"]:
+            raise
+        found[unreachable].append(error.cause)
     return Checked(
-        "critical" if breaches else "unknown" if unknown else "ok",
-        (*breaches, *unknown),
+        next((level for level, problems in found.items() if problems), "ok"),
+        tuple(dict.fromkeys(found["critical"] + found["unknown"])),
         thresholds,
         tuple(views),
     )

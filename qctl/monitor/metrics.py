@@ -11,9 +11,13 @@ from qctl.connection import blocking
 from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput, QctlError
 from qctl.models import WHOLE_STATES
-from qctl.monitor import overview
-from qctl.monitor.overview import Overview
+from qctl.monitor import discover, overview
+from qctl.monitor.overview import Overview, Survey
+from qctl.monitor.shared import Shared
 from qctl.text import printable
+
+_WAIT_FOR_A_SCAN = 1.0  # seconds, after which a scrape uses the names that the last one found
+_REST_OF_A_SCAN = 4  # times its length, so that scans take at most a fifth of the time
 
 # Metric name, then the field of a Summary and what it means.
 _GAUGES = {
@@ -30,14 +34,19 @@ _GAUGES = {
 class _Queues(Collector):
     """`look` gives None if Redis could not be read."""
 
-    def __init__(self, namespace: str, look: Callable[[], list[Overview] | None]) -> None:
+    def __init__(self, namespace: str, look: Callable[[], Survey | None]) -> None:
         self._namespace = namespace
         self._look = look
 
     def collect(self) -> Iterator[Metric]:
-        views = self._look()
-        yield GaugeMetricFamily("qctl_up", "1 if Redis could be read.", int(views is not None))
-        yield from self._families(views or [])
+        survey = self._look()
+        is_up = survey is not None and not survey.down
+        yield GaugeMetricFamily("qctl_up", "1 if all of Redis could be read.", int(is_up))
+        if survey and survey.down:
+            yield GaugeMetricFamily(
+                "qctl_shards_down", "Primaries whose queues are missing here.", survey.down.count
+            )
+        yield from self._families(survey.views if survey else [])
 
     def _families(self, views: list[Overview]) -> list[Metric]:
         def gauge(name: str, help: str, *more: str) -> GaugeMetricFamily:
@@ -45,7 +54,7 @@ class _Queues(Collector):
                 f"qctl_{name}", help, labels=["queue_namespace", "queue", *more]
             )
 
-        readable = gauge("queue_readable", "0 for a wrong key type, a newer format or a bad name.")
+        readable = gauge("queue_readable", "0 for a wrong key type, a newer format and the like.")
         messages = gauge("messages", "Messages by state.", "state")
         simple = {field: gauge(name, help) for name, (field, help) in _GAUGES.items()}
         held = gauge("utopia_entries", "Entries in the lists of PHP workers.", "state")
@@ -72,28 +81,29 @@ class _Queues(Collector):
         return [readable, messages, *simple.values(), held, unattended, events]
 
 
-def _registry(transport: Transport, look: Callable[[], list[Overview] | None]) -> CollectorRegistry:
+def _registry(transport: Transport, look: Callable[[], Survey | None]) -> CollectorRegistry:
     registry = CollectorRegistry()
     registry.register(_Queues(transport.settings.namespace, look))
     return registry
 
 
 async def text(transport: Transport) -> str:
-    views = await overview.of(transport)
-    return generate_latest(_registry(transport, lambda: views)).decode()
+    survey = await overview.of(transport)
+    return generate_latest(_registry(transport, lambda: survey)).decode()
 
 
 def serve(transport: Transport, host: str, port: int) -> int:
     """Serve from a background thread, and return the port. An outage shows as `qctl_up 0`."""
     brief = transport.blocking().with_timeouts(1, 4)  # within Prometheus's default scrape timeout
+    scan = Shared(lambda: blocking.run(discover.names(brief)), rest=_REST_OF_A_SCAN)
 
-    def look() -> list[Overview] | None:
+    def look() -> Survey | None:
         with suppress(QctlError):
-            return blocking.run(overview.of(brief))
+            return blocking.run(overview.of_found(brief, scan.get(_WAIT_FOR_A_SCAN)))
         return None
 
     try:
-        server, _ = start_http_server(port, host, _registry(brief, look))
+        server, _ = start_http_server(port, host, _registry(brief, Shared(look).get))
     except (OSError, UnicodeError) as error:
         raise InvalidInput(f"cannot listen on {host}:{port}: {error}") from None
     return server.server_port

@@ -2,15 +2,19 @@
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from qctl.connection.scan import ShardsDown
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
-from qctl.errors import InvalidInput, QctlError, Refused
+from qctl.errors import InvalidInput, QctlError, Refused, Unavailable
 from qctl.foreign.utopia import state as utopia
 from qctl.foreign.utopia.state import Stock
 from qctl.models import STATES, Message, State, Summary
-from qctl.monitor import health
-from qctl.ops import discover, listing
+from qctl.monitor import discover, health
+from qctl.monitor.discover import Found
+from qctl.ops import listing
+from qctl.ops.filters import Filter
 from qctl.ops.summary import summary
 
 
@@ -36,9 +40,11 @@ class Overview:
         return health.totals(self.summary, self.utopia) if self.summary else {}
 
 
-async def names(transport: Transport) -> list[str]:
-    own = await discover.names(transport)
-    return sorted(own | await utopia.names(transport, transport.settings.namespace))
+class Survey(NamedTuple):
+    """With `down`, the queues of some shards are not among the views."""
+
+    views: list[Overview]
+    down: ShardsDown | None
 
 
 async def look(transport: Transport, name: str) -> Overview:
@@ -49,14 +55,28 @@ async def look(transport: Transport, name: str) -> Overview:
         return Overview(name, error=error)
 
 
-async def of(transport: Transport, chosen: Sequence[str] = ()) -> list[Overview]:
+async def of(transport: Transport, chosen: Sequence[str] = ()) -> Survey:
     """The chosen queues, or else all of the namespace."""
-    listed = dict.fromkeys(chosen) or await names(transport)
-    return [await look(transport, name) for name in listed]
+    found = Found(list(dict.fromkeys(chosen))) if chosen else await discover.names(transport)
+    return await of_found(transport, found)
+
+
+async def of_found(transport: Transport, found: Found) -> Survey:
+    """On a cluster, a queue that cannot be reached has an error, and holds up no other."""
+    views, is_degraded = [], found.down is not None
+    for name in found.names:
+        try:
+            views.append(await look(transport.impatient() if is_degraded else transport, name))
+        except Unavailable as error:
+            if not (transport.is_known_cluster and (found.down or found.names[1:])):
+                raise
+            views.append(Overview(name, error=error))
+            is_degraded = True
+    return Survey(views, found.down)
 
 
 def messages(
-    store: Store, state: str | None, wanted: listing.Filter, payloads: bool
+    store: Store, state: str | None, wanted: Filter, payloads: bool
 ) -> AsyncIterator[Message]:
     """The messages of one of `STATES`, or all of qctl's own."""
     if state in ("processing", "dead", "poison"):  # names that only Utopia has

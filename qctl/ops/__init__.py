@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from qctl.ops import claim as claim
     from qctl.ops import config as config
     from qctl.ops import export as export
+    from qctl.ops import filters as filters
     from qctl.ops import import_ as import_
     from qctl.ops import listing as listing
     from qctl.ops import publish as publish

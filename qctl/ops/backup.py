@@ -1,63 +1,141 @@
 """The file that holds messages before they are deleted."""
 
+import errno
+import fcntl
 import os
+import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import BinaryIO, NamedTuple
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, Refused, Unavailable
-from qctl.format.archive import Writer
+from qctl.format import archive
 from qctl.format.entry import Entry
 from qctl.text import write_all
 
+_KEEP = "Keep that file: it holds what was deleted so far. Go on with another."
 
-class Backup(Writer):
+
+class _Page(NamedTuple):
+    start: int
+    end: int
+    numbers: range
+
+
+class Backup(archive.Writer):
     """A file whose messages are on disk before they are deleted."""
 
     def __init__(self, descriptor: int, path: str, store: Store, now_ms: int) -> None:
         self._descriptor = descriptor
         self._path = path
         self._offload = store.transport.offload
+        self._size = 0
+        self._reversed: list[_Page] = []
         super().__init__(self._append, "backup", store.namespace, store.name, now_ms)
 
     @contextmanager
-    def _disk(self) -> Iterator[None]:
+    def _disk(self, hint: str = _KEEP) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise InvalidInput(
-                f"cannot write {self._path}: {error.strerror}",
-                "Keep that file: it holds what was deleted so far. Go on with another.",
-            ) from None
+            raise InvalidInput(f"cannot write {self._path}: {error.strerror}", hint) from None
 
     def _append(self, data: bytes) -> None:
         with self._disk():
             write_all(self._descriptor, data)
+        self._size += len(data)
 
     async def sync(self) -> None:
         with self._disk():
-            await self._offload(os.fsync, self._descriptor)
+            await self._offload(_sync, self._descriptor)
 
     async def guard(
         self,
         entries: list[Entry],
         delete: Callable[[], Awaitable[list[int]]],
         ids: Iterable[tuple[bytes, bytes]] = (),
+        is_earlier: bool = False,
     ) -> list[int]:
-        """Save entries, then run `delete`, which gives 1 or 0 for each, and note its outcome."""
-        numbers = self.messages(entries)
-        is_sent = False
+        """Save entries, then run `delete`, which gives 1 or 0 for each, and note its outcome.
+
+        With `is_earlier`, this page belongs before the last one that was so marked.
+        """
+        start, numbers = self._size, self.messages(entries)
+        is_sent, kept, confirmed = False, numbers, True
         try:
             self.ids(ids)
             await self.sync()
             is_sent = True
             gone = await delete()
+            kept = [n for n, flag in zip(numbers, gone, strict=True) if not flag]
         except BaseException as error:
-            is_unknown = is_sent and not isinstance(error, Refused | Unavailable)
-            self.deleted(kept=[] if is_unknown else numbers, confirmed=not is_unknown)
+            if is_sent and not isinstance(error, Refused | Unavailable):
+                kept, confirmed = [], False
             raise
-        self.deleted([n for n, flag in zip(numbers, gone, strict=True) if not flag])
+        finally:
+            self.deleted(kept, confirmed)
+            follows = not self._reversed or self._reversed[-1].end == start
+            if is_earlier and follows:
+                self._reversed.append(_Page(start, self._size, range(numbers[0], numbers[-1] + 1)))
         return gone
+
+    async def close(self) -> None:
+        self.end()
+        await self.sync()
+        if len(self._reversed) > 1:
+            await self._offload(self._put_in_order)
+
+    def _put_in_order(self) -> None:
+        """Replace the file by a copy with its pages in order. It is whole at every moment."""
+        pages, folder = self._reversed, os.path.dirname(self._path) or "."
+        with (
+            self._disk("It holds all that was deleted, but its pages are not in order."),
+            open(self._path, "rb") as old,
+            tempfile.NamedTemporaryFile(dir=folder, prefix=".qctl-", delete=False) as new,
+        ):
+            try:
+                _copy(old, new.write, 0, pages[0].start)
+                number = pages[0].numbers.start
+                for page in reversed(pages):
+                    old.seek(page.start)
+                    data = old.read(page.end - page.start)
+                    new.write(archive.renumbered(data, number - page.numbers.start))
+                    number += len(page.numbers)
+                _copy(old, new.write, pages[-1].end, self._size)
+                new.flush()
+                _sync(new.fileno())
+                os.replace(new.name, self._path)
+            except BaseException:
+                os.unlink(new.name)
+                raise
+            _sync_folder(self._path)
+
+
+def _copy(file: BinaryIO, write: Callable[[bytes], object], start: int, end: int) -> None:
+    file.seek(start)
+    for at in range(start, end, 1 << 20):
+        write(file.read(min(1 << 20, end - at)))
+
+
+def _sync(descriptor: int) -> None:
+    """On macOS, fsync leaves the data in the drive's cache. Not every file system can do more."""
+    if full := getattr(fcntl, "F_FULLFSYNC", None):
+        try:
+            fcntl.fcntl(descriptor, full)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY):
+                raise
+    os.fsync(descriptor)
+
+
+def _sync_folder(path: str) -> None:
+    folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
+    try:
+        _sync(folder)
+    finally:
+        os.close(folder)
 
 
 @asynccontextmanager
@@ -68,9 +146,7 @@ async def create(path: str, store: Store) -> AsyncIterator[Backup]:
     now_ms = await store.now()
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
+        _sync_folder(path)
     except FileExistsError:
         raise InvalidInput(f"{path} exists, and a backup never overwrites") from None
     except OSError as error:
@@ -80,7 +156,6 @@ async def create(path: str, store: Store) -> AsyncIterator[Backup]:
         try:
             yield file
         finally:
-            file.end()
-            await file.sync()
+            await file.close()
     finally:
         os.close(descriptor)

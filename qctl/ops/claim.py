@@ -76,7 +76,7 @@ class Claimer:
 
     def __init__(self, store: Store, lease: Duration | None, owner: str | None) -> None:
         self.store = store
-        length = 0 if lease is None else checks.milliseconds("lease", lease, zero=False)
+        length = 0 if lease is None else checks.offset("lease", lease, zero=False)
         self._lease = b"%d" % length
         owner = f"{socket.gethostname()}:{os.getpid()}" if owner is None else owner
         self._owner = checks.label("owner", owner, checks.NAME_BYTES)

@@ -11,7 +11,8 @@ from qctl.errors import InvalidInput
 from qctl.format import archive, checks
 from qctl.format.entry import Entry
 from qctl.models import Path, Progress, State
-from qctl.ops import listing
+from qctl.ops import walks
+from qctl.ops.filters import EVERYTHING, Filter
 from qctl.ops.summary import summary
 
 # The way messages flow, so that one that moves meanwhile is more likely met twice than missed.
@@ -20,7 +21,10 @@ FLOW = (State.DELAYED, State.PENDING, State.CLAIMED, State.FAILED, State.QUARANT
 
 @dataclass(frozen=True, slots=True)
 class Exported:
-    """With `moved`, the file may lack a message or hold it twice. `inconsistent` were left out."""
+    """With `moved`, a message that moved may be missing or there twice.
+
+    `inconsistent` entries were left out.
+    """
 
     messages: int
     ids: int
@@ -32,11 +36,11 @@ async def export(
     store: Store,
     target: Path | BinaryIO,
     state: State | None,
-    wanted: listing.Filter,
+    wanted: Filter,
     on_progress: Progress | None,
 ) -> Exported:
     states, offload = [state] if state else FLOW, store.transport.offload
-    is_whole = state is None and wanted == listing.EVERYTHING
+    is_whole = state is None and wanted == EVERYTHING
     before, started, counts = await _marks(store), await store.now(), await summary(store)
     total, ids = sum(getattr(counts, each) for each in states), 0
     with _writing(target) as write:
@@ -44,7 +48,7 @@ async def export(
         if is_whole:
             await offload(file.policy, await stored_policy(store))
         for each in states:
-            async for page in listing.pages(store, each, wanted, envelopes=True):
+            async for page in walks.pages(store, each, wanted, envelopes=True):
                 await offload(file.messages, filter(is_whole_entry, page))
                 if on_progress:
                     on_progress(file.count, total)

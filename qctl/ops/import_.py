@@ -2,28 +2,45 @@
 
 import json
 import re
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from qctl.connection.links import Argument
-from qctl.connection.store import Store
+from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput, OutcomeUnknown
 from qctl.format import archive, checks
-from qctl.input.lines import LineReader
-from qctl.models import WHOLE_STATES, Progress
+from qctl.input import values
+from qctl.input.stream import Stream
+from qctl.models import WHOLE_STATES, Progress, Status
+from qctl.ops.census import Census
 
 _NOT_AN_EXPORT = "this is not a file from qctl export or purge --backup"
 _PUBLISH_HINT = "To enqueue one payload a line, use publish --lines."
+_MESSAGES_A_SCRIPT = 300  # of 12 arguments each; ElastiCache Serverless takes 3,999
+_NAMED = 20
 
 
 @dataclass
 class Imported:
-    """`unconfirmed` are imported messages that an interrupted purge may not have deleted."""
+    """`unconfirmed` are imported messages that an interrupted purge may not have deleted.
+
+    Messages whose id the queue holds are left out: `live` with the same payload, and `conflict`
+    with another. `conflict_ids` names the first of those.
+    """
 
     imported: int = 0
     already: int = 0
     ids: int = 0
     unconfirmed: int = 0
+    live: int = 0
+    conflict: int = 0
+    conflict_ids: list[str] = field(default_factory=list)
+
+
+class _Message(NamedTuple):
+    id: bytes
+    envelope: bytes
+    fields: list[Argument]  # as lua/import.lua reads them, from the state on
 
 
 class Importer:
@@ -34,18 +51,17 @@ class Importer:
         self._export = ""
         self._is_backup = self._ended = False
         self._seen = self._bytes = 0
-        self._messages: dict[int, list[Argument]] = {}
+        self._messages: dict[int, _Message] = {}
+        self._census = Census(store)
         self._ids: list[Argument] = []
 
-    async def run(self, reader: LineReader, on_progress: Progress | None) -> None:
+    async def run(self, stream: Stream, on_progress: Progress | None) -> None:
         """A damaged file is imported up to the damage: a backup may be the only copy."""
-        number, reads = 0, iter(reader)
+        number, reads = 0, values.records(stream, archive.LONGEST_LINE)
         try:
-            while (lines := await self._store.transport.offload(next, reads, None)) is not None:
-                for line in lines:
-                    number += 1
-                    if line is None or line.strip():
-                        await self._read(number, line)
+            while (records := await self._store.transport.offload(next, reads, None)) is not None:
+                for number, _, data in records:
+                    await self._read(number, data if isinstance(data, bytes) else None)
                 if on_progress:
                     on_progress(self.tally.imported, None)
             if not self._export:
@@ -123,17 +139,17 @@ class Importer:
     def _message(self, record: dict[str, Any]) -> None:
         if record["n"] != self._seen + 1:
             raise InvalidInput(f"message {self._seen + 1} is missing or out of order")
-        if record["state"] not in WHOLE_STATES or len(self._messages) >= checks.BATCH_COUNT:
+        if record["state"] not in WHOLE_STATES:
             raise ValueError
         data = archive.unpacked(record, "envelope")
-        fields: list[Argument] = [self._seen + 1, record["state"], data]
+        fields: list[Argument] = [record["state"], data]
         fields += (_whole(record.get("due_ms", 0)), int(bool(record.get("front"))))
         fields += (
             str.encode(record.get(name) or "") for name in ("entry", "id", "owner", "reason")
         )
         fields += (_whole(record.get("attempt", 0)), int(bool(record.get("unreadable"))))
         self._seen += 1
-        self._messages[self._seen] = fields
+        self._messages[self._seen] = _Message(str.encode(record.get("id") or ""), data, fields)
         self._bytes += len(data)
 
     async def _finish(self) -> None:
@@ -145,18 +161,35 @@ class Importer:
         """Messages go first: an id without its message would make a publish answer "existing"."""
         messages, ids = self._messages, self._ids
         self._messages, self._ids, self._bytes = {}, [], 0
-        if messages:
-            added = await self._send(
-                "messages", [x for fields in messages.values() for x in fields]
-            )
-            self.tally.imported += added
-            self.tally.already += len(messages) - added
+        batch, size = {}, 0
+        for number, message in messages.items():  # a backup's page can be of any length
+            batch[number], size = message, size + len(message.envelope)
+            if len(batch) >= _MESSAGES_A_SCRIPT or size >= checks.BATCH_BYTES:
+                await self._restore(batch)
+                batch, size = {}, 0
+        if batch:
+            await self._restore(batch)
         for first in range(0, len(ids), 2 * checks.BATCH_COUNT):
             self.tally.ids += await self._send("ids", ids[first : first + 2 * checks.BATCH_COUNT])
 
-    async def _send(self, kind: str, arguments: list[Argument]) -> int:
+    async def _restore(self, batch: dict[int, _Message]) -> None:
+        if not self._census.taken_at:
+            await self._census.take()
+        matches = [self._census.match(message.envelope) for message in batch.values()]
+        arguments: list[Argument] = [self._census.taken_at]
+        for (number, message), match in zip(batch.items(), matches, strict=True):
+            arguments += (number, int(match is not None), *message.fields)
+        statuses = map(text, await self._send("messages", arguments))
+        for message, match, status in zip(batch.values(), matches, statuses, strict=True):
+            # One that was published after the census has not been compared.
+            if status == "live" and match is not Status.EXISTING:
+                status = "conflict"
+                self.tally.conflict_ids += [text(message.id)] * (self.tally.conflict < _NAMED)
+            setattr(self.tally, status, getattr(self.tally, status) + 1)
+
+    async def _send(self, kind: str, arguments: list[Argument]) -> Any:
         try:
-            return int(await self._store.write_durably("import", kind, self._export, *arguments))
+            return await self._store.write_durably("import", kind, self._export, *arguments)
         except OutcomeUnknown as error:
             error.hint = (
                 "Repeating the same command is safe."

@@ -1,8 +1,12 @@
 """Publishes messages, in batches."""
 
 import json
+import math
 import os
+import time
 from collections.abc import Iterable
+from datetime import datetime
+from typing import NamedTuple
 
 from qctl.connection.links import Argument, Link
 from qctl.connection.store import Store
@@ -17,20 +21,43 @@ _REPEAT_WITHOUT_IDS = (
 )
 
 
+class Timing(NamedTuple):
+    """When a message comes up. Times are milliseconds, and `at` is 0 for none."""
+
+    priority: bool
+    delay: int
+    at: int
+
+
+def timing(priority: bool, delay: Duration, at: datetime | None) -> Timing:
+    checks.flags(priority=priority)
+    delay_ms = checks.offset("delay", delay, "For a time, use --at, or at= in Python.")
+    if at is None:
+        return Timing(bool(priority), delay_ms, 0)
+    if not isinstance(at, datetime) or at.utcoffset() is None:
+        raise InvalidInput("at must be a datetime with a time zone", "For a duration, use delay.")
+    if delay_ms:
+        raise InvalidInput("give either a delay or a time to publish at")
+    if at.timestamp() > time.time() + checks.LONGEST_SECONDS:
+        raise InvalidInput("the time to publish at is more than 100 years away")
+    return Timing(bool(priority), 0, max(0, math.ceil(round(at.timestamp() * 1000, 3))))
+
+
 class Batch:
     """Messages for one script. Sending and reading are apart, so the next can be built between."""
 
-    def __init__(self, store: Store, priority: bool, delay: Duration) -> None:
+    def __init__(self, store: Store, timing: Timing) -> None:
         self.ids: list[str] = []
         self._store = store
-        self._priority = bool(priority)
+        self._priority = timing.priority
         self._bytes = 0
         self._sent: Link | None = None
         self._repeat = _REPEAT_WITH_IDS
         self._arguments: list[Argument] = [
             json.dumps(store.name, ensure_ascii=False),
             int(self._priority),
-            checks.milliseconds("delay", delay),
+            timing.delay,
+            timing.at,
         ]
 
     def add(self, members: bytes, digest: bytes, id: str | None) -> bool:
@@ -62,9 +89,9 @@ class Batch:
 
 
 async def publish(
-    store: Store, encoded: payload.Encoded, id: str | None, priority: bool, delay: Duration
+    store: Store, encoded: payload.Encoded, id: str | None, timing: Timing
 ) -> Published:
-    batch = Batch(store, priority, delay)
+    batch = Batch(store, timing)
     batch.add(encoded[0], encoded[1], id)
     try:
         (result,) = await batch.publish()
@@ -87,8 +114,7 @@ async def publish(
 async def publish_many(
     store: Store,
     messages: Iterable[tuple[str | None, Payload]],
-    priority: bool,
-    delay: Duration,
+    timing: Timing,
     raw: bool,
 ) -> list[Published]:
     if not isinstance(messages, Iterable):
@@ -97,7 +123,7 @@ async def publish_many(
     with keeping(results):
         pairs, is_full = iter(messages), True
         while is_full:
-            batch = Batch(store, priority, delay)
+            batch = Batch(store, timing)
             try:
                 is_full = any(batch.add(*_encoded(pair, raw)) for pair in pairs)
             except Exception:  # a bad message, or the failure of whatever yields them

@@ -1,19 +1,20 @@
-"""Publishes one message a line, streaming."""
+"""Publishes a message for each line, JSON value or row of a file, streaming."""
 
-import codecs
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, OutcomeUnknown
-from qctl.format import payload
-from qctl.input.lines import LineReader
-from qctl.models import Duration, Progress, Status
-from qctl.ops.publish import Batch
+from qctl.format import archive, checks, payload
+from qctl.input import lines, tables, values
+from qctl.input.lines import WrongFormat
+from qctl.input.stream import Record, Stream
+from qctl.models import Progress, Status
+from qctl.ops.publish import Batch, Timing
 
-_ARRAY_HINT = "Split it with jq -c '.[]', or drop --lines to publish it as one message."
+_is_export = re.compile(rb'\s*\{[^{}]{0,999}"type"\s*:\s*"%s"' % archive.FORMAT.encode()).match
 
 
 @dataclass
@@ -27,117 +28,138 @@ class PublishedLines:
     last_line: int = 0
 
 
-class WrongFormat(InvalidInput):
-    """The whole input is something else, so going on would only publish pieces of it."""
-
-
-@dataclass
+@dataclass(kw_only=True)
 class LinePublisher:
     store: Store
-    id_field: str | None = None
-    id_from_content: bool = False
-    id_prefix: str = ""
-    priority: bool = False
-    delay: Duration = 0
-    raw: bool = False
-    keep_going: bool = False
+    timing: Timing
+    id_field: str | None
+    id_from_content: bool
+    id_prefix: str
+    raw: bool
+    null: bool
+    csv: bool
+    separator: str | None
+    header_line: int | None
+    keep_going: bool
 
     def __post_init__(self) -> None:
-        if not isinstance(self.id_prefix, str) or not isinstance(self.id_field, str | None):
-            raise InvalidInput("id_field and id_prefix are strings")
+        texts = self.id_field or "", self.id_prefix, self.separator or ""
+        if not all(isinstance(each, str) for each in texts):
+            raise InvalidInput("id_field, id_prefix and separator are strings")
         refusals = {
             "give only one source of ids": self.id_field is not None and self.id_from_content,
             "--id-field is empty; is a variable unset?": self.id_field == "",
             "--id-field needs JSON, so it does not go with --raw": self.raw and self.id_field,
             "--id-prefix needs --id-field or --id-from-content": self.id_prefix
             and not (self.id_field or self.id_from_content),
+            "-0 needs --raw": self.null and not self.raw,
+            "--csv makes JSON, so it does not go with --raw": self.csv and self.raw,
+            "--separator and --header-line need --csv": not self.csv
+            and (self.separator, self.header_line) != (None, None),
         }
         for cause, applies in refusals.items():
             if applies:
                 raise InvalidInput(cause)
+        if self.header_line is not None:
+            checks.whole("header's line", self.header_line, 10_000)
         self.tally = PublishedLines()
-        self._path = self.id_field.split(".") if self.id_field else None
-        self._batch, self._numbers = Batch(self.store, self.priority, self.delay), list[int]()
-        self._in_flight: tuple[Batch, list[int]] | None = None
-        self._first = True
+        self._path = self.id_field and ([self.id_field] if self.csv else self.id_field.split("."))
+        self._batch, self._numbers = Batch(self.store, self.timing), list[int]()
+        self._in_flight: tuple[Batch, list[int], int] | None = None
+        self._count = self._done = 0  # records, and lines, that have been read
+        self._titles: list[tuple[int, str]] = []
 
     async def run(
         self,
-        reader: LineReader,
+        file: BinaryIO,
         on_problem: Callable[[int, str], object] | None,
         on_progress: Progress | None,
     ) -> None:
-        """`on_problem` hears of each conflict, and each bad line that `keep_going` passes over."""
+        """`on_problem` hears of each conflict, and of each line that is passed over."""
         self._on_problem = on_problem or (lambda number, problem: None)
-        number, reads = 0, iter(reader) if self.raw else _without_lone_array(reader)
+        self._stream = Stream(file, is_text=not self.null)
+        reads = self._records()
         try:
-            while (lines := await self.store.transport.offload(next, reads, None)) is not None:
-                for line in lines:
-                    if self._add(number + 1, line):
+            while (records := await self.store.transport.offload(next, reads, None)) is not None:
+                while self._titles:
+                    self._on_problem(*self._titles.pop(0))
+                for first, done, data in records:
+                    self._done = first - 1
+                    is_full = self._add(first, data)
+                    self._done = done
+                    if is_full:
                         await self._send()
-                    number += 1
-                if not reader.is_ready():
-                    await self._flush(number)
+                if not self._stream.is_ready():
+                    await self._flush()
                 if on_progress:
                     on_progress(self.tally.last_line, None)
         except InvalidInput:
             self.tally.invalid += 1
-            await self._flush(number)
+            await self._flush()
             raise
         except BaseException:  # Ctrl-C or a cancellation: the batch on its way still counts
             await self._collect()
             raise
-        await self._flush(number)
+        self._done = self._stream.lines
+        await self._flush()
 
-    def _add(self, number: int, line: bytes | None) -> bool:
+    def _records(self) -> Iterator[list[Record]]:
+        def on_title(line: int, header: int) -> None:  # it may be called in another thread
+            self._titles.append((line, f"passed over as a title; the header is line {header}"))
+
+        if self.csv:
+            table = tables.Table(self.separator, self.header_line, self.id_field, on_title)
+            return table.records(self._stream)
+        if self.raw:
+            return lines.records(self._stream, checks.PAYLOAD_BYTES, self.null)
+        return values.records(self._stream, checks.PAYLOAD_BYTES)
+
+    def _add(self, number: int, data: bytes | InvalidInput) -> bool:
         """Returns whether the batch is now full."""
+        self._count += 1
         try:
-            if line is None:
-                raise InvalidInput("it is longer than 16 MiB")
-            if self.raw or line[:1] != b"{":
-                line = line.removeprefix(codecs.BOM_UTF8)  # files joined with cat have several
-                if not line.strip():
-                    return False
-            members, digest, value = self._encode(line)
+            if isinstance(data, InvalidInput):
+                raise data
+            if self._count == 1:
+                self._refuse_other_formats(data)
+            members, digest, value = self._encode(data)
             id = None
             if self._path:
                 id = self.id_prefix + self._id_of(value, self._path)
             elif self.id_from_content:
                 id = self.id_prefix + payload.content_id(digest)
-            full = self._batch.add(members, digest, id)
+            is_full = self._batch.add(members, digest, id)
         except InvalidInput as error:
-            self._first = False
+            cause = error.cause
+            if isinstance(error, payload.BadJSON):
+                number += error.line - 1
+                column = "" if self._stream.is_array else f" at column {error.column}"
+                cause, error.hint = f"not valid JSON{column}: {error.problem}", ""
+            cause = f"element {self._count}: {cause}" if self._stream.is_array else cause
             if not self.keep_going or isinstance(error, WrongFormat):
-                raise InvalidInput(f"line {number}: {error.cause}", error.hint) from None
+                raise InvalidInput(f"line {number}: {cause}", error.hint) from None
             self.tally.invalid += 1
-            self._on_problem(number, error.cause)
+            self._on_problem(number, cause)
             return False
-        self._first = False
         self._numbers.append(number)
-        return full
+        return is_full
 
-    def _encode(self, line: bytes) -> payload.Encoded:
+    def _refuse_other_formats(self, first: bytes) -> None:
+        if _is_export(first) and not self.csv:
+            raise WrongFormat("this is a file from qctl export or purge", "Use qctl import.")
+        if not (self.raw or self._stream.is_array) and re.match(rb"\s*[^\s{\[].*[,;\t]", first):
+            raise InvalidInput(
+                "this looks like CSV, not JSON", "Pass --csv, or --raw to publish each row as text."
+            )
+
+    def _encode(self, data: bytes) -> payload.Encoded:
         if self.raw:
-            return payload.encode_opaque(line)
-        if line[:1] != b"{" and line.lstrip()[:1] not in (b"{", b"["):
-            if self._first and re.search(b"[,;\t]", line):
-                raise InvalidInput(
-                    "this looks like CSV, and --lines takes one JSON object a line",
-                    "Convert it to JSON Lines, or pass --raw to publish each row as text.",
-                )
-            raise InvalidInput("it is not a JSON object or array", "For text, pass --raw.")
-        try:
-            return payload.encode_json(line)
-        except payload.BadJSON as error:
-            if self._first and re.match(rb"\s*\[\s*(\{|$)", line):
-                raise WrongFormat("this is a JSON array, not JSON Lines", _ARRAY_HINT) from None
-            if self._first and line.strip() == b"{":
-                raise WrongFormat(
-                    "this is pretty-printed JSON, not JSON Lines",
-                    "Compact it with jq -c, or drop --lines to publish it as one message.",
-                ) from None
-            problem = "lines end with CR alone" if b"}\r{" in line else error.problem
-            raise InvalidInput(f"not valid JSON at column {error.column}: {problem}") from None
+            return payload.encode_opaque(data)
+        if data[:1] != b"{" and data.lstrip()[:1] not in (b"{", b"["):
+            split = "split it with jq -r '.[]' and " if self._stream.is_array else ""
+            raise InvalidInput("it is not a JSON object or array", f"For text, {split}pass --raw.")
+        payload.check_size(len(data))
+        return payload.encode_json(data)
 
     def _id_of(self, value: Any, path: list[str]) -> str:
         try:
@@ -154,13 +176,13 @@ class LinePublisher:
         await self._collect()
         if self._numbers:
             await self._batch.send()
-            self._in_flight = self._batch, self._numbers
-            self._batch, self._numbers = Batch(self.store, self.priority, self.delay), []
+            self._in_flight = self._batch, self._numbers, self._done
+            self._batch, self._numbers = Batch(self.store, self.timing), []
 
     async def _collect(self) -> None:
         if self._in_flight is None:
             return
-        (batch, numbers), self._in_flight = self._in_flight, None
+        (batch, numbers, done), self._in_flight = self._in_flight, None
         try:
             others = await batch.receive()
         except OutcomeUnknown as error:
@@ -170,34 +192,11 @@ class LinePublisher:
         self.tally.enqueued += len(numbers) - len(others)
         self.tally.existing += len(others) - len(conflicts)
         self.tally.conflict += len(conflicts)
-        self.tally.last_line = numbers[-1]
+        self.tally.last_line = done
         for at in conflicts:
             self._on_problem(numbers[at], f"conflict: id {batch.ids[at]} has other content")
 
-    async def _flush(self, number: int) -> None:
+    async def _flush(self) -> None:
         await self._send()
         await self._collect()
-        self.tally.last_line = number
-
-
-def _without_lone_array(reader: LineReader) -> Iterator[list[bytes | None]]:
-    """Refuse an input that is one line holding an array: it is valid, and almost never meant."""
-    reads = iter(reader)
-    held: list[bytes | None] = []
-    for lines in reads:
-        held += lines
-        filled = [line for line in held if line is None or line.strip()]
-        if not filled:
-            yield held
-            held = []
-        elif len(filled) > 1 or not _is_array(filled[0]) or not reader.is_ready(1.0):
-            break
-    else:
-        if held:
-            raise InvalidInput("the input is one JSON array, not JSON Lines", _ARRAY_HINT)
-    yield held
-    yield from reads
-
-
-def _is_array(line: bytes | None) -> bool:
-    return line is not None and line.lstrip()[:1] == b"[" and line.rstrip()[-1:] == b"]"
+        self.tally.last_line = self._done

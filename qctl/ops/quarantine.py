@@ -1,31 +1,45 @@
-"""Sets one message aside."""
+"""Sets messages aside."""
+
+from collections.abc import Sequence
 
 from qctl.connection.store import Store
-from qctl.errors import NotFound
+from qctl.errors import NotFound, keeping
 from qctl.format import checks
+from qctl.format.entry import STREAMS, Entry
 from qctl.format.receipts import check_receipt
 from qctl.models import STATUSES, State, Status
-from qctl.ops import listing
+from qctl.ops import search
 
 
 async def by_receipt(store: Store, receipt: str, reason: str) -> Status:
     return await _move(store, State.CLAIMED, check_receipt(receipt), reason)
 
 
-async def by_id(store: Store, id: str, reason: str) -> Status:
-    """Quarantine the oldest message with this id. "already" if only the quarantine has one."""
-    checks.label("id", id, checks.ID_BYTES)
-    wanted = listing.Filter(ids={id})
-    # In the order in which messages flow, and round again for one that moved meanwhile.
-    for state in (State.CLAIMED, State.DELAYED, State.PENDING, State.CLAIMED, State.DELAYED):
-        async for page in listing.pages(store, state, wanted):
-            for entry in page:
-                handle = entry.envelope if state is State.PENDING else entry.handle
-                if (status := await _move(store, state, handle, reason)) is not Status.LOST:
-                    return status
-    if await anext(listing.messages(store, State.QUARANTINED, wanted), None):
-        return Status.ALREADY
-    raise NotFound(f"{store.name} has no claimed, pending or delayed message with id {id}")
+async def by_ids(store: Store, ids: Sequence[str], reason: str) -> dict[str, Status]:
+    """Quarantine one message of each id. "already" if only the quarantine has one."""
+    for id in ids:
+        checks.label("id", id, checks.ID_BYTES)
+    statuses: dict[str, Status] = {}
+
+    async def take(entry: Entry) -> bool | None:
+        id, state = entry.message.id or "", State(entry.message.state)
+        if state is State.QUARANTINED:
+            statuses[id] = Status.ALREADY
+        if state in STREAMS:
+            return None
+        handle = entry.envelope if state is State.PENDING else entry.handle
+        if (status := await _move(store, state, handle, reason)) is not Status.LOST:
+            statuses[id] = status
+        return status is not Status.LOST
+
+    with keeping(statuses):
+        left = await search.chase(store, set(ids), take, envelopes=False) if ids else set()
+        if missing := sorted(left - statuses.keys()):
+            raise NotFound(
+                f"{store.name} has no claimed, pending or delayed message with id "
+                + ", ".join(missing)
+            )
+    return statuses
 
 
 async def _move(store: Store, state: State, handle: str | bytes, reason: str) -> Status:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
-from qctl.format.entry import Entry
+from qctl.format.receipts import claimed_at
 from qctl.models import Duration, Progress, Reclaimed, State
-from qctl.ops import listing
+from qctl.ops import walks
 from qctl.ops.config import config
+from qctl.ops.filters import Filter
 from qctl.ops.summary import summary
 
 
@@ -25,6 +26,7 @@ class Sweep(NamedTuple):
     remaining: int
     unleased: int
     repaired: int
+    has_old_ids: int
 
 
 async def sweep(
@@ -35,7 +37,7 @@ async def sweep(
     mode: str = "any",
     receipts: Sequence[bytes] = (),
 ) -> Sweep:
-    age = -1 if older_than is None else checks.milliseconds("age", older_than)
+    age = -1 if older_than is None else checks.offset("age", older_than)
     return Sweep(*await store.write("reclaim", limit, cutoff, age, mode, *receipts))
 
 
@@ -57,11 +59,11 @@ async def reclaim(
         done = await sweep(store, limit, older_than=older_than)
         remaining = done.remaining
     else:
-        receipts, found = [], 0
-        async for entry in _qualifying(store, older_than, owner, force):
-            found += 1
-            if found <= limit:
-                receipts.append(entry.handle)
+        receipts: list[bytes] = []
+        found = 0
+        async for rows in _qualifying(store, older_than, owner, force):
+            found += len(rows)
+            receipts += [row[0] for row in rows[: limit - len(receipts)]]
         mode = "forced" if force else "chosen"
         done = await sweep(store, limit, 0, older_than, mode, list(dict.fromkeys(receipts)))
         remaining = max(0, found - len(done.requeued) - len(done.quarantined))
@@ -70,7 +72,7 @@ async def reclaim(
 
 
 class _Drain:
-    """Reclaims, a batch a step, what had expired at its first step."""
+    """Reclaims, a batch a step, what had expired at its first step, and prunes old ids."""
 
     def __init__(
         self, store: Store, batch: int, limit: float, older_than: Duration | None, dry_run: bool
@@ -100,7 +102,7 @@ class _Drain:
             done.unleased,
             repaired=self.result.repaired + done.repaired,
         )
-        self.done = self._left <= 0 or not done.remaining
+        self.done = self._left <= 0 or not (done.remaining or done.has_old_ids)
 
 
 async def drain(
@@ -120,7 +122,7 @@ async def drain(
     checks.whole("batch", batch, checks.BATCH_COUNT)
     most = math.inf if limit is None else checks.whole("limit", limit)
     if older_than is not None:
-        checks.seconds("age", older_than)
+        checks.offset("age", older_than)
     checks.flags(dry_run=dry_run)
     checks.callbacks(on_progress=on_progress)
     give_up = time.monotonic() + checks.seconds("max-time", max_time)
@@ -140,15 +142,15 @@ async def drain(
 
 async def _qualifying(
     store: Store, older_than: Duration | None, owner: str | None, force: bool
-) -> AsyncIterator[Entry]:
+) -> AsyncIterator[list[walks.Row]]:
     """The claims that a reclaim would take, in its order."""
-    searches = [(State.CLAIMED if force else State.EXPIRED, listing.Filter(owner=owner))]
+    wanted = Filter(owner=owner)
+    async for rows in walks.claim_rows(store, State.CLAIMED if force else State.EXPIRED, wanted):
+        yield rows
     if older_than is not None and not force:
-        searches.append((State.UNLEASED, listing.Filter(owner=owner, until=older_than)))
-    for state, wanted in searches:
-        async for page in listing.pages(store, state, wanted):
-            for entry in page:
-                yield entry
+        cutoff = await store.now() - checks.offset("age", older_than)
+        async for rows in walks.claim_rows(store, State.UNLEASED, wanted):
+            yield [row for row in rows if claimed_at(text(row[0])) <= cutoff]
 
 
 async def _preview(
@@ -162,14 +164,14 @@ async def _preview(
     max_attempts, unleased = (await config(store)).max_attempts, (await summary(store)).unleased
     ids: list[str] = []
     requeued = quarantined = remaining = 0
-    async for entry in _qualifying(store, older_than, owner, force):
-        if requeued + quarantined >= limit:
-            remaining += 1
-            continue
-        unleased -= entry.message.lease_until is None
-        if entry.message.attempt >= max_attempts or not entry.size:
-            quarantined += 1
-        else:
-            requeued += 1
-            ids += [entry.message.id or ""] if with_ids else []
+    async for rows in _qualifying(store, older_than, owner, force):
+        room = int(min(len(rows), limit - requeued - quarantined))
+        remaining += len(rows) - room
+        for _, deadline, id, attempt, _, _, size in rows[:room]:
+            unleased -= float(deadline) == math.inf
+            if attempt >= max_attempts or not size:
+                quarantined += 1
+            else:
+                requeued += 1
+                ids += [text(id)] if with_ids else []
     return Reclaimed(requeued, quarantined, remaining, max(0, unleased), tuple(ids))

@@ -7,14 +7,15 @@ from qctl.errors import InvalidInput, keeping
 from qctl.format import checks
 from qctl.format.entry import STREAMS
 from qctl.models import Progress, Retried, State
-from qctl.ops import listing
+from qctl.ops import walks
+from qctl.ops.filters import Filter
 from qctl.ops.summary import summary
 
 
 async def retry(
     store: Store,
     state: State,
-    wanted: listing.Filter,
+    wanted: Filter,
     limit: int | None = None,
     force: bool = False,
     dry_run: bool = False,
@@ -27,7 +28,7 @@ async def retry(
     unseen = {*wanted.ids, *wanted.entries}
     retried = skipped = 0
     try:
-        async for page in listing.pages(store, state, wanted):
+        async for page in walks.pages(store, state, wanted):
             chosen: list[bytes] = []
             for entry in page:
                 unseen -= {entry.message.id, entry.message.entry}

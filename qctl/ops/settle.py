@@ -14,7 +14,7 @@ from qctl.models import STATUSES, Duration, Status
 async def renew(
     store: Store, receipts: Sequence[str], lease: Duration | None = None
 ) -> list[Status]:
-    asked = 0 if lease is None else checks.milliseconds("lease", lease, zero=False)
+    asked = 0 if lease is None else checks.offset("lease", lease, zero=False)
     return await _each(store, "renew", [asked], receipts, "writes")
 
 
@@ -30,7 +30,7 @@ async def reject(store: Store, receipts: Sequence[str], reason: str, retry: bool
 async def release(
     store: Store, receipts: Sequence[str], delay: Duration = 0, front: bool = False
 ) -> list[Status]:
-    arguments: list[Argument] = [checks.milliseconds("delay", delay), int(front)]
+    arguments: list[Argument] = [checks.offset("delay", delay), int(front)]
     if not front:
         return await _each(store, "release", arguments, receipts)
     # The last one pushed is the first one out, so the first receipt goes last.

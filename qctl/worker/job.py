@@ -17,7 +17,7 @@ class Snooze(Exception):
     """Raised by a handler to have its message come back after `seconds`, with no attempt spent."""
 
     def __init__(self, seconds: Duration) -> None:
-        self.seconds = checks.seconds("snooze", seconds)
+        self.seconds = checks.offset("snooze", seconds) / 1000
         super().__init__(self.seconds)
 
 

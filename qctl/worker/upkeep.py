@@ -17,6 +17,7 @@ from qctl.worker.outage import FAILURES, LONGEST_RECONNECT
 
 # After an outage every lease may look expired. This gives living workers time to renew.
 _TRUCE = 3 * LONGEST_RECONNECT
+_PRUNING_PAUSE = 0.02  # seconds between sweeps, while they find old ids
 SEARCH_SECONDS = 1.0  # for the near names of a queue that does not exist
 
 
@@ -85,7 +86,8 @@ def sweep(dispatcher: Dispatcher, lane: Lane) -> None:
             log.event("quarantined", lane.name, id=text(id), reason="out of attempts, or broken")
         was_held_up = has_failed or time.monotonic() - sent > max(interval, 0.25)
         cutoff, has_failed = done.cutoff if done.remaining else done.now, False
-        pause = _TRUCE if was_held_up else 0 if done.remaining else interval
+        pause = min(interval, _PRUNING_PAUSE) if done.has_old_ids else interval
+        pause = _TRUCE if was_held_up else 0 if done.remaining else pause
     lane.outage.passed("sweep")  # it tries no more, and must not keep an outage from ending
 
 
@@ -95,7 +97,6 @@ def report_absence(dispatcher: Dispatcher, lane: Lane) -> None:
         if blocking.run(utopia.was_used(store)):
             return
     with suppress(QctlError):
-        until = time.monotonic() + SEARCH_SECONDS
-        hint = blocking.run(absence.error(store.transport, lane.name, until)).hint
+        hint = blocking.run(absence.error(store.transport, lane.name, SEARCH_SECONDS)).hint
     reason = f"namespace {store.namespace} has no such queue yet. {hint}".rstrip(" .")
     dispatcher.log.event("absent", lane.name, reason=reason)

@@ -160,7 +160,7 @@ def _is(kind: Callable[[object], bool], handler: object) -> bool:
 def _checked(handler: Handler, snooze: Duration | None) -> Callable[[Job], Any] | Program:
     if isinstance(handler, list | tuple) and handler:
         words = [checks.path("command's words", word) for word in handler]
-        return Program(words, None if snooze is None else checks.seconds("snooze", snooze))
+        return Program(words, None if snooze is None else checks.offset("snooze", snooze) / 1000)
     lazy = inspect.isgeneratorfunction, inspect.isasyncgenfunction
     if not callable(handler) or any(_is(kind, handler) for kind in lazy):
         raise InvalidInput(

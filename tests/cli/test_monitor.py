@@ -1,8 +1,13 @@
 import re
+import threading
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from qctl.connection.transport import Transport
+from qctl.monitor import discover, metrics
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
 from tests.support.processes import ROOT, qctl
@@ -17,6 +22,12 @@ def samples(text):
         for family in text_string_to_metric_families(text)
         for sample in family.samples
     }
+
+
+def scrape(address):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://{address}/metrics") as reply:
+        return samples(reply.read().decode())
 
 
 def findings(rig, code, *flags):
@@ -64,16 +75,10 @@ def test_metrics_listens_on_loopback_and_reports_an_outage(own, server):
     exporter = own.start("metrics", "--listen", 0)
     wait_until(lambda: exporter.err, "it to listen")
     (address,) = re.findall(r"127\.0\.0\.1:\d+", exporter.err)
-
-    def scrape():
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{address}/metrics") as reply:
-            return samples(reply.read().decode())
-
-    assert scrape()["qctl_messages", "jobs", "pending"] == 1
+    assert scrape(address)["qctl_messages", "jobs", "pending"] == 1
     assert "cannot listen" in own.qctl("metrics", "--listen", address, code=2).err
     server.kill()
-    assert scrape() == {("qctl_up",): 0}
+    assert scrape(address) == {("qctl_up",): 0}
     server.start()
 
 
@@ -126,3 +131,61 @@ def test_doctor_works_where_config_is_denied(own):
 def test_doctor_examines_every_primary(cluster):
     records = qctl("doctor", "--json", "-u", cluster, "-n", "none", code=8).records
     assert len({record["subject"] for record in records if record["topic"] == "eviction"}) == 3
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"), [("appendfsync", "no"), ("no-appendfsync-on-rewrite", "yes")]
+)
+def test_doctor_sees_a_log_that_is_not_synced(own, setting, value):
+    own.redis.config_set(setting, value)
+    found = findings(own, 8)["persistence"]
+    assert (found["level"], setting in found["fix"]) == ("problem", True)
+    assert "--fsync" not in found["fix"]
+
+
+def test_doctor_calls_unknown_what_info_leaves_out(own, monkeypatch):
+    run = Transport.run
+
+    async def without_facts(transport, call, *more):
+        if call.command[0] in ("INFO", "CONFIG"):
+            return b"# Server\r\n" if call.command[0] == "INFO" else []
+        return await run(transport, call, *more)
+
+    monkeypatch.setattr(Transport, "run", without_facts)
+    found = own.client.doctor()
+    assert len(found) == 6
+    assert [f.topic for f in found if f.level == "ok" or "unknown" not in f.text] == []
+
+
+def test_scrapes_share_one_scan_and_do_not_wait_for_the_next(own, monkeypatch):
+    own.fill("a")
+    scans, may_end, names = [], threading.Semaphore(0), discover.names
+
+    async def slow_scan(transport):
+        scans.append(transport)
+        may_end.acquire()
+        return await names(transport)
+
+    monkeypatch.setattr(discover, "names", slow_scan)
+    monkeypatch.setattr(metrics, "_WAIT_FOR_A_SCAN", 0.05)
+    monkeypatch.setattr(metrics, "_REST_OF_A_SCAN", 0)
+    address = f"127.0.0.1:{own.client.serve_metrics(0)}"
+    with ThreadPoolExecutor(8) as pool:
+        first = pool.map(scrape, [address] * 8)
+        may_end.release()
+        assert {found["qctl_messages", "jobs", "pending"] for found in first} == {1}
+        own.fill("b")
+        later = pool.map(scrape, [address] * 16)
+        assert {found["qctl_messages", "jobs", "pending"] for found in later} == {2}
+    assert len(scans) == 2
+    may_end.release()
+
+
+def test_queues_are_found_in_one_pass_or_within_a_time(own):
+    own.fill("a")
+    own.redis.lpush(f"{own.namespace}.failed.php", "pid")
+    own.redis.set(f"{own.namespace}.failed.not-a-list", "x")
+    own.redis.config_resetstat()
+    assert own.client.queues() == ["jobs", "php"]
+    assert own.client.queues(max_time=0) == []
+    assert own.redis.info("commandstats")["cmdstat_scan"]["calls"] == 1

@@ -1,9 +1,12 @@
 import codecs
+import gzip
 import signal
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from qctl import InvalidInput
 from qctl.testing.sandbox import wait_until
 
 LINES = ['{"id":1,"to":"é"}', '{"id":"b","n":1.10}', '{"id":12345678901234567890}']
@@ -46,6 +49,16 @@ def test_an_id_from_content_ignores_the_layout(solo):
         (["x", "-f", "-"], "not both"),
         (["x", "--id", "a", "--id-from-content"], "one source of ids"),
         (["x", "--delay", "soon"], "not a duration"),
+        (["x", "--delay", "1798210000"], "57 years"),
+        (["x", "--at", "5m"], "use --delay"),
+        (["x", "--at", "1798210000"], "@1798210000"),
+        (["x", "--at", "2030-01-01", "--delay", "1s"], "either"),
+        (["x", "--at", "03/04/2030"], "4 March or 3 April"),
+        (["x", "--id", "a", "--id", "b"], "--id is given more than once"),
+        (["--id", "-"], "give the payload as an argument"),
+        (["--lines", "-0"], "-0 needs --raw"),
+        (["--csv", "--raw"], "does not go with --raw"),
+        (["--lines", "--separator", ";"], "need --csv"),
         (["--lines", "--id", "a"], "--id-field"),
         (["--lines", "--id-prefix", "p"], "--id-prefix needs"),
     ],
@@ -70,6 +83,13 @@ SAVED = {
     "utf-16-be": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
     "utf-16 unmarked": CLEAN.encode("utf-16-le"),
     "blank lines": ("\n" + CLEAN.replace("\n", "\n \t\r\n\n")).encode(),
+    "cr": CLEAN.replace("\n", "\r").encode(),
+    "utf-16-be unmarked": CLEAN.encode("utf-16-be"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip, joined": b"".join(gzip.compress(f"{line}\n".encode()) for line in LINES),
+    "gzip of utf-16": gzip.compress(CLEAN.encode("utf-16")),
+    "array": f"[{','.join(LINES)}]".encode(),
+    "array, a line each": ("[\r\n  " + ",\r\n  ".join(LINES) + "\r\n]\r\n").encode("utf-16-le"),
     "no final newline": CLEAN.strip().encode(),
 }
 
@@ -84,11 +104,12 @@ def test_lines_as_people_save_them(solo, data):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        ('[{"a":1},{"a":2}]\n', "JSON array"),
-        ('[\n  {"a":1},\n  {"a":2}\n]\n', "JSON array"),
-        ('{\n  "a": 1\n}\n', "pretty-printed"),
         ("id,name\n1,ada\n", "CSV"),
-        ('{"a":1}\r{"a":2}\r', "CR alone"),
+        ("./a\0./new\nline\0", "-0"),
+        ('["a","b"]', "element 1: it is not a JSON object"),
+        ('{"type":"qctl-export","version":1}\n{"type":"end"}\n', "qctl import"),
+        (b"PK\x03\x04....", "zip archive"),
+        (gzip.compress(b'{"a":1}')[:-3], "gzip archive is cut off"),
     ],
 )
 def test_another_format_is_named(solo, data, cause, flags):
@@ -117,6 +138,69 @@ def test_keep_going_and_conflicts_are_named_and_passed(solo):
 def test_raw_lines_are_text(solo):
     solo.run("publish", "--lines", "--raw", stdin=b"a,b\r\n\n{not json\n\xff")
     assert [claim.payload for claim in solo.consume()] == [b"a,b", b"{not json", b"\xff"]
+
+
+def test_null_ends_each_entry_and_nothing_else_does(solo):
+    assert "-0" in solo.run("publish", "--lines", "--raw", stdin=b"a\nb\0c\0", code=2).err
+    solo.run("publish", "--lines", "--raw", "-0", stdin=b"a\0b\0 \0x\r\ny\r\0\xff")
+    assert [claim.payload for claim in solo.consume()] == [b"a", b"b", b" ", b"x\r\ny\r", b"\xff"]
+
+
+def test_csv_rows_are_objects_of_strings_under_their_ids(rig):
+    data = 'Customers;;\r\n;;\r\nuser.id;name;owes\r\n007;"Ada\r\nL.";1,5\r\n\r\n8;é;\r\n'
+    arguments = ("--lines", "--csv", "--id-field", "user.id")
+    result = rig.run("publish", *arguments, stdin=data.encode("utf-8-sig"))
+    assert (result.record, "line 1: passed over" in result.err) == (tally(2, last_line=7), True)
+    assert [(claim.id, claim.json()) for claim in rig.consume()] == [
+        ("007", {"user.id": "007", "name": "Ada\r\nL.", "owes": "1,5"}),
+        ("8", {"user.id": "8", "name": "é", "owes": ""}),
+    ]
+
+
+@pytest.mark.parametrize("form", ["array", "gzip", "csv"])
+def test_a_large_file_streams_in_bounded_memory(own, tmp_path, form):
+    own.redis.config_set("appendonly", "no")
+    count, text = 3000, b"x" * 40_000
+    with (gzip.open if form == "gzip" else open)(tmp_path / "file", "wb") as file:
+        file.write(b"id,text\n" if form == "csv" else b"[")
+        for n in range(count):
+            row = (
+                b"a,%s\n"
+                if form == "csv"
+                else b'{"id":"a","text":"%s"}' + b",]"[n == count - 1 :][:1]
+            )
+            file.write(row % text)
+    flags = ["--lines", "--id-field", "id", *["--csv"] * (form == "csv")]
+    result = own.run("publish", *flags, "-f", tmp_path / "file", measure=True)
+    assert (result.record["existing"], result.peak_mb < 100) == (count - 1, True)
+
+
+def test_at_holds_a_message_until_that_time_by_the_servers_clock(rig):
+    due = datetime(2040, 1, 2, 3, 4, 5, tzinfo=UTC)
+    rig.run("publish", "x", "--id", "a", "--at", "Mon, 02 Jan 2040 04:04:05 +0100")
+    rig.run("publish", "--lines", "--at", f"@{due.timestamp():.0f}", stdin="{}")
+    rig.queue.publish("x", at=due)
+    rig.queue.publish_many([("past", "x")], at=datetime(2020, 1, 1, tzinfo=UTC))
+    assert ([m.due_at for m in rig.queue.messages("delayed")], rig.ids()) == ([due] * 3, ["past"])
+    with pytest.raises(InvalidInput, match="time zone"):
+        rig.queue.publish("x", at=datetime(2040, 1, 1))
+
+
+def test_a_unix_time_is_no_duration_unless_it_has_a_unit(solo):
+    (claim,) = solo.claimed("a")
+    now = solo.now() // 1000
+    for command in (
+        ("release", claim.receipt, "--delay"),
+        ("renew", claim.receipt, "--lease"),
+        ("claim", "--lease"),
+        ("drain", "--older-than"),
+    ):
+        assert "Unix time" in solo.run(*command, now, code=2).err
+    with pytest.raises(InvalidInput, match="at="):
+        solo.queue.publish("x", delay=now)
+    solo.run("publish", "x", "--delay", "20000d")
+    solo.queue.publish("x", delay=timedelta(days=20000))
+    assert solo.counts() == {"claimed": 1, "delayed": 2}
 
 
 def test_lines_are_sent_when_the_input_pauses(solo):

@@ -1,12 +1,15 @@
+import fcntl
+import gzip
 import io
 import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 
-from qctl.ops import listing
+from qctl.connection import links
 from qctl.testing.sandbox import wait_until
 from tests.support.processes import ROOT
 from tests.support.rig import Rig, envelope
@@ -88,6 +91,113 @@ def test_an_imported_id_replaces_an_expired_record(solo):
     copy.redis.hset(copy.keys["ids"], "a", "1nOLD 1")
     copy.run("import", stdin=solo.run("export").stdout)
     assert copy.queue.publish({"n": "a"}, id="a").status == "existing"
+
+
+@pytest.mark.parametrize("is_identical", [False, True])
+def test_a_backup_with_thousands_of_messages_of_one_id_restores(rig, tmp_path, is_identical):
+    rig.is_broken = True
+    copy = rig.sibling("copy")
+    copy.is_broken = True
+    rig.push(*(envelope("one", [1 if is_identical else n]) for n in range(2500)))
+    before = rig.envelopes()
+    assert rig.queue.purge("pending", ids=["one"], backup=tmp_path / "backup").purged == 2500
+    lines = (tmp_path / "backup").read_bytes().splitlines(keepends=True)
+    # As the first release wrote it: all on one page.
+    *pages, closing = (line for line in lines if b'"deleted"' in line)
+    whole = [line for line in lines if b'"deleted"' not in line]
+    whole.insert(-1, closing)
+    assert len(pages) > 1
+    copy.run("import", stdin=b"".join(whole[:1200]), code=2)
+    assert copy.run("import", stdin=b"".join(whole)).record["imported"] == 1301
+    assert copy.envelopes() == before
+
+
+def test_an_import_keeps_the_time_of_a_failure_through_any_number_of_moves(solo):
+    solo.failed("a")
+    (original,) = solo.queue.messages("failed")
+    wait_until(lambda: solo.now() > original.failed_at.timestamp() * 1000 + 1, "a later time")
+    source = solo
+    for name in ("second", "third"):
+        target = solo.sibling(name)
+        target.failed([name])
+        target.run("import", stdin=source.run("export").stdout)
+        assert [m.failed_at for m in target.queue.messages(id="a")] == [original.failed_at]
+        source = target
+    assert source.queue.retry(all=True, until=original.failed_at).retried == 1
+
+
+@pytest.mark.parametrize("flags", [[], ["--again"]])
+def test_an_import_leaves_out_what_the_queue_holds_in_any_state(rig, flags):
+    populate(rig)
+    rig.push(envelope("without a record"))
+    data = rig.run("export").stdout
+    rig.queue.purge("pending", ids=["p2"])
+    result = rig.run("import", *flags, stdin=data)
+    assert (result.record["imported"], result.record["live"]) == (1, 7)
+    assert "left out 7 messages" in result.err
+    assert rig.ids() == ["p1", "binary", "without a record", "p2"]
+
+
+def test_an_import_names_an_id_that_the_queue_holds_with_another_payload(solo):
+    solo.fill("ab")
+    copy = solo.sibling("copy")
+    copy.queue.publish("other", id="a")
+    result = copy.run("import", stdin=solo.run("export").stdout, code=4)
+    assert (result.record["conflict_ids"], copy.ids()) == (["a"], ["a", "b"])
+
+
+def test_an_id_that_is_published_during_an_import_is_not_doubled(solo, tmp_path):
+    solo.fill(range(3000))
+    solo.queue.export(tmp_path / "file")
+    copy = solo.sibling("copy")
+
+    def publish(done, total):
+        if done:
+            copy.fill([2999])
+
+    assert copy.queue.import_(tmp_path / "file", on_progress=publish).imported == 2999
+
+
+def test_import_takes_gzip_and_names_an_archive_that_is_cut_off(solo):
+    solo.fill(range(3000))
+    data, copy = gzip.compress(solo.run("export").stdout), solo.sibling("copy")
+    assert "gzip archive is cut off" in copy.run("import", stdin=data[:15000], code=2).err
+    assert copy.ids()
+    copy.run("import", stdin=data)
+    assert copy.ids() == solo.ids()
+
+
+def test_no_command_has_more_arguments_than_a_hosted_server_takes(own, tmp_path, monkeypatch):
+    longest, pack = [], links._pack
+    monkeypatch.setattr(links, "_pack", lambda words: longest.append(len(words)) or pack(words))
+    ids = [str(n) for n in range(5000)]
+    own.failed(ids)
+    own.queue.retry(ids=ids)
+    own.queue.purge("all", ids=ids, backup=tmp_path / "backup", forget_ids=True)
+    assert own.queue.import_(tmp_path / "backup").imported == 5000
+    assert 3000 < max(longest) < 4000
+
+
+def test_a_purge_from_the_back_leaves_a_backup_in_order(rig, tmp_path):
+    rig.push(*(envelope(str(n), timestamp=1_700_000_000 + n) for n in range(4000)))
+    since = datetime.fromtimestamp(1_700_001_500, UTC)
+    assert rig.queue.purge("pending", since=since, backup=tmp_path / "backup").purged == 2500
+    rig.queue.import_(tmp_path / "backup")
+    assert rig.ids() == [str(n) for n in range(4000)]
+    assert [(p.name, p.stat().st_mode & 0o777) for p in tmp_path.iterdir()] == [("backup", 0o600)]
+
+
+def test_a_backup_asks_for_a_full_sync_where_there_is_one(solo, tmp_path, monkeypatch):
+    solo.fill("a")
+    synced = []
+
+    def full_sync(descriptor, command):
+        synced.append((command, solo.counts()))
+
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", full_sync)
+    solo.queue.purge("pending", backup=tmp_path / "backup")
+    assert synced == [(51, {"pending": 1}), (51, {"pending": 1}), (51, {})]  # folder, page, end
 
 
 def test_an_export_says_if_the_queue_moved(solo):
@@ -181,19 +291,6 @@ def test_a_message_that_escapes_a_purge_keeps_its_id(solo):
     result = solo.queue.purge("all", forget_ids=True, confirm=lambda _: solo.queue.claim(lease=60))
     assert result.remaining == 1
     assert solo.queue.publish({"n": "a"}, id="a").status == "existing"
-
-
-def test_purge_by_id_finds_a_message_that_moves(solo, monkeypatch):
-    solo.fill(range(1500))
-    read = listing.pending_page
-
-    async def read_then_consume(*arguments, **options):
-        page = await read(*arguments, **options)
-        solo.queue.claim(lease=60, count=20)
-        return page
-
-    monkeypatch.setattr(listing, "pending_page", read_then_consume)
-    assert solo.queue.purge("pending", ids=["1030"]).purged == 1
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, OSError(28, "No space left on device")])

@@ -1,8 +1,12 @@
 import contextlib
 import signal
+import sys
+import tempfile
+from pathlib import Path
 
 from qctl.testing.sandbox import HOST, free_port, wait_until
-from tests.support.processes import ROOT, Background, qctl
+from tests.support.engine import Engine, bindings
+from tests.support.processes import ROOT, Background, qctl, run
 
 
 def test_the_cluster_script_forms_a_cluster_that_outlives_a_restart(tmp_path):
@@ -17,3 +21,15 @@ def test_the_cluster_script_forms_a_cluster_that_outlives_a_restart(tmp_path):
             finally:
                 script.signal(signal.SIGTERM)
                 script.wait()
+
+
+def test_the_suite_runs_through_testcontainers():
+    with tempfile.TemporaryDirectory() as folder, Engine(Path(folder)) as engine:
+        variables = {"DOCKER_HOST": engine.url, "TESTCONTAINERS_RYUK_DISABLED": "true"}
+        command = [sys.executable, "-m", "pytest", "tests/scripts/test_quarantine.py"]
+        assert " passed" in run(command, variables | {"QCTL_TEST_DOCKER": "1"}, cwd=ROOT).out
+        assert engine.running == {}
+    published = [bindings(config) for config in engine.created.values()]
+    assert sorted(map(len, published)) == [1, 3]
+    for inside, outside in (pair for ports in published for pair in ports.items()):
+        assert outside == [{"HostIp": HOST, "HostPort": inside.removesuffix("/tcp")}]

@@ -1,4 +1,5 @@
 import inspect
+import os
 import re
 import sys
 
@@ -8,8 +9,8 @@ import qctl
 import qctl.utopia
 from qctl.cli import boundary, settings
 from tests.support.commands import every_command
-from tests.support.processes import ROOT, run
-from tests.support.rig import Rig
+from tests.support.processes import QCTL, ROOT, run
+from tests.support.rig import Rig, envelope
 
 DOCS = ROOT / "docs"
 
@@ -114,11 +115,36 @@ def test_the_loop_acks_and_rejects(solo, tmp_path):
     ]
 
 
-def test_the_cron_sweep_is_silent(solo):
-    solo.expired("a")
-    (line,) = code(section("recipes.md", "A cron sweep"), "crontab")
-    result = run(["sh", "-c", line.split(maxsplit=5)[5]], solo.env)
-    assert (result.out + result.err, solo.ids()) == ("", ["a"])
+def test_the_cron_lines_are_silent_in_crons_own_environment(box, tmp_path):
+    (crontab,) = code(section("recipes.md", "A cron sweep"), "crontab")
+    with Rig(box.standalone(), "mail", "qctl") as mail:
+        mail.expired("a")
+        fields = {"envelope": envelope("old"), "id": "old"}
+        mail.redis.xadd(mail.keys["failed"], fields, id="1-0")
+        mail.foreign = 1
+        crontab = crontab.replace("/usr/local/bin", os.path.dirname(QCTL))
+        variables = [f"HOME={tmp_path}", "PATH=/usr/bin:/bin", "SHELL=/bin/sh"]
+        for line in crontab.replace("redis://redis.internal", mail.url).splitlines():
+            if re.match(r"\w+=", line):
+                variables.append(line)
+                continue
+            assert any(each.startswith("QCTL_URL=") for each in variables)
+            command = re.split(r"(?<!\\)%", line.split(maxsplit=5)[5])[0].replace("\\%", "%")
+            result = run(["env", "-i", *variables, "/bin/sh", "-c", command], cwd=tmp_path)
+            assert result.out + result.err == ""
+        assert (mail.ids(None), len(list(tmp_path.glob("failed-2???-??-??.jsonl")))) == (["a"], 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="systemd exists only there")
+def test_systemd_accepts_the_unit_and_would_not_accept_a_wrong_one(tmp_path):
+    def complaints(text):
+        (tmp_path / "videos.service").write_text(text.replace("/usr/local/bin/qctl", QCTL))
+        result = run(["systemd-analyze", "verify", tmp_path / "videos.service"], code=None)
+        return result.code, [line for line in result.err.splitlines() if "videos" in line]
+
+    (unit,) = code((DOCS / "recipes.md").read_text(), "ini")
+    assert complaints(unit) == (0, [])
+    assert complaints(unit.replace("KillMode=mixed", "KillMode=gently"))[1]
 
 
 def test_the_runbook(solo, cluster, tmp_path):

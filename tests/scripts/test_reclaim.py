@@ -158,3 +158,11 @@ def test_a_corrupt_header_does_not_cost_the_message(rig):
     (claim,) = rig.expired("a")
     rig.redis.hset(rig.keys["claims"], claim.receipt, "junk")
     assert rig.queue.reclaim().ids == ("a",)
+
+
+def test_a_drain_prunes_every_old_id_though_nothing_is_published(rig):
+    rig.queue.config(id_retention=3600)
+    rig.fill(["young"])
+    rig.redis.hset(rig.keys["ids"], mapping={f"old{n}": "1nX 1" for n in range(6000)})
+    assert rig.queue.drain() == Reclaimed()
+    assert rig.redis.hkeys(rig.keys["ids"]) == [b"young"]

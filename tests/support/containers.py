@@ -22,7 +22,7 @@ def _container(ports, command):
         raise RuntimeError(f"make test-docker needs a Docker engine: {error}") from None
     container = DockerContainer(IMAGE).with_command(command)
     for port in ports:  # the same number inside and out, since cluster nodes announce their own
-        container.with_bind_ports(port, (HOST, port))
+        container.ports[str(port)] = (HOST, port)  # with_bind_ports would open every interface
     return container
 
 

@@ -47,7 +47,14 @@ def test_the_command_line_reaches_redis_only_through_the_public_face():
     inner = {"connection", "foreign", "monitor", "ops"}
     used = {path[-1] for module, path in imports() if module == "cli" and inner & set(path[1:2])}
     results = {"Deleted", "Finding", "Imported", "Orphan", "Overview", "PublishedLines", "Purged"}
-    assert used == {*results, "Rescued", "DEFAULT_URL", "parse_replicas", "parse_timeout"}
+    assert used == {
+        *results,
+        "Rescued",
+        "DEFAULT_URL",
+        "Password",
+        "parse_replicas",
+        "parse_timeout",
+    }
     for path in (ROOT / "qctl" / "cli").rglob("*.py"):
         assert not re.search(r"(?<!self)\._(source|store|transport)\b", path.read_text()), path
 

@@ -9,17 +9,28 @@ from qctl.input import durations
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    [("500ms", 0.5), ("30s", 30), ("5m", 300), ("1h30m", 5400), ("7d", 604800), ("2.5", 2.5)],
+    [
+        *(("500ms", 0.5), ("30s", 30), ("5m", 300), ("1h30m", 5400), ("7d", 604800), ("2.5", 2.5)),
+        *(("5 min", 300), ("1h 30m", 5400), ("90 seconds", 90), ("1w", 604800), ("5 MINS", 300)),
+        *(("PT5M", 300), ("p1dt1h0.5s", 90000.5), ("P2W", 1209600), ("1 Hour and 1 sec", 3601)),
+    ],
 )
 def test_parse(text, seconds):
     assert durations.parse(text) == seconds
 
 
 @pytest.mark.parametrize(
-    "text", ["", "-1s", "1x", "s", "1h30", "nan", "inf", "1e3", "٣s", "99999d"]
+    "text",
+    ["", "-1s", "1x", "s", "1h30", "nan", "inf", "1e3", "٣s", "99999d", "P", "PT", "5 mss", "1 5m"],
 )
 def test_refusals(text):
     with pytest.raises(InvalidInput):
+        durations.parse(text)
+
+
+@pytest.mark.parametrize("text", ["P1M", "1 month", "2 years", "1y"])
+def test_a_length_that_varies_is_refused(text):
+    with pytest.raises(InvalidInput, match="no fixed length"):
         durations.parse(text)
 
 

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qctl import InvalidInput
+from qctl.connection.settings import resolve
 from qctl.connection.urls import parse
 
 
@@ -18,6 +19,19 @@ from qctl.connection.urls import parse
         ("unix:///run/r.sock?db=2", [("/run/r.sock", 0)], 2, None, False),
         ("rediss+cluster://a:1,b:2", [("a", 1), ("b", 2)], 0, None, True),
         ("redis+sentinel://a,b:2/main/5", [("a", 26379), ("b", 2)], 5, "main", False),
+        ("redis+socket:///run/r.sock?virtual_host=3", [("/run/r.sock", 0)], 3, None, False),
+        ("redis://h?family=0&protocol=3&health_check_interval=30", [("h", 6379)], 0, None, False),
+        ("redis://h/1?retry_on_timeout=False&max_connections=9", [("h", 6379)], 1, None, False),
+        ("redis://h?ssl=true", [("h", 6379)], 0, None, True),
+        ("redis://h?ssl=False", [("h", 6379)], 0, None, False),
+        ("sentinel://a:1/2;sentinel://b:2/2?master_name=m", [("a", 1), ("b", 2)], 2, "m", False),
+        (
+            "c.example:6380,password=a+b=,ssl=True,abortConnect=False",
+            [("c.example", 6380)],
+            0,
+            None,
+            True,
+        ),
     ],
 )
 def test_forms(url, addresses, db, master, has_tls):
@@ -35,7 +49,14 @@ def test_forms(url, addresses, db, master, has_tls):
         ("redis://h:99999", "port"),
         ("redis://h/abc", "database that is not a number"),
         ("redis://a,b", "several hosts"),
-        ("redis://h?retry_on_timeout=true", "option that qctl does not take"),
+        ("redis://h?retry_on_timeout=true", "would send a write twice"),
+        ("redis://h?retry_on_error=TimeoutError", "would send a write twice"),
+        ("redis://h?socket_timeout=soon", "not a number"),
+        ("redis://h?sslmode=require", "no TLS scheme"),
+        ("rediss://h?ssl_cert_reqs=maybe", "ssl_cert_reqs"),
+        ("rediss://h?ssl_validate_ocsp=true", "OCSP"),
+        ("sentinel://h:1/0", "master_name"),
+        ("://h", "no scheme"),
         ("redis://h?ssl_cert_reqs=none", "no TLS scheme"),
         ("rediss://h?ssl_ca_certs=/no/such/file", "cannot be read"),
         ("redis+sentinel://h", "names no master"),
@@ -49,6 +70,30 @@ def test_refusals_name_the_cause_and_quote_nothing(url, cause):
     with pytest.raises(InvalidInput, match=cause) as refusal:
         parse(url)
     assert "ter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        *((word, "none") for word in ("none", "None", "CERT_NONE", "ssl.CERT_NONE", "0")),
+        *((word, "required") for word in ("required", "CERT_REQUIRED", "CERT_OPTIONAL")),
+    ],
+)
+def test_every_spelling_of_ssl_cert_reqs(given, meant):
+    tls = parse(f"rediss://h?ssl_cert_reqs={given}").tls
+    assert (tls["ssl_cert_reqs"], tls["ssl_check_hostname"] == "true") == (meant, meant != "none")
+
+
+def test_socket_timeout_is_the_timeout_unless_one_is_given():
+    def timeout(url, given=None):
+        return resolve(url, None, None, given, None, None).timeout
+
+    url = "redis://h?socket_timeout=2.5"
+    assert (timeout(url), timeout(url, 7), timeout("redis://h?socket_timeout=0.0")) == (2.5, 7, 10)
+
+
+def test_a_connection_string_keeps_its_password():
+    assert parse("h:6380,password=a+b/c%41=,ssl=True").password == "a+b/c%41="
 
 
 def test_a_given_password_beats_the_url_which_beats_the_environment():

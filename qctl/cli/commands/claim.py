@@ -17,7 +17,8 @@ from qctl.text import counted
 def claim(
     queue: options.Queue,
     lease: Annotated[
-        float | None, duration("Until a sweep may take it back. Without one, only an operator can.")
+        float | None,
+        options.offset("Until a sweep may take it back. Without one, only an operator can."),
     ] = None,
     count: Annotated[int, number("Claim up to this many.")] = 1,
     wait: Annotated[float, duration("Wait this long for the first message.")] = 0,

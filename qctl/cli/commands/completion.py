@@ -6,7 +6,6 @@ read one candidate a line, and leave the quoting to the shell.
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -16,6 +15,7 @@ from qctl.cli import output, settings
 from qctl.errors import QctlError
 
 _LOOKUP_SECONDS = 0.7
+_SCAN_SECONDS = 0.4  # of those. On a large database it offers what it has found by then
 _STEP_TIMEOUT = "250ms"
 _FILES = ":files"  # the only candidate, where the shell should offer files
 
@@ -126,7 +126,7 @@ def _candidates(command: Any, before: list[str], word: str) -> list[str]:
             positionals += 1
 
     if awaiting:
-        if awaiting.name in ("state", "on_outage"):
+        if awaiting.name in ("state", "on_outage", "separator", "unreachable"):
             return _listed_in(awaiting.help)
         if awaiting.metavar == "QUEUE":
             return _queue_names()
@@ -152,10 +152,12 @@ def _queue_names() -> list[str]:
     settings.given["timeout"] = _STEP_TIMEOUT
 
     def look() -> None:
-        with suppress(QctlError):
-            names.extend(settings.client().queues())
+        try:
+            names.extend(settings.client().queues(max_time=_SCAN_SECONDS))
+        except QctlError as error:
+            names.extend(error.partial or [])
 
-    lookup = threading.Thread(target=look, daemon=True)  # a scan has no timeout as a whole
+    lookup = threading.Thread(target=look, daemon=True)  # each step has a timeout of its own
     lookup.start()
     lookup.join(_LOOKUP_SECONDS)
     return [name for name in names if name.isprintable()]

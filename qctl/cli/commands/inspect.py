@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import asides, boundary, options, output, settings
+from qctl.cli import asides, boundary, options, output, piped, settings, when
 from qctl.cli.options import duration, flag, number
 from qctl.cli.render import listing
 from qctl.errors import InvalidInput, NotFound
@@ -24,7 +24,10 @@ def inspect(
     state: Annotated[
         str | None, typer.Option(metavar="S", help=f"List messages: {', '.join(STATES)}.")
     ] = None,
-    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Find this id.")] = None,
+    ids: Annotated[
+        list[str] | None,
+        typer.Option("--id", metavar="ID", help="Find this id. Repeatable; - reads stdin."),
+    ] = None,
     reason: options.Reason = None,
     owner: Annotated[
         str | None, typer.Option(metavar="HOST", help="Only this host's or this owner's.")
@@ -45,7 +48,7 @@ def inspect(
 
     Example: qctl inspect mail --by-reason --since 1h
     """
-    wanted: dict[str, Any] = {"id": id, "owner": owner, **options.filters(reason, since, until)}
+    wanted: dict[str, Any] = {"ids": ids, "owner": owner, **when.filters(reason, since, until)}
     if state is None and not grouped and all(value is None for value in wanted.values()):
         if payloads:
             raise InvalidInput("--payloads needs --state or --id")
@@ -55,20 +58,29 @@ def inspect(
         raise InvalidInput("listing messages needs a queue's name, and does not go with --watch")
 
     source = settings.queue(queue)
+    ids = wanted["ids"] = piped.whole(queue, ids)
     if grouped:
         if reasons := source.reasons(state or "failed", **wanted):
             _show_reasons(queue, reasons, limit)
         else:
-            _explain_nothing(source, id)
+            _explain_nothing(source, ids)
         return
     found = _messages(source, state, wanted | {"payloads": payloads})
     if (first := next(found, None)) is None:
-        _explain_nothing(source, id)
+        _explain_nothing(source, ids)
         return
-    found = itertools.chain([first], found)
+    missing = set(ids or ())
+
+    def noted(message: Message) -> Message:
+        missing.discard(message.id or "")
+        return message
+
+    found = map(noted, itertools.chain([first], found))
     listing.show(itertools.islice(found, limit or None), source.now(), payloads)
     if next(found, None):
         output.note(f"showing the first {limit:,}; --limit 0 shows all")
+    elif missing:
+        _explain_nothing(source, sorted(missing))
 
 
 def _messages(queue: Queue, state: str | None, wanted: dict[str, Any]) -> Iterator[Message]:
@@ -86,18 +98,20 @@ def _summaries(queue: str | None, interval: float | None) -> None:
 
         watch(survey, interval, record_of)
         return
-    views = survey()
+    codes: list[int] = []
+    views = boundary.despite_dead_shards(survey, codes)
     if queue is not None and not views[0].exists:
         client.expect(queue)
     if not views:
-        asides.if_absent(None)
+        if not codes:
+            asides.if_absent(None)
     elif output.as_json:
         output.write(b"".join(output.json_line(record_of(view)) for view in views))
     elif queue is None or not views[0].error:
         from qctl.cli.render import table
 
         table.show(views)
-    boundary.finish([boundary.report(view.error, view.name) for view in views if view.error])
+    boundary.finish(codes + [boundary.report(v.error, v.name) for v in views if v.error])
 
 
 def record_of(view: Overview) -> dict[str, Any]:
@@ -119,15 +133,15 @@ def _show_reasons(queue: str, reasons: list[tuple[str, int]], limit: int) -> Non
         output.note(f"showing {limit:,} of {len(reasons):,} reasons; --limit 0 shows all")
 
 
-def _explain_nothing(queue: Queue, id: str | None) -> None:
+def _explain_nothing(queue: Queue, ids: list[str] | None) -> None:
     settings.client().expect(queue.name)
-    if id is None:
+    if not ids:
         if not output.as_json:
             output.note("no messages match")
         asides.php_lists(queue.name)
         return
-    known = queue.knows(id)
+    known = len(ids) == 1 and queue.knows(ids[0])
     raise NotFound(
-        f"{queue.name} holds no such message with id {id}",
+        f"{queue.name} holds no such message with id {', '.join(ids)}",
         "That id was published here: its message is done, purged or filtered out." if known else "",
     )

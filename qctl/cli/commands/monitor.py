@@ -5,7 +5,7 @@ import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -25,10 +25,14 @@ def check(
     max_expired: Annotated[int | None, number("Most expired leases.", 0)] = None,
     max_failed: Annotated[int | None, number("Most failed messages.", 0)] = None,
     max_quarantined: Annotated[int | None, number("Most quarantined messages.", 0)] = None,
+    unreachable: Annotated[
+        str, typer.Option(metavar="STATUS", help="If Redis is away: unknown or critical.")
+    ] = "unknown",
 ) -> None:
     """A monitoring plugin: exits 0 for ok, 2 for critical, 3 for unknown.
 
-    With no threshold, any expired or quarantined message is critical.
+    With no threshold, any expired or quarantined message is critical. So, always, is a server
+    that refuses writes.
 
     Example: qctl check mail --max-age 10m --max-expired 0
     """
@@ -39,6 +43,7 @@ def check(
         max_expired=max_expired,
         max_failed=max_failed,
         max_quarantined=max_quarantined,
+        unreachable=cast(Any, unreachable),
     )
     views, status = result.queues, result.status
     said = "; ".join(result.problems) or f"{counted(len(views), 'queue')} within bounds"

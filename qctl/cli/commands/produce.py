@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from qctl.cli import asides, boundary, options, output, settings
-from qctl.cli.options import duration, flag
+from qctl.cli import asides, boundary, options, output, piped, settings, when
+from qctl.cli.options import flag, offset
 from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks, payload
 from qctl.models import Published
@@ -26,15 +26,32 @@ def publish(
         str | None, typer.Option("--file", "-f", metavar="FILE", help="Read this; - is stdin.")
     ] = None,
     id: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="Enqueue at most once under this id.")
+        str | None,
+        typer.Option("--id", metavar="ID", help="Enqueue at most once under this id; - is stdin."),
     ] = None,
     id_from_content: Annotated[
         bool, flag("--id-from-content", "Use a hash of the payload as the id.")
     ] = False,
     priority: Annotated[bool, flag("--priority", "Go to the front of the queue.")] = False,
-    delay: Annotated[float, duration("Hold the message back this long.")] = 0,
+    delay: Annotated[float, offset("Hold the message back this long.")] = 0,
+    at: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Hold the message back until this time.")
+    ] = None,
     raw: Annotated[bool, flag("--raw", "Take the bytes as they are, even if not JSON.")] = False,
-    lines: Annotated[bool, flag("--lines", "Publish one message a line.")] = False,
+    lines: Annotated[
+        bool, flag("--lines", "A message a line, JSON value or array element.")
+    ] = False,
+    csv: Annotated[bool, flag("--csv", "A message a row, under the header's names.")] = False,
+    separator: Annotated[
+        str | None,
+        typer.Option(metavar="S", help="With --csv, if unclear: comma, semicolon or tab."),
+    ] = None,
+    header_line: Annotated[
+        int | None, options.number("With --csv, if unclear: the header's line.")
+    ] = None,
+    null: Annotated[
+        bool, typer.Option("--null", "-0", help="With --raw: a message an entry of find -print0.")
+    ] = False,
     id_field: Annotated[
         str | None, typer.Option(metavar="A.B", help="With --lines: the field that holds the id.")
     ] = None,
@@ -49,6 +66,7 @@ def publish(
 
     Example: qctl publish mail --lines -f users.jsonl --id-field user.id
     """
+    lines = lines or csv or null
     refusals = {
         "give the payload as an argument or with --file, not both": None not in (text, file),
         "give only one source of ids": (id is not None) + (id_field is not None) + id_from_content
@@ -57,6 +75,10 @@ def publish(
         "--id names one message; with --lines use --id-field": lines and id is not None,
         "--id-field, --id-prefix and --keep-going need --lines": not lines
         and (id_field is not None or id_prefix is not None or keep_going),
+        "--separator and --header-line need --csv": not csv
+        and (separator, header_line) != (None, None),
+        "--id - reads stdin, so give the payload as an argument or a file": id == "-"
+        and {text, file} <= {None, "-"},
         "--id-field or --id-prefix is empty; is a variable unset?": "" in (id_field, id_prefix),
         "no payload: give an argument, --file, or pipe one in": (text, file) == (None, None)
         and os.isatty(0),
@@ -69,10 +91,12 @@ def publish(
         "id_from_content": id_from_content,
         "priority": priority,
         "delay": delay,
+        "at": None if at is None else when.at(at),
         "raw": raw,
     }
     if lines:
         shared |= {"id_field": id_field, "id_prefix": id_prefix or "", "keep_going": keep_going}
+        shared |= {"csv": csv, "separator": separator, "header_line": header_line, "null": null}
         _publish_lines(target, file, shared)
         return
 
@@ -80,6 +104,11 @@ def publish(
         record = {"status": result.status, "queue": queue, "id": result.id}
         output.result(record, f"{result.status} {result.id}")
 
+    if id == "-":
+        ids = [each for batch in piped.batches(queue, [id], "id") for each in batch]
+        if len(ids) != 1:
+            raise InvalidInput(f"a message has one id, and stdin holds {len(ids)}")
+        (id,) = ids
     data = _read(text, file)
     if not raw:
         payload.check_size(len(data))
@@ -87,7 +116,7 @@ def publish(
     with boundary.showing_partial(show):
         result = target.publish(data, id=id, **shared)
     show(result)
-    if delay:
+    if delay or at:
         asides.php_ignores_delays(queue)
 
 
@@ -129,6 +158,6 @@ def _publish_lines(queue: Queue, path: str | None, arguments: dict[str, Any]) ->
             error.hint = f"{error.hint} Lines up to {error.partial.last_line} are done.".strip()
         raise
     show(tally)
-    if arguments["delay"]:
+    if arguments["delay"] or arguments["at"]:
         asides.php_ignores_delays(queue.name)
     boundary.finish([2 if tally.invalid else 0, boundary.CONFLICT if tally.conflict else 0])

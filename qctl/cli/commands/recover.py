@@ -8,13 +8,16 @@ from typing import Annotated
 
 import typer
 
-from qctl.cli import asides, boundary, options, output, settings
-from qctl.cli.options import duration, flag, number
+from qctl.cli import asides, boundary, options, output, piped, settings, when
+from qctl.cli.commands import settle
+from qctl.cli.options import duration, flag, number, offset
 from qctl.cli.render.progress import Bar
-from qctl.errors import InvalidInput, NotFound, QctlError
+from qctl.errors import ClaimLost, InvalidInput, NotFound, QctlError, keeping
+from qctl.format.receipts import check_receipt
 from qctl.models import QUARANTINE_REASON, RECLAIM_BATCH, Reclaimed, Retried, State, Status
+from qctl.queue import Queue
 
-OlderThan = Annotated[float | None, duration("Also take claims with no lease that are this old.")]
+OlderThan = Annotated[float | None, offset("Also take claims with no lease that are this old.")]
 
 
 def reclaim(
@@ -134,11 +137,9 @@ def _conclude(
 
 
 def _show_reclaimed(queue: str, result: Reclaimed, dry_run: bool, with_ids: bool = False) -> None:
-    record = {"queue": queue, **asdict(result)}
+    record = {"queue": queue, **output.fields_of(result, "repaired")}
     if not with_ids:
         del record["ids"]
-    if not result.repaired:
-        del record["repaired"]
     output.result(
         record,
         f"{queue}: {result.reclaimed:,} reclaimed, {result.quarantined:,} quarantined, "
@@ -150,39 +151,60 @@ def _show_reclaimed(queue: str, result: Reclaimed, dry_run: bool, with_ids: bool
 
 def quarantine(
     queue: options.Queue,
-    receipt: Annotated[str | None, typer.Option(metavar="R", help="A claim's receipt.")] = None,
-    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="A message's id.")] = None,
+    more: options.MoreValues = None,
+    receipts: Annotated[
+        list[str] | None,
+        typer.Option("--receipt", metavar="R...", help="These claims. - reads them from stdin."),
+    ] = None,
+    ids: options.Ids = None,
     reason: Annotated[
         str, typer.Option(metavar="TEXT", help="Kept with the message.")
     ] = QUARANTINE_REASON,
 ) -> None:
-    """Set aside a claimed, pending or delayed message.
+    """Set aside claimed, pending or delayed messages.
 
     Example: qctl quarantine mail --id welcome-42 --reason 'crashes the renderer'
     """
-    if (receipt is None) == (id is None):
+    if bool(receipts) == bool(ids):
         raise InvalidInput(
             "give exactly one of --receipt and --id",
             f"To see the quarantine: {settings.command('inspect', queue, '--state quarantined')}",
         )
+    options.extend(ids or receipts, more)
+    source = settings.queue(queue)
+    if receipts:
+        settle.apply(queue, receipts, partial(_quarantine_claims, source, reason))
+        return
+    chosen = list(dict.fromkeys(piped.whole(queue, ids) or []))
 
-    def show(status: Status) -> None:
-        subject = {"id": id} if receipt is None else {"receipt": receipt}
-        output.result({"status": status, "queue": queue, **subject}, f"{status} {receipt or id}")
+    def show(statuses: dict[str, Status]) -> None:
+        for id in filter(statuses.__contains__, chosen):
+            record = {"status": statuses[id], "queue": queue, "id": id}
+            output.result(record, f"{statuses[id]} {id}")
 
-    with boundary.showing_partial(lambda statuses: show(*statuses)):
-        show(settings.queue(queue).quarantine(receipt, id=id, reason=reason))
+    with boundary.showing_partial(show):
+        statuses = source.quarantine_many(chosen, reason=reason)
+    show(statuses)
+
+
+def _quarantine_claims(queue: Queue, reason: str, *receipts: str) -> list[Status]:
+    statuses: list[Status] = []
+    with keeping(statuses):
+        for receipt in list(map(check_receipt, receipts)):
+            try:
+                statuses.append(queue.quarantine(receipt, reason=reason))
+            except ClaimLost:
+                statuses.append(Status.LOST)
+    return statuses
 
 
 def retry(
     queue: options.Queue,
     more: options.MoreValues = None,
-    ids: Annotated[
-        list[str] | None, typer.Option("--id", metavar="ID...", help="These ids.")
-    ] = None,
+    ids: options.Ids = None,
     entries: Annotated[
         list[str] | None,
-        typer.Option("--entry", metavar="E...", help="These entries of a listing."),
+        typer.Option("--entry", metavar="E...", help="These entries of a listing; - is stdin."),
     ] = None,
     everything: Annotated[bool, flag("--all", "All that the filters let through.")] = False,
     state: Annotated[str, typer.Option(metavar="S", help="failed or quarantined.")] = "failed",
@@ -199,16 +221,20 @@ def retry(
     """
     options.one_of(id=ids, entry=entries, all=everything)
     options.extend(ids or entries, more)
+    source, wanted = settings.queue(queue), when.filters(reason, since, until)
+    ids, entries = piped.whole(queue, ids), piped.whole(queue, entries, "entry")
+    cutoffs = when.fix_cutoffs(wanted, source)
 
     def show(result: Retried) -> None:
         output.result(
-            {"queue": queue, **asdict(result)},
-            f"{queue}: {result.retried:,} retried, {result.remaining:,} remaining",
+            {"queue": queue, **asdict(result), **cutoffs},
+            f"{queue}: {result.retried:,} retried{when.stated(cutoffs)}, "
+            f"{result.remaining:,} remaining",
             dry_run,
         )
 
     with boundary.showing_partial(show), Bar("retrying") as bar:
-        result = settings.queue(queue).retry(
+        result = source.retry(
             ids=ids,
             entries=entries,
             all=everything,
@@ -217,7 +243,7 @@ def retry(
             force=force,
             dry_run=dry_run,
             on_progress=bar.update,
-            **options.filters(reason, since, until),
+            **wanted,
         )
     show(result)
     if result.skipped:

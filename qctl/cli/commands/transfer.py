@@ -2,13 +2,12 @@
 
 import os
 from contextlib import suppress
-from dataclasses import asdict
 from functools import partial
 from typing import Annotated, BinaryIO, cast
 
 import typer
 
-from qctl.cli import asides, boundary, options, output, settings
+from qctl.cli import asides, boundary, options, output, piped, settings, when
 from qctl.cli.options import flag
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound
@@ -31,7 +30,7 @@ def export(
 
     Example: qctl export mail > mail.jsonl
     """
-    wanted, stdout = options.filters(reason, since, until), cast(BinaryIO, output)  # it has write
+    wanted, stdout = when.filters(reason, since, until), cast(BinaryIO, output)  # it has write
     with Bar("exporting") as bar:
         result = settings.queue(queue).export(stdout, state=state, on_progress=bar.update, **wanted)
     if os.isatty(2):
@@ -40,8 +39,8 @@ def export(
         )
     if result.moved:
         output.note(
-            "the queue moved during the export, so a message may be missing or in it twice. "
-            "To move a live queue, use purge --backup."
+            "the queue moved during the export, so a message that moved may be missing or in it "
+            "twice. To move a live queue, use purge --backup."
         )
     if result.inconsistent:
         output.note(f"{result.inconsistent:,} broken entries were left out; drain repairs them")
@@ -64,10 +63,18 @@ def import_(
 
     def show(tally: Imported) -> None:
         output.result(
-            {"queue": queue, **asdict(tally)},
+            {"queue": queue, **output.fields_of(tally, "live", "conflict", "conflict_ids")},
             f"{queue}: {tally.imported:,} imported, {tally.already:,} imported before, "
             f"{counted(tally.ids, 'new id')}",
         )
+        if tally.live:
+            output.note(f"left out {counted(tally.live, 'message')} that {queue} holds already")
+        if tally.conflict:
+            output.error(
+                f"left out {counted(tally.conflict, 'message')} whose id {queue} holds with "
+                f"another payload: {', '.join(tally.conflict_ids)}",
+                "Keep the file. To compare them, import it into another queue.",
+            )
         if tally.unconfirmed:
             output.note(
                 f"the purge was interrupted, so the last {tally.unconfirmed:,} may also still "
@@ -82,14 +89,14 @@ def import_(
     ):
         tally = target.import_(source, again=again, on_progress=bar.update)
     show(tally)
+    boundary.finish([boundary.CONFLICT] if tally.conflict else [])
 
 
 def purge(
     queue: options.Queue,
     state: Annotated[str, typer.Option(metavar="S", help=_STATE_HELP)],
-    ids: Annotated[
-        list[str] | None, typer.Option("--id", metavar="ID", help="Only this id.")
-    ] = None,
+    more: options.MoreValues = None,
+    ids: options.Ids = None,
     reason: options.Reason = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -108,24 +115,27 @@ def purge(
         raise InvalidInput(
             "purge deletes messages, and there is no terminal to ask on", "Add --yes."
         )
-    wanted = options.filters(reason, since, until)
+    options.extend(ids, more)
+    source, wanted = settings.queue(queue), when.filters(reason, since, until)
+    ids, cutoffs = piped.whole(queue, ids), when.fix_cutoffs(wanted, source)
 
     def show(result: Purged) -> None:
         output.result(
-            {"queue": queue, **asdict(result)},
-            f"{queue}: {result.purged:,} purged, {result.remaining:,} remaining"
+            {"queue": queue, **output.fields_of(result, "missing"), **cutoffs},
+            f"{queue}: {result.purged:,} purged{when.stated(cutoffs)}, "
+            f"{result.remaining:,} remaining"
             + (f", {counted(result.ids_forgotten, 'id')} forgotten" if forget_ids else ""),
             dry_run,
         )
 
     with boundary.showing_partial(show), Bar("purging") as bar:
-        result = settings.queue(queue).purge(
+        result = source.purge(
             state,
-            ids=ids or None,
+            ids=ids,
             backup=backup,
             forget_ids=forget_ids,
             dry_run=dry_run,
-            confirm=None if yes else partial(_confirm, queue, state, backup),
+            confirm=None if yes else partial(_confirm, queue, state + when.stated(cutoffs), backup),
             on_progress=bar.update,
             **wanted,
         )
@@ -136,6 +146,8 @@ def purge(
     asides.php_lists(queue)
     if ids and not result.purged:
         raise NotFound(f"{queue} has no {state} message with id {', '.join(ids)}")
+    if result.missing:
+        output.note(f"{queue} has no {state} message with id {', '.join(result.missing)}")
 
 
 def _confirm(queue: str, state: str, backup: str | None, count: int) -> bool:

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import asides, boundary, options, output, settings
-from qctl.cli.options import duration, flag
+from qctl.cli import asides, boundary, options, output, piped, settings
+from qctl.cli.options import flag, offset
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound, QctlError
 from qctl.foreign.utopia.move import Rescued
@@ -23,7 +23,10 @@ utopia = typer.Typer(
     """
 )
 
-Pids = Annotated[list[str] | None, typer.Option("--id", metavar="PID...", help="These pids.")]
+Pids = Annotated[
+    list[str] | None,
+    typer.Option("--id", metavar="PID...", help="These pids. - reads them from stdin."),
+]
 
 _ASIDES = {
     "quarantined": "quarantined",
@@ -59,7 +62,7 @@ def _show(queue: str, verb: str, dry_run: bool, tally: Rescued) -> None:
 @utopia.command()
 def reclaim(
     older_than: Annotated[
-        float, duration("Since qctl first saw the entry. 0s: the workers are stopped.")
+        float, offset("Since qctl first saw the entry. 0s: the workers are stopped.")
     ],
     queues: options.Queues = None,
     every_queue: options.AllQueues = False,
@@ -74,10 +77,10 @@ def reclaim(
     Example: qctl -n utopia-queue utopia reclaim v1-mails --older-than 15m
     """
     options.one_of(QUEUE=queues, all=every_queue)
-    names = queues or settings.client().queues()
-    if not names:
+    codes: list[int] = []
+    names = queues or boundary.despite_dead_shards(settings.client().queues, codes)
+    if not (names or codes):
         asides.if_absent(None)
-    codes = []
     for name in dict.fromkeys(names):
         show = partial(_show, name, "reclaimed", dry_run)
         try:
@@ -112,6 +115,7 @@ def retry(
     """
     options.one_of(id=ids, all=everything)
     options.extend(ids, more)
+    ids = piped.whole(queue, ids)
     show, state = partial(_show, queue, "retried", dry_run), state.removeprefix("utopia-")
     with boundary.showing_partial(show), Bar("retrying") as bar:
         tally = settings.queue(queue).utopia.retry(
@@ -130,14 +134,16 @@ def retry(
 @utopia.command()
 def ack(
     queue: options.Queue,
-    pids: Annotated[list[str], typer.Argument(metavar="PID...", help="Entries of processing.")],
+    pids: Annotated[
+        list[str], typer.Argument(metavar="PID...", help="Entries of processing. - reads stdin.")
+    ],
 ) -> None:
     """Complete in-flight entries as their worker would have.
 
     Example: qctl -n utopia-queue utopia ack v1-mails 6b2dcd334fda73.36720925
     """
     held, missing = settings.queue(queue).utopia, 0
-    for pid in pids:
+    for pid in piped.whole(queue, pids) or []:
         status = "acked" if held.ack(pid) else "missing"
         missing += status == "missing"
         output.result({"status": status, "queue": queue, "id": pid}, f"{status} {pid}")
@@ -171,7 +177,7 @@ def orphans(
         options.one_of(id=ids, all=everything)
     if delete != (backup is not None):
         raise InvalidInput("--delete and --backup FILE go together")
-    held = settings.queue(queue).utopia
+    held, ids = settings.queue(queue).utopia, piped.whole(queue, ids)
     result: Rescued | Deleted
     show: Callable[[Any], None]
     if requeue:

@@ -63,9 +63,12 @@ def watch(
         for views, histories, error in _looks(survey, interval):
             if live:
                 live.update(_frame(views, histories, error), refresh=True)
-            elif error:
+                continue
+            if error:
                 boundary.report(error)
-            elif output.as_json:
+            if error and error.partial is None:
+                continue
+            if output.as_json:
                 for view in views:
                     published, done = histories[view.name].rates()
                     rates = {"published_per_second": published, "acked_per_second": done}
@@ -81,12 +84,13 @@ def _looks(survey: Callable[[], list[Overview]], interval: float) -> Iterator[Lo
     while True:
         started, error = time.monotonic(), None
         try:
-            views = survey()
+            fresh = survey()
         except InvalidInput:
             raise
         except QctlError as failure:
-            error = failure
-        else:
+            fresh, error = failure.partial, failure  # that of the shards that are up
+        if fresh is not None:
+            views = fresh
             histories = {view.name: histories.get(view.name) or History() for view in views}
             for view in views:
                 histories[view.name].add(view)

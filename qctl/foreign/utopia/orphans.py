@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from qctl.connection.scan import scan
 from qctl.connection.store import Store, text
 from qctl.errors import keeping
 from qctl.foreign.utopia import move, state
@@ -40,7 +41,7 @@ async def find(store: Store, ids: Sequence[str] = ()) -> tuple[list[Job], list[s
     referenced = await _referenced(store)
     pids = {id.encode(errors="surrogateescape") for id in ids}
     if not ids:
-        async for page in store.transport.scan(f"{keys.literal(text(prefix))}*"):
+        async for page in scan(store.transport, f"{keys.literal(text(prefix))}*"):
             pids.update(name[len(prefix) :] for name in page)
     pids -= referenced
     pids -= await _referenced(store) if pids else set()

@@ -1,6 +1,5 @@
 """Names and reads the keys of PHP workers. Changes nothing."""
 
-import math
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,12 +7,13 @@ from typing import Any, NamedTuple
 from redis.crc import key_slot
 
 from qctl.connection.store import Store, text
-from qctl.connection.transport import Call, Transport
-from qctl.errors import Refused
-from qctl.format import checks, envelope, keys
+from qctl.connection.transport import Call
+from qctl.errors import Refused, Unavailable
+from qctl.format import checks, envelope
 from qctl.format.entry import waiting, with_payload
 from qctl.models import Message
-from qctl.ops import listing
+from qctl.ops.filters import Filter
+from qctl.ops.seen import Seen
 
 NAMESPACES = ("utopia-queue", "{utopia-queue}")
 LISTS = ("processing", "failed", "dead", "poison")
@@ -62,30 +62,26 @@ async def read(store: Store, command: str, name: bytes, *arguments: bytes | str 
     return await store.transport.run(Call((command, name, *arguments), key_slot(name)))
 
 
-async def names(transport: Transport, namespace: str, until: float = math.inf) -> set[str]:
-    """Queues that have any of the lists."""
-    found = set()
-    async for page in transport.scan(f"{keys.literal(namespace)}.[pfd]*", "list", until):
-        for name in page:
-            rest = name.decode(errors="surrogateescape")[len(namespace) + 1 :]
-            part, _, queue = rest.partition(".")
-            if part in LISTS and queue:
-                found.add(queue)
-    return found
+def queue_of_list(namespace: str, name: str) -> str | None:
+    """The queue that a key would be one of the lists of."""
+    part, _, queue = name[len(namespace) + 1 :].partition(".")
+    return queue if name.startswith(f"{namespace}.") and part in LISTS else None
 
 
 async def stock(store: Store) -> Stock | None:
     """None in a namespace that is not Utopia's and shows no sign of it."""
     is_theirs = store.namespace in NAMESPACES
+    # On a cluster these keys lie on other shards, and a dead one must not hold up this queue.
+    transport = store.transport if is_theirs else store.transport.impatient()
     try:
-        *lengths, succeeded = await store.transport.each(
+        *lengths, succeeded = await transport.each(
             [
                 *(("LLEN", key(store, name)) for name in LISTS),
                 ("GET", key(store, "stats", b"success")),
             ]
         )
-    except Refused:  # an ACL need not cover keys that nobody uses
-        if is_theirs:
+    except (Refused, Unavailable) as error:  # an ACL need not cover keys that nobody uses
+        if is_theirs or (isinstance(error, Unavailable) and not transport.is_known_cluster):
             raise
         return None
     for name, length in zip(LISTS, lengths, strict=True):
@@ -122,10 +118,31 @@ async def window(store: Store, name: str, depth: int, count: int) -> list[bytes]
 async def pages(
     store: Store, name: str, size: int = _PAGE
 ) -> AsyncIterator[list[tuple[int, bytes]]]:
-    """A list's depths and entries, oldest first, up to its length at the start."""
-    length = await read(store, "LLEN", key(store, name))
-    for depth in range(0, length, size):
-        yield list(enumerate(await window(store, name, depth, min(size, length - depth)), depth))
+    """A list's depths and entries, oldest first, and no more than it held at the start.
+
+    Workers push at the back and remove anywhere, so entries only ever come nearer to the front. A
+    page that does not begin with the last one's end is read again from further ahead.
+    """
+    left = await read(store, "LLEN", key(store, name))
+    depth, last, seen = 0, None, Seen()
+    while left > 0:
+        start, back = max(0, depth - 1), 1
+        found = await window(store, name, start, size + depth - start)
+        skip = depth - start
+        if depth and found[:1] != [last]:
+            while start and not (found and found[0] in seen):
+                start, back = max(0, start - back), 2 * back
+                found = await window(store, name, start, size + 1)
+            skip = next((n for n, entry in enumerate(found) if entry not in seen), len(found))
+        if len(found) <= min(skip, 1):
+            return
+        page = list(enumerate(found, start))[skip:][:left]
+        for _, entry in page:
+            seen.add(entry)
+        depth, last, left = start + len(found), found[-1], left - len(page)
+        if skip == len(found):  # all were read before, and so may be the next
+            last = None
+        yield page
 
 
 async def pids(store: Store, name: str) -> set[bytes]:
@@ -185,7 +202,7 @@ async def described(
 
 
 async def messages(
-    store: Store, name: str, wanted: listing.Filter, payloads: bool
+    store: Store, name: str, wanted: Filter, payloads: bool
 ) -> AsyncIterator[Message]:
     state, wanted = f"utopia-{name}", await wanted.anchored(store)
     if name == "poison":  # holds envelopes, not pids

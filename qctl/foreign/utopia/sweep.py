@@ -23,7 +23,7 @@ async def reclaim(
     on_progress: Progress | None = None,
 ) -> Rescued:
     """An entry's age counts from when a sweep first saw it: nothing else says when it was taken."""
-    least_age = checks.milliseconds("age", older_than)
+    least_age = checks.offset("age", older_than)
     tally, choice = Rescued(), _Choice(store, limit)
     seen = [store.keys.part("utopia-seen")]
     with keeping(tally):

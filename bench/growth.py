@@ -1,0 +1,139 @@
+"""Every command on a queue and on one ten times as large, by the CPU of qctl and Redis together."""
+
+import resource
+import subprocess
+from collections.abc import Iterator
+
+from bench.setting import Row, Setting, at_most, run
+from tests.support import commands
+from tests.support.rig import envelope
+
+SMALL, MOST = 100_000, 15
+FIRST_SECOND = 1_700_000_000
+EXEMPT = {"sandbox", "completion"}  # they read no queue
+
+# By the state that all messages are in. {last} is the last id, {third} the time at which a third
+# were published, {half} that at which half were, and {file} a new file.
+CASES = {
+    "pending": [
+        "publish jobs x --id new",
+        "publish jobs --lines --id-field id -f {lines}",
+        "publish jobs --csv --id-field id -f {table}",
+        "publish jobs --lines --id-field id -f {array}",
+        "claim jobs --count {count} --lease 1h",
+        "work jobs --max-jobs 100 -- true",
+        "inspect jobs",
+        "inspect jobs --state pending --limit 0",
+        "inspect jobs --id {last}",
+        "check",
+        "metrics",
+        "doctor",
+        "config jobs --max-attempts 5",
+        "pause jobs",
+        "resume jobs",
+        "quarantine jobs --id {last}",
+        "export jobs",
+        "import copy -f {export}",
+        "import jobs -f {export}",
+        "purge jobs -y --state all --backup {file}",
+        "purge jobs -y --state pending --id {last}",
+        "purge jobs -y --state pending --until @{half}",
+        "purge jobs -y --state pending --since @{half}",
+        "purge jobs -y --state pending --since @{half} --backup {file}",
+        "purge jobs -y --state pending --since @{third} --until @{half}",
+    ],
+    "expired": [
+        "inspect jobs --state claimed --limit 0",
+        "inspect jobs --id {last}",
+        "reclaim jobs",
+        "reclaim jobs --owner bench --force",
+        "reclaim jobs --owner other",
+        "drain --all",
+        "drain --all --dry-run",
+        *(f"{verb} jobs -" for verb in ("renew", "ack", "reject", "release")),
+    ],
+    "delayed": ["inspect jobs --state delayed --limit 0", "purge jobs -y --state delayed"],
+    "failed": [
+        "inspect jobs --by-reason",
+        "retry jobs --id {last}",
+        "retry jobs --all",
+        "purge jobs -y --state failed --reason boom",
+    ],
+    "utopia": [
+        "utopia reclaim jobs --older-than 0s",
+        "utopia retry jobs --all",
+        "utopia ack jobs {last}",
+        "utopia orphans jobs",
+    ],
+}
+
+
+def _fill(s: Setting, state: str, count: int) -> bytes:
+    """Returns the receipts, if it leaves claims."""
+    s.empty()
+    for first in range(0, count, 10_000):
+        bodies = {
+            f"m{n:07d}": envelope(f"m{n:07d}", ["x" * 200], FIRST_SECOND + n)
+            for n in range(first, first + 10_000)
+        }
+        if state == "utopia":
+            s.redis.mset({f"qctl.jobs.jobs.{pid}": body for pid, body in bodies.items()})
+            s.redis.lpush(f"qctl.{'processing' if first >= count // 2 else 'failed'}.jobs", *bodies)
+        else:
+            s.redis.lpush("qctl.queue.jobs", *bodies.values())
+    receipts: list[str] = []
+    while state not in ("pending", "utopia") and (
+        claims := s.queue.claim(lease=0.001, count=10_000, owner="bench")
+    ):
+        if state == "failed":
+            s.queue.reject(*claims, reason="boom")
+        elif state == "delayed":
+            s.queue.release(*claims, delay=3600)
+        else:
+            receipts += (claim.receipt for claim in claims)
+    return "\n".join(receipts).encode()
+
+
+def _cpu(s: Setting) -> float:
+    own, server = resource.getrusage(resource.RUSAGE_CHILDREN), s.redis.info("cpu")
+    return own.ru_utime + own.ru_stime + server["used_cpu_user"] + server["used_cpu_sys"]
+
+
+def _costs(s: Setting, state: str, count: int) -> Iterator[float]:
+    receipts, folder = _fill(s, state, count), s.box.folder
+    words = {"count": count, "last": f"m{count - 1:07d}"}
+    words |= {"third": FIRST_SECOND + count // 3, "half": FIRST_SECOND + count // 2}
+    words |= {name: folder / name for name in ("file", "export", "table", "array")}
+    if state == "pending":
+        words["lines"], records = s.lines(count), s.lines(count).read_text().splitlines()
+        (folder / "array").write_text(f"[{','.join(records)}]")
+        (folder / "table").write_text(
+            "id,text\n" + "".join(f"r{n},{'x' * 200}\n" for n in range(count))
+        )
+        (folder / "export").write_bytes(run(*s.qctl("export", "jobs")))
+    s.redis.save()
+    for case in CASES[state]:
+        command = list(map(str, s.qctl(*case.format(**words).split())))
+        before = _cpu(s)
+        stdin = receipts if case.endswith(" -") else b""
+        done = subprocess.run(
+            command, input=stdin, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        )
+        assert done.returncode in ((0, 8) if case == "doctor" else (0,)), (case, done.stderr)
+        yield _cpu(s) - before
+        (folder / "file").unlink(missing_ok=True)
+        if s.redis.info("persistence")["rdb_changes_since_last_save"]:
+            s.server.start()  # from the snapshot
+            s.redis.connection_pool.disconnect()
+    (s.server.folder / "dump.rdb").unlink()
+
+
+def growth(s: Setting) -> Iterator[Row]:
+    cases = [case for some in CASES.values() for case in some]
+    covered = {name for name in commands.every_command() for c in cases if c.startswith(name)}
+    assert covered == commands.every_command().keys() - EXEMPT
+    for state, some in CASES.items():
+        small, large = (list(_costs(s, state, count)) for count in (SMALL, 10 * SMALL))
+        for case, less, more in zip(some, small, large, strict=True):
+            figures = f"{less:.1f} s, {more:.1f} s"
+            yield at_most(f"1,000,000 {state}: {case}", figures, more / less, MOST, "100,000's CPU")

@@ -1,0 +1,90 @@
+"""Walks the pending list while others push and pop at both of its ends.
+
+An index from either end goes stale between two pages. So what is left to read is a window: so many
+entries that end at a mark, which is the last of them. Pushes and pops cannot move an unread entry
+out of that window. A removal from the middle can let a read one in, and only then are envelopes
+compared with those that were read, since two messages may have the same bytes.
+"""
+
+from collections.abc import AsyncIterator, Iterator, Set
+
+from qctl.connection.store import Store
+from qctl.format import checks
+from qctl.format.entry import Entry, waiting
+from qctl.models import State
+from qctl.ops.filters import for_script
+from qctl.ops.seen import Seen
+
+_FIRST_PAGE = 64  # most listings are short
+
+
+def page_sizes() -> Iterator[int]:
+    size = _FIRST_PAGE
+    while True:
+        yield size
+        size = min(2 * size, checks.BATCH_COUNT)
+
+
+def entries_of(flat: list[int | bytes]) -> list[Entry]:
+    found = zip(flat[::2], flat[1::2], strict=True)
+    return [waiting(State.PENDING, depth, bytes(data)) for depth, data in found]
+
+
+class PendingWalk:
+    """Meets each entry that stands still once. Later publishes cannot keep it going."""
+
+    def __init__(self, store: Store, ids: Set[str] = frozenset(), backwards: bool = False) -> None:
+        self.length = 0
+        self.mark = b""
+        self.is_unbroken = not backwards  # each page began where the last had ended
+        self.met_removals = False
+        self._store = store
+        self._ids = for_script(ids)
+        self._step = -1 if backwards else 1
+        self._size = -1  # of the window; -1 before there is one
+        self._behind = 0  # entries behind the mark
+        self._next: bytes | None = None  # the head of the entry that should come next
+        self._removals: int | None = None
+        self._doubtful = 0  # how many of the coming entries may have been read before
+        self._seen = Seen()
+
+    async def look(self) -> None:
+        """Read no entry. A first look fixes what the walk covers."""
+        await self._read(0)
+
+    def has_removed(self, count: int) -> None:
+        """The caller has removed some that it was given."""
+        self._removals = (self._removals or 0) + count
+
+    async def pages(self) -> AsyncIterator[list[Entry]]:
+        """Each page is in the list's order, front first."""
+        sizes = page_sizes()
+        while self._size:
+            yield await self._read(next(sizes))
+
+    async def _read(self, count: int) -> list[Entry]:
+        is_new = self._size < 0
+        window = self._step, self._size, self.mark, self._behind
+        removals, *page = await self._store.read("inspect.pending", count, *window, *self._ids)
+        removed = 0 if self._removals is None else abs(removals - self._removals)
+        self._removals, self.met_removals = removals, self.met_removals or removed > 0
+        if not page:  # consumed, and so were all before it; or removed, and the walk starts over
+            self._size, self.is_unbroken = -1 if removed else 0, False
+            return []
+        self.length, first, size, read, head, following, mark, flat = page
+        self._doubtful += size if is_new and self.met_removals else removed
+        if self._next not in (None, head):
+            self.is_unbroken = False
+            self._doubtful = max(self._doubtful, read if first else 0)  # a removal by hand
+
+        start = first if self._step == 1 else first + size - 1
+        entries = [
+            entry
+            for entry in entries_of(flat)
+            if self._seen.add(entry.envelope, once=abs(entry.handle - start) < self._doubtful)
+        ]
+        self._doubtful = max(0, self._doubtful - read)
+        self._size, self._next = size - read, following
+        self.mark = self.mark if mark is None else mark
+        self._behind = self.length - first - (size if self._step == 1 else self._size)
+        return entries[:: self._step]

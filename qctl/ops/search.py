@@ -1,0 +1,151 @@
+"""Finds messages by id in any state, also while they go round between the states.
+
+A walk of the states in the order in which messages flow meets all but those that go back, and none
+goes back without being claimed first. So between any two pages it also looks at what is about to be
+claimed, and knows if consumers have got past that.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Set
+
+from qctl.connection.store import Store
+from qctl.errors import Unavailable
+from qctl.format.entry import STREAMS, Entry
+from qctl.models import WHOLE_STATES, State
+from qctl.ops import pending, walks
+from qctl.ops.filters import Filter, for_script
+
+_ROUNDS = 5  # of a search that consumers keep overtaking
+_CHASES = 50  # of a message that has moved on whenever it is to be taken
+
+
+class Round:
+    """One pass over the queue. With no ids, it is after every message."""
+
+    def __init__(self, store: Store, ids: Set[str], envelopes: bool) -> None:
+        self.has_moved = False
+        self._store = store
+        self._wanted = Filter(ids)
+        self._envelopes = envelopes
+        self._claimed = self._lead = -1
+        self._returned: set[int] = set()
+        self._was_overtaken = False
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether a message that was not sighted is not there."""
+        return not self._was_overtaken or len(self._returned) == 1
+
+    async def sightings(self) -> AsyncIterator[tuple[list[Entry], bool]]:
+        """Entries, and whether they are a walk's. One that moves may be sighted many times."""
+        yield await self._look(), False
+        async for page in self._walk():
+            yield self._wanted.sift(page), True
+            yield await self._look(), False
+
+    async def _walk(self) -> AsyncIterator[list[Entry]]:
+        choice = self._wanted, self._envelopes
+        streams = [walks.StreamWalk(self._store, state, *choice) for state in STREAMS]
+
+        def of(state: State) -> AsyncIterator[list[Entry]]:
+            return walks.pages(self._store, state, *choice)
+
+        first = [of(State.CLAIMED), *(stream.pages() for stream in streams)]
+        for found in [*first, of(State.DELAYED), of(State.PENDING)]:
+            async for page in found:
+                yield page
+        claims = [of(State.CLAIMED)] if self.has_moved else []
+        for found in [*claims, *(stream.pages() for stream in streams)]:
+            async for page in found:
+                yield page
+
+    async def _look(self) -> list[Entry]:
+        claimed, returned, *seen = await self._store.read(
+            "inspect.turnover", self._claimed, int(self._envelopes), *for_script(self._wanted.ids)
+        )
+        self._returned.add(returned)
+        if not seen:
+            return []
+        self.has_moved = self._claimed >= 0
+        self._was_overtaken |= 0 <= self._lead < claimed - self._claimed
+        self._claimed, (self._lead, front, delayed, claims) = claimed, seen
+        entries = [*map(walks.delayed_entry, delayed), *map(walks.claim_entry, claims)]
+        return self._wanted.sift(pending.entries_of(front) + entries)
+
+
+async def find(store: Store, ids: Set[str], envelopes: bool) -> list[Entry]:
+    """Each message with one of these ids, once, by state."""
+    found: list[Entry] = []
+    missing = set(ids)
+    for _ in range(_ROUNDS):
+        search = Round(store, missing.copy(), envelopes)
+        walked: defaultdict[str | None, list[Entry]] = defaultdict(list)
+        latest: dict[str | None, Entry] = {}
+        async for entries, is_of_walk in search.sightings():
+            for entry in entries:
+                latest[entry.message.id] = entry
+                walked[entry.message.id] += [entry] if is_of_walk else []
+        for id, entries in walked.items():
+            states = {entry.message.state for entry in entries}
+            if len(entries) > 1 and (search.has_moved or len(states) > 1):
+                entries = await _still_there(store, entries)
+            found += entries or [latest[id]]
+        missing -= {*walked}
+        if search.is_sure or not missing:
+            return sorted(found, key=lambda entry: WHOLE_STATES.index(State(entry.message.state)))
+    raise _too_fast(store, missing)
+
+
+async def _still_there(store: Store, entries: list[Entry]) -> list[Entry]:
+    """Two sightings are two messages only if both hold at one time.
+
+    A receipt, a token or an entry id is never used again, so one that is there after the list was
+    asked was there then too.
+    """
+    kept: list[Entry] = []
+    copies: Counter[bytes] = Counter()
+    for entry in entries:
+        if entry.message.state == State.PENDING:
+            copies[entry.envelope] += 1
+            rank = -copies[entry.envelope]
+            index = await store.ask("LPOS", store.keys.pending, entry.envelope, "RANK", rank)
+            kept += [] if index is None else [entry]
+    for handle, entry in {e.handle: e for e in entries if e.message.state != State.PENDING}.items():
+        state = State(entry.message.state)
+        if state in STREAMS:
+            held = await store.ask("XRANGE", store.keys.part(STREAMS[state]), handle, handle)
+        else:
+            part = "claims" if state is State.CLAIMED else "waiting"
+            held = await store.ask("HEXISTS", store.keys.part(part), handle)
+        kept += [entry] if held else []
+    return kept
+
+
+async def chase(
+    store: Store, ids: Set[str], take: Callable[[Entry], Awaitable[bool | None]], envelopes: bool
+) -> set[str]:
+    """Offer sightings to `take` until it has one message of each id. Returns the ids that are left.
+
+    `take` gives False for a message that has moved on, and None for one that it does not want.
+    """
+    left = set(ids)
+    for _ in range(_CHASES):
+        search, has_missed = Round(store, left.copy(), envelopes), False
+        async for entries, _ in search.sightings():
+            for entry in entries:
+                if (id := entry.message.id or "") in left:
+                    taken = await take(entry)
+                    left -= {id} if taken else set()
+                    has_missed |= taken is False
+            if not left:
+                return left
+        if search.is_sure and not has_missed:
+            return left
+    raise _too_fast(store, left)
+
+
+def _too_fast(store: Store, ids: Set[str]) -> Unavailable:
+    return Unavailable(
+        f"{store.name} moves too fast to tell where {', '.join(sorted(ids)[:10])} is",
+        "Repeat the command, or pause the queue first.",
+    )

@@ -1,0 +1,120 @@
+"""Reads one state page by page, oldest first. A message that stays in it is met exactly once."""
+
+import math
+from collections.abc import AsyncIterator
+from typing import Any
+
+from qctl.connection.links import Argument
+from qctl.connection.store import Store, text
+from qctl.format.entry import STREAMS, Entry, waiting
+from qctl.format.receipts import claimed_at
+from qctl.models import Message, State, moment
+from qctl.ops.filters import EVERYTHING, Filter, for_script
+from qctl.ops.pending import PendingWalk, page_sizes
+from qctl.ops.seen import Seen
+
+Row = list[Any]  # as lua/lib/pages.lua describes it
+
+
+async def pages(
+    store: Store, state: State, wanted: Filter = EVERYTHING, envelopes: bool = False
+) -> AsyncIterator[list[Entry]]:
+    """The entries that match. A page may be empty."""
+    wanted = await wanted.anchored(store)
+    if state is State.PENDING:
+        found = PendingWalk(store, wanted.ids).pages()
+    elif state is State.DELAYED:
+        rows = _sorted_set(store, "inspect.delayed", b"-inf", math.inf, *for_script(wanted.ids))
+        found = ([delayed_entry(row) for row in page] async for page in rows)
+    elif state in STREAMS:
+        found = StreamWalk(store, state, wanted, envelopes).pages()
+    else:
+        claims = claim_rows(store, state, wanted, envelopes)
+        found = ([claim_entry(row, state) for row in page] async for page in claims)
+    async for page in found:
+        yield wanted.sift(page)
+
+
+def delayed_entry(row: Row) -> Entry:
+    token, due, data = row
+    return waiting(State.DELAYED, token, data, moment(float(due)))
+
+
+def claim_entry(row: Row, state: State = State.CLAIMED) -> Entry:
+    receipt, deadline, id, attempt, owner, data, size = row
+    message = Message(
+        state,
+        text(id) or None,
+        attempt,
+        receipt=text(receipt),
+        owner=text(owner) or None,
+        claimed_at=moment(claimed_at(text(receipt))),
+        lease_until=moment(float(deadline)),
+    )
+    return Entry(message, receipt, data, size)
+
+
+async def claim_rows(
+    store: Store, state: State, wanted: Filter, envelopes: bool = False
+) -> AsyncIterator[list[Row]]:
+    """Only the ids and the owner of the filter apply."""
+    lowest = b"+inf" if state is State.UNLEASED else b"-inf"
+    highest = await store.now() if state is State.EXPIRED else math.inf
+    owner = (wanted.owner or "").encode(errors="replace")
+    choice: list[Argument] = [int(envelopes), owner, *for_script(wanted.ids)]
+    seen, reads = Seen(), 0
+    async for rows in _sorted_set(store, "inspect.claims", lowest, highest, *choice):
+        reads += 1
+        yield [row for row in rows if seen.add(row[0], once=True)]
+    # A renewal moves a claim ahead, where it is met again. But one with a shorter lease moves back.
+    if state is State.CLAIMED and reads > 1:
+        async for rows in _sorted_set(store, "inspect.claims", lowest, highest, *choice):
+            yield [row for row in rows if seen.add(row[0], once=True)]
+
+
+async def _sorted_set(
+    store: Store, script: str, score: bytes, highest: float, *choice: Argument
+) -> AsyncIterator[list[Row]]:
+    """Arrivals are left out, so that they cannot keep a slow reader going."""
+    member, began = b"", b""
+    for size in page_sizes():
+        now, (rows, score, member, _, more) = await store.read(script, size, score, member, *choice)
+        began = began or now
+        # Tokens and receipts begin with the time at which they were made.
+        yield [r for r in rows if not began < r[0][:16] <= now and float(r[1]) <= highest]
+        if not more or float(score) > highest:
+            return
+
+
+class StreamWalk:
+    """Each call of `pages` goes on to what is then the last entry."""
+
+    def __init__(self, store: Store, state: State, wanted: Filter, envelopes: bool) -> None:
+        self._store = store
+        self._state = state
+        self._choice: list[Argument] = [int(envelopes), *for_script(wanted.ids or wanted.entries)]
+        self._first = b"-"
+
+    async def pages(self) -> AsyncIterator[list[Entry]]:
+        first, last, part = self._first, b"+", STREAMS[self._state]
+        sizes = page_sizes()
+        while first:
+            last, first, rows = await self._store.read(
+                "inspect.parked", part, next(sizes), first, last, *self._choice
+            )
+            yield [self._entry(row) for row in rows]
+        self._first = b"(" + last
+
+    def _entry(self, row: Row) -> Entry:
+        entry, id, attempt, owner, reason, unreadable, origin, data, size = row
+        time = (origin or entry).partition(b"-")[0]
+        message = Message(
+            self._state,
+            text(id) or None,
+            attempt,
+            owner=text(owner) or None,
+            failed_at=moment(int(time)) if time.isdigit() and len(time) < 21 else None,
+            entry=text(entry),
+            reason=text(reason),
+        )
+        return Entry(message, entry, data, size, not unreadable, origin)

@@ -1,0 +1,254 @@
+"""The tenth guarantee. Between any two scripts of an operation, the queue is stirred."""
+
+import contextlib
+import io
+import json
+import random
+from collections import Counter
+from datetime import UTC, datetime
+
+import pytest
+
+from qctl import ClaimLost, NotFound, Unavailable
+from qctl.connection.store import Store
+from tests.support.rig import envelope
+
+OLD = 1_700_000_000
+
+
+@pytest.fixture
+def stir(monkeypatch):
+    """`with stir(move)` calls `move` after each script that reads."""
+
+    @contextlib.contextmanager
+    def stirring(move):
+        read, is_moving = Store.read, []
+
+        async def read_then_move(*arguments):
+            reply = await read(*arguments)
+            if not is_moving:
+                is_moving.append(True)
+                move()
+                is_moving.clear()
+            return reply
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Store, "read", read_then_move)
+            yield
+
+    return stirring
+
+
+class Crowd:
+    """Producers, consumers and operators of a pending list, who note all that they touch."""
+
+    def __init__(self, rig, seed, count=5000):
+        self.rig, self.queue, self.random = rig, rig.connect(), random.Random(seed)
+        self.ids = [f"m{n}" for n in range(count)]
+        self.touched, self.made = set(), 0
+        rig.push(*(envelope(id, timestamp=OLD + n) for n, id in enumerate(self.ids)))
+        rig.foreign = None
+
+    def __call__(self):
+        moves = [self.consume, self.give_back, self.publish, self.remove, self.php]
+        for move in self.random.sample(moves, self.random.randint(1, 3)):
+            move(self.random.choice([1, 7, 90, 250]))
+
+    def claim(self, count):
+        claims = self.queue.claim(lease=60, count=count)
+        self.touched |= {claim.id for claim in claims}
+        return claims
+
+    def consume(self, count):
+        self.queue.ack(*self.claim(count))
+
+    def give_back(self, count):
+        self.queue.release(*self.claim(count), front=self.random.random() < 0.3)
+
+    def publish(self, count):
+        pairs = [(f"new{self.made + n}", "x") for n in range(count)]
+        self.made += count
+        self.queue.publish_many(pairs, priority=self.random.random() < 0.3)
+
+    def remove(self, count):
+        start = self.random.choice([len(self.ids) - 1, self.random.randrange(len(self.ids))])
+        self.touched |= set(ids := self.ids[start : start + count])
+        self.queue.purge("pending", ids=ids)
+
+    def php(self, count):
+        popped = self.rig.redis.rpop(self.rig.keys["pending"], count) or []
+        self.touched |= {json.loads(data)["pid"] for data in popped}
+
+    def still(self):
+        still = [id for id in self.ids if id not in self.touched]
+        assert len(still) > 200
+        return still
+
+
+def exported(queue, **options):
+    queue.export(file := io.BytesIO(), **options)
+    records = map(json.loads, file.getvalue().splitlines())
+    return [record["id"] for record in records if record["type"] == "message"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_listing_and_an_export_have_each_pending_message_that_stood_still(solo, stir, seed):
+    crowd = Crowd(solo, seed)
+    with stir(crowd):
+        found = exported(solo.queue) if seed % 2 else solo.ids()
+    assert [id for id in found if id[0] == "m" and id not in crowd.touched] == crowd.still()
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("since", [None, 2000])
+def test_a_purge_takes_each_that_stood_still_and_its_backup_has_it(
+    solo, stir, tmp_path, since, seed
+):
+    crowd = Crowd(solo, seed)
+    until = datetime.fromtimestamp(OLD + 4500, UTC) if seed % 2 else None
+    window = {"since": since and datetime.fromtimestamp(OLD + since, UTC), "until": until}
+    with stir(crowd):
+        solo.queue.purge("pending", backup=tmp_path / "backup", **window)
+    copy = solo.sibling("copy")
+    copy.queue.import_(tmp_path / "backup")
+    still = set(crowd.still())
+    chosen = {id for id in still if (since or 0) <= int(id[1:]) <= (4500 if until else 5000)}
+    assert (still & set(solo.ids()), still & set(copy.ids())) == (still - chosen, chosen)
+
+
+def test_a_list_that_turns_over_behind_the_reader_hides_nothing(rig):
+    rig.fill(range(3000))
+    listing = rig.queue.messages("pending")
+    found = [next(listing).id]
+    rig.queue.release(*rig.queue.claim(lease=60, count=2000))
+    found += (message.id for message in listing)
+    assert [id for id in found if int(id) >= 2000] == [str(n) for n in range(2000, 3000)]
+
+
+def test_identical_envelopes_are_each_counted(solo, stir):
+    solo.is_broken = True
+    solo.push(*[envelope("same")] * 4000)
+    with stir(lambda: solo.redis.rpop(solo.keys["pending"], 100)):
+        count = len(solo.ids())
+    assert solo.counts()["pending"] <= count <= 4000
+    left = solo.counts()["pending"]
+    assert solo.queue.purge("pending").purged == left
+
+
+def test_a_listing_ends_under_publishers_that_are_faster(solo, stir):
+    for state, options in (("pending", {}), ("delayed", {"delay": 3600})):
+        solo.fill((f"{state}{n}" for n in range(200)), **options)
+        with stir(lambda o=options: solo.queue.publish_many([(None, "x")] * 300, **o)):
+            assert len(solo.ids(state)) == 200
+
+
+def test_claims_are_listed_once_whichever_way_renewals_move_them(rig, stir):
+    claims, chance = rig.claimed(range(1500), lease=3000), random.Random(1)
+    unmoved = claims.copy()
+
+    def renew():
+        some = [unmoved.pop() for _ in range(50)] if len(unmoved) > 1300 else []
+        rig.queue.renew(*some, lease=60)
+        rig.queue.renew(*chance.sample(unmoved, 100), lease=6000)
+
+    with stir(renew):
+        assert Counter(rig.ids("claimed")) == Counter(claim.id for claim in claims)
+
+
+def test_retry_takes_each_that_stood_still_beside_another_retry(solo, stir):
+    solo.failed(range(3000))
+    other = solo.connect()
+    with stir(lambda: other.retry(all=True, limit=100)):
+        solo.queue.retry(all=True)
+    assert solo.counts() == {"pending": 3000}
+
+
+class Restless:
+    """One message that goes round through every state, among many that stay."""
+
+    def __init__(self, rig, seed):
+        self.queue, self.random, self.claim = rig.connect(), random.Random(seed), None
+        self.queue.config(max_attempts=10**6, backoff=(0, 0))
+        rig.failed([f"failed{n}" for n in range(1200)])
+        rig.claimed([f"held{n}" for n in range(100)], lease=3600)
+        rig.fill([f"later{n}" for n in range(1200)], delay=3600)
+        rig.fill(["restless"])
+
+    def __call__(self):
+        for _ in range(self.random.randrange(4)):
+            claim, self.claim = self.claim, None
+            with contextlib.suppress(ClaimLost):
+                if not claim:
+                    (self.claim,) = self.queue.claim(lease=60) or [None]
+                    self.claim or self.queue.retry(ids=["restless"])
+                elif (chance := self.random.random()) < 0.7:
+                    self.queue.reject(claim, retry=chance < 0.6)
+                else:
+                    self.queue.release(claim, front=chance < 0.85)
+
+
+def test_a_search_finds_a_message_that_keeps_moving_exactly_once(rig, stir):
+    with stir(Restless(rig, 1)):
+        found = [[m.state for m in rig.queue.messages(id="restless")] for _ in range(25)]
+        assert list(rig.queue.messages(id="absent")) == []
+    assert {len(states) for states in found} == {1}
+    assert len({states[0] for states in found}) > 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_purge_catches_a_message_that_keeps_moving(solo, stir, seed):
+    with stir(Restless(solo, seed)):
+        assert solo.queue.purge("all", ids=["restless"]).purged == 1
+
+
+def test_quarantine_catches_a_message_that_keeps_moving(solo, stir):
+    solo.queue.config(backoff=(0, 0))
+    solo.fill("a")
+    turns = iter(range(7))
+
+    def fail():
+        if next(turns, None) is not None:
+            solo.queue.reject(*solo.queue.claim(lease=60), retry=True)
+
+    with stir(fail):
+        assert solo.queue.quarantine(id="a") == "quarantined"
+    with pytest.raises(NotFound):
+        solo.queue.quarantine(id="b")
+
+
+def test_an_import_does_not_double_a_message_that_keeps_moving(solo, stir, tmp_path):
+    restless = Restless(solo, 2)
+    solo.queue.export(tmp_path / "file", state="pending")
+    with stir(restless):
+        for _ in range(5):
+            assert solo.queue.import_(tmp_path / "file", again=True).live == 1
+
+
+def test_two_messages_of_one_id_are_both_found(solo):
+    solo.is_broken = True
+    solo.failed("a")
+    solo.push(envelope("a"), envelope("a"))
+    assert [m.state for m in solo.queue.messages(id="a")] == ["pending", "pending", "failed"]
+
+
+def test_a_search_that_consumers_keep_overtaking_does_not_say_no(solo, stir):
+    solo.fill(range(500))
+
+    def turn_over():
+        solo.queue.release(*solo.queue.claim(lease=60, count=400))
+
+    with stir(turn_over), pytest.raises(Unavailable, match="too fast"):
+        list(solo.queue.messages(id="absent"))
+
+
+def test_utopias_lists_are_listed_whole_while_workers_finish(solo):
+    key, pids = f"{solo.namespace}.processing.jobs", [f"p{n}" for n in range(5000)]
+    solo.redis.lpush(key, *pids)
+    finished, found, chance = set(), [], random.Random(1)
+    for message in solo.queue.messages("utopia-processing"):
+        found.append(message.id)
+        if len(found) % 1000 == 1:
+            for pid in [*chance.sample(pids, 300), *pids[len(found) + 990 : len(found) + 1010]]:
+                finished.add(pid)
+                solo.redis.lrem(key, -1, pid)
+    assert [pid for pid in found if pid not in finished] == [p for p in pids if p not in finished]
