@@ -21,6 +21,7 @@ _SAMPLE_LINES = 100
 _HEADER_HINT = "Give the header's line with --header-line."
 _is_number = re.compile(r"[-+]?[0-9][0-9.,]*").fullmatch
 _is_data = re.compile(r"[0-9@]").search
+_is_total = re.compile(r"(?i)(grand |sub)?totals?:?|sum:?").fullmatch
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
@@ -90,6 +91,9 @@ class Table:
                     break
                 if not names:
                     names = self._names(cells)
+                elif not self._header_line and (kind := _not_data(layout, first, cells)):
+                    hint = f"To publish it too, pass --header-line {layout.header.line}."
+                    raise _BadRow(f"it looks like {kind}", hint)
                 elif data := _object(names, cells):
                     found.append((first, self._number, data))
             except csv.Error as error:
@@ -229,6 +233,22 @@ def _may_be_a_title(header: _Row, below: list[_Row]) -> bool:
         first.strip() and not _is_data(first) and all(map(_is_data, rest))
         for first, *rest in columns
     )
+
+
+def _not_data(layout: _Layout, line: int, cells: list[str]) -> str | None:
+    """What a row is, if it is of the kinds that reports put around their data."""
+    is_total = bool(cells and _is_total(cells[0].strip()))
+    if not (is_total or (layout.below and line == layout.below[0].line)):
+        return None
+    others = [row.cells for row in layout.below[1:] if not _is_total(row.cells[0].strip())]
+    columns = list(zip(cells, *others, strict=False)) if others else []
+    if is_total:
+        has_gap = any(not own.strip() and all(rest) for own, *rest in columns)
+        return "a row of totals" if has_gap else None
+    own = [first for first, *rest in columns if rest[1:] and all(map(_is_data, rest))]
+    if own[1:] and "".join(own).strip() and not any(map(_is_data, own)):
+        return "a row of units, or a second header"
+    return None
 
 
 def _object(names: list[str], cells: list[str]) -> bytes | None:

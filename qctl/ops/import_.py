@@ -96,7 +96,7 @@ class Importer:
             raise ValueError
         if record["version"] != archive.VERSION:
             raise InvalidInput(
-                f"the file has format version {record['version']}, and this qctl reads "
+                f"the file has format version {record['version']!r}, and this qctl reads "
                 f"{archive.VERSION}",
                 "Upgrade qctl.",
             )

@@ -156,6 +156,10 @@ class LinePublisher:
         if self.raw:
             return payload.encode_opaque(data)
         if data[:1] != b"{" and data.lstrip()[:1] not in (b"{", b"["):
+            if not data:
+                raise InvalidInput("it is empty: the array has a comma too many")
+            if re.match(rb"\s*(#|//|/\*|```)", data):
+                raise InvalidInput("it is a comment or a fence, which JSON does not allow")
             split = "split it with jq -r '.[]' and " if self._stream.is_array else ""
             raise InvalidInput("it is not a JSON object or array", f"For text, {split}pass --raw.")
         payload.check_size(len(data))

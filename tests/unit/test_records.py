@@ -182,6 +182,13 @@ def test_what_is_no_table_is_named(data, cause):
         table(data)
 
 
+def test_units_and_totals_are_bad_rows_unless_the_header_is_given():
+    data = "id,to,owes\n,,EUR\n1,ada,2\n2,bob,3\nTotal,,5\n"
+    assert [row for row in table(data) if isinstance(row, int)] == [2, 5]
+    assert [row["id"] for row in table(data, header_line=1)] == ["", "1", "2", "Total"]
+    assert table("name,land\nTotal,FR\nShell,UK\n")[0] == {"name": "Total", "land": "FR"}
+
+
 def test_a_bad_row_costs_no_other():
     assert table(b"id,to\n1\n2,\xe9\n3,c,d\n4,e\n5,f\n")[:4] == [2, 3, 4, {"id": "4", "to": "e"}]
 
