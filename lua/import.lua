@@ -4,12 +4,13 @@
 -- KEYS   the queue's
 -- ARGV   kind, the export's id, then by kind:
 --        "messages"  when the caller looked for the queue's own ids, in ms; then for each message:
---                    number, whether the queue held its id then (0|1), state, envelope, due time,
+--                    number, what it found ("", "live" or "conflict"), state, envelope, due time,
 --                    front (0|1), entry, id, owner, reason, attempt, unreadable (0|1)
 --        "ids"       pairs of id and record; the queue's own records stay, unless expired
 --        "policy"    pairs of field and value; the queue's own settings stay
+--        "progress"  nothing; only reads how far this export has come
 --        "restart"   nothing; forgets how far this export has come
--- Reply  for each message "imported", "already" or "live"; otherwise how many were added
+-- Reply  for each message "imported", "already", "live" or "conflict"; otherwise a number
 -- Cost   O(batch), which the caller bounds by count and bytes
 -- Repeat safe
 local clock = require("lib.clock")
@@ -30,7 +31,7 @@ if kind == "restart" then
 end
 
 local added = 0
-if kind ~= "messages" then
+if kind == "ids" or kind == "policy" then
   local key = kind == "ids" and keys.ids or keys.meta
   local retention = policy.read().id_retention
   for i = 3, #ARGV, 2 do
@@ -47,6 +48,8 @@ end
 local done = tonumber(redis.call("HGET", keys.meta, progress) or 0)
 if not done then
   queue.refuse("the record of this import is not a number. Nothing was changed. Use --again.")
+elseif kind == "progress" then
+  return done
 end
 
 local looked_at = tonumber(ARGV[3])
@@ -59,13 +62,17 @@ end
 -- The first write adds data, so a full server refuses the whole batch.
 local statuses, reached = {}, done
 for i = 4, #ARGV, 12 do
-  local number, is_live, state, text, due, front, entry, id, owner, reason, attempt, unreadable =
+  local number, found, state, text, due, front, entry, id, owner, reason, attempt, unreadable =
     unpack(ARGV, i, i + 11)
-  local status = "imported"
-  if tonumber(number) <= done then
+  local status, left_out = "imported", progress .. ":" .. number -- a conflict is judged each time
+  local was_left_out = redis.call("HEXISTS", keys.meta, left_out) == 1
+  if tonumber(number) <= done and not was_left_out then
     status = "already"
-  elseif is_live == "1" or was_published_since(id) then
-    status = "live"
+  elseif found == "live" then
+    status = found
+  elseif found == "conflict" or was_published_since(id) then
+    status = "conflict"
+    redis.call("HSET", keys.meta, left_out, 1)
   elseif state == "delayed" then
     delayed.add(text, tonumber(due), front == "1")
   elseif state == "failed" or state == "quarantined" then
@@ -75,6 +82,9 @@ for i = 4, #ARGV, 12 do
     })
   else
     pending.push({ text })
+  end
+  if was_left_out and status ~= "conflict" then
+    redis.call("HDEL", keys.meta, left_out)
   end
   statuses[#statuses + 1], reached = status, math.max(reached, tonumber(number))
   added = added + (status == "imported" and 1 or 0)

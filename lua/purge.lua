@@ -2,11 +2,11 @@
 --
 -- KEYS   the queue's
 -- ARGV   the part ("pending", "delayed", "claimed", "failed", "quarantine" or "ids"); for pending,
---        the depth at which the last of them was read, and how many entries they span; then for
+--        the depths at which the first and the last of them were read; then for
 --        each message its handle (envelope, token, receipt or entry) and the id to forget ("" for
 --        none)
 -- Reply  1 (deleted) or 0 (gone) for each, and how many ids were forgotten. Pending messages are
---        found by the last of them: with that one, all count as gone
+--        found by the last or else the first of them: without both, all count as gone
 -- Cost   O(page), which the caller bounds, and for pending the walks to them from the nearer end
 -- Repeat safe
 local bounds = require("lib.bounds")
@@ -16,17 +16,22 @@ local lists = require("lib.lists")
 local queue = require("lib.queue")
 
 local keys = queue.keys
-local part, depth, span = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
+local part, first, last = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 
 queue.open("pending", "ids", "claims", "leases", "delayed", "waiting", "failed", "quarantine")
 
 -- Others can only have brought them closer together.
 local function finder()
-  local last, bytes = lists.locate(keys.pending, ARGV[#ARGV - 1], depth), bounds.BYTES
+  local bytes = bounds.BYTES
   for i = 4, #ARGV, 2 do
     bytes = bytes + #ARGV[i]
   end
-  return lists.finder(last and lists.read(keys.pending, last, span, -1, bytes) or {}, last, -1)
+  local depth, step = lists.locate(keys.pending, ARGV[#ARGV - 1], last), -1
+  if not depth then
+    depth, step = first < last and lists.locate(keys.pending, ARGV[4], first), 1
+  end
+  local entries = depth and lists.read(keys.pending, depth, last - first + 1, step, bytes)
+  return lists.finder(entries or {}, depth, step)
 end
 
 local find, depths = part == "pending" and finder(), {}

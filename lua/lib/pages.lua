@@ -60,17 +60,21 @@ function pages.delayed(score, token, count, most_bytes, ids)
 end
 
 -- A row is receipt, score, id, attempt, owner, envelope and its size. `owner` is "" for any.
+function pages.claim(receipt, deadline, ids, owner, with_envelope)
+  local claim = claims.parse(redis.call("HGET", keys.claims, receipt))
+    or { id = "", attempt = 0, owner = "" }
+  local is_owners = owner == "" or (claim.owner .. ":"):sub(1, #owner + 1) == owner .. ":"
+  if not is_owners or ids and not ids[claim.id] then
+    return nil, 0
+  end
+  local text = with_envelope and claims.envelope(receipt) or ""
+  local size = redis.call("HSTRLEN", keys.claims, receipt .. claims.ENVELOPE)
+  return { receipt, deadline, claim.id, claim.attempt, claim.owner, text, size }, #text
+end
+
 function pages.claims(score, receipt, count, most_bytes, ids, owner, with_envelopes)
   return of_sorted_set(keys.leases, score, receipt, count, most_bytes, function(member, deadline)
-    local claim = claims.parse(redis.call("HGET", keys.claims, member))
-      or { id = "", attempt = 0, owner = "" }
-    local is_owners = owner == "" or (claim.owner .. ":"):sub(1, #owner + 1) == owner .. ":"
-    if not is_owners or ids and not ids[claim.id] then
-      return nil, 0
-    end
-    local text = with_envelopes and claims.envelope(member) or ""
-    local size = redis.call("HSTRLEN", keys.claims, member .. claims.ENVELOPE)
-    return { member, deadline, claim.id, claim.attempt, claim.owner, text, size }, #text
+    return pages.claim(member, deadline, ids, owner, with_envelopes)
   end)
 end
 

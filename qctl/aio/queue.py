@@ -397,7 +397,7 @@ class Queue:
         wanted = ops.filters.filter_of(ids, reason, since, until)
         purge = ops.purge.Purge(self._store, _state_or_all(state), wanted, forget_ids)
         await absence.expect(self._store.transport, self.name)
-        await purge.begin()
+        await purge.begin(dry_run)
         if dry_run:
             return await purge.preview()
         if confirm and not confirm((await purge.preview()).purged):

@@ -39,6 +39,7 @@ class Shared(Generic[T]):
         try:
             result = self._work()
         except BaseException as error:
+            self._done = None
             future.set_exception(error)
             return
         took = time.monotonic() - began

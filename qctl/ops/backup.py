@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import BinaryIO, NamedTuple
 
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, Refused, Unavailable
+from qctl.errors import InvalidInput, Unavailable
 from qctl.format import archive
 from qctl.format.entry import Entry
 from qctl.text import write_all
@@ -70,7 +70,9 @@ class Backup(archive.Writer):
             gone = await delete()
             kept = [n for n, flag in zip(numbers, gone, strict=True) if not flag]
         except BaseException as error:
-            if is_sent and not isinstance(error, Refused | Unavailable):
+            # Redis can refuse a command in the middle of a script, unlike the script's own checks.
+            is_undone = isinstance(error, Unavailable) or "Nothing was changed" in str(error)
+            if is_sent and not is_undone:
                 kept, confirmed = [], False
             raise
         finally:

@@ -1,44 +1,56 @@
 """Which ids a queue holds a message of. Its id records cannot say: they outlive their messages."""
 
+from typing import Literal
+
 from qctl.connection.store import Store
 from qctl.format import envelope
-from qctl.models import Status
 from qctl.ops import search
 from qctl.ops.seen import Seen
 
 
 class Census:
-    """Counts copies, so that an import that goes on can add the rest of one id's messages."""
+    """Take it once, and then `match` each message of a file, in order."""
 
     def __init__(self, store: Store) -> None:
         self.taken_at = 0
         self._store = store
-        self._ids, self._contents = Seen(), Seen()
-        self._glimpsed = Seen()  # ids and contents, also of messages that were on the move
+        self._known = Seen()  # ids, and contents
+        self._copies = Seen()  # each content as often as one round met it
+        self._restored = Seen()  # ids that an earlier run of this import has brought
         self._is_empty = True
 
     async def take(self) -> None:
-        self.taken_at, receipts = await self._store.now(), Seen()
-        async for entries, is_of_walk in search.Round(self._store, set(), True).sightings():
-            for entry in entries:
-                self._is_empty = False
-                id, content = _identity(entry.envelope)
-                if not is_of_walk:
-                    self._glimpsed.add(id, once=True)
-                    self._glimpsed.add(content, once=True)
-                elif not entry.message.receipt or receipts.add(entry.handle, once=True):
-                    self._ids.add(id)
-                    self._contents.add(content)
+        began = await self._store.now()
+        for _ in range(search.ROUNDS):
+            each, receipts, self._copies = search.Round(self._store, set(), True), Seen(), Seen()
+            async for entries, is_of_walk in each.sightings():
+                for entry in entries:
+                    id, content = _identity(entry.envelope)
+                    self._is_empty = False
+                    self._known.add(id, once=True)
+                    self._known.add(content, once=True)
+                    if is_of_walk and (
+                        not entry.message.receipt or receipts.add(entry.handle, True)
+                    ):
+                        self._copies.add(content)
+            if each.is_sure:
+                self.taken_at = began
+                return
+        raise search.too_fast(self._store, ["the file's messages"])
 
-    def match(self, data: bytes) -> Status | None:
-        """Pair an envelope with one of the queue's: existing, conflict, or None if it has none."""
+    def match(self, data: bytes, was_imported: bool) -> Literal["", "live", "conflict"]:
+        """Whether the queue holds this envelope's id. An import's own earlier copies are no bar."""
         if self._is_empty:
-            return None
+            return ""
         id, content = _identity(data)
-        if not self._ids.take(id) | self._glimpsed.take(id):
-            return None
-        is_same = self._contents.take(content) | self._glimpsed.take(content)
-        return Status.EXISTING if is_same else Status.CONFLICT
+        if id not in self._known:
+            return ""
+        has_copy = self._copies.take(content)
+        if id in self._restored:
+            return "live" if has_copy else ""
+        if has_copy and was_imported:
+            self._restored.add(id)
+        return "live" if content in self._known else "conflict"
 
 
 def _identity(data: bytes) -> tuple[bytes, bytes]:
@@ -46,6 +58,6 @@ def _identity(data: bytes) -> tuple[bytes, bytes]:
     try:
         parsed = envelope.parse(data)
     except envelope.Unreadable:
-        return data, b"? " + data
+        return b"id " + data, b"? " + data
     id = parsed.id.encode()
-    return id, b"%d %s%s" % (len(id), id, parsed.payload)
+    return b"id " + id, b"%d %s%s" % (len(id), id, parsed.payload)

@@ -11,7 +11,7 @@ from qctl.errors import InvalidInput, OutcomeUnknown
 from qctl.format import archive, checks
 from qctl.input import values
 from qctl.input.stream import Stream
-from qctl.models import WHOLE_STATES, Progress, Status
+from qctl.models import WHOLE_STATES, Progress
 from qctl.ops.census import Census
 
 _NOT_AN_EXPORT = "this is not a file from qctl export or purge --backup"
@@ -50,7 +50,7 @@ class Importer:
         self._again = again
         self._export = ""
         self._is_backup = self._ended = False
-        self._seen = self._bytes = 0
+        self._seen = self._bytes = self._reached = 0
         self._messages: dict[int, _Message] = {}
         self._census = Census(store)
         self._ids: list[Argument] = []
@@ -175,17 +175,15 @@ class Importer:
     async def _restore(self, batch: dict[int, _Message]) -> None:
         if not self._census.taken_at:
             await self._census.take()
-        matches = [self._census.match(message.envelope) for message in batch.values()]
+            self._reached = await self._send("progress", [])
         arguments: list[Argument] = [self._census.taken_at]
-        for (number, message), match in zip(batch.items(), matches, strict=True):
-            arguments += (number, int(match is not None), *message.fields)
+        for number, (_, data, fields) in batch.items():
+            arguments += (number, self._census.match(data, number <= self._reached), *fields)
         statuses = map(text, await self._send("messages", arguments))
-        for message, match, status in zip(batch.values(), matches, statuses, strict=True):
-            # One that was published after the census has not been compared.
-            if status == "live" and match is not Status.EXISTING:
-                status = "conflict"
-                self.tally.conflict_ids += [text(message.id)] * (self.tally.conflict < _NAMED)
+        for message, status in zip(batch.values(), statuses, strict=True):
             setattr(self.tally, status, getattr(self.tally, status) + 1)
+            if status == "conflict" and self.tally.conflict <= _NAMED:
+                self.tally.conflict_ids.append(text(message.id))
 
     async def _send(self, kind: str, arguments: list[Argument]) -> Any:
         try:

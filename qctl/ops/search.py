@@ -2,12 +2,13 @@
 
 A walk of the states in the order in which messages flow meets all but those that go back, and none
 goes back without being claimed first. So between any two pages it also looks at what is about to be
-claimed, and knows if consumers have got past that.
+claimed or has just been, and knows if consumers have got past that.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Set
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Set
 
+from qctl.connection.links import Argument
 from qctl.connection.store import Store
 from qctl.errors import Unavailable
 from qctl.format.entry import STREAMS, Entry
@@ -15,7 +16,7 @@ from qctl.models import WHOLE_STATES, State
 from qctl.ops import pending, walks
 from qctl.ops.filters import Filter, for_script
 
-_ROUNDS = 5  # of a search that consumers keep overtaking
+ROUNDS = 5  # of a search that consumers keep overtaking
 _CHASES = 50  # of a message that has moved on whenever it is to be taken
 
 
@@ -28,6 +29,7 @@ class Round:
         self._wanted = Filter(ids)
         self._envelopes = envelopes
         self._claimed = self._lead = -1
+        self._looked_at = b""
         self._returned: set[int] = set()
         self._was_overtaken = False
 
@@ -60,24 +62,26 @@ class Round:
                 yield page
 
     async def _look(self) -> list[Entry]:
+        choice: list[Argument] = [int(self._envelopes), *for_script(self._wanted.ids)]
         claimed, returned, *seen = await self._store.read(
-            "inspect.turnover", self._claimed, int(self._envelopes), *for_script(self._wanted.ids)
+            "inspect.turnover", self._claimed, self._looked_at, *choice
         )
         self._returned.add(returned)
         if not seen:
             return []
+        self._looked_at, lead, has_unread, front, delayed, claims = seen
         self.has_moved = self._claimed >= 0
-        self._was_overtaken |= 0 <= self._lead < claimed - self._claimed
-        self._claimed, (self._lead, front, delayed, claims) = claimed, seen
+        self._was_overtaken |= bool(has_unread) or 0 <= self._lead < claimed - self._claimed
+        self._claimed, self._lead = claimed, lead
         entries = [*map(walks.delayed_entry, delayed), *map(walks.claim_entry, claims)]
-        return self._wanted.sift(pending.entries_of(front) + entries)
+        return self._wanted.sift(pending.entries_of(pending.paired(front)) + entries)
 
 
 async def find(store: Store, ids: Set[str], envelopes: bool) -> list[Entry]:
     """Each message with one of these ids, once, by state."""
     found: list[Entry] = []
     missing = set(ids)
-    for _ in range(_ROUNDS):
+    for _ in range(ROUNDS):
         search = Round(store, missing.copy(), envelopes)
         walked: defaultdict[str | None, list[Entry]] = defaultdict(list)
         latest: dict[str | None, Entry] = {}
@@ -93,7 +97,7 @@ async def find(store: Store, ids: Set[str], envelopes: bool) -> list[Entry]:
         missing -= {*walked}
         if search.is_sure or not missing:
             return sorted(found, key=lambda entry: WHOLE_STATES.index(State(entry.message.state)))
-    raise _too_fast(store, missing)
+    raise too_fast(store, missing)
 
 
 async def _still_there(store: Store, entries: list[Entry]) -> list[Entry]:
@@ -141,11 +145,11 @@ async def chase(
                 return left
         if search.is_sure and not has_missed:
             return left
-    raise _too_fast(store, left)
+    raise too_fast(store, left)
 
 
-def _too_fast(store: Store, ids: Set[str]) -> Unavailable:
+def too_fast(store: Store, ids: Iterable[str]) -> Unavailable:
     return Unavailable(
-        f"{store.name} moves too fast to tell where {', '.join(sorted(ids)[:10])} is",
+        f"{store.name} moves too fast to tell whether it holds {', '.join(sorted(ids)[:10])}",
         "Repeat the command, or pause the queue first.",
     )

@@ -10,7 +10,7 @@ from qctl.format.entry import STREAMS, Entry, waiting
 from qctl.format.receipts import claimed_at
 from qctl.models import Message, State, moment
 from qctl.ops.filters import EVERYTHING, Filter, for_script
-from qctl.ops.pending import PendingWalk, page_sizes
+from qctl.ops.pending import PendingWalk, entries_of, page_sizes
 from qctl.ops.seen import Seen
 
 Row = list[Any]  # as lua/lib/pages.lua describes it
@@ -21,8 +21,9 @@ async def pages(
 ) -> AsyncIterator[list[Entry]]:
     """The entries that match. A page may be empty."""
     wanted = await wanted.anchored(store)
+    found: AsyncIterator[list[Entry]]
     if state is State.PENDING:
-        found = PendingWalk(store, wanted.ids).pages()
+        found = (entries_of(page) async for page in PendingWalk(store, wanted.ids).pages())
     elif state is State.DELAYED:
         rows = _sorted_set(store, "inspect.delayed", b"-inf", math.inf, *for_script(wanted.ids))
         found = ([delayed_entry(row) for row in page] async for page in rows)

@@ -144,6 +144,29 @@ def test_an_import_names_an_id_that_the_queue_holds_with_another_payload(solo):
     copy.queue.publish("other", id="a")
     result = copy.run("import", stdin=solo.run("export").stdout, code=4)
     assert (result.record["conflict_ids"], copy.ids()) == (["a"], ["a", "b"])
+    data = solo.run("export").stdout
+    for _ in range(2):
+        assert copy.run("import", stdin=data, code=4).record["conflict"] == 1
+    copy.consume()
+    assert (copy.run("import", stdin=data).record["imported"], copy.ids()) == (1, ["a"])
+
+
+def test_no_copy_of_a_live_id_is_imported(solo):
+    solo.is_broken = True
+    solo.push(envelope("x", [2]), envelope("x", [1]), envelope("x", [1]))
+    copy = solo.sibling("copy")
+    copy.push(envelope("x", [1]))
+    record = copy.run("import", stdin=solo.run("export").stdout, code=4).record
+    assert (record["imported"], record["live"], record["conflict"]) == (0, 2, 1)
+
+
+def test_a_page_that_redis_refuses_halfway_can_be_restored(own, tmp_path):
+    own.is_broken = True
+    own.fill("abc")
+    own.redis.execute_command("ACL", "SETUSER", "u", "on", ">p", "~*", "+@all", "-lrem")
+    flags = ("--backup", tmp_path / "backup", "-y", "-u", own.url.replace("//", "//u:p@"))
+    own.run("purge", "--state", "pending", *flags, code=1)
+    assert own.sibling("copy").queue.import_(tmp_path / "backup").imported == 3
 
 
 def test_an_id_that_is_published_during_an_import_is_not_doubled(solo, tmp_path):

@@ -116,6 +116,57 @@ def test_a_purge_takes_each_that_stood_still_and_its_backup_has_it(
     assert (still & set(solo.ids()), still & set(copy.ids())) == (still - chosen, chosen)
 
 
+@pytest.mark.parametrize("lease", [10, 7200])
+def test_a_message_that_is_claimed_anew_at_every_look_is_found(solo, stir, lease):
+    solo.claimed(range(1200), lease=3600)
+    held = solo.claimed(["again"], lease=lease)
+
+    def claim_anew():
+        solo.queue.release(*held)
+        held[:] = solo.queue.claim(lease=lease)
+
+    with stir(claim_anew):
+        assert [m.state for m in solo.queue.messages(id="again")] == ["claimed"]
+
+
+def test_a_purge_leaves_whatever_enters_the_list_after_it_has_counted(solo):
+    solo.failed(["retried"])
+    solo.fill(range(10))
+
+    def meanwhile(count):
+        solo.queue.ack(*solo.queue.claim(lease=60, count=5))
+        solo.queue.quarantine(id="9")
+        solo.fill(["first"], priority=True)
+        solo.queue.retry(all=True)
+        solo.fill(["last"])
+        return True
+
+    assert solo.queue.purge("pending", confirm=meanwhile).purged == 4
+    assert solo.ids() == ["first", "retried", "last"]
+
+
+@pytest.mark.parametrize("since", [None, 3600])
+def test_a_purge_takes_the_messages_of_a_fast_clock_and_identical_ones(solo, since):
+    now = solo.now() // 1000
+    solo.fill(range(10), delay=60)
+    solo.push(envelope("ahead", timestamp=now + 30), *[envelope("twin", timestamp=now)] * 1000)
+    assert solo.queue.purge("all", since=since).purged == 1011
+
+
+def test_a_backup_stays_in_order_when_the_end_of_a_page_is_taken_away(solo, stir, tmp_path):
+    solo.fill(range(300))
+    turns = iter([lambda: solo.queue.quarantine(id="63")])
+    with contextlib.ExitStack() as later:
+
+        def confirm(count):
+            later.enter_context(stir(lambda: next(turns, int)()))
+            return True
+
+        solo.queue.purge("pending", backup=tmp_path / "backup", confirm=confirm)
+    solo.queue.import_(tmp_path / "backup")
+    assert solo.ids() == [str(n) for n in range(300) if n != 63]
+
+
 def test_a_list_that_turns_over_behind_the_reader_hides_nothing(rig):
     rig.fill(range(3000))
     listing = rig.queue.messages("pending")
@@ -128,7 +179,14 @@ def test_a_list_that_turns_over_behind_the_reader_hides_nothing(rig):
 def test_identical_envelopes_are_each_counted(solo, stir):
     solo.is_broken = True
     solo.push(*[envelope("same")] * 4000)
-    with stir(lambda: solo.redis.rpop(solo.keys["pending"], 100)):
+    solo.fill(range(50), delay=60)
+    delayed = iter(solo.ids("delayed"))
+
+    def consume_and_purge_elsewhere():
+        solo.redis.rpop(solo.keys["pending"], 10)
+        solo.queue.purge("delayed", ids=[next(delayed)])
+
+    with stir(consume_and_purge_elsewhere):
         count = len(solo.ids())
     assert solo.counts()["pending"] <= count <= 4000
     left = solo.counts()["pending"]
@@ -166,11 +224,11 @@ def test_retry_takes_each_that_stood_still_beside_another_retry(solo, stir):
 class Restless:
     """One message that goes round through every state, among many that stay."""
 
-    def __init__(self, rig, seed):
+    def __init__(self, rig, seed, held_for=3600):
         self.queue, self.random, self.claim = rig.connect(), random.Random(seed), None
         self.queue.config(max_attempts=10**6, backoff=(0, 0))
         rig.failed([f"failed{n}" for n in range(1200)])
-        rig.claimed([f"held{n}" for n in range(100)], lease=3600)
+        rig.claimed([f"held{n}" for n in range(500)], lease=held_for)
         rig.fill([f"later{n}" for n in range(1200)], delay=3600)
         rig.fill(["restless"])
 
@@ -187,9 +245,10 @@ class Restless:
                     self.queue.release(claim, front=chance < 0.85)
 
 
-def test_a_search_finds_a_message_that_keeps_moving_exactly_once(rig, stir):
-    with stir(Restless(rig, 1)):
-        found = [[m.state for m in rig.queue.messages(id="restless")] for _ in range(25)]
+@pytest.mark.parametrize("held_for", [30, 3600])
+def test_a_search_finds_a_message_that_keeps_moving_exactly_once(rig, stir, held_for):
+    with stir(Restless(rig, 1, held_for)):
+        found = [[m.state for m in rig.queue.messages(id="restless")] for _ in range(15)]
         assert list(rig.queue.messages(id="absent")) == []
     assert {len(states) for states in found} == {1}
     assert len({states[0] for states in found}) > 2
@@ -239,6 +298,9 @@ def test_a_search_that_consumers_keep_overtaking_does_not_say_no(solo, stir):
 
     with stir(turn_over), pytest.raises(Unavailable, match="too fast"):
         list(solo.queue.messages(id="absent"))
+    solo.queue.export(file := io.BytesIO())
+    with stir(turn_over), pytest.raises(Unavailable, match="too fast"):
+        solo.queue.import_(io.BytesIO(file.getvalue()))
 
 
 def test_utopias_lists_are_listed_whole_while_workers_finish(solo):

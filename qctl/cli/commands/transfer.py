@@ -73,7 +73,7 @@ def import_(
             output.error(
                 f"left out {counted(tally.conflict, 'message')} whose id {queue} holds with "
                 f"another payload: {', '.join(tally.conflict_ids)}",
-                "Keep the file. To compare them, import it into another queue.",
+                "Keep the file: once those are gone, importing it again adds its own.",
             )
         if tally.unconfirmed:
             output.note(
