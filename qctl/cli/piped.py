@@ -1,6 +1,7 @@
 """Reads the ids, entries or receipts that `-` stands for: bare, or in qctl's own JSON lines."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -51,6 +52,8 @@ def _value_in(queue: str, line: bytes | InvalidInput, field: str) -> str:
         raise line
     text = line.decode(errors="replace")
     bare = text.strip()
+    if re.match(r"STATE +ID +TRY", bare):
+        raise InvalidInput("it is inspect's table", "Give inspect --json.")
     if not bare.startswith(('{"', '{ "')) and bare != "{":
         with suppress(ValueError):  # as jq prints it without -r
             return str(json.loads(bare)) if bare[:1] == '"' else text if field == "id" else bare

@@ -29,7 +29,8 @@ _HOST = re.compile(
 )
 _TLS_FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
 _TLS_OPTIONS = (*_TLS_FILES, "ssl_ca_data", "ssl_password", "ssl_ciphers", "ssl_min_version")
-_SYNONYMS = {"virtual_host": "db", "database": "db", "user": "username", "tls": "ssl"}
+_SYNONYMS = dict.fromkeys(("virtual_host", "database", "defaultdatabase"), "db")
+_SYNONYMS |= {"user": "username", "tls": "ssl"}
 _REPLAYS = ("retry", "retry_on_timeout", "retry_on_error", "cluster_error_retry_attempts")
 _OFF = ("", "0", "f", "false", "n", "no", "none", "off", "[]")
 _ENCODE_HINT = "Percent-encode / ? # and @ in a password, or give it in QCTL_PASSWORD."
@@ -67,6 +68,10 @@ def parse(url: str, password: Password | None = None, fallback: str | None = Non
     url = _NEXT_SENTINEL.sub(",", url.strip())
     if words := _CONNECTION_STRING.fullmatch(url):
         url = f"redis://{words[1]}?{quote(words[2][1:], '=,').replace(',', '&')}"
+    if re.search(r";(redis|valkey)s?://", url):
+        _refuse("lists several servers to fail over to", "Give one, or use redis+sentinel://.")
+    if re.match(r"[^:]*[\s=\"'](redis|valkey|unix)", url):
+        _refuse("has a quote, a variable's name or a command before it", "Give just the URL.")
     match = _URL.fullmatch(url)
     if not match:
         _refuse(

@@ -79,6 +79,10 @@ def records(stream: Stream, longest: int, null: bool = False) -> Iterator[list[R
             if line is None:
                 found.append((number, number, too_long(longest)))
                 continue
+            if null and number == 1 and line.endswith(b"\n"):
+                raise WrongFormat(
+                    "the input is lines, with no NUL byte", "Drop -0, and pass --lines."
+                )
             line = line.removesuffix(ending)
             if not null:  # files that were joined with cat have several marks
                 line = line.removesuffix(b"\r").removeprefix(codecs.BOM_UTF8)

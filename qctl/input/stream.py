@@ -147,7 +147,9 @@ def _start_of(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 def _unmarked_encoding(start: bytes) -> str | None:
     """Text that has NUL bytes, and makes sense in a wide encoding: as JSON, or as lines."""
-    for codec in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be") if b"\0" in start else ():
+    if b"\0" not in start or re.match(rb"[ -~]{3,}\r?\n[^\0]", start):  # it begins as plain text
+        return None
+    for codec in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
         with contextlib.suppress(UnicodeError):
             text = codecs.getincrementaldecoder(codec)().decode(start[:65536])
             if not _CONTROL.search(text) and re.search(r"^\s*[{\[]|[\r\n]", text):

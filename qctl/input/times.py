@@ -45,6 +45,7 @@ _ZONES = {
     "hst": -10,
 }
 _WEEKDAY = re.compile(r"\b(?:mon|tue|wed|thu|fri|sat|sun)(?:s|r|rs|nes|ur)?(?:day)?\b\.?")
+_DATE_AND_ZONE = re.compile(r"^([0-9]{4}-[0-9]{2}-[0-9]{2}|[^:]+ )\s*([-+][0-9:]{4,5}|z|utc)$")
 _CLOCK = re.compile(
     r"(?:(?<=[0-9]{4}):|(?<=[0-9])t|(?<![0-9:]))"
     r"(?P<hour>[0-9]{1,2})(?=:[0-9]{2}|\s*[ap]\.?m\b)"
@@ -84,6 +85,8 @@ def _parse(text: str, ahead: bool) -> Time:
         return Time(datetime.fromtimestamp(float(text[1:]), UTC), True)
     if re.fullmatch(r"[0-9.]+", text) and text.count(".") < 2:
         _refuse("is a bare number, which could mean several things")
+    # A date with just a zone. Python would read that offset as the time of day.
+    text = _DATE_AND_ZONE.sub(r"\1 0:00 \2", text)
     try:
         value = datetime.fromisoformat(text.upper())
     except ValueError:
@@ -96,7 +99,7 @@ def _parse(text: str, ahead: bool) -> Time:
         text = f"{text[: clock.start()]} {text[clock.end() :]}"
         into_day, zone = _time_of_day(clock), _zone(clock)
     words = re.findall(r"[0-9]+|[a-z]+|[^\s,./-]", re.sub(r"(?<=[0-9])(st|nd|rd|th)\b", "", text))
-    words = [word for word in words if word not in ("at", "of")]
+    words = [word for word in words if word not in ("at", "of", "@")]
 
     def on(day: date) -> datetime:
         return datetime(day.year, day.month, day.day, tzinfo=zone or UTC) + into_day

@@ -75,8 +75,10 @@ def _is_one_array(stream: Stream, longest: int) -> bool:
             if not is_closed:
                 end = brackets.find(chunk) + 1
                 is_closed = end > 0
-            if is_closed and chunk[end:].strip():
-                return False
+            if is_closed and (rest := chunk[end:]).strip():
+                is_joined = end > 0 and rest[:1] not in _SPACE
+                is_next_value = rest.lstrip().removeprefix(codecs.BOM_UTF8)[:1] in _ENDS
+                return (is_joined or not is_next_value) and bool(_begins_with_a_container(start))
             if size > longest + 2:
                 return True
             # A pause. Only what cannot be the other thing needs no more waiting for.
@@ -116,10 +118,12 @@ def _elements(stream: Stream, longest: int) -> Iterator[list[Record]]:
         yield found
         if has_ended and chunk[at:].strip(_SPACE):
             raise lines.WrongFormat(
-                f"line {line}: more follows the array", "Split several arrays with jq -c '.[]'."
+                f"line {line}: more follows the array", "Remove it, or split with jq -c '.[]'."
             )
     if not has_ended:
-        raise InvalidInput(f"the JSON array is cut off after element {count}")
+        raise InvalidInput(
+            f"the JSON array is cut off, or has a bracket too few, after element {count}"
+        )
     stream.lines = line
 
 

@@ -14,7 +14,10 @@ from qctl.input.stream import Record, Stream
 from qctl.models import Progress, Status
 from qctl.ops.publish import Batch, Timing
 
-_is_export = re.compile(rb'\s*\{[^{}]{0,999}"type"\s*:\s*"%s"' % archive.FORMAT.encode()).match
+_is_export = re.compile(
+    rb'\s*\{[^{}]{0,999}"type"\s*:\s*"%s"' % archive.FORMAT.encode()
+    + rb'|\{"type":"message","n":[0-9]+,"state":"\w+","id":.{0,9999}"envelope'  # a part of one
+).match
 
 
 @dataclass

@@ -105,7 +105,10 @@ def test_an_array_too_large_for_a_message_is_split_and_a_long_element_is_bad():
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [('[{"a":1},{"b"', "cut off after element 1"), ('[{"a":1},{"b":2},{}]\n[]', "more follows")],
+    [
+        ('[{"a":1},{"b"', "cut off, .* after element 1"),
+        ('[{"a":1},{"b":2},{}]\n[]', "more follows"),
+    ],
 )
 def test_what_is_wrong_with_an_array_is_named(data, cause):
     with pytest.raises(InvalidInput, match=cause):
@@ -140,11 +143,25 @@ def test_a_table_is_the_same_however_it_is_saved(rows, separator, ending, codec,
         "Customers\nAs of today\nid;name\n1;ada\n2;bob\n",
         "Customers, all\nid\tname\n1\tada\n2\tbob\n",
         "Made on,today,by me\n\nid,name\n1,ada\n2,bob\n",
+        "id,name\n1,ada,\n2,bob,\n",
+        '"From:";"1,5"\n\n"id";"name";""\n"1";"ada";""\n"2";"bob";""\n',
         "id,name\n1,ada\n\ufeffid,name\n2,bob\n",
     ],
 )
 def test_tables_as_people_save_them(data):
     assert table(data) == [{"id": "1", "name": "ada"}, {"id": "2", "name": "bob"}]
+
+
+def test_an_index_without_a_name_and_a_summary_that_is_longer_than_the_table():
+    assert table(",city\nAda,London\nBob,Paris\n")[0] == {"": "Ada", "city": "London"}
+    summary = "Account:;DE1\n\nFrom:;1.12.\nTo:;2.12.\nSum:;3\n\n"
+    assert table(summary + "day;to;sum\n1.12.;a;3\n") == [{"day": "1.12.", "to": "a", "sum": "3"}]
+
+
+@pytest.mark.parametrize("rest", ["\nDone in 2s\n", "200", '[{"a":3}]'])
+def test_an_array_with_something_else_after_it_is_no_message(rest):
+    with pytest.raises(InvalidInput, match="more follows"):
+        read(values.records, '[{"a":1},{"a":2}]' + rest, 100)
 
 
 def test_one_column_and_decimal_commas():
@@ -156,6 +173,9 @@ def test_one_column_and_decimal_commas():
     ("data", "flag", "settled", "first"),
     [
         ("a,b;c\n1,2;3\n", "--separator", {"separator": ";"}, {"a,b": "1,2", "c": "3"}),
+        ("id|to\n1|a\n", "--separator", {"separator": "|"}, {"id": "1", "to": "a"}),
+        ("name,\nAda,vip\nBob,\n", "--header-line", {"header_line": 1}, {"name": "Ada", "": "vip"}),
+        ("to\nLee, Jo\nDoe, Al\n", "--separator", {"separator": "tab"}, {"to": "Lee, Jo"}),
         ("1,ada\n2,bob\n", "--header-line", {"header_line": 1}, {"1": "2", "ada": "bob"}),
         ("id,to\na,b,c\nd,e,f\n", "--header-line", {"header_line": 1}, 2),
         ("All, today\nid,to\n1,a\n", "--header-line", {"header_line": 2}, {"id": "1", "to": "a"}),

@@ -65,6 +65,11 @@ def test_refusals_say_why(text, cause):
         times.parse(text)
 
 
+@pytest.mark.parametrize("text", ["2026-12-25+0100", "2026-12-25 +01:00", "25 Dec 2026 +0100"])
+def test_a_date_with_just_an_offset_is_its_midnight(text):
+    assert times.parse(text) == (datetime(2026, 12, 24, 23, tzinfo=UTC), True)
+
+
 def test_a_name_of_several_zones_is_this_machines(monkeypatch):
     monkeypatch.setattr(time, "tzname", ("IST", "IST"))
     monkeypatch.setattr(time, "timezone", -19800)

@@ -53,12 +53,12 @@ def publish(
         bool, typer.Option("--null", "-0", help="With --raw: a message an entry of find -print0.")
     ] = False,
     id_field: Annotated[
-        str | None, typer.Option(metavar="A.B", help="With --lines: the field that holds the id.")
+        str | None, typer.Option(metavar="A.B", help="Of many: the field that holds the id.")
     ] = None,
     id_prefix: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="With --lines: put this before each id.")
+        str | None, typer.Option(metavar="TEXT", help="Of many: put this before each id.")
     ] = None,
-    keep_going: Annotated[bool, flag("--keep-going", "With --lines: pass over bad lines.")] = False,
+    keep_going: Annotated[bool, flag("--keep-going", "Of many: pass over bad lines.")] = False,
 ) -> None:
     """Enqueue a message, or one a line. With an id, repeating it is safe.
 
@@ -73,7 +73,7 @@ def publish(
         > 1,
         "--lines reads --file or stdin, not an argument": lines and text is not None,
         "--id names one message; with --lines use --id-field": lines and id is not None,
-        "--id-field, --id-prefix and --keep-going need --lines": not lines
+        "--id-field, --id-prefix and --keep-going need --lines or --csv": not lines
         and (id_field is not None or id_prefix is not None or keep_going),
         "--separator and --header-line need --csv": not csv
         and (separator, header_line) != (None, None),
@@ -94,6 +94,8 @@ def publish(
         "at": None if at is None else when.at(at),
         "raw": raw,
     }
+    if shared["at"] and shared["at"] < target.now():
+        output.note(f"{shared['at']:%F %T} UTC has passed, so nothing is held back")
     if lines:
         shared |= {"id_field": id_field, "id_prefix": id_prefix or "", "keep_going": keep_going}
         shared |= {"csv": csv, "separator": separator, "header_line": header_line, "null": null}
