@@ -59,7 +59,7 @@ class Setting:
     def __init__(self, box: Sandbox) -> None:
         self.box = box
         self.server = box.server()
-        self.redis = servers.client(self.server.port)
+        self.redis = servers.client(self.server.port, socket_timeout=120)
         self.client = qctl.connect(self.server.url, namespace="qctl", timeout=120)
         self.queue = self.client.queue("jobs")
 

@@ -19,7 +19,7 @@ queue.open("pending", part)
 queue.run_even_if_full()
 local results, moved, bytes = {}, 0, 0
 for i, entry in ipairs(entries) do
-  local message = parked.first(stream, entry, entry)
+  local message = parked.read(stream, entry, entry, 1)[1]
   results[i] = message and 1 or 0
   if message then
     local text = message.envelope

@@ -1,7 +1,7 @@
 -- Reads a page of claims, earliest deadline first. Changes nothing.
 --
 -- KEYS   the queue's
--- ARGV   count, the score and the receipt to start after, whether to read envelopes (0|1), an
+-- ARGV   count, the score and the receipt to start after, the detail of a row, an
 --        owner ("" for any), ids (none for all)
 -- Reply  the time in µs, and the page as lib/pages.lua describes it
 -- Cost   O(count), bounded
@@ -11,10 +11,8 @@ local pages = require("lib.pages")
 local queue = require("lib.queue")
 
 local count, score, receipt = math.min(tonumber(ARGV[1]), bounds.COUNT), ARGV[2], ARGV[3]
-local with_envelopes, owner, ids = ARGV[4] == "1", ARGV[5], pages.ids(6)
+local detail, owner, ids = ARGV[4], ARGV[5], pages.ids(6)
 
 queue.open("claims", "leases")
 
-return {
-  clock.stamp, pages.claims(score, receipt, count, bounds.BYTES, ids, owner, with_envelopes),
-}
+return { clock.stamp, pages.claims(score, receipt, count, ids, owner, detail) }

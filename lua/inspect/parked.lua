@@ -22,21 +22,27 @@ if last == "+" then
   local newest = redis.call("XREVRANGE", stream, "+", "-", "COUNT", 1)[1]
   last = newest and newest[1] or "0-0"
 end
-local rows, bytes = {}, 0
-for _ = 1, count do
-  local message = parked.first(stream, from, last)
-  if not message then
+-- Only a long walk asks for full pages. It reads in runs, for as long as the entries are small.
+local longest_run = count == bounds.COUNT and 16 or 1
+local rows, read, bytes, run = {}, 0, 0, 1
+while read < count and bytes < bounds.BYTES do
+  local messages, before = parked.read(stream, from, last, math.min(run, count - read)), bytes
+  if #messages == 0 then
     return { last, false, rows }
-  elseif not wanted or wanted[message.id or ""] or wanted[message.entry] then
-    rows[#rows + 1] = {
-      message.entry, message.id or "", tonumber(message.attempt) or 0, message.owner or "",
-      message.reason or "", message.unreadable == "1" and 1 or 0, message.origin or "",
-      with_envelopes and message.envelope or "", #message.envelope,
-    }
   end
-  from, bytes = "(" .. message.entry, bytes + #message.envelope
-  if bytes >= bounds.BYTES then
-    break
+  for _, message in ipairs(messages) do
+    if not wanted or wanted[message.id or ""] or wanted[message.entry] then
+      rows[#rows + 1] = {
+        message.entry, message.id or "", tonumber(message.attempt) or 0, message.owner or "",
+        message.reason or "", message.unreadable == "1" and 1 or 0, message.origin or "",
+        with_envelopes and message.envelope or "", #message.envelope,
+      }
+    end
+    from, read, bytes = message.entry, read + 1, bytes + #message.envelope
+    if bytes >= bounds.BYTES then
+      break
+    end
   end
+  from, run = "(" .. from, bytes - before < 65536 and math.min(2 * run, longest_run) or 1
 end
 return { last, from, rows }

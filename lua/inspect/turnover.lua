@@ -2,8 +2,8 @@
 -- first delayed messages and the newest claims. Changes nothing.
 --
 -- KEYS   the queue's
--- ARGV   from the last look, how many claims had been made (-1 for no look) and its time; whether
---        to read the envelopes of claims (0|1); ids (none for all)
+-- ARGV   from the last look, how many claims had been made (-1 for no look) and its time; the
+--        detail of a claim's row; ids (none for all)
 -- Reply  how many claims have been made, and how many messages have gone back to wait; then, if
 --        the first has changed: the time in µs, how many more claims can only take messages that
 --        were read here or are yet to arrive (-1 for any number), whether a new claim was left
@@ -20,7 +20,7 @@ local MOST_RECEIPTS = 10000
 
 local keys = queue.keys
 local claimed_before, looked_at = tonumber(ARGV[1]), ARGV[2]
-local with_envelopes, ids = ARGV[3] == "1", pages.ids(4)
+local detail, ids = ARGV[3], pages.ids(4)
 local count, most_bytes = math.floor(bounds.COUNT / 3), bounds.BYTES / 3
 
 queue.open("pending", "delayed", "waiting", "claims", "leases")
@@ -36,16 +36,17 @@ local function new_claims()
   if redis.call("ZCARD", keys.leases) > MOST_RECEIPTS then
     return {}, 1
   end
-  local rows, read, bytes = {}, 0, 0
+  local receipts, rows, bytes = {}, {}, 0
   for _, receipt in ipairs(redis.call("ZRANGE", keys.leases, 0, -1)) do
-    if receipt >= looked_at then
-      if read == count or bytes >= most_bytes then
-        return rows, 1
-      end
-      local deadline = redis.call("ZSCORE", keys.leases, receipt)
-      local row, size = pages.claim(receipt, deadline, ids, "", with_envelopes)
-      rows[#rows + 1], read, bytes = row, read + 1, bytes + size
+    receipts[#receipts + 1] = receipt >= looked_at and #receipts <= count and receipt or nil
+  end
+  local read = pages.claim_reader(receipts, ids, "", detail)
+  for i, receipt in ipairs(receipts) do
+    if i > count or bytes >= most_bytes then
+      return rows, 1
     end
+    local row, size = read(i, redis.call("ZSCORE", keys.leases, receipt))
+    rows[#rows + 1], bytes = row, bytes + size
   end
   return rows, 0
 end

@@ -21,6 +21,11 @@ function claims.parse(header)
   }
 end
 
+-- Just the owner and the id, which is quicker.
+function claims.holder(header)
+  return (header or ""):match("^%d+\t%d+\t%d+\t([^\t]*)\t(.*)$")
+end
+
 function claims.score(deadline)
   return tonumber(deadline) == 0 and "+inf" or string.format("%.0f", deadline)
 end

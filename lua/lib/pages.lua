@@ -1,4 +1,5 @@
 -- What the scripts that list messages share. `ids` is a set to look for, or nil for all.
+local bounds = require("lib.bounds")
 local claims = require("lib.claims")
 local clock = require("lib.clock")
 local envelope = require("lib.envelope")
@@ -38,14 +39,19 @@ function pages.pending(entries, depth, step, ids)
   return rows
 end
 
--- `row(member, score)` gives a row or nil, and the bytes that it read. Returns the rows, the score
--- and the member to go on after, how many members were read, and whether more follow (0|1).
-local function of_sorted_set(key, score, member, count, most_bytes, row)
-  local page, rows, read, bytes = ranks.after(key, score, member, count + 1), {}, 0, 0
-  while read < count and page[2 * read + 1] and bytes < most_bytes do
+-- `reader(members)` returns a function of a position in them and its score, which gives a row or
+-- nil, and the bytes that it read. Returns the rows, the score and the member to go on after, how
+-- many members were read, and whether more follow (0|1).
+local function of_sorted_set(key, score, member, count, most_bytes, reader)
+  local page, members = ranks.after(key, score, member, count + 1), {}
+  for i = 1, math.min(count, #page / 2) do
+    members[i] = page[2 * i - 1]
+  end
+  local row, rows, read, bytes = reader(members), {}, 0, 0
+  while read < #members and bytes < most_bytes do
     read = read + 1
-    member, score = page[2 * read - 1], page[2 * read]
-    local found, size = row(member, score)
+    member, score = members[read], page[2 * read]
+    local found, size = row(read, score)
     rows[#rows + 1], bytes = found or nil, bytes + size
   end
   return { rows, score, member, read, page[2 * read + 1] and 1 or 0 }
@@ -53,28 +59,36 @@ end
 
 -- A row is token, score and envelope ("" if it is gone).
 function pages.delayed(score, token, count, most_bytes, ids)
-  return of_sorted_set(keys.delayed, score, token, count, most_bytes, function(member, due)
-    local text = redis.call("HGET", keys.waiting, member) or ""
-    return (not ids or ids[envelope.read(text) or ""]) and { member, due, text }, #text
+  return of_sorted_set(keys.delayed, score, token, count, most_bytes, function(tokens)
+    return function(i, due)
+      local text = redis.call("HGET", keys.waiting, tokens[i]) or ""
+      return (not ids or ids[envelope.read(text) or ""]) and { tokens[i], due, text }, #text
+    end
   end)
 end
 
--- A row is receipt, score, id, attempt, owner, envelope and its size. `owner` is "" for any.
-function pages.claim(receipt, deadline, ids, owner, with_envelope)
-  local claim = claims.parse(redis.call("HGET", keys.claims, receipt))
-    or { id = "", attempt = 0, owner = "" }
-  local is_owners = owner == "" or (claim.owner .. ":"):sub(1, #owner + 1) == owner .. ":"
-  if not is_owners or ids and not ids[claim.id] then
-    return nil, 0
+-- A row is receipt and score; with the `detail` "headers" or "envelopes", also id, attempt, owner,
+-- envelope ("" for the first) and its size. `owner` is "" for any.
+function pages.claim_reader(receipts, ids, owner, detail)
+  local headers, host = claims.headers(receipts), owner .. ":"
+  return function(i, deadline)
+    local receipt, holder, id = receipts[i], claims.holder(headers[i])
+    if ids and not ids[id or ""]
+      or owner ~= "" and holder ~= owner and (holder or ""):sub(1, #host) ~= host then
+      return nil, 0
+    elseif detail == "receipts" then
+      return { receipt, deadline }, 0
+    end
+    local attempt = id and claims.parse(headers[i]).attempt or 0
+    local text = detail == "envelopes" and claims.envelope(receipt) or ""
+    local size = redis.call("HSTRLEN", keys.claims, receipt .. claims.ENVELOPE)
+    return { receipt, deadline, id or "", attempt, holder or "", text, size }, #text
   end
-  local text = with_envelope and claims.envelope(receipt) or ""
-  local size = redis.call("HSTRLEN", keys.claims, receipt .. claims.ENVELOPE)
-  return { receipt, deadline, claim.id, claim.attempt, claim.owner, text, size }, #text
 end
 
-function pages.claims(score, receipt, count, most_bytes, ids, owner, with_envelopes)
-  return of_sorted_set(keys.leases, score, receipt, count, most_bytes, function(member, deadline)
-    return pages.claim(member, deadline, ids, owner, with_envelopes)
+function pages.claims(score, receipt, count, ids, owner, detail)
+  return of_sorted_set(keys.leases, score, receipt, count, bounds.BYTES, function(receipts)
+    return pages.claim_reader(receipts, ids, owner, detail)
   end)
 end
 

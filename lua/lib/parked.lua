@@ -17,18 +17,17 @@ function parked.add(key, message)
   end
 end
 
--- The first entry from `from` to `to` as a table of its fields, or nil.
-function parked.first(key, from, to)
-  local found = redis.call("XRANGE", key, from, to, "COUNT", 1)[1]
-  if not found then
-    return nil
+-- Up to `count` entries from `from` to `to`, each as a table of its fields.
+function parked.read(key, from, to, count)
+  local messages = redis.call("XRANGE", key, from, to, "COUNT", count)
+  for n, found in ipairs(messages) do
+    local message, flat = { envelope = "" }, found[2]
+    for i = 1, #flat, 2 do
+      message[flat[i]] = flat[i + 1]
+    end
+    message.entry, messages[n] = found[1], message
   end
-  local message = { envelope = "" }
-  for i = 1, #found[2], 2 do
-    message[found[2][i]] = found[2][i + 1]
-  end
-  message.entry = found[1]
-  return message
+  return messages
 end
 
 return parked

@@ -61,7 +61,7 @@ async def reclaim(
     else:
         receipts: list[bytes] = []
         found = 0
-        async for rows in _qualifying(store, older_than, owner, force):
+        async for rows in _qualifying(store, older_than, owner, force, "receipts"):
             found += len(rows)
             receipts += [row[0] for row in rows[: limit - len(receipts)]]
         mode = "forced" if force else "chosen"
@@ -141,15 +141,16 @@ async def drain(
 
 
 async def _qualifying(
-    store: Store, older_than: Duration | None, owner: str | None, force: bool
+    store: Store, older_than: Duration | None, owner: str | None, force: bool, detail: walks.Detail
 ) -> AsyncIterator[list[walks.Row]]:
     """The claims that a reclaim would take, in its order."""
     wanted = Filter(owner=owner)
-    async for rows in walks.claim_rows(store, State.CLAIMED if force else State.EXPIRED, wanted):
+    state = State.CLAIMED if force else State.EXPIRED
+    async for rows in walks.claim_rows(store, state, wanted, detail):
         yield rows
     if older_than is not None and not force:
         cutoff = await store.now() - checks.offset("age", older_than)
-        async for rows in walks.claim_rows(store, State.UNLEASED, wanted):
+        async for rows in walks.claim_rows(store, State.UNLEASED, wanted, detail):
             yield [row for row in rows if claimed_at(text(row[0])) <= cutoff]
 
 
@@ -164,7 +165,7 @@ async def _preview(
     max_attempts, unleased = (await config(store)).max_attempts, (await summary(store)).unleased
     ids: list[str] = []
     requeued = quarantined = remaining = 0
-    async for rows in _qualifying(store, older_than, owner, force):
+    async for rows in _qualifying(store, older_than, owner, force, "headers"):
         room = int(min(len(rows), limit - requeued - quarantined))
         remaining += len(rows) - room
         for _, deadline, id, attempt, _, _, size in rows[:room]:

@@ -62,7 +62,7 @@ class Round:
                 yield page
 
     async def _look(self) -> list[Entry]:
-        choice: list[Argument] = [int(self._envelopes), *for_script(self._wanted.ids)]
+        choice: list[Argument] = [walks.detail(self._envelopes), *for_script(self._wanted.ids)]
         claimed, returned, *seen = await self._store.read(
             "inspect.turnover", self._claimed, self._looked_at, *choice
         )

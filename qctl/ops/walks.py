@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, Literal
 
 from qctl.connection.links import Argument
 from qctl.connection.store import Store, text
@@ -14,6 +14,7 @@ from qctl.ops.pending import PendingWalk, entries_of, page_sizes
 from qctl.ops.seen import Seen
 
 Row = list[Any]  # as lua/lib/pages.lua describes it
+Detail = Literal["receipts", "headers", "envelopes"]
 
 
 async def pages(
@@ -26,11 +27,11 @@ async def pages(
         found = (entries_of(page) async for page in PendingWalk(store, wanted.ids).pages())
     elif state is State.DELAYED:
         rows = _sorted_set(store, "inspect.delayed", b"-inf", math.inf, *for_script(wanted.ids))
-        found = ([delayed_entry(row) for row in page] async for page in rows)
+        found = ([delayed_entry(row) for row in page] async for page, _ in rows)
     elif state in STREAMS:
         found = StreamWalk(store, state, wanted, envelopes).pages()
     else:
-        claims = claim_rows(store, state, wanted, envelopes)
+        claims = claim_rows(store, state, wanted, detail(envelopes))
         found = ([claim_entry(row, state) for row in page] async for page in claims)
     async for page in found:
         yield wanted.sift(page)
@@ -55,35 +56,49 @@ def claim_entry(row: Row, state: State = State.CLAIMED) -> Entry:
     return Entry(message, receipt, data, size)
 
 
+def detail(envelopes: bool) -> Detail:
+    return "envelopes" if envelopes else "headers"
+
+
 async def claim_rows(
-    store: Store, state: State, wanted: Filter, envelopes: bool = False
+    store: Store, state: State, wanted: Filter, detail: Detail
 ) -> AsyncIterator[list[Row]]:
     """Only the ids and the owner of the filter apply."""
     lowest = b"+inf" if state is State.UNLEASED else b"-inf"
     highest = await store.now() if state is State.EXPIRED else math.inf
     owner = (wanted.owner or "").encode(errors="replace")
-    choice: list[Argument] = [int(envelopes), owner, *for_script(wanted.ids)]
-    seen, reads = Seen(), 0
-    async for rows in _sorted_set(store, "inspect.claims", lowest, highest, *choice):
-        reads += 1
-        yield [row for row in rows if seen.add(row[0], once=True)]
-    # A renewal moves a claim ahead, where it is met again. But one with a shorter lease moves back.
-    if state is State.CLAIMED and reads > 1:
-        async for rows in _sorted_set(store, "inspect.claims", lowest, highest, *choice):
-            yield [row for row in rows if seen.add(row[0], once=True)]
+    choice: list[Argument] = [detail, owner, *for_script(wanted.ids)]
+    seen, total, pages = Seen(), await store.ask("ZCARD", store.keys.part("leases")), 0
+    # A renewal moves a claim ahead, where it is met again. One with a shorter lease moves it back,
+    # and if that may have happened, it takes a second walk.
+    for _ in range(2):
+        async for rows, read in _sorted_set(store, "inspect.claims", lowest, highest, *choice):
+            new = [row for row in rows if seen.add(row[0], once=True)]
+            total, pages = total - read + len(rows) - len(new), pages + 1
+            yield new
+        if state is not State.CLAIMED or pages == 1 or total == 0:
+            return
 
 
 async def _sorted_set(
     store: Store, script: str, score: bytes, highest: float, *choice: Argument
-) -> AsyncIterator[list[Row]]:
-    """Arrivals are left out, so that they cannot keep a slow reader going."""
+) -> AsyncIterator[tuple[list[Row], int]]:
+    """Pages, each with how many members it read, apart from rows that it has left out.
+
+    Those are arrivals, so that they cannot keep a slow reader going.
+    """
     member, began = b"", b""
     for size in page_sizes():
-        now, (rows, score, member, _, more) = await store.read(script, size, score, member, *choice)
+        now, (rows, score, member, read, more) = await store.read(
+            script, size, score, member, *choice
+        )
         began = began or now
         # Tokens and receipts begin with the time at which they were made.
-        yield [r for r in rows if not began < r[0][:16] <= now and float(r[1]) <= highest]
-        if not more or float(score) > highest:
+        kept = [row for row in rows if not began < row[0][:16] <= now]
+        if is_past := float(score) > highest:
+            kept = [row for row in kept if float(row[1]) <= highest]
+        yield kept, read - len(rows) + len(kept)
+        if is_past or not more:
             return
 
 
