@@ -7,7 +7,7 @@ groups:
         for: 2m
         labels: {severity: page}
         annotations:
-          summary: qctl cannot read Redis, so no other queue alert can fire.
+          summary: qctl cannot read Redis or one of its shards, so no alert can fire for those queues.
 
       - alert: QctlQueueBroken
         expr: qctl_queue_readable == 0 or qctl_inconsistent_entries > 0

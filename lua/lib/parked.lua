@@ -25,7 +25,8 @@ function parked.read(key, from, to, count)
     for i = 1, #flat, 2 do
       message[flat[i]] = flat[i + 1]
     end
-    message.entry, messages[n] = found[1], message
+    message.entry = found[1]
+    messages[n] = message
   end
   return messages
 end
