@@ -99,41 +99,48 @@ def _cpu(s: Setting) -> float:
     return own.ru_utime + own.ru_stime + server["used_cpu_user"] + server["used_cpu_sys"]
 
 
-def _costs(s: Setting, state: str, count: int) -> Iterator[float]:
-    receipts, folder = _fill(s, state, count), s.box.folder
-    words = {"count": count, "last": f"m{count - 1:07d}"}
-    words |= {"third": FIRST_SECOND + count // 3, "half": FIRST_SECOND + count // 2}
-    words |= {name: folder / name for name in ("file", "export", "table", "array")}
-    if state == "pending":
-        words["lines"], records = s.lines(count), s.lines(count).read_text().splitlines()
-        (folder / "array").write_text(f"[{','.join(records)}]")
-        (folder / "table").write_text(
-            "id,text\n" + "".join(f"r{n},{'x' * 200}\n" for n in range(count))
-        )
-        (folder / "export").write_bytes(run(*s.qctl("export", "jobs")))
-    s.redis.save()
-    for case in CASES[state]:
-        command = list(map(str, s.qctl(*case.format(**words).split())))
-        before = _cpu(s)
-        stdin = receipts if case.endswith(" -") else b""
-        done = subprocess.run(
-            command, input=stdin, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-        )
-        assert done.returncode in ((0, 8) if case == "doctor" else (0,)), (case, done.stderr)
-        yield _cpu(s) - before
-        (folder / "file").unlink(missing_ok=True)
+class _Side:
+    """A server with a queue of one size, which is the same before each command."""
+
+    def __init__(self, s: Setting, state: str, count: int) -> None:
+        self._s, self._receipts = s, _fill(s, state, count)
+        files = {name: s.server.folder / name for name in ("file", "export", "table", "array")}
+        self._words = {"count": count, "last": f"m{count - 1:07d}", **files}
+        self._words |= {"third": FIRST_SECOND + count // 3, "half": FIRST_SECOND + count // 2}
+        if state == "pending":
+            self._words["lines"] = s.lines(count)
+            files["array"].write_text(f"[{','.join(s.lines(count).read_text().splitlines())}]")
+            rows = (f"r{n},{'x' * 200}\n" for n in range(count))
+            files["table"].write_text("id,text\n" + "".join(rows))
+            files["export"].write_bytes(run(*s.qctl("export", "jobs")))
+        s.redis.save()
+
+    def cost(self, case: str) -> float:
+        s = self._s
+        command = list(map(str, s.qctl(*case.format(**self._words).split())))
+        stdin, before = self._receipts if case.endswith(" -") else b"", _cpu(s)
+        streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        done = subprocess.run(command, input=stdin, **streams)
+        seconds = _cpu(s) - before
+        assert done.returncode == (8 if case == "doctor" else 0), (case, done.stderr)
+        self._words["file"].unlink(missing_ok=True)
         if s.redis.info("persistence")["rdb_changes_since_last_save"]:
             s.server.start()  # from the snapshot
             s.redis.connection_pool.disconnect()
-    (s.server.folder / "dump.rdb").unlink()
+        return seconds
 
 
 def growth(s: Setting) -> Iterator[Row]:
     cases = [case for some in CASES.values() for case in some]
     covered = {name for name in commands.every_command() for c in cases if c.startswith(name)}
     assert covered == commands.every_command().keys() - EXEMPT
+    settings = Setting(s.box), Setting(s.box)
     for state, some in CASES.items():
-        small, large = (list(_costs(s, state, count)) for count in (SMALL, 10 * SMALL))
-        for case, less, more in zip(some, small, large, strict=True):
+        small, large = _Side(settings[0], state, SMALL), _Side(settings[1], state, 10 * SMALL)
+        for case in some:  # the small one before and after, since the machine's speed drifts
+            before, more, after = small.cost(case), large.cost(case), small.cost(case)
+            less = (before + after) / 2
             figures = f"{less:.1f} s, {more:.1f} s"
             yield at_most(f"1,000,000 {state}: {case}", figures, more / less, MOST, "100,000's CPU")
+    for each in settings:
+        each.server.kill()
