@@ -46,8 +46,8 @@ class LinePublisher:
     keep_going: bool
 
     def __post_init__(self) -> None:
-        texts = self.id_field or "", self.id_prefix, self.separator or ""
-        if not all(isinstance(each, str) for each in texts):
+        optional = (each for each in (self.id_field, self.separator) if each is not None)
+        if not all(isinstance(each, str) for each in (self.id_prefix, *optional)):
             raise InvalidInput("id_field, id_prefix and separator are strings")
         refusals = {
             "give only one source of ids": self.id_field is not None and self.id_from_content,

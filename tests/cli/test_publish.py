@@ -1,5 +1,6 @@
 import codecs
 import gzip
+import io
 import signal
 import subprocess
 from datetime import UTC, datetime, timedelta
@@ -241,3 +242,8 @@ def test_a_signal_ends_it_with_the_line_to_resume_from(solo, number):
     tail.signal(number)
     tail.wait(128 + number)
     assert "last line" in tail.out
+
+
+def test_an_id_field_of_zero_is_not_taken_for_none(solo):
+    with pytest.raises(InvalidInput, match="strings"):
+        solo.queue.publish_lines(io.BytesIO(b"[1]\n[2]\n"), id_field=0)
