@@ -31,9 +31,7 @@ class Table:
         on_title: Callable[[int, int], object],
     ) -> None:
         self._separator = SEPARATORS.get(separator or "", "\t" if separator == r"\t" else separator)
-        if self._separator is not None and (
-            not isinstance(self._separator, str) or not re.fullmatch(r'[^"\r\n]', self._separator)
-        ):
+        if self._separator is not None and not re.fullmatch(r'[^"\r\n]', self._separator):
             raise InvalidInput("the separator is comma, semicolon, tab, or one other character")
         self._header_line = header_line
         self._id_column = id_column

@@ -10,8 +10,7 @@ from qctl.errors import Unavailable
 from qctl.input.durations import rough
 from qctl.monitor import absence, overview, writes
 from qctl.monitor.overview import Overview
-
-Level = Literal["critical", "unknown"]
+from qctl.monitor.writes import Level
 
 _DEFAULT_THRESHOLDS: dict[str, float] = {"expired": 0, "quarantined": 0}
 

@@ -9,6 +9,8 @@ from qctl.connection.links import Command
 from qctl.connection.store import Store, text
 from qctl.connection.transport import Call
 
+Level = Literal["critical", "unknown"]
+
 # Redis 7 judges a script with this first line as one that writes, before it runs any of it.
 _DECLARED = "#!lua\nreturn 1"
 _CAUSES = {
@@ -19,7 +21,7 @@ _CAUSES = {
 
 
 class Trouble(NamedTuple):
-    status: Literal["critical", "unknown"]
+    status: Level
     text: str
 
 

@@ -46,10 +46,10 @@ class Purge:
         self._wanted = await self._wanted.anchored(self._store)
         self._started = await self._store.now()
         counts = await summary(self._store)
-        self._left = {state: getattr(counts, state) for state in self._states}
+        self._counts = {state: getattr(counts, state) for state in self._states}
         self._ids = counts.ids
         self._newest = {state: await self._newest_in(state) for state in self._states}
-        self.result.remaining = self._total = sum(self._left.values())
+        self.result.remaining = self._total = sum(self._counts.values())
         self._pending = Noted(self._store, self._wanted)
         if State.PENDING in self._states and not (is_dry and self._wanted == EVERYTHING):
             await self._pending.note(self._started)
@@ -93,7 +93,7 @@ class Purge:
                 await self._finish_ids(backup, forget)
 
     async def _other(self, state: State) -> None:
-        left = self._left[state]
+        left = self._counts[state]
         async for page in walks.pages(self._store, state, self._wanted, self._backup is not None):
             # Tokens, receipts and entry ids all begin with the time.
             stamps = (entry.handle.partition(b"-")[0][:13] for entry in page)

@@ -46,9 +46,11 @@ class Noted:
                 has_missed |= deleted < len(chosen)
                 if not self.count:
                     return
+            if not has_missed:
+                return
             await walk.look()
             # Those that were missed were consumed, unless someone else's removal has hidden them.
-            if not (has_missed and walk.met_removals):
+            if not walk.met_removals:
                 return
 
     async def _delete_page(self, page: list[Stored], length: int, delete: Delete) -> int:
