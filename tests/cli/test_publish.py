@@ -110,7 +110,7 @@ def test_lines_as_people_save_them(solo, data):
         ('["a","b"]', "element 1: it is not a JSON object"),
         ('{"type":"qctl-export","version":1}\n{"type":"end"}\n', "qctl import"),
         (b"PK\x03\x04....", "zip archive"),
-        (gzip.compress(b'{"a":1}')[:-3], "gzip archive is cut off"),
+        (gzip.compress(b'{"a":1}', mtime=0)[:-3], "gzip archive is cut off"),
     ],
 )
 def test_another_format_is_named(solo, data, cause, flags):
