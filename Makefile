@@ -4,7 +4,7 @@ MATRIX := redis-6.2 redis-7 redis-8 valkey
 RELEASED := eb17cd7
 # The two ends of the ranges in pyproject.toml. Celery, arq and SAQ have to fit beside the lowest.
 lowest := redis==5.2.0 hiredis==3.0.0 typer==0.19.2 rich==13.8.0 prometheus-client==0.20.0 \
-	'celery[redis]==5.5.*' arq 'saq[redis]'
+	textual==5.3.0 'celery[redis]==5.5.*' arq 'saq[redis]'
 highest := 'typer>=0.29'
 VERSION_TESTS ?= tests/cli tests/faults tests/library tests/release
 

@@ -10,7 +10,8 @@ from tests.support.rig import envelope
 
 SMALL, MOST = 100_000, 15
 FIRST_SECOND = 1_700_000_000
-EXEMPT = {"sandbox", "completion"}  # they read no queue
+EXEMPT = {"sandbox", "completion", "top"}  # two read no queue, and top reads what inspect does
+EXIT_CODES = {"doctor": 8, "wait": 2}  # nothing is tracked, which wait has to search to know
 
 # By the state that all messages are in. {last} is the last id, {third} the time at which a third
 # were published, {half} that at which half were, and {file} a new file.
@@ -25,6 +26,10 @@ CASES = {
         "inspect jobs",
         "inspect jobs --state pending --limit 0",
         "inspect jobs --id {last}",
+        "inspect --where 0=y",
+        "status jobs {last}",
+        "wait jobs {last}",
+        "workers",
         "check",
         "metrics",
         "doctor",
@@ -32,6 +37,11 @@ CASES = {
         "pause jobs",
         "resume jobs",
         "quarantine jobs --id {last}",
+        "cancel jobs --id {last}",
+        "edit jobs --id {last} x",
+        "move jobs --to other --state all",
+        "delete jobs -y",
+        "delete jobs -y --backup {file}",
         "export jobs",
         "import copy -f {export}",
         "import jobs -f {export}",
@@ -48,13 +58,20 @@ CASES = {
         "reclaim jobs",
         "reclaim jobs --owner bench --force",
         "reclaim jobs --owner other",
+        "inspect jobs",
         "drain --all",
+        "drain --all --owner bench --force",
         "drain --all --dry-run",
         *(f"{verb} jobs -" for verb in ("renew", "ack", "reject", "release")),
     ],
-    "delayed": ["inspect jobs --state delayed --limit 0", "purge jobs -y --state delayed"],
+    "delayed": [
+        "inspect jobs --state delayed --limit 0",
+        "purge jobs -y --state delayed",
+        "retry jobs --state delayed --all",
+    ],
     "failed": [
         "inspect jobs --by-reason",
+        "log",
         "retry jobs --id {last}",
         "retry jobs --all",
         "purge jobs -y --state failed --reason boom",
@@ -122,7 +139,7 @@ class _Side:
         streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
         done = subprocess.run(command, input=stdin, **streams)
         seconds = _cpu(s) - before
-        assert done.returncode == (8 if case == "doctor" else 0), (case, done.stderr)
+        assert done.returncode == EXIT_CODES.get(case.split()[0], 0), (case, done.stderr)
         self._words["file"].unlink(missing_ok=True)
         if s.redis.info("persistence")["rdb_changes_since_last_save"]:
             s.server.start()  # from the snapshot

@@ -29,6 +29,32 @@ groups:
         annotations:
           summary: "The oldest message of {{ $labels.queue }} has waited over 15 minutes."
 
+      - alert: QctlUnserved
+        expr: qctl_unserved == 1
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "Nobody takes the messages of {{ $labels.queue }}. Run qctl workers."
+
+      - alert: QctlOverdue
+        expr: qctl_oldest_due_seconds > 300 and qctl_paused == 0
+        labels: {severity: page}
+        annotations:
+          summary: "Delayed messages of {{ $labels.queue }} are overdue. Run qctl drain."
+
+      - alert: QctlJobRunsLong
+        expr: qctl_oldest_claim_seconds > 3600
+        labels: {severity: page}
+        annotations:
+          summary: "A job of {{ $labels.queue }} has run for an hour. Run qctl inspect --state claimed."
+
+      - alert: QctlMoveUnfinished
+        expr: qctl_moving_messages > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Messages of {{ $labels.queue }} wait in its outbox. Run qctl drain."
+
       - alert: QctlLeftPaused
         expr: qctl_paused == 1
         for: 4h

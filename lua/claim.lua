@@ -6,9 +6,10 @@
 --        have killed its worker on the one before
 -- Reply  why it stopped, a flat list of receipt, attempt and envelope, the deadline (0 for none),
 --        entries quarantined, ms until the next delayed message (-1 for none), messages outstanding
---        (-1 if not counted). It stops with: enough, empty, absent (empty, and never written to),
---        paused, bound (call again), alone (it took a suspect), suspect (it left one at the front)
---        or igbinary (the front entry is for PHP only)
+--        (-1 if not counted), and on a queue that tracks, the receipts of tracked messages.
+--        It stops with: enough, empty, absent (empty, and never written to), paused, bound (call
+--        again), alone (it took a suspect), suspect (it left one at the front) or igbinary (the
+--        front entry is for PHP only)
 -- Cost   O(count), bounded
 -- Repeat claims other messages
 local policy = require("lib.policy")

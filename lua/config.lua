@@ -1,31 +1,51 @@
 -- Sets fields of the policy or the pause flag, and returns the policy.
 --
 -- KEYS   the queue's
--- ARGV   pairs of meta field and value; none only reads
--- Reply  paused (0|1), max attempts, least and most backoff in ms, id retention in ms (0: for ever)
--- Cost   O(1)
+-- ARGV   none only reads. Otherwise the operator, the event and its reason for the journal, and
+--        pairs of meta field and value
+-- Reply  paused (0|1), max attempts, least and most backoff in ms, id retention in ms (0: for
+--        ever), track (0|1), outcome retention in ms, the format
+-- Cost   O(1), but for raising the format
 -- Repeat safe
+local journal = require("lib.journal")
+local outcomes = require("lib.outcomes")
 local pending = require("lib.pending")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
+local upgrade = require("lib.upgrade")
+
+local meta = queue.keys.meta
+local operator, event, reason = ARGV[1], ARGV[2], ARGV[3]
 
 queue.open()
 
-local changes = {}
-for i = 1, #ARGV, 2 do
+local changes, is_news = {}, false
+for i = 4, #ARGV, 2 do
   changes[ARGV[i]] = ARGV[i + 1]
+  is_news = is_news or (redis.call("HGET", meta, ARGV[i]) or "0") ~= ARGV[i + 1]
 end
 local settings = policy.read(changes)
+if changes.track == "1" then
+  upgrade.check()
+end
 
 if #ARGV > 0 then
   queue.run_even_if_full()
-  redis.call("HSET", queue.keys.meta, unpack(ARGV))
+  redis.call("HSET", meta, unpack(ARGV, 4))
   queue.stamp()
+  if changes.track == "1" then
+    upgrade.run()
+  end
   if changes.paused == "0" then
     pending.wake()
   end
+  if is_news then
+    journal(event, {}, reason, operator)
+  end
 end
+local tracks_all, outcome_retention = outcomes.settings()
 return {
   settings.paused and 1 or 0, settings.max_attempts,
   settings.backoff_min, settings.backoff_max, settings.id_retention,
+  tracks_all and 1 or 0, outcome_retention, queue.tracks and 2 or 1,
 }

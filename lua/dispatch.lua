@@ -3,7 +3,8 @@
 -- KEYS   the queue's
 -- ARGV   the five of claim.lua, where the count may be 0; the number of acks, and their receipts;
 --        then for each other settlement its verb, its receipt and a detail. The verb is "reject"
---        or "retry" with a reason, or "release" (to the front) or "snooze" with a delay in ms
+--        or "retry" with a reason, "release" (to the front) or "snooze" with a delay in ms, or for
+--        an ack "whole" or "tail" with a result
 -- Reply  a status for each settlement handled, acks first; then the reply of claim.lua
 -- Cost   O(settlements + count), bounded. If it leaves a settlement, it claims nothing
 -- Repeat safe for the settlements; claims other messages
@@ -35,6 +36,8 @@ if has_others then
     local status, moved
     if verb == "reject" or verb == "retry" then
       status, moved = undone.reject(receipts, settings, verb == "retry", detail)
+    elseif verb == "whole" or verb == "tail" then
+      status, moved = settle.ack(receipts, detail, verb == "tail"), #detail
     else
       status, moved = undone.release(receipts, tonumber(detail), verb == "release")
     end

@@ -3,9 +3,10 @@
 --
 -- KEYS   the queue's
 -- ARGV   kind, the export's id, then by kind:
---        "messages"  when the caller looked for the queue's own ids, in ms; then for each message:
---                    number, what it found ("", "live" or "conflict"), state, envelope, due time,
---                    front (0|1), entry, id, owner, reason, attempt, unreadable (0|1)
+--        "messages"  when the caller looked for the queue's own ids, in ms; the operator; then for
+--                    each message: number, what it found ("", "live" or "conflict"), state,
+--                    envelope, due time, front (0|1), entry, id, owner, reason, attempt, unreadable
+--                    (0|1), tracked (0|1)
 --        "ids"       pairs of id and record; the queue's own records stay, unless expired
 --        "policy"    pairs of field and value; the queue's own settings stay
 --        "progress"  nothing; only reads how far this export has come
@@ -16,10 +17,15 @@
 local clock = require("lib.clock")
 local delayed = require("lib.delayed")
 local ids = require("lib.ids")
+local journal = require("lib.journal")
+local outcomes = require("lib.outcomes")
 local parked = require("lib.parked")
 local pending = require("lib.pending")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
+local upgrade = require("lib.upgrade")
+
+local FIELDS = 13 -- of a message
 
 local keys = queue.keys
 local kind, progress = ARGV[1], "import:" .. ARGV[2]
@@ -30,10 +36,16 @@ if kind == "restart" then
   return redis.call("HDEL", keys.meta, progress)
 end
 
-local added = 0
 if kind == "ids" or kind == "policy" then
+  local added = 0
   local key = kind == "ids" and keys.ids or keys.meta
   local retention = policy.read().id_retention
+  for i = 3, kind == "policy" and #ARGV or 0, 2 do
+    if ARGV[i] == "track" and ARGV[i + 1] == "1" and not redis.call("HGET", key, "track") then
+      upgrade.check()
+      upgrade.run()
+    end
+  end
   for i = 3, #ARGV, 2 do
     local own = redis.call("HGET", key, ARGV[i])
     if not own or (kind == "ids" and not ids.fingerprint(own, retention)) then
@@ -52,7 +64,13 @@ elseif kind == "progress" then
   return done
 end
 
-local looked_at = tonumber(ARGV[3])
+local looked_at, operator, has_tracked = tonumber(ARGV[3]), ARGV[4], false
+for i = 4 + FIELDS, #ARGV, FIELDS do
+  has_tracked = has_tracked or ARGV[i] == "1"
+end
+if has_tracked then
+  upgrade.check()
+end
 
 local function was_published_since(id)
   local published = tonumber((redis.call("HGET", keys.ids, id) or ""):match(" (%d+)$"))
@@ -60,10 +78,15 @@ local function was_published_since(id)
 end
 
 -- The first write adds data, so a full server refuses the whole batch.
-local statuses, reached = {}, done
-for i = 4, #ARGV, 12 do
-  local number, found, state, text, due, front, entry, id, owner, reason, attempt, unreadable =
-    unpack(ARGV, i, i + 11)
+local statuses, reached, imported = {}, done, {}
+for i = 5, #ARGV, FIELDS do
+  local number, found, state, text, due, front, entry, id, owner, reason, attempt, unreadable,
+    tracked = unpack(ARGV, i, i + FIELDS - 1)
+  local message = {
+    envelope = text, entry = entry, id = id, owner = owner, reason = reason,
+    attempt = tonumber(attempt), unreadable = unreadable == "1", is_tracked = tracked == "1",
+    part = state == "quarantined" and "quarantine" or state,
+  }
   local status, left_out = "imported", progress .. ":" .. number -- a conflict is judged each time
   local was_left_out = redis.call("HEXISTS", keys.meta, left_out) == 1
   if tonumber(number) <= done and not was_left_out then
@@ -76,10 +99,7 @@ for i = 4, #ARGV, 12 do
   elseif state == "delayed" then
     delayed.add(text, tonumber(due), front == "1")
   elseif state == "failed" or state == "quarantined" then
-    parked.add(state == "failed" and keys.failed or keys.quarantine, {
-      envelope = text, entry = entry, id = id, owner = owner, reason = reason,
-      attempt = attempt, unreadable = unreadable == "1",
-    })
+    parked.add(keys[message.part], message)
   else
     pending.push({ text })
   end
@@ -87,10 +107,22 @@ for i = 4, #ARGV, 12 do
     redis.call("HDEL", keys.meta, left_out)
   end
   statuses[#statuses + 1], reached = status, math.max(reached, tonumber(number))
-  added = added + (status == "imported" and 1 or 0)
+  imported[#imported + 1] = status == "imported" and message or nil
 end
 if reached > done then
   redis.call("HSET", keys.meta, progress, reached)
 end
-queue.count("imported", added)
+if #imported > 0 then
+  if has_tracked then
+    upgrade.run()
+  end
+  local tracks_all = outcomes.settings()
+  for _, message in ipairs(queue.tracks and imported or {}) do
+    if message.id ~= "" then
+      outcomes.adopt(message.part, message, tracks_all or message.is_tracked)
+    end
+  end
+  queue.count("imported", #imported)
+  journal("imported", imported, "", operator)
+end
 return statuses

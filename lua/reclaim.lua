@@ -1,12 +1,14 @@
 -- Takes back expired claims, earliest deadline first, and queues them at the back of pending.
--- It also does a queue's upkeep: repairs lost indexes, moves due messages, prunes old ids.
+-- It also does a queue's upkeep: repairs lost indexes, moves due messages, prunes old ids and
+-- outcomes.
 --
 -- KEYS   the queue's
 -- ARGV   limit; cutoff in ms (0 for now); age in ms from which claims without a lease are taken
---        too (-1 for never); mode; receipts. The mode is "any", "chosen" (only these receipts,
---        if they qualify) or "forced" (these receipts, whatever their lease)
+--        too (-1 for never); mode; the operator; receipts. The mode is "any", "chosen" (only these
+--        receipts, if they qualify) or "forced" (these receipts, whatever their lease)
 -- Reply  the cutoff used, the time, ids requeued, ids quarantined, claims that still qualify,
---        claims without a lease, index entries repaired, whether more ids may be pruned (0|1)
+--        claims without a lease, index entries repaired, whether more may be pruned (0|1),
+--        whether the outbox holds anything (0|1)
 -- Cost   O(limit), bounded
 -- Repeat safe: it takes the next ones
 local bounds = require("lib.bounds")
@@ -14,6 +16,7 @@ local claims = require("lib.claims")
 local clock = require("lib.clock")
 local delayed = require("lib.delayed")
 local envelope = require("lib.envelope")
+local history = require("lib.history")
 local ids = require("lib.ids")
 local parked = require("lib.parked")
 local pending = require("lib.pending")
@@ -25,7 +28,7 @@ local repair = require("lib.repair")
 local keys = queue.keys
 local limit = math.min(tonumber(ARGV[1]), bounds.COUNT)
 local cutoff = ARGV[2] == "0" and clock.ms or math.min(tonumber(ARGV[2]), clock.ms)
-local age, mode, chosen = tonumber(ARGV[3]), ARGV[4], bounds.arguments(5)
+local age, mode, operator, chosen = tonumber(ARGV[3]), ARGV[4], ARGV[5], bounds.arguments(6)
 
 queue.open("pending", "ids", "claims", "leases", "delayed", "waiting", "quarantine")
 local settings = policy.read()
@@ -79,6 +82,7 @@ local broken = delayed.promote()
 
 local receipts = select_receipts()
 local handled, envelopes, requeued, quarantined, bytes = {}, {}, {}, {}, 0
+local leased, unleased_claims = {}, {}
 for i, header in ipairs(claims.headers(receipts)) do
   local text = claims.envelope(receipts[i])
   local claim = claim_of(header, text)
@@ -91,10 +95,13 @@ for i, header in ipairs(claims.headers(receipts)) do
   if claim.reason then
     claim.envelope = text
     parked.add(keys.quarantine, claim)
+    history("quarantined", { claim }, claim.reason)
     quarantined[#quarantined + 1] = claim.id
   else
     envelopes[#envelopes + 1] = envelope.with_attempts(text, claim.attempt)
     requeued[#requeued + 1] = claim.id
+    local kind = claim.deadline == "0" and unleased_claims or leased
+    kind[#kind + 1] = claim
   end
   handled[i], bytes = receipts[i], bytes + #(text or "")
   if bytes >= bounds.BYTES then
@@ -105,7 +112,13 @@ pending.push(envelopes)
 claims.remove(handled)
 queue.count("reclaimed", #requeued)
 queue.count("quarantined", #quarantined)
-local has_old_ids = ids.prune(settings.id_retention, 500)
+history("reclaimed", leased, mode == "forced" and "forced by " .. operator or "its lease expired")
+history("reclaimed", unleased_claims, "it had no lease, and was taken back by " .. operator)
+local may_prune = ids.prune(settings.id_retention, 500)
+if queue.tracks then
+  local outcomes = require("lib.outcomes")
+  may_prune = outcomes.sweep(200) or may_prune
+end
 
 for _ = 1, broken do
   quarantined[#quarantined + 1] = "" -- a delayed message without its envelope has no known id
@@ -114,5 +127,6 @@ local expired, unleased = qualifying()
 local lost_leases, lost_tokens = repair.needed()
 return {
   cutoff, clock.ms, requeued, quarantined, expired + unleased + lost_leases + lost_tokens,
-  redis.call("ZCOUNT", keys.leases, "+inf", "+inf"), repaired, has_old_ids and 1 or 0,
+  redis.call("ZCOUNT", keys.leases, "+inf", "+inf"), repaired, may_prune and 1 or 0,
+  redis.call("TYPE", keys.outbox).ok == "hash" and 1 or 0,
 }

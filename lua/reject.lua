@@ -2,7 +2,7 @@
 --
 -- KEYS   the queue's
 -- ARGV   retry (0|1), reason, random seed (before Redis 7 every run has the same), receipts
--- Reply  "failed", "retrying", "already" or "lost" for each receipt handled
+-- Reply  "failed", "retrying", "already", "cancelled" or "lost" for each receipt handled
 -- Cost   O(receipts), bounded
 -- Repeat safe
 local bounds = require("lib.bounds")

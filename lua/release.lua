@@ -2,7 +2,7 @@
 --
 -- KEYS   the queue's
 -- ARGV   delay in ms, front (0|1), receipts
--- Reply  "released", "already" or "lost" for each receipt handled
+-- Reply  "released", "already", "cancelled" or "lost" for each receipt handled
 -- Cost   O(receipts), bounded
 -- Repeat safe
 local bounds = require("lib.bounds")

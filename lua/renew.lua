@@ -2,7 +2,7 @@
 --
 -- KEYS   the queue's
 -- ARGV   lease in ms (0 for the lease it was claimed with), receipts
--- Reply  "renewed" or "lost" for each receipt handled
+-- Reply  "renewed", "cancelled" or "lost" for each receipt handled
 -- Cost   O(receipts), bounded; reads no envelope
 -- Repeat safe
 local bounds = require("lib.bounds")
@@ -18,7 +18,7 @@ queue.open("claims", "leases")
 local statuses, headers, leases = {}, {}, {}
 for i, header in ipairs(claims.headers(receipts)) do
   local claim = claims.parse(header)
-  statuses[i] = claim and "renewed" or "lost"
+  statuses[i] = claim and "renewed" or claims.fate(receipts[i])
   if claim then
     local usual = tonumber(claim.lease) > 0 and tonumber(claim.lease) or asked
     local lease = asked > 0 and asked or usual

@@ -4,7 +4,7 @@ from typing import Self
 
 from qctl.aio import client as source
 from qctl.connection import settings
-from qctl.connection.blocking import Facade, method
+from qctl.connection.blocking import Facade, method, stream
 from qctl.connection.transport import Transport
 from qctl.connection.urls import Password
 from qctl.models import Duration
@@ -25,6 +25,9 @@ class Client(Facade[source.Client]):
     queues = method(source.Client.queues)
     expect = method(source.Client.expect)
     inspect = method(source.Client.inspect)
+    messages = stream(source.Client.messages)
+    workers = method(source.Client.workers)
+    log = stream(source.Client.log)
     drain = method(source.Client.drain)
     check = method(source.Client.check)
     doctor = method(source.Client.doctor)

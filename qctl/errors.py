@@ -35,7 +35,7 @@ class NotFound(QctlError):
 
 
 class Conflict(QctlError):
-    """The id was already published with other content or another priority."""
+    """The id was published with other content or priority, or its message cannot be changed now."""
 
 
 class ClaimLost(QctlError):
@@ -58,14 +58,22 @@ class Wedged(QctlError):
     """A worker has given up, because too many of its jobs would not stop."""
 
 
+class NotDone(QctlError):
+    """An awaited message failed, or was quarantined, cancelled or purged. `partial` says more."""
+
+
+class TimedOut(QctlError, TimeoutError):
+    """The time of a wait ran out. The message may still be done."""
+
+
 class PermanentFailure(Exception):
     """Raised by a worker's handler to fail its message without further attempts."""
 
 
 def claim_lost(count: int) -> ClaimLost:
     return ClaimLost(
-        f"{count} {'claim was' if count == 1 else 'claims were'} lost: reclaimed, settled in "
-        "another way, or not of this queue",
+        f"{count} {'claim was' if count == 1 else 'claims were'} lost: reclaimed, cancelled, "
+        "settled in another way, or not of this queue",
         "A lost receipt changes nothing. Its message may run again elsewhere.",
     )
 

@@ -14,9 +14,11 @@ Payload = bytes | str | Mapping[str, Any] | list[Any]  # a TypedDict is a Mappin
 Duration = float | timedelta  # a number is seconds
 When = datetime | Duration  # a duration is that long ago
 Path = str | os.PathLike[str]
+Where = Mapping[str, str | float | bool | None]  # a field's path, and its value
 Progress = Callable[[int, int | None], object]  # hears how many are done, and of how many
 
 RECLAIM_BATCH = 500  # claims a script, unless the caller says otherwise
+OUTCOME_RETENTION = 86400  # seconds, unless the queue's policy says otherwise
 QUARANTINE_REASON = "set aside by an operator"
 
 
@@ -49,6 +51,7 @@ class Status(StrEnum):
     RETRYING = "retrying"
     RELEASED = "released"
     QUARANTINED = "quarantined"
+    CANCELLED = "cancelled"
     ALREADY = "already"
     LOST = "lost"
 
@@ -104,11 +107,17 @@ class Message:
     reason: str | None = None
     encoding: Encoding | None = None
     payload: bytes | None = field(default=None, repr=False)
+    progress: str | None = None
+    progress_at: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """A queue's counts at one instant. A counter that is not a number is None."""
+    """A queue's counts at one instant. A counter that is not a number is None.
+
+    `idle_seconds` is the time since a consumer last claimed, settled or told of progress, or None
+    if none is known to have. `served` is whether any is there, be it a worker or not.
+    """
 
     queue: str
     pending: int
@@ -128,6 +137,14 @@ class Summary:
     inconsistent: int
     counters: Mapping[str, int | None]
     exists: bool
+    workers: int = 0
+    due: int = 0
+    moving: int = 0
+    oldest_due_seconds: float | None = None
+    oldest_claim_seconds: float | None = None
+    oldest_claim_owner: str | None = None
+    idle_seconds: float | None = None
+    served: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,6 +155,9 @@ class Policy:
     backoff: tuple[float, float]
     id_retention: float
     paused: bool
+    track: bool = False
+    outcome_retention: float = OUTCOME_RETENTION
+    format: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,7 +165,7 @@ class Reclaimed:
     """The outcome of a reclaim or a drain.
 
     Only a reclaim lists the `ids` that it requeued. `repaired` counts index entries that were
-    rebuilt after a key was lost.
+    rebuilt after a key was lost, and `moved` the messages of an interrupted move that it delivered.
     """
 
     reclaimed: int = 0
@@ -154,6 +174,7 @@ class Reclaimed:
     unleased: int = 0
     ids: tuple[str, ...] = ()
     repaired: int = 0
+    moved: int = 0
 
 
 @dataclass(frozen=True, slots=True)

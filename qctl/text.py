@@ -27,10 +27,12 @@ def shell_word(text: str) -> str:
     )
 
 
-def command(verb: str, queue: str, flags: str = "") -> str:
-    """A qctl command to suggest."""
+def command(verb: str, queue: str, flags: str = "", id: str | None = None) -> str:
+    """A qctl command to suggest. The `id` is an argument after the queue."""
     name = shell_word(queue)
-    words = [verb, flags, "--", name] if queue.startswith("-") else [verb, name, flags]
+    is_dashed = any(word.startswith("-") for word in (queue, id or ""))
+    name = name if id is None else f"{name} {shell_word(id)}"
+    words = [verb, flags, "--", name] if is_dashed else [verb, name, flags]
     return " ".join(word for word in ["qctl", *words] if word)
 
 

@@ -4,8 +4,8 @@
 -- ARGV   "failed" or "quarantine", count, first and last entry as XRANGE takes them, whether to
 --        return envelopes (0|1), ids or entries (none for all). A last entry of "+" is fixed as
 --        the stream's last
--- Reply  that last entry, the first of the next page (nil at the end), and a list of entry, id,
---        attempt, owner, reason, unreadable (0|1), origin, envelope and its size
+-- Reply  that last entry, the first of the next page (nil at the end), a list of entry, id,
+--        attempt, owner, reason, unreadable (0|1), origin, envelope and its size, and entries read
 -- Cost   O(count), bounded
 local bounds = require("lib.bounds")
 local pages = require("lib.pages")
@@ -28,7 +28,7 @@ local rows, read, bytes, run = {}, 0, 0, 1
 while read < count and bytes < bounds.BYTES do
   local messages, before = parked.read(stream, from, last, math.min(run, count - read)), bytes
   if #messages == 0 then
-    return { last, false, rows }
+    return { last, false, rows, read }
   end
   for _, message in ipairs(messages) do
     if not wanted or wanted[message.id or ""] or wanted[message.entry] then
@@ -45,4 +45,4 @@ while read < count and bytes < bounds.BYTES do
   end
   from, run = "(" .. from, bytes - before < 65536 and math.min(2 * run, longest_run) or 1
 end
-return { last, from, rows }
+return { last, from, rows, read }

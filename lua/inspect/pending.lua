@@ -22,7 +22,8 @@ local size, mark, behind, ids = tonumber(ARGV[3]), ARGV[4], tonumber(ARGV[5]), p
 
 queue.open("pending")
 
-local removals, length = pages.moves("purged", "quarantined"), redis.call("LLEN", list)
+local removals = pages.moves("purged", "quarantined", "cancelled", "moved", "edited")
+local length = redis.call("LLEN", list)
 local last, new_mark = length - 1, false
 if size < 0 then
   size, new_mark = length, redis.call("LINDEX", list, 0)

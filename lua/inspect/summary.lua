@@ -3,11 +3,13 @@
 -- KEYS   the queue's
 -- ARGV   the names of the counters to read
 -- Reply  a flat list of name and value; times are in ms, and 0 where there is none
--- Cost   O(log n)
+-- Cost   O(log n), and the receipts of up to 1,000 claims
+local bounds = require("lib.bounds")
 local claims = require("lib.claims")
 local clock = require("lib.clock")
 local envelope = require("lib.envelope")
 local lists = require("lib.lists")
+local outbox = require("lib.outbox")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
 local repair = require("lib.repair")
@@ -17,12 +19,17 @@ local now = clock.now
 
 queue.open("pending", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed",
   "quarantine")
+queue.expect(keys.journal, "stream")
+queue.expect(keys.cancels, "hash")
+queue.expect(keys.workers, "zset")
+queue.expect(keys.reports, "hash")
+queue.expect(keys.outbox, "hash")
 
 -- Priority messages sit ahead of older ones, so this looks a little way past the front.
 local oldest, front = 0, lists.read(keys.pending, 0, 20)
 for _, text in ipairs(front) do
   local _, _, timestamp = envelope.read(text)
-  timestamp = tonumber(timestamp)
+  timestamp = envelope.ready_at(text) or tonumber(timestamp)
   if timestamp and timestamp >= 1 and timestamp < 1e11 and (oldest == 0 or timestamp < oldest) then
     oldest = timestamp
   end
@@ -35,6 +42,20 @@ local function first_claim(from, to)
   return found[1] or "", tonumber(found[2]) or 0, claim and claim.owner or ""
 end
 
+local function last_score(key)
+  return tonumber(redis.call("ZRANGE", key, -1, -1, "WITHSCORES")[2]) or 0
+end
+
+-- Claims are sorted by deadline, so only their receipts tell their age. The caller reads the rest.
+local oldest_receipt, newest_receipt = nil, ""
+for _, receipt in ipairs(redis.call("ZRANGE", keys.leases, 0, bounds.COUNT - 1)) do
+  oldest_receipt = oldest_receipt and oldest_receipt < receipt and oldest_receipt or receipt
+  newest_receipt = newest_receipt > receipt and newest_receipt or receipt
+end
+
+local due = redis.call("ZCOUNT", keys.delayed, "-inf", now)
+local due_at = due > 0 and tonumber(redis.call("ZRANGE", keys.delayed, 0, 0, "WITHSCORES")[2])
+local workers = redis.call("ZCOUNT", keys.workers, "(" .. now, "+inf")
 local _, expired_at, expired_owner = first_claim("-inf", now)
 local unleased_receipt, _, unleased_owner = first_claim("+inf", "+inf")
 local lost_leases, lost_tokens = repair.needed()
@@ -44,7 +65,8 @@ local lost_bodies = math.max(0, leases - math.floor(redis.call("HLEN", keys.clai
 
 return {
   "now", clock.ms,
-  "keys", redis.call("EXISTS", unpack(KEYS)),
+  "keys", redis.call("EXISTS", unpack(KEYS)) - redis.call("EXISTS", keys.workers, keys.reports)
+    + workers,
   "pending", redis.call("LLEN", keys.pending),
   "delayed", tokens + lost_tokens,
   "claimed", leases + lost_leases,
@@ -55,7 +77,16 @@ return {
   "ids", redis.call("HLEN", keys.ids),
   "inconsistent", lost_leases + lost_tokens + lost_bodies,
   "paused", policy.read().paused and 1 or 0,
-  "published_at", oldest * 1000,
+  "ready_at", oldest * 1000,
+  "due", due,
+  "due_at", due_at and math.max(1, due_at) or 0,
+  "moving", outbox.count(),
+  "workers", workers,
+  "workers_until", last_score(keys.workers),
+  "settled_at", last_score(keys.settled),
+  "progress_at", tonumber(redis.call("HGET", keys.reports, "progress_at")) or 0,
+  "oldest_receipt", oldest_receipt or "",
+  "newest_receipt", newest_receipt,
   "expired_at", math.max(0, expired_at),
   "expired_owner", expired_owner,
   "unleased_receipt", unleased_receipt,

@@ -7,9 +7,10 @@ local keys = queue.keys
 local claims = { ENVELOPE = ":envelope" }
 
 -- Times are milliseconds; a claim without a lease has 0 for both. The id comes last, because
--- another producer's id may hold any byte.
+-- another producer's id may hold any byte. The zero before the attempt tells these claims from
+-- those of the first release, which reads past it.
 function claims.header_before_id(deadline, lease, attempt, owner)
-  return string.format("%.0f\t%.0f\t%.0f\t", deadline, lease, attempt) .. owner .. "\t"
+  return string.format("%.0f\t%.0f\t0%.0f\t", deadline, lease, attempt) .. owner .. "\t"
 end
 
 -- Returns nil for a header that is missing or corrupt.
@@ -32,6 +33,11 @@ end
 
 function claims.headers(receipts)
   return #receipts > 0 and redis.call("HMGET", keys.claims, unpack(receipts)) or {}
+end
+
+-- The status of a receipt that has no claim.
+function claims.fate(receipt)
+  return type(redis.pcall("HGET", keys.cancels, receipt)) == "string" and "cancelled" or "lost"
 end
 
 function claims.envelope(receipt)

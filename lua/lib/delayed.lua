@@ -28,27 +28,29 @@ function delayed.remove(tokens)
   bounds.call("HDEL", keys.waiting, tokens)
 end
 
--- Moves due messages to pending, earliest first. Returns how many tokens it reported in the
--- quarantine because their envelope was gone.
-function delayed.promote()
-  local due = redis.call("ZRANGEBYSCORE", keys.delayed, "-inf", clock.now,
+-- Moves due messages to pending, earliest first, or else these tokens. Returns how many tokens it
+-- reported in the quarantine because their envelope was gone.
+function delayed.promote(tokens)
+  local due = tokens or redis.call("ZRANGEBYSCORE", keys.delayed, "-inf", clock.now,
     "LIMIT", "0", "1000")
   if #due == 0 then
     return 0
   end
+  local envelope = require("lib.envelope")
   local parked = require("lib.parked")
   queue.need("waiting", "quarantine")
-  local handled, bytes, broken = {}, 0, 0
+  local reason = "broken state: a delayed message has lost its envelope"
+  local handled, bytes, broken = {}, 0, {}
   for i, token in ipairs(due) do
     local text = redis.call("HGET", keys.waiting, token)
     if text then
-      pending.push({ text }, token:sub(-6) == "-front")
+      local ready = math.min(clock.ms, redis.call("ZSCORE", keys.delayed, token) or clock.ms)
+      pending.push({ envelope.with_ready_at(text, math.floor(math.max(0, ready) / 1000)) },
+        token:sub(-6) == "-front")
       bytes = bytes + #text
     else
-      parked.add(keys.quarantine, {
-        reason = "broken state: a delayed message has lost its envelope", unreadable = true,
-      })
-      broken = broken + 1
+      broken[#broken + 1] = { reason = reason, unreadable = true }
+      parked.add(keys.quarantine, broken[#broken])
     end
     handled[i] = token
     if bytes >= bounds.BYTES then
@@ -56,8 +58,12 @@ function delayed.promote()
     end
   end
   delayed.remove(handled)
-  queue.count("quarantined", broken)
-  return broken
+  if #broken > 0 then
+    local journal = require("lib.journal")
+    queue.count("quarantined", #broken)
+    journal("quarantined", broken, reason)
+  end
+  return #broken
 end
 
 return delayed

@@ -1,4 +1,4 @@
--- Reads envelopes, and changes their attempts without re-encoding anything.
+-- Reads envelopes, and changes their last members without re-encoding anything.
 local envelope = {}
 
 local USUAL_HEAD = '^{"pid":"([^"]+)","queue":"[^"]*","timestamp":(%d+),"'
@@ -11,9 +11,13 @@ local function is_space(byte)
 end
 
 -- Returns where the text ends before the closing brace or a final attempts member, and that
--- member's value. Returns nil if the text does not end as an object does.
+-- member's value. Returns nil if the text does not end as an object does, and thirdly true for the
+-- usual end, at which no attempt has left a mark.
 local function split_tail(text)
   local last = #text
+  if text:byte(last) == 125 and not text:find('"attempts"', -32, true) then
+    return last - 1, nil, true
+  end
   while is_space(text:byte(last)) do
     last = last - 1
   end
@@ -79,13 +83,32 @@ end
 -- Of two attempts members every reader takes the last, so appending one is enough. `rejected`
 -- notes that this attempt ended in a reject, and so not in the death of its worker.
 function envelope.with_attempts(text, attempts, rejected)
-  local body_end = split_tail(text)
+  local body_end, _, is_unmarked = split_tail(text)
   if not body_end then
     return text
+  elseif is_unmarked and attempts == 1 and not rejected then
+    return text:sub(1, body_end) .. ',"attempts":1}'
   end
   local old_note = text:sub(math.max(1, body_end - 31), body_end):match(',"rejected_attempt":%d+$')
   return text:sub(1, body_end - #(old_note or ""))
     .. string.format(rejected and REJECTED_TAIL or ',"attempts":%d}', attempts, attempts)
+end
+
+-- Notes from when on a message that had to wait could run, in seconds, ahead of its attempts.
+function envelope.with_ready_at(text, seconds)
+  local body_end = envelope.read(text) and split_tail(text)
+  if not body_end then
+    return text
+  end
+  local last = text:sub(math.max(1, body_end - 63), body_end)
+  local rejected = last:match(',"rejected_attempt":%d+$') or ""
+  local old_note = last:sub(1, #last - #rejected):match(',"ready_at":%d+$') or ""
+  return text:sub(1, body_end - #rejected - #old_note)
+    .. string.format(',"ready_at":%.0f', seconds) .. text:sub(body_end - #rejected + 1)
+end
+
+function envelope.ready_at(text)
+  return tonumber(text:sub(-128):match('.*,"ready_at":(%d+)[%w_":,%s]*}%s*$'))
 end
 
 -- Whether the latest of its attempts is known to have ended in a reject.

@@ -2,16 +2,21 @@
 --
 -- Redis cannot roll a script back. So every script checks first, and then adds a message to its
 -- new place before it removes it from the old one: a command that fails midway loses nothing.
-local queue = {}
-
-local FORMAT = "1"
+local queue = { PARTS = 20 } -- a script's own keys come after so many
 
 -- Every queue script gets these KEYS, in the order of qctl/format/keys.py.
 local keys = {
   pending = KEYS[1], meta = KEYS[2], ids = KEYS[3], claims = KEYS[4], leases = KEYS[5],
   settled = KEYS[6], delayed = KEYS[7], waiting = KEYS[8], failed = KEYS[9], quarantine = KEYS[10],
-  wake = KEYS[11], woken = KEYS[12],
+  wake = KEYS[11], woken = KEYS[12], journal = KEYS[13], outcomes = KEYS[14], ended = KEYS[15],
+  cancels = KEYS[16],
 }
+if #KEYS > 16 then -- the scripts that every message passes are spared these
+  keys.workers = KEYS[17]
+  keys.reports = KEYS[18]
+  keys.outbox = KEYS[19]
+  keys.arrived = KEYS[20]
+end
 queue.keys = keys
 
 local TYPES = {
@@ -32,7 +37,7 @@ function queue.expect(key, kind)
   end
 end
 
--- Checks the types of the named parts.
+-- Checks the types of the named parts. Those that few scripts use are left to `expect`.
 function queue.need(...)
   for i = 1, select("#", ...) do
     local part = select(i, ...)
@@ -41,6 +46,7 @@ function queue.need(...)
 end
 
 -- Checks the format version and the types of the named parts, and reads what lib.policy needs.
+-- Format 2 names the features that a qctl has to know, in order to use this queue.
 function queue.open(...)
   local meta = redis.pcall("HMGET", keys.meta,
     "paused", "max_attempts", "backoff_min", "backoff_max", "id_retention", "version")
@@ -50,10 +56,16 @@ function queue.open(...)
   end
   local stamped = meta[6]
   queue.settings, queue.is_stamped = meta, stamped
-  if stamped and stamped ~= FORMAT then
-    queue.refuse("this queue is stored in format version " .. stamped:sub(1, 20)
-      .. ", newer than or unknown to this qctl (" .. FORMAT
-      .. "). Nothing was changed. Upgrade qctl.")
+  if stamped and stamped ~= "1" then
+    local features = redis.call("HGET", keys.meta, "features")
+    if stamped ~= "2" or features ~= "track" then
+      queue.refuse("this queue is stored in format version " .. stamped:sub(1, 20)
+        .. (features and " with " .. features:sub(1, 80) or "")
+        .. ", newer than or unknown to this qctl. Nothing was changed. Upgrade qctl.")
+    end
+    queue.tracks = true
+    queue.expect(keys.outcomes, "hash")
+    queue.expect(keys.ended, "zset")
   end
   queue.need(...)
 end
@@ -66,7 +78,7 @@ end
 
 function queue.stamp()
   if not queue.is_stamped then
-    redis.call("HSET", keys.meta, "version", FORMAT)
+    redis.call("HSET", keys.meta, "version", "1")
     queue.is_stamped = true
   end
 end

@@ -31,16 +31,16 @@ end
 -- Settles each receipt that still holds its claim. `move(claim)` puts the message in its new
 -- place and returns the status; without `move` the message is dropped, as "acked".
 -- Returns a status for each receipt handled, which may be fewer than given, the bytes that it
--- moved, and how many it settled.
+-- moved, how many it settled, and their headers.
 function settle.each(verb, receipts, move)
-  local statuses, settled, seen, bytes = {}, {}, {}, 0
-  for i, header in ipairs(claims.headers(receipts)) do
+  local statuses, settled, seen, bytes, headers = {}, {}, {}, 0, claims.headers(receipts)
+  for i, header in ipairs(headers) do
     local receipt, status = receipts[i], nil
     if seen[receipt] then
       statuses[i] = "already"
     elseif not header then
       local known = redis.call("ZSCORE", keys.settled, receipt .. ":" .. verb)
-      statuses[i] = known and "already" or "lost"
+      statuses[i] = known and "already" or claims.fate(receipt)
     elseif not move then
       status = "acked"
     else
@@ -63,12 +63,20 @@ function settle.each(verb, receipts, move)
     claims.remove(settled)
     remember(verb, settled)
   end
-  return statuses, bytes, #settled
+  return statuses, bytes, #settled, headers
 end
 
-function settle.ack(receipts)
-  local statuses, _, count = settle.each("ack", receipts)
+-- `result` is kept for those that are tracked.
+function settle.ack(receipts, result, is_truncated)
+  local statuses, _, count, headers = settle.each("ack", receipts)
   queue.count("acked", count)
+  if count < #receipts or queue.tracks then
+    local done = require("lib.done")
+    local won = done(receipts, statuses, headers, result, is_truncated)
+    if #won > 0 then
+      remember("ack", won)
+    end
+  end
   return statuses
 end
 

@@ -72,7 +72,16 @@ return function(settings, count, lease, owner, nonce, holding)
   local deadline = lease > 0 and clock.ms + lease or 0
   local score, fields, leases = claims.score(deadline), {}, {}
   local prefix = clock.stamp .. "-" .. nonce .. "-%03d"
-  local taken, header_attempt, header = #chosen / 3, nil, nil
+  local taken, header_attempt, header, tracked = #chosen / 3, nil, nil, nil
+  if queue.tracks then
+    tracked = {}
+    local tracks_all = redis.call("HGET", keys.meta, "track") == "1"
+    for n = 1, taken do
+      local is_tracked = tracks_all
+        or redis.call("HGET", keys.outcomes, "state:" .. chosen[3 * n - 2])
+      tracked[#tracked + 1] = is_tracked and prefix:format(n - 1) or nil
+    end
+  end
   for n = 1, taken do
     local receipt = prefix:format(n - 1)
     local id, attempt, text = chosen[3 * n - 2], chosen[3 * n - 1], chosen[3 * n]
@@ -86,12 +95,15 @@ return function(settings, count, lease, owner, nonce, holding)
     chosen[3 * n - 2] = receipt
   end
 
-  for _, text in ipairs(unreadable) do
+  if #unreadable > 0 then
+    local journal = require("lib.journal")
     local parked = require("lib.parked")
-    parked.add(keys.quarantine, {
-      envelope = text, owner = owner, unreadable = true,
-      reason = "unreadable: not a JSON object with a pid and a payload",
-    })
+    local reason = "unreadable: not a JSON object with a pid and a payload"
+    for i, text in ipairs(unreadable) do
+      unreadable[i] = { envelope = text, owner = owner, unreadable = true, reason = reason }
+      parked.add(keys.quarantine, unreadable[i])
+    end
+    journal("quarantined", unreadable, reason)
   end
   bounds.call("HSET", keys.claims, fields)
   bounds.call("ZADD", keys.leases, leases)
@@ -108,5 +120,5 @@ return function(settings, count, lease, owner, nonce, holding)
   end
   -- A caller that could take nothing would only wake itself.
   pending.pass_on(stop ~= "empty" and taken + #unreadable > 0)
-  return { stop, chosen, deadline, #unreadable + broken, due_in, outstanding }
+  return { stop, chosen, deadline, #unreadable + broken, due_in, outstanding, tracked }
 end

@@ -1,7 +1,8 @@
--- The settlements of messages that are not done. Each returns what settle.each does.
+-- The settlements of messages that are not done. Each returns statuses and bytes, as settle.each.
 local clock = require("lib.clock")
 local delayed = require("lib.delayed")
 local envelope = require("lib.envelope")
+local history = require("lib.history")
 local parked = require("lib.parked")
 local pending = require("lib.pending")
 local queue = require("lib.queue")
@@ -19,32 +20,42 @@ end
 
 -- Fails messages, or with `retry` delays them by the backoff while attempts last.
 function undone.reject(receipts, settings, retry, reason)
-  return settle.each(retry and "retry" or "reject", receipts, function(claim)
+  local retrying, failed = {}, {}
+  local statuses, bytes = settle.each(retry and "retry" or "reject", receipts, function(claim)
     if retry and claim.attempt < settings.max_attempts then
       local is_last_next = claim.attempt + 1 == settings.max_attempts
       delayed.add(envelope.with_attempts(claim.envelope, claim.attempt, is_last_next),
         clock.ms + backoff(settings, claim.attempt))
-      queue.count("rescheduled", 1)
+      retrying[#retrying + 1] = claim
       return "retrying"
     end
     claim.reason = reason
     parked.add(queue.keys.failed, claim)
-    queue.count("failed", 1)
+    failed[#failed + 1] = claim
     return "failed"
   end)
+  queue.count("rescheduled", #retrying)
+  queue.count("failed", #failed)
+  history("retrying", retrying, reason)
+  history("failed", failed, reason)
+  return statuses, bytes
 end
 
 -- Gives messages back unchanged, so no attempt is spent.
 function undone.release(receipts, delay, front)
-  return settle.each("release", receipts, function(claim)
+  local released = {}
+  local statuses, bytes = settle.each("release", receipts, function(claim)
     if delay > 0 then
       delayed.add(claim.envelope, clock.ms + delay, front)
     else
       pending.push({ claim.envelope }, front)
     end
-    queue.count("released", 1)
+    released[#released + 1] = claim
     return "released"
   end)
+  queue.count("released", #released)
+  history("released", released, delay > 0 and string.format("put off for %gs", delay / 1000) or "")
+  return statuses, bytes
 end
 
 return undone

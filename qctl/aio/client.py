@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from qctl import ops
@@ -13,8 +14,8 @@ from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.connection.urls import Password
 from qctl.errors import InvalidInput, QctlError, keeping
-from qctl.format import checks, keys
-from qctl.models import RECLAIM_BATCH, Duration, Progress, Reclaimed
+from qctl.format import checks
+from qctl.models import RECLAIM_BATCH, Duration, Message, Progress, Reclaimed, When, Where
 
 if TYPE_CHECKING:
     from qctl.monitor.check import Checked
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from qctl.monitor.overview import Overview
 
 T = TypeVar("T")
+# A pair warns at its first.
+Count = int | tuple[int, int] | None
+Age = Duration | tuple[Duration, Duration] | None
 
 
 class Client:
@@ -38,15 +42,18 @@ class Client:
         """A queue. It comes to exist with its first write."""
         return Queue(Store(self._transport, name))
 
-    async def queues(self, *, max_time: Duration | None = None) -> list[str]:
+    async def queues(
+        self, *, match: str | None = None, max_time: Duration | None = None
+    ) -> list[str]:
         """The names of the queues that have any key, found by SCAN on every primary.
 
-        With `max_time`, those that are found within it.
+        With `match`, those that this glob matches. With `max_time`, those that are found within it.
         """
         from qctl.monitor import discover
 
         limit = math.inf if max_time is None else checks.seconds("max_time", max_time)
-        return _whole(*await discover.names(self._transport, time.monotonic() + limit))
+        found = await discover.names(self._transport, time.monotonic() + limit)
+        return _whole(*discover.matching(found, match))
 
     async def expect(self, queue: str | None = None) -> None:
         """Raise `NotFound`, naming near matches, unless this queue exists or, with no name, any."""
@@ -54,30 +61,93 @@ class Client:
 
         await absence.expect(self._transport, None if queue is None else self.queue(queue).name)
 
-    async def inspect(self, *queues: str) -> list[Overview]:
+    async def inspect(self, *queues: str, match: str | None = None) -> list[Overview]:
         """The counts of these queues, or of all, with what is wrong with each."""
         from qctl.monitor import overview
 
-        return _whole(*await overview.of(self._transport, [self.queue(q).name for q in queues]))
+        return _whole(*await overview.of(self._transport, self._named(queues, match), match))
+
+    def _named(self, queues: Sequence[str], match: str | None) -> list[str]:
+        if queues and match is not None:
+            raise InvalidInput("give either names of queues or a pattern")
+        return [self.queue(name).name for name in queues]
+
+    def messages(
+        self,
+        state: str | None = None,
+        *,
+        match: str | None = None,
+        ids: Iterable[str] | None = None,
+        reason: str | None = None,
+        owner: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        where: Where | None = None,
+        grep: str | bytes | None = None,
+        payloads: bool = False,
+        on_problem: Callable[[QctlError], object] | None = None,
+        on_progress: Progress | None = None,
+    ) -> AsyncIterator[tuple[str, Message]]:
+        """`Queue.messages` of every queue, each with its queue's name, and with Utopia's lists.
+
+        With `on_problem`, a queue or a shard that cannot be read ends nothing.
+        """
+        from qctl.monitor import across
+
+        checks.flags(payloads=payloads)
+        checks.callbacks(on_problem=on_problem, on_progress=on_progress)
+        wanted = ops.filters.filter_of(ids, reason, since, until, where, grep, owner=owner)
+        queues = across.Queues(self._transport, match, on_problem)
+        return across.messages(queues, state, wanted, payloads, on_progress)
+
+    async def workers(
+        self, *, match: str | None = None, on_problem: Callable[[QctlError], object] | None = None
+    ) -> list[ops.workers.Report]:
+        """`Queue.workers` of every queue."""
+        from qctl.monitor import across
+
+        checks.callbacks(on_problem=on_problem)
+        return await across.reports(across.Queues(self._transport, match, on_problem))
+
+    def log(
+        self,
+        *queues: str,
+        match: str | None = None,
+        ids: Iterable[str] | None = None,
+        since: When | None = None,
+        follow: bool = False,
+        on_problem: Callable[[QctlError], object] | None = None,
+    ) -> AsyncIterator[ops.journal.Event]:
+        """`Queue.log` of these queues, or of all, in order of time."""
+        from qctl.monitor.log import Log
+
+        checks.flags(follow=follow)
+        checks.callbacks(on_problem=on_problem)
+        names, wanted = self._named(queues, match), ops.filters.filter_of(ids, since=since)
+        return Log(self._transport, names, match, wanted, on_problem).events(follow)
 
     async def drain(
         self,
         *queues: str,
+        match: str | None = None,
         batch: int = RECLAIM_BATCH,
         limit: int | None = None,
         max_time: Duration = 300,
         older_than: Duration | None = None,
+        owner: str | None = None,
+        force: bool = False,
         dry_run: bool = False,
         on_progress: Progress | None = None,
     ) -> dict[str, Reclaimed | QctlError]:
         """Drain these queues, or all, in turns. One that fails has its error as its result."""
         from qctl.monitor import discover
 
-        for name in queues:
-            keys.check_name("queue name", name)
+        choice = ops.reclaim.Choice(older_than, owner, force)
         results: dict[str, Reclaimed | QctlError] = {}
         stores = []
-        names, down = (queues, None) if queues else await discover.names(self._transport)
+        names, down = self._named(queues, match), None
+        if not names:
+            names, down = discover.matching(await discover.names(self._transport), match)
         transport = self._transport.impatient() if down else self._transport
         for name in dict.fromkeys(names):
             try:
@@ -86,18 +156,21 @@ class Client:
                 results[name] = error
         with keeping(results):
             await ops.reclaim.drain(
-                stores, results, batch, limit, max_time, older_than, dry_run, on_progress
+                stores, results, batch, limit, max_time, choice, dry_run, on_progress
             )
         return _whole(results, down)
 
     async def check(
         self,
         *queues: str,
-        max_pending: int | None = None,
-        max_age: Duration | None = None,
-        max_expired: int | None = None,
-        max_failed: int | None = None,
-        max_quarantined: int | None = None,
+        match: str | None = None,
+        max_pending: Count = None,
+        max_age: Age = None,
+        max_expired: Count = None,
+        max_failed: Count = None,
+        max_quarantined: Count = None,
+        max_job_time: Age = None,
+        min_workers: Count = None,
         unreachable: Literal["unknown", "critical"] = "unknown",
     ) -> Checked:
         """Compare queues with thresholds. With none, any expired or quarantined is critical."""
@@ -105,22 +178,17 @@ class Client:
 
         if unreachable not in ("unknown", "critical"):
             raise InvalidInput("unreachable is unknown or critical")
-        counts = {
+        thresholds = {
             "pending": max_pending,
+            "age": max_age,
             "expired": max_expired,
             "failed": max_failed,
             "quarantined": max_quarantined,
+            "job_time": max_job_time,
+            "workers": min_workers,
         }
-        thresholds: dict[str, float] = {
-            name: checks.whole(f"max_{name}", most, least=0)
-            for name, most in counts.items()
-            if most is not None
-        }
-        if max_age is not None:
-            thresholds["age"] = checks.seconds("max_age", max_age)
-        return await check(
-            self._transport, checks.strings("queues", queues), thresholds, unreachable
-        )
+        names = checks.strings("queues", queues) if match is None else self._named(queues, match)
+        return await check(self._transport, names, match, thresholds, unreachable)
 
     async def doctor(self) -> list[Finding]:
         """Say whether the server is safe for queues, and their state whole."""

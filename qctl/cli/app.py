@@ -15,7 +15,7 @@ from qctl.errors import InvalidInput
 
 # Help panel, then each command's module.
 PANELS = {
-    "Produce": {"publish": "produce"},
+    "Produce": {"publish": "produce", "wait": "story"},
     "Consume": {
         "work": "work",
         "claim": "claim",
@@ -29,16 +29,29 @@ PANELS = {
         "drain": "recover",
         "quarantine": "recover",
         "retry": "recover",
+        "cancel": "change",
+        "edit": "change",
+        "move": "change",
         "utopia": "utopia",
     },
-    "Look": {"inspect": "inspect", "check": "monitor", "metrics": "monitor", "doctor": "monitor"},
+    "Look": {
+        "inspect": "inspect",
+        "top": "top",
+        "workers": "workers",
+        "log": "story",
+        "status": "story",
+        "check": "monitor",
+        "metrics": "monitor",
+        "doctor": "monitor",
+    },
     "Administer": {
         "config": "config",
         "pause": "config",
         "resume": "config",
         "export": "transfer",
         "import": "transfer",
-        "purge": "transfer",
+        "purge": "remove",
+        "delete": "remove",
     },
     "Set up": {"sandbox": "sandbox", "completion": "completion"},
 }
@@ -47,6 +60,7 @@ COMMANDS = {name: (panel, module) for panel, of in PANELS.items() for name, modu
 _ONCE_ONLY = {
     *("--id", "--id-field", "--id-prefix", "--file", "--output", "--backup", "--delay", "--at"),
     *("--state", "--reason", "--owner", "--since", "--until", "--older-than"),
+    *("--match", "--grep", "--to", "--result"),
 }
 
 

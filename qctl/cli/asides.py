@@ -19,6 +19,12 @@ def if_absent(queue: str | None) -> bool:
     return False
 
 
+def if_untracked(queue: str) -> None:
+    with suppress(QctlError):
+        if settings.queue(queue).config().format == 1:
+            output.note(f"the result was not kept: no message of {queue} is tracked")
+
+
 def php_ignores_delays(queue: str) -> None:
     with suppress(QctlError):
         if settings.queue(queue).utopia.is_shared():

@@ -23,6 +23,8 @@ EXIT_CODES: dict[type[errors.QctlError], int] = {
     errors.OutcomeUnknown: 7,
     errors.NotDurable: 7,
     errors.Wedged: 8,
+    errors.NotDone: 9,
+    errors.TimedOut: 10,
 }
 NOTHING = 3
 CONFLICT = 4

@@ -10,9 +10,10 @@ from typing import Annotated, Any, BinaryIO
 import typer
 
 from qctl.errors import InvalidInput
-from qctl.format.checks import LIKE_A_UNIX_TIME
+from qctl.format import payload as payloads
+from qctl.format.checks import LIKE_A_UNIX_TIME, PAYLOAD_BYTES
 from qctl.input import durations, stream
-from qctl.models import Duration
+from qctl.models import Duration, State
 
 
 def _parse_duration(text: str | float) -> float:
@@ -48,7 +49,18 @@ def flag(name: str, help: str) -> Any:
     return typer.Option(name, help=help)
 
 
+STATE_OR_ALL = f"{', '.join(State)} or all."
+
 Queue = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]
+OptionalQueue = Annotated[
+    str | None, typer.Argument(metavar="[QUEUE]", help="Default: every queue of the namespace.")
+]
+QueueOrMatch = Annotated[
+    str | None, typer.Argument(metavar="[QUEUE]", help="The queue's name, unless --match is given.")
+]
+Match = Annotated[
+    str | None, typer.Option(metavar="GLOB", help="The queues that match, as in 'mail-*'.")
+]
 Queues = Annotated[list[str] | None, typer.Argument(metavar="[QUEUE]...", help="Queue names.")]
 AllQueues = Annotated[bool, flag("--all", "Every queue of the namespace.")]
 DryRun = Annotated[bool, flag("--dry-run", "Say what would happen, and change nothing.")]
@@ -63,6 +75,17 @@ Since = Annotated[
 Until = Annotated[
     str | None, typer.Option(metavar="WHEN", help="Only up to this time, or this long ago.")
 ]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="A.B=VALUE", help="Only those whose payload has this. Repeatable."),
+]
+Grep = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Only those whose payload has these bytes.")
+]
+Backup = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Save them here first, for import.")
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Ids = Annotated[
     list[str] | None,
     typer.Option("--id", metavar="ID...", help="These ids. - reads them from stdin."),
@@ -87,6 +110,23 @@ def open_input(path: str | None) -> Iterator[BinaryIO]:
         raise InvalidInput(f"cannot read stdin: {error.strerror}") from None
     with stream.opened(source) as file:
         yield file
+
+
+def payload(text: str | None, path: str | None, raw: bool) -> bytes:
+    """The argument, or else the file or stdin."""
+    if text is not None and text != "-":
+        data = os.fsencode(text)
+    else:
+        with open_input(path) as file:
+            payloads.check_size(size_of(file) or 0)
+            try:
+                data = file.read(PAYLOAD_BYTES + 1)
+            except OSError as error:
+                raise InvalidInput(f"cannot read the input: {error.strerror}") from None
+    if not raw:
+        payloads.check_size(len(data))
+        payloads.refuse_misencoded(data)
+    return data
 
 
 def size_of(file: BinaryIO) -> int | None:

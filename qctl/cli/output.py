@@ -49,6 +49,12 @@ def result(record: Mapping[str, Any], for_people: str, dry_run: bool = False) ->
         line(f"{for_people} (dry run)" if dry_run else for_people)
 
 
+def statuses(queue: str, ids: Iterable[str], found: Mapping[str, str]) -> None:
+    """A result for each of these ids that has a status."""
+    for id in filter(found.__contains__, ids):
+        result({"status": found[id], "queue": queue, "id": id}, f"{found[id]} {id}")
+
+
 def fields_of(result: Any, *seldom: str) -> dict[str, Any]:
     """A result's fields. The `seldom` ones are left out where they are zero or empty."""
     return {name: value for name, value in asdict(result).items() if value or name not in seldom}

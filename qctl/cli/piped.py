@@ -47,12 +47,21 @@ def whole(queue: str, words: list[str] | None, field: str = "id") -> list[str] |
     return found
 
 
+def one(queue: str, id: str) -> str:
+    if id != "-":
+        return id
+    ids = [each for batch in batches(queue, [id], "id") for each in batch]
+    if len(ids) != 1:
+        raise InvalidInput(f"a message has one id, and stdin holds {len(ids)}")
+    return ids[0]
+
+
 def _value_in(queue: str, line: bytes | InvalidInput, field: str) -> str:
     if isinstance(line, InvalidInput):
         raise line
     text = line.decode(errors="replace")
     bare = text.strip()
-    if re.match(r"STATE +ID +TRY", bare):
+    if re.match(r"(QUEUE +)?STATE +ID +TRY", bare):
         raise InvalidInput("it is inspect's table", "Give inspect --json.")
     if not bare.startswith(('{"', '{ "')) and bare != "{":
         with suppress(ValueError):  # as jq prints it without -r

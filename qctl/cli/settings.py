@@ -126,5 +126,5 @@ def aimed(fix: str) -> str:
     return " ".join([*words, fix.removeprefix("qctl ")])
 
 
-def command(verb: str, queue: str, flags: str = "") -> str:
-    return aimed(plain_command(verb, queue, flags))
+def command(verb: str, queue: str, flags: str = "", id: str | None = None) -> str:
+    return aimed(plain_command(verb, queue, flags, id))

@@ -14,11 +14,6 @@ from qctl.queue import Queue
 _AGO_HINT = "Write 2h for two hours ago, or @ before a Unix time."
 
 
-def filters(reason: str | None, since: str | None, until: str | None) -> dict[str, Any]:
-    """The library's arguments for --reason, --since and --until."""
-    return {"reason": reason, "since": _past("--since", since), "until": _past("--until", until)}
-
-
 def fix_cutoffs(wanted: dict[str, Any], queue: Queue) -> dict[str, datetime]:
     """Turn the durations among the filters into times, and return those that were given."""
     for name in ("since", "until"):
@@ -41,7 +36,7 @@ def at(text: str) -> datetime:
     raise InvalidInput(f"--at takes a time, and {text.strip()} is a duration", hint)
 
 
-def _past(option: str, text: str | None) -> datetime | timedelta | None:
+def past(option: str, text: str | None) -> datetime | timedelta | None:
     if text is None:
         return None
     if re.fullmatch(r"\s*[0-9]{8,}(\.[0-9]*)?\s*", text):

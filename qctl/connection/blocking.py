@@ -12,6 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 S = TypeVar("S")
+Source = TypeVar("Source", covariant=True)
 T = TypeVar("T")
 
 
@@ -41,10 +42,10 @@ def iterate(items: AsyncIterator[T]) -> Iterator[T]:
         yield item
 
 
-class Facade(Generic[S]):
+class Facade(Generic[Source]):
     """The blocking form of a class of `qctl.aio`. `method` and `stream` lend it the methods."""
 
-    def __init__(self, source: S) -> None:
+    def __init__(self, source: Source) -> None:
         self._source = source
 
 

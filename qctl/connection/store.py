@@ -1,6 +1,6 @@
 """One queue's keys, joined to the transport that runs scripts on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from qctl.connection import scripts
@@ -8,11 +8,13 @@ from qctl.connection.links import Argument, Link
 from qctl.connection.transport import Call, Transport
 from qctl.errors import OutcomeUnknown
 from qctl.format.keys import Keys
+from qctl.models import Progress
 
 # "durable" is a write that also waits for the replicas or the fsync that the caller asked for.
 Effect = Literal["reads", "writes", "durable"]
 
 SAFE_TO_REPEAT = "Repeating the same command is safe."
+_FOR_EVERY_MESSAGE = frozenset({"publish", "claim", "dispatch", "ack"})  # each key costs them time
 
 
 class Store:
@@ -21,6 +23,20 @@ class Store:
         self.namespace = transport.settings.namespace
         self.name = name
         self.keys = Keys(self.namespace, name)
+        self.on_read: Callable[[int], object] = int  # hears how many messages each page has read
+
+    def watched(self, on_progress: Progress | None) -> "Store":
+        """A view that tells how many messages its walks have read so far."""
+        view, count = Store(self.transport, self.name), 0
+
+        def on_read(more: int) -> None:
+            nonlocal count
+            count += more
+            if on_progress:
+                on_progress(count, None)
+
+        view.on_read = on_read
+        return view
 
     def with_timeouts(self, patience: float, timeout: float) -> "Store":
         return Store(self.transport.with_timeouts(patience, timeout), self.name)
@@ -33,7 +49,7 @@ class Store:
         more_keys: Sequence[bytes] = (),
     ) -> Call:
         source, sha = scripts.load(script)
-        keys = self.keys.all
+        keys = self.keys.usual if script in _FOR_EVERY_MESSAGE else self.keys.all
         return Call(
             (b"EVALSHA", sha, len(keys) + len(more_keys), *keys, *more_keys, *arguments),
             self.keys.slot,

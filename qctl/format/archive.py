@@ -1,43 +1,55 @@
-"""The export file, format version 1. docs/format.md describes it."""
+"""The export file. docs/format.md describes it."""
 
 import binascii
 import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from qctl.format import checks
 from qctl.format.entry import STREAMS, Entry
 from qctl.models import State, moment
 
 FORMAT = "qctl-export"
-VERSION = 1
-POLICY_FIELDS = ("max_attempts", "backoff_min", "backoff_max", "id_retention")
+VERSIONS = (1, 2)  # a file has the second only if the first release would misread it
+POLICY_FIELDS = (
+    *("max_attempts", "backoff_min", "backoff_max", "id_retention"),
+    *("track", "outcome_retention"),
+)
 LONGEST_LINE = 8 * checks.PAYLOAD_BYTES  # an envelope, escaped once more
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _NUMBER = re.compile(rb'(?<=^\{"type":"message","n":)[0-9]+', re.MULTILINE)
 
 
+class Source(NamedTuple):
+    """What a file says of its queue. With `several`, other queues are in the same file."""
+
+    namespace: str
+    queue: str
+    now_ms: int
+    tracks: bool = False
+    several: bool = False
+
+
 class Writer:
     """Writes the first record at once, and numbers the messages."""
 
-    def __init__(
-        self, write: Callable[[bytes], object], kind: str, namespace: str, queue: str, now_ms: int
-    ) -> None:
+    def __init__(self, write: Callable[[bytes], object], kind: str, source: Source) -> None:
         self.count = 0
         self._write = write
-        created = moment(now_ms)
+        created = moment(source.now_ms)
         self._records(
             {
                 "type": FORMAT,
-                "version": VERSION,
+                "version": 2 if source.tracks or source.several else 1,
                 "kind": kind,
                 "export": os.urandom(16).hex(),
-                "namespace": namespace,
-                "queue": queue,
+                "namespace": source.namespace,
+                "queue": source.queue,
                 "created_at": created and f"{created:%Y-%m-%dT%H:%M:%SZ}",
+                **({"several": True} if source.several else {}),
             }
         )
 
@@ -87,6 +99,8 @@ def _record(number: int, entry: Entry) -> dict[str, Any]:
         first_entry = entry.origin.decode(errors="replace") or message.entry  # it holds the time
         record |= {"entry": first_entry, "attempt": message.attempt, "owner": message.owner}
         record |= {"reason": message.reason, "unreadable": not entry.readable}
+    if entry.is_tracked:
+        record["tracked"] = True
     return record | _packed("envelope", entry.envelope)
 
 

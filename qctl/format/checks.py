@@ -17,6 +17,8 @@ NESTING = 500
 ID_BYTES = 512
 NAME_BYTES = 256
 REASON_BYTES = 4096
+RESULT_BYTES = 64 * 1024
+PROGRESS_BYTES = 256
 _YEAR = 365 * 86400
 LONGEST_SECONDS = 100 * _YEAR
 LIKE_A_UNIX_TIME = 1e9  # seconds: over 31 years
@@ -45,10 +47,10 @@ def label(what: str, text: str, most_bytes: int) -> bytes:
     return encoded
 
 
-def reason(why: object) -> bytes:
+def reason(why: object, most_bytes: int = REASON_BYTES) -> bytes:
     """A reason as UTF-8, cut to the limit at a character's edge. It is never refused."""
     text = "" if why is None else str(why)
-    return text.encode(errors="replace")[:REASON_BYTES].decode(errors="ignore").encode()
+    return text.encode(errors="replace")[:most_bytes].decode(errors="ignore").encode()
 
 
 def seconds(what: str, duration: Duration, *, zero: bool = True) -> float:

@@ -18,7 +18,14 @@ class Entry(NamedTuple):
     envelope: bytes  # empty if it was not asked for
     size: int  # of the envelope; 0 if that is gone
     readable: bool = True
-    origin: bytes = b""  # the entry id that it had before an import
+    origin: bytes = b""  # the entry id that it had before an import or an edit
+    is_tracked: bool = False  # known only to an export
+
+
+def part_of(entry: Entry) -> str:
+    """Where it is, as lua/lib/places.lua calls that."""
+    state = State(entry.message.state)
+    return "claimed" if entry.message.receipt else STREAMS.get(state, state.value)
 
 
 def waiting(state: str, handle: object, data: bytes, due_at: datetime | None = None) -> Entry:

@@ -42,7 +42,8 @@ _usual_head = re.compile(
     r'"payload":(?=[{\[])'
 ).match
 _usual_tail = re.compile(
-    r'(?:,"rejected_attempt":[1-9][0-9]*)?(?:,"attempts":(0|[1-9][0-9]{0,8}))?\}'
+    r'(?:,"ready_at":(?:0|[1-9][0-9]*))?(?:,"rejected_attempt":[1-9][0-9]*)?'
+    r'(?:,"attempts":(0|[1-9][0-9]{0,8}))?\}'
 ).fullmatch
 
 
@@ -76,6 +77,17 @@ def members(text: str) -> dict[str, Member]:
     if not found or text[at:].rstrip(" \t\r\n") != "}":
         raise ValueError("it is not a JSON object")
     return found
+
+
+def with_payload(data: bytes, encoded: bytes) -> bytes:
+    """A readable envelope with other members for its payload. All the rest keep their text."""
+    text = data.decode()
+    parts = {
+        name: f"{json.dumps(name)}:{text[start:end].strip()}".encode()
+        for name, (_, start, end) in members(text).items()
+        if name != "encoding"
+    }
+    return b"{%s}" % b",".join(({"pid": b""} | parts | {"payload": encoded}).values())
 
 
 def _skip(text: str, at: int) -> int:

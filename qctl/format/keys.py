@@ -12,10 +12,12 @@ HINTS = ("wake", "woken")  # they hold nothing that would be lost with them
 PARTS = (
     *("meta", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed", "quarantine"),
     *HINTS,
+    *("journal", "outcomes", "ended", "cancels", "workers", "reports", "outbox", "arrived"),
 )
+OF_WORKERS = ("workers", "reports")  # a worker makes these for any name that it is given
 
 _BALANCED = re.compile(r"[^{}]*(?:\{[^{}]+\}[^{}]*)*")
-_OWN_KEY = re.compile(rf"qctl:(?:{'|'.join(PARTS)}):(?:\{{([^{{}}]*)\}}|(.*\{{.*))", re.DOTALL)
+_OWN_KEY = re.compile(rf"qctl:({'|'.join(PARTS)}):(?:\{{([^{{}}]*)\}}|(.*\{{.*))", re.DOTALL)
 
 
 def check_name(what: str, name: str) -> str:
@@ -40,16 +42,19 @@ class Keys:
         self.tagged = b"{" in self.pending
         self.slot = key_slot(self.pending)
         self.all = (self.pending, *map(self.part, PARTS))
+        self.usual = self.all[: 1 + PARTS.index("workers")]
 
     def part(self, part: str) -> bytes:
         suffix = self.pending if self.tagged else b"{%s}" % self.pending
         return b"qctl:%s:%s" % (part.encode(), suffix)
 
 
-def pending_key_of(key: str) -> str:
+def pending_key_of(key: str, with_workers: bool = False) -> str:
     """The pending key that one of qctl's own keys belongs to. Any other key is returned as is."""
     match = _OWN_KEY.fullmatch(key)
-    return (match[1] or match[2] or "") if match else key
+    if not match:
+        return key
+    return "" if match[1] in OF_WORKERS and not with_workers else match[2] or match[3] or ""
 
 
 def literal(text: str) -> str:

@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 from binascii import b2a_base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any, NoReturn
 
@@ -157,6 +157,16 @@ def encode_opaque(data: bytes) -> Encoded:
 def fingerprint(digest: bytes, priority: bool) -> bytes:
     """What an id record stores: the version, the priority and 144 bits of the digest."""
     return (b"1p" if priority else b"1n") + b2a_base64(digest[:18], newline=False)
+
+
+def field(value: Any, path: Sequence[str]) -> Any:
+    """The value at a path of members and indexes. Raises LookupError if there is none."""
+    try:
+        for name in path:
+            value = value[int(name)] if type(value) is list and name.isdigit() else value[name]
+    except (TypeError, ValueError):
+        raise LookupError(path) from None
+    return value
 
 
 def content_id(digest: bytes) -> str:

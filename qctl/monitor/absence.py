@@ -36,3 +36,7 @@ async def error(transport: Transport, name: str = "", seconds: float = 2) -> Not
         hints.append(f"Try {' or '.join(f'--namespace {ns}' for ns in elsewhere[:3])}.")
     what = f"queue named {name}" if name else "queues"
     return NotFound(f"namespace {namespace} has no {what}", " ".join(hints))
+
+
+def unmatched(transport: Transport, glob: str) -> NotFound:
+    return NotFound(f"namespace {transport.settings.namespace} has no queue that matches {glob}")

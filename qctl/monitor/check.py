@@ -2,42 +2,84 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
-from qctl.errors import Unavailable
+from qctl.errors import InvalidInput, Unavailable
+from qctl.format import checks
 from qctl.input.durations import rough
-from qctl.monitor import absence, overview, writes
+from qctl.monitor import absence, health, overview, writes
 from qctl.monitor.overview import Overview
 from qctl.monitor.writes import Level
 
-_DEFAULT_THRESHOLDS: dict[str, float] = {"expired": 0, "quarantined": 0}
+_Trouble = Literal["critical", "unknown", "warning"]  # the most serious first
+
+_DEFAULT_THRESHOLDS = {"expired": 0, "quarantined": 0}
+_DURATIONS = {"age": "oldest pending", "job_time": "longest job"}
 
 
 @dataclass(frozen=True, slots=True)
 class Checked:
-    """`thresholds` are those that applied, by the names in each queue's `totals`."""
+    """`thresholds` and `warnings` are those that applied, by the names in each queue's `totals`.
 
-    status: Literal["ok", "critical", "unknown"]
+    `unchecked` is what looks wrong with the service of a queue that met them all.
+    """
+
+    status: Literal["ok", _Trouble]
     problems: tuple[str, ...]
     thresholds: Mapping[str, float]
     queues: tuple[Overview, ...]
+    warnings: Mapping[str, float]
+    unchecked: tuple[str, ...]
+
+
+def _bounds(given: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, float]]:
+    """The critical thresholds and those that warn, from single values and pairs."""
+    critical, warnings = {}, {}
+    for name, bound in given.items():
+        what = f"{'min' if name == 'workers' else 'max'}_{name}"
+        values = bound if isinstance(bound, tuple | list) and len(bound) == 2 else [bound]
+        *warning, critical[name] = (
+            checks.seconds(what, each) if name in _DURATIONS else checks.whole(what, each, least=0)
+            for each in values
+        )
+        if warning:
+            warnings[name] = warning[0]
+            if _is_beyond(name, warning[0], critical[name]):
+                raise InvalidInput(
+                    f"{what.replace('_', '-')} would be critical before it warns",
+                    "Write WARN,CRIT, with no separators in a number.",
+                )
+    return critical, warnings
+
+
+def _is_beyond(name: str, value: float, bound: float) -> bool:
+    return value < bound if name == "workers" else value > bound
 
 
 async def check(
-    transport: Transport, names: Sequence[str], thresholds: Mapping[str, float], unreachable: Level
+    transport: Transport,
+    names: Sequence[str],
+    match: str | None,
+    given: Mapping[str, object],
+    unreachable: Level,
 ) -> Checked:
-    thresholds = thresholds or dict(_DEFAULT_THRESHOLDS)
-    found: dict[Level, list[str]] = {"critical": [], "unknown": []}
+    given = {name: bound for name, bound in given.items() if bound is not None}
+    thresholds, warnings = _bounds(given or _DEFAULT_THRESHOLDS)
+    found: dict[_Trouble, list[str]] = {"critical": [], "unknown": [], "warning": []}
     views: list[Overview] = []
+    unchecked: list[str] = []
     try:
-        views, down = await overview.of(transport, names)
+        views, down = await overview.of(transport, names, match)
         if not (views or down):
-            raise await absence.error(transport)
+            raise absence.unmatched(transport, match) if match else await absence.error(transport)
         found[unreachable] += [down.cause] if down else []
         for view in views:
-            found["critical"] += _breaches(view, thresholds)
+            breaches = list(_breaches(view, thresholds, warnings))
+            for status, text in breaches:
+                found[status].append(text)
+            unchecked += [] if breaches else _unchecked(view)
             if view.error or not view.exists:
                 level = unreachable if isinstance(view.error, Unavailable) else "unknown"
                 cause = view.error.cause if view.error else "no such queue"
@@ -50,19 +92,30 @@ async def check(
         found[unreachable].append(error.cause)
     return Checked(
         next((level for level, problems in found.items() if problems), "ok"),
-        tuple(dict.fromkeys(found["critical"] + found["unknown"])),
+        tuple(dict.fromkeys(problem for problems in found.values() for problem in problems)),
         thresholds,
         tuple(views),
+        warnings,
+        tuple(unchecked),
     )
 
 
-def _breaches(view: Overview, thresholds: Mapping[str, float]) -> Iterator[str]:
+def _breaches(
+    view: Overview, thresholds: Mapping[str, float], warnings: Mapping[str, float]
+) -> Iterator[tuple[_Trouble, str]]:
+    levels: dict[_Trouble, Mapping[str, float]] = {"critical": thresholds, "warning": warnings}
     for name, value in view.totals.items():
-        if value <= thresholds.get(name, value):
-            continue
-        if name == "age":
-            yield f"{view.name} oldest pending {rough(value)} > {rough(thresholds[name])}"
-        else:
-            yield f"{view.name} {name} {value} > {thresholds[name]}"
+        for level, bounds in levels.items():
+            if _is_beyond(name, value, bound := bounds.get(name, value)):
+                said = f"{name} {value} {'<' if name == 'workers' else '>'} {bound}"
+                if name in _DURATIONS:
+                    said = f"{_DURATIONS[name]} {rough(value)} > {rough(bound)}"
+                yield level, f"{view.name} {said}"
+                break
     if view.summary and view.summary.inconsistent:
-        yield f"{view.name} has lost a key"
+        yield "critical", f"{view.name} has lost a key"
+
+
+def _unchecked(view: Overview) -> list[str]:
+    found = (f for f in view.findings if f.level == "problem" and f.topic in health.OF_SERVICE)
+    return [f"{finding.subject} {finding.topic}" for finding in found]

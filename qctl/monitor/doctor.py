@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from qctl.connection.store import Store, text
 from qctl.connection.transport import Transport
 from qctl.errors import Refused
 from qctl.models import Summary
 from qctl.monitor import overview, server, writes
-from qctl.monitor.health import Finding
+from qctl.monitor.health import OF_SERVICE, Finding
 from qctl.ops.config import config
 from qctl.text import command, counted, shell_word, size
 
@@ -30,7 +31,11 @@ async def examine(transport: Transport) -> list[Finding]:
                 fix = "See the server's log and INFO."
                 found.append(Finding("problem", "writes", view.name, trouble.text, fix))
             found += [f async for f in _of_queue(store, view.summary)]
-            found += view.findings
+            found += [f for f in view.findings if f.topic not in OF_SERVICE]
+            of_service = (
+                f for f in view.findings if f.topic in OF_SERVICE and f.level == "problem"
+            )
+            found += [replace(f, level="note") for f in of_service]
     return found
 
 

@@ -7,12 +7,16 @@ from typing import Literal
 from qctl.foreign.utopia.state import Stock
 from qctl.input.durations import rough
 from qctl.models import Summary
+from qctl.ops.summary import RECENT_SECONDS
 from qctl.text import command, counted
 
 Level = Literal["ok", "note", "problem"]
 _Found = tuple[Level, str, str, str, str]  # also the topic, the text, and the fix's verb and flags
 
-_UNATTENDED_SECONDS = 300
+# These say how a queue is served now, and nothing of whether its state is whole.
+OF_SERVICE = ("unserved", "overdue", "long-job")
+
+_LONG_JOB_SECONDS = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,14 +30,15 @@ class Finding:
     fix: str = ""
 
 
-def findings(s: Summary, stock: Stock | None) -> list[Finding]:
+def findings(s: Summary, stock: Stock | None, is_unserved: bool) -> list[Finding]:
+    found = (*_own(s), *_of_service(s, is_unserved), *(_of_php(stock) if stock else ()))
     return [
-        Finding(level, topic, s.queue, text, command(verb, s.queue, flags))
-        for level, topic, text, verb, flags in (*_own(s, stock), *(_of_php(stock) if stock else ()))
+        Finding(level, topic, s.queue, text, verb and command(verb, s.queue, flags))
+        for level, topic, text, verb, flags in found
     ]
 
 
-def _own(s: Summary, stock: Stock | None) -> Iterator[_Found]:
+def _own(s: Summary) -> Iterator[_Found]:
     if s.expired:
         text = (
             f"{counted(s.expired, 'lease')} expired, the oldest "
@@ -51,6 +56,9 @@ def _own(s: Summary, stock: Stock | None) -> Iterator[_Found]:
     if s.inconsistent:
         text = f"{counted(s.inconsistent, 'entry is', 'entries are')} half gone: a key was lost"
         yield "problem", "inconsistent", text, "drain", ""
+    if s.moving:
+        text = f"{counted(s.moving, 'message')} on the way to another queue. A sweep finishes that"
+        yield "problem", "moving", text, "drain", ""
     if s.quarantined:
         text = f"{counted(s.quarantined, 'message')} quarantined"
         yield "problem", "quarantined", text, "inspect", "--state quarantined"
@@ -58,12 +66,36 @@ def _own(s: Summary, stock: Stock | None) -> Iterator[_Found]:
         yield "note", "failed", f"{counted(s.failed, 'message')} failed", "inspect", "--by-reason"
     if s.paused:
         yield "note", "paused", f"paused, with {s.pending:,} pending", "resume", ""
-    elif (s.oldest_pending_seconds or 0) > _UNATTENDED_SECONDS and not (
-        s.claimed - s.expired or (stock and stock.processing)
-    ):
-        waited = rough(s.oldest_pending_seconds or 0)
-        text = f"nothing is claimed, and the oldest has waited {waited}. Is a worker running?"
-        yield "note", "unattended", text, "inspect", "--watch"
+
+
+def backlog_age(s: Summary) -> float:
+    """For how long the oldest message could have run."""
+    return max(s.oldest_pending_seconds or 0, s.oldest_due_seconds or 0)
+
+
+def _of_service(s: Summary, is_unserved: bool) -> Iterator[_Found]:
+    is_overdue = (s.oldest_due_seconds or 0) > RECENT_SECONDS
+    if is_unserved and (s.pending or not is_overdue):
+        text = (
+            f"nobody serves its backlog of {s.pending + s.due:,}, the oldest "
+            f"{rough(backlog_age(s))}: no worker is alive, and nothing moves"
+        )
+        is_old = backlog_age(s) > RECENT_SECONDS
+        yield "problem" if is_old else "note", "unserved", text, "workers" * is_old, ""
+    if is_overdue and not s.paused:
+        text = (
+            f"{counted(s.due, 'delayed message')} overdue, by up to "
+            f"{rough(s.oldest_due_seconds or 0)}: no worker or sweep moves due messages"
+        )
+        yield "problem", "overdue", text, "drain", ""
+    if (s.oldest_claim_seconds or 0) > _LONG_JOB_SECONDS and not (s.expired or s.unleased):
+        text = (
+            f"a job has run for {rough(s.oldest_claim_seconds or 0)} on "
+            f"{s.oldest_claim_owner or 'an unknown host'}"
+        )
+        if is_still := (s.idle_seconds or 0) > _LONG_JOB_SECONDS:
+            text += f", and none has finished or told of progress for {rough(s.idle_seconds or 0)}"
+        yield "problem" if is_still else "note", "long-job", text, "inspect", "--state claimed"
 
 
 def _of_php(stock: Stock) -> Iterator[_Found]:
@@ -83,8 +115,10 @@ def totals(s: Summary, stock: Stock | None) -> dict[str, float]:
     """The figures that thresholds apply to, with what PHP workers hold counted in."""
     return {
         "pending": s.pending,
-        "age": s.oldest_pending_seconds or 0,
+        "age": backlog_age(s),
         "expired": s.expired + (stock.unattended if stock else 0),
         "failed": s.failed + (stock.failed + stock.dead if stock else 0),
         "quarantined": s.quarantined + (stock.poison if stock else 0),
+        "job_time": s.oldest_claim_seconds or 0,
+        "workers": s.workers,
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -23,8 +24,13 @@ _REST_OF_A_SCAN = 4  # times its length, so that scans take at most a fifth of t
 _GAUGES = {
     "expired_claims": ("expired", "Claims whose lease has run out."),
     "unleased_claims": ("unleased", "Claims without a lease."),
-    "oldest_pending_seconds": ("oldest_pending_seconds", "Age of the oldest pending message."),
+    "oldest_pending_seconds": ("oldest_pending_seconds", "Since the oldest could first run."),
     "oldest_expired_seconds": ("oldest_expired_seconds", "Since the earliest lease ran out."),
+    "due_messages": ("due", "Delayed messages whose time has passed."),
+    "oldest_due_seconds": ("oldest_due_seconds", "Since the earliest of those was due."),
+    "oldest_claim_seconds": ("oldest_claim_seconds", "Age of the oldest claim."),
+    "workers": ("workers", "Workers that are alive."),
+    "moving_messages": ("moving", "Messages on their way to another queue."),
     "paused": ("paused", "1 while claims are stopped."),
     "id_records": ("ids", "Ids kept for publishing once."),
     "inconsistent_entries": ("inconsistent", "Entries that a lost key has left half there."),
@@ -57,6 +63,7 @@ class _Queues(Collector):
         readable = gauge("queue_readable", "0 for a wrong key type, a newer format and the like.")
         messages = gauge("messages", "Messages by state.", "state")
         simple = {field: gauge(name, help) for name, (field, help) in _GAUGES.items()}
+        unserved = gauge("unserved", "1 while messages could run, and nobody takes them.")
         held = gauge("utopia_entries", "Entries in the lists of PHP workers.", "state")
         unattended = gauge("utopia_unattended", "Entries in processing with no heartbeat.")
         events = CounterMetricFamily(
@@ -67,6 +74,7 @@ class _Queues(Collector):
             readable.add_metric(labels, int(view.summary is not None))
             if not view.summary:
                 continue
+            unserved.add_metric(labels, view.unserved)
             for state in WHOLE_STATES:
                 messages.add_metric([*labels, state.value], getattr(view.summary, state))
             for field, family in simple.items():
@@ -78,7 +86,7 @@ class _Queues(Collector):
                 unattended.add_metric(labels, view.utopia.unattended)
                 for name, count in view.utopia.lists.items():
                     held.add_metric([*labels, name], count)
-        return [readable, messages, *simple.values(), held, unattended, events]
+        return [readable, messages, *simple.values(), unserved, held, unattended, events]
 
 
 def _registry(transport: Transport, look: Callable[[], Survey | None]) -> CollectorRegistry:
@@ -95,7 +103,8 @@ async def text(transport: Transport) -> str:
 def serve(transport: Transport, host: str, port: int) -> int:
     """Serve from a background thread, and return the port. An outage shows as `qctl_up 0`."""
     brief = transport.blocking().with_timeouts(1, 4)  # within Prometheus's default scrape timeout
-    scan = Shared(lambda: blocking.run(discover.names(brief)), rest=_REST_OF_A_SCAN)
+    names = partial(discover.names, brief, with_workers=True)
+    scan = Shared(lambda: blocking.run(names()), rest=_REST_OF_A_SCAN)
 
     def look() -> Survey | None:
         with suppress(QctlError):

@@ -1,7 +1,9 @@
 """One view of each queue: qctl's own state, and what PHP workers hold of it."""
 
+import math
+import time
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from qctl.connection.scan import ShardsDown
@@ -15,25 +17,49 @@ from qctl.monitor import discover, health
 from qctl.monitor.discover import Found
 from qctl.ops import listing
 from qctl.ops.filters import Filter
-from qctl.ops.summary import summary
+from qctl.ops.summary import RECENT_SECONDS, summary
+
+_SECOND_LOOK = 0.3  # seconds after the first
 
 
 @dataclass(frozen=True, slots=True)
 class Overview:
-    """A queue that cannot be read has an `error` in place of its `summary`."""
+    """A queue that cannot be read has an `error` in place of its `summary`.
+
+    `was_consumed` is whether a consumer that leaves no trace was seen to take a message.
+    """
 
     name: str
     summary: Summary | None = None
     utopia: Stock | None = None
     error: QctlError | None = None
+    was_consumed: bool = False
 
     @property
     def exists(self) -> bool:
         return not self.summary or self.summary.exists or bool(self.utopia and self.utopia.total)
 
     @property
+    def unserved(self) -> bool:
+        """Whether messages could run, and nothing shows that anybody takes them."""
+        counts, stock = self.summary, self.utopia
+        if not counts or counts.paused or counts.served or self.was_consumed:
+            return False
+        is_young = health.backlog_age(counts) <= RECENT_SECONDS
+        php_works = stock and (stock.processing or (stock.succeeded and is_young))
+        return bool(counts.pending + counts.due) and not php_works
+
+    @property
     def findings(self) -> list[health.Finding]:
-        return health.findings(self.summary, self.utopia) if self.summary else []
+        return health.findings(self.summary, self.utopia, self.unserved) if self.summary else []
+
+    @property
+    def urgency(self) -> tuple[int, int]:
+        """To sort by: 0 cannot be read, 1 has a problem, 2 a note, and 3 nothing to say."""
+        if not self.summary:
+            return 0, 0
+        ranks = [(1 if f.level == "problem" else 2, f.topic == "unserved") for f in self.findings]
+        return min(ranks, default=(3, not self.summary.pending + self.summary.claimed))
 
     @property
     def totals(self) -> dict[str, float]:
@@ -50,18 +76,46 @@ class Survey(NamedTuple):
 async def look(transport: Transport, name: str) -> Overview:
     try:
         store = Store(transport, name)
-        return Overview(name, await summary(store), await utopia.stock(store))
+        return Overview(name, await summary(store, every_claim=True), await utopia.stock(store))
     except (Refused, InvalidInput) as error:
         return Overview(name, error=error)
 
 
-async def of(transport: Transport, chosen: Sequence[str] = ()) -> Survey:
-    """The chosen queues, or else all of the namespace."""
-    found = Found(list(dict.fromkeys(chosen))) if chosen else await discover.names(transport)
-    return await of_found(transport, found)
+async def of(transport: Transport, chosen: Sequence[str] = (), match: str | None = None) -> Survey:
+    """The chosen queues, or else all of the namespace that match."""
+    if chosen:
+        return await _survey(transport, Found(list(dict.fromkeys(chosen))))
+    found = await discover.names(transport, with_workers=True)
+    return await of_found(transport, discover.matching(found, match))
 
 
 async def of_found(transport: Transport, found: Found) -> Survey:
+    views, down = await _survey(transport, found)
+    return Survey([view for view in views if view.exists], down)
+
+
+async def _survey(transport: Transport, found: Found) -> Survey:
+    """A backlog that seems long unserved gets a second look."""
+    began, views = time.monotonic(), await _looks(transport, found)
+    doubtful = [
+        view.name for view in views if view.unserved and view.totals["age"] > RECENT_SECONDS
+    ]
+    if doubtful:
+        await transport.sleep(max(0, began + _SECOND_LOOK - time.monotonic()))
+        later = {view.name: view for view in await _looks(transport, Found(doubtful, found.down))}
+        views = [
+            _compared(view, later[view.name]) if view.name in later else view for view in views
+        ]
+    return Survey(views, found.down)
+
+
+def _compared(first: Overview, second: Overview) -> Overview:
+    fewer = any(second.totals.get(n, math.inf) < first.totals[n] for n in ("pending", "age"))
+    done = [view.utopia.succeeded if view.utopia else 0 for view in (first, second)]
+    return replace(second, was_consumed=fewer or done[1] > done[0])
+
+
+async def _looks(transport: Transport, found: Found) -> list[Overview]:
     """On a cluster, a queue that cannot be reached has an error, and holds up no other."""
     views, is_degraded = [], found.down is not None
     for name in found.names:
@@ -72,7 +126,7 @@ async def of_found(transport: Transport, found: Found) -> Survey:
                 raise
             views.append(Overview(name, error=error))
             is_degraded = True
-    return Survey(views, found.down)
+    return views
 
 
 def messages(

@@ -7,12 +7,17 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from qctl.ops import cancel as cancel
     from qctl.ops import claim as claim
     from qctl.ops import config as config
+    from qctl.ops import delete as delete
+    from qctl.ops import edit as edit
     from qctl.ops import export as export
     from qctl.ops import filters as filters
     from qctl.ops import import_ as import_
+    from qctl.ops import journal as journal
     from qctl.ops import listing as listing
+    from qctl.ops import move as move
     from qctl.ops import publish as publish
     from qctl.ops import publish_lines as publish_lines
     from qctl.ops import purge as purge
@@ -21,6 +26,7 @@ if TYPE_CHECKING:
     from qctl.ops import retry as retry
     from qctl.ops import settle as settle
     from qctl.ops import summary as summary
+    from qctl.ops import workers as workers
 else:
 
     def __getattr__(name: str) -> object:

@@ -5,16 +5,18 @@ import fcntl
 import os
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import BinaryIO, NamedTuple
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, Unavailable
 from qctl.format import archive
 from qctl.format.entry import Entry
+from qctl.ops.export import source_of
 from qctl.text import write_all
 
 _KEEP = "Keep that file: it holds what was deleted so far. Go on with another."
+_NEW = os.O_CREAT | os.O_EXCL
 
 
 class _Page(NamedTuple):
@@ -26,13 +28,14 @@ class _Page(NamedTuple):
 class Backup(archive.Writer):
     """A file whose messages are on disk before they are deleted."""
 
-    def __init__(self, descriptor: int, path: str, store: Store, now_ms: int) -> None:
+    def __init__(self, descriptor: int, path: str, store: Store, source: archive.Source) -> None:
+        self.source = source
         self._descriptor = descriptor
         self._path = path
         self._offload = store.transport.offload
-        self._size = 0
+        self._size = os.fstat(descriptor).st_size
         self._reversed: list[_Page] = []
-        super().__init__(self._append, "backup", store.namespace, store.name, now_ms)
+        super().__init__(self._append, "backup", source)
 
     @contextmanager
     def _disk(self, hint: str = _KEEP) -> Iterator[None]:
@@ -140,21 +143,32 @@ def _sync_folder(path: str) -> None:
         os.close(folder)
 
 
+def _holds_several(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        is_shared = file.readline(4096).endswith(b'"several":true}\n')
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 100))
+        return is_shared and b'{"type":"end",' in file.read()
+    return False
+
+
 @asynccontextmanager
-async def create(path: str, store: Store) -> AsyncIterator[Backup]:
-    """A new file, for its owner only. It gets its end record however the work ends."""
+async def create(path: str, store: Store, several: bool = False) -> AsyncIterator[Backup]:
+    """A new file, for its owner only. It gets its end record however the work ends.
+
+    With `several` it may be there already, with the backups of other queues.
+    """
     if path == "-":
         raise InvalidInput("a backup needs a file: only what is on disk is deleted")
-    now_ms = await store.now()
+    source, is_next = await source_of(store, several), several and _holds_several(path)
     try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        descriptor = os.open(path, os.O_WRONLY | (os.O_APPEND if is_next else _NEW), 0o600)
         _sync_folder(path)
     except FileExistsError:
         raise InvalidInput(f"{path} exists, and a backup never overwrites") from None
     except OSError as error:
         raise InvalidInput(f"cannot create {path}: {error.strerror}") from None
     try:
-        file = Backup(descriptor, path, store, now_ms)
+        file = Backup(descriptor, path, store, source)
         try:
             yield file
         finally:

@@ -36,7 +36,7 @@ class Census:
             if each.is_sure:
                 self.taken_at = began
                 return
-        raise search.too_fast(self._store, ["the file's messages"])
+        raise search.TooFast(self._store, ["the file's messages"])
 
     def match(self, data: bytes, was_imported: bool) -> Literal["", "live", "conflict"]:
         """Whether the queue holds this envelope's id. An import's own earlier copies are no bar."""

@@ -1,7 +1,6 @@
 """Claims messages."""
 
 import os
-import socket
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from qctl.errors import Refused, keeping
 from qctl.format import checks, envelope
 from qctl.format.envelope import Envelope
 from qctl.models import Claim, Duration, moment
+from qctl.ops import actors
 from qctl.ops.wait import wait
 
 _REPEAT = (
@@ -44,10 +44,11 @@ class Taken(NamedTuple):
     due_in: int
     outstanding: int
     unreadable: list[tuple[bytes, bytes]]
+    tracked: list[bytes]
 
 
 def read(reply: list[Any]) -> Taken:
-    stop, flat, deadline, quarantined, due_in, outstanding = reply
+    stop, flat, deadline, quarantined, due_in, outstanding, *tracked = reply
     messages, unreadable, fields = [], [], iter(flat)
     for receipt, attempt, data in zip(fields, fields, fields, strict=True):
         try:
@@ -55,12 +56,15 @@ def read(reply: list[Any]) -> Taken:
         except envelope.Unreadable as problem:
             unreadable.append((receipt, checks.reason(f"unreadable: {problem}")))
     quarantined += len(unreadable)
-    return Taken(stop, messages, deadline, quarantined, due_in, outstanding, unreadable)
+    outlook = due_in, outstanding
+    return Taken(
+        stop, messages, deadline, quarantined, *outlook, unreadable, tracked and tracked[0]
+    )
 
 
 async def set_aside_unreadable(store: Store, taken: Taken) -> None:
     for receipt, reason in taken.unreadable:
-        await store.write("quarantine", "claimed", receipt, reason, 1)
+        await store.write("quarantine", "claimed", receipt, reason, 1, "")
 
 
 def refuse_igbinary(taken: Taken) -> None:
@@ -78,7 +82,7 @@ class Claimer:
         self.store = store
         length = 0 if lease is None else checks.offset("lease", lease, zero=False)
         self._lease = b"%d" % length
-        owner = f"{socket.gethostname()}:{os.getpid()}" if owner is None else owner
+        owner = actors.owner() if owner is None else owner
         self._owner = checks.label("owner", owner, checks.NAME_BYTES)
         self._calls = int.from_bytes(os.urandom(4))
 

@@ -9,7 +9,7 @@ from qctl.ops import claim
 from qctl.ops.claim import Claimer, Taken
 
 # A verb, a receipt and a detail, as lua/dispatch.lua takes them.
-Settlement = tuple[Literal["reject", "retry", "release", "snooze"], str, Argument]
+Settlement = tuple[Literal["reject", "retry", "release", "snooze", "whole", "tail"], str, Argument]
 
 
 async def dispatch(

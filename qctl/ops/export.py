@@ -11,7 +11,7 @@ from qctl.errors import InvalidInput
 from qctl.format import archive, checks
 from qctl.format.entry import Entry
 from qctl.models import Path, Progress, State
-from qctl.ops import walks
+from qctl.ops import outcome, walks
 from qctl.ops.filters import EVERYTHING, Filter
 from qctl.ops.summary import summary
 
@@ -23,13 +23,14 @@ FLOW = (State.DELAYED, State.PENDING, State.CLAIMED, State.FAILED, State.QUARANT
 class Exported:
     """With `moved`, a message that moved may be missing or there twice.
 
-    `inconsistent` entries were left out.
+    `inconsistent` entries were left out, and so were those that are `moving` to another queue.
     """
 
     messages: int
     ids: int
     moved: bool
     inconsistent: int
+    moving: int
 
 
 async def export(
@@ -37,35 +38,43 @@ async def export(
     target: Path | BinaryIO,
     state: State | None,
     wanted: Filter,
+    several: bool,
     on_progress: Progress | None,
 ) -> Exported:
     states, offload = [state] if state else FLOW, store.transport.offload
     is_whole = state is None and wanted == EVERYTHING
-    before, started, counts = await _marks(store), await store.now(), await summary(store)
+    before, source = await _marks(store), await source_of(store, several)
+    counts = await summary(store)
     total, ids = sum(getattr(counts, each) for each in states), 0
-    with _writing(target) as write:
-        file = await offload(archive.Writer, write, "export", store.namespace, store.name, started)
+    with _writing(target, several) as write:
+        file = await offload(archive.Writer, write, "export", source)
         if is_whole:
             await offload(file.policy, await stored_policy(store))
         for each in states:
             async for page in walks.pages(store, each, wanted, envelopes=True):
+                page = await outcome.marked(store, page) if source.tracks else page
                 await offload(file.messages, filter(is_whole_entry, page))
                 if on_progress:
                     on_progress(file.count, total)
         if is_whole:
-            async for records in id_records(store, started):
+            async for records in id_records(store, source.now_ms):
                 await offload(file.ids, records)
                 ids += len(records)
         moved = await _marks(store) != before
         await offload(file.end, moved)
-    return Exported(file.count, ids, moved, counts.inconsistent)
+    return Exported(file.count, ids, moved, counts.inconsistent, counts.moving)
+
+
+async def source_of(store: Store, several: bool) -> archive.Source:
+    tracks = await store.ask("HGET", store.keys.part("meta"), "version") == b"2"
+    return archive.Source(store.namespace, store.name, await store.now(), tracks, several)
 
 
 @contextmanager
-def _writing(target: Path | BinaryIO) -> Iterator[Callable[[bytes], object]]:
+def _writing(target: Path | BinaryIO, appends: bool) -> Iterator[Callable[[bytes], object]]:
     if isinstance(target, str | os.PathLike):
         try:
-            with open(target, "wb") as file:
+            with open(target, "ab" if appends else "wb") as file:
                 yield file.write
         except OSError as error:
             raise InvalidInput(f"cannot write {os.fspath(target)}: {error.strerror}") from None

@@ -8,7 +8,8 @@ from qctl.connection.store import Store
 from qctl.errors import InvalidInput
 from qctl.format import checks
 from qctl.format.entry import Entry
-from qctl.models import Message, State, When, moment
+from qctl.models import Message, State, When, Where, moment
+from qctl.ops.content import Content, content_of
 from qctl.text import brief
 
 
@@ -22,6 +23,7 @@ class Filter:
     owner: str | None = None
     since: When | None = None
     until: When | None = None
+    content: Content | None = None  # to judge this, an entry needs its envelope
 
     def __post_init__(self) -> None:
         texts = [t for t in (self.reason, self.owner, *self.ids, *self.entries) if t is not None]
@@ -52,10 +54,14 @@ class Filter:
         return replace(self, since=await fixed(self.since), until=await fixed(self.until))
 
     def sift(self, page: list[Entry]) -> list[Entry]:
-        return page if self == EVERYTHING else [e for e in page if self.matches(e.message)]
+        return page if self == EVERYTHING else [e for e in page if self.takes(e)]
 
-    def matches(self, message: Message) -> bool:
+    def takes(self, entry: Entry) -> bool:
         """Call this on an anchored filter."""
+        content = self.content
+        return self._matches(entry.message) and (not content or content.holds(entry.envelope))
+
+    def _matches(self, message: Message) -> bool:
         if self.ids and message.id not in self.ids:
             return False
         if self.entries and message.entry not in self.entries:
@@ -80,6 +86,9 @@ def filter_of(
     reason: str | None = None,
     since: When | None = None,
     until: When | None = None,
+    where: Where | None = None,
+    grep: str | bytes | None = None,
+    *,
     owner: str | None = None,
     entries: Iterable[str] | None = None,
     may_be_empty: bool = False,
@@ -87,7 +96,7 @@ def filter_of(
     chosen = frozenset(checks.strings("ids", ids)), frozenset(checks.strings("entries", entries))
     if ids is not None and not (chosen[0] or may_be_empty):
         raise InvalidInput("the ids are empty", "To take the whole state, leave them out.")
-    return Filter(*chosen, reason, owner, since, until)
+    return Filter(*chosen, reason, owner, since, until, content_of(where, grep))
 
 
 def state_of(name: str, *others: str) -> State:
@@ -97,6 +106,10 @@ def state_of(name: str, *others: str) -> State:
         raise InvalidInput(
             f"'{name}' is not a state", f"Use {', '.join([*State, *others])}."
         ) from None
+
+
+def state_or_all(name: str) -> State | None:
+    return None if name == "all" else state_of(name, "all")
 
 
 def for_script(names: Set[str]) -> list[bytes]:

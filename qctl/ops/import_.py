@@ -12,11 +12,12 @@ from qctl.format import archive, checks
 from qctl.input import values
 from qctl.input.stream import Stream
 from qctl.models import WHOLE_STATES, Progress
+from qctl.ops.actors import operator
 from qctl.ops.census import Census
 
 _NOT_AN_EXPORT = "this is not a file from qctl export or purge --backup"
 _PUBLISH_HINT = "To enqueue one payload a line, use publish --lines."
-_MESSAGES_A_SCRIPT = 300  # of 12 arguments each; ElastiCache Serverless takes 3,999
+_MESSAGES_A_SCRIPT = 300  # of 13 arguments each; ElastiCache Serverless takes 3,999
 _NAMED = 20
 
 
@@ -50,6 +51,8 @@ class Importer:
         self._again = again
         self._export = ""
         self._is_backup = self._ended = False
+        self._others: list[str] = []  # in a file of several queues, those that it has passed over
+        self._is_passing = self._has_several = False
         self._seen = self._bytes = self._reached = 0
         self._messages: dict[int, _Message] = {}
         self._census = Census(store)
@@ -64,6 +67,12 @@ class Importer:
                     await self._read(number, data if isinstance(data, bytes) else None)
                 if on_progress:
                     on_progress(self.tally.imported, None)
+            if self._others and not self._export:
+                names = ", ".join(self._others[:_NAMED])
+                raise InvalidInput(
+                    f"the file holds several queues, and none is named {self._store.name}",
+                    f"Import each under its own name: {names}.",
+                )
             if not self._export:
                 raise InvalidInput(f"{_NOT_AN_EXPORT}: it is empty")
             if not self._ended:
@@ -78,7 +87,9 @@ class Importer:
     async def _read(self, number: int, line: bytes | None) -> None:
         try:
             record = json.loads(line or b"")
-            if not self._export:
+            if self._is_passing or (self._ended and self._has_several):
+                self._is_passing = record["type"] != "end"
+            elif not self._export:
                 await self._begin(record)
             elif self._ended:
                 raise InvalidInput("more follows the end record", "Import one file at a time.")
@@ -94,12 +105,17 @@ class Importer:
     async def _begin(self, record: dict[str, Any]) -> None:
         if record["type"] != archive.FORMAT or not re.fullmatch(r"\w{1,64}", record["export"]):
             raise ValueError
-        if record["version"] != archive.VERSION:
+        if record["version"] not in archive.VERSIONS:
             raise InvalidInput(
                 f"the file has format version {record['version']!r}, and this qctl reads "
-                f"{archive.VERSION}",
+                f"up to {archive.VERSIONS[-1]}",
                 "Upgrade qctl.",
             )
+        self._has_several = bool(record.get("several"))
+        if self._has_several and record["queue"] != self._store.name:
+            self._others.append(str(record["queue"]))
+            self._is_passing = True
+            return
         self._export, self._is_backup = record["export"], record["kind"] == "backup"
         if self._again:
             await self._send("restart", [])
@@ -147,7 +163,8 @@ class Importer:
         fields += (
             str.encode(record.get(name) or "") for name in ("entry", "id", "owner", "reason")
         )
-        fields += (_whole(record.get("attempt", 0)), int(bool(record.get("unreadable"))))
+        fields.append(_whole(record.get("attempt", 0)))
+        fields += (int(bool(record.get(name))) for name in ("unreadable", "tracked"))
         self._seen += 1
         self._messages[self._seen] = _Message(str.encode(record.get("id") or ""), data, fields)
         self._bytes += len(data)
@@ -176,7 +193,7 @@ class Importer:
         if not self._census.taken_at:
             await self._census.take()
             self._reached = await self._send("progress", [])
-        arguments: list[Argument] = [self._census.taken_at]
+        arguments: list[Argument] = [self._census.taken_at, operator()]
         for number, (_, data, fields) in batch.items():
             arguments += (number, self._census.match(data, number <= self._reached), *fields)
         statuses = map(text, await self._send("messages", arguments))

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from qctl.connection.store import Store
 from qctl.format.entry import STREAMS, Entry, with_payload
 from qctl.models import WHOLE_STATES, Message, State
-from qctl.ops import search, walks
+from qctl.ops import search, walks, workers
 from qctl.ops.filters import EVERYTHING, Filter
 from qctl.text import brief
 
@@ -16,16 +17,22 @@ _MOST_REASONS = 10_000
 async def messages(
     store: Store, state: State | None, wanted: Filter = EVERYTHING, payloads: bool = False
 ) -> AsyncIterator[Message]:
+    progress = None
     async for page in _pages(store, state, await wanted.anchored(store), payloads):
         for entry in page:
-            yield with_payload(entry.message, entry.envelope) if payloads else entry.message
+            message = with_payload(entry.message, entry.envelope) if payloads else entry.message
+            if message.receipt:
+                progress = await workers.progress(store) if progress is None else progress
+                if latest := progress.get(message.receipt):
+                    message = replace(message, progress_at=latest[0], progress=latest[1])
+            yield message
 
 
 async def _pages(
     store: Store, state: State | None, wanted: Filter, envelopes: bool
 ) -> AsyncIterator[list[Entry]]:
     if wanted.ids and not state:
-        yield wanted.sift(await search.find(store, wanted.ids, envelopes))
+        yield wanted.sift(await search.find(store, wanted.ids, envelopes or bool(wanted.content)))
         return
     for each in [state] if state else WHOLE_STATES:
         if each not in STREAMS and (wanted.reason or wanted.entries):

@@ -84,6 +84,7 @@ class PendingWalk:
             self._size, self.is_unbroken = -1 if removed else 0, False
             return []
         self.length, first, size, read, head, following, mark, flat = reply
+        self._store.on_read(read)
         if is_restart:
             self._doubtful = size
         elif self._next not in (None, head):

@@ -21,43 +21,46 @@ _REPEAT_WITHOUT_IDS = (
 )
 
 
-class Timing(NamedTuple):
-    """When a message comes up. Times are milliseconds, and `at` is 0 for none."""
+class Terms(NamedTuple):
+    """When a message comes up, and if it is tracked. Times are ms, and `at` is 0 for none."""
 
     priority: bool
     delay: int
     at: int
+    track: bool
 
 
-def timing(priority: bool, delay: Duration, at: datetime | None) -> Timing:
-    checks.flags(priority=priority)
+def terms(priority: bool, delay: Duration, at: datetime | None, track: bool) -> Terms:
+    checks.flags(priority=priority, track=track)
     delay_ms = checks.offset("delay", delay, "For a time, use --at, or at= in Python.")
     if at is None:
-        return Timing(bool(priority), delay_ms, 0)
+        return Terms(bool(priority), delay_ms, 0, bool(track))
     if not isinstance(at, datetime) or at.utcoffset() is None:
         raise InvalidInput("at must be a datetime with a time zone", "For a duration, use delay.")
     if delay_ms:
         raise InvalidInput("give either a delay or a time to publish at")
     if at.timestamp() > time.time() + checks.LONGEST_SECONDS:
         raise InvalidInput("the time to publish at is more than 100 years away")
-    return Timing(bool(priority), 0, max(0, math.ceil(round(at.timestamp() * 1000, 3))))
+    at_ms = max(0, math.ceil(round(at.timestamp() * 1000, 3)))
+    return Terms(bool(priority), 0, at_ms, bool(track))
 
 
 class Batch:
     """Messages for one script. Sending and reading are apart, so the next can be built between."""
 
-    def __init__(self, store: Store, timing: Timing) -> None:
+    def __init__(self, store: Store, terms: Terms) -> None:
         self.ids: list[str] = []
         self._store = store
-        self._priority = timing.priority
+        self._priority = terms.priority
         self._bytes = 0
         self._sent: Link | None = None
         self._repeat = _REPEAT_WITH_IDS
         self._arguments: list[Argument] = [
             json.dumps(store.name, ensure_ascii=False),
             int(self._priority),
-            timing.delay,
-            timing.at,
+            terms.delay,
+            terms.at,
+            int(terms.track),
         ]
 
     def add(self, members: bytes, digest: bytes, id: str | None) -> bool:
@@ -89,9 +92,9 @@ class Batch:
 
 
 async def publish(
-    store: Store, encoded: payload.Encoded, id: str | None, timing: Timing
+    store: Store, encoded: payload.Encoded, id: str | None, terms: Terms
 ) -> Published:
-    batch = Batch(store, timing)
+    batch = Batch(store, terms)
     batch.add(encoded[0], encoded[1], id)
     try:
         (result,) = await batch.publish()
@@ -114,7 +117,7 @@ async def publish(
 async def publish_many(
     store: Store,
     messages: Iterable[tuple[str | None, Payload]],
-    timing: Timing,
+    terms: Terms,
     raw: bool,
 ) -> list[Published]:
     if not isinstance(messages, Iterable):
@@ -123,7 +126,7 @@ async def publish_many(
     with keeping(results):
         pairs, is_full = iter(messages), True
         while is_full:
-            batch = Batch(store, timing)
+            batch = Batch(store, terms)
             try:
                 is_full = any(batch.add(*_encoded(pair, raw)) for pair in pairs)
             except Exception:  # a bad message, or the failure of whatever yields them

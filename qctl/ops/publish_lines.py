@@ -12,7 +12,7 @@ from qctl.input import lines, tables, values
 from qctl.input.lines import WrongFormat
 from qctl.input.stream import Record, Stream
 from qctl.models import Progress, Status
-from qctl.ops.publish import Batch, Timing
+from qctl.ops.publish import Batch, Terms
 
 _is_export = re.compile(
     rb'\s*\{[^{}]{0,999}"type"\s*:\s*"%s"' % archive.FORMAT.encode()
@@ -34,7 +34,7 @@ class PublishedLines:
 @dataclass(kw_only=True)
 class LinePublisher:
     store: Store
-    timing: Timing
+    terms: Terms
     id_field: str | None
     id_from_content: bool
     id_prefix: str
@@ -67,7 +67,7 @@ class LinePublisher:
             checks.whole("header's line", self.header_line, 10_000)
         self.tally = PublishedLines()
         self._path = self.id_field and ([self.id_field] if self.csv else self.id_field.split("."))
-        self._batch, self._numbers = Batch(self.store, self.timing), list[int]()
+        self._batch, self._numbers = Batch(self.store, self.terms), list[int]()
         self._in_flight: tuple[Batch, list[int], int] | None = None
         self._count = self._done = 0  # records, and lines, that have been read
         self._titles: list[tuple[int, str]] = []
@@ -170,9 +170,8 @@ class LinePublisher:
 
     def _id_of(self, value: Any, path: list[str]) -> str:
         try:
-            for name in path:
-                value = value[int(name)] if type(value) is list and name.isdigit() else value[name]
-        except (LookupError, TypeError, ValueError):
+            value = payload.field(value, path)
+        except LookupError:
             raise InvalidInput(f"it has no field {self.id_field}") from None
         if not isinstance(value, str) or not value:
             raise InvalidInput(f"its {self.id_field} is empty, or neither a string nor a number")
@@ -184,7 +183,7 @@ class LinePublisher:
         if self._numbers:
             await self._batch.send()
             self._in_flight = self._batch, self._numbers, self._done
-            self._batch, self._numbers = Batch(self.store, self.timing), []
+            self._batch, self._numbers = Batch(self.store, self.terms), []
 
     async def _collect(self) -> None:
         if self._in_flight is None:

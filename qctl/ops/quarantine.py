@@ -9,6 +9,7 @@ from qctl.format.entry import STREAMS, Entry
 from qctl.format.receipts import check_receipt
 from qctl.models import STATUSES, State, Status
 from qctl.ops import search
+from qctl.ops.actors import operator
 
 
 async def by_receipt(store: Store, receipt: str, reason: str) -> Status:
@@ -28,9 +29,10 @@ async def by_ids(store: Store, ids: Sequence[str], reason: str) -> dict[str, Sta
         if state in STREAMS:
             return None
         handle = entry.envelope if state is State.PENDING else entry.handle
-        if (status := await _move(store, state, handle, reason)) is not Status.LOST:
+        status = await _move(store, state, handle, reason)
+        if was_there := status not in (Status.LOST, Status.CANCELLED):
             statuses[id] = status
-        return status is not Status.LOST
+        return was_there
 
     with keeping(statuses):
         left = await search.chase(store, set(ids), take, envelopes=False) if ids else set()
@@ -43,5 +45,5 @@ async def by_ids(store: Store, ids: Sequence[str], reason: str) -> dict[str, Sta
 
 
 async def _move(store: Store, state: State, handle: str | bytes, reason: str) -> Status:
-    reply = await store.write_durably("quarantine", state.value, handle, checks.reason(reason), 0)
-    return STATUSES[reply]
+    details = checks.reason(reason), 0, operator()
+    return STATUSES[await store.write_durably("quarantine", state.value, handle, *details)]

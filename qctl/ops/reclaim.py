@@ -2,7 +2,9 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from qctl.connection.store import Store, text
@@ -10,10 +12,28 @@ from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
 from qctl.format.receipts import claimed_at
 from qctl.models import Duration, Progress, Reclaimed, State
-from qctl.ops import walks
+from qctl.ops import outbox, walks
+from qctl.ops.actors import operator
 from qctl.ops.config import config
 from qctl.ops.filters import Filter
 from qctl.ops.summary import summary
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which claims to take back, beside or among the expired ones."""
+
+    older_than: Duration | None
+    owner: str | None
+    force: bool
+
+    def __post_init__(self) -> None:
+        checks.flags(force=self.force)
+        Filter(owner=self.owner)
+        if self.older_than is not None:
+            checks.offset("age", self.older_than)
+        if self.force and self.owner is None:
+            raise InvalidInput("--force needs --owner", "Name the host that is known to be dead.")
 
 
 class Sweep(NamedTuple):
@@ -26,7 +46,8 @@ class Sweep(NamedTuple):
     remaining: int
     unleased: int
     repaired: int
-    has_old_ids: int
+    may_prune: int
+    has_outbox: int
 
 
 async def sweep(
@@ -38,62 +59,60 @@ async def sweep(
     receipts: Sequence[bytes] = (),
 ) -> Sweep:
     age = -1 if older_than is None else checks.offset("age", older_than)
-    return Sweep(*await store.write("reclaim", limit, cutoff, age, mode, *receipts))
+    return Sweep(*await store.write("reclaim", limit, cutoff, age, mode, operator(), *receipts))
 
 
-async def reclaim(
-    store: Store,
-    limit: int,
-    older_than: Duration | None,
-    owner: str | None,
-    force: bool,
-    dry_run: bool,
-) -> Reclaimed:
+async def reclaim(store: Store, limit: int, choice: Choice, dry_run: bool) -> Reclaimed:
     if checks.whole("limit", limit) > checks.BATCH_COUNT:
         raise InvalidInput("one reclaim takes at most 1,000 claims", "qctl drain repeats it.")
-    if force and owner is None:
-        raise InvalidInput("--force needs --owner", "Name the host that is known to be dead.")
     if dry_run:
-        return await _preview(store, limit, older_than, owner, force, with_ids=True)
-    if owner is None:
-        done = await sweep(store, limit, older_than=older_than)
+        return await _preview(store, limit, choice, with_ids=True)
+    if choice.owner is None:
+        done = await sweep(store, limit, older_than=choice.older_than)
         remaining = done.remaining
     else:
         receipts: list[bytes] = []
         found = 0
-        async for rows in _qualifying(store, older_than, owner, force, "receipts"):
+        async for rows in _qualifying(store, choice, "receipts"):
             found += len(rows)
             receipts += [row[0] for row in rows[: limit - len(receipts)]]
-        mode = "forced" if force else "chosen"
-        done = await sweep(store, limit, 0, older_than, mode, list(dict.fromkeys(receipts)))
+        done = await _sweep_these(store, choice, receipts)
         remaining = max(0, found - len(done.requeued) - len(done.quarantined))
     ids = tuple(map(text, done.requeued))
-    return Reclaimed(len(ids), len(done.quarantined), remaining, done.unleased, ids, done.repaired)
+    result = Reclaimed(
+        len(ids), len(done.quarantined), remaining, done.unleased, ids, done.repaired
+    )
+    try:
+        return replace(result, moved=await outbox.relay(store)) if done.has_outbox else result
+    except QctlError as error:
+        error.partial = result
+        raise
+
+
+async def _sweep_these(store: Store, choice: Choice, receipts: list[bytes]) -> Sweep:
+    mode, once = "forced" if choice.force else "chosen", list(dict.fromkeys(receipts))
+    return await sweep(store, checks.BATCH_COUNT, 0, choice.older_than, mode, once)
 
 
 class _Drain:
-    """Reclaims, a batch a step, what had expired at its first step, and prunes old ids."""
+    """Reclaims, a batch a step, what had expired at its first step, and does the upkeep."""
 
-    def __init__(
-        self, store: Store, batch: int, limit: float, older_than: Duration | None, dry_run: bool
-    ) -> None:
+    def __init__(self, store: Store, batch: int, limit: float, choice: Choice, dry_run: bool):
         self.store = store
         self.result = Reclaimed()
         self.done = False
         self._batch = batch
         self._left = limit
-        self._older_than = older_than
+        self._choice = choice
         self._dry_run = dry_run
         self._cutoff = 0
+        self._owned: deque[bytes] | None = None  # an owner's receipts that are still to be taken
 
     async def step(self) -> None:
         if self._dry_run:
-            self.result, self.done = await _preview(self.store, self._left, self._older_than), True
+            self.result, self.done = await _preview(self.store, self._left, self._choice), True
             return
-        done = await sweep(
-            self.store, int(min(self._batch, self._left)), self._cutoff, self._older_than
-        )
-        self._cutoff = done.cutoff
+        done = await self._sweep(int(min(self._batch, self._left)))
         self._left -= len(done.requeued) + len(done.quarantined)
         self.result = Reclaimed(
             self.result.reclaimed + len(done.requeued),
@@ -102,7 +121,23 @@ class _Drain:
             done.unleased,
             repaired=self.result.repaired + done.repaired,
         )
-        self.done = self._left <= 0 or not (done.remaining or done.has_old_ids)
+        self.done = self._left <= 0 or not (done.remaining or done.may_prune)
+        if self.done and done.has_outbox:
+            self.result = replace(self.result, moved=await outbox.relay(self.store))
+
+    async def _sweep(self, count: int) -> Sweep:
+        if self._choice.owner is None:
+            done = await sweep(self.store, count, self._cutoff, self._choice.older_than)
+            self._cutoff = done.cutoff
+            return done
+        if self._owned is None:
+            pages = _qualifying(self.store, self._choice, "receipts")
+            self._owned = deque([row[0] async for rows in pages for row in rows])
+        receipts = [self._owned.popleft() for _ in range(min(count, len(self._owned)))]
+        done = await _sweep_these(self.store, self._choice, receipts)
+        if 0 < (taken := len(done.requeued) + len(done.quarantined)) < len(receipts):
+            self._owned.extendleft(reversed(receipts[taken:]))  # it may have met its byte bound
+        return done._replace(remaining=len(self._owned))
 
 
 async def drain(
@@ -111,7 +146,7 @@ async def drain(
     batch: int,
     limit: int | None,
     max_time: Duration,
-    older_than: Duration | None,
+    choice: Choice,
     dry_run: bool,
     on_progress: Progress | None,
 ) -> None:
@@ -121,12 +156,10 @@ async def drain(
     """
     checks.whole("batch", batch, checks.BATCH_COUNT)
     most = math.inf if limit is None else checks.whole("limit", limit)
-    if older_than is not None:
-        checks.offset("age", older_than)
     checks.flags(dry_run=dry_run)
     checks.callbacks(on_progress=on_progress)
     give_up = time.monotonic() + checks.seconds("max-time", max_time)
-    drains = left = [_Drain(store, batch, most, older_than, dry_run) for store in stores]
+    drains = left = [_Drain(store, batch, most, choice, dry_run) for store in stores]
     while left:
         for each in left:
             try:
@@ -141,10 +174,10 @@ async def drain(
 
 
 async def _qualifying(
-    store: Store, older_than: Duration | None, owner: str | None, force: bool, detail: walks.Detail
+    store: Store, choice: Choice, detail: walks.Detail
 ) -> AsyncIterator[list[walks.Row]]:
     """The claims that a reclaim would take, in its order."""
-    wanted = Filter(owner=owner)
+    wanted, older_than, force = Filter(owner=choice.owner), choice.older_than, choice.force
     state = State.CLAIMED if force else State.EXPIRED
     async for rows in walks.claim_rows(store, state, wanted, detail):
         yield rows
@@ -154,18 +187,11 @@ async def _qualifying(
             yield [row for row in rows if claimed_at(text(row[0])) <= cutoff]
 
 
-async def _preview(
-    store: Store,
-    limit: float,
-    older_than: Duration | None,
-    owner: str | None = None,
-    force: bool = False,
-    with_ids: bool = False,
-) -> Reclaimed:
+async def _preview(store: Store, limit: float, choice: Choice, with_ids: bool = False) -> Reclaimed:
     max_attempts, unleased = (await config(store)).max_attempts, (await summary(store)).unleased
     ids: list[str] = []
     requeued = quarantined = remaining = 0
-    async for rows in _qualifying(store, older_than, owner, force, "headers"):
+    async for rows in _qualifying(store, choice, "headers"):
         room = int(min(len(rows), limit - requeued - quarantined))
         remaining += len(rows) - room
         for _, deadline, id, attempt, _, _, size in rows[:room]:

@@ -1,4 +1,4 @@
-"""Moves failed or quarantined messages back to pending."""
+"""Moves failed, quarantined or delayed messages to pending."""
 
 import math
 
@@ -8,6 +8,7 @@ from qctl.format import checks
 from qctl.format.entry import STREAMS
 from qctl.models import Progress, Retried, State
 from qctl.ops import walks
+from qctl.ops.actors import operator
 from qctl.ops.filters import Filter
 from qctl.ops.summary import summary
 
@@ -21,8 +22,9 @@ async def retry(
     dry_run: bool = False,
     on_progress: Progress | None = None,
 ) -> Retried:
-    if state not in STREAMS:
-        raise InvalidInput("only failed and quarantined messages can be retried")
+    if state not in (*STREAMS, State.DELAYED):
+        raise InvalidInput("only failed, quarantined and delayed messages can be retried")
+    command = operator(), STREAMS.get(state, state.value)
     most = math.inf if limit is None else checks.whole("limit", limit)
     total = getattr(await summary(store), state)
     unseen = {*wanted.ids, *wanted.entries}
@@ -40,9 +42,7 @@ async def retry(
                     skipped += 1
             while chosen:
                 moved = (
-                    [1] * len(chosen)
-                    if dry_run
-                    else await store.write("retry", STREAMS[state], *chosen)
+                    [1] * len(chosen) if dry_run else await store.write("retry", *command, *chosen)
                 )
                 retried += sum(moved)
                 del chosen[: len(moved)]

@@ -91,13 +91,18 @@ async def find(store: Store, ids: Set[str], envelopes: bool) -> list[Entry]:
                 walked[entry.message.id] += [entry] if is_of_walk else []
         for id, entries in walked.items():
             states = {entry.message.state for entry in entries}
-            if len(entries) > 1 and (search.has_moved or len(states) > 1):
+            if len(entries) > 1 and (search.has_moved or len(states) > 1 or _differ(entries)):
                 entries = await _still_there(store, entries)
             found += entries or [latest[id]]
         missing -= {*walked}
         if search.is_sure or not missing:
             return sorted(found, key=lambda entry: WHOLE_STATES.index(State(entry.message.state)))
-    raise too_fast(store, missing)
+    raise TooFast(store, missing)
+
+
+def _differ(entries: list[Entry]) -> bool:
+    """Then one may be what an edit has made of another."""
+    return len({(entry.envelope, entry.origin) for entry in entries}) > 1
 
 
 async def _still_there(store: Store, entries: list[Entry]) -> list[Entry]:
@@ -145,11 +150,12 @@ async def chase(
                 return left
         if search.is_sure and not has_missed:
             return left
-    raise too_fast(store, left)
+    raise TooFast(store, left)
 
 
-def too_fast(store: Store, ids: Iterable[str]) -> Unavailable:
-    return Unavailable(
-        f"{store.name} moves too fast to tell whether it holds {', '.join(sorted(ids)[:10])}",
-        "Repeat the command, or pause the queue first.",
-    )
+class TooFast(Unavailable):
+    def __init__(self, store: Store, ids: Iterable[str]) -> None:
+        super().__init__(
+            f"{store.name} moves too fast to tell whether it holds {', '.join(sorted(ids)[:10])}",
+            "Repeat the command, or pause the queue first.",
+        )

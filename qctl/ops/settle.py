@@ -8,6 +8,7 @@ from qctl.connection.store import Effect, Store
 from qctl.errors import QctlError
 from qctl.format import checks
 from qctl.format.receipts import check_receipt
+from qctl.format.result import Result
 from qctl.models import STATUSES, Duration, Status
 
 
@@ -18,8 +19,8 @@ async def renew(
     return await _each(store, "renew", [asked], receipts, "writes")
 
 
-async def ack(store: Store, receipts: Sequence[str]) -> list[Status]:
-    return await _each(store, "ack", [], receipts)
+async def ack(store: Store, receipts: Sequence[str], result: Result | None = None) -> list[Status]:
+    return await _each(store, "ack", [*(result or ("none", ""))], receipts)
 
 
 async def reject(store: Store, receipts: Sequence[str], reason: str, retry: bool) -> list[Status]:

@@ -1,36 +1,69 @@
 """Counts one queue's messages."""
 
 from qctl.connection.store import Store, text
+from qctl.format import checks
 from qctl.format.receipts import claimed_at
 from qctl.models import Summary
 
 COUNTERS = (
     *("published", "claimed", "acked", "rescheduled", "failed", "released"),
     *("reclaimed", "quarantined", "retried", "imported", "purged"),
+    *("cancelled", "edited", "moved", "arrived"),
 )
-_COUNTS = ("pending", "delayed", "claimed", "expired", "unleased", "failed", "quarantined", "ids")
+RECENT_SECONDS = 60  # for so long after its last move, a consumer that is no worker counts as there
+
+_COUNTS = (
+    *("pending", "delayed", "claimed", "expired", "unleased", "failed", "quarantined", "ids"),
+    *("inconsistent", "workers", "due", "moving"),
+)
 
 
-async def summary(store: Store) -> Summary:
+async def summary(store: Store, every_claim: bool = False) -> Summary:
+    """Only with `every_claim` are the oldest claim and its owner known, however many there are."""
     reply = await store.read("inspect.summary", *COUNTERS)
     found = {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
+    oldest, newest, owner = found["oldest_receipt"], found["newest_receipt"], None
+    if every_claim and found["claimed"] > checks.BATCH_COUNT:
+        oldest, newest = await _receipts(store, oldest, newest)
+    if every_claim and oldest:
+        header = await store.ask("HGET", store.keys.part("claims"), oldest) or b""
+        owner = text(b"".join(header.split(b"\t")[3:4]))
 
     def age(milliseconds: int) -> float | None:
         return max(0, found["now"] - milliseconds) / 1000 if milliseconds else None
 
+    # A move that a worker may have made says nothing of others, once that worker is gone.
+    moved_at = max(found["settled_at"], found["progress_at"], claimed_at(text(newest)))
+    has_moved = moved_at > max(found["workers_until"], found["now"] - 1000 * RECENT_SECONDS)
+    leased = found["claimed"] - found["expired"] - found["unleased"]
     return Summary(
         queue=store.name,
         **{name: found[name] for name in _COUNTS},
         paused=found["paused"] == 1,
-        oldest_pending_seconds=age(found["published_at"]),
+        oldest_pending_seconds=age(found["ready_at"]),
+        oldest_due_seconds=age(found["due_at"]),
+        oldest_claim_seconds=age(claimed_at(text(oldest))),
+        oldest_claim_owner=owner or None,
         oldest_expired_seconds=age(found["expired_at"]),
         oldest_expired_owner=text(found["expired_owner"]) or None,
         oldest_unleased_seconds=age(claimed_at(text(found["unleased_receipt"]))),
         oldest_unleased_owner=text(found["unleased_owner"]) or None,
-        inconsistent=found["inconsistent"],
+        idle_seconds=age(moved_at),
+        served=bool(found["workers"] or leased or has_moved),
         counters=dict(zip(COUNTERS, map(_counter, found["counters"]), strict=True)),
         exists=found["keys"] > 0,
     )
+
+
+async def _receipts(store: Store, oldest: bytes, newest: bytes) -> tuple[bytes, bytes]:
+    """A renewal changes a claim's rank, and hides it from no ZSCAN."""
+    cursor = b"0"
+    while True:
+        command = ("ZSCAN", store.keys.part("leases"), cursor, "COUNT", checks.BATCH_COUNT)
+        cursor, flat = await store.ask(*command)
+        oldest, newest = min([oldest, *flat[::2]]), max([newest, *flat[::2]])
+        if cursor == b"0":
+            return oldest, newest
 
 
 def _counter(stored: bytes | None) -> int | None:

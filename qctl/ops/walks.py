@@ -21,7 +21,7 @@ async def pages(
     store: Store, state: State, wanted: Filter = EVERYTHING, envelopes: bool = False
 ) -> AsyncIterator[list[Entry]]:
     """The entries that match. A page may be empty."""
-    wanted = await wanted.anchored(store)
+    wanted, envelopes = await wanted.anchored(store), envelopes or bool(wanted.content)
     found: AsyncIterator[list[Entry]]
     if state is State.PENDING:
         found = (entries_of(page) async for page in PendingWalk(store, wanted.ids).pages())
@@ -93,6 +93,7 @@ async def _sorted_set(
             script, size, score, member, *choice
         )
         began = began or now
+        store.on_read(read)
         # Tokens and receipts begin with the time at which they were made.
         kept = [row for row in rows if not began < row[0][:16] <= now]
         if is_past := float(score) > highest:
@@ -115,9 +116,10 @@ class StreamWalk:
         first, last, part = self._first, b"+", STREAMS[self._state]
         sizes = page_sizes()
         while first:
-            last, first, rows = await self._store.read(
+            last, first, rows, read = await self._store.read(
                 "inspect.parked", part, next(sizes), first, last, *self._choice
             )
+            self._store.on_read(read)
             yield [self._entry(row) for row in rows]
         self._first = b"(" + last
 

@@ -12,7 +12,7 @@ from qctl.ops.summary import summary
 from qctl.worker.log import Event
 from qctl.worker.worker import AnyQueue, Handler, Worker, store_of
 
-_ENDS = frozenset({"acked", "retrying", "failed", "snoozed", "released", "lost"})
+_ENDS = frozenset({"acked", "retrying", "failed", "snoozed", "released", "lost", "cancelled"})
 
 
 def run_jobs(queue: AnyQueue, handler: Handler, *, max_jobs: int = 10_000) -> list[Event]:

@@ -1,9 +1,11 @@
 """A job, and how it can end."""
 
 import json
+import time
 from typing import Any, Literal, NamedTuple, Self
 
 from qctl.format import checks
+from qctl.format.result import Result
 from qctl.models import Claim, Duration
 
 # Why a job is stopped. "outage" is that its lease can no longer be shown to hold.
@@ -24,13 +26,15 @@ class Snooze(Exception):
 class Outcome(NamedTuple):
     """`cause` goes to the log. `detail` may quote the payload, so it goes only to the reason.
 
-    "unstarted" is a job that never ran, and `delay` the seconds of a "snooze".
+    "unstarted" is a job that never ran, and `delay` the seconds of a "snooze". A tracked job that
+    is "done" has a `result`.
     """
 
     kind: Literal["done", "retry", "fail", "snooze", "unstarted", Cancellation]
     cause: str = ""
     detail: str = ""
     delay: float = 0
+    result: Result | None = None
 
 
 DONE = Outcome("done")
@@ -43,7 +47,9 @@ class Job:
     __slots__ = (
         "_cancellation",
         "_has_begun",
+        "_is_tracked",
         "_lane",
+        "_progress",
         "_receipt",
         "_renewed",
         "_started",
@@ -69,7 +75,8 @@ class Job:
         self._lane = lane  # the place of its queue among the worker's
         self._renewed = now  # when the call that last set its deadline was sent
         self._started = now
-        self._has_begun = False
+        self._has_begun = self._is_tracked = False
+        self._progress: tuple[float, str] | None = None  # with its monotonic time
         self._cancellation: Cancellation | None = None
         return self
 
@@ -77,9 +84,13 @@ class Job:
         """The payload, parsed."""
         return json.loads(self.payload)
 
+    def progress(self, text: str) -> None:
+        """Say how far the job has come, for `qctl inspect`. It waits for nothing."""
+        self._progress = time.monotonic(), str(text)[: checks.PROGRESS_BYTES]
+
     @property
     def cancelled(self) -> bool:
-        """True once the claim is lost, the timeout has passed or shutdown's grace is over.
+        """True once the claim is lost or cancelled, the timeout has passed or the grace is over.
 
         A long handler should then return. Whatever it returns or raises is ignored.
         """

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from itertools import accumulate
 
 from qctl.connection import blocking
 from qctl.connection.store import Store
@@ -29,6 +30,7 @@ class Lane:
         self.store = store.with_timeouts(PATIENCE, store.transport.timeout)
         self.outage = Outage(log, store.name, rules.heartbeat)
         self.held: dict[str, Job] = {}  # by receipt, from claim to settlement
+        self.settled_at: float | None = None
         self.bell = Bell()  # of the thread that dispatches for it
         self.emptied = Bell()  # of the thread that waits for its messages
 
@@ -57,8 +59,12 @@ class Lane:
             else:
                 settlements.append(_settlement(job, outcome))
         if settlements:
+            if (fitting := _fitting(settlements)) < len(settlements):
+                settlements, count = settlements[:fitting], 0
             ended = sorted(ended, key=lambda each: each[1] is not DONE)  # as the statuses come
         statuses, taken = blocking.run(dispatch(self._claimer, acks, settlements, count, holding))
+        if statuses:
+            self.settled_at = self.asked_at
         is_heard = self._log.wants_routine()
         for (job, outcome, seconds), status in zip(ended, statuses, strict=False):
             del self.held[job._receipt]
@@ -76,6 +82,9 @@ class Lane:
             job = Job.__new__(Job)._set(self.name, id, attempt, payload, receipt, self.place, sent)
             self.held[receipt] = job
             jobs.append(job)
+        for receipt_bytes in taken.tracked:
+            if tracked := self.held.get(receipt_bytes.decode()):
+                tracked._is_tracked = True
         if taken.quarantined:
             with suppress(QctlError):  # they then come back with their leases
                 blocking.run(claim.set_aside_unreadable(self.store, taken))
@@ -89,13 +98,25 @@ class Lane:
             status = {"done": Status.ACKED, "fail": Status.FAILED}.get(kind, status)
         if status is Status.ACKED:
             self._log.about(job, "acked", seconds=seconds)
+        elif status is Status.CANCELLED:
+            self._log.about(job, "cancelled", seconds=seconds)
         elif kind == "snooze" and status is not Status.LOST:
             self._log.about(job, "snoozed", seconds=seconds, delay=outcome.delay)
         else:
             self._log.about(job, status.value, seconds=seconds, reason=outcome.cause or kind)
 
 
+def _fitting(settlements: list[Settlement]) -> int:
+    """How many one script takes. Results can be large."""
+    sizes = accumulate(
+        len(detail) if isinstance(detail, bytes) else 0 for *_, detail in settlements
+    )
+    return sum(size <= checks.BATCH_BYTES for size in sizes)
+
+
 def _settlement(job: Job, outcome: Outcome) -> Settlement:
+    if outcome.result:
+        return outcome.result[0], job._receipt, outcome.result[1]
     kind, cause = outcome.kind, outcome.cause or outcome.kind
     if kind == "snooze":
         return "snooze", job._receipt, checks.milliseconds("snooze", outcome.delay)

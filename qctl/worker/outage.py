@@ -23,6 +23,10 @@ class Outage:
         self._lock = threading.Lock()
         self._changed = 0.0  # when the last outage began or ended
 
+    @property
+    def is_well(self) -> bool:
+        return self.has_claimed and not self.tries
+
     def failed(self, activity: str, error: QctlError, sent: float) -> float:
         """Returns the seconds to wait before the next try.
 

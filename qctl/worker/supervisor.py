@@ -14,6 +14,7 @@ from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import KILL_AFTER, NEVER_STARTED, Cancellation, Job, Outcome
 from qctl.worker.lane import Lane
 from qctl.worker.log import Log
+from qctl.worker.presence import LAST_WORD_SECONDS, Presence
 from qctl.worker.rules import Rules
 from qctl.worker.runners import Runner
 from qctl.worker.threads import Threads
@@ -39,6 +40,7 @@ class Supervisor:
         self._skips_grace = False
         self._must_suspend = False
         self._asked: dict[Job, float] = {}  # when each was asked to stop
+        self._reporters: list[threading.Thread] = []
         self._searches: dict[Lane, threading.Thread] = {}
 
     def stop(self) -> None:
@@ -82,8 +84,10 @@ class Supervisor:
         dispatcher.start_jobs, dispatcher.on_absent = self._runner.start, self._search
         for lane in dispatcher.lanes:
             self._log.event("ready", lane.name, concurrency=rules.concurrency, lease=rules.lease)
+        presence = Presence(dispatcher, self._runner)
         try:
             for lane in dispatcher.lanes:
+                self._reporters.append(self._threads.start(presence.keep, lane))
                 self._threads.start(dispatcher.serve, lane)
                 for work in (upkeep.listen, upkeep.heartbeat, upkeep.sweep):
                     self._threads.start(work, dispatcher, lane)
@@ -191,3 +195,6 @@ class Supervisor:
             lane.emptied.ring()
             for job in lane.held.copy().values():
                 self._log.about(job, "unsettled", reason="returns with its lease")
+        give_up = time.monotonic() + LAST_WORD_SECONDS
+        for reporter in self._reporters:
+            reporter.join(max(0, give_up - time.monotonic()))

@@ -9,7 +9,7 @@ from qctl.errors import QctlError
 from qctl.foreign.utopia import state as utopia
 from qctl.models import RECLAIM_BATCH, Status
 from qctl.monitor import absence
-from qctl.ops import reclaim, settle
+from qctl.ops import outbox, reclaim, settle
 from qctl.ops.wait import wait
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.lane import PATIENCE, Lane
@@ -18,6 +18,7 @@ from qctl.worker.outage import FAILURES, LONGEST_RECONNECT
 # After an outage every lease may look expired. This gives living workers time to renew.
 _TRUCE = 3 * LONGEST_RECONNECT
 _PRUNING_PAUSE = 0.02  # seconds between sweeps, while they find old ids
+_RELAY_PAUSE = 5.0
 SEARCH_SECONDS = 1.0  # for the near names of a queue that does not exist
 
 
@@ -40,10 +41,10 @@ def renew(lane: Lane, timeout: float) -> None:
     store = lane.store.with_timeouts(PATIENCE, timeout)
     statuses = blocking.run(settle.renew(store, [job._receipt for job in jobs]))
     for job, status in zip(jobs, statuses, strict=True):
-        if status is Status.LOST:
-            job._cancellation = "lost"
-        else:
+        if status is Status.RENEWED:
             job._renewed = sent
+        else:  # a cancelled claim is gone too. Its settlement will tell which it was
+            job._cancellation = "lost"
 
 
 def heartbeat(dispatcher: Dispatcher, lane: Lane) -> None:
@@ -68,7 +69,7 @@ def sweep(dispatcher: Dispatcher, lane: Lane) -> None:
     """
     threads, log = dispatcher.threads, dispatcher.log
     interval = min(1.0, dispatcher.rules.lease / 3)
-    cutoff, pause, has_failed = 0, 0.0, False
+    cutoff, pause, has_failed, relay = 0, 0.0, False, None
     while not (threads.over.wait(pause) or threads.is_stopping):
         sent = time.monotonic()
         try:
@@ -84,11 +85,23 @@ def sweep(dispatcher: Dispatcher, lane: Lane) -> None:
             log.event("repaired", lane.name, count=done.repaired)
         for id in done.quarantined:
             log.event("quarantined", lane.name, id=text(id), reason="out of attempts, or broken")
+        if done.has_outbox and not (relay and relay.is_alive()):
+            relay = threads.start(_finish_moves, dispatcher, lane)
         was_held_up = has_failed or time.monotonic() - sent > max(interval, 0.25)
         cutoff, has_failed = done.cutoff if done.remaining else done.now, False
-        pause = min(interval, _PRUNING_PAUSE) if done.has_old_ids else interval
+        pause = min(interval, _PRUNING_PAUSE) if done.may_prune else interval
         pause = _TRUCE if was_held_up else 0 if done.remaining else pause
     lane.outage.passed("sweep")  # it tries no more, and must not keep an outage from ending
+
+
+def _finish_moves(dispatcher: Dispatcher, lane: Lane) -> None:
+    """Apart from the sweeps, since the other queue's server may hang."""
+    try:
+        if count := blocking.run(outbox.relay(lane.store)):
+            dispatcher.log.event("moved", lane.name, count=count)
+    except QctlError as error:
+        dispatcher.log.event("unmoved", lane.name, error=error.cause)
+        dispatcher.threads.over.wait(_RELAY_PAUSE)
 
 
 def report_absence(dispatcher: Dispatcher, lane: Lane) -> None:

@@ -40,6 +40,7 @@ def test_states_and_subcommands_complete():
     assert qctl("--complete", "retry", "jobs", "--state", "").out.split() == [
         "failed",
         "quarantined",
+        "delayed",
     ]
     assert qctl("--complete", "utopia", "re").out.split() == ["reclaim", "retry"]
 

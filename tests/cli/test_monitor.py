@@ -161,10 +161,10 @@ def test_scrapes_share_one_scan_and_do_not_wait_for_the_next(own, monkeypatch):
     own.fill("a")
     scans, may_end, names = [], threading.Semaphore(0), discover.names
 
-    async def slow_scan(transport):
+    async def slow_scan(transport, **options):
         scans.append(transport)
         may_end.acquire()
-        return await names(transport)
+        return await names(transport, **options)
 
     monkeypatch.setattr(discover, "names", slow_scan)
     monkeypatch.setattr(metrics, "_WAIT_FOR_A_SCAN", 0.05)

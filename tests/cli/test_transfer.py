@@ -76,7 +76,7 @@ def test_a_cut_off_file_exits_2_and_the_whole_one_adds_only_the_rest(solo):
     [
         ("", "it is empty"),
         ('{"a":1}\n', "publish --lines"),
-        ('{"type":"qctl-export","version":2,"export":"x"}\n', "Upgrade qctl"),
+        ('{"type":"qctl-export","version":3,"export":"x"}\n', "Upgrade qctl"),
     ],
 )
 def test_what_is_no_export_is_refused(solo, data, cause):

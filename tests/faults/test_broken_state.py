@@ -21,6 +21,10 @@ OPERATIONS = {
     "retry": lambda queue, claim: queue.retry(all=True),
     "pause": lambda queue, claim: queue.pause(),
     "purge": lambda queue, claim: queue.purge("failed"),
+    "run now": lambda queue, claim: queue.retry(all=True, state="delayed"),
+    "cancel": lambda queue, claim: queue.cancel("c"),
+    "edit": lambda queue, claim: queue.edit("p", "other"),
+    "track": lambda queue, claim: queue.config(track=True),
 }
 
 
@@ -44,10 +48,11 @@ def replaced(rig, key):
     rig.redis.set(key, "wrong")
     yield
     assert rig.redis.get(key) == b"wrong"
-    rig.redis.restore(key, 0, saved, replace=True)
+    rig.redis.restore(key, 0, saved, replace=True) if saved else rig.redis.delete(key)
 
 
-@pytest.mark.parametrize("part", ["pending", *(p for p in keys.PARTS if p not in keys.HINTS)])
+# Only a move into the queue uses "arrived".
+@pytest.mark.parametrize("part", sorted({"pending", *keys.PARTS} - {*keys.HINTS, "arrived"}))
 def test_a_key_of_the_wrong_type_loses_nothing(rig, part):
     refusals = 0
     for name, operation in OPERATIONS.items():

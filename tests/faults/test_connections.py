@@ -114,8 +114,18 @@ def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
         for server in box.servers:
             server.command("ACL", "LOG", "RESET")
 
-        process = rig.work("[ $QCTL_ID != bad ]", "--heartbeat", "1ms", *worker)
+        script = "case $QCTL_ID in bad*) exit 1;; endless) sleep 100;; tracked) cat;; esac"
+        process = rig.work(script, "--heartbeat", "1ms", *worker)
         wait_until(lambda: rig.counts() == {"failed": 1, "quarantined": 1}, "the worker")
+        assert rig.queue.workers()
+        wait = "publish", "jobs", "--wait", "1m", "--id"
+        assert rig.qctl(*wait, "tracked", "x", *producer).out == "x"
+        rig.qctl(*wait, "bad-too", "x", *producer, code=9)
+        rig.run("publish", "x", "--id", "endless", "--track", *producer)
+        wait_until(lambda: rig.ids("claimed") == ["endless"], "the endless job")
+        rig.queue.cancel("endless")
+        process.wait_for("cancelled")
+        rig.run("wait", "endless", *producer, code=9)
         process.signal(signal.SIGTERM)
         process.wait()
         assert [server.command("ACL", "LOG") for server in box.servers] == [[]] * len(box.servers)

@@ -33,7 +33,7 @@ CASES = [
     ("config", "config --max-attempts 5", {}, None),
     ("config", "pause", {}, None),
     ("config", "resume", {}, None),
-    ("purge", "purge --state pending --yes", {"pending": 0}, None),
+    ("remove", "purge --state pending --yes", {"pending": 0}, None),
 ]
 
 
@@ -65,7 +65,7 @@ def test_an_interrupted_move_goes_on_without_a_double(rig, tmp_path):
     rig.fill(range(1500))
     copy = rig.sibling("{tag}copy")
     source, target = rig.proxy(), copy.proxy()
-    source.drop_reply("purge")
+    source.drop_reply("remove")
     for name, code in (("first", 7), ("second", 0)):
         flags = ("--state", "pending", "--backup", tmp_path / name, "--yes", "-u", source.url)
         rig.run("purge", *flags, code=code)

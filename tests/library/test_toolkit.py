@@ -56,7 +56,7 @@ def client(request, rig):
 )
 def test_both_forms_have_the_same_members(blocking, source):
     def members(kind):
-        return {name: member for name, member in vars(kind).items() if name[0] != "_"}
+        return {name: member for name, member in inspect.getmembers(kind) if name[0] != "_"}
 
     assert members(blocking).keys() == members(source).keys()
     for name, member in members(blocking).items():

@@ -9,24 +9,9 @@ import qctl
 import qctl.utopia
 from qctl.cli import boundary, settings
 from tests.support.commands import every_command
+from tests.support.docs import DOCS, code, section, shell
 from tests.support.processes import QCTL, ROOT, run
 from tests.support.rig import Rig, envelope
-
-DOCS = ROOT / "docs"
-
-
-def section(page, heading):
-    text = (DOCS / page).read_text()
-    return re.search(rf"^#+ (?:\w+, )*{heading}\b.*?(?=^##|\Z)", text, re.M | re.S)[0]
-
-
-def code(text, language="sh"):
-    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
-
-
-def shell(rig, page, heading, tmp_path, variables=None, **options):
-    script = "".join(code(section(page, heading)))
-    return run(["sh", "-ec", script], rig.env | (variables or {}), cwd=tmp_path, **options)
 
 
 @pytest.mark.parametrize("name", every_command())
@@ -145,15 +130,3 @@ def test_systemd_accepts_the_unit_and_would_not_accept_a_wrong_one(tmp_path):
     (unit,) = code((DOCS / "recipes.md").read_text(), "ini")
     assert complaints(unit) == (0, [])
     assert complaints(unit.replace("KillMode=mixed", "KillMode=gently"))[1]
-
-
-def test_the_runbook(solo, cluster, tmp_path):
-    mail = solo.sibling("mail")
-    mail.failed(["smtp"], "exit 1: SMTP timeout")
-    mail.claimed(["held"], owner="web-3:41")
-    mail.claimed(["welcome-42"])
-    for heading in ("A host", "A message", "Redis is full", "Retrying"):
-        shell(mail, "runbook.md", heading, tmp_path)
-    with Rig(cluster, "mail", mail.namespace) as new:
-        shell(mail, "runbook.md", "Moving", tmp_path, {"OLD": mail.url, "NEW": cluster})
-        assert (mail.ids(None), new.ids()) == ([], ["held", "welcome-42", "smtp"])

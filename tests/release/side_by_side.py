@@ -67,3 +67,49 @@ def test_an_export_opens_in_the_other(rig, one, other):
     rig.fill("ab")
     run([other, "import", "copy"], rig.env, stdin=run([one, "export", "jobs"], rig.env).stdout)
     assert rig.sibling("copy").envelopes() == rig.envelopes()
+
+
+def test_the_journal_workers_cancel_edit_and_move_leave_a_queue_to_the_released_qctl(rig):
+    rig.failed("f")
+    rig.fill("ce")
+    rig.fill("d", delay=0.001)
+    rig.queue.cancel("c"), rig.queue.edit("e", "edited"), rig.queue.retry(all=True)
+    rig.queue.move("there", state="all"), rig.client.queue("there").move("jobs", state="all")
+    work(rig, QCTL, "exit 75", "--max-jobs", 3, "--snooze", "1ms").wait()
+    (claim,) = rig.queue.claim(lease=60, wait=60)
+    assert (
+        run([RELEASED, "inspect", "jobs", "--state", "claimed", "--json"], rig.env).record[
+            "attempt"
+        ]
+        == 1
+    )
+    run([RELEASED, "release", "jobs", claim.receipt], rig.env)
+    assert [r["queue"] for r in run([RELEASED, "inspect", "--json"], rig.env).records] == [
+        "jobs",
+        "there",
+    ]
+    worker = work(rig, RELEASED, "cat; echo", "--until-empty")
+    worker.wait()
+    assert sorted(worker.out.split()) == ["edited", '{"n":"d"}', '{"n":"f"}']
+
+
+def test_a_cancel_stops_the_job_of_a_released_worker_for_good(rig):
+    rig.fill("a")
+    worker = work(rig, RELEASED, "sleep 100", "--lease", "1s")
+    worker.wait_for("started")
+    rig.queue.cancel("a")
+    worker.wait_for("lost")
+    assert (rig.counts(), rig.queue.status("a").state) == ({}, "cancelled")
+
+
+def test_tracking_waits_for_the_released_qctls_claims_and_then_keeps_it_out(rig):
+    rig.fill("ab")
+    claim = run([RELEASED, "claim", "jobs", "--lease", "1m", "--owner", "old-1"], rig.env).record
+    assert "holds claims on it: old-1" in rig.run("config", "--track", code=1).err
+    run([RELEASED, "ack", "jobs", claim["receipt"]], rig.env)
+    rig.run("config", "--track")
+    assert "Upgrade qctl" in run([RELEASED, "claim", "jobs"], rig.env, code=1).err
+    export = rig.run("export").stdout
+    assert "Upgrade qctl" in run([RELEASED, "import", "copy"], rig.env, stdin=export, code=2).err
+    run([RELEASED, "publish", "other", "x"], rig.env)
+    assert rig.ids() == ["b"]

@@ -33,6 +33,35 @@ def check(node, keys, foreign):
     assert not twice, f"in two places: {twice[:10]}"
 
     if foreign is not None:
-        names = ("published", "imported", "acked", "purged")
-        published, imported, acked, purged = (int(n or 0) for n in node.hmget(keys["meta"], names))
-        assert len(present) == foreign + published + imported - acked - purged
+        came = node.hmget(keys["meta"], "published", "imported", "arrived")
+        went = node.hmget(keys["meta"], "acked", "purged", "cancelled", "moved")
+        assert len(present) == foreign + _total(came) - _total(went)
+        if node.type(keys["outcomes"]) == b"hash":
+            _check_outcomes(node, keys)
+
+
+def _total(counts):
+    return sum(int(count or 0) for count in counts)
+
+
+def _check_outcomes(node, keys):
+    """Each record agrees with where its message is, and is counted and scored as it should be."""
+    places = {
+        pid_of(data): state for state, found in envelopes(node, keys).items() for data in found
+    }
+    stored, scores = (
+        node.hgetall(keys["outcomes"]),
+        dict(node.zrange(keys["ended"], 0, -1, withscores=True)),
+    )
+    records = {f[6:]: json.loads(v) for f, v in stored.items() if f.startswith(b"state:")}
+    assert {field[7:] for field in stored if field.startswith(b"result:")} <= records.keys()
+    for id, record in records.items():
+        place, score = places.get(id.decode()), scores.get(id)
+        if place in ("failed", "quarantined"):
+            assert (record["state"], score) == (place, None), id
+        elif place:
+            assert (record["state"], score) == ("open", float("inf")), id
+        elif record["state"] != "moving":
+            assert ("bytes" in record, score) == (True, int(record["at"])), id
+    counted = _total([node.hget(keys["meta"], "outcome_bytes")])
+    assert counted == sum(record.get("bytes", 0) for record in records.values())

@@ -91,6 +91,19 @@ class Rig:
         receipts = [getattr(claim, "receipt", claim) for claim in claims]
         self.redis.zadd(self.keys["leases"], dict.fromkeys(receipts, deadline), xx=True)
 
+    def age(self, claim, seconds):
+        """Backdate a claim's start, which is in its receipt."""
+        old, new = claim.receipt, f"{int(claim.receipt[:16]) - seconds * 10**6}{claim.receipt[16:]}"
+        for suffix in ("", ":envelope"):
+            self.redis.hset(
+                self.keys["claims"],
+                new + suffix,
+                self.redis.hget(self.keys["claims"], old + suffix),
+            )
+        self.redis.zadd(self.keys["leases"], {new: self.redis.zscore(self.keys["leases"], old)})
+        self.redis.hdel(self.keys["claims"], old, f"{old}:envelope")
+        self.redis.zrem(self.keys["leases"], old)
+
     def expired(self, ids, ago=1, **options):
         claims = self.claimed(ids, **options)
         self.expire(*claims, ago=ago)

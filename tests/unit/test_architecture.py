@@ -47,6 +47,7 @@ def test_the_command_line_reaches_redis_only_through_the_public_face():
     inner = {"connection", "foreign", "monitor", "ops"}
     used = {path[-1] for module, path in imports() if module == "cli" and inner & set(path[1:2])}
     results = {"Deleted", "Finding", "Imported", "Orphan", "Overview", "PublishedLines", "Purged"}
+    results |= {"Event", "Moved", "Report", "Story"}
     assert used == {
         *results,
         "Rescued",
@@ -62,6 +63,7 @@ def test_the_command_line_reaches_redis_only_through_the_public_face():
 def test_lua_and_python_agree_on_the_order_of_keys_and_on_the_bounds():
     places = re.findall(r"(\w+) = KEYS\[(\d+)\]", scripts.read("lib.queue"))
     assert places == [(part, str(n)) for n, part in enumerate(("pending", *keys.PARTS), 1)]
+    assert f"PARTS = {len(places)} " in scripts.read("lib.queue")
     mebibytes = checks.BATCH_BYTES // 1024**2
     bounds = f"COUNT = {checks.BATCH_COUNT}, BYTES = {mebibytes} * 1024 * 1024"
     assert bounds in scripts.read("lib.bounds")
@@ -69,6 +71,12 @@ def test_lua_and_python_agree_on_the_order_of_keys_and_on_the_bounds():
 
 def test_only_the_command_line_uses_typer_and_rich():
     assert {module for module, path in imports() if path[0] in ("typer", "rich")} == {"cli"}
+
+
+def test_only_top_loads_textual(solo):
+    for arguments in (["--help"], ["top", "--help"], ["inspect"]):
+        result = run([sys.executable, "-X", "importtime", "-m", "qctl", *arguments], solo.env)
+        assert "typer" in result.err and "textual" not in result.err
 
 
 def test_a_publish_loads_nothing_that_it_does_not_need(solo):
@@ -85,8 +93,8 @@ def test_a_publish_loads_nothing_that_it_does_not_need(solo):
 
 def test_the_exported_names_stay():
     expected = """
-        Claim ClaimLost Client Conflict InvalidInput Job Message NotDurable NotFound OutcomeUnknown
-        PermanentFailure Policy Published QctlError Queue Reclaimed Refused Retried Snooze State
-        Status Summary Unavailable Wedged Worker connect
+        Claim ClaimLost Client Conflict InvalidInput Job Message NotDone NotDurable NotFound
+        OutcomeUnknown PermanentFailure Policy Published QctlError Queue Reclaimed Refused Retried
+        Snooze State Status Summary TimedOut Unavailable Wedged Worker connect
     """
     assert [getattr(qctl, name).__name__ for name in qctl.__all__] == expected.split()

@@ -9,9 +9,11 @@ from qctl.format import keys
 
 def test_stored_names_never_change():
     parts = ["meta", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed"]
+    parts += ["quarantine", "wake", "woken", "journal", "outcomes", "ended", "cancels"]
+    parts += ["workers", "reports", "outbox", "arrived"]
     expected = [
         "qctl.queue.mail",
-        *(f"qctl:{p}:{{qctl.queue.mail}}" for p in [*parts, "quarantine", "wake", "woken"]),
+        *(f"qctl:{p}:{{qctl.queue.mail}}" for p in parts),
     ]
     assert [key.decode() for key in keys.Keys("qctl", "mail").all] == expected
     assert keys.Keys("{utopia-queue}", "a").part("meta") == b"qctl:meta:{utopia-queue}.queue.a"
@@ -31,4 +33,6 @@ names = st.from_regex(r"[a.:é]{1,3}(\{[a.:]{1,3}\})?[a.:]{0,2}|\{a\}", fullmatc
 def test_every_key_lies_in_one_slot_and_leads_back_to_its_queue(namespace, name):
     found = keys.Keys(namespace, name)
     assert {key_slot(key) for key in found.all} == {found.slot}
-    assert {keys.pending_key_of(key.decode()) for key in found.all} == {found.pending.decode()}
+    assert {keys.pending_key_of(key.decode(), True) for key in found.all} == {
+        found.pending.decode()
+    }

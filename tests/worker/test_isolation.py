@@ -41,7 +41,7 @@ def test_a_clean_failure_vouches_only_for_the_next_attempt(rig):
     rig.queue.config(max_attempts=3)
     rig.expire(*claims)
     rig.queue.reclaim()
-    assert all(data.endswith(b'"},"attempts":2}') for data in rig.envelopes()["pending"])
+    assert [b"rejected" in data for data in rig.envelopes()["pending"]] == [False, False]
     assert len(rig.queue.claim(lease=60, count=2)) == 1
 
 

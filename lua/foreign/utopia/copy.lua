@@ -2,7 +2,7 @@
 -- deletes the originals, and runs finish.lua.
 --
 -- KEYS   the queue's; utopia-seen; utopia-moved
--- ARGV   when the jobs were read, in ms; front (0|1); then the steps (see place.lua)
+-- ARGV   when the jobs were read, in ms; front (0|1); the operator; then the steps (see place.lua)
 -- Reply  for each step its outcome, or "duplicate" if it was copied before; nil if the read is
 --        more than a minute old, since its markers may be gone
 -- Cost   O(steps), which the caller bounds
@@ -12,7 +12,7 @@ local markers = require("foreign.utopia.markers")
 local place = require("foreign.utopia.place")
 local queue = require("lib.queue")
 
-local read_at, front, steps = tonumber(ARGV[1]), ARGV[2] == "1", place.steps(3)
+local read_at, front, steps = tonumber(ARGV[1]), ARGV[2] == "1", place.steps(4)
 
 queue.open("pending", "quarantine")
 queue.expect(markers.key, "zset")
@@ -34,5 +34,6 @@ for i, step in ipairs(steps) do
     outcomes[i] = step.outcome
   end
 end
+place.record(ARGV[3])
 redis.call("PEXPIREAT", markers.key, expiry)
 return outcomes

@@ -10,7 +10,7 @@ local clock = require("lib.clock")
 local markers = require("foreign.utopia.markers")
 local queue = require("lib.queue")
 
-local seen = KEYS[13]
+local seen = KEYS[queue.PARTS + 1]
 
 queue.open()
 queue.expect(seen, "hash")

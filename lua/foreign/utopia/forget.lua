@@ -8,7 +8,7 @@
 local bounds = require("lib.bounds")
 local queue = require("lib.queue")
 
-local seen, cursor, began = KEYS[13], ARGV[1], tonumber(ARGV[2])
+local seen, cursor, began = KEYS[queue.PARTS + 1], ARGV[1], tonumber(ARGV[2])
 
 queue.open()
 queue.expect(seen, "hash")

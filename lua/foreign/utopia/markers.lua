@@ -1,8 +1,9 @@
 -- Shared: the markers that make a copy between slots happen once. Each is scored by its expiry.
 local clock = require("lib.clock")
+local queue = require("lib.queue")
 
 local markers = {
-  key = KEYS[14],
+  key = KEYS[queue.PARTS + 2],
   UNFINISHED_MS = 30 * 24 * 3600 * 1000, -- the original may still be there
   FINISHED_MS = 3600 * 1000, -- only a sweep that read it in the last minute can still offer it
 }

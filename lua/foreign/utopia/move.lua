@@ -3,7 +3,7 @@
 -- KEYS   the queue's; utopia-seen; the source list; the processing counter; then for each job its
 --        jobs, claims (heartbeat) and owners keys
 -- ARGV   the source ("processing", "failed", "dead", or "" for none), the depth and the length of
---        the stretch to look in, front (0|1), then the steps (see place.lua)
+--        the stretch to look in, front (0|1), the operator, then the steps (see place.lua)
 -- Reply  for each step its outcome, or "live", or "raced" if it changed since it was read
 -- Cost   O(steps + stretch), which the caller bounds, and one pass to the stretch
 -- Repeat safe
@@ -12,9 +12,9 @@ local place = require("foreign.utopia.place")
 local queue = require("lib.queue")
 local stock = require("foreign.utopia.stock")
 
-local seen, list, counter = KEYS[13], KEYS[14], KEYS[15]
+local seen, list, counter = unpack(KEYS, queue.PARTS + 1, queue.PARTS + 3)
 local source, depth, length, front = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4] == "1"
-local steps = place.steps(5)
+local steps = place.steps(6)
 
 queue.open("pending", "quarantine")
 queue.expect(seen, "hash")
@@ -30,7 +30,7 @@ end
 queue.run_even_if_full()
 local outcomes, depths = {}, {}
 for i, step in ipairs(steps) do
-  local job, heartbeat, owner = KEYS[13 + 3 * i], KEYS[14 + 3 * i], KEYS[15 + 3 * i]
+  local job, heartbeat, owner = unpack(KEYS, queue.PARTS + 3 * i + 1, queue.PARTS + 3 * i + 3)
   local found = find and find(step.pid)
   if redis.call("EXISTS", heartbeat) == 1 then
     outcomes[i] = "live"
@@ -44,6 +44,7 @@ for i, step in ipairs(steps) do
   end
 end
 lists.remove(list, depths)
+place.record(ARGV[5])
 if source == "processing" then
   stock.count(counter, -#depths)
 end

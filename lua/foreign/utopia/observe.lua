@@ -9,7 +9,7 @@ local bounds = require("lib.bounds")
 local clock = require("lib.clock")
 local queue = require("lib.queue")
 
-local seen, record, pids = KEYS[13], ARGV[1] == "1", bounds.arguments(2)
+local seen, record, pids = KEYS[queue.PARTS + 1], ARGV[1] == "1", bounds.arguments(2)
 
 queue.open()
 queue.expect(seen, "hash")

@@ -8,6 +8,7 @@ import typer
 from qctl.cli import asides, options, output, settings
 from qctl.errors import InvalidInput, NotFound
 from qctl.input import durations
+from qctl.models import OUTCOME_RETENTION
 
 
 def config(
@@ -20,6 +21,15 @@ def config(
     ] = None,
     id_retention: Annotated[
         str | None, typer.Option(metavar="D", help="How long ids are kept. Initially forever.")
+    ] = None,
+    track: Annotated[
+        bool | None,
+        typer.Option(
+            "--track/--no-track", help="Keep every message's outcome.", show_default=False
+        ),
+    ] = None,
+    outcome_retention: Annotated[
+        float | None, options.duration("How long outcomes are kept. Initially 1d.")
     ] = None,
 ) -> None:
     """Show or set a queue's policy, which every worker and sweep follows.
@@ -35,12 +45,22 @@ def config(
     if id_retention is not None:
         retention = math.inf if id_retention == "forever" else durations.parse(id_retention)
     policy = settings.queue(queue).config(
-        max_attempts=max_attempts, backoff=span, id_retention=retention
+        max_attempts=max_attempts,
+        backoff=span,
+        id_retention=retention,
+        track=track,
+        outcome_retention=outcome_retention,
     )
     asides.if_absent(queue)  # setting anything has just made it exist
     forever = policy.id_retention == math.inf
     waits = "..".join(map(durations.exact, policy.backoff))
     kept = "forever" if forever else durations.exact(policy.id_retention)
+    outcomes = durations.exact(policy.outcome_retention)
+    tracking = {"track": policy.track, "outcome_retention": outcomes, "format": policy.format}
+    tracked = f", track {'all' if policy.track else 'on request'}, outcome-retention {outcomes}"
+    is_shown = (
+        policy.format > 1 or track is not None or policy.outcome_retention != OUTCOME_RETENTION
+    )
     output.result(
         {
             "queue": queue,
@@ -48,8 +68,10 @@ def config(
             "backoff": waits,
             "id_retention": kept,
             "paused": policy.paused,
+            **(tracking if is_shown else {}),
         },
         f"{queue}: max-attempts {policy.max_attempts}, backoff {waits}, id-retention {kept}"
+        + (tracked if is_shown else "")
         + (", paused" if policy.paused else ""),
     )
 

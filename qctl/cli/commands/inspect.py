@@ -1,16 +1,17 @@
 """inspect"""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
+from itertools import chain, islice
 from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import asides, boundary, options, output, piped, settings, when
+from qctl.cli import asides, boundary, choosing, options, output, settings
 from qctl.cli.options import duration, flag, number
 from qctl.cli.render import listing
+from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound
 from qctl.models import STATES, Message
 from qctl.monitor.overview import Overview
@@ -18,9 +19,8 @@ from qctl.queue import Queue
 
 
 def inspect(
-    queue: Annotated[
-        str | None, typer.Argument(metavar="[QUEUE]", help="Default: every queue of the namespace.")
-    ] = None,
+    queue: options.OptionalQueue = None,
+    match: options.Match = None,
     state: Annotated[
         str | None, typer.Option(metavar="S", help=f"List messages: {', '.join(STATES)}.")
     ] = None,
@@ -34,53 +34,69 @@ def inspect(
     ] = None,
     since: options.Since = None,
     until: options.Until = None,
+    where: options.Where = None,
+    grep: options.Grep = None,
     limit: Annotated[int, number("List this many; 0 is all.", least=0)] = 50,
     payloads: options.Payloads = False,
     grouped: Annotated[bool, flag("--by-reason", "Count failures by reason.")] = False,
+    unfolded: Annotated[bool, flag("--all", "Give every healthy queue a row too.")] = False,
     watch: Annotated[bool, flag("--watch", "Keep the table live, with rates.")] = False,
     interval: Annotated[float, duration("Between looks, with --watch.", default="1s")] = 1,
 ) -> None:
-    """Count every queue's messages, or list one queue's. Changes nothing.
+    """Count each queue's messages, or list and search them. Changes nothing.
 
     Example: qctl inspect
 
-    Example: qctl inspect mail --state expired
-
     Example: qctl inspect mail --by-reason --since 1h
+
+    Example: qctl inspect --match 'mail-*' --where customer.id=42
     """
-    wanted: dict[str, Any] = {"ids": ids, "owner": owner, **when.filters(reason, since, until)}
+    choosing.at_most_one(queue is not None, match)
+    wanted = {"ids": ids, "owner": owner, **choosing.filters(reason, since, until, where, grep)}
     if state is None and not grouped and all(value is None for value in wanted.values()):
         if payloads:
-            raise InvalidInput("--payloads needs --state or --id")
-        _summaries(queue, interval if watch else None)
+            raise InvalidInput("--payloads needs --state, --id or a filter")
+        _summaries(queue, match, interval if watch else None, unfolded)
         return
-    if queue is None or watch:
-        raise InvalidInput("listing messages needs a queue's name, and does not go with --watch")
-
-    source = settings.queue(queue)
-    ids = wanted["ids"] = piped.whole(queue, ids)
+    if watch:
+        raise InvalidInput("listing messages does not go with --watch")
+    wanted["ids"] = choosing.ids(queue, ids)
     if grouped:
-        if reasons := source.reasons(state or "failed", **wanted):
-            _show_reasons(queue, reasons, limit)
+        _count_reasons(queue, match, state or "failed", wanted, limit)
+    else:
+        _list(queue, match, state, wanted | {"payloads": payloads}, limit)
+
+
+def _list(
+    queue: str | None, match: str | None, state: str | None, wanted: dict[str, Any], limit: int
+) -> None:
+    codes: list[int] = []
+    missing = set(wanted["ids"] or ())
+
+    def noted(row: listing.Row) -> listing.Row:
+        missing.discard(row[1].id or "")
+        return row
+
+    with Bar("searching") as bar:
+        wanted = wanted | {"on_progress": bar.update}
+        found: Iterator[listing.Row]
+        if queue is None:
+            report = choosing.reporter(codes)
+            found = settings.client().messages(state, match=match, on_problem=report, **wanted)
         else:
-            _explain_nothing(source, ids)
-        return
-    found = _messages(source, state, wanted | {"payloads": payloads})
-    if (first := next(found, None)) is None:
-        _explain_nothing(source, ids)
-        return
-    missing = set(ids or ())
-
-    def noted(message: Message) -> Message:
-        missing.discard(message.id or "")
-        return message
-
-    found = map(noted, itertools.chain([first], found))
-    listing.show(itertools.islice(found, limit or None), source.now(), payloads)
-    if next(found, None):
+            found = ((None, each) for each in _messages(settings.queue(queue), state, wanted))
+        if first := next(found, None):
+            found, now = (
+                map(noted, chain([first], found)),
+                settings.queue(queue or first[0] or "").now(),
+            )
+            listing.show(islice(found, limit or None), now, wanted["payloads"])
+        is_cut = next(found, None) is not None
+    if is_cut:
         output.note(f"showing the first {limit:,}; --limit 0 shows all")
-    elif missing:
-        _explain_nothing(source, sorted(missing))
+    elif (missing or not first) and not codes:
+        _explain_nothing(queue, sorted(missing))
+    boundary.finish(codes)
 
 
 def _messages(queue: Queue, state: str | None, wanted: dict[str, Any]) -> Iterator[Message]:
@@ -90,19 +106,23 @@ def _messages(queue: Queue, state: str | None, wanted: dict[str, Any]) -> Iterat
             yield from queue.messages(f"utopia-{name}", **wanted)
 
 
-def _summaries(queue: str | None, interval: float | None) -> None:
+def _summaries(
+    queue: str | None, match: str | None, interval: float | None, unfolded: bool
+) -> None:
     client = settings.client()
-    survey = partial(client.inspect, *([] if queue is None else [queue]))
+    survey = partial(client.inspect, *([] if queue is None else [queue]), match=match)
     if interval is not None:
         from qctl.cli.render.watch import watch
 
-        watch(survey, interval, record_of)
+        watch(survey, interval, record_of, unfolded)
         return
     codes: list[int] = []
     views = boundary.despite_dead_shards(survey, codes)
     if queue is not None and not views[0].exists:
         client.expect(queue)
     if not views:
+        if match and not codes:
+            raise NotFound(f"namespace {client.namespace} has no queue that matches {match}")
         if not codes:
             asides.if_absent(None)
     elif output.as_json:
@@ -110,7 +130,7 @@ def _summaries(queue: str | None, interval: float | None) -> None:
     elif queue is None or not views[0].error:
         from qctl.cli.render import table
 
-        table.show(views)
+        table.show(views, unfolded)
     boundary.finish(codes + [boundary.report(v.error, v.name) for v in views if v.error])
 
 
@@ -118,30 +138,48 @@ def record_of(view: Overview) -> dict[str, Any]:
     if view.summary is None:
         return {"queue": view.name, "error": view.error and view.error.cause}
     record = asdict(view.summary)
-    del record["exists"]
+    del record["exists"], record["served"]
+    record["unserved"] = view.unserved
     if view.utopia:
         record["utopia"] = view.utopia.lists
         record["utopia_unattended"] = view.utopia.unattended
     return record
 
 
-def _show_reasons(queue: str, reasons: list[tuple[str, int]], limit: int) -> None:
-    for reason, count in reasons[: limit or None]:
-        record = {"queue": queue, "reason": reason, "count": count}
-        output.result(record, f"{count:>9,}  {reason or '(no reason given)'}")
-    if limit and len(reasons) > limit:
-        output.note(f"showing {limit:,} of {len(reasons):,} reasons; --limit 0 shows all")
+def _count_reasons(
+    queue: str | None, match: str | None, state: str, wanted: dict[str, Any], limit: int
+) -> None:
+    chosen = choosing.Chosen(queue, "*" if queue is None and match is None else match)
+    counts: list[tuple[str, str, int]] = []
+
+    def count(source: Queue) -> None:
+        found = source.reasons(state, on_progress=bar.update, **wanted)
+        counts.extend((source.name, reason, count) for reason, count in found)
+
+    with Bar("searching") as bar:
+        chosen.each(count)
+    for name, reason, total in sorted(counts, key=lambda row: -row[2])[: limit or None]:
+        said = f"{name}: " * chosen.is_many + (reason or "(no reason given)")
+        output.result({"queue": name, "reason": reason, "count": total}, f"{total:>9,}  {said}")
+    if limit and len(counts) > limit:
+        output.note(f"showing {limit:,} of {len(counts):,} reasons; --limit 0 shows all")
+    if not (counts or chosen.codes):
+        _explain_nothing(queue, wanted["ids"])
+    boundary.finish(chosen.codes)
 
 
-def _explain_nothing(queue: Queue, ids: list[str] | None) -> None:
-    settings.client().expect(queue.name)
+def _explain_nothing(queue: str | None, ids: list[str] | None) -> None:
+    settings.client().expect(queue)
     if not ids:
         if not output.as_json:
             output.note("no messages match")
-        asides.php_lists(queue.name)
+        if queue is not None:
+            asides.php_lists(queue)
         return
-    known = len(ids) == 1 and queue.knows(ids[0])
-    raise NotFound(
-        f"{queue.name} holds no such message with id {', '.join(ids)}",
-        "That id was published here: its message is done, purged or filtered out." if known else "",
-    )
+    if queue is None:
+        raise NotFound(f"no queue holds such a message with id {', '.join(ids)}")
+    hint = ""
+    if len(ids) == 1 and settings.queue(queue).knows(ids[0]):
+        story = settings.command("status", queue, id=ids[0])
+        hint = f"That id was published here: its message has ended or is filtered out. See {story}"
+    raise NotFound(f"{queue} holds no such message with id {', '.join(ids)}", hint)

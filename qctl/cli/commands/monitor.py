@@ -10,56 +10,94 @@ from typing import Annotated, Any, cast
 import typer
 
 from qctl.cli import boundary, options, output, settings
-from qctl.cli.options import duration, number
 from qctl.errors import InvalidInput
+from qctl.input import durations
 from qctl.monitor.overview import Overview
 from qctl.text import counted
 
-_PLUGIN_CODES = {"ok": 0, "critical": 2, "unknown": boundary.PLUGIN_UNKNOWN}
+_PLUGIN_CODES = {"ok": 0, "warning": 1, "critical": 2, "unknown": boundary.PLUGIN_UNKNOWN}
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"\s*\+?[0-9]+(_[0-9]+)*\s*", text):
+        raise InvalidInput(f"'{text[:80]}' is not a whole number, 0 or more")
+    return int(text)
+
+
+def _threshold(help: str, unit: str) -> Any:
+    one = _count if unit == "N" else durations.parse
+
+    def parse(text: str) -> object:
+        warning, comma, critical = text.partition(",")
+        try:
+            with suppress(InvalidInput):  # a duration can have a comma of its own
+                return one(text)
+            if re.fullmatch("0[0-9][0-9]", critical):
+                raise InvalidInput(f"write {text} with no separator")
+            return (one(warning), one(critical)) if comma else one(text)
+        except InvalidInput as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return typer.Option(parser=parse, metavar=f"[{unit},]{unit}", help=help, show_default=False)
 
 
 def check(
     queues: options.Queues = None,
-    max_pending: Annotated[int | None, number("Most pending messages.", 0)] = None,
-    max_age: Annotated[float | None, duration("Greatest age of a pending message.")] = None,
-    max_expired: Annotated[int | None, number("Most expired leases.", 0)] = None,
-    max_failed: Annotated[int | None, number("Most failed messages.", 0)] = None,
-    max_quarantined: Annotated[int | None, number("Most quarantined messages.", 0)] = None,
+    match: options.Match = None,
+    max_pending: Annotated[Any, _threshold("Most pending messages.", "N")] = None,
+    max_age: Annotated[Any, _threshold("Longest wait since a message could run.", "D")] = None,
+    max_expired: Annotated[Any, _threshold("Most expired leases.", "N")] = None,
+    max_failed: Annotated[Any, _threshold("Most failed messages.", "N")] = None,
+    max_quarantined: Annotated[Any, _threshold("Most quarantined messages.", "N")] = None,
+    max_job_time: Annotated[Any, _threshold("Longest that a claim may be held.", "D")] = None,
+    min_workers: Annotated[Any, _threshold("Fewest workers that are alive.", "N")] = None,
     unreachable: Annotated[
         str, typer.Option(metavar="STATUS", help="If Redis is away: unknown or critical.")
     ] = "unknown",
 ) -> None:
-    """A monitoring plugin: exits 0 for ok, 2 for critical, 3 for unknown.
+    """A monitoring plugin: exits 0 for ok, 1 for a warning, 2 for critical, 3 for unknown.
 
-    With no threshold, any expired or quarantined message is critical. So, always, is a server
-    that refuses writes.
+    A threshold is CRIT or WARN,CRIT. With none, any expired or quarantined message is critical.
+    So, always, is a server that refuses writes.
 
-    Example: qctl check mail --max-age 10m --max-expired 0
+    Example: qctl check mail --max-age 5m,15m --max-job-time 1h --min-workers 1
     """
     result = settings.client().check(
         *queues or [],
+        match=match,
         max_pending=max_pending,
         max_age=max_age,
         max_expired=max_expired,
         max_failed=max_failed,
         max_quarantined=max_quarantined,
+        max_job_time=max_job_time,
+        min_workers=min_workers,
         unreachable=cast(Any, unreachable),
     )
     views, status = result.queues, result.status
     said = "; ".join(result.problems) or f"{counted(len(views), 'queue')} within bounds"
-    data = " ".join(_performance(view, result.thresholds) for view in views if view.summary)
+    if result.unchecked:
+        said += f"; under no threshold: {', '.join(result.unchecked[:10])}"
+    data = " ".join(
+        _performance(view, result.warnings, result.thresholds) for view in views if view.summary
+    )
     line = f"QCTL {status.upper()} - {output.concealed(said).replace('|', '/')} | {data}"
-    output.result({"status": status, "problems": result.problems}, line.rstrip(" |"))
+    output.result(
+        {"status": status, "problems": result.problems, "unchecked": result.unchecked},
+        line.rstrip(" |"),
+    )
     raise typer.Exit(_PLUGIN_CODES[status])
 
 
-def _performance(view: Overview, thresholds: Mapping[str, float]) -> str:
-    label = re.sub(r"['=|]", "_", view.name)
-    return " ".join(
-        f"'{label}_{name}'={value:.0f}{'s' if name == 'age' else ''};;"
-        f"{format(thresholds[name], '.15g') if name in thresholds else ''};0"
-        for name, value in view.totals.items()
-    )
+def _performance(view: Overview, *levels: Mapping[str, float]) -> str:
+    label, items = re.sub(r"['=|]", "_", view.name), []
+    for name, value in view.totals.items():
+        if name in ("job_time", "workers") and name not in levels[-1]:
+            continue  # a round-robin database that is being fed takes no new series
+        unit, end = "s" * (name in ("age", "job_time")), ":" * (name == "workers")  # N: is a least
+        bounds = (f"{level[name]:.15g}{end}" if name in level else "" for level in levels)
+        items.append(f"'{label}_{name}'={value:.0f}{unit};{';'.join(bounds)};0")
+    return " ".join(items)
 
 
 def metrics(

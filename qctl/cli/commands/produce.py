@@ -9,7 +9,6 @@ import typer
 from qctl.cli import asides, boundary, options, output, piped, settings, when
 from qctl.cli.options import flag, offset
 from qctl.errors import InvalidInput, QctlError
-from qctl.format import checks, payload
 from qctl.models import Published
 from qctl.queue import Queue
 
@@ -38,6 +37,10 @@ def publish(
         str | None, typer.Option(metavar="WHEN", help="Hold the message back until this time.")
     ] = None,
     raw: Annotated[bool, flag("--raw", "Take the bytes as they are, even if not JSON.")] = False,
+    track: Annotated[bool, flag("--track", "Keep its outcome and result, for wait.")] = False,
+    wait: Annotated[
+        float | None, options.duration("Track it, wait this long for its end, print its result.")
+    ] = None,
     lines: Annotated[
         bool, flag("--lines", "A message a line, JSON value or array element.")
     ] = False,
@@ -72,6 +75,7 @@ def publish(
         "give only one source of ids": (id is not None) + (id_field is not None) + id_from_content
         > 1,
         "--lines reads --file or stdin, not an argument": lines and text is not None,
+        "--wait is for one message; with --lines use --track": lines and wait is not None,
         "--id names one message; with --lines use --id-field": lines and id is not None,
         "--id-field, --id-prefix and --keep-going need --lines or --csv": not lines
         and (id_field is not None or id_prefix is not None or keep_going),
@@ -93,6 +97,7 @@ def publish(
         "delay": delay,
         "at": None if at is None else when.at(at),
         "raw": raw,
+        "track": track or wait is not None,
     }
     if shared["at"] and shared["at"] < target.now():
         output.note(f"{shared['at']:%F %T} UTC has passed, so nothing is held back")
@@ -106,31 +111,20 @@ def publish(
         record = {"status": result.status, "queue": queue, "id": result.id}
         output.result(record, f"{result.status} {result.id}")
 
-    if id == "-":
-        ids = [each for batch in piped.batches(queue, [id], "id") for each in batch]
-        if len(ids) != 1:
-            raise InvalidInput(f"a message has one id, and stdin holds {len(ids)}")
-        (id,) = ids
-    data = _read(text, file)
-    if not raw:
-        payload.check_size(len(data))
-        payload.refuse_misencoded(data)
+    id = id and piped.one(queue, id)
+    data = options.payload(text, file, raw)
     with boundary.showing_partial(show):
         result = target.publish(data, id=id, **shared)
-    show(result)
+    if wait is None:
+        show(result)
+    elif not output.as_json:  # stdout is for the result
+        output.note(f"{result.status} {result.id}")
     if delay or at:
         asides.php_ignores_delays(queue)
+    if wait is not None:
+        from qctl.cli.commands import story
 
-
-def _read(text: str | None, path: str | None) -> bytes:
-    if text is not None and text != "-":
-        return os.fsencode(text)
-    with options.open_input(path) as file:
-        payload.check_size(options.size_of(file) or 0)
-        try:
-            return file.read(checks.PAYLOAD_BYTES + 1)
-        except OSError as error:
-            raise InvalidInput(f"cannot read the input: {error.strerror}") from None
+        story.await_end(target, result.id, wait, status=result.status)
 
 
 def _publish_lines(queue: Queue, path: str | None, arguments: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from qctl.cli import asides, boundary, options, output, piped, settings, when
+from qctl.cli import asides, boundary, choosing, options, output, piped, settings, when
 from qctl.cli.commands import settle
 from qctl.cli.options import duration, flag, number, offset
 from qctl.cli.render.progress import Bar
@@ -18,16 +18,18 @@ from qctl.models import QUARANTINE_REASON, RECLAIM_BATCH, Reclaimed, Retried, St
 from qctl.queue import Queue
 
 OlderThan = Annotated[float | None, offset("Also take claims with no lease that are this old.")]
+Owner = Annotated[
+    str | None, typer.Option(metavar="HOST", help="Only this host's or this owner's claims.")
+]
+Force = Annotated[bool, flag("--force", "With --owner: take live leases too.")]
 
 
 def reclaim(
     queue: options.Queue,
     limit: Annotated[int, number("Take at most this many, up to 1,000.")] = RECLAIM_BATCH,
     older_than: OlderThan = None,
-    owner: Annotated[
-        str | None, typer.Option(metavar="HOST", help="Only this host's or this owner's claims.")
-    ] = None,
-    force: Annotated[bool, flag("--force", "With --owner: take live leases too.")] = False,
+    owner: Owner = None,
+    force: Force = False,
     dry_run: options.DryRun = False,
 ) -> None:
     """Requeue one batch of expired claims, oldest first.
@@ -53,10 +55,13 @@ def reclaim(
 def drain(
     queues: options.Queues = None,
     every_queue: options.AllQueues = False,
+    match: options.Match = None,
     batch: Annotated[int, number("Claims a script, up to 1,000.")] = RECLAIM_BATCH,
     limit: Annotated[int | None, number("Stop after this many a queue.")] = None,
     max_time: Annotated[float, duration("Stop after this long.", default="5m")] = 300,
     older_than: OlderThan = None,
+    owner: Owner = None,
+    force: Force = False,
     dry_run: options.DryRun = False,
     strict: Annotated[
         bool, flag("--strict", "For cron: silent, unless something needs attention (exit 8).")
@@ -66,8 +71,11 @@ def drain(
     """Requeue all expired claims, batch by batch. Deletes nothing.
 
     Example: qctl drain --all --strict
+
+    Example: qctl drain --all --owner web-3 --force
     """
-    options.one_of(QUEUE=queues, all=every_queue)
+    options.one_of(QUEUE=queues, all=every_queue or match is not None)
+    choosing.at_most_one(queues, match)
     if every == 0:
         raise InvalidInput("--every must be longer than 0")
 
@@ -79,17 +87,25 @@ def drain(
         with boundary.showing_partial(conclude), Bar("reclaiming") as bar:
             results = client.drain(
                 *names,
+                match=match,
                 batch=batch,
                 limit=limit,
                 max_time=max_time,
                 older_than=older_than,
+                owner=owner,
+                force=force,
                 dry_run=dry_run,
                 on_progress=bar.update,
             )
         if not results and (strict or not every):
             output.note(f"no queue matched: namespace {client.namespace} has none")
             return [boundary.NEEDS_ATTENTION if strict else 0]
-        return conclude(results)
+        codes = conclude(results)
+        if owner and not (strict or every or any(codes)) and not any(map(_took, results.values())):
+            output.note(
+                f"{owner} holds no claim{'' if force else ' that has expired; see --force'}"
+            )
+        return codes
 
     if every is None:
         boundary.finish(sweep())
@@ -104,6 +120,10 @@ def drain(
             except QctlError as error:
                 boundary.report(error)
             time.sleep(max(0, started + every - time.monotonic()))
+
+
+def _took(outcome: Reclaimed | QctlError) -> bool:
+    return isinstance(outcome, Reclaimed) and bool(outcome.reclaimed or outcome.quarantined)
 
 
 def _conclude(
@@ -122,7 +142,7 @@ def _conclude(
         if result and (
             attention
             or (result.reclaimed and error)
-            or (not strict and (result.reclaimed or result.repaired or not routine))
+            or (not strict and (result.reclaimed or result.repaired or result.moved or not routine))
         ):
             _show_reclaimed(name, result, dry_run)
         if error:
@@ -137,14 +157,15 @@ def _conclude(
 
 
 def _show_reclaimed(queue: str, result: Reclaimed, dry_run: bool, with_ids: bool = False) -> None:
-    record = {"queue": queue, **output.fields_of(result, "repaired")}
+    record = {"queue": queue, **output.fields_of(result, "repaired", "moved")}
     if not with_ids:
         del record["ids"]
     output.result(
         record,
         f"{queue}: {result.reclaimed:,} reclaimed, {result.quarantined:,} quarantined, "
         f"{result.remaining:,} remaining, {result.unleased:,} without a lease"
-        + (f", {result.repaired:,} repaired after a lost key" if result.repaired else ""),
+        + (f", {result.repaired:,} repaired after a lost key" if result.repaired else "")
+        + (f", {result.moved:,} moved to finish a move" if result.moved else ""),
         dry_run,
     )
 
@@ -176,12 +197,7 @@ def quarantine(
         settle.apply(queue, receipts, partial(_quarantine_claims, source, reason))
         return
     chosen = list(dict.fromkeys(piped.whole(queue, ids) or []))
-
-    def show(statuses: dict[str, Status]) -> None:
-        for id in filter(statuses.__contains__, chosen):
-            record = {"status": statuses[id], "queue": queue, "id": id}
-            output.result(record, f"{statuses[id]} {id}")
-
+    show = partial(output.statuses, queue, chosen)
     with boundary.showing_partial(show):
         statuses = source.quarantine_many(chosen, reason=reason)
     show(statuses)
@@ -199,59 +215,77 @@ def _quarantine_claims(queue: Queue, reason: str, *receipts: str) -> list[Status
 
 
 def retry(
-    queue: options.Queue,
+    queue: options.QueueOrMatch = None,
     more: options.MoreValues = None,
+    match: options.Match = None,
     ids: options.Ids = None,
     entries: Annotated[
         list[str] | None,
         typer.Option("--entry", metavar="E...", help="These entries of a listing; - is stdin."),
     ] = None,
     everything: Annotated[bool, flag("--all", "All that the filters let through.")] = False,
-    state: Annotated[str, typer.Option(metavar="S", help="failed or quarantined.")] = "failed",
+    state: Annotated[
+        str, typer.Option(metavar="S", help="failed, quarantined or delayed.")
+    ] = "failed",
     reason: options.Reason = None,
     since: options.Since = None,
     until: options.Until = None,
+    where: options.Where = None,
+    grep: options.Grep = None,
     limit: options.Limit = None,
     force: Annotated[bool, flag("--force", "Requeue unreadable entries too.")] = False,
     dry_run: options.DryRun = False,
 ) -> None:
-    """Requeue failed or quarantined messages, with their attempts reset.
+    """Requeue failed or quarantined messages, with their attempts reset, or run delayed ones now.
 
     Example: qctl retry mail --all --reason 'SMTP timeout' --since 2h
     """
     options.one_of(id=ids, entry=entries, all=everything)
     options.extend(ids or entries, more)
-    source, wanted = settings.queue(queue), when.filters(reason, since, until)
-    ids, entries = piped.whole(queue, ids), piped.whole(queue, entries, "entry")
-    cutoffs = when.fix_cutoffs(wanted, source)
+    chosen, wanted = (
+        choosing.Chosen(queue, match),
+        choosing.filters(reason, since, until, where, grep),
+    )
+    ids, entries = choosing.ids(queue, ids), choosing.ids(queue, entries, "entry")
+    cutoffs, missing = (
+        when.fix_cutoffs(wanted, settings.queue(queue or "-")),
+        {*(ids or entries or ())},
+    )
 
-    def show(result: Retried) -> None:
+    def show(name: str, result: Retried) -> None:
         output.result(
-            {"queue": queue, **asdict(result), **cutoffs},
-            f"{queue}: {result.retried:,} retried{when.stated(cutoffs)}, "
+            {"queue": name, **asdict(result), **cutoffs},
+            f"{name}: {result.retried:,} retried{when.stated(cutoffs)}, "
             f"{result.remaining:,} remaining",
             dry_run,
         )
 
-    with boundary.showing_partial(show), Bar("retrying") as bar:
-        result = source.retry(
-            ids=ids,
-            entries=entries,
-            all=everything,
-            state=state,
-            limit=limit,
-            force=force,
-            dry_run=dry_run,
-            on_progress=bar.update,
-            **wanted,
-        )
-    show(result)
-    if result.skipped:
-        output.note(f"passed over {result.skipped:,} unreadable; --force requeues those with bytes")
-    if not (result.retried or asides.if_absent(queue)):
-        asides.php_lists(queue)
-    if result.missing:
+    def retry_in(source: Queue) -> None:
+        with boundary.showing_partial(partial(show, source.name)), Bar("retrying") as bar:
+            result = source.retry(
+                ids=ids,
+                entries=entries,
+                all=everything,
+                state=state,
+                limit=limit,
+                force=force,
+                dry_run=dry_run,
+                on_progress=bar.update,
+                **wanted,
+            )
+        show(source.name, result)
+        missing.intersection_update(result.missing)
+        if result.skipped:
+            output.note(
+                f"passed over {result.skipped:,} unreadable; --force requeues those with bytes"
+            )
+        if not (result.retried or chosen.is_many or asides.if_absent(source.name)):
+            asides.php_lists(source.name)
+
+    chosen.each(retry_in)
+    if missing and not chosen.codes:
         raise NotFound(
-            f"not among the {state} messages of {queue}: {', '.join(result.missing)}",
+            f"not among the {state} messages of {chosen}: {', '.join(sorted(missing))}",
             "For the quarantine, add --state quarantined." if state == State.FAILED else "",
         )
+    boundary.finish(chosen.codes)

@@ -1,5 +1,6 @@
 """renew, ack, reject, release"""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated
@@ -8,7 +9,8 @@ import typer
 
 from qctl.cli import asides, boundary, options, output, piped, settings
 from qctl.cli.options import flag, offset
-from qctl.errors import ClaimLost, claim_lost
+from qctl.errors import ClaimLost, InvalidInput, claim_lost
+from qctl.format.checks import RESULT_BYTES
 from qctl.format.receipts import check_receipt
 from qctl.models import Status
 
@@ -32,12 +34,33 @@ def renew(
     apply(queue, receipts, partial(settings.queue(queue).renew, lease=lease))
 
 
-def ack(queue: options.Queue, receipts: Receipts) -> None:
+def ack(
+    queue: options.Queue,
+    receipts: Receipts,
+    result: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Kept for a tracked message. - reads it from stdin."),
+    ] = None,
+) -> None:
     """Complete claimed messages.
 
     Example: qctl claim mail --count 500 --lease 1m | qctl ack mail -
     """
-    apply(queue, receipts, settings.queue(queue).ack)
+    if result == "-" and "-" in receipts:
+        raise InvalidInput("stdin can hold the receipts or the result, not both")
+    kept = None if result is None else _stdins_end() if result == "-" else os.fsencode(result)
+    apply(queue, receipts, partial(settings.queue(queue).ack, result=kept))
+    if kept is not None:
+        asides.if_untracked(queue)
+
+
+def _stdins_end() -> bytes:
+    """As much as a result keeps, and a byte more if there was more."""
+    end = b""
+    with options.open_input("-") as stdin:
+        while data := stdin.read(RESULT_BYTES):
+            end = (end + data)[-RESULT_BYTES - 1 :]
+    return end
 
 
 def reject(
@@ -98,6 +121,6 @@ def apply(
             except ClaimLost as error:  # the batches that follow still count
                 statuses = error.partial
         _show(queue, batch, statuses)
-        lost += statuses.count(Status.LOST)
+        lost += statuses.count(Status.LOST) + statuses.count(Status.CANCELLED)
     if lost:
         raise claim_lost(lost)

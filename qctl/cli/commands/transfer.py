@@ -1,50 +1,64 @@
-"""export, import, purge"""
+"""export, import"""
 
 import os
-from contextlib import suppress
 from functools import partial
-from typing import Annotated, BinaryIO, cast
+from typing import Annotated, Any, BinaryIO, cast
 
 import typer
 
-from qctl.cli import asides, boundary, options, output, piped, settings, when
+from qctl.cli import asides, boundary, choosing, options, output, settings
 from qctl.cli.options import flag
 from qctl.cli.render.progress import Bar
-from qctl.errors import InvalidInput, NotFound
-from qctl.models import State
+from qctl.errors import InvalidInput
 from qctl.ops.import_ import Imported
-from qctl.ops.purge import Purged
-from qctl.text import counted, printable
-
-_STATE_HELP = f"{', '.join(State)} or all."
+from qctl.queue import Queue
+from qctl.text import counted
 
 
 def export(
-    queue: options.Queue,
-    state: Annotated[str, typer.Option(metavar="S", help=_STATE_HELP)] = "all",
+    queue: options.QueueOrMatch = None,
+    match: options.Match = None,
+    state: Annotated[str, typer.Option(metavar="S", help=options.STATE_OR_ALL)] = "all",
     reason: options.Reason = None,
     since: options.Since = None,
     until: options.Until = None,
+    where: options.Where = None,
+    grep: options.Grep = None,
 ) -> None:
     """Write a queue to stdout as JSON Lines, with its ids and policy. Changes nothing.
 
     Example: qctl export mail > mail.jsonl
     """
-    wanted, stdout = when.filters(reason, since, until), cast(BinaryIO, output)  # it has write
+    chosen, wanted = (
+        choosing.Chosen(queue, match),
+        choosing.filters(reason, since, until, where, grep),
+    )
+    chosen.each(partial(_export, wanted | {"state": state, "several": chosen.is_many}))
+    boundary.finish(chosen.codes)
+
+
+def _export(arguments: dict[str, Any], queue: Queue) -> None:
     with Bar("exporting") as bar:
-        result = settings.queue(queue).export(stdout, state=state, on_progress=bar.update, **wanted)
+        stdout = cast(BinaryIO, output)  # it has write
+        result = queue.export(stdout, on_progress=bar.update, **arguments)
+    about = f"{queue.name}: " * arguments["several"]
     if os.isatty(2):
-        output.note(
-            f"exported {counted(result.messages, 'message')} and {counted(result.ids, 'id')}"
-        )
+        counts = f"{counted(result.messages, 'message')} and {counted(result.ids, 'id')}"
+        output.note(f"{about}exported {counts}")
     if result.moved:
         output.note(
-            "the queue moved during the export, so a message that moved may be missing or in it "
-            "twice. To move a live queue, use purge --backup."
+            f"{about}the queue moved during the export, so a message that moved may be missing or "
+            "in it twice. To move a live queue, use purge --backup."
         )
     if result.inconsistent:
-        output.note(f"{result.inconsistent:,} broken entries were left out; drain repairs them")
-    asides.php_lists(queue)
+        output.note(
+            f"{about}{result.inconsistent:,} broken entries were left out; drain repairs them"
+        )
+    if result.moving:
+        output.note(
+            f"{about}{result.moving:,} on their way to another queue were left out; see drain"
+        )
+    asides.php_lists(queue.name)
 
 
 def import_(
@@ -90,69 +104,3 @@ def import_(
         tally = target.import_(source, again=again, on_progress=bar.update)
     show(tally)
     boundary.finish([boundary.CONFLICT] if tally.conflict else [])
-
-
-def purge(
-    queue: options.Queue,
-    state: Annotated[str, typer.Option(metavar="S", help=_STATE_HELP)],
-    more: options.MoreValues = None,
-    ids: options.Ids = None,
-    reason: options.Reason = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    backup: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Save them here first, for import.")
-    ] = None,
-    forget_ids: Annotated[bool, flag("--forget-ids", "Let their ids be published again.")] = False,
-    dry_run: options.DryRun = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-) -> None:
-    """Delete messages, after asking, and with --backup only once they are on disk.
-
-    Example: qctl purge mail --state failed --until 30d --backup old.jsonl
-    """
-    if not (dry_run or yes or os.isatty(0)):
-        raise InvalidInput(
-            "purge deletes messages, and there is no terminal to ask on", "Add --yes."
-        )
-    options.extend(ids, more)
-    source, wanted = settings.queue(queue), when.filters(reason, since, until)
-    ids, cutoffs = piped.whole(queue, ids), when.fix_cutoffs(wanted, source)
-
-    def show(result: Purged) -> None:
-        output.result(
-            {"queue": queue, **output.fields_of(result, "missing"), **cutoffs},
-            f"{queue}: {result.purged:,} purged{when.stated(cutoffs)}, "
-            f"{result.remaining:,} remaining"
-            + (f", {counted(result.ids_forgotten, 'id')} forgotten" if forget_ids else ""),
-            dry_run,
-        )
-
-    with boundary.showing_partial(show), Bar("purging") as bar:
-        result = source.purge(
-            state,
-            ids=ids,
-            backup=backup,
-            forget_ids=forget_ids,
-            dry_run=dry_run,
-            confirm=None if yes else partial(_confirm, queue, state + when.stated(cutoffs), backup),
-            on_progress=bar.update,
-            **wanted,
-        )
-    show(result)
-    is_whole = state == "all" and not ids and all(each is None for each in wanted.values())
-    if forget_ids and result.remaining and is_whole:
-        output.note("messages remain, so the ids of done messages were kept; run it again")
-    asides.php_lists(queue)
-    if ids and not result.purged:
-        raise NotFound(f"{queue} has no {state} message with id {', '.join(ids)}")
-    if result.missing:
-        output.note(f"{queue} has no {state} message with id {', '.join(result.missing)}")
-
-
-def _confirm(queue: str, state: str, backup: str | None, count: int) -> bool:
-    safety = f"with a backup in {backup}" if backup else "with no backup"
-    question = f"Delete {counted(count, 'message')} ({state}) from {queue}, {safety}?"
-    with suppress(typer.Abort):
-        return typer.confirm(printable(question), err=True)
-    return False

@@ -1,6 +1,7 @@
 """The table of queues, with what is wrong under it."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 
 from rich.console import Console, RenderableType
@@ -15,11 +16,19 @@ from qctl.monitor.overview import Overview
 from qctl.text import printable
 
 _MARKS = {"problem": ("!", "bold red"), "note": ("-", "yellow"), "ok": ("+", "green")}
+_MOST_ROWS = 15  # on a screen, unless more queues have a problem
+_DISPENSABLE = ("QUARANT.", "EXPIRED", "DELAYED", "FAILED")
+
+Cells = dict[str, Text]  # by heading
+
+
+def _is_for_a_screen() -> bool:
+    """In a pipe nothing is folded, so that grep finds every name whole."""
+    return os.isatty(1) or "COLUMNS" in os.environ
 
 
 def console() -> Console:
-    """In a pipe nothing is folded, so that grep finds whole names."""
-    return Console(width=None if os.isatty(1) or "COLUMNS" in os.environ else 1000, highlight=False)
+    return Console(width=None if _is_for_a_screen() else 1000, highlight=False)
 
 
 def draw(*parts: RenderableType) -> None:
@@ -42,12 +51,64 @@ def amount(count: float, style: str = "") -> Text:
     return Text(f"{count / size:.3g}{unit}", style)
 
 
-def new_table(*headings: str) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold", collapse_padding=True)
-    table.add_column("  QUEUE", overflow="fold")
-    for heading in headings:
-        table.add_column(heading, justify="right", no_wrap=True)
-    return table
+def grid(title: str, rows: Sequence[tuple[Text, Cells]]) -> list[RenderableType]:
+    """A name is never cut. For room, columns of zeros go, and then it gets a line of its own."""
+    headings = list(dict.fromkeys(heading for _, cells in rows for heading in cells))
+    rows = [(Text(f"  {title}", "bold"), {name: Text(name, "bold") for name in headings}), *rows]
+    widths = {h: max(cells[h].cell_len for _, cells in rows if h in cells) for h in headings}
+    lengths, screen = [name.cell_len for name, _ in rows], console().width
+
+    def room() -> int:
+        return screen - sum(width + 1 for width in widths.values())
+
+    for heading in _DISPENSABLE:
+        is_empty = all(cells[heading].plain == "0" for _, cells in rows[1:] if heading in cells)
+        if is_empty and max(lengths) > room():
+            widths.pop(heading, None)
+    first = max((length for length in lengths if length <= room()), default=0)
+    lines: list[RenderableType] = []
+    for name, cells in rows:
+        lines += [name] if name.cell_len > first else []
+        line = Text() if name.cell_len > first else Text.assemble(name)
+        line.pad_right(first - line.cell_len)
+        for heading, width in widths.items():
+            cell = cells.get(heading, Text())
+            line.append(" " * (1 + width - cell.cell_len)).append_text(cell)
+        lines.append(line)
+    return lines
+
+
+def folded(
+    views: Sequence[Overview], unfolded: bool
+) -> tuple[list[Overview], list[RenderableType]]:
+    """The queues that get a row, with the troubled first, and a line on the rest."""
+    ranked = sorted(views, key=lambda view: view.urgency)
+    count = max(_MOST_ROWS, sum(view.urgency < (2, 0) for view in ranked))
+    if unfolded or not _is_for_a_screen() or len(ranked) <= count + 1:
+        return ranked, []
+    rest = [view.summary for view in ranked[count:] if view.summary]
+    said = (
+        f"{len(rest):,} more with no problem: {sum(each.pending for each in rest):,} pending, "
+        f"{sum(each.failed for each in rest):,} failed. --all shows them"
+    )
+    return ranked[:count], [Text(f"  {said}", "dim")]
+
+
+def abridged(found: Sequence[Finding], unfolded: bool) -> list[RenderableType]:
+    """The findings, but of those that many queues share only the first few."""
+    if unfolded or not _is_for_a_screen():
+        return findings(found)
+    kinds: defaultdict[tuple[str, str], list[Finding]] = defaultdict(list)
+    for finding in found:
+        kinds[finding.level, finding.topic].append(finding)
+    parts: list[RenderableType] = []
+    for (level, topic), alike in sorted(kinds.items(), key=lambda kind: kind[0][0] != "problem"):
+        most = 1 if level == "note" else 3
+        parts += findings(alike[:most] if len(alike) > 4 else alike)
+        if len(alike) > 4:
+            said = f" {topic}: also in {len(alike) - most:,} more queues. --all shows them"
+            parts.append(Text.assemble(_MARKS[level], said))
+    return parts
 
 
 def name_cell(view: Overview) -> Text:
@@ -61,29 +122,39 @@ def age_cell(seconds: float | None) -> Text:
     return Text("-", "dim") if seconds is None else Text(durations.rough(seconds))
 
 
-def show(views: Sequence[Overview]) -> None:
-    table = new_table("PENDING", "OLDEST", "DELAYED", "CLAIMED", "EXPIRED", "FAILED", "QUARANT.")
-    php = new_table("PROCESSING", "FAILED", "DEAD", "POISON")
-    php.columns[0].header = "  HELD BY PHP WORKERS"
-    for view in views:
-        if not (counts := view.summary):
-            table.add_row(name_cell(view), Text("error", "red"))
-            continue
-        table.add_row(
-            name_cell(view),
-            amount(counts.pending),
-            age_cell(counts.oldest_pending_seconds),
-            amount(counts.delayed),
-            amount(counts.claimed),
-            amount(counts.expired, "bold red"),
-            amount(counts.failed, "yellow"),
-            amount(counts.quarantined, "bold red"),
-        )
-        if view.utopia and view.utopia.total:
-            php.add_row(name_cell(view), *(amount(n, "yellow") for n in view.utopia.lists.values()))
-    found = [finding for view in views for finding in view.findings]
-    parts: list[RenderableType] = [table, "", php] if php.rows else [table]
-    draw(*parts, *([""] if found else []), *findings(found))
+def show(views: Sequence[Overview], unfolded: bool) -> None:
+    shown, rest = folded(views, unfolded)
+    parts = [*grid("QUEUE", [(name_cell(view), _counts(view)) for view in shown]), *rest]
+    if php := [
+        (name_cell(view), {n.upper(): amount(c, "yellow") for n, c in view.utopia.lists.items()})
+        for view in shown
+        if view.utopia and view.utopia.total
+    ]:
+        parts += ["", *grid("HELD BY PHP WORKERS", php)]
+    found = [
+        finding for view in sorted(views, key=lambda v: v.urgency) for finding in view.findings
+    ]
+    draw(*parts, *([""] if found else []), *abridged(found, unfolded))
+
+
+def backlog_cell(view: Overview) -> Text:
+    counts = view.summary
+    return age_cell(view.totals["age"] if counts and counts.pending + counts.due else None)
+
+
+def _counts(view: Overview) -> Cells:
+    if not (counts := view.summary):
+        return {"PENDING": Text("error", "red")}
+    return {
+        "PENDING": amount(counts.pending),
+        "OLDEST": backlog_cell(view),
+        "DELAYED": amount(counts.delayed),
+        "CLAIMED": amount(counts.claimed),
+        "EXPIRED": amount(counts.expired, "bold red"),
+        "FAILED": amount(counts.failed, "yellow"),
+        "QUARANT.": amount(counts.quarantined, "bold red"),
+        "WORKERS": amount(counts.workers),
+    }
 
 
 def findings(found: Sequence[Finding]) -> list[RenderableType]:

@@ -18,6 +18,7 @@ from qctl.errors import OutcomeUnknown, QctlError, Unavailable
 from qctl.foreign.utopia import state
 from qctl.foreign.utopia.state import Job, key
 from qctl.format import checks, envelope
+from qctl.ops.actors import operator
 
 _SLACK = 250  # how far others may have shifted a list since it was read
 _NAMED = 20
@@ -183,7 +184,8 @@ class Mover:
                 for part in ("jobs", "claims", "owners")
             ),
         ]
-        arguments = [self._source or "", *stretch, int(self._front), *(x for s in steps for x in s)]
+        arguments: list[Argument] = [self._source or "", *stretch, int(self._front), operator()]
+        arguments += (x for step in steps for x in step)
         return list(
             map(
                 text, await store.run(store.call("foreign.utopia.move", arguments, "durable", keys))
@@ -209,7 +211,7 @@ class Mover:
             return live, ["live"] * len(live)
 
         own = [store.keys.part("utopia-seen"), store.keys.part("utopia-moved")]
-        arguments = [read_at, int(self._front), *(x for step in steps for x in step)]
+        arguments = [read_at, int(self._front), operator(), *(x for step in steps for x in step)]
         reply = await store.run(store.call("foreign.utopia.copy", arguments, "durable", own))
         if reply is None:
             raise Unavailable("this sweep stalled for over a minute", "Repeating it is safe.")

@@ -10,9 +10,9 @@ from qctl.connection.store import Store, text
 from qctl.connection.transport import Call
 from qctl.errors import Refused, Unavailable
 from qctl.format import checks, envelope
-from qctl.format.entry import waiting, with_payload
+from qctl.format.entry import Entry, waiting, with_payload
 from qctl.models import Message
-from qctl.ops.filters import Filter
+from qctl.ops.filters import EVERYTHING, Filter
 from qctl.ops.seen import Seen
 
 NAMESPACES = ("utopia-queue", "{utopia-queue}")
@@ -98,6 +98,16 @@ async def stock(store: Store) -> Stock | None:
     processing, failed, dead, poison = lengths
     done = int(succeeded) if isinstance(succeeded, bytes) and succeeded.isdigit() else 0
     return Stock(processing, failed, dead, poison, max(0, processing - live), done)
+
+
+async def keys_to_delete(store: Store) -> list[bytes]:
+    """What qctl's rescues have stored. It refuses while PHP workers hold part of the queue."""
+    if (held := await stock(store)) and held.total:
+        raise Refused(
+            f"PHP workers hold {held.total:,} of this queue's messages in their own lists",
+            "Nothing was changed. qctl utopia reclaim and retry bring them to pending.",
+        )
+    return [store.keys.part("utopia-seen"), store.keys.part("utopia-moved")]
 
 
 async def was_used(store: Store) -> bool:
@@ -190,15 +200,17 @@ async def bodies(store: Store, batch: Sequence[Job]) -> list[bytes | None]:
 
 
 async def described(
-    store: Store, state: str, jobs: Iterable[Job], payloads: bool
+    store: Store, state: str, jobs: Iterable[Job], payloads: bool, wanted: Filter = EVERYTHING
 ) -> AsyncIterator[tuple[Job, Message]]:
     for batch in batches(jobs):
         for job, body in zip(batch, await bodies(store, batch), strict=True):
             if body is None:
-                yield job, Message(state, text(job.pid), 0, reason="its jobs key is missing")
+                message = Message(state, text(job.pid), 0, reason="its jobs key is missing")
             else:
                 message = replace(_message(state, body, payloads), id=text(job.pid))
-                yield job, replace(message, owner="(live heartbeat)") if job.is_live else message
+                message = replace(message, owner="(live heartbeat)") if job.is_live else message
+            if wanted.takes(Entry(message, None, body or b"", job.size)):
+                yield job, message
 
 
 async def messages(
@@ -208,14 +220,16 @@ async def messages(
     if name == "poison":  # holds envelopes, not pids
         async for page in pages(store, name, 8):
             for _, data in page:
-                if wanted.matches(message := _message(state, data, payloads)):
+                message = _message(state, data, payloads)
+                if wanted.takes(Entry(message, None, data, len(data))):
                     yield message
         return
     async for page in pages(store, name, checks.BATCH_COUNT):
         chosen = [entry for entry in page if not wanted.ids or text(entry[1]) in wanted.ids]
-        async for _, message in described(store, state, await probe(store, chosen), payloads):
-            if wanted.matches(message):
-                yield message
+        store.on_read(len(page))
+        jobs = await probe(store, chosen)
+        async for _, message in described(store, state, jobs, payloads, wanted):
+            yield message
 
 
 def _message(state: str, data: bytes, payloads: bool) -> Message:

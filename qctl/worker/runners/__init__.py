@@ -23,6 +23,10 @@ class Runner(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def progress(self, job: Job) -> tuple[float, str] | None:
+        """The latest that the job has said, with its monotonic time."""
+        return job._progress
+
     def keep_up(self) -> None:  # noqa: B027
         """Called a few times a second."""
 

@@ -10,12 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from qctl.format import result
 from qctl.worker import sessions, signals
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import DONE, Job, Outcome
 from qctl.worker.lifeline import Lifeline
 from qctl.worker.runners.process import Processes
 from qctl.worker.runners.program import Program
+from qctl.worker.runners.progress import ProgressFiles
 from qctl.worker.runners.threaded import Threaded
 
 FAIL_FOR_GOOD = 65  # EX_DATAERR
@@ -42,7 +44,8 @@ class Commands(Threaded):
         # The main thread has seen to both. Elsewhere it takes a fork, which is slower than a vfork.
         ignored, blocked = signals.ignored(), signal.pthread_sigmask(signal.SIG_BLOCK, ())
         self._reset = partial(_reset_signals, ignored) if ignored or blocked else None
-        self._lifeline = Lifeline()
+        self._files = ProgressFiles()
+        self._lifeline = Lifeline(self._files.folder)
         self._processes: dict[Job, Processes] = {}
         self._is_awake = threading.Event()
         self._is_awake.set()
@@ -50,7 +53,7 @@ class Commands(Threaded):
     def perform(self, job: Job) -> Outcome:
         if refusal := self._dispatcher.begin(job):
             return refusal
-        processes = self._processes[job] = Processes(job.payload, self._dispatcher.log)
+        processes = self._processes[job] = Processes(job, self._dispatcher.log)
         try:
             if unstarted := self._start(job, processes):
                 return unstarted
@@ -68,6 +71,7 @@ class Commands(Threaded):
         environment = self._environments[job._lane] | {
             b"QCTL_ID": job.id.encode().replace(b"\0", b"")[:4096],  # other producers' ids are free
             b"QCTL_ATTEMPT": b"%d" % job.attempt,
+            b"QCTL_PROGRESS": os.fsencode(self._files.path(job)),
         }
         spawn = partial(
             self._lifeline.start,
@@ -91,7 +95,7 @@ class Commands(Threaded):
     def _outcome(self, job: Job, processes: Processes) -> Outcome:
         code, threads = processes.code, self._dispatcher.threads
         if code == 0 and not processes.was_stopped:
-            return DONE
+            return Outcome("done", result=result.of(processes.stdout)) if job._is_tracked else DONE
         detail = processes.tail.decode(errors="replace").strip()
         if processes.was_stopped:
             return Outcome(job._cancellation or "shutdown", detail=detail)
@@ -142,13 +146,19 @@ class Commands(Threaded):
                 if processes.pid:
                     sessions.send(processes.groups(), number)
 
+    def progress(self, job: Job) -> tuple[float, str] | None:
+        self._files.read(job)
+        return job._progress
+
     def keep_up(self) -> None:
+        self._files.keep_up(self._processes)
         self._lifeline.keep_up()
 
     def close(self) -> None:
         super().close()
         self._signal_all(signal.SIGKILL)
         self._lifeline.close()
+        self._files.close()
 
 
 def _reset_signals(ignored: list[int]) -> None:

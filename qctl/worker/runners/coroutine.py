@@ -74,7 +74,7 @@ class Coroutines(Runner):
             if isinstance(error, KeyboardInterrupt | GeneratorExit):
                 raise
         else:
-            self._finish(job, self._judge.outcome(job, None))
+            self._finish(job, self._judge.outcome(job, None, result))
 
     def _finish(self, job: Job, outcome: Outcome) -> None:
         self._tasks.pop(job, None)

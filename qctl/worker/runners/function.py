@@ -26,7 +26,7 @@ class Functions(Threaded):
                 require_finished(result)
         except BaseException as error:
             return self._judge.outcome(job, error)
-        return self._judge.outcome(job, None)
+        return self._judge.outcome(job, None, result)
 
     def stop(self, job: Job, hard: bool) -> bool:
         """A thread cannot be stopped. The handler sees `job.cancelled`."""

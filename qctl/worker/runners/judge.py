@@ -12,6 +12,7 @@ from collections.abc import AsyncGenerator, Generator
 from typing import Any, NoReturn
 
 from qctl.errors import PermanentFailure
+from qctl.format import result as results
 from qctl.worker.job import DONE, TAIL_BYTES, Job, Outcome, Snooze
 from qctl.worker.log import Log
 
@@ -64,13 +65,13 @@ class Judge:
         self._log = log
         self._pid = os.getpid()
 
-    def outcome(self, job: Job, error: BaseException | None) -> Outcome:
+    def outcome(self, job: Job, error: BaseException | None, value: object = None) -> Outcome:
         if os.getpid() != self._pid:
             _leave_forked_child(error)
         if job._cancellation:
             return Outcome(job._cancellation)
         if error is None:
-            return DONE
+            return Outcome("done", result=results.of(value)) if job._is_tracked else DONE
         if isinstance(error, Snooze):
             return Outcome("snooze", delay=error.seconds)
         if isinstance(error, PermanentFailure):

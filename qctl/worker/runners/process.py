@@ -9,8 +9,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from qctl.format.checks import RESULT_BYTES
 from qctl.worker import sessions
-from qctl.worker.job import KILL_AFTER, TAIL_BYTES
+from qctl.worker.job import KILL_AFTER, TAIL_BYTES, Job
 from qctl.worker.log import CHUNK, Log
 
 _YOUNG = 1.0  # seconds, in which the machine's pids cannot have come round again
@@ -21,18 +22,21 @@ _LONGEST_TURN = 0.2
 class Processes:
     """The job's own thread attends to them. Other threads use the first four members."""
 
-    def __init__(self, payload: bytes, log: Log) -> None:
+    def __init__(self, job: Job, log: Log) -> None:
         self.lock = threading.Lock()  # held while it is being started
         self.pid = 0
         self.was_stopped = False
         self.has_exited = False
         self.code: int | None = None  # stays None if something else took the exit status
         self.tail = b""
-        self._unwritten = memoryview(payload)
+        self.stdout = b""  # of a tracked job: its end, and a byte more if there was more
+        self._job = job
+        self._unwritten = memoryview(job.payload)
         self._log = log
         self._poller = select.poll()
         self._stdin: int | None = None
         self._stderr: int | None = None
+        self._stdout: int | None = None
 
     def start(self, spawn: Callable[..., subprocess.Popen[bytes]]) -> None:
         to_close: list[int] = []
@@ -42,8 +46,13 @@ class Processes:
             its_stdin, stdin, stderr, its_stderr = to_close
             if len(self._unwritten) <= select.PIPE_BUF:
                 self._unwritten = self._unwritten[os.write(stdin, self._unwritten) :]
+            to_close += os.pipe() if self._job._is_tracked else ()
+            its_stdout = to_close[5] if self._job._is_tracked else None
             self._began = time.monotonic()
-            self._command = spawn(stdin=its_stdin, stderr=its_stderr)
+            self._command = spawn(stdin=its_stdin, stdout=its_stdout, stderr=its_stderr)
+            if its_stdout is not None:
+                self._stdout = to_close.pop(4)
+                self._poller.register(self._stdout, select.POLLIN)
             self.pid, self._stderr = self._command.pid, to_close.pop(2)
             self._poller.register(stderr, select.POLLIN)
             if self._unwritten:
@@ -65,11 +74,11 @@ class Processes:
             return {}
 
     def wait_for_exit(self) -> None:
-        """Feed stdin and pass stderr on, until the command itself has ended."""
+        """Feed stdin and pass the output on, until the command itself has ended."""
         while not self.has_exited:
-            if has_pipes := self._stdin is not None or self._stderr is not None:
+            if has_pipes := self._stdin is not None or self._has_output():
                 self._pump(_LOOK_AGAIN_MS)
-                has_pipes = self._stdin is not None or self._stderr is not None
+                has_pipes = self._stdin is not None or self._has_output()
             try:  # not Popen.wait, which reports a status that it cannot get as 0
                 pid, status = os.waitpid(self.pid, os.WNOHANG if has_pipes else 0)
                 self.code = os.waitstatus_to_exitcode(status) if pid else None
@@ -89,10 +98,11 @@ class Processes:
             self._wait_for_the_rest(0.4, signal.SIGKILL)
         # Only now: a reader would take a payload that is cut short for the whole of it.
         self._close_stdin()
-        for _ in range(64):  # a process that has left the session could write for ever
-            if self._stderr is None or not self._pump(0):
+        for _ in range(128):  # a process that has left the session could write for ever
+            if not (self._has_output() and self._pump(0)):
                 break
         self._close_stderr()
+        self._stdout = self._close(self._stdout)
         if self.tail and not self.tail.endswith(b"\n"):
             self._on_stderr(b"\n")  # so that the next log line starts a line
         return killed
@@ -115,12 +125,32 @@ class Processes:
         for pipe, _ in ready:
             if pipe == self._stdin:
                 self._feed(pipe)
+            elif pipe == self._stdout:
+                self._on_stdout(os.read(pipe, CHUNK))
             elif data := os.read(pipe, CHUNK):
                 self.tail = (self.tail + data)[-TAIL_BYTES:]
                 self._on_stderr(data)
             else:
                 self._close_stderr()
         return bool(ready)
+
+    def _has_output(self) -> bool:
+        return self._stderr is not None or self._stdout is not None
+
+    def _on_stdout(self, data: bytes) -> None:
+        """Pass it on, so that the job meets a slow or a closed reader as it would by itself."""
+        self.stdout = (self.stdout + data)[-RESULT_BYTES - 1 :]
+        left, reader = memoryview(data), select.poll()
+        reader.register(1, select.POLLOUT)
+        try:
+            while left and (not self._job.cancelled or reader.poll(0)):
+                if reader.poll(_LOOK_AGAIN_MS):
+                    with suppress(BlockingIOError):
+                        left = left[os.write(1, left[: select.PIPE_BUF]) :]
+        except OSError:
+            data = b""
+        if not data:
+            self._stdout = self._close(self._stdout)
 
     def _on_stderr(self, data: bytes) -> None:
         self._log.output(data, is_urgent=lambda: self.was_stopped)

@@ -1,5 +1,5 @@
-"""The pending messages of a purge. Nothing stored says when one came into the list, so they are
-noted first, and only those are deleted."""
+"""The pending messages of a removal. Nothing stored says when one came into the list, so they
+are noted first, and only those are deleted."""
 
 from collections.abc import Awaitable, Callable
 
@@ -16,10 +16,10 @@ Delete = Callable[[list[Entry]], Awaitable[list[int]]]  # gives 1 or 0 for each
 
 
 class Noted:
-    def __init__(self, store: Store, wanted: Filter) -> None:
+    def __init__(self, store: Store, wanted: Filter, in_order: bool) -> None:
         self.count = 0
         # Deleting is cheap only near an end of the list, and the latest messages are at its back.
-        self.is_backwards = wanted.since is not None
+        self.is_backwards = wanted.since is not None and not in_order
         self._store = store
         self._wanted = wanted
         self._envelopes = Seen()

@@ -1,0 +1,24 @@
+-- Deletes all keys of a queue.
+--
+-- KEYS   the queue's, and any others to delete with them
+-- ARGV   whether messages may go with it (0|1)
+-- Reply  how many messages it held, and whether it is deleted (0|1). One with an outbox never is
+-- Cost   O(1): Redis frees large keys in the background
+-- Repeat safe
+local claims = require("lib.claims")
+local outbox = require("lib.outbox")
+local queue = require("lib.queue")
+
+local keys = queue.keys
+
+queue.open("pending", "claims", "waiting", "failed", "quarantine")
+queue.expect(keys.outbox, "hash")
+
+local moving = outbox.count()
+local count = redis.call("LLEN", keys.pending) + claims.total() + redis.call("HLEN", keys.waiting)
+  + redis.call("XLEN", keys.failed) + redis.call("XLEN", keys.quarantine)
+if moving > 0 or count > 0 and ARGV[1] == "0" then
+  return { count + moving, 0 }
+end
+redis.call("UNLINK", unpack(KEYS))
+return { count, 1 }

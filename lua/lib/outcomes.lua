@@ -1,0 +1,162 @@
+-- What became of tracked messages. The hash `outcomes` has a record under state:ID, and the result
+-- under result:ID. `ended` scores each record by when it ended, to prune by, and an open one by
+-- +inf. That of a failed or quarantined message has no score, and stays as long as the message.
+--
+-- An id can be published again while its message lives. So an open record counts its `copies`, and
+-- the last of them to end decides.
+local clock = require("lib.clock")
+local queue = require("lib.queue")
+
+local keys = queue.keys
+local outcomes = {}
+
+local MOST_BYTES = 64 * 1024 * 1024
+local RECORD_BYTES = 300 -- beside its id, its reason and its result
+local IS_PARKED = { failed = true, quarantined = true }
+local STATE_AFTER = {
+  acked = "done", cancelled = "cancelled", purged = "purged", moved = "moving",
+  failed = "failed", quarantined = "quarantined",
+}
+
+-- Whether all messages are tracked, the retention in ms, and the bytes of the ended records.
+function outcomes.settings()
+  local stored = redis.call("HMGET", keys.meta, "track", "outcome_retention", "outcome_bytes")
+  return stored[1] == "1", tonumber(stored[2]) or 86400000, tonumber(stored[3]) or 0
+end
+
+function outcomes.read(id)
+  local stored = redis.call("HGET", keys.outcomes, "state:" .. id)
+  if stored then
+    local ok, record = pcall(cjson.decode, stored)
+    return ok and type(record) == "table" and record.state and record or { state = "gone" }
+  end
+end
+
+function outcomes.save(id, record)
+  redis.call("HSET", keys.outcomes, "state:" .. id, cjson.encode(record))
+end
+
+local function count_bytes(change)
+  if change ~= 0 then
+    redis.pcall("HINCRBY", keys.meta, "outcome_bytes", change)
+  end
+end
+
+local function forget(id, old)
+  if old then
+    redis.call("HDEL", keys.outcomes, "state:" .. id, "result:" .. id)
+    count_bytes(-(old.bytes or 0))
+  end
+end
+
+local function replace(id, old, record, result)
+  forget(id, old)
+  record.at = clock.now
+  if record.state == "open" then
+    redis.call("ZADD", keys.ended, "+inf", id)
+  elseif IS_PARKED[record.state] or record.state == "moving" then
+    redis.call("ZREM", keys.ended, id)
+  else
+    record.bytes = RECORD_BYTES + 3 * #id + #(record.reason or "") + #(result or "")
+    redis.call("ZADD", keys.ended, clock.now, id)
+    count_bytes(record.bytes)
+  end
+  outcomes.save(id, record)
+  if result then
+    redis.call("HSET", keys.outcomes, "result:" .. id, result)
+  end
+end
+
+-- A message with this id is about to wait. Untracked, it must not inherit an earlier outcome.
+function outcomes.begin(id, is_tracked)
+  local old = outcomes.read(id)
+  local copies = old and old.state == "open" and old.copies or 0
+  if is_tracked or copies > 0 then
+    replace(id, old, { state = "open", copies = copies + 1 })
+  else
+    forget(id, old)
+  end
+end
+
+-- Returns whether more may be due.
+function outcomes.prune(count)
+  for _ = 1, count do
+    local _, retention, bytes = outcomes.settings()
+    local id, score = unpack(redis.call("ZRANGE", keys.ended, 0, 0, "WITHSCORES"))
+    if not id or tonumber(score) == math.huge then
+      count_bytes(-bytes)
+      return false
+    elseif bytes <= MOST_BYTES and score + retention > clock.ms then
+      return false
+    end
+    forget(id, outcomes.read(id))
+    redis.call("ZREM", keys.ended, id)
+  end
+  return true
+end
+
+-- Notes an event of the journal, or "acked". A message that is done may bring its `result`.
+function outcomes.follow(event, messages, reason)
+  local state, tracks_all = STATE_AFTER[event], outcomes.settings()
+  for _, message in ipairs((state or event == "retried") and messages or {}) do
+    local id = message.id or ""
+    local old = outcomes.read(id)
+    local is_tracked = id ~= "" and (old or tracks_all)
+    if not state then
+      if is_tracked and message.is_parked then
+        outcomes.begin(id, true)
+      end
+    elseif old and not message.is_parked and (old.copies or 0) > 1 then
+      old.copies = old.copies - 1
+      outcomes.save(id, old)
+    elseif is_tracked and not (old and message.is_parked and not IS_PARKED[old.state]) then
+      replace(id, old, {
+        state = state, attempt = tonumber(message.attempt), owner = message.owner, reason = reason,
+        to = message.to, truncated = message.is_truncated,
+      }, message.result)
+    end
+  end
+  outcomes.prune(#messages + 5)
+end
+
+-- A message has come from elsewhere into this part of the queue.
+function outcomes.adopt(part, message, is_tracked)
+  outcomes.begin(message.id, is_tracked)
+  if part == "failed" or part == "quarantine" then
+    local own = { id = message.id, attempt = message.attempt, owner = message.owner }
+    outcomes.follow(part == "failed" and part or "quarantined", { own }, message.reason)
+  end
+end
+
+-- Ends the record of a message that is in the `from` state, and has left this queue.
+function outcomes.close(id, from, state)
+  local old = outcomes.read(id)
+  if old and old.state == from then
+    replace(id, old, { state = state, to = old.to, reason = old.reason })
+    return true
+  end
+end
+
+-- Then no record can be open, unless a client other than qctl took its message.
+function outcomes.is_queue_empty()
+  for _, key in ipairs({ keys.pending, keys.claims, keys.waiting }) do
+    if redis.call("TYPE", key).ok ~= "none" then
+      return false
+    end
+  end
+  return true
+end
+
+-- A sweep's share. Returns whether another is likely to find more.
+function outcomes.sweep(count)
+  local left = outcomes.is_queue_empty()
+    and redis.call("ZRANGEBYSCORE", keys.ended, "+inf", "+inf", "LIMIT", 0, count) or {}
+  for _, id in ipairs(left) do
+    if not outcomes.close(id, "open", "gone") then
+      redis.call("ZREM", keys.ended, id)
+    end
+  end
+  return outcomes.prune(count) or #left == count
+end
+
+return outcomes

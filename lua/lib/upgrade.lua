@@ -1,0 +1,52 @@
+-- Raises a queue to format 2, which the first release refuses.
+local queue = require("lib.queue")
+
+local keys = queue.keys
+local upgrade = {}
+
+local PAGES = 10 -- of about 1,000 claims
+
+-- Why it cannot be raised now, or nil. That release could neither renew nor settle its claims.
+function upgrade.obstacle()
+  if queue.tracks then
+    return nil
+  end
+  queue.need("claims")
+  queue.expect(keys.outcomes, "hash")
+  queue.expect(keys.ended, "zset")
+  local holders, known, cursor = {}, {}, "0"
+  for _ = 1, PAGES do
+    local page = redis.call("HSCAN", keys.claims, cursor, "MATCH", "*[0-9]", "COUNT", 2000)
+    for i = 2, #page[2], 2 do
+      local owner = page[2][i]:match("^%d+\t%d+\t[1-9]%d*\t([^\t]*)") -- see lib/claims.lua
+      if owner and not known[owner] and #holders < 10 then
+        holders[#holders + 1], known[owner] = owner, true
+      end
+    end
+    cursor = page[1]
+    if #holders > 0 then
+      return "an earlier qctl holds claims on it: " .. table.concat(holders, ", ")
+        .. ". Nothing was changed. Upgrade those consumers, and drain the claims of the dead."
+    elseif cursor == "0" then
+      return nil
+    end
+  end
+  return "it has too many claims to tell if an earlier qctl holds one. Nothing was changed. "
+    .. "Pause it until fewer than 10,000 are open."
+end
+
+function upgrade.check()
+  local obstacle = upgrade.obstacle()
+  if obstacle then
+    queue.refuse("tracking would raise this queue to format 2, and " .. obstacle)
+  end
+end
+
+function upgrade.run()
+  if not queue.tracks then
+    redis.call("HSET", keys.meta, "version", "2", "features", "track")
+    queue.tracks, queue.is_stamped = true, true
+  end
+end
+
+return upgrade

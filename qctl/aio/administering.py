@@ -1,0 +1,136 @@
+"""A queue's methods that set it up, copy it and delete it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import BinaryIO
+
+from qctl import ops
+from qctl.aio.part import Part
+from qctl.errors import InvalidInput, keeping
+from qctl.format import checks
+from qctl.input import stream
+from qctl.models import (
+    Duration,
+    Path,
+    Policy,
+    Progress,
+    When,
+    Where,
+)
+
+
+class Administering(Part):
+    async def config(
+        self,
+        *,
+        max_attempts: int | None = None,
+        backoff: tuple[Duration, Duration] | None = None,
+        id_retention: Duration | None = None,
+        track: bool | None = None,
+        outcome_retention: Duration | None = None,
+    ) -> Policy:
+        """Set what is given, and return the policy. `id_retention=math.inf` keeps ids for ever."""
+        return await ops.config.config(
+            self._store, max_attempts, backoff, id_retention, track, outcome_retention
+        )
+
+    async def pause(self) -> Policy:
+        """Stop claims. Publishing goes on."""
+        return await ops.config.set_paused(self._store, True)
+
+    async def resume(self) -> Policy:
+        """Allow claims again."""
+        return await ops.config.set_paused(self._store, False)
+
+    async def export(
+        self,
+        file: Path | BinaryIO,
+        *,
+        state: str = "all",
+        reason: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        where: Where | None = None,
+        grep: str | bytes | None = None,
+        several: bool = False,
+        on_progress: Progress | None = None,
+    ) -> ops.export.Exported:
+        """Write the queue out, with its ids and its policy unless only a part is chosen.
+
+        With `several`, it is added to a file that other queues are exported to as well.
+        """
+        checks.flags(several=several)
+        checks.callbacks(on_progress=on_progress)
+        chosen = ops.filters.state_or_all(state)
+        wanted = ops.filters.filter_of(None, reason, since, until, where, grep)
+        await self._expect()
+        return await ops.export.export(self._store, file, chosen, wanted, several, on_progress)
+
+    async def import_(
+        self, file: Path | BinaryIO, *, again: bool = False, on_progress: Progress | None = None
+    ) -> ops.import_.Imported:
+        """Restore an export or a backup. Importing one twice adds nothing, unless `again`.
+
+        A message is left out if the queue holds one with its id.
+        """
+        checks.flags(again=again)
+        checks.callbacks(on_progress=on_progress)
+        importer = ops.import_.Importer(self._store, again)
+        with stream.opened(file) as source, keeping(importer.tally):
+            await importer.run(stream.Stream(source), on_progress)
+        return importer.tally
+
+    async def purge(
+        self,
+        state: str,
+        *,
+        ids: Iterable[str] | None = None,
+        reason: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        where: Where | None = None,
+        grep: str | bytes | None = None,
+        backup: Path | None = None,
+        several: bool = False,
+        forget_ids: bool = False,
+        dry_run: bool = False,
+        confirm: Callable[[int], bool] | None = None,
+        on_progress: Progress | None = None,
+    ) -> ops.purge.Purged:
+        """Delete the messages of a state, or of "all", that were there when it began.
+
+        `confirm` hears how many those are, and can refuse. Each page is in the new file `backup`
+        before it is deleted. With `several`, other queues' backups may be in that file.
+        """
+        checks.flags(several=several, forget_ids=forget_ids, dry_run=dry_run)
+        checks.callbacks(confirm=confirm, on_progress=on_progress)
+        path = None if backup is None else checks.path("backup", backup)
+        wanted = ops.filters.filter_of(ids, reason, since, until, where, grep)
+        chosen = ops.filters.state_or_all(state)
+        purge = ops.purge.Purge(self._store, chosen, wanted, forget_ids, on_progress)
+        await self._expect()
+        await purge.begin(dry_run)
+        if dry_run:
+            return await purge.preview()
+        if confirm and not confirm((await purge.preview()).purged):
+            raise InvalidInput("not confirmed, so nothing was deleted")
+        return await purge.run(path, several)
+
+    async def delete(
+        self,
+        *,
+        backup: Path | None = None,
+        dry_run: bool = False,
+        confirm: Callable[[int], bool] | None = None,
+        on_progress: Progress | None = None,
+    ) -> ops.delete.Deleted:
+        """Delete the queue, with its messages, ids, policy and journal. It asks as `purge` does."""
+        from qctl.foreign.utopia import state as utopia
+
+        checks.flags(dry_run=dry_run)
+        checks.callbacks(confirm=confirm, on_progress=on_progress)
+        path = None if backup is None else checks.path("backup", backup)
+        await self._expect()
+        more_keys = await utopia.keys_to_delete(self._store)
+        return await ops.delete.delete(self._store, more_keys, path, dry_run, confirm, on_progress)

@@ -1,0 +1,108 @@
+"""A queue's methods that publish."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import BinaryIO
+
+from qctl import ops
+from qctl.aio.part import Part
+from qctl.errors import InvalidInput, keeping
+from qctl.format import checks
+from qctl.format import payload as payloads
+from qctl.input import stream
+from qctl.models import (
+    Duration,
+    Path,
+    Payload,
+    Progress,
+    Published,
+)
+
+
+class Producing(Part):
+    async def publish(
+        self,
+        payload: Payload,
+        *,
+        id: str | None = None,
+        id_from_content: bool = False,
+        priority: bool = False,
+        delay: Duration = 0,
+        at: datetime | None = None,
+        raw: bool = False,
+        track: bool = False,
+    ) -> Published:
+        """Enqueue a message, once an id. Raises `Conflict` if the id has other content."""
+        checks.flags(id_from_content=id_from_content, raw=raw)
+        terms = ops.publish.terms(priority, delay, at, track)
+        if id_from_content and id is not None:
+            raise InvalidInput("give only one source of ids")
+        encoded = payloads.encode(payload, raw=raw)
+        id = payloads.content_id(encoded[1]) if id_from_content else id
+        return await ops.publish.publish(self._store, encoded, id, terms)
+
+    async def publish_many(
+        self,
+        messages: Iterable[tuple[str | None, Payload]],
+        *,
+        priority: bool = False,
+        delay: Duration = 0,
+        at: datetime | None = None,
+        raw: bool = False,
+        track: bool = False,
+    ) -> list[Published]:
+        """Publish pairs of id and payload in batches. A conflict is a status, not an error.
+
+        Whatever it raises has the results so far in `partial`. At a bad message, or an error of
+        `messages` itself, all before it are published.
+        """
+        checks.flags(raw=raw)
+        terms = ops.publish.terms(priority, delay, at, track)
+        return await ops.publish.publish_many(self._store, messages, terms, raw)
+
+    async def publish_lines(
+        self,
+        file: Path | BinaryIO,
+        *,
+        id_field: str | None = None,
+        id_from_content: bool = False,
+        id_prefix: str = "",
+        priority: bool = False,
+        delay: Duration = 0,
+        at: datetime | None = None,
+        raw: bool = False,
+        track: bool = False,
+        null: bool = False,
+        csv: bool = False,
+        separator: str | None = None,
+        header_line: int | None = None,
+        keep_going: bool = False,
+        on_problem: Callable[[int, str], object] | None = None,
+        on_progress: Progress | None = None,
+    ) -> ops.publish_lines.PublishedLines:
+        """Publish a message for each JSON value, each line of `raw` text, or each row of `csv`.
+
+        `on_problem` hears the number of each line that is passed over.
+        """
+        checks.flags(
+            id_from_content=id_from_content, raw=raw, null=null, csv=csv, keep_going=keep_going
+        )
+        checks.callbacks(on_problem=on_problem, on_progress=on_progress)
+        publisher = ops.publish_lines.LinePublisher(
+            store=self._store,
+            terms=ops.publish.terms(priority, delay, at, track),
+            id_field=id_field,
+            id_from_content=id_from_content,
+            id_prefix=id_prefix,
+            raw=raw,
+            null=null,
+            csv=csv,
+            separator=separator,
+            header_line=header_line,
+            keep_going=keep_going,
+        )
+        with keeping(publisher.tally), stream.opened(file) as source:
+            await publisher.run(source, on_problem, on_progress)
+        return publisher.tally

@@ -1,0 +1,78 @@
+"""The options that choose messages and queues."""
+
+from collections.abc import Callable
+from typing import Any
+
+from qctl.cli import boundary, options, piped, settings, when
+from qctl.errors import InvalidInput, NotFound, QctlError, Refused
+from qctl.queue import Queue
+
+
+def filters(
+    reason: str | None,
+    since: str | None,
+    until: str | None,
+    where: list[str] | None,
+    grep: str | None,
+) -> dict[str, Any]:
+    """The library's arguments for the options of these names."""
+    times = {"since": when.past("--since", since), "until": when.past("--until", until)}
+    return {"reason": reason, **times, "where": _fields(where) if where else None, "grep": grep}
+
+
+def _fields(comparisons: list[str]) -> dict[str, str]:
+    fields: dict[str, str] = {}
+    for comparison in comparisons:
+        path, equals, value = comparison.partition("=")
+        if not (path and equals) or path[-1] in "!<>~ " or value.startswith("="):
+            raise InvalidInput(
+                f"--where takes a field, = and a value, not '{comparison[:80]}'",
+                "As in --where user.id=42. There is no other comparison.",
+            )
+        if fields.setdefault(path.removeprefix("."), value) != value:  # as jq writes a path
+            raise InvalidInput(f"--where gives {path} two values, and no message has both")
+    return fields
+
+
+def ids(queue: str | None, words: list[str] | None, field: str = "id") -> list[str] | None:
+    if queue is None and "-" in (words or ()):
+        raise InvalidInput("- reads the messages of one queue, so it needs that queue's name")
+    return piped.whole(queue or "", words, field)
+
+
+def at_most_one(queue: object, match: str | None) -> None:
+    if queue and match is not None:
+        raise InvalidInput("give either QUEUE or --match", "Quote the pattern, against the shell.")
+
+
+class Chosen:
+    """One queue by its name, or all that a pattern matches. A broken one stops no other."""
+
+    def __init__(self, queue: str | None, match: str | None) -> None:
+        at_most_one(queue is not None, match)
+        options.one_of(QUEUE=queue is not None, match=match is not None)
+        self.is_many = queue is None
+        self.codes: list[int] = []
+        self._queue, self._match = queue, match
+
+    def each(self, act: Callable[[Queue], object]) -> None:
+        if self._queue is not None:
+            act(settings.queue(self._queue))
+            return
+        client = settings.client()
+        names = boundary.despite_dead_shards(lambda: client.queues(match=self._match), self.codes)
+        if not (names or self.codes):
+            raise NotFound(f"namespace {client.namespace} has no queue that matches {self._match}")
+        for name in names:
+            try:
+                act(client.queue(name))
+            except (Refused, NotFound) as error:
+                self.codes.append(boundary.report(error, name))
+
+    def __str__(self) -> str:
+        return self._queue or self._match or ""
+
+
+def reporter(codes: list[int]) -> Callable[[QctlError], None]:
+    """An `on_problem` that prints, and notes the exit code."""
+    return lambda error: codes.append(boundary.report(error))

@@ -1,0 +1,127 @@
+"""cancel, edit, move"""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from qctl.cli import boundary, choosing, options, output, piped, settings, when
+from qctl.cli.editor import Editor
+from qctl.cli.options import flag
+from qctl.cli.render.progress import Bar
+from qctl.errors import Conflict, InvalidInput, NotFound
+from qctl.ops.move import Moved
+from qctl.queue import Queue
+from qctl.text import counted
+
+
+def cancel(
+    queue: options.Queue,
+    more: options.MoreValues = None,
+    ids: options.Ids = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the journal.")] = "",
+) -> None:
+    """End messages in any state, and stop their jobs. They are not retried, and raise no alarm.
+
+    Example: qctl cancel mail --id welcome-42
+    """
+    if not ids:
+        raise InvalidInput("give the messages to cancel with --id")
+    options.extend(ids, more)
+    chosen = list(dict.fromkeys(piped.whole(queue, ids) or []))
+    show = partial(output.statuses, queue, chosen)
+    with boundary.showing_partial(show), Bar("cancelling") as bar:
+        statuses = settings.queue(queue).cancel(*chosen, reason=reason, on_progress=bar.update)
+    show(statuses)
+
+
+def edit(
+    queue: options.Queue,
+    id: Annotated[str, typer.Option("--id", metavar="ID", help="The message's id; - is stdin.")],
+    text: Annotated[
+        str | None, typer.Argument(metavar="[PAYLOAD]", help="Default: open $EDITOR. - is stdin.")
+    ] = None,
+    file: Annotated[
+        str | None, typer.Option("--file", "-f", metavar="FILE", help="Read the payload here.")
+    ] = None,
+    raw: Annotated[bool, flag("--raw", "Take the bytes as they are, even if not JSON.")] = False,
+) -> None:
+    """Replace the payload of a message that is not claimed. It keeps its place and its attempts.
+
+    Example: qctl edit mail --id welcome-42 '{"to":"ada@example.org"}'
+    """
+    if None not in (text, file):
+        raise InvalidInput("give the payload as an argument or with --file, not both")
+    if id == "-" and {text, file} <= {None, "-"}:
+        raise InvalidInput("--id - reads stdin, so give the payload as an argument or a file")
+    source, id = settings.queue(queue), piped.one(queue, id)
+    if (text, file) == (None, None):
+        editor = Editor()
+        with editor.keeping_work():
+            has_changed = source.edit(id, editor.edit, raw=raw)
+    else:
+        has_changed = source.edit(id, options.payload(text, file, raw), raw=raw)
+    output.statuses(queue, [id], {id: "edited" if has_changed else "unchanged"})
+
+
+def move(
+    to: Annotated[str, typer.Option(metavar="QUEUE", help="The queue that they go to.")],
+    queue: options.QueueOrMatch = None,
+    more: options.MoreValues = None,
+    match: options.Match = None,
+    ids: options.Ids = None,
+    state: Annotated[
+        str | None, typer.Option(metavar="S", help="pending, delayed, failed, quarantined or all.")
+    ] = None,
+    reason: options.Reason = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    where: options.Where = None,
+    grep: options.Grep = None,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Move messages to another queue, each exactly once, and in the state that it has.
+
+    Example: qctl move mail --to mail-slow --state pending --where customer.id=42
+    """
+    chosen, wanted = (
+        choosing.Chosen(queue, match),
+        choosing.filters(reason, since, until, where, grep),
+    )
+    options.extend(ids, more)
+    ids, cutoffs = choosing.ids(queue, ids), when.fix_cutoffs(wanted, settings.queue(queue or to))
+    missing, is_new = set(ids or ()), not settings.client().inspect(to)[0].exists
+
+    def show(name: str, result: Moved) -> None:
+        output.result(
+            {"queue": name, "to": to, **output.fields_of(result, "missing"), **cutoffs},
+            f"{name}: {result.moved:,} moved to {to}{when.stated(cutoffs)}, "
+            f"{result.remaining:,} remaining",
+            dry_run,
+        )
+
+    def move_from(source: Queue) -> None:
+        if chosen.is_many and source.name == to:
+            return
+        with boundary.showing_partial(partial(show, source.name)), Bar("moving") as bar:
+            result = source.move(
+                to, state=state, ids=ids, dry_run=dry_run, on_progress=bar.update, **wanted
+            )
+        show(source.name, result)
+        missing.intersection_update(result.missing)
+        if result.claimed:
+            said = f"{source.name} keeps {counted(result.claimed, 'message')} that may be running"
+            left = Conflict(
+                said, "A claimed message is not moved. Move it once its claim has ended."
+            )
+            if ids:
+                chosen.codes.append(boundary.report(left))
+            else:
+                output.note(str(left))
+
+    chosen.each(move_from)
+    if is_new:
+        output.note(f"there was no queue named {to} before")
+    if missing and not chosen.codes:
+        raise NotFound(f"{chosen} holds no such message with id {', '.join(sorted(missing))}")
+    boundary.finish(chosen.codes)

@@ -1,0 +1,148 @@
+"""purge, delete"""
+
+import os
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from qctl.cli import asides, boundary, choosing, options, output, settings, when
+from qctl.cli.options import flag
+from qctl.cli.render.progress import Bar
+from qctl.errors import InvalidInput, NotFound
+from qctl.ops.delete import Deleted
+from qctl.ops.purge import Purged
+from qctl.queue import Queue
+from qctl.text import counted, printable
+
+
+def purge(
+    state: Annotated[str, typer.Option(metavar="S", help=options.STATE_OR_ALL)],
+    queue: options.QueueOrMatch = None,
+    more: options.MoreValues = None,
+    match: options.Match = None,
+    ids: options.Ids = None,
+    reason: options.Reason = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    where: options.Where = None,
+    grep: options.Grep = None,
+    backup: options.Backup = None,
+    forget_ids: Annotated[bool, flag("--forget-ids", "Let their ids be published again.")] = False,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+) -> None:
+    """Delete messages, after asking, and with --backup only once they are on disk.
+
+    Example: qctl purge mail --state failed --until 30d --backup old.jsonl
+    """
+    _need_consent("purge", dry_run or yes)
+    options.extend(ids, more)
+    chosen, wanted = (
+        choosing.Chosen(queue, match),
+        choosing.filters(reason, since, until, where, grep),
+    )
+    ids, cutoffs = choosing.ids(queue, ids), when.fix_cutoffs(wanted, settings.queue(queue or "-"))
+    is_whole = state == "all" and not ids and all(each is None for each in wanted.values())
+    missing, counts = set(ids or ()), list[int]()
+    if chosen.is_many and backup and os.path.lexists(backup):
+        raise InvalidInput(f"{backup} exists, and a backup never overwrites")
+
+    def show(name: str, result: Purged) -> None:
+        output.result(
+            {"queue": name, **output.fields_of(result, "missing"), **cutoffs},
+            f"{name}: {result.purged:,} purged{when.stated(cutoffs)}, "
+            f"{result.remaining:,} remaining"
+            + (f", {counted(result.ids_forgotten, 'id')} forgotten" if forget_ids else ""),
+            dry_run,
+        )
+
+    def confirm(name: str, count: int) -> bool:
+        what = f"{counted(count, 'message')} ({state}{when.stated(cutoffs)}) from {name}"
+        return (chosen.is_many and not count and not is_whole) or _ask(what, backup)
+
+    def purge_in(source: Queue) -> None:
+        with boundary.showing_partial(partial(show, source.name)), Bar("purging") as bar:
+            result = source.purge(
+                state,
+                ids=ids,
+                backup=backup,
+                several=chosen.is_many,
+                forget_ids=forget_ids,
+                dry_run=dry_run,
+                confirm=None if yes else partial(confirm, source.name),
+                on_progress=bar.update,
+                **wanted,
+            )
+        show(source.name, result)
+        counts.append(result.purged)
+        missing.intersection_update(result.missing)
+        if forget_ids and result.remaining and is_whole:
+            output.note("messages remain, so the ids of done messages were kept; run it again")
+        asides.php_lists(source.name)
+
+    chosen.each(purge_in)
+    if ids and not (any(counts) or chosen.codes):
+        raise NotFound(f"{chosen} has no {state} message with id {', '.join(ids)}")
+    if missing:
+        output.note(f"{chosen} has no {state} message with id {', '.join(sorted(missing))}")
+    boundary.finish(chosen.codes)
+
+
+def delete(
+    queue: options.Queue,
+    backup: options.Backup = None,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+) -> None:
+    """Delete a queue with its messages, ids, policy and journal, after asking.
+
+    Example: qctl delete old-mail --backup old-mail.jsonl
+    """
+    _need_consent("delete", dry_run or yes)
+    source = settings.queue(queue)
+    workers = source.inspect().workers
+
+    def show(result: Deleted) -> None:
+        said = "deleted" if result.deleted else f"not deleted, {result.remaining:,} remaining"
+        output.result(
+            {"queue": queue, **asdict(result)},
+            f"{queue}: {said}, {result.purged:,} purged",
+            dry_run,
+        )
+
+    def confirm(count: int) -> bool:
+        served = f" and {counted(workers, 'worker')} on it" if workers else ""
+        return _ask(f"the queue {queue}, with {counted(count, 'message')}{served}", backup)
+
+    with boundary.showing_partial(show), Bar("purging") as bar:
+        result = source.delete(
+            backup=backup, dry_run=dry_run, confirm=None if yes else confirm, on_progress=bar.update
+        )
+    show(result)
+    if not result.deleted:
+        output.error(
+            "messages came in meanwhile, which the backup does not have",
+            "Keep that file. Stop the producers and the workers, and go on with another.",
+        )
+        raise typer.Exit(boundary.NEEDS_ATTENTION)
+    if workers and not dry_run:
+        output.note(f"{counted(workers, 'worker is', 'workers are')} still waiting for {queue}")
+
+
+def _need_consent(command: str, has_it: bool) -> None:
+    if not (has_it or os.isatty(0)):
+        raise InvalidInput(
+            f"{command} deletes messages, and there is no terminal to ask on", "Add --yes."
+        )
+
+
+def _ask(what: str, backup: str | None) -> bool:
+    safety = f"with a backup in {backup}" if backup else "with no backup"
+    if output.before_write:
+        output.before_write()
+    with suppress(typer.Abort):
+        return typer.confirm(printable(f"Delete {what}, {safety}?"), err=True)
+    return False

@@ -1,0 +1,126 @@
+"""log, status, wait"""
+
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from qctl.cli import boundary, choosing, options, output, settings, when
+from qctl.cli.options import duration, flag
+from qctl.cli.render import story as render
+from qctl.cli.render.progress import Bar
+from qctl.errors import NotDone, NotFound, TimedOut
+from qctl.queue import Queue
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="The message's id.")]
+
+
+def log(
+    queue: options.OptionalQueue = None,
+    more: options.MoreValues = None,
+    match: options.Match = None,
+    ids: options.Ids = None,
+    since: options.Since = None,
+    follow: Annotated[bool, flag("--follow", "Go on printing, until stopped.")] = False,
+) -> None:
+    """Print what has happened, apart from plain success: retries, failures, operators' commands.
+
+    Example: qctl log mail --since 1h
+    """
+    choosing.at_most_one(queue is not None, match)
+    options.extend(ids, more)
+    client, codes, count = settings.client(), list[int](), 0
+    events = client.log(
+        *([] if queue is None else [queue]),
+        match=match,
+        ids=choosing.ids(queue, ids),
+        since=when.past("--since", since),
+        follow=follow,
+        on_problem=choosing.reporter(codes),
+    )
+    if follow:  # a server that is not there ends it, but a queue may yet come
+        _expect(queue, match, only_note=True)
+    with suppress(*[KeyboardInterrupt] * follow):
+        for event in events:
+            if event.event == "trimmed":
+                start = f"{event.time:%F %T} UTC"
+                output.note(f"the journal of {event.queue} was trimmed: it is whole from {start}")
+            else:
+                output.result(asdict(event), render.event_line(event))
+                count += 1
+        if not (count or codes):
+            _expect(queue, match, only_note=False)
+            if not output.as_json:
+                output.note("no events. Plain publishes, claims and acks leave none")
+        boundary.finish(codes)
+
+
+def _expect(queue: str | None, match: str | None, only_note: bool) -> None:
+    try:
+        if match is None:
+            settings.client().expect(queue)
+        else:
+            choosing.Chosen(None, match).each(lambda queue: None)
+    except NotFound as error:
+        if not only_note and (queue or match):
+            raise
+        output.note(str(error))
+
+
+def status(queue: options.Queue, id: Id) -> None:
+    """Tell one message's story: where it is or how it ended, and what happened to it.
+
+    Example: qctl status mail welcome-42
+    """
+    source = settings.queue(queue)
+    try:
+        with Bar("searching") as bar:
+            story = source.status(id, on_progress=bar.update)
+    except NotFound:
+        settings.client().expect(queue)
+        raise
+    if output.as_json:
+        output.write(output.json_line(render.record_of(story, source.now())))
+        return
+    for line in render.lines(story, source.now()):
+        output.line(line)
+    if story.result:
+        output.note(f"for the result: {settings.command('wait', queue, id=id)}")
+    elif story.moved_to:
+        output.note(f"for the rest: {settings.command('status', story.moved_to, id=id)}")
+
+
+def wait(
+    queue: options.Queue,
+    id: Id,
+    seconds: Annotated[
+        float | None, duration("Give up after this long. Default: never.", "--for")
+    ] = None,
+) -> None:
+    """Wait for a tracked message's end, and print its result.
+
+    Exits 0 if it is done, 9 if it failed or was removed, and 10 if the time ran out.
+
+    Example: qctl wait reports may --for 10m > may.csv
+    """
+    await_end(settings.queue(queue), id, seconds)
+
+
+def await_end(queue: Queue, id: str, seconds: float | None, **more: object) -> None:
+    try:
+        story = queue.wait(id, timeout=seconds)
+    except (NotDone, NotFound, TimedOut) as error:
+        if output.as_json and (error.partial or isinstance(error, TimedOut)):
+            unended = {"queue": queue.name, "id": id, "state": None}
+            record = render.end_record(error.partial) if error.partial else unended
+            output.write(output.json_line(more | record))
+        if isinstance(error, NotFound) and not error.partial:
+            settings.client().expect(queue.name)
+        raise
+    if output.as_json:
+        output.write(output.json_line(more | render.end_record(story)))
+    else:
+        output.write(story.result or b"")
+    if story.truncated:
+        output.note("the result was longer, and this is its last 64 KiB")

@@ -1,0 +1,39 @@
+"""top"""
+
+import os
+from typing import Annotated
+
+from qctl.cli import choosing, options, output, settings
+from qctl.cli.options import duration, flag
+from qctl.errors import InvalidInput
+
+
+def top(
+    queue: options.OptionalQueue = None,
+    match: options.Match = None,
+    write: Annotated[bool, flag("--write", "Allow retry, cancel, pause and reclaim.")] = False,
+    interval: Annotated[float, duration("Between looks.", default="1s")] = 1,
+) -> None:
+    """Watch all queues on a full screen, and look into them. ? lists the keys.
+
+    Example: qctl top
+    """
+    choosing.at_most_one(queue is not None, match)
+    if not interval:
+        raise InvalidInput("--interval must be longer than 0")
+    if output.as_json or not (os.isatty(0) and os.isatty(1)):
+        raise InvalidInput(
+            "top needs a terminal, and prints no JSON",
+            "qctl inspect --watch --json has its figures.",
+        )
+    from qctl.cli.top import pages
+    from qctl.cli.top.app import Top
+
+    client = settings.client()
+    stack: list[pages.Page] = [pages.Queues(client, match)]
+    if queue is not None:
+        stack.append(pages.States(client, client.queue(queue)))
+    app = Top(stack, client.namespace, write, interval)
+    app.run()
+    if app.failure:
+        raise app.failure

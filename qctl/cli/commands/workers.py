@@ -1,0 +1,33 @@
+"""workers"""
+
+from dataclasses import asdict
+
+from qctl.cli import boundary, choosing, options, output, settings
+from qctl.cli.render import listing
+from qctl.cli.render.workers import cells
+
+
+def workers(queue: options.OptionalQueue = None, match: options.Match = None) -> None:
+    """List who is working, and who has stopped or died within the last hour.
+
+    Example: qctl workers mail
+    """
+    choosing.at_most_one(queue is not None, match)
+    client, codes = settings.client(), list[int]()
+    if queue is None:
+        reports = client.workers(match=match, on_problem=choosing.reporter(codes))
+    elif not (reports := client.queue(queue).workers()):
+        client.expect(queue)
+    if output.as_json:
+        output.write(b"".join(output.json_line(asdict(report)) for report in reports))
+    elif reports:
+        now = client.queue(reports[0].queue).now()
+        rows = [cells(report, now) for report in reports]
+        widths = listing.widths_of(rows)
+        for row in [{name: name for name in widths}, *rows]:
+            output.line(listing.line(row, widths))
+    if not (output.as_json or codes or any(report.alive for report in reports)):
+        output.note(
+            "no worker is alive. Claim loops, PHP workers and qctl's first release are not listed"
+        )
+    boundary.finish(codes)

@@ -1,0 +1,86 @@
+"""What top can change, each with the command that does the same."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+from qctl.cli import settings
+from qctl.models import Message, State
+from qctl.queue import Queue
+from qctl.text import shell_word
+
+Verb = Literal["retry", "cancel", "pause", "reclaim"]
+
+RETRIABLE = (State.FAILED, State.QUARANTINED, State.DELAYED)
+
+
+class Action(NamedTuple):
+    """`run` says what it did."""
+
+    question: str
+    command: str
+    run: Callable[[], str]
+
+
+Actions = dict[Verb, Action]
+
+
+def _retry(queue: Queue, what: str, flags: str, state: str, **choice: Any) -> Actions:
+    question = f"Run {what} now?" if state == State.DELAYED else f"Retry {what}?"
+    command = settings.command("retry", queue.name, f"--state {state} {flags}")
+
+    def run() -> str:
+        result = queue.retry(state=state, **choice)
+        skipped = f", {result.skipped:,} unreadable passed over" if result.skipped else ""
+        return f"{queue.name}: {result.retried:,} retried, {result.remaining:,} remaining{skipped}"
+
+    return {"retry": Action(question, command, run)}
+
+
+def _drain(queue: Queue, **choice: Any) -> str:
+    result = queue.drain(**choice)
+    return f"{queue.name}: {result.reclaimed:,} reclaimed, {result.quarantined:,} quarantined"
+
+
+def of_queue(queue: Queue, is_paused: bool, state: str = State.FAILED) -> Actions:
+    name, verb = queue.name, "resume" if is_paused else "pause"
+
+    def toggle() -> str:
+        return f"{'paused' if getattr(queue, verb)().paused else 'resumed'} {name}"
+
+    reclaim = f"Reclaim the expired claims of {name}?", settings.command("drain", name)
+    actions: Actions = {
+        "pause": Action(f"{verb.title()} {name}?", settings.command(verb, name), toggle),
+        "reclaim": Action(*reclaim, partial(_drain, queue)),
+    }
+    if state in RETRIABLE:
+        actions |= _retry(queue, f"all {state} messages of {name}", "--all", state, all=True)
+    return actions
+
+
+def of_reason(queue: Queue, state: str, reason: str) -> Actions:
+    what = f"all {state} messages of {queue.name} whose reason contains this one"
+    flags = f"--all --reason {shell_word(reason)}"
+    return _retry(queue, what, flags, state, all=True, reason=reason)
+
+
+def of_owner(queue: Queue, owner: str) -> Actions:
+    question = f"Take back all claims of {owner}? If it is alive, its jobs run twice."
+    command = settings.command("drain", queue.name, f"--owner {shell_word(owner)} --force")
+    return {"reclaim": Action(question, command, partial(_drain, queue, owner=owner, force=True))}
+
+
+def of_message(queue: Queue, message: Message) -> Actions:
+    if not (id := message.id) or message.state not in list(State):
+        return {}
+    flags = f"--id {shell_word(id)}"
+    question = (
+        f"Cancel {id}{', and stop its job' if message.receipt else ''}? It will never run again."
+    )
+    command = settings.command("cancel", queue.name, flags)
+    actions: Actions = {"cancel": Action(question, command, lambda: f"{queue.cancel(id)[id]} {id}")}
+    if message.state in RETRIABLE:
+        actions |= _retry(queue, id, flags, message.state, ids=[id])
+    if message.receipt and message.owner:
+        actions |= of_owner(queue, message.owner)
+    return actions

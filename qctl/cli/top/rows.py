@@ -1,0 +1,101 @@
+"""A table with a cursor. Unlike Textual's own, it costs only what is on the screen to renew."""
+
+from dataclasses import dataclass, field
+
+from rich.text import Text
+from textual import events
+from textual.widget import Widget
+
+from qctl.cli.top.pages import Page, Row
+
+
+@dataclass
+class Place:
+    """A page, what was last seen of it, and where the user is on it."""
+
+    page: Page
+    rows: list[Row] | None = None  # None until the first look is back
+    shown: list[Row] = field(default_factory=list)
+    widths: dict[str, int] = field(default_factory=dict)
+    filter: str = ""
+    cursor: int = 0
+    top: int = 0
+    seen_at: float = 0
+    failure: str = ""
+
+    @property
+    def row(self) -> Row | None:
+        return self.shown[self.cursor] if self.shown else None
+
+    def update(self, rows: list[Row]) -> None:
+        self.rows, self.widths = rows, {}
+        for row in rows:
+            for name, cell in row.cells.items():
+                self.widths[name] = max(self.widths.get(name, len(name)), cell.cell_len)
+        self.sift()
+
+    def sift(self) -> None:
+        """The cursor stays on its row, wherever that has gone."""
+        key, text = self.row and self.row.key, self.filter.casefold()
+        self.shown = [
+            row
+            for row in self.rows or []
+            if any(
+                text in row.cells[n].plain.casefold() for n in self.page.elastic if n in row.cells
+            )
+        ]
+        found = (number for number, row in enumerate(self.shown) if row.key == key)
+        self.move(next(found, self.cursor) - self.cursor)
+
+    def move(self, steps: int) -> None:
+        self.cursor = max(0, min(self.cursor + steps, len(self.shown) - 1))
+
+
+class Rows(Widget):
+    place: Place
+
+    def render(self) -> Text:
+        place, height = self.place, max(1, self.size.height - 1)
+        if not place.shown:
+            said = "nothing matches" if place.rows else "nothing here"
+            return Text("" if place.rows is None else said, "dim")
+        place.top = max(
+            place.cursor - height + 1,
+            min(place.top, place.cursor, max(0, len(place.shown) - height)),
+        )
+        widths = self._fitted(place.widths)
+        lines = [self._line({name: Text(name, "bold") for name in widths}, widths)]
+        for number, row in enumerate(place.shown[place.top : place.top + height], place.top):
+            lines.append(self._line(row.cells, widths))
+            if number == place.cursor:
+                lines[-1].stylize("on #2b4a6f bold")
+        return Text("\n", no_wrap=True, overflow="crop").join(lines)
+
+    def _fitted(self, natural: dict[str, int]) -> dict[str, int]:
+        """The widest column of text gives way. The details have what it cuts."""
+        widths, elastic = (
+            dict(natural),
+            [name for name in self.place.page.elastic if name in natural],
+        )
+        widths |= {name: min(widths[name], self.size.width) for name in elastic}
+        for _ in range(sum(widths.values()) + len(widths) - 1 - self.size.width if elastic else 0):
+            widest = max(elastic, key=widths.__getitem__)
+            widths[widest] = max(8, widths[widest] - 1)
+        return widths
+
+    def _line(self, cells: dict[str, Text], widths: dict[str, int]) -> Text:
+        parts = []
+        for name, width in widths.items():
+            parts.append(cells.get(name, Text()).copy())
+            parts[-1].truncate(width, overflow="ellipsis")
+            parts[-1].align("left" if name in self.place.page.elastic else "right", width)
+        has_room = sum(widths.values()) + 2 * (len(widths) - 1) <= self.size.width
+        line = Text("  " if has_room else " ").join(parts)
+        line.truncate(self.size.width, overflow="crop", pad=True)
+        return line
+
+    async def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        await self.app.run_action("move(1)")
+
+    async def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        await self.app.run_action("move(-1)")

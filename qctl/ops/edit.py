@@ -1,0 +1,67 @@
+"""Replaces a message's payload."""
+
+from collections.abc import Callable
+
+from qctl.connection.store import Store
+from qctl.errors import Conflict, NotFound, Refused
+from qctl.format import checks, envelope
+from qctl.format import payload as payloads
+from qctl.format.entry import Entry, part_of, with_payload
+from qctl.models import Message, Payload, State
+from qctl.ops import search
+from qctl.ops.actors import operator
+
+Change = Payload | Callable[[Message], Payload]
+
+_UNCHANGED = "Nothing was changed. Look at it again with qctl status."
+
+
+async def edit(store: Store, id: str, change: Change, raw: bool) -> bool:
+    """Returns whether the payload was another before."""
+    checks.label("id", id, checks.ID_BYTES)
+    given = None if callable(change) else payloads.encode(change, raw=raw)
+    first = await _find(store, id)
+    message = with_payload(first.message, first.envelope)
+    if callable(change):
+        changed = await store.transport.offload(change, message)
+        raw = raw or (message.encoding != "json" and isinstance(changed, bytes))  # it stays opaque
+        given = None if changed == message.payload else payloads.encode(changed, raw=raw)
+    entry = first
+    for _ in range(search.ROUNDS):
+        new = given and envelope.with_payload(entry.envelope, given[0])
+        if not new or _substance(new) == _substance(entry.envelope):
+            return False
+        place = part_of(entry), entry.handle, entry.envelope
+        if await store.write_durably("edit", operator(), id, entry.message.attempt, *place, new):
+            return True
+        try:  # it may only have become due
+            entry = await _find(store, id)
+        except NotFound:
+            break
+        is_waiting = {first.message.state, entry.message.state} <= {State.DELAYED, State.PENDING}
+        if not is_waiting or _substance(entry.envelope) != _substance(first.envelope):
+            break
+    raise Conflict(f"{id} has changed meanwhile", _UNCHANGED)
+
+
+def _substance(data: bytes) -> object:
+    return envelope.parse(data)[2:]
+
+
+async def _find(store: Store, id: str) -> Entry:
+    found = await search.find(store, {id}, envelopes=True)
+    if not found:
+        raise NotFound(f"{store.name} holds no message with id {id}")
+    if len(found) > 1:
+        raise Conflict(f"{store.name} holds {len(found)} messages with id {id}", _UNCHANGED)
+    (entry,) = found
+    if entry.message.receipt:
+        raise Conflict(
+            f"{id} is claimed by {entry.message.owner}, and its job may be running",
+            "Nothing was changed. Quarantine it, edit it, and retry it.",
+        )
+    try:
+        envelope.parse(entry.envelope)
+    except envelope.Unreadable as problem:
+        raise Refused(f"{id} is unreadable: {problem}", "Publish it anew.") from None
+    return entry

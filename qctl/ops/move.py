@@ -1,0 +1,90 @@
+"""Moves messages to another queue, through the outbox."""
+
+from dataclasses import dataclass, field
+
+from qctl.connection.store import Store
+from qctl.errors import InvalidInput, keeping
+from qctl.format.entry import Entry
+from qctl.models import Progress, State
+from qctl.ops import export, journal, outbox, walks
+from qctl.ops.filters import Filter
+from qctl.ops.removal import Removal
+
+_STATES = [state for state in export.FLOW if state is not State.CLAIMED]
+
+
+@dataclass(frozen=True, slots=True)
+class Moved:
+    """`remaining` are all that are left in the chosen states. `missing` ids were not found.
+
+    With no state chosen, `claimed` are those that it would have taken, but for their claims.
+    """
+
+    moved: int = 0
+    remaining: int = 0
+    claimed: int = 0
+    missing: list[str] = field(default_factory=list)
+
+
+class Move(Removal):
+    _event = "moved"
+    _in_order = True
+
+    def __init__(
+        self,
+        store: Store,
+        target: Store,
+        state: State | None,
+        wanted: Filter,
+        on_progress: Progress | None,
+    ) -> None:
+        if state and state not in _STATES:
+            raise InvalidInput(
+                "a claimed message cannot be moved, since its job may be running",
+                "Reclaim or release it first.",
+            )
+        if target.name == store.name:
+            raise InvalidInput("a move needs another queue")
+        super().__init__(store, [state] if state else _STATES, wanted, on_progress)
+        self._target = target
+        self._reason = target.name.encode()
+        self._held: set[str | None] = set()
+
+    async def preview(self) -> Moved:
+        await self.begin(is_dry=True)
+        count = await self._how_many()
+        return Moved(count, max(0, self._total - count), await self._claimed())
+
+    async def run(self) -> Moved:
+        await outbox.probe(self._store, self._target)
+        await self.begin()
+        try:
+            finished = await outbox.relay(self._store)  # what an earlier move has left
+            await self._take_all()
+            claimed = await self._claimed()
+            events = await journal.latest(self._store, self._unmet - self._held)
+            there = "moved", f"to {self._target.name}"
+            earlier = {id for id, event in events.items() if (event.event, event.reason) == there}
+            missing = sorted(self._unmet - self._held - earlier)
+            return Moved(self._count + finished, await self._remaining(), claimed, missing)
+        except BaseException:
+            with keeping(Moved(self._count, self._total - self._count)):
+                raise
+
+    async def _claimed(self) -> int:
+        count = 0
+        if self._states == _STATES:
+            async for page in walks.pages(self._store, State.CLAIMED, self._wanted):
+                count += len(page)
+                self._held |= {entry.message.id for entry in page} & self._unmet
+        return max(count, len(self._held & self._unmet))
+
+    async def _catch(self, entry: Entry) -> bool | None:
+        if entry.message.receipt and self._wanted.takes(entry):
+            self._held.add(entry.message.id)
+        return await super()._catch(entry)
+
+    async def _remove(self, entries: list[Entry]) -> list[int]:
+        gone = await super()._remove(entries)
+        await outbox.relay(self._store)
+        return gone

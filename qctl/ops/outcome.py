@@ -1,0 +1,33 @@
+"""What is kept about an id. lua/lib/outcomes.lua keeps it."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from qctl.connection.store import Store, text
+from qctl.format.entry import Entry
+
+
+class Kept(NamedTuple):
+    """`record` is the outcome of a tracked message, and empty for any other."""
+
+    queue_tracks: bool
+    tracks_all: bool
+    id_record: bytes | None
+    record: dict[str, Any]
+    result: bytes | None
+
+
+async def read(store: Store, id: str, is_wait: bool = False) -> Kept:
+    tracks, tracks_all, id_record, record, result = await store.read(
+        "inspect.outcome", id.encode(), int(is_wait)
+    )
+    parsed = json.loads(text(record), strict=False) if record else {}
+    return Kept(tracks == 1, tracks_all == 1, id_record, parsed, result)
+
+
+async def marked(store: Store, entries: Sequence[Entry]) -> list[Entry]:
+    """These entries, with `is_tracked` set."""
+    fields = [f"state:{entry.message.id or ''}".encode() for entry in entries]
+    records = await store.ask("HMGET", store.keys.part("outcomes"), *fields) if fields else []
+    return [e._replace(is_tracked=bool(r)) for e, r in zip(entries, records, strict=True)]

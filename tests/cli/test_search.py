@@ -1,0 +1,128 @@
+import pytest
+
+from qctl import InvalidInput
+from tests.support.rig import envelope
+
+PAYLOADS = {
+    "number": '{"c":{"id":42}}',
+    "float": '{"c":{"id":4.2e1}}',
+    "string": '{"c":{"id":"42"}}',
+    "longer": '{"c":{"id":420}}',
+    "padded": '{"c":{"id":"042"}}',
+    "big": '{"c":{"id":12345678901234567891}}',
+    "true": '{"c":{"id":true}}',
+    "one": '{"c":{"id":1}}',
+    "null": '{"c":{"id":null}}',
+    "dotted": '{"c.id":"a=b"}',
+    "list": '{"c":[{"id":42}]}',
+    "flat": '{"c":"id"}',
+    "text": "c.id=42 é",
+    "binary": b"\xff42",
+}
+
+
+@pytest.mark.parametrize(
+    ("flags", "ids"),
+    [
+        (["--where", "c.id=42"], "number float string"),
+        (["--where", "c.id=042"], "padded"),
+        (["--where", "c.id=12345678901234567891"], "big"),
+        (["--where", "c.id=12345678901234567890"], ""),
+        (["--where", "c.id=true"], "true"),
+        (["--where", "c.id=1"], "one"),
+        (["--where", ".c.id=null"], "null"),
+        (["--where", "c.id=a=b"], "dotted"),
+        (["--where", "c.0.id=42"], "list"),
+        (["--where", "c.id=42", "--where", "d=1"], ""),
+        (["--where", "c.id=42", "--grep", '"42"'], "string"),
+        (["--grep", "é"], "text"),
+        (["--grep", b"\xff4"], "binary"),
+        (["--grep", "timestamp"], ""),
+        (["--grep", ".*"], ""),
+    ],
+)
+def test_where_compares_a_field_and_grep_searches_the_payload_alone(solo, flags, ids):
+    solo.queue.publish_many(PAYLOADS.items())
+    assert [record["id"] for record in solo.run("inspect", *flags).records] == ids.split()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [*(["--where", w] for w in ("a", "=1", "a!=1", "a>=1", "a==1", "")), ["--grep", ""]],
+)
+def test_a_filter_that_is_empty_or_not_understood_takes_nothing(solo, flags):
+    solo.fill("a")
+    solo.run("purge", "--state", "all", "-y", *flags, code=2)
+    with pytest.raises(InvalidInput):
+        solo.queue.purge("all", where={})
+    assert solo.ids() == ["a"]
+
+
+@pytest.fixture
+def three(rig):
+    """In each queue and state, one message of customer 42 and one of another."""
+    rigs = [rig.sibling(name) for name in ("mail-a", "mail-b", "sms")]
+    for each in rigs:
+        for state in ("failed", "claimed", "delayed", "pending"):
+            pairs = [(f"{state}{c}", {"customer": c}) for c in (42, 7)]
+            each.queue.publish_many(pairs, delay=3600 * (state == "delayed"))
+            claims = each.queue.claim(lease=60, count=2) if state in ("failed", "claimed") else []
+            each.queue.reject(*claims if state == "failed" else [], reason="boom")
+    return rigs
+
+
+WANTED = "--match", "mail-*", "--where", "customer=42"
+ALL_OF_42 = ["pending42", "delayed42", "claimed42", "failed42"]
+
+
+def test_inspect_searches_every_queue_and_state_past_a_broken_one(rig, three):
+    found = [(r["queue"], r["id"]) for r in rig.qctl("--json", "inspect", *WANTED).records]
+    assert found == [(name, id) for name in ("mail-a", "mail-b") for id in ALL_OF_42]
+    assert len(rig.qctl("--json", "inspect", "--id", "failed7").records) == 3
+    assert len(rig.qctl("--json", "inspect", "--by-reason", *WANTED).records) == 2
+    assert len(rig.qctl("--json", "inspect", "--match", "mail-*").records) == 2
+    assert rig.qctl("inspect", "--state", "failed").out.startswith("QUEUE ")
+    for flags in (["--id", "unknown"], ["--match", "typo*"], ["--match", "typo*", "--grep", "4"]):
+        rig.qctl("inspect", *flags, code=3)
+    rig.qctl("inspect", "sms", "--match", "*", code=2)
+    three[0].redis.hset(three[0].keys["meta"], "version", 9)
+    result = rig.qctl("--json", "inspect", *WANTED, code=1)
+    assert (len(result.records), "mail-a: " in result.err) == (4, True)
+
+
+def test_the_search_covers_what_php_holds(solo):
+    solo.redis.lpush(f"{solo.namespace}.failed.jobs", "p", "q")
+    solo.redis.mset({f"{solo.namespace}.jobs.jobs.{id}": envelope(id) for id in "pq"})
+    assert solo.qctl("--json", "inspect", "--where", "n=q").record["state"] == "utopia-failed"
+
+
+def test_retry_and_move_take_the_same_filters(rig, three):
+    rig.qctl("retry", "--all", *WANTED)
+    rig.qctl("move", "--to", "mail-b", "--state", "pending", "--match", "*", "--grep", "7")
+    assert [each.ids() for each in three[::2]] == [["pending42", "failed42"], ["pending42"]]
+    assert three[1].ids() == ["pending42", "pending7", "failed42", "pending7", "pending7"]
+    three[1].queue.cancel("pending7")
+    rig.qctl("retry", "--match", "*", "--id", "failed42")
+    rig.qctl("retry", "--match", "*", "--id", "failed42", code=3)
+    rig.qctl("retry", "--all", code=2)
+
+
+def test_one_file_holds_several_queues_and_each_comes_back_under_its_name(rig, three, tmp_path):
+    export, backup = tmp_path / "export", tmp_path / "backup"
+    export.write_bytes(rig.qctl("export", *WANTED).stdout)
+    rig.qctl("purge", "--state", "all", "-y", "--backup", export, *WANTED, code=2)
+    rig.qctl("purge", "--state", "all", "-y", "--backup", backup, *WANTED)
+    assert [len(each.ids(None)) for each in three] == [4, 4, 8]
+    assert "mail-a, mail-b" in rig.qctl("import", "sms", "-f", backup, code=2).err
+    for each, file in zip(three, (export, backup), strict=False):
+        assert each.run("import", "-f", file).record["imported"] == 4
+        assert {m.id for m in each.queue.messages(where={"customer": 42})} == {*ALL_OF_42}
+
+
+def test_a_search_tells_how_far_it_has_come_even_while_it_finds_nothing(solo):
+    solo.fill(range(3000))
+    heard = []
+    for wanted in ({"grep": "none"}, {"ids": ["none"]}):
+        heard.clear()
+        assert not list(solo.client.messages(on_progress=lambda n, _: heard.append(n), **wanted))
+        assert (heard[-1], heard == sorted(heard), len(set(heard)) > 3) == (3000, True, True)

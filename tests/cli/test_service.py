@@ -1,0 +1,153 @@
+"""Whether a queue is served: what inspect and check say of workers, ages and overdue messages."""
+
+import re
+
+import pytest
+
+from qctl.connection.transport import Transport
+from tests.support.rig import envelope
+
+HOUR = 3600
+
+
+def topics(rig):
+    return {finding.topic: finding.level for finding in rig.client.inspect(rig.name)[0].findings}
+
+
+def overdue(rig, seconds):
+    tokens = rig.redis.zrange(rig.keys["delayed"], 0, -1)
+    rig.redis.zadd(rig.keys["delayed"], dict.fromkeys(tokens, rig.now() - 1000 * seconds))
+
+
+def age(rig):
+    return rig.client.inspect(rig.name)[0].totals["age"]
+
+
+def test_a_backlog_that_nobody_serves_is_marked_and_more_so_with_age(rig):
+    rig.fill("a")
+    assert topics(rig) == {"unserved": "note"}
+    rig.push(envelope("old"))
+    assert topics(rig) == {"unserved": "problem"}
+    assert "! jobs: nobody serves its backlog of 2" in rig.qctl("inspect").out
+    assert rig.run("inspect").record.items() >= {("workers", 0), ("unserved", True)}
+    assert "under no threshold: jobs unserved" in rig.qctl("check").out
+    assert "jobs workers 0 < 1" in rig.qctl("check", "--min-workers", 1, code=2).out
+    rig.queue.pause()
+    assert topics(rig) == {"paused": "note"}
+
+
+def test_a_claim_loop_is_somebody_until_it_has_been_still_for_a_while(solo):
+    solo.push(*map(envelope, "abc"))
+    (claim,) = solo.queue.claim(lease=60)
+    assert topics(solo) == {}
+    solo.queue.ack(claim)
+    assert topics(solo) == {}
+    solo.redis.zincrby(solo.keys["settled"], -61_000, f"{claim.receipt}:ack")
+    assert topics(solo) == {"unserved": "problem"}
+
+
+def test_a_worker_that_has_stopped_is_nobody_at_once(solo):
+    solo.push(*map(envelope, "abc"))
+    solo.work("true", "--max-jobs", 1).wait()
+    assert topics(solo) == {"unserved": "problem"}
+
+
+def test_php_workers_and_consumers_that_leave_no_trace_are_somebody(solo, monkeypatch):
+    async def pop(transport, seconds):
+        solo.redis.rpop(solo.keys["pending"])
+
+    solo.push(*map(envelope, "abc"))
+    solo.foreign = None
+    solo.redis.lpush(f"{solo.namespace}.processing.jobs", "pid")
+    assert "unserved" not in topics(solo)
+    solo.redis.delete(f"{solo.namespace}.processing.jobs")
+    monkeypatch.setattr(Transport, "sleep", pop)
+    assert topics(solo) == {}
+
+
+def test_an_overdue_message_counts_from_its_due_time_before_and_after_it_is_moved(rig):
+    rig.fill("a", delay=HOUR)
+    assert (rig.queue.inspect().due, age(rig)) == (0, 0)
+    overdue(rig, 2 * HOUR)
+    assert (rig.run("inspect").record["due"], topics(rig)) == (1, {"overdue": "problem"})
+    for _ in range(2):
+        assert "2h > 1h" in rig.qctl("check", "--max-age", "1h", code=2).out
+        rig.queue.drain()
+
+
+@pytest.mark.parametrize("wait", ["release", "back off", "fail", "run now"])
+def test_time_in_which_a_message_could_not_run_is_not_its_age(rig, wait):
+    rig.queue.config(max_attempts=3, backoff=(HOUR, HOUR))
+    rig.push(envelope("a", {"ready_at": 5}))
+    for _ in range(2):
+        (claim,) = rig.queue.claim()
+        if wait in ("release", "run now"):
+            rig.queue.release(claim, delay=HOUR)
+        else:
+            rig.queue.reject(claim, retry=wait == "back off")
+        if wait in ("fail", "run now"):
+            rig.queue.retry(all=True, state="failed" if wait == "fail" else "delayed")
+        else:
+            overdue(rig, 0)
+            rig.queue.drain()
+        assert age(rig) < HOUR
+    assert rig.envelopes()["pending"][0].count(b"ready_at") == 2
+    (claim,) = rig.consume()
+    assert (claim.json(), claim.published_at.year) == ({"ready_at": 5}, 2023)
+    assert claim.attempt == (3 if wait == "back off" else 1)
+
+
+@pytest.mark.parametrize("others", [0, 2500])
+def test_the_oldest_claim_is_found_whatever_its_deadline(rig, others):
+    rig.claimed(range(others)) if others else None
+    rig.age(*rig.claimed("a", lease=9 * HOUR, owner="web-3:7"), seconds=2 * HOUR)
+    record = rig.run("inspect").record
+    assert (record["oldest_claim_seconds"] // HOUR, record["oldest_claim_owner"]) == (2, "web-3:7")
+    assert topics(rig) == {"long-job": "note" if others else "problem"}
+    assert "longest job 2h > 1h" in rig.qctl("check", "--max-job-time", "1h", code=2).out
+
+
+@pytest.mark.parametrize(
+    ("flag", "ok", "warning", "critical"),
+    [
+        ("--max-pending", "2,3", "1,2", "0,1"),
+        ("--max-failed", "1,1", "0,1", "0"),
+        ("--max-expired", "1,2", "0,1", "0,0"),
+        ("--max-quarantined", "1,2", "0,1", "0,0"),
+        ("--max-age", "1h, 90m", "1h,3h", "30m,1h"),
+        ("--max-job-time", "3h,4h", "1h,3h", "30m,1h"),
+        ("--min-workers", "0,0", "1,0", "2,1"),
+    ],
+)
+def test_every_threshold_can_warn(solo, flag, ok, warning, critical):
+    solo.failed("f")
+    solo.queue.quarantine(*solo.claimed("q"))
+    solo.age(*solo.expired("e"), seconds=2 * HOUR)
+    solo.push(*(envelope(id, timestamp=solo.now() // 1000 - 2 * HOUR) for id in "ab"))
+    assert solo.run("check", flag, ok).record["status"] == "ok"
+    assert solo.run("check", flag, warning, code=1).record["status"] == "warning"
+    assert solo.run("check", flag, critical, code=2).record["status"] == "critical"
+
+
+def test_a_warning_shows_in_the_performance_data_and_hides_nothing_worse(solo):
+    solo.fill("ab")
+    line = solo.qctl("check", "--max-pending", "1,5", "--min-workers", "1,0", code=1).out
+    assert line.startswith("QCTL WARNING - jobs pending 2 > 1; jobs workers 0 < 1 | ")
+    assert "'jobs_pending'=2;1;5;0" in line and "'jobs_workers'=0;1:;0:;0" in line
+    solo.qctl("check", "jobs", "typo", "--max-pending", "1,5", code=3)
+    for wrong in ("5,1", "1,000", "1,2,3", ",1", "-1", "1.5"):
+        assert "UNKNOWN" in solo.qctl("check", "--max-pending", wrong, code=3).out
+
+
+def test_200_queues_read_well_at_80_columns(own):
+    long = "zz-" + "a-very-long-name-" * 3
+    for n in range(198):
+        own.client.queue(f"healthy-{n}").publish("x")
+    own.sibling(long).expired("a")
+    own.sibling("zz-short").queue.quarantine(*own.sibling("zz-short").claimed("q"))
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", own.terminal("inspect").wait()).splitlines()
+    assert (lines[1], lines[3].split()[:2]) == (f"! {long}", ["!", "zz-short"])
+    assert len(lines) < 40 and max(map(len, lines)) <= 80
+    assert "185 more with no problem: 185 pending" in "".join(lines)
+    for whole in (own.qctl("inspect"), own.qctl("inspect", "--all", env={"COLUMNS": "80"})):
+        assert len(set(re.findall(r"healthy-\d+", whole.out))) == 198

@@ -1,0 +1,181 @@
+import asyncio
+import shlex
+import signal
+import time
+
+import pytest
+
+import qctl
+from qctl.cli.top import pages
+from qctl.cli.top.app import Top
+
+HOSTILE = "[red]x[/tmp] :smile:"
+
+
+class Driver:
+    """top at 80 by 24, under Textual's pilot."""
+
+    def __init__(self, app, pilot):
+        self.app, self.pilot = app, pilot
+
+    @property
+    def lines(self):
+        return [strip.text for strip in self.app.screen._compositor.render_strips()]
+
+    async def see(self, *texts, absent="\0"):
+        give_up = time.monotonic() + 60
+        while absent in (screen := "\n".join(self.lines)) or not all(t in screen for t in texts):
+            assert time.monotonic() < give_up and not self.app.failure, screen
+            await self.pilot.pause(0.02)
+
+    async def press(self, keys, *then):
+        await self.pilot.press(*keys.split())
+        await self.see(*then)
+
+    def command(self):
+        (line,) = (line for line in self.lines if "│ qctl " in line)
+        return shlex.split(line.strip(" │"))[1:]
+
+
+def drive(client, steps, write=False):
+    async def main():
+        app = Top([pages.Queues(client, None)], client.namespace, write, 0.05)
+        async with app.run_test(size=(80, 24)) as pilot:
+            await steps(Driver(app, pilot))
+
+    asyncio.run(main())
+
+
+def test_enter_leads_from_the_troubled_queue_to_one_messages_story(rig):
+    async def steps(top):
+        await top.see("2 queues, 1 with a problem", "read-only", "qctl drain jobs")
+        assert top.lines[2].startswith("! jobs") and top.lines[1].rstrip().endswith("WORKERS")
+        await top.press("enter", "queues > jobs", "quarantined")
+        await top.press("down down down enter", "2 SMTP timeout", "1 disk full")
+        await top.press("enter", "2 messages")
+        await top.press("j enter", "jobs b: failed", "attempt 1 by")
+        await top.press("escape escape escape end up enter", "1 alive", "0/1")
+        await top.press("escape down enter", "the latest 3 events")
+        await top.press("question_mark", "With --write")
+        await top.press("escape", "journal")
+
+    rig.sibling("a-healthy-one").fill("a")
+    rig.failed("ab", "SMTP timeout")
+    rig.failed("c", "disk full")
+    rig.claimed("u", lease=None)
+    rig.work("true")
+    drive(rig.client, steps)
+
+
+def test_it_changes_nothing_unless_it_may_write(solo):
+    async def steps(top):
+        await top.see("jobs")
+        for key in "rcpR":
+            await top.press(f"{key} y", "start it with --write")
+
+    solo.failed("f")
+    solo.expired("e")
+    before = solo.snapshot()
+    drive(solo.client, steps)
+    assert solo.snapshot() == before
+
+
+@pytest.mark.parametrize(
+    ("way", "key", "done"),
+    [
+        ([], "r", "3 retried"),
+        ([], "p", "paused jobs"),
+        ([], "R", "1 reclaimed"),
+        ([("enter", "journal"), ("j j j enter", "2 reasons")], "r", "2 retried"),
+        ([("enter", "journal"), ("j enter", "1 message")], "r", "1 retried"),
+        ([("enter", "journal"), ("j j enter", "2 messages")], "R", "2 reclaimed"),
+        ([("enter", "journal"), ("j j enter", "2 messages"), ("enter", "e: ")], "c", "cancelled e"),
+    ],
+)
+def test_each_change_asks_first_and_does_what_its_command_does(standalone, solo, way, key, done):
+    async def steps(top):
+        await top.see("jobs", "WRITE")
+        for keys, then in way:
+            await top.press(keys, then)
+        before = solo.snapshot()
+        await top.press(f"{key} enter j", "y: yes")
+        twin.qctl(*top.command())
+        await top.press("n")
+        await top.see(absent="y: yes")
+        assert solo.snapshot() == before
+        await top.press(f"{key} y", done)
+
+    twin = solo.cleanup.enter_context(type(solo)(standalone))
+    for rig in (solo, twin):
+        rig.failed("ab", "it's $broken")
+        rig.failed("c", "other")
+        rig.expired("e", owner="web-3:7")
+        rig.claimed("l", owner="web-3:7")
+        rig.fill("d", delay=3600)
+    drive(solo.client, steps, write=True)
+    one, other = ([(m.id, m.state) for m in rig.queue.messages()] for rig in (solo, twin))
+    assert (one, solo.queue.config()) == (other, twin.queue.config())
+
+
+def test_2000_queues_can_be_filtered_and_the_cursor_stays_on_its_queue(own):
+    async def steps(top):
+        await top.see("2,000 queues")
+        await top.press("end", "q-1999")
+        await top.press("slash q minus 0 0 4 enter", "/q-004", "q-0040")
+        await top.press("home j j")
+        own.sibling("q-0049").queue.quarantine(id="a")
+        await top.see("! q-0049")
+        await top.press("enter", "queues > q-0042")
+
+    for n in range(2000):
+        own.client.queue(f"q-{n:04}").publish("x", id="a")
+    drive(own.client, steps)
+
+
+def test_an_outage_marks_the_figures_as_stale_until_it_ends(own, server):
+    async def steps(top):
+        await top.see("jobs")
+        server.kill()
+        await top.see("stale", "unreachable", "jobs")
+        await top.press("p y", "did not run")
+        server.start()
+        own.fill(range(4320))
+        await top.see("4,321", "█", absent="stale")
+
+    own.fill("a")
+    drive(
+        own.cleanup.enter_context(qctl.connect(own.url, namespace=own.namespace, timeout=0.2)),
+        steps,
+        write=True,
+    )
+
+
+def test_users_text_stays_text(solo):
+    async def steps(top):
+        await top.see(HOSTILE)
+        await top.press("enter", "journal")
+        await top.press("j j j enter", "[b]\\x1b[2J\\u202e")
+        await top.press("r", "$'\\x5bb")
+        await top.press("n enter", "1 message")
+        await top.press("enter", f"{HOSTILE}: failed")
+        await top.press("c", f"Cancel {HOSTILE}?")
+        await top.press("y", f"cancelled {HOSTILE}")
+
+    solo.sibling(HOSTILE).failed([HOSTILE], "[b]\x1b[2J\u202e")
+    drive(solo.client, steps, write=True)
+
+
+@pytest.mark.parametrize("end", ["q", "\x03", signal.SIGTERM])
+def test_on_a_real_terminal_it_ends_and_restores_the_screen(solo, end):
+    solo.failed("a", "SMTP timeout")
+    terminal = solo.terminal("top")
+    terminal.expect("DONE/S")
+    terminal.type("\r")
+    terminal.expect("journal")
+    terminal.type(end) if isinstance(end, str) else terminal.process.send_signal(end)
+    assert "\x1b[?1049l" in terminal.wait(0 if isinstance(end, str) else 143)
+    assert "Traceback" not in terminal.seen
+
+
+def test_without_a_terminal_it_names_the_command_that_serves(solo):
+    assert "inspect --watch --json" in solo.qctl("top", code=2).err

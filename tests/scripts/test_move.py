@@ -1,0 +1,175 @@
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import pytest
+
+from qctl import OutcomeUnknown, Refused
+from qctl.connection.transport import Transport
+from qctl.format.keys import Keys
+from qctl.testing.sandbox import wait_until
+from tests.support import servers
+from tests.support.rig import envelope
+
+
+@pytest.fixture
+def target(rig):
+    """On a cluster, it is on another shard."""
+    names = (f"to-{n}" for n in range(50))
+    slots = {name: Keys(rig.namespace, name).slot for name in names}
+    return rig.sibling(max(slots, key=lambda name: abs(slots[name] - rig.store.keys.slot)))
+
+
+def everything(rig):
+    fields = "id", "state", "attempt", "published_at", "due_at", "failed_at", "reason", "payload"
+    return [[getattr(m, name) for name in fields] for m in rig.queue.messages(payloads=True)]
+
+
+def cut_off(monkeypatch, after):
+    """The process dies once Redis has answered that many commands."""
+    run, count = Transport.run, itertools.count(1)
+
+    async def run_then_die(*arguments):
+        reply = await run(*arguments)
+        if next(count) == after:
+            raise SystemExit
+        return reply
+
+    monkeypatch.setattr(Transport, "run", run_then_die)
+
+
+def test_messages_keep_their_state_order_bytes_and_ids(rig, target):
+    rig.failed("f")
+    rig.queue.quarantine(*rig.claimed("q"))
+    rig.queue.release(*rig.claimed("d"), delay=3600)
+    rig.claimed("c")
+    rig.fill(range(1500))
+    rig.queue.publish(b"\xff\x00", id="binary")
+    rig.push(b"junk")
+    before = [message for message in everything(rig) if message[0] != "c"]
+    flags = "--to", target.name, "--state", "all"
+    assert rig.run("move", *flags, "--dry-run").record["moved"] == 1505
+    result = rig.run("move", *flags)
+    assert result.record.items() >= {("moved", 1505), ("remaining", 0), ("claimed", 1)}
+    assert (everything(target), rig.ids(None)) == (before, ["c"])
+    assert f'"queue":"{target.name}"'.encode() in target.envelopes()["pending"][0]
+    assert [q.publish({"n": "7"}, id="7").status for q in (rig.queue, target.queue)] == [
+        "existing"
+    ] * 2
+    assert (rig.queue.config().format, target.queue.config().format) == (1, 1)
+    assert [(e.event, e.reason) for e in target.queue.log(ids=["f"])] == [("arrived", "from jobs")]
+    assert target.redis.zcount(target.keys["arrived"], "+inf", "+inf") == 0
+
+
+def test_by_id_and_by_filter(rig, target):
+    rig.claimed("c")
+    rig.push(*(envelope(str(n), {"odd": n % 2}, 1_700_000_000 + n) for n in range(400)))
+    since = datetime.fromtimestamp(1_700_000_010, UTC)
+    assert rig.queue.move(target.name, where={"odd": 1}, since=since).moved == 195
+    assert target.ids() == [*map(str, range(11, 400, 2))]
+    for _ in range(2):
+        rig.run("move", "--to", target.name, "--id", "0")
+    assert "may be running" in rig.run("move", "--to", target.name, "--id", "c", code=4).err
+    rig.run("move", "--to", target.name, "--id", "unknown", code=3)
+    for flags in (
+        ["--to", "jobs", "--id", "2"],
+        ["--to", "x"],
+        ["--to", "x", "--state", "claimed"],
+    ):
+        rig.run("move", *flags, code=2)
+    target.queue.move("jobs", ids=["0"])
+    assert (rig.ids()[-1], rig.queue.status("0").state) == ("0", "pending")
+
+
+@pytest.mark.parametrize("finisher", ["move", "drain"])
+def test_a_crash_after_any_command_leaves_each_message_to_arrive_once(rig, monkeypatch, finisher):
+    ids, was_moving = ["d", *map(str, range(70))], False
+    for after in itertools.count(1):
+        source, target = rig.sibling(f"from-{after}"), rig.sibling(f"to-{after}")
+        source.fill("d", delay=3600)
+        source.fill(range(70))
+        with monkeypatch.context() as patch:
+            cut_off(patch, after)
+            try:
+                source.queue.move(target.name, state="all")
+                break
+            except SystemExit:
+                pass
+        was_moving |= source.queue.inspect().moving > 0
+        source.queue.drain() if finisher == "drain" else source.queue.move(target.name, state="all")
+        assert sorted(source.ids(None) + target.ids(None)) == sorted(ids)
+        assert source.queue.inspect().moving == 0
+        assert finisher == "drain" or target.ids() == ids[1:]
+    assert was_moving
+
+
+@pytest.mark.parametrize("script", ["remove", "outbox.depart"])
+def test_a_lost_reply_is_told_and_a_worker_finishes_the_move(own, script):
+    target, proxy = own.sibling("target"), own.proxy()
+    own.fill("ab")
+    proxy.drop_reply(script)
+    with pytest.raises(OutcomeUnknown):
+        own.connect(proxy.url).move("target", state="pending")
+    if script == "remove":
+        assert "on the way to another queue" in own.qctl("inspect").out
+        assert own.queue.status("a").moved_to == "target"
+        assert "were left out" in own.run("export").err
+        assert own.work("false").wait_for("moved")["count"] == 2
+    assert (target.ids(), own.counts()) == (["a", "b"], {})
+
+
+def test_a_relay_that_stalls_while_another_finishes_adds_nothing(own, monkeypatch):
+    target, proxy = own.sibling("target"), own.proxy()
+    own.fill("a")
+    proxy.drop_reply("remove")
+    with pytest.raises(OutcomeUnknown):
+        own.connect(proxy.url).move("target", state="pending")
+    run, stalls = Transport.run, [True]
+
+    async def run_then_stall(transport, call, *more):
+        reply = await run(transport, call, *more)
+        if call.command[0] == "HGET" and stalls and stalls.pop():
+            assert own.queue.drain().moved == 1
+            target.consume()
+        return reply
+
+    monkeypatch.setattr(Transport, "run", run_then_stall)
+    assert (own.queue.drain().moved, stalls, target.counts()) == (0, [], {})
+
+
+def test_two_movers_and_a_consumer_share_the_messages(rig, target):
+    rig.fill(range(4000))
+    with ThreadPoolExecutor() as pool:
+        movers = [pool.submit(rig.connect().move, target.name, state="pending") for _ in range(2)]
+        wait_until(lambda: target.counts(), "the move to begin")
+        done = [claim.id for claim in rig.consume()]
+        assert all(mover.result() for mover in movers)
+    arrived = list(map(int, target.ids()))
+    assert sorted([*map(int, done), *arrived]) == [*range(4000)]
+
+
+def test_a_queue_that_would_not_take_them_is_found_out_first(own):
+    own.fill("a")
+    own.redis.set(f"{own.namespace}.queue.wrong", "a string")
+    own.redis.set(own.sibling("worse").keys["arrived"], "a string")
+    before = own.snapshot()
+    for name in ("wrong", "worse"):
+        assert "wrong type" in own.run("move", "--to", name, "--id", "a", code=1).err
+    servers.fill_memory(own.redis)
+    with pytest.raises(Refused, match="out of memory"):
+        own.queue.move("other", ids=["a"])
+    assert own.snapshot() == before
+
+
+def test_what_cannot_arrive_stays_safe_and_its_queue_is_not_deleted(own):
+    target, proxy = own.sibling("target"), own.proxy()
+    own.fill("a")
+    proxy.drop_reply("remove")
+    with pytest.raises(OutcomeUnknown):
+        own.connect(proxy.url).move("target", state="pending")
+    own.redis.set(target.keys["pending"], "a string")
+    for command in (["drain"], ["delete", "-y"]):
+        assert "cannot finish a move from jobs to target" in own.run(*command, code=1).err
+    own.redis.delete(target.keys["pending"])
+    own.run("delete", "-y")
+    assert target.ids() == ["a"]

@@ -1,0 +1,247 @@
+import io
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from qctl import InvalidInput, NotDone, NotFound, Refused, TimedOut
+from qctl.connection.store import Store
+from qctl.testing.sandbox import wait_until
+from tests.support import servers
+from tests.support.rig import envelope
+
+ENDS = {
+    "failed": lambda q: q.reject(*q.claim(), reason="boom"),
+    "quarantined": lambda q: q.quarantine(id="a"),
+    "cancelled": lambda q: q.cancel("a"),
+    "purged": lambda q: q.purge("pending"),
+    "deleted": lambda q: q.delete(),
+}
+
+
+def finish(rig, id, result=None, **options):
+    rig.queue.publish("x", id=id, **{"track": True} | options)
+    rig.queue.ack(*rig.queue.claim(), result=result)
+
+
+def backdate(rig, id, seconds):
+    record = json.loads(rig.redis.hget(rig.keys["outcomes"], f"state:{id}"))
+    record["at"] = str(int(record["at"]) - seconds * 1000)
+    rig.redis.hset(rig.keys["outcomes"], f"state:{id}", json.dumps(record))
+    rig.redis.zadd(rig.keys["ended"], {id: record["at"]})
+
+
+@pytest.mark.parametrize("result", [b"", b"no newline", b"\xff\x00\r\n\x1b[2J"])
+def test_wait_prints_the_exact_bytes_as_often_as_it_is_asked(rig, result):
+    rig.run("publish", "x", "--id", "a", "--track")
+    rig.run("ack", rig.queue.claim()[0].receipt, "--result", "-", stdin=result)
+    assert rig.qctl("wait", "jobs", "a", "--for", 0).stdout == result
+    again = rig.qctl("publish", "jobs", "x", "--id", "a", "--wait", "1m")
+    assert (again.stdout, again.err) == (result, "qctl: existing a\n")
+    record = rig.run("status", "a").record
+    assert (record["state"], record["attempt"], record["tracked"]) == ("done", 1, True)
+
+
+def test_a_long_result_keeps_its_end_and_says_so(solo):
+    data = bytes(range(256)) * 300
+    finish(solo, "a", data)
+    finish(solo, "b", data[-65536:])
+    waited = solo.qctl("wait", "jobs", "a")
+    assert (waited.stdout, "last 64 KiB" in waited.err) == (data[-65536:], True)
+    assert [solo.queue.wait(id).truncated for id in "ab"] == [True, False]
+
+
+@pytest.mark.parametrize("end", ENDS)
+def test_a_wait_that_is_under_way_learns_of_each_other_end(solo, end):
+    solo.queue.publish("x", id="a", track=True)
+    proxy = solo.proxy()
+    waiter = solo.start("wait", "jobs", "a", "-u", proxy.url)
+    wait_until(lambda: proxy.runs("inspect.outcome") > 2, "the wait to begin")
+    ENDS[end](solo.queue)
+    waiter.wait(9)
+    assert (waiter.out, end in waiter.err) == ("", True)
+    solo.run("wait", "a", code=3 if end == "deleted" else 9)
+
+
+@pytest.mark.parametrize("is_whole_queue", [False, True])
+@pytest.mark.parametrize("after", range(12))
+def test_an_end_between_any_two_reads_of_a_wait_is_seen(solo, monkeypatch, after, is_whole_queue):
+    solo.queue.publish("x", id="a", track=not is_whole_queue)
+    solo.queue.config(track=is_whole_queue)
+    read, reads = Store.read, []
+
+    async def read_then_finish(*arguments):
+        reply = await read(*arguments)
+        reads.append(True)
+        if len(reads) == after + 1:
+            solo.queue.ack(*solo.queue.claim(), result="r")
+        return reply
+
+    monkeypatch.setattr(Store, "read", read_then_finish)
+    assert solo.queue.wait("a", timeout=60).result == b"r"
+
+
+def test_the_time_runs_out_and_a_retry_is_no_end(solo):
+    solo.queue.config(backoff=(3600, 3600))
+    result = solo.run("publish", "x", "--id", "a", "--wait", "50ms", code=10)
+    assert result.record == {"status": "enqueued", "queue": "jobs", "id": "a", "state": None}
+    solo.queue.reject(*solo.queue.claim(), retry=True)
+    with pytest.raises(TimedOut):
+        solo.queue.wait("a", timeout=0)
+
+
+def test_a_failed_message_that_is_retried_is_awaited_again(solo):
+    solo.queue.publish("x", id="a", track=True)
+    solo.queue.config(outcome_retention=0.001)
+    ENDS["failed"](solo.queue)
+    solo.queue.drain()
+    with pytest.raises(NotDone, match="a has failed: boom") as raised:
+        solo.queue.wait("a")
+    assert raised.value.partial.state == "failed"
+    solo.queue.config(outcome_retention=60)
+    solo.queue.retry(all=True)
+    solo.run("wait", "a", "--for", 0, code=10)
+    solo.queue.ack(*solo.queue.claim(), result={"n": 1})
+    assert solo.run("wait", "a").record["result"] == '{"n":1}'
+
+
+def test_what_is_not_tracked_is_never_called_done_and_never_waited_for(solo):
+    solo.queue.ack(*solo.claimed("g"))
+    solo.failed("f")
+    solo.fill("p")
+    assert "not tracked" in solo.run("wait", "p", code=2).err
+    assert "how it ended is not known" in solo.run("wait", "g", code=3).err
+    solo.run("wait", "f", code=9)
+    solo.run("wait", "unknown", code=3)
+    assert "was not kept" in solo.run("ack", solo.queue.claim()[0].receipt, "--result", "r").err
+    assert solo.queue.config().format == 1
+
+
+def test_a_message_that_another_client_took_ends_its_wait_and_its_record(solo):
+    solo.queue.publish("x", id="a", track=True)
+    solo.redis.rpop(solo.keys["pending"])
+    solo.foreign = None
+    with pytest.raises(NotFound):
+        solo.queue.wait("a")
+    solo.queue.drain()
+    assert solo.redis.zscore(solo.keys["ended"], "a") < float("inf")
+
+
+def test_a_tracked_queue_covers_what_was_there_and_what_php_pushes(rig):
+    rig.fill("a")
+    assert rig.run("config", "--track", "--outcome-retention", "2h").record.items() >= {
+        ("track", True),
+        ("outcome_retention", "2h"),
+        ("format", 2),
+    }
+    rig.push(envelope("p"))
+    rig.consume()
+    rig.run("config", "--no-track")
+    finish(rig, "b", track=False)
+    assert [rig.queue.status(id).state for id in "apb"] == ["done", "done", "gone"]
+
+
+def test_outcomes_go_by_age(solo):
+    for id in "abc":
+        finish(solo, id, "r")
+    backdate(solo, "a", 86401)
+    assert solo.queue.status("a").state == "gone"
+    solo.queue.drain()
+    backdate(solo, "b", 86401)
+    finish(solo, "d")
+    assert sorted(solo.redis.hkeys(solo.keys["outcomes"])) == [b"result:c", b"state:c", b"state:d"]
+
+
+def test_outcomes_go_by_bytes(own):
+    own.fill(range(1100), track=True)
+    own.queue.ack(*own.queue.claim(count=1000), result=b"x" * 65536)
+    own.queue.ack(*own.queue.claim(count=100), result=b"x" * 65536)
+    assert 63 * 2**20 < int(own.redis.hget(own.keys["meta"], "outcome_bytes")) <= 64 * 2**20
+    assert [own.queue.status(id).state for id in ("0", "1099")] == ["gone", "done"]
+
+
+@pytest.mark.parametrize("track", [True, False])
+def test_an_id_that_is_used_again_inherits_no_outcome(solo, track):
+    finish(solo, "a", "old")
+    solo.redis.hdel(solo.keys["ids"], "a")
+    solo.queue.publish("y", id="a", track=track)
+    with pytest.raises(TimedOut if track else InvalidInput):
+        solo.queue.wait("a", timeout=0)
+
+
+def test_of_two_live_messages_with_one_id_the_last_to_end_decides(solo):
+    for _ in range(2):
+        solo.redis.hdel(solo.keys["ids"], "a")
+        solo.queue.publish("x", id="a", track=True)
+    solo.queue.ack(*solo.queue.claim(), result="first")
+    solo.run("wait", "a", "--for", 0, code=10)
+    solo.queue.ack(*solo.queue.claim(), result="second")
+    assert solo.queue.wait("a").result == b"second"
+
+
+def test_a_wait_follows_a_move_and_outlives_an_outage(own, server):
+    other = own.sibling("other")
+    own.queue.publish("x", id="a", track=True)
+    proxy = own.proxy()
+    with ThreadPoolExecutor() as pool:
+        waited = pool.submit(own.connect(proxy.url, timeout=0.2).wait, "a", timeout=100)
+        wait_until(lambda: proxy.runs("inspect.outcome") > 2, "the wait to begin")
+        own.queue.move("other", ids=["a"])
+        server.kill()
+        server.start()
+        other.queue.ack(*other.queue.claim(), result="there")
+        assert (waited.result().queue, waited.result().result) == ("other", b"there")
+    assert own.queue.wait("a", timeout=0).result == b"there"
+
+
+def test_the_format_rises_only_when_no_earlier_release_holds_a_claim(rig):
+    own, old = rig.claimed("no", owner="web-3:7")
+    header = rig.redis.hget(rig.keys["claims"], old.receipt)
+    rig.redis.hset(rig.keys["claims"], old.receipt, header.replace(b"\t01\t", b"\t1\t"))
+    before = rig.snapshot()
+    assert "holds claims on it: web-3:7" in rig.run("publish", "x", "--track", code=1).err
+    with pytest.raises(Refused, match="format 2"):
+        rig.queue.config(track=True)
+    assert rig.snapshot() == before
+    rig.queue.ack(old)
+    assert rig.queue.config(track=True).format == 2
+    assert rig.queue.ack(own) == ["acked"]
+
+
+def test_a_feature_that_is_not_known_is_refused_by_its_name(solo):
+    finish(solo, "a")
+    solo.redis.hset(solo.keys["meta"], "features", "track,later")
+    assert "with track,later" in solo.run("claim", code=1).err
+
+
+def test_a_full_server_refuses_a_tracked_publish_whole_and_takes_its_ack(own):
+    own.queue.publish("x", id="a", track=True)
+    servers.fill_memory(own.redis)
+    before = own.snapshot()
+    own.run("publish", "x", "--track", code=1)
+    assert own.snapshot() == before
+    own.queue.ack(*own.queue.claim(), result="r")
+    assert own.queue.wait("a").result == b"r"
+
+
+@pytest.mark.parametrize("part", ["outcomes", "ended"])
+def test_a_key_of_the_wrong_type_refuses_before_any_write(solo, part):
+    solo.redis.set(solo.keys[part], "wrong")
+    assert "wrong type" in solo.run("publish", "x", "--track", code=1).err
+    assert solo.counts() == {}
+
+
+@pytest.mark.parametrize("by_backup", [False, True])
+def test_tracking_goes_through_a_file_of_version_2(solo, tmp_path, by_backup):
+    copy, file = solo.sibling("copy"), tmp_path / "file"
+    solo.fill("ft", track=True)
+    solo.queue.reject(*solo.queue.claim(), reason="boom")
+    solo.fill("u")
+    solo.queue.config(outcome_retention=60)
+    solo.queue.purge("all", backup=file) if by_backup else solo.queue.export(file)
+    assert json.loads(file.read_text().partition("\n")[0])["version"] == 2
+    copy.queue.import_(io.BytesIO(file.read_bytes()))
+    copy.consume()
+    stories = [copy.queue.status(id) for id in "ftu"]
+    assert [(s.state, s.tracked) for s in stories] == [("failed", 1), ("done", 1), ("gone", 0)]
+    assert copy.queue.config().outcome_retention == 60

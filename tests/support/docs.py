@@ -1,0 +1,21 @@
+"""Reads the manual, and runs its examples."""
+
+import re
+
+from tests.support.processes import ROOT, run
+
+DOCS = ROOT / "docs"
+
+
+def section(page, heading):
+    text = (DOCS / page).read_text()
+    return re.search(rf"^#+ (?:\w+, )*{heading}\b.*?(?=^##|\Z)", text, re.M | re.S)[0]
+
+
+def code(text, language="sh"):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
+
+
+def shell(rig, page, heading, tmp_path, variables=None, **options):
+    script = "".join(code(section(page, heading)))
+    return run(["sh", "-ec", script], rig.env | (variables or {}), cwd=tmp_path, **options)
