@@ -64,9 +64,12 @@ class Chosen:
         if not (names or self.codes):
             raise NotFound(f"namespace {client.namespace} has no queue that matches {self._match}")
         for name in names:
+            queue = None
             try:
-                act(client.queue(name))
-            except (Refused, NotFound) as error:
+                act(queue := client.queue(name))  # another client may have made up any name
+            except (Refused, NotFound, InvalidInput) as error:
+                if queue and isinstance(error, InvalidInput):
+                    raise
                 self.codes.append(boundary.report(error, name))
 
     def __str__(self) -> str:

@@ -95,7 +95,13 @@ def _of_service(s: Summary, is_unserved: bool) -> Iterator[_Found]:
         )
         if is_still := (s.idle_seconds or 0) > _LONG_JOB_SECONDS:
             text += f", and none has finished or told of progress for {rough(s.idle_seconds or 0)}"
-        yield "problem" if is_still else "note", "long-job", text, "inspect", "--state claimed"
+        yield (
+            "problem" if is_still else "note",
+            "long-job",
+            text,
+            "inspect",
+            f"--state claimed --until {rough(_LONG_JOB_SECONDS)}",
+        )
 
 
 def _of_php(stock: Stock) -> Iterator[_Found]:

@@ -20,6 +20,7 @@ _OF_PHP = {"utopia-processing": "claimed", "utopia-poison": "quarantined"}  # th
 # The state that follows from the last event, or from a record, once a message has left its queue.
 _ENDS = {"acked": "done", "done": "done", "cancelled": "cancelled"}
 _REMOVALS = ("purged", "moved", "moving")
+_SETBACKS = ("retrying", "failed", "reclaimed", "quarantined")
 _LONGEST_PAUSE = 0.1
 _SEARCH_EVERY = 5.0  # seconds, for a message that was published before its queue was tracked
 
@@ -104,7 +105,7 @@ def _of_kept(store: Store, id: str, kept: Kept) -> Story:
 
 
 def _of_message(story: Story, message: Message) -> Story:
-    reasons = (event.reason for event in reversed(story.events) if event.event != "retried")
+    reasons = (event.reason for event in reversed(story.events) if event.event in _SETBACKS)
     return replace(
         story,
         state=message.state

@@ -29,7 +29,7 @@ class Presence:
         self._runner = runner
         self._id = os.urandom(6).hex()  # HOST:PID collides between containers
         self._began = monotonic()
-        self._beat = min(rules.heartbeat, rules.lease / _BEATS_TO_DEATH, _LONGEST_BEAT)
+        self._beat = max(_LOOK_EVERY, min(rules.lease / _BEATS_TO_DEATH, _LONGEST_BEAT))
         self._self = {"owner": actors.owner(), "version": __version__, "slots": rules.concurrency}
 
     def keep(self, lane: Lane) -> None:
@@ -71,7 +71,7 @@ class Presence:
                         self._dispatcher.log.event("unlisted", lane.name, error=error.cause)
             if has_stopped:
                 return
-            over.wait(min(self._beat, _LOOK_EVERY))
+            over.wait(_LOOK_EVERY)
 
 
 def _line(text: str) -> str:

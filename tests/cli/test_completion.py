@@ -56,3 +56,9 @@ def test_a_silent_server_gives_no_names_and_no_noise():
         url = f"redis://{HOST}:{silent.getsockname()[1]}"
         result = qctl("--complete", "--timeout", "1h", "-u", url, "inspect", "")
     assert (result.out, result.err) == ("", "")
+
+
+def test_the_queue_of_a_move_and_the_flags_that_turn_something_off_complete(solo):
+    solo.fill("a")
+    assert solo.qctl("--complete", "move", "x", "--to", "j").out == "jobs\n"
+    assert solo.qctl("--complete", "config", "jobs", "--no").out == "--no-track\n"

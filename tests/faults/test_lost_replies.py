@@ -34,6 +34,8 @@ CASES = [
     ("config", "pause", {}, None),
     ("config", "resume", {}, None),
     ("remove", "purge --state pending --yes", {"pending": 0}, None),
+    ("remove", "cancel --id p1", {"pending": 1}, None),
+    ("edit", "edit --id p1 other", {}, None),
 ]
 
 

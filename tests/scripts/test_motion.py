@@ -73,7 +73,15 @@ class Crowd:
     def remove(self, count):
         start = self.random.choice([len(self.ids) - 1, self.random.randrange(len(self.ids))])
         self.touched |= set(ids := self.ids[start : start + count])
-        self.queue.purge("pending", ids=ids)
+        with contextlib.suppress(NotFound):
+            self.random.choice(
+                [
+                    lambda: self.queue.purge("pending", ids=ids),
+                    lambda: self.queue.cancel(*ids),
+                    lambda: self.queue.move("other", ids=ids),
+                    lambda: self.queue.edit(ids[0], f"edit {self.random.random()}"),
+                ]
+            )()
 
     def php(self, count):
         popped = self.rig.redis.rpop(self.rig.keys["pending"], count) or []

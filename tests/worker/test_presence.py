@@ -96,7 +96,7 @@ def test_a_handlers_progress_keeps_its_time_while_heartbeats_go_on(solo, running
 
     may_end = threading.Event()
     solo.fill("a")
-    running(solo.queue, handler, lease=60, heartbeat=0.05)
+    running(solo.queue, handler, lease=2)
     progress(solo, "é" * 128)
     (first,), seen = solo.queue.messages(), report(solo).seen_at
     wait_until(lambda: report(solo).seen_at > seen, "another report")

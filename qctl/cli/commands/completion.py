@@ -132,7 +132,8 @@ def _candidates(command: Any, before: list[str], word: str) -> list[str]:
             return _queue_names()
         return [_FILES] if awaiting.metavar in ("FILE", "DIR") else []
     if word.startswith("-"):
-        return [name for p in command.params for name in p.opts if name[:2] == "--"] + ["--help"]
+        spellings = (name for p in command.params for name in (*p.opts, *p.secondary_opts))
+        return [name for name in spellings if name[:2] == "--"] + ["--help"]
     if hasattr(command, "commands"):
         return list(command.commands)
     names = {p.name for p in command.params}
