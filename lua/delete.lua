@@ -20,5 +20,11 @@ local count = redis.call("LLEN", keys.pending) + claims.total() + redis.call("HL
 if moving > 0 or count > 0 and ARGV[1] == "0" then
   return { count + moving, 0 }
 end
-redis.call("UNLINK", unpack(KEYS))
+-- While an outbox still has a batch that has arrived here, its token keeps it from coming again.
+local has_tokens = redis.pcall("ZCOUNT", keys.arrived, "+inf", "+inf")
+for _, key in ipairs(KEYS) do
+  if key ~= keys.arrived or type(has_tokens) ~= "number" or has_tokens == 0 then
+    redis.call("UNLINK", key)
+  end
+end
 return { count, 1 }

@@ -6,6 +6,8 @@
 -- Reply  1, or 0 if it has changed or moved on
 -- Cost   O(1), but linear in the list for a pending message
 -- Repeat safe: it answers 0
+local clock = require("lib.clock")
+local delayed = require("lib.delayed")
 local history = require("lib.history")
 local lists = require("lib.lists")
 local parked = require("lib.parked")
@@ -15,7 +17,7 @@ local queue = require("lib.queue")
 local keys = queue.keys
 local operator, id, attempt, part, handle, old, new = unpack(ARGV)
 
-queue.open("pending", "waiting", "failed", "quarantine")
+queue.open("pending", "delayed", "waiting", "failed", "quarantine")
 
 local depth = part == "pending" and lists.locate(keys.pending, old, tonumber(handle))
 local message = part ~= "pending" and places.read(part, handle)
@@ -27,7 +29,13 @@ queue.run_even_if_full()
 if depth then
   redis.call("LSET", keys.pending, -depth - 1, new)
 elseif part == "delayed" then
-  redis.call("HSET", keys.waiting, handle, new)
+  -- It keeps its place, under a new token so as not to pass for the one that others have read.
+  local token = (handle:match("^%d+%-%d+%-%d+") or "0-0-0") .. "-" .. clock.stamp
+    .. (handle:match("%-front$") or "")
+  local due = redis.call("ZSCORE", keys.delayed, handle) or delayed.due_of(handle)
+  redis.call("HSET", keys.waiting, token, new)
+  redis.call("ZADD", keys.delayed, due, token)
+  delayed.remove({ token ~= handle and handle or nil })
 else
   message.envelope = new -- a stream's entry cannot be changed, so this is a new one
   parked.add(keys[part], message)

@@ -7,8 +7,8 @@
 --        too (-1 for never); mode; the operator; receipts. The mode is "any", "chosen" (only these
 --        receipts, if they qualify) or "forced" (these receipts, whatever their lease)
 -- Reply  the cutoff used, the time, ids requeued, ids quarantined, claims that still qualify,
---        claims without a lease, index entries repaired, whether more may be pruned (0|1),
---        whether the outbox holds anything (0|1)
+--        claims without a lease, index entries repaired, whether upkeep is left (0|1),
+--        whether the outbox holds anything (0|1), due messages moved
 -- Cost   O(limit), bounded
 -- Repeat safe: it takes the next ones
 local bounds = require("lib.bounds")
@@ -78,7 +78,7 @@ end
 
 queue.run_even_if_full()
 local repaired = repair.run()
-local broken = delayed.promote()
+local broken, promoted = delayed.promote()
 
 local receipts = select_receipts()
 local handled, envelopes, requeued, quarantined, bytes = {}, {}, {}, {}, 0
@@ -114,10 +114,11 @@ queue.count("reclaimed", #requeued)
 queue.count("quarantined", #quarantined)
 history("reclaimed", leased, mode == "forced" and "forced by " .. operator or "its lease expired")
 history("reclaimed", unleased_claims, "it had no lease, and was taken back by " .. operator)
-local may_prune = ids.prune(settings.id_retention, 500)
+local has_upkeep = ids.prune(settings.id_retention, 500)
+  or promoted > 0 and redis.call("ZCOUNT", keys.delayed, "-inf", clock.digits(cutoff)) > 0
 if queue.tracks then
   local outcomes = require("lib.outcomes")
-  may_prune = outcomes.sweep(200) or may_prune
+  has_upkeep = outcomes.sweep(200) or has_upkeep
 end
 
 for _ = 1, broken do
@@ -127,6 +128,6 @@ local expired, unleased = qualifying()
 local lost_leases, lost_tokens = repair.needed()
 return {
   cutoff, clock.ms, requeued, quarantined, expired + unleased + lost_leases + lost_tokens,
-  redis.call("ZCOUNT", keys.leases, "+inf", "+inf"), repaired, may_prune and 1 or 0,
-  redis.call("TYPE", keys.outbox).ok == "hash" and 1 or 0,
+  redis.call("ZCOUNT", keys.leases, "+inf", "+inf"), repaired, has_upkeep and 1 or 0,
+  redis.call("TYPE", keys.outbox).ok == "hash" and 1 or 0, promoted,
 }

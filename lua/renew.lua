@@ -8,6 +8,7 @@
 local bounds = require("lib.bounds")
 local claims = require("lib.claims")
 local clock = require("lib.clock")
+local fate = require("lib.fate")
 local queue = require("lib.queue")
 
 local keys = queue.keys
@@ -18,7 +19,7 @@ queue.open("claims", "leases")
 local statuses, headers, leases = {}, {}, {}
 for i, header in ipairs(claims.headers(receipts)) do
   local claim = claims.parse(header)
-  statuses[i] = claim and "renewed" or claims.fate(receipts[i])
+  statuses[i] = claim and "renewed" or fate(receipts[i])
   if claim then
     local usual = tonumber(claim.lease) > 0 and tonumber(claim.lease) or asked
     local lease = asked > 0 and asked or usual

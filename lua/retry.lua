@@ -14,6 +14,7 @@ local history = require("lib.history")
 local pending = require("lib.pending")
 local places = require("lib.places")
 local queue = require("lib.queue")
+local ready = require("lib.ready")
 
 local operator, part, handles = ARGV[1], ARGV[2], bounds.arguments(3)
 
@@ -35,7 +36,7 @@ for i, handle in ipairs(handles) do
       delayed.promote({ handle })
     else
       text = id and spent > 0 and envelope.with_attempts(text, 0) or text
-      pending.push({ envelope.with_ready_at(text, clock.seconds) })
+      pending.push({ ready.note(text, clock.seconds) })
       places.remove(part, { message })
     end
     moved[#moved + 1], bytes = message, bytes + #text

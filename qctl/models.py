@@ -9,6 +9,8 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any, Literal
 
+from qctl.errors import InvalidInput
+
 Encoding = Literal["json", "text", "base64"]
 Payload = bytes | str | Mapping[str, Any] | list[Any]  # a TypedDict is a Mapping, and no dict
 Duration = float | timedelta  # a number is seconds
@@ -110,6 +112,12 @@ class Message:
     progress: str | None = None
     progress_at: datetime | None = None
 
+    def json(self) -> Any:
+        """The payload, parsed. A listing has it only if `payloads` were asked for."""
+        if self.payload is None:
+            raise InvalidInput("this message was listed without its payload", "Pass payloads=True.")
+        return json.loads(self.payload)
+
 
 @dataclass(frozen=True, slots=True)
 class Summary:
@@ -165,7 +173,8 @@ class Reclaimed:
     """The outcome of a reclaim or a drain.
 
     Only a reclaim lists the `ids` that it requeued. `repaired` counts index entries that were
-    rebuilt after a key was lost, and `moved` the messages of an interrupted move that it delivered.
+    rebuilt after a key was lost, `moved` the messages of an interrupted move that it delivered,
+    and `promoted` the delayed ones that were due.
     """
 
     reclaimed: int = 0
@@ -175,6 +184,7 @@ class Reclaimed:
     ids: tuple[str, ...] = ()
     repaired: int = 0
     moved: int = 0
+    promoted: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,6 +26,7 @@ elseif record and record.state == "open" and outcomes.is_queue_empty() then
   record.state = "gone"
 elseif record and record.state == "cancelled" and is_wait and not record.is_told then
   record.is_told = true
+  pcall(queue.run_even_if_full)
   redis.pcall("HSET", keys.outcomes, "state:" .. id, cjson.encode(record))
 end
 return {

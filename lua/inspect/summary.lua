@@ -12,6 +12,7 @@ local lists = require("lib.lists")
 local outbox = require("lib.outbox")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
+local ready = require("lib.ready")
 local repair = require("lib.repair")
 
 local keys = queue.keys
@@ -29,7 +30,7 @@ queue.expect(keys.outbox, "hash")
 local oldest, front = 0, lists.read(keys.pending, 0, 20)
 for _, text in ipairs(front) do
   local _, _, timestamp = envelope.read(text)
-  timestamp = envelope.ready_at(text) or tonumber(timestamp)
+  timestamp = ready.read(text) or tonumber(timestamp)
   if timestamp and timestamp >= 1 and timestamp < 1e11 and (oldest == 0 or timestamp < oldest) then
     oldest = timestamp
   end
@@ -65,8 +66,8 @@ local lost_bodies = math.max(0, leases - math.floor(redis.call("HLEN", keys.clai
 
 return {
   "now", clock.ms,
-  "keys", redis.call("EXISTS", unpack(KEYS)) - redis.call("EXISTS", keys.workers, keys.reports)
-    + workers,
+  "keys", redis.call("EXISTS", unpack(KEYS)) + workers
+    - redis.call("EXISTS", keys.workers, keys.reports, keys.arrived),
   "pending", redis.call("LLEN", keys.pending),
   "delayed", tokens + lost_tokens,
   "claimed", leases + lost_leases,

@@ -35,11 +35,6 @@ function claims.headers(receipts)
   return #receipts > 0 and redis.call("HMGET", keys.claims, unpack(receipts)) or {}
 end
 
--- The status of a receipt that has no claim.
-function claims.fate(receipt)
-  return type(redis.pcall("HGET", keys.cancels, receipt)) == "string" and "cancelled" or "lost"
-end
-
 function claims.envelope(receipt)
   return redis.call("HGET", keys.claims, receipt .. claims.ENVELOPE)
 end

@@ -29,23 +29,23 @@ function delayed.remove(tokens)
 end
 
 -- Moves due messages to pending, earliest first, or else these tokens. Returns how many tokens it
--- reported in the quarantine because their envelope was gone.
+-- reported in the quarantine because their envelope was gone, and how many it moved.
 function delayed.promote(tokens)
   local due = tokens or redis.call("ZRANGEBYSCORE", keys.delayed, "-inf", clock.now,
     "LIMIT", "0", "1000")
   if #due == 0 then
-    return 0
+    return 0, 0
   end
-  local envelope = require("lib.envelope")
   local parked = require("lib.parked")
+  local ready = require("lib.ready")
   queue.need("waiting", "quarantine")
   local reason = "broken state: a delayed message has lost its envelope"
   local handled, bytes, broken = {}, 0, {}
   for i, token in ipairs(due) do
     local text = redis.call("HGET", keys.waiting, token)
     if text then
-      local ready = math.min(clock.ms, redis.call("ZSCORE", keys.delayed, token) or clock.ms)
-      pending.push({ envelope.with_ready_at(text, math.floor(math.max(0, ready) / 1000)) },
+      local since = math.min(clock.ms, redis.call("ZSCORE", keys.delayed, token) or clock.ms)
+      pending.push({ ready.note(text, math.floor(math.max(0, since) / 1000)) },
         token:sub(-6) == "-front")
       bytes = bytes + #text
     else
@@ -63,7 +63,7 @@ function delayed.promote(tokens)
     queue.count("quarantined", #broken)
     journal("quarantined", broken, reason)
   end
-  return #broken
+  return #broken, #handled - #broken
 end
 
 return delayed

@@ -13,14 +13,15 @@ return function(receipts, statuses, headers, result, is_truncated)
       or status == "cancelled" and claims.parse(redis.call("HGET", queue.keys.cancels, receipts[i]))
     if claim and status == "cancelled" then
       local record = queue.tracks and outcomes.read(claim.id)
-      if record and record.state == "cancelled" and record.is_told then
+      record = record and record.state == "cancelled" and record.receipt == receipts[i] and record
+      if record and record.is_told then
         journal("acked", { claim }, "it finished in spite of the cancel, of which a wait had told")
       else
         journal("acked", { claim }, "it finished before the cancel reached it")
         redis.call("HDEL", queue.keys.cancels, receipts[i])
         statuses[i], won[#won + 1] = "acked", receipts[i]
       end
-      claim = statuses[i] == "acked" and record and record.state == "cancelled" and claim
+      claim = statuses[i] == "acked" and record and claim
     end
     if claim then
       claim.result, claim.is_truncated, done[#done + 1] = result, is_truncated or nil, claim

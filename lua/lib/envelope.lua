@@ -32,6 +32,8 @@ local function split_tail(text)
   return last - 1
 end
 
+envelope.split_tail = split_tail
+
 local function spent(attempts)
   if type(attempts) == "number" and attempts >= 1 then
     return math.floor(math.min(attempts, MAX_ATTEMPTS))
@@ -92,23 +94,6 @@ function envelope.with_attempts(text, attempts, rejected)
   local old_note = text:sub(math.max(1, body_end - 31), body_end):match(',"rejected_attempt":%d+$')
   return text:sub(1, body_end - #(old_note or ""))
     .. string.format(rejected and REJECTED_TAIL or ',"attempts":%d}', attempts, attempts)
-end
-
--- Notes from when on a message that had to wait could run, in seconds, ahead of its attempts.
-function envelope.with_ready_at(text, seconds)
-  local body_end = envelope.read(text) and split_tail(text)
-  if not body_end then
-    return text
-  end
-  local last = text:sub(math.max(1, body_end - 63), body_end)
-  local rejected = last:match(',"rejected_attempt":%d+$') or ""
-  local old_note = last:sub(1, #last - #rejected):match(',"ready_at":%d+$') or ""
-  return text:sub(1, body_end - #rejected - #old_note)
-    .. string.format(',"ready_at":%.0f', seconds) .. text:sub(body_end - #rejected + 1)
-end
-
-function envelope.ready_at(text)
-  return tonumber(text:sub(-128):match('.*,"ready_at":(%d+)[%w_":,%s]*}%s*$'))
 end
 
 -- Whether the latest of its attempts is known to have ended in a reject.

@@ -1,5 +1,6 @@
 -- Messages on their way to another queue, which may be on another shard. For each batch the hash
--- `outbox` has "COUNT\tQUEUE" under its token, and the batch in MessagePack under TOKEN:messages.
+-- `outbox` has "COUNT\tREPLICAS\tFSYNC\tQUEUE" under its token, and the batch in MessagePack under
+-- TOKEN:messages. Whoever delivers it waits for the durability that its mover asked for.
 local clock = require("lib.clock")
 local queue = require("lib.queue")
 
@@ -7,7 +8,7 @@ local keys = queue.keys
 local outbox = { MESSAGES = ":messages" }
 
 -- The messages are as lib/places.lua reads them, and each gets the queue as its `to`.
-function outbox.add(part, messages, to, operator, nonce)
+function outbox.add(part, messages, to, operator, nonce, durability)
   local tracks_all = queue.tracks and redis.call("HGET", keys.meta, "track") == "1"
   for _, message in ipairs(messages) do
     message.to, message.record = to, redis.call("HGET", keys.ids, message.id) or nil
@@ -19,7 +20,8 @@ function outbox.add(part, messages, to, operator, nonce)
     end
   end
   local token = clock.stamp .. "-" .. nonce
-  redis.call("HSET", keys.outbox, token, #messages .. "\t" .. to, token .. outbox.MESSAGES,
+  redis.call("HSET", keys.outbox, token, #messages .. "\t" .. durability .. "\t" .. to,
+    token .. outbox.MESSAGES,
     cmsgpack.pack({ part = part, operator = operator, messages = messages }))
 end
 

@@ -113,6 +113,7 @@ function outcomes.follow(event, messages, reason)
       replace(id, old, {
         state = state, attempt = tonumber(message.attempt), owner = message.owner, reason = reason,
         to = message.to, truncated = message.is_truncated,
+        receipt = message.lease and message.handle,
       }, message.result)
     end
   end

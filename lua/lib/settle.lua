@@ -39,8 +39,9 @@ function settle.each(verb, receipts, move)
     if seen[receipt] then
       statuses[i] = "already"
     elseif not header then
+      local fate = require("lib.fate")
       local known = redis.call("ZSCORE", keys.settled, receipt .. ":" .. verb)
-      statuses[i] = known and "already" or claims.fate(receipt)
+      statuses[i] = known and "already" or fate(receipt)
     elseif not move then
       status = "acked"
     else

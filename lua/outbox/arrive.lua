@@ -5,7 +5,7 @@
 --
 -- KEYS   the queue's
 -- ARGV   the token; a time in ms before the batch was read; the other queue; this queue's name as
---        JSON; the batch ("" only checks that one would be taken)
+--        JSON; the batch
 -- Reply  how many messages it added; nil if the batch was read too long ago
 -- Cost   O(batch), which remove.lua's caller has bounded
 -- Repeat safe
@@ -31,21 +31,35 @@ if redis.call("ZSCORE", keys.arrived, token) then
   return 0
 elseif clock.ms - read_at > KEEP_MS then
   return nil
-elseif packed == "" then
-  return redis.call("ZADD", keys.arrived, "XX", 0, token) -- a full server refuses this
+end
+
+-- Where the JSON string ends whose text begins at `first`.
+local function string_end(text, first)
+  local at = text:find('["\\]', first)
+  while at and text:byte(at) == 92 do
+    at = text:find('["\\]', at + 2)
+  end
+  return at or #text
+end
+
+local function renamed(text)
+  local at = text:sub(1, 8) == '{"pid":"' and string_end(text, 9)
+  if not at or text:sub(at + 1, at + 10) ~= ',"queue":"' then
+    return text
+  end
+  return text:sub(1, at + 9) .. name .. text:sub(string_end(text, at + 11) + 1)
 end
 
 local batch, has_tracked = cmsgpack.unpack(packed), false
 local part, messages = batch.part, batch.messages
 for _, message in ipairs(messages) do
   has_tracked = has_tracked or message.is_tracked
-  local head, rest = message.envelope:match('^({"pid":"[^"\\]*","queue":)"[^"\\]*"()')
-  message.envelope = head and head .. name .. message.envelope:sub(rest) or message.envelope
+  message.envelope = renamed(message.envelope)
 end
 -- Rather than stay out, they lose their tracking.
 local must_upgrade = has_tracked and not upgrade.obstacle()
 
--- The first write adds data, so a full server refuses the whole batch.
+queue.run_even_if_full() -- probe.lua keeps more from coming
 local envelopes = {}
 for i, message in ipairs(messages) do
   if part == "pending" then

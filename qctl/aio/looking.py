@@ -113,7 +113,7 @@ class Looking(Part):
 
     async def wait(self, id: str, *, timeout: Duration | None = None) -> Story:
         """Wait until a tracked message is done. Raises `NotDone` or `TimedOut` if it is not."""
-        from qctl.monitor import story
+        from qctl.monitor import ending
 
         seconds = math.inf if timeout is None else checks.seconds("time to wait", timeout)
-        return await story.wait(self._store, id, seconds)
+        return await ending.wait(self._store, id, seconds)

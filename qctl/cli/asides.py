@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from qctl.cli import output, settings
-from qctl.errors import NotFound, QctlError
+from qctl.errors import InvalidInput, NotFound, QctlError
 from qctl.text import counted
 
 
@@ -17,6 +17,15 @@ def if_absent(queue: str | None) -> bool:
     except QctlError:
         pass
     return False
+
+
+def if_first_publish_was_untracked(queue: str, id: str) -> None:
+    try:
+        settings.queue(queue).wait(id, timeout=0)
+    except (InvalidInput, NotFound):
+        output.note(f"no outcome of {id} is kept: the first publish of an id decides its tracking")
+    except QctlError:
+        pass
 
 
 def if_untracked(queue: str) -> None:

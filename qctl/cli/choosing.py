@@ -1,6 +1,9 @@
 """The options that choose messages and queues."""
 
+import json
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from qctl.cli import boundary, options, piped, settings, when
@@ -29,7 +32,15 @@ def _fields(comparisons: list[str]) -> dict[str, str]:
                 f"--where takes a field, = and a value, not '{comparison[:80]}'",
                 "As in --where user.id=42. There is no other comparison.",
             )
-        if fields.setdefault(path.removeprefix("."), value) != value:  # as jq writes a path
+        if not value:
+            raise InvalidInput(
+                f"--where gives {path} no value", 'Is a variable unset? Or write "".'
+            )
+        if re.fullmatch(r'".*"', value):
+            with suppress(ValueError):
+                value = json.loads(value)
+        path = re.sub(r"^\$?\.", "", re.sub(r"\[([0-9]+)\]", r".\1", path))  # as jq or JSONPath
+        if fields.setdefault(path, value) != value:
             raise InvalidInput(f"--where gives {path} two values, and no message has both")
     return fields
 

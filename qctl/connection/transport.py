@@ -79,6 +79,13 @@ class Transport:
         view._patience = min(view.timeout, patience)
         return view
 
+    def at_least(self, asked: Durability) -> Self:
+        """A view that waits for this durability too."""
+        view, own = copy.copy(self), self.durability or Durability(0, False)
+        both = Durability(max(own.replicas, asked.replicas), own.fsync or asked.fsync)
+        view.durability = both if any(both) else None
+        return view
+
     def impatient(self) -> Self:
         """On a cluster, a view for which a node that is down costs no time."""
         return self.with_timeouts(0, _SHARE_OF_ONE_NODE) if self._router.clustered else self

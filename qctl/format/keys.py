@@ -50,11 +50,15 @@ class Keys:
 
 
 def pending_key_of(key: str, with_workers: bool = False) -> str:
-    """The pending key that one of qctl's own keys belongs to. Any other key is returned as is."""
+    """The pending key that one of qctl's own keys belongs to. Any other key is returned as is.
+
+    It is "" for a key that does not make its queue exist, such as the tokens that outlive a delete.
+    """
     match = _OWN_KEY.fullmatch(key)
     if not match:
         return key
-    return "" if match[1] in OF_WORKERS and not with_workers else match[2] or match[3] or ""
+    is_sign = match[1] != "arrived" and (with_workers or match[1] not in OF_WORKERS)
+    return (match[2] or match[3] or "") if is_sign else ""
 
 
 def literal(text: str) -> str:

@@ -34,6 +34,8 @@ async def error(transport: Transport, name: str = "", seconds: float = 2) -> Not
     hints = [f"Did you mean {' or '.join(near)}?"] if near else []
     if elsewhere:
         hints.append(f"Try {' or '.join(f'--namespace {ns}' for ns in elsewhere[:3])}.")
+    if any(character in name for character in "*?"):
+        hints.append("For a pattern, use --match.")
     what = f"queue named {name}" if name else "queues"
     return NotFound(f"namespace {namespace} has no {what}", " ".join(hints))
 

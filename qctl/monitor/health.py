@@ -1,6 +1,6 @@
 """What is wrong with a queue, and the command that fixes it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,13 +8,13 @@ from qctl.foreign.utopia.state import Stock
 from qctl.input.durations import rough
 from qctl.models import Summary
 from qctl.ops.summary import RECENT_SECONDS
-from qctl.text import command, counted
+from qctl.text import command, counted, shell_word
 
 Level = Literal["ok", "note", "problem"]
 _Found = tuple[Level, str, str, str, str]  # also the topic, the text, and the fix's verb and flags
 
 # These say how a queue is served now, and nothing of whether its state is whole.
-OF_SERVICE = ("unserved", "overdue", "long-job")
+OF_SERVICE = ("unserved", "overdue", "long-job", "dead-worker")
 
 _LONG_JOB_SECONDS = 300
 
@@ -30,8 +30,15 @@ class Finding:
     fix: str = ""
 
 
-def findings(s: Summary, stock: Stock | None, is_unserved: bool) -> list[Finding]:
-    found = (*_own(s), *_of_service(s, is_unserved), *(_of_php(stock) if stock else ()))
+def findings(
+    s: Summary, stock: Stock | None, is_unserved: bool, held_by_the_dead: Mapping[str, int]
+) -> list[Finding]:
+    found = (
+        *_own(s),
+        *_of_the_dead(held_by_the_dead),
+        *_of_service(s, is_unserved),
+        *(_of_php(stock) if stock else ()),
+    )
     return [
         Finding(level, topic, s.queue, text, verb and command(verb, s.queue, flags))
         for level, topic, text, verb, flags in found
@@ -71,6 +78,12 @@ def _own(s: Summary) -> Iterator[_Found]:
 def backlog_age(s: Summary) -> float:
     """For how long the oldest message could have run."""
     return max(s.oldest_pending_seconds or 0, s.oldest_due_seconds or 0)
+
+
+def _of_the_dead(held: Mapping[str, int]) -> Iterator[_Found]:
+    for owner, count in held.items():
+        text = f"{counted(count, 'lease')} not yet expired, though the worker {owner} is gone"
+        yield "problem", "dead-worker", text, "drain", f"--owner {shell_word(owner)} --force"
 
 
 def _of_service(s: Summary, is_unserved: bool) -> Iterator[_Found]:

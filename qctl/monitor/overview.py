@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from qctl.connection.scan import ShardsDown
@@ -15,7 +15,7 @@ from qctl.foreign.utopia.state import Stock
 from qctl.models import STATES, Message, State, Summary
 from qctl.monitor import discover, health
 from qctl.monitor.discover import Found
-from qctl.ops import listing
+from qctl.ops import listing, workers
 from qctl.ops.filters import Filter
 from qctl.ops.summary import RECENT_SECONDS, summary
 
@@ -27,6 +27,7 @@ class Overview:
     """A queue that cannot be read has an `error` in place of its `summary`.
 
     `was_consumed` is whether a consumer that leaves no trace was seen to take a message.
+    `held_by_the_dead` counts, by owner, the leases that still run for workers that do not.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Overview:
     utopia: Stock | None = None
     error: QctlError | None = None
     was_consumed: bool = False
+    held_by_the_dead: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def exists(self) -> bool:
@@ -51,7 +53,11 @@ class Overview:
 
     @property
     def findings(self) -> list[health.Finding]:
-        return health.findings(self.summary, self.utopia, self.unserved) if self.summary else []
+        return (
+            health.findings(self.summary, self.utopia, self.unserved, self.held_by_the_dead)
+            if self.summary
+            else []
+        )
 
     @property
     def urgency(self) -> tuple[int, int]:
@@ -76,7 +82,9 @@ class Survey(NamedTuple):
 async def look(transport: Transport, name: str) -> Overview:
     try:
         store = Store(transport, name)
-        return Overview(name, await summary(store, every_claim=True), await utopia.stock(store))
+        counts = await summary(store, every_claim=True)
+        held = await workers.held_by_the_dead(store) if counts.claimed > counts.expired else {}
+        return Overview(name, counts, await utopia.stock(store), held_by_the_dead=held)
     except (Refused, InvalidInput) as error:
         return Overview(name, error=error)
 

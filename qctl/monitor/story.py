@@ -1,11 +1,10 @@
-"""One message's story, and the wait for its end."""
+"""One message's story."""
 
-import time
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, NotDone, NotFound, TimedOut, Unavailable, keeping
+from qctl.errors import NotFound
 from qctl.foreign.utopia import state as utopia
 from qctl.format import checks
 from qctl.models import Message, State, moment
@@ -13,16 +12,12 @@ from qctl.ops import journal, listing, outcome
 from qctl.ops.filters import Filter
 from qctl.ops.journal import Event
 from qctl.ops.outcome import Kept
-from qctl.text import brief
 
-_LIVE = (State.PENDING, State.DELAYED, State.CLAIMED)
 _OF_PHP = {"utopia-processing": "claimed", "utopia-poison": "quarantined"}  # the others: failed
 # The state that follows from the last event, or from a record, once a message has left its queue.
 _ENDS = {"acked": "done", "done": "done", "cancelled": "cancelled"}
 _REMOVALS = ("purged", "moved", "moving")
 _SETBACKS = ("retrying", "failed", "reclaimed", "quarantined")
-_LONGEST_PAUSE = 0.1
-_SEARCH_EVERY = 5.0  # seconds, for a message that was published before its queue was tracked
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +52,7 @@ async def status(store: Store, id: str) -> Story:
     if "bytes" not in kept.record:  # only the record of a message that has left is counted so
         message = await _find(store, id)
         kept = await outcome.read(store, id)
-    story = _of_kept(store, id, kept)
+    story = of_kept(store, id, kept)
     found = [event async for event in journal.Reader(store, Filter({id})).events()]
     events = [event for event in found if event.id]
     arrivals = [event for event in events if event.event in ("arrived", "imported")]
@@ -84,9 +79,8 @@ async def _find(store: Store, id: str) -> Message | None:
     return found[0] if found else None
 
 
-def _of_kept(store: Store, id: str, kept: Kept) -> Story:
-    record, published = kept.record, (kept.id_record or b"").rpartition(b" ")[2]
-    state = record.get("state", "gone")
+def of_kept(store: Store, id: str, kept: Kept) -> Story:
+    record, state = kept.record, kept.record.get("state", "gone")
     return Story(
         queue=store.name,
         id=id,
@@ -95,7 +89,7 @@ def _of_kept(store: Store, id: str, kept: Kept) -> Story:
         attempt=record.get("attempt") or None,
         owner=record.get("owner") or None,
         reason=record.get("reason") or None,
-        published_at=moment(int(published[:20])) if published.isdigit() else None,
+        published_at=moment(outcome.published_ms(kept.id_record)),
         ended_at=None if state in ("open", "gone") else moment(int(record.get("at", 0))),
         purged=state == "purged",
         moved_to=record.get("to"),
@@ -133,65 +127,3 @@ def _of_event(story: Story, last: Event) -> Story:
         purged=last.event == "purged",
         moved_to=(last.reason or "").removeprefix("to ") if last.event == "moved" else None,
     )
-
-
-async def wait(store: Store, id: str, seconds: float) -> Story:
-    """It polls the stored outcome, and so has no wake-up to miss. It follows a move."""
-    checks.label("id", id, checks.ID_BYTES)
-    give_up, search_at, pause = time.monotonic() + seconds, 0.0, 0.002
-    was_reached, was_open, visited = False, False, {store.name}
-    while True:
-        try:
-            kept = await outcome.read(store, id, is_wait=True)
-            was_reached, state = True, kept.record.get("state")
-            if state == "moved":
-                store, was_open = Store(store.transport, kept.record["to"]), False
-                if store.name not in visited:
-                    visited.add(store.name)
-                    continue
-            elif state in ("open", "moving"):
-                was_open = True
-            elif state:
-                return _ended(_of_kept(store, id, kept))
-            elif was_open and not kept.queue_tracks:
-                with keeping(Story(store.name, id, "gone", purged=True)):
-                    raise NotDone(f"{id} is not done: the queue {store.name} was deleted")
-            elif time.monotonic() >= search_at:
-                if story := await _without_record(store, id):
-                    return _ended(story)
-                search_at = time.monotonic() + _SEARCH_EVERY
-                continue
-        except Unavailable:
-            if not was_reached or time.monotonic() >= give_up:
-                raise
-        if (left := give_up - time.monotonic()) <= 0:
-            raise TimedOut(f"{id} has not ended in time", "It may still be done. Wait again.")
-        await store.transport.sleep(min(pause, left))
-        pause = min(1.5 * pause, _LONGEST_PAUSE)
-
-
-async def _without_record(store: Store, id: str) -> Story | None:
-    """None for a message whose end will be kept."""
-    story = await status(store, id)
-    if story.state in _LIVE and not story.tracked:
-        raise InvalidInput(
-            f"{id} is {story.state} and not tracked, so its end will not be known",
-            "Publish with --track, or track the whole queue with qctl config --track.",
-        )
-    if story.state in _LIVE or (story.tracked and (await outcome.read(store, id)).record):
-        return None
-    return story
-
-
-def _ended(story: Story) -> Story:
-    if story.state == "done":
-        return story
-    end = "purged" if story.purged else "moved" if story.moved_to else story.state
-    with keeping(story):
-        if end == "gone":
-            raise NotFound(
-                f"{story.id} has left {story.queue}, and how it ended is not known",
-                "It was not tracked, its outcome is past the retention, or no qctl took it.",
-            )
-        why = f": {brief(story.reason)}" if story.reason else ""
-        raise NotDone(f"{story.id} {'has' if end == 'failed' else 'was'} {end}{why}")

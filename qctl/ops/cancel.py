@@ -30,7 +30,7 @@ class Cancel(Removal):
             await self.begin()
             await self._take_all()
             for id, event in (await journal.latest(self._store, self._unmet)).items():
-                if id and event.event == "cancelled":
+                if event.event == "cancelled":
                     self._statuses[id] = Status.ALREADY
             if missing := sorted(self._unmet - self._statuses.keys()):
                 raise NotFound(

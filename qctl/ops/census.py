@@ -38,6 +38,9 @@ class Census:
                 return
         raise search.TooFast(self._store, ["the file's messages"])
 
+    def holds(self, id: str) -> bool:
+        return b"id " + id.encode() in self._known
+
     def match(self, data: bytes, was_imported: bool) -> Literal["", "live", "conflict"]:
         """Whether the queue holds this envelope's id. An import's own earlier copies are no bar."""
         if self._is_empty:

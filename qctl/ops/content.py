@@ -52,7 +52,7 @@ def content_of(where: Where | None, grep: str | bytes | None) -> Content | None:
     if not isinstance(grep, str | bytes | None) or not isinstance(where, Mapping | None):
         raise InvalidInput("where is a mapping of paths to values, and grep is text or bytes")
     if not all(each is None or each for each in (where, grep)):
-        raise InvalidInput("--where or --grep is empty", "Is a variable unset?")
+        raise InvalidInput("where or grep is empty", "Is a variable unset?")
     fields = []
     for path, value in (where or {}).items():
         if not (isinstance(path, str) and path and isinstance(value, str | int | float | None)):

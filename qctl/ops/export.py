@@ -51,7 +51,7 @@ async def export(
         if is_whole:
             await offload(file.policy, await stored_policy(store))
         for each in states:
-            async for page in walks.pages(store, each, wanted, envelopes=True):
+            async for page in walks.pages(store, each, wanted, envelopes=True, alone=bool(state)):
                 page = await outcome.marked(store, page) if source.tracks else page
                 await offload(file.messages, filter(is_whole_entry, page))
                 if on_progress:
@@ -101,14 +101,9 @@ async def id_records(store: Store, until_ms: int) -> AsyncIterator[list[tuple[by
         command = ("HSCAN", store.keys.part("ids"), cursor, "COUNT", checks.BATCH_COUNT // 2)
         cursor, flat = await store.ask(*command)
         records = zip(flat[::2], flat[1::2], strict=True)
-        yield [(id, record) for id, record in records if _published(record) <= until_ms]
+        yield [(id, record) for id, record in records if outcome.published_ms(record) <= until_ms]
         if cursor == b"0":
             return
-
-
-def _published(record: bytes) -> int:
-    time = record.rpartition(b" ")[2]
-    return int(time) if time.isdigit() else 0
 
 
 async def _marks(store: Store) -> object:

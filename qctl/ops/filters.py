@@ -24,6 +24,7 @@ class Filter:
     since: When | None = None
     until: When | None = None
     content: Content | None = None  # to judge this, an entry needs its envelope
+    excepted: Set[str] = frozenset()  # ids
 
     def __post_init__(self) -> None:
         texts = [t for t in (self.reason, self.owner, *self.ids, *self.entries) if t is not None]
@@ -62,7 +63,7 @@ class Filter:
         return self._matches(entry.message) and (not content or content.holds(entry.envelope))
 
     def _matches(self, message: Message) -> bool:
-        if self.ids and message.id not in self.ids:
+        if (self.ids and message.id not in self.ids) or message.id in self.excepted:
             return False
         if self.entries and message.entry not in self.entries:
             return False

@@ -52,7 +52,7 @@ class Importer:
         self._export = ""
         self._is_backup = self._ended = False
         self._others: list[str] = []  # in a file of several queues, those that it has passed over
-        self._is_passing = self._has_several = False
+        self._is_passing = self._has_several = self._is_restarting = False
         self._seen = self._bytes = self._reached = 0
         self._messages: dict[int, _Message] = {}
         self._census = Census(store)
@@ -87,9 +87,9 @@ class Importer:
     async def _read(self, number: int, line: bytes | None) -> None:
         try:
             record = json.loads(line or b"")
-            if self._is_passing or (self._ended and self._has_several):
+            if self._is_passing:
                 self._is_passing = record["type"] != "end"
-            elif not self._export:
+            elif not self._export or (self._ended and self._has_several):
                 await self._begin(record)
             elif self._ended:
                 raise InvalidInput("more follows the end record", "Import one file at a time.")
@@ -117,9 +117,11 @@ class Importer:
             self._is_passing = True
             return
         self._export, self._is_backup = record["export"], record["kind"] == "backup"
+        self._seen, self._ended, self._census = 0, False, Census(self._store)
+        self._is_restarting = self._again
         if self._again:
             await self._send("restart", [])
-            self._again = False
+            self._is_restarting = False
 
     async def _take(self, record: dict[str, Any]) -> None:
         match record["type"]:
@@ -208,7 +210,7 @@ class Importer:
         except OutcomeUnknown as error:
             error.hint = (
                 "Repeating the same command is safe."
-                if self._again
+                if self._is_restarting
                 else "Importing the file again is safe (without --again): it goes on from here."
             )
             raise

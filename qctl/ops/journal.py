@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from qctl.connection.store import Store, text
+from qctl.format import checks
 from qctl.models import moment
+from qctl.ops import outcome
 from qctl.ops.filters import Filter
 
 TRIMMED = "trimmed"  # no event, but the place from which on the journal is whole
@@ -79,6 +81,21 @@ def _time(place: tuple[int, int]) -> datetime:
     return moment(place[0]) or datetime.fromtimestamp(0, UTC)
 
 
-async def latest(store: Store, ids: Set[str]) -> dict[str | None, Event]:
-    """The last event of each of these ids that has any."""
-    return {event.id: event async for event in Reader(store, Filter(ids)).events()} if ids else {}
+async def latest(store: Store, ids: Set[str]) -> dict[str, Event]:
+    """The last event of each of these ids that has had any since it was published."""
+    if not ids:
+        return {}
+    found = {event.id: event async for event in Reader(store, Filter(ids)).events() if event.id}
+    known = list(found)
+    for first in range(0, len(known), checks.BATCH_COUNT):
+        some = known[first : first + checks.BATCH_COUNT]
+        for id, record in zip(some, await outcome.id_records(store, some), strict=True):
+            if found[id].time < _time((outcome.published_ms(record), 0)):
+                del found[id]
+    return found
+
+
+async def reasons(store: Store) -> dict[tuple[str | None, int], str | None]:
+    """Why each attempt that was retried had failed, by id and attempt."""
+    events = Reader(store, Filter()).events()
+    return {(e.id, e.attempt or 0): e.reason async for e in events if e.event == "retrying"}

@@ -35,11 +35,11 @@ async def _pages(
         yield wanted.sift(await search.find(store, wanted.ids, envelopes or bool(wanted.content)))
         return
     for each in [state] if state else WHOLE_STATES:
-        if each not in STREAMS and (wanted.reason or wanted.entries):
+        if not state and each not in STREAMS and (wanted.reason or wanted.entries):
             continue
         if each in (State.PENDING, State.DELAYED) and wanted.owner:
             continue
-        async for page in walks.pages(store, each, wanted, envelopes):
+        async for page in walks.pages(store, each, wanted, envelopes, alone=bool(state)):
             yield page
 
 

@@ -1,16 +1,19 @@
 """Moves messages to another queue, through the outbox."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, keeping
 from qctl.format.entry import Entry
 from qctl.models import Progress, State
-from qctl.ops import export, journal, outbox, walks
+from qctl.ops import export, journal, outbox, outcome, walks
+from qctl.ops.census import Census
 from qctl.ops.filters import Filter
 from qctl.ops.removal import Removal
+from qctl.ops.summary import summary
 
 _STATES = [state for state in export.FLOW if state is not State.CLAIMED]
+_NAMED = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,12 +21,16 @@ class Moved:
     """`remaining` are all that are left in the chosen states. `missing` ids were not found.
 
     With no state chosen, `claimed` are those that it would have taken, but for their claims.
+    Those in `conflict` stay because the other queue holds another message with their id, and
+    `conflict_ids` names the first of them.
     """
 
     moved: int = 0
     remaining: int = 0
     claimed: int = 0
     missing: list[str] = field(default_factory=list)
+    conflict: int = 0
+    conflict_ids: list[str] = field(default_factory=list)
 
 
 class Move(Removal):
@@ -51,25 +58,48 @@ class Move(Removal):
         self._held: set[str | None] = set()
 
     async def preview(self) -> Moved:
+        await self._except_conflicts()
         await self.begin(is_dry=True)
         count = await self._how_many()
-        return Moved(count, max(0, self._total - count), await self._claimed())
+        return self._result(count, max(0, self._total - count), await self._claimed(), [])
 
     async def run(self) -> Moved:
-        await outbox.probe(self._store, self._target)
+        await outbox.probe(self._target)
+        finished = await outbox.relay(self._store)  # what an earlier move has left
+        await self._except_conflicts()
         await self.begin()
         try:
-            finished = await outbox.relay(self._store)  # what an earlier move has left
             await self._take_all()
             claimed = await self._claimed()
             events = await journal.latest(self._store, self._unmet - self._held)
             there = "moved", f"to {self._target.name}"
             earlier = {id for id, event in events.items() if (event.event, event.reason) == there}
             missing = sorted(self._unmet - self._held - earlier)
-            return Moved(self._count + finished, await self._remaining(), claimed, missing)
+            return self._result(self._count + finished, await self._remaining(), claimed, missing)
         except BaseException:
             with keeping(Moved(self._count, self._total - self._count)):
                 raise
+
+    def _result(self, moved: int, remaining: int, claimed: int, missing: list[str]) -> Moved:
+        conflicts = sorted(self._wanted.excepted)
+        return Moved(moved, remaining, claimed, missing, len(conflicts), conflicts[:_NAMED])
+
+    async def _except_conflicts(self) -> None:
+        """The other queue is read only if it has published one of these ids itself."""
+        census, conflicts = Census(self._target), set[str]()
+        for state in self._states if (await summary(self._target)).ids else ():
+            async for page in walks.pages(self._store, state, self._wanted, alone=self._is_alone):
+                ids = [entry.message.id for entry in page if entry.message.id]
+                here, there = [
+                    await outcome.id_records(each, ids) for each in (self._store, self._target)
+                ]
+                for id, own, other in zip(ids, here, there, strict=True):
+                    if other and other != own:
+                        if not census.taken_at:
+                            await census.take()
+                        conflicts |= {id} if census.holds(id) else set()
+        self._wanted = replace(self._wanted, excepted=frozenset(conflicts))
+        self._unmet -= conflicts
 
     async def _claimed(self) -> int:
         count = 0
@@ -85,6 +115,7 @@ class Move(Removal):
         return await super()._catch(entry)
 
     async def _remove(self, entries: list[Entry]) -> list[int]:
+        await outbox.probe(self._target)
         gone = await super()._remove(entries)
         await outbox.relay(self._store)
         return gone

@@ -26,6 +26,17 @@ async def read(store: Store, id: str, is_wait: bool = False) -> Kept:
     return Kept(tracks == 1, tracks_all == 1, id_record, parsed, result)
 
 
+async def id_records(store: Store, ids: Sequence[str]) -> list[bytes | None]:
+    """For up to a batch of ids."""
+    fields = [id.encode() for id in ids]
+    return list(await store.ask("HMGET", store.keys.part("ids"), *fields)) if ids else []
+
+
+def published_ms(id_record: bytes | None) -> int:
+    time = (id_record or b"").rpartition(b" ")[2]
+    return int(time) if time.isdigit() and len(time) < 20 else 0
+
+
 async def marked(store: Store, entries: Sequence[Entry]) -> list[Entry]:
     """These entries, with `is_tracked` set."""
     fields = [f"state:{entry.message.id or ''}".encode() for entry in entries]

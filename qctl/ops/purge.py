@@ -58,8 +58,6 @@ class Purge(Removal):
 
     async def _run(self, backup: backups.Backup | None) -> Purged:
         self._needs_envelopes = backup is not None
-        if self._is_whole and self._before.moving:  # they are another queue's, and in no backup
-            await outbox.relay(self._store)
         if backup and self._is_whole:
             backup.policy(await export.stored_policy(self._store))
         await self._take_all()
@@ -68,15 +66,17 @@ class Purge(Removal):
         forget = self._forget_ids and not remaining
         if self._is_whole and (backup or forget):
             await self._finish_ids(backup, forget)
+        if self._is_whole and self._before.moving:  # they are another queue's, and in no backup
+            await outbox.relay(self._store)
         return Purged(self._count, remaining, self._forgotten, sorted(self._unmet))
 
     async def _remove(self, entries: list[Entry]) -> list[int]:
         delete = partial(super()._remove, entries)
         if not self._backup:
             return await delete()
-        ids = [(entry.message.id or "").encode() for entry in entries]
-        records = await self._store.ask("HMGET", self._store.keys.part("ids"), *ids)
-        known = [pair for pair in zip(ids, records, strict=True) if pair[1]]
+        ids = [entry.message.id or "" for entry in entries]
+        records = zip(ids, await outcome.id_records(self._store, ids), strict=True)
+        known = [(id.encode(), record) for id, record in records if record]
         is_earlier = entries[0].message.state == State.PENDING and self._pending.is_backwards
         if self._backup.source.tracks:
             entries = await outcome.marked(self._store, entries)

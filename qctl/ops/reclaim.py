@@ -46,8 +46,9 @@ class Sweep(NamedTuple):
     remaining: int
     unleased: int
     repaired: int
-    may_prune: int
+    has_upkeep: int
     has_outbox: int
+    promoted: int
 
 
 async def sweep(
@@ -80,7 +81,13 @@ async def reclaim(store: Store, limit: int, choice: Choice, dry_run: bool) -> Re
         remaining = max(0, found - len(done.requeued) - len(done.quarantined))
     ids = tuple(map(text, done.requeued))
     result = Reclaimed(
-        len(ids), len(done.quarantined), remaining, done.unleased, ids, done.repaired
+        len(ids),
+        len(done.quarantined),
+        remaining,
+        done.unleased,
+        ids,
+        done.repaired,
+        promoted=done.promoted,
     )
     try:
         return replace(result, moved=await outbox.relay(store)) if done.has_outbox else result
@@ -120,8 +127,9 @@ class _Drain:
             done.remaining,
             done.unleased,
             repaired=self.result.repaired + done.repaired,
+            promoted=self.result.promoted + done.promoted,
         )
-        self.done = self._left <= 0 or not (done.remaining or done.may_prune)
+        self.done = self._left <= 0 or not (done.remaining or done.has_upkeep)
         if self.done and done.has_outbox:
             self.result = replace(self.result, moved=await outbox.relay(self.store))
 
@@ -188,7 +196,8 @@ async def _qualifying(
 
 
 async def _preview(store: Store, limit: float, choice: Choice, with_ids: bool = False) -> Reclaimed:
-    max_attempts, unleased = (await config(store)).max_attempts, (await summary(store)).unleased
+    max_attempts, counts = (await config(store)).max_attempts, await summary(store)
+    unleased = counts.unleased
     ids: list[str] = []
     requeued = quarantined = remaining = 0
     async for rows in _qualifying(store, choice, "headers"):
@@ -201,4 +210,6 @@ async def _preview(store: Store, limit: float, choice: Choice, with_ids: bool = 
             else:
                 requeued += 1
                 ids += [text(id)] if with_ids else []
-    return Reclaimed(requeued, quarantined, remaining, max(0, unleased), tuple(ids))
+    return Reclaimed(
+        requeued, quarantined, remaining, max(0, unleased), tuple(ids), 0, counts.moving, counts.due
+    )

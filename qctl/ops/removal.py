@@ -37,7 +37,8 @@ class Removal:
         self._on_progress = on_progress
         self._states = states
         self._wanted = wanted
-        self._chases = len(states) > 1 and bool(wanted.ids)
+        self._is_alone = len(states) == 1
+        self._chases = bool(wanted.ids) and not self._is_alone
         self._unmet = set(wanted.ids)
         self._count = self._total = self._forgotten = 0
 
@@ -67,7 +68,7 @@ class Removal:
             return sum(map(self._is_wanted, found))
         count = self._pending.count
         for state in set(self._states) - {State.PENDING}:
-            async for page in walks.pages(self._store, state, self._wanted):
+            async for page in walks.pages(self._store, state, self._wanted, alone=self._is_alone):
                 count += len(page)
         return count
 
@@ -86,7 +87,9 @@ class Removal:
 
     async def _other(self, state: State) -> None:
         left = getattr(self._before, state)
-        async for page in walks.pages(self._store, state, self._wanted, self._needs_envelopes):
+        async for page in walks.pages(
+            self._store, state, self._wanted, self._needs_envelopes, self._is_alone
+        ):
             # Tokens, receipts and entry ids all begin with the time.
             stamps = (entry.handle.partition(b"-")[0][:13] for entry in page)
             covered = [
@@ -117,7 +120,8 @@ class Removal:
         """They are of one state. Returns 1 for each that it removed, and 0 for one that is gone."""
         part, nonce = part_of(entries[0]), f"{int.from_bytes(os.urandom(8)):020d}"
         arguments: list[Argument] = [self._event, operator(), self._reason, nonce]
-        arguments += (int(self._forget_ids), part)
+        replicas, fsync = self._store.transport.durability or (0, False)
+        arguments += (f"{replicas}\t{int(fsync)}", int(self._forget_ids), part)
         arguments += (entries[0].handle, entries[-1].handle) if part == "pending" else (0, 0)
         for message, handle, envelope, *_ in entries:
             id = (message.id or "").encode()

@@ -30,7 +30,7 @@ async def retry(
     unseen = {*wanted.ids, *wanted.entries}
     retried = skipped = 0
     try:
-        async for page in walks.pages(store, state, wanted):
+        async for page in walks.pages(store, state, wanted, alone=bool(wanted.reason)):
             chosen: list[bytes] = []
             for entry in page:
                 unseen -= {entry.message.id, entry.message.entry}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Any, Literal
 
 from qctl.connection.links import Argument
@@ -9,6 +10,7 @@ from qctl.connection.store import Store, text
 from qctl.format.entry import STREAMS, Entry, waiting
 from qctl.format.receipts import claimed_at
 from qctl.models import Message, State, moment
+from qctl.ops import journal
 from qctl.ops.filters import EVERYTHING, Filter, for_script
 from qctl.ops.pending import PendingWalk, entries_of, page_sizes
 from qctl.ops.seen import Seen
@@ -18,9 +20,16 @@ Detail = Literal["receipts", "headers", "envelopes"]
 
 
 async def pages(
-    store: Store, state: State, wanted: Filter = EVERYTHING, envelopes: bool = False
+    store: Store,
+    state: State,
+    wanted: Filter = EVERYTHING,
+    envelopes: bool = False,
+    alone: bool = False,
 ) -> AsyncIterator[list[Entry]]:
-    """The entries that match. A page may be empty."""
+    """The entries that match. A page may be empty.
+
+    Where that state `alone` was asked for, a delayed retry has the reason that the journal gives.
+    """
     wanted, envelopes = await wanted.anchored(store), envelopes or bool(wanted.content)
     found: AsyncIterator[list[Entry]]
     if state is State.PENDING:
@@ -28,6 +37,7 @@ async def pages(
     elif state is State.DELAYED:
         rows = _sorted_set(store, "inspect.delayed", b"-inf", math.inf, *for_script(wanted.ids))
         found = ([delayed_entry(row) for row in page] async for page, _ in rows)
+        found = _with_reasons(store, found) if alone else found
     elif state in STREAMS:
         found = StreamWalk(store, state, wanted, envelopes).pages()
     else:
@@ -35,6 +45,19 @@ async def pages(
         found = ([claim_entry(row, state) for row in page] async for page in claims)
     async for page in found:
         yield wanted.sift(page)
+
+
+async def _with_reasons(
+    store: Store, found: AsyncIterator[list[Entry]]
+) -> AsyncIterator[list[Entry]]:
+    reasons = None
+    async for page in found:
+        for number, entry in enumerate(page):
+            if (message := entry.message).attempt > 1:
+                reasons = await journal.reasons(store) if reasons is None else reasons
+                reason = reasons.get((message.id, message.attempt - 1))
+                page[number] = entry._replace(message=replace(message, reason=reason))
+        yield page
 
 
 def delayed_entry(row: Row) -> Entry:

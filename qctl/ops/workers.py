@@ -8,7 +8,9 @@ from datetime import datetime
 from typing import Any
 
 from qctl.connection.store import Store, text
-from qctl.models import moment
+from qctl.models import State, moment
+from qctl.ops import walks
+from qctl.ops.filters import Filter
 
 Progress = Mapping[str, tuple[int, str]]  # by receipt: a time in ms, and the text
 
@@ -30,6 +32,7 @@ class Report:
     version: str | None
     slots: int | None
     running: int | None
+    lease_seconds: float | None
     started_at: datetime | None
     seen_at: datetime | None
     last_finished_at: datetime | None
@@ -48,6 +51,21 @@ async def reports(store: Store) -> list[Report]:
     """The living first, and then by owner."""
     found = {row[0]: _report(store.name, *row[:3]) async for row in _rows(store, False)}
     return sorted(found.values(), key=lambda each: (not each.alive, each.owner or "", each.worker))
+
+
+async def held_by_the_dead(store: Store) -> dict[str, int]:
+    """By owner, the claims of workers that have gone, for as long as their leases can last."""
+    everyone, held = await reports(store), dict[str, int]()
+    alive = {report.owner for report in everyone if report.alive}  # a restart may have the same pid
+    gone = [r for r in everyone if r.owner not in alive and (r.running or not r.stopped)]
+    now = await store.now() / 1000 if gone else 0
+    for r in gone:
+        if r.owner and r.seen_at and now < r.seen_at.timestamp() + 2 * (r.lease_seconds or 0):
+            pages = walks.claim_rows(store, State.CLAIMED, Filter(owner=r.owner), "receipts")
+            held[r.owner] = sum(
+                [float(row[1]) / 1000 > now async for rows in pages for row in rows]
+            )
+    return {owner: count for owner, count in held.items() if count}
 
 
 async def progress(store: Store) -> dict[str, tuple[datetime | None, str]]:
@@ -88,6 +106,7 @@ def _report(queue: str, worker: bytes, alive: int, stored: bytes) -> Report:
         version=known("version", str),
         slots=known("slots", int),
         running=known("running", int),
+        lease_seconds=(known("lease_ms", int) or 0) / 1000 or None,
         started_at=moment(known("started_at", int) or 0),
         seen_at=moment(int(seen)) if seen.isdigit() and len(seen) < 20 else None,
         last_finished_at=moment(known("last_finished_at", int) or 0),

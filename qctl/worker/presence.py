@@ -30,7 +30,12 @@ class Presence:
         self._id = os.urandom(6).hex()  # HOST:PID collides between containers
         self._began = monotonic()
         self._beat = max(_LOOK_EVERY, min(rules.lease / _BEATS_TO_DEATH, _LONGEST_BEAT))
-        self._self = {"owner": actors.owner(), "version": __version__, "slots": rules.concurrency}
+        self._self = {
+            "owner": actors.owner(),
+            "version": __version__,
+            "slots": rules.concurrency,
+            "lease_ms": round(rules.lease * 1000),
+        }
 
     def keep(self, lane: Lane) -> None:
         """The thread that reports to one queue."""

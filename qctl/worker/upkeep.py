@@ -17,7 +17,7 @@ from qctl.worker.outage import FAILURES, LONGEST_RECONNECT
 
 # After an outage every lease may look expired. This gives living workers time to renew.
 _TRUCE = 3 * LONGEST_RECONNECT
-_PRUNING_PAUSE = 0.02  # seconds between sweeps, while they find old ids
+_PRUNING_PAUSE = 0.02  # seconds between sweeps, while they have upkeep left
 _RELAY_PAUSE = 5.0
 SEARCH_SECONDS = 1.0  # for the near names of a queue that does not exist
 
@@ -89,7 +89,7 @@ def sweep(dispatcher: Dispatcher, lane: Lane) -> None:
             relay = threads.start(_finish_moves, dispatcher, lane)
         was_held_up = has_failed or time.monotonic() - sent > max(interval, 0.25)
         cutoff, has_failed = done.cutoff if done.remaining else done.now, False
-        pause = min(interval, _PRUNING_PAUSE) if done.may_prune else interval
+        pause = min(interval, _PRUNING_PAUSE) if done.has_upkeep else interval
         pause = _TRUCE if was_held_up else 0 if done.remaining else pause
     lane.outage.passed("sweep")  # it tries no more, and must not keep an outage from ending
 

@@ -8,7 +8,7 @@ from qctl.connection.transport import Transport
 _EDITS = {
     "no-fence": (
         "lib.settle",
-        'statuses[i] = known and "already" or claims.fate(receipt)',
+        'statuses[i] = known and "already" or fate(receipt)',
         'statuses[i] = known and "already" or "acked"',
     ),
     "lossy-reclaim": ("reclaim", "pending.push(envelopes)", ""),

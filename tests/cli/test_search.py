@@ -33,6 +33,7 @@ PAYLOADS = {
         (["--where", ".c.id=null"], "null"),
         (["--where", "c.id=a=b"], "dotted"),
         (["--where", "c.0.id=42"], "list"),
+        (["--where", '$.c[0].id="42"'], "list"),
         (["--where", "c.id=42", "--where", "d=1"], ""),
         (["--where", "c.id=42", "--grep", '"42"'], "string"),
         (["--grep", "é"], "text"),
@@ -48,7 +49,7 @@ def test_where_compares_a_field_and_grep_searches_the_payload_alone(solo, flags,
 
 @pytest.mark.parametrize(
     "flags",
-    [*(["--where", w] for w in ("a", "=1", "a!=1", "a>=1", "a==1", "")), ["--grep", ""]],
+    [*(["--where", w] for w in ("a", "=1", "a!=1", "a>=1", "a==1", "a=", "")), ["--grep", ""]],
 )
 def test_a_filter_that_is_empty_or_not_understood_takes_nothing(solo, flags):
     solo.fill("a")
@@ -98,10 +99,10 @@ def test_the_search_covers_what_php_holds(solo):
 
 def test_retry_and_move_take_the_same_filters(rig, three):
     rig.qctl("retry", "--all", *WANTED)
-    rig.qctl("move", "--to", "mail-b", "--state", "pending", "--match", "*", "--grep", "7")
-    assert [each.ids() for each in three[::2]] == [["pending42", "failed42"], ["pending42"]]
-    assert three[1].ids() == ["pending42", "pending7", "failed42", "pending7", "pending7"]
     three[1].queue.cancel("pending7")
+    rig.qctl("move", "--to", "mail-b", "--state", "pending", "--match", "*", "--grep", "7", code=4)
+    assert [each.ids()[1] for each in three[::2]] == ["failed42", "pending7"]
+    assert three[1].ids() == ["pending42", "failed42", "pending7"]
     rig.qctl("retry", "--match", "*", "--id", "failed42")
     rig.qctl("retry", "--match", "*", "--id", "failed42", code=3)
     rig.qctl("retry", "--all", code=2)
@@ -117,6 +118,25 @@ def test_one_file_holds_several_queues_and_each_comes_back_under_its_name(rig, t
     for each, file in zip(three, (export, backup), strict=False):
         assert each.run("import", "-f", file).record["imported"] == 4
         assert {m.id for m in each.queue.messages(where={"customer": 42})} == {*ALL_OF_42}
+
+
+def test_two_backups_of_one_queue_in_a_shared_file_both_come_back(solo, tmp_path):
+    solo.failed("f")
+    solo.fill("p")
+    for state in ("failed", "pending"):
+        solo.queue.purge(state, backup=tmp_path / "file", several=True)
+    assert [solo.queue.import_(tmp_path / "file").imported for _ in range(2)] == [2, 0]
+
+
+def test_retries_that_wait_have_their_reasons_only_where_that_state_is_named(rig):
+    rig.queue.config(backoff=(3600, 3600))
+    for ids, reason in (("ab", "SMTP timeout"), ("c", "disk full")):
+        rig.queue.reject(*rig.claimed(ids), retry=True, reason=reason)
+    assert "--by-reason --state delayed" in rig.qctl("inspect", "jobs", "--by-reason").err
+    assert rig.queue.reasons("delayed") == [("SMTP timeout", 2), ("disk full", 1)]
+    assert rig.queue.purge("all", reason="SMTP").purged == 0
+    assert rig.queue.retry(all=True, state="delayed", reason="SMTP").retried == 2
+    assert rig.ids("delayed") == ["c"]
 
 
 def test_a_search_tells_how_far_it_has_come_even_while_it_finds_nothing(solo):

@@ -1,10 +1,12 @@
 """Whether a queue is served: what inspect and check say of workers, ages and overdue messages."""
 
 import re
+import shlex
 
 import pytest
 
 from qctl.connection.transport import Transport
+from qctl.testing.sandbox import wait_until
 from tests.support.rig import envelope
 
 HOUR = 3600
@@ -50,6 +52,26 @@ def test_a_worker_that_has_stopped_is_nobody_at_once(solo):
     solo.push(*map(envelope, "abc"))
     solo.work("true", "--max-jobs", 1).wait()
     assert topics(solo) == {"unserved": "problem"}
+
+
+def test_one_drain_moves_all_that_is_due_and_says_so(solo):
+    solo.fill(range(2500), delay=HOUR)
+    solo.make_due()
+    assert solo.queue.drain(dry_run=True).promoted == 2500
+    assert "2,500 due and now pending" in solo.qctl("drain", "jobs").out
+
+
+def test_the_leases_of_a_dead_worker_are_marked_before_they_expire(solo):
+    solo.fill("ab")
+    worker = solo.work("sleep 100", "--lease", "1h", "-c", 2)
+    wait_until(lambda: any(report.running for report in solo.queue.workers()), "its report")
+    assert topics(solo) == {}
+    worker.process.kill(), worker.process.wait()
+    solo.redis.zincrby(solo.keys["workers"], -60_000, solo.queue.workers()[0].worker)
+    (finding,) = solo.client.inspect()[0].findings
+    assert finding.text.startswith("2 leases not yet expired")
+    solo.qctl(*shlex.split(finding.fix)[1:])
+    assert solo.ids() == ["a", "b"]
 
 
 def test_php_workers_and_consumers_that_leave_no_trace_are_somebody(solo, monkeypatch):
@@ -148,6 +170,6 @@ def test_200_queues_read_well_at_80_columns(own):
     lines = re.sub(r"\x1b\[[0-9;]*m", "", own.terminal("inspect").wait()).splitlines()
     assert (lines[1], lines[3].split()[:2]) == (f"! {long}", ["!", "zz-short"])
     assert len(lines) < 40 and max(map(len, lines)) <= 80
-    assert "185 more with no problem: 185 pending" in "".join(lines)
+    assert "188 more with no problem: 188 pending" in "".join(lines)
     for whole in (own.qctl("inspect"), own.qctl("inspect", "--all", env={"COLUMNS": "80"})):
         assert len(set(re.findall(r"healthy-\d+", whole.out))) == 198

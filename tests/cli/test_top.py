@@ -51,7 +51,7 @@ def test_enter_leads_from_the_troubled_queue_to_one_messages_story(rig):
         await top.see("2 queues, 1 with a problem", "read-only", "qctl drain jobs")
         assert top.lines[2].startswith("! jobs") and top.lines[1].rstrip().endswith("WORKERS")
         await top.press("enter", "queues > jobs", "quarantined")
-        await top.press("down down down enter", "2 SMTP timeout", "1 disk full")
+        await top.press("down down down enter", "2  SMTP timeout", "1  disk full")
         await top.press("enter", "2 messages")
         await top.press("j enter", "jobs b: failed", "attempt 1 by")
         await top.press("escape escape escape end up enter", "1 alive", "0/1")
@@ -98,12 +98,14 @@ def test_each_change_asks_first_and_does_what_its_command_does(standalone, solo,
         for keys, then in way:
             await top.press(keys, then)
         before = solo.snapshot()
-        await top.press(f"{key} enter j", "y: yes")
+        await top.press(key, "y: yes", *["That is", f"{done[0]} message"] * (key == "r"))
+        await top.press("enter j", "y: yes")
         twin.qctl(*top.command())
         await top.press("n")
         await top.see(absent="y: yes")
         assert solo.snapshot() == before
-        await top.press(f"{key} y", done)
+        await top.press(key, "y: yes")
+        await top.press("y", done)
 
     twin = solo.cleanup.enter_context(type(solo)(standalone))
     for rig in (solo, twin):
@@ -137,7 +139,8 @@ def test_an_outage_marks_the_figures_as_stale_until_it_ends(own, server):
         await top.see("jobs")
         server.kill()
         await top.see("stale", "unreachable", "jobs")
-        await top.press("p y", "did not run")
+        await top.press("p", "Pause jobs?")
+        await top.press("y", "did not run")
         server.start()
         own.fill(range(4320))
         await top.see("4,321", "█", absent="stale")

@@ -1,6 +1,9 @@
 import pytest
 
 from qctl import ClaimLost, Conflict, NotDone, NotFound
+from qctl.ops.backup import Backup
+from qctl.testing.sandbox import wait_until
+from tests.support import servers
 from tests.support.rig import envelope
 
 STATES = ["pending", "delayed", "claimed", "failed", "quarantined"]
@@ -51,17 +54,47 @@ def test_a_job_that_has_finished_wins(rig, track):
         rig.queue.cancel("a")
 
 
-def test_what_a_wait_was_told_stands_and_the_late_end_is_not_kept_silent(solo):
-    solo.queue.publish("x", id="a", track=True)
-    (claim,) = solo.queue.claim(lease=60)
-    solo.queue.cancel("a")
+def test_what_a_wait_was_told_stands_and_the_late_end_is_not_kept_silent(own):
+    own.queue.publish("x", id="a", track=True)
+    (claim,) = own.queue.claim(lease=60)
+    servers.fill_memory(own.redis)
+    own.queue.cancel("a")
     for _ in range(2):
         with pytest.raises(NotDone):
-            solo.queue.wait("a")
+            own.queue.wait("a")
         with pytest.raises(ClaimLost):
-            solo.queue.ack(claim)
-    story = solo.queue.status("a")
+            own.queue.ack(claim)
+    story = own.queue.status("a")
     assert (story.state, "in spite of" in story.events[-1].reason) == ("cancelled", True)
+
+
+def test_a_cancel_and_a_late_ack_are_not_taken_for_those_of_the_ids_next_message(solo):
+    solo.fill("a", track=True)
+    (first,) = solo.queue.claim()
+    for is_last in (False, True):
+        solo.queue.cancel("a")
+        if is_last:
+            solo.queue.ack(first)
+            assert solo.queue.status("a").state == "cancelled"
+            solo.fill("b"), solo.queue.cancel("b")
+        now = solo.now()
+        wait_until(lambda now=now: solo.now() > now, "the next millisecond")
+        solo.redis.delete(solo.keys["ids"])
+        solo.fill("b" if is_last else "a", track=True)
+    solo.consume()
+    with pytest.raises(NotFound):
+        solo.queue.cancel("b")
+
+
+def test_a_purge_leaves_a_message_that_was_edited_after_it_was_saved(solo, tmp_path, monkeypatch):
+    async def edit(backup):
+        monkeypatch.undo()
+        solo.queue.edit("a", lambda message: {**message.json(), "more": 1})
+
+    solo.fill("ab", delay=3600)
+    monkeypatch.setattr(Backup, "sync", edit)
+    assert solo.queue.purge("delayed", backup=tmp_path / "file").purged == 1
+    assert payloads(solo) == {"a": b'{"n":"a","more":1}'}
 
 
 def test_old_cancels_are_forgotten(solo):

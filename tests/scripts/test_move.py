@@ -4,12 +4,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from qctl import OutcomeUnknown, Refused
+from qctl import NotDurable, OutcomeUnknown, Refused
 from qctl.connection.transport import Transport
 from qctl.format.keys import Keys
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
-from tests.support.rig import envelope
+from tests.support.rig import Rig, envelope
 
 
 @pytest.fixture
@@ -135,6 +135,59 @@ def test_a_relay_that_stalls_while_another_finishes_adds_nothing(own, monkeypatc
 
     monkeypatch.setattr(Transport, "run", run_then_stall)
     assert (own.queue.drain().moved, stalls, target.counts()) == (0, [], {})
+
+
+def test_a_token_outlives_a_delete_for_as_long_as_its_batch_could_come_again(own):
+    target, proxy = own.sibling("target"), own.proxy()
+    own.fill("a")
+    proxy.drop_reply("outbox.arrive")
+    with pytest.raises(OutcomeUnknown):
+        own.connect(proxy.url).move("target", state="pending")
+    target.consume()
+    target.queue.delete()
+    servers.fill_memory(own.redis)
+    own.queue.drain()
+    assert (own.queue.inspect().moving, target.counts(), own.client.queues()) == (0, {}, ["jobs"])
+
+
+def test_whoever_finishes_a_move_waits_for_the_replicas_that_it_asked_for(box):
+    primary, replica = servers.replicated(box)
+    with Rig(primary.url) as rig:
+        rig.fill("a")
+        (proxy := rig.proxy()).drop_reply("remove")
+        with pytest.raises(OutcomeUnknown):
+            rig.connect(proxy.url, replicas=1).move("target", state="pending")
+        replica.kill()
+        with pytest.raises(NotDurable):
+            rig.connect(timeout=0.2).drain()
+        assert (rig.queue.inspect().moving, rig.sibling("target").counts()) == (1, {})
+
+
+def test_a_wait_finishes_the_move_that_it_follows(own):
+    target, proxy = own.sibling("target"), own.proxy()
+    own.queue.publish("x", id='a/"b', track=True)
+    proxy.drop_reply("outbox.arrive")
+    with pytest.raises(OutcomeUnknown):
+        own.connect(proxy.url).move("target", state="pending")
+    assert b'"queue":"target"' in target.envelopes()["pending"][0]
+    target.queue.ack(*target.queue.claim(), result="r")
+    assert own.queue.wait('a/"b', timeout=0).result == b"r"
+    own.queue.config(outcome_retention=0.001)
+    assert own.run("wait", 'a/"b').record["result"] == "r"
+    target.queue.delete()
+    assert "target was deleted" in own.run("wait", 'a/"b', code=9).err
+
+
+def test_a_message_stays_while_the_other_queue_holds_another_with_its_id(rig, target):
+    target.queue.ack(*target.claimed("d"))
+    target.queue.publish("its own", id="l")
+    rig.fill("dln")
+    for flags in (["--dry-run"], []):
+        record = rig.run("move", "--to", target.name, "--state", "all", *flags, code=4).record
+        assert (record["moved"], record["conflict_ids"]) == (2, ["l"])
+    rig.run("move", "--to", target.name, "--id", "l", code=4)
+    assert (rig.ids(), [claim.id for claim in target.consume()]) == (["l"], ["l", "d", "n"])
+    assert rig.queue.move(target.name, ids=["l"]).moved == 1
 
 
 def test_two_movers_and_a_consumer_share_the_messages(rig, target):

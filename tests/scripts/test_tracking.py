@@ -111,6 +111,7 @@ def test_what_is_not_tracked_is_never_called_done_and_never_waited_for(solo):
     solo.fill("p")
     assert "not tracked" in solo.run("wait", "p", code=2).err
     assert "how it ended is not known" in solo.run("wait", "g", code=3).err
+    assert "first publish" in solo.run("publish", '{"n":"p"}', "--id", "p", "--track").err
     solo.run("wait", "f", code=9)
     solo.run("wait", "unknown", code=3)
     assert "was not kept" in solo.run("ack", solo.queue.claim()[0].receipt, "--result", "r").err

@@ -43,11 +43,18 @@ def test_a_stalled_reader_of_stdout_keeps_no_job_from_being_stopped(solo):
 
 def test_a_reader_of_stdout_that_has_gone_costs_no_attempt(solo):
     solo.fill("a", track=True)
-    worker = solo.work("yes", stdout=subprocess.PIPE)
+    worker = solo.work("yes", "--grace", 0, stdout=subprocess.PIPE)
     worker.wait_for("started")
     worker.process.stdout.close()
     worker.wait(141)
     assert [(m.state, m.attempt) for m in solo.queue.messages()] == [("pending", 1)]
+
+
+def test_a_result_is_whole_where_stdout_cannot_be_written(solo):
+    solo.fill("a", track=True)
+    with open("/dev/null", "rb") as unwritable:
+        solo.work("head -c 50000 /dev/zero", stdout=unwritable).wait_for("dropped")
+        assert solo.queue.wait("a").result == bytes(50000)
 
 
 class Odd:
@@ -66,8 +73,9 @@ class Odd:
         (0, b"0"),
         ({"on": date(2026, 1, 2), "é": [True]}, '{"on":"2026-01-02","é":[true]}'.encode()),
         ([Odd()], b"[odd]"),
+        (float("nan"), b"nan"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_whatever_a_handler_returns_is_its_result(solo, value, result):
     async def coroutine(job):

@@ -94,7 +94,12 @@ def move(
 
     def show(name: str, result: Moved) -> None:
         output.result(
-            {"queue": name, "to": to, **output.fields_of(result, "missing"), **cutoffs},
+            {
+                "queue": name,
+                "to": to,
+                **output.fields_of(result, "missing", "conflict", "conflict_ids"),
+                **cutoffs,
+            },
             f"{name}: {result.moved:,} moved to {to}{when.stated(cutoffs)}, "
             f"{result.remaining:,} remaining",
             dry_run,
@@ -109,6 +114,10 @@ def move(
             )
         show(source.name, result)
         missing.intersection_update(result.missing)
+        if result.conflict:
+            held = f"{to} holds other messages with these ids: {', '.join(result.conflict_ids)}"
+            hint = f"{source.name} keeps {result.conflict:,}. Move them once those have ended."
+            chosen.codes.append(boundary.report(Conflict(held, hint)))
         if result.claimed:
             said = f"{source.name} keeps {counted(result.claimed, 'message')} that may be running"
             left = Conflict(

@@ -159,12 +159,20 @@ def _count_reasons(
     with Bar("searching") as bar:
         chosen.each(count)
     for name, reason, total in sorted(counts, key=lambda row: -row[2])[: limit or None]:
-        said = f"{name}: " * chosen.is_many + (reason or "(no reason given)")
+        said = f"{name}: " * chosen.is_many + (reason or "(no reason known)")
         output.result({"queue": name, "reason": reason, "count": total}, f"{total:>9,}  {said}")
     if limit and len(counts) > limit:
         output.note(f"showing {limit:,} of {len(counts):,} reasons; --limit 0 shows all")
     if not (counts or chosen.codes):
         _explain_nothing(queue, wanted["ids"])
+    if (
+        queue
+        and state == "failed"
+        and not output.as_json
+        and settings.queue(queue).inspect().delayed
+    ):
+        retries = settings.command("inspect", queue, "--by-reason --state delayed")
+        output.note(f"for those that wait for another attempt: {retries}")
     boundary.finish(chosen.codes)
 
 

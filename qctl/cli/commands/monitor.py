@@ -16,6 +16,7 @@ from qctl.monitor.overview import Overview
 from qctl.text import counted
 
 _PLUGIN_CODES = {"ok": 0, "warning": 1, "critical": 2, "unknown": boundary.PLUGIN_UNKNOWN}
+_NAMED = 20  # problems in the line
 
 
 def _count(text: str) -> int:
@@ -75,9 +76,11 @@ def check(
         unreachable=cast(Any, unreachable),
     )
     views, status = result.queues, result.status
-    said = "; ".join(result.problems) or f"{counted(len(views), 'queue')} within bounds"
+    said = "; ".join(result.problems[:_NAMED]) or f"{counted(len(views), 'queue')} within bounds"
+    if len(result.problems) > _NAMED:
+        said += f"; and {len(result.problems) - _NAMED:,} more"
     if result.unchecked:
-        said += f"; under no threshold: {', '.join(result.unchecked[:10])}"
+        said += f"; under no threshold: {', '.join(result.unchecked[:_NAMED])}"
     data = " ".join(
         _performance(view, result.warnings, result.thresholds) for view in views if view.summary
     )

@@ -117,6 +117,8 @@ def publish(
         result = target.publish(data, id=id, **shared)
     if wait is None:
         show(result)
+        if track and result.status == "existing":
+            asides.if_first_publish_was_untracked(queue, result.id)
     elif not output.as_json:  # stdout is for the result
         output.note(f"{result.status} {result.id}")
     if delay or at:

@@ -83,7 +83,8 @@ def drain(
 
     def sweep() -> list[int]:
         """Drain once, and return the exit codes."""
-        conclude = partial(_conclude, dry_run, strict, bool(every), bool(names))
+        is_terse = bool(every or (owner and not (names or output.as_json)))
+        conclude = partial(_conclude, dry_run, strict, is_terse, bool(names))
         with boundary.showing_partial(conclude), Bar("reclaiming") as bar:
             results = client.drain(
                 *names,
@@ -157,7 +158,7 @@ def _conclude(
 
 
 def _show_reclaimed(queue: str, result: Reclaimed, dry_run: bool, with_ids: bool = False) -> None:
-    record = {"queue": queue, **output.fields_of(result, "repaired", "moved")}
+    record = {"queue": queue, **output.fields_of(result, "repaired", "moved", "promoted")}
     if not with_ids:
         del record["ids"]
     output.result(
@@ -165,7 +166,8 @@ def _show_reclaimed(queue: str, result: Reclaimed, dry_run: bool, with_ids: bool
         f"{queue}: {result.reclaimed:,} reclaimed, {result.quarantined:,} quarantined, "
         f"{result.remaining:,} remaining, {result.unleased:,} without a lease"
         + (f", {result.repaired:,} repaired after a lost key" if result.repaired else "")
-        + (f", {result.moved:,} moved to finish a move" if result.moved else ""),
+        + (f", {result.moved:,} moved to finish a move" if result.moved else "")
+        + (f", {result.promoted:,} due and now pending" if result.promoted else ""),
         dry_run,
     )
 
@@ -286,6 +288,8 @@ def retry(
     if missing and not chosen.codes:
         raise NotFound(
             f"not among the {state} messages of {chosen}: {', '.join(sorted(missing))}",
-            "For the quarantine, add --state quarantined." if state == State.FAILED else "",
+            "For the others, add --state quarantined or --state delayed."
+            if state == State.FAILED
+            else "",
         )
     boundary.finish(chosen.codes)

@@ -107,6 +107,7 @@ def delete(
 
     def show(result: Deleted) -> None:
         said = "deleted" if result.deleted else f"not deleted, {result.remaining:,} remaining"
+        said = "would be deleted" if dry_run else said
         output.result(
             {"queue": queue, **asdict(result)},
             f"{queue}: {said}, {result.purged:,} purged",

@@ -104,6 +104,8 @@ def wait(
 
     Example: qctl wait reports may --for 10m > may.csv
     """
+    if seconds is None and "timeout" in settings.given:
+        output.note("--timeout is for each step with Redis. To limit the wait, give --for")
     await_end(settings.queue(queue), id, seconds)
 
 
@@ -117,6 +119,8 @@ def await_end(queue: Queue, id: str, seconds: float | None, **more: object) -> N
             output.write(output.json_line(more | record))
         if isinstance(error, NotFound) and not error.partial:
             settings.client().expect(queue.name)
+        if isinstance(error, TimedOut):
+            error.hint += f" For where it is: {settings.command('status', queue.name, id=id)}"
         raise
     if output.as_json:
         output.write(output.json_line(more | render.end_record(story)))

@@ -16,7 +16,7 @@ from qctl.monitor.overview import Overview
 from qctl.text import printable
 
 _MARKS = {"problem": ("!", "bold red"), "note": ("-", "yellow"), "ok": ("+", "green")}
-_MOST_ROWS = 15  # on a screen, unless more queues have a problem
+_MOST_ROWS = 12  # on a screen, unless more queues have a problem
 _DISPENSABLE = ("QUARANT.", "EXPIRED", "DELAYED", "FAILED")
 
 Cells = dict[str, Text]  # by heading

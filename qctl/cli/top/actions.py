@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from qctl.cli import settings
 from qctl.models import Message, State
 from qctl.queue import Queue
-from qctl.text import shell_word
+from qctl.text import counted, shell_word
 
 Verb = Literal["retry", "cancel", "pause", "reclaim"]
 
@@ -15,11 +15,12 @@ RETRIABLE = (State.FAILED, State.QUARANTINED, State.DELAYED)
 
 
 class Action(NamedTuple):
-    """`run` says what it did."""
+    """`run` says what it did, and `preview` what it would."""
 
     question: str
     command: str
     run: Callable[[], str]
+    preview: Callable[[], str] = str
 
 
 Actions = dict[Verb, Action]
@@ -34,7 +35,11 @@ def _retry(queue: Queue, what: str, flags: str, state: str, **choice: Any) -> Ac
         skipped = f", {result.skipped:,} unreadable passed over" if result.skipped else ""
         return f"{queue.name}: {result.retried:,} retried, {result.remaining:,} remaining{skipped}"
 
-    return {"retry": Action(question, command, run)}
+    def preview() -> str:
+        count = queue.retry(state=state, dry_run=True, **choice).retried
+        return f"That is {counted(count, 'message')}."
+
+    return {"retry": Action(question, command, run, preview)}
 
 
 def _drain(queue: Queue, **choice: Any) -> str:

@@ -70,6 +70,7 @@ class Top(App[None]):
         self._namespace, self._may_write, self._interval = namespace, may_write, interval
         self._looking: dict[Page, float] = {}  # since when
         self._look_at = 0.0
+        self._is_asking = False  # a question is being prepared
         self._news, self._news_until = Text(), 0.0
         self._rows, self._filter = Rows(), Input(placeholder="filter", select_on_focus=False)
         self._parts = {name: Static(id=name) for name in ("title", "details", "status", "keys")}
@@ -213,9 +214,19 @@ class Top(App[None]):
         if not self._may_write:
             self._tell("top is read-only. To change anything, start it with --write")
         elif action := self.place.row and self.place.row.actions().get(verb):
-            self.push_screen(Question(action), partial(self._answered, action))
+            if not self._is_asking:
+                self._is_asking = True
+                self._in_thread(action.preview, partial(self._ask, action))
         else:
             self._tell(f"there is nothing to {verb} here")
+
+    def _ask(self, action: Action, preview: str | QctlError) -> None:
+        self._is_asking = False
+        if isinstance(preview, QctlError):
+            self._tell(str(preview), "bold red")
+        else:
+            asked = action._replace(question=f"{action.question} {preview}")
+            self.push_screen(Question(asked), partial(self._answered, action))
 
     def _answered(self, action: Action, is_yes: bool | None) -> None:
         if is_yes:

@@ -150,7 +150,7 @@ class Reasons(Page):
     def look(self) -> list[Row]:
         queue, state, rows = self._queue, self._state, []
         for reason, count in queue.reasons(state):
-            cells = {"COUNT": table.amount(count), "REASON": _text(reason or "(no reason given)")}
+            cells = {"COUNT": table.amount(count), "REASON": _text(reason or "(no reason known)")}
             rows.append(
                 Row(reason, cells, _details(reason), partial(Messages, queue, state, reason))
             )

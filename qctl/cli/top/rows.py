@@ -86,7 +86,9 @@ class Rows(Widget):
     def _line(self, cells: dict[str, Text], widths: dict[str, int]) -> Text:
         parts = []
         for name, width in widths.items():
-            parts.append(cells.get(name, Text()).copy())
+            parts.append(cell := cells.get(name, Text()).copy())
+            if name in ("QUEUE", "ID") and len(cell) > width:  # names tend to differ at their ends
+                parts[-1] = Text.assemble(cell[: width // 3], "…", cell[width // 3 + 1 - width :])
             parts[-1].truncate(width, overflow="ellipsis")
             parts[-1].align("left" if name in self.place.page.elastic else "right", width)
         has_room = sum(widths.values()) + 2 * (len(widths) - 1) <= self.size.width

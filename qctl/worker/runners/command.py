@@ -53,7 +53,7 @@ class Commands(Threaded):
     def perform(self, job: Job) -> Outcome:
         if refusal := self._dispatcher.begin(job):
             return refusal
-        processes = self._processes[job] = Processes(job, self._dispatcher.log)
+        processes = self._processes[job] = Processes(job, self._dispatcher.log, self._on_unwritable)
         try:
             if unstarted := self._start(job, processes):
                 return unstarted
@@ -66,6 +66,12 @@ class Commands(Threaded):
         finally:
             del self._processes[job]
         return self._outcome(job, processes)
+
+    def _on_unwritable(self, error: OSError) -> None:
+        if isinstance(error, BrokenPipeError):
+            self._dispatcher.threads.fail(error)
+        else:
+            self._dispatcher.log.event("dropped", count=1)
 
     def _start(self, job: Job, processes: Processes) -> Outcome | None:
         environment = self._environments[job._lane] | {

@@ -22,7 +22,7 @@ _LONGEST_TURN = 0.2
 class Processes:
     """The job's own thread attends to them. Other threads use the first four members."""
 
-    def __init__(self, job: Job, log: Log) -> None:
+    def __init__(self, job: Job, log: Log, on_unwritable: Callable[[OSError], None]) -> None:
         self.lock = threading.Lock()  # held while it is being started
         self.pid = 0
         self.was_stopped = False
@@ -31,6 +31,8 @@ class Processes:
         self.tail = b""
         self.stdout = b""  # of a tracked job: its end, and a byte more if there was more
         self._job = job
+        self._on_unwritable = on_unwritable
+        self._passes_on = True
         self._unwritten = memoryview(job.payload)
         self._log = log
         self._poller = select.poll()
@@ -138,17 +140,18 @@ class Processes:
         return self._stderr is not None or self._stdout is not None
 
     def _on_stdout(self, data: bytes) -> None:
-        """Pass it on, so that the job meets a slow or a closed reader as it would by itself."""
+        """Pass it on, as slowly as it is read. Where that fails, the result is still kept whole."""
         self.stdout = (self.stdout + data)[-RESULT_BYTES - 1 :]
         left, reader = memoryview(data), select.poll()
         reader.register(1, select.POLLOUT)
         try:
-            while left and (not self._job.cancelled or reader.poll(0)):
+            while left and self._passes_on and (not self._job.cancelled or reader.poll(0)):
                 if reader.poll(_LOOK_AGAIN_MS):
                     with suppress(BlockingIOError):
                         left = left[os.write(1, left[: select.PIPE_BUF]) :]
-        except OSError:
-            data = b""
+        except OSError as error:
+            self._passes_on = False
+            self._on_unwritable(error)
         if not data:
             self._stdout = self._close(self._stdout)
 

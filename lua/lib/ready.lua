@@ -1,0 +1,23 @@
+-- The member ready_at of an envelope: the second from which a message that had to wait could run.
+local envelope = require("lib.envelope")
+
+local ready = {}
+
+-- It goes ahead of the attempts.
+function ready.note(text, seconds)
+  local body_end = envelope.read(text) and envelope.split_tail(text)
+  if not body_end then
+    return text
+  end
+  local last = text:sub(math.max(1, body_end - 63), body_end)
+  local rejected = last:match(',"rejected_attempt":%d+$') or ""
+  local old_note = last:sub(1, #last - #rejected):match(',"ready_at":%d+$') or ""
+  return text:sub(1, body_end - #rejected - #old_note)
+    .. string.format(',"ready_at":%.0f', seconds) .. text:sub(body_end - #rejected + 1)
+end
+
+function ready.read(text)
+  return tonumber(text:sub(-128):match('.*,"ready_at":(%d+)[%w_":,%s]*}%s*$'))
+end
+
+return ready
