@@ -3,8 +3,7 @@
 -- KEYS   the queue's
 -- ARGV   the names of the counters to read
 -- Reply  a flat list of name and value; times are in ms, and 0 where there is none
--- Cost   O(log n), and the receipts of up to 1,000 claims
-local bounds = require("lib.bounds")
+-- Cost   O(log n)
 local claims = require("lib.claims")
 local clock = require("lib.clock")
 local envelope = require("lib.envelope")
@@ -47,9 +46,10 @@ local function last_score(key)
   return tonumber(redis.call("ZRANGE", key, -1, -1, "WITHSCORES")[2]) or 0
 end
 
--- Claims are sorted by deadline, so only their receipts tell their age. The caller reads the rest.
+-- Claims are sorted by deadline, so only their receipts tell their age. Many are the caller's.
 local oldest_receipt, newest_receipt = nil, ""
-for _, receipt in ipairs(redis.call("ZRANGE", keys.leases, 0, bounds.COUNT - 1)) do
+local is_few = redis.call("ZCARD", keys.leases) <= 100
+for _, receipt in ipairs(redis.call("ZRANGE", keys.leases, 0, is_few and -1 or 0)) do
   oldest_receipt = oldest_receipt and oldest_receipt < receipt and oldest_receipt or receipt
   newest_receipt = newest_receipt > receipt and newest_receipt or receipt
 end
@@ -88,6 +88,7 @@ return {
   "progress_at", tonumber(redis.call("HGET", keys.reports, "progress_at")) or 0,
   "oldest_receipt", oldest_receipt or "",
   "newest_receipt", newest_receipt,
+  "has_all_receipts", is_few and 1 or 0,
   "expired_at", math.max(0, expired_at),
   "expired_owner", expired_owner,
   "unleased_receipt", unleased_receipt,

@@ -17,7 +17,7 @@ function ready.note(text, seconds)
 end
 
 function ready.read(text)
-  return tonumber(text:sub(-128):match('.*,"ready_at":(%d+)[%w_":,%s]*}%s*$'))
+  return tonumber(text:sub(-128):match('^.*,"ready_at":(%d+)[%w_":,%s]*}%s*$'))
 end
 
 return ready

@@ -15,6 +15,8 @@ from qctl.models import (
     Status,
 )
 
+_GONE = frozenset({Status.LOST, Status.CANCELLED})
+
 
 class Consuming(Part):
     async def claim(
@@ -76,7 +78,7 @@ def receipts_of(claims: Iterable[Claim | str]) -> list[str]:
 
 
 def held(statuses: list[Status]) -> list[Status]:
-    if lost := statuses.count(Status.LOST) + statuses.count(Status.CANCELLED):
+    if not _GONE.isdisjoint(statuses):
         with keeping(statuses):
-            raise claim_lost(lost)
+            raise claim_lost(sum(status in _GONE for status in statuses))
     return statuses

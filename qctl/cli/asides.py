@@ -28,6 +28,13 @@ def if_first_publish_was_untracked(queue: str, id: str) -> None:
         pass
 
 
+def if_retries_wait(queue: str) -> None:
+    with suppress(QctlError):
+        if settings.queue(queue).inspect().delayed:
+            retries = settings.command("inspect", queue, "--by-reason --state delayed")
+            output.note(f"for those that wait for another attempt: {retries}")
+
+
 def if_untracked(queue: str) -> None:
     with suppress(QctlError):
         if settings.queue(queue).config().format == 1:

@@ -56,6 +56,10 @@ def at_most_one(queue: object, match: str | None) -> None:
         raise InvalidInput("give either QUEUE or --match", "Quote the pattern, against the shell.")
 
 
+def unmatched(match: str | None) -> NotFound:
+    return NotFound(f"namespace {settings.client().namespace} has no queue that matches {match}")
+
+
 class Chosen:
     """One queue by its name, or all that a pattern matches. A broken one stops no other."""
 
@@ -73,7 +77,7 @@ class Chosen:
         client = settings.client()
         names = boundary.despite_dead_shards(lambda: client.queues(match=self._match), self.codes)
         if not (names or self.codes):
-            raise NotFound(f"namespace {client.namespace} has no queue that matches {self._match}")
+            raise unmatched(self._match)
         for name in names:
             queue = None
             try:

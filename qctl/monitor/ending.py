@@ -20,12 +20,10 @@ _SLOW_STEP_EVERY = 5.0  # seconds between searches of the queue, or tries to fin
 async def wait(store: Store, id: str, seconds: float) -> Story:
     """It polls the stored outcome, and so has no wake-up to miss. It follows a move."""
     checks.label("id", id, checks.ID_BYTES)
-    give_up, pause, watch, visited = (
-        time.monotonic() + seconds,
-        0.002,
-        _Watch(store, id),
-        {store.name},
-    )
+    give_up = time.monotonic() + seconds
+    pause = 0.002
+    watch = _Watch(store, id)
+    visited = {store.name}
     while True:
         try:
             story = await watch.look()

@@ -43,12 +43,14 @@ class Log:
     async def events(self, follow: bool) -> AsyncIterator[Event]:
         self._wanted = await self._wanted.anchored(Store(self._transport, [*self._names, "-"][0]))
         while True:
-            if time.monotonic() >= self._scan_at:
+            if is_scanning := time.monotonic() >= self._scan_at:
                 await self._find_queues()
             began = time.monotonic()
             async for event in self._merged():
                 yield event
-            self._told, self._problems = set(self._problems), {}
+            # Only a scan meets a dead shard, so only then can a problem count as over.
+            self._told = set(self._problems) | (set() if is_scanning else self._told)
+            self._problems = {}
             if not follow:
                 return
             await self._transport.sleep(max(_PAUSE, min(2, _REST * (time.monotonic() - began))))

@@ -2,14 +2,21 @@
 
 import os
 import socket
+from functools import cache, lru_cache
 
 from qctl.format import checks
 
 
 def owner() -> str:
-    return f"{socket.gethostname()}:{os.getpid()}"
+    return _owner(os.getpid())
 
 
+@lru_cache(maxsize=1)
+def _owner(pid: int) -> str:
+    return f"{socket.gethostname()}:{pid}"
+
+
+@cache
 def operator() -> bytes:
     import getpass
 

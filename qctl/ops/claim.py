@@ -82,8 +82,8 @@ class Claimer:
         self.store = store
         length = 0 if lease is None else checks.offset("lease", lease, zero=False)
         self._lease = b"%d" % length
-        owner = actors.owner() if owner is None else owner
-        self._owner = checks.label("owner", owner, checks.NAME_BYTES)
+        named = owner is not None and checks.label("owner", owner, checks.NAME_BYTES)
+        self._owner = named or actors.owner()
         self._calls = int.from_bytes(os.urandom(4))
 
     def arguments(self, count: int, holding: bool) -> list[Argument]:

@@ -23,7 +23,7 @@ async def summary(store: Store, every_claim: bool = False) -> Summary:
     reply = await store.read("inspect.summary", *COUNTERS)
     found = {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
     oldest, newest, owner = found["oldest_receipt"], found["newest_receipt"], None
-    if every_claim and found["claimed"] > checks.BATCH_COUNT:
+    if every_claim and not found["has_all_receipts"]:
         oldest, newest = await _receipts(store, oldest, newest)
     if every_claim and oldest:
         header = await store.ask("HGET", store.keys.part("claims"), oldest) or b""

@@ -40,10 +40,8 @@ class Presence:
     def keep(self, lane: Lane) -> None:
         """The thread that reports to one queue."""
         store = lane.store.with_timeouts(PATIENCE, max(self._beat, 1.0))
-        over, alive_ms = (
-            self._dispatcher.threads.over,
-            math.ceil(_BEATS_TO_DEATH * self._beat * 1000),
-        )
+        over = self._dispatcher.threads.over
+        alive_ms = math.ceil(_BEATS_TO_DEATH * self._beat * 1000)
         offset = started_at = 0  # from this machine's monotonic time to the server's, in ms
         said, due, has_complained = None, 0.0, False
 

@@ -106,6 +106,7 @@ def test_retry_and_move_take_the_same_filters(rig, three):
     rig.qctl("retry", "--match", "*", "--id", "failed42")
     rig.qctl("retry", "--match", "*", "--id", "failed42", code=3)
     rig.qctl("retry", "--all", code=2)
+    rig.qctl("retry", "--match", "*", "--entry", "1-0", code=2)
 
 
 def test_one_file_holds_several_queues_and_each_comes_back_under_its_name(rig, three, tmp_path):

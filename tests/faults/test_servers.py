@@ -110,6 +110,9 @@ def test_a_dead_shard_stops_no_other_and_is_never_called_fine(box):
         return qctl(*command, "-u", url, "--timeout", "1s", code=code)
 
     drained = run("drain", "--all", "--json", code=6)
+    for command in (["inspect", "--grep", "x"], ["log"], ["retry", "--match", "*", "--all"]):
+        assert sorted(r["queue"] for r in run("--json", *command, code=6).records) == alive
+    run("workers", code=6)
     assert {r["queue"]: r["reclaimed"] for r in drained.records} == dict.fromkeys(alive, 1)
     assert f":{dead.port}" in drained.err
     metrics = run("metrics", code=0).out

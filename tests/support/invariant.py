@@ -49,10 +49,8 @@ def _check_outcomes(node, keys):
     places = {
         pid_of(data): state for state, found in envelopes(node, keys).items() for data in found
     }
-    stored, scores = (
-        node.hgetall(keys["outcomes"]),
-        dict(node.zrange(keys["ended"], 0, -1, withscores=True)),
-    )
+    stored = node.hgetall(keys["outcomes"])
+    scores = dict(node.zrange(keys["ended"], 0, -1, withscores=True))
     records = {f[6:]: json.loads(v) for f, v in stored.items() if f.startswith(b"state:")}
     assert {field[7:] for field in stored if field.startswith(b"result:")} <= records.keys()
     for id, record in records.items():

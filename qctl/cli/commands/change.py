@@ -84,10 +84,8 @@ def move(
 
     Example: qctl move mail --to mail-slow --state pending --where customer.id=42
     """
-    chosen, wanted = (
-        choosing.Chosen(queue, match),
-        choosing.filters(reason, since, until, where, grep),
-    )
+    chosen = choosing.Chosen(queue, match)
+    wanted = choosing.filters(reason, since, until, where, grep)
     options.extend(ids, more)
     ids, cutoffs = choosing.ids(queue, ids), when.fix_cutoffs(wanted, settings.queue(queue or to))
     missing, is_new = set(ids or ()), not settings.client().inspect(to)[0].exists

@@ -86,10 +86,8 @@ def _list(
         else:
             found = ((None, each) for each in _messages(settings.queue(queue), state, wanted))
         if first := next(found, None):
-            found, now = (
-                map(noted, chain([first], found)),
-                settings.queue(queue or first[0] or "").now(),
-            )
+            found = map(noted, chain([first], found))
+            now = settings.queue(queue or first[0] or "").now()
             listing.show(islice(found, limit or None), now, wanted["payloads"])
         is_cut = next(found, None) is not None
     if is_cut:
@@ -122,7 +120,7 @@ def _summaries(
         client.expect(queue)
     if not views:
         if match and not codes:
-            raise NotFound(f"namespace {client.namespace} has no queue that matches {match}")
+            raise choosing.unmatched(match)
         if not codes:
             asides.if_absent(None)
     elif output.as_json:
@@ -165,14 +163,8 @@ def _count_reasons(
         output.note(f"showing {limit:,} of {len(counts):,} reasons; --limit 0 shows all")
     if not (counts or chosen.codes):
         _explain_nothing(queue, wanted["ids"])
-    if (
-        queue
-        and state == "failed"
-        and not output.as_json
-        and settings.queue(queue).inspect().delayed
-    ):
-        retries = settings.command("inspect", queue, "--by-reason --state delayed")
-        output.note(f"for those that wait for another attempt: {retries}")
+    if queue and state == "failed" and not output.as_json:
+        asides.if_retries_wait(queue)
     boundary.finish(chosen.codes)
 
 

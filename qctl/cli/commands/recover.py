@@ -244,15 +244,13 @@ def retry(
     """
     options.one_of(id=ids, entry=entries, all=everything)
     options.extend(ids or entries, more)
-    chosen, wanted = (
-        choosing.Chosen(queue, match),
-        choosing.filters(reason, since, until, where, grep),
-    )
+    if entries and queue is None:
+        raise InvalidInput("an entry belongs to one queue, so --entry needs that queue's name")
+    chosen = choosing.Chosen(queue, match)
+    wanted = choosing.filters(reason, since, until, where, grep)
     ids, entries = choosing.ids(queue, ids), choosing.ids(queue, entries, "entry")
-    cutoffs, missing = (
-        when.fix_cutoffs(wanted, settings.queue(queue or "-")),
-        {*(ids or entries or ())},
-    )
+    cutoffs = when.fix_cutoffs(wanted, settings.queue(queue or "-"))
+    missing = {*(ids or entries or ())}
 
     def show(name: str, result: Retried) -> None:
         output.result(

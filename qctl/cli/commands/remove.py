@@ -40,10 +40,8 @@ def purge(
     """
     _need_consent("purge", dry_run or yes)
     options.extend(ids, more)
-    chosen, wanted = (
-        choosing.Chosen(queue, match),
-        choosing.filters(reason, since, until, where, grep),
-    )
+    chosen = choosing.Chosen(queue, match)
+    wanted = choosing.filters(reason, since, until, where, grep)
     ids, cutoffs = choosing.ids(queue, ids), when.fix_cutoffs(wanted, settings.queue(queue or "-"))
     is_whole = state == "all" and not ids and all(each is None for each in wanted.values())
     missing, counts = set(ids or ()), list[int]()

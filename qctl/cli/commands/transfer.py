@@ -29,10 +29,8 @@ def export(
 
     Example: qctl export mail > mail.jsonl
     """
-    chosen, wanted = (
-        choosing.Chosen(queue, match),
-        choosing.filters(reason, since, until, where, grep),
-    )
+    chosen = choosing.Chosen(queue, match)
+    wanted = choosing.filters(reason, since, until, where, grep)
     chosen.each(partial(_export, wanted | {"state": state, "several": chosen.is_many}))
     boundary.finish(chosen.codes)
 

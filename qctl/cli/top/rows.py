@@ -73,10 +73,8 @@ class Rows(Widget):
 
     def _fitted(self, natural: dict[str, int]) -> dict[str, int]:
         """The widest column of text gives way. The details have what it cuts."""
-        widths, elastic = (
-            dict(natural),
-            [name for name in self.place.page.elastic if name in natural],
-        )
+        widths = dict(natural)
+        elastic = [name for name in self.place.page.elastic if name in natural]
         widths |= {name: min(widths[name], self.size.width) for name in elastic}
         for _ in range(sum(widths.values()) + len(widths) - 1 - self.size.width if elastic else 0):
             widest = max(elastic, key=widths.__getitem__)
