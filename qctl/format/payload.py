@@ -117,6 +117,11 @@ def _encode_text(data: bytes) -> Encoded:
     return encode_opaque(data)
 
 
+def is_comment(data: bytes) -> bool:
+    """Whether it begins with a comment or a Markdown fence, as typed or pasted JSON may."""
+    return bool(re.match(rb"\s*(#|//|/\*|```)", data))
+
+
 def check_size(size: int) -> None:
     if size > checks.PAYLOAD_BYTES:
         raise InvalidInput(

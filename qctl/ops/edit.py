@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from qctl.connection.store import Store
-from qctl.errors import Conflict, NotFound, Refused
+from qctl.errors import Conflict, InvalidInput, NotFound, Refused
 from qctl.format import checks, envelope
 from qctl.format import payload as payloads
 from qctl.format.entry import Entry, part_of, with_payload
@@ -19,17 +19,27 @@ _UNCHANGED = "Nothing was changed. Look at it again with qctl status."
 async def edit(store: Store, id: str, change: Change, raw: bool) -> bool:
     """Returns whether the payload was another before."""
     checks.label("id", id, checks.ID_BYTES)
-    given = None if callable(change) else payloads.encode(change, raw=raw)
     first = await _find(store, id)
     message = with_payload(first.message, first.envelope)
-    if callable(change):
-        changed = await store.transport.offload(change, message)
-        raw = raw or (message.encoding != "json" and isinstance(changed, bytes))  # it stays opaque
-        given = None if changed == message.payload else payloads.encode(changed, raw=raw)
+    new_payload = await store.transport.offload(change, message) if callable(change) else change
+    if callable(change) and new_payload == message.payload:
+        return False
+    stays_opaque = (
+        callable(change) and message.encoding != "json" and isinstance(new_payload, bytes)
+    )
+    encoded = payloads.encode(new_payload, raw=raw or stays_opaque)[0]
     entry = first
     for _ in range(search.ROUNDS):
-        new = given and envelope.with_payload(entry.envelope, given[0])
-        if not new or _substance(new) == _substance(entry.envelope):
+        new = envelope.with_payload(entry.envelope, encoded)
+        if (
+            message.encoding == "json"
+            and not raw
+            and payloads.is_comment(envelope.parse(new).payload)
+        ):
+            raise InvalidInput(
+                "it begins with a comment or a fence, which JSON does not allow", payloads.RAW_HINT
+            )
+        if _substance(new) == _substance(entry.envelope):
             return False
         place = part_of(entry), entry.handle, entry.envelope
         if await store.write_durably("edit", operator(), id, entry.message.attempt, *place, new):

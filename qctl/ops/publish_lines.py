@@ -161,7 +161,7 @@ class LinePublisher:
         if data[:1] != b"{" and data.lstrip()[:1] not in (b"{", b"["):
             if not data:
                 raise InvalidInput("it is empty: the array has a comma too many")
-            if re.match(rb"\s*(#|//|/\*|```)", data):
+            if payload.is_comment(data):
                 raise InvalidInput("it is a comment or a fence, which JSON does not allow")
             split = "split it with jq -r '.[]' and " if self._stream.is_array else ""
             raise InvalidInput("it is not a JSON object or array", f"For text, {split}pass --raw.")

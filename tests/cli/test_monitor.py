@@ -63,6 +63,18 @@ def test_metrics(rig):
     assert found["qctl_events_total", "published", "jobs"] == 3
 
 
+def test_metrics_show_a_queue_that_is_not_served(solo):
+    solo.age(*solo.claimed("c", lease=None), seconds=7200)
+    solo.fill("d", delay=3600)
+    solo.make_due()
+    found = {name: value for (name, *_), value in samples(solo.qctl("metrics").out).items()}
+    assert [found[f"qctl_{name}"] for name in ("unserved", "workers", "due_messages")] == [1, 0, 1]
+    assert found["qctl_oldest_claim_seconds"] >= 7200 < found["qctl_oldest_due_seconds"]
+    solo.queue.pause()
+    solo.work("true")
+    wait_until(lambda: samples(solo.client.metrics())["qctl_workers", "jobs"] == 1, "its worker")
+
+
 def test_the_alert_rules_use_metrics_that_exist(solo):
     solo.fill("a")
     solo.redis.lpush(f"{solo.namespace}.processing.jobs", "pid")

@@ -120,7 +120,8 @@ def test_an_edit_changes_the_payload_and_nothing_else(rig):
     assert rig.queue.publish({"n": "pending"}, id="pending").status == "existing"
     assert "may be running" in rig.run("edit", "--id", "claimed", "x", code=4).err
     rig.run("edit", "--id", "unknown", "x", code=3)
-    rig.run("edit", "--id", "pending", "{", code=2)
+    for wrong in ("{", "# fixed\n{}", "```json\n{}\n```"):
+        rig.run("edit", "--id", "pending", wrong, code=2)
 
 
 def test_an_edit_keeps_attempts_and_other_producers_members_through_each_encoding(solo):
