@@ -32,7 +32,7 @@ function outcomes.read(id)
   end
 end
 
-function outcomes.save(id, record)
+local function save(id, record)
   redis.call("HSET", keys.outcomes, "state:" .. id, cjson.encode(record))
 end
 
@@ -61,7 +61,7 @@ local function replace(id, old, record, result)
     redis.call("ZADD", keys.ended, clock.now, id)
     count_bytes(record.bytes)
   end
-  outcomes.save(id, record)
+  save(id, record)
   if result then
     redis.call("HSET", keys.outcomes, "result:" .. id, result)
   end
@@ -108,7 +108,7 @@ function outcomes.follow(event, messages, reason)
       end
     elseif old and not message.is_parked and (old.copies or 0) > 1 then
       old.copies = old.copies - 1
-      outcomes.save(id, old)
+      save(id, old)
     elseif is_tracked and not (old and message.is_parked and not IS_PARKED[old.state]) then
       replace(id, old, {
         state = state, attempt = tonumber(message.attempt), owner = message.owner, reason = reason,

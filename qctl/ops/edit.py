@@ -19,26 +19,12 @@ _UNCHANGED = "Nothing was changed. Look at it again with qctl status."
 async def edit(store: Store, id: str, change: Change, raw: bool) -> bool:
     """Returns whether the payload was another before."""
     checks.label("id", id, checks.ID_BYTES)
-    first = await _find(store, id)
-    message = with_payload(first.message, first.envelope)
-    new_payload = await store.transport.offload(change, message) if callable(change) else change
-    if callable(change) and new_payload == message.payload:
+    entry = first = await _find(store, id)
+    encoded = await _encoded(store, with_payload(first.message, first.envelope), change, raw)
+    if encoded is None:
         return False
-    stays_opaque = (
-        callable(change) and message.encoding != "json" and isinstance(new_payload, bytes)
-    )
-    encoded = payloads.encode(new_payload, raw=raw or stays_opaque)[0]
-    entry = first
     for _ in range(search.ROUNDS):
         new = envelope.with_payload(entry.envelope, encoded)
-        if (
-            message.encoding == "json"
-            and not raw
-            and payloads.is_comment(envelope.parse(new).payload)
-        ):
-            raise InvalidInput(
-                "it begins with a comment or a fence, which JSON does not allow", payloads.RAW_HINT
-            )
         if _substance(new) == _substance(entry.envelope):
             return False
         place = part_of(entry), entry.handle, entry.envelope
@@ -52,6 +38,22 @@ async def edit(store: Store, id: str, change: Change, raw: bool) -> bool:
         if not is_waiting or _substance(entry.envelope) != _substance(first.envelope):
             break
     raise Conflict(f"{id} has changed meanwhile", _UNCHANGED)
+
+
+async def _encoded(store: Store, old: Message, change: Change, raw: bool) -> bytes | None:
+    """The envelope's members for the new payload. None if a function has left it as it was."""
+    new = await store.transport.offload(change, old) if callable(change) else change
+    if callable(change):
+        if new == old.payload:
+            return None
+        raw = raw or (old.encoding != "json" and isinstance(new, bytes))  # it stays opaque
+    members = payloads.encode(new, raw=raw)[0]
+    data = new.encode() if isinstance(new, str) else new
+    if old.encoding == "json" and not raw and isinstance(data, bytes) and payloads.is_comment(data):
+        raise InvalidInput(
+            "it begins with a comment or a fence, which JSON does not allow", payloads.RAW_HINT
+        )
+    return members
 
 
 def _substance(data: bytes) -> object:

@@ -56,9 +56,14 @@ def relative(time: datetime | None, now: datetime) -> str | None:
     return f"in {durations.rough(ahead)}" if ahead > 0 else f"{durations.rough(-ahead)} ago"
 
 
+def ago(time: datetime | None, now: datetime) -> str | None:
+    """Of what has happened, though it may have been read a moment after `now`."""
+    return relative(time and min(time, now), now)
+
+
 def columns(now: datetime) -> dict[str, Callable[[Message], str | None]]:
     def progress(m: Message) -> str | None:
-        return m.progress and f"{m.progress} ({relative(min(m.progress_at or now, now), now)})"
+        return m.progress and f"{m.progress} ({ago(m.progress_at or now, now)})"
 
     return {
         "STATE": lambda m: m.state,

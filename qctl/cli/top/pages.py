@@ -234,7 +234,7 @@ class Journal(Page):
     def look(self) -> list[Row]:
         now, rows = self._queue.now(), []
         for event in reversed(deque(self._queue.log(), MOST_ROWS)):
-            said = {"WHEN": listing.relative(min(event.time, now), now), "EVENT": event.event}
+            said = {"WHEN": listing.ago(event.time, now), "EVENT": event.event}
             said |= {"ID": event.id, "REASON": brief(event.reason or "")}
             cells = {name: _text(cell) for name, cell in said.items()}
             story = partial(Story, self._queue, event.id) if event.id else None
