@@ -49,11 +49,18 @@ groups:
           summary: "A job of {{ $labels.queue }} has run for an hour. Run qctl inspect --state claimed."
 
       - alert: QctlMoveUnfinished
-        expr: qctl_moving_messages > 0
+        expr: qctl_oldest_moving_seconds > 60
         for: 15m
         labels: {severity: ticket}
         annotations:
           summary: "Messages of {{ $labels.queue }} wait in its outbox. Run qctl drain."
+
+      - alert: QctlKeysBlocked
+        expr: qctl_blocked_keys + qctl_stranded_keys > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Ordering keys of {{ $labels.queue }} have stopped. Run qctl inspect."
 
       - alert: QctlLeftPaused
         expr: qctl_paused == 1

@@ -1,17 +1,29 @@
 -- Completes claimed messages.
 --
 -- KEYS   the queue's
--- ARGV   the kind of result ("none", "whole" or "tail"), the result, receipts
+-- ARGV   the kind of result ("none", "whole" or "tail"), the result, what one receipt hands on (see
+--        lib/hand_on.lua; "" for nothing), receipts
 -- Reply  "acked", "already", "cancelled" or "lost" for each receipt handled
--- Cost   O(receipts), bounded; reads no envelope
+-- Cost   O(receipts), bounded; reads no envelope of theirs
 -- Repeat safe
 local bounds = require("lib.bounds")
 local queue = require("lib.queue")
 local settle = require("lib.settle")
 
-local kind, result, receipts = ARGV[1], ARGV[2], bounds.arguments(3)
+local kind, packed, receipts = ARGV[1], ARGV[3], bounds.arguments(4)
+local result = kind ~= "none" and ARGV[2] or nil
 
 queue.open("claims", "leases", "settled")
 
+if packed ~= "" then
+  local hand_on = require("lib.hand_on")
+  local upgrade = require("lib.upgrade")
+  queue.need("ids")
+  queue.expect(queue.keys.outbox, "hash")
+  upgrade.check("hand-on")
+  queue.run_even_if_full()
+  return (hand_on(receipts[1], packed, result, kind == "tail"))
+end
+
 queue.run_even_if_full()
-return settle.ack(receipts, kind ~= "none" and result or nil, kind == "tail")
+return (settle.ack(receipts, result, kind == "tail"))

@@ -5,11 +5,11 @@
 --        message that a suspect must not join (0|1). A suspect is on its last attempt, and may
 --        have killed its worker on the one before
 -- Reply  why it stopped, a flat list of receipt, attempt and envelope, the deadline (0 for none),
---        entries quarantined, ms until the next delayed message (-1 for none), messages outstanding
---        (-1 if not counted), and on a queue that tracks, the receipts of tracked messages.
---        It stops with: enough, empty, absent (empty, and never written to), paused, bound (call
---        again), alone (it took a suspect), suspect (it left one at the front) or igbinary (the
---        front entry is for PHP only)
+--        entries quarantined, ms until a delayed message is due or a limit may allow more (-1 for
+--        neither), messages outstanding (-1 if not counted), and on a queue that tracks, the
+--        receipts of tracked messages. It stops with: enough, empty, absent (empty, and never
+--        written to), paused, rate, max-running, bound (call again), alone (it took a suspect),
+--        suspect (it left one at the front) or igbinary (the front entry is for PHP only)
 -- Cost   O(count), bounded
 -- Repeat claims other messages
 local policy = require("lib.policy")

@@ -17,6 +17,7 @@ queue.expect(keys.outbox, "hash")
 local moving = outbox.count()
 local count = redis.call("LLEN", keys.pending) + claims.total() + redis.call("HLEN", keys.waiting)
   + redis.call("XLEN", keys.failed) + redis.call("XLEN", keys.quarantine)
+  + (queue.orders and redis.call("HLEN", keys.followers) or 0)
 if moving > 0 or count > 0 and ARGV[1] == "0" then
   return { count + moving, 0 }
 end

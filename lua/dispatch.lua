@@ -2,9 +2,9 @@
 --
 -- KEYS   the queue's
 -- ARGV   the five of claim.lua, where the count may be 0; the number of acks, and their receipts;
---        then for each other settlement its verb, its receipt and a detail. The verb is "reject"
---        or "retry" with a reason, "release" (to the front) or "snooze" with a delay in ms, or for
---        an ack "whole" or "tail" with a result
+--        then for each other settlement its verb, its receipt, a detail and what it hands on (see
+--        lib/hand_on.lua; "" for nothing). The verb is "reject" or "retry" with a reason, "release"
+--        (to the front) or "snooze" with a delay in ms, or for an ack its kind of result with that
 -- Reply  a status for each settlement handled, acks first; then the reply of claim.lua
 -- Cost   O(settlements + count), bounded. If it leaves a settlement, it claims nothing
 -- Repeat safe for the settlements; claims other messages
@@ -21,31 +21,41 @@ local has_others = #ARGV > last_ack
 
 queue.open("pending", "claims", "leases", "settled", "delayed")
 if has_others then
-  queue.need("waiting", "failed")
-end
-local settings = policy.read()
-
-queue.run_even_if_full()
-local statuses = settle.ack({ unpack(ARGV, 7, last_ack) })
-if has_others then
-  local undone = require("lib.undone")
-  math.randomseed(tonumber(nonce:sub(2), 16)) -- before Redis 7 every run has the same seed
-  local bytes = 0
-  for i = last_ack + 1, #ARGV, 3 do
-    local verb, receipts, detail = ARGV[i], { ARGV[i + 1] }, ARGV[i + 2]
-    local status, moved
-    if verb == "reject" or verb == "retry" then
-      status, moved = undone.reject(receipts, settings, verb == "retry", detail)
-    elseif verb == "whole" or verb == "tail" then
-      status, moved = settle.ack(receipts, detail, verb == "tail"), #detail
-    else
-      status, moved = undone.release(receipts, tonumber(detail), verb == "release")
-    end
-    statuses[#statuses + 1], bytes = status[1], bytes + moved
-    if bytes >= bounds.BYTES and i + 2 < #ARGV then
-      count = 0
-      break
-    end
+  queue.need("waiting", "failed", "ids")
+  if queue.keys.outbox then
+    queue.expect(queue.keys.outbox, "hash")
   end
 end
-return { statuses, take(settings, count, lease, owner, nonce, holding) }
+local settings = policy.read()
+if queue.limits then
+  local limits = require("lib.limits")
+  limits.read() -- it may refuse
+end
+
+queue.run_even_if_full()
+local statuses, bytes = settle.ack({ unpack(ARGV, 7, last_ack) })
+local given = last_ack - 6
+if has_others then
+  local hand_on = require("lib.hand_on")
+  local undone = require("lib.undone")
+  math.randomseed(tonumber(nonce:sub(2), 16)) -- before Redis 7 every run has the same seed
+  given = given + (#ARGV - last_ack) / 4
+  for i = last_ack + 1, #ARGV, 4 do
+    if bytes >= bounds.BYTES then
+      break
+    end
+    local verb, receipt, detail, packed = unpack(ARGV, i, i + 3)
+    local status, moved
+    if verb == "reject" or verb == "retry" then
+      status, moved = undone.reject({ receipt }, settings, verb == "retry", detail)
+    elseif verb == "release" or verb == "snooze" then
+      status, moved = undone.release({ receipt }, tonumber(detail), verb == "release")
+    elseif packed ~= "" then
+      status, moved = hand_on(receipt, packed, verb ~= "none" and detail or nil, verb == "tail")
+    else
+      status, moved = settle.ack({ receipt }, detail, verb == "tail")
+    end
+    statuses[#statuses + 1], bytes = status[1], bytes + moved + #detail
+  end
+end
+return { statuses, take(settings, #statuses < given and 0 or count, lease, owner, nonce, holding) }

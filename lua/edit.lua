@@ -28,8 +28,16 @@ end
 queue.run_even_if_full()
 if depth then
   redis.call("LSET", keys.pending, -depth - 1, new)
+elseif part == "followers" then
+  -- It keeps its place, under a new name so as not to pass for the one that others have read.
+  local ticket = handle:gsub("\t(%d+)[^\t]*", "\t%1-" .. clock.stamp, 1)
+  redis.call("HSET", keys.followers, ticket, new)
+  redis.call("ZADD", keys.tickets, "0", ticket)
+  if ticket ~= handle then
+    redis.call("ZREM", keys.tickets, handle)
+    places.remove(part, { message })
+  end
 elseif part == "delayed" then
-  -- It keeps its place, under a new token so as not to pass for the one that others have read.
   local token = (handle:match("^%d+%-%d+%-%d+") or "0-0-0") .. "-" .. clock.stamp
     .. (handle:match("%-front$") or "")
   local due = redis.call("ZSCORE", keys.delayed, handle) or delayed.due_of(handle)

@@ -6,7 +6,7 @@
 --        "messages"  when the caller looked for the queue's own ids, in ms; the operator; then for
 --                    each message: number, what it found ("", "live" or "conflict"), state,
 --                    envelope, due time, front (0|1), entry, id, owner, reason, attempt, unreadable
---                    (0|1), tracked (0|1)
+--                    (0|1), tracked (0|1), blocks its key (0|1)
 --        "ids"       pairs of id and record; the queue's own records stay, unless expired
 --        "policy"    pairs of field and value; the queue's own settings stay
 --        "progress"  nothing; only reads how far this export has come
@@ -14,18 +14,17 @@
 -- Reply  for each message "imported", "already", "live" or "conflict"; otherwise a number
 -- Cost   O(batch), which the caller bounds by count and bytes
 -- Repeat safe
+local admit = require("lib.admit")
 local clock = require("lib.clock")
-local delayed = require("lib.delayed")
 local ids = require("lib.ids")
 local journal = require("lib.journal")
+local key_of = require("lib.key_of")
 local outcomes = require("lib.outcomes")
-local parked = require("lib.parked")
-local pending = require("lib.pending")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
 local upgrade = require("lib.upgrade")
 
-local FIELDS = 13 -- of a message
+local FIELDS = 14 -- of a message
 
 local keys = queue.keys
 local kind, progress = ARGV[1], "import:" .. ARGV[2]
@@ -41,9 +40,10 @@ if kind == "ids" or kind == "policy" then
   local key = kind == "ids" and keys.ids or keys.meta
   local retention = policy.read().id_retention
   for i = 3, kind == "policy" and #ARGV or 0, 2 do
-    if ARGV[i] == "track" and ARGV[i + 1] == "1" and not redis.call("HGET", key, "track") then
-      upgrade.check()
-      upgrade.run()
+    local feature = upgrade.needed_by(ARGV[i], ARGV[i + 1])
+    if feature and not redis.call("HGET", key, ARGV[i]) then
+      upgrade.check(feature)
+      upgrade.run(feature)
     end
   end
   for i = 3, #ARGV, 2 do
@@ -64,12 +64,13 @@ elseif kind == "progress" then
   return done
 end
 
-local looked_at, operator, has_tracked = tonumber(ARGV[3]), ARGV[4], false
-for i = 4 + FIELDS, #ARGV, FIELDS do
-  has_tracked = has_tracked or ARGV[i] == "1"
+local looked_at, operator, needed = tonumber(ARGV[3]), ARGV[4], {}
+for i = 5, #ARGV, FIELDS do
+  needed.order = needed.order or key_of(ARGV[i + 3])
+  needed.track = needed.track or ARGV[i + 12] == "1" or nil
 end
-if has_tracked then
-  upgrade.check()
+for feature in pairs(needed) do
+  upgrade.check(feature)
 end
 
 local function was_published_since(id)
@@ -81,11 +82,12 @@ end
 local statuses, reached, imported = {}, done, {}
 for i = 5, #ARGV, FIELDS do
   local number, found, state, text, due, front, entry, id, owner, reason, attempt, unreadable,
-    tracked = unpack(ARGV, i, i + FIELDS - 1)
+    tracked, blocks = unpack(ARGV, i, i + FIELDS - 1)
   local message = {
     envelope = text, entry = entry, id = id, owner = owner, reason = reason,
     attempt = tonumber(attempt), unreadable = unreadable == "1", is_tracked = tracked == "1",
     part = state == "quarantined" and "quarantine" or state,
+    due = due, front = front == "1", ticket = blocks == "1",
   }
   local status, left_out = "imported", progress .. ":" .. number -- a conflict is judged each time
   local was_left_out = redis.call("HEXISTS", keys.meta, left_out) == 1
@@ -96,12 +98,11 @@ for i = 5, #ARGV, FIELDS do
   elseif found == "conflict" or was_published_since(id) then
     status = "conflict"
     redis.call("HSET", keys.meta, left_out, 1)
-  elseif state == "delayed" then
-    delayed.add(text, tonumber(due), front == "1")
-  elseif state == "failed" or state == "quarantined" then
-    parked.add(keys[message.part], message)
   else
-    pending.push({ text })
+    for feature in pairs(#imported == 0 and needed or {}) do
+      upgrade.run(feature)
+    end
+    admit(message.part, message)
   end
   if was_left_out and status ~= "conflict" then
     redis.call("HDEL", keys.meta, left_out)
@@ -113,9 +114,6 @@ if reached > done then
   redis.call("HSET", keys.meta, progress, reached)
 end
 if #imported > 0 then
-  if has_tracked then
-    upgrade.run()
-  end
   local tracks_all = outcomes.settings()
   for _, message in ipairs(queue.tracks and imported or {}) do
     if message.id ~= "" then

@@ -1,25 +1,29 @@
 -- Sets one message aside.
 --
 -- KEYS   the queue's
--- ARGV   its state, its handle (claimed: the receipt; delayed: the token; pending: the envelope),
---        reason, whether the client found it unreadable (0|1), the operator ("" for its holder)
+-- ARGV   its part and its handle (see lib/places.lua), reason, whether the client found it
+--        unreadable (0|1), the operator ("" for its holder)
 -- Reply  "quarantined", "already", "cancelled" or "lost"
 -- Cost   O(1), but linear in the list for a pending message
 -- Repeat safe
-local delayed = require("lib.delayed")
 local envelope = require("lib.envelope")
 local history = require("lib.history")
+local order = require("lib.order")
 local parked = require("lib.parked")
+local places = require("lib.places")
 local queue = require("lib.queue")
 local settle = require("lib.settle")
 
 local keys = queue.keys
-local state, handle, reason, unreadable = ARGV[1], ARGV[2], ARGV[3], ARGV[4] == "1"
+local part, handle, reason, unreadable = ARGV[1], ARGV[2], ARGV[3], ARGV[4] == "1"
 local operator = ARGV[5] ~= "" and ARGV[5] or nil
 
 queue.open("pending", "claims", "leases", "settled", "delayed", "waiting", "quarantine")
 
 local function park(message)
+  if queue.orders then
+    order.park("quarantine", message, operator ~= nil)
+  end
   message.reason, message.unreadable = reason, unreadable
   parked.add(keys.quarantine, message)
   queue.count("quarantined", 1)
@@ -28,24 +32,24 @@ local function park(message)
 end
 
 queue.run_even_if_full()
-if state == "claimed" then
+if part == "claimed" then
   return settle.each("quarantine", { handle }, park)[1]
 end
 
-local text
-if state == "delayed" then
-  text = redis.call("HGET", keys.waiting, handle)
+local message
+if part == "pending" then
+  message = redis.call("LPOS", keys.pending, handle, "RANK", -1) and { envelope = handle }
 else
-  text = redis.call("LPOS", keys.pending, handle, "RANK", -1) and handle
+  message = places.read(part, handle)
 end
-if not text then
+if not message then
   return "lost"
 end
-local id, spent = envelope.read(text)
-park({ envelope = text, id = id, attempt = spent })
-if state == "delayed" then
-  delayed.remove({ handle })
+message.id, message.attempt = envelope.read(message.envelope)
+park(message)
+if part == "pending" then
+  redis.call("LREM", keys.pending, -1, handle)
 else
-  redis.call("LREM", keys.pending, -1, text)
+  places.remove(part, { message })
 end
 return "quarantined"

@@ -1,6 +1,6 @@
 -- Takes back expired claims, earliest deadline first, and queues them at the back of pending.
--- It also does a queue's upkeep: repairs lost indexes, moves due messages, prunes old ids and
--- outcomes.
+-- It also does a queue's upkeep: repairs lost indexes, moves due messages, frees keys, prunes old
+-- ids and outcomes.
 --
 -- KEYS   the queue's
 -- ARGV   limit; cutoff in ms (0 for now); age in ms from which claims without a lease are taken
@@ -8,7 +8,8 @@
 --        receipts, if they qualify) or "forced" (these receipts, whatever their lease)
 -- Reply  the cutoff used, the time, ids requeued, ids quarantined, claims that still qualify,
 --        claims without a lease, index entries repaired, whether upkeep is left (0|1),
---        whether the outbox holds anything (0|1), due messages moved
+--        whether the outbox holds anything (0|1), due messages moved, whether the queue has
+--        ordering keys (0|1), and how many stranded ones it freed
 -- Cost   O(limit), bounded
 -- Repeat safe: it takes the next ones
 local bounds = require("lib.bounds")
@@ -94,6 +95,10 @@ for i, header in ipairs(claims.headers(receipts)) do
   end
   if claim.reason then
     claim.envelope = text
+    if queue.orders then
+      local order = require("lib.order")
+      bytes = bytes + order.park("quarantine", claim)
+    end
     parked.add(keys.quarantine, claim)
     history("quarantined", { claim }, claim.reason)
     quarantined[#quarantined + 1] = claim.id
@@ -120,14 +125,21 @@ if queue.tracks then
   local outcomes = require("lib.outcomes")
   has_upkeep = outcomes.sweep(200) or has_upkeep
 end
+local freed_keys = 0
+if queue.orders then
+  local order = require("lib.order")
+  local stranded = require("lib.stranded")
+  has_upkeep = order.sweep() or has_upkeep
+  freed_keys = stranded.sweep()
+end
 
 for _ = 1, broken do
   quarantined[#quarantined + 1] = "" -- a delayed message without its envelope has no known id
 end
 local expired, unleased = qualifying()
-local lost_leases, lost_tokens = repair.needed()
 return {
-  cutoff, clock.ms, requeued, quarantined, expired + unleased + lost_leases + lost_tokens,
+  cutoff, clock.ms, requeued, quarantined, expired + unleased + repair.total(),
   redis.call("ZCOUNT", keys.leases, "+inf", "+inf"), repaired, has_upkeep and 1 or 0,
   redis.call("TYPE", keys.outbox).ok == "hash" and 1 or 0, promoted,
+  queue.orders and 1 or 0, freed_keys,
 }

@@ -11,6 +11,7 @@ local clock = require("lib.clock")
 local delayed = require("lib.delayed")
 local envelope = require("lib.envelope")
 local history = require("lib.history")
+local order = require("lib.order")
 local pending = require("lib.pending")
 local places = require("lib.places")
 local queue = require("lib.queue")
@@ -36,7 +37,10 @@ for i, handle in ipairs(handles) do
       delayed.promote({ handle })
     else
       text = id and spent > 0 and envelope.with_attempts(text, 0) or text
-      pending.push({ ready.note(text, clock.seconds) })
+      text = ready.note(text, clock.seconds)
+      if not (queue.orders and order.resume(message, text)) then
+        pending.push({ text })
+      end
       places.remove(part, { message })
     end
     moved[#moved + 1], bytes = message, bytes + #text

@@ -13,6 +13,8 @@ from qctl.errors import InvalidInput
 
 Encoding = Literal["json", "text", "base64"]
 Payload = bytes | str | Mapping[str, Any] | list[Any]  # a TypedDict is a Mapping, and no dict
+# An id, a payload, and perhaps a key.
+Outgoing = tuple[str | None, Payload] | tuple[str | None, Payload, str | None]
 Duration = float | timedelta  # a number is seconds
 When = datetime | Duration  # a duration is that long ago
 Path = str | os.PathLike[str]
@@ -81,6 +83,7 @@ class Claim:
     lease_until: datetime | None
     encoding: Encoding
     payload: bytes = field(repr=False)
+    key: str | None = None
 
     def json(self) -> Any:
         """The payload, parsed."""
@@ -92,7 +95,8 @@ class Message:
     """A message as a listing shows it. Fields that do not apply to its state are None.
 
     `attempt` is the current delivery of a claimed message, the last of a failed or quarantined
-    one, and the next of one that waits. An unreadable entry has no `id`.
+    one, and the next of one that waits. An unreadable entry has no `id`. One that is `behind`
+    comes after others of its `key`, and one that is `blocking` keeps that key from going on.
     """
 
     state: str
@@ -111,6 +115,9 @@ class Message:
     payload: bytes | None = field(default=None, repr=False)
     progress: str | None = None
     progress_at: datetime | None = None
+    key: str | None = None
+    behind: bool = False
+    blocking: bool = False
 
     def json(self) -> Any:
         """The payload, parsed. A listing has it only if `payloads` were asked for."""
@@ -120,11 +127,24 @@ class Message:
 
 
 @dataclass(frozen=True, slots=True)
+class Blocked:
+    """A key, and the failed or quarantined message that blocks it."""
+
+    key: str
+    id: str
+    state: str
+
+
+@dataclass(frozen=True, slots=True)
 class Summary:
     """A queue's counts at one instant. A counter that is not a number is None.
 
     `idle_seconds` is the time since a consumer last claimed, settled or told of progress, or None
     if none is known to have. `served` is whether any is there, be it a worker or not.
+
+    `behind` is the part of `pending` that waits behind a key. `blocked` names the first of the
+    `blocked_keys`. `held_keys` wait for a removed message's job to stop, and `stranded_keys` for a
+    message that another client has taken. `limited_by` is "max-running" or "rate".
     """
 
     queue: str
@@ -153,6 +173,18 @@ class Summary:
     oldest_claim_owner: str | None = None
     idle_seconds: float | None = None
     served: bool = False
+    behind: int = 0
+    blocked_keys: int = 0
+    blocked: tuple[Blocked, ...] = ()
+    held_keys: int = 0
+    stranded_keys: int = 0
+    limited_by: str | None = None
+    oldest_moving_seconds: float | None = None
+
+    @property
+    def runnable(self) -> int:
+        """How many messages wait for nothing but a consumer."""
+        return self.pending - self.behind + self.due
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,6 +198,11 @@ class Policy:
     track: bool = False
     outcome_retention: float = OUTCOME_RETENTION
     format: int = 1
+    features: tuple[str, ...] = ()
+    on_key_failure: Literal["block", "skip"] = "block"
+    max_running: int | None = None
+    rate: str | None = None
+    burst: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,8 +210,8 @@ class Reclaimed:
     """The outcome of a reclaim or a drain.
 
     Only a reclaim lists the `ids` that it requeued. `repaired` counts index entries that were
-    rebuilt after a key was lost, `moved` the messages of an interrupted move that it delivered,
-    and `promoted` the delayed ones that were due.
+    rebuilt after a key was lost, `moved` the messages that it delivered from the outbox,
+    `promoted` the delayed ones that were due, and `freed_keys` the keys that were stranded.
     """
 
     reclaimed: int = 0
@@ -185,6 +222,7 @@ class Reclaimed:
     repaired: int = 0
     moved: int = 0
     promoted: int = 0
+    freed_keys: int = 0
 
 
 @dataclass(frozen=True, slots=True)

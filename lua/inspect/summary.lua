@@ -7,12 +7,14 @@
 local claims = require("lib.claims")
 local clock = require("lib.clock")
 local envelope = require("lib.envelope")
+local limits = require("lib.limits")
 local lists = require("lib.lists")
 local outbox = require("lib.outbox")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
 local ready = require("lib.ready")
 local repair = require("lib.repair")
+local tickets = require("lib.tickets")
 
 local keys = queue.keys
 local now = clock.now
@@ -59,16 +61,32 @@ local due_at = due > 0 and tonumber(redis.call("ZRANGE", keys.delayed, 0, 0, "WI
 local workers = redis.call("ZCOUNT", keys.workers, "(" .. now, "+inf")
 local _, expired_at, expired_owner = first_claim("-inf", now)
 local unleased_receipt, _, unleased_owner = first_claim("+inf", "+inf")
-local lost_leases, lost_tokens = repair.needed()
+local lost_leases, lost_tokens, lost_tickets = repair.needed()
 local leases, tokens = redis.call("ZCARD", keys.leases), redis.call("ZCARD", keys.delayed)
 local lost_bodies = math.max(0, leases - math.floor(redis.call("HLEN", keys.claims) / 2))
   + math.max(0, tokens - redis.call("HLEN", keys.waiting))
+
+local listed, behind = redis.call("LLEN", keys.pending), 0
+local blocked, held, stranded, blockers = 0, 0, 0, {}
+if queue.orders then
+  behind, stranded, blocked, held = redis.call("HLEN", keys.followers), tickets.stranded(),
+    tickets.counts()
+  blockers = redis.call("ZRANGEBYSCORE", keys.blocked, tickets.failed, tickets.quarantine,
+    "WITHSCORES", "LIMIT", 0, 20)
+end
+local moving, moving_at = outbox.count()
 
 return {
   "now", clock.ms,
   "keys", redis.call("EXISTS", unpack(KEYS)) + workers
     - redis.call("EXISTS", keys.workers, keys.reports, keys.arrived),
-  "pending", redis.call("LLEN", keys.pending),
+  "pending", listed + behind,
+  "behind", behind,
+  "blocked_keys", blocked,
+  "held_keys", held,
+  "stranded_keys", stranded,
+  "blockers", blockers,
+  "limited_by", queue.limits and listed + due > 0 and limits.in_the_way() or "",
   "delayed", tokens + lost_tokens,
   "claimed", leases + lost_leases,
   "expired", redis.call("ZCOUNT", keys.leases, "-inf", now),
@@ -76,12 +94,13 @@ return {
   "failed", redis.call("XLEN", keys.failed),
   "quarantined", redis.call("XLEN", keys.quarantine),
   "ids", redis.call("HLEN", keys.ids),
-  "inconsistent", lost_leases + lost_tokens + lost_bodies,
+  "inconsistent", lost_leases + lost_tokens + lost_tickets + lost_bodies,
   "paused", policy.read().paused and 1 or 0,
   "ready_at", oldest * 1000,
   "due", due,
   "due_at", due_at and math.max(1, due_at) or 0,
-  "moving", outbox.count(),
+  "moving", moving,
+  "moving_at", moving_at,
   "workers", workers,
   "workers_until", last_score(keys.workers),
   "settled_at", last_score(keys.settled),

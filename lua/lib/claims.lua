@@ -8,23 +8,25 @@ local claims = { ENVELOPE = ":envelope" }
 
 -- Times are milliseconds; a claim without a lease has 0 for both. The id comes last, because
 -- another producer's id may hold any byte. The zero before the attempt tells these claims from
--- those of the first release, which reads past it.
-function claims.header_before_id(deadline, lease, attempt, owner)
-  return string.format("%.0f\t%.0f\t0%.0f\t", deadline, lease, attempt) .. owner .. "\t"
+-- those of the first release, which reads past it. An ordering key follows the owner.
+function claims.header_before_id(deadline, lease, attempt, owner, key)
+  return string.format("%.0f\t%.0f\t0%.0f\t", deadline, lease, attempt) .. owner
+    .. (key and "\31" .. key .. "\t" or "\t")
 end
 
 -- Returns nil for a header that is missing or corrupt.
 function claims.parse(header)
-  local deadline, lease, attempt, owner, id =
-    (header or ""):match("^(%d+)\t(%d+)\t(%d+)\t([^\t]*)\t(.*)$")
+  local deadline, lease, attempt, owner, key, id =
+    (header or ""):match("^(%d+)\t(%d+)\t(%d+)\t([^\t\31]*)\31?([^\t]*)\t(.*)$")
   return deadline and {
     deadline = deadline, lease = lease, attempt = tonumber(attempt), owner = owner, id = id,
+    key = key ~= "" and key or nil,
   }
 end
 
 -- Just the owner and the id, which is quicker.
 function claims.holder(header)
-  return (header or ""):match("^%d+\t%d+\t%d+\t([^\t]*)\t(.*)$")
+  return (header or ""):match("^%d+\t%d+\t%d+\t([^\t\31]*)[^\t]*\t(.*)$")
 end
 
 function claims.score(deadline)

@@ -1,14 +1,24 @@
 -- Messages on their way to another queue, which may be on another shard. For each batch the hash
--- `outbox` has "COUNT\tREPLICAS\tFSYNC\tQUEUE" under its token, and the batch in MessagePack under
--- TOKEN:messages. Whoever delivers it waits for the durability that its mover asked for.
+-- `outbox` has "COUNT\tBYTES\tREPLICAS\tFSYNC\tQUEUE" under its token, and the batch in MessagePack
+-- under TOKEN:messages. Whoever delivers it waits for the durability that its sender asked for.
+-- While there are any, `last` has the highest number of a token, and `count` how many messages.
 local clock = require("lib.clock")
 local queue = require("lib.queue")
 
 local keys = queue.keys
 local outbox = { MESSAGES = ":messages" }
 
+-- A token is a number and a nonce. The numbers give the order, even if the clock is set back.
+function outbox.add(batch, count, to, nonce, durability)
+  local last, total = unpack(redis.call("HMGET", keys.outbox, "last", "count"))
+  local number = clock.digits(math.max(tonumber(clock.stamp), 1 + (tonumber(last) or 0)))
+  local token, packed = number .. "-" .. nonce, cmsgpack.pack(batch)
+  redis.call("HSET", keys.outbox, token, table.concat({ count, #packed, durability, to }, "\t"),
+    token .. outbox.MESSAGES, packed, "last", number, "count", (tonumber(total) or 0) + count)
+end
+
 -- The messages are as lib/places.lua reads them, and each gets the queue as its `to`.
-function outbox.add(part, messages, to, operator, nonce, durability)
+function outbox.add_moved(part, messages, to, operator, nonce, durability)
   local tracks_all = queue.tracks and redis.call("HGET", keys.meta, "track") == "1"
   for _, message in ipairs(messages) do
     message.to, message.record = to, redis.call("HGET", keys.ids, message.id) or nil
@@ -17,21 +27,33 @@ function outbox.add(part, messages, to, operator, nonce, durability)
     if part == "delayed" then
       message.due = redis.call("ZSCORE", keys.delayed, message.handle) or "0"
       message.front = message.handle:sub(-6) == "-front"
+    elseif part == "followers" then
+      local tickets = require("lib.tickets")
+      message.due, message.front = tickets.terms(message.ticket)
+      message.due = clock.digits(message.due)
     end
   end
-  local token = clock.stamp .. "-" .. nonce
-  redis.call("HSET", keys.outbox, token, #messages .. "\t" .. durability .. "\t" .. to,
-    token .. outbox.MESSAGES,
-    cmsgpack.pack({ part = part, operator = operator, messages = messages }))
+  outbox.add({ part = part, operator = operator, messages = messages }, #messages, to, nonce,
+    durability)
 end
 
--- A mover delivers each batch before it adds the next, so there are few.
-function outbox.count()
-  local heads, count = redis.call("HSCAN", keys.outbox, 0, "MATCH", "*[0-9]", "COUNT", 2000)[2], 0
-  for i = 2, #heads, 2 do
-    count = count + (tonumber(heads[i]:match("^%d+")) or 1)
+function outbox.remove(token)
+  local head = redis.call("HGET", keys.outbox, token)
+  redis.call("HDEL", keys.outbox, token, token .. outbox.MESSAGES)
+  if redis.call("HLEN", keys.outbox) <= 2 then
+    redis.call("HDEL", keys.outbox, "last", "count")
+  elseif head then
+    redis.pcall("HINCRBY", keys.outbox, "count", "-" .. (head:match("^%d+") or 1))
   end
-  return count
+end
+
+-- How many messages, and since when in ms (0 for none). Of many batches, that is the time of any.
+function outbox.count()
+  local heads, since = redis.call("HSCAN", keys.outbox, 0, "MATCH", "*[0-9]", "COUNT", 200)[2], nil
+  for i = 1, #heads, 2 do
+    since = math.min(since or clock.ms, tonumber(heads[i]:sub(1, 13)) or 1)
+  end
+  return math.max(#heads / 2, tonumber(redis.call("HGET", keys.outbox, "count")) or 0), since or 0
 end
 
 return outbox

@@ -140,7 +140,7 @@ end
 
 -- Then no record can be open, unless a client other than qctl took its message.
 function outcomes.is_queue_empty()
-  for _, key in ipairs({ keys.pending, keys.claims, keys.waiting }) do
+  for _, key in ipairs({ keys.pending, keys.claims, keys.waiting, keys.followers }) do
     if redis.call("TYPE", key).ok ~= "none" then
       return false
     end

@@ -68,7 +68,7 @@ function pages.delayed(score, token, count, most_bytes, ids)
 end
 
 -- A row is receipt and score; with the `detail` "headers" or "envelopes", also id, attempt, owner,
--- envelope ("" for the first) and its size. `owner` is "" for any.
+-- envelope ("" for the first), its size and the key. `owner` is "" for any.
 function pages.claim_reader(receipts, ids, owner, detail)
   local headers, host = claims.headers(receipts), owner .. ":"
   return function(i, deadline)
@@ -79,10 +79,11 @@ function pages.claim_reader(receipts, ids, owner, detail)
     elseif detail == "receipts" then
       return { receipt, deadline }, 0
     end
-    local attempt = id and claims.parse(headers[i]).attempt or 0
+    local claim = claims.parse(headers[i]) or { attempt = 0 }
     local text = detail == "envelopes" and claims.envelope(receipt) or ""
     local size = redis.call("HSTRLEN", keys.claims, receipt .. claims.ENVELOPE)
-    return { receipt, deadline, id or "", attempt, holder or "", text, size }, #text
+    local key = claim.key or ""
+    return { receipt, deadline, id or "", claim.attempt, holder or "", text, size, key }, #text
   end
 end
 

@@ -4,7 +4,8 @@ local parked = {}
 local function fields(message)
   return "envelope", message.envelope or "", "id", message.id or "",
     "attempt", message.attempt or 0, "owner", message.owner or "",
-    "reason", message.reason, "unreadable", message.unreadable and 1 or 0
+    "reason", message.reason, "unreadable", message.unreadable and 1 or 0,
+    unpack(message.ticket and { "ticket", message.ticket } or {})
 end
 
 -- An entry's id is the time of the failure. A message that brings its own keeps it: as its id, if

@@ -1,7 +1,7 @@
 -- Finds a message again that a listing has shown, and takes it out of its place.
 --
--- A part is "pending", "delayed", "claimed", "failed" or "quarantine". The handle of a message
--- there is its envelope, its token, its receipt or its entry id.
+-- A part is "pending", "followers", "delayed", "claimed", "failed" or "quarantine". The handle of a
+-- message there is its envelope, its ticket, its token, its receipt or its entry id.
 local bounds = require("lib.bounds")
 local claims = require("lib.claims")
 local delayed = require("lib.delayed")
@@ -18,6 +18,9 @@ function places.read(part, handle)
   if part == "delayed" then
     local text = redis.call("HGET", keys.waiting, handle)
     message = text and { envelope = text }
+  elseif part == "followers" then
+    local text = queue.orders and redis.call("HGET", keys.followers, handle)
+    message = text and { envelope = text, ticket = handle }
   elseif part == "claimed" then
     message = redis.call("HEXISTS", keys.claims, handle .. claims.ENVELOPE) == 1
       and (claims.parse(redis.call("HGET", keys.claims, handle)) or {})
@@ -64,6 +67,8 @@ function places.remove(part, messages)
     lists.remove(keys.pending, handles)
   elseif part == "delayed" then
     delayed.remove(handles)
+  elseif part == "followers" then
+    bounds.call("HDEL", keys.followers, handles)
   elseif part == "claimed" then
     claims.remove(handles)
   else

@@ -2,7 +2,7 @@
 --
 -- Redis cannot roll a script back. So every script checks first, and then adds a message to its
 -- new place before it removes it from the old one: a command that fails midway loses nothing.
-local queue = { PARTS = 20 } -- a script's own keys come after so many
+local queue = { PARTS = 23 } -- a script's own keys come after so many
 
 -- Every queue script gets these KEYS, in the order of qctl/format/keys.py.
 local keys = {
@@ -11,11 +11,11 @@ local keys = {
   wake = KEYS[11], woken = KEYS[12], journal = KEYS[13], outcomes = KEYS[14], ended = KEYS[15],
   cancels = KEYS[16],
 }
-if #KEYS > 16 then -- the scripts that every message passes are spared these
-  keys.workers = KEYS[17]
-  keys.reports = KEYS[18]
-  keys.outbox = KEYS[19]
-  keys.arrived = KEYS[20]
+if #KEYS > 19 then -- the scripts that every message passes are spared these
+  keys.workers = KEYS[20]
+  keys.reports = KEYS[21]
+  keys.outbox = KEYS[22]
+  keys.arrived = KEYS[23]
 end
 queue.keys = keys
 
@@ -46,7 +46,6 @@ function queue.need(...)
 end
 
 -- Checks the format version and the types of the named parts, and reads what lib.policy needs.
--- Format 2 names the features that a qctl has to know, in order to use this queue.
 function queue.open(...)
   local meta = redis.pcall("HMGET", keys.meta,
     "paused", "max_attempts", "backoff_min", "backoff_max", "id_retention", "version")
@@ -57,15 +56,8 @@ function queue.open(...)
   local stamped = meta[6]
   queue.settings, queue.is_stamped = meta, stamped
   if stamped and stamped ~= "1" then
-    local features = redis.call("HGET", keys.meta, "features")
-    if stamped ~= "2" or features ~= "track" then
-      queue.refuse("this queue is stored in format version " .. stamped:sub(1, 20)
-        .. (features and " with " .. features:sub(1, 80) or "")
-        .. ", newer than or unknown to this qctl. Nothing was changed. Upgrade qctl.")
-    end
-    queue.tracks = true
-    queue.expect(keys.outcomes, "hash")
-    queue.expect(keys.ended, "zset")
+    local features = require("lib.features")
+    features.open(queue, stamped)
   end
   queue.need(...)
 end

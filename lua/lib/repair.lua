@@ -1,4 +1,4 @@
--- Rebuilds the two sorted sets from the hashes that they index, after one was evicted or deleted.
+-- Rebuilds the sorted sets from the hashes that they index, after one was evicted or deleted.
 local bounds = require("lib.bounds")
 local claims = require("lib.claims")
 local delayed = require("lib.delayed")
@@ -10,15 +10,22 @@ local repair = {}
 
 local STEP = 4 -- HSCAN brings the envelopes along, so few at a time
 
--- How many claims, and how many delayed messages, have no entry in their sorted set.
+-- How many claims, delayed messages and followers have no entry in their sorted set.
 function repair.needed()
   return math.max(0, claims.total() - redis.call("ZCARD", keys.leases)),
-    math.max(0, redis.call("HLEN", keys.waiting) - redis.call("ZCARD", keys.delayed))
+    math.max(0, redis.call("HLEN", keys.waiting) - redis.call("ZCARD", keys.delayed)),
+    queue.orders
+      and math.max(0, redis.call("HLEN", keys.followers) - redis.call("ZCARD", keys.tickets)) or 0
+end
+
+function repair.total()
+  local leases, tokens, tickets = repair.needed()
+  return leases + tokens + tickets
 end
 
 -- Returns how many entries it restored.
 function repair.run()
-  local leases, tokens = repair.needed()
+  local leases, tokens, tickets = repair.needed()
   local restored = 0
   if leases > 0 then
     scan("claims", bounds.COUNT, STEP, function(field)
@@ -31,6 +38,11 @@ function repair.run()
   if tokens > 0 then
     scan("waiting", bounds.COUNT, STEP, function(token)
       restored = restored + redis.call("ZADD", keys.delayed, "NX", delayed.due_of(token), token)
+    end)
+  end
+  if tickets > 0 then
+    scan("followers", bounds.COUNT, STEP, function(ticket)
+      restored = restored + redis.call("ZADD", keys.tickets, "NX", "0", ticket)
     end)
   end
   return restored

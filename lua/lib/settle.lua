@@ -29,11 +29,18 @@ local function remember(verb, receipts)
 end
 
 -- Settles each receipt that still holds its claim. `move(claim)` puts the message in its new
--- place and returns the status; without `move` the message is dropped, as "acked".
--- Returns a status for each receipt handled, which may be fewer than given, the bytes that it
--- moved, how many it settled, and their headers.
+-- place, and returns the status and any other bytes that it moved; without `move` the message is
+-- dropped, as "acked". Returns a status for each receipt handled, which may be fewer than given,
+-- the bytes that it moved, how many it settled, and their headers.
 function settle.each(verb, receipts, move)
   local statuses, settled, seen, bytes, headers = {}, {}, {}, 0, claims.headers(receipts)
+  local passed = 0
+  if queue.orders and not move then
+    local pass_keys = require("lib.pass_keys")
+    local count
+    count, passed = pass_keys(headers)
+    headers[count + 1] = nil
+  end
   for i, header in ipairs(headers) do
     local receipt, status = receipts[i], nil
     if seen[receipt] then
@@ -42,13 +49,19 @@ function settle.each(verb, receipts, move)
       local fate = require("lib.fate")
       local known = redis.call("ZSCORE", keys.settled, receipt .. ":" .. verb)
       statuses[i] = known and "already" or fate(receipt)
+      if queue.orders and statuses[i] == "cancelled" then
+        local order = require("lib.order")
+        passed = passed + order.end_hold(claims.parse(redis.call("HGET", keys.cancels, receipt)))
+      end
     elseif not move then
       status = "acked"
     else
       local claim, text = claims.parse(header), claims.envelope(receipt)
       if claim and text then
-        claim.envelope, bytes = text, bytes + #text
-        status = move(claim)
+        local more
+        claim.envelope = text
+        status, more = move(claim)
+        bytes = bytes + #text + (more or 0)
       else
         statuses[i] = "lost" -- half a claim: reclaim saves or reports what is left
       end
@@ -64,12 +77,12 @@ function settle.each(verb, receipts, move)
     claims.remove(settled)
     remember(verb, settled)
   end
-  return statuses, bytes, #settled, headers
+  return statuses, bytes + passed, #settled, headers
 end
 
--- `result` is kept for those that are tracked.
+-- `result` is kept for those that are tracked. Returns statuses and bytes, as settle.each.
 function settle.ack(receipts, result, is_truncated)
-  local statuses, _, count, headers = settle.each("ack", receipts)
+  local statuses, bytes, count, headers = settle.each("ack", receipts)
   queue.count("acked", count)
   if count < #receipts or queue.tracks then
     local done = require("lib.done")
@@ -78,7 +91,7 @@ function settle.ack(receipts, result, is_truncated)
       remember("ack", won)
     end
   end
-  return statuses
+  return statuses, bytes
 end
 
 return settle

@@ -3,67 +3,28 @@ local bounds = require("lib.bounds")
 local claims = require("lib.claims")
 local clock = require("lib.clock")
 local delayed = require("lib.delayed")
-local envelope = require("lib.envelope")
+local front = require("lib.front")
 local pending = require("lib.pending")
 local queue = require("lib.queue")
 
 local keys = queue.keys
 
--- Reads ahead without writing. Returns why it stopped, the readable messages as a flat list of
--- id, attempt and envelope, and the unreadable entries.
-local function choose(count, max_attempts, holding)
-  local chosen, unreadable, bytes = {}, {}, 0
-  for position = 1, bounds.COUNT do
-    local text = redis.call("LINDEX", keys.pending, -position)
-    if not text then
-      return "empty", chosen, unreadable
-    end
-    local id, spent = envelope.read(text)
-    if id then
-      local is_suspect = spent > 0 and spent + 1 >= max_attempts
-        and not envelope.was_rejected(text, spent)
-      local n = #chosen
-      if is_suspect and (holding or n > 0) then
-        return "suspect", chosen, unreadable
-      end
-      chosen[n + 1], chosen[n + 2], chosen[n + 3] = id, spent + 1, text
-      if is_suspect then
-        return "alone", chosen, unreadable
-      elseif n + 3 == 3 * count then
-        return "enough", chosen, unreadable
-      end
-    elseif envelope.is_igbinary(text) then
-      return "igbinary", chosen, unreadable
-    else
-      unreadable[#unreadable + 1] = text
-    end
-    bytes = bytes + #text
-    if bytes >= bounds.BYTES then
-      break
-    end
-  end
-  return "bound", chosen, unreadable
-end
-
--- What a waiting caller needs: milliseconds until the next delayed message is due (-1 for none),
--- and how many messages can still come up without an operator's help.
-local function outlook()
-  local due = redis.call("ZRANGE", keys.delayed, 0, 0, "WITHSCORES")[2]
-  return due and math.max(0, math.min(due - clock.ms, 1e12)) or -1,
-    redis.call("LLEN", keys.pending) + redis.call("ZCARD", keys.delayed)
-      + redis.call("ZCOUNT", keys.leases, "-inf", "(+inf")
-end
-
 return function(settings, count, lease, owner, nonce, holding)
   if settings.paused then
     pending.pass_on(false)
-    return { "paused", {}, 0, 0, outlook() }
+    return { "paused", {}, 0, 0, front.outlook() }
   elseif count == 0 then
     pending.pass_on(true)
     return { "enough", {}, 0, 0, -1, -1 }
   end
+  local verdict, charge
+  if queue.limits then
+    local limits = require("lib.limits")
+    verdict, charge = limits.judge(), limits.charge
+  end
   local broken = delayed.promote()
-  local stop, chosen, unreadable = choose(count, settings.max_attempts, holding)
+  local allowed = verdict and math.min(count, verdict.allowed) or count
+  local stop, chosen, unreadable = front.choose(allowed, settings.max_attempts, holding)
 
   if #unreadable > 0 then
     queue.need("quarantine")
@@ -94,6 +55,16 @@ return function(settings, count, lease, owner, nonce, holding)
     leases[last_first + 1], leases[last_first + 2] = score, receipt
     chosen[3 * n - 2] = receipt
   end
+  if queue.orders then
+    local key_of = require("lib.key_of")
+    for n = 1, taken do
+      local key = key_of(chosen[3 * n])
+      if key then
+        local before_id, id = fields[4 * n - 2]:match("^(%d+\t%d+\t%d+\t[^\t]*)(.*)$")
+        fields[4 * n - 2] = before_id .. "\31" .. key .. id
+      end
+    end
+  end
 
   if #unreadable > 0 then
     local journal = require("lib.journal")
@@ -114,8 +85,15 @@ return function(settings, count, lease, owner, nonce, holding)
   queue.count("quarantined", #unreadable)
 
   local due_in, outstanding = -1, -1
+  if verdict then
+    if stop == "enough" and allowed < count then
+      stop = redis.call("LLEN", keys.pending) > 0 and verdict.name or "empty"
+    end
+    local look_in = charge(verdict, taken, stop == "rate")
+    due_in = stop == verdict.name and look_in or -1
+  end
   if stop == "empty" then
-    due_in, outstanding = outlook()
+    due_in, outstanding = front.outlook()
     stop = due_in == 0 and "bound" or outstanding == 0 and not queue.is_stamped and "absent" or stop
   end
   -- A caller that could take nothing would only wake itself.

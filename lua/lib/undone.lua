@@ -29,10 +29,15 @@ function undone.reject(receipts, settings, retry, reason)
       retrying[#retrying + 1] = claim
       return "retrying"
     end
+    local started
+    if queue.orders then
+      local order = require("lib.order")
+      started = order.park("failed", claim)
+    end
     claim.reason = reason
     parked.add(queue.keys.failed, claim)
     failed[#failed + 1] = claim
-    return "failed"
+    return "failed", started
   end)
   queue.count("rescheduled", #retrying)
   queue.count("failed", #failed)

@@ -1,19 +1,22 @@
--- Raises a queue to format 2, which the first release refuses.
+-- Turns a feature on. That raises the queue to format 2, which the first release refuses.
+local features = require("lib.features")
 local queue = require("lib.queue")
 
 local keys = queue.keys
 local upgrade = {}
 
 local PAGES = 10 -- of about 1,000 claims
+local SAID = {
+  track = "tracking", order = "a key", limit = "a limit", ["hand-on"] = "handing on",
+}
 
 -- Why it cannot be raised now, or nil. That release could neither renew nor settle its claims.
-function upgrade.obstacle()
-  if queue.tracks then
+function upgrade.obstacle(feature)
+  features.use(queue, feature)
+  if queue.features then
     return nil
   end
   queue.need("claims")
-  queue.expect(keys.outcomes, "hash")
-  queue.expect(keys.ended, "zset")
   local holders, known, cursor = {}, {}, "0"
   for _ = 1, PAGES do
     local page = redis.call("HSCAN", keys.claims, cursor, "MATCH", "*[0-9]", "COUNT", 2000)
@@ -35,17 +38,25 @@ function upgrade.obstacle()
     .. "Pause it until fewer than 10,000 are open."
 end
 
-function upgrade.check()
-  local obstacle = upgrade.obstacle()
+-- The feature that a setting of the policy turns on, or nil.
+function upgrade.needed_by(field, value)
+  return value ~= "0" and (field == "track" and "track"
+    or (field == "max_running" or field == "rate") and "limit") or nil
+end
+
+function upgrade.check(feature)
+  local obstacle = upgrade.obstacle(feature)
   if obstacle then
-    queue.refuse("tracking would raise this queue to format 2, and " .. obstacle)
+    queue.refuse(SAID[feature] .. " would raise this queue to format 2, and " .. obstacle)
   end
 end
 
-function upgrade.run()
-  if not queue.tracks then
-    redis.call("HSET", keys.meta, "version", "2", "features", "track")
-    queue.tracks, queue.is_stamped = true, true
+function upgrade.run(feature)
+  local flag = features.use(queue, feature)
+  if not queue[flag] then
+    queue.features = (queue.features and queue.features .. "," or "") .. feature
+    redis.call("HSET", keys.meta, "version", "2", "features", queue.features)
+    queue[flag], queue.is_stamped = true, true
   end
 end
 

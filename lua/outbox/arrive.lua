@@ -1,93 +1,121 @@
--- Takes in a batch from another queue's outbox, once. Each message keeps its state.
+-- Takes in batches from another queue's outbox, in order, and each once.
 --
--- `arrived` scores the batch's token by +inf until the other queue has let go of it, and then by
--- when that was. It is kept for a week after that, for a failover there and for a stalled caller.
+-- `arrived` scores a batch's token by +inf until the other queue has let go of it, and then by when
+-- that was. The latest are kept after that, for a failover there and for a stalled caller.
 --
 -- KEYS   the queue's
--- ARGV   the token; a time in ms before the batch was read; the other queue; this queue's name as
---        JSON; the batch
--- Reply  how many messages it added; nil if the batch was read too long ago
--- Cost   O(batch), which remove.lua's caller has bounded
+-- ARGV   a time in ms before the batches were read; the other queue; this queue's name as JSON;
+--        pairs of token and batch
+-- Reply  how many moved messages it took in, and how many that were handed on; nil if their tokens
+--        may have been dropped since that time
+-- Cost   O(batches), which the caller bounds
 -- Repeat safe
+local admit = require("lib.admit")
 local bounds = require("lib.bounds")
 local clock = require("lib.clock")
-local delayed = require("lib.delayed")
+local history = require("lib.history")
 local journal = require("lib.journal")
+local key_of = require("lib.key_of")
 local outcomes = require("lib.outcomes")
 local parked = require("lib.parked")
-local pending = require("lib.pending")
+local policy = require("lib.policy")
+local publish = require("lib.publish")
 local queue = require("lib.queue")
+local renamed = require("lib.renamed")
 local upgrade = require("lib.upgrade")
 
-local KEEP_MS = 7 * 86400000
+local KEEP_MS, KEEP_COUNT = 7 * 86400000, 50000
 
 local keys = queue.keys
-local token, read_at, from, name, packed = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4], ARGV[5]
+local read_at, from, name = tonumber(ARGV[1]), ARGV[2], ARGV[3]
 
 queue.open("pending", "ids", "delayed", "waiting", "failed", "quarantine")
 queue.expect(keys.arrived, "zset")
+policy.read() -- it may refuse
 
-if redis.call("ZSCORE", keys.arrived, token) then
-  return 0
-elseif clock.ms - read_at > KEEP_MS then
+local dropped_until = tonumber(redis.call("HGET", keys.meta, "arrived_until")) or 0
+if clock.ms - read_at > KEEP_MS or read_at <= dropped_until and dropped_until <= clock.ms then
   return nil
 end
 
--- Where the JSON string ends whose text begins at `first`.
-local function string_end(text, first)
-  local at = text:find('["\\]', first)
-  while at and text:byte(at) == 92 do
-    at = text:find('["\\]', at + 2)
+local batches, has_keys, has_tracked = {}, false, false
+for i = 4, #ARGV, 2 do
+  local batch = not redis.call("ZSCORE", keys.arrived, ARGV[i]) and cmsgpack.unpack(ARGV[i + 1])
+  if batch then
+    batch.token, batches[#batches + 1], has_keys = ARGV[i], batch, has_keys or batch.has_keys
+    for _, message in ipairs(batch.messages or {}) do
+      has_keys = has_keys or key_of(message.envelope)
+      has_tracked = has_tracked or message.is_tracked
+    end
   end
-  return at or #text
 end
+if has_keys then
+  upgrade.check("order")
+end
+local may_track = has_tracked and not upgrade.obstacle("track") -- or they lose it, and get in
 
-local function renamed(text)
-  local at = text:sub(1, 8) == '{"pid":"' and string_end(text, 9)
-  if not at or text:sub(at + 1, at + 10) ~= ',"queue":"' then
-    return text
+-- Each keeps its state.
+local function take_moved(batch)
+  local tracks_all = outcomes.settings()
+  for _, message in ipairs(batch.messages) do
+    message.envelope = renamed(message.envelope, name)
+    admit(batch.part, message)
+    if message.record then
+      redis.call("HSETNX", keys.ids, message.id, message.record)
+    end
+    if queue.tracks and message.id ~= "" then
+      outcomes.adopt(batch.part, message, tracks_all or message.is_tracked)
+    end
   end
-  return text:sub(1, at + 9) .. name .. text:sub(string_end(text, at + 11) + 1)
+  queue.count("arrived", #batch.messages)
+  journal("arrived", batch.messages, "from " .. from, batch.operator)
+  return #batch.messages
 end
 
-local batch, has_tracked = cmsgpack.unpack(packed), false
-local part, messages = batch.part, batch.messages
-for _, message in ipairs(messages) do
-  has_tracked = has_tracked or message.is_tracked
-  message.envelope = renamed(message.envelope)
+-- Their job is acked, and nobody is there to hear that one was not enqueued.
+local function take_handed_on(batch)
+  local conflicts, existing = {}, {}
+  local reason = "conflict: " .. from .. " handed it on, and its id has other content or key here"
+  local refused = publish(name, batch.flat, 1, 0, false, false, batch.has_keys, function(id, text)
+    conflicts[#conflicts + 1] = { id = id, envelope = text, reason = reason }
+    parked.add(keys.quarantine, conflicts[#conflicts])
+  end)
+  for i = 1, #refused, 2 do
+    local id = batch.flat[3 * refused[i] + 1]
+    existing[#existing + 1] = refused[i + 1] == "existing" and { id = id } or nil
+  end
+  queue.count("arrived", #conflicts)
+  queue.count("quarantined", #conflicts)
+  if #conflicts > 0 then
+    journal("quarantined", conflicts, reason) -- the id's outcome is the other message's
+  end
+  history("existing", existing, from .. " handed it on, and it was published here before")
+  return #batch.flat / 3
 end
--- Rather than stay out, they lose their tracking.
-local must_upgrade = has_tracked and not upgrade.obstacle()
 
-queue.run_even_if_full() -- probe.lua keeps more from coming
-local envelopes = {}
-for i, message in ipairs(messages) do
-  if part == "pending" then
-    envelopes[i] = message.envelope
-  elseif part == "delayed" then
-    delayed.add(message.envelope, tonumber(message.due), message.front)
+queue.run_even_if_full() -- probe.lua keeps more of a move from coming
+if has_keys then
+  upgrade.run("order")
+end
+if may_track then
+  upgrade.run("track")
+end
+local moved, handed_on = 0, 0
+for _, batch in ipairs(batches) do
+  if batch.flat then
+    handed_on = handed_on + take_handed_on(batch)
   else
-    parked.add(keys[part], message)
+    moved = moved + take_moved(batch)
   end
+  redis.call("ZADD", keys.arrived, "+inf", batch.token)
 end
-pending.push(envelopes)
-redis.call("ZADD", keys.arrived, "+inf", token)
-if must_upgrade then
-  upgrade.run()
+
+local surplus = math.min(bounds.COUNT, math.max(
+  redis.call("ZCOUNT", keys.arrived, "-inf", clock.digits(clock.ms - KEEP_MS)),
+  redis.call("ZCOUNT", keys.arrived, "-inf", "(+inf") - KEEP_COUNT))
+if surplus > 0 then
+  local last = redis.call("ZRANGE", keys.arrived, surplus - 1, surplus - 1, "WITHSCORES")[2]
+  redis.call("HSET", keys.meta, "arrived_until", last)
+  redis.call("ZREMRANGEBYRANK", keys.arrived, 0, surplus - 1)
 end
-local tracks_all = outcomes.settings()
-for _, message in ipairs(messages) do
-  if message.record then
-    redis.call("HSETNX", keys.ids, message.id, message.record)
-  end
-  if queue.tracks and message.id ~= "" then
-    outcomes.adopt(part, message, tracks_all or message.is_tracked)
-  end
-end
-queue.count("arrived", #messages)
-journal("arrived", messages, "from " .. from, batch.operator)
-local old = redis.call("ZCOUNT", keys.arrived, "-inf", clock.digits(clock.ms - KEEP_MS))
-if old > 0 then
-  redis.call("ZREMRANGEBYRANK", keys.arrived, 0, math.min(old, bounds.COUNT) - 1)
-end
-return #messages
+return { moved, handed_on }

@@ -1,21 +1,24 @@
--- Lets go of a batch that has arrived in its queue.
+-- Lets go of batches that have arrived in their queue.
 --
 -- KEYS   the queue's
--- ARGV   its token
+-- ARGV   their tokens
 -- Reply  none
--- Cost   O(1), and O(batch) on a queue that tracks
+-- Cost   O(batches), which the caller bounds
 -- Repeat safe
 local outbox = require("lib.outbox")
 local outcomes = require("lib.outcomes")
 local queue = require("lib.queue")
 
-local keys, token = queue.keys, ARGV[1]
+local keys = queue.keys
 
 queue.open()
 queue.expect(keys.outbox, "hash")
 
-local packed = queue.tracks and redis.call("HGET", keys.outbox, token .. outbox.MESSAGES)
-redis.call("HDEL", keys.outbox, token, token .. outbox.MESSAGES)
-for _, message in ipairs(packed and cmsgpack.unpack(packed).messages or {}) do
-  outcomes.close(message.id, "moving", "moved")
+queue.run_even_if_full()
+for _, token in ipairs(ARGV) do
+  local packed = queue.tracks and redis.call("HGET", keys.outbox, token .. outbox.MESSAGES)
+  outbox.remove(token)
+  for _, message in ipairs(packed and cmsgpack.unpack(packed).messages or {}) do
+    outcomes.close(message.id, "moving", "moved")
+  end
 end

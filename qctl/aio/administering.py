@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from qctl import ops
 from qctl.aio.part import Part
@@ -29,11 +29,27 @@ class Administering(Part):
         id_retention: Duration | None = None,
         track: bool | None = None,
         outcome_retention: Duration | None = None,
+        on_key_failure: Literal["block", "skip"] | None = None,
+        max_running: int | Literal["off"] | None = None,
+        rate: str | None = None,
+        burst: int | None = None,
     ) -> Policy:
-        """Set what is given, and return the policy. `id_retention=math.inf` keeps ids for ever."""
-        return await ops.config.config(
-            self._store, max_attempts, backoff, id_retention, track, outcome_retention
+        """Set what is given, and return the policy. `id_retention=math.inf` keeps ids for ever.
+
+        A `rate` is text such as "5/s", and "off" removes a limit.
+        """
+        changes = ops.config.Changes(
+            max_attempts=max_attempts,
+            backoff=backoff,
+            id_retention=id_retention,
+            track=track,
+            outcome_retention=outcome_retention,
+            on_key_failure=on_key_failure,
+            max_running=max_running,
+            rate=rate,
+            burst=burst,
         )
+        return await ops.config.config(self._store, changes)
 
     async def pause(self) -> Policy:
         """Stop claims. Publishing goes on."""
@@ -53,6 +69,7 @@ class Administering(Part):
         until: When | None = None,
         where: Where | None = None,
         grep: str | bytes | None = None,
+        key: str | None = None,
         several: bool = False,
         on_progress: Progress | None = None,
     ) -> ops.export.Exported:
@@ -63,7 +80,7 @@ class Administering(Part):
         checks.flags(several=several)
         checks.callbacks(on_progress=on_progress)
         chosen = ops.filters.state_or_all(state)
-        wanted = ops.filters.filter_of(None, reason, since, until, where, grep)
+        wanted = ops.filters.filter_of(None, reason, since, until, where, grep, key)
         await self._expect()
         return await ops.export.export(self._store, file, chosen, wanted, several, on_progress)
 
@@ -91,6 +108,7 @@ class Administering(Part):
         until: When | None = None,
         where: Where | None = None,
         grep: str | bytes | None = None,
+        key: str | None = None,
         backup: Path | None = None,
         several: bool = False,
         forget_ids: bool = False,
@@ -106,7 +124,7 @@ class Administering(Part):
         checks.flags(several=several, forget_ids=forget_ids, dry_run=dry_run)
         checks.callbacks(confirm=confirm, on_progress=on_progress)
         path = None if backup is None else checks.path("backup", backup)
-        wanted = ops.filters.filter_of(ids, reason, since, until, where, grep)
+        wanted = ops.filters.filter_of(ids, reason, since, until, where, grep, key)
         chosen = ops.filters.state_or_all(state)
         purge = ops.purge.Purge(self._store, chosen, wanted, forget_ids, on_progress)
         await self._expect()

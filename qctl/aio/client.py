@@ -84,6 +84,7 @@ class Client:
         until: When | None = None,
         where: Where | None = None,
         grep: str | bytes | None = None,
+        key: str | None = None,
         payloads: bool = False,
         on_problem: Callable[[QctlError], object] | None = None,
         on_progress: Progress | None = None,
@@ -96,7 +97,7 @@ class Client:
 
         checks.flags(payloads=payloads)
         checks.callbacks(on_problem=on_problem, on_progress=on_progress)
-        wanted = ops.filters.filter_of(ids, reason, since, until, where, grep, owner=owner)
+        wanted = ops.filters.filter_of(ids, reason, since, until, where, grep, key, owner=owner)
         queues = across.Queues(self._transport, match, on_problem)
         return across.messages(queues, state, wanted, payloads, on_progress)
 
@@ -169,11 +170,15 @@ class Client:
         max_expired: Count = None,
         max_failed: Count = None,
         max_quarantined: Count = None,
+        max_blocked_keys: Count = None,
         max_job_time: Age = None,
         min_workers: Count = None,
         unreachable: Literal["unknown", "critical"] = "unknown",
     ) -> Checked:
-        """Compare queues with thresholds. With none, any expired or quarantined is critical."""
+        """Compare queues with thresholds.
+
+        With none, any expired claim, quarantined message or blocked key is critical.
+        """
         from qctl.monitor.check import check
 
         if unreachable not in ("unknown", "critical"):
@@ -184,6 +189,7 @@ class Client:
             "expired": max_expired,
             "failed": max_failed,
             "quarantined": max_quarantined,
+            "blocked_keys": max_blocked_keys,
             "job_time": max_job_time,
             "workers": min_workers,
         }

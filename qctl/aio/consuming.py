@@ -6,12 +6,13 @@ from collections.abc import AsyncIterator, Iterable
 
 from qctl import ops
 from qctl.aio.part import Part
-from qctl.errors import claim_lost, keeping
+from qctl.errors import InvalidInput, claim_lost, keeping
 from qctl.format import checks
 from qctl.format import result as results
 from qctl.models import (
     Claim,
     Duration,
+    Payload,
     Status,
 )
 
@@ -53,10 +54,25 @@ class Consuming(Part):
         """Move deadlines to now + `lease`, by default the lease of the claim."""
         return held(await ops.settle.renew(self._store, receipts_of(claims), lease))
 
-    async def ack(self, *claims: Claim | str, result: object = None) -> list[Status]:
-        """Complete messages. Those that are tracked keep the `result`."""
-        kept = None if result is None else results.of(result)
-        return held(await ops.settle.ack(self._store, receipts_of(claims), kept))
+    async def ack(
+        self,
+        *claims: Claim | str,
+        result: object = None,
+        then: str | None = None,
+        payload: Payload | None = None,
+        raw: bool = False,
+    ) -> list[Status]:
+        """Complete messages. Those that are tracked keep the `result`.
+
+        With `then`, one claim hands `payload` on to the queue of that name, under its id and key.
+        """
+        kept, receipts = None if result is None else results.of(result), receipts_of(claims)
+        if then is None and payload is None and raw is False:
+            return held(await ops.settle.ack(self._store, receipts, kept))
+        checks.flags(raw=raw)
+        if then is None or payload is None:
+            raise InvalidInput("to hand on, give both the next queue and a payload")
+        return held(await ops.hand_on.ack(self._store, receipts, kept, then, payload, raw))
 
     async def reject(
         self, *claims: Claim | str, reason: str = "", retry: bool = False

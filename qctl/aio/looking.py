@@ -40,6 +40,7 @@ class Looking(Part):
         until: When | None = None,
         where: Where | None = None,
         grep: str | bytes | None = None,
+        key: str | None = None,
         payloads: bool = False,
         on_progress: Progress | None = None,
     ) -> AsyncIterator[Message]:
@@ -50,7 +51,7 @@ class Looking(Part):
         checks.callbacks(on_progress=on_progress)
         if id is not None:
             ids = (id, *checks.strings("ids", ids))
-        wanted = ops.filters.filter_of(ids, reason, since, until, where, grep, owner=owner)
+        wanted = ops.filters.filter_of(ids, reason, since, until, where, grep, key, owner=owner)
         return overview.messages(self._store.watched(on_progress), state, wanted, payloads)
 
     async def reasons(
@@ -65,6 +66,7 @@ class Looking(Part):
         until: When | None = None,
         where: Where | None = None,
         grep: str | bytes | None = None,
+        key: str | None = None,
         on_progress: Progress | None = None,
     ) -> list[tuple[str, int]]:
         """How many messages have each reason, commonest first."""
@@ -78,6 +80,7 @@ class Looking(Part):
             until=until,
             where=where,
             grep=grep,
+            key=key,
             on_progress=on_progress,
         )
         return await ops.listing.by_reason(found)

@@ -14,6 +14,7 @@ from qctl.format import payload as payloads
 from qctl.input import stream
 from qctl.models import (
     Duration,
+    Outgoing,
     Path,
     Payload,
     Progress,
@@ -28,25 +29,30 @@ class Producing(Part):
         *,
         id: str | None = None,
         id_from_content: bool = False,
+        key: str | None = None,
         priority: bool = False,
         delay: Duration = 0,
         at: datetime | None = None,
         raw: bool = False,
         track: bool = False,
     ) -> Published:
-        """Enqueue a message, once an id. Raises `Conflict` if the id has other content."""
+        """Enqueue a message, once an id. Raises `Conflict` if the id has other content.
+
+        The messages of one `key` run one at a time, in order.
+        """
         checks.flags(id_from_content=id_from_content, raw=raw)
         terms = ops.publish.terms(priority, delay, at, track)
         if id_from_content and id is not None:
             raise InvalidInput("give only one source of ids")
         encoded = payloads.encode(payload, raw=raw)
-        id = payloads.content_id(encoded[1]) if id_from_content else id
-        return await ops.publish.publish(self._store, encoded, id, terms)
+        id = payloads.content_id(encoded[1], key) if id_from_content else id
+        return await ops.publish.publish(self._store, encoded, id, key, terms)
 
     async def publish_many(
         self,
-        messages: Iterable[tuple[str | None, Payload]],
+        messages: Iterable[Outgoing],
         *,
+        key: str | None = None,
         priority: bool = False,
         delay: Duration = 0,
         at: datetime | None = None,
@@ -55,12 +61,13 @@ class Producing(Part):
     ) -> list[Published]:
         """Publish pairs of id and payload in batches. A conflict is a status, not an error.
 
-        Whatever it raises has the results so far in `partial`. At a bad message, or an error of
-        `messages` itself, all before it are published.
+        A third item is that message's key, in place of `key`. Whatever it raises has the results so
+        far in `partial`. At a bad message, or an error of `messages` itself, all before it are
+        published.
         """
         checks.flags(raw=raw)
         terms = ops.publish.terms(priority, delay, at, track)
-        return await ops.publish.publish_many(self._store, messages, terms, raw)
+        return await ops.publish.publish_many(self._store, messages, key, terms, raw)
 
     async def publish_lines(
         self,
@@ -69,6 +76,8 @@ class Producing(Part):
         id_field: str | None = None,
         id_from_content: bool = False,
         id_prefix: str = "",
+        key: str | None = None,
+        key_field: str | None = None,
         priority: bool = False,
         delay: Duration = 0,
         at: datetime | None = None,
@@ -96,6 +105,8 @@ class Producing(Part):
             id_field=id_field,
             id_from_content=id_from_content,
             id_prefix=id_prefix,
+            key=key,
+            key_field=key_field,
             raw=raw,
             null=null,
             csv=csv,

@@ -96,6 +96,7 @@ class Recovering(Part):
         until: When | None = None,
         where: Where | None = None,
         grep: str | bytes | None = None,
+        key: str | None = None,
         limit: int | None = None,
         force: bool = False,
         dry_run: bool = False,
@@ -108,10 +109,10 @@ class Recovering(Part):
         checks.flags(all=all, force=force, dry_run=dry_run)
         checks.callbacks(on_progress=on_progress)
         wanted = ops.filters.filter_of(
-            ids, reason, since, until, where, grep, entries=entries, may_be_empty=True
+            ids, reason, since, until, where, grep, key, entries=entries, may_be_empty=True
         )
-        if bool(wanted.ids) + bool(wanted.entries) + bool(all) != 1:
-            raise InvalidInput("give one of ids, entries and all=True")
+        if (bool(wanted.ids) + bool(wanted.entries) + bool(all) or bool(key)) != 1:
+            raise InvalidInput("give one of ids, entries and all=True, or a key")
         source = ops.filters.state_of(state)
         return await ops.retry.retry(
             self._store, source, wanted, limit, force, dry_run, on_progress
@@ -153,13 +154,14 @@ class Recovering(Part):
         until: When | None = None,
         where: Where | None = None,
         grep: str | bytes | None = None,
+        key: str | None = None,
         dry_run: bool = False,
         on_progress: Progress | None = None,
     ) -> ops.move.Moved:
         """Move messages to the queue of that name, each once and in the state that it has here."""
         checks.flags(dry_run=dry_run)
         checks.callbacks(on_progress=on_progress)
-        wanted = ops.filters.filter_of(ids, reason, since, until, where, grep)
+        wanted = ops.filters.filter_of(ids, reason, since, until, where, grep, key)
         if state is None and wanted == ops.filters.EVERYTHING:
             raise InvalidInput(
                 "choose messages by id, state or filter", "For all, the state is all."

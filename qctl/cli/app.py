@@ -60,7 +60,7 @@ COMMANDS = {name: (panel, module) for panel, of in PANELS.items() for name, modu
 _ONCE_ONLY = {
     *("--id", "--id-field", "--id-prefix", "--file", "--output", "--backup", "--delay", "--at"),
     *("--state", "--reason", "--owner", "--since", "--until", "--older-than"),
-    *("--match", "--grep", "--to", "--result"),
+    *("--match", "--grep", "--to", "--result", "--key", "--key-field", "--then", "--payload"),
 }
 
 

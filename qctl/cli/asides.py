@@ -37,26 +37,37 @@ def if_retries_wait(queue: str) -> None:
 
 def if_untracked(queue: str) -> None:
     with suppress(QctlError):
-        if settings.queue(queue).config().format == 1:
+        if "track" not in settings.queue(queue).config().features:
             output.note(f"the result was not kept: no message of {queue} is tracked")
 
 
-def php_ignores_delays(queue: str) -> None:
+def _if_shared_with_php(queue: str, note: str) -> None:
     with suppress(QctlError):
         if settings.queue(queue).utopia.is_shared():
-            output.note(
-                "PHP workers ignore delayed messages: they see one only after a qctl claim, work, "
-                f"reclaim or drain has moved it. Keep this running: "
-                f"{settings.command('drain', queue, '--every 1s')}"
-            )
+            output.note(note)
+
+
+def php_ignores_delays(queue: str) -> None:
+    sweep = settings.command("drain", queue, "--every 1s")
+    _if_shared_with_php(
+        queue,
+        "PHP workers ignore delayed messages: they see one only after a qctl claim, work, reclaim "
+        f"or drain has moved it. Keep this running: {sweep}",
+    )
 
 
 def php_ignores_a_pause(queue: str) -> None:
-    with suppress(QctlError):
-        if settings.queue(queue).utopia.is_shared():
-            output.note(
-                "PHP workers ignore a pause, and go on consuming. Stop them to stop the queue."
-            )
+    _if_shared_with_php(
+        queue, "PHP workers ignore a pause, and go on consuming. Stop them to stop the queue."
+    )
+
+
+def php_ignores_limits(queue: str) -> None:
+    _if_shared_with_php(queue, "PHP workers ignore limits, and do not count toward them.")
+
+
+def php_ignores_keys(queue: str) -> None:
+    _if_shared_with_php(queue, "PHP workers ignore keys: what they take may run out of order.")
 
 
 def php_processing(queue: str) -> None:

@@ -17,10 +17,12 @@ def filters(
     until: str | None,
     where: list[str] | None,
     grep: str | None,
+    key: str | None,
 ) -> dict[str, Any]:
     """The library's arguments for the options of these names."""
     times = {"since": when.past("--since", since), "until": when.past("--until", until)}
-    return {"reason": reason, **times, "where": _fields(where) if where else None, "grep": grep}
+    fields = _fields(where) if where else None
+    return {"reason": reason, **times, "where": fields, "grep": grep, "key": key}
 
 
 def _fields(comparisons: list[str]) -> dict[str, str]:

@@ -82,6 +82,7 @@ Where = Annotated[
 Grep = Annotated[
     str | None, typer.Option(metavar="TEXT", help="Only those whose payload has these bytes.")
 ]
+Key = Annotated[str | None, typer.Option(metavar="K", help="Only those with this ordering key.")]
 Backup = Annotated[
     str | None, typer.Option(metavar="FILE", help="Save them here first, for import.")
 ]

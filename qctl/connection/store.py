@@ -47,9 +47,11 @@ class Store:
         arguments: Sequence[Argument],
         effect: Effect,
         more_keys: Sequence[bytes] = (),
+        with_outbox: bool = False,
     ) -> Call:
         source, sha = scripts.load(script)
-        keys = self.keys.usual if script in _FOR_EVERY_MESSAGE else self.keys.all
+        is_usual = script in _FOR_EVERY_MESSAGE and not with_outbox
+        keys = self.keys.usual if is_usual else self.keys.all
         return Call(
             (b"EVALSHA", sha, len(keys) + len(more_keys), *keys, *more_keys, *arguments),
             self.keys.slot,

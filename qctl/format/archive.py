@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from qctl.format import checks
+from qctl.format import checks, tickets
 from qctl.format.entry import STREAMS, Entry
 from qctl.models import State, moment
 
@@ -15,7 +15,8 @@ FORMAT = "qctl-export"
 VERSIONS = (1, 2)  # a file has the second only if the first release would misread it
 POLICY_FIELDS = (
     *("max_attempts", "backoff_min", "backoff_max", "id_retention"),
-    *("track", "outcome_retention"),
+    *("track", "outcome_retention", "skip_key_failures"),
+    *("max_running", "rate", "rate_period", "burst"),
 )
 LONGEST_LINE = 8 * checks.PAYLOAD_BYTES  # an envelope, escaped once more
 
@@ -29,7 +30,7 @@ class Source(NamedTuple):
     namespace: str
     queue: str
     now_ms: int
-    tracks: bool = False
+    has_features: bool = False
     several: bool = False
 
 
@@ -43,7 +44,7 @@ class Writer:
         self._records(
             {
                 "type": FORMAT,
-                "version": 2 if source.tracks or source.several else 1,
+                "version": 2 if source.has_features or source.several else 1,
                 "kind": kind,
                 "export": os.urandom(16).hex(),
                 "namespace": source.namespace,
@@ -95,10 +96,14 @@ def _record(number: int, entry: Entry) -> dict[str, Any]:
     if state == State.DELAYED:
         record["due_ms"] = round(message.due_at.timestamp() * 1000) if message.due_at else 0
         record["front"] = entry.handle.endswith(b"-front")
+    elif state == State.PENDING and entry.ticket:
+        _, due_ms, front, _ = tickets.parse(entry.ticket)
+        record |= {"due_ms": due_ms, "front": front} if due_ms or front else {}
     elif state in STREAMS:
         first_entry = entry.origin.decode(errors="replace") or message.entry  # it holds the time
         record |= {"entry": first_entry, "attempt": message.attempt, "owner": message.owner}
         record |= {"reason": message.reason, "unreadable": not entry.readable}
+        record |= {"blocks": True} if entry.ticket else {}
     if entry.is_tracked:
         record["tracked"] = True
     return record | _packed("envelope", entry.envelope)

@@ -47,6 +47,10 @@ def label(what: str, text: str, most_bytes: int) -> bytes:
     return encoded
 
 
+def key(text: str) -> bytes:
+    return label("key", text, NAME_BYTES)
+
+
 def reason(why: object, most_bytes: int = REASON_BYTES) -> bytes:
     """A reason as UTF-8, cut to the limit at a character's edge. It is never refused."""
     text = "" if why is None else str(why)

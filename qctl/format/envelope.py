@@ -20,6 +20,7 @@ class Envelope(NamedTuple):
     attempts: int
     encoding: Encoding
     payload: bytes
+    key: str | None = None
 
 
 class Member(NamedTuple):
@@ -39,7 +40,11 @@ _value_at = json.JSONDecoder(parse_int=float, parse_constant=_refuse).raw_decode
 _space = re.compile(r"[ \t\r\n]*").match
 _usual_head = re.compile(
     r'\{"pid":"([^"\\\x00-\x1f]+)","queue":"[^"\\\x00-\x1f]*","timestamp":([1-9][0-9]{0,10}),'
-    r'"payload":(?=[{\[])'
+    r'(?:"order_key":"([^"\\\x00-\x1f]+)",)?"payload":(?=[{\[])'
+).match
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_has_key = re.compile(  # as lua/lib/key_of.lua has it
+    rf'\{{"pid":{_STRING},"queue":{_STRING},"timestamp":[0-9]+,"order_key":({_STRING}),'
 ).match
 _usual_tail = re.compile(
     r'(?:,"ready_at":(?:0|[1-9][0-9]*))?(?:,"rejected_attempt":[1-9][0-9]*)?'
@@ -54,8 +59,9 @@ def parse(data: bytes) -> Envelope:
             start = head.end()
             end = _value_at(text, start)[1]
             if tail := _usual_tail(text, end):
+                id, timestamp, key = head.groups()
                 payload = text[start:end].encode()
-                return Envelope(head[1], int(head[2]), int(tail[1] or 0), "json", payload)
+                return Envelope(id, int(timestamp), int(tail[1] or 0), "json", payload, key)
         return _parse_any(text)
     except (ValueError, RecursionError) as error:
         raise Unreadable(_describe(data, error)) from None
@@ -103,6 +109,8 @@ def _parse_any(text: str) -> Envelope:
         raise ValueError("it has no pid or no payload")
     pid.encode()  # a lone surrogate raises
     timestamp, attempts = _number(values.get("timestamp"), 1e11), _number(values.get("attempts"))
+    key = json.loads(match[1]) if (match := _has_key(text)) else None
+    key = key if key and min(key) >= " " and key.encode() else None
 
     if encoding in ("text", "base64") and isinstance(body, dict) and list(body) == ["data"]:
         if not isinstance(body["data"], str):
@@ -110,12 +118,12 @@ def _parse_any(text: str) -> Envelope:
         data = body["data"].encode()
         if encoding == "base64":
             data = binascii.a2b_base64(data, strict_mode=True)
-        return Envelope(pid, timestamp, int(attempts), encoding, data)
+        return Envelope(pid, timestamp, int(attempts), encoding, data, key)
 
     payload = text[found["payload"].start : found["payload"].end]
     if not text.startswith('{"pid":"'):  # a spaced envelope: that white space is its own
         payload = payload.strip()
-    return Envelope(pid, timestamp, int(attempts), "json", payload.encode())
+    return Envelope(pid, timestamp, int(attempts), "json", payload.encode(), key)
 
 
 def _number(value: object, most: float = 1e9) -> float:

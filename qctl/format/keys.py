@@ -8,11 +8,12 @@ from qctl.errors import InvalidInput
 from qctl.format import checks
 
 HINTS = ("wake", "woken")  # they hold nothing that would be lost with them
-# After the pending list, in the order in which lua/lib/queue.lua reads KEYS.
+# After the pending list, in the order in which lua/lib/queue.lua and features.lua read KEYS.
 PARTS = (
     *("meta", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed", "quarantine"),
     *HINTS,
-    *("journal", "outcomes", "ended", "cancels", "workers", "reports", "outbox", "arrived"),
+    *("journal", "outcomes", "ended", "cancels", "tickets", "followers", "blocked"),
+    *("workers", "reports", "outbox", "arrived"),
 )
 OF_WORKERS = ("workers", "reports")  # a worker makes these for any name that it is given
 

@@ -174,8 +174,16 @@ def field(value: Any, path: Sequence[str]) -> Any:
     return value
 
 
-def content_id(digest: bytes) -> str:
+def content_id(digest: bytes, key: str | None) -> str:
+    """The same payload under another key is another message."""
+    if key is not None:
+        digest = sha256(b"key:%s\n%s" % (checks.key(key), digest)).digest()
     return digest[:16].hex()
+
+
+def with_key(members: bytes, key: str) -> bytes:
+    checks.key(key)
+    return b'"order_key":%s,%s' % (json.dumps(key, ensure_ascii=False).encode(), members)
 
 
 def _bytes_of(payload: Payload) -> bytes:

@@ -6,6 +6,7 @@ from typing import Literal
 from qctl.format.checks import RESULT_BYTES
 
 Result = tuple[Literal["whole", "tail"], bytes]  # as lua/ack.lua takes it
+NO_RESULT: tuple[Literal["none"], bytes] = "none", b""
 
 
 def of(value: object) -> Result:

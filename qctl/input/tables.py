@@ -21,20 +21,20 @@ _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
 class Table:
-    """`on_title` hears the number of each line above the header that is passed over."""
+    """It must have `columns`. `on_title` hears of each line that is passed over as a title."""
 
     def __init__(
         self,
         separator: str | None,
         header_line: int | None,
-        id_column: str | None,
+        columns: list[str],
         on_title: Callable[[int, int], object],
     ) -> None:
         self._separator = SEPARATORS.get(separator or "", "\t" if separator == r"\t" else separator)
         if self._separator is not None and not re.fullmatch(r'[^"\r\n]', self._separator):
             raise InvalidInput("the separator is comma, semicolon, tab, or one other character")
         self._header_line = header_line
-        self._id_column = id_column
+        self._columns = columns
         self._on_title = on_title
         self._waiting: deque[bytes | None] = deque()
         self._number = self._row_size = 0
@@ -43,7 +43,8 @@ class Table:
     def records(self, stream: Stream) -> Iterator[list[Record]]:
         reads = lines.split(stream, _LONGEST_ROW)
         sample = self._sample(stream, reads)
-        if not (layout := choose(sample, self._separator, self._header_line, self._id_column)):
+        known = next(iter(self._columns), None)
+        if not (layout := choose(sample, self._separator, self._header_line, known)):
             return
         for row in layout.above:
             self._on_title(row.line, layout.header.line)
@@ -127,9 +128,9 @@ class Table:
         _check_encoding("".join(names))
         if twice := [name for name, n in Counter(filter(None, names)).items() if n > 1]:
             raise WrongFormat(f"the header has two columns named {twice[0]}", "Rename one.")
-        if self._id_column and self._id_column not in names:
+        if missing := [name for name in self._columns if name not in names]:
             raise WrongFormat(
-                f"the header has no column {self._id_column}",
+                f"the header has no column {missing[0]}",
                 f"It has {', '.join(filter(None, names))[:200]}.",
             )
         return names

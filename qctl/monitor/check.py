@@ -15,7 +15,7 @@ from qctl.monitor.writes import Level
 
 _Trouble = Literal["critical", "unknown", "warning"]  # the most serious first
 
-_DEFAULT_THRESHOLDS = {"expired": 0, "quarantined": 0}
+_DEFAULT_THRESHOLDS = {"expired": 0, "quarantined": 0, "blocked_keys": 0}
 _DURATIONS = {"age": "oldest pending", "job_time": "longest job"}
 
 
@@ -117,5 +117,6 @@ def _breaches(
 
 
 def _unchecked(view: Overview) -> list[str]:
-    found = (f for f in view.findings if f.level == "problem" and f.topic in health.OF_SERVICE)
-    return [f"{finding.subject} {finding.topic}" for finding in found]
+    topics = (*health.OF_SERVICE, "blocked-keys", "stranded-keys", "moving")
+    found = (f for f in view.findings if f.level == "problem" and f.topic in topics)
+    return list(dict.fromkeys(f"{finding.subject} {finding.topic}" for finding in found))

@@ -8,8 +8,9 @@ from qctl.connection.store import Store, text
 from qctl.connection.transport import Transport
 from qctl.errors import Refused
 from qctl.models import Summary
-from qctl.monitor import overview, server, writes
+from qctl.monitor import health, overview, server, writes
 from qctl.monitor.health import OF_SERVICE, Finding
+from qctl.ops import keys
 from qctl.ops.config import config
 from qctl.text import command, counted, shell_word, size
 
@@ -46,7 +47,15 @@ async def _of_queue(store: Store, counts: Summary) -> AsyncIterator[Finding]:
         yield Finding("ok", "bytes", name, f"takes about {size(used)}")
     except Refused:
         yield Finding("note", "bytes", name, "its size is unknown", "Give this user +memory|usage.")
-    if ids and (await config(store)).id_retention == math.inf:
+    policy = await config(store)
+    if "order" in policy.features and not counts.stranded_keys:  # those are among its findings
+        if (heads := await keys.stranded(store)) is None:
+            said = "it is too long or too busy to search for stranded keys, so those are unknown"
+            yield Finding("note", "stranded-keys", name, said)
+        elif heads:
+            said = health.stranded(len(heads))
+            yield Finding("problem", "stranded-keys", name, said, command("drain", name))
+    if ids and policy.id_retention == math.inf:
         yield Finding(
             "problem" if ids >= _MANY_IDS else "note",
             "id-retention",

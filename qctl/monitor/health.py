@@ -1,7 +1,7 @@
 """What is wrong with a queue, and the command that fixes it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Literal
 
 from qctl.foreign.utopia.state import Stock
@@ -17,6 +17,8 @@ _Found = tuple[Level, str, str, str, str]  # also the topic, the text, and the f
 OF_SERVICE = ("unserved", "overdue", "long-job", "dead-worker")
 
 _LONG_JOB_SECONDS = 300
+_DELIVERY_SECONDS = 10  # in which a worker empties the outbox
+_NAMED_KEYS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,8 @@ def findings(
 ) -> list[Finding]:
     found = (
         *_own(s),
+        *_of_keys(s),
+        *_of_limits(s),
         *_of_the_dead(held_by_the_dead),
         *_of_service(s, is_unserved),
         *(_of_php(stock) if stock else ()),
@@ -63,7 +67,7 @@ def _own(s: Summary) -> Iterator[_Found]:
     if s.inconsistent:
         text = f"{counted(s.inconsistent, 'entry is', 'entries are')} half gone: a key was lost"
         yield "problem", "inconsistent", text, "drain", ""
-    if s.moving:
+    if s.moving and not (s.workers and (s.oldest_moving_seconds or 0) < _DELIVERY_SECONDS):
         text = f"{counted(s.moving, 'message')} on the way to another queue. A sweep finishes that"
         yield "problem", "moving", text, "drain", ""
     if s.quarantined:
@@ -73,6 +77,33 @@ def _own(s: Summary) -> Iterator[_Found]:
         yield "note", "failed", f"{counted(s.failed, 'message')} failed", "inspect", "--by-reason"
     if s.paused:
         yield "note", "paused", f"paused, with {s.pending:,} pending", "resume", ""
+
+
+def _of_keys(s: Summary) -> Iterator[_Found]:
+    for key, id, state in map(astuple, s.blocked[:_NAMED_KEYS]):
+        flags = f"--key {shell_word(key)}" + ("" if state == "failed" else f" --state {state}")
+        text = f"key {key} is blocked by its {state} message {id}"
+        yield "problem", "blocked-keys", text, "retry", flags
+    if (more := s.blocked_keys - _NAMED_KEYS) > 0:
+        text = f"{counted(more, 'more key is', 'more keys are')} blocked"
+        yield "problem", "blocked-keys", text, "inspect", f"--state {s.blocked[_NAMED_KEYS].state}"
+    if s.stranded_keys:
+        yield "problem", "stranded-keys", stranded(s.stranded_keys), "drain", ""
+    if s.held_keys:
+        keys = counted(s.held_keys, "key waits", "keys wait")
+        text = f"{keys} for the job of a removed message to stop, or else for its lease and a sweep"
+        yield "note", "held-keys", text, "", ""
+
+
+def stranded(count: int) -> str:
+    keys = counted(count, "key waits", "keys wait")
+    return f"{keys} for a message that another client has taken, as PHP workers do"
+
+
+def _of_limits(s: Summary) -> Iterator[_Found]:
+    if s.limited_by and not s.paused:
+        why = "its rate" if s.limited_by == "rate" else f"max-running, with {s.claimed:,} claimed,"
+        yield "note", "limited", f"{why} holds back {s.runnable:,}", "config", ""
 
 
 def backlog_age(s: Summary) -> float:
@@ -88,7 +119,7 @@ def _of_the_dead(held: Mapping[str, int]) -> Iterator[_Found]:
 
 def _of_service(s: Summary, is_unserved: bool) -> Iterator[_Found]:
     is_overdue = (s.oldest_due_seconds or 0) > RECENT_SECONDS
-    if is_unserved and (s.pending or not is_overdue):
+    if is_unserved and (s.pending > s.behind or not is_overdue):
         text = (
             f"nobody serves its backlog of {s.pending + s.due:,}, the oldest "
             f"{rough(backlog_age(s))}: no worker is alive, and nothing moves"
@@ -138,6 +169,7 @@ def totals(s: Summary, stock: Stock | None) -> dict[str, float]:
         "expired": s.expired + (stock.unattended if stock else 0),
         "failed": s.failed + (stock.failed + stock.dead if stock else 0),
         "quarantined": s.quarantined + (stock.poison if stock else 0),
+        "blocked_keys": s.blocked_keys,
         "job_time": s.oldest_claim_seconds or 0,
         "workers": s.workers,
     }

@@ -31,6 +31,10 @@ _GAUGES = {
     "oldest_claim_seconds": ("oldest_claim_seconds", "Age of the oldest claim."),
     "workers": ("workers", "Workers that are alive."),
     "moving_messages": ("moving", "Messages on their way to another queue."),
+    "oldest_moving_seconds": ("oldest_moving_seconds", "Since the earliest of those set out."),
+    "behind_key_messages": ("behind", "Pending messages that wait behind their key."),
+    "blocked_keys": ("blocked_keys", "Keys that a failed or quarantined message blocks."),
+    "stranded_keys": ("stranded_keys", "Keys whose next message another client has taken."),
     "paused": ("paused", "1 while claims are stopped."),
     "id_records": ("ids", "Ids kept for publishing once."),
     "inconsistent_entries": ("inconsistent", "Entries that a lost key has left half there."),
@@ -64,6 +68,7 @@ class _Queues(Collector):
         messages = gauge("messages", "Messages by state.", "state")
         simple = {field: gauge(name, help) for name, (field, help) in _GAUGES.items()}
         unserved = gauge("unserved", "1 while messages could run, and nobody takes them.")
+        limited = gauge("limited", "1 while a limit holds messages back.")
         held = gauge("utopia_entries", "Entries in the lists of PHP workers.", "state")
         unattended = gauge("utopia_unattended", "Entries in processing with no heartbeat.")
         events = CounterMetricFamily(
@@ -75,6 +80,7 @@ class _Queues(Collector):
             if not view.summary:
                 continue
             unserved.add_metric(labels, view.unserved)
+            limited.add_metric(labels, bool(view.summary.limited_by))
             for state in WHOLE_STATES:
                 messages.add_metric([*labels, state.value], getattr(view.summary, state))
             for field, family in simple.items():
@@ -86,7 +92,7 @@ class _Queues(Collector):
                 unattended.add_metric(labels, view.utopia.unattended)
                 for name, count in view.utopia.lists.items():
                     held.add_metric([*labels, name], count)
-        return [readable, messages, *simple.values(), unserved, held, unattended, events]
+        return [readable, messages, *simple.values(), unserved, limited, held, unattended, events]
 
 
 def _registry(transport: Transport, look: Callable[[], Survey | None]) -> CollectorRegistry:

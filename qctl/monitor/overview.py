@@ -49,7 +49,7 @@ class Overview:
             return False
         is_young = health.backlog_age(counts) <= RECENT_SECONDS
         php_works = stock and (stock.processing or (stock.succeeded and is_young))
-        return bool(counts.pending + counts.due) and not php_works
+        return bool(counts.runnable) and not php_works
 
     @property
     def findings(self) -> list[health.Finding]:

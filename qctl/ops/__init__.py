@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from qctl.ops import edit as edit
     from qctl.ops import export as export
     from qctl.ops import filters as filters
+    from qctl.ops import hand_on as hand_on
     from qctl.ops import import_ as import_
     from qctl.ops import journal as journal
     from qctl.ops import listing as listing

@@ -19,15 +19,18 @@ _REPEAT = (
     "A message may now be claimed by nobody. It comes back when its lease has expired and is "
     "reclaimed (without a lease: qctl reclaim --older-than). Claiming again is safe."
 )
+LIMITS = (b"rate", b"max-running")  # as a claim stops with them
+LONGEST_LIMITED = 1.0  # seconds of sleep, after which a limit may have been changed
 
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """What one script claimed, how many entries it quarantined, and if it met a pause."""
+    """What one script claimed, how many entries it quarantined, and if it met a pause or limit."""
 
     claims: list[Claim]
     quarantined: int
     paused: bool
+    limited_by: str | None = None
 
 
 class Taken(NamedTuple):
@@ -103,19 +106,23 @@ class Claimer:
                     await set_aside_unreadable(store, taken)
             if not held:
                 refuse_igbinary(taken)
-            yield Batch(claims, taken.quarantined, taken.stop == b"paused")
+            limit = taken.stop.decode() if taken.stop in LIMITS else None
+            yield Batch(claims, taken.quarantined, taken.stop == b"paused", limit)
             held += len(claims)
             if held and taken.stop not in (b"bound", b"enough"):
                 return
-            if taken.stop in (b"empty", b"absent", b"paused"):
+            if limit or taken.stop in (b"empty", b"absent", b"paused"):
                 if (left := give_up - time.monotonic()) <= 0:
                     return
+                if limit:
+                    await store.transport.sleep(min(left, taken.due_in / 1000, LONGEST_LIMITED))
+                    continue
                 is_due_sooner = 0 < taken.due_in / 1000 < left
                 await wait(store, taken.due_in / 1000 if is_due_sooner else left)
 
     def _claims(self, taken: Taken) -> list[Claim]:
         name, until = self.store.name, moment(taken.deadline)
         return [
-            Claim(name, id, receipt, attempt, moment(timestamp * 1000), until, encoding, payload)
-            for receipt, attempt, (id, timestamp, _, encoding, payload) in taken.messages
+            Claim(name, id, receipt, attempt, moment(timestamp * 1000), until, encoding, data, key)
+            for receipt, attempt, (id, timestamp, _, encoding, data, key) in taken.messages
         ]

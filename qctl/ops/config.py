@@ -1,48 +1,103 @@
 """Reads and sets a queue's policy."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from qctl.connection.store import Store
+from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput
 from qctl.format import checks
-from qctl.input import durations
+from qctl.input import durations, rates
 from qctl.models import Duration, Policy
 from qctl.ops.actors import operator
 
+_Change = tuple[str, dict[str, int]]  # what the journal says of it, and the fields of the meta hash
 
-async def config(
-    store: Store,
-    max_attempts: int | None = None,
-    backoff: tuple[Duration, Duration] | None = None,
-    id_retention: Duration | None = None,
-    track: bool | None = None,
-    outcome_retention: Duration | None = None,
-) -> Policy:
-    checks.flags(track=track)
-    changes: list[Any] = []
-    if max_attempts is not None:
-        changes += ("max_attempts", checks.whole("max-attempts", max_attempts, 10**9))
-    if backoff is not None:
-        if not isinstance(backoff, tuple | list) or len(backoff) != 2:
-            raise InvalidInput("the backoff must be a pair: the least and the most seconds")
-        least, most = (checks.milliseconds("backoff", seconds) for seconds in backoff)
-        if least > most:
-            raise InvalidInput("the backoff's first duration is longer than its second")
-        changes += ("backoff_min", least, "backoff_max", most)
-    if id_retention == math.inf:
-        changes += ("id_retention", 0)
-    elif id_retention is not None:
-        changes += ("id_retention", checks.milliseconds("id-retention", id_retention, zero=False))
-    if track is not None:
-        changes += ("track", int(track))
-    if outcome_retention is not None:
-        kept = checks.milliseconds("outcome-retention", outcome_retention, zero=False)
-        changes += ("outcome_retention", kept)
-    if not changes:
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    """None leaves a setting as it is."""
+
+    max_attempts: int | None = None
+    backoff: tuple[Duration, Duration] | None = None
+    id_retention: Duration | None = None
+    track: bool | None = None
+    outcome_retention: Duration | None = None
+    on_key_failure: Literal["block", "skip"] | None = None
+    max_running: int | Literal["off"] | None = None
+    rate: str | None = None
+    burst: int | None = None
+
+    def __iter__(self) -> Iterator[_Change]:
+        yield from self._of_retries()
+        yield from self._of_retention()
+        yield from self._of_limits()
+
+    def _of_retries(self) -> Iterator[_Change]:
+        if (attempts := self.max_attempts) is not None:
+            checks.whole("max-attempts", attempts, 10**9)
+            yield f"max-attempts {attempts}", {"max_attempts": attempts}
+        if self.backoff is not None:
+            if not isinstance(self.backoff, tuple | list) or len(self.backoff) != 2:
+                raise InvalidInput("the backoff must be a pair: the least and the most seconds")
+            least, most = (checks.milliseconds("backoff", seconds) for seconds in self.backoff)
+            if least > most:
+                raise InvalidInput("the backoff's first duration is longer than its second")
+            yield _duration("backoff_min", least)
+            yield _duration("backoff_max", most)
+        if (choice := self.on_key_failure) is not None:
+            if choice not in ("block", "skip"):
+                raise InvalidInput("on-key-failure is block or skip")
+            yield f"on-key-failure {choice}", {"skip_key_failures": int(choice == "skip")}
+
+    def _of_retention(self) -> Iterator[_Change]:
+        checks.flags(track=self.track)
+        if self.id_retention == math.inf:
+            yield "id-retention forever", {"id_retention": 0}
+        elif self.id_retention is not None:
+            kept = checks.milliseconds("id-retention", self.id_retention, zero=False)
+            yield _duration("id_retention", kept)
+        if self.track is not None:
+            yield f"track {'on' if self.track else 'off'}", {"track": int(self.track)}
+        if self.outcome_retention is not None:
+            kept = checks.milliseconds("outcome-retention", self.outcome_retention, zero=False)
+            yield _duration("outcome_retention", kept)
+
+    def _of_limits(self) -> Iterator[_Change]:
+        if (most := self.max_running) is not None:
+            if most == 0:
+                hint = "To stop all claims, use pause. To remove the limit, give off."
+                raise InvalidInput("max-running must be above 0", hint)
+            count = 0 if most == "off" else checks.whole("max-running", most, 10**9)
+            yield f"max-running {most}", {"max_running": count}
+        burst = 1 if self.burst is None else checks.whole("burst", self.burst, rates.MOST)
+        if self.rate == "off":
+            yield "rate off", {"rate": 0, "rate_period": 0, "burst": 0}
+        elif self.rate is not None:
+            count, period = rates.parse(self.rate)
+            yield f"rate {rates.exact(count, period)}", {"rate": count, "rate_period": period}
+        if self.rate != "off" and (self.rate, self.burst) != (None, None):
+            yield f"burst {burst}", {"burst": burst}
+
+
+def _duration(field: str, milliseconds: int) -> _Change:
+    return f"{field.replace('_', '-')} {durations.exact(milliseconds / 1000)}", {
+        field: milliseconds
+    }
+
+
+async def config(store: Store, changes: Changes | None = None) -> Policy:
+    if not (changes and (found := list(changes))):
         return _policy(await store.read("config"))
-    said = ", ".join(map(_said, changes[::2], changes[1::2]))
-    return _policy(await store.write("config", operator(), "configured", said, *changes))
+    if changes.burst is not None and (changes.rate or (await config(store)).rate or "off") == "off":
+        raise InvalidInput("a burst needs a rate", "As in --rate 5/s --burst 10.")
+    said = ", ".join(words for words, _ in found)
+    flat = [each for _, fields in found for pair in fields.items() for each in pair]
+    policy = _policy(await store.write("config", operator(), "configured", said, *flat))
+    while changes.on_key_failure == "skip" and await store.write("free_keys", "due"):
+        pass
+    return policy
 
 
 async def set_paused(store: Store, paused: bool) -> Policy:
@@ -50,15 +105,9 @@ async def set_paused(store: Store, paused: bool) -> Policy:
     return _policy(await store.write("config", operator(), event, "", "paused", int(paused)))
 
 
-def _said(field: str, value: int) -> str:
-    shown = str(value) if field == "max_attempts" else durations.exact(value / 1000)
-    if field == "track" or (field == "id_retention" and not value):
-        shown = "forever" if field == "id_retention" else "on" if value else "off"
-    return f"{field.replace('_', '-')} {shown}"
-
-
-def _policy(reply: list[int]) -> Policy:
-    paused, attempts, least, most, retention, track, outcome_retention, format = reply
+def _policy(reply: list[Any]) -> Policy:
+    paused, attempts, least, most, retention, track, outcome_retention, *rest = reply
+    features, skips, max_running, rate, period, burst = rest
     return Policy(
         max_attempts=attempts,
         backoff=(least / 1000, most / 1000),
@@ -66,5 +115,10 @@ def _policy(reply: list[int]) -> Policy:
         paused=paused == 1,
         track=track == 1,
         outcome_retention=outcome_retention / 1000,
-        format=format,
+        format=2 if features else 1,
+        features=tuple(text(features).split(",")) if features else (),
+        on_key_failure="skip" if skips else "block",
+        max_running=max_running or None,
+        rate=rates.exact(rate, period) if rate and period else None,
+        burst=burst or 1,
     )

@@ -22,7 +22,7 @@ class Content:
     def holds(self, stored: bytes) -> bool:
         """Of an envelope. The payload of an unreadable one is all of it, as in a listing."""
         try:
-            _, _, _, encoding, data = envelope.parse(stored)
+            _, _, _, encoding, data, _ = envelope.parse(stored)
         except envelope.Unreadable:
             return not self.fields and self.grep in stored
         if self.grep not in data or (self.fields and encoding != "json"):

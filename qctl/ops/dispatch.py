@@ -8,12 +8,20 @@ from qctl.models import STATUSES, Status
 from qctl.ops import claim
 from qctl.ops.claim import Claimer, Taken
 
-# A verb, a receipt and a detail, as lua/dispatch.lua takes them.
-Settlement = tuple[Literal["reject", "retry", "release", "snooze", "whole", "tail"], str, Argument]
+# A verb, a receipt, a detail and what it hands on, as lua/dispatch.lua takes them.
+Verb = Literal["reject", "retry", "release", "snooze", "none", "whole", "tail"]
+Settlement = tuple[Verb, str, Argument, bytes]
+
+MOST_SETTLEMENTS = 900  # ElastiCache Serverless takes 3,999 arguments
 
 
 async def dispatch(
-    claimer: Claimer, acks: Sequence[str], others: Sequence[Settlement], count: int, holding: bool
+    claimer: Claimer,
+    acks: Sequence[str],
+    others: Sequence[Settlement],
+    count: int,
+    holding: bool,
+    counts_outbox: bool,
 ) -> tuple[list[Status], Taken]:
     """The statuses are those of the acks and then the others, and may end early.
 
@@ -24,6 +32,7 @@ async def dispatch(
     for settlement in others:
         arguments += settlement
     store, is_durable = claimer.store, not count and (acks or others)
-    call = store.call("dispatch", arguments, "durable" if is_durable else "writes")
+    with_outbox = counts_outbox or bool(others)
+    call = store.call("dispatch", arguments, "durable" if is_durable else "writes", (), with_outbox)
     statuses, taken = await store.transport.run(call)
     return [STATUSES[status] for status in statuses], claim.read(taken)

@@ -50,12 +50,11 @@ async def export(
         file = await offload(archive.Writer, write, "export", source)
         if is_whole:
             await offload(file.policy, await stored_policy(store))
-        for each in states:
-            async for page in walks.pages(store, each, wanted, envelopes=True, alone=bool(state)):
-                page = await outcome.marked(store, page) if source.tracks else page
-                await offload(file.messages, filter(is_whole_entry, page))
-                if on_progress:
-                    on_progress(file.count, total)
+        async for page in walks.in_order(store, states, wanted, envelopes=True):
+            page = await outcome.marked(store, page) if source.has_features else page
+            await offload(file.messages, filter(is_whole_entry, page))
+            if on_progress:
+                on_progress(file.count, total)
         if is_whole:
             async for records in id_records(store, source.now_ms):
                 await offload(file.ids, records)
@@ -66,8 +65,11 @@ async def export(
 
 
 async def source_of(store: Store, several: bool) -> archive.Source:
-    tracks = await store.ask("HGET", store.keys.part("meta"), "version") == b"2"
-    return archive.Source(store.namespace, store.name, await store.now(), tracks, several)
+    version, skips = await store.ask(
+        "HMGET", store.keys.part("meta"), "version", "skip_key_failures"
+    )
+    has_features = version == b"2" or skips == b"1"
+    return archive.Source(store.namespace, store.name, await store.now(), has_features, several)
 
 
 @contextmanager

@@ -25,6 +25,7 @@ class Filter:
     until: When | None = None
     content: Content | None = None  # to judge this, an entry needs its envelope
     excepted: Set[str] = frozenset()  # ids
+    key: str | None = None
 
     def __post_init__(self) -> None:
         texts = [t for t in (self.reason, self.owner, *self.ids, *self.entries) if t is not None]
@@ -34,6 +35,8 @@ class Filter:
             raise InvalidInput(
                 "an id, an entry, a reason or an owner is empty", "Is a variable unset?"
             )
+        if self.key is not None:
+            checks.key(self.key)
         for time in (self.since, self.until):
             if isinstance(time, datetime) and time.tzinfo is None:
                 raise InvalidInput("a time needs a time zone")
@@ -67,6 +70,8 @@ class Filter:
             return False
         if self.entries and message.entry not in self.entries:
             return False
+        if self.key and message.key != self.key:
+            return False
         if self.reason:
             reason = message.reason or ""
             if self.reason.casefold() not in f"{reason}\n{brief(reason)}".casefold():
@@ -89,6 +94,7 @@ def filter_of(
     until: When | None = None,
     where: Where | None = None,
     grep: str | bytes | None = None,
+    key: str | None = None,
     *,
     owner: str | None = None,
     entries: Iterable[str] | None = None,
@@ -97,7 +103,7 @@ def filter_of(
     chosen = frozenset(checks.strings("ids", ids)), frozenset(checks.strings("entries", entries))
     if ids is not None and not (chosen[0] or may_be_empty):
         raise InvalidInput("the ids are empty", "To take the whole state, leave them out.")
-    return Filter(*chosen, reason, owner, since, until, content_of(where, grep))
+    return Filter(*chosen, reason, owner, since, until, content_of(where, grep), key=key)
 
 
 def state_of(name: str, *others: str) -> State:

@@ -17,7 +17,7 @@ from qctl.ops.census import Census
 
 _NOT_AN_EXPORT = "this is not a file from qctl export or purge --backup"
 _PUBLISH_HINT = "To enqueue one payload a line, use publish --lines."
-_MESSAGES_A_SCRIPT = 300  # of 13 arguments each; ElastiCache Serverless takes 3,999
+_MESSAGES_A_SCRIPT = 280  # of 14 arguments each; ElastiCache Serverless takes 3,999
 _NAMED = 20
 
 
@@ -166,7 +166,7 @@ class Importer:
             str.encode(record.get(name) or "") for name in ("entry", "id", "owner", "reason")
         )
         fields.append(_whole(record.get("attempt", 0)))
-        fields += (int(bool(record.get(name))) for name in ("unreadable", "tracked"))
+        fields += (int(bool(record.get(name))) for name in ("unreadable", "tracked", "blocks"))
         self._seen += 1
         self._messages[self._seen] = _Message(str.encode(record.get("id") or ""), data, fields)
         self._bytes += len(data)

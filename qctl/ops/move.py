@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, keeping
+from qctl.format import tickets
 from qctl.format.entry import Entry
 from qctl.models import Progress, State
 from qctl.ops import export, journal, outbox, outcome, walks
@@ -22,7 +23,8 @@ class Moved:
 
     With no state chosen, `claimed` are those that it would have taken, but for their claims.
     Those in `conflict` stay because the other queue holds another message with their id, and
-    `conflict_ids` names the first of them.
+    `conflict_ids` names the first of them. Those `behind` stay because an earlier one of their key
+    does.
     """
 
     moved: int = 0
@@ -31,6 +33,7 @@ class Moved:
     missing: list[str] = field(default_factory=list)
     conflict: int = 0
     conflict_ids: list[str] = field(default_factory=list)
+    behind: int = 0
 
 
 class Move(Removal):
@@ -60,17 +63,22 @@ class Move(Removal):
     async def preview(self) -> Moved:
         await self._except_conflicts()
         await self.begin(is_dry=True)
-        count = await self._how_many()
+        if self._before.behind:
+            await self._note_staying()
+        count = await self._how_many() - len(self._staying)
         return self._result(count, max(0, self._total - count), await self._claimed(), [])
 
     async def run(self) -> Moved:
-        await outbox.probe(self._target)
-        finished = await outbox.relay(self._store)  # what an earlier move has left
+        await outbox.probe(self._target, needs_room=True)
+        finished, _ = await outbox.relay(
+            self._store, self._target.name
+        )  # what an earlier move has left
         await self._except_conflicts()
         await self.begin()
         try:
             await self._take_all()
             claimed = await self._claimed()
+            self._held |= {tickets.parse(ticket).id for ticket in self._staying}
             events = await journal.latest(self._store, self._unmet - self._held)
             there = "moved", f"to {self._target.name}"
             earlier = {id for id, event in events.items() if (event.event, event.reason) == there}
@@ -82,7 +90,18 @@ class Move(Removal):
 
     def _result(self, moved: int, remaining: int, claimed: int, missing: list[str]) -> Moved:
         conflicts = sorted(self._wanted.excepted)
-        return Moved(moved, remaining, claimed, missing, len(conflicts), conflicts[:_NAMED])
+        named, behind = conflicts[:_NAMED], len(self._staying)
+        return Moved(moved, remaining, claimed, missing, len(conflicts), named, behind)
+
+    async def _note_staying(self) -> None:
+        """As lua/lib/leave.lua would judge them."""
+        leaving: dict[str | None, str | None] = {}  # of each key, the latest id
+        async for page in walks.in_order(self._store, self._states, self._wanted):
+            for message, *_, ticket, ahead in page:
+                if ahead and leaving.get(message.key) != ahead:
+                    self._staying.add(ticket)
+                elif ticket or not message.entry:  # a parked one without a ticket was skipped
+                    leaving[message.key] = message.id
 
     async def _except_conflicts(self) -> None:
         """The other queue is read only if it has published one of these ids itself."""
@@ -115,7 +134,8 @@ class Move(Removal):
         return await super()._catch(entry)
 
     async def _remove(self, entries: list[Entry]) -> list[int]:
-        await outbox.probe(self._target)
+        has_keys = any(entry.message.key for entry in entries)
+        await outbox.probe(self._target, "order" * has_keys, needs_room=True)
         gone = await super()._remove(entries)
-        await outbox.relay(self._store)
+        await outbox.relay(self._store, self._target.name)
         return gone

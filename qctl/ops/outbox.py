@@ -1,65 +1,107 @@
 """Delivers what a queue's outbox holds. Any step may be the last, and anyone may take it up."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from qctl.connection.durability import Durability
+from qctl.connection.links import Command
 from qctl.connection.store import Store, text
 from qctl.connection.transport import Call
 from qctl.errors import QctlError, Unavailable, keeping
 from qctl.format import checks
 
 
-async def relay(store: Store) -> int:
-    """Returns how many messages it delivered, which is also an error's `partial`.
+class Relayed(NamedTuple):
+    """How many messages were delivered."""
+
+    moved: int = 0
+    handed_on: int = 0
+
+
+class _Batch(NamedTuple):
+    token: bytes
+    messages: int
+    size: int
+    replicas: int
+    fsync: int
+
+
+async def relay(store: Store, to: str | None = None) -> Relayed:
+    """For all queues, or for one. The result is also an error's `partial`.
 
     Each queue gets its batches in order, and one that fails holds up no other.
     """
-    delivered, errors = 0, dict[str, QctlError]()
-    for token, head in await _batches(store):
-        _, replicas, fsync, name = text(head).split("\t", 3)
-        source = Store(
-            store.transport.at_least(Durability(int(replicas), fsync == "1")), store.name
-        )
+    done, errors = Relayed(), dict[str, QctlError]()
+    for name, batches in (await _batches(store)).items():
         try:
-            delivered += 0 if name in errors else await _deliver(source, token, name)
+            for group in _groups(batches) if to in (None, name) else ():
+                moved, handed_on = await _deliver(store, group, name)
+                done = Relayed(done.moved + moved, done.handed_on + handed_on)
         except QctlError as error:
             errors[name] = error
     for name, failure in errors.items():
-        failure.cause = f"cannot finish a move from {store.name} to {name}: {failure.cause}"
+        failure.cause = f"cannot deliver from {store.name} to {name}: {failure.cause}"
         failure.hint = f"The messages are safe in {store.name}, and a worker or a drain goes on."
-        with keeping(delivered):
+        with keeping(done):
             raise failure
-    return delivered
+    return done
 
 
-async def probe(target: Store) -> None:
-    """Raise whatever would keep a batch from arriving now, or if that server is full."""
-    await target.read("outbox.probe")
+async def probe(store: Store, feature: str = "", needs_room: bool = False) -> None:
+    """Raise whatever would keep a batch from leaving or arriving now."""
+    await store.read("outbox.probe", int(needs_room), feature)
 
 
-async def _batches(store: Store) -> list[tuple[bytes, bytes]]:
-    heads: dict[bytes, bytes] = {}
-    cursor, options = None, ("MATCH", "*[0-9]", "COUNT", checks.BATCH_COUNT)
+async def _batches(store: Store) -> dict[str, list[_Batch]]:
+    """By queue. Later ones are left out, since a scan may meet one and miss the one before."""
+    key, heads = store.keys.part("outbox"), dict[bytes, bytes]()
+    last = await store.ask("HGET", key, "last")
+    cursor, options = None if last else b"0", ("MATCH", "*[0-9]", "COUNT", checks.BATCH_COUNT)
     while cursor != b"0":
-        cursor, flat = await store.ask("HSCAN", store.keys.part("outbox"), cursor or 0, *options)
+        cursor, flat = await store.ask("HSCAN", key, cursor or 0, *options)
         heads |= zip(flat[::2], flat[1::2], strict=True)
-    return sorted((token, head) for token, head in heads.items() if head.count(b"\t") > 2)
+    found = defaultdict(list)
+    for token, head in sorted(heads.items()):
+        *numbers, name = head.split(b"\t", 4)
+        if token[: len(last)] <= last and sum(map(bytes.isdigit, numbers)) == 4:
+            found[text(name)].append(_Batch(token, *map(int, numbers)))
+    return found
 
 
-async def _deliver(store: Store, token: bytes, name: str) -> int:
-    target = Store(store.transport, name)
+def _groups(batches: list[_Batch]) -> Iterator[list[_Batch]]:
+    """As many as one script takes."""
+    first = messages = size = 0
+    for at, batch in enumerate(batches):
+        messages, size = messages + batch.messages, size + batch.size
+        if at > first and (messages > checks.BATCH_COUNT or size > checks.BATCH_BYTES):
+            yield batches[first:at]
+            first, messages, size = at, batch.messages, batch.size
+    yield batches[first:]
+
+
+async def _deliver(store: Store, group: list[_Batch], name: str) -> tuple[int, int]:
+    asked = Durability(max(b.replicas for b in group), any(b.fsync for b in group))
+    transport = store.transport.at_least(asked)
+    source, target = Store(transport, store.name), Store(transport, name)
     read_at = await target.now()
     # Only a batch that a failover cannot take back may go, or its messages would be in both queues.
-    command = ("HGET", store.keys.part("outbox"), token + b":messages")
-    batch = await store.run(Call(command, store.keys.slot, confirm=store.keys.part("meta")))
-    if batch is None:
-        return 0
-    names = store.name, json.dumps(name, ensure_ascii=False)
-    count: int | None = await target.write_durably("outbox.arrive", token, read_at, *names, batch)
-    if count is None:
-        raise Unavailable("this move stalled for over a week")
-    await store.write_durably("outbox.depart", token)
+    fields = [batch.token + b":messages" for batch in group]
+    command: Command = ("HMGET", source.keys.part("outbox"), *fields)
+    stored = await source.run(Call(command, source.keys.slot, confirm=source.keys.part("meta")))
+    found = {batch.token: packed for batch, packed in zip(group, stored, strict=True) if packed}
+    if not found:
+        return 0, 0
+    names = source.name, json.dumps(name, ensure_ascii=False)
+    flat = (each for pair in found.items() for each in pair)
+    counts = await target.write_durably("outbox.arrive", read_at, *names, *flat)
+    if counts is None:
+        raise Unavailable("this delivery stalled for too long to tell if another has made it")
+    await source.write_durably("outbox.depart", *found)
     with suppress(QctlError):  # a marker that stays costs a few bytes
-        await target.ask("ZADD", target.keys.part("arrived"), "XX", await target.now(), token)
-    return count
+        now = await target.now()
+        scored = (each for token in found for each in (now, token))
+        await target.ask("ZADD", target.keys.part("arrived"), "XX", *scored)
+    return counts[0], counts[1]

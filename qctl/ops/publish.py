@@ -13,7 +13,7 @@ from qctl.connection.store import Store
 from qctl.connection.transport import Call
 from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, keeping
 from qctl.format import checks, payload
-from qctl.models import STATUSES, Duration, Payload, Published, Status
+from qctl.models import STATUSES, Duration, Outgoing, Published, Status
 
 _REPEAT_WITH_IDS = "Repeating the same command is safe: each id is enqueued once."
 _REPEAT_WITHOUT_IDS = (
@@ -61,10 +61,13 @@ class Batch:
             terms.delay,
             terms.at,
             int(terms.track),
+            0,  # whether any has a key
         ]
 
-    def add(self, members: bytes, digest: bytes, id: str | None) -> bool:
+    def add(self, members: bytes, digest: bytes, id: str | None, key: str | None) -> bool:
         """Add an encoded payload. Returns whether the batch is now full."""
+        if key is not None:
+            members, self._arguments[5] = payload.with_key(members, key), 1
         if id is None:
             id, fingerprint = os.urandom(16).hex(), b""
             self._repeat = _REPEAT_WITHOUT_IDS
@@ -92,10 +95,10 @@ class Batch:
 
 
 async def publish(
-    store: Store, encoded: payload.Encoded, id: str | None, terms: Terms
+    store: Store, encoded: payload.Encoded, id: str | None, key: str | None, terms: Terms
 ) -> Published:
     batch = Batch(store, terms)
-    batch.add(encoded[0], encoded[1], id)
+    batch.add(encoded[0], encoded[1], id, key)
     try:
         (result,) = await batch.publish()
     except OutcomeUnknown as error:
@@ -108,7 +111,7 @@ async def publish(
     if result.status is Status.CONFLICT:
         with keeping(result):
             raise Conflict(
-                f"id {result.id} was already published with other content or another priority",
+                f"id {result.id} was already published with other content, priority or key",
                 "Nothing was changed. A new message needs a new id.",
             )
     return result
@@ -116,7 +119,8 @@ async def publish(
 
 async def publish_many(
     store: Store,
-    messages: Iterable[tuple[str | None, Payload]],
+    messages: Iterable[Outgoing],
+    key: str | None,
     terms: Terms,
     raw: bool,
 ) -> list[Published]:
@@ -128,7 +132,7 @@ async def publish_many(
         while is_full:
             batch = Batch(store, terms)
             try:
-                is_full = any(batch.add(*_encoded(pair, raw)) for pair in pairs)
+                is_full = any(batch.add(*_encoded(pair, key, raw)) for pair in pairs)
             except Exception:  # a bad message, or the failure of whatever yields them
                 results += await batch.publish() if batch.ids else []
                 raise
@@ -136,8 +140,13 @@ async def publish_many(
     return results
 
 
-def _encoded(pair: tuple[str | None, Payload], raw: bool) -> tuple[bytes, bytes, str | None]:
-    if not isinstance(pair, tuple) or len(pair) != 2:  # a dict would unpack, too
-        raise InvalidInput("each message must be a tuple of an id or None, and a payload")
-    members, digest, _ = payload.encode(pair[1], raw=raw)
-    return members, digest, pair[0]
+def _encoded(
+    message: Outgoing, key: str | None, raw: bool
+) -> tuple[bytes, bytes, str | None, str | None]:
+    if not isinstance(message, tuple) or len(message) not in (2, 3):  # a dict would unpack, too
+        raise InvalidInput(
+            "each message must be a tuple of an id or None, a payload, and perhaps a key"
+        )
+    members, digest, _ = payload.encode(message[1], raw=raw)
+    own = message[2] if len(message) == 3 else None
+    return members, digest, message[0], key if own is None else own

@@ -38,6 +38,8 @@ class LinePublisher:
     id_field: str | None
     id_from_content: bool
     id_prefix: str
+    key: str | None
+    key_field: str | None
     raw: bool
     null: bool
     csv: bool
@@ -46,15 +48,20 @@ class LinePublisher:
     keep_going: bool
 
     def __post_init__(self) -> None:
-        optional = (each for each in (self.id_field, self.separator) if each is not None)
+        optional = (
+            each for each in (self.id_field, self.key_field, self.separator) if each is not None
+        )
         if not all(isinstance(each, str) for each in (self.id_prefix, *optional)):
-            raise InvalidInput("id_field, id_prefix and separator are strings")
+            raise InvalidInput("id_field, id_prefix, key_field and separator are strings")
         refusals = {
             "give only one source of ids": self.id_field is not None and self.id_from_content,
             "--id-field is empty; is a variable unset?": self.id_field == "",
             "--id-field needs JSON, so it does not go with --raw": self.raw and self.id_field,
             "--id-prefix needs --id-field or --id-from-content": self.id_prefix
             and not (self.id_field or self.id_from_content),
+            "give either --key or --key-field": None not in (self.key, self.key_field),
+            "--key-field is empty; is a variable unset?": self.key_field == "",
+            "--key-field needs JSON, so it does not go with --raw": self.raw and self.key_field,
             "-0 needs --raw": self.null and not self.raw,
             "--csv makes JSON, so it does not go with --raw": self.csv and self.raw,
             "--separator and --header-line need --csv": not self.csv
@@ -65,8 +72,11 @@ class LinePublisher:
                 raise InvalidInput(cause)
         if self.header_line is not None:
             checks.whole("header's line", self.header_line, 10_000)
+        if self.key is not None:
+            checks.key(self.key)
         self.tally = PublishedLines()
-        self._path = self.id_field and ([self.id_field] if self.csv else self.id_field.split("."))
+        fields = filter(None, (self.id_field, self.key_field))
+        self._paths = {name: [name] if self.csv else name.split(".") for name in fields}
         self._batch, self._numbers = Batch(self.store, self.terms), list[int]()
         self._in_flight: tuple[Batch, list[int], int] | None = None
         self._count = self._done = 0  # records, and lines, that have been read
@@ -111,7 +121,7 @@ class LinePublisher:
             self._titles.append((line, f"passed over as a title; the header is line {header}"))
 
         if self.csv:
-            table = tables.Table(self.separator, self.header_line, self.id_field, on_title)
+            table = tables.Table(self.separator, self.header_line, list(self._paths), on_title)
             return table.records(self._stream)
         if self.raw:
             return lines.records(self._stream, checks.PAYLOAD_BYTES, self.null)
@@ -126,12 +136,12 @@ class LinePublisher:
             if self._count == 1:
                 self._refuse_other_formats(data)
             members, digest, value = self._encode(data)
-            id = None
-            if self._path:
-                id = self.id_prefix + self._id_of(value, self._path)
+            id, key = None, self._text_of(value, self.key_field) if self.key_field else self.key
+            if self.id_field:
+                id = self.id_prefix + self._text_of(value, self.id_field)
             elif self.id_from_content:
-                id = self.id_prefix + payload.content_id(digest)
-            is_full = self._batch.add(members, digest, id)
+                id = self.id_prefix + payload.content_id(digest, key)
+            is_full = self._batch.add(members, digest, id, key)
         except InvalidInput as error:
             cause = error.cause
             if isinstance(error, payload.BadJSON):
@@ -168,13 +178,13 @@ class LinePublisher:
         payload.check_size(len(data))
         return payload.encode_json(data)
 
-    def _id_of(self, value: Any, path: list[str]) -> str:
+    def _text_of(self, value: Any, field: str) -> str:
         try:
-            value = payload.field(value, path)
+            value = payload.field(value, self._paths[field])
         except LookupError:
-            raise InvalidInput(f"it has no field {self.id_field}") from None
+            raise InvalidInput(f"it has no field {field}") from None
         if not isinstance(value, str) or not value:
-            raise InvalidInput(f"its {self.id_field} is empty, or neither a string nor a number")
+            raise InvalidInput(f"its {field} is empty, or neither a string nor a number")
         return value.removeprefix(payload.NUMBER)
 
     async def _send(self) -> None:

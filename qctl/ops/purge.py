@@ -6,7 +6,7 @@ from functools import partial
 
 from qctl.connection.store import Store
 from qctl.errors import keeping
-from qctl.format.entry import Entry
+from qctl.format.entry import Entry, part_of
 from qctl.models import Progress, State
 from qctl.ops import backup as backups
 from qctl.ops import export, outbox, outcome
@@ -77,8 +77,8 @@ class Purge(Removal):
         ids = [entry.message.id or "" for entry in entries]
         records = zip(ids, await outcome.id_records(self._store, ids), strict=True)
         known = [(id.encode(), record) for id, record in records if record]
-        is_earlier = entries[0].message.state == State.PENDING and self._pending.is_backwards
-        if self._backup.source.tracks:
+        is_earlier = part_of(entries[0]) == "pending" and self._pending.is_backwards
+        if self._backup.source.has_features:
             entries = await outcome.marked(self._store, entries)
         return await self._backup.guard(entries, delete, known, is_earlier)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from qctl.connection.store import Store
 from qctl.errors import NotFound, keeping
 from qctl.format import checks
-from qctl.format.entry import STREAMS, Entry
+from qctl.format.entry import STREAMS, Entry, part_of
 from qctl.format.receipts import check_receipt
 from qctl.models import STATUSES, State, Status
 from qctl.ops import search
@@ -13,7 +13,7 @@ from qctl.ops.actors import operator
 
 
 async def by_receipt(store: Store, receipt: str, reason: str) -> Status:
-    return await _move(store, State.CLAIMED, check_receipt(receipt), reason)
+    return await _move(store, "claimed", check_receipt(receipt), reason)
 
 
 async def by_ids(store: Store, ids: Sequence[str], reason: str) -> dict[str, Status]:
@@ -28,8 +28,10 @@ async def by_ids(store: Store, ids: Sequence[str], reason: str) -> dict[str, Sta
             statuses[id] = Status.ALREADY
         if state in STREAMS:
             return None
-        handle = entry.envelope if state is State.PENDING else entry.handle
-        status = await _move(store, state, handle, reason)
+        part = part_of(entry)
+        status = await _move(
+            store, part, entry.envelope if part == "pending" else entry.handle, reason
+        )
         if was_there := status not in (Status.LOST, Status.CANCELLED):
             statuses[id] = status
         return was_there
@@ -44,6 +46,6 @@ async def by_ids(store: Store, ids: Sequence[str], reason: str) -> dict[str, Sta
     return statuses
 
 
-async def _move(store: Store, state: State, handle: str | bytes, reason: str) -> Status:
+async def _move(store: Store, part: str, handle: str | bytes, reason: str) -> Status:
     details = checks.reason(reason), 0, operator()
-    return STATUSES[await store.write_durably("quarantine", state.value, handle, *details)]
+    return STATUSES[await store.write_durably("quarantine", part, handle, *details)]

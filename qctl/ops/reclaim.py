@@ -12,7 +12,7 @@ from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
 from qctl.format.receipts import claimed_at
 from qctl.models import Duration, Progress, Reclaimed, State
-from qctl.ops import outbox, walks
+from qctl.ops import keys, outbox, walks
 from qctl.ops.actors import operator
 from qctl.ops.config import config
 from qctl.ops.filters import Filter
@@ -49,6 +49,8 @@ class Sweep(NamedTuple):
     has_upkeep: int
     has_outbox: int
     promoted: int
+    has_keys: int
+    freed_keys: int
 
 
 async def sweep(
@@ -88,9 +90,10 @@ async def reclaim(store: Store, limit: int, choice: Choice, dry_run: bool) -> Re
         ids,
         done.repaired,
         promoted=done.promoted,
+        freed_keys=done.freed_keys,
     )
     try:
-        return replace(result, moved=await outbox.relay(store)) if done.has_outbox else result
+        return replace(result, moved=sum(await outbox.relay(store))) if done.has_outbox else result
     except QctlError as error:
         error.partial = result
         raise
@@ -128,10 +131,14 @@ class _Drain:
             done.unleased,
             repaired=self.result.repaired + done.repaired,
             promoted=self.result.promoted + done.promoted,
+            freed_keys=self.result.freed_keys + done.freed_keys,
         )
         self.done = self._left <= 0 or not (done.remaining or done.has_upkeep)
+        if self.done and done.has_keys:
+            freed = await keys.free(self.store, "stranded", await keys.stranded(self.store) or [])
+            self.result = replace(self.result, freed_keys=self.result.freed_keys + freed)
         if self.done and done.has_outbox:
-            self.result = replace(self.result, moved=await outbox.relay(self.store))
+            self.result = replace(self.result, moved=sum(await outbox.relay(self.store)))
 
     async def _sweep(self, count: int) -> Sweep:
         if self._choice.owner is None:
@@ -203,7 +210,7 @@ async def _preview(store: Store, limit: float, choice: Choice, with_ids: bool = 
     async for rows in _qualifying(store, choice, "headers"):
         room = int(min(len(rows), limit - requeued - quarantined))
         remaining += len(rows) - room
-        for _, deadline, id, attempt, _, _, size in rows[:room]:
+        for _, deadline, id, attempt, _, _, size, _ in rows[:room]:
             unleased -= float(deadline) == math.inf
             if attempt >= max_attempts or not size:
                 quarantined += 1
@@ -211,5 +218,13 @@ async def _preview(store: Store, limit: float, choice: Choice, with_ids: bool = 
                 requeued += 1
                 ids += [text(id)] if with_ids else []
     return Reclaimed(
-        requeued, quarantined, remaining, max(0, unleased), tuple(ids), 0, counts.moving, counts.due
+        requeued,
+        quarantined,
+        remaining,
+        max(0, unleased),
+        tuple(ids),
+        0,
+        counts.moving,
+        counts.due,
+        counts.stranded_keys,
     )

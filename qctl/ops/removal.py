@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 from qctl.connection.links import Argument
 from qctl.connection.store import SAFE_TO_REPEAT, Effect, Store
+from qctl.errors import QctlError
 from qctl.format.entry import STREAMS, Entry, part_of
 from qctl.models import Progress, State
-from qctl.ops import export, search, walks
+from qctl.ops import export, followers, keys, search, walks
 from qctl.ops.actors import operator
 from qctl.ops.filters import EVERYTHING, Filter
 from qctl.ops.removal_pending import Noted
@@ -18,6 +20,7 @@ class Removal:
     """Covers what was there when it began, so it ends under live publishing.
 
     With ids and more than one state, it also follows those messages through their moves.
+    Heads go before their followers, and hold their keys to the end, so that none of those starts.
     """
 
     _event: str  # these as lua/remove.lua takes them
@@ -41,6 +44,10 @@ class Removal:
         self._chases = bool(wanted.ids) and not self._is_alone
         self._unmet = set(wanted.ids)
         self._count = self._total = self._forgotten = 0
+        self._order = followers.InOrder()
+        self._holds = len(wanted.ids) != 1 and State.PENDING in states
+        self._holding: list[bytes] = []  # tickets
+        self._staying: set[bytes] = set()  # of those that a move leaves behind their key
 
     async def begin(self, is_dry: bool = False) -> None:
         self._wanted = await self._wanted.anchored(self._store)
@@ -67,6 +74,8 @@ class Removal:
             found = await search.find(self._store, self._wanted.ids, bool(self._wanted.content))
             return sum(map(self._is_wanted, found))
         count = self._pending.count
+        if State.PENDING in self._states:
+            count += sum([len(page) async for page in followers.pages(self._store, self._wanted)])
         for state in set(self._states) - {State.PENDING}:
             async for page in walks.pages(self._store, state, self._wanted, alone=self._is_alone):
                 count += len(page)
@@ -77,10 +86,25 @@ class Removal:
         return sum(getattr(counts, state) for state in self._states)
 
     async def _take_all(self) -> None:
+        try:
+            await self._take_each_state()
+        except BaseException:
+            with suppress(QctlError):  # a sweep frees them a little later
+                await keys.free(self._store.with_timeouts(0, 1), "held", self._holding)
+            raise
+        await keys.free(self._store, "held", self._holding)
+
+    async def _take_each_state(self) -> None:
         for state in self._states:
             await (
                 self._pending.delete(self._take) if state is State.PENDING else self._other(state)
             )
+        has_followers = State.PENDING in self._states
+        behind = (
+            followers.pages(self._store, self._wanted, self._started) if has_followers else None
+        )
+        async for page in self._order.merged(behind):
+            await self._take(page)
         if self._chases and self._unmet:
             envelopes = self._needs_envelopes or bool(self._wanted.content)
             await search.chase(self._store, self._unmet, self._catch, envelopes)
@@ -98,7 +122,8 @@ class Removal:
                 if export.is_whole_entry(entry)
                 and not (stamp.isdigit() and int(stamp) > self._newest[state])
             ]
-            left -= sum(await self._take(covered[:left]))
+            now = self._order.without_followers(covered := covered[:left])
+            left -= len(covered) - len(now) + sum(await self._take(now))
             if not left:
                 return
 
@@ -108,7 +133,8 @@ class Removal:
 
     async def _catch(self, entry: Entry) -> bool | None:
         """Take a message that is wanted by its id, and has changed its state meanwhile."""
-        return await self._take([entry]) == [1] if self._is_wanted(entry) else None
+        is_taken = await self._take([entry]) == [1] if self._is_wanted(entry) else None
+        return None if entry.ticket in self._staying and not is_taken else is_taken
 
     async def _take(self, entries: list[Entry]) -> list[int]:
         gone = await self._remove(entries) if entries else []
@@ -121,13 +147,17 @@ class Removal:
         part, nonce = part_of(entries[0]), f"{int.from_bytes(os.urandom(8)):020d}"
         arguments: list[Argument] = [self._event, operator(), self._reason, nonce]
         replicas, fsync = self._store.transport.durability or (0, False)
-        arguments += (f"{replicas}\t{int(fsync)}", int(self._forget_ids), part)
+        arguments += (f"{replicas}\t{int(fsync)}", int(self._forget_ids))
+        arguments += (int(self._holds), part)
         arguments += (entries[0].handle, entries[-1].handle) if part == "pending" else (0, 0)
         for message, handle, envelope, *_ in entries:
             id = (message.id or "").encode()
             arguments += (envelope if part == "pending" else handle, id, message.attempt)
         call = self._store.call("remove", arguments, self._effect)
-        gone, forgotten = await self._store.run(call, self._repeat)
+        flags, forgotten, holding = await self._store.run(call, self._repeat)
+        gone = [int(flag > 0) for flag in flags]
+        self._holding += holding
+        self._staying |= {e.ticket for e, flag in zip(entries, flags, strict=True) if flag < 0}
         self._unmet -= {e.message.id for e, flag in zip(entries, gone, strict=True) if flag}
         self._count, self._forgotten = self._count + sum(gone), self._forgotten + forgotten
-        return list(gone)
+        return gone

@@ -11,9 +11,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Set
 from qctl.connection.links import Argument
 from qctl.connection.store import Store
 from qctl.errors import Unavailable
-from qctl.format.entry import STREAMS, Entry
+from qctl.format.entry import STREAMS, Entry, part_of
 from qctl.models import WHOLE_STATES, State
-from qctl.ops import pending, walks
+from qctl.ops import followers, pending, walks
 from qctl.ops.filters import Filter, for_script
 
 ROUNDS = 5  # of a search that consumers keep overtaking
@@ -23,8 +23,11 @@ _CHASES = 50  # of a message that has moved on whenever it is to be taken
 class Round:
     """One pass over the queue. With no ids, it is after every message."""
 
-    def __init__(self, store: Store, ids: Set[str], envelopes: bool) -> None:
+    def __init__(
+        self, store: Store, ids: Set[str], envelopes: bool, with_followers: bool = True
+    ) -> None:
         self.has_moved = False
+        self._with_followers = with_followers
         self._store = store
         self._wanted = Filter(ids)
         self._envelopes = envelopes
@@ -50,9 +53,10 @@ class Round:
         streams = [walks.StreamWalk(self._store, state, *choice) for state in STREAMS]
 
         def of(state: State) -> AsyncIterator[list[Entry]]:
-            return walks.pages(self._store, state, *choice)
+            return walks.pages(self._store, state, *choice, with_followers=False)
 
         first = [of(State.CLAIMED), *(stream.pages() for stream in streams)]
+        first += [followers.pages(self._store, self._wanted)] if self._with_followers else []
         for found in [*first, of(State.DELAYED), of(State.PENDING)]:
             async for page in found:
                 yield page
@@ -90,8 +94,8 @@ async def find(store: Store, ids: Set[str], envelopes: bool) -> list[Entry]:
                 latest[entry.message.id] = entry
                 walked[entry.message.id] += [entry] if is_of_walk else []
         for id, entries in walked.items():
-            states = {entry.message.state for entry in entries}
-            if len(entries) > 1 and (search.has_moved or len(states) > 1 or _differ(entries)):
+            parts = set(map(part_of, entries))
+            if len(entries) > 1 and (search.has_moved or len(parts) > 1 or _differ(entries)):
                 entries = await _still_there(store, entries)
             found += entries or [latest[id]]
         missing -= {*walked}
@@ -108,23 +112,23 @@ def _differ(entries: list[Entry]) -> bool:
 async def _still_there(store: Store, entries: list[Entry]) -> list[Entry]:
     """Two sightings are two messages only if both hold at one time.
 
-    A receipt, a token or an entry id is never used again, so one that is there after the list was
-    asked was there then too.
+    A ticket, a receipt, a token or an entry id is never used again, so one that is there after the
+    list was asked was there then too.
     """
     kept: list[Entry] = []
     copies: Counter[bytes] = Counter()
     for entry in entries:
-        if entry.message.state == State.PENDING:
+        if part_of(entry) == "pending":
             copies[entry.envelope] += 1
             rank = -copies[entry.envelope]
             index = await store.ask("LPOS", store.keys.pending, entry.envelope, "RANK", rank)
             kept += [] if index is None else [entry]
-    for handle, entry in {e.handle: e for e in entries if e.message.state != State.PENDING}.items():
+    for handle, entry in {e.handle: e for e in entries if part_of(e) != "pending"}.items():
         state = State(entry.message.state)
         if state in STREAMS:
             held = await store.ask("XRANGE", store.keys.part(STREAMS[state]), handle, handle)
         else:
-            part = "claims" if state is State.CLAIMED else "waiting"
+            part = {State.CLAIMED: "claims", State.DELAYED: "waiting"}.get(state, "followers")
             held = await store.ask("HEXISTS", store.keys.part(part), handle)
         kept += [entry] if held else []
     return kept

@@ -8,7 +8,7 @@ from qctl.connection.store import Effect, Store
 from qctl.errors import QctlError
 from qctl.format import checks
 from qctl.format.receipts import check_receipt
-from qctl.format.result import Result
+from qctl.format.result import NO_RESULT, Result
 from qctl.models import STATUSES, Duration, Status
 
 
@@ -20,7 +20,7 @@ async def renew(
 
 
 async def ack(store: Store, receipts: Sequence[str], result: Result | None = None) -> list[Status]:
-    return await _each(store, "ack", [*(result or ("none", ""))], receipts)
+    return await _each(store, "ack", [*(result or NO_RESULT), ""], receipts)
 
 
 async def reject(store: Store, receipts: Sequence[str], reason: str, retry: bool) -> list[Status]:

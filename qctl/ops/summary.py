@@ -1,9 +1,9 @@
 """Counts one queue's messages."""
 
 from qctl.connection.store import Store, text
-from qctl.format import checks
+from qctl.format import checks, tickets
 from qctl.format.receipts import claimed_at
-from qctl.models import Summary
+from qctl.models import Blocked, State, Summary
 
 COUNTERS = (
     *("published", "claimed", "acked", "rescheduled", "failed", "released"),
@@ -15,6 +15,7 @@ RECENT_SECONDS = 60  # for so long after its last move, a consumer that is no wo
 _COUNTS = (
     *("pending", "delayed", "claimed", "expired", "unleased", "failed", "quarantined", "ids"),
     *("inconsistent", "workers", "due", "moving"),
+    *("behind", "blocked_keys", "held_keys", "stranded_keys"),
 )
 
 
@@ -27,7 +28,7 @@ async def summary(store: Store, every_claim: bool = False) -> Summary:
         oldest, newest = await _receipts(store, oldest, newest)
     if every_claim and oldest:
         header = await store.ask("HGET", store.keys.part("claims"), oldest) or b""
-        owner = text(b"".join(header.split(b"\t")[3:4]))
+        owner = text(b"".join(header.split(b"\t")[3:4]).partition(b"\x1f")[0])
 
     def age(milliseconds: int) -> float | None:
         return max(0, found["now"] - milliseconds) / 1000 if milliseconds else None
@@ -52,7 +53,15 @@ async def summary(store: Store, every_claim: bool = False) -> Summary:
         served=bool(found["workers"] or leased or has_moved),
         counters=dict(zip(COUNTERS, map(_counter, found["counters"]), strict=True)),
         exists=found["keys"] > 0,
+        blocked=tuple(map(_blocked, found["blockers"][::2], found["blockers"][1::2])),
+        limited_by=text(found["limited_by"]) or None,
+        oldest_moving_seconds=age(found["moving_at"]),
     )
+
+
+def _blocked(ticket: bytes, score: bytes) -> Blocked:
+    key, _, _, id = tickets.parse(ticket)
+    return Blocked(key, id, State.FAILED if float(score) == tickets.FAILED else State.QUARANTINED)
 
 
 async def _receipts(store: Store, oldest: bytes, newest: bytes) -> tuple[bytes, bytes]:

@@ -13,8 +13,8 @@ _BLOCK = 0.11
 _LONGEST = 1.0  # then a claim looks at what wakes nobody: a pause, another client's delay
 
 
-async def wait(store: Store, most: float = math.inf) -> None:
-    """Takes nothing, and returns within `most` seconds."""
+async def wait(store: Store, most: float = math.inf, polls: bool = True) -> None:
+    """Takes nothing, and returns within `most` seconds. If it `polls`, a backlog ends it too."""
     keys, began = store.keys, time.monotonic()
     while (waited := time.monotonic() - began) < min(most, _LONGEST):
         if most - waited < _BLOCK + _TICK:
@@ -26,5 +26,5 @@ async def wait(store: Store, most: float = math.inf) -> None:
                     return
             except Refused:  # at maxmemory; anything worse shows at the next claim
                 await store.transport.sleep(2 * _TICK)
-        if await store.ask("LLEN", keys.pending):
+        if polls and await store.ask("LLEN", keys.pending):
             return

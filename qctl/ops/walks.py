@@ -1,7 +1,7 @@
 """Reads one state page by page, oldest first. A message that stays in it is met exactly once."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ from qctl.connection.store import Store, text
 from qctl.format.entry import STREAMS, Entry, waiting
 from qctl.format.receipts import claimed_at
 from qctl.models import Message, State, moment
-from qctl.ops import journal
+from qctl.ops import followers, journal
 from qctl.ops.filters import EVERYTHING, Filter, for_script
 from qctl.ops.pending import PendingWalk, entries_of, page_sizes
 from qctl.ops.seen import Seen
@@ -25,6 +25,7 @@ async def pages(
     wanted: Filter = EVERYTHING,
     envelopes: bool = False,
     alone: bool = False,
+    with_followers: bool = True,
 ) -> AsyncIterator[list[Entry]]:
     """The entries that match. A page may be empty.
 
@@ -45,6 +46,22 @@ async def pages(
         found = ([claim_entry(row, state) for row in page] async for page in claims)
     async for page in found:
         yield wanted.sift(page)
+    if state is State.PENDING and with_followers:
+        async for page in followers.pages(store, wanted):
+            yield page
+
+
+async def in_order(
+    store: Store, states: Sequence[State], wanted: Filter, envelopes: bool = False
+) -> AsyncIterator[list[Entry]]:
+    """The pages of these states, with the followers last. So each key's come in its order."""
+    wanted, order = await wanted.anchored(store), followers.InOrder()
+    for state in states:
+        async for page in pages(store, state, wanted, envelopes, len(states) == 1, False):
+            yield order.without_followers(page)
+    behind = followers.pages(store, wanted) if State.PENDING in states else None
+    async for page in order.merged(behind):
+        yield page
 
 
 async def _with_reasons(
@@ -66,7 +83,7 @@ def delayed_entry(row: Row) -> Entry:
 
 
 def claim_entry(row: Row, state: State = State.CLAIMED) -> Entry:
-    receipt, deadline, id, attempt, owner, data, size = row
+    receipt, deadline, id, attempt, owner, data, size, key = row
     message = Message(
         state,
         text(id) or None,
@@ -75,6 +92,7 @@ def claim_entry(row: Row, state: State = State.CLAIMED) -> Entry:
         owner=text(owner) or None,
         claimed_at=moment(claimed_at(text(receipt))),
         lease_until=moment(float(deadline)),
+        key=text(key) or None,
     )
     return Entry(message, receipt, data, size)
 
@@ -147,7 +165,7 @@ class StreamWalk:
         self._first = b"(" + last
 
     def _entry(self, row: Row) -> Entry:
-        entry, id, attempt, owner, reason, unreadable, origin, data, size = row
+        entry, id, attempt, owner, reason, unreadable, origin, data, size, key, ticket, block = row
         time = (origin or entry).partition(b"-")[0]
         message = Message(
             self._state,
@@ -157,5 +175,10 @@ class StreamWalk:
             failed_at=moment(int(time)) if time.isdigit() and len(time) < 21 else None,
             entry=text(entry),
             reason=text(reason),
+            key=text(key) or None,
+            behind=block < 0,
+            blocking=block > 0,
         )
-        return Entry(message, entry, data, size, not unreadable, origin)
+        return Entry(
+            message, entry, data, size, not unreadable, origin, False, ticket * bool(block)
+        )

@@ -64,7 +64,7 @@ class _Run:
 
     def ends(self) -> list[Event]:
         counts = blocking.run(summary(self._store))
-        if left := counts.pending + counts.delayed:
+        if left := counts.pending - counts.behind + counts.delayed:
             with keeping(self._ends):
                 raise QctlError(f"{counts.queue} still has {left:,} to run: {self._why_stopped}")
         return self._ends

@@ -37,7 +37,7 @@ class Dispatcher:
         self._lock = threading.Lock()
         self._turns = self.lanes.copy()
         self._jobs_left = rules.max_jobs or math.inf
-        self._is_finished = False
+        self.is_finished = False  # under until-empty
         # Jobs that died together come back together, and only apart can the one that kills the
         # worker be told from the others. This is the suspect that runs, or who may claim one.
         self._isolated: Job | Lane | None = None
@@ -104,7 +104,7 @@ class Dispatcher:
             return self._is_ending() and not is_busy
 
     def _is_ending(self) -> bool:
-        return self.threads.is_stopping or self._is_finished or self._jobs_left <= 0
+        return self.threads.is_stopping or self.is_finished or self._jobs_left <= 0
 
     def serve(self, lane: Lane) -> None:
         """The thread that dispatches for a lane, whenever no other does."""
@@ -112,6 +112,7 @@ class Dispatcher:
             if lane.look_at <= monotonic():
                 with self._lock:
                     lane.look_at, lane.hunger = math.inf, lane.hunger + 1
+                    lane.was_woken |= lane.is_timing  # with no free slot, another must take over
             self.dispatch(lane)
             lane.bell.wait(lane.look_at - monotonic())
 
@@ -163,7 +164,7 @@ class Dispatcher:
 
     def _share(self, lane: Lane, now: float) -> int:
         """How many messages this lane may claim now."""
-        if self.threads.is_stopping or self._is_finished or now < self._resting_until:
+        if self.threads.is_stopping or self.is_finished or now < self._resting_until:
             return 0
         # A claim would share the fate of a repeat, or of a wait for replicas.
         if lane.ended and (lane.has_failed or lane.store.transport.durability):
@@ -215,9 +216,9 @@ class Dispatcher:
             if lane.has_suspect and self._isolated is None:
                 return jobs
             lane.hunger -= hunger
-            lane.look_at = monotonic() + taken.due_in / 1000 if taken.due_in > 0 else math.inf
+            lane.rest(taken)
             lane.is_finished = taken.outstanding == 0
             lane.emptied.ring()
             if self.rules.until_empty and all(e.is_finished and not e.hunger for e in self.lanes):
-                self._is_finished = True
+                self.is_finished = True
         return jobs

@@ -2,11 +2,16 @@
 
 import json
 import time
+from types import EllipsisType
 from typing import Any, Literal, NamedTuple, Self
 
-from qctl.format import checks
+from qctl.errors import InvalidInput
+from qctl.format import checks, handing
+from qctl.format import payload as payloads
+from qctl.format import result as results
+from qctl.format.handing import Handing
 from qctl.format.result import Result
-from qctl.models import Claim, Duration
+from qctl.models import Claim, Duration, Payload
 
 # Why a job is stopped. "outage" is that its lease can no longer be shown to hold.
 Cancellation = Literal["lost", "timeout", "shutdown", "outage"]
@@ -27,7 +32,7 @@ class Outcome(NamedTuple):
     """`cause` goes to the log. `detail` may quote the payload, so it goes only to the reason.
 
     "unstarted" is a job that never ran, and `delay` the seconds of a "snooze". A tracked job that
-    is "done" has a `result`.
+    is "done" has a `result`, and any may have messages that are `next`.
     """
 
     kind: Literal["done", "retry", "fail", "snooze", "unstarted", Cancellation]
@@ -35,6 +40,7 @@ class Outcome(NamedTuple):
     detail: str = ""
     delay: float = 0
     result: Result | None = None
+    next: Handing | None = None
 
 
 DONE = Outcome("done")
@@ -49,12 +55,14 @@ class Job:
         "_has_begun",
         "_is_tracked",
         "_lane",
+        "_next",
         "_progress",
         "_receipt",
         "_renewed",
         "_started",
         "attempt",
         "id",
+        "key",
         "payload",
         "queue",
     )
@@ -62,6 +70,7 @@ class Job:
     def __init__(self, claim: Claim) -> None:
         """For calling a handler by hand."""
         self._set(claim.queue, claim.id, claim.attempt, claim.payload, claim.receipt, 0, 0)
+        self.key = claim.key
 
     def _set(
         self, queue: str, id: str, attempt: int, payload: bytes, receipt: str, lane: int, now: float
@@ -76,6 +85,7 @@ class Job:
         self._renewed = now  # when the call that last set its deadline was sent
         self._started = now
         self._has_begun = self._is_tracked = False
+        self._next: Handing | None = None
         self._progress: tuple[float, str] | None = None  # with its monotonic time
         self._cancellation: Cancellation | None = None
         return self
@@ -87,6 +97,46 @@ class Job:
     def progress(self, text: str) -> None:
         """Say how far the job has come, for `qctl inspect`. It waits for nothing."""
         self._progress = time.monotonic(), str(text)[: checks.PROGRESS_BYTES]
+
+    def then(
+        self,
+        queue: str,
+        payload: Payload,
+        *,
+        id: str | None = None,
+        key: str | EllipsisType | None = ...,
+        raw: bool = False,
+    ) -> None:
+        """Hand a message on to the queue of that name, if and when this job is acked.
+
+        It keeps this job's id and key, unless it is given others. The second to one queue adds
+        "#2" to that id, and so on. `key=None` is no key.
+        """
+        checks.flags(raw=raw)
+        self._hand_on(queue, payloads.encode(payload, raw=raw), id, key)
+
+    def _hand_on(
+        self,
+        queue: str,
+        encoded: payloads.Encoded,
+        id: str | None = None,
+        key: str | EllipsisType | None = ...,
+    ) -> None:
+        if self._next is None:
+            self._next = Handing(self.queue)
+        self._next.add(queue, encoded, id, key)
+
+    def _done(self, output: Any, then: str | None) -> Outcome:
+        """It has succeeded, and its stdout or its handler gave this."""
+        if then is not None and not handing.is_empty(output):
+            try:
+                self._hand_on(then, handing.encode_output(output))
+            except InvalidInput as error:
+                return Outcome("fail", "its output cannot be handed on", error.cause)
+        if not (self._is_tracked or self._next):
+            return DONE
+        result = results.of(output) if self._is_tracked else None
+        return Outcome("done", result=result, next=self._next or None)
 
     @property
     def cancelled(self) -> bool:

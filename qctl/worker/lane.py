@@ -3,15 +3,17 @@
 import math
 from contextlib import suppress
 from itertools import accumulate
+from time import monotonic
 
 from qctl.connection import blocking
 from qctl.connection.store import Store
 from qctl.errors import QctlError
 from qctl.format import checks
+from qctl.format.result import NO_RESULT
 from qctl.models import Status
-from qctl.ops import claim
+from qctl.ops import claim, outbox
 from qctl.ops.claim import Claimer, Taken
-from qctl.ops.dispatch import Settlement, dispatch
+from qctl.ops.dispatch import MOST_SETTLEMENTS, Settlement, dispatch
 from qctl.worker.job import DONE, Job, Outcome
 from qctl.worker.log import Log
 from qctl.worker.outage import Outage
@@ -33,6 +35,8 @@ class Lane:
         self.settled_at: float | None = None
         self.bell = Bell()  # of the thread that dispatches for it
         self.emptied = Bell()  # of the thread that waits for its messages
+        self.outgoing = Bell()  # of the thread that delivers its outbox
+        self.has_outbox = False
 
         # The dispatcher's lock covers these.
         self.ended: list[Ended] = []  # and not yet settled
@@ -43,26 +47,39 @@ class Lane:
         self.has_failed = False  # its last script did
         self.look_at = math.inf  # when a delayed message is due, or a failed script's next try
         self.has_suspect = False  # at its front: a last attempt that has to be isolated
-        self.is_finished = False  # nothing is pending, delayed or leased
+        self.is_finished = False  # nothing can come up without an operator's help
+        self.limited_until = 0.0  # if a limit has stopped its last claim
+        self.is_timing = False  # it sleeps until then, and waits for no wake-up
 
         self._claimer = Claimer(self.store, rules.lease, None)
+        self._rules = rules
         self._log = log
+        self._is_ready = rules.then is None
         self._is_paused = False
 
     def dispatch(self, ended: list[Ended], count: int, holding: bool) -> tuple[list[Ended], Taken]:
         """Settle, and claim up to `count`. Returns those that are left to settle."""
+        if not self._is_ready:  # no job may run whose output would be refused
+            blocking.run(outbox.probe(self.store, "hand-on"))
+            blocking.run(outbox.probe(Store(self.store.transport, self._rules.then or "")))
+            self._is_ready = True
         acks: list[str] = []
         settlements: list[Settlement] = []
         for job, outcome, _ in ended:
             if outcome is DONE:
                 acks.append(job._receipt)
             else:
-                settlements.append(_settlement(job, outcome))
+                settlements.append(_settlement(job, outcome, self.store))
         if settlements:
             if (fitting := _fitting(settlements)) < len(settlements):
                 settlements, count = settlements[:fitting], 0
             ended = sorted(ended, key=lambda each: each[1] is not DONE)  # as the statuses come
-        statuses, taken = blocking.run(dispatch(self._claimer, acks, settlements, count, holding))
+        call = dispatch(self._claimer, acks, settlements, count, holding, self._rules.until_empty)
+        try:
+            statuses, taken = blocking.run(call)
+        finally:
+            if settlements and any(packed for *_, packed in settlements):
+                self.deliver()
         if statuses:
             self.settled_at = self.asked_at
         is_heard = self._log.wants_routine()
@@ -75,11 +92,32 @@ class Lane:
             self._log.event("paused" if self._is_paused else "resumed", self.name)
         return ended[len(statuses) :], taken
 
+    def rest(self, taken: Taken) -> None:
+        """A claim has taken all that it could. Decide when to look again.
+
+        Under a rate, a worker that woke in time and found its turn taken stops timing. Each claim
+        wakes one such, so a turn has few contenders, however large the fleet.
+        """
+        now, is_limited = monotonic(), taken.stop in claim.LIMITS
+        was_beaten = taken.stop == b"rate" and not taken.messages and self.is_timing
+        self.is_timing = is_limited and not (was_beaten and now >= self.limited_until)
+        self.limited_until = now + taken.due_in / 1000 if is_limited else 0
+        if self.is_timing:
+            self.look_at = min(self.limited_until, now + claim.LONGEST_LIMITED)
+        else:
+            is_due = taken.due_in > 0 and not is_limited
+            self.look_at = now + taken.due_in / 1000 if is_due else math.inf
+
+    def deliver(self) -> None:
+        self.has_outbox = True
+        self.outgoing.ring()
+
     def hold(self, taken: Taken, sent: float) -> list[Job]:
         """Put new claims under the heartbeat."""
         jobs = []
-        for receipt, attempt, (id, _, _, _, payload) in taken.messages:
+        for receipt, attempt, (id, _, _, _, payload, key) in taken.messages:
             job = Job.__new__(Job)._set(self.name, id, attempt, payload, receipt, self.place, sent)
+            job.key = key
             self.held[receipt] = job
             jobs.append(job)
         for receipt_bytes in taken.tracked:
@@ -97,7 +135,8 @@ class Lane:
         if status is Status.ALREADY:  # a repeat, after a reply was lost
             status = {"done": Status.ACKED, "fail": Status.FAILED}.get(kind, status)
         if status is Status.ACKED:
-            self._log.about(job, "acked", seconds=seconds)
+            next = {"handed_on": len(outcome.next)} if outcome.next else {}
+            self._log.about(job, "acked", seconds=seconds, **next)
         elif status is Status.CANCELLED:
             self._log.about(job, "cancelled", seconds=seconds)
         elif kind == "snooze" and status is not Status.LOST:
@@ -107,21 +146,24 @@ class Lane:
 
 
 def _fitting(settlements: list[Settlement]) -> int:
-    """How many one script takes. Results can be large."""
+    """How many one script takes. Results and what is handed on can be large."""
     sizes = accumulate(
-        len(detail) if isinstance(detail, bytes) else 0 for *_, detail in settlements
+        len(packed) + (len(detail) if isinstance(detail, bytes) else 0)
+        for _, _, detail, packed in settlements[:MOST_SETTLEMENTS]
     )
-    return sum(size <= checks.BATCH_BYTES for size in sizes)
+    return max(1, sum(size <= checks.BATCH_BYTES for size in sizes))
 
 
-def _settlement(job: Job, outcome: Outcome) -> Settlement:
-    if outcome.result:
-        return outcome.result[0], job._receipt, outcome.result[1]
+def _settlement(job: Job, outcome: Outcome, store: Store) -> Settlement:
+    if outcome.kind == "done":
+        verb, result = outcome.result or NO_RESULT
+        packed = outcome.next.packed(store.transport.durability) if outcome.next else b""
+        return verb, job._receipt, result, packed
     kind, cause = outcome.kind, outcome.cause or outcome.kind
     if kind == "snooze":
-        return "snooze", job._receipt, checks.milliseconds("snooze", outcome.delay)
+        return "snooze", job._receipt, checks.milliseconds("snooze", outcome.delay), b""
     # Releasing a lost claim changes nothing, and so confirms the loss.
     if kind in ("shutdown", "unstarted", "outage", "lost"):
-        return "release", job._receipt, 0
+        return "release", job._receipt, 0, b""
     reason = checks.reason(f"{cause}: {outcome.detail}" if outcome.detail else cause)
-    return "reject" if kind == "fail" else "retry", job._receipt, reason
+    return "reject" if kind == "fail" else "retry", job._receipt, reason, b""

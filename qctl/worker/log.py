@@ -55,6 +55,8 @@ class Log:
         self._put(partial(self._tell, event), _MOST_EVENTS)
 
     def about(self, job: Job, name: str, **fields: object) -> None:
+        if job.key is not None:
+            fields = {"key": job.key, **fields}
         self.event(name, job.queue, id=job.id, attempt=job.attempt, **fields)
 
     def traceback(self, job: Job, error: BaseException) -> None:

@@ -21,6 +21,7 @@ class Rules:
     until_empty: bool
     in_order: bool
     on_outage: Literal["continue", "stop"]
+    then: str | None
 
     def __post_init__(self) -> None:
         checks.whole("concurrency", self.concurrency, checks.BATCH_COUNT)

@@ -21,6 +21,7 @@ from qctl.worker.threads import Threads
 
 _ABANDON_AFTER = KILL_AFTER + 0.5
 _SETTLE_AFTER = _ABANDON_AFTER + 0.5
+_LAST_DELIVERY = 3.0  # seconds that a worker's end waits for its outbox
 _SPARE_THREADS = 4  # abandoned jobs that a worker bears, beyond one a slot
 _ONE_SIGNAL = 0.25  # seconds: timeout(1) sends its signal twice, and wrappers pass on Ctrl-C
 
@@ -41,6 +42,7 @@ class Supervisor:
         self._must_suspend = False
         self._asked: dict[Job, float] = {}  # when each was asked to stop
         self._reporters: list[threading.Thread] = []
+        self._relays: dict[Lane, threading.Thread] = {}
         self._searches: dict[Lane, threading.Thread] = {}
 
     def stop(self) -> None:
@@ -88,10 +90,13 @@ class Supervisor:
         try:
             for lane in dispatcher.lanes:
                 self._reporters.append(self._threads.start(presence.keep, lane))
+                self._relays[lane] = self._threads.start(upkeep.relay, dispatcher, lane)
                 self._threads.start(dispatcher.serve, lane)
                 for work in (upkeep.listen, upkeep.heartbeat, upkeep.sweep):
                     self._threads.start(work, dispatcher, lane)
             self._watch()
+            for lane in dispatcher.lanes if dispatcher.is_finished else ():
+                upkeep.report_blocked(dispatcher, lane)
         finally:
             self._end()
 
@@ -193,8 +198,14 @@ class Supervisor:
         for lane in self._dispatcher.lanes:
             lane.bell.ring()
             lane.emptied.ring()
+            lane.outgoing.ring()
             for job in lane.held.copy().values():
                 self._log.about(job, "unsettled", reason="returns with its lease")
+        give_up = time.monotonic() + _LAST_DELIVERY
+        for lane, relay in self._relays.items():
+            relay.join(max(0, give_up - time.monotonic()))
+            if relay.is_alive():
+                self._log.event("unmoved", lane.name, error="the rest is left for a sweep")
         give_up = time.monotonic() + LAST_WORD_SECONDS
         for reporter in self._reporters:
             reporter.join(max(0, give_up - time.monotonic()))

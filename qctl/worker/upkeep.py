@@ -9,28 +9,29 @@ from qctl.errors import QctlError
 from qctl.foreign.utopia import state as utopia
 from qctl.models import RECLAIM_BATCH, Status
 from qctl.monitor import absence
-from qctl.ops import outbox, reclaim, settle
+from qctl.ops import keys, outbox, reclaim, settle
 from qctl.ops.wait import wait
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.lane import PATIENCE, Lane
 from qctl.worker.outage import FAILURES, LONGEST_RECONNECT
+from qctl.worker.threads import jittered
 
 # After an outage every lease may look expired. This gives living workers time to renew.
 _TRUCE = 3 * LONGEST_RECONNECT
 _PRUNING_PAUSE = 0.02  # seconds between sweeps, while they have upkeep left
-_RELAY_PAUSE = 5.0
+_COMPLAIN_EVERY = 5.0
 SEARCH_SECONDS = 1.0  # for the near names of a queue that does not exist
 
 
 def listen(dispatcher: Dispatcher, lane: Lane) -> None:
-    """Wait for messages, but only while the queue is known to have none."""
+    """Wait for messages, but only while the queue is known to have none to give."""
     threads = dispatcher.threads
     while not threads.is_stopping:
-        if lane.hunger:
+        if lane.hunger or lane.is_timing:
             lane.emptied.wait()
             continue
         try:
-            blocking.run(wait(lane.store))
+            blocking.run(wait(lane.store, polls=not lane.limited_until))
         except FAILURES:  # the claim that follows tells if it is an outage
             threads.over.wait(2 * PATIENCE)
         dispatcher.wake(lane)
@@ -69,7 +70,7 @@ def sweep(dispatcher: Dispatcher, lane: Lane) -> None:
     """
     threads, log = dispatcher.threads, dispatcher.log
     interval = min(1.0, dispatcher.rules.lease / 3)
-    cutoff, pause, has_failed, relay = 0, 0.0, False, None
+    cutoff, pause, has_failed = 0, 0.0, False
     while not (threads.over.wait(pause) or threads.is_stopping):
         sent = time.monotonic()
         try:
@@ -85,8 +86,10 @@ def sweep(dispatcher: Dispatcher, lane: Lane) -> None:
             log.event("repaired", lane.name, count=done.repaired)
         for id in done.quarantined:
             log.event("quarantined", lane.name, id=text(id), reason="out of attempts, or broken")
-        if done.has_outbox and not (relay and relay.is_alive()):
-            relay = threads.start(_finish_moves, dispatcher, lane)
+        if done.freed_keys:
+            log.event("stranded", lane.name, count=done.freed_keys)
+        if done.has_outbox:
+            lane.deliver()
         was_held_up = has_failed or time.monotonic() - sent > max(interval, 0.25)
         cutoff, has_failed = done.cutoff if done.remaining else done.now, False
         pause = min(interval, _PRUNING_PAUSE) if done.has_upkeep else interval
@@ -94,14 +97,38 @@ def sweep(dispatcher: Dispatcher, lane: Lane) -> None:
     lane.outage.passed("sweep")  # it tries no more, and must not keep an outage from ending
 
 
-def _finish_moves(dispatcher: Dispatcher, lane: Lane) -> None:
-    """Apart from the sweeps, since the other queue's server may hang."""
-    try:
-        if count := blocking.run(outbox.relay(lane.store)):
-            dispatcher.log.event("moved", lane.name, count=count)
-    except QctlError as error:
-        dispatcher.log.event("unmoved", lane.name, error=error.cause)
-        dispatcher.threads.over.wait(_RELAY_PAUSE)
+def relay(dispatcher: Dispatcher, lane: Lane) -> None:
+    """Deliver the outbox. Nothing else waits for this, since another queue's server may hang."""
+    over, log = dispatcher.threads.over, dispatcher.log
+    tries, quiet_until, is_last = 0, 0.0, False
+    while not is_last:
+        if not lane.has_outbox:
+            lane.outgoing.wait()
+        is_last, began = over.is_set(), time.monotonic()
+        if not lane.has_outbox:
+            continue
+        lane.has_outbox = False
+        try:
+            if moved := blocking.run(outbox.relay(lane.store)).moved:
+                log.event("moved", lane.name, count=moved)
+        except QctlError as error:
+            lane.has_outbox, tries = True, tries + 1
+            if is_last or began >= quiet_until:
+                quiet_until = began + _COMPLAIN_EVERY
+                log.event("unmoved", lane.name, error=error.cause)
+            over.wait(max(jittered(tries, LONGEST_RECONNECT), time.monotonic() - began))
+        else:
+            tries = 0
+            if dispatcher.rules.until_empty:
+                dispatcher.wake(lane)
+        is_last = is_last or (over.is_set() and not lane.has_outbox)
+
+
+def report_blocked(dispatcher: Dispatcher, lane: Lane) -> None:
+    """The worker ends because nothing can run, which is not to pass for an empty queue."""
+    with suppress(QctlError):
+        if count := blocking.run(keys.blocked(lane.store.with_timeouts(PATIENCE, 1.0))):
+            dispatcher.log.event("blocked", lane.name, count=count)
 
 
 def report_absence(dispatcher: Dispatcher, lane: Lane) -> None:

@@ -14,7 +14,7 @@ from qctl import aio
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput
-from qctl.format import checks
+from qctl.format import checks, handing
 from qctl.models import Duration
 from qctl.queue import Queue
 from qctl.worker.dispatcher import Dispatcher
@@ -37,8 +37,8 @@ class Worker:
 
     A function runs in a thread and an `async def` as a task. Returning acks the message,
     `PermanentFailure` fails it, `Snooze` puts it off, and any other exception retries it. A list
-    of words is a command, run as `qctl work` does. Events go to `on_event` as dicts, or else to
-    the logger `qctl.worker`.
+    of words is a command, run as `qctl work` does. With `then`, what a job returns or prints is
+    handed on to that queue. Events go to `on_event` as dicts, or else to the logger `qctl.worker`.
     """
 
     def __init__(
@@ -57,6 +57,7 @@ class Worker:
         in_order: bool = False,
         snooze: Duration | None = None,
         on_outage: Literal["continue", "stop"] = "continue",
+        then: str | None = None,
         on_event: Callable[[dict[str, Any]], object] | None = None,
     ) -> None:
         checks.callbacks(on_event=on_event)
@@ -72,10 +73,13 @@ class Worker:
             until_empty,
             in_order,
             on_outage,
+            then,
         )
         self._handler = _checked(handler, snooze)
         self._own_transports: dict[Transport, Transport] = {}
         stores = self._stores(queue, also)
+        for store in stores if then is not None else ():
+            handing.check_next(store.name, then or "")
         self._supervisor = Supervisor(stores, rules, Log(on_event, stores[0].name))
 
     def _stores(self, queue: AnyQueue, also: Iterable[AnyQueue | str]) -> list[Store]:

@@ -12,7 +12,7 @@ _EDITS = {
         'statuses[i] = known and "already" or "acked"',
     ),
     "lossy-reclaim": ("reclaim", "pending.push(envelopes)", ""),
-    "no-id-record": ("publish", 'bounds.call("HSET", keys.ids, records)', ""),
+    "no-id-record": ("lib.publish", 'bounds.call("HSET", keys.ids, records)', ""),
     "early-reclaim": (
         "lib.take",
         "local deadline = lease > 0 and clock.ms + lease or 0",

@@ -25,6 +25,9 @@ OPERATIONS = {
     "cancel": lambda queue, claim: queue.cancel("c"),
     "edit": lambda queue, claim: queue.edit("p", "other"),
     "track": lambda queue, claim: queue.config(track=True),
+    "key": lambda queue, claim: queue.publish("x", id="keyed", key="k"),
+    "limit": lambda queue, claim: queue.config(rate="5/s"),
+    "hand on": lambda queue, claim: queue.ack(claim, then=f"{queue.name} 2", payload="x"),
 }
 
 
@@ -114,7 +117,7 @@ def test_a_full_server_refuses_only_publishing(rig, name):
     claim = populated(rig)
     before = rig.snapshot()
     rig.cleanup.callback(servers.fill_memory(rig.redis))
-    if name in ("publish", "delay"):
+    if name in ("publish", "delay", "key"):
         with pytest.raises(Refused, match="out of memory"):
             OPERATIONS[name](rig.queue, claim)
         assert rig.snapshot() == before

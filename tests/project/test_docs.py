@@ -45,6 +45,7 @@ def test_the_python_examples_run(solo, tmp_path):
         "enqueued\nwelcome-42 1 {'to': 'ada'}\n",
         "may\n",
         "sending welcome-43\n",
+        "['atlas', 'atlas#2']\n",
         "reporting on May\n",
     ]
     (tmp_path / "test_example.py").write_text(test)

@@ -78,6 +78,15 @@ def test_a_message_kills_its_workers(mail, follow):
     assert [(c.attempt, c.json()) for c in mail.consume()] == [(1, {"to": "ada@example.org"})]
 
 
+def test_one_tenant_has_stopped(mail, follow):
+    mail.fill("ab", key="acme")
+    mail.queue.reject(*mail.queue.claim(), reason="no such table")
+    assert "qctl retry mail --key acme" in mail.qctl("inspect").out
+    assert "mail blocked_keys 1 > 0" in mail.qctl("check", code=2).out
+    assert "no such table" in follow("One tenant")
+    assert [claim.id for claim in mail.consume()] == ["a", "b"]
+
+
 def test_many_messages_fail(mail, follow):
     mail.failed("ab", "exit 1: SMTP timeout")
     mail.failed("c", "exit 2: no address")

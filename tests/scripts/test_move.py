@@ -128,7 +128,7 @@ def test_a_relay_that_stalls_while_another_finishes_adds_nothing(own, monkeypatc
 
     async def run_then_stall(transport, call, *more):
         reply = await run(transport, call, *more)
-        if call.command[0] == "HGET" and stalls and stalls.pop():
+        if call.command[0] == "HMGET" and stalls and stalls.pop():
             assert own.queue.drain().moved == 1
             target.consume()
         return reply
@@ -222,7 +222,7 @@ def test_what_cannot_arrive_stays_safe_and_its_queue_is_not_deleted(own):
         own.connect(proxy.url).move("target", state="pending")
     own.redis.set(target.keys["pending"], "a string")
     for command in (["drain"], ["delete", "-y"]):
-        assert "cannot finish a move from jobs to target" in own.run(*command, code=1).err
+        assert "cannot deliver from jobs to target" in own.run(*command, code=1).err
     own.redis.delete(target.keys["pending"])
     own.run("delete", "-y")
     assert target.ids() == ["a"]

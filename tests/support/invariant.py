@@ -7,7 +7,8 @@ from collections import Counter
 def envelopes(node, keys):
     claims = node.hgetall(keys["claims"])
     return {
-        "pending": node.lrange(keys["pending"], 0, -1)[::-1],
+        "pending": node.lrange(keys["pending"], 0, -1)[::-1]
+        + [data for _, data in sorted(node.hgetall(keys["followers"]).items())],
         "delayed": list(node.hgetall(keys["waiting"]).values()),
         "claimed": [data for field, data in claims.items() if field.endswith(b":envelope")],
         "failed": [fields[b"envelope"] for _, fields in node.xrange(keys["failed"])],
@@ -38,6 +39,37 @@ def check(node, keys, foreign):
         assert len(present) == foreign + _total(came) - _total(went)
         if node.type(keys["outcomes"]) == b"hash":
             _check_outcomes(node, keys)
+        _check_keys(node, keys)
+
+
+def _check_keys(node, keys):
+    """A key's first ticket is that of its one message in play. The others wait, or are parked."""
+    followers = node.hgetall(keys["followers"])
+    blocked = dict(node.zrange(keys["blocked"], 0, -1, withscores=True))
+    parked = {
+        fields[b"ticket"]: score
+        for score, part in enumerate(("failed", "quarantine"), 1)
+        for _, fields in node.xrange(keys[part])
+        if fields.get(b"ticket") in blocked
+    }
+    tickets, heads, seen = node.zrange(keys["tickets"], 0, -1), [], set()
+    assert followers.keys() | blocked.keys() <= set(tickets)
+    for ticket in tickets:
+        key, *_, id = ticket.decode().split("\t", 4)
+        if ticket in parked:
+            assert blocked[ticket] == parked[ticket] * (-1 if key in seen else 1), ticket
+        elif key in seen:
+            assert (pid_of(followers[ticket]), ticket in blocked) == (id, False), ticket
+        elif ticket in blocked:
+            assert blocked[ticket] > 1e12, ticket
+        else:
+            heads.append((key, id))
+        assert not (ticket in followers and (ticket in parked or key not in seen)), ticket
+        seen.add(key)
+    found = envelopes(node, keys)
+    in_play = node.lrange(keys["pending"], 0, -1) + found["delayed"] + found["claimed"]
+    keyed = (json.loads(data) for data in in_play if b'"order_key":' in data[:3000])
+    assert sorted(heads) == sorted((m["order_key"], m["pid"]) for m in keyed if "order_key" in m)
 
 
 def _total(counts):

@@ -61,7 +61,8 @@ def test_the_command_line_reaches_redis_only_through_the_public_face():
 
 
 def test_lua_and_python_agree_on_the_order_of_keys_and_on_the_bounds():
-    places = re.findall(r"(\w+) = KEYS\[(\d+)\]", scripts.read("lib.queue"))
+    source = scripts.read("lib.queue") + scripts.read("lib.features")
+    places = sorted(re.findall(r"(\w+) = KEYS\[(\d+)\]", source), key=lambda place: int(place[1]))
     assert places == [(part, str(n)) for n, part in enumerate(("pending", *keys.PARTS), 1)]
     assert f"PARTS = {len(places)} " in scripts.read("lib.queue")
     mebibytes = checks.BATCH_BYTES // 1024**2

@@ -10,7 +10,7 @@ from qctl.format import keys
 def test_stored_names_never_change():
     parts = ["meta", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed"]
     parts += ["quarantine", "wake", "woken", "journal", "outcomes", "ended", "cancels"]
-    parts += ["workers", "reports", "outbox", "arrived"]
+    parts += ["tickets", "followers", "blocked", "workers", "reports", "outbox", "arrived"]
     expected = [
         "qctl.queue.mail",
         *(f"qctl:{p}:{{qctl.queue.mail}}" for p in parts),

@@ -37,7 +37,7 @@ def round_trip(data, **options):
 )
 def test_stored_fingerprints_never_change(data, priority, stored, content_id):
     assert payload.fingerprint(digest(data), priority) == stored
-    assert payload.content_id(digest(data)) == content_id
+    assert payload.content_id(digest(data), None) == content_id
 
 
 @pytest.mark.parametrize(

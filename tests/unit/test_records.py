@@ -32,7 +32,9 @@ def read(reader, data, *arguments, chunk=1 << 18, start=0):
 
 
 def table(data, separator=None, header_line=None, id_column=None, **options):
-    reader = Table(separator, header_line, id_column, lambda *title: None).records
+    reader = Table(
+        separator, header_line, [id_column] * bool(id_column), lambda *title: None
+    ).records
     return [json.loads(r) if isinstance(r, bytes) else r for r in read(reader, data, **options)]
 
 
@@ -218,7 +220,7 @@ def test_any_input_is_read_or_refused(text, chunk):
     for reader, *arguments in (
         (values.records, 12),
         (lines.records, 12),
-        (Table(None, None, None, lambda *title: None).records,),
+        (Table(None, None, [], lambda *title: None).records,),
     ):
         try:
             found = read(reader, text, *arguments, chunk=chunk)

@@ -78,6 +78,7 @@ def move(
     until: options.Until = None,
     where: options.Where = None,
     grep: options.Grep = None,
+    key: options.Key = None,
     dry_run: options.DryRun = False,
 ) -> None:
     """Move messages to another queue, each exactly once, and in the state that it has.
@@ -85,7 +86,7 @@ def move(
     Example: qctl move mail --to mail-slow --state pending --where customer.id=42
     """
     chosen = choosing.Chosen(queue, match)
-    wanted = choosing.filters(reason, since, until, where, grep)
+    wanted = choosing.filters(reason, since, until, where, grep, key)
     options.extend(ids, more)
     ids, cutoffs = choosing.ids(queue, ids), when.fix_cutoffs(wanted, settings.queue(queue or to))
     missing, is_new = set(ids or ()), not settings.client().inspect(to)[0].exists
@@ -95,7 +96,7 @@ def move(
             {
                 "queue": name,
                 "to": to,
-                **output.fields_of(result, "missing", "conflict", "conflict_ids"),
+                **output.fields_of(result, "missing", "conflict", "conflict_ids", "behind"),
                 **cutoffs,
             },
             f"{name}: {result.moved:,} moved to {to}{when.stated(cutoffs)}, "
@@ -116,6 +117,10 @@ def move(
             held = f"{to} holds other messages with these ids: {', '.join(result.conflict_ids)}"
             hint = f"{source.name} keeps {result.conflict:,}. Move them once those have ended."
             chosen.codes.append(boundary.report(Conflict(held, hint)))
+        if result.behind:
+            said = f"{source.name} keeps {result.behind:,} behind earlier messages of their keys"
+            hint = "Choose those too, as with --key and --state all. If they run, pause it first."
+            chosen.codes.append(boundary.report(Conflict(said, hint)))
         if result.claimed:
             said = f"{source.name} keeps {counted(result.claimed, 'message')} that may be running"
             left = Conflict(

@@ -40,7 +40,7 @@ def claim(
         raise InvalidInput("--output takes one payload, so it does not go with --count")
     if file == "-":
         raise InvalidInput("--output needs a file: stdout carries the receipt")
-    source, delivered, is_paused = settings.queue(queue), 0, False
+    source, delivered, obstacle = settings.queue(queue), 0, ""
     batches = source.claim_batches(lease=lease, count=count, wait=wait, owner=owner)
     with boundary.showing_partial(lambda claims: _deliver(source, claims, file)):
         for batch in batches:
@@ -48,13 +48,22 @@ def claim(
                 entries = counted(batch.quarantined, "unreadable entry", "unreadable entries")
                 output.note(f"quarantined {entries}")
             _deliver(source, batch.claims, file)
-            delivered, is_paused = delivered + len(batch.claims), batch.paused
+            delivered += len(batch.claims)
+            limit = batch.limited_by and f"held back by its {batch.limited_by}"
+            obstacle = "paused" if batch.paused else limit or ""
     if not delivered:
-        if is_paused or os.isatty(2):
-            output.note(f"nothing to claim: {queue} is {'paused' if is_paused else 'empty'}")
+        if obstacle or os.isatty(2):
+            output.note(f"nothing to claim: {queue} is {obstacle or _emptiness(source)}")
         raise typer.Exit(boundary.NOTHING)
     if lease is None and os.isatty(2):
         output.note("no --lease: if this claim is never settled, only an operator brings it back")
+
+
+def _emptiness(queue: Queue) -> str:
+    with suppress(QctlError):
+        if behind := queue.inspect().behind:
+            return f"empty, but for {behind:,} behind their keys"
+    return "empty"
 
 
 def _deliver(queue: Queue, claims: list[Claim], file: str | None) -> None:
@@ -83,6 +92,7 @@ def _write(claim: Claim, file: str | None) -> None:
         "attempt": claim.attempt,
         "published_at": claim.published_at,
         "lease_until": claim.lease_until,
+        **({} if claim.key is None else {"key": claim.key}),
     }
     if file is None:
         output.write(output.json_line_with_payload(record, claim.encoding, claim.payload))

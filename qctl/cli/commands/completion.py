@@ -126,7 +126,7 @@ def _candidates(command: Any, before: list[str], word: str) -> list[str]:
             positionals += 1
 
     if awaiting:
-        if awaiting.name in ("state", "on_outage", "separator", "unreachable"):
+        if awaiting.name in ("state", "on_outage", "on_key_failure", "separator", "unreachable"):
             return _listed_in(awaiting.help)
         if awaiting.metavar == "QUEUE":
             return _queue_names()

@@ -1,14 +1,15 @@
 """config, pause, resume"""
 
 import math
-from typing import Annotated
+import re
+from typing import Annotated, Any, cast
 
 import typer
 
 from qctl.cli import asides, options, output, settings
 from qctl.errors import InvalidInput, NotFound
 from qctl.input import durations
-from qctl.models import OUTCOME_RETENTION
+from qctl.models import OUTCOME_RETENTION, Policy
 
 
 def config(
@@ -31,10 +32,23 @@ def config(
     outcome_retention: Annotated[
         float | None, options.duration("How long outcomes are kept. Initially 1d.")
     ] = None,
+    max_running: Annotated[
+        str | None, typer.Option(metavar="N", help="Most claims at once, in all workers; or off.")
+    ] = None,
+    rate: Annotated[
+        str | None, typer.Option(metavar="N/s", help="Most claims a second, /m or /h; or off.")
+    ] = None,
+    burst: Annotated[int | None, options.number("With a rate: claims at once. Default 1.")] = None,
+    on_key_failure: Annotated[
+        str | None,
+        typer.Option(metavar="WHAT", help="What a failure does to its key: block or skip."),
+    ] = None,
 ) -> None:
     """Show or set a queue's policy, which every worker and sweep follows.
 
     Example: qctl config mail --max-attempts 5 --backoff 10s..1h --id-retention 30d
+
+    Example: qctl config api-calls --rate 5/s --max-running 20
     """
     span = retention = None
     if backoff is not None:
@@ -44,35 +58,55 @@ def config(
         span = durations.parse(ends[0]), durations.parse(ends[-1])
     if id_retention is not None:
         retention = math.inf if id_retention == "forever" else durations.parse(id_retention)
+    if max_running is not None and not re.fullmatch("off|[0-9]{1,15}", max_running):
+        raise InvalidInput("--max-running takes a whole number, or off for no limit")
+    most: Any = int(max_running) if max_running and max_running != "off" else max_running
     policy = settings.queue(queue).config(
         max_attempts=max_attempts,
         backoff=span,
         id_retention=retention,
         track=track,
         outcome_retention=outcome_retention,
+        max_running=most,
+        rate=rate,
+        burst=burst,
+        on_key_failure=cast(Any, on_key_failure),
     )
     asides.if_absent(queue)  # setting anything has just made it exist
-    forever = policy.id_retention == math.inf
-    waits = "..".join(map(durations.exact, policy.backoff))
-    kept = "forever" if forever else durations.exact(policy.id_retention)
-    outcomes = durations.exact(policy.outcome_retention)
-    tracking = {"track": policy.track, "outcome_retention": outcomes, "format": policy.format}
-    tracked = f", track {'all' if policy.track else 'on request'}, outcome-retention {outcomes}"
-    is_shown = (
-        policy.format > 1 or track is not None or policy.outcome_retention != OUTCOME_RETENTION
+    asked = {"track": track, "limit": max_running or rate, "order": on_key_failure}
+    _show(queue, policy, {feature for feature, value in asked.items() if value is not None})
+    if (policy.rate or policy.max_running) and asked["limit"]:
+        asides.php_ignores_limits(queue)
+
+
+def _show(queue: str, policy: Policy, asked: set[str]) -> None:
+    """The settings of a feature show only where it is in use, or was asked about."""
+    forever, shown = policy.id_retention == math.inf, {*asked, *policy.features}
+    fields: dict[str, Any] = {
+        "max_attempts": policy.max_attempts,
+        "backoff": "..".join(map(durations.exact, policy.backoff)),
+        "id_retention": "forever" if forever else durations.exact(policy.id_retention),
+    }
+    if "track" in shown or policy.outcome_retention != OUTCOME_RETENTION:
+        fields["track"] = policy.track
+        fields["outcome_retention"] = durations.exact(policy.outcome_retention)
+    if "order" in shown or policy.on_key_failure == "skip":
+        fields["on_key_failure"] = policy.on_key_failure
+    if "limit" in shown:
+        fields |= {"max_running": policy.max_running, "rate": policy.rate}
+        fields["burst"] = policy.burst if policy.rate else None
+    words = fields | (
+        {"track": "all" if policy.track else "on request"} if "track" in fields else {}
     )
+    said = [
+        f"{name.replace('_', '-')} {value or 'off'}"
+        for name, value in words.items()
+        if value or name != "burst"
+    ]
+    format = {"format": policy.format} if len(fields) > 3 or policy.features else {}
     output.result(
-        {
-            "queue": queue,
-            "max_attempts": policy.max_attempts,
-            "backoff": waits,
-            "id_retention": kept,
-            "paused": policy.paused,
-            **(tracking if is_shown else {}),
-        },
-        f"{queue}: max-attempts {policy.max_attempts}, backoff {waits}, id-retention {kept}"
-        + (tracked if is_shown else "")
-        + (", paused" if policy.paused else ""),
+        {"queue": queue, **fields, "paused": policy.paused, **format},
+        f"{queue}: {', '.join(said + ['paused'] * policy.paused)}",
     )
 
 

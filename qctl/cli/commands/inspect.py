@@ -1,7 +1,6 @@
 """inspect"""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from functools import partial
 from itertools import chain, islice
 from typing import Annotated, Any
@@ -36,6 +35,7 @@ def inspect(
     until: options.Until = None,
     where: options.Where = None,
     grep: options.Grep = None,
+    key: options.Key = None,
     limit: Annotated[int, number("List this many; 0 is all.", least=0)] = 50,
     payloads: options.Payloads = False,
     grouped: Annotated[bool, flag("--by-reason", "Count failures by reason.")] = False,
@@ -52,7 +52,11 @@ def inspect(
     Example: qctl inspect --match 'mail-*' --where customer.id=42
     """
     choosing.at_most_one(queue is not None, match)
-    wanted = {"ids": ids, "owner": owner, **choosing.filters(reason, since, until, where, grep)}
+    wanted = {
+        "ids": ids,
+        "owner": owner,
+        **choosing.filters(reason, since, until, where, grep, key),
+    }
     if state is None and not grouped and all(value is None for value in wanted.values()):
         if payloads:
             raise InvalidInput("--payloads needs --state, --id or a filter")
@@ -135,7 +139,8 @@ def _summaries(
 def record_of(view: Overview) -> dict[str, Any]:
     if view.summary is None:
         return {"queue": view.name, "error": view.error and view.error.cause}
-    record = asdict(view.summary)
+    seldom = "behind", "blocked", "held_keys", "stranded_keys", "oldest_moving_seconds"
+    record = output.fields_of(view.summary, *seldom)
     del record["exists"], record["served"]
     record["unserved"] = view.unserved
     if view.utopia:

@@ -50,6 +50,7 @@ def check(
     max_expired: Annotated[Any, _threshold("Most expired leases.", "N")] = None,
     max_failed: Annotated[Any, _threshold("Most failed messages.", "N")] = None,
     max_quarantined: Annotated[Any, _threshold("Most quarantined messages.", "N")] = None,
+    max_blocked_keys: Annotated[Any, _threshold("Most keys that a failure blocks.", "N")] = None,
     max_job_time: Annotated[Any, _threshold("Longest that a claim may be held.", "D")] = None,
     min_workers: Annotated[Any, _threshold("Fewest workers that are alive.", "N")] = None,
     unreachable: Annotated[
@@ -58,8 +59,8 @@ def check(
 ) -> None:
     """A monitoring plugin: exits 0 for ok, 1 for a warning, 2 for critical, 3 for unknown.
 
-    A threshold is CRIT or WARN,CRIT. With none, any expired or quarantined message is critical.
-    So, always, is a server that refuses writes.
+    A threshold is CRIT or WARN,CRIT. With none, any expired claim, quarantined message or blocked
+    key is critical. So, always, is a server that refuses writes.
 
     Example: qctl check mail --max-age 5m,15m --max-job-time 1h --min-workers 1
     """
@@ -71,6 +72,7 @@ def check(
         max_expired=max_expired,
         max_failed=max_failed,
         max_quarantined=max_quarantined,
+        max_blocked_keys=max_blocked_keys,
         max_job_time=max_job_time,
         min_workers=min_workers,
         unreachable=cast(Any, unreachable),
@@ -81,8 +83,11 @@ def check(
         said += f"; and {len(result.problems) - _NAMED:,} more"
     if result.unchecked:
         said += f"; under no threshold: {', '.join(result.unchecked[:_NAMED])}"
+    thresholds = dict(result.thresholds)
+    if max_blocked_keys is None:
+        thresholds.pop("blocked_keys", None)
     data = " ".join(
-        _performance(view, result.warnings, result.thresholds) for view in views if view.summary
+        _performance(view, result.warnings, thresholds) for view in views if view.summary
     )
     line = f"QCTL {status.upper()} - {output.concealed(said).replace('|', '/')} | {data}"
     output.result(
@@ -95,7 +100,7 @@ def check(
 def _performance(view: Overview, *levels: Mapping[str, float]) -> str:
     label, items = re.sub(r"['=|]", "_", view.name), []
     for name, value in view.totals.items():
-        if name in ("job_time", "workers") and name not in levels[-1]:
+        if name in ("job_time", "workers", "blocked_keys") and name not in levels[-1]:
             continue  # a round-robin database that is being fed takes no new series
         unit, end = "s" * (name in ("age", "job_time")), ":" * (name == "workers")  # N: is a least
         bounds = (f"{level[name]:.15g}{end}" if name in level else "" for level in levels)

@@ -31,6 +31,9 @@ def publish(
     id_from_content: Annotated[
         bool, flag("--id-from-content", "Use a hash of the payload as the id.")
     ] = False,
+    key: Annotated[
+        str | None, typer.Option(metavar="K", help="Run this key's messages one by one, in order.")
+    ] = None,
     priority: Annotated[bool, flag("--priority", "Go to the front of the queue.")] = False,
     delay: Annotated[float, offset("Hold the message back this long.")] = 0,
     at: Annotated[
@@ -58,6 +61,9 @@ def publish(
     id_field: Annotated[
         str | None, typer.Option(metavar="A.B", help="Of many: the field that holds the id.")
     ] = None,
+    key_field: Annotated[
+        str | None, typer.Option(metavar="A.B", help="Of many: the field that holds the key.")
+    ] = None,
     id_prefix: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Of many: put this before each id.")
     ] = None,
@@ -79,6 +85,8 @@ def publish(
         "--id names one message; with --lines use --id-field": lines and id is not None,
         "--id-field, --id-prefix and --keep-going need --lines or --csv": not lines
         and (id_field is not None or id_prefix is not None or keep_going),
+        "--key-field needs --lines or --csv; for one message use --key": not lines
+        and key_field is not None,
         "--separator and --header-line need --csv": not csv
         and (separator, header_line) != (None, None),
         "--id - reads stdin, so give the payload as an argument or a file": id == "-"
@@ -93,6 +101,7 @@ def publish(
     target = settings.queue(queue)
     shared: dict[str, Any] = {
         "id_from_content": id_from_content,
+        "key": key,
         "priority": priority,
         "delay": delay,
         "at": None if at is None else when.at(at),
@@ -104,7 +113,7 @@ def publish(
     if lines:
         shared |= {"id_field": id_field, "id_prefix": id_prefix or "", "keep_going": keep_going}
         shared |= {"csv": csv, "separator": separator, "header_line": header_line, "null": null}
-        _publish_lines(target, file, shared)
+        _publish_lines(target, file, shared | {"key_field": key_field})
         return
 
     def show(result: Published) -> None:
@@ -123,6 +132,8 @@ def publish(
         output.note(f"{result.status} {result.id}")
     if delay or at:
         asides.php_ignores_delays(queue)
+    if key:
+        asides.php_ignores_keys(queue)
     if wait is not None:
         from qctl.cli.commands import story
 
@@ -158,4 +169,6 @@ def _publish_lines(queue: Queue, path: str | None, arguments: dict[str, Any]) ->
     show(tally)
     if arguments["delay"] or arguments["at"]:
         asides.php_ignores_delays(queue.name)
+    if arguments["key"] or arguments["key_field"]:
+        asides.php_ignores_keys(queue.name)
     boundary.finish([2 if tally.invalid else 0, boundary.CONFLICT if tally.conflict else 0])

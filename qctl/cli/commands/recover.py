@@ -16,6 +16,7 @@ from qctl.errors import ClaimLost, InvalidInput, NotFound, QctlError, keeping
 from qctl.format.receipts import check_receipt
 from qctl.models import QUARANTINE_REASON, RECLAIM_BATCH, Reclaimed, Retried, State, Status
 from qctl.queue import Queue
+from qctl.text import counted
 
 OlderThan = Annotated[float | None, offset("Also take claims with no lease that are this old.")]
 Owner = Annotated[
@@ -139,11 +140,10 @@ def _conclude(
     for name, outcome in results.items():
         error = outcome if isinstance(outcome, QctlError) else None
         result = outcome.partial if isinstance(outcome, QctlError) else outcome
-        attention = bool(result and (result.quarantined or result.remaining))
+        attention = bool(result and (result.quarantined or result.remaining or result.freed_keys))
+        has_acted = result and (result.reclaimed or result.repaired or result.moved)
         if result and (
-            attention
-            or (result.reclaimed and error)
-            or (not strict and (result.reclaimed or result.repaired or result.moved or not routine))
+            attention or (result.reclaimed and error) or (not strict and (has_acted or not routine))
         ):
             _show_reclaimed(name, result, dry_run)
         if error:
@@ -158,7 +158,10 @@ def _conclude(
 
 
 def _show_reclaimed(queue: str, result: Reclaimed, dry_run: bool, with_ids: bool = False) -> None:
-    record = {"queue": queue, **output.fields_of(result, "repaired", "moved", "promoted")}
+    record = {
+        "queue": queue,
+        **output.fields_of(result, "repaired", "moved", "promoted", "freed_keys"),
+    }
     if not with_ids:
         del record["ids"]
     output.result(
@@ -166,8 +169,9 @@ def _show_reclaimed(queue: str, result: Reclaimed, dry_run: bool, with_ids: bool
         f"{queue}: {result.reclaimed:,} reclaimed, {result.quarantined:,} quarantined, "
         f"{result.remaining:,} remaining, {result.unleased:,} without a lease"
         + (f", {result.repaired:,} repaired after a lost key" if result.repaired else "")
-        + (f", {result.moved:,} moved to finish a move" if result.moved else "")
-        + (f", {result.promoted:,} due and now pending" if result.promoted else ""),
+        + (f", {result.moved:,} delivered from the outbox" if result.moved else "")
+        + (f", {result.promoted:,} due and now pending" if result.promoted else "")
+        + (f", {counted(result.freed_keys, 'stranded key')} freed" if result.freed_keys else ""),
         dry_run,
     )
 
@@ -234,6 +238,7 @@ def retry(
     until: options.Until = None,
     where: options.Where = None,
     grep: options.Grep = None,
+    key: options.Key = None,
     limit: options.Limit = None,
     force: Annotated[bool, flag("--force", "Requeue unreadable entries too.")] = False,
     dry_run: options.DryRun = False,
@@ -242,12 +247,14 @@ def retry(
 
     Example: qctl retry mail --all --reason 'SMTP timeout' --since 2h
     """
-    options.one_of(id=ids, entry=entries, all=everything)
+    options.one_of(
+        id=ids, entry=entries, all=everything or (key is not None and not (ids or entries))
+    )
     options.extend(ids or entries, more)
     if entries and queue is None:
         raise InvalidInput("an entry belongs to one queue, so --entry needs that queue's name")
     chosen = choosing.Chosen(queue, match)
-    wanted = choosing.filters(reason, since, until, where, grep)
+    wanted = choosing.filters(reason, since, until, where, grep, key)
     ids, entries = choosing.ids(queue, ids), choosing.ids(queue, entries, "entry")
     cutoffs = when.fix_cutoffs(wanted, settings.queue(queue or "-"))
     missing = {*(ids or entries or ())}

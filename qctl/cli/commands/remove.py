@@ -29,6 +29,7 @@ def purge(
     until: options.Until = None,
     where: options.Where = None,
     grep: options.Grep = None,
+    key: options.Key = None,
     backup: options.Backup = None,
     forget_ids: Annotated[bool, flag("--forget-ids", "Let their ids be published again.")] = False,
     dry_run: options.DryRun = False,
@@ -41,7 +42,7 @@ def purge(
     _need_consent("purge", dry_run or yes)
     options.extend(ids, more)
     chosen = choosing.Chosen(queue, match)
-    wanted = choosing.filters(reason, since, until, where, grep)
+    wanted = choosing.filters(reason, since, until, where, grep, key)
     ids, cutoffs = choosing.ids(queue, ids), when.fix_cutoffs(wanted, settings.queue(queue or "-"))
     is_whole = state == "all" and not ids and all(each is None for each in wanted.values())
     missing, counts = set(ids or ()), list[int]()

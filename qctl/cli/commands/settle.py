@@ -11,6 +11,7 @@ from qctl.cli import asides, boundary, options, output, piped, settings
 from qctl.cli.options import flag, offset
 from qctl.errors import ClaimLost, InvalidInput, claim_lost
 from qctl.format.checks import RESULT_BYTES
+from qctl.format.handing import is_empty
 from qctl.format.receipts import check_receipt
 from qctl.models import Status
 
@@ -41,15 +42,30 @@ def ack(
         str | None,
         typer.Option(metavar="TEXT", help="Kept for a tracked message. - reads it from stdin."),
     ] = None,
+    then: Annotated[
+        str | None, typer.Option(metavar="QUEUE", help="Publish --payload there, with the ack.")
+    ] = None,
+    payload: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="For --then. - reads it from stdin.")
+    ] = None,
+    raw: Annotated[bool, flag("--raw", "Take the payload as it is, even if not JSON.")] = False,
 ) -> None:
     """Complete claimed messages.
 
     Example: qctl claim mail --count 500 --lease 1m | qctl ack mail -
+
+    Example: qctl ack scans "$receipt" --then index --payload '{"pages":3}'
     """
-    if result == "-" and "-" in receipts:
-        raise InvalidInput("stdin can hold the receipts or the result, not both")
+    if (result == "-") + (payload == "-") + ("-" in receipts) > 1:
+        raise InvalidInput("stdin can hold only one of the receipts, the result and the payload")
+    if (then is None) != (payload is None) or (raw and then is None):
+        raise InvalidInput("to hand on, give both --then and --payload")
     kept = None if result is None else _stdins_end() if result == "-" else os.fsencode(result)
-    apply(queue, receipts, partial(settings.queue(queue).ack, result=kept))
+    data = None if payload is None else options.payload(payload, None, raw)
+    operation = partial(settings.queue(queue).ack, result=kept, then=then, payload=data, raw=raw)
+    apply(queue, receipts, operation, whole=then is not None)
+    if then is not None and not raw and is_empty(data):
+        output.note(f"the payload is empty, so nothing was handed on to {then}")
     if kept is not None:
         asides.if_untracked(queue)
 

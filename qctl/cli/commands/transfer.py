@@ -24,13 +24,14 @@ def export(
     until: options.Until = None,
     where: options.Where = None,
     grep: options.Grep = None,
+    key: options.Key = None,
 ) -> None:
     """Write a queue to stdout as JSON Lines, with its ids and policy. Changes nothing.
 
     Example: qctl export mail > mail.jsonl
     """
     chosen = choosing.Chosen(queue, match)
-    wanted = choosing.filters(reason, since, until, where, grep)
+    wanted = choosing.filters(reason, since, until, where, grep, key)
     chosen.each(partial(_export, wanted | {"state": state, "several": chosen.is_many}))
     boundary.finish(chosen.codes)
 

@@ -27,7 +27,7 @@ def work(
     grace: Annotated[float, duration("For jobs to finish at shutdown.", default="25s")] = 25,
     max_jobs: Annotated[int | None, number("Exit after this many jobs.")] = None,
     until_empty: Annotated[
-        bool, flag("--until-empty", "Exit when nothing is pending, delayed or leased.")
+        bool, flag("--until-empty", "Exit when nothing is left that can run.")
     ] = False,
     also: Annotated[
         list[str] | None,
@@ -45,6 +45,10 @@ def work(
             metavar="WHAT", help="For a job whose lease cannot be renewed: continue or stop."
         ),
     ] = "continue",
+    then: Annotated[
+        str | None,
+        typer.Option(metavar="QUEUE", help="Publish a job's stdout there, together with its ack."),
+    ] = None,
 ) -> None:
     """Run a command for each message, with heartbeats, retries and recovery.
 
@@ -71,6 +75,7 @@ def work(
         in_order=in_order,
         snooze=snooze,
         on_outage=on_outage,  # type: ignore[arg-type]  # the worker checks it
+        then=then,
         on_event=_log,
     )
     try:

@@ -14,7 +14,7 @@ Row = tuple[str | None, Message]  # with its queue, in a listing of several
 
 _FIELDS = (
     *("published_at", "receipt", "owner", "claimed_at", "lease_until"),
-    *("due_at", "failed_at", "entry", "reason", "progress", "progress_at"),
+    *("due_at", "failed_at", "entry", "reason", "progress", "progress_at", "key"),
 )
 _ROWS_A_WRITE = 200
 
@@ -36,6 +36,7 @@ def record_of(message: Message, now: datetime) -> dict[str, Any]:
         value = getattr(message, name)
         if value is not None or (name == "lease_until" and message.receipt):
             record[name] = value
+    record |= {name: True for name in ("behind", "blocking") if getattr(message, name)}
     if message.progress_at:
         record["progress_seconds"] = max(0, round((now - message.progress_at).total_seconds(), 3))
     return record
@@ -69,6 +70,7 @@ def columns(now: datetime) -> dict[str, Callable[[Message], str | None]]:
         "STATE": lambda m: m.state,
         "ID": lambda m: m.id or "?",
         "TRY": lambda m: str(m.attempt),
+        "KEY": lambda m: m.key and m.key + " (behind)" * m.behind + " (blocking)" * m.blocking,
         "PUBLISHED": lambda m: relative(m.published_at, now),
         "SINCE": lambda m: relative(m.failed_at or m.claimed_at, now),
         "DUE": lambda m: relative(m.due_at, now),

@@ -58,6 +58,7 @@ def lines(story: Story, now: datetime) -> list[str]:
         cells = {name: cell(message) for name, cell in listing.columns(now).items()}
         facts |= {"claimed": message.receipt and cells["SINCE"], "due": cells["DUE"]}
         facts |= {"lease ends": cells["LEASE ENDS"], "progress": cells["PROGRESS"]}
+        facts["key"] = cells["KEY"]
         facts["held by"] = "PHP workers" * message.state.startswith("utopia-")
     if story.result is not None:
         facts["result"] = "the last " * story.truncated + size(len(story.result))

@@ -114,8 +114,11 @@ def abridged(found: Sequence[Finding], unfolded: bool) -> list[RenderableType]:
 def name_cell(view: Overview) -> Text:
     levels = {finding.level for finding in view.findings}
     mark, style = _MARKS["problem"] if view.error or "problem" in levels else (" ", "")
-    paused = " (paused)" if view.summary and view.summary.paused else ""
-    return Text.assemble((f"{mark} {printable(view.name)}", style), (paused, "yellow"))
+    counts = view.summary
+    why = counts and ("paused" if counts.paused else "limited" * bool(counts.limited_by))
+    return Text.assemble(
+        (f"{mark} {printable(view.name)}", style), (f" ({why})" if why else "", "yellow")
+    )
 
 
 def age_cell(seconds: float | None) -> Text:
@@ -139,7 +142,7 @@ def show(views: Sequence[Overview], unfolded: bool) -> None:
 
 def backlog_cell(view: Overview) -> Text:
     counts = view.summary
-    return age_cell(view.totals["age"] if counts and counts.pending + counts.due else None)
+    return age_cell(view.totals["age"] if counts and counts.runnable else None)
 
 
 def _counts(view: Overview) -> Cells:

@@ -106,9 +106,13 @@ class States(Page):
         queue, (view,) = self._queue, self._client.inspect(self._queue.name)
         if not (s := view.summary):
             raise view.error or QctlError("it cannot be read")
-        self.remark = "no such queue" if not view.exists else "paused" * s.paused
+        limit = f"held back by its {s.limited_by}" * bool(s.limited_by)
+        self.remark = "no such queue" if not view.exists else "paused" if s.paused else limit
         said = {
-            "pending": s.pending and f"the oldest {table.age_cell(s.oldest_pending_seconds)}",
+            "pending": ", ".join(
+                [f"the oldest {table.age_cell(s.oldest_pending_seconds)}"] * (s.pending > s.behind)
+                + [f"{s.behind:,} behind their keys"] * bool(s.behind)
+            ),
             "delayed": s.due and f"{s.due:,} due",
             "claimed": s.claimed
             and f"the oldest {table.age_cell(s.oldest_claim_seconds)}, {s.expired:,} expired",
@@ -161,7 +165,7 @@ class Reasons(Page):
 
 
 class Messages(Page):
-    elastic = ("ID", "OWNER", "PROGRESS", "REASON")
+    elastic = ("ID", "KEY", "OWNER", "PROGRESS", "REASON")
 
     def __init__(
         self, queue: Queue, state: str, reason: str | None = None, owner: str | None = None

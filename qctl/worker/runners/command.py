@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from qctl.format import result
 from qctl.worker import sessions, signals
 from qctl.worker.dispatcher import Dispatcher
-from qctl.worker.job import DONE, Job, Outcome
+from qctl.worker.job import Job, Outcome
 from qctl.worker.lifeline import Lifeline
 from qctl.worker.runners.process import Processes
 from qctl.worker.runners.program import Program
@@ -53,7 +52,8 @@ class Commands(Threaded):
     def perform(self, job: Job) -> Outcome:
         if refusal := self._dispatcher.begin(job):
             return refusal
-        processes = self._processes[job] = Processes(job, self._dispatcher.log, self._on_unwritable)
+        log, hands_on = self._dispatcher.log, self._dispatcher.rules.then is not None
+        processes = self._processes[job] = Processes(job, log, hands_on, self._on_unwritable)
         try:
             if unstarted := self._start(job, processes):
                 return unstarted
@@ -61,7 +61,7 @@ class Commands(Threaded):
             patience = _PATIENCE if processes.code == 0 else _PATIENCE_AFTER_FAILURE
             if killed := processes.clear_up(patience):
                 reason = f"left behind, and still running after {patience:g}s: {', '.join(killed)}"
-                self._dispatcher.log.about(job, "killed", reason=reason)
+                log.about(job, "killed", reason=reason)
             self._lifeline.forget(processes.pid)
         finally:
             del self._processes[job]
@@ -74,11 +74,17 @@ class Commands(Threaded):
             self._dispatcher.log.event("dropped", count=1)
 
     def _start(self, job: Job, processes: Processes) -> Outcome | None:
-        environment = self._environments[job._lane] | {
-            b"QCTL_ID": job.id.encode().replace(b"\0", b"")[:4096],  # other producers' ids are free
-            b"QCTL_ATTEMPT": b"%d" % job.attempt,
-            b"QCTL_PROGRESS": os.fsencode(self._files.path(job)),
-        }
+        environment = (
+            self._environments[job._lane]
+            | {
+                b"QCTL_ID": job.id.encode().replace(b"\0", b"")[
+                    :4096
+                ],  # other producers' ids are free
+                b"QCTL_KEY": (job.key or "").encode()[:4096],
+                b"QCTL_ATTEMPT": b"%d" % job.attempt,
+                b"QCTL_PROGRESS": os.fsencode(self._files.path(job)),
+            }
+        )
         spawn = partial(
             self._lifeline.start,
             self._program.words,
@@ -101,7 +107,7 @@ class Commands(Threaded):
     def _outcome(self, job: Job, processes: Processes) -> Outcome:
         code, threads = processes.code, self._dispatcher.threads
         if code == 0 and not processes.was_stopped:
-            return Outcome("done", result=result.of(processes.stdout)) if job._is_tracked else DONE
+            return job._done(bytes(processes.stdout), self._dispatcher.rules.then)
         detail = processes.tail.decode(errors="replace").strip()
         if processes.was_stopped:
             return Outcome(job._cancellation or "shutdown", detail=detail)
@@ -112,7 +118,8 @@ class Commands(Threaded):
         cause = f"exit {code}" if code > 0 else f"signal {_signal_name(-code)}"
         if code == FAIL_FOR_GOOD:
             return Outcome("fail", cause, detail)
-        if _has_no_reader(1):  # every job would fail, through no fault of its message
+        # Every job would fail, through no fault of its message.
+        if self._dispatcher.rules.then is None and _has_no_reader(1):
             threads.fail(BrokenPipeError(errno.EPIPE, "the reader of stdout has gone"))
             return Outcome("shutdown")
         if -code in _SHUTDOWN_SIGNALS or code - 128 in _SHUTDOWN_SIGNALS:

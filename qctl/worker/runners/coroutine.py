@@ -27,7 +27,7 @@ class Coroutines(Runner):
         self._handler = handler
         self._context = context
         context.run(signals.IN_A_JOB.set, True)
-        self._judge = Judge(dispatcher.log)
+        self._judge = Judge(dispatcher.log, dispatcher.rules.then)
         self._tasks: dict[Job, asyncio.Task[None]] = {}
         self._will_prompt = False
         self._closed = asyncio.Event()

@@ -12,7 +12,7 @@ class Functions(Threaded):
     def __init__(self, dispatcher: Dispatcher, handler: Callable[[Job], object]) -> None:
         super().__init__(dispatcher)
         self._handler = handler
-        self._judge = Judge(dispatcher.log)
+        self._judge = Judge(dispatcher.log, dispatcher.rules.then)
         # So that a listener which stops the worker does so before the next job.
         self._keeps_step = dispatcher.rules.concurrency == 1 and dispatcher.log.has_listener
 

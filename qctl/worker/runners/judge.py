@@ -12,8 +12,7 @@ from collections.abc import AsyncGenerator, Generator
 from typing import Any, NoReturn
 
 from qctl.errors import PermanentFailure
-from qctl.format import result as results
-from qctl.worker.job import DONE, TAIL_BYTES, Job, Outcome, Snooze
+from qctl.worker.job import TAIL_BYTES, Job, Outcome, Snooze
 from qctl.worker.log import Log
 
 _LAZY = (Generator, AsyncGenerator, map, filter)
@@ -61,8 +60,9 @@ def _is_unfinished(value: Any) -> bool:
 
 
 class Judge:
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, then: str | None) -> None:
         self._log = log
+        self._then = then
         self._pid = os.getpid()
 
     def outcome(self, job: Job, error: BaseException | None, value: object = None) -> Outcome:
@@ -71,7 +71,7 @@ class Judge:
         if job._cancellation:
             return Outcome(job._cancellation)
         if error is None:
-            return Outcome("done", result=results.of(value)) if job._is_tracked else DONE
+            return job._done(value, self._then)
         if isinstance(error, Snooze):
             return Outcome("snooze", delay=error.seconds)
         if isinstance(error, PermanentFailure):

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from qctl.format.checks import RESULT_BYTES
+from qctl.format.checks import PAYLOAD_BYTES, RESULT_BYTES
 from qctl.worker import sessions
 from qctl.worker.job import KILL_AFTER, TAIL_BYTES, Job
 from qctl.worker.log import CHUNK, Log
@@ -22,17 +22,21 @@ _LONGEST_TURN = 0.2
 class Processes:
     """The job's own thread attends to them. Other threads use the first four members."""
 
-    def __init__(self, job: Job, log: Log, on_unwritable: Callable[[OSError], None]) -> None:
+    def __init__(
+        self, job: Job, log: Log, hands_on: bool, on_unwritable: Callable[[OSError], None]
+    ) -> None:
         self.lock = threading.Lock()  # held while it is being started
         self.pid = 0
         self.was_stopped = False
         self.has_exited = False
         self.code: int | None = None  # stays None if something else took the exit status
         self.tail = b""
-        self.stdout = b""  # of a tracked job: its end, and a byte more if there was more
+        # Its start if it is handed on, or its end if it is tracked. One byte shows a surplus.
+        self.stdout = bytearray()
+        self._hands_on = hands_on
         self._job = job
         self._on_unwritable = on_unwritable
-        self._passes_on = True
+        self._passes_on = not hands_on
         self._unwritten = memoryview(job.payload)
         self._log = log
         self._poller = select.poll()
@@ -48,8 +52,9 @@ class Processes:
             its_stdin, stdin, stderr, its_stderr = to_close
             if len(self._unwritten) <= select.PIPE_BUF:
                 self._unwritten = self._unwritten[os.write(stdin, self._unwritten) :]
-            to_close += os.pipe() if self._job._is_tracked else ()
-            its_stdout = to_close[5] if self._job._is_tracked else None
+            is_kept = self._hands_on or self._job._is_tracked
+            to_close += os.pipe() if is_kept else ()
+            its_stdout = to_close[5] if is_kept else None
             self._began = time.monotonic()
             self._command = spawn(stdin=its_stdin, stdout=its_stdout, stderr=its_stderr)
             if its_stdout is not None:
@@ -141,7 +146,10 @@ class Processes:
 
     def _on_stdout(self, data: bytes) -> None:
         """Pass it on, as slowly as it is read. Where that fails, the result is still kept whole."""
-        self.stdout = (self.stdout + data)[-RESULT_BYTES - 1 :]
+        self.stdout += data
+        del self.stdout[
+            slice(PAYLOAD_BYTES + 1, None) if self._hands_on else slice(-RESULT_BYTES - 1)
+        ]
         left, reader = memoryview(data), select.poll()
         reader.register(1, select.POLLOUT)
         try:

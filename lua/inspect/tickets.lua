@@ -1,0 +1,49 @@
+-- Reads a page of the messages that wait behind their key, key by key and in order. Or it reads the
+-- tickets of the heads that should be pending, delayed or claimed. Changes nothing.
+--
+-- KEYS   the queue's
+-- ARGV   "followers" or "heads"; count; the ticket to start after; a time in µs, after which none
+--        counts (0 for now); a key ("" for all); ids (none for all)
+-- Reply  that time, the ticket to go on after (nil at the end), how many it read, and the rows. A
+--        follower's is its ticket, its envelope, and the id ahead of it ("" if that one is gone)
+-- Cost   O(count), bounded
+local bounds = require("lib.bounds")
+local clock = require("lib.clock")
+local pages = require("lib.pages")
+local queue = require("lib.queue")
+local tickets = require("lib.tickets")
+
+local keys = queue.keys
+local wants_heads, count = ARGV[1] == "heads", math.min(tonumber(ARGV[2]), bounds.COUNT)
+local after, began, key, ids = ARGV[3], ARGV[4], ARGV[5], pages.ids(6)
+began = began == "0" and clock.stamp or began
+
+queue.open()
+if not queue.orders then
+  return { began, false, 0, {} }
+end
+
+if wants_heads then
+  local heads, last = tickets.heads(after, count)
+  return { began, last or false, 0, heads }
+end
+
+local page = redis.call("ZRANGE", keys.tickets, "(" .. (after == "" and key .. "\t" or after),
+  key == "" and "+" or "(" .. key .. "\n", "BYLEX", "LIMIT", 0, count)
+local rows, read, bytes = {}, 0, 0
+for i, ticket in ipairs(page) do
+  local number = ticket:match("\t(%d+)") or ""
+  local is_later = began < number and number <= clock.stamp -- and so is the rest of its key
+  local text = not is_later and (not ids or ids[select(3, tickets.terms(ticket))])
+    and redis.call("HGET", keys.followers, ticket)
+  if text then
+    local ahead = tickets.last(tickets.key(ticket), ticket)
+    local id = ahead and not tickets.is_held(ahead) and select(3, tickets.terms(ahead))
+    rows[#rows + 1], bytes = { ticket, text, id or "" }, bytes + #text
+  end
+  read, after = i, is_later and tickets.key(ticket) .. "\n" or ticket
+  if bytes >= bounds.BYTES then
+    break
+  end
+end
+return { began, (read < #page or #page == count) and after, read, rows }

@@ -1,0 +1,66 @@
+-- What a claim sees at the front of a queue. Nothing here writes.
+local bounds = require("lib.bounds")
+local clock = require("lib.clock")
+local envelope = require("lib.envelope")
+local queue = require("lib.queue")
+
+local keys = queue.keys
+local front = {}
+
+-- Returns why it stopped, the readable messages as a flat list of id, attempt and envelope, and the
+-- unreadable entries.
+function front.choose(count, max_attempts, holding)
+  local chosen, unreadable, bytes = {}, {}, 0
+  if count == 0 then
+    return "enough", chosen, unreadable
+  end
+  for position = 1, bounds.COUNT do
+    local text = redis.call("LINDEX", keys.pending, -position)
+    if not text then
+      return "empty", chosen, unreadable
+    end
+    local id, spent = envelope.read(text)
+    if id then
+      local is_suspect = spent > 0 and spent + 1 >= max_attempts
+        and not envelope.was_rejected(text, spent)
+      local n = #chosen
+      if is_suspect and (holding or n > 0) then
+        return "suspect", chosen, unreadable
+      end
+      chosen[n + 1], chosen[n + 2], chosen[n + 3] = id, spent + 1, text
+      if is_suspect then
+        return "alone", chosen, unreadable
+      elseif n + 3 == 3 * count then
+        return "enough", chosen, unreadable
+      end
+    elseif envelope.is_igbinary(text) then
+      return "igbinary", chosen, unreadable
+    else
+      unreadable[#unreadable + 1] = text
+    end
+    bytes = bytes + #text
+    if bytes >= bounds.BYTES then
+      break
+    end
+  end
+  return "bound", chosen, unreadable
+end
+
+-- What a waiting caller needs: milliseconds until the next delayed message is due (-1 for none),
+-- and how many messages can still come up without an operator's help, or are in the outbox.
+function front.outlook()
+  local due = redis.call("ZRANGE", keys.delayed, 0, 0, "WITHSCORES")[2]
+  local outstanding = redis.call("LLEN", keys.pending) + redis.call("ZCARD", keys.delayed)
+    + redis.call("ZCOUNT", keys.leases, "-inf", "(+inf")
+  if queue.orders and outstanding == 0 then -- a sweep frees these keys
+    local tickets = require("lib.tickets")
+    outstanding = redis.call("HLEN", keys.followers) > 0
+      and select(2, tickets.counts()) + tickets.stranded() or 0
+  end
+  if keys.outbox and redis.call("TYPE", keys.outbox).ok == "hash" then
+    outstanding = outstanding + 1
+  end
+  return due and math.max(0, math.min(due - clock.ms, 1e12)) or -1, outstanding
+end
+
+return front

@@ -1,0 +1,69 @@
+-- Publishes messages, each at most once an id. publish.lua describes the arguments and the reply.
+local bounds = require("lib.bounds")
+local clock = require("lib.clock")
+local delayed = require("lib.delayed")
+local ids = require("lib.ids")
+local pending = require("lib.pending")
+local policy = require("lib.policy")
+local queue = require("lib.queue")
+
+-- The messages are in `flat`, from `first` on. `on_conflict` gets an id and an envelope.
+return function(name, flat, first, due, priority, track, has_keys, on_conflict)
+  local keys, retention, key_of = queue.keys, policy.read().id_retention, nil
+  if has_keys then
+    local read = require("lib.key_of")
+    key_of = read
+  end
+  local middle = ',"queue":' .. name .. ',"timestamp":' .. clock.seconds .. ","
+  local published = " " .. clock.now
+  local envelopes, records, in_batch, refused = {}, {}, {}, {}
+  local new_ids = (track or has_keys or queue.tracks) and {}
+  for i = first, #flat, 3 do
+    local id, fingerprint = flat[i], flat[i + 1]
+    local text, known = '{"pid":' .. cjson.encode(id) .. middle .. flat[i + 2] .. "}", nil
+    if fingerprint ~= "" then
+      local key, record = key_of and key_of(text), redis.call("HGET", keys.ids, id)
+      if key then
+        fingerprint = fingerprint .. "k" .. redis.sha1hex(key):sub(1, 16)
+      end
+      known = in_batch[id] or record and ids.fingerprint(record, retention)
+      if not known then
+        in_batch[id] = fingerprint
+        records[#records + 1] = id
+        records[#records + 1] = fingerprint .. published
+      end
+    end
+    if known then
+      refused[#refused + 1] = (i - first) / 3
+      refused[#refused + 1] = known == fingerprint and "existing" or "conflict"
+      if on_conflict and known ~= fingerprint then
+        on_conflict(id, text)
+      end
+    else
+      envelopes[#envelopes + 1] = text
+      if new_ids then
+        new_ids[#envelopes] = id
+      end
+    end
+  end
+
+  -- The first write adds data, so a full server refuses the whole batch there.
+  local count = #envelopes
+  if new_ids and count > 0 then
+    local begin = require("lib.begin")
+    envelopes = begin(new_ids, envelopes, due, priority, track, has_keys)
+  end
+  if due > clock.ms then
+    for _, text in ipairs(envelopes) do
+      delayed.add(text, due, priority)
+    end
+  else
+    pending.push(envelopes, priority)
+  end
+  bounds.call("HSET", keys.ids, records)
+  queue.count("published", count)
+  if #records > 0 then
+    ids.prune(retention, math.min(bounds.COUNT, 10 + #records))
+  end
+  return refused
+end

@@ -1,0 +1,91 @@
+-- The order of each key. A message holds a ticket from its publish to its end.
+--
+-- A ticket is KEY, NUMBER, DUE, FRONT (0|1) and ID, joined by tabs. The sorted set `tickets` has
+-- them all at one score, so those of a key lie together, in order. The message of the first is the
+-- key's head, and is in one of the usual places. `followers` has the envelopes of the others.
+--
+-- `blocked` scores the ticket of a failed or quarantined message by its state, negated while it is
+-- not the head. A head that was removed can hold its key a while, and is then scored by until when.
+local clock = require("lib.clock")
+local queue = require("lib.queue")
+
+local keys = queue.keys
+local tickets = { failed = 1, quarantine = 2 }
+
+function tickets.first(key, count)
+  return redis.call("ZRANGE", keys.tickets, "[" .. key .. "\t", "(" .. key .. "\n", "BYLEX",
+    "LIMIT", "0", count or "1")
+end
+
+-- The last of a key's tickets, or the one before `ticket`.
+function tickets.last(key, ticket)
+  return redis.call("ZRANGE", keys.tickets, "(" .. (ticket or key .. "\n"), "[" .. key .. "\t",
+    "BYLEX", "REV", "LIMIT", "0", "1")[1]
+end
+
+function tickets.key(ticket)
+  return ticket:match("^[^\t]*")
+end
+
+-- The due time (0 for none), whether it goes to the front, and the id.
+function tickets.terms(ticket)
+  local due, front, id = ticket:match("^[^\t]*\t[^\t]*\t(%d+)\t([01])\t(.*)$")
+  return tonumber(due) or 0, front == "1", id or ""
+end
+
+-- Returns the ticket, and whether others are ahead. Its number is the time in microseconds, unless
+-- the clock has not passed the one before.
+function tickets.draw(key, id, due, front)
+  local last = tickets.last(key)
+  local number = math.max(tonumber(clock.stamp), 1 + (last and last:match("\t(%d+)") or 0))
+  local ticket = key .. string.format("\t%.0f\t%.0f\t%s\t", number, due, front and 1 or 0) .. id
+  redis.call("ZADD", keys.tickets, "0", ticket)
+  return ticket, last ~= nil
+end
+
+-- Its score in `blocked`, or nil.
+function tickets.block(ticket)
+  return tonumber(redis.call("ZSCORE", keys.blocked, ticket))
+end
+
+function tickets.is_held(ticket)
+  return (tickets.block(ticket) or 0) > tickets.quarantine
+end
+
+-- How many keys are blocked, how many are held, and how many others have a head.
+function tickets.counts()
+  local followers = redis.call("HLEN", keys.followers)
+  local marked = redis.call("ZCARD", keys.blocked)
+  local heads = redis.call("ZCARD", keys.tickets) - followers - marked
+  return redis.call("ZCOUNT", keys.blocked, tickets.failed, tickets.quarantine),
+    redis.call("ZCOUNT", keys.blocked, "(" .. tickets.quarantine, "+inf"),
+    math.max(heads, followers > 0 and marked == 0 and 1 or 0) -- `tickets` may have been lost
+end
+
+-- Of `count` keys after this place, the first tickets that are not in `blocked`. Also returns the
+-- place to go on after, or nil at the end.
+function tickets.heads(after, count)
+  local heads = {}
+  for _ = 1, count do
+    local head = redis.call("ZRANGE", keys.tickets, "(" .. after, "+", "BYLEX", "LIMIT", 0, 1)[1]
+    if not head then
+      return heads
+    end
+    heads[#heads + 1], after = not tickets.block(head) and head or nil, tickets.key(head) .. "\n"
+  end
+  return heads, after
+end
+
+-- How many messages are pending, delayed or claimed, without the followers.
+function tickets.live()
+  return redis.call("LLEN", keys.pending) + redis.call("HLEN", keys.waiting)
+    + math.ceil(redis.call("HLEN", keys.claims) / 2)
+end
+
+-- At least so many heads are nowhere. Messages without a key can hide others.
+function tickets.stranded()
+  local _, _, heads = tickets.counts()
+  return math.max(0, heads - tickets.live())
+end
+
+return tickets

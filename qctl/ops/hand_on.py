@@ -1,0 +1,41 @@
+"""Acks a claim and publishes its next message: both, or neither."""
+
+from collections.abc import Sequence
+
+from qctl.connection.store import Store
+from qctl.errors import InvalidInput, QctlError
+from qctl.format import handing
+from qctl.format import payload as payloads
+from qctl.format.receipts import check_receipt
+from qctl.format.result import NO_RESULT, Result
+from qctl.models import STATUSES, Payload, Status
+from qctl.ops import outbox, settle
+
+
+async def ack(
+    store: Store,
+    receipts: Sequence[str],
+    result: Result | None,
+    then: str,
+    payload: Payload,
+    raw: bool,
+) -> list[Status]:
+    target = Store(store.transport, handing.check_next(store.name, then))
+    if len(receipts) != 1:
+        raise InvalidInput(f"one claim hands a payload on, and there are {len(receipts)}")
+    if handing.is_empty(payload) and not raw:
+        return await settle.ack(store, receipts, result)
+    next = handing.Handing(store.name)
+    next.add(then, payloads.encode(payload, raw=raw))
+    arguments = *(result or NO_RESULT), next.packed(store.transport.durability)
+    call = store.call("ack", [*arguments, check_receipt(receipts[0])], "durable", with_outbox=True)
+    await outbox.probe(target)
+    statuses = [STATUSES[status] for status in await store.run(call)]
+    if statuses[0] in (Status.ACKED, Status.ALREADY):
+        try:
+            await outbox.relay(store, to=then)
+        except QctlError as error:
+            error.partial = statuses
+            error.hint = f"The claim is acked. {error.hint} So does a repeat of this ack."
+            raise
+    return statuses

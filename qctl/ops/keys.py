@@ -1,0 +1,47 @@
+"""Finds ordering keys that have stopped, and lets those go on whose head is gone."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from qctl.connection.store import Store
+from qctl.format import checks, tickets
+from qctl.ops import search
+from qctl.ops.summary import summary
+
+_SHORT = 2000  # messages: such a queue is searched even if its counts add up
+
+
+async def free(store: Store, why: Literal["held", "stranded"], heads: Sequence[bytes]) -> int:
+    """Returns how many keys went on."""
+    handled = freed = 0
+    while handled < len(heads):
+        batch = heads[handled : handled + checks.BATCH_COUNT]
+        count, more = await store.write("free_keys", why, *batch)
+        handled, freed = handled + count, freed + more
+    return freed
+
+
+async def blocked(store: Store) -> int:
+    """How many keys are. Unlike a summary, this needs no more rights than a worker has."""
+    scores = tickets.FAILED, tickets.QUARANTINED
+    return int(await store.ask("ZCOUNT", store.keys.part("blocked"), *scores))
+
+
+async def stranded(store: Store) -> list[bytes] | None:
+    """The tickets of heads that another client has taken. None if it cannot tell cheaply."""
+    counts = await summary(store)
+    if counts.runnable + counts.delayed + counts.claimed > _SHORT and not counts.stranded_keys:
+        return None
+    heads: dict[tuple[str | None, str | None], bytes] = {}
+    after = b""
+    while after is not None:
+        _, after, _, page = await store.read("inspect.tickets", "heads", 300, after, 0, "")
+        heads |= {(ticket.key, ticket.id): raw for raw in page for ticket in [tickets.parse(raw)]}
+    if not heads:
+        return []
+    each = search.Round(store, {id for _, id in heads if id}, False, with_followers=False)
+    async for entries, _ in each.sightings():
+        for entry in entries:
+            is_skipped = entry.message.entry and not entry.ticket
+            heads.pop((None, None) if is_skipped else (entry.message.key, entry.message.id), None)
+    return list(heads.values()) if each.is_sure or not heads else None
