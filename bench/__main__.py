@@ -5,7 +5,7 @@ import compileall
 import os
 import platform
 
-from bench import growth, peers, scale, workers
+from bench import growth, keys, peers, scale, workers
 from bench.setting import HERE, Setting
 from qctl.testing.sandbox import Sandbox
 
@@ -15,6 +15,7 @@ GROUPS = {
         *(peers.one_publish, peers.lines, peers.by_hundreds, peers.memory),
         *(workers.slots, workers.singly, workers.work),
         *(workers.idle, workers.latency, workers.waiters),
+        *(keys.keyed, keys.key_depth, keys.limits, keys.hand_on),
         *(scale.recover, scale.utopia, scale.client_memory, scale.depth, growth.growth),
     )
 }
