@@ -42,12 +42,14 @@ def test_states_and_subcommands_complete():
         "quarantined",
         "delayed",
     ]
+    assert qctl("--complete", "config", "jobs", "--on-key-failure", "").out == "block\nskip\n"
     assert qctl("--complete", "utopia", "re").out.split() == ["reclaim", "retry"]
 
 
 def test_the_options_of_work_complete(solo):
     solo.fill("a")
-    assert solo.qctl("--complete", "work", "a", "--also", "").out == "jobs\n"
+    for option in ("--also", "--then"):
+        assert solo.qctl("--complete", "work", "a", option, "").out == "jobs\n"
     assert solo.qctl("--complete", "work", "a", "--on-outage", "").out == "continue\nstop\n"
 
 

@@ -182,3 +182,15 @@ def test_on_a_real_terminal_it_ends_and_restores_the_screen(solo, end):
 
 def test_without_a_terminal_it_names_the_command_that_serves(solo):
     assert "inspect --watch --json" in solo.qctl("top", code=2).err
+
+
+def test_it_says_which_limit_holds_a_queue_back_and_what_blocks_a_key(solo):
+    async def steps(top):
+        await top.see("jobs (limited)", "its rate holds back 1", "qctl retry jobs --key acme")
+        await top.press("enter", "held back by its rate", "1 behind their keys")
+
+    solo.queue.config(rate="1/h")
+    solo.fill("ab", key="acme")
+    solo.fill("x")
+    solo.queue.reject(*solo.queue.claim())
+    drive(solo.client, steps)

@@ -128,6 +128,12 @@ def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
         rig.run("wait", "endless", *producer, code=9)
         process.signal(signal.SIGTERM)
         process.wait()
+
+        rig.queue.config(rate="100/s", max_running=2)
+        lines = "".join(f'{{"id":"{id}"}}\n' for id in ("first", "second", "bad-key", "never"))
+        rig.run("publish", "--lines", "--id-field", "id", "--key", "k", *producer, stdin=lines)
+        rig.work(f"echo x; {script}", "--then", "next", "--until-empty", *worker).wait()
+        assert (rig.sibling("next").ids(), rig.ids()) == (["first", "second"], ["never"])
         assert [server.command("ACL", "LOG") for server in box.servers] == [[]] * len(box.servers)
 
 

@@ -102,14 +102,30 @@ def test_a_cancel_stops_the_job_of_a_released_worker_for_good(rig):
     assert (rig.counts(), rig.queue.status("a").state) == ({}, "cancelled")
 
 
-def test_tracking_waits_for_the_released_qctls_claims_and_then_keeps_it_out(rig):
-    rig.fill("ab")
+FIRST_USES = {
+    "track": lambda receipt: ["config", "--track"],
+    "key": lambda receipt: ["publish", "x", "--id", "k", "--key", "k"],
+    "rate": lambda receipt: ["config", "--rate", "100/s"],
+    "max-running": lambda receipt: ["config", "--max-running", 5],
+    "ack --then": lambda receipt: ["ack", receipt, "--then", "other", "--payload", "x"],
+    "work --then": lambda receipt: ["work", "--then", "other", "--max-jobs", 1, "--", "cat"],
+}
+
+
+@pytest.mark.parametrize("first_use", FIRST_USES.values(), ids=FIRST_USES)
+def test_a_feature_waits_for_the_released_qctls_claims_and_then_keeps_it_out(rig, first_use):
+    rig.fill("abcd")
+    command = first_use(rig.queue.claim(lease=60)[0].receipt)
     claim = run([RELEASED, "claim", "jobs", "--lease", "1m", "--owner", "old-1"], rig.env).record
-    assert "holds claims on it: old-1" in rig.run("config", "--track", code=1).err
+    assert "holds claims on it: old-1" in rig.run(*command, code=1).err
     run([RELEASED, "ack", "jobs", claim["receipt"]], rig.env)
-    rig.run("config", "--track")
-    assert "Upgrade qctl" in run([RELEASED, "claim", "jobs"], rig.env, code=1).err
+    rig.run(*command)
+    before = rig.snapshot()
+    for verb, *rest in (["claim"], ["publish", "x"], ["drain"], ["work", "--", "true"]):
+        assert "Upgrade qctl" in run([RELEASED, verb, "jobs", *rest], rig.env, code=1).err
+    assert rig.snapshot() == before
     export = rig.run("export").stdout
     assert "Upgrade qctl" in run([RELEASED, "import", "copy"], rig.env, stdin=export, code=2).err
     run([RELEASED, "publish", "other", "x"], rig.env)
-    assert rig.ids() == ["b"]
+    released = [RELEASED, "work", "other", "--until-empty", "--", "true"]
+    assert "acked" in run(released, rig.env).err and not rig.sibling("other").counts()

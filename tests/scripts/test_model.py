@@ -1,8 +1,13 @@
 """Drives every operation against a real server and a reference model, and compares each step."""
 
+import io
+import itertools
+import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -14,176 +19,179 @@ from hypothesis.stateful import (
 )
 
 from qctl import ClaimLost, NotFound
+from tests.scripts.model import PARKED, Message, Model
 from tests.support.rig import Rig
 
 HOUR = 3600  # nothing expires or falls due but by backdating
-ids = st.sampled_from("abcdefghijkl")
+LATER = 10**6  # the rank of a publish's delay, which ends after all others
+ids = st.sampled_from("abcdefghijklmnop")
+keys = st.sampled_from([None, "k", "k", 'k "/é'])
 picks = st.integers(0, 5)
-
-
-@dataclass(frozen=True)
-class Message:
-    id: str
-    payload: bytes
-    spent: int = 0
-    front: bool = False  # when its delay ends
+has_receipts = precondition(lambda self: self.receipts)
+has_features = precondition(lambda self: self.has_features)
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, url):
+    def __init__(self, url, has_features):
         super().__init__()
-        self.rig = Rig(url)
-        self.queue = self.rig.queue
+        self.has_features = has_features
+        self.rig, self.model = Rig(url), Model()
+        self.queue, self.next = self.rig.queue, self.rig.sibling("next")
         self.queue.config(max_attempts=2, backoff=(HOUR, HOUR))
-        self.max_attempts, self.paused = 2, False
-        self.pending, self.delayed, self.due = [], [], False
-        self.parked = {"failed": [], "quarantined": []}
-        self.claimed, self.expired, self.settled, self.receipts = {}, [], {}, []
-        self.published, self.counters = {}, Counter()
+        self.receipts, self.settled, self.cancelled = [], {}, {}
+        self.holders = {}  # of each held key, the cancelled receipt whose answer frees it
+        self.published, self.handed_on = {}, {}
+        self.ranks, self.later = itertools.count(1), datetime.now(UTC) + timedelta(days=1)
 
     def teardown(self):
         self.rig.__exit__(None)
 
-    def place(self, message, front=False, delay=False):
-        if delay:
-            self.delayed.append(replace(message, front=front))
-        else:
-            self.pending.insert(0 if front else len(self.pending), message)
-
-    def promote(self):
-        for message in self.delayed[: self.due]:
-            self.place(message, message.front)
-        self.delayed, self.due = self.delayed[self.due :], 0
-
-    def park(self, state, message):
-        self.parked[state].append(message)
-        self.counters[state] += 1
-
-    def end_claim(self, receipt):
-        self.expired = [other for other in self.expired if other != receipt]
-        return self.claimed.pop(receipt)
-
     @rule(
         batch=st.lists(
-            st.tuples(ids, st.sampled_from([b"[1.10]", b"\xff"])), min_size=1, max_size=4
+            st.tuples(ids, st.sampled_from([b"[1.10]", b"\xff"]), keys), min_size=1, max_size=6
         ),
         priority=st.booleans(),
-        delay=st.booleans(),
+        delay=st.sampled_from([False, False, True]),
     )
     def publish(self, batch, priority, delay):
-        results = self.queue.publish_many(batch, priority=priority, delay=HOUR * delay)
-        for (id, payload), result in zip(batch, results, strict=True):
+        batch = [(id, payload, key if self.has_features else None) for id, payload, key in batch]
+        rank = next(self.ranks)
+        at = self.later + timedelta(seconds=rank) if delay else None
+        results = self.queue.publish_many(batch, priority=priority, at=at)
+        for (id, payload, key), result in zip(batch, results, strict=True):
             if id in self.published:
-                is_same = self.published[id] == (payload, priority)
+                is_same = self.published[id] == (payload, key, priority)
                 assert result.status == ("existing" if is_same else "conflict")
             else:
                 assert result.status == "enqueued"
-                self.published[id] = payload, priority
-                self.counters["published"] += 1
-                self.place(Message(id, payload), priority, delay)
+                self.published[id] = payload, key, priority
+                self.model.counters["published"] += 1
+                self.model.join(Message(id, payload, key, 0, priority, (LATER + rank) * delay))
 
     @rule(count=st.integers(1, 3))
     def claim(self, count):
-        expected = []
-        if not self.paused:
-            self.promote()
-        while self.pending and len(expected) < count and not self.paused:
-            is_last = 0 < self.pending[0].spent >= self.max_attempts - 1
-            if not (is_last and expected):
-                expected.append(self.pending.pop(0))
-            if is_last:
-                break
-        claims = self.queue.claim(lease=HOUR, count=count)
-        assert [Message(c.id, c.payload, c.attempt - 1) for c in claims] == [
-            replace(message, front=False) for message in expected
-        ]
+        expected, claims = self.model.take(count), self.queue.claim(lease=HOUR, count=count)
+        assert [Message(c.id, c.payload, c.key, c.attempt - 1) for c in claims] == expected
         for claim, message in zip(claims, expected, strict=True):
-            self.claimed[claim.receipt] = message
+            self.model.claimed[claim.receipt] = message
             self.receipts.insert(0, claim.receipt)
-        self.counters["claimed"] += len(claims)
 
     def attempt(self, pick, call, verb):
         """Settle a recent receipt. Returns its status and its message, if it held one."""
         receipt = self.receipts[pick % len(self.receipts)]
         try:
-            status = call(receipt)
-        except ClaimLost:
-            status = "lost"
-        if receipt not in self.claimed:
+            (status,) = call(receipt)
+        except ClaimLost as error:
+            (status,) = error.partial
+        if receipt in self.model.claimed:
+            self.settled[receipt] = verb
+            return status, self.model.end_claim(receipt)
+        if self.settled.get(receipt) == verb or receipt not in self.cancelled:
             assert status == ("already" if self.settled.get(receipt) == verb else "lost")
             return None
-        self.settled[receipt] = verb
-        return status, self.end_claim(receipt)
+        assert status == ("acked" if verb == "ack" else "cancelled")
+        if self.holders.get(key := self.cancelled[receipt].key) == receipt:
+            del self.holders[key]
+            self.model.pass_on(key)
+        if verb == "ack":
+            self.settled[receipt] = verb
+            del self.cancelled[receipt]
+        return None
 
-    @precondition(lambda self: self.receipts)
+    @has_receipts
     @rule(pick=picks)
     def ack(self, pick):
-        if won := self.attempt(pick, lambda receipt: self.queue.ack(receipt)[0], "ack"):
+        if won := self.attempt(pick, self.queue.ack, "ack"):
             assert won[0] == "acked"
-            self.counters["acked"] += 1
+            self.model.counters["acked"] += 1
+            self.model.leave(won[1])
 
-    @precondition(lambda self: self.receipts)
+    @has_features
+    @has_receipts
+    @rule(pick=picks, output=st.sampled_from([b"[2.0]", b"text"]))
+    def hand_on(self, pick, output):
+        arrived, conflicts = [], []
+        if won := self.attempt(
+            pick, lambda receipt: self.queue.ack(receipt, then="next", payload=output), "then"
+        ):
+            status, message = won
+            assert status == "acked"
+            self.model.counters["acked"] += 1
+            self.model.leave(message)
+            sent = message.id, output, message.key
+            if message.id not in self.handed_on:
+                self.handed_on[message.id], arrived = sent, [sent]
+            elif self.handed_on[message.id] != sent:
+                conflicts = [message.id]
+        assert [(c.id, c.payload, c.key) for c in self.next.consume()] == arrived
+        assert self.next.ids("quarantined") == conflicts
+        self.next.queue.cancel(*conflicts)
+
+    @has_receipts
     @rule(pick=picks, retry=st.booleans())
     def reject(self, pick, retry):
-        if won := self.attempt(pick, lambda r: self.queue.reject(r, retry=retry)[0], ("no", retry)):
+        model = self.model
+        if won := self.attempt(pick, lambda r: self.queue.reject(r, retry=retry), ("no", retry)):
             status, message = won
-            if retry and message.spent + 1 < self.max_attempts:
+            if retry and message.spent + 1 < model.max_attempts:
                 assert status == "retrying"
-                self.place(replace(message, spent=message.spent + 1), delay=True)
-                self.counters["rescheduled"] += 1
+                model.place(replace(message, spent=message.spent + 1, due=next(self.ranks)))
+                model.counters["rescheduled"] += 1
             else:
                 assert status == "failed"
-                self.park("failed", message)
+                model.park("failed", message)
 
-    @precondition(lambda self: self.receipts)
+    @has_receipts
     @rule(pick=picks, front=st.booleans(), delay=st.booleans())
     def release(self, pick, front, delay):
         def release(receipt):
-            return self.queue.release(receipt, front=front, delay=HOUR * delay)[0]
+            return self.queue.release(receipt, front=front, delay=HOUR * delay)
 
         if won := self.attempt(pick, release, "release"):
             assert won[0] == "released"
-            self.place(won[1], front, delay)
-            self.counters["released"] += 1
+            self.model.place(replace(won[1], front=front, due=next(self.ranks) * delay))
+            self.model.counters["released"] += 1
 
-    @precondition(lambda self: self.receipts)
+    @has_receipts
     @rule(pick=picks)
     def renew(self, pick):
         receipt = self.receipts[pick % len(self.receipts)]
         try:
             self.queue.renew(receipt)
         except ClaimLost:
-            assert receipt not in self.claimed
+            assert receipt not in self.model.claimed
         else:
-            self.claimed[receipt] = self.end_claim(receipt)
+            self.model.claimed[receipt] = self.model.end_claim(receipt)
 
-    @precondition(lambda self: self.claimed)
+    @precondition(lambda self: self.model.claimed)
     @rule(newest_first=st.booleans())
     def expire(self, newest_first):
-        self.expired = sorted(self.claimed, reverse=newest_first)
-        self.rig.redis.zadd(self.rig.keys["leases"], {r: n for n, r in enumerate(self.expired, 1)})
+        expired = self.model.expired = sorted(self.model.claimed, reverse=newest_first)
+        self.rig.redis.zadd(self.rig.keys["leases"], {r: n for n, r in enumerate(expired, 1)})
 
-    @precondition(lambda self: self.delayed)
+    @precondition(lambda self: self.model.delayed or self.model.rate_used)
     @rule()
-    def fall_due(self):
-        self.rig.make_due()
-        self.due = len(self.delayed)
+    def pass_time(self):
+        if self.model.delayed:
+            self.rig.make_due()
+        self.rig.redis.hdel(self.rig.keys["meta"], "rate_at")
+        self.model.due, self.model.rate_used = len(self.model.delayed), 0
 
-    @rule(limit=st.integers(1, 3), drain=st.booleans())
-    def reclaim(self, limit, drain):
+    @rule(limit=st.integers(1, 3), drain=st.booleans(), holds_end=st.booleans())
+    def reclaim(self, limit, drain, holds_end):
+        model, before = self.model, self.model.counters.copy()
+        if holds_end:
+            self.rig.end_holds()
         result = self.queue.drain(batch=limit) if drain else self.queue.reclaim(limit=limit)
-        self.promote()
-        before = self.counters.copy()
-        for receipt in self.expired[: None if drain else limit]:
-            message = self.end_claim(receipt)
-            if message.spent + 1 >= self.max_attempts:
-                self.park("quarantined", message)
-            else:
-                self.place(replace(message, spent=message.spent + 1))
-                self.counters["reclaimed"] += 1
-        done = self.counters - before
+        model.reclaim(limit)
+        for key in sorted(model.held) if holds_end else ():
+            self.holders.pop(key, None)
+            model.pass_on(key)
+        while drain and model.expired:
+            model.reclaim(limit)
+        done = model.counters - before
         assert (result.reclaimed, result.quarantined) == (done["reclaimed"], done["quarantined"])
-        assert result.remaining == len(self.expired)
+        assert (result.remaining, result.freed_keys) == (len(model.expired), 0)
 
     @rule(id=ids)
     def quarantine(self, id):
@@ -191,64 +199,115 @@ class Machine(RuleBasedStateMachine):
             status = self.queue.quarantine(id=id)
         except NotFound:
             status = None
-        live = [m for m in (*self.claimed.values(), *self.delayed, *self.pending) if m.id == id]
-        if not live:
-            assert status == (
-                "already" if id in [m.id for m in self.parked["quarantined"]] else None
-            )
-            return
-        assert status == "quarantined"
-        for receipt in [r for r, message in self.claimed.items() if message.id == id]:
-            self.end_claim(receipt)
-        self.due -= live[0] in self.delayed[: self.due]
-        self.delayed = [message for message in self.delayed if message.id != id]
-        self.pending = [message for message in self.pending if message.id != id]
-        self.park("quarantined", live[0])
+        if message := next((each for each in self.model.live() if each.id == id), None):
+            assert status == "quarantined"
+            receipt = self.model.remove(message)
+            self.model.park("quarantined", message, was_running=bool(receipt))
+        else:
+            is_there = id in [each.id for each in self.model.parked["quarantined"]]
+            assert status == ("already" if is_there else None)
 
-    @rule(state=st.sampled_from(["failed", "quarantined"]), limit=st.integers(1, 3))
+    @precondition(lambda self: self.model.live() or any(self.model.parked.values()))
+    @rule(pick=picks)
+    def cancel(self, pick):
+        model = self.model
+        messages = [*model.parked["failed"], *model.parked["quarantined"], *model.live()]
+        message = messages[pick % len(messages)]
+        assert self.queue.cancel(message.id) == {message.id: "cancelled"}
+        if receipt := model.remove(message):
+            self.cancelled[receipt] = message
+            self.holders |= {message.key: receipt} if message.key else {}
+        model.leave(message, was_running=bool(receipt))
+        model.counters["cancelled"] += 1
+
+    @precondition(lambda self: self.model.followers)
+    @rule(pick=picks)
+    def edit(self, pick):
+        followers, payload = self.model.followers, b"[%d]" % next(self.ranks)
+        id = sorted(followers)[pick % len(followers)]
+        assert self.queue.edit(id, payload)
+        followers[id] = replace(followers[id], payload=payload)
+        self.model.counters["edited"] += 1
+
+    @rule(state=st.sampled_from(PARKED), limit=st.integers(1, 3))
     def retry(self, state, limit):
-        moved, self.parked[state] = self.parked[state][:limit], self.parked[state][limit:]
+        parked = self.model.parked
+        moved, parked[state] = parked[state][:limit], parked[state][limit:]
         result = self.queue.retry(all=True, state=state, limit=limit)
-        assert (result.retried, result.remaining) == (len(moved), len(self.parked[state]))
-        self.pending += [replace(message, spent=0) for message in moved]
-        self.counters["retried"] += len(moved)
+        assert (result.retried, result.remaining) == (len(moved), len(parked[state]))
+        for message in moved:
+            self.model.retry(message)
 
-    @rule(state=st.sampled_from(["pending", "failed", "quarantined"]), forget=st.booleans())
-    def purge(self, state, forget):
-        doomed = self.parked.get(state, self.pending)
-        self.queue.resume() if not self.queue.inspect().exists else None
-        assert self.queue.purge(state, forget_ids=forget).purged == len(doomed)
-        self.counters["purged"] += len(doomed)
-        for message in doomed if forget else ():
-            del self.published[message.id]
-        doomed.clear()
+    @rule(state=st.sampled_from(["pending", *PARKED]), key=keys, forget=st.booleans())
+    def purge(self, state, key, forget):
+        found = self.model.parked.get(state, self.model.waiting()[::-1])
+        doomed = [message for message in found if key in (None, message.key)]
+        assert self.queue.purge(state, key=key, forget_ids=forget).purged == len(doomed)
+        self.model.counters["purged"] += len(doomed)
+        for message in doomed:
+            self.model.remove(message)
+            self.model.leave(message)
+            if forget:
+                del self.published[message.id]
 
-    @rule(paused=st.sampled_from([False, False, True]), max_attempts=st.integers(1, 3))
+    @rule(paused=st.sampled_from([False, False, False, True]), max_attempts=st.integers(1, 3))
     def configure(self, paused, max_attempts):
         self.queue.pause() if paused else self.queue.resume()
         self.queue.config(max_attempts=max_attempts)
-        self.paused, self.max_attempts = paused, max_attempts
+        self.model.paused, self.model.max_attempts = paused, max_attempts
+
+    @has_features
+    @rule(
+        most=st.sampled_from([0, 0, 1, 2]), burst=st.sampled_from([0, 0, 1, 3]), skip=st.booleans()
+    )
+    def limit(self, most, burst, skip):
+        self.queue.config(
+            max_running=most or "off",
+            rate="1/h" if burst else "off",
+            burst=burst or None,
+            on_key_failure="skip" if skip else "block",
+        )
+        self.model.max_running, self.model.burst = most or math.inf, burst or math.inf
+        self.model.skips = skip
+        if skip:
+            self.model.skip_failures()
+
+    @precondition(lambda self: self.model.followers)
+    @rule()
+    def export_and_import(self):
+        file, copy = io.BytesIO(), self.rig.sibling(f"copy-{next(self.ranks)}")
+        self.queue.export(file)
+        copy.queue.import_(io.BytesIO(file.getvalue()))
+        assert copy.turns() == {
+            key: kept for key, ids in self.model.turns.items() if (kept := [*filter(None, ids)])
+        }
 
     @invariant()
     def agrees(self):
-        for state, messages in {
-            "pending": self.pending,
-            "delayed": self.delayed,
-            **self.parked,
-        }.items():
+        model = self.model
+        listed = {"pending": model.waiting(), "delayed": model.delayed, **model.parked}
+        for state, messages in listed.items():
             found = self.queue.messages(state, payloads=True)
-            assert [(m.id, m.payload) for m in found] == [(m.id, m.payload) for m in messages], (
-                state
-            )
-        claims = {m.receipt: (m.id, m.attempt) for m in self.queue.messages("claimed")}
-        assert claims == {r: (m.id, m.spent + 1) for r, m in self.claimed.items()}
-        assert [message.receipt for message in self.queue.messages("expired")] == self.expired
+            assert [(m.id, m.payload, m.key) for m in found] == [
+                (m.id, m.payload, m.key) for m in messages
+            ], state
+        claims = {m.receipt: (m.id, m.attempt, m.key) for m in self.queue.messages("claimed")}
+        assert claims == {r: (m.id, m.spent + 1, m.key) for r, m in model.claimed.items()}
+        assert [message.receipt for message in self.queue.messages("expired")] == model.expired
         summary = self.queue.inspect()
-        assert Counter(summary.counters) == self.counters
-        assert (summary.ids, summary.paused) == (len(self.published), self.paused)
+        assert Counter(summary.counters) == model.counters
+        assert (summary.ids, summary.paused) == (len(self.published), model.paused)
+        assert (summary.pending, summary.behind) == (len(model.waiting()), len(model.followers))
+        assert (summary.held_keys, summary.stranded_keys, summary.moving) == (len(model.held), 0, 0)
+        blockers = {(m.key, m.id, s) for s in PARKED for m in model.parked[s] if model.blocks(m)}
+        assert {(b.key, b.id, b.state) for b in summary.blocked} == blockers
+        assert summary.blocked_keys == len(blockers)
+        assert self.has_features or self.queue.config().format == 1
 
 
-def test_every_operation_agrees_with_the_model(url):
+@pytest.mark.parametrize("has_features", [False, True], ids=["plain", "keys, limits, hand-on"])
+def test_every_operation_agrees_with_the_model(url, has_features):
     run_state_machine_as_test(
-        lambda: Machine(url), settings=settings(max_examples=60, stateful_step_count=50)
+        lambda: Machine(url, has_features),
+        settings=settings(max_examples=80 if has_features else 30, stateful_step_count=60),
     )

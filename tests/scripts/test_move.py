@@ -6,36 +6,20 @@ import pytest
 
 from qctl import NotDurable, OutcomeUnknown, Refused
 from qctl.connection.transport import Transport
-from qctl.format.keys import Keys
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
+from tests.support.crashes import cut_off
 from tests.support.rig import Rig, envelope
 
 
 @pytest.fixture
 def target(rig):
-    """On a cluster, it is on another shard."""
-    names = (f"to-{n}" for n in range(50))
-    slots = {name: Keys(rig.namespace, name).slot for name in names}
-    return rig.sibling(max(slots, key=lambda name: abs(slots[name] - rig.store.keys.slot)))
+    return rig.far_sibling()
 
 
 def everything(rig):
     fields = "id", "state", "attempt", "published_at", "due_at", "failed_at", "reason", "payload"
     return [[getattr(m, name) for name in fields] for m in rig.queue.messages(payloads=True)]
-
-
-def cut_off(monkeypatch, after):
-    """The process dies once Redis has answered that many commands."""
-    run, count = Transport.run, itertools.count(1)
-
-    async def run_then_die(*arguments):
-        reply = await run(*arguments)
-        if next(count) == after:
-            raise SystemExit
-        return reply
-
-    monkeypatch.setattr(Transport, "run", run_then_die)
 
 
 def test_messages_keep_their_state_order_bytes_and_ids(rig, target):

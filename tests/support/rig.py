@@ -117,6 +117,24 @@ class Rig:
         delayed = self.redis.zrange(self.keys["delayed"], 0, -1)
         self.redis.zadd(self.keys["delayed"], {token: n for n, token in enumerate(delayed, 1)})
 
+    def end_holds(self):
+        """Backdate the hold of every key whose head was removed."""
+        for ticket in self.redis.zrangebyscore(self.keys["blocked"], 10, "+inf"):
+            self.redis.zadd(self.keys["blocked"], {ticket: 10})
+
+    def turns(self):
+        """Each key's ids, in order."""
+        found = {}
+        for ticket in self.redis.zrange(self.keys["tickets"], 0, -1):
+            key, *_, id = ticket.decode().split("\t", 4)
+            found.setdefault(key, []).append(id)
+        return found
+
+    def far_sibling(self):
+        """On a cluster, it is on another shard."""
+        slots = {f"to-{n}": key_names.Keys(self.namespace, f"to-{n}").slot for n in range(50)}
+        return self.sibling(max(slots, key=lambda name: abs(slots[name] - self.store.keys.slot)))
+
     def now(self):
         seconds, microseconds = self.redis.time()
         return seconds * 1000 + microseconds // 1000

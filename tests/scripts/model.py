@@ -1,0 +1,142 @@
+"""What a queue should do, in plain lists. test_model.py holds a real one against it."""
+
+import bisect
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+
+PARKED = ("failed", "quarantined")
+
+
+@dataclass(frozen=True)
+class Message:
+    id: str
+    payload: bytes
+    key: str | None = None
+    spent: int = 0
+    front: bool = False  # when its delay ends, or its turn comes
+    due: int = 0  # only its rank counts; 0 is no delay
+
+
+class Model:
+    def __init__(self):
+        self.max_attempts, self.paused, self.skips = 2, False, False
+        self.max_running = self.burst = math.inf
+        self.rate_used = 0  # the rate is so low that only a backdating refills it
+        self.pending, self.delayed, self.due = [], [], 0
+        self.parked = {state: [] for state in PARKED}
+        self.claimed, self.expired = {}, []
+        self.turns = defaultdict(list)  # each key's ids, in order
+        self.followers = {}
+        self.held = set()  # keys whose head was removed while it ran
+        self.counters = Counter()
+
+    def place(self, message):
+        if message.due:
+            bisect.insort(self.delayed, message, lo=self.due, key=lambda each: each.due)
+        else:
+            self.pending.insert(0 if message.front else len(self.pending), message)
+
+    def join(self, message):
+        if message.key:
+            self.turns[message.key].append(message.id)
+        if len(self.turns[message.key]) > 1:
+            self.followers[message.id] = message
+        else:
+            self.place(message)
+
+    def leave(self, message, was_running=False):
+        turns = self.turns[message.key]
+        if was_running and message.key:
+            self.held.add(message.key)
+            turns[0] = None
+        elif message.id in turns:
+            self.pass_on(message.key) if turns[0] == message.id else turns.remove(message.id)
+
+    def pass_on(self, key):
+        self.held.discard(key)
+        del self.turns[key][0]
+        if self.turns[key] and self.turns[key][0] in self.followers:
+            self.place(self.followers.pop(self.turns[key][0]))
+
+    def promote(self):
+        due, self.delayed, self.due = self.delayed[: self.due], self.delayed[self.due :], 0
+        for message in due:
+            self.place(replace(message, due=0))
+
+    def take(self, count):
+        if self.paused:
+            return []
+        self.promote()
+        self.rate_used = min(self.rate_used, self.burst)
+        count = min(count, self.max_running - len(self.claimed), self.burst - self.rate_used)
+        taken = []
+        while self.pending and len(taken) < count:
+            is_last = 0 < self.pending[0].spent >= self.max_attempts - 1
+            if not (is_last and taken):
+                taken.append(replace(self.pending.pop(0), front=False))
+            if is_last:
+                break
+        self.rate_used += len(taken) * (self.burst < math.inf)
+        self.counters["claimed"] += len(taken)
+        return taken
+
+    def end_claim(self, receipt):
+        self.expired = [other for other in self.expired if other != receipt]
+        return self.claimed.pop(receipt)
+
+    def park(self, state, message, was_running=False):
+        self.parked[state].append(message)
+        self.counters[state] += 1
+        if self.skips:
+            self.leave(message, was_running)
+
+    def retry(self, message):
+        message, turns = replace(message, spent=0), self.turns[message.key]
+        if message.id in turns[1:]:
+            self.followers[message.id] = message
+        elif message.id in turns:
+            self.place(replace(message, front=False, due=0))
+        else:
+            self.join(replace(message, front=False, due=0))
+        self.counters["retried"] += 1
+
+    def reclaim(self, limit):
+        self.promote()
+        requeued = []
+        for receipt in self.expired[:limit]:
+            message = self.end_claim(receipt)
+            if message.spent + 1 >= self.max_attempts:
+                self.park("quarantined", message)
+            else:
+                requeued.append(replace(message, spent=message.spent + 1))
+        self.pending += requeued
+        self.counters["reclaimed"] += len(requeued)
+
+    def skip_failures(self):
+        self.skips = True
+        in_line = [(s, m) for s in PARKED for m in self.parked[s] if m.id in self.turns[m.key]]
+        for _, message in sorted(in_line, key=lambda e: (self.blocks(e[1]), e[0], e[1].key)):
+            self.leave(message)
+
+    def blocks(self, message):
+        return self.turns[message.key][:1] == [message.id]
+
+    def waiting(self):
+        """As they are listed."""
+        ids = (id for key in sorted(filter(None, self.turns)) for id in self.turns[key])
+        return self.pending + [self.followers[id] for id in ids if id in self.followers]
+
+    def live(self):
+        return [*self.claimed.values(), *self.delayed, *self.waiting()]
+
+    def remove(self, message):
+        """From wherever it is. Its turn stays. Returns its receipt, if it was claimed."""
+        self.due -= message in self.delayed[: self.due]
+        self.followers.pop(message.id, None)
+        for messages in (self.pending, self.delayed, *self.parked.values()):
+            messages[:] = [each for each in messages if each.id != message.id]
+        for receipt in [r for r, each in self.claimed.items() if each.id == message.id]:
+            self.end_claim(receipt)
+            return receipt
+        return None

@@ -1,0 +1,143 @@
+import signal
+import threading
+
+import pytest
+
+from qctl import InvalidInput, Worker
+from qctl.format.checks import PAYLOAD_BYTES
+from qctl.testing import run_jobs
+from qctl.testing.sandbox import wait_until
+
+
+def test_stdout_goes_to_the_next_queue_as_it_is(rig):
+    outputs = {
+        "json": b'{"n": 1.10}\n',
+        "text": b"[INFO] a\n",
+        "lines": b"{}\n{}\n",
+        "bytes": b"\xff\0",
+    }
+    rig.queue.publish_many([*outputs.items(), ("empty", b""), ("blank", b" \n")], raw=True)
+    rig.queue.publish("kept", id="tracked", track=True)
+    target = rig.far_sibling()
+    worker = rig.work("cat", "--then", target.name, "--max-jobs", 7)
+    worker.wait()
+    arrived = {claim.id: claim.payload for claim in target.consume()}
+    assert (arrived, worker.out) == (outputs | {"tracked": b"kept"}, "")
+    assert [event.get("handed_on") for event in worker.events("acked")] == [1] * 4 + [None, None, 1]
+    assert (rig.queue.wait("tracked").result, rig.counts()) == (b"kept", {})
+
+
+def test_output_over_the_limit_fails_the_job_and_a_failure_hands_nothing_on(solo):
+    solo.queue.config(max_attempts=1)
+    solo.fill([PAYLOAD_BYTES, PAYLOAD_BYTES + 1, 5])
+    script = 'head -c "$QCTL_ID" /dev/zero | tr "\\0" x; [ "$QCTL_ID" != 5 ]'
+    solo.work(script, "--then", "next", "--until-empty").wait()
+    assert [len(claim.payload) for claim in solo.sibling("next").consume()] == [PAYLOAD_BYTES]
+    assert [message.reason for message in solo.queue.messages("failed")] == [
+        "its output cannot be handed on: the payload is larger than 16 MiB",
+        "exit 1",
+    ]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_handler_hands_on_several_but_only_with_its_ack(rig, is_async):
+    def split(job):
+        job.then("parts", {"try": job.attempt})
+        job.then("parts", "second", key=None)
+        job.then("other", "third", id="own", key="own")
+        if job.attempt == 1:
+            raise OSError
+
+    async def split_async(job):
+        split(job)
+
+    rig.queue.publish("x", id="a", key="k")
+    ends = run_jobs(rig.queue, split_async if is_async else split)
+    assert [(end["event"], end["key"]) for end in ends] == [("retrying", "k"), ("acked", "k")]
+    claims = rig.sibling("parts").consume() + rig.sibling("other").consume()
+    assert [(claim.id, claim.key, claim.payload) for claim in claims] == [
+        ("a", "k", b'{"try":2}'),
+        ("a#2", None, b"second"),
+        ("own", "own", b"third"),
+    ]
+
+
+def test_a_job_can_feed_its_own_queue_under_new_ids(rig):
+    def count_down(job):
+        if left := int(job.id):
+            job.then("jobs", "x", id=str(left - 1))
+
+    rig.fill("3")
+    assert [end["id"] for end in run_jobs(rig.queue, count_down)] == [*"3210"]
+
+
+def test_what_a_handler_returns_is_handed_on_if_it_is_a_payload(solo):
+    values = {"dict": {"a": 1}, "none": None, "number": 7}
+    solo.fill(values)
+    Worker(solo.queue, lambda job: values[job.id], then="next", until_empty=True).run()
+    assert (solo.sibling("next").ids(), solo.ids("failed")) == (["dict"], ["number"])
+    for then in ("jobs", "other", "", 7):
+        with pytest.raises(InvalidInput):
+            Worker(solo.queue, id, also="other", then=then)
+
+
+def test_many_large_hand_ons_at_once_and_one_too_many(solo):
+    together = threading.Barrier(8, timeout=60)
+
+    def handler(job):
+        together.wait()
+        for _ in range(1001 if job.id == "0" else 1):
+            job.then("next", "x" * (1 if job.id == "0" else 1_500_000))
+
+    solo.queue.config(max_attempts=1)
+    solo.fill(range(8))
+    Worker(solo.queue, handler, concurrency=8, until_empty=True, on_event=id).run()
+    assert solo.sibling("next").counts() == {"pending": 7}
+    assert "at most 1,000" in next(solo.queue.messages("failed")).reason
+
+
+def test_a_worker_that_has_lost_its_claim_hands_nothing_on(rig, gate):
+    rig.fill("a")
+    worker = rig.work(f"echo x; {gate.script}", "--then", "next", "--max-jobs", 1)
+    gate.wait_for(1)
+    rig.queue.reclaim(owner=next(rig.queue.messages("claimed")).owner, force=True)
+    gate.open()
+    worker.wait()
+    assert (len(worker.events("lost")), rig.client.queues(), rig.ids()) == (1, ["jobs"], ["a"])
+
+
+def test_a_broken_next_queue_keeps_a_worker_from_starting_but_does_not_stop_one(own, gate):
+    target = own.sibling("next")
+    own.fill("ab")
+    worker = own.work(f"echo x; {gate.script}", "--then", "next", "--until-empty")
+    gate.wait_for(1)
+    own.redis.set(target.keys["pending"], "a string")
+    own.work("echo x", "--then", "next").wait(1)
+    gate.open()
+    worker.wait_for("unmoved"), worker.wait_for("acked", 2)
+    assert (own.queue.inspect().moving, worker.process.poll()) == (2, None)
+    own.redis.delete(target.keys["pending"])
+    worker.wait()
+    assert target.ids() == ["a", "b"]
+
+
+@pytest.mark.parametrize("fault", ["lost reply", "kill"])
+@pytest.mark.parametrize("script", ["dispatch", "outbox.arrive", "outbox.depart"])
+def test_once_through_a_fault_at_each_step(own, gate, script, fault):
+    proxy, job = own.proxy(), f"echo $$; {gate.script}"
+    own.queue.publish("x")
+    worker = own.work(job, "--then", "next", "--until-empty", "-u", proxy.url)
+    gate.wait_for(1)
+    trap = (proxy.hold_reply if fault == "kill" else proxy.drop_reply)(script)
+    gate.open()
+    assert trap.sprung.wait(60)
+    if fault == "kill":
+        worker.signal(signal.SIGKILL)
+        worker = own.work(job, "--until-empty")
+    worker.wait()
+    wait_until(lambda: not own.queue.inspect().moving, "the delivery")
+    assert (own.counts(), own.sibling("next").counts(), len(gate.arrivals())) == (
+        {},
+        {"pending": 1},
+        1,
+    )
