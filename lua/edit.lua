@@ -13,6 +13,7 @@ local lists = require("lib.lists")
 local parked = require("lib.parked")
 local places = require("lib.places")
 local queue = require("lib.queue")
+local tickets = require("lib.tickets")
 
 local keys = queue.keys
 local operator, id, attempt, part, handle, old, new = unpack(ARGV)
@@ -30,13 +31,9 @@ if depth then
   redis.call("LSET", keys.pending, -depth - 1, new)
 elseif part == "followers" then
   -- It keeps its place, under a new name so as not to pass for the one that others have read.
-  local ticket = handle:gsub("\t(%d+)[^\t]*", "\t%1-" .. clock.stamp, 1)
-  redis.call("HSET", keys.followers, ticket, new)
-  redis.call("ZADD", keys.tickets, "0", ticket)
-  if ticket ~= handle then
-    redis.call("ZREM", keys.tickets, handle)
-    places.remove(part, { message })
-  end
+  redis.call("HSET", keys.followers, tickets.reissue(handle), new)
+  redis.call("ZREM", keys.tickets, handle)
+  places.remove(part, { message })
 elseif part == "delayed" then
   local token = (handle:match("^%d+%-%d+%-%d+") or "0-0-0") .. "-" .. clock.stamp
     .. (handle:match("%-front$") or "")

@@ -4,14 +4,15 @@
 -- KEYS   the queue's
 -- ARGV   kind, the export's id, then by kind:
 --        "messages"  when the caller looked for the queue's own ids, in ms; the operator; then for
---                    each message: number, what it found ("", "live" or "conflict"), state,
---                    envelope, due time, front (0|1), entry, id, owner, reason, attempt, unreadable
---                    (0|1), tracked (0|1), blocks its key (0|1)
+--                    each message: number, what it found ("", "live", "conflict" or "behind"),
+--                    state, envelope, due time, front (0|1), entry, id, owner, reason, attempt,
+--                    unreadable (0|1), tracked (0|1), blocks its key (0|1)
 --        "ids"       pairs of id and record; the queue's own records stay, unless expired
 --        "policy"    pairs of field and value; the queue's own settings stay
 --        "progress"  nothing; only reads how far this export has come
 --        "restart"   nothing; forgets how far this export has come
--- Reply  for each message "imported", "already", "live" or "conflict"; otherwise a number
+-- Reply  for each message "imported", "already", "live", "conflict", or "behind" a conflict of its
+--        key; otherwise a number
 -- Cost   O(batch), which the caller bounds by count and bytes
 -- Repeat safe
 local admit = require("lib.admit")
@@ -79,7 +80,7 @@ local function was_published_since(id)
 end
 
 -- The first write adds data, so a full server refuses the whole batch.
-local statuses, reached, imported = {}, done, {}
+local statuses, reached, imported, stopped_keys = {}, done, {}, {}
 for i = 5, #ARGV, FIELDS do
   local number, found, state, text, due, front, entry, id, owner, reason, attempt, unreadable,
     tracked, blocks = unpack(ARGV, i, i + FIELDS - 1)
@@ -96,15 +97,18 @@ for i = 5, #ARGV, FIELDS do
   elseif found == "live" then
     status = found
   elseif found == "conflict" or was_published_since(id) then
-    status = "conflict"
-    redis.call("HSET", keys.meta, left_out, 1)
+    status, stopped_keys[needed.order and key_of(text) or ""] = "conflict", true
+  elseif found == "behind" or needed.order and stopped_keys[key_of(text) or false] then
+    status = "behind"
   else
     for feature in pairs(#imported == 0 and needed or {}) do
       upgrade.run(feature)
     end
     admit(message.part, message)
   end
-  if was_left_out and status ~= "conflict" then
+  if status == "conflict" or status == "behind" then
+    redis.call("HSET", keys.meta, left_out, 1)
+  elseif was_left_out then
     redis.call("HDEL", keys.meta, left_out)
   end
   statuses[#statuses + 1], reached = status, math.max(reached, tonumber(number))

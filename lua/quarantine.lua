@@ -2,27 +2,34 @@
 --
 -- KEYS   the queue's
 -- ARGV   its part and its handle (see lib/places.lua), reason, whether the client found it
---        unreadable (0|1), the operator ("" for its holder)
+--        unreadable (0|1), the operator ("" for none), whether that is not its holder (0|1)
 -- Reply  "quarantined", "already", "cancelled" or "lost"
 -- Cost   O(1), but linear in the list for a pending message
 -- Repeat safe
 local envelope = require("lib.envelope")
 local history = require("lib.history")
+local holds = require("lib.holds")
 local order = require("lib.order")
 local parked = require("lib.parked")
 local places = require("lib.places")
 local queue = require("lib.queue")
 local settle = require("lib.settle")
+local tickets = require("lib.tickets")
 
 local keys = queue.keys
 local part, handle, reason, unreadable = ARGV[1], ARGV[2], ARGV[3], ARGV[4] == "1"
-local operator = ARGV[5] ~= "" and ARGV[5] or nil
+local operator, is_unasked = ARGV[5] ~= "" and ARGV[5] or nil, ARGV[6] == "1"
 
 queue.open("pending", "claims", "leases", "settled", "delayed", "waiting", "quarantine")
 
 local function park(message)
   if queue.orders then
-    order.park("quarantine", message, operator ~= nil)
+    local ticket = is_unasked and holds.may_run(message) and order.ticket_of(message)
+    if ticket then
+      holds.add({ { ticket = ticket, handle = handle, deadline = message.deadline } })
+      message.ticket = tickets.reissue(ticket)
+    end
+    order.park("quarantine", message)
   end
   message.reason, message.unreadable = reason, unreadable
   parked.add(keys.quarantine, message)

@@ -3,9 +3,9 @@
 -- KEYS   the queue's
 -- ARGV   the event ("purged", "cancelled" or "moved"); the operator; the reason, or for a move the
 --        other queue; a nonce; the durability, as lib/outbox.lua keeps it; whether to forget their
---        ids (0|1); whether to hold their keys (0|1); the part (see lib/places.lua); for pending,
---        the depths at which the first and the last of them were read; then for each message its
---        handle, its id and its attempt
+--        ids (0|1); whether it will come to their followers (0|1); the part (see lib/places.lua);
+--        for pending, the depths at which the first and the last of them were read; then for each
+--        message its handle, its id and its attempt
 -- Reply  1 (removed), 0 (gone) or -1 (it stays behind its key) for each, how many ids were
 --        forgotten, and the tickets to give to free_keys.lua
 -- Cost   O(page), which the caller bounds, and for pending the walks to them from the nearer end
@@ -17,7 +17,7 @@ local queue = require("lib.queue")
 
 local keys = queue.keys
 local event, operator, reason, nonce, durability = unpack(ARGV, 1, 5)
-local forgets, holds = ARGV[6] == "1", ARGV[7] == "1"
+local forgets, wants_more = ARGV[6] == "1", ARGV[7] == "1"
 local part, first, last = ARGV[8], tonumber(ARGV[9]), tonumber(ARGV[10])
 
 queue.open("pending", "ids", "claims", "leases", "delayed", "waiting", "failed", "quarantine")
@@ -56,7 +56,7 @@ elseif event == "cancelled" and part == "claimed" then
   cancels(found)
 end
 places.remove(part, found)
-local held, forgotten = queue.orders and leave.run(found, holds) or {}, 0
+local held, forgotten = queue.orders and leave.run(found, wants_more) or {}, 0
 for _, message in ipairs(forgets and found or {}) do
   forgotten = forgotten + redis.call("HDEL", keys.ids, message.id)
 end

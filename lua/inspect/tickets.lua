@@ -34,12 +34,11 @@ local rows, read, bytes = {}, 0, 0
 for i, ticket in ipairs(page) do
   local number = ticket:match("\t(%d+)") or ""
   local is_later = began < number and number <= clock.stamp -- and so is the rest of its key
-  local text = not is_later and (not ids or ids[select(3, tickets.terms(ticket))])
+  local text = not is_later and (not ids or ids[tickets.id(ticket)])
     and redis.call("HGET", keys.followers, ticket)
   if text then
-    local ahead = tickets.last(tickets.key(ticket), ticket)
-    local id = ahead and not tickets.is_held(ahead) and select(3, tickets.terms(ahead))
-    rows[#rows + 1], bytes = { ticket, text, id or "" }, bytes + #text
+    rows[#rows + 1] = { ticket, text, tickets.id(tickets.ahead(ticket) or "") }
+    bytes = bytes + #text
   end
   read, after = i, is_later and tickets.key(ticket) .. "\n" or ticket
   if bytes >= bounds.BYTES then

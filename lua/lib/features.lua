@@ -16,6 +16,7 @@ function features.use(queue, name)
     queue.expect(keys.tickets, "zset")
     queue.expect(keys.followers, "hash")
     queue.expect(keys.blocked, "zset")
+    queue.expect(keys.cancels, "hash")
     queue.need("pending", "claims", "delayed", "waiting") -- where any script may start a follower
     return "orders"
   end

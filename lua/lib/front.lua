@@ -11,7 +11,7 @@ local front = {}
 -- unreadable entries.
 function front.choose(count, max_attempts, holding)
   local chosen, unreadable, bytes = {}, {}, 0
-  if count == 0 then
+  if count < 1 then
     return "enough", chosen, unreadable
   end
   for position = 1, bounds.COUNT do

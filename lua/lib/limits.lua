@@ -38,7 +38,7 @@ function limits.judge()
     verdict.used_until = math.min(is_just_late and used_until or math.max(now, used_until),
       now + span) -- it is later only if the rate was raised, or the clock set back
     verdict.name, verdict.gap, verdict.span = "rate", gap, span
-    verdict.allowed = math.floor((now - verdict.used_until + span) / gap + 1e-6)
+    verdict.allowed = math.max(0, math.floor((now - verdict.used_until + span) / gap + 1e-6))
     verdict.has_changed = verdict.used_until < used_until
   end
   local free = most > 0 and math.max(0, most - redis.call("ZCARD", keys.leases))

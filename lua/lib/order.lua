@@ -11,8 +11,6 @@ local tickets = require("lib.tickets")
 local keys = queue.keys
 local order = {}
 
-local STOP_MS = 3000 -- that a worker may take to end a job, once it knows that it has to
-
 function order.skips()
   return redis.call("HGET", keys.meta, "skip_key_failures") == "1"
 end
@@ -62,38 +60,19 @@ function order.ticket_of(message)
   end
   local key = message.key or message.envelope and key_of(message.envelope)
   local first = key and tickets.first(key)[1]
-  return first and select(3, tickets.terms(first)) == message.id and not tickets.block(first)
+  return first and tickets.id(first) == message.id and not tickets.block(first)
     and first or nil
 end
 
--- The message is gone, and not by its holder's hand. Its job may run until its lease ends, and the
--- key waits for that. Returns whether it does.
-function order.hold_while_running(ticket, message)
-  local deadline = tonumber(message.deadline) or 0
-  return deadline > clock.ms
-    and redis.call("ZADD", keys.blocked, clock.digits(deadline + STOP_MS), ticket) and true
-end
-
--- The holder of a cancelled claim has answered, so its job has ended.
-function order.end_hold(claim)
-  local first = claim and claim.key and tickets.first(claim.key)[1]
-  return first and select(3, tickets.terms(first)) == claim.id and tickets.is_held(first)
-    and order.drop(first) or 0
-end
-
 -- The message is about to be parked in this part. It takes its ticket along, unless it is skipped.
-function order.park(part, message, may_be_running)
+function order.park(part, message)
   local ticket = order.ticket_of(message)
-  message.ticket = nil
-  if not ticket then
-    return 0
-  elseif order.skips() then
-    return may_be_running and order.hold_while_running(ticket, message) and 0 or order.drop(ticket)
+  message.ticket = not order.skips() and ticket or nil
+  if message.ticket then
+    local sign = tickets.ahead(ticket) and -1 or 1
+    redis.call("ZADD", keys.blocked, sign * tickets[part], ticket)
   end
-  local sign = tickets.last(tickets.key(ticket), ticket) and -1 or 1
-  redis.call("ZADD", keys.blocked, sign * tickets[part], ticket)
-  message.ticket = ticket
-  return 0
+  return ticket and not message.ticket and order.drop(ticket) or 0
 end
 
 -- A parked message is retried. One that was skipped comes after all of its key. Returns as `join`.
@@ -102,7 +81,7 @@ function order.resume(message, text)
   if not ticket then
     return order.join(text, message.id or "", 0)
   end
-  local is_behind = tickets.block(ticket) < 0
+  local is_behind = tickets.last(tickets.key(ticket), ticket) ~= nil
   if is_behind then
     redis.call("HSET", keys.followers, ticket, text)
   end

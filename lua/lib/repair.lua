@@ -10,12 +10,12 @@ local repair = {}
 
 local STEP = 4 -- HSCAN brings the envelopes along, so few at a time
 
--- How many claims, delayed messages and followers have no entry in their sorted set.
+-- How many claims, delayed messages and tickets have no entry in their sorted set.
 function repair.needed()
   return math.max(0, claims.total() - redis.call("ZCARD", keys.leases)),
     math.max(0, redis.call("HLEN", keys.waiting) - redis.call("ZCARD", keys.delayed)),
-    queue.orders
-      and math.max(0, redis.call("HLEN", keys.followers) - redis.call("ZCARD", keys.tickets)) or 0
+    queue.orders and math.max(0, redis.call("HLEN", keys.followers)
+      + redis.call("ZCARD", keys.blocked) - redis.call("ZCARD", keys.tickets)) or 0
 end
 
 function repair.total()
@@ -40,8 +40,8 @@ function repair.run()
       restored = restored + redis.call("ZADD", keys.delayed, "NX", delayed.due_of(token), token)
     end)
   end
-  if tickets > 0 then
-    scan("followers", bounds.COUNT, STEP, function(ticket)
+  for _, part in ipairs(tickets > 0 and { "blocked", "followers" } or {}) do
+    scan(part, bounds.COUNT, STEP, function(ticket)
       restored = restored + redis.call("ZADD", keys.tickets, "NX", "0", ticket)
     end)
   end

@@ -49,9 +49,11 @@ function settle.each(verb, receipts, move)
       local fate = require("lib.fate")
       local known = redis.call("ZSCORE", keys.settled, receipt .. ":" .. verb)
       statuses[i] = known and "already" or fate(receipt)
-      if queue.orders and statuses[i] == "cancelled" then
+      if queue.orders and not known then
+        local holds = require("lib.holds")
         local order = require("lib.order")
-        passed = passed + order.end_hold(claims.parse(redis.call("HGET", keys.cancels, receipt)))
+        local ticket = holds.ticket_of(receipt)
+        passed = passed + (ticket and order.drop(ticket) or 0)
       end
     elseif not move then
       status = "acked"

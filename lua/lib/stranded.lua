@@ -20,7 +20,7 @@ function stranded.free(heads)
     if tickets.first(tickets.key(head))[1] == head and not tickets.block(head) then
       local started = order.start(head) -- it is a follower if the ticket before it was lost
       if started == 0 then
-        gone[#gone + 1], started = { id = select(3, tickets.terms(head)) }, order.drop(head)
+        gone[#gone + 1], started = { id = tickets.id(head) }, order.drop(head)
       end
       freed, bytes = freed + 1, bytes + started
     end

@@ -4,8 +4,8 @@
 -- them all at one score, so those of a key lie together, in order. The message of the first is the
 -- key's head, and is in one of the usual places. `followers` has the envelopes of the others.
 --
--- `blocked` scores the ticket of a failed or quarantined message by its state, negated while it is
--- not the head. A head that was removed can hold its key a while, and is then scored by until when.
+-- `blocked` scores the ticket of a failed or quarantined message by its state, negated while others
+-- are ahead. A head that was removed can hold its key a while, and is then scored by until when.
 local clock = require("lib.clock")
 local queue = require("lib.queue")
 
@@ -23,14 +23,18 @@ function tickets.last(key, ticket)
     "BYLEX", "REV", "LIMIT", "0", "1")[1]
 end
 
+function tickets.id(ticket)
+  return ticket:match("^[^\t]*\t[^\t]*\t%d+\t[01]\t(.*)$") or ""
+end
+
 function tickets.key(ticket)
   return ticket:match("^[^\t]*")
 end
 
--- The due time (0 for none), whether it goes to the front, and the id.
+-- The due time (0 for none), and whether it goes to the front.
 function tickets.terms(ticket)
-  local due, front, id = ticket:match("^[^\t]*\t[^\t]*\t(%d+)\t([01])\t(.*)$")
-  return tonumber(due) or 0, front == "1", id or ""
+  local due, front = ticket:match("^[^\t]*\t[^\t]*\t(%d+)\t([01])\t")
+  return tonumber(due) or 0, front == "1"
 end
 
 -- Returns the ticket, and whether others are ahead. Its number is the time in microseconds, unless
@@ -60,6 +64,21 @@ function tickets.counts()
   return redis.call("ZCOUNT", keys.blocked, tickets.failed, tickets.quarantine),
     redis.call("ZCOUNT", keys.blocked, "(" .. tickets.quarantine, "+inf"),
     math.max(heads, followers > 0 and marked == 0 and 1 or 0) -- `tickets` may have been lost
+end
+
+-- The ticket before this one, unless there is none, or its message is gone.
+function tickets.ahead(ticket)
+  local ahead = tickets.last(tickets.key(ticket), ticket)
+  return ahead and not tickets.is_held(ahead) and ahead or nil
+end
+
+-- Adds another ticket for the same message, which comes right after this one.
+function tickets.reissue(ticket)
+  local new = ticket:gsub("\t(%d+)%-?(%d*)", function(number, issued)
+    return string.format("\t%s-%.0f", number, math.max(clock.stamp, 1 + (tonumber(issued) or 0)))
+  end, 1)
+  redis.call("ZADD", keys.tickets, "0", new)
+  return new
 end
 
 -- Of `count` keys after this place, the first tickets that are not in `blocked`. Also returns the

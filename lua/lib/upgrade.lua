@@ -10,12 +10,8 @@ local SAID = {
   track = "tracking", order = "a key", limit = "a limit", ["hand-on"] = "handing on",
 }
 
--- Why it cannot be raised now, or nil. That release could neither renew nor settle its claims.
-function upgrade.obstacle(feature)
-  features.use(queue, feature)
-  if queue.features then
-    return nil
-  end
+-- That release could neither renew nor settle its claims.
+local function find_obstacle()
   queue.need("claims")
   local holders, known, cursor = {}, {}, "0"
   for _ = 1, PAGES do
@@ -36,6 +32,15 @@ function upgrade.obstacle(feature)
   end
   return "it has too many claims to tell if an earlier qctl holds one. Nothing was changed. "
     .. "Pause it until fewer than 10,000 are open."
+end
+
+-- Why it cannot be raised now, or nil. A script looks only once.
+function upgrade.obstacle(feature)
+  features.use(queue, feature)
+  if not queue.features then
+    queue.obstacle = queue.obstacle or find_obstacle()
+    return queue.obstacle
+  end
 end
 
 -- The feature that a setting of the policy turns on, or nil.

@@ -17,7 +17,6 @@ local history = require("lib.history")
 local journal = require("lib.journal")
 local key_of = require("lib.key_of")
 local outcomes = require("lib.outcomes")
-local parked = require("lib.parked")
 local policy = require("lib.policy")
 local publish = require("lib.publish")
 local queue = require("lib.queue")
@@ -76,13 +75,14 @@ end
 local function take_handed_on(batch)
   local conflicts, existing = {}, {}
   local reason = "conflict: " .. from .. " handed it on, and its id has other content or key here"
-  local refused = publish(name, batch.flat, 1, 0, false, false, batch.has_keys, function(id, text)
-    conflicts[#conflicts + 1] = { id = id, envelope = text, reason = reason }
-    parked.add(keys.quarantine, conflicts[#conflicts])
-  end)
-  for i = 1, #refused, 2 do
-    local id = batch.flat[3 * refused[i] + 1]
-    existing[#existing + 1] = refused[i + 1] == "existing" and { id = id } or nil
+  local function on_conflict(id, text)
+    conflicts[#conflicts + 1] = { id = id, envelope = text, reason = reason, ticket = true }
+    admit("quarantine", conflicts[#conflicts])
+  end
+  for i = 1, #batch.flat, 3 do -- one by one, so that a conflict gets its own place in its key
+    local one = { unpack(batch.flat, i, i + 2) }
+    local _, status = unpack(publish(name, one, 1, 0, false, false, batch.has_keys, on_conflict))
+    existing[#existing + 1] = status == "existing" and { id = one[1] } or nil
   end
   queue.count("arrived", #conflicts)
   queue.count("quarantined", #conflicts)

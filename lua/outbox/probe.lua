@@ -2,7 +2,7 @@
 --
 -- KEYS   the queue's
 -- ARGV   whether to refuse on a full server too (0|1), a feature that it has to allow ("" for none)
--- Reply  none
+-- Reply  whether it exists (0|1)
 -- Cost   O(1), but for a feature that would raise the format
 local queue = require("lib.queue")
 local upgrade = require("lib.upgrade")
@@ -19,3 +19,4 @@ end
 if needs_room then
   redis.call("ZADD", queue.keys.arrived, "XX", 0, "no token")
 end
+return (queue.is_stamped or redis.call("LLEN", queue.keys.pending) > 0) and 1 or 0

@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from qctl.cli import output, settings
 from qctl.errors import InvalidInput, NotFound, QctlError
-from qctl.text import counted
+from qctl.queue import Queue
+from qctl.text import counted, shell_word
 
 
 def if_absent(queue: str | None) -> bool:
@@ -33,6 +34,21 @@ def if_retries_wait(queue: str) -> None:
         if settings.queue(queue).inspect().delayed:
             retries = settings.command("inspect", queue, "--by-reason --state delayed")
             output.note(f"for those that wait for another attempt: {retries}")
+
+
+def if_unblocked(queue: Queue, count: int) -> None:
+    with suppress(QctlError):
+        if count and queue.inspect().pending:
+            keys = counted(count, "key goes", "keys go")
+            output.note(f"{queue.name}: {keys} on without the message that was blocking")
+
+
+def if_key_is_blocked_otherwise(queue: Queue, key: str, state: str) -> None:
+    with suppress(QctlError):
+        for other in {"failed", "quarantined"} - {state}:
+            if any(message.blocking for message in queue.messages(other, key=key)):
+                flags = f"--key {shell_word(key)} --state {other}"
+                output.note(f"for what blocks it: {settings.command('retry', queue.name, flags)}")
 
 
 def if_untracked(queue: str) -> None:
@@ -64,10 +80,6 @@ def php_ignores_a_pause(queue: str) -> None:
 
 def php_ignores_limits(queue: str) -> None:
     _if_shared_with_php(queue, "PHP workers ignore limits, and do not count toward them.")
-
-
-def php_ignores_keys(queue: str) -> None:
-    _if_shared_with_php(queue, "PHP workers ignore keys: what they take may run out of order.")
 
 
 def php_processing(queue: str) -> None:

@@ -21,7 +21,7 @@ class Entry(NamedTuple):
     origin: bytes = b""  # the entry id that it had before an import or an edit
     is_tracked: bool = False  # known only to an export
     ticket: bytes = b""  # of a follower, and of a failed or quarantined message that keeps its turn
-    ahead: str = ""  # of a follower: the id before it, unless that message is gone
+    ahead: str = ""  # the id on the ticket before that, unless its message is gone
 
 
 def part_of(entry: Entry) -> str:

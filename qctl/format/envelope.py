@@ -96,6 +96,18 @@ def with_payload(data: bytes, encoded: bytes) -> bytes:
     return b"{%s}" % b",".join(({"pid": b""} | parts | {"payload": encoded}).values())
 
 
+def key_of(data: bytes) -> str | None:
+    try:
+        return _key_in(data[:4096].decode(errors="replace"))
+    except ValueError:
+        return None
+
+
+def _key_in(text: str) -> str | None:
+    key: str = json.loads(match[1]) if (match := _has_key(text)) else ""
+    return key if key.encode() and min(key) >= " " else None
+
+
 def _skip(text: str, at: int) -> int:
     match = _space(text, at)
     return match.end() if match else at
@@ -109,8 +121,7 @@ def _parse_any(text: str) -> Envelope:
         raise ValueError("it has no pid or no payload")
     pid.encode()  # a lone surrogate raises
     timestamp, attempts = _number(values.get("timestamp"), 1e11), _number(values.get("attempts"))
-    key = json.loads(match[1]) if (match := _has_key(text)) else None
-    key = key if key and min(key) >= " " and key.encode() else None
+    key = _key_in(text)
 
     if encoding in ("text", "base64") and isinstance(body, dict) and list(body) == ["data"]:
         if not isinstance(body["data"], str):

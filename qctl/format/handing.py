@@ -38,8 +38,9 @@ def encode_output(output: Payload) -> payload.Encoded:
 class Handing:
     """Of one claim, in order."""
 
-    def __init__(self, source: str) -> None:
-        self.queues: Counter[str] = Counter()  # how many keep the claim's id in each
+    def __init__(self, source: str, id: str = "") -> None:
+        self._id = id
+        self._kept: Counter[str] = Counter()  # how many keep that id, in each queue
         self._source = source
         self._parts: list[bytes] = []
         self._bytes = 0
@@ -53,11 +54,15 @@ class Handing:
     ) -> None:
         """With no `id` it keeps the claim's, to which a queue's second message adds "#2"."""
         members, digest, _ = encoded
+        if id is None or id == self._id:
+            check_next(self._source, queue)
         if id is None:
-            number = self.queues[check_next(self._source, queue)] + 1
+            number = self._kept[queue] + 1
             own = b"#%d" % number if number > 1 else b""
+            if own:
+                checks.label("id", self._id + own.decode(), checks.ID_BYTES)
         else:
-            number = self.queues[check_name("next queue's name", queue)]
+            number = self._kept[check_name("next queue's name", queue)]
             own = checks.label("id", id, checks.ID_BYTES)
         size = self._bytes + len(members)
         if len(self._parts) >= checks.BATCH_COUNT or (self._parts and size > checks.PAYLOAD_BYTES):
@@ -66,7 +71,7 @@ class Handing:
             members = payload.with_key(members, key)
         fields = id is None, own, key is ..., payload.fingerprint(digest, False), len(members)
         self._parts.append(b"%s\t%d\t%s\t%d\t%s\t%d\n%s" % (queue.encode(), *fields, members))
-        self.queues[queue], self._bytes = number, size
+        self._kept[queue], self._bytes = number, size
 
     def __len__(self) -> int:
         return len(self._parts)

@@ -15,7 +15,7 @@ _HINT = "Write 5/s, 100/m, 1000/h or 20/15m, or off for none."
 def parse(text: str) -> tuple[int, int]:
     """So many in so many milliseconds."""
     said = text.strip().lower() if isinstance(text, str) else ""
-    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,3})?)\s*(?:/|per\s)\s*(.*[a-z])", said)
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,3})?)\s*(?:/|per\s)\s*(.*[a-z])", said)
     try:
         span = match and durations.parse(match[2] if match[2][0].isdigit() else f"1{match[2]}")
     except InvalidInput:
@@ -33,4 +33,7 @@ def parse(text: str) -> tuple[int, int]:
 def exact(count: int, period_ms: int) -> str:
     """The text that `parse` reads back."""
     span = durations.exact(period_ms / 1000)
+    match = re.fullmatch("([0-9]+)([a-z]+)", span)
+    if match and 1 < (units := int(match[1])) < count and count % units and 1000 % units == 0:
+        return f"{count / units}/{match[2]}"  # it was written with a decimal point
     return f"{count}/{span[1:] if re.fullmatch('1[a-z]+', span) else span}"

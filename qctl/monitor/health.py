@@ -36,9 +36,9 @@ def findings(
     s: Summary, stock: Stock | None, is_unserved: bool, held_by_the_dead: Mapping[str, int]
 ) -> list[Finding]:
     found = (
-        *_own(s),
-        *_of_keys(s),
         *_of_limits(s),
+        *_of_keys(s),
+        *_own(s),
         *_of_the_dead(held_by_the_dead),
         *_of_service(s, is_unserved),
         *(_of_php(stock) if stock else ()),

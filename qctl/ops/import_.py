@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from qctl.connection.links import Argument
 from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput, OutcomeUnknown
-from qctl.format import archive, checks
+from qctl.format import archive, checks, envelope
 from qctl.input import values
 from qctl.input.stream import Stream
 from qctl.models import WHOLE_STATES, Progress
@@ -26,7 +26,8 @@ class Imported:
     """`unconfirmed` are imported messages that an interrupted purge may not have deleted.
 
     Messages whose id the queue holds are left out: `live` with the same payload, and `conflict`
-    with another. `conflict_ids` names the first of those.
+    with another. `conflict_ids` names the first of those. Those `behind` come after a conflict in
+    their key, and are left out with it.
     """
 
     imported: int = 0
@@ -36,6 +37,7 @@ class Imported:
     live: int = 0
     conflict: int = 0
     conflict_ids: list[str] = field(default_factory=list)
+    behind: int = 0
 
 
 class _Message(NamedTuple):
@@ -57,6 +59,7 @@ class Importer:
         self._messages: dict[int, _Message] = {}
         self._census = Census(store)
         self._ids: list[Argument] = []
+        self._stopped_keys: set[str | None] = set()
 
     async def run(self, stream: Stream, on_progress: Progress | None) -> None:
         """A damaged file is imported up to the damage: a backup may be the only copy."""
@@ -197,10 +200,14 @@ class Importer:
             self._reached = await self._send("progress", [])
         arguments: list[Argument] = [self._census.taken_at, operator()]
         for number, (_, data, fields) in batch.items():
-            arguments += (number, self._census.match(data, number <= self._reached), *fields)
+            found = self._census.match(data, number <= self._reached)
+            is_behind = self._stopped_keys and envelope.key_of(data) in self._stopped_keys
+            arguments += (number, found or ("behind" if is_behind else ""), *fields)
         statuses = map(text, await self._send("messages", arguments))
         for message, status in zip(batch.values(), statuses, strict=True):
             setattr(self.tally, status, getattr(self.tally, status) + 1)
+            if status == "conflict" and (key := envelope.key_of(message.envelope)):
+                self._stopped_keys.add(key)
             if status == "conflict" and self.tally.conflict <= _NAMED:
                 self.tally.conflict_ids.append(text(message.id))
 

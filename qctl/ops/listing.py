@@ -12,6 +12,7 @@ from qctl.ops.filters import EVERYTHING, Filter
 from qctl.text import brief
 
 _MOST_REASONS = 10_000
+_HEADS_FIRST = WHOLE_STATES[::-1]  # and before them the failures that were skipped
 
 
 async def messages(
@@ -33,6 +34,10 @@ async def _pages(
 ) -> AsyncIterator[list[Entry]]:
     if wanted.ids and not state:
         yield wanted.sift(await search.find(store, wanted.ids, envelopes or bool(wanted.content)))
+        return
+    if wanted.key and not state:
+        async for page in walks.in_order(store, _HEADS_FIRST, wanted, envelopes):
+            yield page
         return
     for each in [state] if state else WHOLE_STATES:
         if not state and each not in STREAMS and (wanted.reason or wanted.entries):

@@ -9,6 +9,7 @@ from qctl.format.entry import Entry
 from qctl.models import Progress, State
 from qctl.ops import export, journal, outbox, outcome, walks
 from qctl.ops.census import Census
+from qctl.ops.config import config
 from qctl.ops.filters import Filter
 from qctl.ops.removal import Removal
 from qctl.ops.summary import summary
@@ -34,6 +35,7 @@ class Moved:
     conflict: int = 0
     conflict_ids: list[str] = field(default_factory=list)
     behind: int = 0
+    unblocked_keys: int = 0
 
 
 class Move(Removal):
@@ -63,7 +65,7 @@ class Move(Removal):
     async def preview(self) -> Moved:
         await self._except_conflicts()
         await self.begin(is_dry=True)
-        if self._before.behind:
+        if "order" in (await config(self._store)).features:
             await self._note_staying()
         count = await self._how_many() - len(self._staying)
         return self._result(count, max(0, self._total - count), await self._claimed(), [])
@@ -91,7 +93,9 @@ class Move(Removal):
     def _result(self, moved: int, remaining: int, claimed: int, missing: list[str]) -> Moved:
         conflicts = sorted(self._wanted.excepted)
         named, behind = conflicts[:_NAMED], len(self._staying)
-        return Moved(moved, remaining, claimed, missing, len(conflicts), named, behind)
+        return Moved(
+            moved, remaining, claimed, missing, len(conflicts), named, behind, self._unblocked
+        )
 
     async def _note_staying(self) -> None:
         """As lua/lib/leave.lua would judge them."""

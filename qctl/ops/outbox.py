@@ -50,9 +50,9 @@ async def relay(store: Store, to: str | None = None) -> Relayed:
     return done
 
 
-async def probe(store: Store, feature: str = "", needs_room: bool = False) -> None:
-    """Raise whatever would keep a batch from leaving or arriving now."""
-    await store.read("outbox.probe", int(needs_room), feature)
+async def probe(store: Store, feature: str = "", needs_room: bool = False) -> bool:
+    """Raise whatever would keep a batch from leaving or arriving. Returns if the queue exists."""
+    return bool(await store.read("outbox.probe", int(needs_room), feature))
 
 
 async def _batches(store: Store) -> dict[str, list[_Batch]]:

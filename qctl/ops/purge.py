@@ -22,6 +22,7 @@ class Purged:
     remaining: int = 0
     ids_forgotten: int = 0
     missing: list[str] = field(default_factory=list)
+    unblocked_keys: int = 0
 
 
 class Purge(Removal):
@@ -68,7 +69,7 @@ class Purge(Removal):
             await self._finish_ids(backup, forget)
         if self._is_whole and self._before.moving:  # they are another queue's, and in no backup
             await outbox.relay(self._store)
-        return Purged(self._count, remaining, self._forgotten, sorted(self._unmet))
+        return Purged(self._count, remaining, self._forgotten, sorted(self._unmet), self._unblocked)
 
     async def _remove(self, entries: list[Entry]) -> list[int]:
         delete = partial(super()._remove, entries)
@@ -77,7 +78,7 @@ class Purge(Removal):
         ids = [entry.message.id or "" for entry in entries]
         records = zip(ids, await outcome.id_records(self._store, ids), strict=True)
         known = [(id.encode(), record) for id, record in records if record]
-        is_earlier = part_of(entries[0]) == "pending" and self._pending.is_backwards
+        is_earlier = part_of(entries[0]) == "pending" and self._pending.is_walking_backwards
         if self._backup.source.has_features:
             entries = await outcome.marked(self._store, entries)
         return await self._backup.guard(entries, delete, known, is_earlier)

@@ -13,7 +13,7 @@ from qctl.ops.actors import operator
 
 
 async def by_receipt(store: Store, receipt: str, reason: str) -> Status:
-    return await _move(store, "claimed", check_receipt(receipt), reason)
+    return await _move(store, "claimed", check_receipt(receipt), reason, by_id=False)
 
 
 async def by_ids(store: Store, ids: Sequence[str], reason: str) -> dict[str, Status]:
@@ -46,6 +46,8 @@ async def by_ids(store: Store, ids: Sequence[str], reason: str) -> dict[str, Sta
     return statuses
 
 
-async def _move(store: Store, part: str, handle: str | bytes, reason: str) -> Status:
-    details = checks.reason(reason), 0, operator()
+async def _move(
+    store: Store, part: str, handle: str | bytes, reason: str, by_id: bool = True
+) -> Status:
+    details = checks.reason(reason), 0, operator(), int(by_id)
     return STATUSES[await store.write_durably("quarantine", part, handle, *details)]

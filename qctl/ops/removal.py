@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
 
 from qctl.connection.links import Argument
 from qctl.connection.store import SAFE_TO_REPEAT, Effect, Store
@@ -12,6 +13,7 @@ from qctl.models import Progress, State
 from qctl.ops import export, followers, keys, search, walks
 from qctl.ops.actors import operator
 from qctl.ops.filters import EVERYTHING, Filter
+from qctl.ops.removal_followers import NotedFollowers
 from qctl.ops.removal_pending import Noted
 from qctl.ops.summary import summary
 
@@ -43,9 +45,9 @@ class Removal:
         self._is_alone = len(states) == 1
         self._chases = bool(wanted.ids) and not self._is_alone
         self._unmet = set(wanted.ids)
-        self._count = self._total = self._forgotten = 0
+        self._count = self._total = self._forgotten = self._unblocked = 0
         self._order = followers.InOrder()
-        self._holds = len(wanted.ids) != 1 and State.PENDING in states
+        self._wants_more = len(wanted.ids) != 1 and State.PENDING in states
         self._holding: list[bytes] = []  # tickets
         self._staying: set[bytes] = set()  # of those that a move leaves behind their key
 
@@ -56,7 +58,10 @@ class Removal:
         self._newest = {state: await self._newest_in(state) for state in self._states}
         self._total = sum(getattr(self._before, state) for state in self._states)
         self._pending = Noted(self._store, self._wanted, self._in_order)
+        self._followers = NotedFollowers(self._store, self._wanted)
         if State.PENDING in self._states and not (is_dry and self._wanted == EVERYTHING):
+            if self._before.behind:
+                await self._followers.note(self._started)
             await self._pending.note(self._started)
 
     async def _newest_in(self, state: State) -> int:
@@ -73,9 +78,7 @@ class Removal:
         if self._chases:
             found = await search.find(self._store, self._wanted.ids, bool(self._wanted.content))
             return sum(map(self._is_wanted, found))
-        count = self._pending.count
-        if State.PENDING in self._states:
-            count += sum([len(page) async for page in followers.pages(self._store, self._wanted)])
+        count = self._pending.count + self._followers.count
         for state in set(self._states) - {State.PENDING}:
             async for page in walks.pages(self._store, state, self._wanted, alone=self._is_alone):
                 count += len(page)
@@ -99,15 +102,19 @@ class Removal:
             await (
                 self._pending.delete(self._take) if state is State.PENDING else self._other(state)
             )
-        has_followers = State.PENDING in self._states
-        behind = (
-            followers.pages(self._store, self._wanted, self._started) if has_followers else None
-        )
-        async for page in self._order.merged(behind):
+        await self._new_heads()
+        behind = followers.pages(self._store, self._wanted, self._started)
+        async for page in self._order.merged(behind if self._followers.count else None):
             await self._take(page)
+        if not (self._in_order or self._needs_envelopes):  # now they would come after later ones
+            await self._new_heads()
         if self._chases and self._unmet:
             envelopes = self._needs_envelopes or bool(self._wanted.content)
             await search.chase(self._store, self._unmet, self._catch, envelopes)
+
+    async def _new_heads(self) -> None:
+        async for page in self._followers.now_heads(self._states, self._needs_envelopes):
+            await self._take(page)
 
     async def _other(self, state: State) -> None:
         left = getattr(self._before, state)
@@ -148,7 +155,7 @@ class Removal:
         arguments: list[Argument] = [self._event, operator(), self._reason, nonce]
         replicas, fsync = self._store.transport.durability or (0, False)
         arguments += (f"{replicas}\t{int(fsync)}", int(self._forget_ids))
-        arguments += (int(self._holds), part)
+        arguments += (int(self._wants_more), part)
         arguments += (entries[0].handle, entries[-1].handle) if part == "pending" else (0, 0)
         for message, handle, envelope, *_ in entries:
             id = (message.id or "").encode()
@@ -157,7 +164,8 @@ class Removal:
         flags, forgotten, holding = await self._store.run(call, self._repeat)
         gone = [int(flag > 0) for flag in flags]
         self._holding += holding
+        self._unblocked += sum(e.message.blocking for e in compress(entries, gone))
         self._staying |= {e.ticket for e, flag in zip(entries, flags, strict=True) if flag < 0}
-        self._unmet -= {e.message.id for e, flag in zip(entries, gone, strict=True) if flag}
+        self._unmet -= {entry.message.id for entry in compress(entries, gone)}
         self._count, self._forgotten = self._count + sum(gone), self._forgotten + forgotten
         return gone

@@ -19,7 +19,8 @@ class Noted:
     def __init__(self, store: Store, wanted: Filter, in_order: bool) -> None:
         self.count = 0
         # Deleting is cheap only near an end of the list, and the latest messages are at its back.
-        self.is_backwards = wanted.since is not None and not in_order
+        self._is_backwards = wanted.since is not None and not in_order
+        self.is_walking_backwards = False
         self._store = store
         self._wanted = wanted
         self._envelopes = Seen()
@@ -36,8 +37,13 @@ class Noted:
             self.count += sum(self._envelopes.add(data) for _, data in page)
 
     async def delete(self, delete: Delete) -> None:
+        self.is_walking_backwards = self._is_backwards
+        await self._delete(delete)
+        self.is_walking_backwards = False
+
+    async def _delete(self, delete: Delete) -> None:
         while self.count:
-            walk = PendingWalk(self._store, self._wanted.ids, self.is_backwards, repeats=True)
+            walk = PendingWalk(self._store, self._wanted.ids, self._is_backwards, repeats=True)
             has_missed = False
             async for page in walk.pages():
                 chosen = [stored for stored in page if self._envelopes.take(stored[1])]
@@ -58,8 +64,8 @@ class Noted:
         size = max(20, _STEPS_A_SCRIPT // max(1, distance))
         parts = [page[first : first + size] for first in range(0, len(page) or 1, size)]
         deleted = 0
-        for part in reversed(parts) if self.is_backwards else parts:
-            nearer = 0 if self.is_backwards else deleted
+        for part in reversed(parts) if self._is_backwards else parts:
+            nearer = 0 if self._is_backwards else deleted
             gone = await delete(entries_of((depth - nearer, data) for depth, data in part))
             for (_, data), flag in zip(part, gone, strict=True):
                 if not flag:

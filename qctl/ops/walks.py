@@ -165,7 +165,7 @@ class StreamWalk:
         self._first = b"(" + last
 
     def _entry(self, row: Row) -> Entry:
-        entry, id, attempt, owner, reason, unreadable, origin, data, size, key, ticket, block = row
+        entry, id, attempt, owner, reason, unreadable, origin, data, size, key, ticket, ahead = row
         time = (origin or entry).partition(b"-")[0]
         message = Message(
             self._state,
@@ -176,9 +176,7 @@ class StreamWalk:
             entry=text(entry),
             reason=text(reason),
             key=text(key) or None,
-            behind=block < 0,
-            blocking=block > 0,
+            behind=bool(ahead),
+            blocking=bool(ticket and not ahead),
         )
-        return Entry(
-            message, entry, data, size, not unreadable, origin, False, ticket * bool(block)
-        )
+        return Entry(message, entry, data, size, not unreadable, origin, False, ticket, text(ahead))

@@ -1,4 +1,4 @@
-"""Runs a queue's jobs to the end in a real worker, without waiting for delays."""
+"""Runs a queue's jobs to the end in a real worker, without waiting for delays or a rate."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -15,14 +15,16 @@ from qctl.worker.worker import AnyQueue, Handler, Worker, store_of
 _ENDS = frozenset({"acked", "retrying", "failed", "snoozed", "released", "lost", "cancelled"})
 
 
-def run_jobs(queue: AnyQueue, handler: Handler, *, max_jobs: int = 10_000) -> list[Event]:
+def run_jobs(
+    queue: AnyQueue, handler: Handler, *, max_jobs: int = 10_000, then: str | None = None
+) -> list[Event]:
     """Run jobs one at a time until none is pending or delayed, and return how each attempt ended.
 
     Whenever only delayed messages are left, the earliest becomes due. Messages that are still
     there after `max_jobs` are an error, since a job may snooze or publish for ever.
     """
     # In a thread, the worker leaves Ctrl-C and the other signals to the tests.
-    with closing(_Run(queue, handler, max_jobs)) as run, ThreadPoolExecutor() as pool:
+    with closing(_Run(queue, handler, max_jobs, then)) as run, ThreadPoolExecutor() as pool:
         try:
             pool.submit(copy_context().run, run.worker.run).result()
         finally:
@@ -31,18 +33,24 @@ def run_jobs(queue: AnyQueue, handler: Handler, *, max_jobs: int = 10_000) -> li
 
 
 async def run_jobs_async(
-    queue: AnyQueue, handler: Handler, *, max_jobs: int = 10_000
+    queue: AnyQueue, handler: Handler, *, max_jobs: int = 10_000, then: str | None = None
 ) -> list[Event]:
     """`run_jobs`, with an `async def` handler's tasks in the running loop."""
-    with closing(_Run(queue, handler, max_jobs)) as run:
+    with closing(_Run(queue, handler, max_jobs, then)) as run:
         await run.worker.run_async()
         return run.ends()
 
 
 class _Run:
-    def __init__(self, queue: AnyQueue, handler: Handler, max_jobs: int) -> None:
+    def __init__(self, queue: AnyQueue, handler: Handler, max_jobs: int, then: str | None) -> None:
         self.worker = Worker(
-            queue, handler, until_empty=True, grace=0, max_jobs=max_jobs, on_event=self._hear
+            queue,
+            handler,
+            until_empty=True,
+            grace=0,
+            max_jobs=max_jobs,
+            then=then,
+            on_event=self._hear,
         )
         self._store = Store(Transport(store_of(queue).transport.settings), queue.name)
         counts = blocking.run(summary(self._store))
@@ -56,11 +64,12 @@ class _Run:
         name = event["event"]
         if name in _ENDS:
             self._ends.append(event)
-        if name in ("paused", "outage"):  # a worker would wait for ever
-            self._why_stopped = event.get("error", "it is paused")
+        if name in ("paused", "outage") or event.get("limit") == "max-running":  # for ever
+            self._why_stopped = event.get("error", f"it is {name}")
             self.worker.stop()
         elif name != "started":
             blocking.run(self._store.write("skip_delay"))
+            self.worker._supervisor.look_now()
 
     def ends(self) -> list[Event]:
         counts = blocking.run(summary(self._store))

@@ -5,7 +5,7 @@ import time
 from types import EllipsisType
 from typing import Any, Literal, NamedTuple, Self
 
-from qctl.errors import InvalidInput
+from qctl.errors import InvalidInput, PermanentFailure
 from qctl.format import checks, handing
 from qctl.format import payload as payloads
 from qctl.format import result as results
@@ -26,6 +26,10 @@ class Snooze(Exception):
     def __init__(self, seconds: Duration) -> None:
         self.seconds = checks.offset("snooze", seconds) / 1000
         super().__init__(self.seconds)
+
+
+class _CannotHandOn(InvalidInput, PermanentFailure):
+    """Another attempt would repeat the job's work, and then fail again."""
 
 
 class Outcome(NamedTuple):
@@ -110,29 +114,27 @@ class Job:
         """Hand a message on to the queue of that name, if and when this job is acked.
 
         It keeps this job's id and key, unless it is given others. The second to one queue adds
-        "#2" to that id, and so on. `key=None` is no key.
+        "#2" to that id, and so on. `key=None` is no key. An empty payload is none, unless `raw`.
         """
-        checks.flags(raw=raw)
-        self._hand_on(queue, payloads.encode(payload, raw=raw), id, key)
+        try:
+            checks.flags(raw=raw)
+            if raw or not handing.is_empty(payload):
+                self._handing().add(queue, payloads.encode(payload, raw=raw), id, key)
+        except InvalidInput as error:
+            raise _CannotHandOn(f"cannot hand on: {error.cause}") from None
 
-    def _hand_on(
-        self,
-        queue: str,
-        encoded: payloads.Encoded,
-        id: str | None = None,
-        key: str | EllipsisType | None = ...,
-    ) -> None:
+    def _handing(self) -> Handing:
         if self._next is None:
-            self._next = Handing(self.queue)
-        self._next.add(queue, encoded, id, key)
+            self._next = Handing(self.queue, self.id)
+        return self._next
 
     def _done(self, output: Any, then: str | None) -> Outcome:
         """It has succeeded, and its stdout or its handler gave this."""
         if then is not None and not handing.is_empty(output):
             try:
-                self._hand_on(then, handing.encode_output(output))
+                self._handing().add(then, handing.encode_output(output))
             except InvalidInput as error:
-                return Outcome("fail", "its output cannot be handed on", error.cause)
+                return Outcome("fail", f"cannot hand on: {error.cause}")
         if not (self._is_tracked or self._next):
             return DONE
         result = results.of(output) if self._is_tracked else None

@@ -23,6 +23,7 @@ from qctl.worker.threads import Bell
 Ended = tuple[Job, Outcome, float]  # with the seconds that it took
 
 PATIENCE = 0.1  # of the transport; beyond it, a failure is an outage, and the worker's business
+_TELL_LIMIT_EVERY = 600  # seconds
 
 
 class Lane:
@@ -54,15 +55,14 @@ class Lane:
         self._claimer = Claimer(self.store, rules.lease, None)
         self._rules = rules
         self._log = log
-        self._is_ready = rules.then is None
+        self._unprobed = rules.then
+        self._limit_told_at = -math.inf
         self._is_paused = False
 
     def dispatch(self, ended: list[Ended], count: int, holding: bool) -> tuple[list[Ended], Taken]:
         """Settle, and claim up to `count`. Returns those that are left to settle."""
-        if not self._is_ready:  # no job may run whose output would be refused
-            blocking.run(outbox.probe(self.store, "hand-on"))
-            blocking.run(outbox.probe(Store(self.store.transport, self._rules.then or "")))
-            self._is_ready = True
+        if self._unprobed:
+            self._probe(self._unprobed)
         acks: list[str] = []
         settlements: list[Settlement] = []
         for job, outcome, _ in ended:
@@ -90,7 +90,17 @@ class Lane:
         if (taken.stop == b"paused") != self._is_paused:
             self._is_paused = not self._is_paused
             self._log.event("paused" if self._is_paused else "resumed", self.name)
+        if taken.stop in claim.LIMITS and self.asked_at > self._limit_told_at + _TELL_LIMIT_EVERY:
+            self._limit_told_at = self.asked_at
+            self._log.event("limited", self.name, limit=taken.stop.decode())
         return ended[len(statuses) :], taken
+
+    def _probe(self, then: str) -> None:
+        """No job may run whose output would be refused."""
+        blocking.run(outbox.probe(self.store, "hand-on"))
+        if not blocking.run(outbox.probe(Store(self.store.transport, then))) and not self.place:
+            self._log.event("absent", then, reason="the first hand-on will create this queue")
+        self._unprobed = None
 
     def rest(self, taken: Taken) -> None:
         """A claim has taken all that it could. Decide when to look again.

@@ -28,7 +28,9 @@ _STALLED_AFTER = 2.0  # seconds in one write
 _FLOOD = 100  # entries a second
 _MOST_CHUNKS = 256
 _MOST_EVENTS = 10_000
-_ROUTINE = frozenset({"ready", "started", "acked", "released", "snoozed", "stopping", "stopped"})
+_ROUTINE = frozenset(
+    {"ready", "started", "acked", "released", "snoozed", "limited", "stopping", "stopped"}
+)
 
 _logger = logging.getLogger("qctl.worker")
 

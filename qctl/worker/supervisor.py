@@ -51,6 +51,12 @@ class Supervisor:
         self._stopped_at = min(self._stopped_at, time.monotonic())
         self._threads.stop()
 
+    def look_now(self) -> None:
+        """A limit that it sleeps for has been lifted."""
+        for lane in self._dispatcher.lanes:
+            if lane.is_timing:
+                self._dispatcher.wake(lane)
+
     def _on_stop_signal(self, number: int) -> None:
         now = time.monotonic()
         if self._stopped_at == math.inf:

@@ -61,7 +61,7 @@ def write_lines(path, records):
 def test_each_tenants_migrations_run_in_order(rig, fleet, tmp_path):
     queue = rig.sibling("migrations")
     queue.queue.config(backoff=(0.01, 0.05))
-    steps = [{"tenant": tenant, "step": step} for step in range(30) for tenant in "abcde"]
+    steps = [{"id": f"{key}{step}", "tenant": key} for step in range(30) for key in "abcde"]
     write_lines(tmp_path / "steps.jsonl", steps)
     migrate = """step=$(tr -dc 0-9)
         echo $$ $QCTL_KEY $step begin >>log

@@ -28,7 +28,7 @@ class Model:
         self.claimed, self.expired = {}, []
         self.turns = defaultdict(list)  # each key's ids, in order
         self.followers = {}
-        self.held = set()  # keys whose head was removed while it ran
+        self.held = {}  # keys whose head was removed while it ran, and its receipt
         self.counters = Counter()
 
     def place(self, message):
@@ -45,16 +45,18 @@ class Model:
         else:
             self.place(message)
 
-    def leave(self, message, was_running=False):
+    def hold(self, key, receipt):
+        if key and receipt:
+            self.held[key] = receipt
+            self.turns[key].insert(0, None)
+
+    def leave(self, message):
         turns = self.turns[message.key]
-        if was_running and message.key:
-            self.held.add(message.key)
-            turns[0] = None
-        elif message.id in turns:
+        if message.id in turns:
             self.pass_on(message.key) if turns[0] == message.id else turns.remove(message.id)
 
     def pass_on(self, key):
-        self.held.discard(key)
+        self.held.pop(key, None)
         del self.turns[key][0]
         if self.turns[key] and self.turns[key][0] in self.followers:
             self.place(self.followers.pop(self.turns[key][0]))
@@ -85,11 +87,11 @@ class Model:
         self.expired = [other for other in self.expired if other != receipt]
         return self.claimed.pop(receipt)
 
-    def park(self, state, message, was_running=False):
+    def park(self, state, message):
         self.parked[state].append(message)
         self.counters[state] += 1
         if self.skips:
-            self.leave(message, was_running)
+            self.leave(message)
 
     def retry(self, message):
         message, turns = replace(message, spent=0), self.turns[message.key]
@@ -120,7 +122,7 @@ class Model:
             self.leave(message)
 
     def blocks(self, message):
-        return self.turns[message.key][:1] == [message.id]
+        return [*filter(None, self.turns[message.key])][:1] == [message.id]
 
     def waiting(self):
         """As they are listed."""

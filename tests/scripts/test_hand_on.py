@@ -134,6 +134,17 @@ def test_an_id_that_the_next_queue_knows_is_never_lost_or_doubled_in_silence(rig
     assert (kept.state, kept.payload, kept.reason[:9]) == ("quarantined", b"x", "conflict:")
 
 
+def test_a_conflict_blocks_its_key_in_its_place(rig):
+    target = rig.sibling("next")
+    target.queue.ack(*target.claimed("b"))
+    rig.fill("abc", key="k")
+    while claims := rig.queue.claim():
+        rig.queue.ack(*claims, then="next", payload="x")
+    assert [claim.id for claim in target.consume()] == ["a"]
+    target.queue.retry(key="k", state="quarantined")
+    assert [claim.id for claim in target.consume()] == ["b", "c"]
+
+
 def test_a_long_outbox_is_counted_and_arrives_in_order_past_a_broken_queue(own, monkeypatch):
     target, broken = own.sibling("next"), own.sibling("broken")
     first, *claims = own.claimed([*map(str, range(1300))])

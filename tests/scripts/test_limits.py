@@ -62,12 +62,13 @@ def test_only_messages_that_are_taken_use_the_rate(rig):
     assert (taken(rig), rig.ids(), rig.queue.inspect().limited_by) == (0, ["c"], "rate")
 
 
-def test_a_higher_rate_owes_nothing_to_a_lower_one(rig):
-    rig.queue.config(rate="1/d")
-    rig.fill("ab")
-    assert taken(rig) == 1
-    rig.queue.config(rate="100/s")
-    assert [claim.id for claim in rig.queue.claim(wait=60)] == ["b"]
+@pytest.mark.parametrize("rate", [7, 15, 60, 100, 150, 999_999])
+def test_a_higher_rate_owes_nothing_to_a_lower_one_and_gives_no_more(solo, rate):
+    solo.queue.config(rate="1/d")
+    solo.fill("abcd")
+    assert taken(solo) == 1
+    solo.queue.config(rate=f"{rate}/s")
+    assert [claim.id for claim in solo.queue.claim(wait=60)] == ["b"]
 
 
 def test_the_commands_say_which_limit_holds_a_queue_back(rig):
@@ -110,7 +111,14 @@ def test_a_bad_limit_changes_nothing(solo, flags):
 
 @pytest.mark.parametrize(
     ("text", "exact"),
-    [("5/s", "5/s"), ("100 / MIN", "100/m"), ("0.5/s", "1/2s"), ("3 per hour", "3/h")],
+    [
+        ("5/s", "5/s"),
+        ("100 / MIN", "100/m"),
+        ("0.5/s", "1/2s"),
+        ("4.5/s", "4.5/s"),
+        ("20/15m", "20/15m"),
+        ("3 per hour", "3/h"),
+    ],
 )
 def test_a_rate_reads_back(text, exact):
     assert rates.exact(*rates.parse(text)) == exact

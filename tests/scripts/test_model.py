@@ -38,8 +38,7 @@ class Machine(RuleBasedStateMachine):
         self.rig, self.model = Rig(url), Model()
         self.queue, self.next = self.rig.queue, self.rig.sibling("next")
         self.queue.config(max_attempts=2, backoff=(HOUR, HOUR))
-        self.receipts, self.settled, self.cancelled = [], {}, {}
-        self.holders = {}  # of each held key, the cancelled receipt whose answer frees it
+        self.receipts, self.settled, self.cancelled = [], {}, set()
         self.published, self.handed_on = {}, {}
         self.ranks, self.later = itertools.count(1), datetime.now(UTC) + timedelta(days=1)
 
@@ -86,16 +85,15 @@ class Machine(RuleBasedStateMachine):
         if receipt in self.model.claimed:
             self.settled[receipt] = verb
             return status, self.model.end_claim(receipt)
+        for key in [key for key, holder in self.model.held.items() if holder == receipt]:
+            self.model.pass_on(key)
         if self.settled.get(receipt) == verb or receipt not in self.cancelled:
             assert status == ("already" if self.settled.get(receipt) == verb else "lost")
             return None
         assert status == ("acked" if verb == "ack" else "cancelled")
-        if self.holders.get(key := self.cancelled[receipt].key) == receipt:
-            del self.holders[key]
-            self.model.pass_on(key)
         if verb == "ack":
             self.settled[receipt] = verb
-            del self.cancelled[receipt]
+            self.cancelled.remove(receipt)
         return None
 
     @has_receipts
@@ -185,7 +183,6 @@ class Machine(RuleBasedStateMachine):
         result = self.queue.drain(batch=limit) if drain else self.queue.reclaim(limit=limit)
         model.reclaim(limit)
         for key in sorted(model.held) if holds_end else ():
-            self.holders.pop(key, None)
             model.pass_on(key)
         while drain and model.expired:
             model.reclaim(limit)
@@ -201,8 +198,8 @@ class Machine(RuleBasedStateMachine):
             status = None
         if message := next((each for each in self.model.live() if each.id == id), None):
             assert status == "quarantined"
-            receipt = self.model.remove(message)
-            self.model.park("quarantined", message, was_running=bool(receipt))
+            self.model.hold(message.key, self.model.remove(message))
+            self.model.park("quarantined", message)
         else:
             is_there = id in [each.id for each in self.model.parked["quarantined"]]
             assert status == ("already" if is_there else None)
@@ -215,9 +212,9 @@ class Machine(RuleBasedStateMachine):
         message = messages[pick % len(messages)]
         assert self.queue.cancel(message.id) == {message.id: "cancelled"}
         if receipt := model.remove(message):
-            self.cancelled[receipt] = message
-            self.holders |= {message.key: receipt} if message.key else {}
-        model.leave(message, was_running=bool(receipt))
+            self.cancelled.add(receipt)
+        model.hold(message.key, receipt)
+        model.leave(message)
         model.counters["cancelled"] += 1
 
     @precondition(lambda self: self.model.followers)

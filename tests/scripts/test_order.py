@@ -216,7 +216,8 @@ def test_a_lost_index_is_mended_in_order(rig, part):
     summary = rig.queue.inspect()
     assert summary.inconsistent or summary.stranded_keys
     rig.queue.drain()
-    assert run_all(rig) == [*"bcd"]
+    rig.queue.retry(all=True)
+    assert run_all(rig) == [*("abcd" if part == "tickets" else "bcda")]
 
 
 def test_an_unknown_feature_is_refused(rig):

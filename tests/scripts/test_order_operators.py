@@ -66,7 +66,8 @@ def test_what_comes_in_goes_after_what_its_key_has(rig, tmp_path):
 def test_every_command_with_filters_takes_a_key(rig):
     mixed(rig)
     key = "--key", "failed"
-    assert len(rig.run("inspect", *key).records) == 5
+    assert [record["id"] for record in rig.run("inspect", *key).records] == rig.turns()["failed"]
+    assert "--state quarantined" in rig.run("retry", "--key", "quarantined").err
     assert len(rig.qctl("--json", "inspect", *key).records) == 5
     assert rig.run("inspect", *key, "--by-reason").record["count"] == 1
     assert [r["id"] for r in rig.run("export", *key).records[1:-1]] == rig.turns()["failed"]
@@ -87,6 +88,15 @@ def test_no_message_moves_ahead_of_one_that_stays(rig, state):
         assert (result.record["moved"], result.record["behind"]) == (0, 3 + (state == "claimed"))
     assert rig.run("move", "--to", "other", "--id", f"{state}3", code=4).record["behind"] == 1
     assert rig.turns() == turns
+
+
+@pytest.mark.parametrize("command", [["purge", "--yes"], ["move", "--to", "dead"]])
+def test_taking_failures_away_says_that_their_keys_go_on(solo, command):
+    solo.fill("ab", key="k")
+    solo.queue.reject(*solo.queue.claim())
+    result = solo.run(*command, "--state", "failed")
+    assert (result.record["unblocked_keys"], "1 key goes on" in result.err) == (1, True)
+    assert [claim.id for claim in solo.consume()] == ["b"]
 
 
 def test_a_keyed_move_is_refused_while_an_earlier_qctl_holds_claims_there(rig):
@@ -139,23 +149,87 @@ def test_a_move_that_dies_after_any_command_is_finished_in_order(solo, monkeypat
     assert after > 20
 
 
+REMOVALS = {
+    "cancel": lambda queue: queue.cancel("a"),
+    "purge": lambda queue: queue.purge("claimed"),
+    "quarantine, purge": lambda queue: (queue.quarantine(id="a"), queue.purge("quarantined")),
+    "quarantine, skip": lambda queue: (
+        queue.quarantine(id="a"),
+        queue.config(on_key_failure="skip"),
+    ),
+    "skip, quarantine": lambda queue: (
+        queue.config(on_key_failure="skip"),
+        queue.quarantine(id="a"),
+    ),
+    "quarantine, retry": lambda queue: (
+        queue.quarantine(id="a"),
+        queue.retry(key="k", state="quarantined"),
+    ),
+}
+
+
+@pytest.mark.parametrize("removal", REMOVALS)
 @pytest.mark.parametrize("answer", ["release", "ack", "none"])
-def test_a_key_waits_for_its_cancelled_job_to_stop(rig, answer):
-    rig.fill("ab", key="k")
-    (claim,) = rig.queue.claim(lease=60)
-    rig.queue.cancel("a")
+def test_a_key_waits_for_a_job_that_an_operator_has_taken_to_stop(solo, removal, answer):
+    solo.fill("ab", key="k")
+    (claim,) = solo.queue.claim(lease=60)
+    REMOVALS[removal](solo.queue)
     with pytest.raises(ClaimLost):
-        rig.queue.renew(claim)
-    rig.queue.drain()
-    assert (rig.queue.claim(), rig.queue.inspect().held_keys) == ([], 1)
-    assert "1 key waits for the job" in rig.qctl("inspect").out
+        solo.queue.renew(claim)
+    solo.queue.drain()
+    (view,) = solo.client.inspect("jobs")
+    assert (solo.queue.claim(), view.findings[0].topic) == ([], "held-keys")
     if answer == "none":
-        rig.end_holds()
-        rig.queue.drain()
+        solo.end_holds()
+        solo.queue.drain()
     else:
         with contextlib.suppress(ClaimLost):
-            getattr(rig.queue, answer)(claim)
+            getattr(solo.queue, answer)(claim)
+    assert [claim.id for claim in solo.consume()] == ["a"] * ("retry" in removal) + ["b"]
+
+
+def test_a_holder_that_quarantines_its_own_claim_holds_nothing(rig):
+    rig.queue.config(on_key_failure="skip")
+    rig.fill("ab", key="k")
+    rig.queue.quarantine(*rig.queue.claim(lease=HOUR))
     assert [claim.id for claim in rig.consume()] == ["b"]
+
+
+def test_a_cancel_takes_every_copy_of_an_id_in_a_key(solo):
+    for id in "aab":
+        solo.queue.publish("x", id=id, key="k")
+        solo.redis.delete(solo.keys["ids"])
+    solo.queue.cancel("a")
+    assert solo.ids(None) == ["b"]
+
+
+@pytest.mark.parametrize("has_backup", [False, True])
+def test_a_purge_takes_a_follower_whose_turn_has_come_meanwhile(rig, tmp_path, has_backup):
+    rig.fill("abcd", key="k")
+    (claim,), file = rig.queue.claim(), tmp_path / "file" if has_backup else None
+
+    def confirm(count):
+        rig.queue.ack(claim)
+        rig.fill("z", key="k")
+        return count == 3
+
+    assert rig.queue.purge("pending", backup=file, confirm=confirm).purged == 3
+    assert [claim.id for claim in rig.consume()] == ["z"]
+    if file:
+        rig.queue.import_(file)
+        assert rig.turns() == {"k": [*"bcd"]}
+
+
+def test_an_import_leaves_out_what_comes_after_a_conflict(rig, tmp_path):
+    ids, other = [*map(str, range(400))], rig.sibling("other")
+    rig.fill(ids, key="k"), rig.fill("x")
+    rig.queue.export(tmp_path / "file")
+    other.queue.publish("its own", id="1")
+    record = other.run("import", "-f", tmp_path / "file", code=4).record
+    assert (record["imported"], record["conflict"], record["behind"]) == (2, 1, 398)
+    other.queue.cancel("1")
+    other.queue.import_(tmp_path / "file")
+    assert other.turns() == {"k": ids}
 
 
 def test_a_follower_is_edited_and_cancelled_in_its_place(rig):

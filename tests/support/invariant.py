@@ -54,17 +54,20 @@ def _check_keys(node, keys):
     }
     tickets, heads, seen = node.zrange(keys["tickets"], 0, -1), [], set()
     assert followers.keys() | blocked.keys() <= set(tickets)
-    for ticket in tickets:
+    for before, ticket in zip([None, *tickets], tickets, strict=False):
         key, *_, id = ticket.decode().split("\t", 4)
+        is_first = key not in seen
         if ticket in parked:
-            assert blocked[ticket] == parked[ticket] * (-1 if key in seen else 1), ticket
-        elif key in seen:
+            assert abs(blocked[ticket]) == parked[ticket], ticket
+            is_after_a_hold = not is_first and blocked.get(before, 0) > 1e12
+            assert is_after_a_hold or (blocked[ticket] > 0) == is_first, ticket
+        elif not is_first:
             assert (pid_of(followers[ticket]), ticket in blocked) == (id, False), ticket
         elif ticket in blocked:
             assert blocked[ticket] > 1e12, ticket
         else:
             heads.append((key, id))
-        assert not (ticket in followers and (ticket in parked or key not in seen)), ticket
+        assert not (ticket in followers and (ticket in parked or is_first)), ticket
         seen.add(key)
     found = envelopes(node, keys)
     in_play = node.lrange(keys["pending"], 0, -1) + found["delayed"] + found["claimed"]

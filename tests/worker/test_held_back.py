@@ -60,6 +60,7 @@ def test_publishes_do_not_wake_a_worker_that_has_to_wait(own, running):
     for _ in range(500):
         own.queue.publish("x")
     assert proxy.runs("dispatch") - before <= 3 + (own.now() - began) // 1000
+    assert [event["limit"] for event in worker.events("limited")] == ["rate"]
     own.queue.config(rate="off")
     worker.wait_for("acked", 502)
 

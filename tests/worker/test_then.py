@@ -34,9 +34,45 @@ def test_output_over_the_limit_fails_the_job_and_a_failure_hands_nothing_on(solo
     solo.work(script, "--then", "next", "--until-empty").wait()
     assert [len(claim.payload) for claim in solo.sibling("next").consume()] == [PAYLOAD_BYTES]
     assert [message.reason for message in solo.queue.messages("failed")] == [
-        "its output cannot be handed on: the payload is larger than 16 MiB",
+        "cannot hand on: the payload is larger than 16 MiB",
         "exit 1",
     ]
+
+
+def test_a_job_that_prints_without_end_fails_for_good(solo):
+    solo.fill("a")
+    worker = solo.work("yes", "--then", "nxet", "--until-empty")
+    worker.wait()
+    assert "larger than 16 MiB" in worker.events("failed")[0]["reason"]
+    assert (worker.events("absent")[0]["queue"], solo.counts()) == ("nxet", {"failed": 1})
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("next", "{oops"),
+        ("next", 7),
+        ("jobs", "x"),
+        ("jobs", "x", "a"),
+        (None, "x"),
+        ("n", "x", ""),
+    ],
+)
+def test_what_cannot_be_handed_on_fails_a_handlers_job_for_good(solo, arguments):
+    def handler(job):
+        job.then("first", "x")
+        job.then(*arguments[:2], id=[*arguments, None][2])
+
+    solo.fill("a")
+    assert [end["event"] for end in run_jobs(solo.queue, handler)] == ["failed"]
+    assert solo.client.queues() == ["jobs"]
+
+
+def test_run_jobs_hands_on_and_does_not_wait_for_a_rate(solo):
+    solo.queue.config(rate="1/d")
+    solo.fill("abc")
+    run_jobs(solo.queue, lambda job: job.then("next", "") or job.id, then="next")
+    assert solo.sibling("next").ids() == [*"abc"]
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -89,7 +125,6 @@ def test_many_large_hand_ons_at_once_and_one_too_many(solo):
         for _ in range(1001 if job.id == "0" else 1):
             job.then("next", "x" * (1 if job.id == "0" else 1_500_000))
 
-    solo.queue.config(max_attempts=1)
     solo.fill(range(8))
     Worker(solo.queue, handler, concurrency=8, until_empty=True, on_event=id).run()
     assert solo.sibling("next").counts() == {"pending": 7}
@@ -141,3 +176,13 @@ def test_once_through_a_fault_at_each_step(own, gate, script, fault):
         {"pending": 1},
         1,
     )
+
+
+def test_a_queue_that_cannot_be_raised_yet_still_hands_on_in_short_scripts(own):
+    own.claimed(range(12_000))
+    own.fill(f"job{n}" for n in range(100))
+    own.redis.config_resetstat()
+    Worker(own.queue, lambda job: job.then("next", "x"), concurrency=100, max_jobs=100).run()
+    stats = own.redis.info("commandstats")
+    assert stats["cmdstat_hscan"]["calls"] <= 11 * stats["cmdstat_evalsha"]["calls"]
+    assert (own.sibling("next").counts(), own.queue.config().format) == ({"pending": 100}, 1)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from qctl.cli import boundary, choosing, options, output, piped, settings, when
+from qctl.cli import asides, boundary, choosing, options, output, piped, settings, when
 from qctl.cli.editor import Editor
 from qctl.cli.options import flag
 from qctl.cli.render.progress import Bar
@@ -96,7 +96,9 @@ def move(
             {
                 "queue": name,
                 "to": to,
-                **output.fields_of(result, "missing", "conflict", "conflict_ids", "behind"),
+                **output.fields_of(
+                    result, "missing", "conflict", "conflict_ids", "behind", "unblocked_keys"
+                ),
                 **cutoffs,
             },
             f"{name}: {result.moved:,} moved to {to}{when.stated(cutoffs)}, "
@@ -112,6 +114,7 @@ def move(
                 to, state=state, ids=ids, dry_run=dry_run, on_progress=bar.update, **wanted
             )
         show(source.name, result)
+        asides.if_unblocked(source, result.unblocked_keys)
         missing.intersection_update(result.missing)
         if result.conflict:
             held = f"{to} holds other messages with these ids: {', '.join(result.conflict_ids)}"

@@ -58,6 +58,7 @@ def config(
         span = durations.parse(ends[0]), durations.parse(ends[-1])
     if id_retention is not None:
         retention = math.inf if id_retention == "forever" else durations.parse(id_retention)
+    max_running, rate = (text and text.lower() for text in (max_running, rate))
     if max_running is not None and not re.fullmatch("off|[0-9]{1,15}", max_running):
         raise InvalidInput("--max-running takes a whole number, or off for no limit")
     most: Any = int(max_running) if max_running and max_running != "off" else max_running

@@ -132,8 +132,6 @@ def publish(
         output.note(f"{result.status} {result.id}")
     if delay or at:
         asides.php_ignores_delays(queue)
-    if key:
-        asides.php_ignores_keys(queue)
     if wait is not None:
         from qctl.cli.commands import story
 
@@ -169,6 +167,4 @@ def _publish_lines(queue: Queue, path: str | None, arguments: dict[str, Any]) ->
     show(tally)
     if arguments["delay"] or arguments["at"]:
         asides.php_ignores_delays(queue.name)
-    if arguments["key"] or arguments["key_field"]:
-        asides.php_ignores_keys(queue.name)
     boundary.finish([2 if tally.invalid else 0, boundary.CONFLICT if tally.conflict else 0])

@@ -247,9 +247,8 @@ def retry(
 
     Example: qctl retry mail --all --reason 'SMTP timeout' --since 2h
     """
-    options.one_of(
-        id=ids, entry=entries, all=everything or (key is not None and not (ids or entries))
-    )
+    if key is None or ids or entries:
+        options.one_of(id=ids, entry=entries, all=everything)
     options.extend(ids or entries, more)
     if entries and queue is None:
         raise InvalidInput("an entry belongs to one queue, so --entry needs that queue's name")
@@ -288,6 +287,8 @@ def retry(
             )
         if not (result.retried or chosen.is_many or asides.if_absent(source.name)):
             asides.php_lists(source.name)
+            if key is not None:
+                asides.if_key_is_blocked_otherwise(source, key, state)
 
     chosen.each(retry_in)
     if missing and not chosen.codes:

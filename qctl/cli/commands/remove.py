@@ -51,7 +51,7 @@ def purge(
 
     def show(name: str, result: Purged) -> None:
         output.result(
-            {"queue": name, **output.fields_of(result, "missing"), **cutoffs},
+            {"queue": name, **output.fields_of(result, "missing", "unblocked_keys"), **cutoffs},
             f"{name}: {result.purged:,} purged{when.stated(cutoffs)}, "
             f"{result.remaining:,} remaining"
             + (f", {counted(result.ids_forgotten, 'id')} forgotten" if forget_ids else ""),
@@ -77,6 +77,7 @@ def purge(
             )
         show(source.name, result)
         counts.append(result.purged)
+        asides.if_unblocked(source, result.unblocked_keys)
         missing.intersection_update(result.missing)
         if forget_ids and result.remaining and is_whole:
             output.note("messages remain, so the ids of done messages were kept; run it again")

@@ -76,7 +76,10 @@ def import_(
 
     def show(tally: Imported) -> None:
         output.result(
-            {"queue": queue, **output.fields_of(tally, "live", "conflict", "conflict_ids")},
+            {
+                "queue": queue,
+                **output.fields_of(tally, "live", "conflict", "conflict_ids", "behind"),
+            },
             f"{queue}: {tally.imported:,} imported, {tally.already:,} imported before, "
             f"{counted(tally.ids, 'new id')}",
         )
@@ -88,6 +91,8 @@ def import_(
                 f"another payload: {', '.join(tally.conflict_ids)}",
                 "Keep the file: once those are gone, importing it again adds its own.",
             )
+        if tally.behind:
+            output.note(f"also left out {tally.behind:,} that come after those in their keys")
         if tally.unconfirmed:
             output.note(
                 f"the purge was interrupted, so the last {tally.unconfirmed:,} may also still "

@@ -5,10 +5,11 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
+from qctl.cli import settings
 from qctl.cli.render import listing
 from qctl.monitor.story import Story
 from qctl.ops.journal import Event
-from qctl.text import brief, size
+from qctl.text import brief, shell_word, size
 
 _OF_AN_END = ("attempt", "owner", "reason", "published_at", "ended_at", "purged", "moved_to")
 
@@ -40,7 +41,8 @@ def event_line(event: Event, with_subject: bool = True) -> str:
     words.append(event.owner and f"by {event.owner}")
     said = " ".join(word for word in words if word)
     reason = f": {brief(event.reason)}" if event.reason else ""
-    return f"{event.time:%Y-%m-%dT%H:%M:%SZ} {event.event:<11} {said}{reason}"
+    rest = (said + reason).removeprefix(": ")
+    return f"{event.time:%Y-%m-%dT%H:%M:%SZ} {event.event:<11} {rest}"
 
 
 def lines(story: Story, now: datetime) -> list[str]:
@@ -59,6 +61,10 @@ def lines(story: Story, now: datetime) -> list[str]:
         facts |= {"claimed": message.receipt and cells["SINCE"], "due": cells["DUE"]}
         facts |= {"lease ends": cells["LEASE ENDS"], "progress": cells["PROGRESS"]}
         facts["key"] = cells["KEY"]
+        if message.behind and message.key:
+            facts["waits for"] = settings.command(
+                "inspect", story.queue, f"--key {shell_word(message.key)}"
+            )
         facts["held by"] = "PHP workers" * message.state.startswith("utopia-")
     if story.result is not None:
         facts["result"] = "the last " * story.truncated + size(len(story.result))

@@ -106,7 +106,7 @@ class Commands(Threaded):
 
     def _outcome(self, job: Job, processes: Processes) -> Outcome:
         code, threads = processes.code, self._dispatcher.threads
-        if code == 0 and not processes.was_stopped:
+        if (code == 0 or processes.has_said_too_much) and not processes.was_stopped:
             return job._done(bytes(processes.stdout), self._dispatcher.rules.then)
         detail = processes.tail.decode(errors="replace").strip()
         if processes.was_stopped:

@@ -141,6 +141,10 @@ class Processes:
                 self._close_stderr()
         return bool(ready)
 
+    @property
+    def has_said_too_much(self) -> bool:
+        return len(self.stdout) > PAYLOAD_BYTES
+
     def _has_output(self) -> bool:
         return self._stderr is not None or self._stdout is not None
 
@@ -160,7 +164,7 @@ class Processes:
         except OSError as error:
             self._passes_on = False
             self._on_unwritable(error)
-        if not data:
+        if not data or self.has_said_too_much:  # as for a pipe whose reader has had enough
             self._stdout = self._close(self._stdout)
 
     def _on_stderr(self, data: bytes) -> None:

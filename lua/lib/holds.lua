@@ -1,0 +1,36 @@
+-- A claim that an operator removes is gone at once, but its job runs until its holder learns of
+-- that. So its ticket stays, and holds the key until the holder answers or the lease is over.
+-- `cancels` has that ticket under RECEIPT:held, in the place of the id.
+local cancels = require("lib.cancels")
+local claims = require("lib.claims")
+local clock = require("lib.clock")
+local queue = require("lib.queue")
+local tickets = require("lib.tickets")
+
+local holds = {}
+
+local STOP_MS = 3000 -- that a worker may take to end a job, once it knows that it has to
+
+function holds.may_run(message)
+  return (tonumber(message.deadline) or 0) > clock.ms
+end
+
+-- Each claim has its `ticket`, and its receipt as its `handle`.
+function holds.add(running)
+  local records = {}
+  for i, claim in ipairs(running) do
+    redis.call("ZADD", queue.keys.blocked, clock.digits(claim.deadline + STOP_MS), claim.ticket)
+    records[i] = { handle = claim.handle .. ":held", attempt = 0, id = claim.ticket }
+  end
+  if #records > 0 then
+    cancels(records)
+  end
+end
+
+-- The ticket that waits for an answer with this receipt, or nil.
+function holds.ticket_of(receipt)
+  local record = claims.parse(redis.call("HGET", queue.keys.cancels, receipt .. ":held"))
+  return record and tickets.is_held(record.id) and record.id or nil
+end
+
+return holds
