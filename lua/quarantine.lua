@@ -26,8 +26,8 @@ local function park(message)
   if queue.orders then
     local ticket = is_unasked and holds.may_run(message) and order.ticket_of(message)
     if ticket then
-      holds.add({ { ticket = ticket, handle = handle, deadline = message.deadline } })
       message.ticket = tickets.reissue(ticket)
+      holds.add({ { ticket = ticket, handle = handle, deadline = message.deadline } })
     end
     order.park("quarantine", message)
   end

@@ -20,6 +20,7 @@ function holds.add(running)
   local records = {}
   for i, claim in ipairs(running) do
     redis.call("ZADD", queue.keys.blocked, clock.digits(claim.deadline + STOP_MS), claim.ticket)
+    tickets.bring_forward(tickets.first(tickets.key(claim.ticket), "2")[2])
     records[i] = { handle = claim.handle .. ":held", attempt = 0, id = claim.ticket }
   end
   if #records > 0 then

@@ -28,10 +28,7 @@ end
 function order.start(ticket)
   local text, due, front = redis.call("HGET", keys.followers, ticket), tickets.terms(ticket)
   if not text then
-    local block = tickets.block(ticket)
-    if block then
-      redis.call("ZADD", keys.blocked, math.abs(block), ticket)
-    end
+    tickets.bring_forward(ticket)
     return 0
   elseif due > 0 then
     delayed.add(text, due, front)
@@ -43,7 +40,10 @@ function order.start(ticket)
 end
 
 function order.drop(ticket)
-  local first, second = unpack(tickets.first(tickets.key(ticket), "2"))
+  local first, second, third = unpack(tickets.first(tickets.key(ticket), "3"))
+  if second == ticket and tickets.is_held(first) then
+    tickets.bring_forward(third)
+  end
   local bytes = first == ticket and second and order.start(second) or 0
   redis.call("ZREM", keys.tickets, ticket)
   redis.call("ZREM", keys.blocked, ticket)

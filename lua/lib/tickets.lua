@@ -72,6 +72,14 @@ function tickets.ahead(ticket)
   return ahead and not tickets.is_held(ahead) and ahead or nil
 end
 
+-- No message is ahead of this one any more. If it is failed or quarantined, it now blocks its key.
+function tickets.bring_forward(ticket)
+  local block = ticket and tickets.block(ticket)
+  if block and block < 0 then
+    redis.call("ZADD", keys.blocked, -block, ticket)
+  end
+end
+
 -- Adds another ticket for the same message, which comes right after this one.
 function tickets.reissue(ticket)
   local new = ticket:gsub("\t(%d+)%-?(%d*)", function(number, issued)

@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 PARKED = ("failed", "quarantined")
 
@@ -16,6 +16,7 @@ class Message:
     spent: int = 0
     front: bool = False  # when its delay ends, or its turn comes
     due: int = 0  # only its rank counts; 0 is no delay
+    rejected: int = field(default=0, compare=False)  # the attempt that is known to have been
 
 
 class Model:
@@ -74,7 +75,8 @@ class Model:
         count = min(count, self.max_running - len(self.claimed), self.burst - self.rate_used)
         taken = []
         while self.pending and len(taken) < count:
-            is_last = 0 < self.pending[0].spent >= self.max_attempts - 1
+            spent, rejected = self.pending[0].spent, self.pending[0].rejected
+            is_last = 0 < spent >= self.max_attempts - 1 and rejected != spent
             if not (is_last and taken):
                 taken.append(replace(self.pending.pop(0), front=False))
             if is_last:
@@ -94,7 +96,7 @@ class Model:
             self.leave(message)
 
     def retry(self, message):
-        message, turns = replace(message, spent=0), self.turns[message.key]
+        message, turns = replace(message, spent=0, rejected=0), self.turns[message.key]
         if message.id in turns[1:]:
             self.followers[message.id] = message
         elif message.id in turns:

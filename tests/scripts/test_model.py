@@ -133,7 +133,9 @@ class Machine(RuleBasedStateMachine):
             status, message = won
             if retry and message.spent + 1 < model.max_attempts:
                 assert status == "retrying"
-                model.place(replace(message, spent=message.spent + 1, due=next(self.ranks)))
+                spent = message.spent + 1
+                rejected = spent * (spent + 1 == model.max_attempts)
+                model.place(replace(message, spent=spent, rejected=rejected, due=next(self.ranks)))
                 model.counters["rescheduled"] += 1
             else:
                 assert status == "failed"

@@ -188,6 +188,17 @@ def test_a_key_waits_for_a_job_that_an_operator_has_taken_to_stop(solo, removal,
     assert [claim.id for claim in solo.consume()] == ["a"] * ("retry" in removal) + ["b"]
 
 
+@pytest.mark.parametrize("cancels", ["ab", "ba"])
+def test_a_quarantined_follower_blocks_once_only_a_hold_is_ahead(solo, cancels):
+    solo.fill("abc", key="k")
+    solo.queue.claim(lease=60)
+    solo.queue.quarantine(id="c")
+    for id in cancels:
+        assert solo.queue.inspect().blocked_keys == 0
+        solo.queue.cancel(id)
+    assert solo.queue.inspect().blocked_keys == 1
+
+
 def test_a_holder_that_quarantines_its_own_claim_holds_nothing(rig):
     rig.queue.config(on_key_failure="skip")
     rig.fill("ab", key="k")
