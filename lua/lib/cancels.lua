@@ -16,8 +16,8 @@ return function(cancelled)
   end)
   for i, claim in ipairs(cancelled) do
     fields[2 * i - 1] = claim.handle
-    fields[2 * i] = claims.header_before_id(clock.ms, 0, claim.attempt, claim.owner or "")
-      .. claim.id
+    fields[2 * i] = claims.header_start(clock.ms, 0, claim.attempt, claim.owner or "")
+      .. "\t" .. claim.id
   end
   bounds.call("HSET", queue.keys.cancels, fields)
   bounds.call("HDEL", queue.keys.cancels, old)

@@ -6,12 +6,11 @@ local queue = require("lib.queue")
 local keys = queue.keys
 local claims = { ENVELOPE = ":envelope" }
 
--- Times are milliseconds; a claim without a lease has 0 for both. The id comes last, because
--- another producer's id may hold any byte. The zero before the attempt tells these claims from
--- those of the first release, which reads past it. An ordering key follows the owner.
-function claims.header_before_id(deadline, lease, attempt, owner, key)
+-- Times are milliseconds; a claim without a lease has 0 for both. The zero before the attempt tells
+-- these claims from those of the first release, which reads past it. Next come "\31" and the key,
+-- if it has one. A tab and the id come last, because another producer's id may hold any byte.
+function claims.header_start(deadline, lease, attempt, owner)
   return string.format("%.0f\t%.0f\t0%.0f\t", deadline, lease, attempt) .. owner
-    .. (key and "\31" .. key .. "\t" or "\t")
 end
 
 -- Returns nil for a header that is missing or corrupt.

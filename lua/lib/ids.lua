@@ -3,7 +3,6 @@
 local bounds = require("lib.bounds")
 local clock = require("lib.clock")
 local queue = require("lib.queue")
-local scan = require("lib.scan")
 
 local ids = {}
 
@@ -23,6 +22,7 @@ function ids.prune(retention, count)
   if retention == 0 then
     return false
   end
+  local scan = require("lib.scan")
   local expired = {}
   local has_wrapped = scan("ids", count, count, function(id, record)
     if not ids.fingerprint(record, retention) then

@@ -1,7 +1,6 @@
 -- Publishes messages, each at most once an id. publish.lua describes the arguments and the reply.
 local bounds = require("lib.bounds")
 local clock = require("lib.clock")
-local delayed = require("lib.delayed")
 local ids = require("lib.ids")
 local pending = require("lib.pending")
 local policy = require("lib.policy")
@@ -54,6 +53,7 @@ return function(name, flat, first, due, priority, track, has_keys, on_conflict)
     envelopes = begin(new_ids, envelopes, due, priority, track, has_keys)
   end
   if due > clock.ms then
+    local delayed = require("lib.delayed")
     for _, text in ipairs(envelopes) do
       delayed.add(text, due, priority)
     end

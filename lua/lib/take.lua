@@ -2,7 +2,6 @@
 local bounds = require("lib.bounds")
 local claims = require("lib.claims")
 local clock = require("lib.clock")
-local delayed = require("lib.delayed")
 local front = require("lib.front")
 local pending = require("lib.pending")
 local queue = require("lib.queue")
@@ -22,7 +21,11 @@ return function(settings, count, lease, owner, nonce, holding)
     local limits = require("lib.limits")
     verdict, charge = limits.judge(), limits.charge
   end
-  local broken = delayed.promote()
+  local broken = 0
+  if redis.call("ZCOUNT", keys.delayed, "-inf", clock.now) > 0 then
+    local delayed = require("lib.delayed")
+    broken = delayed.promote()
+  end
   local allowed = verdict and math.min(count, verdict.allowed) or count
   local stop, chosen, unreadable = front.choose(allowed, settings.max_attempts, holding)
 
@@ -43,27 +46,24 @@ return function(settings, count, lease, owner, nonce, holding)
       tracked[#tracked + 1] = is_tracked and prefix:format(n - 1) or nil
     end
   end
+  local read_key
+  if queue.orders then
+    local key_of = require("lib.key_of")
+    read_key = key_of
+  end
   for n = 1, taken do
     local receipt = prefix:format(n - 1)
     local id, attempt, text = chosen[3 * n - 2], chosen[3 * n - 1], chosen[3 * n]
     if attempt ~= header_attempt then
-      header_attempt, header = attempt, claims.header_before_id(deadline, lease, attempt, owner)
+      header_attempt, header = attempt, claims.header_start(deadline, lease, attempt, owner)
     end
-    fields[4 * n - 3], fields[4 * n - 2] = receipt, header .. id
+    local key = read_key and read_key(text)
+    fields[4 * n - 3] = receipt
+    fields[4 * n - 2] = key and header .. "\31" .. key .. "\t" .. id or header .. "\t" .. id
     fields[4 * n - 1], fields[4 * n] = receipt .. claims.ENVELOPE, text
     local last_first = 2 * (taken - n) -- a small sorted set is searched from its start
     leases[last_first + 1], leases[last_first + 2] = score, receipt
     chosen[3 * n - 2] = receipt
-  end
-  if queue.orders then
-    local key_of = require("lib.key_of")
-    for n = 1, taken do
-      local key = key_of(chosen[3 * n])
-      if key then
-        local before_id, id = fields[4 * n - 2]:match("^(%d+\t%d+\t%d+\t[^\t]*)(.*)$")
-        fields[4 * n - 2] = before_id .. "\31" .. key .. id
-      end
-    end
   end
 
   if #unreadable > 0 then

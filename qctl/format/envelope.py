@@ -61,7 +61,8 @@ def parse(data: bytes) -> Envelope:
             if tail := _usual_tail(text, end):
                 id, timestamp, key = head.groups()
                 payload = text[start:end].encode()
-                return Envelope(id, int(timestamp), int(tail[1] or 0), "json", payload, key)
+                fields = id, int(timestamp), int(tail[1] or 0), "json", payload, key
+                return tuple.__new__(Envelope, fields)  # quicker than its own constructor
         return _parse_any(text)
     except (ValueError, RecursionError) as error:
         raise Unreadable(_describe(data, error)) from None

@@ -26,6 +26,7 @@ async def dispatch(
     """The statuses are those of the acks and then the others, and may end early.
 
     Only a call that claims nothing waits for durability, since a shortfall would lose its claims.
+    With `counts_outbox`, what is in the outbox is among the outstanding.
     """
     arguments = claimer.arguments(count, holding)
     arguments += (len(acks), *acks)

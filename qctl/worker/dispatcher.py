@@ -217,7 +217,6 @@ class Dispatcher:
                 return jobs
             lane.hunger -= hunger
             lane.rest(taken)
-            lane.is_finished = taken.outstanding == 0
             lane.emptied.ring()
             if self.rules.until_empty and all(e.is_finished and not e.hunger for e in self.lanes):
                 self.is_finished = True

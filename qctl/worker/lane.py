@@ -53,7 +53,8 @@ class Lane:
         self.is_timing = False  # it sleeps until then, and waits for no wake-up
 
         self._claimer = Claimer(self.store, rules.lease, None)
-        self._rules = rules
+        self._counts_outbox = False  # its key costs every script time, so not before it matters
+        self._until_empty = rules.until_empty
         self._log = log
         self._unprobed = rules.then
         self._limit_told_at = -math.inf
@@ -74,7 +75,7 @@ class Lane:
             if (fitting := _fitting(settlements)) < len(settlements):
                 settlements, count = settlements[:fitting], 0
             ended = sorted(ended, key=lambda each: each[1] is not DONE)  # as the statuses come
-        call = dispatch(self._claimer, acks, settlements, count, holding, self._rules.until_empty)
+        call = dispatch(self._claimer, acks, settlements, count, holding, self._counts_outbox)
         try:
             statuses, taken = blocking.run(call)
         finally:
@@ -90,9 +91,6 @@ class Lane:
         if (taken.stop == b"paused") != self._is_paused:
             self._is_paused = not self._is_paused
             self._log.event("paused" if self._is_paused else "resumed", self.name)
-        if taken.stop in claim.LIMITS and self.asked_at > self._limit_told_at + _TELL_LIMIT_EVERY:
-            self._limit_told_at = self.asked_at
-            self._log.event("limited", self.name, limit=taken.stop.decode())
         return ended[len(statuses) :], taken
 
     def _probe(self, then: str) -> None:
@@ -108,7 +106,13 @@ class Lane:
         Under a rate, a worker that woke in time and found its turn taken stops timing. Each claim
         wakes one such, so a turn has few contenders, however large the fleet.
         """
+        self.is_finished = taken.outstanding == 0 and self._counts_outbox
+        if taken.outstanding == 0 and self._until_empty and not self._counts_outbox:
+            self._counts_outbox, self.hunger = True, self.hunger + 1
         now, is_limited = monotonic(), taken.stop in claim.LIMITS
+        if is_limited and now > self._limit_told_at + _TELL_LIMIT_EVERY:
+            self._limit_told_at = now
+            self._log.event("limited", self.name, limit=taken.stop.decode())
         was_beaten = taken.stop == b"rate" and not taken.messages and self.is_timing
         self.is_timing = is_limited and not (was_beaten and now >= self.limited_until)
         self.limited_until = now + taken.due_in / 1000 if is_limited else 0

@@ -12,7 +12,7 @@ from collections.abc import AsyncGenerator, Generator
 from typing import Any, NoReturn
 
 from qctl.errors import PermanentFailure
-from qctl.worker.job import TAIL_BYTES, Job, Outcome, Snooze
+from qctl.worker.job import DONE, TAIL_BYTES, Job, Outcome, Snooze
 from qctl.worker.log import Log
 
 _LAZY = (Generator, AsyncGenerator, map, filter)
@@ -71,7 +71,8 @@ class Judge:
         if job._cancellation:
             return Outcome(job._cancellation)
         if error is None:
-            return job._done(value, self._then)
+            is_plain = value is None and job._next is None and not job._is_tracked
+            return DONE if is_plain else job._done(value, self._then)
         if isinstance(error, Snooze):
             return Outcome("snooze", delay=error.seconds)
         if isinstance(error, PermanentFailure):
