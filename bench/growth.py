@@ -76,6 +76,16 @@ CASES = {
         "retry jobs --all",
         "purge jobs -y --state failed --reason boom",
     ],
+    "keyed": [
+        "publish jobs --lines --id-field to --key-field n -f {lines}",
+        "inspect jobs --state pending --limit 0",
+        "inspect jobs --key k7",
+        "cancel jobs --id {last}",
+        "drain jobs",
+        "export jobs",
+        "move jobs --to other --state all",
+        "purge jobs -y --state all --backup {file}",
+    ],
     "utopia": [
         "utopia reclaim jobs --older-than 0s",
         "utopia retry jobs --all",
@@ -96,10 +106,12 @@ def _fill(s: Setting, state: str, count: int) -> bytes:
         if state == "utopia":
             s.redis.mset({f"qctl.jobs.jobs.{pid}": body for pid, body in bodies.items()})
             s.redis.lpush(f"qctl.{'processing' if first >= count // 2 else 'failed'}.jobs", *bodies)
+        elif state == "keyed":  # ten messages a key
+            s.queue.publish_many((id, ["x" * 200], f"k{int(id[1:]) // 10}") for id in bodies)
         else:
             s.redis.lpush("qctl.queue.jobs", *bodies.values())
     receipts: list[str] = []
-    while state not in ("pending", "utopia") and (
+    while state not in ("pending", "keyed", "utopia") and (
         claims := s.queue.claim(lease=0.001, count=10_000, owner="bench")
     ):
         if state == "failed":
@@ -124,8 +136,8 @@ class _Side:
         files = {name: s.server.folder / name for name in ("file", "export", "table", "array")}
         self._words = {"count": count, "last": f"m{count - 1:07d}", **files}
         self._words |= {"third": FIRST_SECOND + count // 3, "half": FIRST_SECOND + count // 2}
+        self._words["lines"] = s.lines(count)
         if state == "pending":
-            self._words["lines"] = s.lines(count)
             files["array"].write_text(f"[{','.join(s.lines(count).read_text().splitlines())}]")
             rows = (f"r{n},{'x' * 200}\n" for n in range(count))
             files["table"].write_text("id,text\n" + "".join(rows))

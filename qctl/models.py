@@ -143,8 +143,8 @@ class Summary:
     if none is known to have. `served` is whether any is there, be it a worker or not.
 
     `behind` is the part of `pending` that waits behind a key. `blocked` names the first of the
-    `blocked_keys`. `held_keys` wait for a removed message's job to stop, and `stranded_keys` for a
-    message that another client has taken. `limited_by` is "max-running" or "rate".
+    `blocked_keys`. `held_keys` wait for a removal to end or its job to stop, and `stranded_keys`
+    for a message that another client has taken. `limited_by` is "max-running" or "rate".
     """
 
     queue: str

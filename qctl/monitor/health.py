@@ -90,8 +90,8 @@ def _of_keys(s: Summary) -> Iterator[_Found]:
     if s.stranded_keys:
         yield "problem", "stranded-keys", stranded(s.stranded_keys), "drain", ""
     if s.held_keys:
-        keys = counted(s.held_keys, "key waits", "keys wait")
-        text = f"{keys} for the job of a removed message to stop, or else for its lease and a sweep"
+        keys = counted(s.held_keys, "key is", "keys are")
+        text = f"{keys} held for a removed message, until its job stops or a later sweep"
         yield "note", "held-keys", text, "", ""
 
 

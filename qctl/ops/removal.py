@@ -2,12 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import compress
 
 from qctl.connection.links import Argument
 from qctl.connection.store import SAFE_TO_REPEAT, Effect, Store
-from qctl.errors import QctlError
 from qctl.format.entry import STREAMS, Entry, part_of
 from qctl.models import Progress, State
 from qctl.ops import export, followers, keys, search, walks
@@ -89,15 +87,6 @@ class Removal:
         return sum(getattr(counts, state) for state in self._states)
 
     async def _take_all(self) -> None:
-        try:
-            await self._take_each_state()
-        except BaseException:
-            with suppress(QctlError):  # a sweep frees them a little later
-                await keys.free(self._store.with_timeouts(0, 1), "held", self._holding)
-            raise
-        await keys.free(self._store, "held", self._holding)
-
-    async def _take_each_state(self) -> None:
         for state in self._states:
             await (
                 self._pending.delete(self._take) if state is State.PENDING else self._other(state)
@@ -111,6 +100,8 @@ class Removal:
         if self._chases and self._unmet:
             envelopes = self._needs_envelopes or bool(self._wanted.content)
             await search.chase(self._store, self._unmet, self._catch, envelopes)
+        # Not after an error: a repeat should still find the followers. A sweep frees them later.
+        await keys.free(self._store, "held", self._holding)
 
     async def _new_heads(self) -> None:
         async for page in self._followers.now_heads(self._states, self._needs_envelopes):
