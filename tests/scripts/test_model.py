@@ -12,6 +12,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -24,10 +25,10 @@ from tests.support.rig import Rig
 
 HOUR = 3600  # nothing expires or falls due but by backdating
 LATER = 10**6  # the rank of a publish's delay, which ends after all others
-ids = st.sampled_from("abcdefghijklmnop")
+ids = st.sampled_from("abcdefghijklmnopqrst")
 keys = st.sampled_from([None, "k", "k", 'k "/é'])
 picks = st.integers(0, 5)
-has_receipts = precondition(lambda self: self.receipts)
+limits = st.sampled_from([0, 0, 2, 3])
 has_features = precondition(lambda self: self.has_features)
 
 
@@ -44,6 +45,17 @@ class Machine(RuleBasedStateMachine):
 
     def teardown(self):
         self.rig.__exit__(None)
+
+    @initialize(
+        order=st.permutations("abcdefghijkl"), most=limits, burst=limits, skip=st.booleans()
+    )
+    def begin_at_work(self, order, most, burst, skip):
+        """Few random steps would get this far."""
+        batch = zip(order, itertools.repeat(b"[]"), itertools.cycle(["k", 'k "/é', None, "k", "l"]))
+        self.publish(list(batch), priority=False, delay=False)
+        if self.has_features:
+            self.limit(most, 2 * burst, skip)
+        self.claim(2)
 
     @rule(
         batch=st.lists(
@@ -76,8 +88,10 @@ class Machine(RuleBasedStateMachine):
             self.receipts.insert(0, claim.receipt)
 
     def attempt(self, pick, call, verb):
-        """Settle a recent receipt. Returns its status and its message, if it held one."""
-        receipt = self.receipts[pick % len(self.receipts)]
+        """Settle an open claim or a recent one. Returns its status and message, if it held one."""
+        self.claim(1) if pick % 3 < 2 else None
+        receipts = (pick % 3 < 2 and [*self.model.claimed]) or self.receipts
+        receipt = receipts[pick % len(receipts)]
         try:
             (status,) = call(receipt)
         except ClaimLost as error:
@@ -96,7 +110,6 @@ class Machine(RuleBasedStateMachine):
             self.cancelled.remove(receipt)
         return None
 
-    @has_receipts
     @rule(pick=picks)
     def ack(self, pick):
         if won := self.attempt(pick, self.queue.ack, "ack"):
@@ -105,7 +118,6 @@ class Machine(RuleBasedStateMachine):
             self.model.leave(won[1])
 
     @has_features
-    @has_receipts
     @rule(pick=picks, output=st.sampled_from([b"[2.0]", b"text"]))
     def hand_on(self, pick, output):
         arrived, conflicts = [], []
@@ -125,7 +137,6 @@ class Machine(RuleBasedStateMachine):
         assert self.next.ids("quarantined") == conflicts
         self.next.queue.cancel(*conflicts)
 
-    @has_receipts
     @rule(pick=picks, retry=st.booleans())
     def reject(self, pick, retry):
         model = self.model
@@ -141,7 +152,6 @@ class Machine(RuleBasedStateMachine):
                 assert status == "failed"
                 model.park("failed", message)
 
-    @has_receipts
     @rule(pick=picks, front=st.booleans(), delay=st.booleans())
     def release(self, pick, front, delay):
         def release(receipt):
@@ -152,7 +162,6 @@ class Machine(RuleBasedStateMachine):
             self.model.place(replace(won[1], front=front, due=next(self.ranks) * delay))
             self.model.counters["released"] += 1
 
-    @has_receipts
     @rule(pick=picks)
     def renew(self, pick):
         receipt = self.receipts[pick % len(self.receipts)]
@@ -210,8 +219,9 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=picks)
     def cancel(self, pick):
         model = self.model
-        messages = [*model.parked["failed"], *model.parked["quarantined"], *model.live()]
-        message = messages[pick % len(messages)]
+        places = [*model.claimed.values()], *model.parked.values(), model.live()
+        messages = places[pick % 4] or model.live() or next(filter(None, places))
+        message = messages[-pick % len(messages)]
         assert self.queue.cancel(message.id) == {message.id: "cancelled"}
         if receipt := model.remove(message):
             self.cancelled.add(receipt)
@@ -256,9 +266,7 @@ class Machine(RuleBasedStateMachine):
         self.model.paused, self.model.max_attempts = paused, max_attempts
 
     @has_features
-    @rule(
-        most=st.sampled_from([0, 0, 1, 2]), burst=st.sampled_from([0, 0, 1, 3]), skip=st.booleans()
-    )
+    @rule(most=limits, burst=limits, skip=st.booleans())
     def limit(self, most, burst, skip):
         self.queue.config(
             max_running=most or "off",
@@ -308,5 +316,5 @@ class Machine(RuleBasedStateMachine):
 def test_every_operation_agrees_with_the_model(url, has_features):
     run_state_machine_as_test(
         lambda: Machine(url, has_features),
-        settings=settings(max_examples=80 if has_features else 30, stateful_step_count=60),
+        settings=settings(max_examples=60 if has_features else 25, stateful_step_count=60),
     )
