@@ -14,6 +14,9 @@ local kind, packed, receipts = ARGV[1], ARGV[3], bounds.arguments(4)
 local result = kind ~= "none" and ARGV[2] or nil
 
 queue.open("claims", "leases", "settled")
+if queue.orders then
+  queue.need("pending", "delayed", "waiting") -- where a follower may go
+end
 
 if packed ~= "" then
   local hand_on = require("lib.hand_on")

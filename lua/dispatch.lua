@@ -26,6 +26,9 @@ if has_others then
     queue.expect(queue.keys.outbox, "hash")
   end
 end
+if queue.orders then
+  queue.need("waiting") -- where a follower may go
+end
 local settings = policy.read()
 if queue.limits then
   local limits = require("lib.limits")

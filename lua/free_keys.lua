@@ -15,7 +15,7 @@ local tickets = require("lib.tickets")
 
 local why, given = ARGV[1], bounds.arguments(2)
 
-queue.open("leases")
+queue.open("pending", "claims", "leases", "delayed", "waiting")
 
 queue.run_even_if_full()
 if why == "due" then

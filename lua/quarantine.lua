@@ -21,6 +21,9 @@ local part, handle, reason, unreadable = ARGV[1], ARGV[2], ARGV[3], ARGV[4] == "
 local operator, is_unasked = ARGV[5] ~= "" and ARGV[5] or nil, ARGV[6] == "1"
 
 queue.open("pending", "claims", "leases", "settled", "delayed", "waiting", "quarantine")
+if queue.orders then
+  queue.expect(keys.cancels, "hash")
+end
 
 local function park(message)
   if queue.orders then

@@ -16,8 +16,6 @@ function features.use(queue, name)
     queue.expect(keys.tickets, "zset")
     queue.expect(keys.followers, "hash")
     queue.expect(keys.blocked, "zset")
-    queue.expect(keys.cancels, "hash")
-    queue.need("pending", "claims", "delayed", "waiting") -- where any script may start a follower
     return "orders"
   end
   return name == "limit" and "limits" or name == "hand-on" and "hands_on" or nil

@@ -30,7 +30,8 @@ end
 
 -- The ticket that waits for an answer with this receipt, or nil.
 function holds.ticket_of(receipt)
-  local record = claims.parse(redis.call("HGET", queue.keys.cancels, receipt .. ":held"))
+  local header = redis.pcall("HGET", queue.keys.cancels, receipt .. ":held")
+  local record = type(header) == "string" and claims.parse(header)
   return record and tickets.is_held(record.id) and record.id or nil
 end
 

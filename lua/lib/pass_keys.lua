@@ -1,32 +1,54 @@
 -- Passes the keys of claims that are about to be acked on to their followers. This is order.drop,
--- for many at once. Returns for how many of the headers, which the byte bound can cut short.
+-- for many at once. Every keyed message comes through here, so it spares itself calls and strings.
 local bounds = require("lib.bounds")
 local pending = require("lib.pending")
 local queue = require("lib.queue")
-local tickets = require("lib.tickets")
 
+local LONGEST_RUN = 16 -- followers that are read at once, for as long as they are small
+
+-- For each claim that is its key's head: its place among the headers, its ticket, and the next.
+local function heads_of(headers)
+  local places, heads, seconds, is_met, count = {}, {}, {}, {}, 0
+  local call, find, match, tickets = redis.call, string.find, string.match, queue.keys.tickets
+  for place, header in ipairs(headers) do
+    local mark = header and find(header, "\31", 1, true)
+    local key, tab_and_id
+    if mark then
+      key, tab_and_id = match(header, "^([^\t]+)(\t.*)", mark + 1)
+    end
+    if key and not is_met[key] then
+      local pair =
+        call("ZRANGE", tickets, "[" .. key .. "\t", "(" .. key .. "\n", "BYLEX", "LIMIT", "0", "2")
+      if pair[1] and find(pair[1], tab_and_id, -#tab_and_id, true) then
+        count, is_met[key] = count + 1, true
+        places[count], heads[count], seconds[count] = place, pair[1], pair[2] or ""
+      end
+    end
+  end
+  return places, heads, seconds
+end
+
+-- Returns for how many of the headers, which the byte bound can cut short, and the bytes moved.
 return function(headers)
-  local keys, count, bytes = queue.keys, 0, 0
-  local passed, heads, started, envelopes = {}, {}, {}, {}
-  while count < #headers and bytes < bounds.BYTES do
-    count = count + 1
-    local key, id = (headers[count] or ""):match("^%d+\t%d+\t%d+\t[^\t\31]*\31([^\t]+)\t(.*)$")
-    local pair = key and not passed[key] and tickets.first(key, "2")
-    if pair and pair[1] and pair[1]:sub(-#id - 1) == "\t" .. id then
-      passed[key], heads[#heads + 1] = true, pair[1]
-      local second = pair[2]
-      local text = second and second:find("^\t[^\t]*\t0\t0\t", #key + 1)
-        and redis.call("HGET", keys.followers, second)
-      if text then
-        started[#started + 1], envelopes[#envelopes + 1], bytes = second, text, bytes + #text
-      elseif second then
+  local keys, places, heads, seconds = queue.keys, heads_of(headers)
+  local started, envelopes, done, run, bytes = {}, {}, 0, 1, 0
+  while done < #heads and bytes < bounds.BYTES do
+    local last, before = math.min(done + run, #heads), bytes
+    local texts = redis.call("HMGET", keys.followers, unpack(seconds, done + 1, last))
+    for i = done + 1, last do
+      local second, text = seconds[i], texts[i - done]
+      if text and second:find("^[^\t]*\t[^\t]*\t0\t0\t") then -- no delay, and no priority
+        local n = #started + 1
+        started[n], envelopes[n], bytes = second, text, bytes + #text
+      elseif second ~= "" then
         local order = require("lib.order")
         bytes = bytes + order.start(second)
       end
     end
+    done, run = last, bytes - before < 65536 and LONGEST_RUN or 1
   end
   pending.push(envelopes)
   bounds.call("HDEL", keys.followers, started)
-  bounds.call("ZREM", keys.tickets, heads)
-  return count, bytes
+  bounds.call("ZREM", keys.tickets, done < #heads and { unpack(heads, 1, done) } or heads)
+  return done < #heads and places[done + 1] - 1 or #headers, bytes
 end

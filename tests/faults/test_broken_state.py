@@ -31,12 +31,14 @@ OPERATIONS = {
 }
 
 
-def populated(rig):
+def populated(rig, key=None):
     """A queue with every key, and a claim on it."""
     rig.failed("f")
     rig.queue.quarantine(*rig.claimed("q"))
     rig.expired("e")
-    (claim,) = rig.claimed("c")
+    rig.fill("c", key=key)
+    rig.fill("z" * bool(key), key=key, delay=3600)
+    (claim,) = rig.queue.claim(lease=60)
     rig.fill("d", delay=3600)
     rig.make_due()
     rig.push(b"junk")
@@ -56,11 +58,12 @@ def replaced(rig, key):
 
 # Only a move into the queue uses "arrived".
 @pytest.mark.parametrize("part", sorted({"pending", *keys.PARTS} - {*keys.HINTS, "arrived"}))
-def test_a_key_of_the_wrong_type_loses_nothing(rig, part):
+@pytest.mark.parametrize("key", [None, "k"])
+def test_a_key_of_the_wrong_type_loses_nothing(solo, part, key):
     refusals = 0
     for name, operation in OPERATIONS.items():
-        each = rig.sibling(name)  # checked for lost messages when the test ends
-        claim = populated(each)
+        each = solo.sibling(name)  # checked for lost messages when the test ends
+        claim = populated(each, key)
         with replaced(each, each.keys[part]):
             before = each.snapshot()
             try:

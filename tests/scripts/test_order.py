@@ -167,7 +167,8 @@ def test_skip_frees_every_blocked_key_and_a_retry_comes_last(rig):
 
 def test_a_follower_in_quarantine_blocks_only_when_its_turn_comes(rig):
     rig.fill("abc", key="k")
-    rig.queue.quarantine(id="b")
+    rig.queue.quarantine_many(["b", "c"])
+    rig.queue.retry(state="quarantined", ids=["c"])
     assert (rig.queue.inspect().blocked_keys, run_all(rig)) == (0, ["a"])
     assert rig.queue.inspect().blocked_keys == 1
     rig.queue.edit("b", "mended")
