@@ -24,6 +24,7 @@ def _rate(s: Setting, keys: int, then: str | None = None) -> float:
     count, output = 50_000, _TEXT if then else None
     s.empty()
     _fill(s.queue, count, keys)
+    s.client.queue("next").resume()  # so that no worker warns of its absence
     worker = qctl.Worker(s.queue, lambda job: output, concurrency=32, until_empty=True, then=then)
     seconds = timed(worker.run)
     assert s.queue.inspect().counters["acked"] == count
@@ -32,7 +33,7 @@ def _rate(s: Setting, keys: int, then: str | None = None) -> float:
 
 
 def keyed(s: Setting) -> Iterator[Row]:
-    with_keys, plain = medians(9, partial(_rate, s, 1000), partial(_rate, s, 0))
+    with_keys, plain = medians(31, partial(_rate, s, 1000), partial(_rate, s, 0))
     figures = f"{with_keys:,.0f}/s, without keys {plain:,.0f}/s"
     work = "Worker, 32 slots, 1,000 ordering keys"
     yield at_least(work, figures, with_keys / plain, 0.7, "its rate without")
