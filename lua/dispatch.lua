@@ -1,6 +1,6 @@
 -- A worker's one script: settles the jobs that have ended, and then claims for the free slots.
 --
--- KEYS   the queue's
+-- KEYS   the queue's; all of them if there are other settlements than plain acks
 -- ARGV   the five of claim.lua, where the count may be 0; the number of acks, and their receipts;
 --        then for each other settlement its verb, its receipt, a detail and what it hands on (see
 --        lib/hand_on.lua; "" for nothing). The verb is "reject" or "retry" with a reason, "release"
@@ -22,9 +22,7 @@ local has_others = #ARGV > last_ack
 queue.open("pending", "claims", "leases", "settled", "delayed")
 if has_others then
   queue.need("waiting", "failed", "ids")
-  if queue.keys.outbox then
-    queue.expect(queue.keys.outbox, "hash")
-  end
+  queue.expect(queue.keys.outbox, "hash")
 end
 if queue.orders then
   queue.need("waiting") -- where a follower may go

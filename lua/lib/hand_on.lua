@@ -41,13 +41,14 @@ end
 
 -- Returns statuses and bytes, as settle.each. Here a cancel wins over a job that has finished.
 return function(receipt, packed, result, is_truncated)
-  local claim = claims.parse(claims.headers({ receipt })[1])
+  local header = claims.headers({ receipt })[1]
+  local claim = claims.parse(header)
   if claim then
     if not (queue.hands_on or upgrade.obstacle("hand-on")) then
       upgrade.run("hand-on")
     end
     add_batches(claim, packed)
-  elseif claims.headers({ receipt })[1] then
+  elseif header then
     return { "lost" }, 0 -- half a claim: reclaim saves what is left
   end
   local statuses, bytes, count, headers = settle.each("then", { receipt })

@@ -6,6 +6,7 @@
 --
 -- `blocked` scores the ticket of a failed or quarantined message by its state, negated while others
 -- are ahead. A head that was removed can hold its key a while, and is then scored by until when.
+local claims = require("lib.claims")
 local clock = require("lib.clock")
 local queue = require("lib.queue")
 
@@ -105,8 +106,7 @@ end
 
 -- How many messages are pending, delayed or claimed, without the followers.
 function tickets.live()
-  return redis.call("LLEN", keys.pending) + redis.call("HLEN", keys.waiting)
-    + math.ceil(redis.call("HLEN", keys.claims) / 2)
+  return redis.call("LLEN", keys.pending) + redis.call("HLEN", keys.waiting) + claims.total()
 end
 
 -- At least so many heads are nowhere. Messages without a key can hide others.

@@ -43,5 +43,6 @@ async def stranded(store: Store) -> list[bytes] | None:
     async for entries, _ in each.sightings():
         for entry in entries:
             is_skipped = entry.message.entry and not entry.ticket
-            heads.pop((None, None) if is_skipped else (entry.message.key, entry.message.id), None)
+            if not is_skipped:
+                heads.pop((entry.message.key, entry.message.id), None)
     return list(heads.values()) if each.is_sure or not heads else None

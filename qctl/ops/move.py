@@ -72,9 +72,8 @@ class Move(Removal):
 
     async def run(self) -> Moved:
         await outbox.probe(self._target, needs_room=True)
-        finished, _ = await outbox.relay(
-            self._store, self._target.name
-        )  # what an earlier move has left
+        # What an earlier move has left.
+        finished = (await outbox.relay(self._store, self._target.name)).moved
         await self._except_conflicts()
         await self.begin()
         try:

@@ -78,8 +78,9 @@ class Worker:
         self._handler = _checked(handler, snooze)
         self._own_transports: dict[Transport, Transport] = {}
         stores = self._stores(queue, also)
-        for store in stores if then is not None else ():
-            handing.check_next(store.name, then or "")
+        if then is not None:
+            for store in stores:
+                handing.check_next(store.name, then)
         self._supervisor = Supervisor(stores, rules, Log(on_event, stores[0].name))
 
     def _stores(self, queue: AnyQueue, also: Iterable[AnyQueue | str]) -> list[Store]:

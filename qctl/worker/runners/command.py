@@ -74,17 +74,13 @@ class Commands(Threaded):
             self._dispatcher.log.event("dropped", count=1)
 
     def _start(self, job: Job, processes: Processes) -> Outcome | None:
-        environment = (
-            self._environments[job._lane]
-            | {
-                b"QCTL_ID": job.id.encode().replace(b"\0", b"")[
-                    :4096
-                ],  # other producers' ids are free
-                b"QCTL_KEY": (job.key or "").encode()[:4096],
-                b"QCTL_ATTEMPT": b"%d" % job.attempt,
-                b"QCTL_PROGRESS": os.fsencode(self._files.path(job)),
-            }
-        )
+        id = job.id.encode().replace(b"\0", b"")[:4096]  # other producers' ids are free
+        environment = self._environments[job._lane] | {
+            b"QCTL_ID": id,
+            b"QCTL_KEY": (job.key or "").encode()[:4096],
+            b"QCTL_ATTEMPT": b"%d" % job.attempt,
+            b"QCTL_PROGRESS": os.fsencode(self._files.path(job)),
+        }
         spawn = partial(
             self._lifeline.start,
             self._program.words,

@@ -151,9 +151,10 @@ class Processes:
     def _on_stdout(self, data: bytes) -> None:
         """Pass it on, as slowly as it is read. Where that fails, the result is still kept whole."""
         self.stdout += data
-        del self.stdout[
-            slice(PAYLOAD_BYTES + 1, None) if self._hands_on else slice(-RESULT_BYTES - 1)
-        ]
+        if self._hands_on:
+            del self.stdout[PAYLOAD_BYTES + 1 :]
+        else:
+            del self.stdout[: -RESULT_BYTES - 1]
         left, reader = memoryview(data), select.poll()
         reader.register(1, select.POLLOUT)
         try:
