@@ -33,6 +33,9 @@ class Client(Facade[source.Client]):
     doctor = method(source.Client.doctor)
     metrics = method(source.Client.metrics)
     serve_metrics = method(source.Client.serve_metrics)
+    survey = method(source.Client.survey)
+    stuck = stream(source.Client.stuck)
+    rescue = method(source.Client.rescue)
     close = method(source.Client.close)
 
     def __enter__(self) -> Self:

@@ -24,6 +24,7 @@ Progress = Callable[[int, int | None], object]  # hears how many are done, and o
 RECLAIM_BATCH = 500  # claims a script, unless the caller says otherwise
 OUTCOME_RETENTION = 86400  # seconds, unless the queue's policy says otherwise
 QUARANTINE_REASON = "set aside by an operator"
+UTOPIA_RECLAIM = "--older-than 1h --front"  # to suggest: longer than Appwrite's builds, in order
 
 
 class State(StrEnum):
@@ -39,8 +40,9 @@ class State(StrEnum):
 
 
 WHOLE_STATES = (State.PENDING, State.DELAYED, State.CLAIMED, State.FAILED, State.QUARANTINED)
-# What a listing takes: those, and the lists of Utopia's workers.
-STATES = (*State, "utopia-processing", "utopia-failed", "utopia-dead", "utopia-poison")
+# What a listing takes: those, and what Utopia's workers hold.
+UTOPIA_STATES = tuple(f"utopia-{s}" for s in ("processing", "reserved", "failed", "dead", "poison"))
+STATES = (*State, *UTOPIA_STATES)
 
 
 class Status(StrEnum):

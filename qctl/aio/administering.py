@@ -11,6 +11,7 @@ from qctl.errors import InvalidInput, keeping
 from qctl.format import checks
 from qctl.input import stream
 from qctl.models import (
+    UTOPIA_STATES,
     Duration,
     Path,
     Policy,
@@ -77,10 +78,15 @@ class Administering(Part):
 
         With `several`, it is added to a file that other queues are exported to as well.
         """
+        from qctl.foreign.utopia import listing, transfer
+
         checks.flags(several=several)
         checks.callbacks(on_progress=on_progress)
-        chosen = ops.filters.state_or_all(state)
         wanted = ops.filters.filter_of(None, reason, since, until, where, grep, key)
+        if held := listing.named(state):
+            await self._expect()
+            return await transfer.export(self._store, file, held, wanted, several, on_progress)
+        chosen = ops.filters.state_or_all(state, *UTOPIA_STATES)
         await self._expect()
         return await ops.export.export(self._store, file, chosen, wanted, several, on_progress)
 
@@ -121,11 +127,19 @@ class Administering(Part):
         `confirm` hears how many those are, and can refuse. Each page is in the new file `backup`
         before it is deleted. With `several`, other queues' backups may be in that file.
         """
+        from qctl.foreign.utopia import listing, transfer
+
         checks.flags(several=several, forget_ids=forget_ids, dry_run=dry_run)
         checks.callbacks(confirm=confirm, on_progress=on_progress)
         path = None if backup is None else checks.path("backup", backup)
         wanted = ops.filters.filter_of(ids, reason, since, until, where, grep, key)
-        chosen = ops.filters.state_or_all(state)
+        if held := listing.named(state):
+            if forget_ids:
+                raise InvalidInput(f"{state} does not go with forgetting ids")
+            await self._expect()
+            of_php = transfer.Purge(self._store, held, wanted, on_progress)
+            return await of_php.run(path, several, dry_run, confirm)
+        chosen = ops.filters.state_or_all(state, *UTOPIA_STATES)
         purge = ops.purge.Purge(self._store, chosen, wanted, forget_ids, on_progress)
         await self._expect()
         await purge.begin(dry_run)
@@ -144,11 +158,12 @@ class Administering(Part):
         on_progress: Progress | None = None,
     ) -> ops.delete.Deleted:
         """Delete the queue, with its messages, ids, policy and journal. It asks as `purge` does."""
+        from qctl.foreign.utopia import signs
         from qctl.foreign.utopia import state as utopia
 
         checks.flags(dry_run=dry_run)
         checks.callbacks(confirm=confirm, on_progress=on_progress)
         path = None if backup is None else checks.path("backup", backup)
         await self._expect()
-        more_keys = await utopia.keys_to_delete(self._store)
+        more_keys = await utopia.keys_to_delete(self._store, await signs.job_keys(self._store))
         return await ops.delete.delete(self._store, more_keys, path, dry_run, confirm, on_progress)

@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from qctl import ops
 from qctl.aio.queue import Queue
+from qctl.aio.surveying import Surveying, age_of
 from qctl.connection import settings
 from qctl.connection.store import Store
-from qctl.connection.transport import Transport
 from qctl.connection.urls import Password
 from qctl.errors import InvalidInput, QctlError, keeping
 from qctl.format import checks
 from qctl.models import RECLAIM_BATCH, Duration, Message, Progress, Reclaimed, When, Where
 
 if TYPE_CHECKING:
+    from qctl.finding import Finding
     from qctl.monitor.check import Checked
-    from qctl.monitor.health import Finding
+    from qctl.monitor.others import Others
     from qctl.monitor.overview import Overview
 
 T = TypeVar("T")
@@ -28,11 +29,8 @@ Count = int | tuple[int, int] | None
 Age = Duration | tuple[Duration, Duration] | None
 
 
-class Client:
+class Client(Surveying):
     """The queues of one namespace. Get it from `connect`."""
-
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
 
     @property
     def namespace(self) -> str:
@@ -53,7 +51,8 @@ class Client:
 
         limit = math.inf if max_time is None else checks.seconds("max_time", max_time)
         found = await discover.names(self._transport, time.monotonic() + limit)
-        return _whole(*discover.matching(found, match))
+        names, down, _ = discover.matching(found, match)
+        return _whole(names, down)
 
     async def expect(self, queue: str | None = None) -> None:
         """Raise `NotFound`, naming near matches, unless this queue exists or, with no name, any."""
@@ -148,7 +147,7 @@ class Client:
         stores = []
         names, down = self._named(queues, match), None
         if not names:
-            names, down = discover.matching(await discover.names(self._transport), match)
+            names, down, _ = discover.matching(await discover.names(self._transport), match)
         transport = self._transport.impatient() if down else self._transport
         for name in dict.fromkeys(names):
             try:
@@ -174,10 +173,13 @@ class Client:
         max_job_time: Age = None,
         min_workers: Count = None,
         unreachable: Literal["unknown", "critical"] = "unknown",
+        foreign: bool = False,
+        older_than: Duration | None = None,
     ) -> Checked:
         """Compare queues with thresholds.
 
-        With none, any expired claim, quarantined message or blocked key is critical.
+        With none, any expired claim, quarantined message or blocked key is critical. `foreign` adds
+        all other queues that `survey` finds, whose stuck jobs count as expired.
         """
         from qctl.monitor.check import check
 
@@ -194,7 +196,8 @@ class Client:
             "workers": min_workers,
         }
         names = checks.strings("queues", queues) if match is None else self._named(queues, match)
-        return await check(self._transport, names, match, thresholds, unreachable)
+        others = _others(foreign, older_than)
+        return await check(self._transport, names, match, thresholds, unreachable, others)
 
     async def doctor(self) -> list[Finding]:
         """Say whether the server is safe for queues, and their state whole."""
@@ -202,18 +205,26 @@ class Client:
 
         return await doctor.examine(self._transport)
 
-    async def metrics(self) -> str:
-        """Every queue's figures, in Prometheus's text format."""
+    async def metrics(self, *, foreign: bool = False, older_than: Duration | None = None) -> str:
+        """Every queue's figures, in Prometheus's text format. `foreign` is as in `check`."""
         from qctl.monitor import metrics
 
-        return await metrics.text(self._transport)
+        return await metrics.text(self._transport, _others(foreign, older_than))
 
-    async def serve_metrics(self, port: int, host: str = "127.0.0.1") -> int:
+    async def serve_metrics(
+        self,
+        port: int,
+        host: str = "127.0.0.1",
+        *,
+        foreign: bool = False,
+        older_than: Duration | None = None,
+    ) -> int:
         """Serve `metrics` from a thread until the process ends. Returns the port; 0 picks one."""
         from qctl.monitor import metrics
 
         checks.label("host", host, checks.NAME_BYTES)
-        return metrics.serve(self._transport, host, checks.whole("port", port, 65535, least=0))
+        checks.whole("port", port, 65535, least=0)
+        return metrics.serve(self._transport, host, port, _others(foreign, older_than))
 
     async def close(self) -> None:
         """Close the idle connections."""
@@ -225,6 +236,17 @@ class Client:
 
     async def __aexit__(self, *error: object) -> None:
         await self.close()
+
+
+def _others(foreign: bool, older_than: Duration | None) -> Others | None:
+    checks.flags(foreign=foreign)
+    if not foreign:
+        if older_than is not None:
+            raise InvalidInput("--older-than needs --foreign")
+        return None
+    from qctl.monitor.others import Others
+
+    return Others(age_of(older_than))
 
 
 def _whole(result: T, down: QctlError | None) -> T:

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator, Iterable
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, NotFound
-from qctl.foreign.utopia import ack, orphans, sweep
+from qctl.foreign.tally import Rescued
+from qctl.foreign.utopia import ack, listing, orphans, sweep
 from qctl.foreign.utopia import state as lists
-from qctl.foreign.utopia.move import Rescued
 from qctl.foreign.utopia.orphans import Deleted, Orphan
 from qctl.foreign.utopia.state import Job, Stock
 from qctl.format import checks
@@ -37,7 +37,10 @@ class Utopia:
         dry_run: bool = False,
         on_progress: Progress | None = None,
     ) -> Rescued:
-        """Requeue what has been in processing for `older_than`, since qctl first saw it there."""
+        """Requeue what has been in processing for `older_than`, since qctl first saw it there.
+
+        The messages of reservations that have run out go to the front, whatever their age.
+        """
         checks.flags(front=front, dry_run=dry_run)
         checks.callbacks(on_progress=on_progress)
         checks.offset("age", older_than)
@@ -52,16 +55,19 @@ class Utopia:
         ids: Iterable[str] | None = None,
         all: bool = False,
         state: str = "failed",
+        front: bool = False,
         limit: int | None = None,
         dry_run: bool = False,
         on_progress: Progress | None = None,
     ) -> Rescued:
         """Requeue entries of the failed or the dead list."""
-        checks.flags(dry_run=dry_run)
+        checks.flags(front=front, dry_run=dry_run)
         checks.callbacks(on_progress=on_progress)
         pids, source = _chosen(ids, all), str(state).removeprefix("utopia-")
         await self._expect()
-        return await sweep.retry(self._store, source, pids, limit, dry_run, on_progress)
+        return await sweep.retry(
+            self._store, source, pids, bool(front), limit, dry_run, on_progress
+        )
 
     async def ack(self, id: str) -> bool:
         """Complete an entry of processing. False if it is not there."""
@@ -73,8 +79,9 @@ class Utopia:
         """The jobs keys that no list refers to. Ends in `NotFound` if any of `ids` is none."""
         checks.flags(payloads=payloads)
         found, unknown = await self._find(checks.strings("ids", ids))
-        async for job, message in lists.described(self._store, "orphan", found, payloads):
-            yield Orphan(message, job.size)
+        async for page in listing.described(self._store, "orphan", found):
+            for entry in page:
+                yield Orphan(listing.shown(entry, payloads), entry.handle.size)
         if unknown:
             raise NotFound(f"not orphans of {self._store.name}: {', '.join(unknown)}")
 

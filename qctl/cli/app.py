@@ -32,8 +32,8 @@ PANELS = {
         "cancel": "change",
         "edit": "change",
         "move": "change",
-        "utopia": "utopia",
     },
+    "Any queue system": {"survey": "foreign", "rescue": "foreign", "utopia": "utopia"},
     "Look": {
         "inspect": "inspect",
         "top": "top",
@@ -61,6 +61,7 @@ _ONCE_ONLY = {
     *("--id", "--id-field", "--id-prefix", "--file", "--output", "--backup", "--delay", "--at"),
     *("--state", "--reason", "--owner", "--since", "--until", "--older-than"),
     *("--match", "--grep", "--to", "--result", "--key", "--key-field", "--then", "--payload"),
+    *("--system", "--prefix", "--group"),
 }
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from qctl.cli import output, settings
 from qctl.errors import InvalidInput, NotFound, QctlError
+from qctl.models import UTOPIA_RECLAIM, UTOPIA_STATES
 from qctl.queue import Queue
 from qctl.text import counted, shell_word
 
@@ -84,17 +85,21 @@ def php_ignores_limits(queue: str) -> None:
 
 def php_processing(queue: str) -> None:
     with suppress(QctlError):
-        if (stock := settings.queue(queue).utopia.inspect()) and stock.processing:
+        if (stock := settings.queue(queue).utopia.inspect()) and stock.held:
             output.note(
-                f"{queue}: left alone {counted(stock.processing, 'entry', 'entries')} in "
-                "Utopia's processing list. For those, see: "
-                + settings.command("utopia reclaim", queue, "--older-than 15m")
+                f"{queue}: left alone {counted(stock.held, 'entry', 'entries')} in "
+                "Utopia's processing list and reservations. For those, see: "
+                + settings.command("utopia reclaim", queue, UTOPIA_RECLAIM)
             )
 
 
-def php_lists(queue: str) -> None:
+def php_lists(queue: str, state: str = "all") -> None:
     with suppress(QctlError):
-        if (stock := settings.queue(queue).utopia.inspect()) and stock.total:
+        if (
+            state not in UTOPIA_STATES
+            and (stock := settings.queue(queue).utopia.inspect())
+            and stock.total
+        ):
             output.note(
                 f"not included: {counted(stock.total, 'entry', 'entries')} in Utopia's own lists. "
                 "qctl utopia reclaim and retry bring them to pending."

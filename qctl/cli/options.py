@@ -13,7 +13,7 @@ from qctl.errors import InvalidInput
 from qctl.format import payload as payloads
 from qctl.format.checks import LIKE_A_UNIX_TIME, PAYLOAD_BYTES
 from qctl.input import durations, stream
-from qctl.models import Duration, State
+from qctl.models import STATES, Duration, State
 
 
 def _parse_duration(text: str | float) -> float:
@@ -50,6 +50,8 @@ def flag(name: str, help: str) -> Any:
 
 
 STATE_OR_ALL = f"{', '.join(State)} or all."
+SYSTEMS = "qctl, utopia, celery, rq, bullmq or streams."
+ANY_STATE_OR_ALL = f"{', '.join(STATES)} or all."
 
 Queue = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]
 OptionalQueue = Annotated[
@@ -85,6 +87,10 @@ Grep = Annotated[
 Key = Annotated[str | None, typer.Option(metavar="K", help="Only those with this ordering key.")]
 Backup = Annotated[
     str | None, typer.Option(metavar="FILE", help="Save them here first, for import.")
+]
+Foreign = Annotated[bool, flag("--foreign", "Also every other queue that survey finds.")]
+StuckAfter = Annotated[
+    float | None, offset("Stuck after this long, where only age tells. Default: 1h.")
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Ids = Annotated[

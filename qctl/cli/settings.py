@@ -121,7 +121,7 @@ def aimed(fix: str) -> str:
     words = ["qctl"]
     if url := given.get("url"):
         words += ["-u", shell_word(url) if without_passwords(url) == url else "URL"]
-    if "namespace" in given:
+    if "namespace" in given and not fix.startswith("qctl -n "):
         words += ["-n", shell_word(given["namespace"])]
     return " ".join([*words, fix.removeprefix("qctl ")])
 

@@ -2,13 +2,16 @@
 
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple, TypeVar
 
-from qctl.connection.links import Command
 from qctl.connection.transport import Call, Transport
 from qctl.connection.urls import Address
 from qctl.errors import Unavailable
 
+T = TypeVar("T")
+
+_PAGE = 2000
 _PATIENCE = 1.0  # seconds for one of several primaries, so that the others are not kept waiting
 
 
@@ -28,7 +31,41 @@ async def scan(
 
     It gives up, and says nothing, at the monotonic time `until`.
     """
-    options: Command = ("MATCH", pattern, "COUNT", 2000)
+
+    async def read(view: Transport, call: Call) -> tuple[bytes, list[bytes]]:
+        cursor, keys = await view.run(_narrowed(call, "MATCH", pattern))
+        return cursor, keys
+
+    async for keys in _walk(transport, read, until):
+        yield keys
+
+
+class Page(NamedTuple):
+    keys: list[bytes]
+    streams: list[bytes]  # the part of them that may be streams, which no name gives away
+
+
+def scan_all(transport: Transport) -> AsyncIterator[Page]:
+    """Every key. Asking for each page's streams costs far less than asking for each key's type."""
+
+    async def read(view: Transport, call: Call) -> tuple[bytes, Page]:
+        cursor, keys = await view.run(call)
+        reached, streams = await view.run(_narrowed(call, "TYPE", "stream"))
+        # After a change in between, the second reply may cover another stretch.
+        return cursor, Page(keys, streams if reached == cursor else keys)
+
+    return _walk(transport, read, math.inf)
+
+
+def _narrowed(call: Call, *option: str) -> Call:
+    return call._replace(command=(*call.command, *option))
+
+
+async def _walk(
+    transport: Transport,
+    read: Callable[[Transport, Call], Awaitable[tuple[bytes, T]]],
+    until: float,
+) -> AsyncIterator[T]:
     tried: set[Address | None] = set()
     errors: dict[Address | None, Unavailable] = {}
     nodes = await transport.primaries()
@@ -39,8 +76,9 @@ async def scan(
             cursor = b"0"
             try:
                 while time.monotonic() < until:
-                    cursor, keys = await view.run(Call(("SCAN", cursor, *options), node=node))
-                    yield keys
+                    call = Call(("SCAN", cursor, "COUNT", _PAGE), node=node)
+                    cursor, page = await read(view, call)
+                    yield page
                     if cursor == b"0":
                         break
             except Unavailable as error:

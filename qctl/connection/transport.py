@@ -7,6 +7,7 @@ import random
 import re
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeVar
 
 from redis.crc import key_slot
@@ -21,6 +22,7 @@ from qctl.connection.urls import Address, Endpoint
 from qctl.errors import InvalidInput, OutcomeUnknown, Refused, Unavailable
 
 T = TypeVar("T")
+Keyed = tuple[str, *Command]  # a command on one key
 
 _redirect_in = re.compile(r"(MOVED|ASK) ([0-9]+) (.*):([0-9]+)").fullmatch
 _REDIRECTS_WITHOUT_PAUSE = 4
@@ -77,6 +79,12 @@ class Transport:
         view = copy.copy(self)
         view.timeout = min(self.timeout, timeout)
         view._patience = min(view.timeout, patience)
+        return view
+
+    def in_namespace(self, namespace: str) -> Self:
+        """A view on the same connections."""
+        view = copy.copy(self)
+        view.settings = replace(self.settings, namespace=namespace)
         return view
 
     def at_least(self, asked: Durability) -> Self:
@@ -259,12 +267,12 @@ class Transport:
         return sorted({*self._router.learn(ranges, self._router.nodes[0]).values()})
 
     async def each(
-        self, commands: Sequence[tuple[str, bytes, *Command]], writes: bool = False
+        self, commands: Sequence[Keyed], writes: bool = False, returns_refusals: bool = False
     ) -> list[Any]:
         """Run one-key commands, pipelined by server. A WRONGTYPE is returned, not raised."""
         replies: dict[int, Any] = {}
         by_server: dict[Address, list[int]] = {}
-        slots = [key_slot(c[1]) if self._router.clustered else 0 for c in commands]
+        slots = [slot_of(c) if self._router.clustered else 0 for c in commands]
         try:
             for index, slot in enumerate(slots):
                 by_server.setdefault(await self._router.locate(slot, 1.0), []).append(index)
@@ -276,9 +284,9 @@ class Transport:
         for index, command in enumerate(commands):
             if index not in replies:  # redirected or refused: the usual way knows what to do
                 try:
-                    replies[index] = await self.run(Call(command, key_slot(command[1]), writes))
+                    replies[index] = await self.run(Call(command, slot_of(command), writes))
                 except Refused as error:
-                    if "WRONGTYPE" not in error.cause:
+                    if not (returns_refusals or "WRONGTYPE" in error.cause):
                         raise
                     replies[index] = error
         return [replies[index] for index in range(len(commands))]
@@ -295,6 +303,8 @@ class Transport:
                 except failures.BROKEN as error:
                     if not failures.is_reply(error):
                         raise
+                    if str(error).startswith("WRONGTYPE"):
+                        replies[index] = failures.of_reply(error)
         except failures.BROKEN as error:
             link.close()
             if writes:
@@ -304,6 +314,15 @@ class Transport:
         else:
             self._pool.give(link)
         return replies
+
+
+def key_of(command: Keyed) -> bytes:
+    key = command[2 if command[0] in ("XINFO", "MEMORY") else 1]
+    return key if isinstance(key, bytes) else str(key).encode()
+
+
+def slot_of(command: Keyed) -> int:
+    return key_slot(key_of(command))
 
 
 def _password_from(provider: Callable[[], object]) -> str | bytes:

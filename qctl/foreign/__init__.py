@@ -1,1 +1,1 @@
-"""The state that other queue systems keep."""
+"""The state that other queue systems keep. `system.py` has the interface of one."""

@@ -55,14 +55,14 @@ class Writer:
         )
 
     def _records(self, *records: Mapping[str, Any]) -> None:
-        self._write("".join(_encode(record) + "\n" for record in records).encode())
+        self._write(lines(records))
 
     def policy(self, stored: Mapping[str, int]) -> None:
         self._records({"type": "policy", **stored})
 
     def ids(self, records: Iterable[tuple[bytes, bytes]]) -> None:
         self._records(
-            *({"type": "id", **_packed("id", id), **_packed("record", r)} for id, r in records)
+            *({"type": "id", **packed("id", id), **packed("record", r)} for id, r in records)
         )
 
     def messages(self, entries: Iterable[Entry]) -> list[int]:
@@ -78,6 +78,10 @@ class Writer:
 
     def end(self, moved: bool = False) -> None:
         self._records({"type": "end", "messages": self.count, "moved": moved})
+
+
+def lines(records: Iterable[Mapping[str, Any]]) -> bytes:
+    return "".join(_encode(record) + "\n" for record in records).encode()
 
 
 def renumbered(page: bytes, shift: int) -> bytes:
@@ -106,10 +110,10 @@ def _record(number: int, entry: Entry) -> dict[str, Any]:
         record |= {"blocks": True} if entry.ticket else {}
     if entry.is_tracked:
         record["tracked"] = True
-    return record | _packed("envelope", entry.envelope)
+    return record | packed("envelope", entry.envelope)
 
 
-def _packed(name: str, data: bytes) -> dict[str, str]:
+def packed(name: str, data: bytes) -> dict[str, str]:
     try:
         return {name: data.decode()}
     except UnicodeDecodeError:

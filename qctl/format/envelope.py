@@ -3,6 +3,7 @@
 import binascii
 import json
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from qctl.models import Encoding
@@ -95,6 +96,16 @@ def with_payload(data: bytes, encoded: bytes) -> bytes:
         if name != "encoding"
     }
     return b"{%s}" % b",".join(({"pid": b""} | parts | {"payload": encoded}).values())
+
+
+def with_members(text: str, found: Mapping[str, Member], values: Mapping[str, str]) -> str:
+    """An object with these members set to this JSON. `found` are those that it has."""
+    end = len(text.rstrip()) - 1
+    edits = [(found[n].start, found[n].end, value) for n, value in values.items() if n in found]
+    added = "".join(f',"{name}":{value}' for name, value in values.items() if name not in found)
+    for start, stop, replacement in sorted([*edits, (end, end, added)], reverse=True):
+        text = text[:start] + replacement + text[stop:]
+    return text
 
 
 def key_of(data: bytes) -> str | None:

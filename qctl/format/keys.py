@@ -46,8 +46,12 @@ class Keys:
         self.usual = self.all[: 1 + PARTS.index("workers")]
 
     def part(self, part: str) -> bytes:
-        suffix = self.pending if self.tagged else b"{%s}" % self.pending
-        return b"qctl:%s:%s" % (part.encode(), suffix)
+        return beside(self.pending, part)
+
+
+def beside(key: bytes, part: str) -> bytes:
+    """A key of qctl's own in the slot of this one."""
+    return b"qctl:%s:%s" % (part.encode(), key if b"{" in key else b"{%s}" % key)
 
 
 def pending_key_of(key: str, with_workers: bool = False) -> str:

@@ -27,8 +27,8 @@ async def error(transport: Transport, name: str = "", seconds: float = 2) -> Not
     """The search for near names ends after that many `seconds`."""
     namespace, found = transport.settings.namespace, set()
     with suppress(Refused, ShardsDown):  # the first is for no right to SCAN
-        async for each in discover.everywhere(transport, time.monotonic() + seconds):
-            found.add(each)
+        async for sign in discover.everywhere(transport, time.monotonic() + seconds):
+            found.add((sign.prefix, sign.name))
     near = difflib.get_close_matches(name, sorted({q for ns, q in found if ns == namespace}))
     elsewhere = sorted({ns for ns, queue in found if ns != namespace and name in ("", queue)})
     hints = [f"Did you mean {' or '.join(near)}?"] if near else []

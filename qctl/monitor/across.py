@@ -23,7 +23,7 @@ class Queues(NamedTuple):
 
     async def names(self, with_workers: bool = False) -> list[str]:
         found = await discover.names(self.transport, with_workers=with_workers)
-        names, down = discover.matching(found, self.match)
+        names, down, _ = discover.matching(found, self.match)
         if down:
             self._met(down)
         elif self.match and not names:
@@ -56,7 +56,7 @@ async def messages(
             store = Store(queues.transport, name)
             store.on_read = watched.on_read
             stock = None if state else await utopia.stock(store)
-            for each in [state, *(f"utopia-{held}" for held in (stock.lists if stock else ()))]:
+            for each in [state, *(f"utopia-{held}" for held in (stock.states if stock else ()))]:
                 async for message in overview.messages(store, each, wanted, payloads):
                     yield name, message
 

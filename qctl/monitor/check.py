@@ -1,17 +1,25 @@
 """Compares queues with thresholds."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from qctl.connection.scan import ShardsDown
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput, Unavailable
+from qctl.finding import Finding
 from qctl.format import checks
 from qctl.input.durations import rough
 from qctl.monitor import absence, health, overview, writes
 from qctl.monitor.overview import Overview
 from qctl.monitor.writes import Level
+
+if TYPE_CHECKING:
+    from qctl.foreign.survey import Survey, Surveyed
+    from qctl.monitor.others import Others
 
 _Trouble = Literal["critical", "unknown", "warning"]  # the most serious first
 
@@ -32,6 +40,7 @@ class Checked:
     queues: tuple[Overview, ...]
     warnings: Mapping[str, float]
     unchecked: tuple[str, ...]
+    foreign: tuple[Surveyed, ...] = ()
 
 
 def _bounds(given: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, float]]:
@@ -64,15 +73,28 @@ async def check(
     match: str | None,
     given: Mapping[str, object],
     unreachable: Level,
+    others: Others | None = None,
 ) -> Checked:
     given = {name: bound for name, bound in given.items() if bound is not None}
     thresholds, warnings = _bounds(given or _DEFAULT_THRESHOLDS)
     found: dict[_Trouble, list[str]] = {"critical": [], "unknown": [], "warning": []}
     views: list[Overview] = []
     unchecked: list[str] = []
+    rows: list[Surveyed] = []
     try:
         views, down = await overview.of(transport, names, match)
-        if not (views or down):
+        if others:
+            survey = await others.among(names, match).look(transport)
+            rows, named = survey.queues, {row.queue for row in survey.queues}
+            views = [view for view in views if view.exists or view.name not in named]
+            for status, text in _of_others(survey, thresholds, warnings, unreachable):
+                found[status].append(text)
+            unchecked += (
+                f"{r.title} {f.topic}" for r in rows for f in r.findings if _is_unchecked(f)
+            )
+            if rows and (trouble := await writes.trouble(Store(transport, "-"))):
+                found[trouble.status].append(trouble.text)
+        if not (views or rows or down or any(found.values())):
             raise absence.unmatched(transport, match) if match else await absence.error(transport)
         found[unreachable] += [down.cause] if down else []
         for view in views:
@@ -97,26 +119,67 @@ async def check(
         tuple(views),
         warnings,
         tuple(unchecked),
+        tuple(rows),
     )
 
 
 def _breaches(
     view: Overview, thresholds: Mapping[str, float], warnings: Mapping[str, float]
 ) -> Iterator[tuple[_Trouble, str]]:
-    levels: dict[_Trouble, Mapping[str, float]] = {"critical": thresholds, "warning": warnings}
-    for name, value in view.totals.items():
-        for level, bounds in levels.items():
-            if _is_beyond(name, value, bound := bounds.get(name, value)):
-                said = f"{name} {value} {'<' if name == 'workers' else '>'} {bound}"
-                if name in _DURATIONS:
-                    said = f"{_DURATIONS[name]} {rough(value)} > {rough(bound)}"
-                yield level, f"{view.name} {said}"
-                break
+    yield from _compared(view.name, view.totals, thresholds, warnings)
     if view.summary and view.summary.inconsistent:
         yield "critical", f"{view.name} has lost a key"
 
 
-def _unchecked(view: Overview) -> list[str]:
+def _compared(
+    subject: str,
+    totals: Mapping[str, float | None],
+    thresholds: Mapping[str, float],
+    warnings: Mapping[str, float],
+    words: Mapping[str, str] = _DURATIONS,
+) -> Iterator[tuple[_Trouble, str]]:
+    levels: dict[_Trouble, Mapping[str, float]] = {"critical": thresholds, "warning": warnings}
+    for name in filter(thresholds.__contains__, totals):
+        what = f"{subject} {words.get(name, name)}"
+        if (value := totals[name]) is None:
+            yield "unknown", f"{what} is unknown"
+            continue
+        for level, bounds in levels.items():
+            if _is_beyond(name, value, bound := bounds.get(name, value)):
+                shown = rough if name in _DURATIONS else str
+                yield (
+                    level,
+                    f"{what} {shown(value)} {'<' if name == 'workers' else '>'} {shown(bound)}",
+                )
+                break
+
+
+def _of_others(
+    survey: Survey,
+    thresholds: Mapping[str, float],
+    warnings: Mapping[str, float],
+    unreachable: Level,
+) -> Iterator[tuple[_Trouble, str]]:
+    for error in survey.errors:
+        yield unreachable if isinstance(error, ShardsDown) else "unknown", error.cause
+    for row in survey.queues:
+        if row.error:
+            level = unreachable if isinstance(row.error, Unavailable) else "unknown"
+            yield level, f"{row.title}: {row.error.cause}"
+        elif row.held is None:
+            yield "unknown", f"{row.title}: {row.unsupported}"
+        else:
+            words = _DURATIONS | {"expired": "stuck"}
+            yield from _compared(row.title, row.totals, thresholds, warnings, words)
+            if row.doubtful and "expired" in thresholds:
+                yield "unknown", f"{row.title}: {row.doubtful:,} may be stuck"
+
+
+def _is_unchecked(finding: Finding) -> bool:
     topics = (*health.OF_SERVICE, "blocked-keys", "stranded-keys", "moving")
-    found = (f for f in view.findings if f.level == "problem" and f.topic in topics)
+    return finding.level == "problem" and finding.topic in topics
+
+
+def _unchecked(view: Overview) -> list[str]:
+    found = filter(_is_unchecked, view.findings)
     return list(dict.fromkeys(f"{finding.subject} {finding.topic}" for finding in found))

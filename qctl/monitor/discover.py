@@ -1,30 +1,33 @@
 """Finds queues by their keys, qctl's own and those of PHP workers, in one scan."""
 
 import math
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from qctl.connection.scan import ShardsDown, scan
 from qctl.connection.transport import Transport
-from qctl.errors import Refused
-from qctl.foreign.utopia import state as utopia
+from qctl.foreign.server import Server, name_of
+from qctl.foreign.system import Sample, Sign
+from qctl.foreign.utopia import signs
+from qctl.foreign.utopia.state import NAMESPACES
 from qctl.format import checks, keys
 
 
 class Found(NamedTuple):
-    """With `down`, the names are those of the other shards."""
+    """With `down`, the names are those of the other shards. After a scan, `jobs` has Utopia's."""
 
     names: list[str]
     down: ShardsDown | None = None
+    jobs: Mapping[str, Sample] | None = None
 
 
 def matching(found: Found, glob: str | None) -> Found:
     if glob is None:
         return found
     checks.label("pattern", glob, checks.NAME_BYTES)
-    return Found([name for name in found.names if fnmatchcase(name, glob)], found.down)
+    return found._replace(names=[name for name in found.names if fnmatchcase(name, glob)])
 
 
 async def names(transport: Transport, until: float = math.inf, with_workers: bool = False) -> Found:
@@ -32,44 +35,43 @@ async def names(transport: Transport, until: float = math.inf, with_workers: boo
 
     `with_workers` adds the names of which only the reports of workers know.
     """
-    namespace, found = transport.settings.namespace, set[str]()
-    pattern = f"*{keys.literal(namespace)}.[qpfd][uroae]*"  # queue, and Utopia's lists
+    namespace, found = transport.settings.namespace, defaultdict[str, Sample](Sample)
+    pattern = f"*{keys.literal(namespace)}.[qpfdrj][uroae]*"  # queue, and what Utopia's hold
     try:
-        async for each, name in _queues(transport, pattern, [namespace], until, with_workers):
-            found |= {name} if each == namespace else set()
+        async for sign in _queues(transport, pattern, [namespace], until, with_workers):
+            if sign.prefix == namespace:
+                found[sign.name].add(sign.key)
     except ShardsDown as down:
-        return Found(sorted(found), down)
-    return Found(sorted(found))
+        return Found(sorted(found), down, found)
+    return Found(sorted(found), None, found)
 
 
-def everywhere(transport: Transport, until: float) -> AsyncIterator[tuple[str, str]]:
-    """The namespace and the name of whatever looks like a queue."""
-    return _queues(transport, "*queue*.*", list(utopia.NAMESPACES), until)
+def everywhere(transport: Transport, until: float) -> AsyncIterator[Sign]:
+    """Whatever looks like a queue."""
+    return _queues(transport, "*queue*.*", NAMESPACES, until)
 
 
 async def _queues(
     transport: Transport,
     pattern: str,
-    namespaces: list[str],
+    namespaces: Sequence[str],
     until: float,
     with_workers: bool = False,
-) -> AsyncIterator[tuple[str, str]]:
-    """Utopia's lists count in the `namespaces`."""
+) -> AsyncIterator[Sign]:
+    """The keys of PHP workers count in the `namespaces`."""
+    server = Server(transport)
+    of_php = tuple(f"{each}.{part}." for each in namespaces for part in signs.HOLDING)
     async for page in scan(transport, pattern, until):
-        lists: dict[bytes, tuple[str, str]] = {}
+        others = []
         for key in page:
-            text = key.decode(errors="surrogateescape")
-            pending = keys.pending_key_of(text, with_workers)
+            pending = keys.pending_key_of(name_of(key), with_workers)
+            if pending.startswith(of_php):
+                others.append(key)
+                continue
             for namespace in [*namespaces, pending.partition(".queue.")[0]]:
-                if name := namespace in namespaces and utopia.queue_of_list(namespace, text):
-                    lists[key] = namespace, name
-                    break
                 if (name := pending.removeprefix(f"{namespace}.queue.")) != pending:
-                    yield namespace, name
+                    yield Sign(namespace, name)
                     break
-        kinds = [b"none"] * len(lists)
-        with suppress(Refused):  # an ACL need not cover them
-            kinds = await transport.each([("TYPE", key) for key in lists])
-        for found, kind in zip(lists.values(), kinds, strict=True):
-            if kind == b"list":
-                yield found
+        for sign in await signs.recognize(server, others, namespaces):
+            if sign.prefix in namespaces:
+                yield sign

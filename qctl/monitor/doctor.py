@@ -7,9 +7,11 @@ from dataclasses import replace
 from qctl.connection.store import Store, text
 from qctl.connection.transport import Transport
 from qctl.errors import Refused
+from qctl.finding import Finding
+from qctl.foreign.utopia import state as utopia
 from qctl.models import Summary
 from qctl.monitor import health, overview, server, writes
-from qctl.monitor.health import OF_SERVICE, Finding
+from qctl.monitor.health import OF_SERVICE
 from qctl.ops import keys
 from qctl.ops.config import config
 from qctl.text import command, counted, shell_word, size
@@ -31,7 +33,7 @@ async def examine(transport: Transport) -> list[Finding]:
                 troubles.add(trouble)
                 fix = "See the server's log and INFO."
                 found.append(Finding("problem", "writes", view.name, trouble.text, fix))
-            found += [f async for f in _of_queue(store, view.summary)]
+            found += [f async for f in _of_queue(store, view.summary, view.utopia)]
             found += [f for f in view.findings if f.topic not in OF_SERVICE]
             of_service = (
                 f for f in view.findings if f.topic in OF_SERVICE and f.level == "problem"
@@ -40,10 +42,13 @@ async def examine(transport: Transport) -> list[Finding]:
     return found
 
 
-async def _of_queue(store: Store, counts: Summary) -> AsyncIterator[Finding]:
+async def _of_queue(
+    store: Store, counts: Summary, stock: utopia.Stock | None
+) -> AsyncIterator[Finding]:
     name, ids = store.name, counts.ids
     try:
         used = sum([await store.ask("MEMORY", "USAGE", key) or 0 for key in store.keys.all])
+        used += await utopia.size(store, stock) if stock else 0
         yield Finding("ok", "bytes", name, f"takes about {size(used)}")
     except Refused:
         yield Finding("note", "bytes", name, "its size is unknown", "Give this user +memory|usage.")

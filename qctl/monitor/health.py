@@ -1,17 +1,15 @@
 """What is wrong with a queue, and the command that fixes it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import astuple, dataclass
-from typing import Literal
+from dataclasses import astuple
 
+from qctl.finding import Finding, Found
+from qctl.foreign.utopia import health as utopia
 from qctl.foreign.utopia.state import Stock
 from qctl.input.durations import rough
 from qctl.models import Summary
 from qctl.ops.summary import RECENT_SECONDS
 from qctl.text import command, counted, shell_word
-
-Level = Literal["ok", "note", "problem"]
-_Found = tuple[Level, str, str, str, str]  # also the topic, the text, and the fix's verb and flags
 
 # These say how a queue is served now, and nothing of whether its state is whole.
 OF_SERVICE = ("unserved", "overdue", "long-job", "dead-worker")
@@ -19,17 +17,6 @@ OF_SERVICE = ("unserved", "overdue", "long-job", "dead-worker")
 _LONG_JOB_SECONDS = 300
 _DELIVERY_SECONDS = 10  # in which a worker empties the outbox
 _NAMED_KEYS = 3
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    """A `fix` that is a command names no server and no namespace."""
-
-    level: Level
-    topic: str
-    subject: str
-    text: str
-    fix: str = ""
 
 
 def findings(
@@ -41,7 +28,7 @@ def findings(
         *_own(s),
         *_of_the_dead(held_by_the_dead),
         *_of_service(s, is_unserved),
-        *(_of_php(stock) if stock else ()),
+        *((*utopia.of_jobs(s.queue, stock), *utopia.of_leftovers(stock)) if stock else ()),
     )
     return [
         Finding(level, topic, s.queue, text, verb and command(verb, s.queue, flags))
@@ -49,7 +36,7 @@ def findings(
     ]
 
 
-def _own(s: Summary) -> Iterator[_Found]:
+def _own(s: Summary) -> Iterator[Found]:
     if s.expired:
         text = (
             f"{counted(s.expired, 'lease')} expired, the oldest "
@@ -79,7 +66,7 @@ def _own(s: Summary) -> Iterator[_Found]:
         yield "note", "paused", f"paused, with {s.pending:,} pending", "resume", ""
 
 
-def _of_keys(s: Summary) -> Iterator[_Found]:
+def _of_keys(s: Summary) -> Iterator[Found]:
     for key, id, state in map(astuple, s.blocked[:_NAMED_KEYS]):
         flags = f"--key {shell_word(key)}" + ("" if state == "failed" else f" --state {state}")
         text = f"key {key} is blocked by its {state} message {id}"
@@ -100,7 +87,7 @@ def stranded(count: int) -> str:
     return f"{keys} for a message that another client has taken, as PHP workers do"
 
 
-def _of_limits(s: Summary) -> Iterator[_Found]:
+def _of_limits(s: Summary) -> Iterator[Found]:
     if s.limited_by and not s.paused:
         why = "its rate" if s.limited_by == "rate" else f"max-running, with {s.claimed:,} claimed,"
         yield "note", "limited", f"{why} holds back {s.runnable:,}", "config", ""
@@ -111,13 +98,13 @@ def backlog_age(s: Summary) -> float:
     return max(s.oldest_pending_seconds or 0, s.oldest_due_seconds or 0)
 
 
-def _of_the_dead(held: Mapping[str, int]) -> Iterator[_Found]:
+def _of_the_dead(held: Mapping[str, int]) -> Iterator[Found]:
     for owner, count in held.items():
         text = f"{counted(count, 'lease')} not yet expired, though the worker {owner} is gone"
         yield "problem", "dead-worker", text, "drain", f"--owner {shell_word(owner)} --force"
 
 
-def _of_service(s: Summary, is_unserved: bool) -> Iterator[_Found]:
+def _of_service(s: Summary, is_unserved: bool) -> Iterator[Found]:
     is_overdue = (s.oldest_due_seconds or 0) > RECENT_SECONDS
     if is_unserved and (s.pending > s.behind or not is_overdue):
         text = (
@@ -148,25 +135,12 @@ def _of_service(s: Summary, is_unserved: bool) -> Iterator[_Found]:
         )
 
 
-def _of_php(stock: Stock) -> Iterator[_Found]:
-    if stock.unattended:
-        text = f"{stock.unattended:,} in processing with no heartbeat: at work, or stranded"
-        yield "problem", "utopia-processing", text, "utopia reclaim", "--older-than 15m"
-    for state in ("failed", "dead"):
-        if count := stock.lists[state]:
-            text = f"{count:,} in Utopia's {state} list"
-            yield "problem", f"utopia-{state}", text, "utopia retry", f"--all --state {state}"
-    if stock.poison:
-        text = f"{stock.poison:,} that PHP workers could not read"
-        yield "problem", "utopia-poison", text, "inspect", "--state utopia-poison --payloads"
-
-
 def totals(s: Summary, stock: Stock | None) -> dict[str, float]:
     """The figures that thresholds apply to, with what PHP workers hold counted in."""
     return {
         "pending": s.pending,
         "age": backlog_age(s),
-        "expired": s.expired + (stock.unattended if stock else 0),
+        "expired": s.expired + (stock.stuck if stock else 0),
         "failed": s.failed + (stock.failed + stock.dead if stock else 0),
         "quarantined": s.quarantined + (stock.poison if stock else 0),
         "blocked_keys": s.blocked_keys,

@@ -59,7 +59,8 @@ class Log:
         began, names = time.monotonic(), self._names
         try:
             if not names:
-                names, down = discover.matching(await discover.names(self._transport), self._match)
+                found = await discover.names(self._transport)
+                names, down, _ = discover.matching(found, self._match)
                 if down:
                     raise down
         except QctlError as error:

@@ -10,13 +10,17 @@ from qctl.connection.scan import ShardsDown
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput, QctlError, Refused, Unavailable
+from qctl.finding import Finding
+from qctl.foreign.system import Sample
+from qctl.foreign.utopia import listing as php_listing
+from qctl.foreign.utopia import signs
 from qctl.foreign.utopia import state as utopia
 from qctl.foreign.utopia.state import Stock
-from qctl.models import STATES, Message, State, Summary
+from qctl.models import UTOPIA_STATES, Message, Summary
 from qctl.monitor import discover, health
 from qctl.monitor.discover import Found
 from qctl.ops import listing, workers
-from qctl.ops.filters import Filter
+from qctl.ops.filters import Filter, state_of
 from qctl.ops.summary import RECENT_SECONDS, summary
 
 _SECOND_LOOK = 0.3  # seconds after the first
@@ -39,7 +43,7 @@ class Overview:
 
     @property
     def exists(self) -> bool:
-        return not self.summary or self.summary.exists or bool(self.utopia and self.utopia.total)
+        return not self.summary or self.summary.exists or bool(self.utopia and self.utopia.exists)
 
     @property
     def unserved(self) -> bool:
@@ -52,7 +56,7 @@ class Overview:
         return bool(counts.runnable) and not php_works
 
     @property
-    def findings(self) -> list[health.Finding]:
+    def findings(self) -> list[Finding]:
         return (
             health.findings(self.summary, self.utopia, self.unserved, self.held_by_the_dead)
             if self.summary
@@ -72,37 +76,41 @@ class Overview:
         return health.totals(self.summary, self.utopia) if self.summary else {}
 
 
-class Survey(NamedTuple):
+class Views(NamedTuple):
     """With `down`, the queues of some shards are not among the views."""
 
     views: list[Overview]
     down: ShardsDown | None
 
 
-async def look(transport: Transport, name: str) -> Overview:
+async def look(transport: Transport, name: str, jobs: Sample | None = None) -> Overview:
+    """`jobs` are those of Utopia's jobs keys that a scan has met, if there was one."""
     try:
         store = Store(transport, name)
         counts = await summary(store, every_claim=True)
         held = await workers.held_by_the_dead(store) if counts.claimed > counts.expired else {}
-        return Overview(name, counts, await utopia.stock(store), held_by_the_dead=held)
+        stock = await utopia.stock(store, jobs)
+        if jobs is None and not (counts.exists or (stock and stock.exists)):
+            stock = await utopia.stock(store, await signs.job_keys(store))
+        return Overview(name, counts, stock, held_by_the_dead=held)
     except (Refused, InvalidInput) as error:
         return Overview(name, error=error)
 
 
-async def of(transport: Transport, chosen: Sequence[str] = (), match: str | None = None) -> Survey:
+async def of(transport: Transport, chosen: Sequence[str] = (), match: str | None = None) -> Views:
     """The chosen queues, or else all of the namespace that match."""
     if chosen:
-        return await _survey(transport, Found(list(dict.fromkeys(chosen))))
+        return await _looked_twice(transport, Found(list(dict.fromkeys(chosen))))
     found = await discover.names(transport, with_workers=True)
     return await of_found(transport, discover.matching(found, match))
 
 
-async def of_found(transport: Transport, found: Found) -> Survey:
-    views, down = await _survey(transport, found)
-    return Survey([view for view in views if view.exists], down)
+async def of_found(transport: Transport, found: Found) -> Views:
+    views, down = await _looked_twice(transport, found)
+    return Views([view for view in views if view.exists], down)
 
 
-async def _survey(transport: Transport, found: Found) -> Survey:
+async def _looked_twice(transport: Transport, found: Found) -> Views:
     """A backlog that seems long unserved gets a second look."""
     began, views = time.monotonic(), await _looks(transport, found)
     doubtful = [
@@ -110,11 +118,12 @@ async def _survey(transport: Transport, found: Found) -> Survey:
     ]
     if doubtful:
         await transport.sleep(max(0, began + _SECOND_LOOK - time.monotonic()))
-        later = {view.name: view for view in await _looks(transport, Found(doubtful, found.down))}
+        again = found._replace(names=doubtful)
+        later = {view.name: view for view in await _looks(transport, again)}
         views = [
             _compared(view, later[view.name]) if view.name in later else view for view in views
         ]
-    return Survey(views, found.down)
+    return Views(views, found.down)
 
 
 def _compared(first: Overview, second: Overview) -> Overview:
@@ -127,8 +136,10 @@ async def _looks(transport: Transport, found: Found) -> list[Overview]:
     """On a cluster, a queue that cannot be reached has an error, and holds up no other."""
     views, is_degraded = [], found.down is not None
     for name in found.names:
+        jobs = None if found.jobs is None else found.jobs.get(name, Sample())
         try:
-            views.append(await look(transport.impatient() if is_degraded else transport, name))
+            asked = transport.impatient() if is_degraded else transport
+            views.append(await look(asked, name, jobs))
         except Unavailable as error:
             if not (transport.is_known_cluster and (found.down or found.names[1:])):
                 raise
@@ -141,10 +152,9 @@ def messages(
     store: Store, state: str | None, wanted: Filter, payloads: bool
 ) -> AsyncIterator[Message]:
     """The messages of one of `STATES`, or all of qctl's own."""
-    if state in ("processing", "dead", "poison"):  # names that only Utopia has
+    if state in ("processing", "reserved", "dead", "poison"):  # names that only Utopia has
         state = f"utopia-{state}"
-    if state is None or state in list(State):
-        return listing.messages(store, State(state) if state else None, wanted, payloads)
-    if state not in STATES:
-        raise InvalidInput(f"'{state}' is not a state", f"Use {', '.join(STATES)}.")
-    return utopia.messages(store, state.removeprefix("utopia-"), wanted, payloads)
+    if held := php_listing.named(state):
+        return php_listing.messages(store, held, wanted, payloads)
+    chosen = None if state is None else state_of(state, *UTOPIA_STATES)
+    return listing.messages(store, chosen, wanted, payloads)

@@ -7,7 +7,7 @@ from qctl.connection.store import text
 from qctl.connection.transport import Call, Transport
 from qctl.connection.urls import Address
 from qctl.errors import Refused, Unavailable
-from qctl.monitor.health import Finding, Level
+from qctl.finding import Finding, Level
 from qctl.text import counted, size
 
 Facts = dict[str, str]  # a verdict that needs one which is not there raises KeyError

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from qctl.connection.store import Store
 from qctl.errors import NotFound
+from qctl.foreign.utopia import listing as php_listing
 from qctl.foreign.utopia import state as utopia
 from qctl.format import checks
 from qctl.models import Message, State, moment
@@ -13,7 +14,6 @@ from qctl.ops.filters import Filter
 from qctl.ops.journal import Event
 from qctl.ops.outcome import Kept
 
-_OF_PHP = {"utopia-processing": "claimed", "utopia-poison": "quarantined"}  # the others: failed
 # The state that follows from the last event, or from a record, once a message has left its queue.
 _ENDS = {"acked": "done", "done": "done", "cancelled": "cancelled"}
 _REMOVALS = ("purged", "moved", "moving")
@@ -74,8 +74,8 @@ async def _find(store: Store, id: str) -> Message | None:
     wanted = Filter({id})
     found = [message async for message in listing.messages(store, None, wanted)]
     if not found and (stock := await utopia.stock(store)):
-        for name in stock.lists:
-            found += [message async for message in utopia.messages(store, name, wanted, False)]
+        for name in stock.states:
+            found += [each async for each in php_listing.messages(store, name, wanted, False)]
     return found[0] if found else None
 
 
@@ -102,9 +102,7 @@ def _of_message(story: Story, message: Message) -> Story:
     reasons = (event.reason for event in reversed(story.events) if event.event in _SETBACKS)
     return replace(
         story,
-        state=message.state
-        if message.state in list(State)
-        else _OF_PHP.get(message.state, "failed"),
+        state=php_listing.LIKE.get(message.state, message.state),
         attempt=message.attempt,
         owner=message.owner,
         reason=message.reason or next(filter(None, reasons), None),

@@ -9,13 +9,14 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import BinaryIO, NamedTuple
 
 from qctl.connection.store import Store
+from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput, Unavailable
 from qctl.format import archive
 from qctl.format.entry import Entry
 from qctl.ops.export import source_of
 from qctl.text import write_all
 
-_KEEP = "Keep that file: it holds what was deleted so far. Go on with another."
+_KEEP = "Keep that file: it holds all that was taken so far. Go on with another."
 _NEW = os.O_CREAT | os.O_EXCL
 
 
@@ -25,33 +26,41 @@ class _Page(NamedTuple):
     numbers: range
 
 
-class Backup(archive.Writer):
-    """A file whose messages are on disk before they are deleted."""
+class File:
+    """A file whose content can be put on disk, with errors that say what to do."""
 
-    def __init__(self, descriptor: int, path: str, store: Store, source: archive.Source) -> None:
-        self.source = source
+    def __init__(self, descriptor: int, path: str, transport: Transport) -> None:
+        self.path = path
+        self.offload = transport.offload
+        self.size = os.fstat(descriptor).st_size
         self._descriptor = descriptor
-        self._path = path
-        self._offload = store.transport.offload
-        self._size = os.fstat(descriptor).st_size
-        self._reversed: list[_Page] = []
-        super().__init__(self._append, "backup", source)
 
     @contextmanager
-    def _disk(self, hint: str = _KEEP) -> Iterator[None]:
+    def disk(self, hint: str = _KEEP) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise InvalidInput(f"cannot write {self._path}: {error.strerror}", hint) from None
+            raise InvalidInput(f"cannot write {self.path}: {error.strerror}", hint) from None
 
-    def _append(self, data: bytes) -> None:
-        with self._disk():
+    def append(self, data: bytes) -> None:
+        with self.disk():
             write_all(self._descriptor, data)
-        self._size += len(data)
+        self.size += len(data)
 
     async def sync(self) -> None:
-        with self._disk():
-            await self._offload(_sync, self._descriptor)
+        with self.disk():
+            await self.offload(_sync, self._descriptor)
+
+
+class Backup(archive.Writer):
+    """A file whose messages are on disk before they are deleted."""
+
+    def __init__(self, file: File, source: archive.Source) -> None:
+        self.source = source
+        self.sync = file.sync
+        self._file = file
+        self._reversed: list[_Page] = []
+        super().__init__(file.append, "backup", source)
 
     async def guard(
         self,
@@ -64,11 +73,11 @@ class Backup(archive.Writer):
 
         With `is_earlier`, this page belongs before the last one that was so marked.
         """
-        start, numbers = self._size, self.messages(entries)
+        start, numbers = self._file.size, self.messages(entries)
         is_sent, kept, confirmed = False, numbers, True
         try:
             self.ids(ids)
-            await self.sync()
+            await self._file.sync()
             is_sent = True
             gone = await delete()
             kept = [n for n, flag in zip(numbers, gone, strict=True) if not flag]
@@ -82,21 +91,23 @@ class Backup(archive.Writer):
             self.deleted(kept, confirmed)
             follows = not self._reversed or self._reversed[-1].end == start
             if is_earlier and follows:
-                self._reversed.append(_Page(start, self._size, range(numbers[0], numbers[-1] + 1)))
+                self._reversed.append(
+                    _Page(start, self._file.size, range(numbers[0], numbers[-1] + 1))
+                )
         return gone
 
     async def close(self) -> None:
         self.end()
-        await self.sync()
+        await self._file.sync()
         if len(self._reversed) > 1:
-            await self._offload(self._put_in_order)
+            await self._file.offload(self._put_in_order)
 
     def _put_in_order(self) -> None:
         """Replace the file by a copy with its pages in order. It is whole at every moment."""
-        pages, folder = self._reversed, os.path.dirname(self._path) or "."
+        pages, folder = self._reversed, os.path.dirname(self._file.path) or "."
         with (
-            self._disk("It holds all that was deleted, but its pages are not in order."),
-            open(self._path, "rb") as old,
+            self._file.disk("It holds all that was deleted, but its pages are not in order."),
+            open(self._file.path, "rb") as old,
             tempfile.NamedTemporaryFile(dir=folder, prefix=".qctl-", delete=False) as new,
         ):
             try:
@@ -107,14 +118,14 @@ class Backup(archive.Writer):
                     data = old.read(page.end - page.start)
                     new.write(archive.renumbered(data, number - page.numbers.start))
                     number += len(page.numbers)
-                _copy(old, new.write, pages[-1].end, self._size)
+                _copy(old, new.write, pages[-1].end, self._file.size)
                 new.flush()
                 _sync(new.fileno())
-                os.replace(new.name, self._path)
+                os.replace(new.name, self._file.path)
             except BaseException:
                 os.unlink(new.name)
                 raise
-            _sync_folder(self._path)
+            _sync_folder(self._file.path)
 
 
 def _copy(file: BinaryIO, write: Callable[[bytes], object], start: int, end: int) -> None:
@@ -151,27 +162,34 @@ def _holds_several(path: str) -> bool:
     return False
 
 
-@asynccontextmanager
-async def create(path: str, store: Store, several: bool = False) -> AsyncIterator[Backup]:
-    """A new file, for its owner only. It gets its end record however the work ends.
-
-    With `several` it may be there already, with the backups of other queues.
-    """
+@contextmanager
+def opened(path: str, transport: Transport, appends: bool = False) -> Iterator[File]:
+    """A new file, for its owner only."""
     if path == "-":
         raise InvalidInput("a backup needs a file: only what is on disk is deleted")
-    source, is_next = await source_of(store, several), several and _holds_several(path)
     try:
-        descriptor = os.open(path, os.O_WRONLY | (os.O_APPEND if is_next else _NEW), 0o600)
+        descriptor = os.open(path, os.O_WRONLY | (os.O_APPEND if appends else _NEW), 0o600)
         _sync_folder(path)
     except FileExistsError:
         raise InvalidInput(f"{path} exists, and a backup never overwrites") from None
     except OSError as error:
         raise InvalidInput(f"cannot create {path}: {error.strerror}") from None
     try:
-        file = Backup(descriptor, path, store, source)
-        try:
-            yield file
-        finally:
-            await file.close()
+        yield File(descriptor, path, transport)
     finally:
         os.close(descriptor)
+
+
+@asynccontextmanager
+async def create(path: str, store: Store, several: bool = False) -> AsyncIterator[Backup]:
+    """It gets its end record however the work ends.
+
+    With `several` the file may be there already, with the backups of other queues.
+    """
+    source = await source_of(store, several)
+    with opened(path, store.transport, several and _holds_several(path)) as file:
+        backup = Backup(file, source)
+        try:
+            yield backup
+        finally:
+            await backup.close()

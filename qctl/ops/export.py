@@ -46,7 +46,7 @@ async def export(
     before, source = await _marks(store), await source_of(store, several)
     counts = await summary(store)
     total, ids = sum(getattr(counts, each) for each in states), 0
-    with _writing(target, several) as write:
+    with writing(target, several) as write:
         file = await offload(archive.Writer, write, "export", source)
         if is_whole:
             await offload(file.policy, await stored_policy(store))
@@ -73,7 +73,7 @@ async def source_of(store: Store, several: bool) -> archive.Source:
 
 
 @contextmanager
-def _writing(target: Path | BinaryIO, appends: bool) -> Iterator[Callable[[bytes], object]]:
+def writing(target: Path | BinaryIO, appends: bool) -> Iterator[Callable[[bytes], object]]:
     if isinstance(target, str | os.PathLike):
         try:
             with open(target, "ab" if appends else "wb") as file:

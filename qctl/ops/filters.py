@@ -115,8 +115,8 @@ def state_of(name: str, *others: str) -> State:
         ) from None
 
 
-def state_or_all(name: str) -> State | None:
-    return None if name == "all" else state_of(name, "all")
+def state_or_all(name: str, *others: str) -> State | None:
+    return None if name == "all" else state_of(name, *others, "all")
 
 
 def for_script(names: Set[str]) -> list[bytes]:

@@ -22,7 +22,7 @@ LAYERS = [
     {"connection"},
     {"input"},
     {"format"},
-    {"models", "text"},
+    {"finding", "models", "text"},
     {"errors"},
 ]
 LAYER_OF = {name: depth for depth, names in enumerate(LAYERS) for name in names}
@@ -46,11 +46,12 @@ def test_imports_run_one_way():
 def test_the_command_line_reaches_redis_only_through_the_public_face():
     inner = {"connection", "foreign", "monitor", "ops"}
     used = {path[-1] for module, path in imports() if module == "cli" and inner & set(path[1:2])}
-    results = {"Deleted", "Finding", "Imported", "Orphan", "Overview", "PublishedLines", "Purged"}
-    results |= {"Event", "Moved", "Report", "Story"}
+    results = {"Deleted", "Imported", "Orphan", "Overview", "PublishedLines", "Purged"}
+    results |= {"Event", "Moved", "Report", "Rescue", "Story", "Stuck", "Surveyed"}
     assert used == {
         *results,
         "Rescued",
+        "CAUTIOUS_AGE",
         "DEFAULT_URL",
         "Password",
         "parse_replicas",

@@ -1,7 +1,7 @@
--- Moves jobs of PHP workers back to pending, where all their keys share a slot.
+-- Moves jobs of PHP workers back to pending, or purges them, where all their keys share a slot.
 --
 -- KEYS   the queue's; utopia-seen; the source list; the processing counter; then for each job its
---        jobs, claims (heartbeat) and owners keys
+--        jobs, claims (heartbeat) and owners keys, and its coalescing marker or owners again
 -- ARGV   the source ("processing", "failed", "dead", or "" for none), the depth and the length of
 --        the stretch to look in, front (0|1), the operator, then the steps (see place.lua)
 -- Reply  for each step its outcome, or "live", or "raced" if it changed since it was read
@@ -30,7 +30,7 @@ end
 queue.run_even_if_full()
 local outcomes, depths = {}, {}
 for i, step in ipairs(steps) do
-  local job, heartbeat, owner = unpack(KEYS, queue.PARTS + 3 * i + 1, queue.PARTS + 3 * i + 3)
+  local job, heartbeat, owner, marker = unpack(KEYS, queue.PARTS + 4 * i, queue.PARTS + 4 * i + 3)
   local found = find and find(step.pid)
   if redis.call("EXISTS", heartbeat) == 1 then
     outcomes[i] = "live"
@@ -39,6 +39,9 @@ for i, step in ipairs(steps) do
   else
     place.put(step, front)
     redis.call("DEL", job, owner)
+    if marker ~= owner then
+      stock.pass_marker(marker, step.pid, step.outcome == "requeued" and step.id or nil)
+    end
     redis.call("HDEL", seen, step.pid)
     outcomes[i], depths[#depths + 1] = step.outcome, found or nil
   end

@@ -5,10 +5,10 @@ local pending = require("lib.pending")
 local queue = require("lib.queue")
 
 local place = {}
-local requeued = {}
+local requeued, purged = {}, {}
 
--- The outcome is "requeued", "quarantined" or "missing"; the digest is the SHA-1 of the body as
--- it was read, and "" if there was none.
+-- The outcome is "requeued", "quarantined", "purged" or "missing"; the digest is the SHA-1 of the
+-- body as it was read, and "" if there was none.
 function place.steps(first)
   local steps = {}
   for i = first, #ARGV, 7 do
@@ -25,6 +25,8 @@ function place.put(step, front)
   if step.outcome == "requeued" then
     pending.push({ step.envelope }, front)
     requeued[#requeued + 1] = step
+  elseif step.outcome == "purged" then
+    purged[#purged + 1] = step
   elseif step.outcome == "quarantined" then
     parked.add(queue.keys.quarantine, step)
     queue.count("quarantined", 1)
@@ -36,6 +38,7 @@ end
 function place.record(operator)
   queue.count("reclaimed", #requeued)
   history("reclaimed", requeued, "rescued from the keys of PHP workers", operator)
+  history("purged", purged, "from the keys of PHP workers", operator)
 end
 
 return place

@@ -24,4 +24,16 @@ function stock.count(key, change)
   end
 end
 
+-- While a coalescing marker exists, producers drop other messages with its key, and only a commit
+-- of the pid that it holds deletes it. So it goes to the pid's `successor`, or with none it goes.
+function stock.pass_marker(key, pid, successor)
+  if redis.pcall("GET", key) ~= pid then
+    return
+  elseif successor then
+    redis.call("SET", key, successor, "KEEPTTL")
+  else
+    redis.call("DEL", key)
+  end
+end
+
 return stock

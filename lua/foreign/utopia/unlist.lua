@@ -1,8 +1,8 @@
--- Removes pids from a stretch of one list.
+-- Removes entries from a stretch of one list.
 --
 -- KEYS   the list
--- ARGV   the depth and the length of the stretch, then pids
--- Reply  for each pid, 1 if it was removed and 0 if it was not there
+-- ARGV   the depth and the length of the stretch, then entries
+-- Reply  for each entry, 1 if it was removed and 0 if it was not there
 -- Cost   O(stretch), which the caller bounds, and one pass to it
 -- Repeat safe
 local lists = require("lib.lists")

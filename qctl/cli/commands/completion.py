@@ -7,6 +7,7 @@ read one candidate a line, and leave the quoting to the shell.
 import threading
 from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -17,6 +18,7 @@ from qctl.errors import QctlError
 _LOOKUP_SECONDS = 0.7
 _SCAN_SECONDS = 0.4  # of those. On a large database it offers what it has found by then
 _STEP_TIMEOUT = "250ms"
+_CHOICES = ("state", "on_outage", "on_key_failure", "separator", "unreachable", "system")
 _FILES = ":files"  # the only candidate, where the shell should offer files
 
 _BASH = r"""
@@ -108,7 +110,7 @@ def complete(words: list[str], build: Callable[[], Any]) -> None:
 
 
 def _candidates(command: Any, before: list[str], word: str) -> list[str]:
-    awaiting, positionals = None, 0
+    awaiting, positionals = None, list[str]()
     for earlier in before:
         name, equals, value = earlier.partition("=")
         option = next((p for p in command.params if name in p.opts and name[:1] == "-"), None)
@@ -123,10 +125,10 @@ def _candidates(command: Any, before: list[str], word: str) -> list[str]:
         elif earlier in getattr(command, "commands", {}):
             command = command.commands[earlier]
         else:
-            positionals += 1
+            positionals.append(earlier)
 
     if awaiting:
-        if awaiting.name in ("state", "on_outage", "on_key_failure", "separator", "unreachable"):
+        if awaiting.name in _CHOICES:
             return _listed_in(awaiting.help)
         if awaiting.metavar == "QUEUE":
             return _queue_names()
@@ -137,6 +139,10 @@ def _candidates(command: Any, before: list[str], word: str) -> list[str]:
     if hasattr(command, "commands"):
         return list(command.commands)
     names = {p.name for p in command.params}
+    if command.name == "rescue" and not positionals:
+        return _listed_in(command.params[0].help)
+    if command.name in ("survey", "rescue"):
+        return _looked_up(partial(_surveyed_names, positionals[0] if "ids" in names else None))
     if "queues" in names or ("queue" in names and not positionals):
         return _queue_names()
     return list(Shell) if "shell" in names else []
@@ -149,12 +155,20 @@ def _listed_in(help: str) -> list[str]:
 
 
 def _queue_names() -> list[str]:
+    return _looked_up(lambda: settings.client().queues(max_time=_SCAN_SECONDS))
+
+
+def _surveyed_names(system: str | None) -> list[str]:
+    return sorted({row.queue for row in settings.client().survey(system=system).queues})
+
+
+def _looked_up(find: Callable[[], list[str]]) -> list[str]:
     names: list[str] = []
     settings.given["timeout"] = _STEP_TIMEOUT
 
     def look() -> None:
         try:
-            names.extend(settings.client().queues(max_time=_SCAN_SECONDS))
+            names.extend(find())
         except QctlError as error:
             names.extend(error.partial or [])
 

@@ -104,7 +104,7 @@ def _list(
 def _messages(queue: Queue, state: str | None, wanted: dict[str, Any]) -> Iterator[Message]:
     yield from queue.messages(state, **wanted)
     if state is None and (stock := queue.utopia.inspect()):
-        for name in stock.lists:
+        for name in stock.states:
             yield from queue.messages(f"utopia-{name}", **wanted)
 
 
@@ -146,6 +146,8 @@ def record_of(view: Overview) -> dict[str, Any]:
     if view.utopia:
         record["utopia"] = view.utopia.lists
         record["utopia_unattended"] = view.utopia.unattended
+        more = {name: getattr(view.utopia, name) for name in ("reserved", "expired", "orphans")}
+        record |= {f"utopia_{name}": count for name, count in more.items() if count}
     return record
 
 

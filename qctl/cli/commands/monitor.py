@@ -12,7 +12,6 @@ import typer
 from qctl.cli import boundary, options, output, settings
 from qctl.errors import InvalidInput
 from qctl.input import durations
-from qctl.monitor.overview import Overview
 from qctl.text import counted
 
 _PLUGIN_CODES = {"ok": 0, "warning": 1, "critical": 2, "unknown": boundary.PLUGIN_UNKNOWN}
@@ -56,6 +55,8 @@ def check(
     unreachable: Annotated[
         str, typer.Option(metavar="STATUS", help="If Redis is away: unknown or critical.")
     ] = "unknown",
+    foreign: options.Foreign = False,
+    older_than: options.StuckAfter = None,
 ) -> None:
     """A monitoring plugin: exits 0 for ok, 1 for a warning, 2 for critical, 3 for unknown.
 
@@ -76,9 +77,12 @@ def check(
         max_job_time=max_job_time,
         min_workers=min_workers,
         unreachable=cast(Any, unreachable),
+        foreign=foreign,
+        older_than=older_than,
     )
     views, status = result.queues, result.status
-    said = "; ".join(result.problems[:_NAMED]) or f"{counted(len(views), 'queue')} within bounds"
+    queue_count = counted(len(views) + len(result.foreign), "queue")
+    said = "; ".join(result.problems[:_NAMED]) or f"{queue_count} within bounds"
     if len(result.problems) > _NAMED:
         said += f"; and {len(result.problems) - _NAMED:,} more"
     if result.unchecked:
@@ -86,8 +90,10 @@ def check(
     thresholds = dict(result.thresholds)
     if max_blocked_keys is None:
         thresholds.pop("blocked_keys", None)
+    figures: list[tuple[str, Mapping[str, float | None]]] = [(v.name, v.totals) for v in views]
+    figures += ((row.title, row.totals) for row in result.foreign)
     data = " ".join(
-        _performance(view, result.warnings, thresholds) for view in views if view.summary
+        item for each in figures for item in _performance(*each, result.warnings, thresholds)
     )
     line = f"QCTL {status.upper()} - {output.concealed(said).replace('|', '/')} | {data}"
     output.result(
@@ -97,15 +103,19 @@ def check(
     raise typer.Exit(_PLUGIN_CODES[status])
 
 
-def _performance(view: Overview, *levels: Mapping[str, float]) -> str:
-    label, items = re.sub(r"['=|]", "_", view.name), []
-    for name, value in view.totals.items():
+def _performance(
+    queue: str, totals: Mapping[str, float | None], *levels: Mapping[str, float]
+) -> list[str]:
+    label, items = re.sub(r"['=|]", "_", queue), []
+    for name, value in totals.items():
+        if value is None:
+            continue
         if name in ("job_time", "workers", "blocked_keys") and name not in levels[-1]:
             continue  # a round-robin database that is being fed takes no new series
         unit, end = "s" * (name in ("age", "job_time")), ":" * (name == "workers")  # N: is a least
         bounds = (f"{level[name]:.15g}{end}" if name in level else "" for level in levels)
         items.append(f"'{label}_{name}'={value:.0f}{unit};{';'.join(bounds)};0")
-    return " ".join(items)
+    return items
 
 
 def metrics(
@@ -113,19 +123,23 @@ def metrics(
         str | None,
         typer.Option(metavar="[HOST:]PORT", help="Serve over HTTP. HOST defaults to 127.0.0.1."),
     ] = None,
+    foreign: options.Foreign = False,
+    older_than: options.StuckAfter = None,
 ) -> None:
     """Print or serve every queue's figures for Prometheus.
 
     Example: qctl metrics --listen 9478
     """
     if listen is None:
-        output.write(settings.client().metrics().encode())
+        output.write(settings.client().metrics(foreign=foreign, older_than=older_than).encode())
         return
     match = re.fullmatch(r"(?:\[?(.*?)\]?:)?([0-9]{1,5})", listen)
     if not match or int(match[2]) > 65535:
         raise InvalidInput("--listen takes PORT or HOST:PORT")
     host = match[1] or "127.0.0.1"
-    port = settings.client().serve_metrics(int(match[2]), host)
+    port = settings.client().serve_metrics(
+        int(match[2]), host, foreign=foreign, older_than=older_than
+    )
     with suppress(KeyboardInterrupt):
         output.note(f"serving metrics on {host}:{port}")
         while True:

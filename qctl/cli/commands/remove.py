@@ -1,25 +1,24 @@
 """purge, delete"""
 
 import os
-from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from qctl.cli import asides, boundary, choosing, options, output, settings, when
+from qctl.cli import asides, boundary, choosing, consent, options, output, settings, when
 from qctl.cli.options import flag
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound
 from qctl.ops.delete import Deleted
 from qctl.ops.purge import Purged
 from qctl.queue import Queue
-from qctl.text import counted, printable
+from qctl.text import counted
 
 
 def purge(
-    state: Annotated[str, typer.Option(metavar="S", help=options.STATE_OR_ALL)],
+    state: Annotated[str, typer.Option(metavar="S", help=options.ANY_STATE_OR_ALL)],
     queue: options.QueueOrMatch = None,
     more: options.MoreValues = None,
     match: options.Match = None,
@@ -39,7 +38,7 @@ def purge(
 
     Example: qctl purge mail --state failed --until 30d --backup old.jsonl
     """
-    _need_consent("purge", dry_run or yes)
+    consent.need("purge deletes messages", dry_run or yes)
     options.extend(ids, more)
     chosen = choosing.Chosen(queue, match)
     wanted = choosing.filters(reason, since, until, where, grep, key)
@@ -60,7 +59,9 @@ def purge(
 
     def confirm(name: str, count: int) -> bool:
         what = f"{counted(count, 'message')} ({state}{when.stated(cutoffs)}) from {name}"
-        return (chosen.is_many and not count and not is_whole) or _ask(what, backup)
+        return (chosen.is_many and not count and not is_whole) or consent.ask(
+            f"Delete {what}", backup
+        )
 
     def purge_in(source: Queue) -> None:
         with boundary.showing_partial(partial(show, source.name)), Bar("purging") as bar:
@@ -81,7 +82,7 @@ def purge(
         missing.intersection_update(result.missing)
         if forget_ids and result.remaining and is_whole:
             output.note("messages remain, so the ids of done messages were kept; run it again")
-        asides.php_lists(source.name)
+        asides.php_lists(source.name, state)
 
     chosen.each(purge_in)
     if ids and not (any(counts) or chosen.codes):
@@ -101,7 +102,7 @@ def delete(
 
     Example: qctl delete old-mail --backup old-mail.jsonl
     """
-    _need_consent("delete", dry_run or yes)
+    consent.need("delete deletes messages", dry_run or yes)
     source = settings.queue(queue)
     workers = source.inspect().workers
 
@@ -116,7 +117,8 @@ def delete(
 
     def confirm(count: int) -> bool:
         served = f" and {counted(workers, 'worker')} on it" if workers else ""
-        return _ask(f"the queue {queue}, with {counted(count, 'message')}{served}", backup)
+        what = f"the queue {queue}, with {counted(count, 'message')}{served}"
+        return consent.ask(f"Delete {what}", backup)
 
     with boundary.showing_partial(show), Bar("purging") as bar:
         result = source.delete(
@@ -131,19 +133,3 @@ def delete(
         raise typer.Exit(boundary.NEEDS_ATTENTION)
     if workers and not dry_run:
         output.note(f"{counted(workers, 'worker is', 'workers are')} still waiting for {queue}")
-
-
-def _need_consent(command: str, has_it: bool) -> None:
-    if not (has_it or os.isatty(0)):
-        raise InvalidInput(
-            f"{command} deletes messages, and there is no terminal to ask on", "Add --yes."
-        )
-
-
-def _ask(what: str, backup: str | None) -> bool:
-    safety = f"with a backup in {backup}" if backup else "with no backup"
-    if output.before_write:
-        output.before_write()
-    with suppress(typer.Abort):
-        return typer.confirm(printable(f"Delete {what}, {safety}?"), err=True)
-    return False

@@ -13,12 +13,16 @@ def top(
     match: options.Match = None,
     write: Annotated[bool, flag("--write", "Allow retry, cancel, pause and reclaim.")] = False,
     interval: Annotated[float, duration("Between looks.", default="1s")] = 1,
+    foreign: options.Foreign = False,
+    older_than: options.StuckAfter = None,
 ) -> None:
     """Watch all queues on a full screen, and look into them. ? lists the keys.
 
     Example: qctl top
     """
     choosing.at_most_one(queue is not None, match)
+    if older_than is not None and not foreign:
+        raise InvalidInput("--older-than needs --foreign")
     if not interval:
         raise InvalidInput("--interval must be longer than 0")
     if output.as_json or not (os.isatty(0) and os.isatty(1)):
@@ -28,9 +32,11 @@ def top(
         )
     from qctl.cli.top import pages
     from qctl.cli.top.app import Top
+    from qctl.cli.top.foreign import AllQueues
 
     client = settings.client()
-    stack: list[pages.Page] = [pages.Queues(client, match)]
+    first = AllQueues(client, match, older_than) if foreign else pages.Queues(client, match)
+    stack: list[pages.Page] = [first]
     if queue is not None:
         stack.append(pages.States(client, client.queue(queue)))
     app = Top(stack, client.namespace, write, interval)

@@ -10,6 +10,7 @@ from qctl.cli import asides, boundary, choosing, options, output, settings
 from qctl.cli.options import flag
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput
+from qctl.models import UTOPIA_STATES
 from qctl.ops.import_ import Imported
 from qctl.queue import Queue
 from qctl.text import counted
@@ -18,7 +19,7 @@ from qctl.text import counted
 def export(
     queue: options.QueueOrMatch = None,
     match: options.Match = None,
-    state: Annotated[str, typer.Option(metavar="S", help=options.STATE_OR_ALL)] = "all",
+    state: Annotated[str, typer.Option(metavar="S", help=options.ANY_STATE_OR_ALL)] = "all",
     reason: options.Reason = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -50,14 +51,14 @@ def _export(arguments: dict[str, Any], queue: Queue) -> None:
             "in it twice. To move a live queue, use purge --backup."
         )
     if result.inconsistent:
-        output.note(
-            f"{about}{result.inconsistent:,} broken entries were left out; drain repairs them"
-        )
+        is_of_php = arguments["state"] in UTOPIA_STATES
+        why = "their jobs keys are gone" if is_of_php else "drain repairs them"
+        output.note(f"{about}{result.inconsistent:,} broken entries were left out; {why}")
     if result.moving:
         output.note(
             f"{about}{result.moving:,} on their way to another queue were left out; see drain"
         )
-    asides.php_lists(queue.name)
+    asides.php_lists(queue.name, arguments["state"])
 
 
 def import_(

@@ -9,17 +9,17 @@ import typer
 
 from qctl.cli import asides, boundary, options, output, piped, settings
 from qctl.cli.options import flag, offset
+from qctl.cli.render import rescue
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound, QctlError
-from qctl.foreign.utopia.move import Rescued
+from qctl.foreign.tally import Rescued
 from qctl.foreign.utopia.orphans import Deleted, Orphan
-from qctl.input import durations
 from qctl.text import counted
 
 utopia = typer.Typer(
     help="""Rescue the stranded messages of stock utopia-php/queue and Appwrite workers.
 
-    Example: qctl -n utopia-queue utopia reclaim --all --older-than 15m
+    Example: qctl -n utopia-queue utopia reclaim --all --older-than 1h --front
     """
 )
 
@@ -28,35 +28,17 @@ Pids = Annotated[
     typer.Option("--id", metavar="PID...", help="These pids. - reads them from stdin."),
 ]
 
-_ASIDES = {
-    "quarantined": "quarantined",
-    "missing": "missing their payload",
-    "duplicate": "already requeued",
-    "live": "with a live heartbeat",
-    "skipped": "left in place",
-    "raced": "taken by others",
-    "too_young": "too young",
-}
+Front = Annotated[bool, flag("--front", "Ahead of the backlog, in their original order.")]
 
 
 def _show(queue: str, verb: str, dry_run: bool, tally: Rescued) -> None:
-    record = asdict(tally)
+    record = asdict(tally) | {"waiting": tally.waiting}
     record = {"queue": queue, verb: record.pop("requeued"), **record}
     del record["unknown_ids"]
     if verb != "reclaimed":
-        del record["too_young"], record["run_again_seconds"]
-    others = [f"{record[name]:,} {words}" for name, words in _ASIDES.items() if record.get(name)]
-    said = [f"{queue}: {tally.requeued:,} {verb}", *others, f"{tally.remaining:,} remaining"]
-    again = f"; run again in {durations.rough(tally.run_again_seconds)}" if tally.too_young else ""
-    output.result(
-        record,
-        ", ".join(said) + again,
-        dry_run,
-    )
-    if tally.missing_ids:
-        output.note(
-            f"{queue}: no payload (expired, evicted or done): {', '.join(tally.missing_ids)}"
-        )
+        del record["too_young"], record["run_again_seconds"], record["waiting"]
+    output.result(record, rescue.counts(queue, tally.requeued, verb, tally), dry_run)
+    rescue.note_missing(queue, tally)
 
 
 @utopia.command()
@@ -66,15 +48,13 @@ def reclaim(
     ],
     queues: options.Queues = None,
     every_queue: options.AllQueues = False,
-    front: Annotated[
-        bool, flag("--front", "Ahead of the backlog, in their original order.")
-    ] = False,
+    front: Front = False,
     limit: Annotated[int | None, options.number("Stop after this many a queue.")] = None,
     dry_run: options.DryRun = False,
 ) -> None:
-    """Requeue what dead workers left in processing, oldest first.
+    """Requeue what dead workers left in processing or in a reservation, oldest first.
 
-    Example: qctl -n utopia-queue utopia reclaim v1-mails --older-than 15m
+    Example: qctl -n utopia-queue utopia reclaim v1-mails --older-than 1h --front
     """
     options.one_of(QUEUE=queues, all=every_queue)
     codes: list[int] = []
@@ -94,7 +74,7 @@ def reclaim(
         show(tally)
         if dry_run and tally.too_young:
             output.note("a dry run starts no clock: ages count from the first real run")
-        if front and tally.remaining + tally.too_young and tally.requeued:
+        if front and tally.remaining + tally.waiting and tally.requeued:
             output.note("let these be consumed first: another --front run goes ahead of them")
     boundary.finish(codes)
 
@@ -106,6 +86,7 @@ def retry(
     ids: Pids = None,
     everything: Annotated[bool, flag("--all", "The whole list.")] = False,
     state: Annotated[str, typer.Option(metavar="S", help="failed or dead.")] = "failed",
+    front: Front = False,
     limit: options.Limit = None,
     dry_run: options.DryRun = False,
 ) -> None:
@@ -122,6 +103,7 @@ def retry(
             ids=ids,
             all=everything,
             state=state,
+            front=front,
             limit=limit,
             dry_run=dry_run,
             on_progress=bar.update,

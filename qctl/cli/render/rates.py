@@ -63,7 +63,7 @@ def cells(view: Overview, history: History) -> table.Cells:
         "OLDEST": table.backlog_cell(view),
         "IN/S": published,
         "DONE/S": done,
-        "CLAIMED": table.amount(counts.claimed + (view.utopia.processing if view.utopia else 0)),
+        "CLAIMED": table.amount(counts.claimed + (view.utopia.held if view.utopia else 0)),
         "FAILED": table.amount(view.totals["failed"], "yellow"),
         "WORKERS": table.amount(counts.workers),
     }

@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from qctl.cli import output, settings
+from qctl.finding import Finding
 from qctl.input import durations
-from qctl.monitor.health import Finding
 from qctl.monitor.overview import Overview
 from qctl.text import printable
 
@@ -129,7 +129,7 @@ def show(views: Sequence[Overview], unfolded: bool) -> None:
     shown, rest = folded(views, unfolded)
     parts = [*grid("QUEUE", [(name_cell(view), _counts(view)) for view in shown]), *rest]
     if php := [
-        (name_cell(view), {n.upper(): amount(c, "yellow") for n, c in view.utopia.lists.items()})
+        (name_cell(view), {n.upper(): amount(c, "yellow") for n, c in view.utopia.states.items()})
         for view in shown
         if view.utopia and view.utopia.total
     ]:

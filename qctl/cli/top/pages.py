@@ -16,6 +16,7 @@ from qctl.cli.top import actions
 from qctl.cli.top.actions import Actions
 from qctl.client import Client
 from qctl.errors import QctlError, Unavailable
+from qctl.finding import Finding
 from qctl.models import WHOLE_STATES, State
 from qctl.monitor.overview import Overview
 from qctl.queue import Queue
@@ -56,10 +57,14 @@ def _details(*lines: str | None) -> Callable[[], list[Text]]:
 
 
 def _findings(view: Overview) -> list[Text]:
-    lines = [_text(view.name, "bold")]
-    if view.error:
-        lines.append(_text(str(view.error), "red"))
-    for finding in sorted(view.findings, key=lambda each: each.level != "problem"):
+    return findings(view.name, view.error, view.findings)
+
+
+def findings(name: str, error: QctlError | None, found: Sequence[Finding]) -> list[Text]:
+    lines = [_text(name, "bold")]
+    if error:
+        lines.append(_text(str(error), "red"))
+    for finding in sorted(found, key=lambda each: each.level != "problem"):
         lines.append(_text(finding.text, "red" if finding.level == "problem" else "yellow"))
         lines += [_text(f"  {settings.aimed(finding.fix)}", "cyan")] if finding.fix else []
     return lines
@@ -120,7 +125,7 @@ class States(Page):
         parts: list[tuple[str, int | None, Callable[[], Page]]] = [
             (state, getattr(s, state), partial(_page_of, queue, state)) for state in WHOLE_STATES
         ]
-        held = view.utopia.lists.items() if view.utopia else ()
+        held = view.utopia.states.items() if view.utopia else ()
         parts += [(f"utopia-{k}", n, partial(Messages, queue, f"utopia-{k}")) for k, n in held if n]
         parts += [("workers", s.workers, partial(Workers, queue))]
         parts += [("journal", None, partial(Journal, queue))]

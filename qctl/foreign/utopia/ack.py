@@ -2,6 +2,7 @@
 
 from qctl.connection.store import Store
 from qctl.errors import OutcomeUnknown
+from qctl.foreign.server import Server
 from qctl.foreign.utopia import move, state
 from qctl.foreign.utopia.state import key
 from qctl.format import checks
@@ -13,11 +14,15 @@ async def ack(store: Store, id: str) -> bool:
     processing = key(store, "processing")
     own = [key(store, part, pid) for part in ("jobs", "claims", "owners")]
     counters = [key(store, "stats", name) for name in (b"processing", b"success")]
+    server = Server(store.transport)
+    marker = state.marker(store, *await server.probe([("GET", own[0])]))
     try:
         if await move.in_one_slot(store):
-            return bool(await move.run_on(store, "ack", [processing, *own, *counters], pid))
-        if await state.read(store, "LPOS", processing, pid, "RANK", -1) is None:
+            keys = [processing, *own, *counters, *([marker] if marker else [])]
+            return bool(await move.run_on(store, "ack", keys, pid))
+        if await server.ask("LPOS", processing, pid, "RANK", -1) is None:
             return False
+        await move.free(store, marker, pid)
         await move.delete(store, own)  # first, so that no later sweep can requeue it
         if not (await store.transport.each([("LREM", processing, -1, pid)], writes=True))[0]:
             return False

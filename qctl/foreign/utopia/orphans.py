@@ -4,7 +4,6 @@ One may be the leftover of a retry or a message that was dropped, and nothing st
 So only those that the operator picks are requeued or deleted.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,14 +11,13 @@ from functools import partial
 from qctl.connection.scan import scan
 from qctl.connection.store import Store, text
 from qctl.errors import keeping
-from qctl.foreign.utopia import move, state
+from qctl.foreign.tally import Rescued
+from qctl.foreign.utopia import bodies, move, state
 from qctl.foreign.utopia.state import Job, key
-from qctl.format import envelope, keys
-from qctl.format.entry import waiting
+from qctl.format import keys
+from qctl.format.entry import Entry, waiting
 from qctl.models import Message, State
 from qctl.ops import backup
-
-_is_uniqid = re.compile(rb"[0-9a-f]{14}\.[0-9]{8}").fullmatch
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +46,7 @@ async def find(store: Store, ids: Sequence[str] = ()) -> tuple[list[Job], list[s
     jobs = await state.probe(store, [(0, pid) for pid in sorted(pids)])
     found = [
         job
-        for batch in state.batches(job for job in jobs if not job.is_live)
+        for batch in state.batches(job for job in jobs if not job.heartbeat)
         for job, body in zip(batch, await state.bodies(store, batch), strict=True)
         if body is not None and _is_own(job.pid, body)
     ]
@@ -62,19 +60,15 @@ async def _referenced(store: Store) -> set[bytes]:
 
 def _is_own(pid: bytes, body: bytes) -> bool:
     """jobs.a.b.PID is queue a.b's, not queue a's with the pid b.PID. The body tells."""
-    try:
-        return envelope.parse(body).id.encode() == pid
-    except envelope.Unreadable:
-        return bool(_is_uniqid(pid))
+    own = bodies.pid_of(body)
+    return bool(bodies.is_uniqid(pid)) if own is None else own.encode() == pid
 
 
-async def requeue(store: Store, jobs: Sequence[Job], dry_run: bool = False) -> move.Rescued:
-    readable = [job for job in jobs if not job.is_foreign]
-    tally = move.Rescued(skipped=len(jobs) - len(readable))
-    mover = move.Mover(store, None, tally, dry_run)
+async def requeue(store: Store, jobs: Sequence[Job], dry_run: bool = False) -> Rescued:
+    tally, mover = Rescued(), move.Mover(store, None, dry_run)
     with keeping(tally):
-        for batch in state.batches(readable):
-            await mover.move(batch)
+        for batch in state.batches(jobs):
+            await mover.move(batch, tally)
     return tally
 
 
@@ -86,6 +80,11 @@ async def delete(store: Store, jobs: Sequence[Job], path: str) -> Deleted:
             for batch in state.batches(jobs):
                 found = zip(batch, await state.bodies(store, batch), strict=True)
                 entries = [waiting(State.PENDING, j.pid, b) for j, b in found if b is not None]
-                names = [key(store, "jobs", entry.handle) for entry in entries]
-                result.deleted += sum(await file.guard(entries, partial(move.delete, store, names)))
+                result.deleted += sum(await file.guard(entries, partial(_delete, store, entries)))
     return result
+
+
+async def _delete(store: Store, entries: Sequence[Entry]) -> list[int]:
+    for entry in entries:
+        await move.free(store, state.marker(store, entry.envelope), entry.handle)
+    return await move.delete(store, [key(store, "jobs", entry.handle) for entry in entries])

@@ -1,23 +1,20 @@
-"""Names and reads the keys of PHP workers. Changes nothing."""
+"""Names and counts the keys of PHP workers. Changes nothing."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
-
-from redis.crc import key_slot
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from qctl.connection.store import Store, text
-from qctl.connection.transport import Call
+from qctl.connection.transport import Keyed
 from qctl.errors import Refused, Unavailable
-from qctl.format import checks, envelope
-from qctl.format.entry import Entry, waiting, with_payload
-from qctl.models import Message
-from qctl.ops.filters import EVERYTHING, Filter
-from qctl.ops.seen import Seen
+from qctl.foreign.server import Server, batches_of, pages_of
+from qctl.foreign.system import Sample
+from qctl.foreign.utopia import bodies as envelopes
+from qctl.format import checks
+from qctl.text import counted
 
 NAMESPACES = ("utopia-queue", "{utopia-queue}")
 LISTS = ("processing", "failed", "dead", "poison")
-BATCH = 250  # entries a script
 
 _PAGE = 5000  # pids a read
 _HEARTBEATS_CHECKED = 1000
@@ -25,7 +22,11 @@ _HEARTBEATS_CHECKED = 1000
 
 @dataclass(frozen=True, slots=True)
 class Stock:
-    """`unattended` are the entries of processing that are not known to have a live heartbeat."""
+    """`unattended` are the entries of processing that are not known to have a live heartbeat.
+
+    `expired` is the part of `reserved` that is past its deadline. There are at least so many
+    `orphans`: only a scan finds them, and `job_keys` is what it has met.
+    """
 
     processing: int
     failed: int
@@ -33,14 +34,34 @@ class Stock:
     poison: int
     unattended: int
     succeeded: int
+    reserved: int = 0
+    expired: int = 0
+    orphans: int = 0
+    job_keys: Sample = field(default_factory=Sample, repr=False, compare=False)
 
     @property
     def lists(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in LISTS}
 
     @property
+    def states(self) -> dict[str, int]:
+        return self.lists | {"reserved": self.reserved}
+
+    @property
     def total(self) -> int:
-        return sum(self.lists.values())
+        return sum(self.states.values())
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.total or self.orphans)
+
+    @property
+    def held(self) -> int:
+        return self.processing + self.reserved
+
+    @property
+    def stuck(self) -> int:
+        return self.unattended + self.expired
 
 
 class Job(NamedTuple):
@@ -49,8 +70,16 @@ class Job(NamedTuple):
     pid: bytes
     depth: int
     size: int
-    is_live: bool
-    is_foreign: bool  # igbinary or not a string: not for qctl to touch
+    heartbeat: int  # the ms that it has left, or 0 if there is none
+    is_broken: bool  # its jobs key is no string
+
+
+class Reservation(NamedTuple):
+    """The envelopes that a worker has popped and not yet claimed. `left` is in ms."""
+
+    key: bytes
+    left: float
+    length: int
 
 
 def key(store: Store, part: str, suffix: bytes | None = None) -> bytes:
@@ -58,101 +87,112 @@ def key(store: Store, part: str, suffix: bytes | None = None) -> bytes:
     return name if suffix is None else b"%s.%s" % (name, suffix)
 
 
-async def read(store: Store, command: str, name: bytes, *arguments: bytes | str | int) -> Any:
-    return await store.transport.run(Call((command, name, *arguments), key_slot(name)))
+def marker(store: Store, body: bytes | None) -> bytes | None:
+    """The key that makes producers drop other messages with this one's coalescing key."""
+    coalescing = body and envelopes.coalescing_key(body)
+    return key(store, "pending", coalescing.hex().encode()) if coalescing else None
 
 
-def queue_of_list(namespace: str, name: str) -> str | None:
-    """The queue that a key would be one of the lists of."""
-    part, _, queue = name[len(namespace) + 1 :].partition(".")
-    return queue if name.startswith(f"{namespace}.") and part in LISTS else None
-
-
-async def stock(store: Store) -> Stock | None:
+async def stock(store: Store, jobs: Sample | None = None) -> Stock | None:
     """None in a namespace that is not Utopia's and shows no sign of it."""
-    is_theirs = store.namespace in NAMESPACES
+    if store.namespace in NAMESPACES:
+        return await count(store, Server(store.transport), jobs)
     # On a cluster these keys lie on other shards, and a dead one must not hold up this queue.
-    transport = store.transport if is_theirs else store.transport.impatient()
+    transport = store.transport.impatient()
     try:
-        *lengths, succeeded = await transport.each(
-            [
-                *(("LLEN", key(store, name)) for name in LISTS),
-                ("GET", key(store, "stats", b"success")),
-            ]
-        )
+        found = await count(store, Server(transport), jobs)
     except (Refused, Unavailable) as error:  # an ACL need not cover keys that nobody uses
-        if is_theirs or (isinstance(error, Unavailable) and not transport.is_known_cluster):
+        if isinstance(error, Unavailable) and not transport.is_known_cluster:
             raise
         return None
+    return found if found.exists else None
+
+
+async def count(store: Store, server: Server, jobs: Sample | None) -> Stock:
+    *lengths, has_reservations, succeeded = await server.transport.each(
+        [
+            *(("LLEN", key(store, name)) for name in LISTS),
+            ("EXISTS", key(store, "reservations")),
+            ("GET", key(store, "stats", b"success")),
+        ]
+    )
     for name, length in zip(LISTS, lengths, strict=True):
         if isinstance(length, Refused):
-            if is_theirs:
-                raise Refused(f"key {text(key(store, name))} is not a list", "Rename or delete it.")
-            return None
-    if not (is_theirs or any(lengths)):
-        return None
-    newest = await read(store, "LRANGE", key(store, "processing"), 0, _HEARTBEATS_CHECKED - 1)
-    live = sum(
-        await store.transport.each([("EXISTS", key(store, "claims", pid)) for pid in newest])
-    )
+            raise Refused(f"key {text(key(store, name))} is not a list", "Rename or delete it.")
     processing, failed, dead, poison = lengths
-    done = int(succeeded) if isinstance(succeeded, bytes) and succeeded.isdigit() else 0
-    return Stock(processing, failed, dead, poison, max(0, processing - live), done)
+    newest = processing and await server.ask(
+        "LRANGE", key(store, "processing"), 0, _HEARTBEATS_CHECKED - 1
+    )
+    live = sum(await server.each([("EXISTS", key(store, "claims", pid)) for pid in newest or ()]))
+    held = await reservations(store, server) if has_reservations else []
+    jobs = jobs or Sample()
+    if (orphans := jobs.count - processing - failed - dead) > 0:  # unless those are done by now
+        orphans -= (await server.each([("EXISTS", name) for name in jobs.keys])).count(0)
+    return Stock(
+        *(processing, failed, dead, poison),
+        unattended=max(0, processing - live),
+        succeeded=int(succeeded) if isinstance(succeeded, bytes) and succeeded.isdigit() else 0,
+        reserved=sum(each.length for each in held),
+        expired=sum(each.length for each in held if each.left <= 0),
+        orphans=max(0, orphans),
+        job_keys=jobs,
+    )
 
 
-async def keys_to_delete(store: Store) -> list[bytes]:
+async def reservations(store: Store, server: Server) -> list[Reservation]:
+    """By deadline. An idle worker's holds nothing."""
+    registry, found = key(store, "reservations"), []
+    if not server.now:
+        await server.set_clock()
+    listed = [
+        e for e in (await server.scores(registry)).items() if e[0].startswith(registry + b".")
+    ]
+    for page in pages_of(listed):
+        lengths = await server.each([("LLEN", name) for name, _ in page])
+        for (name, deadline), length in zip(page, lengths, strict=True):
+            found.append(Reservation(name, min(deadline, 1e11) * 1000 - server.now, length))
+    return found
+
+
+async def size(store: Store, held: Stock) -> int:
+    """In bytes. That of many jobs keys is judged from some."""
+    server, jobs = Server(store.transport), held.job_keys
+
+    async def usage(names: Iterable[bytes]) -> int:
+        return sum(used or 0 for used in await server.each([("MEMORY", "USAGE", n) for n in names]))
+
+    lists = [key(store, name) for name in LISTS]
+    lists += (each.key for each in await reservations(store, server) if each.length)
+    return await usage(lists) + await usage(jobs.keys) * jobs.count // (len(jobs.keys) or 1)
+
+
+async def keys_to_delete(store: Store, jobs: Sample) -> list[bytes]:
     """What qctl's rescues have stored. It refuses while PHP workers hold part of the queue."""
-    if (held := await stock(store)) and held.total:
+    if (held := await stock(store, jobs)) and held.total:
         raise Refused(
             f"PHP workers hold {held.total:,} of this queue's messages in their own lists",
             "Nothing was changed. qctl utopia reclaim and retry bring them to pending.",
+        )
+    if held and held.orphans:
+        raise Refused(
+            f"PHP workers have left {counted(held.orphans, 'jobs key')} of this queue",
+            "Nothing was changed. qctl utopia orphans requeues or deletes them.",
         )
     return [store.keys.part("utopia-seen"), store.keys.part("utopia-moved")]
 
 
 async def was_used(store: Store) -> bool:
     """Whether a PHP worker has ever taken a message from this queue."""
-    return bool(await read(store, "EXISTS", key(store, "stats", b"total")))
+    return bool(await Server(store.transport).ask("EXISTS", key(store, "stats", b"total")))
 
 
 async def is_shared(store: Store) -> bool:
     return store.namespace in NAMESPACES or await was_used(store)
 
 
-async def window(store: Store, name: str, depth: int, count: int) -> list[bytes]:
-    """Up to `count` entries from `depth` on, oldest first."""
-    found: list[bytes] = await read(store, "LRANGE", key(store, name), -depth - count, -depth - 1)
-    return found[::-1]
-
-
-async def pages(
-    store: Store, name: str, size: int = _PAGE
-) -> AsyncIterator[list[tuple[int, bytes]]]:
-    """A list's depths and entries, oldest first, and no more than it held at the start.
-
-    Workers push at the back and remove anywhere, so entries only ever come nearer to the front. A
-    page that does not begin with the last one's end is read again from further ahead.
-    """
-    left = await read(store, "LLEN", key(store, name))
-    depth, last, seen = 0, None, Seen()
-    while left > 0:
-        start, back = max(0, depth - 1), 1
-        found = await window(store, name, start, size + depth - start)
-        skip = depth - start
-        if depth and found[:1] != [last]:
-            while start and not (found and found[0] in seen):
-                start, back = max(0, start - back), 2 * back
-                found = await window(store, name, start, size + 1)
-            skip = next((n for n, entry in enumerate(found) if entry not in seen), len(found))
-        if len(found) <= min(skip, 1):
-            return
-        page = list(enumerate(found, start))[skip:][:left]
-        for _, entry in page:
-            seen.add(entry)
-        depth, last, left = start + len(found), found[-1], left - len(page)
-        if skip == len(found):  # all were read before, and so may be the next
-            last = None
-        yield page
+def pages(store: Store, name: str, size: int = _PAGE) -> AsyncIterator[list[tuple[int, bytes]]]:
+    """One of the `LISTS`, oldest first."""
+    return Server(store.transport).pages(key(store, name), size)
 
 
 async def pids(store: Store, name: str) -> set[bytes]:
@@ -160,78 +200,24 @@ async def pids(store: Store, name: str) -> set[bytes]:
 
 
 async def probe(store: Store, entries: Sequence[tuple[int, bytes]]) -> list[Job]:
-    """Learn the size, the format and the heartbeat of each, without fetching a body."""
+    """Learn the size and the heartbeat of each, without fetching a body."""
     jobs = []
-    for first in range(0, len(entries), checks.BATCH_COUNT):
-        some = entries[first : first + checks.BATCH_COUNT]
-        commands: list[Any] = []
+    for some in pages_of(entries):
+        commands: list[Keyed] = []
         for _, pid in some:
-            job = key(store, "jobs", pid)
-            commands += (
-                ("STRLEN", job),
-                ("GETRANGE", job, 0, 3),
-                ("EXISTS", key(store, "claims", pid)),
-            )
+            commands += (("STRLEN", key(store, "jobs", pid)), ("PTTL", key(store, "claims", pid)))
         replies = iter(await store.transport.each(commands))
-        for (depth, pid), size, head, live in zip(some, replies, replies, replies, strict=True):
-            is_foreign = isinstance(size, Refused) or head == envelope.IGBINARY
-            jobs.append(Job(pid, depth, 0 if isinstance(size, Refused) else size, live, is_foreign))
+        for (depth, pid), size, left in zip(some, replies, replies, strict=True):
+            is_broken, heartbeat = isinstance(size, Refused), 0 if left == -2 else max(1, left)
+            jobs.append(Job(pid, depth, 0 if is_broken else size, heartbeat, is_broken))
     return jobs
 
 
 def batches(jobs: Iterable[Job]) -> Iterator[list[Job]]:
-    """Groups that are bounded by count, by bytes, and by the stretch of the list that they span."""
-    batch: list[Job] = []
-    size = 0
-    for job in jobs:
-        is_far = batch and abs(job.depth - batch[0].depth) >= checks.BATCH_COUNT
-        if len(batch) >= BATCH or size >= checks.BATCH_BYTES or is_far:
-            yield batch
-            batch, size = [], 0
-        batch.append(job)
-        size += job.size
-    if batch:
-        yield batch
+    """Each spans a bounded stretch of its list."""
+    return batches_of(jobs, lambda first, job: abs(job.depth - first.depth) >= checks.BATCH_COUNT)
 
 
 async def bodies(store: Store, batch: Sequence[Job]) -> list[bytes | None]:
     replies = await store.transport.each([("GET", key(store, "jobs", job.pid)) for job in batch])
     return [reply if isinstance(reply, bytes) else None for reply in replies]
-
-
-async def described(
-    store: Store, state: str, jobs: Iterable[Job], payloads: bool, wanted: Filter = EVERYTHING
-) -> AsyncIterator[tuple[Job, Message]]:
-    for batch in batches(jobs):
-        for job, body in zip(batch, await bodies(store, batch), strict=True):
-            if body is None:
-                message = Message(state, text(job.pid), 0, reason="its jobs key is missing")
-            else:
-                message = replace(_message(state, body, payloads), id=text(job.pid))
-                message = replace(message, owner="(live heartbeat)") if job.is_live else message
-            if wanted.takes(Entry(message, None, body or b"", job.size)):
-                yield job, message
-
-
-async def messages(
-    store: Store, name: str, wanted: Filter, payloads: bool
-) -> AsyncIterator[Message]:
-    state, wanted = f"utopia-{name}", await wanted.anchored(store)
-    if name == "poison":  # holds envelopes, not pids
-        async for page in pages(store, name, 8):
-            for _, data in page:
-                message = _message(state, data, payloads)
-                if wanted.takes(Entry(message, None, data, len(data))):
-                    yield message
-        return
-    async for page in pages(store, name, checks.BATCH_COUNT):
-        chosen = [entry for entry in page if not wanted.ids or text(entry[1]) in wanted.ids]
-        store.on_read(len(page))
-        jobs = await probe(store, chosen)
-        async for _, message in described(store, state, jobs, payloads, wanted):
-            yield message
-
-
-def _message(state: str, data: bytes, payloads: bool) -> Message:
-    message = waiting(state, None, data).message
-    return with_payload(message, data) if payloads else message

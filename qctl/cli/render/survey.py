@@ -1,0 +1,112 @@
+"""A survey's table of queues, and its listing of jobs."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rich.text import Text
+
+from qctl.cli import output, settings
+from qctl.cli.render import listing, table
+from qctl.foreign.stuck import Stuck
+from qctl.foreign.survey import Surveyed
+from qctl.foreign.system import CAUTIOUS_AGE
+from qctl.input import durations
+from qctl.text import printable
+
+_STYLES = {"pending": "", "delayed": "", "held": "", "stuck": "bold red", "failed": "yellow"}
+_FIELDS = (
+    *("system", "prefix", "queue", "group", *_STYLES, "workers", "doubtful"),
+    *("oldest_pending_seconds", "oldest_held_seconds", "older_than_seconds", "unsupported"),
+)
+_ROWS_A_WRITE = 200
+
+
+def record_of(row: Surveyed) -> dict[str, Any]:
+    record = {name: getattr(row, name) for name in _FIELDS}
+    record["findings"] = [
+        {"level": f.level, "topic": f.topic, "text": f.text, "fix": settings.aimed(f.fix)}
+        for f in row.findings
+    ]
+    return record | ({"error": row.error.cause} if row.error else {})
+
+
+def by_age(older_than: float | None) -> str:
+    age = durations.exact(CAUTIOUS_AGE if older_than is None else older_than)
+    return f"in Celery and Streams, stuck means held for over {age}; --older-than sets that"
+
+
+def name_cell(row: Surveyed) -> Text:
+    return Text(
+        f"{'!' if row.has_problem else ' '} {printable(row.title)}", "bold red" * row.has_problem
+    )
+
+
+def cell(row: Surveyed, name: str) -> Text:
+    if (count := getattr(row, name)) is None:
+        return Text("?", "red") if row.held is None else Text("-", "dim")
+    return table.amount(count, _STYLES.get(name, ""))
+
+
+def show(rows: Sequence[Surveyed]) -> None:
+    if output.as_json:
+        output.write(b"".join(output.json_line(record_of(row)) for row in rows))
+    elif rows:
+        ranked = sorted(rows, key=lambda row: not row.has_problem)
+        names = (*_STYLES, "workers")
+        cells = [(name_cell(row), {n.upper(): cell(row, n) for n in names}) for row in ranked]
+        legend = ["- is not stored"] * any(
+            c.plain == "-" for _, each in cells for c in each.values()
+        )
+        ages = {row.older_than_seconds for row in rows} - {None}
+        legend = [f"  {said}" for said in (*legend, *map(by_age, ages))]
+        found = [finding for row in ranked for finding in row.findings]
+        found.sort(key=lambda finding: finding.level != "problem")
+        table.draw(
+            *table.grid("QUEUE", cells),
+            *(Text(said, "dim") for said in legend),
+            *([""] if found else []),
+            *table.findings(found),
+        )
+
+
+def job_cells(job: Stuck) -> dict[str, str]:
+    said = {
+        "SYSTEM": job.system,
+        "PREFIX": job.prefix,
+        "QUEUE": job.queue,
+        "GROUP": job.group,
+        "ID": job.id,
+        "TASK": job.task,
+        "AGE": None if job.age_seconds is None else durations.rough(job.age_seconds),
+        "HOLDER": job.holder,
+        "NOT RESCUED, SINCE": job.obstacle,
+    }
+    return {name: printable(text or "") for name, text in said.items()}
+
+
+def show_jobs(jobs: Iterator[Stuck], payloads: bool) -> int:
+    """Returns how many there were. The header comes again if the columns change."""
+    size, count, widths = 1 if payloads else _ROWS_A_WRITE, 0, dict[str, int]()
+    for chunk in iter(lambda: list(itertools.islice(jobs, size)), []):
+        count += len(chunk)
+        if output.as_json:
+            output.write(b"".join(map(_json_line, chunk)))
+            continue
+        rows = list(map(job_cells, chunk))
+        if any(text and name not in widths for row in rows for name, text in row.items()):
+            widths = listing.widths_of(rows)
+            output.line(listing.line({name: name for name in widths}, widths))
+        output.write("".join(listing.line(row, widths) + "\n" for row in rows).encode())
+        if (job := chunk[0]).encoding and job.payload is not None:
+            output.line(f"  {job.encoding}: {output.payload_as_json(job.encoding, job.payload)}")
+    return count
+
+
+def _json_line(job: Stuck) -> bytes:
+    record = asdict(job)
+    del record["encoding"], record["payload"]
+    if job.encoding is None or job.payload is None:
+        return output.json_line(record)
+    return output.json_line_with_payload(record, job.encoding, job.payload)
