@@ -2,6 +2,7 @@ PYTHON ?= python3
 PYTEST_FLAGS ?= -n 3
 MATRIX := redis-6.2 redis-7 redis-8 valkey
 RELEASED := eb17cd7
+PEERS := 'celery[redis]==5.7.0' rq==3.1.0
 # The two ends of the ranges in pyproject.toml. Celery, arq and SAQ have to fit beside the lowest.
 lowest := redis==5.2.0 hiredis==3.0.0 typer==0.19.2 rich==13.8.0 prometheus-client==0.20.0 \
 	textual==5.3.0 'celery[redis]==5.5.*' arq 'saq[redis]'
@@ -12,7 +13,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.servers/default/bin
 # The tests start qctl a thousand times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo sandbox test lint test-matrix test-versions test-released test-docker chaos bench
+.PHONY: demo sandbox test lint test-matrix test-versions test-released test-peers test-docker chaos bench
 .PHONY: completions server programs
 
 demo: .venv/base server
@@ -58,6 +59,14 @@ test-released: .venv/dev server .scratch/$(RELEASED)/bin/qctl
 	git archive --prefix=qctl/ --output=.scratch/$(RELEASED).tar.gz $(RELEASED)
 	.scratch/$(RELEASED)/bin/pip install --quiet --disable-pip-version-check .scratch/$(RELEASED).tar.gz
 
+test-peers: .venv/dev server .scratch/peers/bin/celery bench/node_modules
+	QCTL_TEST_PEERS=$(CURDIR)/.scratch/peers/bin/python NODE_PATH=$(CURDIR)/bench/node_modules \
+		.venv/bin/pytest $(PYTEST_FLAGS) tests/peers/real_workers.py
+
+.scratch/peers/bin/celery: Makefile
+	$(PYTHON) -m venv --clear .scratch/peers
+	.scratch/peers/bin/pip install --quiet --disable-pip-version-check $(PEERS)
+
 test-docker: .venv/dev server programs
 	QCTL_TEST_DOCKER=1 .venv/bin/pytest $(PYTEST_FLAGS)
 
@@ -88,5 +97,6 @@ programs:
 	@touch $@
 
 bench/node_modules: bench/package.json
+	@scripts/install.sh node npm
 	cd bench && npm install --no-package-lock --no-audit --no-fund
 	@touch $@

@@ -36,6 +36,8 @@ from_system() {
     echo "Installing it with $manager." >&2
     case $manager:$1 in
     *:systemd-analyze) package=systemd ;;
+    brew:node | brew:npm) package=node ;;
+    *:node) package=nodejs ;;
     apt-get:luacheck) package=lua-check ;;
     dnf:redis-server | pacman:redis-server) package=valkey ;;
     apk:redis-server | brew:redis-server) package=redis ;;

@@ -1,0 +1,65 @@
+// BullMQ's side of real_workers.py: node bullmq_peer.cjs TASK ARGUMENT...
+const fs = require("node:fs");
+const { once } = require("node:events");
+const { setTimeout: sleep } = require("node:timers/promises");
+const { FlowProducer, Queue, Worker } = require("bullmq");
+
+const { PEER_FOLDER: folder, PEER_PREFIX: prefix, PEER_URL: url } = process.env;
+const options = { prefix, connection: { host: new URL(url).hostname, port: +new URL(url).port } };
+const OPTIONS = { later: { delay: 3600_000 }, urgent: { priority: 5 } };
+
+async function step({ data: { name } }) {
+  const note = (event) => fs.appendFileSync(`${folder}/history`, `${event} ${name} ${process.pid}\n`);
+  note("start");
+  while (fs.existsSync(`${folder}/hold-${name}`)) await sleep(20);
+  if (fs.existsSync(`${folder}/fail-${name}`)) throw new Error("told to fail");
+  note("done");
+}
+
+const job = (name, more) => ({
+  name: "steps.step",
+  queueName: "mail",
+  data: { name },
+  opts: { jobId: `${name}`.replace(/^\d/, "n$&"), ...OPTIONS[name], ...more },
+});
+
+const tasks = {
+  async publish(...names) {
+    const queue = new Queue("mail", options);
+    await queue.addBulk(names.map((name) => job(name)));
+    await queue.close();
+  },
+  async flow(parent, ...children) {
+    await tasks.publish();
+    const producer = new FlowProducer(options);
+    const [ignored, ...awaited] = children;
+    children = [job(ignored, { ignoreDependencyOnFailure: true }), ...awaited.map((n) => job(n))];
+    await producer.add({ ...job(parent), children });
+    await producer.close();
+  },
+  async queue(method) {
+    const queue = new Queue("mail", options);
+    await queue[method]();
+    await queue.close();
+  },
+  async work() {
+    new Worker("mail", step, { ...options, name: `w${process.pid}`, skipStalledCheck: true });
+  },
+  async abandon(count) {
+    await tasks.publish(...Array(+count).keys());
+    const worker = new Worker("mail", null, { ...options, skipStalledCheck: true });
+    while (await worker.getNextJob("token", { block: false }));
+    process.exit();
+  },
+  async recover() {
+    const worker = new Worker("mail", null, { ...options, stalledInterval: 1 });
+    await worker.waitUntilReady();
+    console.log("ready");
+    await once(process.stdin, "data");
+    await worker.startStalledCheckTimer();
+    await once(process.stdin, "end");
+    process.exit();
+  },
+};
+
+tasks[process.argv[2]](...process.argv.slice(3));

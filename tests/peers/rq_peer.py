@@ -1,0 +1,43 @@
+"""RQ's side of real_workers.py: python rq_peer.py TASK ARGUMENT..."""
+
+import os
+import sys
+from datetime import timedelta
+
+os.environ["RQ_KEY_PREFIX"] = os.environ["PEER_PREFIX"]
+
+from redis import Redis
+from rq import Queue, Retry, Worker
+
+queue = Queue("mail", connection=Redis.from_url(os.environ["PEER_URL"]))
+
+
+def publish(*names, **options):
+    for name in names:
+        if name == "later":
+            queue.enqueue_in(timedelta(hours=1), "steps.step", name, job_id=name)
+        else:
+            queue.enqueue("steps.step", name, job_id=name, **options)
+
+
+def work():
+    Worker([queue], connection=queue.connection).work()
+
+
+def abandon(count):
+    publish(*map(str, range(int(count))), retry=Retry(3))
+    worker = Worker([queue], connection=queue.connection)
+    while taken := Queue.dequeue_any([queue], None, connection=queue.connection):
+        worker.prepare_execution(taken[0])
+        worker.prepare_job_execution(taken[0], remove_from_intermediate_queue=True)
+
+
+def recover():
+    worker = Worker([queue], connection=queue.connection)
+    print("ready", flush=True)
+    sys.stdin.readline()
+    worker.clean_registries()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
