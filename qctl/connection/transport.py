@@ -256,7 +256,7 @@ class Transport:
 
     async def clustered(self) -> bool:
         if not self._router.clustered:
-            await self.run(Call(("TIME",)))  # connecting tells
+            await self.run(Call(("TIME",), returns_errors=True))  # connecting tells
         return self._router.clustered
 
     async def primaries(self) -> Sequence[Address | None]:

@@ -1,6 +1,5 @@
 import asyncio
 import os
-import re
 import signal
 
 import pytest
@@ -9,7 +8,8 @@ import trustme
 import qctl as library
 from qctl.testing.sandbox import HOST, free_port, wait_until
 from tests.support import servers
-from tests.support.processes import ROOT, qctl
+from tests.support.docs import acl_rules
+from tests.support.processes import qctl
 from tests.support.rig import Rig
 
 
@@ -92,10 +92,9 @@ def test_a_password_from_the_url_a_variable_or_a_file(box, tmp_path):
 @pytest.mark.parametrize("kind", ["standalone", "cluster"])
 def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
     url = getattr(box, kind)()
-    text = (ROOT / "docs" / "connections.md").read_text().replace("\\\n", "")
-    for rule in re.findall(r"^redis-cli (ACL SETUSER .*)", text, re.MULTILINE):
+    for rule in acl_rules("connections.md"):
         for server in box.servers:
-            server.command(*rule.replace("'", "").split())
+            server.command(*rule)
 
     with Rig(url, namespace="qctl") as rig:
         producer, worker = (

@@ -1,7 +1,7 @@
 import pytest
 
 from qctl import ClaimLost, Conflict, NotDone, NotFound
-from qctl.ops.backup import Backup
+from qctl.ops.backup import File
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
 from tests.support.rig import envelope
@@ -92,7 +92,7 @@ def test_a_purge_leaves_a_message_that_was_edited_after_it_was_saved(solo, tmp_p
         solo.queue.edit("a", lambda message: {**message.json(), "more": 1})
 
     solo.fill("ab", delay=3600)
-    monkeypatch.setattr(Backup, "sync", edit)
+    monkeypatch.setattr(File, "sync", edit)
     assert solo.queue.purge("delayed", backup=tmp_path / "file").purged == 1
     assert payloads(solo) == {"a": b'{"n":"a","more":1}'}
 

@@ -19,3 +19,9 @@ def code(text, language="sh"):
 def shell(rig, page, heading, tmp_path, variables=None, **options):
     script = "".join(code(section(page, heading)))
     return run(["sh", "-ec", script], rig.env | (variables or {}), cwd=tmp_path, **options)
+
+
+def acl_rules(page):
+    """The commands that create its users."""
+    text = (DOCS / page).read_text().replace("\\\n", "").replace("'", "")
+    return [rule.split() for rule in re.findall(r"^ *redis-cli (ACL SETUSER .*)", text, re.M)]

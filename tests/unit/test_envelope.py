@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qctl.foreign.utopia.move import renamed
+from qctl.foreign.utopia.bodies import renamed
 from qctl.format import envelope
 from tests.support.strategies import documents
 

@@ -1,5 +1,6 @@
 import json
 import os
+import time
 
 import pytest
 
@@ -31,6 +32,14 @@ class Stock(Rig):
             ("LPUSH", self.key(into), *pids), ("INCRBY", self.key("stats", "total"), len(pids))
         )
         self.send(("INCRBY", self.key("stats", into), len(pids)))
+
+    def reserve(self, pids, token="t", left=-5, **members):
+        """What a worker has popped, with so many seconds left to claim it."""
+        name = self.key("reservations", token)
+        bodies = [envelope(str(pid), **members) for pid in pids]
+        deadline = int(time.time() + left)
+        self.send(("LPUSH", name, *bodies), ("ZADD", self.key("reservations"), deadline, name))
+        return bodies
 
     def listed(self, part="processing"):
         return [pid.decode() for pid in self.send(("LRANGE", self.key(part), 0, -1))[0][::-1]]

@@ -1,0 +1,88 @@
+import pytest
+
+import qctl
+from tests.support.systems import BullMQ
+
+
+@pytest.fixture
+def bull(single):
+    return BullMQ(single)
+
+
+def events(bull):
+    return [
+        tuple(fields[1::2]) for _, fields in bull.site.ask("XRANGE", bull.key("events"), "-", "+")
+    ]
+
+
+def test_it_is_put_back_as_the_stall_check_would(bull):
+    bull.strand("a", stc=1)
+    bull.site.ask("SADD", bull.key("stalled"), "a")
+    bull.rescue()
+    assert events(bull) == [(b"waiting", b"a", b"active"), (b"stalled", b"a")]
+    assert bull.site.ask("HMGET", bull.key("a"), "stc", "data") == [b"2", b'["a"]']
+    assert bull.site.ask("ZRANGE", bull.key("marker"), 0, -1) == [b"0"]
+    assert bull.site.ask("EXISTS", bull.key("stalled"), bull.key("active")) == 0
+
+
+@pytest.mark.parametrize(
+    ("version", "setting", "part"),
+    [("6.9.0", "paused", "wait"), ("5.81.6", "paused", "paused"), ("6.9.0", "concurrency", "wait")],
+)
+def test_no_worker_is_woken_when_paused_or_at_the_limit(bull, version, setting, part):
+    bull.declare(f"bullmq:{version}")
+    bull.site.ask("HSET", bull.key("meta"), setting, 1)
+    bull.strand("a")
+    bull.hold("busy")
+    bull.rescue()
+    assert (bull.queued(part), bull.site.ask("EXISTS", bull.key("marker"))) == (["a"], 0)
+
+
+def test_a_failed_job_keeps_its_priority_and_its_parent_waits_again(bull):
+    bull.site.send(bull.job("parent"), ("ZADD", bull.key("parent:unsuccessful"), 1, bull.key("a")))
+    bull.fail("a", priority=5, parentKey=bull.key("parent"))
+    bull.rescue(failed=True)
+    assert float(bull.site.ask("ZSCORE", bull.key("prioritized"), "a")) == 5 * 2**32 + 1
+    assert bull.site.ask("HMGET", bull.key("a"), "failedReason", "finishedOn") == [None, None]
+    assert bull.site.ask("SMEMBERS", bull.key("parent:dependencies")) == [b"bull:mail:a"]
+    assert events(bull) == [(b"waiting", b"a", b"failed")]
+
+
+def test_a_live_worker_that_hangs_is_reported_and_left(bull):
+    bull.strand("a")
+    bull.revive("a")
+    assert "may hang" in bull.site.qctl("survey", env={"COLUMNS": "200"}).out
+    assert (bull.rescue(older_than=0, ids=["a"]).live, bull.queued()) == (1, [])
+
+
+def test_markers_are_no_jobs(bull):
+    bull.pend("a")
+    bull.site.send(("LPUSH", bull.key("wait"), "0:0"), ("LPUSH", bull.key("active"), "0:17"))
+    assert bull.site.rows("pending", "held") == [(1, 0)]
+
+
+@pytest.mark.parametrize(
+    ("change", "named", "stuck"),
+    [
+        (("HSET", "bull:mail:meta", "version", "bullmq:7.0.0"), "bullmq:7.0.0", None),
+        (("HSET", "bull:mail:meta", "version", "bullmq-pro:7.1.0"), "BullMQ Pro", None),
+        (("ZADD", "bull:mail:groups", 1, "tenant"), "BullMQ Pro", None),
+        (("HDEL", "bull:mail:meta", "version"), "names no version", 1),
+        (("DEL", "bull:mail:meta"), "classic Bull", 1),
+    ],
+)
+def test_other_versions_and_editions_are_named_and_not_rescued(bull, change, named, stuck):
+    bull.strand("a")
+    bull.site.send(change)
+    ((count, why, findings),) = bull.site.rows("stuck", "unsupported", "findings")
+    assert (count, named in why, any(finding.fix for finding in findings)) == (stuck, True, False)
+    with pytest.raises(qctl.Refused, match=named):
+        bull.rescue()
+    assert bull.site.client.check(foreign=True).status == ("critical" if stuck else "unknown")
+
+
+def test_an_upgrade_in_between_stops_it(bull):
+    bull.strand("a")
+    with pytest.raises(qctl.Refused, match="version has changed"):
+        bull.rescue(confirm=lambda plan: not bull.declare("bullmq:7.0.0"))
+    assert bull.queued() == []

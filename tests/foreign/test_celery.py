@@ -1,0 +1,105 @@
+import json
+import pickle
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.support.systems import Celery
+
+
+@pytest.fixture
+def celery(single):
+    return Celery(single)
+
+
+def iso(seconds_from_now, zone=UTC):
+    return (
+        datetime.fromtimestamp(time.time() + seconds_from_now, UTC).replace(tzinfo=zone).isoformat()
+    )
+
+
+def test_only_the_marks_of_a_redelivery_are_added(celery):
+    message = (
+        r'{"body": "%s",  "headers": {"task":"t", "id": "a", "big": 12345678901234567890123, '
+        r'"x": [1.10, 1e400, "\/\u00e9é", {}, []]%s}, '
+        r'"properties": {"delivery_info": {"routing_key": "mail"%s}, "priority": 0}}'
+    )
+    celery.strand("a")
+    celery.site.ask("HSET", "unacked", "tag-a", f'[{message % ("gASV", "", "")}, "", "mail"]')
+    celery.rescue()
+    mark = ',"redelivered":true'
+    assert celery.site.ask("LPOP", "mail").decode() == message % ("gASV", mark, mark)
+    assert celery.site.ask("EXISTS", "unacked", "unacked_index") == 0
+
+
+def test_a_pickle_stays_bytes(celery):
+    celery.strand("a", body=pickle.dumps(["x"]))
+    (job,) = celery.site.client.stuck(payloads=True)
+    assert (job.encoding, job.payload) == ("base64", pickle.dumps(["x"]))
+
+
+def test_a_scheduled_task_is_never_stuck_and_a_due_one_ages_from_its_eta(celery):
+    celery.strand("future", eta=iso(60))
+    celery.strand("zoneless", eta=iso(-3600, None))
+    celery.strand("just due", eta=iso(-60))
+    celery.strand("long due", eta=iso(-5000))
+    assert celery.site.rows("delayed", "held", "stuck") == [(2, 2, 1)]
+    assert celery.rescue().ids == ["long due"]
+    result = celery.rescue(older_than=0, ids=["future", "zoneless", "just due"])
+    assert (result.ids, result.scheduled) == (["just due"], 2)
+
+
+def test_each_goes_to_the_list_of_its_priority(celery):
+    for priority in (0, 2, 3, 8, 9, 200):
+        celery.strand(f"p{priority}", priority=priority)
+    celery.rescue()
+    lists = [celery.queued(step and f"\x06\x16{step}") for step in ("", 3, 6, 9)]
+    assert lists == [["p0", "p2"], ["p3"], ["p8"], ["p9", "p200"]]
+    assert celery.site.rows("pending") == [(6,)]
+
+
+def test_with_its_own_separator_only_lists_in_use_are_trusted(celery):
+    celery.site.ask("DEL", "_kombu.binding.mail")
+    celery.bind("mail", "mail", separator=":")
+    celery.pend("next", step=":4")
+    celery.strand("p3", priority=3)
+    celery.strand("p5", priority=5)
+    celery.rescue()
+    assert (celery.queued(), celery.queued(":4")) == (["p3"], ["p5", "next"])
+
+
+def test_the_bindings_say_whose_a_task_is(celery):
+    celery.bind("tasks", "eu.#", r"^eu\..*?$")
+    celery.bind("tasks", "*.urgent", r"^.*?[^\.]\.urgent$", "fast")
+    celery.bind("celeryev", "#", "^.*?$", "celeryev.1234")
+    celery.bind("reply.celery.pidbox", "x", "", "x.reply.celery.pidbox")
+    for key in ("eu.a.b", "us.urgent", "eu.urgent", "nowhere"):
+        celery.strand(key, route=("tasks", key))
+    assert celery.site.rows("queue", "stuck") == [("fast", 2), ("mail", 2), ("nowhere", 1)]
+    result = celery.run("--yes")
+    assert (result.record["ids"], result.record["skipped"]) == (["eu.a.b"], 1)
+    assert "several queues" in result.err
+    assert celery.site.client.rescue("celery", "nowhere").skipped == 1
+
+
+def test_what_cannot_be_judged_is_doubtful_and_is_left(celery):
+    celery.strand("bad eta", eta="soon")
+    celery.strand("protocol 1", task=None)
+    celery.strand("no time")
+    celery.site.ask("ZREM", "unacked_index", "tag-no time")
+    assert celery.site.rows("stuck", "doubtful") == [(0, 3)]
+    assert "3 may be stuck" in celery.site.qctl("check", "--foreign", code=3).out
+    assert (celery.rescue().skipped, celery.queued()) == (3, [])
+    assert celery.rescue(older_than=0).ids == ["no time"]
+
+
+def test_it_is_found_with_its_bindings_evicted(celery):
+    celery.strand("a")
+    celery.site.ask("LPUSH", "celery", json.dumps(celery.message("b")))
+    celery.site.ask("DEL", "_kombu.binding.mail")
+    assert celery.site.rows("queue", "pending", "stuck") == [("celery", 1, 0), ("mail", 0, 1)]
+
+
+def test_it_keeps_no_failed_tasks(celery):
+    assert "no failed tasks" in celery.run("--failed", "--yes", code=2).err

@@ -1,0 +1,229 @@
+"""What holds for the rescue of any system."""
+
+import asyncio
+import base64
+import contextlib
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import qctl
+from tests.support import processes, servers
+from tests.support.proxy import Proxy
+from tests.support.systems import RQ, BullMQ, Celery, Site
+
+
+def numbered(count):
+    return [f"j{n}" for n in range(count)]
+
+
+def test_the_oldest_runs_first_and_a_live_job_is_left(site, kind):
+    queue, ids = kind(site), numbered(600)
+    queue.strand(*ids)
+    queue.hold("busy")
+    queue.pend("next")
+    result = queue.run("--yes").record
+    assert (result["ids"], result["remaining"], result["waiting"]) == (ids, 0, 1)
+    assert queue.queued() == (["next", *ids] if kind is RQ else [*ids, "next"])
+    assert site.rows("pending", "held", "stuck") == [(601, 1, 0)]
+    assert queue.rescue().requeued == 0
+
+
+def test_limit_id_and_age_choose(single, kind):
+    queue = kind(single)
+    queue.strand(*"abcde")
+    queue.hold("busy")
+    result = queue.rescue(older_than=3 * 3600)
+    assert (result.ids, result.too_young >= 5, result.run_again_seconds > 3500) == ([], True, True)
+    result = queue.rescue(limit=2)
+    assert (result.ids, result.remaining) == (["a", "b"], 3)
+    result = queue.run("--yes", "--id", "d", "busy", "nosuch", code=3)
+    assert (result.record["ids"], result.record["waiting"]) == (["d"], 1)
+    assert "no held job with id nosuch" in result.err
+    assert sorted(queue.queued()) == ["a", "b", "d"]
+
+
+def test_a_dry_run_foretells_it_and_writes_nothing(site, kind, tmp_path):
+    queue = kind(site)
+    queue.strand(*"abc")
+    before = site.dump()
+    foretold = queue.run("--dry-run", "--limit", 2, "--backup", tmp_path / "saved")
+    assert (site.dump(), list(tmp_path.iterdir())) == (before, [])
+    assert foretold.record["risk"] in foretold.err
+    assert foretold.record == queue.run("--yes", "--limit", 2).record | {"dry_run": True}
+
+
+def test_it_states_the_risk_and_asks(single):
+    queue = Celery(single)
+    queue.strand("a")
+    assert "Add --yes" in queue.run(code=2).err
+    for answer, code, queued in (("n", 2, []), ("y", 0, ["a"])):
+        command = [processes.QCTL, "rescue", "celery", "mail", "-u", single.url]
+        with contextlib.closing(processes.Terminal(command)) as terminal:
+            terminal.expect("Requeue 1 stuck job of celery mail (older than 1h)")
+            terminal.type(f"{answer}\n")
+            assert "no fence" in terminal.wait(code)
+        assert queue.queued() == queued
+
+
+def test_a_job_is_checked_again_as_it_moves(site, kind):
+    def meanwhile(plan):
+        queue.revive("revived")
+        queue.finish("done")
+        return plan.requeued == 3
+
+    queue = kind(site)
+    queue.strand("revived", "done", "lost")
+    result = queue.rescue(confirm=meanwhile)
+    assert (queue.queued(), result.ids, result.live + result.raced) == (["lost"], ["lost"], 2)
+    assert site.rows("held", "stuck") == [(1, 0)]
+
+
+def test_a_job_that_was_rescued_and_taken_again_meanwhile_is_left(single, kind):
+    def meanwhile(plan):
+        queue.rescue()
+        single.ask("DEL", "mail", "rq:queue:mail", "bull:mail:wait")
+        queue.strand("a")
+        return True
+
+    queue = kind(single)
+    queue.strand("a")
+    assert (queue.rescue(confirm=meanwhile).raced, queue.queued()) == (1, [])
+
+
+def test_rescues_at_once_requeue_each_once(site, kind):
+    queue, ids = kind(site), numbered(1200)
+    queue.strand(*ids)
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda _: queue.rescue(), range(3)))
+    assert sorted(id for result in results for id in result.ids) == sorted(ids)
+    assert sorted(queue.queued()) == sorted(ids)
+
+
+def test_after_a_lost_reply_it_is_safe_to_repeat(single, kind):
+    queue, ids = kind(single), numbered(300)
+    queue.strand(*ids)
+    with Proxy(single.ports[0]) as proxy:
+        proxy.drop_reply(f"foreign.{kind.system}")
+        assert "safe" in queue.run("--yes", "-u", proxy.url, code=7).err
+    assert queue.rescue().requeued == 50
+    assert sorted(queue.queued()) == sorted(ids)
+
+
+def test_a_full_server_is_rescued(private, kind):
+    queue = kind(private)
+    queue.strand("a", "b")
+    with servers.client(private.ports[0]) as node:
+        servers.fill_memory(node)
+    assert (queue.rescue().ids, queue.queued()) == (["a", "b"], ["a", "b"])
+
+
+def test_a_denied_command_or_a_wrong_type_loses_nothing(private, kind):
+    queue = kind(private)
+    queue.strand("a")
+    before = private.dump()
+    for command in ("rpush", "zrem", "hdel" if kind is Celery else "lrem"):
+        private.on_each("ACL", "SETUSER", command, "on", "nopass", "~*", "+@all", f"-{command}")
+        queue.run("--yes", "-u", private.url.replace("//", f"//{command}:x@"), code=1)
+        assert private.dump() == before
+
+    def spoil(plan):
+        return private.ask("MSET", "mail", 1, "rq:queue:mail", 1, "bull:mail:wait", 1)
+
+    with pytest.raises(qctl.Refused, match="wrong type"):
+        queue.rescue(confirm=spoil)
+    assert private.dump().items() >= before.items()
+
+
+def test_it_waits_for_replicas(box, kind):
+    primary, replica = servers.replicated(box)
+    site = Site(primary.url)
+    with site.client:
+        queue = kind(site)
+        queue.strand("a", "b")
+        queue.run("--yes", "--limit", 1, "--replicas", 1)
+        assert processes.qctl("survey", "--json", "-u", replica.url).record["pending"] == 1
+        queue.run("--yes", "--replicas", 2, "--timeout", "1s", code=7)
+
+
+def test_a_backup_has_each_job_as_it_was_stored(single, kind, tmp_path):
+    def unpacked(field, name):
+        return field[name].encode() if name in field else base64.b64decode(field[f"{name}_base64"])
+
+    queue, path = kind(single), tmp_path / "saved"
+    queue.strand("a")
+    flat = single.ask("HGETALL", {Celery: "unacked", RQ: "rq:job:a", BullMQ: "bull:mail:a"}[kind])
+    path.write_text("mine")
+    queue.run("--yes", "--backup", path, code=2)
+    assert (path.read_text(), queue.queued()) == ("mine", [])
+    path.unlink()
+    queue.run("--yes", "--backup", path)
+    head, job = map(json.loads, path.read_text().splitlines())
+    assert (head["type"], head["system"], job["id"]) == ("qctl-rescue", kind.system, "a")
+    assert [unpacked(field, n) for field in job["stored"] for n in ("name", "value")] == flat
+    single.qctl("import", "jobs", "-f", path, code=2)
+
+
+@pytest.mark.parametrize("kind", [RQ, BullMQ])
+def test_failed_jobs_go_to_the_back(site, kind):
+    queue = kind(site)
+    queue.fail(*"abc")
+    queue.strand("lost")
+    queue.pend("next")
+    assert queue.rescue(failed=True, limit=2).ids == ["a", "b"]
+    assert (queue.queued(), site.rows("failed", "stuck")) == (["next", "a", "b"], [(1, 1)])
+
+
+@pytest.mark.parametrize("kind", [RQ, BullMQ])
+def test_an_id_whose_job_is_gone_is_named_and_removed(single, kind):
+    queue = kind(single)
+    queue.strand("gone", "kept")
+    single.ask("DEL", "rq:job:gone", "bull:mail:gone")
+    result = queue.run("--yes")
+    assert (result.record["missing_ids"], queue.queued()) == (["gone"], ["kept"])
+    assert "gone" in result.err and single.rows("held") == [(0,)]
+
+
+def test_the_queue_has_to_be_clear(single):
+    for prefix in ("eu", "us"):
+        RQ(single, prefix=prefix).strand(prefix)
+    rescue = "rescue", "--yes", "rq"
+    assert "Give --prefix eu or --prefix us" in single.qctl(*rescue, "mail", code=2).err
+    assert "Did you mean mail?" in single.qctl(*rescue, "mial", code=3).err
+    assert "for streams" in single.qctl(*rescue, "mail", "--prefix", "eu", "--to", "x", code=2).err
+    assert single.client.rescue("rq", "mail", prefix="us").ids == ["us"]
+    assert single.rows("prefix", "stuck") == [("eu", 1), ("us", 0)]
+
+
+def test_keys_in_several_slots_are_counted_and_not_rescued(site, kind):
+    queue = kind(site, prefix=kind.usual)
+    queue.strand("a")
+    assert site.rows("stuck") == [(1,)]
+    result = queue.run("--yes", code=int(site.is_cluster))
+    assert ("several cluster slots" in result.err) == site.is_cluster
+
+
+def test_qctls_own_queues_under_any_namespace(site):
+    with qctl.connect(site.url, namespace="team") as client:
+        own = client.queue("mail")
+        own.publish_many([(id, id) for id in ("bad", "a", "b", "busy")])
+        own.reject(*own.claim())
+        own.claim(lease=0.001, count=2)
+        own.claim(lease=600)
+        assert site.client.rescue("qctl", "mail", ids=["b", "busy"]).ids == ["b"]
+        (failed,) = site.client.stuck(failed=True, payloads=True)
+        assert (failed.id, failed.payload) == ("bad", b"bad")
+        assert site.client.rescue("qctl", "mail", failed=True).ids == ["bad"]
+        assert site.rows("pending", "held", "stuck", "failed") == [(2, 2, 1, 0)]
+
+
+def test_under_asyncio(site):
+    async def main():
+        async with qctl.aio.connect(site.url) as client:
+            (row,) = (await client.survey()).queues
+            ids = [job.id async for job in client.stuck()]
+            return row.stuck, ids, (await client.rescue("bullmq", "mail")).ids
+
+    BullMQ(site).strand("a")
+    assert asyncio.run(main()) == (1, ["a"], ["a"])

@@ -1,0 +1,98 @@
+import time
+
+import pytest
+
+from tests.support.systems import RQ
+
+
+@pytest.fixture
+def rq(single):
+    return RQ(single)
+
+
+def test_it_is_enqueued_as_a_retry_would(rq):
+    rq.pend("next")
+    rq.strand("a", retries_left=2, ttl=500)
+    rq.strand("front", enqueue_at_front_on_retry=1, retries_left=0)
+    data = rq.site.ask("HGET", "rq:job:a", "data")
+    rq.site.ask("DEL", "rq:queues")
+    rq.rescue()
+    assert (rq.queued(), rq.site.ask("SMEMBERS", "rq:queues")) == (
+        ["front", "next", "a"],
+        [b"rq:queue:mail"],
+    )
+    fields = "status", "started_at", "retries_left", "data"
+    assert rq.site.ask("HMGET", "rq:job:a", *fields) == [b"queued", b"", b"1", data]
+    assert rq.site.ask("HGET", "rq:job:front", "retries_left") == b"0"
+    assert 0 < rq.site.ask("TTL", "rq:job:a") <= 500
+
+
+def test_a_failed_job_no_longer_expires_as_one(rq):
+    rq.fail("a")
+    rq.site.ask("EXPIRE", "rq:job:a", 100)
+    rq.rescue(failed=True)
+    assert rq.site.ask("TTL", "rq:job:a") == -1
+
+
+@pytest.mark.parametrize("deadline", ["+inf", -1, 4e9])
+def test_any_execution_with_a_deadline_ahead_keeps_it_live(rq, deadline):
+    def run_again(plan):
+        rq.site.ask("ZADD", "rq:executions:a", 1, "run2")
+        return rq.site.ask("ZADD", "rq:wip:mail", deadline, "a:run2")
+
+    rq.strand("a")
+    assert (rq.rescue(confirm=run_again).live, rq.queued()) == (1, [])
+    assert rq.site.rows("held", "stuck") == [(1, 0)]
+
+
+def test_a_member_of_version_1_is_a_bare_id(rq):
+    rq.site.send(rq.job("a:b", "started", 1e9), ("ZADD", "rq:wip:mail", 1, "a:b"))
+    assert (rq.rescue().ids, rq.site.ask("EXISTS", "rq:wip:mail")) == (["a:b"], 0)
+
+
+def test_an_entry_of_a_job_that_has_moved_on_is_not_stuck(rq):
+    rq.strand("finished", "queued")
+    rq.site.ask("HSET", "rq:job:finished", "status", "finished")
+    rq.pend("queued")
+    assert (rq.site.rows("held"), rq.rescue().ids, rq.queued()) == ([(0,)], [], ["queued"])
+
+
+def test_an_id_in_the_intermediate_list_is_stuck_once_no_worker_can_have_it(rq):
+    now = time.time()
+    for id in ("passing", "noted"):
+        rq.site.send(rq.job(id, "queued", now - 500), ("RPUSH", "rq:queue:mail:intermediate", id))
+    rq.site.ask("SET", "rq:queue:mail:intermediate:first_seen:noted", repr(now - 100))
+    rq.worker("w2")
+    assert rq.rescue().ids == ["noted"]
+    rq.site.ask("DEL", "rq:worker:w2")
+    assert (rq.rescue().ids, rq.site.rows("pending", "held")) == (["passing"], [(2, 0)])
+
+
+def test_a_worker_whose_job_is_stuck_is_not_counted(rq):
+    rq.worker("w1")
+    rq.worker("w2")
+    rq.strand("a")
+    assert rq.site.rows("workers") == [(1,)]
+
+
+@pytest.mark.parametrize("lock", ["clean_registries", "clean_started_registry"])
+def test_it_does_not_run_beside_rqs_cleanup(rq, lock):
+    rq.strand("a")
+    rq.site.ask("SET", f"rq:{lock}:mail", 1, "EX", 600)
+    assert "own cleanup" in rq.run("--yes", "--timeout", "300ms", code=6).err
+    assert rq.queued() == []
+    rq.site.ask("PEXPIRE", f"rq:{lock}:mail", 200)
+    assert rq.rescue().ids == ["a"]
+
+
+def test_a_job_with_a_rate_limit_is_left_to_rq(rq):
+    rq.strand("a", rate_limit_key="api")
+    result = rq.run("--yes")
+    assert (result.record["skipped"], "rate limit" in result.err, rq.queued()) == (1, True, [])
+
+
+def test_an_unknown_version_is_named_and_not_rescued(rq):
+    rq.strand("a")
+    rq.worker("w2", "4.0.0")
+    assert "RQ 4.0.0" in rq.site.qctl("survey").out
+    assert ("RQ 4.0.0" in rq.run("--yes", code=1).err, rq.queued()) == (True, [])

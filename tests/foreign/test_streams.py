@@ -1,0 +1,66 @@
+import pytest
+
+from tests.support.systems import Stream
+
+
+@pytest.fixture
+def stream(site):
+    """1 and 2 are stuck, 3 is too and has lost its body, and 4 is live."""
+    stream = Stream(site)
+    stream.strand(1, 2, 3)
+    stream.hold(4, consumer="w2")
+    site.ask("XDEL", stream.name, "3-0")
+    return stream
+
+
+def test_entries_are_handed_over_but_for_those_with_no_body(stream):
+    result = stream.run("--yes", "--to", "w3")
+    assert (result.record["handed"], result.record["skipped"]) == (2, 1)
+    assert "no consumer w3 yet" in result.err and "deleted or trimmed" in result.err
+    assert stream.holders() == {1: "w3", 2: "w3", 3: "w1", 4: "w2"}
+    assert stream.rescue(to="w3").ids == []
+
+
+def test_only_those_with_no_body_are_acked(stream):
+    assert (stream.rescue(ack_gone=True).ids, list(stream.holders())) == (["3-0"], [1, 2, 4])
+
+
+def test_only_idle_consumers_that_hold_nothing_are_deleted(stream):
+    def wake(plan):
+        return stream.site.ask("XCLAIM", stream.name, stream.group, "woken", 0, "1-0")
+
+    for name in ("idle", "woken"):
+        stream.command("XGROUP", "CREATECONSUMER", ..., stream.group, name)
+    assert stream.rescue(drop_consumers=True).too_young == 2
+    result = stream.rescue(drop_consumers=True, older_than=0, confirm=wake)
+    assert (result.ids, result.raced, stream.consumers()) == (["idle"], 1, ["w1", "w2", "woken"])
+    assert len(stream.holders()) == 4
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("XCLAIM", "mail", "billing", "w9", 0, "1-0", "IDLE", 10**9, "JUSTID"),
+        ("XCLAIM", "mail", "billing", "w1", 0, "1-0", "IDLE", 10**9),
+        ("XCLAIM", "mail", "billing", "w1", 0, "1-0", "JUSTID"),
+        ("XACK", "mail", "billing", "1-0"),
+        ("XDEL", "mail", "1-0"),
+    ],
+    ids=["claimed", "delivered again", "touched", "acked", "deleted"],
+)
+def test_an_entry_is_checked_again_as_it_moves(stream, change):
+    result = stream.rescue(to="w3", confirm=lambda plan: stream.site.ask(*change))
+    assert (result.ids, result.raced) == (["2-0"], 1)
+    assert (1 in stream.holders()) == (change[0] != "XACK")
+
+
+def test_the_operator_has_to_choose(single):
+    stream = Stream(single)
+    stream.strand(1)
+    for flags in ([], ["--ack-gone", "--to", "w3"]):
+        assert "choose one" in stream.run("--yes", *flags, code=2).err
+    stream.declare("audit")
+    assert single.rows("group", "stuck") == [("audit", 0), ("billing", 1)]
+    assert "--group audit or --group billing" in stream.run("--yes", "--to", "w3", code=2).err
+    stream.run("--yes", "--to", "w3", "--group", "nosuch", code=3)
+    assert stream.rescue(to="w3", group="billing").ids == ["1-0"]

@@ -1,0 +1,287 @@
+import json
+import os
+import random
+import sys
+
+import pytest
+
+import qctl
+from tests.support import processes, servers
+from tests.support.docs import acl_rules
+from tests.support.rig import envelope
+from tests.support.systems import RQ, BullMQ, Celery, Site, Stream
+
+FIGURES = ("pending", "delayed", "held", "stuck", "failed", "workers")
+PID = "6b2dcd35189208.00000001"
+
+
+def populate(site):
+    """Each system has one job that is pending, one that is stuck, and but for Utopia one live."""
+    queues = Celery(site), RQ(site), BullMQ(site)
+    for queue in queues:
+        queue.strand("lost")
+        queue.hold("busy")
+        queue.pend("next")
+    queues[0].strand("later", eta="2999-01-01T00:00:00+00:00")
+    queues[1].worker("w2")
+    queues[1].fail("bad")
+    queues[2].fail("bad")
+    stream = Stream(site, "orders")
+    stream.strand(1)
+    stream.hold(2, consumer="w2")
+    stream.pend(3)
+    site.send(
+        ("SET", f"app.v2.jobs.mail.{PID}", envelope(PID)),
+        ("LPUSH", "app.v2.processing.mail", PID),
+        ("LPUSH", "app.v2.queue.mail", envelope("6b2dcd35189208.00000002")),
+    )
+    with qctl.connect(site.url, namespace="team") as client:
+        own = client.queue("mail")
+        own.publish_many([(id, "x") for id in ("lost", "busy", "next")])
+        own.claim(lease=0.001)
+        own.claim(lease=600)
+    return queues
+
+
+def expected(site):
+    (info,) = site.on_each("INFO", "server")[:1]
+    lag = None if str(info["redis_version"]).startswith("6.") else 1
+    return {
+        "qctl": (1, 0, 2, 1, 0, 0),
+        "utopia": (1, None, 1, 1, 0, None),
+        "celery": (1, 1, 2, 1, None, None),
+        "rq": (1, 0, 2, 1, 1, 1),
+        "bullmq": (1, 0, 2, 1, 1, None),
+        "streams": (lag, None, 2, 1, None, 2),
+    }
+
+
+def figures(result):
+    return {record["system"]: tuple(record[n] for n in FIGURES) for record in result.records}
+
+
+def test_it_finds_every_system_and_writes_nothing(site):
+    populate(site)
+    before, found = site.dump(), site.qctl("survey", "--json")
+    assert figures(found) == expected(site)
+    assert [(r["queue"], r["group"]) for r in found.records[-2:]] == [
+        ("mail", None),
+        ("orders", "billing"),
+    ]
+    listed = site.qctl("survey", "--stuck", "--json").records
+    assert [(job["id"], job["task"], job["holder"]) for job in listed[1:]] == [
+        (PID, None, None),
+        ("lost", "mail.send", None),
+        ("lost", "mail.send", "w1"),
+        ("lost", "mail.send", "w1"),
+        ("1-0", None, "w1"),
+    ]
+    assert all(7100 < job["age_seconds"] < 7300 for job in listed[2:])
+    assert not any("payload" in job for job in listed)
+    payloads = site.qctl("survey", "--stuck", "--payloads", "--json").records
+    assert [job["payload"] for job in payloads] == [
+        *("x", {"n": PID}, [["lost"], {}, {}], "mail.send('lost')", ["lost"], {"order": "1"})
+    ]
+    failed = site.qctl("survey", "--failed", "--json").records
+    assert [(job["system"], job["id"]) for job in failed] == [("rq", "bad"), ("bullmq", "bad")]
+    assert site.dump() == before
+
+
+def test_the_table_gives_the_evidence_and_commands_that_fix_it(site):
+    populate(site)
+    shown = site.qctl("survey", env={"COLUMNS": "200"}).out
+    assert shown.partition("\n\n")[0].count("\n! ") == 6
+    assert "lock has run out" in shown and "held for over 1h" in shown
+    fixes = [
+        finding["fix"]
+        for record in site.qctl("survey", "--json").records
+        for finding in record["findings"]
+        if finding["topic"] == "stuck"
+    ]
+    assert all(fix in shown for fix in fixes)
+    for fix in fixes:  # Utopia's ages begin with the first rescue
+        processes.run(["sh", "-c", f"{fix} --yes" + " --older-than 0s" * (" utopia " in fix)])
+    assert site.rows("stuck") == [(0,)] * 6
+
+
+def test_it_scans_once(private):
+    populate(private)
+    private.on_each("CONFIG", "RESETSTAT")
+    private.client.survey()
+    stats = private.on_each("INFO", "commandstats")[0]
+    assert stats["cmdstat_scan"]["calls"] <= 2  # the second is for the same page's streams
+    assert not {"cmdstat_keys", "cmdstat_eval", "cmdstat_evalsha"} & stats.keys()
+
+
+def test_a_large_database_has_progress(single):
+    single.ask("MSET", *(x for n in range(30_000) for x in (f"cache:{n}", "")))
+    RQ(single).strand("a")
+    heard = []
+    found = single.client.survey(on_progress=lambda *counts: heard.append(counts))
+    assert len(heard) > 2 and heard[-1] == (30_003, 30_003)
+    assert (found.keys, [row.stuck for row in found.queues]) == (30_003, [1])
+
+
+@pytest.mark.parametrize("layout", ["standalone", "cluster"])
+def test_the_documented_users_are_enough(box, layout):
+    site = Site(getattr(box, layout)())
+    with site.client:
+        populate(site)
+        for rule in [
+            *acl_rules("foreign.md"),
+            ["ACL", "SETUSER", "bare", "on", "nopass", "~*", "+@read"],
+        ]:
+            site.on_each(*rule)
+
+        def run(user, *arguments, **options):
+            url = site.url.replace("//", f"//{user}:PASSWORD@")
+            return processes.qctl("-u", url, "--json", *arguments, **options)
+
+        found = run("surveyor", "survey")
+        assert (figures(found), found.err) == (expected(site), "")
+        assert len(run("surveyor", "survey", "--stuck", "--payloads").records) == 6
+        assert run("surveyor", "check", "--foreign", code=2).out.count("stuck 1 > 0") == 6
+        before = site.dump()
+        assert "denied" in run("surveyor", "rescue", "rq", "mail", "--yes", code=1).err
+        assert site.dump() == before
+        if layout == "standalone":
+            found = run("bare", "survey")
+            assert figures(found) == expected(site) and "INFO is denied" in found.err
+        for system in ("qctl", "utopia", "celery", "rq", "bullmq"):
+            age = ["--older-than", "0s"] * (system == "utopia")
+            assert run("rescuer", "rescue", system, "mail", "-y", *age).record["requeued"] == 1
+        assert (
+            run("rescuer", "rescue", "streams", "orders", "-y", "--to", "w2").record["handed"] == 1
+        )
+
+
+def test_keys_that_it_may_not_read_are_no_empty_result(private):
+    populate(private)
+    private.on_each(
+        *["ACL", "SETUSER", "part", "on", "nopass", "~rq:*", "+@read", "+time", "+info"]
+    )
+    result = processes.qctl(
+        "-u", private.url.replace("//", "//part:x@"), "survey", "--json", code=1
+    )
+    assert figures(result)["rq"] == expected(private)["rq"]
+    assert "could not be read" in result.err
+
+
+def test_a_replica_serves_until_it_loses_its_primary(box):
+    primary, replica = servers.replicated(box)
+    site = Site(primary.url)
+    with site.client:
+        populate(site)
+        servers.wait_for_sync(primary, replica)
+        assert figures(processes.qctl("survey", "--json", "-u", replica.url)) == expected(site)
+    primary.kill()
+    servers.wait_until(lambda: servers.info(replica)["master_link_status"] == "down", "the loss")
+    assert "stale" in processes.qctl("survey", "-u", replica.url, code=6).err
+
+
+def test_a_dead_shard_is_named_and_the_others_are_surveyed(box):
+    site = Site(box.cluster("--cluster-require-full-coverage", "no"))
+    with site.client:
+        owners = {}
+        for prefix in ("{a}", "{b}", "{c}"):
+            BullMQ(site, prefix=prefix).strand("lost")
+            owners[servers.port_of_key(site.ports[0], prefix.encode())] = prefix
+    dead = box.servers[-1]
+    dead.kill()
+    result = site.qctl("survey", "--json", "--timeout", "2s", code=6)
+    assert {r["prefix"] for r in result.records} == set(owners.values()) - {owners[dead.port]}
+    assert str(dead.port) in result.err
+
+
+def test_other_databases_are_named(single):
+    with qctl.connect(f"{single.url}/3") as other:
+        other.queue("mail").publish("x")
+    assert "database 3 holds" in single.qctl("survey").err
+    assert "database" not in processes.qctl("survey", "-u", f"{single.url}/3").err
+
+
+def test_keys_that_only_look_like_queues(site):
+    site.send(
+        *(("RPUSH", key, "plain") for key in ("celery", "rq:queue:a", "bull:a:wait", "x:y:active")),
+        *(("RPUSH", key, '{"n":1}') for key in ("print.queue.a", "mail.failed.b", "a.dead.c")),
+        *(("HSET", key, "a", "b") for key in ("unacked", "user:1:meta", "bull:b:meta")),
+        *(("SET", key, "1") for key in ("rq:queues", "_kombu.binding.x", "site.jobs.open.7")),
+        *(("SADD", key, "a") for key in ("my:queues", "my_kombu.binding.y", "rq:wip:b")),
+        *(("ZADD", key, 1, "a") for key in ("shop:1:failed", "rq:failed:c", "a.reservations.b")),
+        ("SET", "site.stats.visits.total", 5),
+        ("XADD", "audit", "*", "a", "b"),
+    )
+    found = site.client.survey()
+    assert (found.queues, found.errors, found.keys) == ([], [], 21)
+    assert "no queue among 21 keys" in site.qctl("survey").err
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_damaged_keys_never_crash_it(single, seed):
+    chance = random.Random(seed)
+    populate(single)
+    whole = single.dump()
+    junk = [b"", b"\xff\x00", b"-1", b"1e999", b"nan", b"[]", b"[{},1,2]", b"{", b"9" * 400]
+    for key in whole:
+        value, is_hash = chance.choice(junk), single.ask("TYPE", key) == b"hash"
+        if is_hash and chance.random() < 0.8:
+            for field in single.ask("HKEYS", key):
+                if chance.random() < 0.6:
+                    single.ask("HSET", key, field, chance.choice(junk))
+        else:
+            write = chance.choice([("SET",), ("RPUSH",), ("SADD",), ("ZADD", "inf"), ("HSET", "a")])
+            single.send(("DEL", key), (write[0], key, *write[1:], value))
+        rows = single.client.survey().queues
+        assert len(rows) >= 5 and sum(row.error is not None for row in rows) <= 1
+        for failed in (False, True):
+            list(single.client.stuck(failed=failed, payloads=True, on_problem=lambda error: None))
+        single.ask("RESTORE", key, 0, whole[key], "REPLACE")
+
+
+def test_any_prefix_and_name_is_found_and_stays_text(single, kind):
+    name = "a b\x1b[2J'$(x)[red]\udcff"
+    queue = kind(single, name.replace("\udcff", "é") if kind is Celery else name, "my:app.v2")
+    queue.strand("lost")
+    assert single.rows("prefix", "queue", "stuck") == [("my:app.v2", queue.name, 1)]
+    for command in (["survey"], ["survey", "--stuck"], ["metrics", "--foreign"]):
+        assert b"\x1b" not in single.qctl(*command).stdout
+    (finding, *_) = single.qctl("survey", "--json").record["findings"]
+    processes.run(["bash", "-c", f"{finding['fix']} --yes"])
+    assert queue.queued() == ["lost"]
+
+
+def test_older_than_counts_only_where_nothing_else_tells(single):
+    populate(single)
+    stuck = {"0s": [1, 1, 2, 1, 1, 2], "3h": [1, 1, 0, 1, 1, 0]}
+    for age, counts in stuck.items():
+        found = single.qctl("survey", "--json", "--older-than", age).records
+        assert [record["stuck"] for record in found] == counts
+    assert single.rows("older_than_seconds") == [(n,) for n in (None, None, 3600) * 2]
+
+
+def test_it_can_be_narrowed(single):
+    populate(single)
+    assert single.rows("system", match="ord*") == [("streams",)]
+    assert single.rows("queue", system="rq") == [("mail",)]
+    assert len(single.qctl("survey", "mail", "--json").records) == 5
+    assert "--limit 0" in single.qctl("survey", "--stuck", "--limit", 2).err
+    for flags in ([], ["--stuck"]):
+        single.qctl("survey", "nosuch", *flags, code=3)
+    assert "Use qctl, utopia, celery" in single.qctl("survey", "--system", "sqs", code=2).err
+    single.qctl("survey", "--payloads", code=2)
+
+
+def test_none_of_their_libraries_and_no_pickle_is_loaded(single):
+    populate(single)
+    program = """if True:
+        import json, sys, qctl
+        sys.addaudithook(lambda event, _: event == "pickle.find_class" and sys.exit(event))
+        client = qctl.connect()
+        list(client.stuck(payloads=True))
+        [client.rescue(system, "mail") for system in ("celery", "rq", "bullmq")]
+        print(json.dumps(list(sys.modules)))
+    """
+    result = processes.run([sys.executable, "-c", program], os.environ | {"QCTL_URL": single.url})
+    assert not {"celery", "kombu", "rq"} & set(json.loads(result.out))
+    sources = (processes.ROOT / "qctl").rglob("*.py")
+    assert not [path for path in sources if "import pickle" in path.read_text()]
