@@ -90,8 +90,30 @@ groups:
         annotations:
           summary: "{{ $labels.queue }} may have stranded PHP jobs. Run qctl utopia reclaim."
 
+      - alert: QctlUtopiaReservationExpired
+        expr: qctl_utopia_expired > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "A dead PHP worker has messages of {{ $labels.queue }}. Run qctl utopia reclaim."
+
       - alert: QctlUtopiaGaveUp
         expr: qctl_utopia_entries{state!="processing"} > 0
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.queue }} has PHP jobs in its {{ $labels.state }} list."
+
+      # These two need `qctl metrics --foreign`.
+      - alert: QctlForeignStuck
+        expr: qctl_foreign_jobs{state=~"stuck|doubtful"} > 0
+        for: 15m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.system }} {{ $labels.queue }} has {{ $labels.state }} jobs. Run qctl survey."
+
+      - alert: QctlForeignUnseen
+        expr: qctl_foreign_up == 0 or qctl_foreign_readable == 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: qctl cannot read some queues of other systems. Run qctl survey.
