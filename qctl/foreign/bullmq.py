@@ -95,7 +95,7 @@ class BullMQ(System):
             queue.unsupported, queue.is_readable = "qctl does not know BullMQ Pro", False
         elif not version:
             queue.unsupported = (
-                "it names no version: BullMQ before 5.14, or not for Node.js"
+                "it names no version: BullMQ up to 5.21, or not for Node.js"
                 if events
                 else "it is of classic Bull, which qctl can only read"
             )
