@@ -5,7 +5,7 @@ import compileall
 import os
 import platform
 
-from bench import growth, keys, peers, scale, workers
+from bench import foreign, growth, keys, peers, scale, workers
 from bench.setting import HERE, Setting
 from qctl.testing.sandbox import Sandbox
 
@@ -16,6 +16,7 @@ GROUPS = {
         *(workers.slots, workers.singly, workers.work),
         *(workers.idle, workers.latency, workers.waiters),
         *(keys.keyed, keys.key_depth, keys.limits, keys.hand_on),
+        *(foreign.survey, foreign.rescue),
         *(scale.recover, scale.utopia, scale.client_memory, scale.depth, growth.growth),
     )
 }

@@ -4,9 +4,11 @@ import resource
 import subprocess
 from collections.abc import Iterator
 
+from bench.foreign import strand
 from bench.setting import Row, Setting, at_most, run
 from tests.support import commands
 from tests.support.rig import envelope
+from tests.support.systems import RQ, Site
 
 SMALL, MOST = 100_000, 15
 FIRST_SECOND = 1_700_000_000
@@ -92,12 +94,16 @@ CASES = {
         "utopia ack jobs {last}",
         "utopia orphans jobs",
     ],
+    "rq": ["survey", "survey --stuck --limit 0", "metrics --foreign", "rescue rq rq -y"],
 }
 
 
 def _fill(s: Setting, state: str, count: int) -> bytes:
     """Returns the receipts, if it leaves claims."""
     s.empty()
+    if state == "rq":
+        strand(Site(s.server.url), RQ, count)
+        return b""
     for first in range(0, count, 10_000):
         bodies = {
             f"m{n:07d}": envelope(f"m{n:07d}", ["x" * 200], FIRST_SECOND + n)

@@ -11,7 +11,7 @@ from tests.support import processes, servers
 from tests.support.rig import envelope
 
 
-def _with_script_times(ports: list[int], work: Callable[[], object]) -> tuple[float, float, float]:
+def with_script_times(ports: list[int], work: Callable[[], object]) -> tuple[float, float, float]:
     """The work's seconds, the share of its scripts that took over 10 ms, and the longest in ms."""
     nodes = [servers.client(port) for port in ports]
     for node in nodes:
@@ -33,7 +33,7 @@ def recover(s: Setting) -> Iterator[Row]:
         while s.queue.claim(lease=0.001, count=10_000):
             pass
         time.sleep(0.01)
-        measured = _with_script_times([s.server.port], s.queue.drain)
+        measured = with_script_times([s.server.port], s.queue.drain)
         assert s.queue.inspect().pending == count
         return measured
 
@@ -72,7 +72,7 @@ def utopia(s: Setting) -> Iterator[Row]:
             ]
             listing = ("LPUSH", b"utopia-queue.processing.jobs", *pids)
             blocking.run(transport.each([*bodies, listing], True))
-        measured = _with_script_times(servers.ports_of(url), partial(queue.utopia.reclaim, 0))
+        measured = with_script_times(servers.ports_of(url), partial(queue.utopia.reclaim, 0))
         assert queue.inspect().pending == count
         return measured
 
