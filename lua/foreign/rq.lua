@@ -45,14 +45,16 @@ end
 
 local function judge(id, job, executions, fingerprint, members)
   local is_running, is_listed = look(id, executions, members)
-  local fields = redis.call("HMGET", job, "status", "enqueued_at", "last_heartbeat")
+  local fields = redis.call("HMGET", job, "status", "enqueued_at", "last_heartbeat", "origin")
+  local stamp = table.concat({ fields[1] or "", fields[2] or "", fields[3] or "", fields[4] or "" },
+    "|")
   if have_failed then
     is_listed = redis.call("ZSCORE", failed, id)
   end
   if is_running then
     return "live"
   elseif not (is_listed or not have_failed and redis.call("LPOS", intermediate, id))
-    or table.concat({ fields[1] or "", fields[2] or "", fields[3] or "" }, "|") ~= fingerprint
+    or stamp ~= fingerprint
     or fields[1] == "queued" and redis.call("LPOS", queue, id) then
     return "raced"
   end
@@ -60,14 +62,10 @@ local function judge(id, job, executions, fingerprint, members)
 end
 
 local function enqueue(id, job)
-  local retries, ttl, at_front =
-    unpack(redis.call("HMGET", job, "retries_left", "ttl", "enqueue_at_front_on_retry"))
+  local retries, at_front =
+    unpack(redis.call("HMGET", job, "retries_left", "enqueue_at_front_on_retry"))
   redis.call("SADD", queues, queue)
-  if (tonumber(ttl) or 0) > 0 then
-    redis.call("EXPIRE", job, ttl)
-  else
-    redis.call("PERSIST", job) -- that of a failure would run out while it waits
-  end
+  redis.call("PERSIST", job) -- whatever its ttl: its workers may be down for longer
   redis.call(at_front == "1" and not have_failed and "LPUSH" or "RPUSH", queue, id)
   redis.call("HSET", job, "status", "queued", "enqueued_at", now, "started_at", "", "ended_at", "")
   if not have_failed and (tonumber(retries) or 0) > 0 then

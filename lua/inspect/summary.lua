@@ -28,8 +28,9 @@ queue.expect(keys.reports, "hash")
 queue.expect(keys.outbox, "hash")
 
 -- Priority messages sit ahead of older ones, so this looks a little way past the front.
-local oldest, front = 0, lists.read(keys.pending, 0, 20)
+local oldest, igbinary, front = 0, nil, lists.read(keys.pending, 0, 20)
 for _, text in ipairs(front) do
+  igbinary = igbinary or envelope.is_igbinary(text) and text -- for the caller to read
   local _, _, timestamp = envelope.read(text)
   timestamp = ready.read(text) or tonumber(timestamp)
   if timestamp and timestamp >= 1 and timestamp < 1e11 and (oldest == 0 or timestamp < oldest) then
@@ -97,6 +98,7 @@ return {
   "inconsistent", lost_leases + lost_tokens + lost_tickets + lost_bodies,
   "paused", policy.read().paused and 1 or 0,
   "ready_at", oldest * 1000,
+  "igbinary", igbinary or "",
   "due", due,
   "due_at", due_at and math.max(1, due_at) or 0,
   "moving", moving,

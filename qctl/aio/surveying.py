@@ -49,19 +49,23 @@ class Surveying:
         failed: bool = False,
         payloads: bool = False,
         on_problem: Callable[[QctlError], object] | None = None,
+        on_note: Callable[[str], object] | None = None,
         on_progress: Progress | None = None,
     ) -> AsyncIterator[Stuck]:
         """The jobs that `survey` counts as stuck, or those that have `failed`, oldest first.
 
-        With `on_problem`, a queue or a shard that cannot be read ends nothing.
+        With `on_problem`, a queue or a shard that cannot be read ends nothing. `on_note` hears what
+        else limits the result.
         """
         from qctl.foreign import scan, stuck
 
         checks.flags(failed=failed, payloads=payloads)
-        checks.callbacks(on_problem=on_problem, on_progress=on_progress)
+        checks.callbacks(on_problem=on_problem, on_note=on_note, on_progress=on_progress)
         wanted, age = scan.Wanted(queues, match, system), age_of(older_than)
         found = await scan.scan(self._transport, wanted, on_progress)
-        jobs = stuck.stuck(self._transport, found, wanted, age, failed, payloads, on_problem)
+        jobs = stuck.stuck(
+            self._transport, found, wanted, age, failed, payloads, on_problem, on_note
+        )
         async for job in jobs:
             yield job
 

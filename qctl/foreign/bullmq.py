@@ -1,7 +1,9 @@
 """BullMQ. An active job has a lock, which its worker renews, and without which it cannot finish."""
 
+import json
 import re
 from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 from qctl.connection.links import Argument
@@ -25,8 +27,9 @@ from qctl.foreign.system import (
 from qctl.foreign.tally import Rescued
 
 _KNOWN = re.compile(rb"bullmq:[56]\.").match
-_SIGN = re.compile(rb".+:.+:(meta|wait|paused|active|failed|delayed)", re.DOTALL).fullmatch
+_SIGN = re.compile(rb".*:.+:(meta|wait|paused|active|failed|delayed)", re.DOTALL).fullmatch
 _ENDINGS = (b":meta", b":wait", b":paused", b":active", b":failed", b":delayed")
+_SCORE_OF_A_MS = 4096
 _MARKER = b"0:"  # begins an entry that only wakes a worker, before version 5
 
 
@@ -95,7 +98,8 @@ class BullMQ(System):
             queue.unsupported, queue.is_readable = "qctl does not know BullMQ Pro", False
         elif not version:
             queue.unsupported = (
-                "it names no version: BullMQ up to 5.21, or not for Node.js"
+                "it names no version. From 5.21.2 on, BullMQ for Node.js writes that whenever a "
+                "Queue object is opened"
                 if events
                 else "it is of classic Bull, which qctl can only read"
             )
@@ -114,7 +118,20 @@ class BullMQ(System):
         pending = max(0, sum(lengths) - markers) + prioritized
         said = f"paused, with {pending:,} pending"
         notes = [self.finding("note", "paused", said)] * self._is_paused
-        return Counts(pending, delayed + parents, failed, findings=notes)
+        firsts = [*ends[1::2], *await self.server.ask("ZRANGE", self._key("prioritized"), 0, 0)]
+        oldest = min(filter(None, await self._ready_times(filter(None, firsts))), default=None)
+        due = (
+            None if self._is_paused else await self.due_since(self._key("delayed"), _SCORE_OF_A_MS)
+        )
+        return Counts(pending, delayed + parents, failed, None, oldest, notes, oldest_due=due)
+
+    async def _ready_times(self, ids: Iterable[bytes]) -> list[float]:
+        """As far as that is stored: the end of a backoff, or of a wait for children, is not."""
+        keys, times = (self._key(name_of(id)) for id in ids), []
+        asked: list[Keyed] = [("HMGET", k, "timestamp", "processedOn", "opts") for k in keys]
+        for added, taken, options in await self.server.each(asked):
+            times.append(max((number(added) or 0) + _delay(options), number(taken) or 0))
+        return times
 
     async def _fields(self, ids: Sequence[bytes]) -> list[_Fields]:
         keys = (self._key(name_of(id)) for id in ids)
@@ -140,12 +157,10 @@ class BullMQ(System):
         depths, jobs, unlocked = await self._active(), [], {}
         for ids in pages_of([id for id in depths if choice.wants(name_of(id))]):
             found = await self._fields(ids)
-            locks = await self.server.each(
-                [("EXISTS", self._key(f"{name_of(i)}:lock")) for i in ids]
-            )
-            for id, fields, is_locked in zip(ids, found, locks, strict=True):
-                if is_locked:
-                    jobs.append(_job(id, fields, "live", depths[id]))
+            locks = await self.server.each([("PTTL", self._key(f"{name_of(i)}:lock")) for i in ids])
+            for id, fields, left in zip(ids, found, locks, strict=True):
+                if left != -2:
+                    jobs.append(_job(id, fields, "live", depths[id])._replace(live_for=left))
                 else:
                     unlocked[id] = fields
         depths = await self._active() if unlocked else {}
@@ -159,6 +174,10 @@ class BullMQ(System):
     async def stored(self, jobs: Sequence[Job]) -> list[Stored]:
         found = await hashes(self.server, [self._key(job.id) for job in jobs])
         return [Stored(fields, fields.get(b"data")) for fields in found]
+
+    async def reasons(self, jobs: Sequence[Job]) -> list[str | None]:
+        found = await self.server.each([("HGET", self._key(j.id), "failedReason") for j in jobs])
+        return [reason and name_of(reason) for reason in found]
 
     def is_for_the_front(self, choice: Choice) -> bool:
         return not choice.failed
@@ -175,6 +194,12 @@ class BullMQ(System):
             keys += (parent + part for part in (b":unsuccessful", b":failed", b":dependencies"))
             arguments += (bytes_of(job.id), taken, depth)
         count_each(tally, jobs, await self.server.run("bullmq", keys, *arguments, durable=True))
+
+
+def _delay(options: bytes | None) -> float:
+    with suppress(ValueError, LookupError, TypeError, RecursionError, OverflowError):
+        return max(0, min(float(json.loads(options or b"")["delay"]), 1e15))
+    return 0
 
 
 def _question(key: bytes) -> Keyed:

@@ -56,11 +56,11 @@ class Celery(System):
 
     def __init__(self, server: Server, prefix: str, queue: str) -> None:
         super().__init__(server, prefix, queue)
-        self._separator = kombu.SEPARATOR
+        self._separators = [kombu.SEPARATOR]  # bindings outlast a change of it
         self._held: list[Job] = []
         self._unacked = bytes_of(f"{prefix}unacked")
         self._index = self._unacked + b"_index"
-        self.need_one_slot(self._unacked, self._index, self._list(0))
+        self.need_one_slot(self._unacked, self._index, self._lists()[0])
 
     @classmethod
     async def recognize(cls, server: Server, page: Page) -> Iterable[Sign]:
@@ -92,27 +92,40 @@ class Celery(System):
         held = await _held(server, bytes_of(f"{prefix}unacked"), bindings)
         bound = [b for name, some in bindings.items() if not _is_for_control(name) for b in some]
         names = {*held, *(each.queue for each in bound), *map(name_of, keys.keys & {_USUAL_QUEUE})}
-        separators = {each.queue: each.separator for each in bound}
+        separators = defaultdict(set)
+        for each in bound:
+            separators[each.queue].add(each.separator)
         queues = [cls(server, prefix, name) for name in names if not _is_for_control(name)]
         for queue in queues:
             queue._held = oldest_first(held.get(queue.queue, ()))
-            queue._separator = separators.get(queue.queue, kombu.SEPARATOR)
+            queue._separators = sorted(separators[queue.queue]) or queue._separators
             if prefix and not bindings:  # it may be an unacked_key of another name
                 queue.unsupported = "no binding has its prefix, so its list is unknown"
         return queues
 
-    def _list(self, step: int) -> bytes:
-        return bytes_of(self.prefix + self.queue + (f"{self._separator}{step}" if step else ""))
+    def _lists(self, separator: str = "") -> list[bytes]:
+        """By priority."""
+        steps = ("", *(f"{separator}{step}" for step in range(1, 10)))
+        return [bytes_of(self.prefix + self.queue + step) for step in steps]
 
-    async def _lengths(self) -> list[int]:
-        """By priority. With another separator, a key of such a name may be anything."""
-        length = await self.server.each([("LLEN", self._list(0))])
-        others = await self.server.probe([("LLEN", self._list(step)) for step in range(1, 10)])
-        return [each or 0 for each in length + others]
+    async def _lengths(self, separator: str) -> list[int]:
+        """From priority 1 on. With a separator of its own, a key of such a name may be anything."""
+        found = await self.server.probe([("LLEN", key) for key in self._lists(separator)[1:]])
+        return [length or 0 for length in found]
+
+    async def _steps(self) -> set[int]:
+        """The priorities whose lists workers can be taken to read."""
+        separator, *others = self._separators
+        in_use = {n for n, length in enumerate(await self._lengths(separator), 1) if length}
+        is_usual = separator == kombu.SEPARATOR and in_use <= _USUAL_STEPS
+        return {0} if others else _USUAL_STEPS if is_usual else in_use | {0}
 
     async def counts(self, choice: Choice) -> Counts:
         scheduled = sum(job.verdict == "scheduled" for job in self._held)
-        return Counts(sum(await self._lengths()), scheduled)
+        (pending,) = await self.server.each([("LLEN", self._lists()[0])])
+        for separator in self._separators:
+            pending += sum(await self._lengths(separator))
+        return Counts(pending, scheduled)
 
     async def jobs(self, choice: Choice) -> AsyncIterator[list[Job]]:
         yield [] if choice.failed else [job for job in self._held if choice.wants(job.id)]
@@ -131,19 +144,23 @@ class Celery(System):
         if choice.failed:
             raise InvalidInput("Celery keeps no failed tasks in its broker")
 
+    async def risk_of(self, choice: Choice) -> str:
+        has_priority = any(job.handle.priority >= 3 for job in self._held)
+        if not has_priority or await self._steps() != _USUAL_STEPS:
+            return self.risk
+        return f"{self.risk} If its priority_steps lack 3, 6 or 9, no worker reads those lists."
+
     def is_for_the_front(self, choice: Choice) -> bool:
         return True
 
     async def rescue(self, jobs: Sequence[Job], choice: Choice, tally: Rescued) -> None:
-        in_use = {step for step, length in enumerate(await self._lengths()) if length}
-        is_usual = self._separator == kombu.SEPARATOR and in_use <= _USUAL_STEPS
-        steps = _USUAL_STEPS if is_usual else in_use | {0}  # no worker reads the list of another
+        steps = await self._steps()
         arguments: list[Argument] = []
         for job, entry in zip(jobs, await self._entries(jobs), strict=True):
             tag, score, digest, priority = job.handle
             message = kombu.redelivered(entry) if entry and _digest(entry) == digest else b""
             arguments += (tag, score, digest, max(s for s in steps if s <= priority), message)
-        keys = [self._unacked, self._index, *map(self._list, range(10))]
+        keys = [self._unacked, self._index, *self._lists(self._separators[0])]
         count_each(tally, jobs, await self.server.run("celery", keys, *arguments, durable=True))
 
 

@@ -16,7 +16,7 @@ SEPARATOR = "\x06\x16"  # unless the transport option `sep` is set
 
 _LATEST_ZONE = 12 * 3600  # seconds after UTC
 _value_at = json.JSONDecoder(parse_int=float).raw_decode
-_other_separator = re.compile(r"(.*?)(\W{1,4}?)(\^.*\$|)\2(.+)", re.DOTALL).fullmatch
+_SEPARATED = [re.compile(rf"(.*?)({c}{{1,4}}?)(\^.*\$|)\2(.+)", re.DOTALL) for c in (r"\W", "_")]
 
 
 class Binding(NamedTuple):
@@ -53,7 +53,7 @@ def binding(member: bytes) -> Binding | None:
     text = name_of(member[:2048])
     if len(parts := text.split(SEPARATOR)) == 3:
         return Binding(parts[0], bool(parts[1]), parts[2], SEPARATOR)
-    match = _other_separator(text)
+    match = next(filter(None, (pattern.fullmatch(text) for pattern in _SEPARATED)), None)
     return match and Binding(match[1], bool(match[3]), match[4], match[2])
 
 

@@ -1,7 +1,9 @@
 """qctl's own queues, as one system among the others. Unlike `inspect`, it looks with no script."""
 
+import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
+from math import inf
 from typing import Self
 
 from qctl.connection.scan import Page
@@ -9,6 +11,7 @@ from qctl.connection.store import Store, text
 from qctl.foreign.server import Server, fields_of, name_of, pages_of
 from qctl.foreign.system import Choice, Counts, Job, Sample, Sign, Stored, System, number
 from qctl.foreign.tally import Rescued
+from qctl.foreign.utopia import bodies
 from qctl.foreign.utopia import state as utopia
 from qctl.format import envelope, keys
 from qctl.format.receipts import claimed_at
@@ -17,6 +20,9 @@ from qctl.ops.actors import operator
 from qctl.text import command, counted, shell_word
 
 _FAILURES_A_READ = 100
+_ready_at = re.compile(
+    rb',"ready_at":([0-9]+)[\w":,\s]*}\s*$'
+).search  # as lua/lib/ready.lua has it
 
 
 class OnPendingList(System):
@@ -25,6 +31,21 @@ class OnPendingList(System):
     def __init__(self, server: Server, prefix: str, queue: str) -> None:
         super().__init__(server, prefix, queue)
         self.store = Store(server.transport.in_namespace(prefix), queue)
+
+    @classmethod
+    def likely_prefixes(cls, server: Server) -> Sequence[str]:
+        return [server.transport.settings.namespace, cls.usual_prefix]
+
+    async def backlog(self) -> tuple[int, float | None]:
+        """The length of the pending list, and since when its first message could run."""
+        pending = self.store.keys.pending
+        length, first = await self.server.each([("LLEN", pending), ("LINDEX", pending, -1)])
+        with suppress(envelope.Unreadable):
+            noted = _ready_at((first or b"")[-128:])
+            return length, 1000 * (
+                int(noted[1]) if noted else bodies.head(first or b"").timestamp
+            ) or None
+        return length, None
 
     def own_command(self, verb: str, flags: str = "") -> str:
         return command(f"-n {shell_word(self.prefix)} {verb}", self.queue, flags)
@@ -66,7 +87,6 @@ class Own(OnPendingList):
     async def counts(self, choice: Choice) -> Counts:
         part = self.store.keys.part
         (
-            listed,
             behind,
             delayed,
             failed,
@@ -77,7 +97,6 @@ class Own(OnPendingList):
             paused,
         ) = await self.server.each(
             [
-                ("LLEN", self.store.keys.pending),
                 ("HLEN", part("followers")),
                 ("ZCARD", part("delayed")),
                 ("XLEN", part("failed")),
@@ -98,7 +117,9 @@ class Own(OnPendingList):
         if paused == b"1":
             found.append(self.finding("note", "paused", "paused", self.own_command("resume")))
         more = {"quarantined": quarantined, "blocked_keys": blocked}
-        return Counts(listed + behind, delayed, failed, workers, None, found, more)
+        listed, oldest = await self.backlog()
+        due = None if paused == b"1" else await self.due_since(part("delayed"))
+        return Counts(listed + behind, delayed, failed, workers, oldest, found, more, due)
 
     def jobs(self, choice: Choice) -> AsyncIterator[list[Job]]:
         return self._failed(choice) if choice.failed else self._claims(choice)
@@ -110,12 +131,13 @@ class Own(OnPendingList):
             jobs = []
             for receipt, header in zip(receipts, headers, strict=True):
                 *_, owner, id = ["", *text(header or b"").split("\t", 4)]
-                is_live = deadlines[receipt] > self.server.now
+                left = deadlines[receipt] - self.server.now
                 since, holder = (
                     claimed_at(text(receipt)) or None,
                     owner.partition("\x1f")[0] or None,
                 )
-                jobs.append(Job(id, "live" if is_live else "stuck", receipt, since, holder=holder))
+                job = Job(id, "live" if left > 0 else "stuck", receipt, since, holder=holder)
+                jobs.append(job._replace(live_for=left if 0 < left < inf else 0))
             yield [job for job in jobs if choice.wants(job.id)]
 
     async def _failed(self, choice: Choice) -> AsyncIterator[list[Job]]:
@@ -125,19 +147,25 @@ class Own(OnPendingList):
             page := await self.server.ask("XRANGE", key, after, "+", "COUNT", _FAILURES_A_READ)
         ):
             left, after = left - len(page), b"(" + page[-1][0]
-            jobs = (_failure(entry, fields_of(flat)) for entry, flat in page)
+            jobs = (_failed_job(entry, fields_of(flat)) for entry, flat in page)
             yield [job for job in jobs if choice.wants(job.id)]
 
     async def stored(self, jobs: Sequence[Job]) -> list[Stored]:
         part, found = self.store.keys.part, []
         for job in jobs:
             if job.handle.count(b"-") == 1:  # an entry id, and no receipt
-                entries = await self.server.ask("XRANGE", part("failed"), job.handle, job.handle)
-                data = fields_of(entries[0][1]).get(b"envelope") if entries else None
+                data = (await self._failure(job)).get(b"envelope")
             else:
                 data = await self.server.ask("HGET", part("claims"), job.handle + b":envelope")
             found.append(self.stored_of(data))
         return found
+
+    async def _failure(self, job: Job) -> dict[bytes, bytes]:
+        found = await self.server.ask("XRANGE", self.store.keys.part("failed"), *[job.handle] * 2)
+        return fields_of(found[0][1]) if found else {}
+
+    async def reasons(self, jobs: Sequence[Job]) -> list[str | None]:
+        return [text((await self._failure(job)).get(b"reason", b"")) or None for job in jobs]
 
     async def rescue(self, jobs: Sequence[Job], choice: Choice, tally: Rescued) -> None:
         """Either script may stop early, at its bound of bytes."""
@@ -163,7 +191,7 @@ class Own(OnPendingList):
                     tally.count(text(id), outcome)
 
 
-def _failure(entry: bytes, fields: dict[bytes, bytes]) -> Job:
+def _failed_job(entry: bytes, fields: dict[bytes, bytes]) -> Job:
     since = number(fields.get(b"origin", entry).partition(b"-")[0])
     obstacle = "it is unreadable" if fields.get(b"unreadable") == b"1" else None
     holder = text(fields.get(b"owner", b"")) or None

@@ -11,6 +11,7 @@ from qctl.errors import InvalidInput, NotFound, QctlError, Refused, keeping
 from qctl.foreign import scan
 from qctl.foreign.scan import Wanted
 from qctl.foreign.server import Server, batches_of, pages_of
+from qctl.foreign.surroundings import surroundings
 from qctl.foreign.system import UNKNOWN_AGE, Choice, Job, System
 from qctl.foreign.tally import Rescued
 from qctl.format import archive
@@ -69,12 +70,13 @@ async def locate(
     queues = [q async for q in scan.queues(server, found, wanted, lambda _, e: errors.append(e))]
     if errors:
         raise errors[0]
-    usual = (transport.settings.namespace,) * (system.lower() in ("qctl", "utopia"))
-    for likely in (*usual, wanted.systems[0].usual_prefix):
+    for likely in wanted.systems[0].likely_prefixes(server):
         queues = [each for each in queues if each.prefix == likely] or queues
     if not queues:
         near = get_close_matches(name, [other for other in others if other != name])
         hint = f"Did you mean {' or '.join(near)}?" if near else "qctl survey lists them all."
+        notes, _ = await surroundings(transport)
+        hint += "".join(f" Also, {note}." for note in notes)
         where = "" if prefix is None else f" under the prefix {prefix}"
         raise (
             found.down
@@ -114,7 +116,7 @@ async def rescue(
         queue=queue.queue,
         group=queue.group,
         title=queue.title,
-        risk=queue.risk_of(choice),
+        risk=await queue.risk_of(choice),
         older_than_seconds=choice.older_than,
     )
     chosen = await _choose(queue, choice, limit, result)
@@ -172,7 +174,7 @@ async def _opened(queue: System, path: str | None) -> AsyncIterator[backups.File
     with backups.opened(path, queue.server.transport) as file:
         names = {"system": queue.name, "prefix": queue.prefix, "queue": queue.queue}
         created = f"{moment(queue.server.now):%Y-%m-%dT%H:%M:%SZ}"
-        head = {"type": "qctl-rescue", "version": 1, **names, "group": queue.group}
+        head = {"type": archive.OF_A_RESCUE, "version": 1, **names, "group": queue.group}
         file.append(archive.lines([head | {"created_at": created}]))
         await file.sync()
         yield file

@@ -2,17 +2,21 @@
 
 import re
 import time
+import zlib
+from binascii import a2b_base64
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import chain
+from math import inf
 from typing import NamedTuple, Self
 
 from qctl.connection.links import Argument
 from qctl.connection.scan import Page
 from qctl.connection.transport import Keyed
 from qctl.errors import Unavailable
-from qctl.foreign.server import Server, bytes_of, name_of, pages_of
+from qctl.foreign.server import Server, bytes_of, fields_of, name_of, pages_of
 from qctl.foreign.system import (
     Choice,
     Counts,
@@ -30,21 +34,33 @@ from qctl.foreign.tally import Rescued
 from qctl.input.durations import rough
 
 _KNOWN = re.compile(rb"[123]\.").match
-_SIGN = re.compile(rb":(?:queues$|(queue|wip|failed):(.+?)(?::intermediate)?$)", re.DOTALL).search
+# A prefix may have such a word too, so each place where one stands is tried.
+_SIGNS = re.compile(
+    rb":(?=queues$|(queue|wip|failed):(.+?)(?::intermediate)?$)", re.DOTALL
+).finditer
 _IN_TRANSIT = 60_000  # ms, after which RQ too gives up on an id in the intermediate list
+_UNRENEWED = 400_000  # ms from a heartbeat to a deadline. Only a SimpleWorker takes so long
+_ENTRY_SIZE = 4  # what each id of the queue weighs in a batch, for a job that is looked for there
+_MOST_LIMITED = 10_000  # jobs behind rate limits that are read, to tell their queues
+_MAY_RUN = (
+    "it has no timeout, and a SimpleWorker renews no deadline. "
+    "If its worker is dead, name it with --id"
+)
 
 
 class _Fields(NamedTuple):
-    """Of a job's hash. Whoever takes up the job changes one of the first three."""
+    """Of a job's hash. Whoever takes up the job changes one of the first four."""
 
     status: bytes | None
     enqueued_at: bytes | None
     last_heartbeat: bytes | None
+    origin: bytes | None
     started_at: bytes | None
     ended_at: bytes | None
     description: bytes | None
     worker_name: bytes | None
     rate_limit_key: bytes | None
+    timeout: bytes | None
 
 
 class _Handle(NamedTuple):
@@ -75,7 +91,7 @@ class RQ(System):
     async def recognize(cls, server: Server, page: Page) -> Iterable[Sign]:
         """A queue is in the set of queues, or it has a job that names it as its origin."""
         signs, others = list[Sign](), []
-        for match in filter(None, map(_SIGN, page.keys)):
+        for match in chain.from_iterable(map(_SIGNS, page.keys)):
             key, prefix = match.string, match.string[: match.start()]
             if match[1]:
                 first: Keyed = ("LRANGE" if match[1] == b"queue" else "ZRANGE", key, 0, 0)
@@ -115,7 +131,24 @@ class RQ(System):
         )
         oldest = _ms((await self._fields([first]))[0].enqueued_at) if first else None
         notes = [self.finding("note", "paused", "RQ's workers are suspended")] * is_suspended
-        return Counts(pending, sum(waiting), failed, len(self._workers), oldest, notes)
+        limited = await self._limited()
+        delayed = None if limited is None else sum(waiting) + limited
+        due = None if is_suspended else await self.due_since(self._key("scheduled"), 0.001)
+        return Counts(pending, delayed, failed, len(self._workers), oldest, notes, oldest_due=due)
+
+    async def _limited(self) -> int | None:
+        """How many wait for a rate limit, which all queues share."""
+        limits = await self.server.members(bytes_of(f"{self.prefix}:rl-keys"))
+        keys = [self._key("rl", f"{name_of(limit)}:rate_limited") for limit in limits]
+        if sum(await self.server.each([("ZCARD", key) for key in keys])) > _MOST_LIMITED:
+            return None
+        found = await self.server.each([("ZRANGE", key, 0, _MOST_LIMITED) for key in keys])
+        waiting = await self._fields([*chain(*found)])
+        return sum(f.status == b"rate_limited" and not self._has_left(f) for f in waiting)
+
+    def _has_left(self, fields: _Fields) -> bool:
+        """A job that is enqueued again, in another queue, stays in the registries of this one."""
+        return fields.origin not in (None, bytes_of(self.queue))
 
     async def _fields(self, ids: Sequence[bytes]) -> list[_Fields]:
         keys = (self._key("job", name_of(id)) for id in ids)
@@ -129,20 +162,30 @@ class RQ(System):
         failed = await self.server.scores(self._key("failed"))
         for ids in pages_of([id for id in failed if choice.wants(name_of(id))]):
             yield [
-                _job(id, f, "stuck" if f.status in (None, b"failed", b"stopped") else "done", ())
-                for id, f in zip(ids, await self._fields(ids), strict=True)
+                _job(id, fields, "stuck", ())
+                for id, fields in zip(ids, await self._fields(ids), strict=True)
+                if fields.status in (None, b"failed", b"stopped") and not self._has_left(fields)
             ]
 
     async def _held(self, choice: Choice) -> list[Job]:
         deadlines, jobs = await self.server.scores(self._key("wip")), []
         members = await self._by_job(list(deadlines))
+        (length,) = await self.server.each([("LLEN", self._list)])
         async for page in self.server.pages(self._intermediate, 1000):
             members |= {id: [] for _, id in page if id not in members}
         for ids in pages_of([id for id in members if choice.wants(name_of(id))]):
             for id, fields in zip(ids, await self._fields(ids), strict=True):
-                verdict = await self._verdict(id, fields, [deadlines[m] for m in members[id]])
-                jobs.append(_job(id, fields, verdict, members[id]))
-                if verdict == "stuck" and fields.status == b"started":
+                own = [1000 * deadlines[member] for member in members[id]]
+                job = _job(id, fields, await self._verdict(id, fields, own), members[id])
+                left = max(own, default=0) - self.server.now
+                if job.verdict == "live":
+                    job = job._replace(live_for=left if left < inf else 0)
+                elif job.verdict == "stuck" and fields.status == b"queued":
+                    job = job._replace(size=_ENTRY_SIZE * length)
+                elif job.verdict == "stuck" and _may_run(fields, own) and not choice.ids:
+                    job = job._replace(verdict="doubtful", obstacle=_MAY_RUN)
+                jobs.append(job)
+                if job.verdict == "stuck" and fields.status == b"started":
                     self._workers.discard(fields.worker_name or b"")
         return jobs
 
@@ -158,26 +201,35 @@ class RQ(System):
         return dict(found)
 
     async def _verdict(self, id: bytes, fields: _Fields, deadlines: list[float]) -> Verdict:
-        now = self.server.now
-        if not all(0 <= 1000 * deadline <= now for deadline in deadlines):
+        if not all(0 <= deadline <= self.server.now for deadline in deadlines):
             return "live"
-        if fields.status not in (None, b"queued", b"started"):
+        if fields.status not in (None, b"queued", b"started") or self._has_left(fields):
             return "done"
+        if self._workers and not (deadlines or await self._is_left_in_transit(id, fields)):
+            return "live"
         if fields.status == b"queued" and await self.server.ask("LPOS", self._list, id) is not None:
             return "done"
-        if deadlines or not self._workers:
-            return "stuck"
-        # Every job passes through the intermediate list. RQ's cleanup notes those that it meets.
+        return "stuck"
+
+    async def _is_left_in_transit(self, id: bytes, fields: _Fields) -> bool:
+        """Every job passes through that list. RQ's cleanup notes those that it meets there."""
         seen = await self.server.ask("GET", b"%s:first_seen:%s" % (self._intermediate, id))
         with suppress(TypeError, ValueError):
-            if (_ms(fields.enqueued_at) or 0) <= 1000 * float(seen) < now - _IN_TRANSIT:
-                return "stuck"
-        return "live"
+            enqueued = _ms(fields.enqueued_at) or 0
+            return enqueued <= 1000 * float(seen) < self.server.now - _IN_TRANSIT
+        return False
 
     async def stored(self, jobs: Sequence[Job]) -> list[Stored]:
         """Its data is a pickle. Its description has the arguments, as far as text can."""
         found = await hashes(self.server, [self._key("job", job.id) for job in jobs])
         return [Stored(fields, fields.get(b"description")) for fields in found]
+
+    async def reasons(self, jobs: Sequence[Job]) -> list[str | None]:
+        keys = (self._key("results", job.id) for job in jobs)
+        found = await self.server.probe([("XREVRANGE", k, "+", "-", "COUNT", 1) for k in keys])
+        return [
+            _last_line(fields_of(last[0][1]).get(b"exc_string")) if last else None for last in found
+        ]
 
     async def rescue(self, jobs: Sequence[Job], choice: Choice, tally: Rescued) -> None:
         keys = [self._list, self._key("wip"), self._key("failed"), self._intermediate]
@@ -206,13 +258,25 @@ def _job(id: bytes, fields: _Fields, verdict: Verdict, members: Sequence[bytes])
     return Job(
         name_of(id),
         verdict,
-        _Handle(b"|".join(value or b"" for value in fields[:3]), members),
+        _Handle(b"|".join(value or b"" for value in fields[:4]), members),
         _ms(fields.ended_at if fields.status in (b"failed", b"stopped") else None) or _ms(since),
         name_of((fields.description or b"").partition(b"(")[0]) or None,  # without its arguments
         name_of(fields.worker_name or b"") or None if is_started else None,
         "it has a rate limit, whose slot only RQ can free" if fields.rate_limit_key else None,
         outcome="requeued" if fields.status else "missing",
     )
+
+
+def _may_run(fields: _Fields, deadlines: Sequence[float]) -> bool:
+    lead = max(deadlines, default=0) - (_ms(fields.last_heartbeat) or inf)
+    return fields.timeout == b"-1" and lead > _UNRENEWED
+
+
+def _last_line(traceback: bytes | None) -> str | None:
+    with suppress(ValueError, zlib.error):
+        text = zlib.decompressobj().decompress(a2b_base64(traceback or b""), 2**20)
+        return name_of(text.strip().rpartition(b"\n")[2]) or None
+    return None
 
 
 def _ms(stored: bytes | None) -> float | None:

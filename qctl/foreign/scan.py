@@ -1,6 +1,6 @@
 """Finds the queues of every system, in one pass over the keys."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -20,6 +20,7 @@ from qctl.foreign.system import Sample, Sign, System
 from qctl.foreign.utopia.system import Utopia
 from qctl.format import checks
 from qctl.models import Progress
+from qctl.text import counted
 
 SYSTEMS: Sequence[type[System]] = (Own, Utopia, Celery, RQ, BullMQ, Streams)
 
@@ -65,6 +66,13 @@ class Wanted:
 
     def takes(self, name: str) -> bool:
         return name in self.names if self.names else fnmatchcase(name, self.match or "*")
+
+    def absence(self, found: Collection[str], keys: int) -> str | None:
+        """What to say if a name that was asked for is not among the `found`, or none at all."""
+        missing = sorted(set(self.names) - set(found))
+        which = f" named {', '.join(missing)}" if missing else " that matches" * bool(self.match)
+        where = f"among {counted(keys, 'key')}" if keys else "in this database, which is empty"
+        return f"no queue{which} {where}" if missing or not found else None
 
 
 async def scan(

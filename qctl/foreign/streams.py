@@ -44,6 +44,7 @@ class Streams(System):
         self._key = bytes_of(queue)
         self._info: dict[bytes, Any] = {}  # as XINFO has them
         self._consumers: list[dict[bytes, Any]] = []
+        self._holders: set[str | None] = set()  # of stuck entries
 
     @classmethod
     async def recognize(cls, server: Server, page: Page) -> Iterable[Sign]:
@@ -94,6 +95,7 @@ class Streams(System):
             left, after = left - len(page), b"(" + page[-1][0]
             jobs = [self._entry(*row) for row in page if choice.wants(name_of(row[0]))]
             old = [job for job in jobs if self.verdict(job, choice) == "stuck"]
+            self._holders.update(job.holder for job in old)
             gone = {j.id for j, s in zip(old, await self.stored(old), strict=True) if not s.fields}
             yield [_for(choice, job, job.id in gone) for job in jobs]
 
@@ -126,18 +128,22 @@ class Streams(System):
                 "and --drop-consumers deletes consumers that hold nothing.",
             )
 
-    def risk_of(self, choice: Choice) -> str:
+    async def risk_of(self, choice: Choice) -> str:
         if choice.ack_gone:
             return "Their bodies are gone, so they cannot be run. After this, nothing names them."
         if choice.to is None:
             return "None holds an entry. One that is alive comes back with its next read."
         is_known = any(each[b"name"] == bytes_of(choice.to) for each in self._consumers)
-        return self.risk + ("" if is_known else f" The group has no consumer {choice.to} yet.")
+        warning = (
+            f" The group has no consumer {choice.to} yet: if that is a typo, nobody gets them."
+        )
+        return self.risk + warning * (not is_known)
 
     def remedy(self, obstacle: str | None, *flags: str) -> str:
         if obstacle:
             return self.command(*flags, "--ack-gone")
-        awake = [name_of(each[b"name"]) for each in self._awake(60)]
+        names = (name_of(each[b"name"]) for each in self._awake(60))
+        awake = [name for name in names if name not in self._holders]
         return self.command(*flags, f"--to {shell_word(awake[0]) if awake else 'CONSUMER'}")
 
     async def rescue(self, jobs: Sequence[Job], choice: Choice, tally: Rescued) -> None:

@@ -4,22 +4,28 @@ import json
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import zip_longest
 
 from qctl.connection.transport import Transport
-from qctl.errors import QctlError, Refused
+from qctl.errors import NotFound, QctlError, Refused
 from qctl.foreign import scan
-from qctl.foreign.scan import Scanned, Wanted
+from qctl.foreign.scan import Place, Scanned, Wanted
 from qctl.foreign.server import Server, pages_of
-from qctl.foreign.survey import choice_for
+from qctl.foreign.surroundings import surroundings
+from qctl.foreign.survey import age_rule, choice_for
 from qctl.foreign.system import UNKNOWN_AGE, Choice, System
 from qctl.models import Encoding
+from qctl.text import brief
 
 _PAYLOADS_A_READ = 16
 
 
 @dataclass(frozen=True, slots=True)
 class Stuck:
-    """`state` is "stuck", "doubtful" or "failed". An `obstacle` is why a rescue would leave it."""
+    """`state` is "stuck", "doubtful" or "failed". An `obstacle` is why a rescue would leave it.
+
+    The `reason` is why it has failed, on one line.
+    """
 
     system: str
     prefix: str
@@ -31,6 +37,7 @@ class Stuck:
     age_seconds: float | None
     holder: str | None
     obstacle: str | None
+    reason: str | None = None
     encoding: Encoding | None = None
     payload: bytes | None = field(default=None, repr=False)
 
@@ -43,6 +50,7 @@ async def stuck(
     failed: bool,
     payloads: bool,
     on_problem: Callable[[QctlError], object] | None,
+    on_note: Callable[[str], object] | None,
 ) -> AsyncIterator[Stuck]:
     def met(title: str, error: QctlError) -> None:
         error.cause = f"{title}: {error.cause}" if title else error.cause
@@ -50,17 +58,34 @@ async def stuck(
             raise error
         on_problem(error)
 
+    def unreadable(place: Place, error: QctlError) -> None:
+        names.add(place.name)
+        met(place.system.title_of(place.prefix, place.name), error)
+
+    names, has_stated_age, on_note = set[str](), False, on_note or (lambda note: None)
     server = Server(transport.impatient() if found.down else transport)
     await server.set_clock()
-    queues = scan.queues(server, found, wanted, lambda p, e: met(p.system.title_of(*p[1:]), e))
-    async for queue in queues:
+    notes, stale = await surroundings(server.transport)
+    for note in notes:
+        on_note(note)
+    async for queue in scan.queues(server, found, wanted, unreadable):
+        names.add(queue.queue)
+        choice = choice_for(queue, older_than, failed)
+        if queue.goes_by_age and not (failed or has_stated_age):
+            on_note(age_rule(choice.older_than))
+            has_stated_age = True
         with scan.isolated(server, partial(met, queue.title)):
             if not queue.is_readable:
                 raise Refused(f"its jobs are unknown: {queue.unsupported}")
-            async for job in _of(queue, choice_for(queue, older_than, failed), payloads):
+            async for job in _of(queue, choice, payloads):
                 yield job
-    for error in filter(None, (found.down, found.denied)):
+    for error in filter(None, (found.down, found.denied, stale)):
         met("", error)
+    if said := wanted.absence(names, found.keys):
+        if wanted.names or wanted.match:
+            met("", NotFound(said))
+        else:
+            on_note(said)
 
 
 async def _of(queue: System, choice: Choice, payloads: bool) -> AsyncIterator[Stuck]:
@@ -68,7 +93,8 @@ async def _of(queue: System, choice: Choice, payloads: bool) -> AsyncIterator[St
         chosen = [job for job in page if queue.verdict(job, choice) in ("stuck", "doubtful")]
         for jobs in pages_of(chosen, _PAYLOADS_A_READ):
             bodies = [each.payload for each in await queue.stored(jobs)] if payloads else []
-            for job, body in zip(jobs, bodies or [None] * len(jobs), strict=True):
+            reasons = await queue.reasons(jobs) if choice.failed else []
+            for job, body, reason in zip_longest(jobs, bodies, reasons):
                 verdict = queue.verdict(job, choice)
                 doubt = UNKNOWN_AGE if verdict == "doubtful" else None
                 yield Stuck(
@@ -76,6 +102,7 @@ async def _of(queue: System, choice: Choice, payloads: bool) -> AsyncIterator[St
                     "failed" if choice.failed else verdict,
                     *(job.id, job.task, queue.age(job.since), job.holder),
                     queue.unsupported or job.obstacle or doubt,
+                    reason and brief(reason),
                     None if body is None else _encoding(body),
                     body,
                 )

@@ -1,23 +1,21 @@
 """Counts the jobs of every queue that a scan has found, and says what is wrong. Writes nothing."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 from qctl.connection.scan import ShardsDown
-from qctl.connection.transport import Call, Transport
-from qctl.connection.urls import Address
-from qctl.errors import QctlError, Refused, Unavailable
+from qctl.connection.transport import Transport
+from qctl.errors import QctlError
 from qctl.finding import Finding
 from qctl.foreign import scan
 from qctl.foreign.scan import Place, Scanned, Wanted
-from qctl.foreign.server import Server, name_of
+from qctl.foreign.server import Server
+from qctl.foreign.surroundings import surroundings
 from qctl.foreign.system import CAUTIOUS_AGE, UNKNOWN_AGE, Choice, Counts, Job, System, Verdict
 from qctl.input.durations import exact, rough
 from qctl.ops.summary import RECENT_SECONDS
-from qctl.text import counted
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +54,9 @@ class Surveyed:
         """The figures that thresholds apply to, by the names that `check` has for them."""
         return {
             "pending": self.pending,
-            "age": 0 if self.pending == 0 else self.oldest_pending_seconds,
+            "age": (self.oldest_pending_seconds or 0)
+            if self.pending == 0
+            else self.oldest_pending_seconds,
             "expired": self.stuck,
             "failed": self.failed,
             "job_time": 0 if self.held == 0 else self.oldest_held_seconds,
@@ -106,35 +106,14 @@ async def survey(
     async for queue in scan.queues(server, found, wanted, failed_at):
         with scan.isolated(server, partial(failed, queue)):
             rows.append(await _look(queue, older_than))
-    errors: list[QctlError | None] = [found.down, found.denied or server.denial()]
-    for node in await transport.primaries():
-        errors.append(await _of_server(server.transport, node, notes))
-    return Survey(rows, found.keys, list(filter(None, errors)), list(dict.fromkeys(notes)))
+    around, stale = await surroundings(server.transport)
+    errors = found.down, found.denied or server.denial(), stale
+    return Survey(rows, found.keys, list(filter(None, errors)), notes + around)
 
 
-async def _of_server(
-    transport: Transport, node: Address | None, notes: list[str]
-) -> Unavailable | None:
-    """Adds to the `notes`, and returns what makes the figures worthless."""
-    try:
-        info = name_of(await transport.run(Call(("INFO",), node=node)))
-    except Refused:
-        notes.append("INFO is denied, so whether other databases hold keys is unknown")
-        return None
-    except Unavailable:  # the scan has said so
-        return None
-    for number, count in re.findall(r"^db([0-9]+):keys=([1-9][0-9]*)", info, re.MULTILINE):
-        if int(number) != transport.settings.endpoint.db:
-            keys = counted(int(count), "key")
-            notes.append(
-                f"database {number} holds {keys}. To survey it, end the URL with /{number}"
-            )
-    is_stale = "master_link_status:down" in info
-    return (
-        Unavailable("this replica has lost its primary, so its figures are stale")
-        if is_stale
-        else None
-    )
+def age_rule(older_than: float) -> str:
+    age = exact(older_than)
+    return f"in Celery and Streams, stuck means held for over {age}; --older-than sets that"
 
 
 @dataclass
@@ -170,6 +149,7 @@ async def _look(queue: System, older_than: float | None) -> Surveyed:
             held.add(job, queue.verdict(job, choice))
     counts = await queue.counts(choice)
     times = [j.since for v, j in held.oldest.items() if v not in ("scheduled", "done") and j.since]
+    ready = filter(None, (counts.oldest_pending, counts.oldest_due))
     findings = (
         *_of_stuck(queue, held, choice, older_than),
         *_of_service(queue, held, counts, older_than or CAUTIOUS_AGE),
@@ -185,7 +165,7 @@ async def _look(queue: System, older_than: float | None) -> Surveyed:
         failed=counts.failed,
         workers=counts.workers,
         doubtful=held.counts["doubtful"],
-        oldest_pending_seconds=queue.age(counts.oldest_pending),
+        oldest_pending_seconds=queue.age(min(ready, default=None)),
         oldest_held_seconds=queue.age(min(times, default=None)),
         older_than_seconds=choice.older_than if queue.goes_by_age else None,
         unsupported=queue.unsupported,
@@ -204,8 +184,9 @@ def _described(queue: System, job: Job | None) -> str:
 def _of_stuck(
     queue: System, held: _Held, choice: Choice, older_than: float | None
 ) -> Iterator[Finding]:
-    is_given = queue.goes_by_age and older_than is not None
-    flags = [f"--older-than {exact(choice.older_than)}"] * is_given
+    flags = (
+        [f"--older-than {exact(older_than)}"] if queue.least_age and older_than is not None else []
+    )
 
     def remedy(obstacle: str | None) -> str:
         return "" if queue.unsupported else queue.remedy(obstacle, *flags)
@@ -224,12 +205,15 @@ def _of_stuck(
 
 def _of_service(queue: System, held: _Held, counts: Counts, long: float) -> Iterator[Finding]:
     if (job := held.oldest.get("live")) and (queue.age(job.since) or 0) > long:
-        said = f"{job.id} has been held{_described(queue, job)}: its worker lives, and may hang"
+        said = f"{job.id} has been held{_described(queue, job)}: its worker may hang"
         yield queue.finding("note", "long-job", said)
     if counts.pending and counts.workers == 0 and not held.counts["live"]:
         is_old = (queue.age(counts.oldest_pending) or 0) > RECENT_SECONDS
         said = f"{counts.pending:,} pending, and no worker is known"
         yield queue.finding("problem" if is_old else "note", "unserved", said)
+    if (late := queue.age(counts.oldest_due) or 0) > RECENT_SECONDS:
+        said = f"delayed jobs are overdue, by up to {rough(late)}: nothing moves those that are due"
+        yield queue.finding("problem", "overdue", said)
     if counts.failed:
         fix = "" if queue.unsupported else queue.command("--failed")
         yield queue.finding("note", "failed", f"{counts.failed:,} failed", fix)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from redis.crc import key_slot
@@ -52,7 +53,8 @@ class Sample:
 class Job(NamedTuple):
     """A job that is held or has failed. The `verdict` is all that can be said apart from its age.
 
-    An `obstacle` says why a rescue has to leave it. The `handle` is its system's own affair.
+    An `obstacle` says why a rescue has to leave it. The `handle` is its system's own affair. A live
+    one stays so for `live_for` ms, even if its worker is dead.
     """
 
     id: str
@@ -64,6 +66,7 @@ class Job(NamedTuple):
     obstacle: str | None = None
     size: int = 0  # of what a rescue has to read or send
     outcome: str = "requeued"  # that a rescue is expected to have
+    live_for: float = 0
 
 
 class Stored(NamedTuple):
@@ -83,6 +86,7 @@ class Counts(NamedTuple):
     oldest_pending: float | None = None  # ms, since when it could run
     findings: Sequence[Finding] = ()
     more: Mapping[str, int] | None = None
+    oldest_due: float | None = None  # ms, of the delayed, if that has passed
 
 
 class Choice(NamedTuple):
@@ -129,6 +133,11 @@ class System(ABC):
         """The queues that a sign stands for."""
         return [cls(server, prefix, name)]
 
+    @classmethod
+    def likely_prefixes(cls, server: Server) -> Sequence[str]:
+        """Those that a rescue means if it names none, in order."""
+        return [cls.usual_prefix]
+
     @abstractmethod
     async def counts(self, choice: Choice) -> Counts:
         """A survey asks for these after the `jobs`."""
@@ -144,12 +153,16 @@ class System(ABC):
     async def rescue(self, jobs: Sequence[Job], choice: Choice, tally: Rescued) -> None:
         """Move one batch, checking each job again in the script that moves it."""
 
+    async def reasons(self, jobs: Sequence[Job]) -> list[str | None]:
+        """Why these have failed."""
+        return [None] * len(jobs)
+
     def check(self, choice: Choice) -> None:
         """Refuse a rescue that makes no sense here."""
         if choice.to is not None or choice.ack_gone or choice.drop_consumers:
             raise InvalidInput("--to, --ack-gone and --drop-consumers are for streams")
 
-    def risk_of(self, choice: Choice) -> str:
+    async def risk_of(self, choice: Choice) -> str:
         return "A job that failed may have done part of its work." if choice.failed else self.risk
 
     def need_one_slot(self, *keys: bytes) -> None:
@@ -172,8 +185,14 @@ class System(ABC):
     def wait_for(self, job: Job, choice: Choice) -> float:
         """The ms after which a job that was left could be taken, as far as that is known."""
         if self.verdict(job, choice) != "too_young" or job.since is None:
-            return 0
+            return job.live_for
         return job.since + 1000 * choice.older_than - self.server.now
+
+    async def due_since(self, key: bytes, score_of_a_ms: float = 1) -> float | None:
+        """The first time in a sorted set of delayed jobs, if that has passed."""
+        first = await self.server.ask("ZRANGE", key, 0, 0, "WITHSCORES")
+        time = float(first[1]) / score_of_a_ms if first else inf
+        return time if time < self.server.now else None
 
     def age(self, since: float | None) -> float | None:
         return (
@@ -190,7 +209,8 @@ class System(ABC):
 
     def command(self, *flags: str) -> str:
         """The rescue of this queue."""
-        place = [] if self.prefix == self.usual_prefix else [f"--prefix {shell_word(self.prefix)}"]
+        is_implied = self.prefix == self.likely_prefixes(self.server)[0]
+        place = [] if is_implied else [f"--prefix {shell_word(self.prefix)}"]
         place += [] if self.group is None else [f"--group {shell_word(self.group)}"]
         return command(f"rescue {self.name}", self.queue, " ".join([*place, *flags]))
 

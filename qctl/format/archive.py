@@ -12,6 +12,7 @@ from qctl.format.entry import STREAMS, Entry
 from qctl.models import State, moment
 
 FORMAT = "qctl-export"
+OF_A_RESCUE = "qctl-rescue"
 VERSIONS = (1, 2)  # a file has the second only if the first release would misread it
 POLICY_FIELDS = (
     *("max_attempts", "backoff_min", "backoff_max", "id_retention"),

@@ -17,8 +17,11 @@ PARTS = (
 )
 OF_WORKERS = ("workers", "reports")  # a worker makes these for any name that it is given
 
+_ASIDE = ("utopia-seen", "utopia-moved")  # notes on the jobs of PHP workers
 _BALANCED = re.compile(r"[^{}]*(?:\{[^{}]+\}[^{}]*)*")
-_OWN_KEY = re.compile(rf"qctl:({'|'.join(PARTS)}):(?:\{{([^{{}}]*)\}}|(.*\{{.*))", re.DOTALL)
+_OWN_KEY = re.compile(
+    rf"qctl:({'|'.join(PARTS + _ASIDE)}):(?:\{{([^{{}}]*)\}}|(.*\{{.*))", re.DOTALL
+)
 
 
 def check_name(what: str, name: str) -> str:
@@ -62,7 +65,7 @@ def pending_key_of(key: str, with_workers: bool = False) -> str:
     match = _OWN_KEY.fullmatch(key)
     if not match:
         return key
-    is_sign = match[1] != "arrived" and (with_workers or match[1] not in OF_WORKERS)
+    is_sign = match[1] not in ("arrived", *_ASIDE) and (with_workers or match[1] not in OF_WORKERS)
     return (match[2] or match[3] or "") if is_sign else ""
 
 

@@ -36,6 +36,8 @@ async def error(transport: Transport, name: str = "", seconds: float = 2) -> Not
         hints.append(f"Try {' or '.join(f'--namespace {ns}' for ns in elsewhere[:3])}.")
     if any(character in name for character in "*?"):
         hints.append("For a pattern, use --match.")
+    if not (name or found):
+        hints.append("qctl survey finds those of other systems.")
     what = f"queue named {name}" if name else "queues"
     return NotFound(f"namespace {namespace} has no {what}", " ".join(hints))
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from qctl.connection.scan import ShardsDown
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
-from qctl.errors import InvalidInput, Unavailable
+from qctl.errors import InvalidInput, NotFound, Unavailable
 from qctl.finding import Finding
 from qctl.format import checks
 from qctl.input.durations import rough
@@ -95,6 +95,9 @@ async def check(
             if rows and (trouble := await writes.trouble(Store(transport, "-"))):
                 found[trouble.status].append(trouble.text)
         if not (views or rows or down or any(found.values())):
+            if others:
+                said = others.among(names, match).wanted.absence((), survey.keys)
+                raise NotFound("; ".join(filter(None, [said, *survey.notes])))
             raise absence.unmatched(transport, match) if match else await absence.error(transport)
         found[unreachable] += [down.cause] if down else []
         for view in views:

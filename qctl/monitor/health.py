@@ -135,11 +135,12 @@ def _of_service(s: Summary, is_unserved: bool) -> Iterator[Found]:
         )
 
 
-def totals(s: Summary, stock: Stock | None) -> dict[str, float]:
+def totals(s: Summary, stock: Stock | None) -> dict[str, float | None]:
     """The figures that thresholds apply to, with what PHP workers hold counted in."""
+    has_no_time = s.pending > s.behind and s.oldest_pending_seconds is None
     return {
         "pending": s.pending,
-        "age": backlog_age(s),
+        "age": None if has_no_time else backlog_age(s),
         "expired": s.expired + (stock.stuck if stock else 0),
         "failed": s.failed + (stock.failed + stock.dead if stock else 0),
         "quarantined": s.quarantined + (stock.poison if stock else 0),

@@ -1,6 +1,5 @@
 """One view of each queue: qctl's own state, and what PHP workers hold of it."""
 
-import math
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -72,7 +71,7 @@ class Overview:
         return min(ranks, default=(3, not self.summary.pending + self.summary.claimed))
 
     @property
-    def totals(self) -> dict[str, float]:
+    def totals(self) -> dict[str, float | None]:
         return health.totals(self.summary, self.utopia) if self.summary else {}
 
 
@@ -114,7 +113,7 @@ async def _looked_twice(transport: Transport, found: Found) -> Views:
     """A backlog that seems long unserved gets a second look."""
     began, views = time.monotonic(), await _looks(transport, found)
     doubtful = [
-        view.name for view in views if view.unserved and view.totals["age"] > RECENT_SECONDS
+        view.name for view in views if view.unserved and (view.totals["age"] or 0) > RECENT_SECONDS
     ]
     if doubtful:
         await transport.sleep(max(0, began + _SECOND_LOOK - time.monotonic()))
@@ -127,7 +126,8 @@ async def _looked_twice(transport: Transport, found: Found) -> Views:
 
 
 def _compared(first: Overview, second: Overview) -> Overview:
-    fewer = any(second.totals.get(n, math.inf) < first.totals[n] for n in ("pending", "age"))
+    pairs = ((first.totals[name], second.totals.get(name)) for name in ("pending", "age"))
+    fewer = any(before and after is not None and after < before for before, after in pairs)
     done = [view.utopia.succeeded if view.utopia else 0 for view in (first, second)]
     return replace(second, was_consumed=fewer or done[1] > done[0])
 

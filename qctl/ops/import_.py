@@ -106,6 +106,11 @@ class Importer:
             raise InvalidInput(f"the file is cut off or damaged at line {number}") from None
 
     async def _begin(self, record: dict[str, Any]) -> None:
+        if record["type"] == archive.OF_A_RESCUE:
+            raise InvalidInput(
+                "this is the backup of a rescue, which is for reading and cannot be imported",
+                "Its jobs are back in their own system's queue.",
+            )
         if record["type"] != archive.FORMAT or not re.fullmatch(r"\w{1,64}", record["export"]):
             raise ValueError
         if record["version"] not in archive.VERSIONS:

@@ -1,7 +1,10 @@
 """Counts one queue's messages."""
 
+from contextlib import suppress
+
 from qctl.connection.store import Store, text
-from qctl.format import checks, tickets
+from qctl.format import checks, igbinary, tickets
+from qctl.format.envelope import Unreadable
 from qctl.format.receipts import claimed_at
 from qctl.models import Blocked, State, Summary
 
@@ -36,12 +39,13 @@ async def summary(store: Store, every_claim: bool = False) -> Summary:
     # A move that a worker may have made says nothing of others, once that worker is gone.
     moved_at = max(found["settled_at"], found["progress_at"], claimed_at(text(newest)))
     has_moved = moved_at > max(found["workers_until"], found["now"] - 1000 * RECENT_SECONDS)
+    ready = found["ready_at"], _published_at(found["igbinary"])
     leased = found["claimed"] - found["expired"] - found["unleased"]
     return Summary(
         queue=store.name,
         **{name: found[name] for name in _COUNTS},
         paused=found["paused"] == 1,
-        oldest_pending_seconds=age(found["ready_at"]),
+        oldest_pending_seconds=age(min(filter(None, ready), default=0)),
         oldest_due_seconds=age(found["due_at"]),
         oldest_claim_seconds=age(claimed_at(text(oldest))),
         oldest_claim_owner=owner or None,
@@ -57,6 +61,13 @@ async def summary(store: Store, every_claim: bool = False) -> Summary:
         limited_by=text(found["limited_by"]) or None,
         oldest_moving_seconds=age(found["moving_at"]),
     )
+
+
+def _published_at(data: bytes) -> int:
+    with suppress(Unreadable):
+        seconds = igbinary.members(data).values.get(b"timestamp") if data else None
+        return 1000 * seconds if isinstance(seconds, int) else 0
+    return 0
 
 
 def _blocked(ticket: bytes, score: bytes) -> Blocked:

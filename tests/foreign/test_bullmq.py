@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 import qctl
@@ -86,3 +88,32 @@ def test_an_upgrade_in_between_stops_it(bull):
     with pytest.raises(qctl.Refused, match="version has changed"):
         bull.rescue(confirm=lambda plan: not bull.declare("bullmq:7.0.0"))
     assert bull.queued() == []
+
+
+@pytest.mark.parametrize("command", [("LPUSH", "wait"), ("ZADD", "prioritized", 1)])
+def test_a_job_is_pending_since_its_delay_or_its_last_attempt(bull, command):
+    def age(**fields):
+        bull.site.send(bull.job("a", timestamp=now - 900_000, **fields))
+        return round(bull.site.rows("oldest_pending_seconds")[0][0], -2)
+
+    now = round(1000 * time.time())
+    bull.site.ask(command[0], bull.key(command[1]), *command[2:], "a")
+    ages = age(), age(opts='{"delay":300000}'), age(processedOn=now - 200_000)
+    assert ages == (900, 600, 200)
+
+
+def test_it_says_when_a_lock_runs_out(bull):
+    bull.hold("a")
+    bull.site.ask("EXPIRE", bull.key("a:lock"), 900)
+    assert 800 < bull.rescue().run_again_seconds <= 900
+
+
+def test_a_failure_has_its_reason(bull):
+    bull.fail("a")
+    assert "boom" in bull.site.qctl("survey", "--failed").out
+
+
+def test_an_empty_prefix_is_one(single):
+    queue = BullMQ(single, prefix="")
+    queue.strand("a")
+    assert (single.rows("prefix", "stuck"), queue.rescue(prefix="").ids) == ([("", 1)], ["a"])

@@ -103,3 +103,19 @@ def test_it_is_found_with_its_bindings_evicted(celery):
 
 def test_it_keeps_no_failed_tasks(celery):
     assert "no failed tasks" in celery.run("--failed", "--yes", code=2).err
+
+
+def test_the_lists_of_every_separator_count_but_none_is_trusted(celery):
+    for separator in (":", "_"):
+        celery.bind("mail", "mail", separator=separator)
+        celery.pend("next", step=f"{separator}3")
+    celery.strand("a", priority=3)
+    assert celery.site.rows("queue", "pending") == [("mail", 2)]
+    assert (celery.rescue().ids, celery.queued()) == (["a"], ["a"])
+
+
+def test_the_risk_names_the_steps_only_where_they_matter(celery):
+    celery.strand("a", priority=2)
+    assert "priority_steps" not in celery.rescue(dry_run=True).risk
+    celery.strand("b", priority=5)
+    assert "priority_steps" in celery.rescue(dry_run=True).risk

@@ -162,7 +162,7 @@ def test_a_backup_has_each_job_as_it_was_stored(single, kind, tmp_path):
     head, job = map(json.loads, path.read_text().splitlines())
     assert (head["type"], head["system"], job["id"]) == ("qctl-rescue", kind.system, "a")
     assert [unpacked(field, n) for field in job["stored"] for n in ("name", "value")] == flat
-    single.qctl("import", "jobs", "-f", path, code=2)
+    assert "backup of a rescue" in single.qctl("import", "jobs", "-f", path, code=2).err
 
 
 @pytest.mark.parametrize("kind", [RQ, BullMQ])

@@ -1,4 +1,6 @@
 import time
+import zlib
+from base64 import b64encode
 
 import pytest
 
@@ -24,7 +26,7 @@ def test_it_is_enqueued_as_a_retry_would(rq):
     fields = "status", "started_at", "retries_left", "data"
     assert rq.site.ask("HMGET", "rq:job:a", *fields) == [b"queued", b"", b"1", data]
     assert rq.site.ask("HGET", "rq:job:front", "retries_left") == b"0"
-    assert 0 < rq.site.ask("TTL", "rq:job:a") <= 500
+    assert rq.site.ask("TTL", "rq:job:a") == -1
 
 
 def test_a_failed_job_no_longer_expires_as_one(rq):
@@ -96,3 +98,50 @@ def test_an_unknown_version_is_named_and_not_rescued(rq):
     rq.worker("w2", "4.0.0")
     assert "RQ 4.0.0" in rq.site.qctl("survey").out
     assert ("RQ 4.0.0" in rq.run("--yes", code=1).err, rq.queued()) == (True, [])
+
+
+@pytest.mark.parametrize("failed", [False, True])
+def test_a_job_that_is_now_of_another_queue_is_left(rq, failed):
+    def move(id):
+        return rq.site.ask("HSET", f"rq:job:{id}", "origin", "other") == 0
+
+    (rq.fail if failed else rq.strand)("before", "meanwhile")
+    move("before")
+    result = rq.rescue(failed=failed, confirm=lambda plan: move("meanwhile"))
+    assert (result.ids, result.raced, rq.queued()) == ([], 1, [])
+
+
+def test_a_job_that_a_simple_worker_may_still_run_has_to_be_named(rq):
+    rq.strand("forked", "simple", timeout=-1)
+    rq.site.ask("ZINCRBY", "rq:wip:mail", 420 - 90, "simple:run1")
+    assert rq.site.rows("stuck", "doubtful") == [(1, 1)]
+    assert (rq.rescue().ids, rq.rescue(ids=["simple"]).ids) == (["forked"], ["simple"])
+
+
+def test_few_jobs_a_script_are_looked_for_in_a_long_queue(rq):
+    rq.site.send(*[("RPUSH", "rq:queue:mail", *["x"] * 10_000)] * 30)
+    for id in "abcdef":
+        rq.site.send(rq.job(id, "queued", 1e9), ("RPUSH", "rq:queue:mail:intermediate", id))
+    heard = []
+    rq.rescue(on_progress=lambda *counts: heard.append(counts))
+    assert heard[-2:] == [(4, 6), (6, 6)]
+
+
+def test_jobs_behind_a_rate_limit_count_as_delayed(rq):
+    rq.site.send(
+        rq.job("own", "rate_limited", 1e9),
+        rq.job("foreign", "rate_limited", 1e9, origin="other"),
+        ("SADD", "rq:rl-keys", "api"),
+        ("ZADD", "rq:rl:api:rate_limited", 1, "own", 2, "foreign", 3, "gone"),
+    )
+    assert rq.site.rows("delayed") == [(1,)]
+    rq.site.ask("ZADD", "rq:rl:api:rate_limited", *(x for n in range(10_000) for x in (1, n)))
+    assert rq.site.rows("delayed") == [(None,)]
+
+
+def test_a_failure_has_the_last_line_of_its_traceback(rq):
+    rq.fail("a", "damaged", "none")
+    stored = b64encode(zlib.compress(b"Traceback:\n  File x\nKeyError: 7\n"))
+    rq.site.ask("XADD", "rq:results:a", "*", "exc_string", stored)
+    rq.site.ask("XADD", "rq:results:damaged", "*", "exc_string", "abcd")
+    assert [job.reason for job in rq.site.client.stuck(failed=True)] == ["KeyError: 7", None, None]

@@ -64,3 +64,15 @@ def test_the_operator_has_to_choose(single):
     assert "--group audit or --group billing" in stream.run("--yes", "--to", "w3", code=2).err
     stream.run("--yes", "--to", "w3", "--group", "nosuch", code=3)
     assert stream.rescue(to="w3", group="billing").ids == ["1-0"]
+
+
+def test_the_fix_hands_them_to_a_consumer_that_is_not_stuck(single):
+    def fix():
+        return single.rows("findings")[0][0][0].fix
+
+    stream = Stream(single)
+    stream.strand(1)
+    assert fix().endswith("--to CONSUMER")
+    stream.hold(2, consumer="w2")
+    stream.hold(3)
+    assert fix().endswith("--to w2")

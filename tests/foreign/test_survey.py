@@ -151,6 +151,11 @@ def test_the_documented_users_are_enough(box, layout):
             age = ["--older-than", "0s"] * (system == "utopia")
             assert run("rescuer", "rescue", system, "mail", "-y", *age).record["requeued"] == 1
         assert (
+            "takes writes" in run("surveyor", "check", "--foreign", "--max-expired", 9, code=3).out
+        )
+        site.on_each("ACL", "SETUSER", "surveyor", "+eval", "+lpushx")
+        run("surveyor", "check", "--foreign", "--max-expired", 9)
+        assert (
             run("rescuer", "rescue", "streams", "orders", "-y", "--to", "w2").record["handed"] == 1
         )
 
@@ -196,7 +201,12 @@ def test_a_dead_shard_is_named_and_the_others_are_surveyed(box):
 def test_other_databases_are_named(single):
     with qctl.connect(f"{single.url}/3") as other:
         other.queue("mail").publish("x")
-    assert "database 3 holds" in single.qctl("survey").err
+    for flags in ([], ["--stuck"]):
+        said = single.qctl("survey", *flags).err
+        assert "database 3 holds" in said and "no queue in this database" in said
+    assert "database 3 holds" in single.qctl("rescue", "rq", "mail", "-y", code=3).err
+    assert "database 3 holds" in single.qctl("check", "--foreign", code=3).out
+    assert "qctl survey" in single.qctl("inspect").err
     assert "database" not in processes.qctl("survey", "-u", f"{single.url}/3").err
 
 
@@ -269,6 +279,9 @@ def test_it_can_be_narrowed(single):
         single.qctl("survey", "nosuch", *flags, code=3)
     assert "Use qctl, utopia, celery" in single.qctl("survey", "--system", "sqs", code=2).err
     single.qctl("survey", "--payloads", code=2)
+    single.qctl("survey", "--limit", 2, code=2)
+    assert "held for over 1h" in single.qctl("survey", "--stuck").err
+    assert "held for over" not in single.qctl("survey", "--stuck", "--system", "rq").err
 
 
 def test_none_of_their_libraries_and_no_pickle_is_loaded(single):
@@ -285,3 +298,35 @@ def test_none_of_their_libraries_and_no_pickle_is_loaded(single):
     assert not {"celery", "kombu", "rq"} & set(json.loads(result.out))
     sources = (processes.ROOT / "qctl").rglob("*.py")
     assert not [path for path in sources if "import pickle" in path.read_text()]
+
+
+@pytest.mark.parametrize("prefix", ["app:queue", "app:failed:eu", "a:wip"])
+def test_a_prefix_may_look_like_a_part(single, prefix):
+    RQ(single, prefix=prefix).strand("a")
+    for _ in ("by its set of queues", "by its job"):
+        assert single.rows("prefix", "queue", "stuck") == [(prefix, "mail", 1)]
+        single.ask("DEL", f"{prefix}:queues")
+
+
+def test_a_fix_is_for_its_own_row_whatever_the_namespace(single):
+    for namespace in ("qctl", "team"):
+        with qctl.connect(single.url, namespace=namespace) as client:
+            client.queue("mail").publish("x")
+            client.queue("mail").claim(lease=0.001)
+    fix = single.qctl("-n", "team", "survey", "--json").records[0]["findings"][0]["fix"]
+    processes.run(["sh", "-c", f"{fix} --yes"])
+    assert single.rows("prefix", "stuck") == [("qctl", 0), ("team", 1)]
+
+
+def test_the_fix_for_utopia_keeps_the_age_and_a_rescue_says_how_to_set_it(single):
+    populate(single)
+    found = single.qctl("survey", "--json", "--system", "utopia", "--older-than", "0s").record
+    assert found["findings"][0]["fix"].endswith("--older-than 0s")
+    assert "first saw a job" in single.qctl("rescue", "utopia", "mail", "--yes").err
+
+
+def test_its_own_failures_have_their_reason(single):
+    queue = single.client.queue("mail")
+    queue.publish("x")
+    queue.reject(queue.claim()[0], reason="no such user")
+    assert [job.reason for job in single.client.stuck(failed=True)] == ["no such user"]

@@ -1,12 +1,15 @@
 """check, metrics, top and completion, with the queues of other systems."""
 
+import time
 from urllib.request import urlopen
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from qctl.cli.top.foreign import AllQueues
 from qctl.testing.sandbox import HOST
 from tests.support.processes import qctl
+from tests.support.rig import envelope
 from tests.support.systems import RQ, BullMQ, Celery
 from tests.support.top import drive
 
@@ -33,6 +36,33 @@ def test_what_a_system_does_not_store_passes_no_threshold(single):
         in single.qctl("check", "--foreign", "--min-workers", 1, code=3).out
     )
     assert "needs --foreign" in single.qctl("check", "--older-than", "1h", code=3).out
+
+
+@pytest.mark.parametrize(
+    ("key", "score_of_a_second"),
+    [
+        ("rq:scheduled:mail", 1),
+        ("bull:mail:delayed", 4096_000),
+        ("qctl:delayed:{a.queue.mail}", 1000),
+    ],
+)
+def test_delayed_jobs_that_nothing_moves_have_an_age(single, key, score_of_a_second):
+    RQ(single)
+    BullMQ(single)
+    single.ask("ZADD", key, round(time.time() + 600) * score_of_a_second, "a")
+    assert single.client.check(foreign=True, max_age=300).status == "ok"
+    single.ask("ZADD", key, round(time.time() - 600) * score_of_a_second, "a")
+    assert single.client.check(foreign=True, max_age=300).status == "critical"
+    assert single.client.check(foreign=True).unchecked[0].endswith(" overdue")
+
+
+def test_the_backlog_of_another_namespace_has_an_age(single):
+    single.ask("HSET", "qctl:meta:{a.queue.mail}", "version", 1)
+    single.ask("LPUSH", "a.queue.mail", envelope("a", 1, round(time.time()) - 900))
+    assert 900 <= single.rows("oldest_pending_seconds")[0][0] + 1 < 1000
+    noted = f'{{"pid":"a","payload":1,"timestamp":1,"ready_at":{time.time():.0f},"attempts":1}}'
+    single.ask("LSET", "a.queue.mail", 0, noted)
+    assert single.rows("oldest_pending_seconds")[0][0] < 100
 
 
 def samples(text):
@@ -66,7 +96,7 @@ def test_top_shows_and_rescues_them(single):
     async def steps(top):
         await top.see("2 queues, 1 with a problem", "! rq mail", "qctl rescue rq mail")
         await top.press("enter", "1 stuck job", "mail.send")
-        await top.press("escape R", "Requeue the stuck jobs of rq mail?", "no fence")
+        await top.press("R", "Requeue the stuck jobs of rq mail?", "no fence")
         await top.press("y", "1 requeued")
 
     single.client.queue("own").publish("x")
@@ -86,3 +116,8 @@ def test_systems_and_their_queues_are_completed(single):
     assert completed("survey", "--system", "r") == ["rq"]
     assert completed("rescue", "rq", "") == ["reports"]
     assert completed("survey", "") == ["mail", "reports"]
+
+
+def test_the_markers_of_a_rescue_are_no_namespace(single):
+    single.ask("ZADD", "qctl:utopia-moved:{utopia-queue.queue.mail}", 1, "a")
+    assert "--namespace" not in single.qctl("inspect", "mail", code=3).err

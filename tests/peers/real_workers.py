@@ -142,7 +142,7 @@ def test_a_killed_workers_jobs_run_once_and_a_live_ones_is_left(peer_of, system,
     wait_until(lambda: peer.counts("pending", "held", "delayed") == [0, 0, 1], "the last ack")
     assert peer.runs("done") == dict.fromkeys([*lost, "live"], 1)
     assert peer.runs("start") == dict.fromkeys([*lost, "live"], 1) | {"a": 2}
-    peer.qctl("check", "--foreign")
+    peer.qctl("check", "--foreign", "--max-expired", 0, "--max-age", "1s")
 
 
 @pytest.mark.parametrize("system", USUAL)
@@ -175,7 +175,8 @@ def test_failed_jobs_run_again(peer_of, system):
     peer.do("publish", "a", "urgent", "stays")
     peer.start("work")
     wait_until(lambda: peer.counts("failed") == [3], "them to fail")
-    assert {job["id"] for job in peer.qctl("survey", "--failed").records} == {
+    listed = peer.qctl("survey", "--failed").records
+    assert {job["id"] for job in listed if "told to fail" in job["reason"]} == {
         "a",
         "urgent",
         "stays",

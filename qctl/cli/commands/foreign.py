@@ -12,7 +12,6 @@ from qctl.cli.render import rescue as rescues
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound
 from qctl.foreign.rescue import Rescue
-from qctl.text import counted
 
 
 def survey(
@@ -24,7 +23,7 @@ def survey(
     older_than: options.StuckAfter = None,
     stuck: Annotated[bool, flag("--stuck", "List the stuck jobs.")] = False,
     failed: Annotated[bool, flag("--failed", "List the failed jobs.")] = False,
-    limit: Annotated[int, number("List this many; 0 is all.", least=0)] = 50,
+    limit: Annotated[int | None, number("List this many; 0 is all. Default: 50.", least=0)] = None,
     payloads: options.Payloads = False,
 ) -> None:
     """Find the queues of qctl, Utopia, Celery, RQ, BullMQ and Streams, and what is stuck in them.
@@ -39,28 +38,30 @@ def survey(
     wanted: dict[str, Any] = {"match": match, "system": system, "older_than": older_than}
     if stuck or failed:
         options.one_of(stuck=stuck, failed=failed)
-        _list(queues or [], wanted | {"failed": failed, "payloads": payloads}, limit)
-    elif payloads:
-        raise InvalidInput("--payloads needs --stuck or --failed")
+        _list(
+            queues or [],
+            wanted | {"failed": failed, "payloads": payloads},
+            50 if limit is None else limit,
+        )
+    elif payloads or limit is not None:
+        raise InvalidInput(f"--{'payloads' if payloads else 'limit'} needs --stuck or --failed")
     else:
         _count(queues or [], wanted)
 
 
 def _count(queues: list[str], wanted: dict[str, Any]) -> None:
     from qctl.cli.render import survey as surveys
+    from qctl.foreign.scan import Wanted
 
     with Bar("scanning") as bar:
         found = settings.client().survey(*queues, on_progress=bar.update, **wanted)
     surveys.show(found.queues)
     codes = [boundary.report(row.error, row.title) for row in found.queues if row.error]
     codes += map(boundary.report, found.errors)
-    missing = sorted(set(queues) - {row.queue for row in found.queues})
-    if missing or not found.queues:
-        which = (
-            f" named {', '.join(missing)}" if missing else " that matches" * bool(wanted["match"])
-        )
-        output.note(f"no queue{which} among {counted(found.keys, 'key')}")
-        codes += [boundary.NOTHING] if which else []
+    asked = Wanted(queues, wanted["match"])
+    if said := asked.absence({row.queue for row in found.queues}, found.keys):
+        output.note(said)
+        codes += [boundary.NOTHING] if queues or asked.match else []
     for note in found.notes:
         output.note(note)
     boundary.finish(codes)
@@ -73,20 +74,14 @@ def _list(queues: list[str], wanted: dict[str, Any], limit: int) -> None:
     with Bar("scanning") as bar:
         report = choosing.reporter(codes)
         found = settings.client().stuck(
-            *queues, on_problem=report, on_progress=bar.update, **wanted
+            *queues, on_problem=report, on_note=output.note, on_progress=bar.update, **wanted
         )
         count = surveys.show_jobs(islice(found, limit or None), wanted["payloads"])
         is_cut = next(found, None) is not None
     if is_cut:
         output.note(f"showing the first {limit:,}; --limit 0 shows all")
-    where = {name: wanted[name] for name in ("match", "system")}
-    is_named = bool(queues or wanted["match"])
-    if is_named and not (count or codes or settings.client().survey(*queues, **where).queues):
-        raise NotFound("there is no such queue", "qctl survey lists them all.")
-    if not (count or output.as_json):
+    if not (count or codes or output.as_json):
         output.note(f"no {'failed' if wanted['failed'] else 'stuck'} job was found")
-    if not (output.as_json or wanted["failed"]):
-        output.note(surveys.by_age(wanted["older_than"]))
     boundary.finish(codes)
 
 
@@ -158,6 +153,8 @@ def rescue(
     if dry_run and result.ids:
         output.note(result.risk)
     show(result)
+    if result.too_young and not result.ids:
+        output.note(f"--older-than sets the age, and 0s takes them now. {result.risk}")
     if result.unknown_ids:
         state = "failed" if failed else "held"
         raise NotFound(f"{result.title} has no {state} job with id {', '.join(result.unknown_ids)}")

@@ -64,6 +64,6 @@ def cells(view: Overview, history: History) -> table.Cells:
         "IN/S": published,
         "DONE/S": done,
         "CLAIMED": table.amount(counts.claimed + (view.utopia.held if view.utopia else 0)),
-        "FAILED": table.amount(view.totals["failed"], "yellow"),
+        "FAILED": table.amount(view.totals["failed"] or 0, "yellow"),
         "WORKERS": table.amount(counts.workers),
     }

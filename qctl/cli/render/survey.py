@@ -10,8 +10,7 @@ from rich.text import Text
 from qctl.cli import output, settings
 from qctl.cli.render import listing, table
 from qctl.foreign.stuck import Stuck
-from qctl.foreign.survey import Surveyed
-from qctl.foreign.system import CAUTIOUS_AGE
+from qctl.foreign.survey import Surveyed, age_rule
 from qctl.input import durations
 from qctl.text import printable
 
@@ -30,11 +29,6 @@ def record_of(row: Surveyed) -> dict[str, Any]:
         for f in row.findings
     ]
     return record | ({"error": row.error.cause} if row.error else {})
-
-
-def by_age(older_than: float | None) -> str:
-    age = durations.exact(CAUTIOUS_AGE if older_than is None else older_than)
-    return f"in Celery and Streams, stuck means held for over {age}; --older-than sets that"
 
 
 def name_cell(row: Surveyed) -> Text:
@@ -56,11 +50,11 @@ def show(rows: Sequence[Surveyed]) -> None:
         ranked = sorted(rows, key=lambda row: not row.has_problem)
         names = (*_STYLES, "workers")
         cells = [(name_cell(row), {n.upper(): cell(row, n) for n in names}) for row in ranked]
-        legend = ["- is not stored"] * any(
+        legend = ["a dash is a figure that its system does not store"] * any(
             c.plain == "-" for _, each in cells for c in each.values()
         )
-        ages = {row.older_than_seconds for row in rows} - {None}
-        legend = [f"  {said}" for said in (*legend, *map(by_age, ages))]
+        ages = {age for row in rows if (age := row.older_than_seconds) is not None}
+        legend = [f"  {said}" for said in (*legend, *map(age_rule, ages))]
         found = [finding for row in ranked for finding in row.findings]
         found.sort(key=lambda finding: finding.level != "problem")
         table.draw(
@@ -81,6 +75,7 @@ def job_cells(job: Stuck) -> dict[str, str]:
         "TASK": job.task,
         "AGE": None if job.age_seconds is None else durations.rough(job.age_seconds),
         "HOLDER": job.holder,
+        "REASON": job.reason,
         "NOT RESCUED, SINCE": job.obstacle,
     }
     return {name: printable(text or "") for name, text in said.items()}

@@ -83,6 +83,7 @@ class StuckJobs(Page):
 
     def look(self) -> list[Row]:
         of, rows = self._of, []
+        actions = partial(_actions, self._client, of)
         found = self._client.stuck(of.queue, system=of.system, older_than=of.older_than_seconds)
         own = (job for job in found if (job.prefix, job.group) == (of.prefix, of.group))
         for number, job in enumerate(islice(own, MOST_ROWS)):
@@ -91,6 +92,6 @@ class StuckJobs(Page):
                 name: Text(text) for name, text in said if text and name in (*self.elastic, "AGE")
             }
             details = [Text(printable(text)) for text in (job.id, job.task, job.obstacle) if text]
-            rows.append(Row((job.id, number), cells, details.copy))
+            rows.append(Row((job.id, number), cells, details.copy, None, actions))
         self.remark = "the first " * (len(rows) == MOST_ROWS) + counted(len(rows), "stuck job")
         return rows

@@ -8,8 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from qctl.connection.store import text
-from qctl.foreign.utopia import igbinary
-from qctl.format import envelope
+from qctl.format import envelope, igbinary
 from qctl.format.envelope import IGBINARY, Unreadable
 
 UNIQID = r"[0-9a-f]{14}\.[0-9]{8}"  # the pids that PHP makes

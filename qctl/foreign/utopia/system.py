@@ -1,7 +1,6 @@
 """Utopia, as one system among the others. Its rescue makes the moves of `qctl utopia`."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import suppress
 from itertools import groupby
 from typing import Any, Self
 
@@ -11,9 +10,8 @@ from qctl.foreign.own import OnPendingList
 from qctl.foreign.server import Server, pages_of
 from qctl.foreign.system import CAUTIOUS_AGE, Choice, Counts, Job, Sample, Sign, Stored, Verdict
 from qctl.foreign.tally import Rescued
-from qctl.foreign.utopia import bodies, health, listing, move_envelopes, signs, state, sweep
+from qctl.foreign.utopia import health, listing, move_envelopes, signs, state, sweep
 from qctl.foreign.utopia.move import Mover
-from qctl.format.envelope import Unreadable
 from qctl.ops.config import config
 from qctl.ops.filters import EVERYTHING
 
@@ -56,14 +54,8 @@ class Utopia(OnPendingList):
         return [queue] if is_theirs else []
 
     async def counts(self, choice: Choice) -> Counts:
-        stock, pending = (
-            await state.count(self.store, self.server, self._job_keys),
-            self.store.keys.pending,
-        )
-        length, first = await self.server.each([("LLEN", pending), ("LINDEX", pending, -1)])
-        oldest = None
-        with suppress(Unreadable):
-            oldest = 1000 * bodies.head(first or b"").timestamp or None
+        stock = await state.count(self.store, self.server, self._job_keys)
+        length, oldest = await self.backlog()
         found = [
             self.finding(level, topic, said, self.own_command(verb, flags))
             for level, topic, said, verb, flags in health.of_leftovers(stock)
@@ -88,7 +80,12 @@ class Utopia(OnPendingList):
         yield jobs if choice.purpose == "look" else await self._aged(jobs, choice)
         async for page in listing.pages(self.store, "reserved", EVERYTHING):
             found = (
-                Job(e.message.id or "", "live" if e.handle.left > 0 else "stuck", ("reserved", e))
+                Job(
+                    e.message.id or "",
+                    "live" if e.handle.left > 0 else "stuck",
+                    ("reserved", e),
+                    live_for=e.handle.left,
+                )
                 for e in page
             )
             yield [job for job in found if choice.wants(job.id)]
@@ -102,6 +99,7 @@ class Utopia(OnPendingList):
                 obstacle="its jobs key is no string" if job.is_broken else None,
                 size=job.size,
                 outcome="requeued" if job.size else "missing",
+                live_for=job.heartbeat,
             )
             async for page in state.pages(self.store, name)
             for job in await state.probe(self.store, [e for e in page if choice.wants(text(e[1]))])
@@ -119,11 +117,6 @@ class Utopia(OnPendingList):
 
     def verdict(self, job: Job, choice: Choice) -> Verdict:
         return job.verdict if job.handle[0] == "reserved" else super().verdict(job, choice)
-
-    def wait_for(self, job: Job, choice: Choice) -> float:
-        name, handle = job.handle
-        left = handle.handle.left if name == "reserved" else handle.heartbeat
-        return float(max(left, super().wait_for(job, choice)))
 
     async def stored(self, jobs: Sequence[Job]) -> list[Stored]:
         found: list[bytes | None] = []
