@@ -10,7 +10,7 @@ from qctl.connection.transport import Transport
 from qctl.monitor import discover, metrics
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
-from tests.support.processes import ROOT, qctl
+from tests.support.processes import qctl
 from tests.support.rig import Rig, envelope
 
 
@@ -73,13 +73,6 @@ def test_metrics_show_a_queue_that_is_not_served(solo):
     solo.queue.pause()
     solo.work("true")
     wait_until(lambda: samples(solo.client.metrics())["qctl_workers", "jobs"] == 1, "its worker")
-
-
-def test_the_alert_rules_use_metrics_that_exist(solo):
-    solo.fill("a")
-    solo.redis.lpush(f"{solo.namespace}.processing.jobs", "pid")
-    used = set(re.findall(r"qctl_\w+", (ROOT / "examples" / "alerts.yml").read_text()))
-    assert used and used <= {name for name, *_ in samples(solo.qctl("metrics").out)}
 
 
 def test_metrics_listens_on_loopback_and_reports_an_outage(own, server):

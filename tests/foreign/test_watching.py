@@ -1,5 +1,6 @@
 """check, metrics, top and completion, with the queues of other systems."""
 
+import re
 import time
 from urllib.request import urlopen
 
@@ -8,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from qctl.cli.top.foreign import AllQueues
 from qctl.testing.sandbox import HOST
-from tests.support.processes import qctl
+from tests.support.processes import ROOT, qctl
 from tests.support.rig import envelope
 from tests.support.systems import RQ, BullMQ, Celery
 from tests.support.top import drive
@@ -90,6 +91,15 @@ def test_metrics_have_no_series_for_what_is_not_stored(site):
     assert samples(site.client.metrics()) == {}
     with urlopen(f"http://{HOST}:{site.client.serve_metrics(0, foreign=True)}") as scrape:
         assert samples(scrape.read().decode()) == wanted
+
+
+def test_the_alert_rules_use_metrics_that_exist(single):
+    single.client.queue("jobs").publish("x")
+    single.ask("LPUSH", "qctl.processing.jobs", "pid")
+    Celery(single).strand("a")
+    used = set(re.findall(r"qctl_\w+", (ROOT / "examples" / "alerts.yml").read_text()))
+    families = text_string_to_metric_families(single.qctl("metrics", "--foreign").out)
+    assert used and used <= {sample.name for family in families for sample in family.samples}
 
 
 def test_top_shows_and_rescues_them(single):
