@@ -51,7 +51,8 @@ def test_the_command_line_reaches_redis_only_through_the_public_face():
     assert used == {
         *results,
         "Rescued",
-        "CAUTIOUS_AGE",
+        "Wanted",
+        "age_rule",
         "DEFAULT_URL",
         "Password",
         "parse_replicas",
