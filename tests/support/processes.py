@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import pty
+import re
 import select
 import struct
 import subprocess
@@ -15,10 +16,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qctl.testing.sandbox import wait_until
+from tests.support import warm
 
 ROOT = Path(__file__).parents[2]
 QCTL = str(Path(sys.executable).with_name("qctl"))
 
+_PATIENCE = 150  # seconds
+_READ_AT_START = re.compile("PYTHON|LANG|LC_|TZ")  # variables that a fork would get too late
 # Linux counts a parent's memory in its child's peak, so a small parent has to do the measuring.
 _MEASURE = """
 import os, sys
@@ -57,7 +61,7 @@ class Result:
 
 def run(command, env=None, stdin=b"", code=0, cwd=None, measure=False):
     """Run a command and check its exit code, unless `code` is None."""
-    stdin = stdin.encode() if isinstance(stdin, str) else stdin
+    stdin = _bytes(stdin)
     source = {"input": stdin} if isinstance(stdin, bytes) else {"stdin": stdin}
     with tempfile.NamedTemporaryFile("r") as peak:
         prefix = [sys.executable, "-S", "-c", _MEASURE, peak.name] if measure else []
@@ -66,16 +70,27 @@ def run(command, env=None, stdin=b"", code=0, cwd=None, measure=False):
             env=os.environ | (env or {}),
             cwd=cwd,
             capture_output=True,
-            timeout=150,
+            timeout=_PATIENCE,
             **source,
         )
-        result = Result(done.returncode, done.stdout, done.stderr.decode(), float(peak.read() or 0))
-    assert code in (None, result.code), f"exit {result.code}: {result.err}{result.stdout[-2000:]}"
+        return _checked(code, done.returncode, done.stdout, done.stderr, float(peak.read() or 0))
+
+
+def qctl(*arguments, env=None, stdin=b"", code=0, cwd=None, measure=False):
+    command, stdin = [QCTL, *map(_word, arguments)], _bytes(stdin)
+    if measure or not isinstance(stdin, bytes) or any(map(_READ_AT_START.match, env or ())):
+        return run(command, env, stdin, code, cwd, measure)
+    return _checked(code, *warm.run(command, os.environ | (env or {}), cwd, stdin, _PATIENCE))
+
+
+def _checked(expected, code, stdout, stderr, peak_mb=0):
+    result = Result(code, stdout, stderr.decode(), peak_mb)
+    assert expected in (None, code), f"exit {code}: {result.err}{stdout[-2000:]}"
     return result
 
 
-def qctl(*arguments, **options):
-    return run([QCTL, *arguments], **options)
+def _bytes(stdin):
+    return stdin.encode() if isinstance(stdin, str) else stdin
 
 
 def _word(argument):
