@@ -1,5 +1,5 @@
 PYTHON ?= python3
-PYTEST_FLAGS ?= -n 3
+PYTEST_FLAGS ?= -n 5
 MATRIX := redis-6.2 redis-7 redis-8 valkey
 RELEASED := eb17cd7
 PEERS := 'celery[redis]==5.7.0' rq==3.1.0
@@ -10,11 +10,12 @@ highest := 'typer>=0.29'
 VERSION_TESTS ?= tests/cli tests/faults tests/library tests/release
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.servers/default/bin
+export QCTL_TEST_RELEASED := $(CURDIR)/.scratch/$(RELEASED)/bin/qctl
 # The tests start qctl a thousand times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo sandbox test lint test-matrix test-versions test-released test-peers test-docker chaos bench
-.PHONY: completions server programs
+.PHONY: demo sandbox test lint test-matrix test-versions test-released test-peers test-docker
+.PHONY: test-install test-plants test-writes chaos fuzz bench completions server programs
 
 demo: .venv/base server
 	.venv/bin/qctl sandbox -- sh examples/demo.sh
@@ -50,9 +51,11 @@ test-with-%: .scratch/%/ready server programs
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]' $($*)
 	@touch $@
 
+test-install: .venv/dev server
+	.venv/bin/pytest $(PYTEST_FLAGS) tests/project/installs.py
+
 test-released: .venv/dev server .scratch/$(RELEASED)/bin/qctl
-	QCTL_TEST_RELEASED=$(CURDIR)/.scratch/$(RELEASED)/bin/qctl \
-		.venv/bin/pytest $(PYTEST_FLAGS) tests/release/side_by_side.py
+	.venv/bin/pytest $(PYTEST_FLAGS) tests/release/side_by_side.py
 
 .scratch/$(RELEASED)/bin/qctl:
 	$(PYTHON) -m venv --clear .scratch/$(RELEASED)
@@ -70,7 +73,10 @@ test-peers: .venv/dev server .scratch/peers/bin/celery bench/node_modules
 test-docker: .venv/dev server programs
 	QCTL_TEST_DOCKER=1 .venv/bin/pytest $(PYTEST_FLAGS)
 
-chaos: .venv/dev server
+test-plants: .venv/dev server
+	.venv/bin/pytest -n 2 tests/chaos/planted.py
+
+chaos: .venv/dev server .scratch/$(RELEASED)/bin/qctl
 	.venv/bin/python -m tests.chaos $(CHAOS_FLAGS)
 
 bench: .venv/bench .scratch/highest/ready bench/node_modules server

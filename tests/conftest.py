@@ -10,7 +10,6 @@ from qctl.testing.sandbox import Sandbox
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import servers  # noqa: E402
 from tests.support.rig import Rig  # noqa: E402
 
 settings.register_profile(
@@ -92,7 +91,8 @@ def box():
 
 @pytest.fixture
 def server(box):
-    return box.server(*servers.AOF)
+    """It keeps its data through SIGKILL, for which it need not wait for the disk."""
+    return box.server("--appendonly", "yes", "--appendfsync", "no")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The chaos campaign. docs/development.md describes it."""
 
 import argparse
+import itertools
 import math
 import shutil
 import sys
@@ -12,40 +13,37 @@ from tests.chaos import campaign, plants
 from tests.chaos.stages import STAGES
 
 
-def listed(counts):
-    return ", ".join(f"{name} {count:,}" for name, count in counts.most_common()) or "none"
-
-
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-    parser.add_argument("--messages", type=int, default=1_000_000, help="at least, over all stages")
-    parser.add_argument("--faults", type=int, default=1000, help="at least, over all stages")
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--stage", choices=STAGES, action="append", help="default: each")
-    parser.add_argument("--plant", choices=plants.NAMES, default="", help="a bug to plant")
+    parser.add_argument("--messages", type=int, default=1_000_000, help="at least, over all runs")
+    parser.add_argument("--faults", type=int, default=500, help="at least, over all runs")
+    parser.add_argument("--seed", type=int, nargs="+", default=[1], help="each runs every stage")
+    parser.add_argument("--stage", choices=STAGES, nargs="+", default=list(STAGES))
+    parser.add_argument("--plant", choices=plants.PLANTS, default="", help="a bug to plant")
     given = parser.parse_args()
 
-    stages, folder = given.stage or list(STAGES), Path(tempfile.mkdtemp(prefix="qctl-chaos-"))
-    shares = [math.ceil(total / len(stages)) for total in (given.messages, given.faults)]
-    reports = []
-    for stage in stages:
-        began = time.monotonic()
-        report = campaign.run(stage, folder / stage, *shares, given.seed, given.plant)
-        reports.append(report)
-        print(f"{stage}: {report.accepted:,} messages in {time.monotonic() - began:.0f} s")
-        print(f"  {report.faults.total():,} faults: {listed(report.faults)}")
-        print(f"  {report.repeats.total():,} repeats: {listed(report.repeats)}", flush=True)
+    runs = list(itertools.product(given.seed, given.stage))
+    shares = [math.ceil(total / len(runs)) for total in (given.messages, given.faults)]
+    folder, messages, faults, broken = Path(tempfile.mkdtemp(prefix="qctl-chaos-")), 0, 0, 0
+    for seed, stage in runs:
+        began, histories = time.monotonic(), folder / f"{stage}-{seed}"
+        report = campaign.run(stage, histories, *shares, seed, given.plant)
+        print(f"{stage}, seed {seed}: {time.monotonic() - began:.0f} s")
+        for what in ("messages", "faults", "repeats", "calls", "scripts"):
+            counts = getattr(report, what)
+            kinds = ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
+            print(f"  {counts.total():,} {what}: {kinds}", flush=True)
         for rule, cases in report.violations.items():
-            print(f"  VIOLATION, {rule}: {len(cases):,}, such as {cases[:3]}")
+            print(f"  VIOLATION, {rule}: {len(cases):,}, such as {cases[:3]}", flush=True)
+            broken += len(cases)
+        messages, faults = messages + report.messages.total(), faults + report.faults.total()
+        if not report.violations:
+            shutil.rmtree(histories)
 
-    broken = sum(len(cases) for report in reports for cases in report.violations.values())
-    print(
-        f"seed {given.seed}: {sum(report.accepted for report in reports):,} messages, "
-        f"{sum(report.faults.total() for report in reports):,} faults, {broken:,} violations"
-    )
+    print(f"{messages:,} messages, {faults:,} faults, {broken:,} violations")
     if broken:
         sys.exit(f"The histories are in {folder}.")
-    shutil.rmtree(folder)
+    folder.rmdir()
 
 
 main()

@@ -1,122 +1,52 @@
-"""Runs actors on one stage, injects faults until there were enough, and has the history checked."""
+"""Runs actors on one stage, injects faults until there were enough, and has the history judged."""
 
 import contextlib
-import os
+import gc
+import itertools
+import math
 import random
 import signal
-import sys
-import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import qctl
 from qctl.format.keys import Keys
 from qctl.testing.sandbox import Sandbox, wait_until
-from qctl.worker.lifeline import Lifeline
-from tests.chaos import actors, history
-from tests.chaos.checker import Checker
-from tests.chaos.history import Fault, History
+from tests.chaos import terms
+from tests.chaos.cast import Cast
+from tests.chaos.faults import Fault, Faults
+from tests.chaos.history import History, scripts_run
+from tests.chaos.rules import answers, deliveries, jobs, totals, turns
 from tests.chaos.stages import STAGES
-from tests.support.processes import ROOT
+from tests.chaos.terms import BULK, KEYED, NAMESPACE, NEXT, QUEUES, SPARE
 
-CAST = (
-    "producer-1",
-    "producer-2",
-    "consumer-1",
-    "consumer-2",
-    "consumer-3",
-    "worker-1",
-    "sweeper-1",
+RULES = (
+    *(deliveries.publishes_once, deliveries.loses_nothing, deliveries.keeps_delays),
+    deliveries.fences,
+    *(jobs.acks_follow_success, jobs.processes_end_with_their_job, jobs.hands_on_what_was_acked),
+    *(turns.keys_run_in_order, turns.max_running_holds, turns.rate_holds),
+    *(answers.cancels_are_final, answers.stories_are_true, answers.exports_are_whole),
 )
-NAMESPACE = "chaos"
+_BACKOFF = 0.02, 0.1
+_POLICIES = {
+    BULK: {"max_attempts": 1000},
+    KEYED: {"max_attempts": 3, "track": True, "max_running": terms.MAX_RUNNING},
+    SPARE: {"max_attempts": 3, "track": True},
+    NEXT: {"max_attempts": 3, "rate": f"{terms.RATE}/s", "burst": terms.BURST},
+}
 
 
 @dataclass
 class Report:
-    accepted: int
+    """`violations` maps each broken rule to what broke it. The rest count by kind."""
+
+    messages: Counter
     faults: Counter
     repeats: Counter
+    calls: Counter
+    scripts: Counter
     violations: dict
-
-
-class Clients:
-    """The actors' processes, and the two things that can happen to them."""
-
-    def __init__(self, stage, folder, plant, chance, faults):
-        self._stage, self._folder, self._plant = stage, folder, plant
-        self._chance, self._faults = chance, faults
-        self._lifeline = Lifeline()
-        self._thaws = {}
-        self._processes = {name: self._start(name) for name in CAST}
-
-    def _path(self, name):
-        return self._folder / f"{name}.jsonl"
-
-    def _start(self, name):
-        self._path(name).touch()
-        arguments = [
-            name.partition("-")[0],
-            self._path(name),
-            str(self._stage.replicas),
-            self._plant,
-        ]
-        return self._lifeline.start(
-            [sys.executable, "-m", "tests.chaos.actors", *arguments],
-            env=os.environb
-            | {b"QCTL_URL": self._stage.url.encode(), b"QCTL_NAMESPACE": NAMESPACE.encode()},
-            cwd=ROOT,
-        )
-
-    def _is_at_work(self, name):
-        process = self._processes[name]
-        assert process.poll() is None, f"{name} ended by itself"
-        is_frozen = name in self._thaws and self._thaws[name].is_alive()
-        records = history.read(self._path(name), 65536)
-        return not is_frozen and any(record["pid"] == process.pid for record in records)
-
-    def _victim(self):
-        """A fault on a process that is frozen or still starting would test nothing."""
-        names = self._chance.sample(CAST, len(CAST))
-        wait_until(lambda: any(map(self._is_at_work, names)), "an actor to be at work")
-        return next(filter(self._is_at_work, names))
-
-    def _end(self, name, kind):
-        process, began = self._processes[name], time.time()
-        process.kill()
-        process.wait()
-        self._lifeline.forget(process.pid)
-        self._faults.append(Fault(kind, began, time.time(), process.pid))
-
-    def kill(self):
-        name = self._victim()
-        self._end(name, "kill")
-        self._processes[name] = self._start(name)
-
-    def freeze(self):
-        name = self._victim()
-        process, began = self._processes[name], time.time()
-        process.send_signal(signal.SIGSTOP)
-
-        def thaw():
-            process.send_signal(signal.SIGCONT)
-            self._faults.append(Fault("stop", began, time.time(), process.pid))
-
-        self._thaws[name] = threading.Timer(self._chance.uniform(0.5, 2) * actors.LEASE, thaw)
-        self._thaws[name].start()
-
-    def stop_producing(self):
-        wait_until(lambda: all(map(self._is_at_work, CAST)), "every actor to be at work")
-        for name in CAST:
-            if name.startswith("producer"):
-                self._end(name, "end")
-
-    def close(self):
-        for thaw in self._thaws.values():
-            thaw.cancel()
-        for name in CAST:
-            self._end(name, "end")
-        self._lifeline.close()
 
 
 def deck(weights, size, chance):
@@ -127,44 +57,87 @@ def deck(weights, size, chance):
         yield chance.sample(kinds, len(kinds))
 
 
-def run(stage_name, folder, messages, fault_count, seed, plant="", only=None):
-    """`only` limits the faults to those kinds."""
+def run(stage_name, folder, messages, fault_count, seed, plant="", only=None, patience=120):
+    """`only` limits the faults to those kinds.
+
+    `patience` is the seconds for the last scripts to run, and again for the queues to be emptied.
+    """
     chance, faults = random.Random(f"{seed} {stage_name}"), []
     folder.mkdir(parents=True)
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:  # as in the background; workers inherit it
+            signal.signal(number, lambda *_: None)
     with contextlib.ExitStack() as cleanup:
         box = cleanup.enter_context(Sandbox())
-        stage = STAGES[stage_name](box, Keys(NAMESPACE, actors.QUEUE).pending, chance)
+        stage = STAGES[stage_name](box, [Keys(NAMESPACE, name).pending for name in QUEUES], chance)
         cleanup.callback(stage.close)
         client = qctl.connect(stage.direct_url, namespace=NAMESPACE, timeout=30)
-        queue = cleanup.enter_context(client).queue(actors.QUEUE)
-        queue.config(max_attempts=1000)
-        clients = Clients(stage, folder, plant, chance, faults)
-        cleanup.callback(clients.close)
-        wait_until(lambda: queue.inspect().counters["acked"], "the first ack")
+        queues = {name: cleanup.enter_context(client).queue(name) for name in QUEUES}
+        for name, queue in queues.items():
+            queue.config(backoff=_BACKOFF, **_POLICIES[name])
+        cast = Cast(stage, folder, plant, chance, faults)
+        cleanup.callback(cast.close)
+        wait_until(lambda: queues[KEYED].inspect().counters["acked"], "the first ack")
 
-        kinds = stage.faults() | {"kill": (35, clients.kill), "stop": (15, clients.freeze)}
-        weights = {kind: weight for kind, (weight, _) in kinds.items() if not only or kind in only}
-        injected = 0
-        for round_ in deck(weights, min(fault_count, 50), chance):
+        kinds = {k: v for k, v in (stage.faults() | cast.faults()).items() if not only or k in only}
+        weights = {kind: weight for kind, (weight, _) in kinds.items()}
+        give_up = math.inf  # on the scripts that have not run yet
+        for round_ in deck(weights, min(fault_count, 40), chance):
             for kind in round_:
                 began = time.time()
-                kinds[kind][1]()
-                if kind not in ("kill", "stop"):
-                    faults.append(Fault(kind, began, time.time()))
+                stage.aim()
+                faults.append(kinds[kind][1]() or Fault(kind, began, time.time()))
                 time.sleep(chance.uniform(0.05, 0.3))
-            injected += len(round_)
+                cast.restart_the_dead()
             # The last batch of each producer may stay unanswered, and so not count as accepted.
-            published = queue.inspect().counters["published"] - 2 * actors.BATCH
-            if injected >= fault_count and published >= messages:
-                break
+            published = queues[BULK].inspect().counters["published"] - 2 * terms.BATCH[BULK]
+            if len(faults) >= fault_count and published >= messages:
+                give_up = min(give_up, time.monotonic() + patience)
+                idle = totals.never_run(scripts_run(folder), stage.replicas)
+                if not idle or time.monotonic() >= give_up:
+                    break
+        summaries = _work_off(cast, queues, patience)
 
-        clients.stop_producing()
-        wait_until(lambda: not (s := queue.inspect()).pending + s.claimed, "an empty queue", 300)
-        time.sleep(0.5)  # for the last answers to reach the histories
-        summary = queue.inspect()
-
-    known = History(folder, actors.BATCH)
-    checker = Checker(known, faults, summary)
     (folder / "faults.txt").write_text("".join(f"{fault}\n" for fault in faults))
-    counts = Counter(fault.kind for fault in faults if fault.kind != "end")
-    return Report(len(known.accepted), counts, checker.repeats, dict(checker.violations))
+    gc.disable()  # it would walk millions of records again and again
+    try:
+        return _judge(folder, cast, faults, summaries, stage.replicas)
+    finally:
+        gc.enable()
+
+
+def _work_off(cast, queues, patience):
+    """The queues are read in the order in which messages flow."""
+    cast.calm_down()
+    give_up = time.monotonic() + patience
+    while True:
+        cast.restart_the_dead()
+        summaries = {name: queue.inspect() for name, queue in queues.items()}
+        if not any(map(totals.unfinished, summaries.values())) or time.monotonic() > give_up:
+            return summaries
+        time.sleep(0.1)
+
+
+def _judge(folder, cast, injected, summaries, replicas):
+    history, scripts = History(folder, cast.ends), scripts_run(folder)
+    faults, violations, repeats = Faults(injected, history), defaultdict(list), Counter()
+    for broken, case in itertools.chain(
+        *(rule(history, faults) for rule in RULES),
+        totals.counters_agree(history, summaries),
+        (("a script never ran", name) for name in totals.never_run(scripts, replicas)),
+        (("an actor ended", how) for pid, how in cast.exits.items() if pid not in faults.killed),
+    ):
+        violations[broken].append(case)
+    for cause, case in deliveries.repeats(history, faults):
+        repeats.update([cause]) if cause else violations["unexplained repeat"].append(case)
+    calls = Counter({name: len(found) for name, found in history.exchanges.items()})
+    calls["jobs"] = sum(delivery.by_worker for delivery in history.by_receipt.values())
+    del calls["sweep"]
+    return Report(
+        Counter({name: len(track.accepted) for name, track in history.tracks.items()}),
+        faults.counts,
+        repeats,
+        +calls,
+        Counter({name: scripts[name] for name in totals.WRITING}),
+        dict(violations),
+    )

@@ -1,40 +1,148 @@
-"""Bugs to plant in the actors, to show that the checker sees them."""
+"""Bugs to plant in the actors, to show that the rules see them."""
 
-from qctl import OutcomeUnknown
+import sys
+from importlib.machinery import PathFinder, SourceFileLoader
+from types import SimpleNamespace
+from typing import NamedTuple
+
 from qctl.connection import scripts
-from qctl.connection.transport import Transport
 
-# Lua module, a line of it, and what replaces that.
-_EDITS = {
-    "no-fence": (
+
+class Plant(NamedTuple):
+    """In a module of `qctl/` or `lua/`, a piece of text is replaced."""
+
+    rule: str  # that it breaks
+    fault: str  # that brings it out
+    module: str
+    text: str
+    replacement: str
+
+
+_ANY = "script flush"
+PLANTS = {
+    "no-fence": Plant(
+        "stale receipt honoured",
+        "freeze",
         "lib.settle",
-        'statuses[i] = known and "already" or fate(receipt)',
-        'statuses[i] = known and "already" or "acked"',
+        'known and "already" or fate(receipt)',
+        'known and "already" or "acked"',
     ),
-    "lossy-reclaim": ("reclaim", "pending.push(envelopes)", ""),
-    "no-id-record": ("lib.publish", 'bounds.call("HSET", keys.ids, records)', ""),
-    "early-reclaim": (
+    "replay": Plant(
+        "done twice in silence",
+        "dropped reply",
+        "qctl.connection.transport",
+        "if not call.writes:",
+        "if True:",
+    ),
+    "lossy-reclaim": Plant("lost", "kill", "reclaim", "pending.push(envelopes)", ""),
+    "lossy-retry": Plant(
+        "lost",
+        _ANY,
+        "lib.undone",
+        "delayed.add(envelope.with_attempts",
+        "type(envelope.with_attempts",
+    ),
+    "lossy-release": Plant(
+        "lost", _ANY, "lib.undone", "pending.push({ claim.envelope }, front)", ""
+    ),
+    "no-id-record": Plant(
+        "enqueued twice", _ANY, "lib.publish", 'bounds.call("HSET", keys.ids, records)', ""
+    ),
+    "early-reclaim": Plant(
+        "unexplained repeat",
+        _ANY,
         "lib.take",
-        "local deadline = lease > 0 and clock.ms + lease or 0",
-        "local deadline = clock.ms + (clock.ms % 4 == 0 and 1 or lease)",
+        "lease > 0 and clock.ms + lease or 0",
+        "clock.ms + (clock.ms % 4 == 0 and 1 or lease)",
+    ),
+    "no-delay": Plant("ran before its time", _ANY, "lib.publish", "due > clock.ms", "false"),
+    "acked-crash": Plant(
+        "acked without success",
+        _ANY,
+        "qctl.worker.runners.command",
+        "(code == 0 or processes",
+        "(code <= 0 or processes",
+    ),
+    "acked-timeout": Plant(
+        "acked without success", _ANY, "qctl.worker.runners.judge", "if job._cancellation:", "if 0:"
+    ),
+    "no-clear-up": Plant(
+        "a process outlived its job",
+        _ANY,
+        "qctl.worker.runners.command",
+        "processes.clear_up(patience)",
+        "[]",
+    ),
+    "no-followers": Plant(
+        "out of order", _ANY, "lib.order", "return is_behind and", "return nil and"
+    ),
+    "no-max-running": Plant("over max-running", _ANY, "lib.limits", "most > 0 and", "false and"),
+    "no-rate": Plant("over the rate", _ANY, "lib.limits", "if rate > 0 and", "if false and"),
+    "lossy-hand-on": Plant(
+        "a hand-on did not arrive once",
+        _ANY,
+        "lib.hand_on",
+        "in ipairs(batches) do",
+        "in ipairs(nonce % 9 > 0 and batches or {}) do",
+    ),
+    "wrong-hand-on": Plant(
+        "handed on without its ack",
+        _ANY,
+        "qctl.worker.job",
+        "handing.encode_output(output)",
+        "handing.encode_output(self.payload)",
+    ),
+    "double-move": Plant(
+        "a move did not arrive once",
+        _ANY,
+        "outbox.arrive",
+        "moved + take_moved(batch)",
+        "moved + take_moved(batch) + take_moved(batch)",
+    ),
+    "wrong-outcome": Plant(
+        "wait or status was wrong", _ANY, "lib.outcomes", 'acked = "done"', 'acked = "cancelled"'
+    ),
+    "no-cancel": Plant(
+        "ran after its cancel",
+        _ANY,
+        "remove",
+        "places.remove(part, found)",
+        'if event == "cancelled" then return { results, 0, {} } end places.remove(part, found)',
+    ),
+    "short-export": Plant(
+        "not once in an export",
+        _ANY,
+        "qctl.ops.export",
+        "filter(is_whole_entry, page)",
+        "page[:-1]",
+    ),
+    "no-edit": Plant(
+        "a script never ran", _ANY, "qctl.ops.edit", "if encoded is None:", "if True:"
     ),
 }
-NAMES = (*_EDITS, "replay")
+
+
+class _Loader(SourceFileLoader):
+    """Compiles a module's text with the plant in it, and keeps that out of the bytecode cache."""
+
+    def get_code(self, name):
+        return compile(self.edit(self.get_source(name)), self.path, "exec")
 
 
 def apply(name):
-    if name in _EDITS:
-        module, line, replacement = _EDITS[name]
-        read = scripts.read
-        assert line in read(module)
-        scripts.read = lambda m: read(m).replace(line, replacement) if m == module else read(m)
-    elif name == "replay":
-        run = Transport.run
+    """Call it before the module is imported."""
+    _, _, module, text, replacement = PLANTS[name]
 
-        async def replaying(transport, call, sent=None):
-            try:
-                return await run(transport, call, sent)
-            except OutcomeUnknown:
-                return await run(transport, call)
+    def edit(source):
+        assert text in source, name
+        return source.replace(text, replacement)
 
-        Transport.run = replaying
+    def find_spec(each, path, target=None):
+        if spec := each == module and PathFinder.find_spec(each, path):
+            spec.loader = _Loader(each, spec.origin)
+            spec.loader.edit = edit
+        return spec or None
+
+    sys.meta_path.insert(0, SimpleNamespace(find_spec=find_spec))
+    read = scripts.read
+    scripts.read = lambda each: edit(read(each)) if each == module else read(each)

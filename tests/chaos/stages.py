@@ -1,21 +1,33 @@
-"""The three set-ups, and what can go wrong with the servers of each.
+"""The set-ups, and what can go wrong with the servers of each.
 
 A fault returns when the servers are whole again, so no two of them overlap: one primary with one
 replica does not survive two.
 """
 
+import os
 import time
+from pathlib import Path
 
 from tests.support import servers
 from tests.support.proxy import Proxy
 
+_DROPPED = (
+    *("publish", "claim", "dispatch", "dispatch", "ack", "reject", "release", "quarantine"),
+    *("renew", "reclaim", "retry", "remove", "import", "outbox.arrive", "outbox.depart"),
+)
+
 
 class Stage:
     replicas = 1
+    released_python = None
 
-    def __init__(self, box, key, chance):
-        self.key, self.chance = key, chance
+    def __init__(self, box, keys, chance):
+        self.keys, self.chance = keys, chance
         self.start(box)
+
+    def aim(self):
+        """Choose the queue whose server the next fault hits."""
+        self.key = self.chance.choice(self.keys)
 
     def faults(self):
         """Each kind with its weight and its action."""
@@ -55,9 +67,9 @@ class Standalone(Stage):
         return super().faults() | own | {"restart": (8, self.restart)}
 
     def drop(self):
-        assert self.proxy.drop_reply(self.chance.choice(["publish", "claim", "ack"])).sprung.wait(
-            60
-        )
+        """If nobody runs that script soon, any other will do."""
+        trap = self.proxy.drop_reply(self.chance.choice(_DROPPED))
+        assert trap.sprung.wait(0.2) or self.proxy.drop_reply().sprung.wait(60)
 
     def delay(self):
         self.proxy.delay = self.chance.choice([0.05, 0.3, 0.3, 3.5])  # the last is past the timeout
@@ -70,6 +82,14 @@ class Standalone(Stage):
 
     def close(self):
         self.proxy.close()
+
+
+class Released(Standalone):
+    """Producers, consumers, workers and sweepers of the first release share the bulk queue."""
+
+    def start(self, box):
+        super().start(box)
+        self.released_python = Path(os.environ["QCTL_TEST_RELEASED"]).with_name("python")
 
 
 class Cluster(Stage):
@@ -114,4 +134,4 @@ class Sentinel(Stage):
         }
 
 
-STAGES = {"standalone": Standalone, "cluster": Cluster, "sentinel": Sentinel}
+STAGES = {"standalone": Standalone, "released": Released, "cluster": Cluster, "sentinel": Sentinel}

@@ -4,6 +4,7 @@ import io
 import signal
 import subprocess
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
@@ -162,7 +163,9 @@ def test_csv_rows_are_objects_of_strings_under_their_ids(rig):
 def test_a_large_file_streams_in_bounded_memory(own, tmp_path, form):
     own.redis.config_set("appendonly", "no")
     count, text = 3000, b"x" * 40_000
-    with (gzip.open if form == "gzip" else open)(tmp_path / "file", "wb") as file:
+    with (partial(gzip.open, compresslevel=1) if form == "gzip" else open)(
+        tmp_path / "file", "wb"
+    ) as file:
         file.write(b"id,text\n" if form == "csv" else b"[")
         for n in range(count):
             row = (

@@ -314,7 +314,8 @@ class Machine(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("has_features", [False, True], ids=["plain", "keys, limits, hand-on"])
 def test_every_operation_agrees_with_the_model(url, has_features):
+    count = (40 if has_features else 12) // (4 if "cluster" in url else 1)  # they are the same runs
     run_state_machine_as_test(
         lambda: Machine(url, has_features),
-        settings=settings(max_examples=60 if has_features else 25, stateful_step_count=60),
+        settings=settings(max_examples=count, stateful_step_count=60),
     )

@@ -1,4 +1,6 @@
-"""Each way of installing runs the demo outside the checkout. These need a package index."""
+"""Each way of installing runs the demo outside the checkout. `make test-install` runs these,
+since they need a package index.
+"""
 
 import shutil
 import sys

@@ -1,0 +1,129 @@
+"""The one actor that gives operators' commands. It names by id the messages that each is for."""
+
+import io
+import itertools
+import json
+import os
+import time
+from contextlib import suppress
+from functools import partial
+
+import qctl
+from qctl.connection import blocking
+from qctl.testing import run_jobs
+from tests.chaos import terms
+from tests.chaos.actors.actor import FAILURES
+from tests.chaos.terms import BULK, KEYED, QUEUES, SPARE
+
+
+def operator(actor):
+    """Once the file `calm` exists, it only brings messages back."""
+    own = _Operator(actor)
+    acts = [own.cancel, own.edit, own.move, own.quarantine, own.hurry, own.force, own.export]
+    while True:
+        with suppress(*FAILURES):
+            own.clear_up()
+            if actor.path.with_name("calm").exists():
+                actor.note("calm")
+            else:
+                for act in actor.chance.sample(acts, 3):
+                    act()
+                actor.chance.choice([own.purge, own.purge, own.export, own.rehearse])()
+        time.sleep(0.1)
+
+
+class _Operator:
+    def __init__(self, actor):
+        self._actor, self._chance = actor, actor.chance
+        self._queues = {name: actor.client.queue(name) for name in QUEUES}
+        self._bulk, self._keyed = self._queues[BULK], self._queues[KEYED]
+
+    def _command(self, operation, queue, ids, call):
+        if ids:
+            with self._actor.asking(operation, queue.name, is_one_step=False, ids=ids) as answer:
+                try:
+                    result = call()
+                except (qctl.NotFound, qctl.Conflict) as error:
+                    result = error.partial
+                answer |= {"statuses": result} if isinstance(result, dict) else {}
+
+    def _some(self, queue, count, state=None, **filters):
+        found = itertools.islice(queue.messages(state, **filters), count)
+        return sorted({message.id for message in found})
+
+    def _of_a_key(self, count):
+        return self._some(self._keyed, count, key=f"k{self._chance.randrange(terms.KEYS)}")
+
+    def clear_up(self):
+        """What it has left undone, if it was cut short, and what has failed since."""
+        self._bulk.resume()
+        for backup in self._actor.path.parent.glob("*.backup"):
+            with suppress(qctl.InvalidInput):  # it is cut off, and imported up to there
+                self._bulk.import_(backup)
+            backup.unlink()
+        self._end_holds()
+        for queue, state in itertools.product(self._queues.values(), ("failed", "quarantined")):
+            ids = self._some(queue, 1000, state)
+            self._command("retry", queue, ids, partial(queue.retry, ids=ids, state=state))
+
+    def _end_holds(self):
+        """Backdates those of a removal that was cut short, which last for minutes."""
+        store = self._keyed._source._store
+        key, far = store.keys.part("blocked"), int(time.time() + 60) * 1000
+        for ticket in blocking.run(store.ask("ZRANGEBYSCORE", key, far, "+inf")):
+            blocking.run(store.ask("ZADD", key, "XX", 10, ticket))
+
+    def cancel(self):
+        ids = self._of_a_key(2) + self._some(self._keyed, 1, "claimed")
+        self._command("cancel", self._keyed, ids, partial(self._keyed.cancel, *ids))
+
+    def edit(self):
+        for id in self._of_a_key(3):
+            edit = partial(self._keyed.edit, id, {"edited": time.time()})
+            self._command("edit", self._keyed, [id], edit)
+
+    def move(self):
+        ids = self._of_a_key(100)
+        self._command("move", self._keyed, ids, partial(self._keyed.move, SPARE, ids=ids))
+
+    def quarantine(self):
+        ids = self._of_a_key(2) + self._some(self._keyed, 1, "claimed")
+        self._command("quarantine", self._keyed, ids, partial(self._keyed.quarantine_many, ids))
+
+    def hurry(self):
+        ids = self._some(self._bulk, 20, "delayed")
+        self._command("hurry", self._bulk, ids, partial(self._bulk.retry, ids=ids, state="delayed"))
+
+    def force(self):
+        queue = self._chance.choice([self._bulk, self._keyed])
+        for message in itertools.islice(queue.messages("claimed"), 1):
+            holder = int(message.owner.rpartition(":")[2])
+            with self._actor.asking("force", queue.name, is_one_step=False, holder=holder):
+                queue.reclaim(owner=message.owner, force=True)
+
+    def export(self):
+        queue, file = self._chance.choice([self._bulk, self._keyed]), io.BytesIO()
+        if queue is self._bulk and self._chance.random() < 0.5:
+            queue.pause()
+        with self._actor.asking("export", queue.name) as answer:
+            queue.export(file, since=86400)  # a filter, so that it leaves out the id records
+            records = map(json.loads, file.getvalue().splitlines())
+            answer["ids"] = [record["id"] for record in records if record["type"] == "message"]
+
+    def purge(self):
+        """The next `clear_up` imports them again."""
+        backup = self._actor.path.with_name(f"{os.urandom(8).hex()}.backup")
+        ids = self._some(self._bulk, 1000, "failed")
+        self._command(
+            "purge", self._bulk, ids, partial(self._bulk.purge, "failed", ids=ids, backup=backup)
+        )
+
+    def rehearse(self):
+        """The scripts that have no place on a queue whose messages are counted."""
+        scratch = self._actor.client.queue("scratch")
+        with suppress(qctl.QctlError):
+            scratch.resume()
+            scratch.delete()
+            scratch.publish("x", id="x", delay=3600)
+            run_jobs(scratch, lambda job: None)
+            scratch.purge("all", forget_ids=True)
