@@ -1,5 +1,5 @@
 PYTHON ?= python3
-PYTEST_FLAGS ?= -n 5
+PYTEST_FLAGS ?= -n 4 --dist worksteal
 MATRIX := redis-6.2 redis-7 redis-8 valkey
 RELEASED := eb17cd7
 PEERS := 'celery[redis]==5.7.0' rq==3.1.0
@@ -76,10 +76,18 @@ test-docker: .venv/dev server programs
 test-plants: .venv/dev server
 	.venv/bin/pytest -n 2 tests/chaos/planted.py
 
+test-writes: .venv/dev server programs
+	.venv/bin/python -m tests.mutation $(WRITES_FLAGS)
+
+fuzz: .venv/fuzz server
+	for target in $$(.venv/bin/python -m tests.fuzz); do \
+		.venv/bin/python -m tests.fuzz $$target $(FUZZ_FLAGS) || exit; \
+	done
+
 chaos: .venv/dev server .scratch/$(RELEASED)/bin/qctl
 	.venv/bin/python -m tests.chaos $(CHAOS_FLAGS)
 
-bench: .venv/bench .scratch/highest/ready bench/node_modules server
+bench: .venv/bench .scratch/highest/ready .scratch/$(RELEASED)/bin/qctl bench/node_modules server
 	.venv/bin/python -m bench $(BENCH_FLAGS)
 
 completions: .venv/base
@@ -98,7 +106,7 @@ programs:
 	.venv/bin/pip install --quiet --disable-pip-version-check --editable '.[fast]'
 	@touch $@
 
-.venv/dev .venv/bench: .venv/base
+.venv/dev .venv/bench .venv/fuzz: .venv/base
 	.venv/bin/pip install --quiet --disable-pip-version-check --editable '.[fast,$(@F)]'
 	@touch $@
 

@@ -1,6 +1,7 @@
-"""SAQ's and streaq's side of the benchmarks: python asyncio_peers.py URL PEER LINES SLOTS
+"""The side of SAQ, streaq and taskiq: python asyncio_peers.py URL PEER LINES SLOTS
 
 It enqueues the lines, and prints the seconds from the first job's start to the last job's.
+Each runs on uvloop.
 """
 
 import asyncio
@@ -12,6 +13,10 @@ from pathlib import Path
 
 import saq
 import streaq
+import taskiq_redis
+import uvloop
+from taskiq.receiver import Receiver
+from taskiq.serializers import ORJSONSerializer
 
 url, peer, path, slots = sys.argv[1:]
 payloads = list(map(json.loads, Path(path).read_text().splitlines()))
@@ -51,4 +56,20 @@ async def with_streaq() -> None:
     await new_worker()[0].run_async()
 
 
-asyncio.run({"saq": with_saq, "streaq": with_streaq}[peer]())
+async def with_taskiq() -> None:
+    """Of its brokers on Redis, only this one acks. It has no backend for results."""
+    broker = taskiq_redis.RedisStreamBroker(url).with_serializer(ORJSONSerializer())
+
+    @broker.task("job")
+    async def job(data: object) -> None:
+        note()
+
+    await broker.startup()
+    for data in payloads:
+        await job.kiq(data)
+    count = int(slots)
+    receiver = Receiver(broker, validate_params=False, max_async_tasks=count, max_prefetch=count)
+    await receiver.listen(asyncio.Event())
+
+
+uvloop.run({"saq": with_saq, "streaq": with_streaq, "taskiq": with_taskiq}[peer]())

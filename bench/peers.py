@@ -3,41 +3,37 @@
 from collections.abc import Iterator
 from functools import partial
 
-import qctl
-from bench.setting import BIN, HERE, Row, Setting, at_least, at_most, medians, run, timed
+from bench.setting import BIN, HERE, Row, Setting, at_least, at_most, medians, no_worse, run, timed
 
 
 def one_publish(s: Setting) -> Iterator[Row]:
-    payload = s.lines(1).read_text()
-    own = s.qctl("publish", "jobs", payload)
+    payload, work = s.lines(1).read_text(), "One publish, whole process"
+    own, old = (s.qctl("publish", "jobs", payload, side=side) for side in ("qctl", "released"))
     peer = [BIN / "rq", "enqueue", "--url", s.server.url, "builtins.len", payload]
     newest = [HERE.parent / ".scratch" / "highest" / "bin" / "qctl", *own[1:]]
-    sides = (partial(timed, partial(run, *command)) for command in (own, newest, peer))
-    mine, slower, rq = medians(31, *sides)
-    figures = f"qctl {mine * 1000:.0f} ms, RQ {rq * 1000:.0f} ms"
-    yield at_most("One publish, whole process", figures, mine / rq, 0.65, "RQ's time")
-    yield Row(
-        "The same on Typer 0.29", f"qctl {slower * 1000:.0f} ms", f"{slower / rq:.2f}x RQ's time"
-    )
+    floor = [BIN / "python", "-c", "import gc, os; gc.disable(); import redis, typer; os._exit(0)"]
+    sides = (partial(timed, partial(run, *each)) for each in (own, old, newest, floor, peer))
+    mine, released, slower, imports, rq = (1000 * seconds for seconds in medians(41, *sides))
+    yield at_most(work, f"qctl {mine:.0f} ms, RQ {rq:.0f} ms", mine / rq, 0.6, "RQ's time")
+    yield no_worse(work, f"{released:.0f} ms", mine, released)
+    for work, time in (("The same on Typer 0.29", slower), ("Importing its libraries", imports)):
+        yield Row(work, f"{time:.0f} ms", f"{time / rq:.2f}x RQ's time")
 
 
 def lines(s: Setting) -> Iterator[Row]:
-    sides = (partial(s.fill, 200_000, side) for side in ("qctl", "bullmq", "rq"))
-    mine, bullmq, rq = medians(3, *sides)
+    sides = (partial(s.fill, 200_000, side) for side in ("qctl", "released", "bullmq"))
+    (mine, released, bullmq), rq = medians(5, *sides), s.fill(200_000, "rq")
     work = "200,000 lines with ids, whole process"
-    yield at_least(work, f"qctl {mine:.2f} s, BullMQ {bullmq:.1f} s", bullmq / mine, 3, "BullMQ")
-    yield at_least(work, f"qctl {mine:.2f} s, RQ {rq:.1f} s", rq / mine, 8, "RQ")
-
-
-def claim_and_ack(queue: qctl.Queue, count: int) -> None:
-    while claims := queue.claim(lease=30, count=count):
-        queue.ack(*claims)
+    figures = f"qctl {mine:.2f} s, BullMQ {bullmq:.1f} s, RQ {rq:.1f} s"
+    yield at_least(work, figures, bullmq / mine, 4, "BullMQ")
+    yield no_worse(work, f"{released:.2f} s", mine, released)
 
 
 def by_hundreds(s: Setting) -> Iterator[Row]:
-    mine, bullmq = s.beside_bullmq(100_000, 100, partial(claim_and_ack, s.queue, 100))
-    figures = f"qctl {mine:,.0f}/s, BullMQ {bullmq:,.0f}/s"
-    yield at_least("Claim and ack by 100, library", figures, mine / bullmq, 3, "BullMQ")
+    mine, released, bullmq = s.beside_bullmq(50_000, 100, "calls")
+    work = "Claim and ack by 100, library"
+    yield at_least(work, f"qctl {mine:,.0f}/s, BullMQ {bullmq:,.0f}/s", mine / bullmq, 3, "BullMQ")
+    yield no_worse(work, f"{released:,.0f}/s", 1 / mine, 1 / released)
 
 
 def memory(s: Setting) -> Iterator[Row]:
@@ -45,10 +41,9 @@ def memory(s: Setting) -> Iterator[Row]:
         s.fill(100_000, side)
         full = s.redis.info("memory")["used_memory"]
         s.empty()
-        return (full - s.redis.info("memory")["used_memory"]) / 100_000
+        return round((full - s.redis.info("memory")["used_memory"]) / 100_000)
 
-    mine, bullmq, rq = map(bytes_each, ("qctl", "bullmq", "rq"))
-    figures = f"qctl {mine:.0f} B, BullMQ {bullmq:.0f} B, RQ {rq:,.0f} B"
-    yield at_most(
-        "Redis memory a pending message, with its id", figures, mine / bullmq, 0.5, "BullMQ"
-    )
+    mine, released, bullmq, rq = map(bytes_each, ("qctl", "released", "bullmq", "rq"))
+    figures = f"qctl {mine} B, the first release {released} B, BullMQ {bullmq} B, RQ {rq:,} B"
+    work = "Redis memory a pending message, with its id"
+    yield at_most(work, figures, mine / released, 1, "the first release")

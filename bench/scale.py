@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import qctl
-from bench.setting import Row, Setting, at_least, at_most, medians, run, timed
+from bench.setting import Row, Setting, at_least, at_most, medians, no_worse, run, timed
 from qctl.connection import blocking
 from tests.support import processes, servers
 from tests.support.rig import envelope
 
 
 def with_script_times(ports: list[int], work: Callable[[], object]) -> tuple[float, float, float]:
-    """The work's seconds, the share of its scripts that took over 10 ms, and the longest in ms."""
+    """The work's seconds, the share of its scripts that took over 5 ms, and the longest in ms."""
     nodes = [servers.client(port) for port in ports]
     for node in nodes:
         node.config_set("slowlog-log-slower-than", 500)
@@ -23,37 +23,42 @@ def with_script_times(ports: list[int], work: Callable[[], object]) -> tuple[flo
     stats = [node.info("commandstats").get("cmdstat_evalsha", {"calls": 0}) for node in nodes]
     entries = [entry for node in nodes for entry in node.slowlog_get(100_000)]
     times = [entry["duration"] / 1000 for entry in entries if entry["command"].startswith(b"EVAL")]
-    slow = sum(milliseconds > 10 for milliseconds in times)
+    slow = sum(milliseconds > 5 for milliseconds in times)
     return seconds, slow / sum(each["calls"] for each in stats), max(times, default=0.5)
 
 
 def recover(s: Setting) -> Iterator[Row]:
-    def own(count: int) -> tuple[float, float, float]:
+    def own(count: int, side: str = "qctl") -> tuple[float, float, float]:
         s.fill(count)
         while s.queue.claim(lease=0.001, count=10_000):
             pass
-        time.sleep(0.01)
-        measured = with_script_times([s.server.port], s.queue.drain)
-        assert s.queue.inspect().pending == count
-        return measured
+        seconds: list[float] = []
+        _, *scripts = with_script_times(
+            [s.server.port], lambda: seconds.append(s.library(side, "drain", count))
+        )
+        return seconds[0], *scripts
 
-    small, large = [], []
-    for _ in range(
-        3
-    ):  # a run of one second sees more of the machine's moods, so it runs more often
-        small += (own(100_000) for _ in range(3))
+    small, old, large = [], [], []
+    for _ in range(3):
+        for _ in range(3):  # a run of one second sees more of the machine's moods
+            small.append(own(100_000))
+            old.append(own(100_000, "released"))
         large.append(own(1_000_000))
-    (mine, slow, longest), (tenfold, _, _) = sorted(small)[4], sorted(large)[1]
+    (mine, slow, longest), released, tenfold = (
+        sorted(small)[4],
+        sorted(old)[4][0],
+        sorted(large)[1][0],
+    )
     s.fill(100_000, "rq", 3)
     rq = float(run(*s.rq("recover")))
     s.fill(100_000, "bullmq")
     bullmq = float(run(*s.bullmq("recover", 100_000)))
+    work = "Recover 100,000 expired claims"
     figures = f"qctl {mine:.2f} s, RQ {rq:.1f} s, BullMQ {bullmq:.1f} s"
-    yield at_least("Recover 100,000 expired claims", figures, rq / mine, 25, "RQ")
-    share = f"{1 - slow:.1%}"
-    yield Row(
-        "Its scripts within 10 ms", f"longest {longest:.1f} ms", share, ">= 99%", slow <= 0.01
-    )
+    yield at_least(work, figures, rq / mine, 35, "RQ")
+    yield no_worse(work, f"{released:.2f} s", mine, released)
+    figures, share = f"longest {longest:.1f} ms", f"{1 - slow:.1%}"
+    yield Row("Its scripts within 5 ms", figures, share, ">= 99%", slow <= 0.01)
     yield at_most("Recover 1,000,000", f"{tenfold:.2f} s", tenfold / mine, 11, "100,000's time")
 
 

@@ -1,6 +1,7 @@
 """The server, the input files and the ways of timing that every row shares."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from tests.support import servers
 
 HERE = Path(__file__).parent
 BIN = Path(sys.executable).parent
+BINS = {"qctl": BIN, "released": Path(os.environ["QCTL_TEST_RELEASED"]).parent}
 PAYLOAD_BYTES = 200
 
 
@@ -35,6 +37,11 @@ def at_least(work: str, figures: str, ratio: float, target: float, of: str = "")
 
 def at_most(work: str, figures: str, ratio: float, target: float, of: str = "") -> Row:
     return Row(work, figures, f"{ratio:.2f}x {of}", f"<= {target:g}x", ratio <= target)
+
+
+def no_worse(work: str, figure: str, cost: float, released_cost: float) -> Row:
+    """`figure` is the first release's."""
+    return at_most(work, f"the first release {figure}", cost / released_cost, 1.05, "its cost")
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -78,8 +85,13 @@ class Setting:
                     print(json.dumps(record), file=file)
         return path
 
-    def qctl(self, *arguments: object) -> list[object]:
-        return [BIN / "qctl", "--url", self.server.url, "--namespace", "qctl", *arguments]
+    def qctl(self, *arguments: object, side: str = "qctl") -> list[object]:
+        return [BINS[side] / "qctl", "--url", self.server.url, "--namespace", "qctl", *arguments]
+
+    def library(self, side: str, task: str, number: int) -> float:
+        """The seconds of a task of own_side.py."""
+        python = BINS[side] / "python"
+        return float(run(python, HERE / "own_side.py", self.server.url, task, number))
 
     def bullmq(self, *arguments: object) -> list[object]:
         return ["node", HERE / "bullmq.mjs", self.server.port, *arguments]
@@ -88,10 +100,9 @@ class Setting:
         return [sys.executable, HERE / "rq_peer.py", self.server.port, *arguments]
 
     def publish(self, count: int, side: str = "qctl", *more: object) -> list[object]:
-        if side == "qctl":
-            return self.qctl(
-                "publish", "jobs", "--lines", "--id-field", "id", "-f", self.lines(count)
-            )
+        if side in BINS:
+            flags = "--lines", "--id-field", "id", "-f", self.lines(count)
+            return self.qctl("publish", "jobs", *flags, side=side)
         return getattr(self, side)("publish", self.lines(count), *more)
 
     def fill(self, count: int, side: str = "qctl", *more: object) -> float:
@@ -100,14 +111,12 @@ class Setting:
         self.empty()
         return timed(lambda: run(*command))
 
-    def beside_bullmq(
-        self, count: int, concurrency: int, *consumers: Callable[[], object]
-    ) -> list[float]:
-        """Messages a second, BullMQ's last."""
+    def beside_bullmq(self, count: int, concurrency: int, *tasks: str) -> list[float]:
+        """Messages a second: of each task, of the first in the first release, and of BullMQ."""
 
-        def own(consume: Callable[[], object]) -> float:
+        def own(side: str, task: str) -> float:
             self.fill(count)
-            seconds = timed(consume)
+            seconds = self.library(side, task, concurrency)
             assert self.queue.inspect().counters["acked"] == count
             return count / seconds
 
@@ -115,4 +124,8 @@ class Setting:
             self.fill(count, "bullmq")
             return count / float(run(*self.bullmq("consume", count, concurrency)))
 
-        return medians(7, *(partial(own, consume) for consume in consumers), peer)
+        sides = [
+            *(partial(own, "qctl", task) for task in tasks),
+            partial(own, "released", tasks[0]),
+        ]
+        return medians(7, *sides, peer)

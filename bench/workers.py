@@ -8,13 +8,12 @@ import statistics
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
 
 import qctl
-from bench.peers import claim_and_ack
-from bench.setting import HERE, Row, Setting, at_least, medians, run, timed
+from bench.setting import HERE, Row, Setting, at_least, medians, no_worse, run, timed
 from qctl.testing.sandbox import wait_until
 from tests.support import processes
 from tests.support.rig import envelope
@@ -23,35 +22,29 @@ from tests.support.rig import envelope
 def _function(job: qctl.Job) -> None: ...
 
 
-async def _coroutine(job: qctl.Job) -> None: ...
-
-
-def _work(s: Setting, handler: Callable[[qctl.Job], object], slots: int) -> Callable[[], None]:
-    return lambda: qctl.Worker(s.queue, handler, concurrency=slots, until_empty=True).run()
-
-
 def slots(s: Setting) -> Iterator[Row]:
     def asyncio_peer(name: str) -> float:
         s.empty()
-        return 5000 / float(
-            run(sys.executable, HERE / "asyncio_peers.py", s.server.url, name, s.lines(5000), 32)
-        )
+        script = HERE / "asyncio_peers.py"
+        return 5000 / float(run(sys.executable, script, s.server.url, name, s.lines(5000), 32))
 
-    *rates, bullmq = s.beside_bullmq(50_000, 32, _work(s, _function, 32), _work(s, _coroutine, 32))
+    *rates, released, bullmq = s.beside_bullmq(30_000, 32, "functions", "coroutines")
     for kind, mine in zip(("functions", "coroutines"), rates, strict=True):
         figures = f"qctl {mine:,.0f}/s, BullMQ {bullmq:,.0f}/s"
         yield at_least(f"Worker, 32 slots, {kind}", figures, mine / bullmq, 1.5, "BullMQ")
-    saq, streaq = medians(3, partial(asyncio_peer, "saq"), partial(asyncio_peer, "streaq"))
-    figures = f"qctl {rates[1]:,.0f}/s, SAQ {saq:,.0f}/s, streaq {streaq:,.0f}/s"
-    ratio = rates[1] / max(saq, streaq)
-    yield at_least("Worker, 32 slots, coroutines", figures, ratio, 8, "the faster")
+    yield no_worse("Worker, 32 slots, functions", f"{released:,.0f}/s", 1 / rates[0], 1 / released)
+    names = "SAQ", "streaq", "taskiq"
+    peers = medians(3, *(partial(asyncio_peer, name.lower()) for name in names))
+    figures = ", ".join(f"{name} {rate:,.0f}/s" for name, rate in zip(names, peers, strict=True))
+    yield at_least("Worker, 32 slots, coroutines", figures, rates[1] / max(peers), 8, "the fastest")
 
 
 def singly(s: Setting) -> Iterator[Row]:
-    consumers = _work(s, _function, 1), _work(s, _coroutine, 1), partial(claim_and_ack, s.queue, 1)
-    function, coroutine, calls, bullmq = s.beside_bullmq(10_000, 1, *consumers)
+    rates = s.beside_bullmq(10_000, 1, "functions", "coroutines", "calls")
+    (function, coroutine, calls, released, bullmq), work = rates, "Worker, 1 slot, a function"
     figures = f"qctl {function:,.0f}/s, BullMQ {bullmq:,.0f}/s"
-    yield at_least("Worker, 1 slot, a function", figures, function / bullmq, 1.3, "BullMQ")
+    yield at_least(work, figures, function / bullmq, 1.3, "BullMQ")
+    yield no_worse(work, f"{released:,.0f}/s", 1 / function, 1 / released)
     for work, rate in (
         ("Worker, 1 slot, a coroutine", coroutine),
         ("Claim and ack singly, two calls", calls),
@@ -60,23 +53,23 @@ def singly(s: Setting) -> Iterator[Row]:
 
 
 def work(s: Setting) -> Iterator[Row]:
-    count = 5000
+    count, flags = 5000, ("--concurrency", 2, "--until-empty", "--", "true")
 
-    def own() -> float:
+    def own(side: str) -> float:
         s.fill(count)
-        command = s.qctl("work", "jobs", "--concurrency", 2, "--until-empty", "--", "true")
-        seconds = timed(lambda: run(*command))
+        seconds = timed(lambda: run(*s.qctl("work", "jobs", *flags, side=side)))
         assert s.queue.inspect().counters["acked"] == count
         return count / seconds
 
     def xargs() -> float:
         return count / timed(lambda: run("xargs", "-n1", "-P2", "true", stdin=b"x\n" * count))
 
-    mine, floor = medians(9, own, xargs)
+    mine, released, floor = medians(7, partial(own, "qctl"), partial(own, "released"), xargs)
     s.fill(300, "rq")
-    rq = 300 / float(run(*s.rq("work")))
+    rq, name = 300 / float(run(*s.rq("work"))), "work --concurrency 2 -- true"
     figures = f"qctl {mine:,.0f}/s, xargs {floor:,.0f}/s, one RQ worker {rq:,.0f}/s"
-    yield at_least("work --concurrency 2 -- true", figures, mine / floor, 0.7, "xargs -P2")
+    yield at_least(name, figures, mine / floor, 0.7, "xargs -P2")
+    yield no_worse(name, f"{released:,.0f}/s", 1 / mine, 1 / released)
 
 
 def idle(s: Setting) -> Iterator[Row]:
@@ -84,7 +77,7 @@ def idle(s: Setting) -> Iterator[Row]:
     command = s.qctl("--json", "work", "jobs", "--concurrency", 8, "--", "true")
 
     def cpu(seconds: float) -> float:
-        worker = processes.Background(command)
+        worker = processes.Background(command, may_be_warm=False)
         worker.wait_for("ready")
         time.sleep(seconds)
         worker.signal(signal.SIGTERM)

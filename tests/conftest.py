@@ -10,6 +10,7 @@ from qctl.testing.sandbox import Sandbox
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import servers  # noqa: E402
 from tests.support.rig import Rig  # noqa: E402
 
 settings.register_profile(
@@ -54,13 +55,31 @@ def shared(kind):
 
 
 @pytest.fixture(scope="session")
-def standalone():
+def _standalone():
     yield from shared("standalone")
 
 
 @pytest.fixture(scope="session")
-def cluster():
+def _cluster():
     yield from shared("cluster")
+
+
+def emptied_afterwards(url):
+    """Or each SCAN would walk the keys of all tests before it."""
+    yield url
+    for port in servers.ports_of(url):
+        with servers.client(port) as node:
+            node.flushall()
+
+
+@pytest.fixture
+def standalone(_standalone):
+    yield from emptied_afterwards(_standalone)
+
+
+@pytest.fixture
+def cluster(_cluster):
+    yield from emptied_afterwards(_cluster)
 
 
 @pytest.fixture(params=["standalone", "cluster"])

@@ -142,7 +142,8 @@ def test_doctor_examines_every_primary(cluster):
     ("setting", "value"), [("appendfsync", "no"), ("no-appendfsync-on-rewrite", "yes")]
 )
 def test_doctor_sees_a_log_that_is_not_synced(own, setting, value):
-    own.redis.config_set(setting, value)
+    for each in ({"appendfsync": "always"} | {setting: value}).items():
+        own.redis.config_set(*each)
     found = findings(own, 8)["persistence"]
     assert (found["level"], setting in found["fix"]) == ("problem", True)
     assert "--fsync" not in found["fix"]

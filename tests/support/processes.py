@@ -78,9 +78,13 @@ def run(command, env=None, stdin=b"", code=0, cwd=None, measure=False):
 
 def qctl(*arguments, env=None, stdin=b"", code=0, cwd=None, measure=False):
     command, stdin = [QCTL, *map(_word, arguments)], _bytes(stdin)
-    if measure or not isinstance(stdin, bytes) or any(map(_READ_AT_START.match, env or ())):
+    if measure or not isinstance(stdin, bytes) or not _may_be_warm(command, env):
         return run(command, env, stdin, code, cwd, measure)
     return _checked(code, *warm.run(command, os.environ | (env or {}), cwd, stdin, _PATIENCE))
+
+
+def _may_be_warm(command, env):
+    return command[0] == QCTL and not any(map(_READ_AT_START.match, env or ()))
 
 
 def _checked(expected, code, stdout, stderr, peak_mb=0):
@@ -100,14 +104,16 @@ def _word(argument):
 class Background:
     """A running command whose output goes to files."""
 
-    def __init__(self, command, env=None, **options):
+    def __init__(self, command, env=None, may_be_warm=True, **options):
         self._folder = tempfile.TemporaryDirectory()
         self._out, self._err = (Path(self._folder.name, name) for name in ("out", "err"))
-        with self._out.open("ab") as out, self._err.open("ab") as err:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
-            self.process = subprocess.Popen(
-                list(map(_word, command)), env=os.environ | (env or {}), **streams | options
-            )
+        command, variables = list(map(_word, command)), os.environ | (env or {})
+        with open(os.devnull) as null, self._out.open("ab") as out, self._err.open("ab") as err:
+            streams = {"stdin": null.fileno(), "stdout": out.fileno(), "stderr": err.fileno()}
+            if may_be_warm and not options and _may_be_warm(command, env):
+                self.process = warm.Process(command, variables, None, streams.values())
+            else:
+                self.process = subprocess.Popen(command, env=variables, **streams | options)
         self.pid = self.process.pid
 
     @property

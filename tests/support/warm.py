@@ -1,40 +1,72 @@
-"""Runs `qctl` in forks of a process that has imported its dependencies, which is most of a start.
+"""Runs `qctl` in forks of a process that has imported it, since imports are most of a start.
 
-Each fork has the streams, the variables and the folder that it is given, and imports qctl itself.
+Each fork has the streams, the variables and the folder that it is given.
 """
 
 import atexit
+import gc
 import importlib
 import os
 import pickle
+import pkgutil
+import select
 import signal
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cache
-
-_SLOW_TO_IMPORT = ("redis", "typer", "rich.console", "rich.progress", "rich.table")
 
 
 @cache
 def _server():
     """It ends when this socket closes."""
-    own, its = socket.socketpair(type=socket.SOCK_STREAM)
+    own, its = socket.socketpair()
     with its:
         process = subprocess.Popen([sys.executable, "-P", __file__], stdin=its)
     atexit.register(lambda: (own.close(), process.wait()))
     return own
 
 
+class Process:
+    """As much of `subprocess.Popen` as the tests use. `streams` are three descriptors."""
+
+    stdin = stdout = stderr = returncode = None
+
+    def __init__(self, command, env, cwd, streams):
+        channel, its = socket.socketpair()
+        with channel, its:
+            socket.send_fds(_server(), [b"!"], [*streams, its.fileno()])
+            channel.sendall(pickle.dumps((command, env, cwd or os.getcwd())))
+            self._answers = channel.makefile("rb", buffering=0)
+        self.pid = pickle.load(self._answers)
+
+    def poll(self, timeout=0):
+        if self.returncode is None and select.select([self._answers], [], [], timeout)[0]:
+            with self._answers:
+                self.returncode = pickle.load(self._answers)
+        return self.returncode
+
+    def wait(self, timeout=None):
+        if self.poll(timeout) is None:
+            raise subprocess.TimeoutExpired("qctl", timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
 def run(command, env, cwd, stdin, timeout):
     """Returns the exit code, stdout and stderr. `stdin` is bytes."""
-    channel, its_channel = socket.socketpair()
     (its_in, feed), (out, its_out), (err, its_err) = (os.pipe() for _ in range(3))
-    given = [its_in, its_out, its_err, its_channel.detach()]
-    socket.send_fds(_server(), [b"!"], given)
-    for descriptor in given:
+    process = Process(command, env, cwd, streams := [its_in, its_out, its_err])
+    for descriptor in streams:
         os.close(descriptor)
 
     def write():
@@ -45,23 +77,21 @@ def run(command, env, cwd, stdin, timeout):
         with open(descriptor, "rb") as pipe:
             return pipe.read()
 
-    with channel, channel.makefile("rb") as answers, ThreadPoolExecutor() as pool:
-        channel.sendall(pickle.dumps((command, env, cwd or os.getcwd())))
-        pid = pickle.load(answers)
+    with ThreadPoolExecutor() as pool:
         pool.submit(write)
-        streams = [pool.submit(read, descriptor) for descriptor in (out, err)]
-        with ExitStack() as on_failure:
-            on_failure.callback(os.kill, pid, signal.SIGKILL)
-            channel.settimeout(timeout)
-            code = pickle.load(answers)
-            on_failure.pop_all()
-        return code, *(stream.result() for stream in streams)
+        outputs = [pool.submit(read, descriptor) for descriptor in (out, err)]
+        try:
+            return process.wait(timeout), *(each.result() for each in outputs)
+        finally:
+            process.kill()
 
 
 def _serve():
     """Returns only in a fork that is to be the command."""
-    for name in _SLOW_TO_IMPORT:
-        importlib.import_module(name)
+    for module in pkgutil.walk_packages(importlib.import_module("qctl").__path__, "qctl."):
+        if not module.name.startswith(("qctl.cli.top.", "qctl.testing.")):
+            importlib.import_module(module.name)
+    gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the forks need no waiting for
     requests = socket.socket(fileno=os.dup(0))
     while given := socket.recv_fds(requests, 1, 4)[1]:
@@ -77,13 +107,13 @@ def _become_command(*given):
     """Its parent stays to tell how it ends."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     *streams, channel = given
-    with open(channel, "r+b", buffering=0) as caller:
-        command, env, cwd = pickle.load(caller)
+    with socket.socket(fileno=channel) as caller, caller.makefile("rb") as request:
+        command, env, cwd = pickle.load(request)
         if pid := os.fork():
             for descriptor in streams:
                 os.close(descriptor)
-            pickle.dump(pid, caller)
-            pickle.dump(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), caller)
+            caller.sendall(pickle.dumps(pid))
+            caller.sendall(pickle.dumps(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
             os._exit(0)
     for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)

@@ -1,0 +1,30 @@
+"""Fuzzes one parser with atheris. A failing input is printed and saved.
+
+An input fails if it breaks an assertion, takes over 2 seconds, or needs over 512 MB.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["qctl"], enable_loader_override=False):
+    from tests.fuzz.targets import TARGETS
+
+parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
+parser.add_argument("target", choices=TARGETS, nargs="?", help="with none, it lists them")
+parser.add_argument("--seconds", type=int, default=60)
+given = parser.parse_args()
+if not given.target:
+    print(*TARGETS)
+    sys.exit()
+
+check, samples = TARGETS[given.target]
+folder = Path(tempfile.mkdtemp(prefix="qctl-fuzz-"))
+for number, sample in enumerate(samples):
+    (folder / str(number)).write_bytes(sample)
+flags = f"-seed=1 -timeout=2 -rss_limit_mb=512 -max_len=8192 -max_total_time={given.seconds}"
+atheris.Setup([sys.argv[0], *flags.split(), f"-artifact_prefix={folder}/", str(folder)], check)
+atheris.Fuzz()

@@ -1,0 +1,173 @@
+"""Each parser, as a function that takes any bytes and asserts what has to hold of the result."""
+
+import gzip
+import io
+import json
+from contextlib import suppress
+from functools import cache
+
+from qctl import InvalidInput
+from qctl.cli import choosing
+from qctl.foreign import kombu
+from qctl.format import checks, envelope, igbinary
+from qctl.input import durations, rates, tables, times, values
+from qctl.input.stream import Stream
+from qctl.ops.filters import filter_of
+from qctl.testing.sandbox import Sandbox
+from tests.support import systems
+
+TARGETS = {}  # each name with its function and its samples
+
+
+def target(*samples):
+    def register(function):
+        TARGETS[function.__name__] = function, samples
+        return function
+
+    return register
+
+
+def _text(data):
+    return data.decode(errors="surrogateescape")  # as Python gives the command line
+
+
+def _records(read, data):
+    """What was read, with a fault's cause in its place. A fault that ends the file comes last."""
+    found = []
+    try:
+        for records in read(Stream(io.BytesIO(data))):
+            found += (each if isinstance(each, bytes) else each.cause for *_, each in records)
+    except InvalidInput as error:
+        found.append(error.cause)
+    return found
+
+
+def _values(data):
+    return _records(lambda stream: values.records(stream, checks.PAYLOAD_BYTES), data)
+
+
+def _strict(data):
+    """The value of a JSON text, with its numbers as they are spelt, or None."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(data.decode(), parse_int=str, parse_float=str, parse_constant=int)
+    return None
+
+
+@target(b'[{"a":[1,"]"]},\r\n {"b":"\\"}"}]', b'{"a":1}\n{\n  "b": [2]\n}\n', b"\xff\xfe[\0]\0")
+def arrays(data):
+    found, whole = _values(data), _strict(data)
+    if isinstance(whole, list) and all(isinstance(each, dict) for each in whole):
+        assert [_strict(each) for each in found] == whole
+
+
+@target(b'id,name\r\n1,"a,""b""\nc"\r\n2,\xc3\xa9\r\n', b"Report\n\nid;n\n1;2,5\n", b"id\tn\n1\t2")
+def csv(data):
+    table = tables.Table(None, None, [], lambda *lines: None)
+    rows = [json.loads(row) for row in _records(table.records, data) if isinstance(row, bytes)]
+    assert len({tuple(filter(None, row)) for row in rows}) <= 1  # one with no name may be left out
+    assert all(isinstance(cell, str) for row in rows for cell in row.values())
+
+
+@target(gzip.compress(b'{"a":1}\n' * 99, mtime=0) * 2, b'{"a":1}\n')
+def gzips(data):
+    found = _values(data)
+    if not data.startswith(b"\x1f\x8b"):
+        assert _values(gzip.compress(data, 1)) == found
+
+
+@target(
+    *(b"2026-12-25T14:05:00.5+01:00", b"Fri, 25 Dec 2026 14:05:00 GMT", b"12/25/2026 2:05 PM"),
+    *(
+        b"[25/Dec/2026:14:05:00 +0100]",
+        b"@1798207500",
+        b"Dec 25 14:05",
+        b"1h 30m",
+        b"PT5M",
+        b"4.5/s",
+    ),
+)
+def times_and_rates(data):
+    for ahead in (False, True):
+        with suppress(InvalidInput):
+            assert times.parse(_text(data), ahead)[0].utcoffset() is not None
+    with suppress(InvalidInput):
+        assert 0 <= durations.parse(_text(data)) <= checks.LONGEST_SECONDS
+    with suppress(InvalidInput):
+        assert min(rates.parse(_text(data))) > 0
+
+
+@target(
+    b'a.b[0]=1e3\n2h ago\nx\n{"pid":"a","payload":{"a":{"b":[1000]},"x":null}}',
+    b'$.n="\\u00e9"\n25.12.2026\n\xff\n{"pid":"a","encoding":"base64","payload":{"data":"/w=="}}',
+)
+def filters(data):
+    where, since, grep, stored = [*data.split(b"\n", 3), b"", b"", b""][:4]
+    with suppress(InvalidInput):
+        given = choosing.filters(
+            None, _text(since) or None, None, [_text(where)], _text(grep), None
+        )
+        if filter_of(**given).content.holds(stored):
+            assert grep in envelope.parse(stored).payload
+
+
+@target(
+    b"\0\0\0\2\x14\x03\x11\x03pid\x11\x01a\x11\x01n\x06\x07\x11\x01p\x14\x01\x0e\x02\x17\x01C\x14\0"
+)
+def igbinaries(data):
+    with suppress(envelope.Unreadable):
+        before = igbinary.members(data)
+        renamed = igbinary.with_pid(data, b"another pid")
+        assert renamed.startswith(data[: before.pid_start])
+        assert renamed.endswith(data[before.pid_end :])
+        assert igbinary.members(renamed).values[b"pid"] == b"another pid"
+
+
+@target(
+    b'[{"body":"e30=","headers":{"task":"t","id":"a","eta":"2026-12-25T14:05:00"},"properties":'
+    b'{"delivery_info":{"redelivered":false},"priority":3,"body_encoding":"base64"}},"e","a.b"]',
+    b"a.*.#\x06\x16^a\\..*$\x06\x16mail",
+)
+def celery(data):
+    if binding := kombu.binding(data):
+        binding.takes("a.b.c")
+    if kombu.delivery(data):
+        kombu.body(data)
+        before, after = (
+            json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).raw_decode(text)[0]
+            for text in (data.decode(), kombu.redelivered(data).decode())
+        )
+        assert _unmarked(after) == _unmarked(before[0])
+
+
+def _unmarked(value):
+    if not isinstance(value, dict):
+        return value
+    return {name: _unmarked(each) for name, each in value.items() if name != "redelivered"}
+
+
+@cache
+def _site():
+    """Its server ends with this process."""
+    box = Sandbox()
+    return box, systems.Site(box.standalone())
+
+
+@target(
+    b"started_at=2026-12-25T14:05:00.1Z\nlast_heartbeat=\ntimeout=180\nstatus=started\nretries_left=1",
+    b'processedOn=1798207500000\nopts={"attempts":3}\npriority=5\nparent={"id":"1"}\nstc=1\nats=2',
+)
+def job_hashes(data):
+    """Whatever a stuck job's fields hold, a rescue either requeues it once or leaves it held."""
+    site = _site()[1]
+    site.on_each("FLUSHALL")
+    fields = [part for line in data.split(b"\n") for part in line.partition(b"=")[::2]]
+    rq, bullmq = systems.RQ(site), systems.BullMQ(site)
+    for queue, key in ((rq, rq.key("job", "a")), (bullmq, bullmq.key("a"))):
+        queue.strand("a")
+        site.ask("HSET", key, *fields)
+    assert site.rows("error") == [(None,), (None,)]
+    list(site.client.stuck(payloads=True))
+    for queue, held in ((rq, ("ZCARD", rq.key("wip"))), (bullmq, ("LLEN", bullmq.key("active")))):
+        requeued = queue.rescue().requeued
+        ranked = site.ask("ZCARD", queue.key("prioritized"))
+        assert len(queue.queued()) + ranked == requeued <= 1 - site.ask(*held)

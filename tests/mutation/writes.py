@@ -1,0 +1,59 @@
+"""Finds the writes in the Lua, and rewrites a file with one removed or with all of them logged."""
+
+import re
+from typing import NamedTuple
+
+_COMMANDS = (
+    "DEL DECR DECRBY EXPIRE HDEL HINCRBY HSET HSETNX INCR INCRBY LPOP LPUSH LREM LSET LTRIM "
+    "PERSIST PEXPIRE PEXPIREAT RENAMENX RPOP RPUSH SADD SET SREM UNLINK XACK XADD XCLAIM XDEL "
+    "XGROUP ZADD ZREM ZREMRANGEBYRANK"
+)
+# A call of such a command, or a call that stands alone, and so is there for its effect.
+_WRITE = re.compile(
+    rf'\b((?:redis|bounds)\.p?call)\((?:[^,(]+ and )?"(?:{"|".join(_COMMANDS.split())})"'
+    r"|(?<![,({]\n)^ *((?!function\b)[\w.]+)\(",
+    re.MULTILINE,
+)
+_WRITES_NOTHING = re.compile(
+    r"error|unpack|call|math\..*|table\..*|(queue|guard)\.(open|need|expect|refuse)|upgrade\.check"
+    r"|features\.(use|open)|(policy|limits)\.read"
+)
+
+
+class Write(NamedTuple):
+    """`start` and `end` are those of the name that is called."""
+
+    file: str
+    line: int
+    text: str
+    start: int
+    end: int
+
+    def __str__(self):
+        return f"{self.file}:{self.line}: {self.text}"
+
+
+def find(root):
+    for path in sorted((root / "lua").rglob("*.lua")):
+        source = path.read_text()
+        for match in _WRITE.finditer(source):
+            start, end = match.span(match.lastindex)
+            line = source.count("\n", 0, start) + 1
+            text = source.splitlines()[line - 1].strip()
+            if not (text.startswith("--") or _WRITES_NOTHING.fullmatch(source[start:end])):
+                yield Write(str(path.relative_to(root)), line, text, start, end)
+
+
+def without(source, write):
+    """What stands in for it answers 1, as most writes that succeed do."""
+    edited = f"{source[: write.start]}removed{source[write.end :]}"
+    return f"local function removed() return 1 end\n{edited}"
+
+
+def logging(source, numbered):
+    """Each of these writes puts its number in the server's log when it runs."""
+    for number, write in reversed(numbered):
+        name = source[write.start : write.end]
+        source = f"{source[: write.start]}logged({number}, {name}){source[write.end :]}"
+    logged = 'local function logged(n, f) redis.log(redis.LOG_WARNING, "write " .. n) return f end'
+    return f"{logged}\n{source}"
