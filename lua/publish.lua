@@ -11,9 +11,13 @@ local clock = require("lib.clock")
 local publish = require("lib.publish")
 local queue = require("lib.queue")
 
-local name, priority, track, has_keys = ARGV[1], ARGV[2] == "1", ARGV[5] == "1", ARGV[6] == "1"
-local due = math.max(clock.ms + tonumber(ARGV[3]), tonumber(ARGV[4]))
+local terms = {
+  priority = ARGV[2] == "1",
+  due = math.max(clock.ms + tonumber(ARGV[3]), tonumber(ARGV[4])),
+  track = ARGV[5] == "1",
+  has_keys = ARGV[6] == "1",
+}
 
 queue.open("pending", "ids", "delayed", "waiting")
 
-return publish(name, ARGV, 7, due, priority, track, has_keys)
+return publish(ARGV[1], ARGV, 7, terms)

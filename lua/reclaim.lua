@@ -123,7 +123,9 @@ local has_upkeep = ids.prune(settings.id_retention, 500)
   or promoted > 0 and redis.call("ZCOUNT", keys.delayed, "-inf", clock.digits(cutoff)) > 0
 if queue.tracks then
   local outcomes = require("lib.outcomes")
-  has_upkeep = outcomes.sweep(200) or has_upkeep
+  local vanished = require("lib.vanished")
+  has_upkeep = vanished.close(200) or has_upkeep
+  has_upkeep = outcomes.prune(200) or has_upkeep
 end
 local freed_keys = 0
 if queue.orders then

@@ -21,7 +21,8 @@ Path = str | os.PathLike[str]
 Where = Mapping[str, str | float | bool | None]  # a field's path, and its value
 Progress = Callable[[int, int | None], object]  # hears how many are done, and of how many
 
-RECLAIM_BATCH = 500  # claims a script, unless the caller says otherwise
+RECLAIM_LIMIT = 500  # claims of one reclaim, unless the caller says otherwise
+SWEEP_BATCH = 250  # the same for each script of a drain or a worker: it takes under 5 ms
 OUTCOME_RETENTION = 86400  # seconds, unless the queue's policy says otherwise
 QUARANTINE_REASON = "set aside by an operator"
 UTOPIA_RECLAIM = "--older-than 1h --front"  # to suggest: longer than Appwrite's builds, in order

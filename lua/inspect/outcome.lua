@@ -12,6 +12,7 @@
 local clock = require("lib.clock")
 local outcomes = require("lib.outcomes")
 local queue = require("lib.queue")
+local vanished = require("lib.vanished")
 
 local keys = queue.keys
 local id, is_wait = ARGV[1], ARGV[2] == "1"
@@ -22,7 +23,7 @@ local tracks_all, retention = outcomes.settings()
 local record = queue.tracks and outcomes.read(id)
 if record and record.bytes and record.at + retention <= clock.ms then
   record = nil
-elseif record and record.state == "open" and outcomes.is_queue_empty() then
+elseif record and record.state == "open" and vanished.all() then
   record.state = "gone"
 elseif record and record.state == "cancelled" and is_wait and not record.is_told then
   record.is_told = true

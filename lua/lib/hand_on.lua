@@ -1,9 +1,9 @@
 -- Acks a claim and puts its next messages in the outbox, or does neither.
 --
--- `packed` is a line of a nonce and the durability, as lib/outbox.lua keeps it. Then each message
--- has a line of its queue, whether it keeps the claim's id (0|1), its own id or what is added to
--- that one, whether it keeps the claim's key (0|1), its fingerprint and the length of its members.
--- Those follow the line. The fields are joined by tabs.
+-- `packed` is a line with a postmark (see lib/outbox.lua). Then each message has a line of its
+-- queue, whether it keeps the claim's id (0|1), its own id or what is added to that one, whether it
+-- keeps the claim's key (0|1), its fingerprint and the length of its members. Those follow the
+-- line. The fields are joined by tabs.
 local claims = require("lib.claims")
 local done = require("lib.done")
 local outbox = require("lib.outbox")
@@ -14,7 +14,7 @@ local upgrade = require("lib.upgrade")
 local LINE = "^([^\t]+)\t([01])\t([^\t]*)\t([01])\t([^\t]+)\t(%d+)\n()"
 
 local function add_batches(claim, packed)
-  local nonce, durability, at = packed:match("^(%d+)\t([^\n]*)\n()")
+  local postmark, at = packed:match("^([^\n]*)\n()")
   local batches = {}
   -- A message that was published without an id leaves no record in the next queue either.
   local has_record = redis.call("HGET", queue.keys.ids, claim.id)
@@ -35,7 +35,7 @@ local function add_batches(claim, packed)
     at = first + length
   end
   for _, to in ipairs(batches) do
-    outbox.add(batches[to], #batches[to].flat / 3, to, nonce, durability)
+    outbox.add(batches[to], #batches[to].flat / 3, to, postmark)
   end
 end
 

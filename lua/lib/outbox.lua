@@ -9,7 +9,9 @@ local keys = queue.keys
 local outbox = { MESSAGES = ":messages" }
 
 -- A token is a number and a nonce. The numbers give the order, even if the clock is set back.
-function outbox.add(batch, count, to, nonce, durability)
+-- A postmark is "NONCE\tREPLICAS\tFSYNC".
+function outbox.add(batch, count, to, postmark)
+  local nonce, durability = postmark:match("^(%d+)\t(.*)")
   local last, total = unpack(redis.call("HMGET", keys.outbox, "last", "count"))
   local number = clock.digits(math.max(tonumber(clock.stamp), 1 + (tonumber(last) or 0)))
   local token, packed = number .. "-" .. nonce, cmsgpack.pack(batch)
@@ -18,7 +20,7 @@ function outbox.add(batch, count, to, nonce, durability)
 end
 
 -- The messages are as lib/places.lua reads them, and each gets the queue as its `to`.
-function outbox.add_moved(part, messages, to, operator, nonce, durability)
+function outbox.add_moved(part, messages, to, operator, postmark)
   local tracks_all = queue.tracks and redis.call("HGET", keys.meta, "track") == "1"
   for _, message in ipairs(messages) do
     message.to, message.record = to, redis.call("HGET", keys.ids, message.id) or nil
@@ -33,8 +35,7 @@ function outbox.add_moved(part, messages, to, operator, nonce, durability)
       message.due = clock.digits(message.due)
     end
   end
-  outbox.add({ part = part, operator = operator, messages = messages }, #messages, to, nonce,
-    durability)
+  outbox.add({ part = part, operator = operator, messages = messages }, #messages, to, postmark)
 end
 
 function outbox.remove(token)

@@ -138,26 +138,4 @@ function outcomes.close(id, from, state)
   end
 end
 
--- Then no record can be open, unless a client other than qctl took its message.
-function outcomes.is_queue_empty()
-  for _, key in ipairs({ keys.pending, keys.claims, keys.waiting, keys.followers }) do
-    if redis.call("TYPE", key).ok ~= "none" then
-      return false
-    end
-  end
-  return true
-end
-
--- A sweep's share. Returns whether another is likely to find more.
-function outcomes.sweep(count)
-  local left = outcomes.is_queue_empty()
-    and redis.call("ZRANGEBYSCORE", keys.ended, "+inf", "+inf", "LIMIT", 0, count) or {}
-  for _, id in ipairs(left) do
-    if not outcomes.close(id, "open", "gone") then
-      redis.call("ZREM", keys.ended, id)
-    end
-  end
-  return outcomes.prune(count) or #left == count
-end
-
 return outcomes

@@ -6,17 +6,17 @@ local pending = require("lib.pending")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
 
--- The messages are in `flat`, from `first` on. `on_conflict` gets an id and an envelope.
-return function(name, flat, first, due, priority, track, has_keys, on_conflict)
+-- The messages are in `flat`, from `first` on. The `terms` are `due` (0 for now) and any of
+-- `priority`, `track`, `has_keys` and `on_conflict`, which gets an id and an envelope.
+return function(name, flat, first, terms)
   local keys, retention, key_of = queue.keys, policy.read().id_retention, nil
-  if has_keys then
-    local read = require("lib.key_of")
-    key_of = read
+  if terms.has_keys then
+    key_of = require("lib.key_of")
   end
   local middle = ',"queue":' .. name .. ',"timestamp":' .. clock.seconds .. ","
   local published = " " .. clock.now
   local envelopes, records, in_batch, refused = {}, {}, {}, {}
-  local new_ids = (track or has_keys or queue.tracks) and {}
+  local new_ids = (terms.track or terms.has_keys or queue.tracks) and {}
   for i = first, #flat, 3 do
     local id, fingerprint = flat[i], flat[i + 1]
     local text, known = '{"pid":' .. cjson.encode(id) .. middle .. flat[i + 2] .. "}", nil
@@ -35,8 +35,8 @@ return function(name, flat, first, due, priority, track, has_keys, on_conflict)
     if known then
       refused[#refused + 1] = (i - first) / 3
       refused[#refused + 1] = known == fingerprint and "existing" or "conflict"
-      if on_conflict and known ~= fingerprint then
-        on_conflict(id, text)
+      if terms.on_conflict and known ~= fingerprint then
+        terms.on_conflict(id, text)
       end
     else
       envelopes[#envelopes + 1] = text
@@ -49,16 +49,16 @@ return function(name, flat, first, due, priority, track, has_keys, on_conflict)
   -- The first write adds data, so a full server refuses the whole batch there.
   local count = #envelopes
   if new_ids and count > 0 then
-    local begin = require("lib.begin")
-    envelopes = begin(new_ids, envelopes, due, priority, track, has_keys)
+    local enrol = require("lib.enrol")
+    envelopes = enrol(new_ids, envelopes, terms)
   end
-  if due > clock.ms then
+  if terms.due > clock.ms then
     local delayed = require("lib.delayed")
     for _, text in ipairs(envelopes) do
-      delayed.add(text, due, priority)
+      delayed.add(text, terms.due, terms.priority)
     end
   else
-    pending.push(envelopes, priority)
+    pending.push(envelopes, terms.priority)
   end
   bounds.call("HSET", keys.ids, records)
   queue.count("published", count)

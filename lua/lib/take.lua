@@ -16,10 +16,10 @@ return function(settings, count, lease, owner, nonce, holding)
     pending.pass_on(true)
     return { "enough", {}, 0, 0, -1, -1 }
   end
-  local verdict, charge
+  local limits, verdict
   if queue.limits then
-    local limits = require("lib.limits")
-    verdict, charge = limits.judge(), limits.charge
+    limits = require("lib.limits")
+    verdict = limits.judge()
   end
   local broken = 0
   if redis.call("ZCOUNT", keys.delayed, "-inf", clock.now) > 0 then
@@ -46,10 +46,9 @@ return function(settings, count, lease, owner, nonce, holding)
       tracked[#tracked + 1] = is_tracked and prefix:format(n - 1) or nil
     end
   end
-  local read_key
+  local key_of
   if queue.orders then
-    local key_of = require("lib.key_of")
-    read_key = key_of
+    key_of = require("lib.key_of")
   end
   for n = 1, taken do
     local receipt = prefix:format(n - 1)
@@ -57,7 +56,7 @@ return function(settings, count, lease, owner, nonce, holding)
     if attempt ~= header_attempt then
       header_attempt, header = attempt, claims.header_start(deadline, lease, attempt, owner)
     end
-    local key = read_key and read_key(text)
+    local key = key_of and key_of(text)
     fields[4 * n - 3] = receipt
     fields[4 * n - 2] = key and header .. "\31" .. key .. "\t" .. id or header .. "\t" .. id
     fields[4 * n - 1], fields[4 * n] = receipt .. claims.ENVELOPE, text
@@ -89,7 +88,7 @@ return function(settings, count, lease, owner, nonce, holding)
     if stop == "enough" and allowed < count then
       stop = redis.call("LLEN", keys.pending) > 0 and verdict.name or "empty"
     end
-    local look_in = charge(verdict, taken, stop == "rate")
+    local look_in = limits.charge(verdict, taken, stop == "rate")
     due_in = stop == verdict.name and look_in or -1
   end
   if stop == "empty" then

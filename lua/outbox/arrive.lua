@@ -79,9 +79,10 @@ local function take_handed_on(batch)
     conflicts[#conflicts + 1] = { id = id, envelope = text, reason = reason, ticket = true }
     admit("quarantine", conflicts[#conflicts])
   end
+  local terms = { due = 0, has_keys = batch.has_keys, on_conflict = on_conflict }
   for i = 1, #batch.flat, 3 do -- one by one, so that a conflict gets its own place in its key
     local one = { unpack(batch.flat, i, i + 2) }
-    local _, status = unpack(publish(name, one, 1, 0, false, false, batch.has_keys, on_conflict))
+    local _, status = unpack(publish(name, one, 1, terms))
     existing[#existing + 1] = status == "existing" and { id = one[1] } or nil
   end
   queue.count("arrived", #conflicts)

@@ -15,7 +15,7 @@ from qctl.connection.store import Store
 from qctl.connection.urls import Password
 from qctl.errors import InvalidInput, QctlError, keeping
 from qctl.format import checks
-from qctl.models import RECLAIM_BATCH, Duration, Message, Progress, Reclaimed, When, Where
+from qctl.models import SWEEP_BATCH, Duration, Message, Progress, Reclaimed, When, Where
 
 if TYPE_CHECKING:
     from qctl.finding import Finding
@@ -130,7 +130,7 @@ class Client(Surveying):
         self,
         *queues: str,
         match: str | None = None,
-        batch: int = RECLAIM_BATCH,
+        batch: int = SWEEP_BATCH,
         limit: int | None = None,
         max_time: Duration = 300,
         older_than: Duration | None = None,

@@ -1,4 +1,4 @@
-"""The public face of one queue, in the parts that `qctl --help` has.
+"""The public face of one queue.
 
 What a publish does not need loads on first use.
 """

@@ -12,7 +12,8 @@ from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
 from qctl.models import (
     QUARANTINE_REASON,
-    RECLAIM_BATCH,
+    RECLAIM_LIMIT,
+    SWEEP_BATCH,
     Claim,
     Duration,
     Message,
@@ -51,7 +52,7 @@ class Recovering(Part):
     async def reclaim(
         self,
         *,
-        limit: int = RECLAIM_BATCH,
+        limit: int = RECLAIM_LIMIT,
         older_than: Duration | None = None,
         owner: str | None = None,
         force: bool = False,
@@ -65,7 +66,7 @@ class Recovering(Part):
     async def drain(
         self,
         *,
-        batch: int = RECLAIM_BATCH,
+        batch: int = SWEEP_BATCH,
         limit: int | None = None,
         max_time: Duration = 300,
         older_than: Duration | None = None,

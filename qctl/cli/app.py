@@ -15,34 +15,26 @@ from qctl.errors import InvalidInput
 
 # Help panel, then each command's module.
 PANELS = {
-    "Produce": {"publish": "produce", "wait": "story"},
-    "Consume": {
-        "work": "work",
-        "claim": "claim",
-        "renew": "settle",
-        "ack": "settle",
-        "reject": "settle",
-        "release": "settle",
+    "Start here": {"publish": "produce", "work": "work", "inspect": "inspect"},
+    "Stuck jobs of any system": {"survey": "foreign", "rescue": "foreign", "utopia": "utopia"},
+    "Look closer": {
+        "top": "top",
+        "status": "story",
+        "wait": "story",
+        "log": "story",
+        "workers": "workers",
+        "check": "monitor",
+        "metrics": "monitor",
+        "doctor": "monitor",
     },
-    "Recover": {
-        "reclaim": "recover",
-        "drain": "recover",
-        "quarantine": "recover",
+    "Repair": {
         "retry": "recover",
         "cancel": "change",
         "edit": "change",
         "move": "change",
-    },
-    "Any queue system": {"survey": "foreign", "rescue": "foreign", "utopia": "utopia"},
-    "Look": {
-        "inspect": "inspect",
-        "top": "top",
-        "workers": "workers",
-        "log": "story",
-        "status": "story",
-        "check": "monitor",
-        "metrics": "monitor",
-        "doctor": "monitor",
+        "quarantine": "recover",
+        "drain": "recover",
+        "reclaim": "recover",
     },
     "Administer": {
         "config": "config",
@@ -52,6 +44,13 @@ PANELS = {
         "import": "transfer",
         "purge": "remove",
         "delete": "remove",
+    },
+    "Consume by hand, without work": {
+        "claim": "claim",
+        "ack": "settle",
+        "reject": "settle",
+        "release": "settle",
+        "renew": "settle",
     },
     "Set up": {"sandbox": "sandbox", "completion": "completion"},
 }
@@ -76,7 +75,7 @@ def _root(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Operate crash-recoverable Redis queues.
+    """Run jobs from Redis queues that survive crashes, and rescue those that are stuck.
 
     Try it on a private Redis with: qctl sandbox
     """

@@ -6,7 +6,7 @@ from functools import cache
 from hashlib import sha1
 from typing import NamedTuple
 
-_REQUIRE = re.compile(r'^( *)local (\w+) = require\("([\w.]+)"\)$', re.MULTILINE)
+_REQUIRE = re.compile(r'^( *)((?:local )?\w+) = require\("([\w.]+)"\)$', re.MULTILINE)
 _RETURN = re.compile(r"^return ", re.MULTILINE)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 # A wheel carries the Lua inside the package. A checkout has it beside the package.
@@ -36,7 +36,7 @@ def load(name: str) -> Script:
 
     def inline(text: str, is_in_block: bool) -> str:
         def replace(match: re.Match[str]) -> str:
-            indent, local, module = match.groups()
+            indent, target, module = match.groups()
             variable, block = module.replace(".", "_"), ""
             if variable not in at_top:
                 in_place = is_in_block or bool(indent)
@@ -44,7 +44,7 @@ def load(name: str) -> Script:
                 block = f"local {variable}\ndo\n{body}end\n"
                 if not in_place:
                     at_top[variable], block = block, ""
-            return f"{block}local {local} = {variable}"
+            return f"{block}{target} = {variable}"
 
         return _REQUIRE.sub(replace, text)
 

@@ -78,5 +78,9 @@ class Handing:
 
     def packed(self, durability: tuple[int, bool] | None) -> bytes:
         """As lua/lib/hand_on.lua takes it."""
-        head = b"%020d\t%d\t%d\n" % (int.from_bytes(os.urandom(8)), *(durability or (0, False)))
-        return b"".join([head, *self._parts])
+        return b"".join([postmark(durability), b"\n", *self._parts])
+
+
+def postmark(durability: tuple[int, bool] | None) -> bytes:
+    """What lua/lib/outbox.lua needs for a new batch: a nonce, and the durability asked for."""
+    return b"%020d\t%d\t%d" % (int.from_bytes(os.urandom(8)), *(durability or (0, False)))

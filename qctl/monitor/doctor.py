@@ -12,7 +12,7 @@ from qctl.foreign.utopia import state as utopia
 from qctl.models import Summary
 from qctl.monitor import health, overview, server, writes
 from qctl.monitor.health import OF_SERVICE
-from qctl.ops import keys
+from qctl.ops import free_keys
 from qctl.ops.config import config
 from qctl.text import command, counted, shell_word, size
 
@@ -54,7 +54,7 @@ async def _of_queue(
         yield Finding("note", "bytes", name, "its size is unknown", "Give this user +memory|usage.")
     policy = await config(store)
     if "order" in policy.features and not counts.stranded_keys:  # those are among its findings
-        if (heads := await keys.stranded(store)) is None:
+        if (heads := await free_keys.stranded(store)) is None:
             said = "it is too long or too busy to search for stranded keys, so those are unknown"
             yield Finding("note", "stranded-keys", name, said)
         elif heads:

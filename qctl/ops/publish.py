@@ -22,7 +22,7 @@ _REPEAT_WITHOUT_IDS = (
 
 
 class Terms(NamedTuple):
-    """When a message comes up, and if it is tracked. Times are ms, and `at` is 0 for none."""
+    """When a message comes up, and if it is tracked, as lua/publish.lua takes them."""
 
     priority: bool
     delay: int
@@ -51,29 +51,23 @@ class Batch:
     def __init__(self, store: Store, terms: Terms) -> None:
         self.ids: list[str] = []
         self._store = store
-        self._priority = terms.priority
+        self._terms = terms
+        self._has_keys = False
         self._bytes = 0
         self._sent: Link | None = None
         self._repeat = _REPEAT_WITH_IDS
-        self._arguments: list[Argument] = [
-            json.dumps(store.name, ensure_ascii=False),
-            int(self._priority),
-            terms.delay,
-            terms.at,
-            int(terms.track),
-            0,  # whether any has a key
-        ]
+        self._messages: list[Argument] = []  # three for each
 
     def add(self, members: bytes, digest: bytes, id: str | None, key: str | None) -> bool:
         """Add an encoded payload. Returns whether the batch is now full."""
         if key is not None:
-            members, self._arguments[5] = payload.with_key(members, key), 1
+            members, self._has_keys = payload.with_key(members, key), True
         if id is None:
             id, fingerprint = os.urandom(16).hex(), b""
             self._repeat = _REPEAT_WITHOUT_IDS
         else:
-            fingerprint = payload.fingerprint(digest, self._priority)
-        self._arguments += (checks.label("id", id, checks.ID_BYTES), fingerprint, members)
+            fingerprint = payload.fingerprint(digest, self._terms.priority)
+        self._messages += (checks.label("id", id, checks.ID_BYTES), fingerprint, members)
         self.ids.append(id)
         self._bytes += len(members)
         return len(self.ids) >= checks.BATCH_COUNT or self._bytes >= checks.BATCH_BYTES
@@ -87,7 +81,9 @@ class Batch:
         return {at: STATUSES[word] for at, word in zip(reply[::2], reply[1::2], strict=True)}
 
     def _call(self) -> Call:
-        return self._store.call("publish", self._arguments, "durable")
+        name = json.dumps(self._store.name, ensure_ascii=False)
+        terms = map(int, (*self._terms, self._has_keys))
+        return self._store.call("publish", [name, *terms, *self._messages], "durable")
 
     async def publish(self) -> list[Published]:
         others = await self.receive()

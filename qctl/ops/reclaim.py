@@ -12,7 +12,7 @@ from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
 from qctl.format.receipts import claimed_at
 from qctl.models import Duration, Progress, Reclaimed, State
-from qctl.ops import keys, outbox, walks
+from qctl.ops import free_keys, outbox, walks
 from qctl.ops.actors import operator
 from qctl.ops.config import config
 from qctl.ops.filters import Filter
@@ -135,7 +135,8 @@ class _Drain:
         )
         self.done = self._left <= 0 or not (done.remaining or done.has_upkeep)
         if self.done and done.has_keys:
-            freed = await keys.free(self.store, "stranded", await keys.stranded(self.store) or [])
+            heads = await free_keys.stranded(self.store) or []
+            freed = await free_keys.free(self.store, "stranded", heads)
             self.result = replace(self.result, freed_keys=self.result.freed_keys + freed)
         if self.done and done.has_outbox:
             self.result = replace(self.result, moved=sum(await outbox.relay(self.store)))

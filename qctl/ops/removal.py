@@ -1,14 +1,14 @@
 """Takes chosen messages out of a queue, a page at a time: what purge, cancel and move share."""
 
-import os
 from collections.abc import Sequence
 from itertools import compress
 
 from qctl.connection.links import Argument
 from qctl.connection.store import SAFE_TO_REPEAT, Effect, Store
 from qctl.format.entry import STREAMS, Entry, part_of
+from qctl.format.handing import postmark
 from qctl.models import Progress, State
-from qctl.ops import export, followers, keys, search, walks
+from qctl.ops import export, followers, free_keys, search, walks
 from qctl.ops.actors import operator
 from qctl.ops.filters import EVERYTHING, Filter
 from qctl.ops.removal_followers import NotedFollowers
@@ -101,7 +101,7 @@ class Removal:
             envelopes = self._needs_envelopes or bool(self._wanted.content)
             await search.chase(self._store, self._unmet, self._catch, envelopes)
         # Not after an error: a repeat should still find the followers. A sweep frees them later.
-        await keys.free(self._store, "held", self._holding)
+        await free_keys.free(self._store, "held", self._holding)
 
     async def _new_heads(self) -> None:
         async for page in self._followers.now_heads(self._states, self._needs_envelopes):
@@ -142,11 +142,9 @@ class Removal:
 
     async def _remove(self, entries: list[Entry]) -> list[int]:
         """They are of one state. Returns 1 for each that it removed, and 0 for one that is gone."""
-        part, nonce = part_of(entries[0]), f"{int.from_bytes(os.urandom(8)):020d}"
-        arguments: list[Argument] = [self._event, operator(), self._reason, nonce]
-        replicas, fsync = self._store.transport.durability or (0, False)
-        arguments += (f"{replicas}\t{int(fsync)}", int(self._forget_ids))
-        arguments += (int(self._wants_more), part)
+        part, mark = part_of(entries[0]), postmark(self._store.transport.durability)
+        arguments: list[Argument] = [self._event, operator(), self._reason, mark]
+        arguments += (int(self._forget_ids), int(self._wants_more), part)
         arguments += (entries[0].handle, entries[-1].handle) if part == "pending" else (0, 0)
         for message, handle, envelope, *_ in entries:
             id = (message.id or "").encode()

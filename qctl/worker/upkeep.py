@@ -7,9 +7,9 @@ from qctl.connection import blocking
 from qctl.connection.store import text
 from qctl.errors import QctlError
 from qctl.foreign.utopia import state as utopia
-from qctl.models import RECLAIM_BATCH, Status
+from qctl.models import SWEEP_BATCH, Status
 from qctl.monitor import absence
-from qctl.ops import keys, outbox, reclaim, settle
+from qctl.ops import free_keys, outbox, reclaim, settle
 from qctl.ops.wait import wait
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.lane import PATIENCE, Lane
@@ -74,7 +74,7 @@ def sweep(dispatcher: Dispatcher, lane: Lane) -> None:
     while not (threads.over.wait(pause) or threads.is_stopping):
         sent = time.monotonic()
         try:
-            done = blocking.run(reclaim.sweep(lane.store, RECLAIM_BATCH, cutoff))
+            done = blocking.run(reclaim.sweep(lane.store, SWEEP_BATCH, cutoff))
         except FAILURES as error:
             # With no sweep before it, only a first try may judge by the present time.
             cutoff, pause, has_failed = cutoff or 1, lane.outage.failed("sweep", error, sent), True
@@ -127,7 +127,7 @@ def relay(dispatcher: Dispatcher, lane: Lane) -> None:
 def report_blocked(dispatcher: Dispatcher, lane: Lane) -> None:
     """The worker ends because nothing can run, which is not to pass for an empty queue."""
     with suppress(QctlError):
-        if count := blocking.run(keys.blocked(lane.store.with_timeouts(PATIENCE, 1.0))):
+        if count := blocking.run(free_keys.blocked(lane.store.with_timeouts(PATIENCE, 1.0))):
             dispatcher.log.event("blocked", lane.name, count=count)
 
 

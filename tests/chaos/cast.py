@@ -65,12 +65,12 @@ class Cast:
         return self._folder / f"{name}.jsonl"
 
     def _start(self, name):
-        python = self._stage.released_python if name in RELEASED else sys.executable
+        python = [self._stage.released_python, "-I"] if name in RELEASED else [sys.executable]
         role, queue, *_ = name.removeprefix("released-").split("-")
         arguments = [role, queue, self._path(name), str(self._stage.replicas), self._plant]
         variables = {b"QCTL_URL": self._stage.url.encode(), b"QCTL_NAMESPACE": NAMESPACE.encode()}
         process = self._processes[name] = self._lifeline.start(
-            [python, "-P", "-c", _START, *arguments],
+            [*python, "-c", _START, *arguments],
             env=os.environb | variables,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,

@@ -55,7 +55,7 @@ PLANTS = {
         "lease > 0 and clock.ms + lease or 0",
         "clock.ms + (clock.ms % 4 == 0 and 1 or lease)",
     ),
-    "no-delay": Plant("ran before its time", _ANY, "lib.publish", "due > clock.ms", "false"),
+    "no-delay": Plant("ran before its time", _ANY, "lib.publish", "terms.due > clock.ms", "false"),
     "acked-crash": Plant(
         "acked without success",
         _ANY,
@@ -83,7 +83,7 @@ PLANTS = {
         _ANY,
         "lib.hand_on",
         "in ipairs(batches) do",
-        "in ipairs(nonce % 9 > 0 and batches or {}) do",
+        "in ipairs(postmark:sub(17, 20) % 9 > 0 and batches or {}) do",
     ),
     "wrong-hand-on": Plant(
         "handed on without its ack",

@@ -1,3 +1,4 @@
+import re
 import shlex
 import socket
 
@@ -17,6 +18,7 @@ def test_version():
 def test_help_is_grouped_by_task():
     shown = qctl("--help").out
     assert all(word in shown for word in (*app.PANELS, *app.COMMANDS))
+    assert re.findall(r"^│ (\w+)", shown, re.MULTILINE)[:3] == ["publish", "work", "inspect"]
     assert "Usage: qctl ack [OPTIONS] QUEUE RECEIPT..." in qctl("ack", "-h").out
 
 

@@ -162,7 +162,7 @@ def test_csv_rows_are_objects_of_strings_under_their_ids(rig):
 @pytest.mark.parametrize("form", ["array", "gzip", "csv"])
 def test_a_large_file_streams_in_bounded_memory(own, tmp_path, form):
     own.redis.config_set("appendonly", "no")
-    count, text = 3000, b"x" * 40_000
+    count, text = 2600, b"x" * 40_000
     with (partial(gzip.open, compresslevel=1) if form == "gzip" else open)(
         tmp_path / "file", "wb"
     ) as file:

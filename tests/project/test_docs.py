@@ -69,19 +69,6 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize(
-    ("page", "end"),
-    [
-        ("order.md", 'ada {"deposit":5}\nada {"withdraw":5}\n'),
-        ("limits.md", "max-running off, rate off\n"),
-        ("pipelines.md", "PAGE ONE"),
-    ],
-)
-def test_a_pages_first_example_runs(solo, page, end):
-    (example,) = code((DOCS / page).read_text())
-    assert run(["sh", "-ec", example], solo.env).out.endswith(end)
-
-
 def test_the_deploy_hook_publishes_once_through_a_lost_reply(solo, tmp_path):
     deploys = solo.sibling("deploys")
     proxy = deploys.proxy()

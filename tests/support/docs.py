@@ -1,6 +1,7 @@
 """Reads the manual, and runs its examples."""
 
 import re
+import textwrap
 
 from tests.support.processes import ROOT, run
 
@@ -14,6 +15,19 @@ def section(page, heading):
 
 def code(text, language="sh"):
     return re.findall(rf"```{language}\n(.*?)```", text, re.S)
+
+
+def examples():
+    """Each block of code by "PAGE: HEADING", with a number added from a heading's second on."""
+    found, parts = {}, re.compile(r"^ *```(\w+)\n(.*?)^ *```|^#+ ([^\n]*)", re.M | re.S)
+    for page in (ROOT / "README.md", *DOCS.glob("*.md")):
+        for language, block, heading in parts.findall(page.read_text()):
+            if heading:
+                name, count = f"{page.name}: {heading}", 0
+            elif language != "text":
+                count += 1
+                found[name if count == 1 else f"{name} {count}"] = textwrap.dedent(block)
+    return found
 
 
 def shell(rig, page, heading, tmp_path, variables=None, **options):

@@ -14,7 +14,15 @@ from qctl.cli.options import duration, flag, number, offset
 from qctl.cli.render.progress import Bar
 from qctl.errors import ClaimLost, InvalidInput, NotFound, QctlError, keeping
 from qctl.format.receipts import check_receipt
-from qctl.models import QUARANTINE_REASON, RECLAIM_BATCH, Reclaimed, Retried, State, Status
+from qctl.models import (
+    QUARANTINE_REASON,
+    RECLAIM_LIMIT,
+    SWEEP_BATCH,
+    Reclaimed,
+    Retried,
+    State,
+    Status,
+)
 from qctl.queue import Queue
 from qctl.text import counted
 
@@ -27,7 +35,7 @@ Force = Annotated[bool, flag("--force", "With --owner: take live leases too.")]
 
 def reclaim(
     queue: options.Queue,
-    limit: Annotated[int, number("Take at most this many, up to 1,000.")] = RECLAIM_BATCH,
+    limit: Annotated[int, number("Take at most this many, up to 1,000.")] = RECLAIM_LIMIT,
     older_than: OlderThan = None,
     owner: Owner = None,
     force: Force = False,
@@ -57,7 +65,7 @@ def drain(
     queues: options.Queues = None,
     every_queue: options.AllQueues = False,
     match: options.Match = None,
-    batch: Annotated[int, number("Claims a script, up to 1,000.")] = RECLAIM_BATCH,
+    batch: Annotated[int, number("Claims a script, up to 1,000.")] = SWEEP_BATCH,
     limit: Annotated[int | None, number("Stop after this many a queue.")] = None,
     max_time: Annotated[float, duration("Stop after this long.", default="5m")] = 300,
     older_than: OlderThan = None,

@@ -1,11 +1,12 @@
--- What new messages need on a queue of format 2, or make it one for: an outcome and a ticket.
--- Returns the envelopes of those that do not wait behind their key.
+-- Gives new messages their outcome records and their tickets, and raises the queue's format if they
+-- are the first to need them. Returns the envelopes of those that do not wait behind their key.
 local order = require("lib.order")
 local outcomes = require("lib.outcomes")
 local queue = require("lib.queue")
 local upgrade = require("lib.upgrade")
 
-return function(ids, envelopes, due, priority, track, has_keys)
+return function(ids, envelopes, terms)
+  local track, has_keys = terms.track, terms.has_keys
   local needed = { track and not queue.tracks and "track" or nil }
   needed[#needed + 1] = has_keys and not queue.orders and "order" or nil
   for _, feature in ipairs(needed) do
@@ -18,7 +19,7 @@ return function(ids, envelopes, due, priority, track, has_keys)
 
   local is_tracked, heads = queue.tracks and (track or outcomes.settings()), {}
   for i, id in ipairs(ids) do
-    if not (has_keys and order.join(envelopes[i], id, due, priority)) then
+    if not (has_keys and order.join(envelopes[i], id, terms.due, terms.priority)) then
       heads[#heads + 1] = envelopes[i]
     end
     if queue.tracks then
