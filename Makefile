@@ -32,7 +32,7 @@ lint: .venv/dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	luacheck --quiet lua
-	shellcheck .ci/run */*.sh completions/qctl.bash
+	shellcheck .ci/run */*.sh tests/chaos/actors/job.sh completions/qctl.bash
 
 test-matrix: $(MATRIX:%=test-on-%)
 

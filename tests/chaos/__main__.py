@@ -1,4 +1,4 @@
-"""The chaos campaign. docs/development.md describes it."""
+"""The chaos campaign. docs/evidence.md describes it."""
 
 import argparse
 import itertools

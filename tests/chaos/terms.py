@@ -7,10 +7,10 @@ LEASE = 2.0
 # both hand on to NEXT.
 BULK, KEYED, SPARE, NEXT = QUEUES = "bulk", "keyed", "spare", "next"
 MAX_RUNNING = 8  # of KEYED
-RATE, BURST = 60, 5  # of NEXT, a second
+RATE, BURST = 80, 5  # of NEXT, a second
 
-BATCH = {BULK: 500, KEYED: 10}
-KEYS = 40
+BATCH = {BULK: 500, KEYED: 80}
+KEYS = 20
 DELAY = 0.2
 
 

@@ -13,7 +13,7 @@ from tests.chaos.actors.actor import FAILURES, rows_of, statuses_of
 from tests.chaos.terms import BULK, KEYED, LEASE, NEXT, SPARE
 
 _BATCHES_A_SECOND = 20
-_BACKLOG = {BULK: 6000, KEYED: 200, SPARE: 200, NEXT: 400}
+_BACKLOG = {BULK: 6000, KEYED: 120, SPARE: 200, NEXT: 600}
 _UNDONE = ("retry", "release", "snooze", "reject", "quarantine")
 _UNDONE_SHARE = {BULK: 0.004, KEYED: 0.3}
 
@@ -114,7 +114,7 @@ def watcher(actor):
 
     status = actor.queue.status
     while True:
-        batch = max(0, actor.latest_batch(source) - actor.chance.randrange(1, 40))
+        batch = max(0, actor.latest_batch(source) - actor.chance.randrange(6))
         id = actor.chance.choice(terms.ids_of(source.stem, KEYED, batch))
         operation = actor.chance.choice(["wait", "wait", "status"])
         actor.until_answered(partial(look, operation, id), operation, id=id)

@@ -11,7 +11,6 @@ from functools import partial
 import qctl
 from qctl.connection import blocking
 from qctl.testing import run_jobs
-from tests.chaos import terms
 from tests.chaos.actors.actor import FAILURES
 from tests.chaos.terms import BULK, KEYED, QUEUES, SPARE
 
@@ -52,7 +51,8 @@ class _Operator:
         return sorted({message.id for message in found})
 
     def _of_a_key(self, count):
-        return self._some(self._keyed, count, key=f"k{self._chance.randrange(terms.KEYS)}")
+        waiting = list(itertools.islice(self._keyed.messages("pending"), 50))
+        return waiting and self._some(self._keyed, count, key=self._chance.choice(waiting).key)
 
     def clear_up(self):
         """What it has left undone, if it was cut short, and what has failed since."""
