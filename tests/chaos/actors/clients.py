@@ -13,7 +13,7 @@ from tests.chaos.actors.actor import FAILURES, rows_of, statuses_of
 from tests.chaos.terms import BULK, KEYED, LEASE, NEXT, SPARE
 
 _BATCHES_A_SECOND = 20
-_BACKLOG = {BULK: 6000, KEYED: 120, SPARE: 200, NEXT: 600}
+_BACKLOG = {BULK: 10_000, KEYED: 120, SPARE: 200, NEXT: 600}
 _UNDONE = ("retry", "release", "snooze", "reject", "quarantine")
 _UNDONE_SHARE = {BULK: 0.004, KEYED: 0.3}
 
