@@ -13,9 +13,9 @@ from tests.chaos.actors.actor import FAILURES, rows_of, statuses_of
 from tests.chaos.terms import BULK, KEYED, LEASE, NEXT, SPARE
 
 _BATCHES_A_SECOND = 20
-_BACKLOG = {BULK: 10_000, KEYED: 120, SPARE: 200, NEXT: 600}
+_BACKLOG = {BULK: 6000, KEYED: 120, SPARE: 200, NEXT: 600}
 _UNDONE = ("retry", "release", "snooze", "reject", "quarantine")
-_UNDONE_SHARE = {BULK: 0.004, KEYED: 0.3}
+_UNDONE_SHARE = {BULK: 0.002, KEYED: 0.3}
 
 
 def producer(actor):
@@ -43,7 +43,7 @@ def producer(actor):
         if actor.chance.random() < 0.05:
             publish(actor.chance.randint(0, batch))
         time.sleep(max(0, due - time.monotonic()))
-        while is_backed_up():
+        while (downstream or batch % 4 == 0) and is_backed_up():
             time.sleep(0.1)
 
 

@@ -27,7 +27,7 @@ def operator(actor):
             else:
                 for act in actor.chance.sample(acts, 3):
                     act()
-                actor.chance.choice([own.purge, own.purge, own.export, own.rehearse])()
+                actor.chance.choice([own.purge, own.export, own.rehearse])()
         time.sleep(0.1)
 
 
@@ -56,11 +56,12 @@ class _Operator:
 
     def clear_up(self):
         """What it has left undone, if it was cut short, and what has failed since."""
-        self._bulk.resume()
         for backup in self._actor.path.parent.glob("*.backup"):
+            self._bulk.pause()  # in a queue this busy, an import cannot rule its ids out
             with suppress(qctl.InvalidInput):  # it is cut off, and imported up to there
                 self._bulk.import_(backup)
             backup.unlink()
+        self._bulk.resume()
         self._end_holds()
         for queue, state in itertools.product(self._queues.values(), ("failed", "quarantined")):
             ids = self._some(queue, 1000, state)
@@ -102,9 +103,7 @@ class _Operator:
                 queue.reclaim(owner=message.owner, force=True)
 
     def export(self):
-        queue, file = self._chance.choice([self._bulk, self._keyed]), io.BytesIO()
-        if queue is self._bulk and self._chance.random() < 0.5:
-            queue.pause()
+        queue, file = self._bulk if self._chance.random() < 0.3 else self._keyed, io.BytesIO()
         with self._actor.asking("export", queue.name) as answer:
             queue.export(file, since=86400)  # a filter, so that it leaves out the id records
             records = map(json.loads, file.getvalue().splitlines())
