@@ -37,7 +37,6 @@ local function act(id, ...)
   return has_body(id) and redis.call("XCLAIM", stream, group, heir, 0, id, "JUSTID")
 end
 
-guard.rehearse({ "XACK", stream, group, "0-0" })
 local outcomes = {}
 for i = 4, #ARGV, 4 do
   outcomes[#outcomes + 1] = act(unpack(ARGV, i, i + 3)) and outcome or "raced"

@@ -14,7 +14,6 @@ local keys = queue.keys
 queue.open()
 queue.expect(keys.outbox, "hash")
 
-queue.run_even_if_full()
 for _, token in ipairs(ARGV) do
   local packed = queue.tracks and redis.call("HGET", keys.outbox, token .. outbox.MESSAGES)
   outbox.remove(token)
