@@ -50,6 +50,22 @@ def test_a_failed_job_keeps_its_priority_and_its_parent_waits_again(bull):
     assert events(bull) == [(b"waiting", b"a", b"failed")]
 
 
+def test_failed_jobs_of_one_priority_keep_their_order(bull):
+    bull.fail("b", "a", priority=5)
+    bull.rescue(failed=True)
+    assert bull.site.ask("ZRANGE", bull.key("prioritized"), 0, -1) == [b"b", b"a"]
+
+
+@pytest.mark.parametrize(("command", "part"), [("ZADD", "unsuccessful"), ("HSET", "failed")])
+def test_a_parent_forgets_the_failure_of_a_requeued_child(bull, command, part):
+    note = (1, bull.key("a")) if command == "ZADD" else (bull.key("a"), "boom")
+    bull.site.send(bull.job("parent"), (command, bull.key(f"parent:{part}"), *note))
+    bull.fail("a", parentKey=bull.key("parent"))
+    bull.rescue(failed=True)
+    assert bull.site.ask("EXISTS", bull.key(f"parent:{part}")) == 0
+    assert bull.site.ask("SCARD", bull.key("parent:dependencies")) == 1
+
+
 def test_a_live_worker_that_hangs_is_reported_and_left(bull):
     bull.strand("a")
     bull.revive("a")

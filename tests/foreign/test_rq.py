@@ -68,6 +68,7 @@ def test_an_id_in_the_intermediate_list_is_stuck_once_no_worker_can_have_it(rq):
     assert rq.rescue().ids == ["noted"]
     rq.site.ask("DEL", "rq:worker:w2")
     assert (rq.rescue().ids, rq.site.rows("pending", "held")) == (["passing"], [(2, 0)])
+    assert rq.site.ask("EXISTS", "rq:queue:mail:intermediate") == 0
 
 
 def test_a_worker_whose_job_is_stuck_is_not_counted(rq):

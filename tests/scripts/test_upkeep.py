@@ -1,0 +1,183 @@
+"""The writes that move no message: stamps, counters, expiries, cursors and hints."""
+
+import io
+
+import pytest
+
+from qctl import Refused
+from qctl.connection import blocking
+from qctl.ops import workers
+from tests.support import servers
+from tests.support.rig import Rig
+
+
+def counted(rig):
+    return {name: count for name, count in rig.queue.inspect().counters.items() if count}
+
+
+def told(rig):
+    return [(event.event, event.id) for event in rig.queue.log()]
+
+
+def meta(rig, field):
+    return rig.redis.hget(rig.keys["meta"], field)
+
+
+def test_a_setting_and_an_import_of_ids_stamp_the_format(solo):
+    solo.queue.config(max_attempts=3)
+    assert meta(solo, "version") == b"1"
+    solo.fill("a")
+    solo.consume()
+    solo.queue.export(file := io.BytesIO())
+    copy = solo.sibling("copy")
+    copy.queue.import_(io.BytesIO(file.getvalue()))
+    assert meta(copy, "version") == b"1"
+
+
+def test_each_move_is_counted(solo):
+    solo.failed("f")
+    solo.expired("e")
+    solo.push(b"junk")
+    solo.queue.claim()
+    solo.queue.reclaim()
+    expected = {"published": 2, "claimed": 2, "failed": 1, "quarantined": 1, "reclaimed": 1}
+    assert counted(solo) == expected
+
+
+def test_a_hand_on_that_conflicts_is_counted_as_quarantined(solo):
+    next = solo.sibling("next")
+    next.queue.publish("another", id="a")
+    next.consume()
+    solo.queue.ack(*solo.claimed("a"), then="next", payload="x")
+    assert counted(next)["quarantined"] == 1
+
+
+def test_a_claim_without_a_lease_is_told_of_when_it_is_taken_back(solo):
+    solo.claimed("a", lease=None)
+    solo.queue.reclaim(older_than=0)
+    ((event, reason),) = [(event.event, event.reason) for event in solo.queue.log()]
+    assert (event, "had no lease" in reason) == ("reclaimed", True)
+
+
+def test_a_delayed_message_without_its_envelope_is_reported(solo):
+    solo.fill("a", delay=3600)
+    solo.make_due()
+    solo.redis.delete(solo.keys["waiting"])
+    solo.foreign = None
+    assert solo.queue.reclaim().quarantined == 1
+    assert ["lost its envelope" in message.reason for message in solo.queue.messages()] == [True]
+    assert (counted(solo)["quarantined"], told(solo)) == (1, [("quarantined", None)])
+
+
+def test_a_renewal_outlives_the_loss_of_the_leases(solo):
+    solo.queue.renew(*solo.claimed("a", lease=60), lease=7200)
+    solo.redis.delete(solo.keys["leases"])
+    assert solo.queue.reclaim().repaired == 1
+    ((_, deadline),) = solo.redis.zrange(solo.keys["leases"], 0, -1, withscores=True)
+    assert deadline > solo.now() + 3600_000
+
+
+def test_what_an_idle_queue_need_not_keep_expires(solo):
+    solo.queue.ack(*solo.claimed("a"))
+    blocking.run(workers.send(solo.store, "w", 1000, {}, {}))
+    assert [solo.redis.ttl(solo.keys[part]) > 0 for part in ("settled", "workers")] == [True] * 2
+
+
+def test_a_report_without_progress_drops_the_one_before(solo):
+    for progress, is_kept in (({"receipt": (1, "half")}, True), ({}, False)):
+        blocking.run(workers.send(solo.store, "w", 1000, {}, progress))
+        assert solo.redis.hexists(solo.keys["reports"], "w:progress") == is_kept
+
+
+def test_a_publish_prunes_ids_that_are_past_their_retention(solo):
+    solo.queue.config(id_retention=60)
+    solo.redis.hset(solo.keys["ids"], "old", "1nfingerprint 1000")
+    solo.fill("a")
+    assert solo.redis.hkeys(solo.keys["ids"]) == [b"a"]
+
+
+def test_a_sweep_mends_the_books_of_outcomes(solo):
+    solo.queue.config(track=True)
+    solo.redis.hset(solo.keys["meta"], "outcome_bytes", 999)
+    solo.redis.zadd(solo.keys["ended"], {"no record": "+inf"})
+    solo.queue.reclaim()
+    assert (meta(solo, "outcome_bytes"), solo.redis.exists(solo.keys["ended"])) == (b"0", 0)
+
+
+def test_a_rate_shows_between_two_turns(solo):
+    solo.queue.config(rate="1/h")
+    solo.fill("ab")
+    began = solo.now()
+    solo.queue.claim(count=2)
+    assert int(meta(solo, "limited_at")) >= began
+    solo.redis.hset(solo.keys["meta"], mapping={"rate_at": 0, "limited_at": began + 3600_000})
+    assert solo.queue.inspect().limited_by == "rate"
+
+
+def test_sweeps_get_past_many_blocked_keys_to_a_stranded_one(solo):
+    solo.queue.publish_many((f"m{n}", "x", f"blocked-{n}") for n in range(300))
+    solo.queue.reject(*solo.queue.claim(count=300))
+    solo.fill("ab", key="stranded")
+    solo.redis.rpop(solo.keys["pending"])
+    solo.foreign = -1
+    assert [solo.queue.reclaim().freed_keys for _ in range(2)] == [0, 1]
+
+
+def test_a_conflict_that_was_imported_later_is_not_imported_again(solo):
+    solo.fill("a")
+    solo.queue.export(file := io.BytesIO())
+    copy = solo.sibling("copy")
+    copy.queue.publish("another", id="a")
+    results = []
+    for _ in range(3):
+        results.append(copy.queue.import_(io.BytesIO(file.getvalue())))
+        copy.consume()
+    counts = [(each.conflict, each.imported, each.already) for each in results]
+    assert counts == [(1, 0, 0), (0, 1, 0), (0, 0, 1)]
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_a_claim_passes_the_wake_up_on_unless_it_is_paused(solo, is_paused):
+    wake, woken = solo.keys["wake"], solo.keys["woken"]
+    solo.fill("ab")
+    solo.queue.pause() if is_paused else None
+    solo.redis.lmove(wake, woken)
+    solo.queue.claim()
+    assert (solo.redis.llen(wake), solo.redis.llen(woken)) == (not is_paused, 0)
+
+
+def test_a_skipped_delay_wakes_a_waiter(solo):
+    solo.fill("a", delay=3600)
+    solo.redis.delete(solo.keys["wake"])
+    blocking.run(solo.store.write("skip_delay"))
+    assert solo.redis.llen(solo.keys["wake"]) == 1
+
+
+def test_a_wait_for_replicas_leaves_nothing_behind(box):
+    with Rig(servers.replicated(box)[0].url) as rig:
+        rig.connect(replicas=1).publish("x")
+        assert sorted(rig.redis.hkeys(rig.keys["meta"])) == [b"published", b"version"]
+
+
+def test_a_full_server_takes_failures_reports_and_the_freeing_of_keys(own):
+    claims = own.claimed("fr")
+    own.fill("abc", key="k")
+    servers.fill_memory(own.redis)
+    assert own.queue.reject(claims[0]) + own.queue.reject(claims[1], retry=True) == [
+        "failed",
+        "retrying",
+    ]
+    assert blocking.run(workers.send(own.store, "w", 1000, {}, {})) > 0
+    own.queue.cancel("a", "b")
+    assert [claim.id for claim in own.consume()] == ["c"]
+
+
+def test_a_full_server_refuses_an_id_that_has_an_outcome(own):
+    own.fill("a", track=True)
+    own.consume()
+    own.redis.hdel(own.keys["ids"], "a")
+    servers.fill_memory(own.redis)
+    before = own.snapshot()
+    with pytest.raises(Refused, match="memory"):
+        own.fill("a", track=True)
+    assert own.snapshot() == before
