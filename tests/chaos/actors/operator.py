@@ -120,9 +120,10 @@ class _Operator:
     def rehearse(self):
         """The scripts that have no place on a queue whose messages are counted."""
         scratch = self._actor.client.queue("scratch")
+        for step in (partial(scratch.purge, "all", forget_ids=True), scratch.delete):
+            with suppress(qctl.QctlError):
+                scratch.publish("x", id="x", delay=1)
+                step()
         with suppress(qctl.QctlError):
-            scratch.resume()
-            scratch.delete()
-            scratch.publish("x", id="x", delay=3600)
+            scratch.publish("x", id="x", delay=1)
             run_jobs(scratch, lambda job: None)
-            scratch.purge("all", forget_ids=True)
