@@ -81,19 +81,28 @@ def test_each_change_asks_first_and_does_what_its_command_does(standalone, solo,
     assert (one, solo.queue.config()) == (other, twin.queue.config())
 
 
-def test_2000_queues_can_be_filtered_and_the_cursor_stays_on_its_queue(own):
+def test_2000_queues_can_be_filtered(solo):
     async def steps(top):
         await top.see("2,000 queues")
         await top.press("end", "q-1999")
         await top.press("slash q minus 0 0 4 enter", "/q-004", "q-0040")
-        await top.press("home j j")
-        own.sibling("q-0049").queue.quarantine(id="a")
-        await top.see("! q-0049")
-        await top.press("enter", "queues > q-0042")
 
     for n in range(2000):
-        own.client.queue(f"q-{n:04}").publish("x", id="a")
-    drive(own.client, steps)
+        solo.client.queue(f"q-{n:04}").publish("x", id="a")
+    drive(solo.client, steps)
+
+
+def test_the_cursor_stays_on_its_queue(solo):
+    async def steps(top):
+        await top.see("10 queues")
+        await top.press("j j")
+        solo.sibling("q-9").queue.quarantine(id="a")
+        await top.see("! q-9")
+        await top.press("enter", "queues > q-2")
+
+    for n in range(10):
+        solo.client.queue(f"q-{n}").publish("x", id="a")
+    drive(solo.client, steps)
 
 
 def test_an_outage_marks_the_figures_as_stale_until_it_ends(own, server):
