@@ -25,6 +25,6 @@ check, samples = TARGETS[given.target]
 folder = Path(tempfile.mkdtemp(prefix="qctl-fuzz-"))
 for number, sample in enumerate(samples):
     (folder / str(number)).write_bytes(sample)
-flags = f"-seed=1 -timeout=2 -rss_limit_mb=512 -max_len=8192 -max_total_time={given.seconds}"
+flags = f"-seed=1 -timeout=2 -rss_limit_mb=512 -len_control=0 -max_total_time={given.seconds}"
 atheris.Setup([sys.argv[0], *flags.split(), f"-artifact_prefix={folder}/", str(folder)], check)
 atheris.Fuzz()
