@@ -158,7 +158,7 @@ def test_status_names_each_state_and_each_end(rig):
     assert (queue.status("moved").state, queue.status("moved").moved_to) == ("gone", "to")
     delayed = rig.run("status", "delayed").record
     assert (delayed["reason"], delayed["events"][0]["event"]) == ("exit 1: try later", "retrying")
-    assert "how it ended is not known" in rig.qctl("status", "jobs", "gone").out
+    assert "how it ended is not known (publish --track" in rig.qctl("status", "jobs", "gone").out
     rig.run("status", "unknown", code=3)
 
 

@@ -27,7 +27,7 @@ def work(
     grace: Annotated[float, duration("For jobs to finish at shutdown.", default="25s")] = 25,
     max_jobs: Annotated[int | None, number("Exit after this many jobs.")] = None,
     until_empty: Annotated[
-        bool, flag("--until-empty", "Exit when nothing is left that can run.")
+        bool, flag("--until-empty", "Exit when nothing is left that can run, retries included.")
     ] = False,
     also: Annotated[
         list[str] | None,
@@ -53,6 +53,8 @@ def work(
     """Run a command for each message, with heartbeats, retries and recovery.
 
     The payload is on its stdin. Exit 0 acks, 65 fails the message, anything else retries.
+
+    Its variables QCTL_QUEUE, QCTL_ID, QCTL_ATTEMPT and QCTL_KEY name the message.
 
     Example: qctl work thumbnails --concurrency 4 -- ./resize.sh
     """

@@ -50,6 +50,7 @@ def lines(story: Story, now: datetime) -> list[str]:
     if state == "gone":
         end = "purged" if story.purged else story.moved_to and f"moved to {story.moved_to}"
         state += f": {end or 'it has left the queue, and how it ended is not known'}"
+        state += "" if end or story.tracked else " (publish --track keeps that)"
     facts = {
         "published": listing.relative(story.published_at, now),
         "attempt": story.attempt and str(story.attempt),

@@ -12,6 +12,7 @@ import qctl
 from qctl.connection import blocking
 from qctl.testing import run_jobs
 from tests.chaos.actors.actor import FAILURES
+from tests.chaos.history import scripts_run
 from tests.chaos.terms import BULK, KEYED, QUEUES, SPARE
 
 
@@ -19,15 +20,20 @@ def operator(actor):
     """Once the file `calm` exists, it only brings messages back."""
     own = _Operator(actor)
     acts = [own.cancel, own.edit, own.move, own.quarantine, own.hurry, own.force, own.export]
+    acts += [own.export, own.rehearse]
+    rare = {"remove": own.cancel, "edit": own.edit}  # scripts, each with an act that runs it
+    rare |= dict.fromkeys(("forget_ids", "delete", "skip_delay"), own.rehearse)
     while True:
+        is_calm, run = actor.path.with_name("calm").exists(), scripts_run(actor.path.parent)
         with suppress(*FAILURES):
-            own.clear_up()
-            if actor.path.with_name("calm").exists():
+            purges = not is_calm and ("import" not in run or actor.chance.random() < 0.3)
+            own.clear_up(purges)
+            if is_calm:
                 actor.note("calm")
-            else:
-                for act in actor.chance.sample(acts, 3):
-                    act()
-                actor.chance.choice([own.purge, own.export, own.rehearse])()
+        overdue = dict.fromkeys(act for script, act in rare.items() if script not in run)
+        for act in () if is_calm else (*overdue, *actor.chance.sample(acts, 3)):
+            with suppress(*FAILURES):
+                act()
         time.sleep(0.1)
 
 
@@ -54,7 +60,7 @@ class _Operator:
         waiting = list(itertools.islice(self._keyed.messages("pending"), 50))
         return waiting and self._some(self._keyed, count, key=self._chance.choice(waiting).key)
 
-    def clear_up(self):
+    def clear_up(self, purges):
         """What it has left undone, if it was cut short, and what has failed since."""
         for backup in self._actor.path.parent.glob("*.backup"):
             self._bulk.pause()  # in a queue this busy, an import cannot rule its ids out
@@ -65,7 +71,13 @@ class _Operator:
         self._end_holds()
         for queue, state in itertools.product(self._queues.values(), ("failed", "quarantined")):
             ids = self._some(queue, 1000, state)
-            self._command("retry", queue, ids, partial(queue.retry, ids=ids, state=state))
+            if purges and (queue, state) == (self._bulk, "failed"):  # for the next call to import
+                backup = self._actor.path.with_name(f"{os.urandom(8).hex()}.backup")
+                self._command(
+                    "purge", queue, ids, partial(queue.purge, state, ids=ids, backup=backup)
+                )
+            else:
+                self._command("retry", queue, ids, partial(queue.retry, ids=ids, state=state))
 
     def _end_holds(self):
         """Backdates those of a removal that was cut short, which last for minutes."""
@@ -108,14 +120,6 @@ class _Operator:
             queue.export(file, since=86400)  # a filter, so that it leaves out the id records
             records = map(json.loads, file.getvalue().splitlines())
             answer["ids"] = [record["id"] for record in records if record["type"] == "message"]
-
-    def purge(self):
-        """The next `clear_up` imports them again."""
-        backup = self._actor.path.with_name(f"{os.urandom(8).hex()}.backup")
-        ids = self._some(self._bulk, 1000, "failed")
-        self._command(
-            "purge", self._bulk, ids, partial(self._bulk.purge, "failed", ids=ids, backup=backup)
-        )
 
     def rehearse(self):
         """The scripts that have no place on a queue whose messages are counted."""
