@@ -73,18 +73,21 @@ def consumer(actor):
         )
 
     while True:
-        by_verb = defaultdict(list)
+        by_verb, renewed = defaultdict(list), time.monotonic()
         for _, _, receipt in actor.until_answered(claim, "consume", claims=True)["claims"]:
             is_undone = chance.random() < _UNDONE_SHARE[queue.name]
             by_verb[chance.choice(_UNDONE) if is_undone else "ack"].append(receipt)
-        time.sleep(chance.uniform(0, 0.03))
-        if chance.random() < 0.2:
-            with suppress(qctl.QctlError):
-                queue.renew(*by_verb.get("ack", ()))
+        left = []
         for verb, receipts in by_verb.items():
             takes_many = is_bulk and verb != "quarantine"
-            for some in [receipts] if takes_many else ([receipt] for receipt in receipts):
-                settle(verb, some)
+            left += [(verb, receipts)] if takes_many else [(verb, [each]) for each in receipts]
+        time.sleep(chance.uniform(0, 0.03))
+        while left:  # on a busy machine, these calls together can take longer than the lease
+            if time.monotonic() > renewed + LEASE / 4 or chance.random() < 0.05:
+                renewed = time.monotonic()
+                with suppress(qctl.QctlError):
+                    queue.renew(*(receipt for _, receipts in left for receipt in receipts))
+            settle(*left.pop(0))
 
 
 def sweeper(actor):
