@@ -43,7 +43,8 @@ end
 
 queue.run_even_if_full()
 if part == "claimed" then
-  return settle.each("quarantine", { handle }, park)[1]
+  -- Under another verb, so that its holder hears that the claim is lost, and frees its key.
+  return settle.each(is_unasked and "set-aside" or "quarantine", { handle }, park)[1]
 end
 
 local message

@@ -19,3 +19,12 @@ def test_a_repeat_is_already_and_an_unknown_id_is_not_found(rig):
     assert [rig.queue.quarantine(id="a") for _ in range(2)] == ["quarantined", "already"]
     with pytest.raises(NotFound):
         rig.queue.quarantine(id="b")
+
+
+def test_a_holder_is_not_told_that_an_operators_quarantine_was_its_own(rig):
+    rig.fill("ab", key="k")
+    (claim,) = rig.queue.claim(lease=60)
+    rig.queue.quarantine(id="a")
+    assert rig.queue.inspect().held_keys == 1
+    assert rig.run("quarantine", "--receipt", claim.receipt, code=5).record["status"] == "lost"
+    assert (rig.queue.inspect().held_keys, rig.queue.quarantine(id="a")) == (0, "already")

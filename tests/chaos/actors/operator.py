@@ -12,15 +12,17 @@ import qctl
 from qctl.connection import blocking
 from qctl.testing import run_jobs
 from tests.chaos.actors.actor import FAILURES
-from tests.chaos.history import scripts_run
+from tests.chaos.history import read, scripts_run
 from tests.chaos.terms import BULK, KEYED, QUEUES, SPARE
 
 
 def operator(actor):
     """Once the file `calm` exists, it only brings messages back."""
     own = _Operator(actor)
-    acts = [own.cancel, own.edit, own.move, own.quarantine, own.hurry, own.force, own.export]
-    acts += [own.export, own.rehearse]
+    acts = [own.move, own.cancel, own.export, own.move, own.edit, own.quarantine, own.export]
+    acts += [own.hurry, own.force, own.rehearse]
+    given = sum(record["event"] == "ask" for record in read(actor.path))
+    turns = itertools.islice(itertools.cycle(acts), given, None)
     rare = {"remove": own.cancel, "edit": own.edit}  # scripts, each with an act that runs it
     rare |= dict.fromkeys(("forget_ids", "delete", "skip_delay"), own.rehearse)
     while True:
@@ -31,7 +33,7 @@ def operator(actor):
             if is_calm:
                 actor.note("calm")
         overdue = dict.fromkeys(act for script, act in rare.items() if script not in run)
-        for act in () if is_calm else (*overdue, *actor.chance.sample(acts, 3)):
+        for act in () if is_calm else (*itertools.islice(turns, 3), *overdue):
             with suppress(*FAILURES):
                 act()
         time.sleep(0.1)
@@ -57,7 +59,10 @@ class _Operator:
         return sorted({message.id for message in found})
 
     def _of_a_key(self, count):
-        waiting = list(itertools.islice(self._keyed.messages("pending"), 50))
+        for _ in range(20):  # they come in bursts
+            if waiting := list(itertools.islice(self._keyed.messages("pending"), 50)):
+                break
+            time.sleep(0.05)
         return waiting and self._some(self._keyed, count, key=self._chance.choice(waiting).key)
 
     def clear_up(self, purges):
