@@ -19,7 +19,7 @@ from tests.chaos.terms import BULK, KEYED, QUEUES, SPARE
 def operator(actor):
     """Once the file `calm` exists, it only brings messages back."""
     own = _Operator(actor)
-    acts = [own.move, own.cancel, own.export, own.move, own.edit, own.quarantine, own.export]
+    acts = [own.move_paused, own.cancel, own.export, own.move, own.edit, own.quarantine, own.export]
     acts += [own.hurry, own.force, own.rehearse]
     given = sum(record["event"] == "ask" for record in read(actor.path))
     turns = itertools.islice(itertools.cycle(acts), given, None)
@@ -73,6 +73,7 @@ class _Operator:
                 self._bulk.import_(backup)
             backup.unlink()
         self._bulk.resume()
+        self._keyed.resume()
         self._end_holds()
         for queue, state in itertools.product(self._queues.values(), ("failed", "quarantined")):
             ids = self._some(queue, 1000, state)
@@ -103,6 +104,11 @@ class _Operator:
     def move(self):
         ids = self._of_a_key(100)
         self._command("move", self._keyed, ids, partial(self._keyed.move, SPARE, ids=ids))
+
+    def move_paused(self):
+        self._keyed.pause()
+        self.move()
+        self._keyed.resume()
 
     def quarantine(self):
         ids = self._of_a_key(2) + self._some(self._keyed, 1, "claimed")
