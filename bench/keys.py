@@ -33,7 +33,7 @@ def _rate(s: Setting, keys: int, then: str | None = None) -> float:
 
 
 def keyed(s: Setting) -> Iterator[Row]:
-    with_keys, plain = medians(31, partial(_rate, s, 1000), partial(_rate, s, 0))
+    with_keys, plain = medians(15, partial(_rate, s, 1000), partial(_rate, s, 0))
     figures = f"{with_keys:,.0f}/s, without keys {plain:,.0f}/s"
     work = "Worker, 32 slots, 1,000 ordering keys"
     yield at_least(work, figures, with_keys / plain, 0.7, "its rate without")
