@@ -25,27 +25,26 @@ if TYPE_CHECKING:
         Unavailable,
         Wedged,
     )
-    from qctl.models import (
-        Claim,
-        Message,
-        Policy,
-        Published,
-        Reclaimed,
-        Retried,
-        State,
-        Status,
-        Summary,
-    )
+    from qctl.format.entry import Message
+    from qctl.models import Claim, Published, State, Status
+    from qctl.ops.config import Policy
+    from qctl.ops.reclaim import Reclaimed
+    from qctl.ops.retry import Retried
+    from qctl.ops.summary import Summary
     from qctl.queue import Queue
     from qctl.worker.job import Job, Snooze
     from qctl.worker.worker import Worker
 else:
+    _HOMES = (
+        *("errors", "models", "client", "worker.job", "worker.worker", "format.entry"),
+        *("ops.config", "ops.reclaim", "ops.summary", "ops.retry"),
+    )
 
     def __getattr__(name: str) -> object:
         if name in ("aio", "testing"):
             return import_module(f"qctl.{name}")
         if name in __all__:
-            for module in ("errors", "models", "client", "worker.job", "worker.worker"):
+            for module in _HOMES:
                 if value := getattr(import_module(f"qctl.{module}"), name, None):
                     globals()[name] = value
                     return value

@@ -5,20 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import BinaryIO, Literal
 
+import qctl
 from qctl import ops
 from qctl.aio.part import Part
 from qctl.errors import InvalidInput, keeping
 from qctl.format import checks
 from qctl.input import stream
-from qctl.models import (
-    UTOPIA_STATES,
-    Duration,
-    Path,
-    Policy,
-    Progress,
-    When,
-    Where,
-)
+from qctl.models import UTOPIA_STATES, Duration, Path, Progress, When, Where
 
 
 class Administering(Part):
@@ -34,7 +27,7 @@ class Administering(Part):
         max_running: int | Literal["off"] | None = None,
         rate: str | None = None,
         burst: int | None = None,
-    ) -> Policy:
+    ) -> qctl.Policy:
         """Set what is given, and return the policy. `id_retention=math.inf` keeps ids for ever.
 
         A `rate` is text such as "5/s", and "off" removes a limit.
@@ -52,11 +45,11 @@ class Administering(Part):
         )
         return await ops.config.config(self._store, changes)
 
-    async def pause(self) -> Policy:
+    async def pause(self) -> qctl.Policy:
         """Stop claims. Publishing goes on."""
         return await ops.config.set_paused(self._store, True)
 
-    async def resume(self) -> Policy:
+    async def resume(self) -> qctl.Policy:
         """Allow claims again."""
         return await ops.config.set_paused(self._store, False)
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
+import qctl
 from qctl import ops
 from qctl.aio.queue import Queue
 from qctl.aio.surveying import Surveying, age_of
@@ -15,7 +16,7 @@ from qctl.connection.store import Store
 from qctl.connection.urls import Password
 from qctl.errors import InvalidInput, QctlError, keeping
 from qctl.format import checks
-from qctl.models import SWEEP_BATCH, Duration, Message, Progress, Reclaimed, When, Where
+from qctl.models import SWEEP_BATCH, Duration, Progress, When, Where
 
 if TYPE_CHECKING:
     from qctl.finding import Finding
@@ -87,7 +88,7 @@ class Client(Surveying):
         payloads: bool = False,
         on_problem: Callable[[QctlError], object] | None = None,
         on_progress: Progress | None = None,
-    ) -> AsyncIterator[tuple[str, Message]]:
+    ) -> AsyncIterator[tuple[str, qctl.Message]]:
         """`Queue.messages` of every queue, each with its queue's name, and with Utopia's lists.
 
         With `on_problem`, a queue or a shard that cannot be read ends nothing.
@@ -138,12 +139,12 @@ class Client(Surveying):
         force: bool = False,
         dry_run: bool = False,
         on_progress: Progress | None = None,
-    ) -> dict[str, Reclaimed | QctlError]:
+    ) -> dict[str, qctl.Reclaimed | QctlError]:
         """Drain these queues, or all, in turns. One that fails has its error as its result."""
         from qctl.monitor import discover
 
         choice = ops.reclaim.Choice(older_than, owner, force)
-        results: dict[str, Reclaimed | QctlError] = {}
+        results: dict[str, qctl.Reclaimed | QctlError] = {}
         stores = []
         names, down = self._named(queues, match), None
         if not names:

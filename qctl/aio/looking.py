@@ -7,24 +7,18 @@ from collections.abc import AsyncIterator, Iterable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+import qctl
 from qctl import ops
 from qctl.aio.part import Part
 from qctl.format import checks
-from qctl.models import (
-    Duration,
-    Message,
-    Progress,
-    Summary,
-    When,
-    Where,
-)
+from qctl.models import Duration, Progress, When, Where
 
 if TYPE_CHECKING:
     from qctl.monitor.story import Story
 
 
 class Looking(Part):
-    async def inspect(self) -> Summary:
+    async def inspect(self) -> qctl.Summary:
         """Count the messages in each state."""
         return await ops.summary.summary(self._store, every_claim=True)
 
@@ -43,7 +37,7 @@ class Looking(Part):
         key: str | None = None,
         payloads: bool = False,
         on_progress: Progress | None = None,
-    ) -> AsyncIterator[Message]:
+    ) -> AsyncIterator[qctl.Message]:
         """Stream the messages of one state, or of all of qctl's own, oldest first."""
         from qctl.monitor import overview
 

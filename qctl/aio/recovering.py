@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+import qctl
 from qctl import ops
 from qctl.aio.consuming import held, receipts_of
 from qctl.aio.part import Part
@@ -16,11 +17,8 @@ from qctl.models import (
     SWEEP_BATCH,
     Claim,
     Duration,
-    Message,
     Payload,
     Progress,
-    Reclaimed,
-    Retried,
     Status,
     When,
     Where,
@@ -57,7 +55,7 @@ class Recovering(Part):
         owner: str | None = None,
         force: bool = False,
         dry_run: bool = False,
-    ) -> Reclaimed:
+    ) -> qctl.Reclaimed:
         """Requeue one batch of expired claims, earliest deadline first."""
         checks.flags(dry_run=dry_run)
         choice = ops.reclaim.Choice(older_than, owner, force)
@@ -74,9 +72,9 @@ class Recovering(Part):
         force: bool = False,
         dry_run: bool = False,
         on_progress: Progress | None = None,
-    ) -> Reclaimed:
+    ) -> qctl.Reclaimed:
         """Reclaim, batch by batch, all that had expired when it began. Deletes nothing."""
-        results: dict[str, Reclaimed | QctlError] = {}
+        results: dict[str, qctl.Reclaimed | QctlError] = {}
         choice = ops.reclaim.Choice(older_than, owner, force)
         await ops.reclaim.drain(
             [self._store], results, batch, limit, max_time, choice, dry_run, on_progress
@@ -102,7 +100,7 @@ class Recovering(Part):
         force: bool = False,
         dry_run: bool = False,
         on_progress: Progress | None = None,
-    ) -> Retried:
+    ) -> qctl.Retried:
         """Requeue failed or quarantined messages, oldest first, with their attempts reset.
 
         Delayed ones keep their attempts, and run now.
@@ -133,7 +131,7 @@ class Recovering(Part):
         )
 
     async def edit(
-        self, id: str, payload: Payload | Callable[[Message], Payload], *, raw: bool = False
+        self, id: str, payload: Payload | Callable[[qctl.Message], Payload], *, raw: bool = False
     ) -> bool:
         """Replace the payload of a message that is not claimed. Returns whether that changed it.
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from qctl.errors import InvalidInput, QctlError
-from qctl.models import Message
+from qctl.format.entry import Message
 
 
 class Editor:

@@ -1,13 +1,51 @@
-"""A message together with its stored bytes, as listings and export files pass it around."""
+"""A message as a listing shows it, and with its stored bytes, as walks and exports pass it on."""
 
-from dataclasses import replace
+import json
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from qctl.errors import InvalidInput
 from qctl.format import envelope
-from qctl.models import Message, State, moment
+from qctl.models import Encoding, State, moment
 
 STREAMS = {State.FAILED: "failed", State.QUARANTINED: "quarantine"}
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """A message as a listing shows it. Fields that do not apply to its state are None.
+
+    `attempt` is the current delivery of a claimed message, the last of a failed or quarantined
+    one, and the next of one that waits. An unreadable entry has no `id`. One that is `behind`
+    comes after others of its `key`, and one that is `blocking` keeps that key from going on.
+    """
+
+    state: str
+    id: str | None
+    attempt: int
+    published_at: datetime | None = None
+    receipt: str | None = None
+    owner: str | None = None
+    claimed_at: datetime | None = None
+    lease_until: datetime | None = None
+    due_at: datetime | None = None
+    failed_at: datetime | None = None
+    entry: str | None = None
+    reason: str | None = None
+    encoding: Encoding | None = None
+    payload: bytes | None = field(default=None, repr=False)
+    progress: str | None = None
+    progress_at: datetime | None = None
+    key: str | None = None
+    behind: bool = False
+    blocking: bool = False
+
+    def json(self) -> Any:
+        """The payload, parsed. A listing has it only if `payloads` were asked for."""
+        if self.payload is None:
+            raise InvalidInput("this message was listed without its payload", "Pass payloads=True.")
+        return json.loads(self.payload)
 
 
 class Entry(NamedTuple):

@@ -8,7 +8,8 @@ from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import QctlError, Unavailable
 from qctl.foreign.utopia import state as utopia
-from qctl.models import Message, Progress
+from qctl.format.entry import Message
+from qctl.models import Progress
 from qctl.monitor import absence, discover, overview
 from qctl.ops import workers
 from qctl.ops.filters import Filter

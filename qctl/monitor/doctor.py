@@ -9,11 +9,11 @@ from qctl.connection.transport import Transport
 from qctl.errors import Refused
 from qctl.finding import Finding
 from qctl.foreign.utopia import state as utopia
-from qctl.models import Summary
 from qctl.monitor import health, overview, server, writes
 from qctl.monitor.health import OF_SERVICE
 from qctl.ops import free_keys
 from qctl.ops.config import config
+from qctl.ops.summary import Summary
 from qctl.text import command, counted, shell_word, size
 
 _MANY_IDS = 1_000_000

@@ -7,8 +7,7 @@ from qctl.finding import Finding, Found
 from qctl.foreign.utopia import health as utopia
 from qctl.foreign.utopia.state import Stock
 from qctl.input.durations import rough
-from qctl.models import Summary
-from qctl.ops.summary import RECENT_SECONDS
+from qctl.ops.summary import RECENT_SECONDS, Summary
 from qctl.text import command, counted, shell_word
 
 # These say how a queue is served now, and nothing of whether its state is whole.

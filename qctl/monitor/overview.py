@@ -15,12 +15,13 @@ from qctl.foreign.utopia import listing as php_listing
 from qctl.foreign.utopia import signs
 from qctl.foreign.utopia import state as utopia
 from qctl.foreign.utopia.state import Stock
-from qctl.models import UTOPIA_STATES, Message, Summary
+from qctl.format.entry import Message
+from qctl.models import UTOPIA_STATES
 from qctl.monitor import discover, health
 from qctl.monitor.discover import Found
 from qctl.ops import listing, workers
 from qctl.ops.filters import Filter, state_of
-from qctl.ops.summary import RECENT_SECONDS, summary
+from qctl.ops.summary import RECENT_SECONDS, Summary, summary
 
 _SECOND_LOOK = 0.3  # seconds after the first
 

@@ -8,7 +8,8 @@ from qctl.errors import NotFound
 from qctl.foreign.utopia import listing as php_listing
 from qctl.foreign.utopia import state as utopia
 from qctl.format import checks
-from qctl.models import Message, State, moment
+from qctl.format.entry import Message
+from qctl.models import State, moment
 from qctl.ops import journal, listing, outcome
 from qctl.ops.filters import Filter
 from qctl.ops.journal import Event

@@ -9,10 +9,28 @@ from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput
 from qctl.format import checks
 from qctl.input import durations, rates
-from qctl.models import Duration, Policy
+from qctl.models import OUTCOME_RETENTION, Duration
 from qctl.ops.actors import operator
 
 _Change = tuple[str, dict[str, int]]  # what the journal says of it, and the fields of the meta hash
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """A queue's settings. Times are seconds, and an `id_retention` of infinity is for ever."""
+
+    max_attempts: int
+    backoff: tuple[float, float]
+    id_retention: float
+    paused: bool
+    track: bool = False
+    outcome_retention: float = OUTCOME_RETENTION
+    format: int = 1
+    features: tuple[str, ...] = ()
+    on_key_failure: Literal["block", "skip"] = "block"
+    max_running: int | None = None
+    rate: str | None = None
+    burst: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,8 @@ from qctl.connection.store import Store
 from qctl.errors import Conflict, InvalidInput, NotFound, Refused
 from qctl.format import checks, envelope
 from qctl.format import payload as payloads
-from qctl.format.entry import Entry, part_of, with_payload
-from qctl.models import Message, Payload, State
+from qctl.format.entry import Entry, Message, part_of, with_payload
+from qctl.models import Payload, State
 from qctl.ops import search
 from qctl.ops.actors import operator
 

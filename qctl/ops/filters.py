@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput
 from qctl.format import checks
-from qctl.format.entry import Entry
-from qctl.models import Message, State, When, Where, moment
+from qctl.format.entry import Entry, Message
+from qctl.models import State, When, Where, moment
 from qctl.ops.content import Content, content_of
 from qctl.text import brief
 

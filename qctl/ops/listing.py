@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from qctl.connection.store import Store
-from qctl.format.entry import STREAMS, Entry, with_payload
-from qctl.models import WHOLE_STATES, Message, State
+from qctl.format.entry import STREAMS, Entry, Message, with_payload
+from qctl.models import WHOLE_STATES, State
 from qctl.ops import search, walks, workers
 from qctl.ops.filters import EVERYTHING, Filter
 from qctl.text import brief

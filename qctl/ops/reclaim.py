@@ -11,12 +11,32 @@ from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
 from qctl.format.receipts import claimed_at
-from qctl.models import Duration, Progress, Reclaimed, State
+from qctl.models import Duration, Progress, State
 from qctl.ops import free_keys, outbox, walks
 from qctl.ops.actors import operator
 from qctl.ops.config import config
 from qctl.ops.filters import Filter
 from qctl.ops.summary import summary
+
+
+@dataclass(frozen=True, slots=True)
+class Reclaimed:
+    """The outcome of a reclaim or a drain.
+
+    Only a reclaim lists the `ids` that it requeued. `repaired` counts index entries that were
+    rebuilt after a key was lost, `moved` the messages that it delivered from the outbox,
+    `promoted` the delayed ones that were due, and `freed_keys` the keys that were stranded.
+    """
+
+    reclaimed: int = 0
+    quarantined: int = 0
+    remaining: int = 0
+    unleased: int = 0
+    ids: tuple[str, ...] = ()
+    repaired: int = 0
+    moved: int = 0
+    promoted: int = 0
+    freed_keys: int = 0
 
 
 @dataclass(frozen=True)

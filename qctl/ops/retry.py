@@ -1,16 +1,31 @@
 """Moves failed, quarantined or delayed messages to pending."""
 
 import math
+from dataclasses import dataclass
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, keeping
 from qctl.format import checks
 from qctl.format.entry import STREAMS
-from qctl.models import Progress, Retried, State
+from qctl.models import Progress, State
 from qctl.ops import walks
 from qctl.ops.actors import operator
 from qctl.ops.filters import Filter
 from qctl.ops.summary import summary
+
+
+@dataclass(frozen=True, slots=True)
+class Retried:
+    """The outcome of a retry.
+
+    `remaining` are all that are left in that state, `skipped` the unreadable ones that were
+    passed over, and `missing` the ids or entries that were asked for and not found.
+    """
+
+    retried: int = 0
+    remaining: int = 0
+    skipped: int = 0
+    missing: tuple[str, ...] = ()
 
 
 async def retry(

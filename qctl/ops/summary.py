@@ -1,12 +1,14 @@
 """Counts one queue's messages."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 from qctl.connection.store import Store, text
 from qctl.format import checks, igbinary, tickets
 from qctl.format.envelope import Unreadable
 from qctl.format.receipts import claimed_at
-from qctl.models import Blocked, State, Summary
+from qctl.models import State
 
 COUNTERS = (
     *("published", "claimed", "acked", "rescheduled", "failed", "released"),
@@ -20,6 +22,67 @@ _COUNTS = (
     *("inconsistent", "workers", "due", "moving"),
     *("behind", "blocked_keys", "held_keys", "stranded_keys"),
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Blocked:
+    """A key, and the failed or quarantined message that blocks it."""
+
+    key: str
+    id: str
+    state: str
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """A queue's counts at one instant. A counter that is not a number is None.
+
+    `idle_seconds` is the time since a consumer last claimed, settled or told of progress, or None
+    if none is known to have. `served` is whether any is there, be it a worker or not.
+
+    `behind` is the part of `pending` that waits behind a key. `blocked` names the first of the
+    `blocked_keys`. `held_keys` wait for a removal to end or its job to stop, and `stranded_keys`
+    for a message that another client has taken. `limited_by` is "max-running" or "rate".
+    """
+
+    queue: str
+    pending: int
+    delayed: int
+    claimed: int
+    expired: int
+    unleased: int
+    failed: int
+    quarantined: int
+    paused: bool
+    oldest_pending_seconds: float | None
+    oldest_expired_seconds: float | None
+    oldest_expired_owner: str | None
+    oldest_unleased_seconds: float | None
+    oldest_unleased_owner: str | None
+    ids: int
+    inconsistent: int
+    counters: Mapping[str, int | None]
+    exists: bool
+    workers: int = 0
+    due: int = 0
+    moving: int = 0
+    oldest_due_seconds: float | None = None
+    oldest_claim_seconds: float | None = None
+    oldest_claim_owner: str | None = None
+    idle_seconds: float | None = None
+    served: bool = False
+    behind: int = 0
+    blocked_keys: int = 0
+    blocked: tuple[Blocked, ...] = ()
+    held_keys: int = 0
+    stranded_keys: int = 0
+    limited_by: str | None = None
+    oldest_moving_seconds: float | None = None
+
+    @property
+    def runnable(self) -> int:
+        """How many messages wait for nothing but a consumer."""
+        return self.pending - self.behind + self.due
 
 
 async def summary(store: Store, every_claim: bool = False) -> Summary:

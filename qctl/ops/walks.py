@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from qctl.connection.links import Argument
 from qctl.connection.store import Store, text
-from qctl.format.entry import STREAMS, Entry, waiting
+from qctl.format.entry import STREAMS, Entry, Message, waiting
 from qctl.format.receipts import claimed_at
-from qctl.models import Message, State, moment
+from qctl.models import State, moment
 from qctl.ops import followers, journal
 from qctl.ops.filters import EVERYTHING, Filter, for_script
 from qctl.ops.pending import PendingWalk, entries_of, page_sizes

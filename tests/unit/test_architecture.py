@@ -48,6 +48,7 @@ def test_the_command_line_reaches_redis_only_through_the_public_face():
     used = {path[-1] for module, path in imports() if module == "cli" and inner & set(path[1:2])}
     results = {"Deleted", "Imported", "Orphan", "Overview", "PublishedLines", "Purged"}
     results |= {"Event", "Moved", "Report", "Rescue", "Story", "Stuck", "Surveyed"}
+    results |= {"Policy", "Reclaimed", "Retried"}
     assert used == {
         *results,
         "Rescued",
@@ -90,7 +91,8 @@ def test_a_publish_loads_nothing_that_it_does_not_need(solo):
     assert "typer" in loaded
     assert not loaded & {"rich", "prometheus_client"}
     assert "pydantic" not in loaded or not typer.__version__.startswith("0.28")
-    heavy = "worker", "monitor", "foreign", "testing", "connection.asynchronous", "ops.listing"
+    heavy = "worker", "monitor", "foreign", "testing", "connection.asynchronous", "format.entry"
+    heavy += "ops.config", "ops.listing", "ops.reclaim", "ops.retry", "ops.summary"
     assert [name for name in heavy if f" qctl.{name}" in result.err] == []
 
 

@@ -9,7 +9,8 @@ import typer
 from qctl.cli import asides, options, output, settings
 from qctl.errors import InvalidInput, NotFound
 from qctl.input import durations
-from qctl.models import OUTCOME_RETENTION, Policy
+from qctl.models import OUTCOME_RETENTION
+from qctl.ops.config import Policy
 
 
 def config(

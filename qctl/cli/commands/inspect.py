@@ -12,7 +12,8 @@ from qctl.cli.options import duration, flag, number
 from qctl.cli.render import listing
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound
-from qctl.models import STATES, Message
+from qctl.format.entry import Message
+from qctl.models import STATES
 from qctl.monitor.overview import Overview
 from qctl.queue import Queue
 

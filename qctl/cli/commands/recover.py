@@ -14,15 +14,9 @@ from qctl.cli.options import duration, flag, number, offset
 from qctl.cli.render.progress import Bar
 from qctl.errors import ClaimLost, InvalidInput, NotFound, QctlError, keeping
 from qctl.format.receipts import check_receipt
-from qctl.models import (
-    QUARANTINE_REASON,
-    RECLAIM_LIMIT,
-    SWEEP_BATCH,
-    Reclaimed,
-    Retried,
-    State,
-    Status,
-)
+from qctl.models import QUARANTINE_REASON, RECLAIM_LIMIT, SWEEP_BATCH, State, Status
+from qctl.ops.reclaim import Reclaimed
+from qctl.ops.retry import Retried
 from qctl.queue import Queue
 from qctl.text import counted
 

@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import Any
 
 from qctl.cli import output
+from qctl.format.entry import Message
 from qctl.input import durations
-from qctl.models import Message
 from qctl.text import brief, printable
 
 Row = tuple[str | None, Message]  # with its queue, in a listing of several

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from qctl.cli import settings
-from qctl.models import Message, State
+from qctl.format.entry import Message
+from qctl.models import State
 from qctl.queue import Queue
 from qctl.text import counted, shell_word
 

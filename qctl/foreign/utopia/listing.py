@@ -10,9 +10,9 @@ from qctl.foreign.server import Server
 from qctl.foreign.utopia import bodies, state
 from qctl.foreign.utopia.state import Job
 from qctl.format import checks
-from qctl.format.entry import Entry, waiting, with_payload
+from qctl.format.entry import Entry, Message, waiting, with_payload
 from qctl.format.envelope import IGBINARY, Unreadable
-from qctl.models import UTOPIA_STATES, Message, State, moment
+from qctl.models import UTOPIA_STATES, State, moment
 from qctl.ops.filters import EVERYTHING, Filter
 
 # The nearest of qctl's own states.

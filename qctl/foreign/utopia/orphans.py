@@ -15,8 +15,8 @@ from qctl.foreign.tally import Rescued
 from qctl.foreign.utopia import bodies, move, state
 from qctl.foreign.utopia.state import Job, key
 from qctl.format import keys
-from qctl.format.entry import Entry, waiting
-from qctl.models import Message, State
+from qctl.format.entry import Entry, Message, waiting
+from qctl.models import State
 from qctl.ops import backup
 
 
