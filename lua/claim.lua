@@ -16,7 +16,7 @@ local policy = require("lib.policy")
 local queue = require("lib.queue")
 local take = require("lib.take")
 
-local count, lease = tonumber(ARGV[1]), tonumber(ARGV[2])
+local count, lease = tonumber(ARGV[1]), ARGV[2]
 local owner, nonce, holding = ARGV[3], ARGV[4], ARGV[5] == "1"
 
 queue.open("pending", "claims", "leases", "delayed")

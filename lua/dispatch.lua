@@ -14,7 +14,7 @@ local queue = require("lib.queue")
 local settle = require("lib.settle")
 local take = require("lib.take")
 
-local count, lease = tonumber(ARGV[1]), tonumber(ARGV[2])
+local count, lease = tonumber(ARGV[1]), ARGV[2]
 local owner, nonce, holding = ARGV[3], ARGV[4], ARGV[5] == "1"
 local last_ack = 6 + tonumber(ARGV[6])
 local has_others = #ARGV > last_ack

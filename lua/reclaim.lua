@@ -19,6 +19,7 @@ local delayed = require("lib.delayed")
 local envelope = require("lib.envelope")
 local history = require("lib.history")
 local ids = require("lib.ids")
+local marks = require("lib.marks")
 local parked = require("lib.parked")
 local pending = require("lib.pending")
 local policy = require("lib.policy")
@@ -103,7 +104,7 @@ for i, header in ipairs(claims.headers(receipts)) do
     history("quarantined", { claim }, claim.reason)
     quarantined[#quarantined + 1] = claim.id
   else
-    envelopes[#envelopes + 1] = envelope.with_attempts(text, claim.attempt)
+    envelopes[#envelopes + 1] = marks.with_attempts(text, claim.attempt)
     requeued[#requeued + 1] = claim.id
     local kind = claim.deadline == "0" and unleased_claims or leased
     kind[#kind + 1] = claim

@@ -12,7 +12,7 @@ local fate = require("lib.fate")
 local queue = require("lib.queue")
 
 local keys = queue.keys
-local asked, receipts = tonumber(ARGV[1]), bounds.arguments(2)
+local asked, receipts = ARGV[1], bounds.arguments(2)
 
 queue.open("claims", "leases")
 
@@ -21,9 +21,9 @@ for i, header in ipairs(claims.headers(receipts)) do
   local claim = claims.parse(header)
   statuses[i] = claim and "renewed" or fate(receipts[i])
   if claim then
-    local usual = tonumber(claim.lease) > 0 and tonumber(claim.lease) or asked
-    local lease = asked > 0 and asked or usual
-    local deadline = lease > 0 and clock.ms + lease or 0
+    local usual = tonumber(claim.lease) > 0 and claim.lease or asked
+    local lease = tonumber(asked ~= "0" and asked or usual)
+    local deadline = clock.digits(lease > 0 and clock.ms + lease or 0)
     local n = #headers
     headers[n + 1] = receipts[i]
     headers[n + 2] = claims.header_start(deadline, usual, claim.attempt, claim.owner)

@@ -11,6 +11,7 @@ local clock = require("lib.clock")
 local delayed = require("lib.delayed")
 local envelope = require("lib.envelope")
 local history = require("lib.history")
+local marks = require("lib.marks")
 local order = require("lib.order")
 local pending = require("lib.pending")
 local places = require("lib.places")
@@ -36,7 +37,7 @@ for i, handle in ipairs(handles) do
       message.id, message.attempt = id, (spent or 0) + 1
       delayed.promote({ handle })
     else
-      text = id and spent > 0 and envelope.with_attempts(text, 0) or text
+      text = id and spent > 0 and marks.with_attempts(text, 0) or text
       text = ready.note(text, clock.seconds)
       if not (queue.orders and order.resume(message, text)) then
         pending.push({ text })

@@ -16,7 +16,7 @@ return function(cancelled)
   end)
   for i, claim in ipairs(cancelled) do
     fields[2 * i - 1] = claim.handle
-    fields[2 * i] = claims.header_start(clock.ms, 0, claim.attempt, claim.owner or "")
+    fields[2 * i] = claims.header_start(clock.now, "0", claim.attempt, claim.owner or "")
       .. "\t" .. claim.id
   end
   bounds.call("HSET", queue.keys.cancels, fields)

@@ -6,11 +6,11 @@ local queue = require("lib.queue")
 local keys = queue.keys
 local claims = { ENVELOPE = ":envelope" }
 
--- Times are milliseconds; a claim without a lease has 0 for both. The zero before the attempt tells
+-- Times are milliseconds, as digits; without a lease both are 0. The zero before the attempt tells
 -- these claims from those of the first release, which reads past it. Next come "\31" and the key,
 -- if it has one. A tab and the id come last, because another producer's id may hold any byte.
 function claims.header_start(deadline, lease, attempt, owner)
-  return string.format("%.0f\t%.0f\t0%.0f\t", deadline, lease, attempt) .. owner
+  return string.format("%s\t%s\t0%d\t", deadline, lease, attempt) .. owner
 end
 
 -- Returns nil for a header that is missing or corrupt.
@@ -29,7 +29,7 @@ function claims.holder(header)
 end
 
 function claims.score(deadline)
-  return tonumber(deadline) == 0 and "+inf" or string.format("%.0f", deadline)
+  return deadline:find("^0+$") and "+inf" or deadline
 end
 
 function claims.headers(receipts)
@@ -45,7 +45,7 @@ function claims.total()
 end
 
 function claims.remove(receipts)
-  local fields = {}
+  local fields = { nil, nil }
   for i, receipt in ipairs(receipts) do
     fields[2 * i - 1], fields[2 * i] = receipt, receipt .. claims.ENVELOPE
   end

@@ -10,7 +10,7 @@ local front = {}
 -- Returns why it stopped, the readable messages as a flat list of id, attempt and envelope, and the
 -- unreadable entries.
 function front.choose(count, max_attempts, holding)
-  local chosen, unreadable, bytes = {}, {}, 0
+  local chosen, unreadable, bytes = { nil, nil, nil }, {}, 0
   if count < 1 then
     return "enough", chosen, unreadable
   end
@@ -22,7 +22,10 @@ function front.choose(count, max_attempts, holding)
     local id, spent = envelope.read(text)
     if id then
       local is_suspect = spent > 0 and spent + 1 >= max_attempts
-        and not envelope.was_rejected(text, spent)
+      if is_suspect then
+        local marks = require("lib.marks")
+        is_suspect = not marks.was_rejected(text, spent)
+      end
       local n = #chosen
       if is_suspect and (holding or n > 0) then
         return "suspect", chosen, unreadable

@@ -1,11 +1,12 @@
 -- The member ready_at of an envelope: the second from which a message that had to wait could run.
 local envelope = require("lib.envelope")
+local marks = require("lib.marks")
 
 local ready = {}
 
 -- It goes ahead of the attempts.
 function ready.note(text, seconds)
-  local body_end = envelope.read(text) and envelope.split_tail(text)
+  local body_end = envelope.read(text) and marks.split(text)
   if not body_end then
     return text
   end

@@ -12,7 +12,7 @@ local REMEMBER_COUNT = 50000
 local PRUNE_EVERY = 50 -- settlements
 
 local function remember(verb, receipts)
-  local now, records = clock.now, {}
+  local now, records = clock.now, { nil, nil }
   for i, receipt in ipairs(receipts) do
     records[2 * i - 1], records[2 * i] = now, receipt .. ":" .. verb
   end
@@ -33,8 +33,8 @@ end
 -- dropped, as "acked". Returns a status for each receipt handled, which may be fewer than given,
 -- the bytes that it moved, how many it settled, and their headers.
 function settle.each(verb, receipts, move)
-  local statuses, settled, seen, bytes, headers = {}, {}, {}, 0, claims.headers(receipts)
-  local passed = 0
+  local statuses, settled, seen, headers = { nil }, { nil }, {}, claims.headers(receipts)
+  local bytes, passed = 0, 0
   if queue.orders and not move then
     local pass_keys = require("lib.pass_keys")
     local count

@@ -33,8 +33,9 @@ return function(settings, count, lease, owner, nonce, holding)
     queue.need("quarantine")
   end
 
-  local deadline = lease > 0 and clock.ms + lease or 0
-  local score, fields, leases = claims.score(deadline), {}, {}
+  local deadline = lease ~= "0" and clock.ms + lease or 0
+  local digits = clock.digits(deadline)
+  local score, fields, leases = claims.score(digits), { nil, nil, nil, nil }, { nil, nil }
   local prefix = clock.stamp .. "-" .. nonce .. "-%03d"
   local taken, header_attempt, header, tracked = #chosen / 3, nil, nil, nil
   if queue.tracks then
@@ -54,7 +55,7 @@ return function(settings, count, lease, owner, nonce, holding)
     local receipt = prefix:format(n - 1)
     local id, attempt, text = chosen[3 * n - 2], chosen[3 * n - 1], chosen[3 * n]
     if attempt ~= header_attempt then
-      header_attempt, header = attempt, claims.header_start(deadline, lease, attempt, owner)
+      header_attempt, header = attempt, claims.header_start(digits, lease, attempt, owner)
     end
     local key = key_of and key_of(text)
     fields[4 * n - 3] = receipt

@@ -1,8 +1,8 @@
 -- The settlements of messages that are not done. Each returns statuses and bytes, as settle.each.
 local clock = require("lib.clock")
 local delayed = require("lib.delayed")
-local envelope = require("lib.envelope")
 local history = require("lib.history")
+local marks = require("lib.marks")
 local parked = require("lib.parked")
 local pending = require("lib.pending")
 local queue = require("lib.queue")
@@ -24,7 +24,7 @@ function undone.reject(receipts, settings, retry, reason)
   local statuses, bytes = settle.each(retry and "retry" or "reject", receipts, function(claim)
     if retry and claim.attempt < settings.max_attempts then
       local is_last_next = claim.attempt + 1 == settings.max_attempts
-      delayed.add(envelope.with_attempts(claim.envelope, claim.attempt, is_last_next),
+      delayed.add(marks.with_attempts(claim.envelope, claim.attempt, is_last_next),
         clock.ms + backoff(settings, claim.attempt))
       retrying[#retrying + 1] = claim
       return "retrying"

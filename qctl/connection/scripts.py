@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 _REQUIRE = re.compile(r'^( *)((?:local )?\w+) = require\("([\w.]+)"\)$', re.MULTILINE)
 _RETURN = re.compile(r"^return ", re.MULTILINE)
+_FUNCTION = re.compile(r"^function (\w+)\.(\w+)", re.MULTILINE)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 # A wheel carries the Lua inside the package. A checkout has it beside the package.
 _ROOT = os.path.join(_PACKAGE, "lua")
@@ -25,6 +26,15 @@ def read(name: str) -> str:
         return file.read()
 
 
+def _with_room(module: str) -> str:
+    """Name a module's functions where its table is made, which then does not have to grow."""
+    functions: list[tuple[str, str]] = _FUNCTION.findall(module)
+    if not functions:
+        return module
+    start = f"\nlocal {functions[0][0]} = {{"
+    return module.replace(start, start + "".join(f"{name}=nil," for _, name in functions), 1)
+
+
 @cache
 def load(name: str) -> Script:
     """The script `lua/NAME.lua`. Dots in the name are folders, as in Lua's own `require`.
@@ -40,7 +50,7 @@ def load(name: str) -> Script:
             variable, block = module.replace(".", "_"), ""
             if variable not in at_top:
                 in_place = is_in_block or bool(indent)
-                body = inline(_RETURN.sub(f"{variable} = ", read(module)), in_place)
+                body = inline(_RETURN.sub(f"{variable} = ", _with_room(read(module))), in_place)
                 block = f"local {variable}\ndo\n{body}end\n"
                 if not in_place:
                     at_top[variable], block = block, ""

@@ -39,8 +39,8 @@ PLANTS = {
         "lost",
         _ANY,
         "lib.undone",
-        "delayed.add(envelope.with_attempts",
-        "type(envelope.with_attempts",
+        "delayed.add(marks.with_attempts",
+        "type(marks.with_attempts",
     ),
     "lossy-release": Plant(
         "lost", _ANY, "lib.undone", "pending.push({ claim.envelope }, front)", ""
@@ -52,7 +52,7 @@ PLANTS = {
         "unexplained repeat",
         _ANY,
         "lib.take",
-        "lease > 0 and clock.ms + lease or 0",
+        'lease ~= "0" and clock.ms + lease or 0',
         "clock.ms + (clock.ms % 4 == 0 and 1 or lease)",
     ),
     "no-delay": Plant("ran before its time", _ANY, "lib.publish", "terms.due > clock.ms", "false"),
