@@ -29,6 +29,10 @@ class Router:
         self.failed_at: dict[Address, float] = {}
         self._owners: dict[int, Address] = {}
 
+    def known(self, slot: int) -> Address | None:
+        """Where the slot is, unless somebody has to be asked."""
+        return self._owners.get(slot) or self.nodes[0]
+
     async def locate(self, slot: int, wait: float) -> Address:
         return self._owners.get(slot) or self.nodes[0]
 
@@ -98,11 +102,13 @@ class SentinelRouter(Router):
         self._asked = 0.0
         self._refusing = frozenset[Address]()
 
+    def known(self, slot: int) -> Address | None:
+        return self._primary if time.monotonic() - self._asked < _SENTINEL_ANSWER_SECONDS else None
+
     async def locate(self, slot: int, wait: float) -> Address:
-        primary = self._primary
-        if primary and time.monotonic() - self._asked < _SENTINEL_ANSWER_SECONDS:
-            return primary
-        sentinel = self.nodes[0]
+        if known := self.known(slot):
+            return known
+        primary, sentinel = self._primary, self.nodes[0]
         try:
             primary = self._primary = await self._ask(sentinel, min(wait, 1.0) if primary else wait)
             self._refusing = frozenset()

@@ -105,7 +105,7 @@ class Transport:
     async def send(self, call: Call) -> Link | None:
         """Send without waiting, if that is quick. The caller must pass the result to `run`."""
         try:
-            link = self._pool.take(await self._router.locate(call.slot, self._wait_for_node(0)))
+            link = self._pool.take(await self._router.locate(call.slot, self._wait_for_node()))
             if link:
                 await self._send(link, call, call.command, asking=False)
         except NotReady:
@@ -121,13 +121,13 @@ class Transport:
         while True:
             try:
                 if link is None:
-                    wait = self._wait_for_node(time.monotonic() - started)
-                    address = None
-                    address = call.node or asked or await self._router.locate(call.slot, wait)
+                    address = call.node or asked or self._router.known(call.slot)
+                    if address is None:
+                        address = await self._router.locate(call.slot, self._wait_for_node(started))
                     if not self._patience:
                         self._refuse_if_down(address)
-                    link = self._pool.take(address) or await self._open(address, wait)
-                    await self._send(link, call, command, asking=asked is not None)
+                    link = self._pool.take(address) or await self._open(address, started)
+                    await self._send(link, call, command, asked is not None)
                 return await self._receive(link, call, asked is not None, started)
             except _NoScript:
                 command = ("EVAL", call.source or b"", *command[2:])
@@ -157,13 +157,13 @@ class Transport:
         longest = min(_LONGEST_PAUSE, 0.005 * 2 ** min(tries, 10))
         await self.sleep(min(left, random.uniform(longest / 2, longest)))
 
-    def _wait_for_reply(self, elapsed: float) -> float:
+    def _wait_for_reply(self, started: float) -> float:
         """A late try still gets a moment: cutting it off would only make its outcome unknown."""
-        left = self.timeout - elapsed
+        left = started + self.timeout - time.monotonic()
         return left if left > 1.0 else min(self.timeout, 1.0)
 
-    def _wait_for_node(self, elapsed: float) -> float:
-        wait = self._wait_for_reply(elapsed)
+    def _wait_for_node(self, started: float = 0) -> float:
+        wait = self._wait_for_reply(started or time.monotonic())
         nodes = len(self._router.nodes)
         return wait if nodes == 1 else min(wait, _SHARE_OF_ONE_NODE, self.timeout / 2)
 
@@ -176,7 +176,8 @@ class Transport:
         await link.open(endpoint, password, wait, names)
         return link
 
-    async def _open(self, address: Address, wait: float) -> Link:
+    async def _open(self, address: Address, started: float) -> Link:
+        wait = self._wait_for_node(started)
         try:
             link = await self._connect(self.settings.endpoint, address, wait)
         except NotReady:
@@ -207,14 +208,14 @@ class Transport:
 
     async def _receive(self, link: Link, call: Call, asking: bool, started: float) -> Any:
         try:
-            reply = await link.read(self._wait_for_reply(time.monotonic() - started) + call.blocks)
+            reply = await link.read(self._wait_for_reply(started) + call.blocks)
         except failures.BROKEN as error:
             if not (call.returns_errors and failures.is_reply(error)) or _redirect_in(str(error)):
                 raise await self._failure(link, call, error) from None
             reply = error
         try:
             if call.confirm and self.durability:
-                wait = self._wait_for_reply(time.monotonic() - started)
+                wait = self._wait_for_reply(started)
                 await self.durability.confirm(link, call.confirm, asking, wait)
         except OutcomeUnknown:
             self._router.suspect(link.address)
@@ -243,7 +244,7 @@ class Transport:
             target = self._router.address(link.address, host, int(port))
             failure = _Redirect(target if kind == "ASK" else None)
             if kind == "MOVED":
-                await self._router.moved(link, int(slot), target, self._wait_for_node(0))
+                await self._router.moved(link, int(slot), target, self._wait_for_node())
         if isinstance(failure, NotReady):
             link.close()  # behind the same name there may be another server by now
         else:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -47,22 +47,21 @@ class Taken(NamedTuple):
     due_in: int
     outstanding: int
     unreadable: list[tuple[bytes, bytes]]
-    tracked: list[bytes]
+    tracked: Sequence[bytes]
 
 
 def read(reply: list[Any]) -> Taken:
-    stop, flat, deadline, quarantined, due_in, outstanding, *tracked = reply
+    stop, flat, deadline, quarantined, due_in, outstanding = reply[:6]
     messages, unreadable, fields = [], [], iter(flat)
-    for receipt, attempt, data in zip(fields, fields, fields, strict=True):
+    for receipt in fields:
         try:
-            messages.append((receipt.decode(), attempt, envelope.parse(data)))
+            messages.append((receipt.decode(), next(fields), envelope.parse(next(fields))))
         except envelope.Unreadable as problem:
             unreadable.append((receipt, checks.reason(f"unreadable: {problem}")))
-    quarantined += len(unreadable)
-    outlook = due_in, outstanding
-    return Taken(
-        stop, messages, deadline, quarantined, *outlook, unreadable, tracked and tracked[0]
-    )
+            quarantined += 1
+    tracked = reply[6] if len(reply) > 6 else ()
+    taken = stop, messages, deadline, quarantined, due_in, outstanding, unreadable, tracked
+    return tuple.__new__(Taken, taken)  # quicker than its own constructor
 
 
 async def set_aside_unreadable(store: Store, taken: Taken) -> None:

@@ -36,4 +36,4 @@ async def dispatch(
     with_outbox = counts_outbox or bool(others)
     call = store.call("dispatch", arguments, "durable" if is_durable else "writes", (), with_outbox)
     statuses, taken = await store.transport.run(call)
-    return [STATUSES[status] for status in statuses], claim.read(taken)
+    return [*map(STATUSES.__getitem__, statuses)], claim.read(taken)

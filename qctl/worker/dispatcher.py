@@ -5,6 +5,7 @@ slots. So jobs that end while one script is under way go together in the next, w
 """
 
 import math
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from time import monotonic
@@ -36,7 +37,7 @@ class Dispatcher:
         self.abandoned: set[Job] = set()  # they would not stop, and have lost theirs
         self._lock = threading.Lock()
         self._turns = self.lanes.copy()
-        self._jobs_left = rules.max_jobs or math.inf
+        self._jobs_left = rules.max_jobs or sys.maxsize
         self.is_finished = False  # under until-empty
         # Jobs that died together come back together, and only apart can the one that kills the
         # worker be told from the others. This is the suspect that runs, or who may claim one.
@@ -136,7 +137,7 @@ class Dispatcher:
         jobs: list[Job] = []
         taken, pause = None, 0.0
         try:
-            ended, taken = lane.dispatch(ended, count, holding=not may_isolate)
+            ended, taken = lane.dispatch(ended, count, not may_isolate)
             jobs = lane.hold(taken, sent)
             claim.refuse_igbinary(taken)
             lane.outage.has_claimed = True
@@ -192,7 +193,8 @@ class Dispatcher:
         return math.ceil(free / len(hungry))
 
     def _free(self) -> int:
-        return int(min(self.rules.concurrency - len(self.running), self._jobs_left))
+        free = self.rules.concurrency - len(self.running)
+        return free if free < self._jobs_left else self._jobs_left
 
     def _admit(self, lane: Lane, jobs: list[Job], taken: Taken | None, hunger: int) -> list[Job]:
         """Give new jobs their slots, and note what the script has seen of its queue."""

@@ -24,6 +24,7 @@ Ended = tuple[Job, Outcome, float]  # with the seconds that it took
 
 PATIENCE = 0.1  # of the transport; beyond it, a failure is an outage, and the worker's business
 _TELL_LIMIT_EVERY = 600  # seconds
+_ACKED = Status.ACKED  # an enum's member is slow to look up
 
 
 class Lane:
@@ -84,9 +85,10 @@ class Lane:
         if statuses:
             self.settled_at = self.asked_at
         is_heard = self._log.wants_routine()
-        for (job, outcome, seconds), status in zip(ended, statuses, strict=False):
+        for at, status in enumerate(statuses):
+            job, outcome, seconds = ended[at]
             del self.held[job._receipt]
-            if is_heard or status is not Status.ACKED:
+            if is_heard or status is not _ACKED:
                 self._log_settlement(job, outcome, seconds, status)
         if (taken.stop == b"paused") != self._is_paused:
             self._is_paused = not self._is_paused
