@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from qctl.foreign.utopia import state
+from qctl.foreign.utopia import move, state
 from tests.support import servers
 from tests.support.rig import envelope
 
@@ -97,6 +97,12 @@ def test_concurrent_sweeps_enqueue_each_once(stock):
     requeued += stock.sweep().requeued  # a sweep may count as raced what another only shifted
     assert (requeued, sorted(stock.origins())) == (2000, sorted(pids))
     assert (stock.listed(), stock.jobs_keys(), stock.stat("processing")) == ([], [], 0)
+
+
+@pytest.mark.parametrize("beyond", [0, 1, 5000])
+def test_a_sweep_that_is_overtaken_looks_at_the_front_and_not_at_the_whole_list(beyond):
+    at_the_front = move.stretch_of([0])
+    assert move.stretch_of([-at_the_front[1] - beyond]) == at_the_front
 
 
 def test_a_job_that_its_worker_finishes_after_the_choice_is_not_requeued(stock, monkeypatch):

@@ -35,9 +35,12 @@ def digest_of(body: bytes) -> str:
 
 
 def stretch_of(depths: Sequence[int]) -> tuple[int, int]:
-    """Where to look for these in their list: a depth and a length."""
+    """Where to look for these in their list: a depth and a length.
+
+    A depth is a guess, which falls below zero when another sweep removes the same jobs.
+    """
     start = max(0, min(depths) - _SLACK)
-    return start, max(depths) + 1 + _SLACK - start
+    return start, max(0, *depths) + 1 + _SLACK - start
 
 
 async def in_one_slot(store: Store) -> bool:
