@@ -128,4 +128,4 @@ class Setting:
             *(partial(own, "qctl", task) for task in tasks),
             partial(own, "released", tasks[0]),
         ]
-        return medians(7, *sides, peer)
+        return medians(11, *sides, peer)

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -23,6 +24,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 IN_DOCKER = os.environ.get("QCTL_TEST_DOCKER") == "1"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that was imported and collected
 
 
 @pytest.fixture(scope="session", autouse=True)

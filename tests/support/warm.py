@@ -94,6 +94,10 @@ def _serve():
     for module in pkgutil.walk_packages(importlib.import_module("qctl").__path__, "qctl."):
         if not module.name.startswith(("qctl.cli.top.", "qctl.testing.")):
             importlib.import_module(module.name)
+    for name in ("rich.progress", "typer.rich_utils", "encodings.idna"):
+        importlib.import_module(name)
+    for name in ("ack", "claim", "dispatch", "inspect.summary", "publish", "reclaim", "report"):
+        sys.modules["qctl.connection.scripts"].load(name)
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the forks need no waiting for
     requests = socket.socket(fileno=os.dup(0))
