@@ -15,7 +15,7 @@ export QCTL_TEST_RELEASED := $(CURDIR)/.scratch/$(RELEASED)/bin/qctl
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo sandbox test lint test-matrix test-versions test-released test-peers test-docker
-.PHONY: test-install test-plants test-writes chaos fuzz bench completions server programs
+.PHONY: test-long test-install test-plants test-writes chaos fuzz bench completions server programs
 
 demo: .venv/base server
 	.venv/bin/qctl sandbox -- sh examples/demo.sh
@@ -24,7 +24,10 @@ sandbox: .venv/base server
 	@.venv/bin/qctl sandbox
 
 test: .venv/dev server programs
-	.venv/bin/pytest $(PYTEST_FLAGS)
+	.venv/bin/pytest $(PYTEST_FLAGS) -m 'not long'
+
+test-long: .venv/dev server
+	.venv/bin/pytest $(PYTEST_FLAGS) -m long
 
 lint: .venv/dev
 	scripts/install.sh luacheck shellcheck

@@ -2,6 +2,8 @@ import re
 import shlex
 import signal
 
+import pytest
+
 from qctl.testing.sandbox import wait_until
 from tests.support.processes import records_in
 from tests.support.rig import Rig, envelope
@@ -73,6 +75,7 @@ def test_failures_by_reason(solo):
     assert len(solo.run("inspect", "--reason", found[0][1]).records) == 2
 
 
+@pytest.mark.long
 def test_a_long_listing_streams_in_constant_memory(own):
     peaks = []
     for first, last in ((0, 5000), (5000, 105_000)):

@@ -159,6 +159,7 @@ def test_csv_rows_are_objects_of_strings_under_their_ids(rig):
     ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("form", ["array", "gzip", "csv"])
 def test_a_large_file_streams_in_bounded_memory(own, tmp_path, form):
     own.redis.config_set("appendonly", "no")

@@ -156,6 +156,7 @@ async def main() -> None:
 """
 
 
+@pytest.mark.long
 def test_a_type_checker_passes_a_typed_dict_and_sees_through_the_blocking_form(tmp_path):
     (tmp_path / "app.py").write_text(TYPED)
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "app.py"]

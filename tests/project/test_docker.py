@@ -4,6 +4,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from qctl.testing.sandbox import HOST, free_port, wait_until
 from tests.support.engine import Engine, bindings
 from tests.support.processes import ROOT, Background, qctl, run
@@ -23,6 +25,7 @@ def test_the_cluster_script_forms_a_cluster_that_outlives_a_restart(tmp_path):
                 script.wait()
 
 
+@pytest.mark.long
 def test_the_suite_runs_through_testcontainers():
     with tempfile.TemporaryDirectory() as folder, Engine(Path(folder)) as engine:
         variables = {"DOCKER_HOST": engine.url, "TESTCONTAINERS_RYUK_DISABLED": "true"}

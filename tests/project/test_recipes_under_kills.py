@@ -13,6 +13,8 @@ from qctl.testing.sandbox import wait_until
 from tests.support.docs import code, section
 from tests.support.processes import Background, is_running
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def fleet(rig, tmp_path):

@@ -312,7 +312,11 @@ class Machine(RuleBasedStateMachine):
         assert self.has_features or self.queue.config().format == 1
 
 
-@pytest.mark.parametrize("has_features", [False, True], ids=["plain", "keys, limits, hand-on"])
+@pytest.mark.parametrize(
+    "has_features",
+    [False, pytest.param(True, marks=pytest.mark.long)],
+    ids=["plain", "keys, limits, hand-on"],
+)
 def test_every_operation_agrees_with_the_model(url, has_features):
     count = (40 if has_features else 12) // (4 if "cluster" in url else 1)  # they are the same runs
     run_state_machine_as_test(

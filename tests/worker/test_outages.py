@@ -121,6 +121,7 @@ def test_unreadable_entries_are_set_aside_and_igbinary_is_waited_out(rig, runnin
     assert (rig.counts(), len(worker.events("outage"))) == ({"quarantined": 2}, 1)
 
 
+@pytest.mark.long
 def test_killed_workers_and_restarts_under_load_lose_nothing(own, server, tmp_path):
     total, slots, log, chance = 1500, 3, tmp_path / "log", random.Random(1)
     own.fill(range(total))
