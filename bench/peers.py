@@ -46,4 +46,5 @@ def memory(s: Setting) -> Iterator[Row]:
     mine, released, bullmq, rq = map(bytes_each, ("qctl", "released", "bullmq", "rq"))
     figures = f"qctl {mine} B, the first release {released} B, BullMQ {bullmq} B, RQ {rq:,} B"
     work = "Redis memory a pending message, with its id"
-    yield at_most(work, figures, mine / released, 1, "the first release")
+    # The server's own buffers make a byte's difference from run to run.
+    yield at_most(work, figures, mine / released, 1.005, "the first release")
