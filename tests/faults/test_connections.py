@@ -106,20 +106,21 @@ def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
         rig.redis.zpopmax(rig.keys["leases"])
         rig.push(b"junk")
         rig.run("publish", "x", "--id", "ok", "--priority", *producer)
-        rig.run("publish", "x", "--id", "bad", "--delay", "1s", *producer)
+        rig.run("publish", "x", "--id", "wrong", "--delay", "1s", *producer)
         rig.run("publish", "--lines", *producer, stdin="{}")
         assert "denied permission" in rig.run("claim", *producer, code=1).err
         assert "denied permission" in rig.run("publish", "x", "-n", "other", *producer, code=1).err
         for server in box.servers:
             server.command("ACL", "LOG", "RESET")
 
-        script = "case $QCTL_ID in bad*) exit 1;; endless) sleep 100;; tracked) cat;; esac"
+        # No pattern may match a generated id, which is hexadecimal.
+        script = "case $QCTL_ID in wrong*) exit 1;; endless) sleep 100;; tracked) cat;; esac"
         process = rig.work(script, "--heartbeat", "1ms", *worker)
         wait_until(lambda: rig.counts() == {"failed": 1, "quarantined": 1}, "the worker")
         assert rig.queue.workers()
         wait = "publish", "jobs", "--wait", "1m", "--id"
         assert rig.qctl(*wait, "tracked", "x", *producer).out == "x"
-        rig.qctl(*wait, "bad-too", "x", *producer, code=9)
+        rig.qctl(*wait, "wrong-too", "x", *producer, code=9)
         rig.run("publish", "x", "--id", "endless", "--track", *producer)
         wait_until(lambda: rig.ids("claimed") == ["endless"], "the endless job")
         rig.queue.cancel("endless")
@@ -129,10 +130,12 @@ def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
         process.wait()
 
         rig.queue.config(rate="100/s", max_running=2)
-        lines = "".join(f'{{"id":"{id}"}}\n' for id in ("first", "second", "bad-key", "never"))
+        lines = "".join(f'{{"id":"{id}"}}\n' for id in ("first", "second", "wrong-key", "never"))
         rig.run("publish", "--lines", "--id-field", "id", "--key", "k", *producer, stdin=lines)
         rig.work(f"echo x; {script}", "--then", "next", "--until-empty", *worker).wait()
         assert (rig.sibling("next").ids(), rig.ids()) == (["first", "second"], ["never"])
+        rig.redis.delete(rig.keys["tickets"])
+        rig.work(script, *worker).wait_for("repaired")
         assert [server.command("ACL", "LOG") for server in box.servers] == [[]] * len(box.servers)
 
 
