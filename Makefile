@@ -1,5 +1,6 @@
 PYTHON ?= python3
-PYTEST_FLAGS ?= -n 4 --dist worksteal
+# Most tests wait on other processes, so two cores keep six of them going.
+PYTEST_FLAGS ?= -n 6 --dist worksteal
 MATRIX := redis-6.2 redis-7 redis-8 valkey
 RELEASED := eb17cd7
 PEERS := 'celery[redis]==5.7.0' rq==3.1.0
