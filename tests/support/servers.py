@@ -184,14 +184,21 @@ class Cluster:
         source.command("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
 
         def move(count):
-            keys = source.command("CLUSTER", "GETKEYSINSLOT", slot, count)
-            return keys and source.command(
-                "MIGRATE", HOST, target.port, "", 0, 60000, "KEYS", *keys
-            )
+            """Move some keys, and say whether none was left."""
+            if keys := source.command("CLUSTER", "GETKEYSINSLOT", slot, count):
+                try:
+                    source.command("MIGRATE", HOST, target.port, "", 0, 60000, "KEYS", *keys)
+                except redis.RedisError as error:
+                    # On a busy machine, the nodes take each other for dead now and then.
+                    if "cluster is down" not in str(error):
+                        raise
+                    self._wait_until_agreed()
+                    return move(count)
+            return not keys
 
         move(1)
         yield
-        while move(100):
+        while not move(100):
             pass
         for node in (target, *(node for node in self.primaries if node is not target)):
             node.command("CLUSTER", "SETSLOT", slot, "NODE", target_id)
