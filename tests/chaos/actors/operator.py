@@ -19,8 +19,8 @@ from tests.chaos.terms import BULK, KEYED, QUEUES, SPARE
 def operator(actor):
     """Once the file `calm` exists, it only brings messages back."""
     own = _Operator(actor)
-    acts = [own.move_paused, own.cancel, own.export, own.move, own.edit, own.quarantine, own.export]
-    acts += [own.hurry, own.force, own.rehearse]
+    acts = [own.move_paused, own.cancel, own.export_paused, own.move, own.edit, own.quarantine]
+    acts += [own.export, own.hurry, own.force, own.rehearse]
     given = sum(record["event"] == "ask" for record in read(actor.path))
     turns = itertools.islice(itertools.cycle(acts), given, None)
     rare = {"remove": own.cancel, "edit": own.edit}  # scripts, each with an act that runs it
@@ -126,7 +126,16 @@ class _Operator:
                 queue.reclaim(owner=message.owner, force=True)
 
     def export(self):
-        queue, file = self._bulk if self._chance.random() < 0.3 else self._keyed, io.BytesIO()
+        self._export(self._bulk if self._chance.random() < 0.3 else self._keyed)
+
+    def export_paused(self):
+        """Only what stands still is judged, and a running queue can turn over during an export."""
+        self._bulk.pause()
+        self._export(self._bulk)
+        self._bulk.resume()
+
+    def _export(self, queue):
+        file = io.BytesIO()
         with self._actor.asking("export", queue.name) as answer:
             queue.export(file, since=86400)  # a filter, so that it leaves out the id records
             records = map(json.loads, file.getvalue().splitlines())
