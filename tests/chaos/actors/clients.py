@@ -26,7 +26,8 @@ def producer(actor):
     def publish(batch):
         ids = terms.ids_of(actor.name, queue.name, batch)
         messages = [(id, "{}", terms.key_of(id)) if downstream else (id, "{}") for id in ids]
-        options = {"priority": batch % 17 == 3, "delay": terms.delay_of(batch)}
+        # The first delayed batch has priority too, so that no backlog can hide an early start.
+        options = {"priority": batch % 17 == 5, "delay": terms.delay_of(batch)}
         actor.until_answered(
             lambda: {"statuses": [each.status for each in queue.publish_many(messages, **options)]},
             "publish",
