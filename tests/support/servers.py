@@ -184,7 +184,7 @@ class Cluster:
         source.command("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
 
         def move(count):
-            """Move some keys, and say whether none was left."""
+            """The keys that it has moved."""
             if keys := source.command("CLUSTER", "GETKEYSINSLOT", slot, count):
                 try:
                     source.command("MIGRATE", HOST, target.port, "", 0, 60000, "KEYS", *keys)
@@ -194,11 +194,11 @@ class Cluster:
                         raise
                     self._wait_until_agreed()
                     return move(count)
-            return not keys
+            return keys
 
         move(1)
         yield
-        while not move(100):
+        while move(100):
             pass
         for node in (target, *(node for node in self.primaries if node is not target)):
             node.command("CLUSTER", "SETSLOT", slot, "NODE", target_id)
