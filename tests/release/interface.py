@@ -6,6 +6,7 @@ import inspect
 import shlex
 
 import qctl
+import qctl.utopia
 from tests.support.commands import every_command
 from tests.support.processes import records_in
 from tests.support.rig import envelope
@@ -63,6 +64,37 @@ utopia reclaim jobs --older-than 0s
 utopia retry jobs --all
 work jobs --until-empty -- sh -c '[ $QCTL_ID != a ]'
 inspect jobs --timeout 10ms --url NOWHERE
+config more --track --on-key-failure skip --max-running 9 --rate 1000/s --burst 9
+publish more x --id done --key k
+publish more x --id failed --key k --priority
+publish more x --id late --wait 1ms
+publish more --csv -f table --id-field id
+work more --max-jobs 1 --then next -- cat
+claim more --lease 1m
+wait more done
+wait more unknown
+status more done
+status more failed
+status more unknown
+inspect more --key k
+edit more --id late y
+edit more --id unknown y
+move more --to moved --id late
+move more --to moved --id failed
+cancel more --id failed
+wait more failed
+cancel more --id unknown
+log more
+workers more
+survey
+survey --failed --payloads
+survey nothing
+rescue qctl more --yes
+check more --foreign
+export --match 'm*'
+delete more --dry-run
+delete more --yes
+delete nothing --yes
 """
 
 
@@ -93,12 +125,21 @@ def _parameters(function):
     ]
 
 
+def _exported():
+    found = {name: getattr(qctl, name) for name in qctl.__all__}
+    for part in ("aio", "testing"):
+        module = getattr(qctl, part)
+        found |= {f"{part}.{name}": getattr(module, name) for name in module.__all__}
+    return found | {"Queue.utopia()": qctl.utopia.Utopia}
+
+
 def names():
     found = {}
-    for name in qctl.__all__:
-        value = getattr(qctl, name)
+    for name, value in _exported().items():
         if inspect.isfunction(value):
             found[name] = _parameters(value)
+        elif not inspect.isclass(value):
+            found[name] = []
         elif issubclass(value, enum.Enum):
             found[name] = [f"{member.name} = {member.value}" for member in value]
         elif issubclass(value, Exception):
@@ -131,6 +172,7 @@ def session(rig, folder):
     for pid in ("stranded-1", "stranded-2", "failed-1", "orphan-1", "orphan-2"):
         rig.redis.set(f"{rig.namespace}.jobs.jobs.{pid}", envelope(pid))
     (folder / "lines").write_text("{}\n")
+    (folder / "table").write_text("id,to\n1,ada\n")
 
     def word(text):
         if text == "R":
@@ -139,7 +181,7 @@ def session(rig, folder):
 
     found = {}
     for line in SESSION.strip().splitlines():
-        if line.startswith("work"):
+        if line.startswith("work jobs"):
             rig.queue.release(*(held.receipt for held in rig.queue.messages("claimed")))
         result = rig.qctl("--json", *map(word, shlex.split(line)), cwd=folder, code=None)
         fields = {

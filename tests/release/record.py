@@ -2,15 +2,20 @@
 
 import json
 import os
+import socket
 import sys
 import tempfile
+from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
+from qctl import Worker
+from qctl.ops import outbox
 from qctl.testing.sandbox import Sandbox
 from tests.release import interface, stored
 from tests.support.rig import Rig, envelope
 
-FIFTY_YEARS = 50 * 365 * 86400
+FIFTY_YEARS = timedelta(days=50 * 365)
 
 
 def populate(rig):
@@ -38,6 +43,50 @@ def populate(rig):
     queue.pause()
 
 
+def populate_features(rig):
+    """Tracking with each outcome, ordering keys in each state, limits, and an outbox in transit."""
+    queue = rig.queue
+    queue.config(track=True, outcome_retention=FIFTY_YEARS, max_running=50, rate="900/s", burst=900)
+    queue.publish("x", id="handed-on", key="ada")
+    Worker(queue, lambda job: "Grüße", then="next", max_jobs=1).run()
+    queue.ack(*rig.claimed(["result"]), result=b"\xff whole")
+    queue.ack(*rig.claimed(["truncated"]), result=b"start" + b"." * 65536)
+    rig.claimed(["cancelled"], lease=FIFTY_YEARS, owner="web-4:7")
+    rig.fill(["purged", "moved", "edited"])
+    queue.cancel("cancelled", reason="not wanted")
+    queue.purge("pending", ids=["purged"])
+    queue.move("next", ids=["moved"])
+    queue.edit("edited", "new text")
+    queue.ack(*queue.claim(lease=60))
+
+    rig.fill(["blocked-1", "blocked-2"], key="blocked")
+    queue.reject(*queue.claim(lease=60), reason="it blocks its key")
+    rig.fill(["running-1", "running-2", "running-3"], key="running")
+    queue.claim(lease=FIFTY_YEARS, owner="web-5:7")
+    queue.quarantine(id="running-3", reason="set aside before its turn")
+    rig.fill(["held-1", "held-2"], key="held")
+    queue.claim(lease=FIFTY_YEARS, owner="web-6:7")
+    queue.cancel("held-1")
+    rig.fill(["later-1"], key="later", delay=FIFTY_YEARS)
+    rig.fill(["later-2"], key="later", priority=True)
+
+    rig.fill(["handing-on", "moving"])
+    with mock.patch.object(outbox, "relay", mock.AsyncMock(return_value=outbox.Relayed())):
+        queue.ack(*queue.claim(lease=60), then="next", payload={"in": "transit"})
+        queue.move("next", ids=["moving"])
+    rig.fill(["ready-1", "ready-2"], key="ready")
+
+
+def write_files(rig, folder, scratch, prefix=""):
+    """The queue's listing, its export and its backup. The backup empties the queue."""
+    listing = rig.run("inspect", "--since", "2000-01-01", "--payloads").stdout
+    (folder / f"{prefix}listing.jsonl").write_bytes(listing)
+    (folder / f"{prefix}export.jsonl").write_bytes(rig.run("export").stdout)
+    backup = Path(scratch, f"{prefix}whole")
+    rig.run("purge", "--state", "all", "--yes", "--backup", backup)
+    (folder / f"{prefix}backup.jsonl").write_bytes(backup.read_bytes())
+
+
 def write(path, sections):
     """One line an entry, so that the file stays short and a difference shows."""
     lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in sections.items())
@@ -47,6 +96,7 @@ def write(path, sections):
 def main(folder):
     folder.mkdir(exist_ok=True)
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    socket.gethostname = lambda: "host"  # owners and operators are named after it
     write(folder / "commands.json", interface.commands())
     write(folder / "names.json", interface.names())
     with Sandbox() as box, tempfile.TemporaryDirectory() as scratch:
@@ -55,12 +105,15 @@ def main(folder):
         with Rig(box.server().url, namespace="qctl") as rig:
             populate(rig)
             write(folder / "keys.json", stored.dump(rig.redis))
-            listing = rig.run("inspect", "--since", "2000-01-01", "--payloads").stdout
-            (folder / "listing.jsonl").write_bytes(listing)
-            (folder / "export.jsonl").write_bytes(rig.run("export").stdout)
-            backup = Path(scratch, "whole")
-            rig.run("purge", "--state", "all", "--yes", "--backup", backup)
-            (folder / "backup.jsonl").write_bytes(backup.read_bytes())
+            write_files(rig, folder, scratch)
+        with Rig(box.server().url, namespace="qctl") as rig:
+            rig.foreign = None
+            populate_features(rig)
+            write(folder / "features-keys.json", stored.dump(rig.redis))
+            (folder / "features-journal.jsonl").write_bytes(rig.run("log").stdout)
+            several = rig.qctl("export", "--match", "*").stdout
+            (folder / "features-several.jsonl").write_bytes(several)
+            write_files(rig, folder, scratch, "features-")
 
 
 main(Path(sys.argv[1]))

@@ -1,5 +1,9 @@
 """A whole database as JSON, and back. Bytes are written as Latin-1, which keeps every one."""
 
+import json
+
+from tests.support import servers
+
 
 def _text(value):
     if isinstance(value, dict):
@@ -20,9 +24,10 @@ def dump(node):
     return _text({key: {kind: readers[kind](key)} for key, kind in kinds.items()})
 
 
-def restore(node, database):
-    def send(*words):
-        node.execute_command(*(word.encode("latin-1") for word in words))
+def restore(rig, database):
+    def send(command, key, *words):
+        with servers.client(servers.port_of_key(rig.seed_port, key.encode("latin-1"))) as node:
+            node.execute_command(command, *(word.encode("latin-1") for word in (key, *words)))
 
     for key, content in database.items():
         for entry in content.get("list", ()):
@@ -33,3 +38,26 @@ def restore(node, database):
             send("ZADD", key, score, member)
         for entry, fields in content.get("stream", {}).items():
             send("XADD", key, entry, *(word for pair in fields.items() for word in pair))
+
+
+def records(path):
+    return list(map(json.loads, path.read_text().splitlines()))
+
+
+def listing(rig):
+    return rig.run("inspect", "--since", "2000-01-01", "--payloads").records
+
+
+def assert_kept(released, current):
+    """Each released record is still there, in order. A current record may have more fields."""
+    for then, now in zip(released, current, strict=True):
+        assert then == {field: now[field] for field in then}
+
+
+def essence(messages):
+    """What an export and an import keep of a listing. A claimed message becomes pending."""
+    fields = ("id", "attempt", "encoding", "payload", "due_at", "reason", "key", "blocking")
+    return sorted(
+        json.dumps([message["state"].replace("claimed", "pending"), *map(message.get, fields)])
+        for message in messages
+    )

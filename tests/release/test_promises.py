@@ -8,17 +8,16 @@ import pytest
 from qctl import Conflict, NotDurable, OutcomeUnknown
 from qctl.cli import boundary
 from tests.release import interface, stored
-from tests.support.rig import Rig
 
-RELEASED = Path(__file__).with_name("format-1")
+FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 IN_ORDER = ["priority", "reclaimed", "json", "text", "binary", "php"]
 
 
 def gone(fixture, now):
-    released = json.loads((RELEASED / fixture).read_text())
     return [
         f"{name}: {part}"
-        for name, parts in released.items()
+        for folder in FORMATS
+        for name, parts in json.loads((folder / fixture).read_text()).items()
         for part in ["itself", *parts]
         if name not in now or part not in ["itself", *now[name]]
     ]
@@ -53,19 +52,9 @@ def test_the_exit_codes_that_the_session_does_not_meet_stay(error, code):
     assert boundary.guard(fail) == code
 
 
-@pytest.fixture(params=["standalone", "cluster"])
-def empty(request, box):
-    with Rig(getattr(box, request.param)(), namespace="qctl") as rig:
-        rig.foreign = None
-        yield rig
-
-
-def released_listing():
-    return list(map(json.loads, (RELEASED / "listing.jsonl").read_text().splitlines()))
-
-
-def listing(rig):
-    return rig.run("inspect", "--since", "2000-01-01", "--payloads").records
+@pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
+def folder(request):
+    return request.param
 
 
 def knows_its_ids_and_policy(queue):
@@ -78,12 +67,11 @@ def knows_its_ids_and_policy(queue):
     return queue.config().max_attempts == 5
 
 
-def test_a_released_queue_opens_whole_and_every_message_can_be_finished(empty):
-    database = json.loads((RELEASED / "keys.json").read_text())
-    stored.restore(empty.redis, database)
-    queue, released = empty.queue, released_listing()
-    for then, now in zip(released, listing(empty), strict=True):
-        assert then == {field: now[field] for field in then}
+def test_a_released_queue_opens_whole_and_every_message_can_be_finished(empty, folder):
+    database = json.loads((folder / "keys.json").read_text())
+    stored.restore(empty, database)
+    queue, released = empty.queue, stored.records(folder / "listing.jsonl")
+    stored.assert_kept(released, stored.listing(empty))
     assert knows_its_ids_and_policy(queue) and queue.inspect().paused
 
     settled = next(keys["zset"] for name, keys in database.items() if ":settled:" in name)
@@ -108,14 +96,9 @@ def test_a_released_queue_opens_whole_and_every_message_can_be_finished(empty):
 
 
 @pytest.mark.parametrize("file", ["export.jsonl", "backup.jsonl"])
-def test_a_released_file_opens_whole(empty, file):
-    def essence(message):
-        state = message["state"].replace("claimed", "pending")
-        fields = ("id", "attempt", "encoding", "payload", "due_at", "reason")
-        return json.dumps([state, *map(message.get, fields)])
-
-    released = released_listing()
-    assert empty.run("import", "-f", RELEASED / file).record["imported"] == len(released) == 15
-    assert sorted(map(essence, listing(empty))) == sorted(map(essence, released))
+def test_a_released_file_opens_whole(empty, folder, file):
+    released = stored.records(folder / "listing.jsonl")
+    assert empty.run("import", "-f", folder / file).record["imported"] == len(released) == 15
+    assert stored.essence(stored.listing(empty)) == stored.essence(released)
     assert empty.ids() == [*IN_ORDER, "expired", "leased", "unleased"]
     assert knows_its_ids_and_policy(empty.queue)
