@@ -29,9 +29,29 @@ if stored_version ~= version then
   guard.refuse("the queue's version has changed", "Run the rescue again.")
 end
 
--- Version 5 keeps a paused queue's jobs apart, and to resume renames that list over the other.
-local is_apart = is_paused and (version:find("^bullmq:5%.") or redis.call("EXISTS", paused) == 1)
-local target = is_apart and paused or wait
+-- Version 5 keeps a paused queue's jobs in `paused`, and resumes by renaming that list over `wait`.
+-- Version 6 keeps them in `wait`. The stored version is only that of the last client to connect,
+-- so either version may add jobs or resume. A job in `wait` could then be overwritten, and so could
+-- all of `wait` if this script made `paused`. Both versions serve `prioritized`, and never drop it.
+local list = not is_paused and wait or redis.call("EXISTS", paused) == 1 and paused
+
+local function add_to_back(id, priority)
+  if list and priority <= 0 then
+    redis.call("LPUSH", list, id)
+  else
+    local score = math.max(0, priority) * 2 ^ 32 + redis.call("INCR", counter) % 2 ^ 32
+    redis.call("ZADD", prioritized, string.format("%.0f", score), id)
+  end
+end
+
+local function add_to_front(id)
+  if list then
+    redis.call("RPUSH", list, id)
+  else
+    local first = tonumber(redis.call("ZRANGE", prioritized, 0, 0, "WITHSCORES")[2]) or 0
+    redis.call("ZADD", prioritized, string.format("%.0f", math.min(first, 0) - 1), id)
+  end
+end
 
 local function announce(id, event, ...)
   redis.pcall("XADD", events, "MAXLEN", "~", tonumber(most_events) or 10000, "*",
@@ -39,20 +59,14 @@ local function announce(id, event, ...)
 end
 
 local function unstall(id, job)
-  redis.call("RPUSH", target, id)
+  add_to_front(id)
   redis.pcall("HINCRBY", job, "stc", 1)
   announce(id, "waiting", "prev", "active")
   announce(id, "stalled")
 end
 
 local function retry(id, job, parent, unsuccessful, failures, dependencies)
-  local priority = tonumber(redis.call("HGET", job, "priority")) or 0
-  if priority > 0 then
-    local score = priority * 2 ^ 32 + redis.call("INCR", counter) % 2 ^ 32
-    redis.call("ZADD", prioritized, string.format("%.0f", score), id)
-  else
-    redis.call("LPUSH", target, id)
-  end
+  add_to_back(id, tonumber(redis.call("HGET", job, "priority")) or 0)
   redis.call("HDEL", job, "finishedOn", "processedOn", "failedReason")
   local is_awaited = parent ~= job and redis.call("EXISTS", parent) == 1
     and (redis.pcall("ZREM", unsuccessful, job) == 1 or redis.pcall("HDEL", failures, job) == 1)

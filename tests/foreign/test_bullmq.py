@@ -27,17 +27,28 @@ def test_it_is_put_back_as_the_stall_check_would(bull):
     assert bull.site.ask("EXISTS", bull.key("stalled"), bull.key("active")) == 0
 
 
-@pytest.mark.parametrize(
-    ("version", "setting", "part"),
-    [("6.9.0", "paused", "wait"), ("5.81.6", "paused", "paused"), ("6.9.0", "concurrency", "wait")],
-)
-def test_no_worker_is_woken_when_paused_or_at_the_limit(bull, version, setting, part):
-    bull.declare(f"bullmq:{version}")
-    bull.site.ask("HSET", bull.key("meta"), setting, 1)
+def test_no_worker_is_woken_at_the_limit(bull):
+    bull.site.ask("HSET", bull.key("meta"), "concurrency", 1)
     bull.strand("a")
     bull.hold("busy")
     bull.rescue()
-    assert (bull.queued(part), bull.site.ask("EXISTS", bull.key("marker"))) == (["a"], 0)
+    assert (bull.queued(), bull.site.ask("EXISTS", bull.key("marker"))) == (["a"], 0)
+
+
+@pytest.mark.parametrize("version", ["5.81.6", "6.9.0"])
+@pytest.mark.parametrize("backlog", ["wait", "paused"])
+def test_a_paused_queue_gets_its_jobs_where_no_version_drops_them(bull, version, backlog):
+    bull.declare(f"bullmq:{version}")
+    bull.site.send(("HSET", bull.key("meta"), "paused", 1), ("LPUSH", bull.key(backlog), "old"))
+    bull.strand("a", "b")
+    bull.fail("f", "g")
+    bull.rescue(), bull.rescue(failed=True)
+    prioritized = [id.decode() for id in bull.site.ask("ZRANGE", bull.key("prioritized"), 0, -1)]
+    assert (bull.queued(), bull.queued("paused"), prioritized) == {
+        "wait": (["old"], [], [*"abfg"]),
+        "paused": ([], ["a", "b", "old", "f", "g"], []),
+    }[backlog]
+    assert not bull.site.ask("EXISTS", bull.key("marker"))
 
 
 def test_a_failed_job_keeps_its_priority_and_its_parent_waits_again(bull):

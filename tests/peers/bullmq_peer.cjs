@@ -2,7 +2,7 @@
 const fs = require("node:fs");
 const { once } = require("node:events");
 const { setTimeout: sleep } = require("node:timers/promises");
-const { FlowProducer, Queue, Worker } = require("bullmq");
+const { FlowProducer, Queue, Worker } = require(process.env.PEER_BULLMQ ?? "bullmq");
 
 const { PEER_FOLDER: folder, PEER_PREFIX: prefix, PEER_URL: url } = process.env;
 const options = { prefix, connection: { host: new URL(url).hostname, port: +new URL(url).port } };

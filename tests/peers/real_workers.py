@@ -204,14 +204,34 @@ def test_a_parent_waits_again_for_its_child_that_is_retried(peer_of):
     assert [name for name, _ in peer.history("done")] == ["ignored", "awaited", "parent"]
 
 
-def test_a_paused_queue_keeps_what_is_rescued_until_it_resumes(peer_of):
+BULLMQ = {5: "bullmq-5", 6: "bullmq"}  # as bench/package.json names them
+
+
+@pytest.mark.parametrize("backlog", [[], ["waiting"]], ids=["empty", "backlog"])
+@pytest.mark.parametrize("resumer", ["application", "dashboard"])
+@pytest.mark.parametrize(("application", "dashboard"), [(5, 5), (5, 6), (6, 5), (6, 6)])
+def test_a_paused_queue_keeps_what_is_rescued_whichever_version_resumes_it(
+    peer_of, application, dashboard, resumer, backlog
+):
+    def use(version):
+        peer.env["PEER_BULLMQ"] = BULLMQ[version]
+
     peer = peer_of("bullmq")
+    use(application)
     peer.do("abandon", 2)
-    peer.do("publish", "waiting")
+    peer.do("publish", *backlog)
     peer.do("queue", "pause")
     peer.backdate()
+    use(dashboard)
+    peer.do("queue", "getJobCounts")
+    assert peer.redis.hget("bull:mail:meta", "version").startswith(b"bullmq:%d." % dashboard)
     assert peer.qctl("rescue", "bullmq", "mail", "--yes").record["requeued"] == 2
+    use(application)
+    peer.do("publish", "added")
+    use(application if resumer == "application" else dashboard)
     peer.do("queue", "resume")
+    use(application)
     peer.start("work")
-    peer.wait_for("done", "0", "1", "waiting")
-    assert [name for name, _ in peer.history("done")] == ["0", "1", "waiting"]
+    peer.wait_for("done", "0", "1", "added", *backlog)
+    done = [name for name, _ in peer.history("done")]
+    assert len(done) == 3 + len(backlog) and done.index("0") < done.index("1")
