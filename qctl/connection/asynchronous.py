@@ -11,8 +11,10 @@ from typing import Any, TypeVar
 
 import redis
 import redis.asyncio.connection
+from redis._parsers import _AsyncHiredisParser, _AsyncRESP2Parser
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.utils import HIREDIS_AVAILABLE
 
 from qctl.connection import tls
 from qctl.connection.links import Command, Link
@@ -24,7 +26,11 @@ T = TypeVar("T")
 _CALLS_AT_ONCE = 64  # each needs a connection, and a gather of thousands must not open thousands
 
 
-class _Parser(redis.asyncio.connection.DefaultParser):  # type: ignore[misc,valid-type]
+# Beside a hiredis that it finds too old, redis-py's default is for RESP3, and hangs on a nil reply.
+_Resp2Parser: Any = _AsyncHiredisParser if HIREDIS_AVAILABLE else _AsyncRESP2Parser
+
+
+class _Parser(_Resp2Parser):  # type: ignore[misc]
     parse_error = staticmethod(redis.ResponseError)
 
 

@@ -1,10 +1,12 @@
 import asyncio
+import sys
 
 import pytest
 
 import qctl
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
+from tests.support.processes import run
 from tests.support.rig import Rig
 
 
@@ -133,3 +135,22 @@ def test_it_follows_a_failover_and_waits_for_the_replica(box):
             return await queue.publish("x", id="a")
 
         assert on(rig, scenario, replicas=1, timeout=30).status == "existing"
+
+
+BESIDE_AN_OLD_HIREDIS = """
+import asyncio, hiredis
+hiredis.__version__ = "3.1.1"  # from release 8.2 on, redis-py then uses its own parsers
+import qctl
+
+async def main():
+    async with qctl.aio.connect() as client:
+        print((await client.queue("jobs").inspect()).pending, await client.queue("jobs").knows("b"))
+
+asyncio.run(main())
+print(qctl.connect().queue("jobs").inspect().pending)
+"""
+
+
+def test_nil_replies_are_read_beside_a_hiredis_that_redis_py_does_not_use(solo):
+    solo.fill("a")
+    assert run([sys.executable, "-c", BESIDE_AN_OLD_HIREDIS], solo.env).out == "1 False\n1\n"
