@@ -1,8 +1,8 @@
 -- Completes claimed messages.
 --
 -- KEYS   the queue's
--- ARGV   the kind of result ("none", "whole" or "tail"), the result, what one receipt hands on (see
---        lib/hand_on.lua; "" for nothing), receipts
+-- ARGV   the kind of result ("none", or one that lib/done.lua names), the result, what one receipt
+--        hands on (see lib/hand_on.lua; "" for nothing), receipts
 -- Reply  "acked", "already", "cancelled" or "lost" for each receipt handled
 -- Cost   O(receipts), bounded; reads no envelope of theirs
 -- Repeat safe
@@ -25,8 +25,8 @@ if packed ~= "" then
   queue.expect(queue.keys.outbox, "hash")
   upgrade.check("hand-on")
   queue.run_even_if_full()
-  return (hand_on(receipts[1], packed, result, kind == "tail"))
+  return (hand_on(receipts[1], packed, result, kind))
 end
 
 queue.run_even_if_full()
-return (settle.ack(receipts, result, kind == "tail"))
+return (settle.ack(receipts, result, kind))

@@ -9,7 +9,8 @@
 --        neither), messages outstanding (-1 if not counted), and on a queue that tracks, the
 --        receipts of tracked messages. It stops with: enough, empty, absent (empty, and never
 --        written to), paused, rate, max-running, bound (call again), alone (it took a suspect),
---        suspect (it left one at the front) or igbinary (the front entry is for PHP only)
+--        suspect (it left one at the front), igbinary (the front entry is for PHP only) or, only in
+--        dispatch.lua, maxmemory
 -- Cost   O(count), bounded
 -- Repeat claims other messages
 local policy = require("lib.policy")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         ClaimLost,
         Conflict,
         InvalidInput,
+        NoResult,
         NotDone,
         NotDurable,
         NotFound,
@@ -33,11 +34,12 @@ if TYPE_CHECKING:
     from qctl.ops.summary import Summary
     from qctl.queue import Queue
     from qctl.worker.job import Job, Snooze
+    from qctl.worker.totals import Totals
     from qctl.worker.worker import Worker
 else:
     _HOMES = (
         *("errors", "models", "client", "worker.job", "worker.worker", "format.entry"),
-        *("ops.config", "ops.reclaim", "ops.summary", "ops.retry"),
+        *("ops.config", "ops.reclaim", "ops.summary", "ops.retry", "worker.totals"),
     )
 
     def __getattr__(name: str) -> object:
@@ -62,6 +64,7 @@ __all__ = [
     "InvalidInput",
     "Job",
     "Message",
+    "NoResult",
     "NotDone",
     "NotDurable",
     "NotFound",
@@ -79,6 +82,7 @@ __all__ = [
     "Status",
     "Summary",
     "TimedOut",
+    "Totals",
     "Unavailable",
     "Wedged",
     "Worker",

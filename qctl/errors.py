@@ -55,11 +55,15 @@ class NotDurable(OutcomeUnknown):
 
 
 class Wedged(QctlError):
-    """A worker has given up, because too many of its jobs would not stop."""
+    """A worker has given up, because its jobs would not stop or its event loop cannot go on."""
 
 
 class NotDone(QctlError):
     """An awaited message failed, or was quarantined, cancelled or purged. `partial` says more."""
+
+
+class NoResult(QctlError):
+    """An awaited message is done, but its result was not kept whole. `partial` says more."""
 
 
 class TimedOut(QctlError, TimeoutError):

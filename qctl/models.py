@@ -10,10 +10,15 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, Protocol
+
+
+class Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
 
 Encoding = Literal["json", "text", "base64"]
-Payload = bytes | str | Mapping[str, Any] | list[Any]  # a TypedDict is a Mapping, and no dict
+Payload = bytes | str | Mapping[str, Any] | list[Any] | Dataclass  # a TypedDict is a Mapping
 # An id, a payload, and perhaps a key.
 Outgoing = tuple[str | None, Payload] | tuple[str | None, Payload, str | None]
 Duration = float | timedelta  # a number is seconds

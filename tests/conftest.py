@@ -2,11 +2,13 @@ import gc
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from qctl import redaction
 from qctl.testing.sandbox import Sandbox
 
 pytest.register_assert_rewrite("tests.support")
@@ -43,9 +45,17 @@ def own_environment(tmp_path_factory):
                 patch.delenv(name)
         for name in ("COLUMNS", "FORCE_COLOR", "NO_COLOR", "GITHUB_ACTIONS"):
             patch.delenv(name, raising=False)
+        patch.setenv("TZ", "UTC")  # elsewhere, a time that names no zone is refused
+        time.tzset()
         patch.setenv("QCTL_URL", f"unix://{tmp_path_factory.getbasetemp()}/none.sock")
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_known_passwords(monkeypatch):
+    """Or the password of one test would be redacted from the reasons of the next."""
+    monkeypatch.setattr(redaction, "_passwords", {})
 
 
 def shared(kind):

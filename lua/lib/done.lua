@@ -5,8 +5,10 @@ local journal = require("lib.journal")
 local outcomes = require("lib.outcomes")
 local queue = require("lib.queue")
 
--- Changes `statuses` in place, and returns the receipts that have so won.
-return function(receipts, statuses, headers, result, is_truncated)
+-- Updates `statuses` in place, and returns the receipts whose ack overrode a cancel. `result_kind`
+-- is "whole", "tail" for the end of a result that is too large, or "missing" if `result` says why
+-- there is none.
+return function(receipts, statuses, headers, result, result_kind)
   local done, won = {}, {}
   for i, status in ipairs(statuses) do
     local claim = status == "acked" and queue.tracks and claims.parse(headers[i])
@@ -24,7 +26,8 @@ return function(receipts, statuses, headers, result, is_truncated)
       claim = statuses[i] == "acked" and record and claim
     end
     if claim then
-      claim.result, claim.is_truncated, done[#done + 1] = result, is_truncated or nil, claim
+      claim[result_kind == "missing" and "result_error" or "result"] = result
+      claim.is_truncated, done[#done + 1] = result_kind == "tail" or nil, claim
     end
   end
   if #done > 0 then

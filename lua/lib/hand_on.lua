@@ -40,7 +40,7 @@ local function add_batches(claim, packed)
 end
 
 -- Returns statuses and bytes, as settle.each. Here a cancel wins over a job that has finished.
-return function(receipt, packed, result, is_truncated)
+return function(receipt, packed, result, result_kind)
   local header = claims.headers({ receipt })[1]
   local claim = claims.parse(header)
   if claim then
@@ -54,7 +54,7 @@ return function(receipt, packed, result, is_truncated)
   local statuses, bytes, count, headers = settle.each("then", { receipt })
   queue.count("acked", count)
   if claim and queue.tracks then
-    done({ receipt }, statuses, headers, result, is_truncated)
+    done({ receipt }, statuses, headers, result, result_kind)
   end
   return statuses, bytes + #packed
 end

@@ -49,6 +49,10 @@ local function forget(id, old)
   end
 end
 
+local function bytes_without_result(id, record)
+  return RECORD_BYTES + 3 * #id + #(record.reason or "") + #(record.result_error or "")
+end
+
 local function replace(id, old, record, result)
   forget(id, old)
   record.at = clock.now
@@ -57,7 +61,7 @@ local function replace(id, old, record, result)
   elseif IS_PARKED[record.state] or record.state == "moving" then
     redis.call("ZREM", keys.ended, id)
   else
-    record.bytes = RECORD_BYTES + 3 * #id + #(record.reason or "") + #(result or "")
+    record.bytes = bytes_without_result(id, record) + #(result or "")
     redis.call("ZADD", keys.ended, clock.now, id)
     count_bytes(record.bytes)
   end
@@ -78,6 +82,18 @@ function outcomes.begin(id, is_tracked)
   end
 end
 
+-- Makes room, but keeps the record for another turn, so that a wait can say what has happened.
+local function drop_result(id, record)
+  local before = record.bytes
+  record.truncated = nil
+  record.result_error = "the result was dropped, since a queue keeps at most 64 MiB of results"
+  record.bytes = bytes_without_result(id, record)
+  redis.call("HDEL", keys.outcomes, "result:" .. id)
+  redis.call("ZADD", keys.ended, clock.now, id)
+  count_bytes(record.bytes - before)
+  save(id, record)
+end
+
 -- Returns whether more may be due.
 function outcomes.prune(count)
   for _ = 1, count do
@@ -89,8 +105,14 @@ function outcomes.prune(count)
     elseif bytes <= MOST_BYTES and score + retention > clock.ms then
       return false
     end
-    forget(id, outcomes.read(id))
-    redis.call("ZREM", keys.ended, id)
+    local record = outcomes.read(id)
+    local has_large_result = record and (record.bytes or 0) > 2 * bytes_without_result(id, record)
+    if has_large_result and score + retention > clock.ms then
+      drop_result(id, record)
+    else
+      forget(id, record)
+      redis.call("ZREM", keys.ended, id)
+    end
   end
   return true
 end
@@ -112,7 +134,7 @@ function outcomes.follow(event, messages, reason)
     elseif is_tracked and not (old and message.is_parked and not IS_PARKED[old.state]) then
       replace(id, old, {
         state = state, attempt = tonumber(message.attempt), owner = message.owner, reason = reason,
-        to = message.to, truncated = message.is_truncated,
+        to = message.to, truncated = message.is_truncated, result_error = message.result_error,
         receipt = message.lease and message.handle,
       }, message.result)
     end

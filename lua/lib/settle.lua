@@ -83,12 +83,12 @@ function settle.each(verb, receipts, move)
 end
 
 -- `result` is kept for those that are tracked. Returns statuses and bytes, as settle.each.
-function settle.ack(receipts, result, is_truncated)
+function settle.ack(receipts, result, result_kind)
   local statuses, bytes, count, headers = settle.each("ack", receipts)
   queue.count("acked", count)
   if count < #receipts or queue.tracks then
     local done = require("lib.done")
-    local won = done(receipts, statuses, headers, result, is_truncated)
+    local won = done(receipts, statuses, headers, result, result_kind)
     if #won > 0 then
       remember("ack", won)
     end

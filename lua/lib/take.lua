@@ -8,13 +8,18 @@ local queue = require("lib.queue")
 
 local keys = queue.keys
 
-return function(settings, count, lease, owner, nonce, holding)
+local LOOK_FOR_ROOM_MS = 200
+
+return function(settings, count, lease, owner, nonce, holding, is_full)
   if settings.paused then
     pending.pass_on(false)
     return { "paused", {}, 0, 0, front.outlook() }
   elseif count == 0 then
     pending.pass_on(true)
     return { "enough", {}, 0, 0, -1, -1 }
+  elseif is_full and (redis.call("LLEN", keys.pending) > 0 or front.outlook() == 0) then
+    pending.pass_on(false)
+    return { "maxmemory", {}, 0, 0, LOOK_FOR_ROOM_MS, -1 }
   end
   local limits, verdict
   if queue.limits then

@@ -6,8 +6,8 @@
 -- KEYS   the queue's
 -- ARGV   a time in ms before the batches were read; the other queue; this queue's name as JSON;
 --        pairs of token and batch
--- Reply  how many moved messages it took in, and how many that were handed on; nil if their tokens
---        may have been dropped since that time
+-- Reply  how many moved messages it took in, how many that were handed on, and how many of those
+--        it quarantined as conflicts; nil if their tokens may have been dropped since that time
 -- Cost   O(batches), which the caller bounds
 -- Repeat safe
 local admit = require("lib.admit")
@@ -91,7 +91,7 @@ local function take_handed_on(batch)
     journal("quarantined", conflicts, reason) -- the id's outcome is the other message's
   end
   history("existing", existing, from .. " handed it on, and it was published here before")
-  return #batch.flat / 3
+  return #batch.flat / 3, #conflicts
 end
 
 queue.run_even_if_full() -- probe.lua keeps more of a move from coming
@@ -101,10 +101,11 @@ end
 if may_track then
   upgrade.run("track")
 end
-local moved, handed_on = 0, 0
+local moved, handed_on, quarantined = 0, 0, 0
 for _, batch in ipairs(batches) do
   if batch.flat then
-    handed_on = handed_on + take_handed_on(batch)
+    local count, conflicts = take_handed_on(batch)
+    handed_on, quarantined = handed_on + count, quarantined + conflicts
   else
     moved = moved + take_moved(batch)
   end
@@ -119,4 +120,4 @@ if surplus > 0 then
   redis.call("HSET", keys.meta, "arrived_until", last)
   redis.call("ZREMRANGEBYRANK", keys.arrived, 0, surplus - 1)
 end
-return { moved, handed_on }
+return { moved, handed_on, quarantined }

@@ -46,11 +46,13 @@ class Administering(Part):
         return await ops.config.config(self._store, changes)
 
     async def pause(self) -> qctl.Policy:
-        """Stop claims. Publishing goes on."""
+        """Stop claims. Publishing goes on. Raises `NotFound` if there is no such queue."""
+        await self._expect_used()
         return await ops.config.set_paused(self._store, True)
 
     async def resume(self) -> qctl.Policy:
-        """Allow claims again."""
+        """Allow claims again. Raises `NotFound` if there is no such queue."""
+        await self._expect_used()
         return await ops.config.set_paused(self._store, False)
 
     async def export(

@@ -140,8 +140,11 @@ class Client(Surveying):
         dry_run: bool = False,
         on_progress: Progress | None = None,
     ) -> dict[str, qctl.Reclaimed | QctlError]:
-        """Drain these queues, or all, in turns. One that fails has its error as its result."""
-        from qctl.monitor import discover
+        """Drain these queues, or all, in turns. One that fails has its error as its result.
+
+        So does a queue that is named and does not exist.
+        """
+        from qctl.monitor import absence, discover
 
         choice = ops.reclaim.Choice(older_than, owner, force)
         results: dict[str, qctl.Reclaimed | QctlError] = {}
@@ -159,6 +162,12 @@ class Client(Surveying):
             await ops.reclaim.drain(
                 stores, results, batch, limit, max_time, choice, dry_run, on_progress
             )
+            for store in stores if queues else ():
+                if results[store.name] == ops.reclaim.Reclaimed():
+                    try:
+                        await absence.expect_used(store)
+                    except QctlError as error:
+                        results[store.name] = error
         return _whole(results, down)
 
     async def check(

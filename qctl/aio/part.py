@@ -15,3 +15,8 @@ class Part:
         from qctl.monitor import absence
 
         await absence.expect(self._store.transport, self.name)
+
+    async def _expect_used(self) -> None:
+        from qctl.monitor import absence
+
+        await absence.expect_used(self._store)

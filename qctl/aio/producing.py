@@ -87,6 +87,11 @@ class Producing(Part):
         csv: bool = False,
         separator: str | None = None,
         header_line: int | None = None,
+        columns: Iterable[str] | None = None,
+        skip_first: int | None = None,
+        skip_last: int | None = None,
+        no_quotes: bool = False,
+        encoding: str | None = None,
         keep_going: bool = False,
         on_problem: Callable[[int, str], object] | None = None,
         on_progress: Progress | None = None,
@@ -95,6 +100,8 @@ class Producing(Part):
 
         `on_problem` hears the number of each line that is passed over.
         """
+        from qctl.input.table.options import TableOptions
+
         checks.flags(
             id_from_content=id_from_content, raw=raw, null=null, csv=csv, keep_going=keep_going
         )
@@ -110,8 +117,15 @@ class Producing(Part):
             raw=raw,
             null=null,
             csv=csv,
-            separator=separator,
-            header_line=header_line,
+            table=TableOptions(
+                separator=separator,
+                header_line=header_line,
+                columns=None if columns is None else checks.strings("columns", columns),
+                skip_first=skip_first,
+                skip_last=skip_last,
+                no_quotes=no_quotes,
+            ),
+            encoding=encoding,
             keep_going=keep_going,
         )
         with keeping(publisher.tally), stream.opened(file) as source:

@@ -59,7 +59,10 @@ class Recovering(Part):
         """Requeue one batch of expired claims, earliest deadline first."""
         checks.flags(dry_run=dry_run)
         choice = ops.reclaim.Choice(older_than, owner, force)
-        return await ops.reclaim.reclaim(self._store, limit, choice, dry_run)
+        result = await ops.reclaim.reclaim(self._store, limit, choice, dry_run)
+        if result == ops.reclaim.Reclaimed():
+            await self._expect_used()
+        return result
 
     async def drain(
         self,
@@ -81,6 +84,8 @@ class Recovering(Part):
         )
         if isinstance(result := results[self.name], QctlError):
             raise result
+        if result == ops.reclaim.Reclaimed():
+            await self._expect_used()
         return result
 
     async def retry(
@@ -113,9 +118,12 @@ class Recovering(Part):
         if (bool(wanted.ids) + bool(wanted.entries) + bool(all) or bool(key)) != 1:
             raise InvalidInput("give one of ids, entries and all=True, or a key")
         source = ops.filters.state_of(state)
-        return await ops.retry.retry(
+        result = await ops.retry.retry(
             self._store, source, wanted, limit, force, dry_run, on_progress
         )
+        if not (result.retried or result.remaining):
+            await self._expect_used()
+        return result
 
     async def cancel(
         self, *ids: str, reason: str = "", on_progress: Progress | None = None

@@ -118,8 +118,7 @@ class Utopia:
         return found, unknown
 
     async def _expect(self) -> None:
-        if not await lists.was_used(self._store):
-            await absence.expect(self._store.transport, self._store.name)
+        await absence.expect_used(self._store)
 
 
 def _chosen(ids: Iterable[str] | None, all: bool) -> tuple[str, ...]:

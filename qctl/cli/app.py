@@ -60,7 +60,7 @@ _ONCE_ONLY = {
     *("--id", "--id-field", "--id-prefix", "--file", "--output", "--backup", "--delay", "--at"),
     *("--state", "--reason", "--owner", "--since", "--until", "--older-than"),
     *("--match", "--grep", "--to", "--result", "--key", "--key-field", "--then", "--payload"),
-    *("--system", "--prefix", "--group"),
+    *("--system", "--prefix", "--group", "--columns"),
 }
 
 

@@ -9,16 +9,14 @@ from qctl.queue import Queue
 from qctl.text import counted, shell_word
 
 
-def if_absent(queue: str | None) -> bool:
-    """Returns whether there is no such queue or, with no name, none at all."""
+def if_absent(queue: str | None) -> None:
+    """Say if there is no such queue or, with no name, none at all."""
     try:
         settings.client().expect(queue)
     except NotFound as error:
         output.note(str(error))
-        return True
     except QctlError:
         pass
-    return False
 
 
 def if_first_publish_was_untracked(queue: str, id: str) -> None:
@@ -50,6 +48,14 @@ def if_key_is_blocked_otherwise(queue: Queue, key: str, state: str) -> None:
             if any(message.blocking for message in queue.messages(other, key=key)):
                 flags = f"--key {shell_word(key)} --state {other}"
                 output.note(f"for what blocks it: {settings.command('retry', queue.name, flags)}")
+
+
+def if_quarantined_stay(queue: Queue) -> None:
+    with suppress(QctlError):
+        if count := queue.inspect().quarantined:
+            retry = settings.command("retry", queue.name, "--all --state quarantined")
+            left = counted(count, "quarantined message")
+            output.note(f"{queue.name}: left {left} alone. For the quarantine, run: {retry}")
 
 
 def if_untracked(queue: str) -> None:

@@ -25,10 +25,12 @@ EXIT_CODES: dict[type[errors.QctlError], int] = {
     errors.Wedged: 8,
     errors.NotDone: 9,
     errors.TimedOut: 10,
+    errors.NoResult: 11,
 }
 NOTHING = 3
 CONFLICT = 4
 NEEDS_ATTENTION = 8
+NOT_DONE = 9
 BUG = 70
 INTERRUPTED = 130
 PIPE_CLOSED = 141

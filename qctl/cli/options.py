@@ -82,9 +82,13 @@ Where = Annotated[
     typer.Option(metavar="A.B=VALUE", help="Only those whose payload has this. Repeatable."),
 ]
 Grep = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="Only those whose payload has these bytes.")
+    str | None, typer.Option(metavar="TEXT", help="Only those whose payload has this text.")
 ]
 Key = Annotated[str | None, typer.Option(metavar="K", help="Only those with this ordering key.")]
+Encoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The encoding of the file or stdin, as in cp1252."),
+]
 Backup = Annotated[
     str | None, typer.Option(metavar="FILE", help="Save them here first, for import.")
 ]
@@ -119,7 +123,7 @@ def open_input(path: str | None) -> Iterator[BinaryIO]:
         yield file
 
 
-def payload(text: str | None, path: str | None, raw: bool) -> bytes:
+def payload(text: str | None, path: str | None, raw: bool, encoding: str | None = None) -> bytes:
     """The argument, or else the file or stdin."""
     if text is not None and text != "-":
         data = os.fsencode(text)
@@ -130,6 +134,9 @@ def payload(text: str | None, path: str | None, raw: bool) -> bytes:
                 data = file.read(PAYLOAD_BYTES + 1)
             except OSError as error:
                 raise InvalidInput(f"cannot read the input: {error.strerror}") from None
+    if encoding is not None:
+        payloads.check_size(len(data))
+        data = b"".join(stream.recoded([data], stream.checked_encoding(encoding)))
     if not raw:
         payloads.check_size(len(data))
         payloads.refuse_misencoded(data)

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
+from qctl import redaction
 from qctl.errors import InvalidInput
 from qctl.models import Encoding
 from qctl.text import printable, without_passwords, write_all
@@ -19,7 +20,6 @@ as_json = False
 stderr_patience: float | None = None  # seconds to wait for its reader, if not for ever
 before_write: Callable[[], None] | None = None  # takes a progress bar out of the way
 
-_secrets: set[str] = set()
 _BLANKS = str.maketrans("", "", "\t\r\n")  # in valid JSON these can only be white space
 
 
@@ -111,18 +111,11 @@ def error(cause: str, hint: str = "") -> None:
 
 def hide_secrets_of(arguments: Iterable[str]) -> None:
     """Learn the passwords that an error might echo, such as that of a misplaced URL."""
-    hide(os.environ.get("QCTL_PASSWORD", ""))
+    redaction.remember(os.environ.get("QCTL_PASSWORD"))
     for word in [*arguments, os.environ.get("QCTL_URL", "")]:
         if match := re.match(r"[^{\[]*?(?:://[^:]*|^[^:@/]*):(?!//)(.+)@", word, re.DOTALL):
-            hide(match[1])
-
-
-def hide(secret: str) -> None:
-    if len(secret) > 3:  # starring out a shorter one would only spell it out
-        _secrets.update((secret, repr(secret)[1:-1]))
+            redaction.remember(match[1])
 
 
 def concealed(text: str) -> str:
-    for secret in sorted(_secrets, key=len, reverse=True):
-        text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", "***", text)
-    return without_passwords(text)
+    return without_passwords(redaction.redacted(text))

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from qctl import redaction
 from qctl.cli import output
 from qctl.client import Client, connect
 from qctl.connection.settings import parse_replicas, parse_timeout
@@ -93,7 +94,7 @@ def _read_password() -> str:
         raise InvalidInput(f"cannot read the --password-file: {error.strerror}") from None
     if not password:
         raise InvalidInput("the --password-file is empty")
-    output.hide(password)
+    redaction.remember(password)
     return password
 
 

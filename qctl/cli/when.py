@@ -1,17 +1,23 @@
 """The options that take a time: --since, --until and --at."""
 
 import re
-from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
-from qctl.cli import output
 from qctl.errors import InvalidInput
 from qctl.format.checks import LIKE_A_UNIX_TIME
 from qctl.input import durations
 from qctl.queue import Queue
 
-_AGO_HINT = "Write 2h for two hours ago, or @ before a Unix time."
+_YEAR, _MONTH, _DAY = "((?:19|20)[0-9]{2})", "(0[1-9]|1[0-2])", "(0[1-9]|[12][0-9]|3[01])"
+_NUMBERS_LIKE_A_TIME = {  # each with its spelling as a time
+    _YEAR: r"\1-01-01T00:00Z",
+    rf"{_YEAR}\.?{_MONTH}": r"\1-\2-01T00:00Z",
+    _YEAR + _MONTH + _DAY: r"\1-\2-\3T00:00Z",
+    f"([0-9]{{2}}){_MONTH}{_DAY}": r"20\1-\2-\3T00:00Z",
+    r"[0-9]{8,}(\.[0-9]*)?": r"@\g<0>",
+    r"0[0-9]+|(0?[1-9]|[12][0-9]|3[01])\.[0-9]{1,2}": "a whole date such as 2026-12-25T09:00Z",
+}
 
 
 def fix_cutoffs(wanted: dict[str, Any], queue: Queue) -> dict[str, datetime]:
@@ -39,8 +45,7 @@ def at(text: str) -> datetime:
 def past(option: str, text: str | None) -> datetime | timedelta | None:
     if text is None:
         return None
-    if re.fullmatch(r"\s*[0-9]{8,}(\.[0-9]*)?\s*", text):
-        raise InvalidInput(f"{option}: {text[:80]} could be a time or seconds ago", _AGO_HINT)
+    _refuse_number_like_a_time(option, text.strip())
     try:
         return timedelta(seconds=durations.parse(re.sub(r"(?i)\s+ago\s*$", "", text)))
     except InvalidInput as error:
@@ -49,20 +54,23 @@ def past(option: str, text: str | None) -> datetime | timedelta | None:
     return _time(option, text)
 
 
+def _refuse_number_like_a_time(option: str, text: str) -> None:
+    """A bare number is seconds ago, unless it could also be a year, a date or a time."""
+    for pattern, as_time in _NUMBERS_LIKE_A_TIME.items():
+        if match := re.fullmatch(pattern, text):
+            raise InvalidInput(
+                f"{option}: {text[:80]} could be a time or seconds ago",
+                f"Write {text[:80]}s for seconds ago, or {match.expand(as_time)[:80]} for a time.",
+            )
+
+
 def _time(option: str, text: str, ahead: bool = False) -> datetime:
     from qctl.input import times
 
     try:
-        time, has_zone = times.parse(text, ahead)
+        return times.parse(text, ahead)
     except InvalidInput as error:
         cause = error.cause
         if not ahead:
             cause = re.sub("is not a time$", "is neither a time nor a duration", cause)
         raise InvalidInput(f"{option}: {cause}", error.hint) from None
-    with suppress(OverflowError, OSError, ValueError):  # at the ends of the calendar
-        if not has_zone and (local := time.astimezone()).utcoffset():
-            output.note(
-                f"warning: {option} names no zone, so it is {time:%F %T} UTC, which is "
-                f"{local:%F %T %Z} here. For local time, add {local:%z}."
-            )
-    return time

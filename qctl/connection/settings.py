@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
+from qctl import redaction
 from qctl.connection import urls
 from qctl.connection.urls import Endpoint, Password
 from qctl.errors import InvalidInput
@@ -60,6 +61,10 @@ def resolve(
         raise InvalidInput("the number of replicas must be a whole number from 0 to 1,000")
     checks.flags(fsync=fsync)
     endpoint = urls.parse(url, password, variable("QCTL_PASSWORD"))
+    key_password = (endpoint.tls or {}).get("ssl_password")
+    for each in (endpoint.password, endpoint.sentinel_password, key_password):
+        redaction.remember(each)
+    redaction.remember(variable("QCTL_PASSWORD"))  # a job inherits it, even if it is not in use
     timeout = (endpoint.timeout or 10) if timeout is None else timeout
     return Settings(
         url,

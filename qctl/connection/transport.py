@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from redis.crc import key_slot
 
+from qctl import redaction
 from qctl.connection import failures, tls
 from qctl.connection.durability import Durability
 from qctl.connection.failures import NotReady
@@ -171,6 +172,7 @@ class Transport:
         password = endpoint.password
         if callable(password):
             password = await self.offload(_password_from, password)
+        redaction.remember(password)
         link = self.new_link(address)
         names = tls.names(endpoint, address, self._router.names.get(address))
         await link.open(endpoint, password, wait, names)

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import BinaryIO, Literal
 
+from qctl import redaction
 from qctl.errors import InvalidInput
 from qctl.models import Duration, Path
 
@@ -17,7 +18,7 @@ NESTING = 500
 ID_BYTES = 512
 NAME_BYTES = 256
 REASON_BYTES = 4096
-RESULT_BYTES = 64 * 1024
+RESULT_BYTES = PAYLOAD_BYTES
 PROGRESS_BYTES = 256
 _YEAR = 365 * 86400
 LONGEST_SECONDS = 100 * _YEAR
@@ -52,8 +53,13 @@ def key(text: str) -> bytes:
 
 
 def reason(why: object, most_bytes: int = REASON_BYTES) -> bytes:
-    """A reason as UTF-8, cut to the limit at a character's edge. It is never refused."""
-    text = "" if why is None else str(why)
+    """A reason as UTF-8, without passwords, and cut to the limit. A reason is never refused."""
+    text = "" if why is None else str(why)[: most_bytes + redaction.MARGIN]
+    return cut(redaction.redacted(text, end=most_bytes), most_bytes)
+
+
+def cut(text: str, most_bytes: int) -> bytes:
+    """The start of a text as UTF-8, ending at a character's edge."""
     return text.encode(errors="replace")[:most_bytes].decode(errors="ignore").encode()
 
 

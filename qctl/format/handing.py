@@ -1,6 +1,7 @@
 """The messages that an ack hands on."""
 
 import os
+import re
 from collections import Counter
 from types import EllipsisType
 
@@ -8,6 +9,8 @@ from qctl.errors import InvalidInput
 from qctl.format import checks, payload
 from qctl.format.keys import check_name
 from qctl.models import Payload
+
+_looks_derived = re.compile(r"#[1-9][0-9]*\Z").search
 
 
 def check_next(source: str, queue: str) -> str:
@@ -36,14 +39,27 @@ def encode_output(output: Payload) -> payload.Encoded:
 
 
 class Handing:
-    """Of one claim, in order."""
+    """The messages of one claim, in order.
+
+    Give the claim's `id` where one claim can hand several messages on to the same queue.
+    """
 
     def __init__(self, source: str, id: str = "") -> None:
         self._id = id
-        self._kept: Counter[str] = Counter()  # how many keep that id, in each queue
+        self._derived: Counter[str] = Counter()  # how many ids were derived, for each queue
         self._source = source
         self._parts: list[bytes] = []
         self._bytes = 0
+
+    def _suffix(self, place: int) -> bytes:
+        """What is added to the claim's id. No two pairs of id and place may give the same id.
+
+        So the first message keeps the id only if that id could not have been derived itself.
+        """
+        if place == 1 and not _looks_derived(self._id):
+            return b""
+        checks.label("id", f"{self._id}#{place}", checks.ID_BYTES)
+        return b"#%d" % place
 
     def add(
         self,
@@ -52,17 +68,15 @@ class Handing:
         id: str | None = None,
         key: str | EllipsisType | None = ...,
     ) -> None:
-        """With no `id` it keeps the claim's, to which a queue's second message adds "#2"."""
+        """With no `id`, the message gets one that is derived from the claim's."""
         members, digest, _ = encoded
         if id is None or id == self._id:
             check_next(self._source, queue)
         if id is None:
-            number = self._kept[queue] + 1
-            own = b"#%d" % number if number > 1 else b""
-            if own:
-                checks.label("id", self._id + own.decode(), checks.ID_BYTES)
+            number = self._derived[queue] + 1
+            own = self._suffix(number)
         else:
-            number = self._kept[check_name("next queue's name", queue)]
+            number = self._derived[check_name("next queue's name", queue)]
             own = checks.label("id", id, checks.ID_BYTES)
         size = self._bytes + len(members)
         if len(self._parts) >= checks.BATCH_COUNT or (self._parts and size > checks.PAYLOAD_BYTES):
@@ -71,7 +85,7 @@ class Handing:
             members = payload.with_key(members, key)
         fields = id is None, own, key is ..., payload.fingerprint(digest, False), len(members)
         self._parts.append(b"%s\t%d\t%s\t%d\t%s\t%d\n%s" % (queue.encode(), *fields, members))
-        self._kept[queue], self._bytes = number, size
+        self._derived[queue], self._bytes = number, size
 
     def __len__(self) -> int:
         return len(self._parts)

@@ -1,6 +1,5 @@
 """Checks a payload, and gives its place in the envelope and its fingerprint."""
 
-import codecs
 import json
 import re
 from binascii import b2a_base64
@@ -10,6 +9,7 @@ from typing import Any, NoReturn
 
 from qctl.errors import InvalidInput
 from qctl.format import checks
+from qctl.format.python_values import is_dataclass_instance, to_json
 from qctl.models import Payload
 
 # A payload that is ready to send: the envelope's members after the timestamp, a digest of the
@@ -21,17 +21,11 @@ Encoded = tuple[bytes, bytes, Any]
 NUMBER = "\ud800"
 SPACE = " \t\r\n"
 RAW_HINT = "Fix the JSON, or pass --raw to publish the bytes as they are."
+ENCODING_HINT = "Give the encoding with --encoding, as in --encoding cp1252."
 
 _LINES_HINT = "Pass --lines for one message a line, or --raw to publish the bytes as they are."
 _BINARY = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class BadJSON(InvalidInput):
@@ -73,9 +67,10 @@ _decoder = json.JSONDecoder(
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
-def marked_encoding(data: bytes) -> str | None:
-    """The codec that a leading byte-order mark names."""
-    return next((codec for mark, codec in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
+def _marked_encoding(data: bytes) -> str | None:
+    """The codec that a byte-order mark names. Without a mark, a payload may well be binary."""
+    codec = json.detect_encoding(data)
+    return codec if codec in ("utf-8-sig", "utf-16", "utf-32") else None
 
 
 def encode(payload: Payload, *, raw: bool = False) -> Encoded:
@@ -100,7 +95,7 @@ def refuse_misencoded(data: bytes) -> None:
 
 def _is_text(data: bytes) -> bool:
     try:
-        return not _BINARY.search(data.decode(marked_encoding(data) or "utf-8"))
+        return not _BINARY.search(data.decode(_marked_encoding(data) or "utf-8"))
     except UnicodeError:
         return False
 
@@ -134,7 +129,8 @@ def encode_json(data: bytes) -> Encoded:
         text = data.decode()
         value = _decoder.decode(text)
     except UnicodeDecodeError as error:
-        _refuse(f"is not valid UTF-8 at byte {error.start + 1}")
+        cause = f"the JSON is not valid UTF-8 at byte {error.start + 1}"
+        raise InvalidInput(cause, f"{ENCODING_HINT} --raw publishes bytes as they are.") from None
     except json.JSONDecodeError as error:
         raise BadJSON(error) from None
     except RecursionError:
@@ -187,23 +183,23 @@ def with_key(members: bytes, key: str) -> bytes:
 
 
 def _bytes_of(payload: Payload) -> bytes:
-    try:
-        if not isinstance(payload, bytes | str | dict | list) and isinstance(payload, Mapping):
-            payload = dict(payload)
-        if isinstance(payload, dict | list):
-            payload = json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
-        if isinstance(payload, str):
-            return payload.encode()
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidInput(f"the payload cannot be encoded: {error}") from None
     if isinstance(payload, bytes):
         return payload
-    raise InvalidInput(f"a payload is bytes, a str, a dict or a list, not {type(payload).__name__}")
+    try:
+        if isinstance(payload, str):
+            return payload.encode()
+        if isinstance(payload, dict | list | Mapping) or is_dataclass_instance(payload):
+            return to_json(payload).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"the payload cannot be encoded: {error}") from None
+    raise InvalidInput(
+        f"a payload is bytes, a str, a dict, a list or a dataclass, not {type(payload).__name__}"
+    )
 
 
 def _without_mark(data: bytes) -> bytes:
     """JSON with a byte-order mark becomes plain UTF-8. Anything else keeps its mark."""
-    codec = marked_encoding(data)
+    codec = _marked_encoding(data)
     if codec and data.decode(codec, "replace").lstrip(SPACE)[:1] in ("{", "["):
         try:
             return data.decode(codec).encode()

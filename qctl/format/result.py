@@ -1,32 +1,30 @@
 """What is kept of a tracked message that is done."""
 
-import json
 from typing import Literal
 
-from qctl.format.checks import RESULT_BYTES
+from qctl.format import checks
+from qctl.format.python_values import to_json
 
-Result = tuple[Literal["whole", "tail"], bytes]  # as lua/ack.lua takes it
+# As lua/ack.lua takes it: a whole result, the end of a result that is too large, or the reason
+# why the result is missing.
+Result = tuple[Literal["whole", "tail", "missing"], bytes]
 NO_RESULT: tuple[Literal["none"], bytes] = "none", b""
+
+_TAIL_BYTES = 64 * 1024
 
 
 def of(value: object) -> Result:
-    """Bytes and text as they are, and all else as JSON. It never fails, since the job is done."""
-    if isinstance(value, bytes | bytearray | memoryview):
-        data = bytes(value)
-    else:
-        data = _text(value).encode(errors="backslashreplace")
-    return "tail" if len(data) > RESULT_BYTES else "whole", data[-RESULT_BYTES:]
-
-
-def _text(value: object) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
+    """Bytes and text as they are, and all else as JSON. It never raises, since the job is done."""
     try:
-        return json.dumps(
-            value, ensure_ascii=False, separators=(",", ":"), default=str, allow_nan=False
-        )
-    except Exception:
-        try:
-            return repr(value)
-        except Exception:
-            return object.__repr__(value)
+        data = _bytes_of(value)
+    except Exception as error:
+        return "missing", checks.reason(f"the result cannot be encoded: {error}")
+    return ("tail", data[-_TAIL_BYTES:]) if len(data) > checks.RESULT_BYTES else ("whole", data)
+
+
+def _bytes_of(value: object) -> bytes:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if value is None or isinstance(value, str):
+        return (value or "").encode()
+    return to_json(value).encode(errors="backslashreplace")  # which is JSON's own escape

@@ -27,7 +27,9 @@ _UNEVEN = ("y", "yr", "year", "mo", "month")
 
 def parse(text: str) -> float:
     """Seconds, from `500ms`, `1h 30m`, `90 seconds`, `PT5M` or a bare number, in any case."""
-    shown, text = f"'{text.strip()[:80]}'", text.strip().lower()
+    shown = f"'{text.strip()[:80]}'"
+    refuse_capital_m(text)
+    text = text.strip().lower()
     if re.fullmatch(_NUMBER, text):
         text += "s"
     elif iso := re.fullmatch(_ISO, text):
@@ -41,6 +43,19 @@ def parse(text: str) -> float:
     if seconds > LONGEST_SECONDS:
         raise InvalidInput(f"{shown} is longer than 100 years")
     return seconds
+
+
+def refuse_capital_m(text: str) -> None:
+    """Many tools mean months by it. After hours or before seconds, it can only be minutes."""
+    match = re.search(rf"{_NUMBER}?\s?(?<![A-Za-z])M(?![A-Za-z])", text[:200])
+    if not match or text.strip()[:1] in "pP":  # ISO 8601 tells the two apart itself
+        return
+    before, after, count = text[: match.start()], text[match.end() :], match[1] or ""
+    if not (re.search(r"(?i)[0-9]\s*h", before) or re.match(r"(?i)[\s,]*[0-9.]+\s*s", after)):
+        raise InvalidInput(
+            f"'{text.strip()[:80]}' is ambiguous: M could be minutes or months",
+            f"Write {count}m for minutes, or {30 * float(count or 1):g}d for months.",
+        )
 
 
 def exact(seconds: float) -> str:

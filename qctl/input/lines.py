@@ -10,7 +10,7 @@ from qctl.input.stream import Record, Stream, too_long
 Lines = list[bytes | None]  # with their endings; None is one that is too long
 
 _LOOK_AHEAD = 1024 * 1024  # bytes with a CR and no LF, after which CR counts as the ending
-_NUL_HINT = "For the output of find -print0, pass --raw -0. For UTF-16, add a byte-order mark."
+_NUL_HINT = "For the output of find -print0, pass --raw -0. For UTF-16, pass --encoding."
 
 
 class WrongFormat(InvalidInput):
@@ -33,15 +33,9 @@ def split(stream: Stream, longest: int, ending: bytes | None = None) -> Iterator
         cut = re.compile(b"[^%s]*%s|[^%s]+" % ((ending,) * 3)).findall
     pieces: list[bytes] = []
     size, is_skipping = 0, False
-    for chunk in stream:
-        # The LF of a CRLF may be in the next chunk.
-        if not ending and chunk[-1:] == b"\r" and stream.is_ready(0.2):
-            more = next(stream, b"")
-            if more[:1] == b"\n":
-                chunk, more = chunk + b"\n", more[1:]
-            stream.unread([more] if more else [])
+    for chunk in stream if ending else with_whole_crlf(stream):
         lines = cut(chunk)
-        rest = b"" if chunk.endswith(ending or (b"\r", b"\n")) else lines.pop()
+        rest = b"" if not chunk or chunk.endswith(ending or (b"\r", b"\n")) else lines.pop()
         if lines:
             lines[:1] = [] if is_skipping else [b"".join([*pieces, lines[0]])]
             pieces, size, is_skipping = [], 0, False
@@ -57,6 +51,16 @@ def split(stream: Stream, longest: int, ending: bytes | None = None) -> Iterator
     if last := b"".join(pieces):
         stream.lines += 1
         yield [_if_fits(last, longest)]
+
+
+def with_whole_crlf(stream: Stream) -> Iterator[bytes]:
+    """A CR at a chunk's end is held back, since the next chunk may begin with its LF."""
+    held = b""
+    for chunk in stream:
+        chunk = held + chunk
+        held = b"\r" if chunk.endswith(b"\r") else b""
+        yield chunk.removesuffix(held)
+    yield held
 
 
 def _at_any_ending(chunk: bytes) -> list[bytes]:
@@ -93,12 +97,14 @@ def records(stream: Stream, longest: int, null: bool = False) -> Iterator[list[R
 
 def _ending_of(stream: Stream) -> bytes:
     """A CR in a line of text is a part of it, unless there is no LF."""
-    held, size, has_cr, has_lf = list[bytes](), 0, False, False
+    start = bytearray()
     for chunk in stream:
         refuse_nul(chunk)
-        held.append(chunk)
-        size, has_cr, has_lf = size + len(chunk), has_cr or b"\r" in chunk, b"\n" in chunk
-        if has_lf or size > _LOOK_AHEAD or (has_cr and not stream.is_ready(1.0)):
+        start += chunk
+        if b"\n" in chunk or len(start) >= _LOOK_AHEAD:
             break
-    stream.unread(held)
+    stream.unread([bytes(start)] if start else [])
+    has_lf, has_cr = (start.find(ending, 0, _LOOK_AHEAD) >= 0 for ending in (b"\n", b"\r"))
+    if stream.has_guessed_encoding and not (has_lf or has_cr):  # `find . -print0` begins like it
+        raise WrongFormat("the input holds NUL bytes and no line", _NUL_HINT)
     return b"\r" if has_cr and not has_lf else b"\n"

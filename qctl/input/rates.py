@@ -14,7 +14,9 @@ _HINT = "Write 5/s, 100/m, 1000/h or 20/15m, or off for none."
 
 def parse(text: str) -> tuple[int, int]:
     """So many in so many milliseconds."""
-    said = text.strip().lower() if isinstance(text, str) else ""
+    said = text.strip() if isinstance(text, str) else ""
+    durations.refuse_capital_m(said)
+    said = said.lower()
     match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,3})?)\s*(?:/|per\s)\s*(.*[a-z])", said)
     try:
         span = match and durations.parse(match[2] if match[2][0].isdigit() else f"1{match[2]}")

@@ -3,15 +3,16 @@
 import codecs
 import contextlib
 import itertools
+import json
 import os
 import re
 import select
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from qctl.errors import InvalidInput
-from qctl.format import checks, payload
+from qctl.format import checks
 from qctl.models import Path
 
 # A message to be: its first line, the last line that is done with it, and its bytes or its fault.
@@ -27,7 +28,10 @@ _OTHER_ARCHIVES = {
     rb"BZh[1-9]1AY&SY": "a bzip2 archive",
     rb"(?s).{257}ustar(?:\0|  \0)": "a tar archive",
 }
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
+
+
+class Doubt(InvalidInput):
+    """A flag settles it, and the command is then run again. So little is published before it."""
 
 
 @contextlib.contextmanager
@@ -49,9 +53,14 @@ def too_long(longest: int) -> InvalidInput:
 
 
 class Stream:
-    """Iterates once. It unpacks gzip and, if the file `is_text`, recodes UTF-16 and UTF-32."""
+    """Iterates once. It unpacks gzip, and recodes a file that `is_text` to UTF-8.
 
-    def __init__(self, file: BinaryIO, is_text: bool = True) -> None:
+    With no `encoding`, the first bytes tell UTF-8, UTF-16 and UTF-32 apart.
+    """
+
+    def __init__(self, file: BinaryIO, is_text: bool = True, encoding: str | None = None) -> None:
+        self._encoding = encoding
+        self.has_guessed_encoding = False  # UTF-16 or UTF-32 with no byte-order mark
         self._read_some = getattr(file, "read1", file.read)
         self._descriptor: int | None = None
         with contextlib.suppress(OSError, AttributeError, ValueError):  # a file in memory has none
@@ -71,16 +80,16 @@ class Stream:
     def unread(self, chunks: list[bytes]) -> None:
         self._held += reversed(chunks)
 
-    def is_ready(self, wait: float | None = 0) -> bool:
-        """Whether more input, or its end, is there to be read."""
-        return bool(self._held) or self._has_unpacked_more or self._poll(wait)
+    def is_ready(self) -> bool:
+        """Whether more input, or its end, is there. It may decide when to send, but never what."""
+        return bool(self._held) or self._has_unpacked_more or self._poll(0)
 
-    def _poll(self, wait: float | None) -> bool:
+    def _poll(self, milliseconds: int | None) -> bool:
         if self._descriptor is None:
             return True
         poller = select.poll()
         poller.register(self._descriptor, select.POLLIN)
-        return bool(poller.poll(wait and wait * 1000))
+        return bool(poller.poll(milliseconds))
 
     def _read(self) -> bytes:
         try:
@@ -124,15 +133,31 @@ class Stream:
 
     def _recoded(self) -> Iterator[bytes]:
         start, chunks = _start_of(self._unpacked())
-        codec = payload.marked_encoding(start) or _unmarked_encoding(start)
-        if codec in (None, "utf-8-sig"):
-            yield from filter(None, [next(chunks, b"").removeprefix(codecs.BOM_UTF8)])
-            yield from chunks
-            return
-        try:
-            yield from map(str.encode, codecs.iterdecode(chunks, codec))
-        except UnicodeError:
-            raise InvalidInput(f"the input begins as {codec.upper()}, but is not valid") from None
+        encoding = self._encoding or json.detect_encoding(start)
+        self.has_guessed_encoding = not self._encoding and encoding.endswith(("-le", "-be"))
+        if encoding not in ("utf-8", "utf-8-sig"):  # in UTF-8, a bad byte costs only its own line
+            chunks = recoded(chunks, encoding)
+        yield from filter(None, [next(chunks, b"").removeprefix(codecs.BOM_UTF8)])
+        yield from chunks
+
+
+def checked_encoding(name: str) -> str:
+    """Python's own name for a text encoding."""
+    try:
+        "a".encode(name)
+        return codecs.lookup(name).name
+    except (LookupError, TypeError, ValueError):
+        hint = "Give a name that Python knows, such as cp1252, latin-1 or shift_jis."
+        raise InvalidInput(f"'{str(name)[:80]}' is not a text encoding", hint) from None
+
+
+def recoded(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    """Text in that encoding, as UTF-8."""
+    try:
+        yield from map(str.encode, codecs.iterdecode(chunks, encoding))
+    except UnicodeError:
+        hint = "Give its encoding with --encoding. For the output of find -print0, pass --raw -0."
+        raise InvalidInput(f"the input is not valid {encoding.upper()}", hint) from None
 
 
 def _start_of(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
@@ -140,18 +165,6 @@ def _start_of(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     start = b""
     for chunk in chunks:
         start += chunk
-        if len(start) >= 4 or (b"\n" in start and b"\0" not in start):
+        if len(start) >= 4 or (b"\n" in start[1:] and b"\0" not in start):
             return start, itertools.chain([start], chunks)
     return start, iter([start] if start else [])
-
-
-def _unmarked_encoding(start: bytes) -> str | None:
-    """Text that has NUL bytes, and makes sense in a wide encoding: as JSON, or as lines."""
-    if b"\0" not in start or re.match(rb"[ -~]{3,}\r?\n[^\0]", start):  # it begins as plain text
-        return None
-    for codec in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
-        with contextlib.suppress(UnicodeError):
-            text = codecs.getincrementaldecoder(codec)().decode(start[:65536])
-            if not _CONTROL.search(text) and re.search(r"^\s*[{\[]|[\r\n]", text):
-                return codec
-    return None

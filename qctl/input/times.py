@@ -1,49 +1,19 @@
 """Times as people, `date`, logs and spreadsheets write them."""
 
 import re
-import time
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from qctl.errors import InvalidInput
+from qctl.input import zones
 
-HINT = "Write 2026-01-31T08:00:00Z (UTC unless it has an offset), or @ and a Unix time."
+HINT = "Write 2026-01-31T08:00:00Z, 2026-01-31 09:00 Europe/Berlin, or @ and a Unix time."
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_OF = {w: n for n, name in enumerate(_MONTHS.split(), 1) for w in (name, name[:3], name[:4])}
-# Hours from UTC, of the names that mean one zone only. CST, IST and BST do not.
-_ZONES = {
-    "z": 0,
-    "ut": 0,
-    "utc": 0,
-    "gmt": 0,
-    "wet": 0,
-    "west": 1,
-    "cet": 1,
-    "cest": 2,
-    "eet": 2,
-    "sast": 2,
-    "eest": 3,
-    "msk": 3,
-    "hkt": 8,
-    "sgt": 8,
-    "awst": 8,
-    "jst": 9,
-    "kst": 9,
-    "aest": 10,
-    "aedt": 11,
-    "nzst": 12,
-    "nzdt": 13,
-    "edt": -4,
-    "est": -5,
-    "mdt": -6,
-    "mst": -7,
-    "pdt": -7,
-    "pst": -8,
-    "akdt": -8,
-    "akst": -9,
-    "hst": -10,
-}
+# A zone's name such as Europe/Berlin, bare or in brackets, or any remark in parentheses.
+_ZONE_NAME = re.compile(r"\(([^()]*)\)|\[?(?<![a-z/])([a-z]+(?:/[a-z][-a-z_+0-9]*)+)\]?")
 _WEEKDAY = re.compile(r"\b(?:mon|tue|wed|thu|fri|sat|sun)(?:s|r|rs|nes|ur)?(?:day)?\b\.?")
 _DATE_AND_ZONE = re.compile(r"^([0-9]{4}-[0-9]{2}-[0-9]{2}|[^:]+ )\s*([-+][0-9:]{4,5}|z|utc)$")
 _CLOCK = re.compile(
@@ -56,21 +26,17 @@ _CLOCK = re.compile(
 )
 
 
-class Time(NamedTuple):
-    """Without `has_zone`, the text named none, and it was read as UTC."""
-
-    value: datetime
-    has_zone: bool
-
-
-def parse(text: str, ahead: bool = False) -> Time:
-    """A time with no year is the latest such one or, with `ahead`, the next."""
+def parse(text: str, ahead: bool = False) -> datetime:
+    """The time in UTC. A time with no year is the latest such one or, with `ahead`, the next."""
     try:
-        time = _parse(re.sub(r"\(.*\)", "", text[:200].lower()).strip().strip("[]\"'"), ahead)
-        return Time(time.value.astimezone(UTC), time.has_zone)
+        lower = text[:200].lower()
+        names = ["".join(groups).strip() for groups in _ZONE_NAME.findall(lower)]
+        names = [name for name in names if not _WEEKDAY.fullmatch(name)]
+        written, abbreviation = _parse(_ZONE_NAME.sub(" ", lower).strip().strip("[]\"' "), ahead)
+        return zones.instant(written, [abbreviation, *names] if abbreviation else names)
     except InvalidInput as error:
         raise InvalidInput(f"'{text[:80]}' {error.cause}", error.hint) from None
-    except (ValueError, OverflowError) as error:
+    except (ValueError, OverflowError, OSError) as error:
         raise InvalidInput(f"'{text[:80]}' is not a time: {error}", HINT) from None
 
 
@@ -78,39 +44,37 @@ def _refuse(problem: str, hint: str = HINT) -> NoReturn:
     raise InvalidInput(problem, hint)
 
 
-def _parse(text: str, ahead: bool) -> Time:
+def _parse(text: str, ahead: bool) -> tuple[datetime, str | None]:
+    """The time as it is written, with any offset, and any abbreviation of its zone."""
     if re.fullmatch(r"@[0-9]+(\.[0-9]+)?", text):
         if float(text[1:]) >= 1e11:
             _refuse("is too large for seconds since 1970", "Is it in milliseconds?")
-        return Time(datetime.fromtimestamp(float(text[1:]), UTC), True)
+        return datetime.fromtimestamp(float(text[1:]), UTC), None
     if re.fullmatch(r"[0-9.]+", text) and text.count(".") < 2:
         _refuse("is a bare number, which could mean several things")
     # A date with just a zone. Python would read that offset as the time of day.
     text = _DATE_AND_ZONE.sub(r"\1 0:00 \2", text)
-    try:
-        value = datetime.fromisoformat(text.upper())
-    except ValueError:
-        pass
-    else:
-        return Time(value if value.tzinfo else value.replace(tzinfo=UTC), bool(value.tzinfo))
+    with suppress(ValueError):
+        return datetime.fromisoformat(text.upper()), None
 
-    text, into_day, zone = _WEEKDAY.sub(" ", text), timedelta(), None
+    text, into_day, offset, name = _WEEKDAY.sub(" ", text), timedelta(), None, None
     if clock := _CLOCK.search(text):
         text = f"{text[: clock.start()]} {text[clock.end() :]}"
-        into_day, zone = _time_of_day(clock), _zone(clock)
+        into_day, offset, name = _time_of_day(clock), _offset(clock), clock["zone"]
     words = re.findall(r"[0-9]+|[a-z]+|[^\s,./-]", re.sub(r"(?<=[0-9])(st|nd|rd|th)\b", "", text))
     words = [word for word in words if word not in ("at", "of", "@")]
 
     def on(day: date) -> datetime:
-        return datetime(day.year, day.month, day.day, tzinfo=zone or UTC) + into_day
+        return datetime(day.year, day.month, day.day, tzinfo=offset) + into_day
 
     if len(words) != 2 or not clock:
-        return Time(on(_date(words)), bool(zone))
+        return on(_date(words)), name
     now = datetime.now(UTC)  # as in syslog, with a day's room for the zone that it leaves out
     value = on(_date([*words, str(now.year)]))
-    if value < now - timedelta(1) if ahead else value > now + timedelta(1):
+    from_now = value.replace(tzinfo=offset or UTC) - now
+    if from_now < -timedelta(1) if ahead else from_now > timedelta(1):
         value = value.replace(year=now.year + (1 if ahead else -1))
-    return Time(value, bool(zone))
+    return value, name
 
 
 def _time_of_day(clock: re.Match[str]) -> timedelta:
@@ -123,19 +87,11 @@ def _time_of_day(clock: re.Match[str]) -> timedelta:
     return timedelta(hours=hour, minutes=minute, seconds=second + fraction)
 
 
-def _zone(clock: re.Match[str]) -> timezone | None:
-    if clock["sign"]:
-        offset = timedelta(hours=int(clock["hours"]), minutes=int(clock["minutes"] or 0))
-        return timezone(-offset if clock["sign"] == "-" else offset)
-    if not (name := clock["zone"]):
+def _offset(clock: re.Match[str]) -> timezone | None:
+    if not clock["sign"]:
         return None
-    # This machine's own names come first: `date` has most likely written it.
-    for local, west in zip(time.tzname, (time.timezone, time.altzone), strict=True):
-        if local.lower() == name and name not in ("utc", "gmt"):
-            return timezone(timedelta(seconds=-west))
-    if name not in _ZONES:
-        _refuse(f"names a zone, {name.upper()}, that is unknown or not unique", "Give its offset.")
-    return timezone(timedelta(hours=_ZONES[name]))
+    offset = timedelta(hours=int(clock["hours"]), minutes=int(clock["minutes"] or 0))
+    return timezone(-offset if clock["sign"] == "-" else offset)
 
 
 def _date(words: list[str]) -> date:

@@ -15,10 +15,11 @@ _STRING = rb'"[^"\\]*(?:\\.[^"\\]*)*"'
 _to_bracket = re.compile(rb'[^"\[\]{}]*(?:%s[^"\[\]{}]*)*' % _STRING, re.DOTALL).match
 _to_comma = re.compile(rb'[^"\[\]{},]*').match
 _to_quote = re.compile(rb'[^"\\]*(?:\\.[^"\\]*)*', re.DOTALL).match
-_is_array_a_line = re.compile(rb"\s*\[[^\r\n]*[^\[,:\s][ \t]*[\r\n]+\[").match
+_is_array_a_line = re.compile(rb"\s*+\[[^\r\n]*[^\[,:\s][ \t]*+[\r\n]++\[").match
 _begins_with_a_container = re.compile(rb"\s*\[\s*[\[{]").match
 _ENDS = {b"{": b"}", b"[": b"]"}
 _SPACE = b" \t\r\n"
+_ROOM = 1024  # bytes of white space around a value, beyond its limit
 
 
 class _Brackets:
@@ -56,43 +57,55 @@ def records(stream: Stream, longest: int) -> Iterator[list[Record]]:
 
 
 def _is_one_array(stream: Stream, longest: int) -> bool:
-    """An array that other values follow is a message itself, so this reads on to its end."""
-    held, size, brackets, start = list[bytes](), 0, _Brackets(), b""
-    is_closed = False
+    """An array that other values follow is a message itself, so this reads on to its end.
+
+    Only the bytes decide, never how fast they come or how they are cut into chunks.
+    """
+    held: list[bytes] = []
     try:
-        for chunk in stream:
-            held.append(chunk)
-            size, start = size + len(chunk), start if start.strip() else chunk
-            if size == len(chunk) and not chunk.lstrip().startswith((b"{", b"[")):
-                lines.refuse_nul(chunk)
-            if not start.strip():
-                if size > longest:
-                    return False
-                continue
-            if start.lstrip()[:1] != b"[" or _is_array_a_line(start):
-                return False
-            end = 0
-            if not is_closed:
-                end = brackets.find(chunk) + 1
-                is_closed = end > 0
-            if is_closed and (rest := chunk[end:]).strip():
-                is_joined = end > 0 and rest[:1] not in _SPACE
-                is_next_value = rest.lstrip().removeprefix(codecs.BOM_UTF8)[:1] in _ENDS
-                return (is_joined or not is_next_value) and bool(_begins_with_a_container(start))
-            if size > longest + 2:
-                return True
-            # A pause. Only what cannot be the other thing needs no more waiting for.
-            if not (is_closed and _begins_with_a_container(start)) and not stream.is_ready(1.0):
-                return not is_closed
+        data, end = _through_first_array(stream, held, longest + 8)  # and what follows
     finally:
         stream.unread(held)
-    return bool(start.strip())
+    if data.lstrip()[:1] != b"[" or _is_array_a_line(data):
+        return False
+    if not end or not (rest := data[end:]).strip():
+        return True
+    is_next_value = rest[:1] in _SPACE and _first_byte(rest) in _ENDS
+    return not is_next_value and bool(_begins_with_a_container(data))
+
+
+def _through_first_array(stream: Stream, held: list[bytes], most: int) -> tuple[bytes, int]:
+    """Read into `held` until something follows the first array, but at most so many bytes.
+
+    Returns those bytes, and where the array ends in them. That is 0 if it does not.
+    """
+    brackets, size, end, first = _Brackets(), 0, 0, b""
+    for whole_chunk in stream:
+        held.append(whole_chunk)
+        chunk = whole_chunk[: most - size]
+        first = first or chunk.lstrip()[:1]
+        if not size and first not in _ENDS:
+            lines.refuse_nul(chunk)
+        if first not in (b"", b"["):
+            return first, 0
+        if not end and (closes_at := brackets.find(chunk)) >= 0:
+            end = size + closes_at + 1
+        has_more = end and chunk[max(0, end - size) :].strip(_SPACE + codecs.BOM_UTF8)
+        size += len(chunk)
+        if has_more or size >= most:
+            break
+    return b"".join(held)[:most], end
+
+
+def _first_byte(data: bytes) -> bytes:
+    """Files that were joined with cat have several byte-order marks."""
+    return data.lstrip(_SPACE + codecs.BOM_UTF8)[:1]
 
 
 def _elements(stream: Stream, longest: int) -> Iterator[list[Record]]:
     brackets, pieces = _Brackets(), list[bytes]()
     line, size, count, has_begun, has_ended = 1, 0, 0, False, False
-    for chunk in stream:
+    for chunk in lines.with_whole_crlf(stream):
         found: list[Record] = []
         at = 0
         if not has_begun:
@@ -102,19 +115,24 @@ def _elements(stream: Stream, longest: int) -> Iterator[list[Record]]:
         while has_begun and not has_ended:
             end = brackets.find(chunk, at, commas=True)
             piece = chunk[at:] if end < 0 else chunk[at:end]
-            size += len(piece)
-            pieces += [piece] if size <= longest + 1024 else []
+            is_refused, size = size > longest + _ROOM, size + len(piece)
+            if is_refused:
+                line += _line_ends(piece)
+            else:
+                pieces.append(piece)
+            has_ended = end >= 0 and brackets.depth <= 0
+            if pieces and (end >= 0 or size > longest + _ROOM):  # refused without waiting for more
+                spaced, pieces = b"".join(pieces), []
+                data = spaced.strip(_SPACE)
+                first = line + _line_ends(spaced[: len(spaced) - len(spaced.lstrip(_SPACE))])
+                line += _line_ends(spaced)
+                if data or count or not has_ended:
+                    count += 1
+                    fits = size <= longest + _ROOM and len(data) <= longest
+                    found.append((first, line - 1, data if fits else too_long(longest)))
             if end < 0:
                 break
-            spaced, at, has_ended = b"".join(pieces), end + 1, brackets.depth <= 0
-            data = spaced.strip(_SPACE)
-            first = line + _line_ends(spaced[: len(spaced) - len(spaced.lstrip(_SPACE))])
-            line += _line_ends(spaced)
-            if data or count or not has_ended:
-                count += 1
-                fits = size <= longest + 1024 and len(data) <= longest
-                found.append((first, line - 1, data if fits else too_long(longest)))
-            pieces, size = [], 0
+            at, size = end + 1, 0
         yield found
         if has_ended and chunk[at:].strip(_SPACE):
             raise lines.WrongFormat(

@@ -5,8 +5,10 @@ import time
 from contextlib import suppress
 
 from qctl.connection.scan import ShardsDown
+from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import NotFound, Refused
+from qctl.foreign.utopia import state as utopia
 from qctl.monitor import discover, overview
 
 
@@ -21,6 +23,16 @@ async def expect(transport: Transport, name: str | None) -> None:
         exists = (await overview.look(transport, name)).exists
     if not exists:
         raise await error(transport, name or "")
+
+
+async def expect_used(store: Store) -> None:
+    """As `expect`, but a queue of PHP workers exists even while it is empty."""
+    if (await overview.look(store.transport, store.name)).exists:
+        return
+    with suppress(Refused):  # an ACL need not cover their keys
+        if await utopia.was_used(store):
+            return
+    raise await error(store.transport, store.name)
 
 
 async def error(transport: Transport, name: str = "", seconds: float = 2) -> NotFound:
@@ -38,8 +50,12 @@ async def error(transport: Transport, name: str = "", seconds: float = 2) -> Not
         hints.append("For a pattern, use --match.")
     if not (name or found):
         hints.append("qctl survey finds those of other systems.")
+    return not_found(namespace, name, " ".join(hints))
+
+
+def not_found(namespace: str, name: str, hint: str = "") -> NotFound:
     what = f"queue named {name}" if name else "queues"
-    return NotFound(f"namespace {namespace} has no {what}", " ".join(hints))
+    return NotFound(f"namespace {namespace} has no {what}", hint)
 
 
 def unmatched(transport: Transport, glob: str) -> NotFound:

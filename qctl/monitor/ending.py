@@ -5,7 +5,16 @@ from contextlib import suppress
 from typing import NoReturn
 
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, NotDone, NotFound, QctlError, TimedOut, Unavailable, keeping
+from qctl.errors import (
+    InvalidInput,
+    NoResult,
+    NotDone,
+    NotFound,
+    QctlError,
+    TimedOut,
+    Unavailable,
+    keeping,
+)
 from qctl.format import checks
 from qctl.models import State
 from qctl.monitor.story import Story, of_kept, status
@@ -98,14 +107,18 @@ class _Watch:
 
 
 def _ended(story: Story) -> Story:
-    if story.state == "done":
+    if story.state == "done" and not story.result_error:
         return story
     end = "purged" if story.purged else story.state
     with keeping(story):
+        if end == "done":
+            hint = "A result takes up to 16 MiB: store a larger one elsewhere." * story.truncated
+            raise NoResult(f"{story.id} is done, but {story.result_error}", hint)
         if end == "gone":
             raise NotFound(
                 f"{story.id} has left {story.queue}, and how it ended is not known",
-                "It was not tracked, its outcome is past the retention, or no qctl took it.",
+                "It was not tracked, no qctl took it, or its outcome has been dropped: a queue "
+                "keeps outcomes for its outcome-retention, and at most 64 MiB of them.",
             )
         why = f": {brief(story.reason)}" if story.reason else ""
         raise NotDone(f"{story.id} {'has' if end == 'failed' else 'was'} {end}{why}")

@@ -18,6 +18,7 @@ from qctl.ops.outcome import Kept
 # The state that follows from the last event, or from a record, once a message has left its queue.
 _ENDS = {"acked": "done", "done": "done", "cancelled": "cancelled"}
 _REMOVALS = ("purged", "moved", "moving")
+_TOO_LARGE = "the result was larger than the limit, and only its last 64 KiB were kept"
 _SETBACKS = ("retrying", "failed", "reclaimed", "quarantined")
 
 
@@ -25,8 +26,9 @@ _SETBACKS = ("retrying", "failed", "reclaimed", "quarantined")
 class Story:
     """`state` is one of the five, "done", "cancelled" or "gone".
 
-    `message` is there while the queue holds it. A result that is `truncated` has lost its start.
-    With `trimmed`, events may be missing at the start.
+    `message` is there while the queue holds it. `result_error` says why a message that is done has
+    no whole result. A result that is `truncated` has lost its start. With `trimmed`, events may be
+    missing at the start.
     """
 
     queue: str
@@ -45,6 +47,7 @@ class Story:
     message: Message | None = None
     events: tuple[Event, ...] = ()
     trimmed: bool = False
+    result_error: str | None = None
 
 
 async def status(store: Store, id: str) -> Story:
@@ -96,6 +99,7 @@ def of_kept(store: Store, id: str, kept: Kept) -> Story:
         moved_to=record.get("to"),
         result=kept.result,
         truncated=bool(record.get("truncated")),
+        result_error=_TOO_LARGE if record.get("truncated") else record.get("result_error"),
     )
 
 

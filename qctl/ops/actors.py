@@ -24,4 +24,4 @@ def operator() -> bytes:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         user = str(os.getuid())
-    return checks.reason(f"{user}@{socket.gethostname()}", checks.NAME_BYTES)
+    return checks.cut(f"{user}@{socket.gethostname()}", checks.NAME_BYTES)

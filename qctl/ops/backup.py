@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput, Unavailable
+from qctl.files import private_opener
 from qctl.format import archive
 from qctl.format.entry import Entry
 from qctl.ops.export import source_of
@@ -168,7 +169,7 @@ def opened(path: str, transport: Transport, appends: bool = False) -> Iterator[F
     if path == "-":
         raise InvalidInput("a backup needs a file: only what is on disk is deleted")
     try:
-        descriptor = os.open(path, os.O_WRONLY | (os.O_APPEND if appends else _NEW), 0o600)
+        descriptor = private_opener(path, os.O_WRONLY | (os.O_APPEND if appends else _NEW))
         _sync_folder(path)
     except FileExistsError:
         raise InvalidInput(f"{path} exists, and a backup never overwrites") from None

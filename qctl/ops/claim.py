@@ -19,7 +19,7 @@ _REPEAT = (
     "A message may now be claimed by nobody. It comes back when its lease has expired and is "
     "reclaimed (without a lease: qctl reclaim --older-than). Claiming again is safe."
 )
-LIMITS = (b"rate", b"max-running")  # as a claim stops with them
+LIMITS = (b"rate", b"max-running", b"maxmemory")  # as a claim stops with them
 LONGEST_LIMITED = 1.0  # seconds of sleep, after which a limit may have been changed
 
 

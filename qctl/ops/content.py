@@ -11,6 +11,7 @@ from qctl.format import envelope, payload
 from qctl.models import Where
 
 _parse = json.JSONDecoder(parse_int=Decimal, parse_float=Decimal).decode
+_escapes = re.compile(rb'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 _is_number = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,9})?").fullmatch
 
 
@@ -25,13 +26,22 @@ class Content:
             _, _, _, encoding, data, _ = envelope.parse(stored)
         except envelope.Unreadable:
             return not self.fields and self.grep in stored
-        if self.grep not in data or (self.fields and encoding != "json"):
+        is_json = encoding == "json"
+        has_text = self.grep in data or (is_json and self.grep in _unescaped(data))
+        if not has_text or (self.fields and not is_json):
             return False
         try:
             value = _parse(data.decode()) if self.fields else None
             return all(_equals(_field(value, path), text) for path, text in self.fields)
         except (LookupError, InvalidOperation, RecursionError):
             return False
+
+
+def _unescaped(data: bytes) -> bytes:
+    """JSON with the characters that its escapes stand for."""
+    return _escapes.sub(
+        lambda run: json.loads(b'"%s"' % run[0]).encode(errors="surrogatepass"), data
+    )
 
 
 def _field(value: object, path: str) -> object:

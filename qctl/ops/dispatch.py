@@ -9,7 +9,8 @@ from qctl.ops import claim
 from qctl.ops.claim import Claimer, Taken
 
 # A verb, a receipt, a detail and what it hands on, as lua/dispatch.lua takes them.
-Verb = Literal["reject", "retry", "release", "snooze", "none", "whole", "tail"]
+Verb = Literal["reject", "retry", "release", "snooze", "none", "whole", "tail", "missing"]
+Room = Literal["", "check", "full"]
 Settlement = tuple[Verb, str, Argument, bytes]
 
 MOST_SETTLEMENTS = 900  # ElastiCache Serverless takes 3,999 arguments
@@ -22,6 +23,7 @@ async def dispatch(
     count: int,
     holding: bool,
     counts_outbox: bool,
+    room: Room,
 ) -> tuple[list[Status], Taken]:
     """The statuses are those of the acks and then the others, and may end early.
 
@@ -29,7 +31,7 @@ async def dispatch(
     With `counts_outbox`, what is in the outbox is among the outstanding.
     """
     arguments = claimer.arguments(count, holding)
-    arguments += (len(acks), *acks)
+    arguments += (room, len(acks), *acks)
     for settlement in others:
         arguments += settlement
     store, is_durable = claimer.store, not count and (acks or others)

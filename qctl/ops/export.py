@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput
+from qctl.files import private_opener
 from qctl.format import archive, checks
 from qctl.format.entry import Entry
 from qctl.models import Path, Progress, State
@@ -76,7 +77,7 @@ async def source_of(store: Store, several: bool) -> archive.Source:
 def writing(target: Path | BinaryIO, appends: bool) -> Iterator[Callable[[bytes], object]]:
     if isinstance(target, str | os.PathLike):
         try:
-            with open(target, "ab" if appends else "wb") as file:
+            with open(target, "ab" if appends else "wb", opener=private_opener) as file:
                 yield file.write
         except OSError as error:
             raise InvalidInput(f"cannot write {os.fspath(target)}: {error.strerror}") from None

@@ -21,12 +21,6 @@ async def free(store: Store, why: Literal["held", "stranded"], heads: Sequence[b
     return freed
 
 
-async def blocked(store: Store) -> int:
-    """How many keys are. Unlike a summary, this needs no more rights than a worker has."""
-    scores = tickets.FAILED, tickets.QUARANTINED
-    return int(await store.ask("ZCOUNT", store.keys.part("blocked"), *scores))
-
-
 async def stranded(store: Store) -> list[bytes] | None:
     """The tickets of heads that another client has taken. None if it cannot tell cheaply."""
     counts = await summary(store)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, QctlError
+from qctl.errors import InvalidInput, QctlError, Refused
 from qctl.format import handing
 from qctl.format import payload as payloads
 from qctl.format.receipts import check_receipt
@@ -30,6 +30,11 @@ async def ack(
     arguments = *(result or NO_RESULT), next.packed(store.transport.durability)
     call = store.call("ack", [*arguments, check_receipt(receipts[0])], "durable", with_outbox=True)
     await outbox.probe(target)
+    if not await outbox.has_room(target):
+        raise Refused(
+            f"Redis is out of memory (maxmemory), so nothing can be handed on to {then}",
+            "This call has not acked the claim. Renew it, and repeat the ack once there is room.",
+        )
     statuses = [STATUSES[status] for status in await store.run(call)]
     if statuses[0] in (Status.ACKED, Status.ALREADY):
         try:

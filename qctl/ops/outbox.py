@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,6 +12,9 @@ from qctl.connection.store import Store, text
 from qctl.connection.transport import Call
 from qctl.errors import QctlError, Unavailable, keeping
 from qctl.format import checks
+
+# Hears the queue of each delivery, and how many of its messages were quarantined as conflicts.
+OnHandedOn = Callable[[str, int], object]
 
 
 class Relayed(NamedTuple):
@@ -29,7 +32,9 @@ class _Batch(NamedTuple):
     fsync: int
 
 
-async def relay(store: Store, to: str | None = None) -> Relayed:
+async def relay(
+    store: Store, to: str | None = None, on_handed_on: OnHandedOn | None = None
+) -> Relayed:
     """For all queues, or for one. The result is also an error's `partial`.
 
     Each queue gets its batches in order, and one that fails holds up no other.
@@ -38,8 +43,10 @@ async def relay(store: Store, to: str | None = None) -> Relayed:
     for name, batches in (await _batches(store)).items():
         try:
             for group in _groups(batches) if to in (None, name) else ():
-                moved, handed_on = await _deliver(store, group, name)
+                moved, handed_on, quarantined = await _deliver(store, group, name)
                 done = Relayed(done.moved + moved, done.handed_on + handed_on)
+                if handed_on and on_handed_on:
+                    on_handed_on(name, quarantined)
         except QctlError as error:
             errors[name] = error
     for name, failure in errors.items():
@@ -53,6 +60,11 @@ async def relay(store: Store, to: str | None = None) -> Relayed:
 async def probe(store: Store, feature: str = "", needs_room: bool = False) -> bool:
     """Raise whatever would keep a batch from leaving or arriving. Returns if the queue exists."""
     return bool(await store.read("outbox.probe", int(needs_room), feature))
+
+
+async def has_room(store: Store) -> bool:
+    """False while this queue's server is at maxmemory."""
+    return bool(await store.read("outbox.room"))
 
 
 async def _batches(store: Store) -> dict[str, list[_Batch]]:
@@ -82,7 +94,7 @@ def _groups(batches: list[_Batch]) -> Iterator[list[_Batch]]:
     yield batches[first:]
 
 
-async def _deliver(store: Store, group: list[_Batch], name: str) -> tuple[int, int]:
+async def _deliver(store: Store, group: list[_Batch], name: str) -> tuple[int, int, int]:
     asked = Durability(max(b.replicas for b in group), any(b.fsync for b in group))
     transport = store.transport.at_least(asked)
     source, target = Store(transport, store.name), Store(transport, name)
@@ -93,7 +105,7 @@ async def _deliver(store: Store, group: list[_Batch], name: str) -> tuple[int, i
     stored = await source.run(Call(command, source.keys.slot, confirm=source.keys.part("meta")))
     found = {batch.token: packed for batch, packed in zip(group, stored, strict=True) if packed}
     if not found:
-        return 0, 0
+        return 0, 0, 0
     names = source.name, json.dumps(name, ensure_ascii=False)
     flat = (each for pair in found.items() for each in pair)
     counts = await target.write_durably("outbox.arrive", read_at, *names, *flat)
@@ -104,4 +116,4 @@ async def _deliver(store: Store, group: list[_Batch], name: str) -> tuple[int, i
         now = await target.now()
         scored = (each for token in found for each in (now, token))
         await target.ask("ZADD", target.keys.part("arrived"), "XX", *scored)
-    return counts[0], counts[1]
+    return counts[0], counts[1], counts[2]

@@ -8,9 +8,11 @@ from typing import Any, BinaryIO
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, OutcomeUnknown
 from qctl.format import archive, checks, payload
-from qctl.input import lines, tables, values
+from qctl.input import lines, values
 from qctl.input.lines import WrongFormat
-from qctl.input.stream import Record, Stream
+from qctl.input.stream import Doubt, Record, Stream, checked_encoding
+from qctl.input.table.options import TableOptions
+from qctl.input.table.reader import Table
 from qctl.models import Progress, Status
 from qctl.ops.publish import Batch, Terms
 
@@ -43,16 +45,14 @@ class LinePublisher:
     raw: bool
     null: bool
     csv: bool
-    separator: str | None
-    header_line: int | None
+    table: TableOptions
+    encoding: str | None
     keep_going: bool
 
     def __post_init__(self) -> None:
-        optional = (
-            each for each in (self.id_field, self.key_field, self.separator) if each is not None
-        )
+        optional = (each for each in (self.id_field, self.key_field) if each is not None)
         if not all(isinstance(each, str) for each in (self.id_prefix, *optional)):
-            raise InvalidInput("id_field, id_prefix, key_field and separator are strings")
+            raise InvalidInput("id_field, id_prefix and key_field are strings")
         refusals = {
             "give only one source of ids": self.id_field is not None and self.id_from_content,
             "--id-field is empty; is a variable unset?": self.id_field == "",
@@ -64,14 +64,14 @@ class LinePublisher:
             "--key-field needs JSON, so it does not go with --raw": self.raw and self.key_field,
             "-0 needs --raw": self.null and not self.raw,
             "--csv makes JSON, so it does not go with --raw": self.csv and self.raw,
-            "--separator and --header-line need --csv": not self.csv
-            and (self.separator, self.header_line) != (None, None),
+            f"options such as {' and '.join(self.table.given)} need --csv": self.table.given
+            and not self.csv,
         }
         for cause, applies in refusals.items():
             if applies:
                 raise InvalidInput(cause)
-        if self.header_line is not None:
-            checks.whole("header's line", self.header_line, 10_000)
+        if self.encoding is not None:
+            self.encoding = checked_encoding(self.encoding)
         if self.key is not None:
             checks.key(self.key)
         self.tally = PublishedLines()
@@ -80,7 +80,7 @@ class LinePublisher:
         self._batch, self._numbers = Batch(self.store, self.terms), list[int]()
         self._in_flight: tuple[Batch, list[int], int] | None = None
         self._count = self._done = 0  # records, and lines, that have been read
-        self._titles: list[tuple[int, str]] = []
+        self._notes: list[tuple[int, str]] = []
 
     async def run(
         self,
@@ -90,12 +90,14 @@ class LinePublisher:
     ) -> None:
         """`on_problem` hears of each conflict, and of each line that is passed over."""
         self._on_problem = on_problem or (lambda number, problem: None)
-        self._stream = Stream(file, is_text=not self.null)
+        self._stream = Stream(file, bool(self.encoding) or not self.null, self.encoding)
         reads = self._records()
         try:
             while (records := await self.store.transport.offload(next, reads, None)) is not None:
-                while self._titles:
-                    self._on_problem(*self._titles.pop(0))
+                while self._notes:
+                    self._on_problem(*self._notes.pop(0))
+                if self.csv and not self.keep_going:
+                    _refuse_doubt(records)
                 for first, done, data in records:
                     self._done = first - 1
                     is_full = self._add(first, data)
@@ -117,12 +119,11 @@ class LinePublisher:
         await self._flush()
 
     def _records(self) -> Iterator[list[Record]]:
-        def on_title(line: int, header: int) -> None:  # it may be called in another thread
-            self._titles.append((line, f"passed over as a title; the header is line {header}"))
+        def on_note(line: int, note: str) -> None:  # it may be called in another thread
+            self._notes.append((line, note))
 
         if self.csv:
-            table = tables.Table(self.separator, self.header_line, list(self._paths), on_title)
-            return table.records(self._stream)
+            return Table(self.table, list(self._paths), on_note).records(self._stream)
         if self.raw:
             return lines.records(self._stream, checks.PAYLOAD_BYTES, self.null)
         return values.records(self._stream, checks.PAYLOAD_BYTES)
@@ -152,7 +153,7 @@ class LinePublisher:
             if not self.keep_going or isinstance(error, WrongFormat):
                 raise InvalidInput(f"line {number}: {cause}", error.hint) from None
             self.tally.invalid += 1
-            self._on_problem(number, cause)
+            self._on_problem(number, str(error) if isinstance(error, Doubt) else cause)
             return False
         self._numbers.append(number)
         return is_full
@@ -216,3 +217,12 @@ class LinePublisher:
         await self._send()
         await self._collect()
         self.tally.last_line = self._done
+
+
+def _refuse_doubt(records: list[Record]) -> None:
+    """Stop before the rows that are in hand, which a second run would publish again."""
+    for line, _, fault in records:
+        if isinstance(fault, Doubt):
+            raise InvalidInput(f"line {line}: {fault.cause}", fault.hint)
+        if isinstance(fault, InvalidInput):
+            return

@@ -20,7 +20,10 @@ async def renew(
 
 
 async def ack(store: Store, receipts: Sequence[str], result: Result | None = None) -> list[Status]:
-    return await _each(store, "ack", [*(result or NO_RESULT), ""], receipts)
+    kind, data = result or NO_RESULT
+    copies = checks.BATCH_BYTES // (len(data) or 1)  # each tracked message keeps its own
+    most = max(1, min(copies, checks.BATCH_COUNT))
+    return await _each(store, "ack", [kind, data, ""], receipts, batch_size=most)
 
 
 async def reject(store: Store, receipts: Sequence[str], reason: str, retry: bool) -> list[Status]:
@@ -48,13 +51,14 @@ async def _each(
     arguments: list[Argument],
     receipts: Sequence[str],
     effect: Effect = "durable",
+    batch_size: int = checks.BATCH_COUNT,
 ) -> list[Status]:
     for receipt in receipts:
         check_receipt(receipt)
     statuses: list[Status] = []
     try:
         while len(statuses) < len(receipts):  # a script may stop early at its byte bound
-            batch = receipts[len(statuses) : len(statuses) + checks.BATCH_COUNT]
+            batch = receipts[len(statuses) : len(statuses) + batch_size]
             reply = await store.run(store.call(script, [*arguments, *batch], effect))
             statuses += map(STATUSES.__getitem__, reply)
     except QctlError as error:

@@ -1,13 +1,13 @@
 """Runs a queue's jobs to the end in a real worker, without waiting for delays or a rate."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from contextvars import copy_context
 
 from qctl.connection import blocking
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
-from qctl.errors import QctlError, keeping
+from qctl.errors import NotFound, QctlError, keeping
 from qctl.ops.summary import summary
 from qctl.worker.log import Event
 from qctl.worker.worker import AnyQueue, Handler, Worker, store_of
@@ -26,7 +26,8 @@ def run_jobs(
     # In a thread, the worker leaves Ctrl-C and the other signals to the tests.
     with closing(_Run(queue, handler, max_jobs, then)) as run, ThreadPoolExecutor() as pool:
         try:
-            pool.submit(copy_context().run, run.worker.run).result()
+            with suppress(NotFound):  # nothing was ever published
+                pool.submit(copy_context().run, run.worker.run).result()
         finally:
             run.worker.stop()
         return run.ends()
@@ -37,7 +38,8 @@ async def run_jobs_async(
 ) -> list[Event]:
     """`run_jobs`, with an `async def` handler's tasks in the running loop."""
     with closing(_Run(queue, handler, max_jobs, then)) as run:
-        await run.worker.run_async()
+        with suppress(NotFound):
+            await run.worker.run_async()
         return run.ends()
 
 
@@ -64,7 +66,8 @@ class _Run:
         name = event["event"]
         if name in _ENDS:
             self._ends.append(event)
-        if name in ("paused", "outage") or event.get("limit") == "max-running":  # for ever
+        is_limited = event.get("limit") in ("max-running", "maxmemory")
+        if name in ("paused", "outage") or is_limited:  # for ever
             self._why_stopped = event.get("error", f"it is {name}")
             self.worker.stop()
         elif name != "started":

@@ -71,7 +71,7 @@ class Server:
         self._options = options
         self._lifeline = lifeline
         self._port_file = folder / "port"
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(0o700, exist_ok=True)  # its data holds payloads
         self.port = int(self._port_file.read_text()) if self._port_file.exists() else 0
 
     @property

@@ -51,7 +51,7 @@ class Dispatcher:
             return NEVER_STARTED
         if job._cancellation or self.threads.is_stopping:
             return Outcome(job._cancellation or "shutdown")
-        job._started, job._has_begun = monotonic(), True
+        job._started, job._excused, job._has_begun = monotonic(), 0, True
         if self.log.wants_routine():
             self.log.about(job, "started")
         return None
@@ -143,7 +143,10 @@ class Dispatcher:
             lane.outage.has_claimed = True
             lane.outage.passed("dispatch")
             if taken.stop == b"absent":
+                lane.exists = False
                 self.on_absent(lane)
+            elif count:
+                lane.exists = True
         except FAILURES as error:
             taken, pause = None, lane.outage.failed("dispatch", error, sent)
         finally:
@@ -201,10 +204,10 @@ class Dispatcher:
         rules, free, cause = self.rules, self._free(), "no free slot"  # its reply was that late
         if self.threads.is_stopping:
             free, cause = 0, "shutdown"
-        elif rules.on_outage == "stop" and (
-            monotonic() - lane.asked_at > rules.lease - rules.heartbeat - rules.margin
+        elif monotonic() - lane.asked_at > rules.lease - rules.heartbeat - rules.margin and any(
+            map(rules.stops_in_outage, jobs)
         ):
-            free, cause = 0, "outage"  # it could be stopped before its first renewal
+            free, cause = 0, "outage"  # a job could be stopped before its first renewal
         if len(jobs) > free:
             late: list[Ended] = [(job, Outcome("shutdown", cause), 0) for job in jobs[free:]]
             lane.ended += reversed(late)  # each goes to the front

@@ -5,6 +5,7 @@ import time
 from types import EllipsisType
 from typing import Any, Literal, NamedTuple, Self
 
+from qctl import redaction
 from qctl.errors import InvalidInput, PermanentFailure
 from qctl.format import checks, handing
 from qctl.format import payload as payloads
@@ -18,6 +19,7 @@ Cancellation = Literal["lost", "timeout", "shutdown", "outage"]
 
 TAIL_BYTES = 2048  # of a job's stderr or traceback, kept in its reason
 KILL_AFTER = 2.0  # seconds between asking a job to stop and making it
+STOP_WITHIN = KILL_AFTER + 0.5  # seconds in which a job that can be killed has ended
 
 
 class Snooze(Exception):
@@ -56,7 +58,9 @@ class Job:
 
     __slots__ = (
         "_cancellation",
+        "_excused",
         "_has_begun",
+        "_has_seen_cancellation",
         "_is_tracked",
         "_lane",
         "_next",
@@ -88,7 +92,8 @@ class Job:
         self._lane = lane  # the place of its queue among the worker's
         self._renewed = now  # when the call that last set its deadline was sent
         self._started = now
-        self._has_begun = self._is_tracked = False
+        self._excused = 0.0  # seconds for which others have kept the job from running
+        self._has_begun = self._is_tracked = self._has_seen_cancellation = False
         self._next: Handing | None = None
         self._progress: tuple[float, str] | None = None  # with its monotonic time
         self._cancellation: Cancellation | None = None
@@ -100,7 +105,7 @@ class Job:
 
     def progress(self, text: str) -> None:
         """Say how far the job has come, for `qctl inspect`. It waits for nothing."""
-        self._progress = time.monotonic(), str(text)[: checks.PROGRESS_BYTES]
+        self._progress = time.monotonic(), str(text)[: checks.PROGRESS_BYTES + redaction.MARGIN]
 
     def then(
         self,
@@ -113,8 +118,9 @@ class Job:
     ) -> None:
         """Hand a message on to the queue of that name, if and when this job is acked.
 
-        It keeps this job's id and key, unless it is given others. The second to one queue adds
-        "#2" to that id, and so on. `key=None` is no key. An empty payload is none, unless `raw`.
+        The message keeps this job's id and key, unless it is given others. The second message to
+        one queue adds "#2" to that id, and so on. The first adds "#1" if the id already ends in
+        such a number. `key=None` is no key. An empty payload is left out, unless `raw`.
         """
         try:
             checks.flags(raw=raw)
@@ -144,9 +150,13 @@ class Job:
     def cancelled(self) -> bool:
         """True once the claim is lost or cancelled, the timeout has passed or the grace is over.
 
-        A long handler should then return. Whatever it returns or raises is ignored.
+        A long handler should then return. Once this has been True for the handler, qctl takes the
+        job as unfinished, whatever the handler returns or raises.
         """
-        return self._cancellation is not None
+        if self._cancellation is None:
+            return False
+        self._has_seen_cancellation = True
+        return True
 
     def __repr__(self) -> str:
         return f"<qctl.Job {self.id!r} of {self.queue!r}, attempt {self.attempt}>"

@@ -1,19 +1,22 @@
 """One queue of a worker: the claims held on it, and the script that settles and makes them."""
 
 import math
+import threading
+from collections import Counter
 from contextlib import suppress
 from itertools import accumulate
 from time import monotonic
 
 from qctl.connection import blocking
 from qctl.connection.store import Store
-from qctl.errors import QctlError
+from qctl.errors import NotFound, QctlError
 from qctl.format import checks
 from qctl.format.result import NO_RESULT
 from qctl.models import Status
 from qctl.ops import claim, outbox
 from qctl.ops.claim import Claimer, Taken
-from qctl.ops.dispatch import MOST_SETTLEMENTS, Settlement, dispatch
+from qctl.ops.dispatch import MOST_SETTLEMENTS, Room, Settlement, dispatch
+from qctl.ops.remaining import Remaining, remaining
 from qctl.worker.job import DONE, Job, Outcome
 from qctl.worker.log import Log
 from qctl.worker.outage import Outage
@@ -25,6 +28,8 @@ Ended = tuple[Job, Outcome, float]  # with the seconds that it took
 PATIENCE = 0.1  # of the transport; beyond it, a failure is an outage, and the worker's business
 _TELL_LIMIT_EVERY = 600  # seconds
 _ACKED = Status.ACKED  # an enum's member is slow to look up
+# Outcomes that give the message back. Releasing a lost claim only confirms the loss.
+_RELEASED = ("shutdown", "unstarted", "outage", "lost")
 
 
 class Lane:
@@ -39,6 +44,11 @@ class Lane:
         self.emptied = Bell()  # of the thread that waits for its messages
         self.outgoing = Bell()  # of the thread that delivers its outbox
         self.has_outbox = False
+        self.exists = False  # as far as its last claim has seen
+        self.absence: NotFound | None = None  # set if it was found not to exist
+        self.at_start: Remaining | None = None  # read before the first claim of a finite run
+        self.full_queues: set[str] = set()  # next queues whose server is at maxmemory
+        self.conflicts: Counter[str] = Counter()  # hand-ons that each next queue has quarantined
 
         # The dispatcher's lock covers these.
         self.ended: list[Ended] = []  # and not yet settled
@@ -55,16 +65,30 @@ class Lane:
 
         self._claimer = Claimer(self.store, rules.lease, None)
         self._counts_outbox = False  # its key costs every script time, so not before it matters
-        self._until_empty = rules.until_empty
+        self._until_empty, self._is_finite = rules.until_empty, rules.is_finite
+        self._hands_on = rules.then is not None
+        self._counts: Counter[str] = Counter()
+        self._counting = threading.Lock()
         self._log = log
         self._unprobed = rules.then
         self._limit_told_at = -math.inf
         self._is_paused = False
 
+    def count(self, event: str, more: int = 1) -> None:
+        """Add to the worker's totals."""
+        with self._counting:
+            self._counts[event] += more
+
+    def counts(self) -> Counter[str]:
+        with self._counting:
+            return self._counts.copy()
+
     def dispatch(self, ended: list[Ended], count: int, holding: bool) -> tuple[list[Ended], Taken]:
         """Settle, and claim up to `count`. Returns those that are left to settle."""
         if self._unprobed:
             self._probe(self._unprobed)
+        if self._is_finite and self.at_start is None:
+            self.at_start = blocking.run(remaining(self.store))
         acks: list[str] = []
         settlements: list[Settlement] = []
         for job, outcome, _ in ended:
@@ -76,20 +100,24 @@ class Lane:
             if (fitting := _fitting(settlements)) < len(settlements):
                 settlements, count = settlements[:fitting], 0
             ended = sorted(ended, key=lambda each: each[1] is not DONE)  # as the statuses come
-        call = dispatch(self._claimer, acks, settlements, count, holding, self._counts_outbox)
+        has_next = bool(settlements) and any(packed for *_, packed in settlements)
+        self._hands_on |= has_next
+        room: Room = "" if not self._hands_on else "full" if self.full_queues else "check"
+        call = dispatch(self._claimer, acks, settlements, count, holding, self._counts_outbox, room)
         try:
             statuses, taken = blocking.run(call)
         finally:
-            if settlements and any(packed for *_, packed in settlements):
+            if has_next:
                 self.deliver()
         if statuses:
             self.settled_at = self.asked_at
+            self.count("acked", statuses.count(_ACKED))
         is_heard = self._log.wants_routine()
         for at, status in enumerate(statuses):
             job, outcome, seconds = ended[at]
             del self.held[job._receipt]
             if is_heard or status is not _ACKED:
-                self._log_settlement(job, outcome, seconds, status)
+                self._note_settlement(job, outcome, seconds, status)
         if (taken.stop == b"paused") != self._is_paused:
             self._is_paused = not self._is_paused
             self._log.event("paused" if self._is_paused else "resumed", self.name)
@@ -100,7 +128,16 @@ class Lane:
         blocking.run(outbox.probe(self.store, "hand-on"))
         if not blocking.run(outbox.probe(Store(self.store.transport, then))) and not self.place:
             self._log.event("absent", then, reason="the first hand-on will create this queue")
+        self.look_for_room(then)
         self._unprobed = None
+
+    def look_for_room(self, next_queue: str) -> None:
+        """No job is claimed while the server of a queue that jobs hand on to is full."""
+        if blocking.run(outbox.has_room(Store(self.store.transport, next_queue))):
+            self.full_queues.discard(next_queue)
+        elif next_queue not in self.full_queues:
+            self.full_queues.add(next_queue)
+            self.outgoing.ring()  # that thread looks again
 
     def rest(self, taken: Taken) -> None:
         """A claim has taken all that it could. Decide when to look again.
@@ -142,23 +179,27 @@ class Lane:
         if taken.quarantined:
             with suppress(QctlError):  # they then come back with their leases
                 blocking.run(claim.set_aside_unreadable(self.store, taken))
-                count = taken.quarantined
+                self.count("quarantined", count := taken.quarantined)
                 self._log.event("quarantined", self.name, count=count, reason="unreadable")
         return jobs
 
-    def _log_settlement(self, job: Job, outcome: Outcome, seconds: float, status: Status) -> None:
-        kind, seconds = outcome.kind, round(seconds, 3)
+    def _note_settlement(self, job: Job, outcome: Outcome, seconds: float, status: Status) -> None:
+        """Log it, and count it unless `dispatch` has counted it as acked."""
+        kind, event = outcome.kind, status.value
         if status is Status.ALREADY:  # a repeat, after a reply was lost
-            status = {"done": Status.ACKED, "fail": Status.FAILED}.get(kind, status)
-        if status is Status.ACKED:
-            next = {"handed_on": len(outcome.next)} if outcome.next else {}
-            self._log.about(job, "acked", seconds=seconds, **next)
-        elif status is Status.CANCELLED:
-            self._log.about(job, "cancelled", seconds=seconds)
-        elif kind == "snooze" and status is not Status.LOST:
-            self._log.about(job, "snoozed", seconds=seconds, delay=outcome.delay)
-        else:
-            self._log.about(job, status.value, seconds=seconds, reason=outcome.cause or kind)
+            event = {"done": "acked", "fail": "failed"}.get(kind, event)
+        if kind == "snooze" and event not in ("lost", "cancelled"):
+            event = "snoozed"
+        fields: dict[str, object] = {"seconds": round(seconds, 3)}
+        if event == "snoozed":
+            fields["delay"] = outcome.delay
+        elif event == "acked":
+            fields |= {"handed_on": len(outcome.next)} if outcome.next else {}
+        elif event != "cancelled":
+            fields["reason"] = outcome.cause or kind
+        self._log.about(job, event, **fields)
+        if status is not _ACKED:
+            self.count("released" if event == "already" and kind in _RELEASED else event)
 
 
 def _fitting(settlements: list[Settlement]) -> int:
@@ -178,8 +219,7 @@ def _settlement(job: Job, outcome: Outcome, store: Store) -> Settlement:
     kind, cause = outcome.kind, outcome.cause or outcome.kind
     if kind == "snooze":
         return "snooze", job._receipt, checks.milliseconds("snooze", outcome.delay), b""
-    # Releasing a lost claim changes nothing, and so confirms the loss.
-    if kind in ("shutdown", "unstarted", "outage", "lost"):
+    if kind in _RELEASED:
         return "release", job._receipt, 0, b""
     reason = checks.reason(f"{cause}: {outcome.detail}" if outcome.detail else cause)
     return "reject" if kind == "fail" else "retry", job._receipt, reason, b""

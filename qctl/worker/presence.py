@@ -52,7 +52,9 @@ class Presence:
             has_stopped, jobs = over.is_set(), lane.held.copy()
             progress = {r: told for r, job in jobs.items() if (told := self._runner.progress(job))}
             news = len(jobs), lane.settled_at, progress
-            if has_stopped or news != said or monotonic() >= due:
+            is_due = has_stopped or news != said or monotonic() >= due
+            # A finite run leaves no key behind for a mistyped name.
+            if is_due and (lane.exists or not self._dispatcher.rules.is_finite):
                 try:
                     offset = offset or blocking.run(store.now()) - round(monotonic() * 1000)
                     started_at = started_at or dated(self._began)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from qctl.errors import InvalidInput
 from qctl.format import checks
-from qctl.worker.job import KILL_AFTER
+from qctl.worker.job import KILL_AFTER, STOP_WITHIN, Job
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Rules:
     max_jobs: int | None
     until_empty: bool
     in_order: bool
-    on_outage: Literal["continue", "stop"]
+    on_outage: Literal["continue", "stop"] | None
     then: str | None
 
     def __post_init__(self) -> None:
@@ -28,7 +28,7 @@ class Rules:
         checks.flags(until_empty=self.until_empty, in_order=self.in_order)
         if self.max_jobs is not None:
             checks.whole("max-jobs", self.max_jobs)
-        if self.on_outage not in ("continue", "stop"):
+        if self.on_outage not in ("continue", "stop", None):
             raise InvalidInput("on-outage is continue or stop")
         if self.heartbeat >= self.lease:
             raise InvalidInput(
@@ -36,6 +36,20 @@ class Rules:
             )
 
     @property
+    def is_finite(self) -> bool:
+        """Whether the run ends by itself. Any other worker is a service."""
+        return self.until_empty or self.max_jobs is not None
+
+    @property
+    def abandon_after(self) -> float:
+        """How long a job keeps its claim and its slot once it has been asked to stop."""
+        return max(self.grace, STOP_WITHIN)
+
+    def stops_in_outage(self, job: Job) -> bool:
+        """By default a job with an ordering key does, since its successor could overtake it."""
+        return job.key is not None if self.on_outage is None else self.on_outage == "stop"
+
+    @property
     def margin(self) -> float:
-        """Under on-outage stop, a job is asked to end this long before its lease does."""
+        """A job that stops in an outage is asked to end this long before its lease does."""
         return min(1.5 * KILL_AFTER, (self.lease - self.heartbeat) / 2)

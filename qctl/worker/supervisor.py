@@ -6,21 +6,22 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from dataclasses import asdict
 
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, QctlError, Wedged
-from qctl.worker import signals, upkeep
+from qctl.errors import InvalidInput, QctlError, Wedged, keeping
+from qctl.worker import signals, totals, upkeep
 from qctl.worker.dispatcher import Dispatcher
-from qctl.worker.job import KILL_AFTER, NEVER_STARTED, Cancellation, Job, Outcome
+from qctl.worker.job import KILL_AFTER, NEVER_STARTED, STOP_WITHIN, Cancellation, Job, Outcome
 from qctl.worker.lane import Lane
 from qctl.worker.log import Log
 from qctl.worker.presence import LAST_WORD_SECONDS, Presence
 from qctl.worker.rules import Rules
 from qctl.worker.runners import Runner
 from qctl.worker.threads import Threads
+from qctl.worker.totals import Totals
 
-_ABANDON_AFTER = KILL_AFTER + 0.5
-_SETTLE_AFTER = _ABANDON_AFTER + 0.5
+_SETTLE_AFTER = STOP_WITHIN + 0.5
 _LAST_DELIVERY = 3.0  # seconds that a worker's end waits for its outbox
 _SPARE_THREADS = 4  # abandoned jobs that a worker bears, beyond one a slot
 _ONE_SIGNAL = 0.25  # seconds: timeout(1) sends its signal twice, and wrappers pass on Ctrl-C
@@ -36,6 +37,7 @@ class Supervisor:
         self._dispatcher = Dispatcher(stores, rules, log, self._threads)
         self._has_run = threading.Lock()
         self._stopped_at = math.inf
+        self._signal: int | None = None  # the one that stopped the worker
         self._quiet_until = 0.0  # more signals count as the first
         self._has_announced = False
         self._skips_grace = False
@@ -60,7 +62,7 @@ class Supervisor:
     def _on_stop_signal(self, number: int) -> None:
         now = time.monotonic()
         if self._stopped_at == math.inf:
-            self._quiet_until = now + _ONE_SIGNAL
+            self._quiet_until, self._signal = now + _ONE_SIGNAL, number
             self.stop()
         # A closing terminal and its shell each send SIGHUP, and systemd can add one to SIGTERM.
         elif now >= self._quiet_until and number != signal.SIGHUP:
@@ -70,7 +72,7 @@ class Supervisor:
         self._must_suspend = True
         self._threads.supervisor.ring()
 
-    def run(self, new_runner: Callable[[Dispatcher], Runner], has_processes: bool) -> None:
+    def run(self, new_runner: Callable[[Dispatcher], Runner], has_processes: bool) -> Totals:
         if not self._has_run.acquire(blocking=False):
             raise InvalidInput("a worker runs only once")
         on_suspend = self._on_suspend_signal if has_processes else None
@@ -79,13 +81,29 @@ class Supervisor:
             try:
                 with closing(new_runner(self._dispatcher)) as self._runner:
                     self._work()
-                self._log.event("stopped")
-                if self._threads.error:
-                    raise self._threads.error
+                return self._conclude()
             finally:
                 self._log.close(must_end=lambda: self._stopped_at < math.inf)
                 # The twin of a signal must still find its handler.
                 time.sleep(max(0, self._quiet_until - time.monotonic()))
+
+    def _conclude(self) -> Totals:
+        """Log the totals. Return them, or raise the worker's error with them as its `partial`."""
+        lanes, error = self._dispatcher.lanes, self._threads.error
+        result = totals.of_jobs(lanes, self._signal)
+        if self._rules.is_finite and not error:
+            was_stopped = self._stopped_at < math.inf and not self._dispatcher.is_finished
+            try:
+                result = totals.confirmed(result, lanes, self._rules, was_stopped, self._log)
+            except QctlError as failure:
+                error, result = failure, failure.partial
+        always = "acked", "retried", "failed", "quarantined"
+        counts = {name: n for name, n in asdict(result).items() if n or name in always}
+        self._log.event("stopped", **counts)
+        if error:
+            with keeping(result):
+                raise error
+        return result
 
     def _work(self) -> None:
         dispatcher, rules = self._dispatcher, self._rules
@@ -101,8 +119,6 @@ class Supervisor:
                 for work in (upkeep.listen, upkeep.heartbeat, upkeep.sweep):
                     self._threads.start(work, dispatcher, lane)
             self._watch()
-            for lane in dispatcher.lanes if dispatcher.is_finished else ():
-                upkeep.report_blocked(dispatcher, lane)
         finally:
             self._end()
 
@@ -126,7 +142,7 @@ class Supervisor:
             cut_off = self._stopped_at + self._rules.grace
             if now > cut_off + _SETTLE_AFTER:
                 return
-            self._enforce(now, is_cut_off=now >= cut_off)
+            self._enforce(now, cut_off)
             self._runner.keep_up()
             dispatcher.prompt()  # for what had to wait: a back-off, a slow log, a slow queue
             threads.supervisor.wait(0.05 if dispatcher.running or threads.is_stopping else 0.2)
@@ -137,24 +153,25 @@ class Supervisor:
             self._has_announced = True
             self._log.event("stopping", running=len(self._dispatcher.running))
 
-    def _enforce(self, now: float, is_cut_off: bool) -> None:
+    def _enforce(self, now: float, cut_off: float) -> None:
+        """Stop the jobs that must end. `cut_off` is when the grace of a shutdown is over."""
         rules, margin, asked = self._rules, self._rules.margin, {}
         for job in self._dispatcher.running.copy():
-            left = job._renewed + rules.lease - now if rules.on_outage == "stop" else math.inf
+            left = job._renewed + rules.lease - now if rules.stops_in_outage(job) else math.inf
             if job not in self._asked:
                 cause: Cancellation | None = None
-                if is_cut_off or left < margin:
-                    cause = "shutdown" if is_cut_off else "outage"
-                elif now - job._started > (rules.job_timeout or math.inf):
+                if now >= cut_off or left < margin:
+                    cause = "shutdown" if now >= cut_off else "outage"
+                elif rules.job_timeout and self._runner.seconds_run(job, now) > rules.job_timeout:
                     cause = "timeout"
                 if cause and job._cancellation != "lost":
                     job._cancellation = cause
-                if not (job.cancelled and self._runner.stop(job, hard=False)):
+                if not (job._cancellation and self._runner.stop(job, hard=False)):
                     continue
             asked[job] = self._asked.get(job, now)
             if now - asked[job] > KILL_AFTER or left < margin / 3:
                 self._runner.stop(job, hard=True)
-            if now - asked[job] > _ABANDON_AFTER:
+            if now > min(asked[job] + rules.abandon_after, cut_off + STOP_WITHIN):
                 self._abandon(job)
         self._asked = asked
 
@@ -164,6 +181,8 @@ class Supervisor:
         outcome = Outcome(cause, detail="it would not stop")
         if not job._has_begun and cause == "timeout":
             outcome = NEVER_STARTED
+        elif job._has_begun and job.key is not None:  # a failure blocks the key
+            outcome = Outcome("fail", cause, "it would not stop, and may still be running")
         if not dispatcher.finish(job, outcome, abandon=True):
             return
         self._runner.abandon(job)
@@ -193,7 +212,7 @@ class Supervisor:
                 job._started += away
                 if job._cancellation == "lost":
                     self._runner.stop(job, hard=True)
-            self._enforce(time.monotonic(), is_cut_off=False)
+            self._enforce(time.monotonic(), cut_off=math.inf)
 
     def _end(self) -> None:
         self._threads.is_stopping = True

@@ -9,7 +9,7 @@ from qctl.errors import QctlError
 from qctl.foreign.utopia import state as utopia
 from qctl.models import SWEEP_BATCH, Status
 from qctl.monitor import absence
-from qctl.ops import free_keys, outbox, reclaim, settle
+from qctl.ops import outbox, reclaim, settle
 from qctl.ops.wait import wait
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.lane import PATIENCE, Lane
@@ -20,6 +20,7 @@ from qctl.worker.threads import jittered
 _TRUCE = 3 * LONGEST_RECONNECT
 _PRUNING_PAUSE = 0.02  # seconds between sweeps, while they have upkeep left
 _COMPLAIN_EVERY = 5.0
+_LOOK_FOR_ROOM_EVERY = 0.2
 SEARCH_SECONDS = 1.0  # for the near names of a queue that does not exist
 
 
@@ -84,6 +85,7 @@ def sweep(dispatcher: Dispatcher, lane: Lane) -> None:
             log.event("reclaimed", lane.name, count=len(done.requeued))
         if done.repaired:
             log.event("repaired", lane.name, count=done.repaired)
+        lane.count("quarantined", len(done.quarantined))
         for id in done.quarantined:
             log.event("quarantined", lane.name, id=text(id), reason="out of attempts, or broken")
         if done.freed_keys:
@@ -101,15 +103,26 @@ def relay(dispatcher: Dispatcher, lane: Lane) -> None:
     """Deliver the outbox. Nothing else waits for this, since another queue's server may hang."""
     over, log = dispatcher.threads.over, dispatcher.log
     tries, quiet_until, is_last = 0, 0.0, False
+
+    def on_handed_on(next_queue: str, conflicts: int) -> None:
+        if conflicts:
+            lane.conflicts[next_queue] += conflicts
+            log.event("quarantined", next_queue, count=conflicts, reason="conflict")
+        with suppress(QctlError):
+            lane.look_for_room(next_queue)
+
     while not is_last:
         if not lane.has_outbox:
-            lane.outgoing.wait()
+            lane.outgoing.wait(_LOOK_FOR_ROOM_EVERY if lane.full_queues else None)
         is_last, began = over.is_set(), time.monotonic()
+        for next_queue in () if is_last else lane.full_queues.copy():
+            with suppress(QctlError):
+                lane.look_for_room(next_queue)
         if not lane.has_outbox:
             continue
         lane.has_outbox = False
         try:
-            if moved := blocking.run(outbox.relay(lane.store)).moved:
+            if moved := blocking.run(outbox.relay(lane.store, None, on_handed_on)).moved:
                 log.event("moved", lane.name, count=moved)
         except QctlError as error:
             lane.has_outbox, tries = True, tries + 1
@@ -124,19 +137,16 @@ def relay(dispatcher: Dispatcher, lane: Lane) -> None:
         is_last = is_last or (over.is_set() and not lane.has_outbox)
 
 
-def report_blocked(dispatcher: Dispatcher, lane: Lane) -> None:
-    """The worker ends because nothing can run, which is not to pass for an empty queue."""
-    with suppress(QctlError):
-        if count := blocking.run(free_keys.blocked(lane.store.with_timeouts(PATIENCE, 1.0))):
-            dispatcher.log.event("blocked", lane.name, count=count)
-
-
 def report_absence(dispatcher: Dispatcher, lane: Lane) -> None:
-    store, hint = lane.store.with_timeouts(PATIENCE, SEARCH_SECONDS), ""
+    """A service waits for its queue to appear. A finite run ends if none of its queues exists."""
+    store = lane.store.with_timeouts(PATIENCE, SEARCH_SECONDS)
     with suppress(QctlError):
         if blocking.run(utopia.was_used(store)):
             return
+    lane.absence = error = absence.not_found(store.namespace, lane.name)
     with suppress(QctlError):
-        hint = blocking.run(absence.error(store.transport, lane.name, SEARCH_SECONDS)).hint
-    reason = f"namespace {store.namespace} has no such queue yet. {hint}".rstrip(" .")
+        error.hint = blocking.run(absence.error(store.transport, lane.name, SEARCH_SECONDS)).hint
+    reason = f"namespace {store.namespace} has no such queue yet. {error.hint}".rstrip(" .")
     dispatcher.log.event("absent", lane.name, reason=reason)
+    if dispatcher.rules.is_finite and all(e.absence and not e.exists for e in dispatcher.lanes):
+        dispatcher.threads.fail(error)

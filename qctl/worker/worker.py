@@ -17,6 +17,7 @@ from qctl.errors import InvalidInput
 from qctl.format import checks, handing
 from qctl.models import Duration
 from qctl.queue import Queue
+from qctl.worker import signals
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job
 from qctl.worker.log import Log
@@ -27,6 +28,7 @@ from qctl.worker.runners.coroutine import Coroutines
 from qctl.worker.runners.function import Functions
 from qctl.worker.runners.program import Program
 from qctl.worker.supervisor import Supervisor
+from qctl.worker.totals import Totals
 
 AnyQueue = Queue | aio.Queue
 Handler = Callable[[Job], object] | Sequence[str | os.PathLike[str]]
@@ -56,7 +58,7 @@ class Worker:
         also: Iterable[AnyQueue | str] = (),
         in_order: bool = False,
         snooze: Duration | None = None,
-        on_outage: Literal["continue", "stop"] = "continue",
+        on_outage: Literal["continue", "stop"] | None = None,
         then: str | None = None,
         on_event: Callable[[dict[str, Any]], object] | None = None,
     ) -> None:
@@ -96,22 +98,25 @@ class Worker:
             stores.setdefault(identity, Store(transport, store.name))
         return list(stores.values())
 
-    def run(self) -> None:
-        """Work until stopped. In the main thread, the signals of `qctl work` apply."""
-        self._run(None, contextvars.copy_context())
+    def run(self) -> Totals:
+        """Work until stopped. In the main thread, the signals of `qctl work` apply.
 
-    async def run_async(self) -> None:
-        """Work until stopped, with an `async def` handler's tasks in the running loop.
+        A failed message raises nothing: look at `ok` of the totals. Under `until_empty` or
+        `max_jobs`, a queue that does not exist raises `NotFound`.
+        """
+        return self._run(None, contextvars.copy_context())
+
+    async def run_async(self) -> Totals:
+        """`run`, with an `async def` handler's tasks in the running loop.
 
         Signals are left to the program. Cancelling this calls `stop`, and waits for the end.
         """
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-        outcome: Future[None] = Future()
+        outcome: Future[Totals] = Future()
 
         def work() -> None:
             try:
-                self._run(loop, context)
-                outcome.set_result(None)
+                outcome.set_result(self._run(loop, context))
             except BaseException as error:
                 outcome.set_exception(error)
 
@@ -124,26 +129,28 @@ class Worker:
                 if cancellation is None:  # anyio cancels again at every await, until it has ended
                     self.stop()
                 cancellation = error
-        ended.result()
+        totals = ended.result()
         if cancellation:
             raise cancellation
+        return totals
 
     def stop(self) -> None:
         """Claim no more, and let jobs finish within the grace. A second call skips the wait."""
         self._supervisor.stop()
 
-    def _run(self, loop: asyncio.AbstractEventLoop | None, context: contextvars.Context) -> None:
+    def _run(self, loop: asyncio.AbstractEventLoop | None, context: contextvars.Context) -> Totals:
         handler = self._handler
+        context.run(signals.IN_A_JOB.set, True)
 
         def new_runner(dispatcher: Dispatcher) -> Runner:
             if isinstance(handler, Program):
                 return Commands(dispatcher, handler)
             if _is(inspect.iscoroutinefunction, handler):
                 return Coroutines(dispatcher, handler, loop, context)
-            return Functions(dispatcher, handler)
+            return Functions(dispatcher, handler, context)
 
         try:
-            self._supervisor.run(new_runner, has_processes=isinstance(handler, Program))
+            return self._supervisor.run(new_runner, has_processes=isinstance(handler, Program))
         finally:
             for transport in self._own_transports.values():
                 transport.close()

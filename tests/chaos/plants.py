@@ -64,14 +64,18 @@ PLANTS = {
         "(code <= 0 or processes",
     ),
     "acked-timeout": Plant(
-        "acked without success", _ANY, "qctl.worker.runners.judge", "if job._cancellation:", "if 0:"
+        "acked without success",
+        _ANY,
+        "qctl.worker.runners.judge",
+        "if job._cancellation and job._has_seen_cancellation:",
+        "if 0:",
     ),
     "no-clear-up": Plant(
         "a process outlived its job",
         _ANY,
         "qctl.worker.runners.command",
-        "processes.clear_up(patience)",
-        "[]",
+        "processes.clear_up()",
+        "pass",
     ),
     "no-followers": Plant(
         "out of order", _ANY, "lib.order", "return is_behind and", "return nil and"

@@ -104,4 +104,6 @@ def test_a_closed_stream_is_never_confused_with_the_connection(own, command, cod
 )
 def test_a_mistyped_queue_is_pointed_out(solo, command):
     solo.sibling("job").fill("a")
-    assert "no queue named jobs. Did you mean job?" in solo.run(*command.split()).err
+    result = solo.run(*command.split(), code=0 if command == "config" else 3)
+    assert "no queue named jobs" in result.err and "Did you mean job?" in result.err
+    assert not any(solo.snapshot().values())

@@ -18,7 +18,11 @@ def test_inspect_and_purge_take_every_id_and_name_the_missing(solo):
     ids = ("--id", "a", "--id", "c", "--id", "nope")
     found = solo.run("inspect", *ids, code=3)
     assert ([r["id"] for r in found.records], "id nope" in found.err) == (["a", "c"], True)
-    assert solo.run("purge", "--state", "all", *ids, "--yes").record["missing"] == ["nope"]
+    purged = solo.run("purge", "--state", "all", *ids, "--yes", code=3)
+    assert (purged.record["missing"], purged.err) == (
+        ["nope"],
+        "qctl: jobs has no message with id nope\n",
+    )
     assert solo.ids() == ["b"]
 
 
@@ -70,16 +74,17 @@ def test_every_option_for_ids_says_that_it_reads_stdin():
 
 
 @pytest.mark.parametrize("command", [("purge", "--state", "all", "--yes"), ("retry", "--all")])
-def test_the_cutoff_is_stated_with_a_warning_where_the_zone_differs(solo, command):
+def test_the_cutoff_is_stated_and_needs_a_zone_where_the_machines_differs(solo, command):
     solo.fill("a")
 
-    def run(zone, until):
-        return solo.qctl(command[0], "jobs", *command[1:], "--until", until, env={"TZ": zone})
+    def run(zone, until, code=0):
+        arguments = command[0], "jobs", *command[1:], "--until", until
+        return solo.qctl(*arguments, env={"TZ": zone}, code=code)
 
-    warned = run("CET-1", "2020-12-25 09:00")
-    assert "until 2020-12-25 09:00:00 UTC" in warned.out
-    assert "10:00:00 CET here" in warned.err and "+0100" in warned.err
-    assert run("UTC", "2020-12-25 09:00").err == run("CET-1", "2020-12-25 09:00 +0100").err == ""
+    refused = run("CET-1", "2020-12-25 09:00", code=2)
+    assert "2020-12-25T09:00:00Z or 2020-12-25T09:00:00+01:00" in refused.err
+    assert "until 2020-12-25 09:00:00 UTC" in run("UTC", "2020-12-25 09:00").out
+    assert "until 2020-12-25 08:00:00 UTC" in run("CET-1", "2020-12-25 09:00 Europe/Berlin").out
     assert solo.run(*command, "--since", "@86400", "--until", "1 hour ago").record.keys() >= {
         "since",
         "until",

@@ -8,8 +8,8 @@ def keys_of(rig):
 
 
 def used(rig):
-    Worker(rig.queue, print, until_empty=True).run()
     rig.queue.config(max_attempts=3, track=True)
+    Worker(rig.queue, print, until_empty=True).run()
     rig.queue.ack(*rig.claimed("g"), result="r")
     rig.failed("f")
     rig.claimed("cx")

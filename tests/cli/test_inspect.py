@@ -42,7 +42,7 @@ def test_an_unknown_name_suggests_near_names_and_other_namespaces(solo):
 
 def test_listings_announce_a_cut_and_hide_payloads(rig):
     rig.queue.publish_many((str(n), {"secret": n}) for n in range(60))
-    cut = rig.run("inspect", "--state", "pending")
+    cut = rig.run("inspect", "--state", "pending", "--limit", 50)
     assert (len(cut.records), "first 50" in cut.err, "secret" in cut.out) == (50, True, False)
     whole = rig.run("inspect", "--state", "pending", "--limit", 0, "--payloads")
     assert [record["payload"] for record in whole.records] == [{"secret": n} for n in range(60)]

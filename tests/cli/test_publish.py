@@ -251,3 +251,54 @@ def test_a_signal_ends_it_with_the_line_to_resume_from(solo, number):
 def test_an_id_field_of_zero_is_not_taken_for_none(solo):
     with pytest.raises(InvalidInput, match="strings"):
         solo.queue.publish_lines(io.BytesIO(b"[1]\n[2]\n"), id_field=0)
+
+
+@pytest.mark.parametrize(
+    ("data", "flags", "rows"),
+    [
+        (b'id,to\n1,Ann\n2,"Red" Roe\n', ["--no-quotes"], [["1", "Ann"], ["2", '"Red" Roe']]),
+        (b"address\nMain St,Berlin\n", ["--header-line", 1], [["Main St,Berlin"]]),
+        (b"a@x.org,1\nb@y.org,2\n", ["--columns", "to, n"], [["a@x.org", "1"], ["b@y.org", "2"]]),
+        (b"id,n\n,kg\n1,2\n3,4\n", ["--skip-first", 1], [["1", "2"], ["3", "4"]]),
+        (b"id,n\n1,2\nTotal,2\n", ["--skip-last", 1], [["1", "2"]]),
+        (b"id,to\n1,Ann\n2,Zo\xeb\n", ["--encoding", "cp1252"], [["1", "Ann"], ["2", "Zoë"]]),
+    ],
+)
+def test_a_small_table_in_doubt_is_published_only_with_the_flag(rig, tmp_path, data, flags, rows):
+    (tmp_path / "table").write_bytes(data)
+    arguments = "--csv", "-f", tmp_path / "table"
+    assert flags[0] in rig.run("publish", *arguments, code=2).err
+    assert rig.counts() == {}
+    rig.run("publish", *arguments, *flags)
+    assert [list(claim.json().values()) for claim in rig.consume()] == rows
+
+
+def test_keep_going_passes_over_a_last_row_in_doubt(solo):
+    result = solo.run("publish", "--csv", "--keep-going", stdin="id,n\n1,2\nTotal,2\n", code=2)
+    assert (result.record, "--skip-last 1" in result.err) == (
+        tally(1, invalid=1, last_line=3),
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "flags"),
+    [(b"id,to\n", b"1,a\n", []), (b"word\n", b"a\n", ["--header-line", 1])],
+)
+def test_rows_are_sent_when_the_input_pauses(solo, header, row, flags):
+    tail = solo.start("publish", "jobs", "--csv", *flags, stdin=subprocess.PIPE, bufsize=0)
+    tail.process.stdin.write(header)
+    for count in (1, 2):
+        tail.process.stdin.write(row)
+        wait_until(lambda count=count: solo.counts() == {"pending": count}, "the row")
+
+
+def test_an_encoding_applies_to_lines_to_one_payload_and_to_an_edit(solo):
+    data, flags = '{"to":"Zoë"}'.encode("cp1252"), ("--encoding", "cp1252")
+    assert "--encoding" in solo.run("publish", stdin=data, code=2).err
+    assert "not a text encoding" in solo.run("publish", "--encoding", "hex", stdin=data, code=2).err
+    solo.fill("a")
+    solo.run("edit", "--id", "a", "-", *flags, stdin=data)
+    solo.run("publish", *flags, stdin=data)
+    solo.run("publish", "--lines", *flags, stdin=data)
+    assert [claim.json() for claim in solo.consume()] == [{"to": "Zoë"}] * 3

@@ -119,8 +119,9 @@ def test_script_flush_goes_unnoticed(rig):
 def test_a_full_server_refuses_only_publishing(rig, name):
     claim = populated(rig)
     before = rig.snapshot()
-    rig.cleanup.callback(servers.fill_memory(rig.redis))
-    if name in ("publish", "delay", "key"):
+    full = rig.sibling(f"{rig.name} 2") if name == "hand on" else rig
+    rig.cleanup.callback(servers.fill_memory(full.redis))
+    if name in ("publish", "delay", "key", "hand on"):
         with pytest.raises(Refused, match="out of memory"):
             OPERATIONS[name](rig.queue, claim)
         assert rig.snapshot() == before

@@ -132,7 +132,7 @@ def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
         rig.queue.config(rate="100/s", max_running=2)
         lines = "".join(f'{{"id":"{id}"}}\n' for id in ("first", "second", "wrong-key", "never"))
         rig.run("publish", "--lines", "--id-field", "id", "--key", "k", *producer, stdin=lines)
-        rig.work(f"echo x; {script}", "--then", "next", "--until-empty", *worker).wait()
+        rig.work(f"echo x; {script}", "--then", "next", "--until-empty", *worker).wait(9)
         assert (rig.sibling("next").ids(), rig.ids()) == (["first", "second"], ["never"])
         rig.redis.delete(rig.keys["tickets"])
         rig.work(script, *worker).wait_for("repaired")

@@ -59,14 +59,14 @@ def test_the_workers_page_has_every_event():
     assert [name for name in events if f"`{name}`" not in section("workers.md", "The log")] == []
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *DOCS.glob("*.md")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *DOCS.glob("*.md")], ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [each.lower().replace(" ", "-").replace("'", "") for each in headings]
 
 
 def test_the_deploy_hook_publishes_once_through_a_lost_reply(solo, tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from qctl import NotDone
+from qctl import NoResult, NotDone
 from tests.release import stored
 
 FOLDER = Path(__file__).with_name("format-2")
@@ -40,6 +40,8 @@ def test_its_outcomes_are_whole(restored):
     queue = restored.queue
     assert queue.wait("result").result == b"\xff whole"
     assert queue.wait("handed-on").result == "Grüße".encode()
+    with pytest.raises(NoResult, match="last 64 KiB"):
+        queue.wait("truncated")
     cut = queue.status("truncated")
     assert (cut.state, cut.result, cut.truncated) == ("done", b"." * 65536, True)
     assert (queue.status("purged").purged, queue.status("moved").moved_to) == (True, "next")

@@ -10,6 +10,8 @@ from qctl.cli import boundary
 from tests.release import interface, stored
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
+# Each is in CHANGELOG.md, with its upgrade step.
+CHANGED_EXIT_CODES = {"work jobs --until-empty -- sh -c '[ $QCTL_ID != a ]'": (0, 9)}
 IN_ORDER = ["priority", "reclaimed", "json", "text", "binary", "php"]
 
 
@@ -32,7 +34,11 @@ def test_no_exported_name_member_or_parameter_is_gone():
 
 
 def test_no_json_field_is_gone_and_no_exit_code_has_changed(own, tmp_path):
-    assert gone("session.json", interface.session(own, tmp_path)) == []
+    now = interface.session(own, tmp_path)
+    for line, (released, current) in CHANGED_EXIT_CODES.items():
+        assert now[line][0] == f"exit {current}"
+        now[line].append(f"exit {released}")
+    assert gone("session.json", now) == []
 
 
 @pytest.mark.parametrize(

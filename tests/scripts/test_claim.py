@@ -92,6 +92,7 @@ def test_a_last_attempt_is_claimed_alone(rig):
 
 
 def test_pause_stops_claims_and_not_publishes(rig):
+    rig.queue.config(max_attempts=10)
     rig.queue.pause()
     rig.fill("a")
     assert rig.queue.claim(lease=60) == []

@@ -42,13 +42,15 @@ def test_wait_prints_the_exact_bytes_as_often_as_it_is_asked(rig, result):
     assert (record["state"], record["attempt"], record["tracked"]) == ("done", 1, True)
 
 
-def test_a_long_result_keeps_its_end_and_says_so(solo):
-    data = bytes(range(256)) * 300
-    finish(solo, "a", data)
-    finish(solo, "b", data[-65536:])
-    waited = solo.qctl("wait", "jobs", "a")
-    assert (waited.stdout, "last 64 KiB" in waited.err) == (data[-65536:], True)
-    assert [solo.queue.wait(id).truncated for id in "ab"] == [True, False]
+def test_a_result_is_whole_up_to_the_limit_and_a_wait_for_a_longer_one_fails(solo):
+    data = bytes(range(256)) * 65536
+    finish(solo, "whole", data)
+    finish(solo, "long", b"+" + data)
+    assert solo.qctl("wait", "jobs", "whole").stdout == data
+    waited = solo.qctl("wait", "jobs", "long", code=11)
+    assert (waited.stdout, "long is done, but the result was larger" in waited.err) == (b"", True)
+    record = solo.run("wait", "long", code=11).record
+    assert (record["state"], record["truncated"], "result_error" in record) == ("done", True, True)
 
 
 @pytest.mark.parametrize("end", ENDS)
@@ -153,12 +155,21 @@ def test_outcomes_go_by_age(solo):
     assert sorted(solo.redis.hkeys(solo.keys["outcomes"])) == [b"result:c", b"state:c", b"state:d"]
 
 
-def test_outcomes_go_by_bytes(own):
+def test_past_the_budget_the_oldest_results_go_and_a_wait_says_so(own):
     own.fill(range(1100), track=True)
     own.queue.ack(*own.queue.claim(count=1000), result=b"x" * 65536)
     own.queue.ack(*own.queue.claim(count=100), result=b"x" * 65536)
     assert 63 * 2**20 < int(own.redis.hget(own.keys["meta"], "outcome_bytes")) <= 64 * 2**20
-    assert [own.queue.status(id).state for id in ("0", "1099")] == ["gone", "done"]
+    assert len(own.queue.wait("1099").result) == 65536
+    assert "at most 64 MiB of results" in own.run("wait", "0", code=11).err
+    assert (own.queue.status("0").state, own.queue.status("0").result) == ("done", None)
+
+
+def test_past_the_budget_an_outcome_with_no_large_result_goes_whole(solo):
+    finish(solo, "a", b"short")
+    solo.redis.hincrby(solo.keys["meta"], "outcome_bytes", 64 * 2**20)
+    solo.queue.drain()
+    assert "at most 64 MiB" in solo.run("wait", "a", code=3).err
 
 
 @pytest.mark.parametrize("track", [True, False])

@@ -95,6 +95,7 @@ def _check_outcomes(node, keys):
         elif place:
             assert (record["state"], score) == ("open", float("inf")), id
         elif record["state"] != "moving":
-            assert ("bytes" in record, score) == (True, int(record["at"])), id
+            was_dropped = "dropped" in record.get("result_error", "")  # it then takes another turn
+            assert "bytes" in record and (was_dropped or score == int(record["at"])), id
     counted = _total([node.hget(keys["meta"], "outcome_bytes")])
     assert counted == sum(record.get("bytes", 0) for record in records.values())

@@ -22,7 +22,7 @@ LAYERS = [
     {"connection"},
     {"input"},
     {"format"},
-    {"finding", "models", "text"},
+    {"files", "finding", "models", "redaction", "text"},
     {"errors"},
 ]
 LAYER_OF = {name: depth for depth, names in enumerate(LAYERS) for name in names}
@@ -98,8 +98,8 @@ def test_a_publish_loads_nothing_that_it_does_not_need(solo):
 
 def test_the_exported_names_stay():
     expected = """
-        Claim ClaimLost Client Conflict InvalidInput Job Message NotDone NotDurable NotFound
-        OutcomeUnknown PermanentFailure Policy Published QctlError Queue Reclaimed Refused Retried
-        Snooze State Status Summary TimedOut Unavailable Wedged Worker connect
+        Claim ClaimLost Client Conflict InvalidInput Job Message NoResult NotDone NotDurable
+        NotFound OutcomeUnknown PermanentFailure Policy Published QctlError Queue Reclaimed Refused
+        Retried Snooze State Status Summary TimedOut Totals Unavailable Wedged Worker connect
     """
     assert [getattr(qctl, name).__name__ for name in qctl.__all__] == expected.split()

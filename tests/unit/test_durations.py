@@ -58,3 +58,18 @@ def test_any_text_is_a_duration_in_range_or_refused(text):
 
 def test_a_tiny_lease_does_not_become_no_lease():
     assert checks.milliseconds("lease", 1e-12, zero=False) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "spellings"),
+    [("1M", "1m for minutes, or 30d"), ("6 M", "6m .* 180d"), ("1M 2d", "30d")],
+)
+def test_a_capital_m_could_be_months(text, spellings):
+    with pytest.raises(InvalidInput, match=spellings):
+        durations.parse(text)
+
+
+def test_a_capital_m_beside_hours_or_seconds_is_minutes():
+    assert [durations.parse(text) for text in ("1H30M", "1M30S", "PT1M", "1 MIN", "5MS")] == [
+        *(5400, 90, 60, 60, 0.005)
+    ]

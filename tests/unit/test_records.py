@@ -1,42 +1,16 @@
-import csv
 import gzip
-import io
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from qctl import InvalidInput
 from qctl.input import lines, values
 from qctl.input.stream import Stream
-from qctl.input.tables import Table
-
-
-class Trickle(io.BytesIO):
-    """Gives its start at once, as a file does, and then a few bytes a read."""
-
-    def __init__(self, data, chunk, start):
-        super().__init__(data)
-        self.sizes = [chunk, start or chunk]
-
-    def read1(self, size):
-        return super().read1(self.sizes[self.tell() == 0])
-
-
-def read(reader, data, *arguments, chunk=1 << 18, start=0):
-    """Each record's bytes or, in place of a bad one, its line."""
-    stream = Stream(Trickle(data.encode() if isinstance(data, str) else data, chunk, start))
-    found = [record for some in reader(stream, *arguments) for record in some]
-    return [data if isinstance(data, bytes) else line for line, _, data in found]
-
-
-def table(data, separator=None, header_line=None, id_column=None, **options):
-    reader = Table(
-        separator, header_line, [id_column] * bool(id_column), lambda *title: None
-    ).records
-    return [json.loads(r) if isinstance(r, bytes) else r for r in read(reader, data, **options)]
-
+from qctl.input.table.options import TableOptions
+from qctl.input.table.reader import Table
+from tests.support.reading import Trickle, read
 
 endings = st.sampled_from(["\n", "\r\n", "\r"])
 marked = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
@@ -60,8 +34,18 @@ def test_lines_are_the_same_however_they_are_saved(texts, ending, final, codec, 
 
 
 @pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be", "utf-32-le"])
-def test_wide_text_needs_no_mark(codec):
-    assert read(lines.records, "名前\nada\n".encode(codec), 100) == ["名前".encode(), b"ada"]
+def test_wide_text_needs_no_mark_if_it_begins_with_ascii_and_is_never_misread(codec):
+    assert read(lines.records, "ada\n名前\n".encode(codec), 100) == [b"ada", "名前".encode()]
+    data = "名前\nada\n".encode(codec)
+    with pytest.raises(InvalidInput, match="--encoding"):
+        read(lines.records, data, 100)
+    assert read(lines.records, data, 100, encoding=codec) == ["名前".encode(), b"ada"]
+
+
+@pytest.mark.parametrize("data", [b".\0./a\0./bc\0./d\0", b".\0./a\0./bc\0", b"a\0b\0"])
+def test_the_output_of_find_is_not_taken_for_utf_16(data):
+    with pytest.raises(InvalidInput, match="--raw -0"):
+        read(lines.records, data, 100)
 
 
 def test_a_cr_within_lines_of_text_stays():
@@ -117,102 +101,10 @@ def test_what_is_wrong_with_an_array_is_named(data, cause):
         read(values.records, data, 10, chunk=4)
 
 
-@given(
-    st.lists(st.tuples(*[st.text('a1,;\t"\n é', max_size=5)] * 2), min_size=1, max_size=4),
-    *(st.sampled_from(",;\t"), endings, marked, chunks),
-    st.sampled_from([[], [["Report"]], [["Report", "", ""], ["", "", ""]], [["A, b; c"], []]]),
-)
-def test_a_table_is_the_same_however_it_is_saved(rows, separator, ending, codec, chunk, title):
-    rows = [[f"r{n}", *row] for n, row in enumerate(rows)]
-    saved = [*title, ["id", "to", "note"], rows[0], [], *rows[1:]]
-    text = ""
-    for row in saved:
-        csv.writer(line := io.StringIO(), delimiter=separator).writerow(row)
-        text += line.getvalue().removesuffix("\r\n") + ending
-    expected = [dict(zip(["id", "to", "note"], row, strict=True)) for row in rows]
-    assert table(text.encode(codec), id_column="id", chunk=chunk) == expected
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        "id,name\n1,ada\n2,bob\n",
-        "id,name\n\n1,ada\n2,bob\n\n,\n",
-        "id, name\n1, ada\n2, bob",
-        "id,name,,\n1,ada,,\n2,bob\n",
-        ",id,name\n,1,ada\n,2,bob\n",
-        "sep=|\nid|name\n1|ada\n2|bob\n",
-        "Customers\nAs of today\nid;name\n1;ada\n2;bob\n",
-        "Customers, all\nid\tname\n1\tada\n2\tbob\n",
-        "Made on,today,by me\n\nid,name\n1,ada\n2,bob\n",
-        "id,name\n1,ada,\n2,bob,\n",
-        '"From:";"1,5"\n\n"id";"name";""\n"1";"ada";""\n"2";"bob";""\n',
-        "id,name\n1,ada\n\ufeffid,name\n2,bob\n",
-    ],
-)
-def test_tables_as_people_save_them(data):
-    assert table(data) == [{"id": "1", "name": "ada"}, {"id": "2", "name": "bob"}]
-
-
-def test_an_index_without_a_name_and_a_summary_that_is_longer_than_the_table():
-    assert table(",city\nAda,London\nBob,Paris\n")[0] == {"": "Ada", "city": "London"}
-    summary = "Account:;DE1\n\nFrom:;1.12.\nTo:;2.12.\nSum:;3\n\n"
-    assert table(summary + "day;to;sum\n1.12.;a;3\n") == [{"day": "1.12.", "to": "a", "sum": "3"}]
-
-
 @pytest.mark.parametrize("rest", ["\nDone in 2s\n", "200", '[{"a":3}]'])
 def test_an_array_with_something_else_after_it_is_no_message(rest):
     with pytest.raises(InvalidInput, match="more follows"):
         read(values.records, '[{"a":1},{"a":2}]' + rest, 100)
-
-
-def test_one_column_and_decimal_commas():
-    assert table("email\na@x\nb@y\n") == [{"email": "a@x"}, {"email": "b@y"}]
-    assert table("name;price\nada;1,5\n") == [{"name": "ada", "price": "1,5"}]
-
-
-@pytest.mark.parametrize(
-    ("data", "flag", "settled", "first"),
-    [
-        ("a,b;c\n1,2;3\n", "--separator", {"separator": ";"}, {"a,b": "1,2", "c": "3"}),
-        ("id|to\n1|a\n", "--separator", {"separator": "|"}, {"id": "1", "to": "a"}),
-        ("name,\nAda,vip\nBob,\n", "--header-line", {"header_line": 1}, {"name": "Ada", "": "vip"}),
-        ("to\nLee, Jo\nDoe, Al\n", "--separator", {"separator": "tab"}, {"to": "Lee, Jo"}),
-        ("1,ada\n2,bob\n", "--header-line", {"header_line": 1}, {"1": "2", "ada": "bob"}),
-        ("id,to\na,b,c\nd,e,f\n", "--header-line", {"header_line": 1}, 2),
-        ("All, today\nid,to\n1,a\n", "--header-line", {"header_line": 2}, {"id": "1", "to": "a"}),
-        ("Users\n\nemail\na@x\n", "--header-line", {"header_line": 3}, {"email": "a@x"}),
-    ],
-)
-def test_what_is_ambiguous_names_the_flag_that_settles_it(data, flag, settled, first):
-    with pytest.raises(InvalidInput, match=f"ambiguous: .*{flag}"):
-        table(data)
-    assert table(data, **settled)[0] == first
-
-
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [
-        ('id,to\n1,"open\n2,b\n', "line 2: a quote is never closed"),
-        ("id,id\n1,2\n", "two columns named id"),
-        ('{"a":1,"b":2}\n', "JSON, not CSV"),
-        (b"id,n\xe9\n1,2\n", "not valid UTF-8"),
-    ],
-)
-def test_what_is_no_table_is_named(data, cause):
-    with pytest.raises(InvalidInput, match=cause):
-        table(data)
-
-
-def test_units_and_totals_are_bad_rows_unless_the_header_is_given():
-    data = "id,to,owes\n,,EUR\n1,ada,2\n2,bob,3\nTotal,,5\n"
-    assert [row for row in table(data) if isinstance(row, int)] == [2, 5]
-    assert [row["id"] for row in table(data, header_line=1)] == ["", "1", "2", "Total"]
-    assert table("name,land\nTotal,FR\nShell,UK\n")[0] == {"name": "Total", "land": "FR"}
-
-
-def test_a_bad_row_costs_no_other():
-    assert table(b"id,to\n1\n2,\xe9\n3,c,d\n4,e\n5,f\n")[:4] == [2, 3, 4, {"id": "4", "to": "e"}]
 
 
 @given(st.text('{}[]",:\\\n\r a1;\0', max_size=30), chunks)
@@ -220,7 +112,7 @@ def test_any_input_is_read_or_refused(text, chunk):
     for reader, *arguments in (
         (values.records, 12),
         (lines.records, 12),
-        (Table(None, None, [], lambda *title: None).records,),
+        (Table(TableOptions(), [], lambda *note: None).records,),
     ):
         try:
             found = read(reader, text, *arguments, chunk=chunk)
@@ -228,3 +120,33 @@ def test_any_input_is_read_or_refused(text, chunk):
             assert error.cause
         else:
             assert len(found) <= len(text)
+
+
+def outcome(reader, text, **options):
+    try:
+        return read(reader, text, 40, **options)
+    except InvalidInput:
+        return "refused"
+
+
+@given(st.lists(st.sampled_from([*'[]{},1 \n\r"', "[1]", "[{}]", "\r\n"]), max_size=9), chunks)
+@example(["[{},{}]", "\n", "[{}]"], 1)
+@example(["[1,2\n", "[3]\n"], 1)
+def test_how_the_input_is_cut_into_chunks_changes_no_message(pieces, chunk):
+    for reader in (values.records, lines.records):
+        text = "".join(pieces)
+        slow, fast = outcome(reader, text, chunk=chunk), outcome(reader, text)
+        assert [each for each in slow if not isinstance(each, int)] == [
+            each for each in fast if not isinstance(each, int)
+        ]
+
+
+def test_an_element_over_the_limit_is_refused_before_its_end_is_read():
+    file = Trickle(b'[{"a":1},{"b":"' + b"x" * 100_000, 100, 0)
+    faults = (
+        data
+        for batch in values.records(Stream(file), 1000)
+        for *_, data in batch
+        if isinstance(data, InvalidInput)
+    )
+    assert "longer than" in next(faults).cause and file.tell() < 3000

@@ -256,19 +256,6 @@ def test_a_task_that_something_else_cancels_is_retried(solo):
     assert [(m.state, m.attempt) for m in solo.queue.messages()] == [("delayed", 2)]
 
 
-def test_a_task_that_ends_the_loop_costs_the_other_jobs_no_attempt(solo):
-    async def leave():
-        sys.exit(3)
-
-    async def handle(job):
-        await (asyncio.create_task(leave()) if job.id == "leaves" else asyncio.Event().wait())
-
-    solo.fill(["beside", "leaves"])
-    with pytest.raises(SystemExit):
-        Worker(solo.queue, handle, concurrency=2).run()
-    assert failures(solo)["beside"] == (1, None)
-
-
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_subprocess_that_a_task_returns_while_it_runs_is_a_failure(solo):
     async def handle(job):
@@ -381,3 +368,37 @@ def test_a_handler_sees_its_childs_failure_where_sigchld_was_ignored(solo):
     body = "def handle(job): subprocess.run(['false'], check=True)"
     program(solo, body, "env", "--ignore-signal=CHLD")
     assert "CalledProcessError" in failures(solo)["a"][1]
+
+
+def test_each_job_gets_a_fresh_copy_of_the_context_of_run(solo, kind):
+    def handle(job):
+        seen.append(REQUEST.get())
+        REQUEST.set(job.id)
+
+    def main():
+        REQUEST.set("of run")
+        Worker(solo.queue, kind(handle), until_empty=True).run()
+
+    seen = []
+    solo.fill("abc")
+    contextvars.Context().run(main)
+    assert seen == ["of run"] * 3
+
+
+@pytest.mark.parametrize(
+    ("errors", "end"),
+    [
+        ([PermanentFailure("no user")], "failed"),
+        ([OSError(), ExceptionGroup("", [PermanentFailure("no user")])], "failed"),
+        ([qctl.Snooze(60), qctl.Snooze(90)], "snoozed"),
+        ([qctl.Snooze(60), OSError()], "retrying"),
+    ],
+)
+def test_the_exceptions_in_a_group_count(solo, kind, errors, end):
+    def handle(job):
+        raise ExceptionGroup("several", errors)
+
+    solo.fill("a")
+    Worker(solo.queue, kind(handle), max_jobs=1, on_event=(events := []).append).run()
+    assert events[-2]["event"] == end
+    assert (failures(solo)["a"][1] == "permanent failure: no user") == (end == "failed")

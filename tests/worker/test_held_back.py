@@ -81,7 +81,7 @@ def test_until_empty_leaves_blocked_keys_and_says_so(rig):
         "--until-empty",
         env={"QCTL_KEY": "outer"},
     )
-    worker.wait()
+    worker.wait(9)
     assert (worker.out.split(), rig.ids()) == (["a:k", "x:", "b:k"], ["c"])
     assert worker.events("blocked")[0]["count"] == 1
 

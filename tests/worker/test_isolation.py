@@ -51,5 +51,5 @@ def test_jobs_beside_one_that_kills_the_worker_are_not_quarantined_with_it(solo)
     script = "[ $QCTL_ID != poison ] || kill -KILL $PPID; sleep 0.3"
     solo.work(script, "--concurrency", 3).wait(-signal.SIGKILL)
     solo.expire(*solo.queue.messages("claimed"))
-    solo.work(script, "--concurrency", 3, "--until-empty").wait()
+    solo.work(script, "--concurrency", 3, "--until-empty").wait(9)
     assert solo.ids(None) == solo.ids("quarantined") == ["poison"]

@@ -30,7 +30,7 @@ def test_it_retries_then_fails_with_the_reason_and_the_end_of_stderr(rig):
         hopeless) seq 5000 >&2; exit 3;;
         crash) kill -KILL $$;;
     esac"""
-    work(rig, script)
+    work(rig, script, code=9)
     failed = {message.id: (message.attempt, message.reason) for message in rig.queue.messages()}
     attempt, reason = failed.pop("hopeless")
     assert (attempt, reason[:7], reason[-9:]) == (3, "exit 3:", "4999\n5000")
@@ -40,7 +40,7 @@ def test_it_retries_then_fails_with_the_reason_and_the_end_of_stderr(rig):
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_it_logs_one_line_an_event_and_never_a_payload(solo, flags):
     solo.queue.publish_many([("a", "SECRET"), ("b", "SECRET")])
-    lines = work(solo, "[ $QCTL_ID = a ] || exit 65", *flags).err.splitlines()
+    *lines, _, _ = work(solo, "[ $QCTL_ID = a ] || exit 65", *flags, code=9).err.splitlines()
     events = ["ready", "started", "acked", "started", "failed", "stopped"]
     assert all(event in line for event, line in zip(events, lines, strict=True))
     assert all(line.startswith("{") == bool(flags) and "SECRET" not in line for line in lines)
@@ -81,7 +81,7 @@ def test_a_job_that_never_reads_and_writes_without_end_costs_no_memory(solo):
     solo.queue.config(max_attempts=1)
     solo.queue.publish("x" * 1_000_000)
     command = f"{QCTL} work jobs --until-empty --job-timeout 1s -- sh -c 'yes >&2' 2>/dev/null"
-    assert run(["sh", "-c", f"exec {command}"], solo.env, measure=True).peak_mb < 80
+    assert run(["sh", "-c", f"exec {command}"], solo.env, code=9, measure=True).peak_mb < 80
     assert next(solo.queue.messages("failed")).reason.startswith("timeout: y\ny")
 
 

@@ -1,13 +1,14 @@
 import asyncio
 import random
 import signal
+import time
 
 import pytest
 
 from qctl import Worker
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
-from tests.support.processes import wait_for_end
+from tests.support.processes import is_running, wait_for_end
 from tests.support.rig import Rig, envelope
 
 
@@ -59,6 +60,22 @@ def test_on_outage_stop_ends_a_job_and_spends_no_attempt(own, server, gate, faul
     server.start() if fault == signal.SIGKILL else server.process.send_signal(signal.SIGCONT)
     assert worker.wait_for("released")["reason"] == "outage"
     assert worker.wait_for("started", 2)["attempt"] == 1
+
+
+@pytest.mark.parametrize(("flags", "stopped"), [([], ["keyed"]), (["--on-outage", "continue"], [])])
+def test_by_default_only_a_job_with_a_key_stops_in_an_outage(own, server, gate, flags, stopped):
+    own.fill(["keyed"], key="k")
+    own.fill(["plain"])
+    worker = own.work(gate.script, "--lease", "2s", "--concurrency", 2, *flags)
+    gate.wait_for(2)
+    server.kill()
+    lease_ends = time.monotonic() + 2
+    wait_until(lambda: time.monotonic() > lease_ends, "the leases to end")
+    assert [is_running(pid) for pid, _ in gate.arrivals()].count(False) == len(stopped)
+    gate.open()
+    server.start()
+    worker.wait_for("acked", 2)
+    assert [event["id"] for event in worker.events("released")] == stopped
 
 
 def test_on_outage_stop_starts_no_job_whose_claim_came_too_late(solo):

@@ -1,6 +1,7 @@
 """A job's processes start clean, and end with it."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -151,25 +152,41 @@ def test_a_watcher_that_was_killed_is_replaced(solo, gate):
 @pytest.mark.parametrize(
     "script",
     [
-        "cat > >(sleep 1; cat > out)",
-        "cat > in; timeout 60 sh -c 'sleep 1; mv in out' >/dev/null 2>&1 &",
+        "cat > >({}; cat > out)",
+        "cat > in; timeout 60 sh -c '{}; mv in out' >/dev/null 2>&1 &",
     ],
 )
-def test_what_a_job_leaves_behind_can_finish_before_the_ack(solo, tmp_path, script):
+def test_the_ack_waits_for_what_a_job_leaves_behind_and_the_log_names_it(solo, tmp_path, script):
     solo.queue.publish("payload")
-    command = ("--json", "work", "jobs", "--job-timeout", "700ms", "--", "bash", "-c", script)
-    worker = solo.start(*command, cwd=tmp_path)
+    script = script.format("until [ -e go ]; do sleep 0.02; done")
+    worker = solo.start("--json", "work", "jobs", "--", "bash", "-c", script, cwd=tmp_path)
+    assert re.search(
+        "still running: .*(bash|sh|sleep|timeout)", worker.wait_for("waiting")["reason"]
+    )
+    assert solo.counts() == {"claimed": 1}
+    (tmp_path / "go").touch()
     worker.wait_for("acked")
     assert ((tmp_path / "out").read_text(), worker.events("killed")) == ("payload", [])
 
 
-@pytest.mark.parametrize(("code", "event"), [(0, "acked"), (1, "retrying")])
-def test_what_stays_behind_is_killed_before_the_settlement_and_logged(solo, code, event):
+@pytest.mark.parametrize(("code", "reason"), [(0, "timeout"), (1, "exit 1")])
+def test_a_job_of_which_a_part_is_killed_is_never_acked(solo, code, reason):
+    solo.queue.config(max_attempts=1)
     solo.fill("a")
-    worker = solo.work(f"sleep 100 >/dev/null 2>&1 & echo $!; exit {code}")
-    worker.wait_for(event)
-    assert not is_running(int(worker.out.split()[0]))
+    script = f"sleep 100 >/dev/null 2>&1 & echo $!; exit {code}"
+    worker = solo.work(script, "--job-timeout", "1s", "--until-empty")
+    worker.wait(9)
+    assert (worker.wait_for("failed")["reason"], is_running(int(worker.out))) == (reason, False)
     assert worker.events("killed")[0]["reason"].endswith(": sleep")
+
+
+def test_a_job_whose_daemon_has_not_read_the_payload_by_the_timeout_is_not_acked(solo):
+    solo.queue.publish("x" * 1_000_000)
+    script = "exec 3<&0; setsid sleep 100 <&3 >/dev/null 2>&1 & echo $!"
+    worker = solo.work(script, "--job-timeout", "1s", "--max-jobs", 1)
+    worker.wait()
+    os.kill(int(worker.out), signal.SIGKILL)
+    assert worker.wait_for("retrying")["reason"] == "timeout"
 
 
 def test_a_shutdown_that_cuts_off_what_a_job_left_behind_does_not_ack(solo):
@@ -220,8 +237,8 @@ def test_a_job_reaches_the_workers_server_but_gets_no_password_from_a_file(box, 
     run([QCTL, "publish", "jobs", "x", *flags])
     script = f"env; qctl publish next y {shlex.join(map(str, login))}"
     work = [QCTL, "work", "jobs", "--max-jobs", 1, *flags, "--", "sh", "-c", script]
-    shown = run(["env", "-u", "QCTL_URL", *work], {"QCTL_TIMEOUT": "9s"}).out
-    assert {"QCTL_NAMESPACE=shop", "QCTL_TIMEOUT=9s"} <= set(shown.split())
+    shown = run(work, {"QCTL_NAMESPACE": "overridden", "QCTL_TIMEOUT": "9s"}).out
+    assert {f"QCTL_URL={url}", "QCTL_NAMESPACE=shop", "QCTL_TIMEOUT=7s"} <= set(shown.split())
     assert "hunter2" not in shown
     assert run([QCTL, "inspect", "next", "--json", *flags]).record["pending"] == 1
 

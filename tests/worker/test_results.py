@@ -1,10 +1,15 @@
+import enum
 import signal
 import subprocess
-from datetime import date
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from uuid import UUID
 
 import pytest
 
-from qctl import Worker
+from qctl import InvalidInput, NoResult, Worker
+from qctl.format.checks import RESULT_BYTES
 from qctl.testing import run_jobs
 
 
@@ -23,13 +28,13 @@ def test_only_a_tracked_job_has_its_stdout_read(solo):
     assert worker.out.split() == ["pipe", "file"]
 
 
-def test_the_end_of_a_long_stdout_is_kept_with_what_a_straggler_adds(solo):
+def test_a_long_stdout_is_kept_whole_with_what_a_straggler_adds(solo):
     solo.fill("a", track=True)
     worker = solo.work("seq 300000; (sleep 0.1; echo last) &", "--until-empty")
     worker.wait()
     story = solo.queue.wait("a")
     assert worker.out == "".join(f"{n}\n" for n in range(1, 300001)) + "last\n"
-    assert (story.result, story.truncated) == (worker.out.encode()[-65536:], True)
+    assert (story.result, story.truncated) == (worker.out.encode(), False)
 
 
 def test_a_stalled_reader_of_stdout_keeps_no_job_from_being_stopped(solo):
@@ -57,11 +62,69 @@ def test_a_result_is_whole_where_stdout_cannot_be_written(solo):
         assert solo.queue.wait("a").result == bytes(50000)
 
 
-class Odd:
-    def __repr__(self):
-        return "odd"
+def test_a_stdout_past_the_limit_passes_through_and_fails_the_wait_but_not_the_job(solo):
+    worker = solo.work(f"head -c {RESULT_BYTES + 200_000} /dev/zero")
+    result = solo.qctl("publish", "jobs", "x", "--wait", "1m", code=11)
+    assert (result.stdout, "up to 16 MiB" in result.err) == (b"", True)
+    assert (worker.wait_for("acked")["attempt"], len(worker.out)) == (1, RESULT_BYTES + 200_000)
 
-    __str__ = None
+
+@pytest.mark.parametrize("flags", [[], ["--then", "next"]])
+def test_a_wait_fails_for_a_job_that_began_before_its_queue_was_tracked(solo, gate, flags):
+    solo.fill("a")
+    worker = solo.work(f"echo answer; {gate.script}", *flags)
+    gate.wait_for(1)
+    solo.queue.config(track=True)
+    gate.open()
+    worker.wait_for("acked")
+    assert "began before the message was tracked" in solo.run("wait", "a", code=11).err
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclass
+class Order:
+    id: UUID
+    due: datetime
+    price: Decimal
+    counts: dict
+
+
+ORDER = Order(UUID(int=1), datetime(2026, 1, 2, 3, 4, tzinfo=UTC), Decimal("1.10"), {Colour.RED: 2})
+ORDER_AS_JSON = (
+    b'{"id":"00000000-0000-0000-0000-000000000001","due":"2026-01-02T03:04:00+00:00",'
+    b'"price":"1.10","counts":{"red":2}}'
+)
+
+
+def test_payloads_are_encoded_by_the_rule_for_results(solo):
+    solo.queue.publish(ORDER)
+    solo.queue.publish([ORDER])
+    assert [claim.payload for claim in solo.consume()] == [ORDER_AS_JSON, b"[%s]" % ORDER_AS_JSON]
+    with pytest.raises(InvalidInput, match="the type set"):
+        solo.queue.publish({"tags": {"a"}})
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        (object(), "the type object"),
+        ({"tags": {"a"}}, "the type set"),
+        ({(1, 2): 3}, "the type tuple"),
+        ({Colour.RED: 1, "red": 2}, "two keys"),
+        (float("nan"), "not JSON compliant"),
+        ("\ud800", "surrogates"),
+    ],
+    ids=range(6),
+)
+def test_a_result_that_has_no_encoding_fails_the_wait_but_not_the_job(solo, value, cause):
+    solo.fill("a", track=True)
+    assert [end["event"] for end in run_jobs(solo.queue, lambda job: value)] == ["acked"]
+    with pytest.raises(NoResult, match=cause) as raised:
+        solo.queue.wait("a")
+    assert (raised.value.partial.state, raised.value.partial.result) == ("done", None)
 
 
 @pytest.mark.parametrize(
@@ -69,11 +132,11 @@ class Odd:
     [
         (None, b""),
         (b"\xff", b"\xff"),
-        ("é\ud800", "é\\ud800".encode()),
+        ("é", "é".encode()),
         (0, b"0"),
         ({"on": date(2026, 1, 2), "é": [True]}, '{"on":"2026-01-02","é":[true]}'.encode()),
-        ([Odd()], b"[odd]"),
-        (float("nan"), b"nan"),
+        (ORDER, ORDER_AS_JSON),
+        ((Colour.RED, time(9, 30)), b'["red","09:30:00"]'),
     ],
     ids=range(7),
 )

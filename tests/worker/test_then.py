@@ -7,6 +7,8 @@ from qctl import InvalidInput, Worker
 from qctl.format.checks import PAYLOAD_BYTES
 from qctl.testing import run_jobs
 from qctl.testing.sandbox import wait_until
+from tests.support import servers
+from tests.support.rig import Rig
 
 
 def test_stdout_goes_to_the_next_queue_as_it_is(rig):
@@ -31,7 +33,7 @@ def test_output_over_the_limit_fails_the_job_and_a_failure_hands_nothing_on(solo
     solo.queue.config(max_attempts=1)
     solo.fill([PAYLOAD_BYTES, PAYLOAD_BYTES + 1, 5])
     script = 'head -c "$QCTL_ID" /dev/zero | tr "\\0" x; [ "$QCTL_ID" != 5 ]'
-    solo.work(script, "--then", "next", "--until-empty").wait()
+    solo.work(script, "--then", "next", "--until-empty").wait(9)
     assert [len(claim.payload) for claim in solo.sibling("next").consume()] == [PAYLOAD_BYTES]
     assert [message.reason for message in solo.queue.messages("failed")] == [
         "cannot hand on: the payload is larger than 16 MiB",
@@ -42,7 +44,7 @@ def test_output_over_the_limit_fails_the_job_and_a_failure_hands_nothing_on(solo
 def test_a_job_that_prints_without_end_fails_for_good(solo):
     solo.fill("a")
     worker = solo.work("yes", "--then", "nxet", "--until-empty")
-    worker.wait()
+    worker.wait(9)
     assert "larger than 16 MiB" in worker.events("failed")[0]["reason"]
     assert (worker.events("absent")[0]["queue"], solo.counts()) == ("nxet", {"failed": 1})
 
@@ -186,3 +188,60 @@ def test_a_queue_that_cannot_be_raised_yet_still_hands_on_in_short_scripts(own):
     stats = own.redis.info("commandstats")
     assert stats["cmdstat_hscan"]["calls"] <= 11 * stats["cmdstat_evalsha"]["calls"]
     assert (own.sibling("next").counts(), own.queue.config().format) == ({"pending": 100}, 1)
+
+
+def test_two_stages_that_fan_out_derive_an_id_for_each_parent_and_place(rig):
+    def stage(next_queue):
+        def split(job):
+            for _ in range(3):
+                job.then(next_queue, "the same content")
+            assert job.attempt == 2
+
+        return split
+
+    rig.queue.publish("x", id="atlas")
+    pages, lines = rig.sibling("pages"), rig.sibling("lines")
+    run_jobs(rig.queue, stage("pages"))
+    run_jobs(pages.queue, stage("lines"))
+    assert sorted(lines.ids()) == sorted(
+        ["atlas", "atlas#2", "atlas#3", *(f"atlas#{m}#{n}" for m in (2, 3) for n in (1, 2, 3))]
+    )
+
+
+def test_a_command_and_an_ack_keep_an_id_that_looks_derived(solo):
+    solo.queue.ack(*solo.claimed(["order#1"]), then="next", payload="x")
+    solo.fill(["order#2"])
+    solo.work("cat", "--then", "next", "--until-empty").wait()
+    assert solo.sibling("next").ids() == ["order#1", "order#2"]
+
+
+def limit_memory(rig):
+    """Sets its maxmemory to 5 MB above what it uses. Returns a function of its growth since."""
+    used = rig.redis.info("memory")["used_memory"]
+    rig.redis.config_set("maxmemory", used + 5_000_000)
+    return lambda: rig.redis.info("memory")["used_memory"] - used
+
+
+@pytest.mark.parametrize("kind", ["standalone", "cluster"])
+@pytest.mark.parametrize("how", ["then", "job.then"])
+def test_a_worker_that_hands_on_waits_while_the_next_queues_server_is_full(box, running, kind, how):
+    with Rig(getattr(box, kind)()) as rig:
+        target, output = rig.far_sibling(), "x" * 500_000
+        rig.fill(range(100))
+        growth = limit_memory(target)
+        if how == "then":
+            worker = running(rig.queue, lambda job: output, then=target.name, until_empty=True)
+        else:
+            worker = running(rig.queue, lambda job: job.then(target.name, output), until_empty=True)
+        assert worker.wait_for("limited")["limit"] == "maxmemory"
+        wait_until(lambda: not rig.queue.inspect().moving, "the delivery")
+        assert growth() < 25_000_000 and rig.counts()["pending"] > 50
+        target.redis.config_set("maxmemory", 0)
+        assert (worker.ended.result().acked, target.counts()) == (100, {"pending": 100})
+
+
+def test_a_worker_that_hands_nothing_on_still_drains_a_full_server(own):
+    own.fill("abc")
+    own.cleanup.callback(servers.fill_memory(own.redis))
+    assert Worker(own.queue, id, until_empty=True).run().acked == 3
+    assert Worker(own.queue, id, until_empty=True, then="next").run().ok

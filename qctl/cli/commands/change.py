@@ -45,6 +45,7 @@ def edit(
         str | None, typer.Option("--file", "-f", metavar="FILE", help="Read the payload here.")
     ] = None,
     raw: Annotated[bool, flag("--raw", "Take the bytes as they are, even if not JSON.")] = False,
+    encoding: options.Encoding = None,
 ) -> None:
     """Replace the payload of a message that is not claimed. It keeps its place and its attempts.
 
@@ -52,6 +53,8 @@ def edit(
     """
     if None not in (text, file):
         raise InvalidInput("give the payload as an argument or with --file, not both")
+    if encoding is not None and file is None and text != "-":
+        raise InvalidInput("--encoding is for a file or stdin")
     if id == "-" and {text, file} <= {None, "-"}:
         raise InvalidInput("--id - reads stdin, so give the payload as an argument or a file")
     source, id = settings.queue(queue), piped.one(queue, id)
@@ -60,7 +63,7 @@ def edit(
         with editor.keeping_work():
             has_changed = source.edit(id, editor.edit, raw=raw)
     else:
-        has_changed = source.edit(id, options.payload(text, file, raw), raw=raw)
+        has_changed = source.edit(id, options.payload(text, file, raw, encoding), raw=raw)
     output.statuses(queue, [id], {id: "edited" if has_changed else "unchanged"})
 
 

@@ -9,6 +9,7 @@ import typer
 from qctl.cli import boundary, options, output, settings
 from qctl.cli.options import duration, number
 from qctl.errors import ClaimLost, InvalidInput, QctlError
+from qctl.files import private_opener
 from qctl.models import Claim
 from qctl.queue import Queue
 from qctl.text import counted
@@ -98,7 +99,7 @@ def _write(claim: Claim, file: str | None) -> None:
         output.write(output.json_line_with_payload(record, claim.encoding, claim.payload))
         return
     try:
-        with open(file, "wb") as target:
+        with open(file, "wb", opener=private_opener) as target:
             target.write(claim.payload)
     except OSError as error:
         raise InvalidInput(f"cannot write {file}: {error.strerror}") from None

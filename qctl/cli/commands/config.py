@@ -7,7 +7,7 @@ from typing import Annotated, Any, cast
 import typer
 
 from qctl.cli import asides, options, output, settings
-from qctl.errors import InvalidInput, NotFound
+from qctl.errors import InvalidInput
 from qctl.input import durations
 from qctl.models import OUTCOME_RETENTION
 from qctl.ops.config import Policy
@@ -59,7 +59,7 @@ def config(
         span = durations.parse(ends[0]), durations.parse(ends[-1])
     if id_retention is not None:
         retention = math.inf if id_retention == "forever" else durations.parse(id_retention)
-    max_running, rate = (text and text.lower() for text in (max_running, rate))
+    max_running, rate = ("off" if t and t.lower() == "off" else t for t in (max_running, rate))
     if max_running is not None and not re.fullmatch("off|[0-9]{1,15}", max_running):
         raise InvalidInput("--max-running takes a whole number, or off for no limit")
     most: Any = int(max_running) if max_running and max_running != "off" else max_running
@@ -130,10 +130,6 @@ def resume(queue: options.Queue) -> None:
 
 
 def _set_paused(queue: str, paused: bool) -> None:
-    try:  # not asides.if_absent: an outage here has to end the command
-        settings.client().expect(queue)
-    except NotFound as error:
-        output.note(str(error))
     target = settings.queue(queue)
     target.pause() if paused else target.resume()
     status = "paused" if paused else "resumed"

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import boundary, choosing, consent, options, output, piped, settings
-from qctl.cli.options import flag, number, offset
+from qctl.cli import boundary, choosing, consent, options, output, piped, row_limit, settings
+from qctl.cli.options import flag, offset
 from qctl.cli.render import rescue as rescues
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound
@@ -23,7 +23,7 @@ def survey(
     older_than: options.StuckAfter = None,
     stuck: Annotated[bool, flag("--stuck", "List the stuck jobs.")] = False,
     failed: Annotated[bool, flag("--failed", "List the failed jobs.")] = False,
-    limit: Annotated[int | None, number("List this many; 0 is all. Default: 50.", least=0)] = None,
+    limit: row_limit.Option = None,
     payloads: options.Payloads = False,
 ) -> None:
     """Find the queues of qctl, Utopia, Celery, RQ, BullMQ and Streams, and what is stuck in them.
@@ -38,11 +38,7 @@ def survey(
     wanted: dict[str, Any] = {"match": match, "system": system, "older_than": older_than}
     if stuck or failed:
         options.one_of(stuck=stuck, failed=failed)
-        _list(
-            queues or [],
-            wanted | {"failed": failed, "payloads": payloads},
-            50 if limit is None else limit,
-        )
+        _list(queues or [], wanted | {"failed": failed, "payloads": payloads}, limit)
     elif payloads or limit is not None:
         raise InvalidInput(f"--{'payloads' if payloads else 'limit'} needs --stuck or --failed")
     else:
@@ -67,7 +63,7 @@ def _count(queues: list[str], wanted: dict[str, Any]) -> None:
     boundary.finish(codes)
 
 
-def _list(queues: list[str], wanted: dict[str, Any], limit: int) -> None:
+def _list(queues: list[str], wanted: dict[str, Any], limit: int | None) -> None:
     from qctl.cli.render import survey as surveys
 
     codes: list[int] = []
@@ -76,10 +72,8 @@ def _list(queues: list[str], wanted: dict[str, Any], limit: int) -> None:
         found = settings.client().stuck(
             *queues, on_problem=report, on_note=output.note, on_progress=bar.update, **wanted
         )
-        count = surveys.show_jobs(islice(found, limit or None), wanted["payloads"])
-        is_cut = next(found, None) is not None
-    if is_cut:
-        output.note(f"showing the first {limit:,}; --limit 0 shows all")
+        count = surveys.show_jobs(islice(found, row_limit.in_effect(limit)), wanted["payloads"])
+        row_limit.note_the_rest(found, limit)
     if not (count or codes or output.as_json):
         output.note(f"no {'failed' if wanted['failed'] else 'stuck'} job was found")
     boundary.finish(codes)

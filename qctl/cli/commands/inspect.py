@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import asides, boundary, choosing, options, output, settings
-from qctl.cli.options import duration, flag, number
+from qctl.cli import asides, boundary, choosing, options, output, row_limit, settings
+from qctl.cli.options import duration, flag
 from qctl.cli.render import listing
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound
@@ -37,7 +37,7 @@ def inspect(
     where: options.Where = None,
     grep: options.Grep = None,
     key: options.Key = None,
-    limit: Annotated[int, number("List this many; 0 is all.", least=0)] = 50,
+    limit: row_limit.Option = None,
     payloads: options.Payloads = False,
     grouped: Annotated[bool, flag("--by-reason", "Count failures by reason.")] = False,
     unfolded: Annotated[bool, flag("--all", "Give every healthy queue a row too.")] = False,
@@ -73,7 +73,11 @@ def inspect(
 
 
 def _list(
-    queue: str | None, match: str | None, state: str | None, wanted: dict[str, Any], limit: int
+    queue: str | None,
+    match: str | None,
+    state: str | None,
+    wanted: dict[str, Any],
+    limit: int | None,
 ) -> None:
     codes: list[int] = []
     missing = set(wanted["ids"] or ())
@@ -93,11 +97,9 @@ def _list(
         if first := next(found, None):
             found = map(noted, chain([first], found))
             now = settings.queue(queue or first[0] or "").now()
-            listing.show(islice(found, limit or None), now, wanted["payloads"])
-        is_cut = next(found, None) is not None
-    if is_cut:
-        output.note(f"showing the first {limit:,}; --limit 0 shows all")
-    elif (missing or not first) and not codes:
+            listing.show(islice(found, row_limit.in_effect(limit)), now, wanted["payloads"])
+        is_cut = row_limit.note_the_rest(found, limit)
+    if (missing or not first) and not (is_cut or codes):
         _explain_nothing(queue, sorted(missing))
     boundary.finish(codes)
 
@@ -153,7 +155,7 @@ def record_of(view: Overview) -> dict[str, Any]:
 
 
 def _count_reasons(
-    queue: str | None, match: str | None, state: str, wanted: dict[str, Any], limit: int
+    queue: str | None, match: str | None, state: str, wanted: dict[str, Any], limit: int | None
 ) -> None:
     chosen = choosing.Chosen(queue, "*" if queue is None and match is None else match)
     counts: list[tuple[str, str, int]] = []
@@ -164,11 +166,12 @@ def _count_reasons(
 
     with Bar("searching") as bar:
         chosen.each(count)
-    for name, reason, total in sorted(counts, key=lambda row: -row[2])[: limit or None]:
+    most = row_limit.in_effect(limit)
+    for name, reason, total in sorted(counts, key=lambda row: -row[2])[:most]:
         said = f"{name}: " * chosen.is_many + (reason or "(no reason known)")
         output.result({"queue": name, "reason": reason, "count": total}, f"{total:>9,}  {said}")
-    if limit and len(counts) > limit:
-        output.note(f"showing {limit:,} of {len(counts):,} reasons; --limit 0 shows all")
+    if most and len(counts) > most:
+        output.note(f"showing {most:,} of {len(counts):,} reasons; --limit 0 shows all")
     if not (counts or chosen.codes):
         _explain_nothing(queue, wanted["ids"])
     if queue and state == "failed" and not output.as_json:

@@ -55,6 +55,18 @@ def publish(
     header_line: Annotated[
         int | None, options.number("With --csv, if unclear: the header's line.")
     ] = None,
+    columns: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="With --csv: the names, if the file has no header."),
+    ] = None,
+    skip_first: Annotated[
+        int | None, options.number("With --csv: rows to leave out under the header.", least=0)
+    ] = None,
+    skip_last: Annotated[
+        int | None, options.number("With --csv: rows to leave out at the end.", least=0)
+    ] = None,
+    no_quotes: Annotated[bool, flag("--no-quotes", "With --csv: quotes are plain text.")] = False,
+    encoding: options.Encoding = None,
     null: Annotated[
         bool, typer.Option("--null", "-0", help="With --raw: a message an entry of find -print0.")
     ] = False,
@@ -76,6 +88,13 @@ def publish(
     Example: qctl publish mail --lines -f users.jsonl --id-field user.id
     """
     lines = lines or csv or null
+    table = {
+        "separator": separator,
+        "header_line": header_line,
+        "columns": None if columns is None else [name.strip() for name in columns.split(",")],
+        "skip_first": skip_first,
+        "skip_last": skip_last,
+    }
     refusals = {
         "give the payload as an argument or with --file, not both": None not in (text, file),
         "give only one source of ids": (id is not None) + (id_field is not None) + id_from_content
@@ -87,8 +106,9 @@ def publish(
         and (id_field is not None or id_prefix is not None or keep_going),
         "--key-field needs --lines or --csv; for one message use --key": not lines
         and key_field is not None,
-        "--separator and --header-line need --csv": not csv
-        and (separator, header_line) != (None, None),
+        "--separator, --header-line, --columns, --skip-first, --skip-last and --no-quotes need "
+        "--csv": not csv and (no_quotes or any(each is not None for each in table.values())),
+        "--encoding is for a file or stdin": encoding is not None and text not in (None, "-"),
         "--id - reads stdin, so give the payload as an argument or a file": id == "-"
         and {text, file} <= {None, "-"},
         "--id-field or --id-prefix is empty; is a variable unset?": "" in (id_field, id_prefix),
@@ -112,7 +132,7 @@ def publish(
         output.note(f"{shared['at']:%F %T} UTC has passed, so nothing is held back")
     if lines:
         shared |= {"id_field": id_field, "id_prefix": id_prefix or "", "keep_going": keep_going}
-        shared |= {"csv": csv, "separator": separator, "header_line": header_line, "null": null}
+        shared |= {"csv": csv, **table, "no_quotes": no_quotes, "null": null, "encoding": encoding}
         _publish_lines(target, file, shared | {"key_field": key_field})
         return
 
@@ -121,7 +141,7 @@ def publish(
         output.result(record, f"{result.status} {result.id}")
 
     id = id and piped.one(queue, id)
-    data = options.payload(text, file, raw)
+    data = options.payload(text, file, raw, encoding)
     with boundary.showing_partial(show):
         result = target.publish(data, id=id, **shared)
     if wait is None:

@@ -45,7 +45,7 @@ def reclaim(
     )
     _show_reclaimed(queue, result, dry_run, with_ids=True)
     asides.php_processing(queue)
-    if not (result.reclaimed or result.quarantined or asides.if_absent(queue)) and owner:
+    if not (result.reclaimed or result.quarantined) and owner:
         is_holder = any(source.messages(State.CLAIMED, owner=owner))
         claims = settings.command("inspect", queue, "--state claimed")
         output.note(
@@ -82,12 +82,12 @@ def drain(
     if every == 0:
         raise InvalidInput("--every must be longer than 0")
 
-    client, names = settings.client(), queues or []
+    client, names, awaited = settings.client(), queues or [], set[str]()
 
     def sweep() -> list[int]:
         """Drain once, and return the exit codes."""
         is_terse = bool(every or (owner and not (names or output.as_json)))
-        conclude = partial(_conclude, dry_run, strict, is_terse, bool(names))
+        conclude = partial(_conclude, dry_run, strict, is_terse)
         with boundary.showing_partial(conclude), Bar("reclaiming") as bar:
             results = client.drain(
                 *names,
@@ -102,8 +102,13 @@ def drain(
                 on_progress=bar.update,
             )
         if not results and (strict or not every):
-            output.note(f"no queue matched: namespace {client.namespace} has none")
-            return [boundary.NEEDS_ATTENTION if strict else 0]
+            which = "" if match is None else f" that matches {match}"
+            output.note(f"no queue matched: namespace {client.namespace} has none{which}")
+            return [boundary.NEEDS_ATTENTION if strict else boundary.NOTHING if which else 0]
+        if every:  # like a worker, it waits for its queues to appear, and says so once
+            absent = {name for name, outcome in results.items() if isinstance(outcome, NotFound)}
+            results = {name: results[name] for name in results if name not in absent & awaited}
+            awaited.update(absent)
         codes = conclude(results)
         if owner and not (strict or every or any(codes)) and not any(map(_took, results.values())):
             output.note(
@@ -134,7 +139,6 @@ def _conclude(
     dry_run: bool,
     strict: bool,
     routine: bool,
-    named: bool,
     results: dict[str, Reclaimed | QctlError],
 ) -> list[int]:
     """Show each queue's result, and return the exit codes. A `routine` says only what it did."""
@@ -148,13 +152,15 @@ def _conclude(
             attention or (result.reclaimed and error) or (not strict and (has_acted or not routine))
         ):
             _show_reclaimed(name, result, dry_run)
+        if isinstance(error, NotFound):
+            code = boundary.report(error)
+            codes.append(boundary.NEEDS_ATTENTION if strict else code)
+            continue
         if error:
             codes.append(boundary.report(error, name))
             continue
         if not (strict or routine):
             asides.php_processing(name)
-        if named and not routine and result == Reclaimed() and asides.if_absent(name):
-            attention = True
         codes.append(boundary.NEEDS_ATTENTION if strict and attention else 0)
     return codes
 
@@ -287,13 +293,16 @@ def retry(
             output.note(
                 f"passed over {result.skipped:,} unreadable; --force requeues those with bytes"
             )
-        if not (result.retried or chosen.is_many or asides.if_absent(source.name)):
+            chosen.codes.append(boundary.NEEDS_ATTENTION if ids or entries else 0)
+        if everything and state == State.FAILED:
+            asides.if_quarantined_stay(source)
+        if not (result.retried or chosen.is_many):
             asides.php_lists(source.name)
             if key is not None:
                 asides.if_key_is_blocked_otherwise(source, key, state)
 
     chosen.each(retry_in)
-    if missing and not chosen.codes:
+    if missing and not any(chosen.codes):
         raise NotFound(
             f"not among the {state} messages of {chosen}: {', '.join(sorted(missing))}",
             "For the others, add --state quarantined or --state delayed."

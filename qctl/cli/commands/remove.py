@@ -44,7 +44,7 @@ def purge(
     wanted = choosing.filters(reason, since, until, where, grep, key)
     ids, cutoffs = choosing.ids(queue, ids), when.fix_cutoffs(wanted, settings.queue(queue or "-"))
     is_whole = state == "all" and not ids and all(each is None for each in wanted.values())
-    missing, counts = set(ids or ()), list[int]()
+    missing = set(ids or ())
     if chosen.is_many and backup and os.path.lexists(backup):
         raise InvalidInput(f"{backup} exists, and a backup never overwrites")
 
@@ -77,7 +77,6 @@ def purge(
                 **wanted,
             )
         show(source.name, result)
-        counts.append(result.purged)
         asides.if_unblocked(source, result.unblocked_keys)
         missing.intersection_update(result.missing)
         if forget_ids and result.remaining and is_whole:
@@ -85,10 +84,9 @@ def purge(
         asides.php_lists(source.name, state)
 
     chosen.each(purge_in)
-    if ids and not (any(counts) or chosen.codes):
-        raise NotFound(f"{chosen} has no {state} message with id {', '.join(ids)}")
-    if missing:
-        output.note(f"{chosen} has no {state} message with id {', '.join(sorted(missing))}")
+    if missing and not chosen.codes:
+        which = "message" if state == "all" else f"{state} message"
+        raise NotFound(f"{chosen} has no {which} with id {', '.join(sorted(missing))}")
     boundary.finish(chosen.codes)
 
 

@@ -68,15 +68,18 @@ def ack(
         output.note(f"the payload is empty, so nothing was handed on to {then}")
     if kept is not None:
         asides.if_untracked(queue)
+        if len(kept) > RESULT_BYTES:
+            output.note("the result is larger than 16 MiB, so a wait for it will fail")
 
 
 def _stdins_end() -> bytes:
     """As much as a result keeps, and a byte more if there was more."""
-    end = b""
+    end = bytearray()
     with options.open_input("-") as stdin:
-        while data := stdin.read(RESULT_BYTES):
-            end = (end + data)[-RESULT_BYTES - 1 :]
-    return end
+        while data := stdin.read(1024 * 1024):
+            end += data
+            del end[: -RESULT_BYTES - 1]
+    return bytes(end)
 
 
 def reject(

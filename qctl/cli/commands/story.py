@@ -10,7 +10,7 @@ from qctl.cli import boundary, choosing, options, output, settings, when
 from qctl.cli.options import duration, flag
 from qctl.cli.render import story as render
 from qctl.cli.render.progress import Bar
-from qctl.errors import NotDone, NotFound, TimedOut
+from qctl.errors import NoResult, NotDone, NotFound, TimedOut
 from qctl.queue import Queue
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The message's id.")]
@@ -85,7 +85,7 @@ def status(queue: options.Queue, id: Id) -> None:
         return
     for line in render.lines(story, source.now()):
         output.line(line)
-    if story.result:
+    if story.result and not story.result_error:
         output.note(f"for the result: {settings.command('wait', queue, id=id)}")
     elif story.moved_to:
         output.note(f"for the rest: {settings.command('status', story.moved_to, id=id)}")
@@ -100,7 +100,8 @@ def wait(
 ) -> None:
     """Wait for a tracked message's end, and print its result.
 
-    Exits 0 if it is done, 9 if it failed or was removed, and 10 if the time ran out.
+    Exits 0 if it is done, 9 if it failed or was removed, 10 if the time ran out, and 11 if it is
+    done but its result was not kept whole.
 
     Example: qctl wait reports may --for 10m > may.csv
     """
@@ -112,7 +113,7 @@ def wait(
 def await_end(queue: Queue, id: str, seconds: float | None, **more: object) -> None:
     try:
         story = queue.wait(id, timeout=seconds)
-    except (NotDone, NotFound, TimedOut) as error:
+    except (NoResult, NotDone, NotFound, TimedOut) as error:
         if output.as_json and (error.partial or isinstance(error, TimedOut)):
             unended = {"queue": queue.name, "id": id, "state": None}
             record = render.end_record(error.partial) if error.partial else unended
@@ -126,5 +127,3 @@ def await_end(queue: Queue, id: str, seconds: float | None, **more: object) -> N
         output.write(output.json_line(more | render.end_record(story)))
     else:
         output.write(story.result or b"")
-    if story.truncated:
-        output.note("the result was longer, and this is its last 64 KiB")

@@ -1,14 +1,16 @@
 """work"""
 
 import json
+import signal
 from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import options, output, settings
+from qctl.cli import boundary, options, output, settings
 from qctl.cli.options import duration, flag, number
 from qctl.errors import InvalidInput
-from qctl.text import printable
+from qctl.text import counted, printable
+from qctl.worker.totals import Totals
 from qctl.worker.worker import Worker
 
 
@@ -40,11 +42,13 @@ def work(
         float | None, duration("Exit 75 brings a job back after this long, spending no attempt.")
     ] = None,
     on_outage: Annotated[
-        str,
+        str | None,
         typer.Option(
-            metavar="WHAT", help="For a job whose lease cannot be renewed: continue or stop."
+            metavar="WHAT",
+            help="By default only jobs with an ordering key are stopped when their lease cannot "
+            "be renewed. For all jobs: continue or stop.",
         ),
-    ] = "continue",
+    ] = None,
     then: Annotated[
         str | None,
         typer.Option(metavar="QUEUE", help="Publish a job's stdout there, together with its ack."),
@@ -55,6 +59,8 @@ def work(
     The payload is on its stdin. Exit 0 acks, 65 fails the message, anything else retries.
 
     Its variables QCTL_QUEUE, QCTL_ID, QCTL_ATTEMPT and QCTL_KEY name the message.
+
+    With --until-empty or --max-jobs, it exits 9 if a message has failed or a key is blocked.
 
     Example: qctl work thumbnails --concurrency 4 -- ./resize.sh
     """
@@ -81,11 +87,35 @@ def work(
         on_event=_log,
     )
     try:
-        worker.run()
+        totals = worker.run()
     except BrokenPipeError:
         raise output.PipeClosed from None
     finally:
         output.stderr_patience = 1  # a last error must not keep this process from ending
+    if (until_empty or max_jobs) and not totals.ok:
+        raise typer.Exit(_report(totals, queue if not also else None))
+
+
+def _report(totals: Totals, queue: str | None) -> int:
+    """Say what a finite run has left undone, and return the exit code."""
+    counts = {
+        ("message has failed", "messages have failed"): totals.failed,
+        ("message was quarantined", "messages were quarantined"): totals.quarantined,
+        ("key is blocked", "keys are blocked"): totals.blocked_keys,
+        ("claim without a lease is open", "claims without a lease are open"): totals.unleased,
+    }
+    faults = [counted(count, *nouns) for nouns, count in counts.items() if count]
+    if totals.stopped_early:
+        left = "work perhaps" if totals.remaining is None else counted(totals.remaining, "message")
+        faults.insert(0, f"stopped with {left} left")
+    # A conflict is quarantined in the queue that it was handed on to.
+    name = None if totals.quarantined else queue
+    look = settings.command("inspect", name) if name else settings.aimed("qctl inspect")
+    output.error(", and ".join(faults), f"See: {look}")
+    if totals.stopped_early:
+        return 128 + (totals.signal or signal.SIGTERM)
+    has_failures = totals.failed or totals.quarantined or totals.blocked_keys
+    return boundary.NOT_DONE if has_failures else boundary.NEEDS_ATTENTION
 
 
 def _is_set_apart(command: list[str]) -> bool:

@@ -22,7 +22,8 @@ def end_record(story: Story) -> dict[str, Any]:
             result, encoding = story.result.decode(), "text"
         except UnicodeDecodeError:
             result, encoding = b2a_base64(story.result, newline=False).decode(), "base64"
-    return record | {"result": result, "result_encoding": encoding, "truncated": story.truncated}
+    record |= {"result": result, "result_encoding": encoding, "truncated": story.truncated}
+    return record | ({"result_error": story.result_error} if story.result_error else {})
 
 
 def record_of(story: Story, now: datetime) -> dict[str, Any]:
@@ -67,8 +68,8 @@ def lines(story: Story, now: datetime) -> list[str]:
                 "inspect", story.queue, f"--key {shell_word(message.key)}"
             )
         facts["held by"] = "PHP workers" * message.state.startswith("utopia-")
-    if story.result is not None:
-        facts["result"] = "the last " * story.truncated + size(len(story.result))
+    if story.result is not None or story.result_error:
+        facts["result"] = story.result_error or size(len(story.result or b""))
     said = [f"{story.queue} {story.id}: {state}"]
     said += [f"  {name:<10} {fact}" for name, fact in facts.items() if fact]
     for number, line in enumerate((story.reason or "").splitlines() * (not story.moved_to)):

@@ -23,6 +23,10 @@ class Runner(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def seconds_run(self, job: Job, now: float) -> float:
+        """The time that counts toward the job's timeout."""
+        return now - job._started
+
     def progress(self, job: Job) -> tuple[float, str] | None:
         """The latest that the job has said, with its monotonic time."""
         return job._progress

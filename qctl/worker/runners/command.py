@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from qctl.format.handing import Handing
+from qctl.redaction import redacted_tail
 from qctl.worker import sessions, signals
 from qctl.worker.dispatcher import Dispatcher
-from qctl.worker.job import Job, Outcome
+from qctl.worker.job import TAIL_BYTES, Job, Outcome
 from qctl.worker.lifeline import Lifeline
 from qctl.worker.runners.process import Processes
 from qctl.worker.runners.program import Program
@@ -24,9 +26,6 @@ SNOOZE = 75  # EX_TEMPFAIL
 
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _SIGNAL_LAG = 0.5  # a service manager may signal a job just before its worker
-# Seconds for what a job leaves behind. After a success that may be the rest of its work.
-_PATIENCE = 5.0
-_PATIENCE_AFTER_FAILURE = 0.5
 
 
 class Commands(Threaded):
@@ -34,8 +33,8 @@ class Commands(Threaded):
         super().__init__(dispatcher)
         self._program = program
         self._environments = [
-            {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
-            | dict(os.environb)
+            dict(os.environb)
+            | {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
             | {b"QCTL_QUEUE": lane.name.encode()}
             for lane in dispatcher.lanes
             for variables in [lane.store.transport.settings.variables()]
@@ -58,10 +57,9 @@ class Commands(Threaded):
             if unstarted := self._start(job, processes):
                 return unstarted
             processes.wait_for_exit()
-            patience = _PATIENCE if processes.code == 0 else _PATIENCE_AFTER_FAILURE
-            if killed := processes.clear_up(patience):
-                reason = f"left behind, and still running after {patience:g}s: {', '.join(killed)}"
-                log.about(job, "killed", reason=reason)
+            processes.clear_up()
+            if processes.killed:
+                log.about(job, "killed", reason=_outlived(processes))
             self._lifeline.forget(processes.pid)
         finally:
             del self._processes[job]
@@ -103,9 +101,12 @@ class Commands(Threaded):
     def _outcome(self, job: Job, processes: Processes) -> Outcome:
         code, threads = processes.code, self._dispatcher.threads
         if (code == 0 or processes.has_said_too_much) and not processes.was_stopped:
+            if self._dispatcher.rules.then is not None:
+                job._next = Handing(job.queue)  # a command hands on one message, which keeps the id
             return job._done(bytes(processes.stdout), self._dispatcher.rules.then)
-        detail = processes.tail.decode(errors="replace").strip()
+        detail = redacted_tail(processes.tail, TAIL_BYTES).strip()
         if processes.was_stopped:
+            detail = f"{detail}\n{_outlived(processes)}".strip() if processes.killed else detail
             return Outcome(job._cancellation or "shutdown", detail=detail)
         if code is None:
             return Outcome("retry", "exit status unknown", detail)
@@ -127,16 +128,8 @@ class Commands(Threaded):
         return Outcome("retry", cause, detail)
 
     def stop(self, job: Job, hard: bool) -> bool:
-        if not ((processes := self._processes.get(job)) and processes.pid):
-            return False
-        groups = processes.groups()
-        if not processes.was_stopped:
-            # The result of a job that ended by itself counts, and what it left has its own time.
-            if not groups or (job._cancellation == "timeout" and processes.has_exited):
-                return False
-            processes.was_stopped = True
-        sessions.send(groups, signal.SIGKILL if hard else signal.SIGTERM, signal.SIGCONT)
-        return True
+        processes = self._processes.get(job)
+        return bool(processes and processes.pid and processes.stop(hard))
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -165,9 +158,15 @@ class Commands(Threaded):
 
     def close(self) -> None:
         super().close()
+        for processes in self._processes.copy().values():
+            processes.was_stopped = True  # so that a job is never acked after this kill
         self._signal_all(signal.SIGKILL)
         self._lifeline.close()
         self._files.close()
+
+
+def _outlived(processes: Processes) -> str:
+    return f"still running after the command had exited: {', '.join(processes.killed)}"
 
 
 def _reset_signals(ignored: list[int]) -> None:

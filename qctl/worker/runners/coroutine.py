@@ -5,12 +5,15 @@ import contextvars
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import closing, suppress
+from time import monotonic
 
-from qctl.worker import signals
+from qctl.errors import Wedged
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job, Outcome
 from qctl.worker.runners import Runner
+from qctl.worker.runners.job_tasks import JobTasks
 from qctl.worker.runners.judge import Judge, require_finished
+from qctl.worker.runners.loop_clock import LoopClock
 
 
 class Coroutines(Runner):
@@ -26,7 +29,6 @@ class Coroutines(Runner):
         self._dispatcher = dispatcher
         self._handler = handler
         self._context = context
-        context.run(signals.IN_A_JOB.set, True)
         self._judge = Judge(dispatcher.log, dispatcher.rules.then)
         self._tasks: dict[Job, asyncio.Task[None]] = {}
         self._will_prompt = False
@@ -37,13 +39,18 @@ class Coroutines(Runner):
             self._thread = dispatcher.threads.start(self._run_own_loop, started)
             loop = started.result()
         self._loop = loop
+        self._clock = LoopClock(dispatcher, loop)
+        self._job_tasks = JobTasks(loop, self._clock, self._judge)
+        self._soon(self._job_tasks.install)
 
     def _run_own_loop(self, started: Future[asyncio.AbstractEventLoop]) -> None:
         with closing(asyncio.Runner()) as runner:
             try:
                 started.set_result(runner.get_loop())
                 runner.run(self._closed.wait())
-            except BaseException as error:  # such as sys.exit in a task
+            except BaseException as error:
+                if isinstance(error, SystemExit):  # raised again, it could end a program with 0
+                    error = Wedged("a callback called sys.exit, which has ended the event loop")
                 self._dispatcher.threads.fail(error)  # first, so that the other jobs are released
                 if not started.done():
                     started.set_exception(error)
@@ -52,8 +59,9 @@ class Coroutines(Runner):
         self._loop.call_soon_threadsafe(self._create_tasks, jobs, context=self._context)
 
     def _create_tasks(self, jobs: list[Job]) -> None:
+        self._clock.start()
         for job in jobs:
-            task = self._loop.create_task(self._perform(job))
+            task = self._loop.create_task(self._job_tasks.wrapped(job, self._perform(job)))
             if not task.done():  # an eager task factory may have run it already
                 self._tasks[job] = task
 
@@ -61,11 +69,12 @@ class Coroutines(Runner):
         dispatcher = self._dispatcher
         if outcome := dispatcher.begin(job):
             return self._finish(job, outcome)
+        self._job_tasks.adopt(job)
         try:
             if (result := await self._handler(job)) is not None:
                 require_finished(result)
         except BaseException as error:
-            if isinstance(error, asyncio.CancelledError) and not job.cancelled:
+            if isinstance(error, asyncio.CancelledError) and not job._cancellation:
                 with suppress(asyncio.CancelledError):
                     await asyncio.sleep(0)  # a closing loop cancels the worker in the same turn
                 if dispatcher.threads.is_stopping:
@@ -94,12 +103,29 @@ class Coroutines(Runner):
 
     def _cancel(self, job: Job) -> None:
         if job._has_begun and (task := self._tasks.get(job)):  # one that has not, never will
+            job._has_seen_cancellation = True
             task.cancel()
+
+    def seconds_run(self, job: Job, now: float) -> float:
+        held_up = self._clock.held_up(job, now)  # first, or a tick in between would hide it
+        return now - job._started - job._excused - held_up
+
+    def keep_up(self) -> None:
+        self._clock.name_the_blocker()
+        rules, threads, now = self._dispatcher.rules, self._dispatcher.threads, monotonic()
+        if rules.job_timeout and not threads.is_stopping:
+            # The job that blocks the loop is abandoned halfway through this time.
+            longest = rules.job_timeout + 2 * rules.abandon_after
+            jobs = self._dispatcher.running.copy()
+            if any(self._clock.blocked_for(job, now) > longest for job in jobs):
+                cause = f"the event loop has been blocked for {longest:g}s"
+                threads.fail(Wedged(cause, "Run blocking calls with asyncio.to_thread."))
 
     def abandon(self, job: Job) -> None:
         self._soon(self._cancel, job)
 
     def close(self) -> None:
+        self._soon(self._job_tasks.uninstall)
         if self._thread:
             self._soon(self._closed.set)
             self._thread.join(0.1 if self._tasks else 2)

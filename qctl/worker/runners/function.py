@@ -1,6 +1,7 @@
 """Jobs that are calls of a function."""
 
 from collections.abc import Callable
+from contextvars import Context
 
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job, Outcome
@@ -9,8 +10,13 @@ from qctl.worker.runners.threaded import Threaded
 
 
 class Functions(Threaded):
-    def __init__(self, dispatcher: Dispatcher, handler: Callable[[Job], object]) -> None:
+    """Each job runs in its own copy of `context`."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, handler: Callable[[Job], object], context: Context
+    ) -> None:
         super().__init__(dispatcher)
+        self._context = context
         self._handler = handler
         self._judge = Judge(dispatcher.log, dispatcher.rules.then)
         # So that a listener which stops the worker does so before the next job.
@@ -22,7 +28,7 @@ class Functions(Threaded):
         if refusal := self._dispatcher.begin(job):
             return refusal
         try:
-            if (result := self._handler(job)) is not None:
+            if (result := self._context.copy().run(self._handler, job)) is not None:
                 require_finished(result)
         except BaseException as error:
             return self._judge.outcome(job, error)

@@ -8,10 +8,11 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Generator, Iterator
 from typing import Any, NoReturn
 
 from qctl.errors import PermanentFailure
+from qctl.redaction import redacted_tail
 from qctl.worker.job import DONE, TAIL_BYTES, Job, Outcome, Snooze
 from qctl.worker.log import Log
 
@@ -66,21 +67,40 @@ class Judge:
         self._pid = os.getpid()
 
     def outcome(self, job: Job, error: BaseException | None, value: object = None) -> Outcome:
-        if os.getpid() != self._pid:
-            _leave_forked_child(error)
-        if job._cancellation:
+        self.end_if_forked(error)
+        # A handler that never learnt of its cancellation has not cut its work short.
+        if job._cancellation and job._has_seen_cancellation:
             return Outcome(job._cancellation)
         if error is None:
             is_plain = value is None and job._next is None and not job._is_tracked
             return DONE if is_plain else job._done(value, self._then)
-        if isinstance(error, Snooze):
-            return Outcome("snooze", delay=error.seconds)
-        if isinstance(error, PermanentFailure):
-            return Outcome("fail", "permanent failure", str(error))
-        self._log.traceback(job, error)
-        tail = "".join(traceback.format_exception(error)).encode(errors="replace")[-TAIL_BYTES:]
-        detail = tail.decode(errors="ignore").strip()
+        errors = list(_leaves(error))
+        snoozes = [each.seconds for each in errors if isinstance(each, Snooze)]
+        failures = [str(each) for each in errors if isinstance(each, PermanentFailure)]
+        if len(snoozes) == len(errors):
+            return Outcome("snooze", delay=max(snoozes))
+        if job._cancellation and not failures:  # a shutdown may be what broke the handler
+            return Outcome(job._cancellation)
+        if len(snoozes) + len(failures) < len(errors):
+            self._log.traceback(job, error)
+        if failures:
+            return Outcome("fail", "permanent failure", "; ".join(failures))
+        traceback_text = "".join(traceback.format_exception(error)).encode(errors="replace")
+        detail = redacted_tail(traceback_text, TAIL_BYTES).strip()
         return Outcome("retry", f"exception {type(error).__name__}", detail)
+
+    def end_if_forked(self, error: BaseException | None) -> None:
+        if os.getpid() != self._pid:
+            _leave_forked_child(error)
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    """The exceptions in a group, such as that of a TaskGroup, at any depth."""
+    if isinstance(error, BaseExceptionGroup):
+        for each in error.exceptions:
+            yield from _leaves(each)
+    else:
+        yield error
 
 
 def _leave_forked_child(error: BaseException | None) -> NoReturn:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from qctl import redaction
 from qctl.format.checks import PAYLOAD_BYTES, RESULT_BYTES
 from qctl.worker import sessions
 from qctl.worker.job import KILL_AFTER, TAIL_BYTES, Job
@@ -17,10 +18,13 @@ from qctl.worker.log import CHUNK, Log
 _YOUNG = 1.0  # seconds, in which the machine's pids cannot have come round again
 _LOOK_AGAIN_MS = 20
 _LONGEST_TURN = 0.2
+_LOG_WAIT_AFTER = 1.0  # seconds after a command has exited 0
+_LOG_WAIT_EVERY = 60.0
+_PATIENCE_AFTER_FAILURE = 0.5  # seconds for the processes that a failed command leaves behind
 
 
 class Processes:
-    """The job's own thread attends to them. Other threads use the first four members."""
+    """The job's own thread attends to them. Other threads use `groups` and `stop`."""
 
     def __init__(
         self, job: Job, log: Log, hands_on: bool, on_unwritable: Callable[[OSError], None]
@@ -30,7 +34,8 @@ class Processes:
         self.was_stopped = False
         self.has_exited = False
         self.code: int | None = None  # stays None if something else took the exit status
-        self.tail = b""
+        self.tail = b""  # of its stderr
+        self.killed: list[str] = []  # the programs that outlived the command, and were stopped
         # Its start if it is handed on, or its end if it is tracked. One byte shows a surplus.
         self.stdout = bytearray()
         self._hands_on = hands_on
@@ -80,6 +85,20 @@ class Processes:
                 return {self.pid: "?"}
             return {}
 
+    def stop(self, hard: bool) -> bool:
+        """Signal the processes of a cancelled job. False if the job ends by itself."""
+        groups = self.groups()
+        if not self.was_stopped:
+            # A failure keeps its own reason, and what it has left behind is about to be ended.
+            has_failed = self.has_exited and self.code != 0
+            is_running = groups or (self.has_exited and self.is_feeding)
+            if not is_running or (has_failed and self._job._cancellation == "timeout"):
+                return False
+            self.killed = _programs(groups) if self.has_exited else []
+            self.was_stopped = True
+        sessions.send(groups, signal.SIGKILL if hard else signal.SIGTERM, signal.SIGCONT)
+        return True
+
     def wait_for_exit(self) -> None:
         """Feed stdin and pass the output on, until the command itself has ended."""
         while not self.has_exited:
@@ -94,11 +113,15 @@ class Processes:
                 self.has_exited = True
         self._command.returncode = self.code or 0  # or it would wait for that pid some day
 
-    def clear_up(self, patience: float) -> list[str]:
-        """Give what is left behind `patience` to end. Returns the programs that it killed."""
-        left = self._wait_for_the_rest(KILL_AFTER if self.was_stopped else patience)
-        killed = [] if self.was_stopped else sorted(set(left.values()))
-        if killed:
+    def clear_up(self) -> None:
+        """Once the command has exited, wait for the job's other processes, or end them."""
+        left: dict[int, str] = {}
+        if self.code == 0:
+            self._wait_after_success()
+        if self.was_stopped:
+            left = self._wait_for_the_rest(KILL_AFTER)
+        elif self.code != 0 and (left := self._wait_for_the_rest(_PATIENCE_AFTER_FAILURE)):
+            self.killed = _programs(left)
             sessions.send(left, signal.SIGTERM, signal.SIGCONT)
             left = self._wait_for_the_rest(KILL_AFTER)
         if left:
@@ -112,19 +135,34 @@ class Processes:
         self._stdout = self._close(self._stdout)
         if self.tail and not self.tail.endswith(b"\n"):
             self._on_stderr(b"\n")  # so that the next log line starts a line
-        return killed
+
+    def _wait_after_success(self) -> None:
+        """The other processes may be doing the rest of the job's work, so they get all its time."""
+        log_at, pause = time.monotonic() + _LOG_WAIT_AFTER, 1
+        while ((left := self.groups()) or self.is_feeding) and not self.was_stopped:
+            if time.monotonic() > log_at:
+                names = ", ".join(_programs(left)) or "a daemon that has not read all of stdin"
+                reason = f"the command has exited, and this is still running: {names}"
+                self._log.about(self._job, "waiting", reason=reason)
+                log_at += _LOG_WAIT_EVERY
+            self._pump_for(pause)
+            pause = min(2 * pause, 5 * _LOOK_AGAIN_MS)
 
     def _wait_for_the_rest(self, seconds: float, number: int = 0) -> dict[int, str]:
         pause = 1
-        while ((left := self.groups()) or self._stdin is not None) and seconds > 0:
+        while ((left := self.groups()) or self.is_feeding) and seconds > 0:
             sessions.send(left if number else (), number)
             began = time.monotonic()
-            while self._pump(pause) and time.monotonic() < began + pause / 1000:
-                pass
+            self._pump_for(pause)
             # After a longer turn they were suspended with the worker, or held up by its log.
             seconds -= min(time.monotonic() - began, _LONGEST_TURN)
             pause = min(2 * pause, 2 * _LOOK_AGAIN_MS)
         return left
+
+    def _pump_for(self, milliseconds: int) -> None:
+        until = time.monotonic() + milliseconds / 1000
+        while self._pump(milliseconds) and time.monotonic() < until:
+            pass
 
     def _pump(self, milliseconds: int) -> bool:
         """Returns whether a pipe was ready."""
@@ -135,15 +173,20 @@ class Processes:
             elif pipe == self._stdout:
                 self._on_stdout(os.read(pipe, CHUNK))
             elif data := os.read(pipe, CHUNK):
-                self.tail = (self.tail + data)[-TAIL_BYTES:]
+                self.tail = (self.tail + data)[-TAIL_BYTES - redaction.MARGIN :]
                 self._on_stderr(data)
             else:
                 self._close_stderr()
         return bool(ready)
 
     @property
+    def is_feeding(self) -> bool:
+        """Whether a process holds the job's stdin, and has not yet read the whole payload."""
+        return self._stdin is not None
+
+    @property
     def has_said_too_much(self) -> bool:
-        return len(self.stdout) > PAYLOAD_BYTES
+        return self._hands_on and len(self.stdout) > PAYLOAD_BYTES
 
     def _has_output(self) -> bool:
         return self._stderr is not None or self._stdout is not None
@@ -158,7 +201,7 @@ class Processes:
         left, reader = memoryview(data), select.poll()
         reader.register(1, select.POLLOUT)
         try:
-            while left and self._passes_on and (not self._job.cancelled or reader.poll(0)):
+            while left and self._passes_on and (not self._job._cancellation or reader.poll(0)):
                 if reader.poll(_LOOK_AGAIN_MS):
                     with suppress(BlockingIOError):
                         left = left[os.write(1, left[: select.PIPE_BUF]) :]
@@ -192,3 +235,7 @@ class Processes:
             self._poller.unregister(pipe)
             os.close(pipe)
         return None
+
+
+def _programs(groups: dict[int, str]) -> list[str]:
+    return sorted(set(groups.values()))

@@ -12,7 +12,7 @@ from tests.chaos.actors.jobs import Jobs
 from tests.chaos.terms import KEYED, LEASE, NEXT, SPARE
 
 _SLOTS, _JOB_TIMEOUT, _GRACE = 4, 0.6, 0.3
-_ACKS = ("none", "whole", "tail")  # as dispatch names those with a result
+_ACKS = ("none", "whole", "tail", "missing")  # as dispatch names those with a result
 
 
 def commands(actor):

@@ -1,0 +1,141 @@
+"""A coroutine's faults are its own, and cost the other jobs of its event loop nothing."""
+
+import asyncio
+import sys
+import threading
+
+import pytest
+
+from qctl import PermanentFailure, Wedged, Worker
+from qctl.testing.sandbox import wait_until
+
+
+@pytest.fixture(params=["its own loop", "the caller's loop"])
+def work(request, solo):
+    """Runs a worker until the queue is empty. Returns its totals and its events."""
+
+    def run(handler, **options):
+        solo.queue.config(max_attempts=1)
+        events = []
+        options |= {"concurrency": 4, "until_empty": True, "on_event": events.append}
+        worker = Worker(solo.queue, handler, **options)
+        is_own = request.param == "its own loop"
+        return worker.run() if is_own else asyncio.run(worker.run_async()), events
+
+    return run
+
+
+async def under_gather(coroutine):
+    await asyncio.gather(coroutine)
+
+
+async def under_a_task_group(coroutine):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(coroutine)
+
+
+async def directly(coroutine):
+    await coroutine
+
+
+WAYS = pytest.mark.parametrize("run", [directly, under_gather, under_a_task_group])
+
+
+def failures(rig):
+    return {message.id: message.reason for message in rig.queue.messages("failed")}
+
+
+@WAYS
+def test_sys_exit_in_a_task_costs_only_its_own_job(solo, work, run):
+    has_left = asyncio.Event()
+
+    async def leave():
+        has_left.set()
+        sys.exit(0)
+
+    async def handle(job):
+        await (run(leave()) if job.id == "leaves" else has_left.wait())
+
+    solo.fill(["before", "leaves", *"abcde"])
+    totals, _ = work(handle)
+    assert (totals.acked, list(failures(solo))) == (6, ["leaves"])
+    assert "SystemExit" in failures(solo)["leaves"] or "sys.exit(0)" in failures(solo)["leaves"]
+
+
+def test_sys_exit_in_a_callback_ends_the_worker_with_an_error(solo):
+    async def handle(job):
+        asyncio.get_running_loop().call_soon(sys.exit, 0)
+        await asyncio.Event().wait()
+
+    solo.fill("a")
+    with pytest.raises(Wedged, match=r"sys\.exit"):
+        Worker(solo.queue, handle).run()
+    assert [(m.state, m.attempt) for m in solo.queue.messages()] == [("pending", 1)]
+
+
+def test_a_permanent_failure_in_a_task_group_is_not_retried(solo):
+    async def give_up():
+        raise PermanentFailure("no such user")
+
+    async def handle(job):
+        await under_a_task_group(give_up())
+
+    solo.fill("a")
+    Worker(solo.queue, handle, max_jobs=1).run()
+    assert failures(solo) == {"a": "permanent failure: no such user"}
+
+
+@WAYS
+def test_only_the_job_that_blocks_the_loop_times_out_and_the_log_names_it(solo, work, run):
+    has_blocked = asyncio.Event()
+
+    async def block(job):
+        wait_until(lambda: job._cancellation, "its timeout")
+        until = solo.now() + 500
+        wait_until(lambda: solo.now() > until, "the timeouts of the others")
+        has_blocked.set()
+        await asyncio.Event().wait()
+
+    async def handle(job):
+        await (run(block(job)) if job.id == "blocks" else has_blocked.wait())
+        for _ in range(10):
+            await asyncio.sleep(0)
+
+    solo.fill(["before", "blocks", "after"])
+    totals, events = work(handle, job_timeout=1)
+    assert (totals.acked, failures(solo)) == (2, {"blocks": "timeout"})
+    assert [event["id"] for event in events if event["event"] == "stalling"] == ["blocks"]
+
+
+def test_a_loop_that_stays_blocked_ends_the_worker_and_costs_only_the_blocker(solo):
+    may_end = threading.Event()
+
+    async def handle(job):
+        may_end.wait() if job.id == "blocks" else await asyncio.Event().wait()
+
+    solo.fill(["beside", "blocks"])
+    try:
+        with pytest.raises(Wedged, match="event loop has been blocked"):
+            Worker(solo.queue, handle, concurrency=2, job_timeout=0.5, grace=0).run()
+    finally:
+        may_end.set()
+    assert {m.id: m.attempt for m in solo.queue.messages()} == {"beside": 1, "blocks": 2}
+
+
+def test_the_callers_task_factory_still_makes_every_task_and_is_put_back(solo):
+    def factory(loop, coroutine, **options):
+        made.append(coroutine)
+        return asyncio.Task(coroutine, loop=loop, **options)
+
+    async def handle(job):
+        await asyncio.gather(asyncio.sleep(0), asyncio.sleep(0))
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        loop.set_task_factory(factory)
+        await Worker(solo.queue, handle, until_empty=True).run_async()
+        return len(made), loop.get_task_factory()
+
+    made = []
+    solo.fill("a")
+    assert asyncio.run(main()) == (3, factory)
