@@ -74,6 +74,7 @@ def work(s: Setting) -> Iterator[Row]:
 
 def idle(s: Setting) -> Iterator[Row]:
     s.empty()
+    s.queue.config(max_attempts=10)  # only a queue that exists can be paused
     command = s.qctl("--json", "work", "jobs", "--concurrency", 8, "--", "true")
 
     def cpu(seconds: float) -> float:

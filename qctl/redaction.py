@@ -1,5 +1,6 @@
 """Keeps passwords out of errors, and out of the text that qctl stores."""
 
+import json
 import re
 from functools import lru_cache
 from urllib.parse import quote
@@ -11,9 +12,10 @@ _MOST_REMEMBERED = 64  # a function can give a new token for each connection
 _SHORTEST = 4  # starring out a shorter password would only spell it out
 _DISTINCTIVE = 8  # a shorter password is redacted only as a whole word
 _IN_A_URL = (
-    re.compile(r"://[^\s/:@]*:([^\s/?#]+)@"),
+    re.compile(r":\\?/\\?/[^\s/:@]*:([^\s/?#]+)@"),
     re.compile(r"password=([^\s&,;'\"]+)", re.IGNORECASE),
 )
+_WHOLE_WORD = "(?:(?<![A-Za-z0-9])|(?<=[0-9]m))({})(?![A-Za-z0-9])"  # a colour code ends in 0m
 
 _passwords: dict[str, None] = {}  # oldest first
 
@@ -28,16 +30,26 @@ def remember(password: object) -> None:
             _passwords.pop(oldest, None)
 
 
+def remember_url(url: str) -> None:
+    """Redact the passwords of a URL as they are spelt in it."""
+    for spellings in re.findall(r"://[^/:@]*:([^/?#]+)@|(?i:password)=([^&]+)", url):
+        remember("".join(spellings))
+
+
+def _spellings(password: str) -> set[str]:
+    """As it is, and as Python, JSON and a URL write it."""
+    data = password.encode(errors="replace")
+    escaped = repr(password)[1:-1], repr(data)[2:-1], json.dumps(password)[1:-1]
+    return {password, *escaped, quote(data, safe="")}
+
+
 @lru_cache(maxsize=1)
 def _patterns(passwords: tuple[str, ...]) -> list[re.Pattern[str]]:
     patterns = list(_IN_A_URL)
     for password in passwords:
-        quoted = quote(password, safe="", errors="replace")
-        spellings = "|".join(
-            map(re.escape, dict.fromkeys([password, repr(password)[1:-1], quoted]))
-        )
+        spellings = "|".join(map(re.escape, sorted(_spellings(password), key=len, reverse=True)))
         is_short = len(password) < _DISTINCTIVE
-        form = "(?<![A-Za-z0-9])({})(?![A-Za-z0-9])" if is_short else "({})"
+        form = _WHOLE_WORD if is_short else "({})"
         patterns.append(re.compile(form.format(spellings)))
     return patterns
 

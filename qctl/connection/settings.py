@@ -64,6 +64,7 @@ def resolve(
     key_password = (endpoint.tls or {}).get("ssl_password")
     for each in (endpoint.password, endpoint.sentinel_password, key_password):
         redaction.remember(each)
+    redaction.remember_url(url)
     redaction.remember(variable("QCTL_PASSWORD"))  # a job inherits it, even if it is not in use
     timeout = (endpoint.timeout or 10) if timeout is None else timeout
     return Settings(

@@ -74,8 +74,9 @@ class Dispatcher:
                 each.hunger += 1
             if job is self._isolated:
                 self._isolated = None
-            if outcome.kind == "unstarted":
+            if outcome.kind in ("unstarted", "outage"):  # its message is released, and not used up
                 self._jobs_left += 1
+            if outcome.kind == "unstarted":
                 self._failed_starts += 1
                 pause = jittered(self._failed_starts + 2, _LONGEST_START_BACKOFF)
                 self._resting_until = now + pause

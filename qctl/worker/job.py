@@ -60,13 +60,13 @@ class Job:
         "_cancellation",
         "_excused",
         "_has_begun",
-        "_has_seen_cancellation",
         "_is_tracked",
         "_lane",
         "_next",
         "_progress",
         "_receipt",
         "_renewed",
+        "_seen_cancellation",
         "_started",
         "attempt",
         "id",
@@ -93,10 +93,11 @@ class Job:
         self._renewed = now  # when the call that last set its deadline was sent
         self._started = now
         self._excused = 0.0  # seconds for which others have kept the job from running
-        self._has_begun = self._is_tracked = self._has_seen_cancellation = False
+        self._has_begun = self._is_tracked = False
         self._next: Handing | None = None
         self._progress: tuple[float, str] | None = None  # with its monotonic time
         self._cancellation: Cancellation | None = None
+        self._seen_cancellation: Cancellation | None = None  # once it has reached the job
         return self
 
     def json(self) -> Any:
@@ -153,10 +154,9 @@ class Job:
         A long handler should then return. Once this has been True for the handler, qctl takes the
         job as unfinished, whatever the handler returns or raises.
         """
-        if self._cancellation is None:
-            return False
-        self._has_seen_cancellation = True
-        return True
+        if cause := self._cancellation:
+            self._seen_cancellation = cause
+        return self._seen_cancellation is not None
 
     def __repr__(self) -> str:
         return f"<qctl.Job {self.id!r} of {self.queue!r}, attempt {self.attempt}>"

@@ -158,6 +158,9 @@ class Supervisor:
         rules, margin, asked = self._rules, self._rules.margin, {}
         for job in self._dispatcher.running.copy():
             left = job._renewed + rules.lease - now if rules.stops_in_outage(job) else math.inf
+            if job._cancellation == "outage" and left >= margin and not job._seen_cancellation:
+                job._cancellation = None  # its lease was renewed before the job had noticed
+                continue
             if job not in self._asked:
                 cause: Cancellation | None = None
                 if now >= cut_off or left < margin:

@@ -1,7 +1,9 @@
 """What a worker's threads have in common: how they start, wake and end."""
 
+import math
 import random
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -27,6 +29,7 @@ class Threads:
 
     def __init__(self) -> None:
         self.is_stopping = False  # claim no more
+        self.stopping_since = math.inf
         self.over = threading.Event()  # settle and renew no more
         self.supervisor = Bell()
         self.error: BaseException | None = None
@@ -43,6 +46,7 @@ class Threads:
         return thread
 
     def stop(self) -> None:
+        self.stopping_since = min(self.stopping_since, time.monotonic())
         self.is_stopping = True
         self.supervisor.ring()
 

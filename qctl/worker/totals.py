@@ -10,6 +10,7 @@ from qctl.ops.remaining import remaining
 from qctl.worker.lane import PATIENCE, Lane
 from qctl.worker.log import Log
 from qctl.worker.rules import Rules
+from qctl.worker.upkeep import find_absence
 
 _JOB_ENDS = ("acked", "retrying", "failed", "snoozed", "cancelled", "lost", "already")
 
@@ -96,7 +97,7 @@ def confirmed(
         messages += end.messages
         blocked_keys += end.blocked_keys
         unleased += end.unleased
-        absence = absence or (None if end.exists else lane.absence)
+        absence = absence or (None if end.exists else lane.absence or find_absence(lane))
     totals = replace(
         totals,
         failed=totals.failed + failed,

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from qctl.connection import blocking
 from qctl.connection.store import text
-from qctl.errors import QctlError
+from qctl.errors import NotFound, QctlError
 from qctl.foreign.utopia import state as utopia
 from qctl.models import SWEEP_BATCH, Status
 from qctl.monitor import absence
@@ -137,16 +137,23 @@ def relay(dispatcher: Dispatcher, lane: Lane) -> None:
         is_last = is_last or (over.is_set() and not lane.has_outbox)
 
 
-def report_absence(dispatcher: Dispatcher, lane: Lane) -> None:
-    """A service waits for its queue to appear. A finite run ends if none of its queues exists."""
+def find_absence(lane: Lane) -> NotFound | None:
+    """The error for a queue that has no key, with near names. None if PHP workers use the queue."""
     store = lane.store.with_timeouts(PATIENCE, SEARCH_SECONDS)
     with suppress(QctlError):
         if blocking.run(utopia.was_used(store)):
-            return
-    lane.absence = error = absence.not_found(store.namespace, lane.name)
+            return None
     with suppress(QctlError):
-        error.hint = blocking.run(absence.error(store.transport, lane.name, SEARCH_SECONDS)).hint
-    reason = f"namespace {store.namespace} has no such queue yet. {error.hint}".rstrip(" .")
+        return blocking.run(absence.error(store.transport, lane.name, SEARCH_SECONDS))
+    return absence.not_found(store.namespace, lane.name)
+
+
+def report_absence(dispatcher: Dispatcher, lane: Lane) -> None:
+    """A service waits for its queue to appear. A finite run ends if none of its queues exists."""
+    if not (error := find_absence(lane)):
+        return
+    lane.absence = error
+    reason = f"namespace {lane.store.namespace} has no such queue yet. {error.hint}".rstrip(" .")
     dispatcher.log.event("absent", lane.name, reason=reason)
     if dispatcher.rules.is_finite and all(e.absence and not e.exists for e in dispatcher.lanes):
         dispatcher.threads.fail(error)

@@ -67,7 +67,7 @@ PLANTS = {
         "acked without success",
         _ANY,
         "qctl.worker.runners.judge",
-        "if job._cancellation and job._has_seen_cancellation:",
+        "if job._seen_cancellation:",
         "if 0:",
     ),
     "no-clear-up": Plant(

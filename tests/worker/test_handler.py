@@ -227,7 +227,7 @@ def test_too_many_abandoned_threads_end_the_worker_with_the_cause(solo, hang):
     solo.queue.config(max_attempts=1)
     solo.fill(range(100))
     with pytest.raises(qctl.Wedged, match="jobs would not stop"):
-        Worker(solo.queue, lambda job: hang.wait(), concurrency=4, job_timeout=0.05).run()
+        Worker(solo.queue, lambda job: hang.wait(), concurrency=4, job_timeout=0.05, grace=0).run()
     assert 8 <= solo.counts()["failed"] <= 12 and "claimed" not in solo.counts()
 
 

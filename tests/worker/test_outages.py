@@ -53,7 +53,8 @@ def test_a_lost_reply_to_an_ack_is_logged_and_runs_nothing_twice(rig, gate):
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 def test_on_outage_stop_ends_a_job_and_spends_no_attempt(own, server, gate, fault):
     own.fill("a")
-    worker = own.work(f"trap '' TERM; {gate.script}", "--lease", "2s", "--on-outage", "stop")
+    flags = "--lease", "2s", "--on-outage", "stop", "--max-jobs", 1  # a release uses up no job
+    worker = own.work(f"trap '' TERM; {gate.script}", *flags)
     pids = gate.wait_for(1)
     server.process.send_signal(fault)
     wait_for_end(pids)

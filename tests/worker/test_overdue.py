@@ -1,5 +1,6 @@
 """A function that is still running when it should have stopped."""
 
+import signal
 import threading
 
 import pytest
@@ -63,3 +64,18 @@ def test_an_abandoned_job_with_a_key_fails_so_that_nothing_overtakes_it(
     assert worker.wait_for("failed")["reason"] == cause
     assert (solo.ids("failed"), solo.queue.inspect().blocked_keys) == (["a"], 1)
     assert len(worker.events("started")) == 1
+
+
+def test_one_that_has_not_noticed_an_outage_goes_on_after_it(own, server, running, may_end):
+    jobs = []
+    own.fill("a", key="k")
+    worker = running(own.queue, lambda job: jobs.append(job) or may_end.wait(), lease=3)
+    wait_until(lambda: jobs, "the job")
+    server.process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: jobs[0]._cancellation == "outage", "the lease to be in doubt")
+    server.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: not jobs[0]._cancellation, "the renewal")
+    pass_time(own, 2.6)
+    may_end.set()
+    worker.wait_for("acked")
+    assert (len(jobs), worker.events("abandoned")) == (1, [])

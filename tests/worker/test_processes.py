@@ -198,6 +198,16 @@ def test_a_shutdown_that_cuts_off_what_a_job_left_behind_does_not_ack(solo):
     assert solo.counts() == {"pending": 1}
 
 
+def test_a_signal_for_the_worker_and_for_what_a_job_left_behind_does_not_ack(solo):
+    solo.fill("a")
+    worker = solo.work("sleep 100 & echo $!")
+    worker.wait_for("waiting")
+    worker.signal(signal.SIGTERM)
+    os.kill(int(worker.out), signal.SIGTERM)
+    worker.wait()
+    assert solo.counts() == {"pending": 1}
+
+
 def test_a_daemon_that_leaves_the_session_is_left_alone(solo):
     solo.fill("a")
     worker = solo.work("setsid sleep 100 & echo $!", "--max-jobs", 1)

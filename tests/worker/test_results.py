@@ -160,3 +160,9 @@ def test_many_large_results_that_end_together_each_reach_their_own_message(own):
     assert [own.queue.wait(str(n)).result.strip() for n in range(300)] == [
         b"%d" % n for n in range(300)
     ]
+
+
+def test_a_job_whose_output_is_cut_at_its_timeout_is_not_acked(solo):
+    solo.fill("a", track=True)
+    worker = solo.work("head -c 120000 /dev/zero", "--job-timeout", "1s", stdout=subprocess.PIPE)
+    assert worker.wait_for("retrying")["reason"] == "timeout"

@@ -1,5 +1,7 @@
 """No password of the connection is stored with a message."""
 
+import re
+
 import pytest
 
 import qctl
@@ -71,3 +73,19 @@ def test_no_cut_leaves_a_part_of_a_password():
 def test_only_passwords_are_redacted(text, expected):
     redaction.remember("pass")
     assert redaction.redacted(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"redis:\/\/:p%40ss!word99@h",
+        "?password=ab,cd%40efgh",
+        r"p\u00e4sswort99",
+        r"b'p\xc3\xa4sswort99'",
+        "\x1b[31ms3cret",
+    ],
+)
+def test_a_password_is_redacted_however_it_is_spelt(text):
+    qctl.connect("redis://unused?password=ab,cd%40efgh", password="pässwort99")
+    redaction.remember("s3cret")
+    assert not re.search("word99|efgh|wort99|s3cret", redaction.redacted(text))

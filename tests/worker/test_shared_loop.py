@@ -1,6 +1,7 @@
 """A coroutine's faults are its own, and cost the other jobs of its event loop nothing."""
 
 import asyncio
+import contextlib
 import sys
 import threading
 
@@ -45,7 +46,11 @@ def failures(rig):
     return {message.id: message.reason for message in rig.queue.messages("failed")}
 
 
-@WAYS
+async def ignoring_errors(coroutine):
+    await asyncio.gather(coroutine, return_exceptions=True)
+
+
+@pytest.mark.parametrize("run", [directly, under_gather, under_a_task_group, ignoring_errors])
 def test_sys_exit_in_a_task_costs_only_its_own_job(solo, work, run):
     has_left = asyncio.Event()
 
@@ -139,3 +144,61 @@ def test_the_callers_task_factory_still_makes_every_task_and_is_put_back(solo):
     made = []
     solo.fill("a")
     assert asyncio.run(main()) == (3, factory)
+
+
+def test_workers_that_overlap_on_one_loop_leave_no_factory_behind(solo):
+    async def main():
+        has_begun, may_end = ({id: asyncio.Event() for id in "ab"} for _ in range(2))
+
+        async def handle(job):
+            has_begun[job.id].set()
+            await may_end[job.id].wait()
+
+        runs = {}
+        for id in "ab":
+            solo.fill(id)
+            runs[id] = asyncio.create_task(Worker(solo.queue, handle, max_jobs=1).run_async())
+            await has_begun[id].wait()
+        for id in "ab":
+            may_end[id].set()
+            await runs[id]
+        return asyncio.get_running_loop().get_task_factory()
+
+    assert asyncio.run(main()) is None
+
+
+def test_a_handler_that_returns_when_its_loop_closes_is_not_acked(solo):
+    async def main():
+        began = asyncio.Event()
+
+        async def handle(job):
+            began.set()
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+
+        main.task = asyncio.create_task(Worker(solo.queue, handle).run_async())
+        await began.wait()
+
+    solo.fill("a")
+    asyncio.run(main())
+    assert [(m.state, m.attempt) for m in solo.queue.messages()] == [("pending", 1)]
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_a_job_with_a_key_is_not_overtaken_by_the_rest_of_a_failed_gather(solo, ends):
+    async def write(job):
+        if (job.id, job.attempt) == ("a", 1):
+            await (asyncio.sleep(0.3) if ends else asyncio.Event().wait())
+        written.append(f"{job.id}{job.attempt}")
+
+    async def check(job):
+        assert (job.id, job.attempt) != ("a", 1)
+
+    async def handle(job):
+        await asyncio.gather(write(job), check(job))
+
+    written = []
+    solo.queue.config(backoff=(0, 0))
+    solo.fill("ab", key="k")
+    totals = Worker(solo.queue, handle, grace=0, until_empty=True).run()
+    assert (written, totals.blocked_keys) == ((["a1", "a2", "b1"], 0) if ends else ([], 1))

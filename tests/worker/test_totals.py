@@ -162,6 +162,9 @@ def test_a_queue_of_also_has_to_exist_by_the_end(solo):
     with pytest.raises(NotFound, match="mial") as raised:
         Worker(solo.queue, id, also="mial", until_empty=True).run()
     assert raised.value.partial.acked == 1
+    solo.fill("c")
+    with pytest.raises(NotFound, match="mial"):
+        Worker(solo.queue, id, also="mial", in_order=True, max_jobs=1).run()
     solo.fill("b")
     later = solo.client.queue("later")
 

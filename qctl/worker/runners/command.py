@@ -100,6 +100,9 @@ class Commands(Threaded):
 
     def _outcome(self, job: Job, processes: Processes) -> Outcome:
         code, threads = processes.code, self._dispatcher.threads
+        # The worker's stop signal may also have ended the processes that the job was waiting for.
+        if processes.has_waited and 0 <= time.monotonic() - threads.stopping_since < _SIGNAL_LAG:
+            return Outcome("shutdown")
         if (code == 0 or processes.has_said_too_much) and not processes.was_stopped:
             if self._dispatcher.rules.then is not None:
                 job._next = Handing(job.queue)  # a command hands on one message, which keeps the id
@@ -107,7 +110,7 @@ class Commands(Threaded):
         detail = redacted_tail(processes.tail, TAIL_BYTES).strip()
         if processes.was_stopped:
             detail = f"{detail}\n{_outlived(processes)}".strip() if processes.killed else detail
-            return Outcome(job._cancellation or "shutdown", detail=detail)
+            return Outcome(job._cancellation or job._seen_cancellation or "shutdown", detail=detail)
         if code is None:
             return Outcome("retry", "exit status unknown", detail)
         if code == SNOOZE and self._program.snooze is not None:

@@ -11,7 +11,7 @@ from qctl.errors import Wedged
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job, Outcome
 from qctl.worker.runners import Runner
-from qctl.worker.runners.job_tasks import JobTasks
+from qctl.worker.runners.job_tasks import JobTasks, TaskFactory
 from qctl.worker.runners.judge import Judge, require_finished
 from qctl.worker.runners.loop_clock import LoopClock
 
@@ -40,8 +40,7 @@ class Coroutines(Runner):
             loop = started.result()
         self._loop = loop
         self._clock = LoopClock(dispatcher, loop)
-        self._job_tasks = JobTasks(loop, self._clock, self._judge)
-        self._soon(self._job_tasks.install)
+        self._factory: TaskFactory | None = None
 
     def _run_own_loop(self, started: Future[asyncio.AbstractEventLoop]) -> None:
         with closing(asyncio.Runner()) as runner:
@@ -60,30 +59,50 @@ class Coroutines(Runner):
 
     def _create_tasks(self, jobs: list[Job]) -> None:
         self._clock.start()
+        self._factory = self._factory or TaskFactory.install(self._loop)
         for job in jobs:
-            task = self._loop.create_task(self._job_tasks.wrapped(job, self._perform(job)))
+            tasks = JobTasks(job, self._clock, self._judge)
+            task = self._loop.create_task(tasks.wrapped(self._perform(job, tasks)))
             if not task.done():  # an eager task factory may have run it already
                 self._tasks[job] = task
 
-    async def _perform(self, job: Job) -> None:
-        dispatcher = self._dispatcher
-        if outcome := dispatcher.begin(job):
-            return self._finish(job, outcome)
-        self._job_tasks.adopt(job)
+    async def _perform(self, job: Job, tasks: JobTasks) -> None:
+        if outcome := self._dispatcher.begin(job):
+            self._finish(job, outcome)
+            return
+        tasks.adopt()
+        error: BaseException | None = None
+        result = None
         try:
             if (result := await self._handler(job)) is not None:
                 require_finished(result)
-        except BaseException as error:
-            if isinstance(error, asyncio.CancelledError) and not job._cancellation:
-                with suppress(asyncio.CancelledError):
-                    await asyncio.sleep(0)  # a closing loop cancels the worker in the same turn
-                if dispatcher.threads.is_stopping:
-                    job._cancellation = "shutdown"
-            self._finish(job, self._judge.outcome(job, error))
-            if isinstance(error, KeyboardInterrupt | GeneratorExit):
-                raise
-        else:
-            self._finish(job, self._judge.outcome(job, None, result))
+        except (KeyboardInterrupt, GeneratorExit) as fatal:
+            self._finish(job, self._judge.outcome(job, fatal))
+            raise
+        except BaseException as raised:
+            error = raised
+        self._judge.end_if_forked(error)
+        task = self._tasks.get(job)
+        if not job._cancellation and task and task.cancelling():
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0)  # a closing loop cancels the worker in the same turn
+            if self._dispatcher.threads.is_stopping:
+                job._cancellation = job._seen_cancellation = "shutdown"
+        outcome = self._judge.outcome(job, error or tasks.exited, result)
+        if tasks.unfinished and outcome.kind != "done":
+            outcome = await self._after_its_tasks(tasks, outcome)
+        self._finish(job, outcome)
+
+    async def _after_its_tasks(self, tasks: JobTasks, outcome: Outcome) -> Outcome:
+        """A job with a key is not retried beside its own tasks, as those of a failed `gather`."""
+        give_up = monotonic() + self._dispatcher.rules.abandon_after
+        while tasks.unfinished and (seconds := give_up - monotonic()) > 0:
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait(tasks.unfinished.copy(), timeout=seconds)
+        if tasks.unfinished and outcome.kind != "fail":
+            detail = f"its tasks are still running. {outcome.detail}".strip()
+            return Outcome("fail", outcome.cause or outcome.kind, detail)
+        return outcome
 
     def _finish(self, job: Job, outcome: Outcome) -> None:
         self._tasks.pop(job, None)
@@ -102,8 +121,8 @@ class Coroutines(Runner):
         return True
 
     def _cancel(self, job: Job) -> None:
-        if job._has_begun and (task := self._tasks.get(job)):  # one that has not, never will
-            job._has_seen_cancellation = True
+        task = self._tasks.get(job)
+        if task and job._has_begun and job.cancelled:  # a job that has not begun never will
             task.cancel()
 
     def seconds_run(self, job: Job, now: float) -> float:
@@ -125,7 +144,8 @@ class Coroutines(Runner):
         self._soon(self._cancel, job)
 
     def close(self) -> None:
-        self._soon(self._job_tasks.uninstall)
+        if self._factory:
+            self._soon(self._factory.uninstall, self._loop)
         if self._thread:
             self._soon(self._closed.set)
             self._thread.join(0.1 if self._tasks else 2)

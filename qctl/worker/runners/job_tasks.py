@@ -13,65 +13,88 @@ from qctl.worker.job import Job
 from qctl.worker.runners.judge import Judge
 from qctl.worker.runners.loop_clock import LoopClock
 
-_OWNER = ContextVar[tuple["JobTasks", Job] | None]("qctl_job", default=None)
-
 
 class TaskExited(Exception):
     """Stands in for the SystemExit of a task that a job has started."""
 
 
 class JobTasks:
-    """The task factory of one worker. Tasks that are not its jobs' are left as they are."""
+    """The tasks of one job."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, clock: LoopClock, judge: Judge) -> None:
-        self._loop, self._clock, self._judge = loop, clock, judge
-        self._previous: Callable[..., Any] | None = None
+    __slots__ = ("_clock", "_judge", "exited", "job", "unfinished")
 
-    def install(self) -> None:
-        self._previous = self._loop.get_task_factory()
-        self._loop.set_task_factory(self)
+    def __init__(self, job: Job, clock: LoopClock, judge: Judge) -> None:
+        self.job, self._clock, self._judge = job, clock, judge
+        self.exited: TaskExited | None = None
+        self.unfinished: set[asyncio.Future[Any]] = set()  # kept only if the job has a key
 
-    def uninstall(self) -> None:
-        """Under a factory that was set later, this one stays, and only passes tasks on."""
-        if self._loop.get_task_factory() is self:
-            self._loop.set_task_factory(self._previous)
-
-    def adopt(self, job: Job) -> None:
+    def adopt(self) -> None:
         """The tasks that the current task starts belong to this job."""
-        _OWNER.set((self, job))
+        _CURRENT.set(self)
 
-    def wrapped(self, job: Job, coroutine: Coroutine[Any, Any, Any]) -> Coroutine[Any, Any, Any]:
-        return _Wrapped(self, job, coroutine)
+    def wrapped(self, coroutine: Coroutine[Any, Any, Any]) -> Coroutine[Any, Any, Any]:
+        return _Wrapped(self, coroutine)
 
-    def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-        owner = _OWNER.get()
-        if owner and owner[0] is self and isinstance(coroutine, Coroutine):
-            coroutine = self.wrapped(owner[1], coroutine)
-        if self._previous:
-            return self._previous(loop, coroutine, **options)
-        return asyncio.Task(coroutine, loop=loop, **options)
-
-    def step(self, job: Job, resume: Callable[..., Any], *arguments: Any) -> Any:
+    def step(self, resume: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return self._clock.timed(job, resume, *arguments)
+            return self._clock.timed(self.job, resume, *arguments)
         except SystemExit as error:
             self._judge.end_if_forked(error)
-            raise TaskExited(f"a task called sys.exit({error.code!r})") from error
+            self.exited = TaskExited(f"a task called sys.exit({error.code!r})")
+            raise self.exited from error
+
+
+_CURRENT = ContextVar[JobTasks | None]("qctl_job_tasks", default=None)
+
+
+class TaskFactory:
+    """All the workers of a loop share one. Tasks that belong to no job are left as they are."""
+
+    def __init__(self, previous: Callable[..., Any] | None) -> None:
+        self._previous = previous
+        self._workers = 0
+
+    @classmethod
+    def install(cls, loop: asyncio.AbstractEventLoop) -> "TaskFactory":
+        current = loop.get_task_factory()
+        factory = current if isinstance(current, cls) else cls(current)
+        factory._workers += 1
+        loop.set_task_factory(factory)
+        return factory
+
+    def uninstall(self, loop: asyncio.AbstractEventLoop) -> None:
+        """It has to stay while another worker uses it, or a later factory wraps it."""
+        self._workers -= 1
+        if not self._workers and loop.get_task_factory() is self:
+            loop.set_task_factory(self._previous)
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
+        tasks = _CURRENT.get()
+        if tasks and isinstance(coroutine, Coroutine) and not isinstance(coroutine, _Wrapped):
+            coroutine = tasks.wrapped(coroutine)
+        if self._previous:
+            task = self._previous(loop, coroutine, **options)
+        else:
+            task = asyncio.Task(coroutine, loop=loop, **options)
+        if tasks and tasks.job.key is not None:
+            tasks.unfinished.add(task)
+            task.add_done_callback(tasks.unfinished.discard)
+        return task
 
 
 class _Wrapped(Coroutine[Any, Any, Any]):
     """Unlike an `async def`, it passes on even a cancellation that comes before the first step."""
 
-    __slots__ = ("_coroutine", "_job", "_tasks")
+    __slots__ = ("_coroutine", "_tasks")
 
-    def __init__(self, tasks: JobTasks, job: Job, coroutine: Coroutine[Any, Any, Any]) -> None:
-        self._tasks, self._job, self._coroutine = tasks, job, coroutine
+    def __init__(self, tasks: JobTasks, coroutine: Coroutine[Any, Any, Any]) -> None:
+        self._tasks, self._coroutine = tasks, coroutine
 
     def send(self, value: Any) -> Any:
-        return self._tasks.step(self._job, self._coroutine.send, value)
+        return self._tasks.step(self._coroutine.send, value)
 
     def throw(self, *error: Any) -> Any:
-        return self._tasks.step(self._job, self._coroutine.throw, *error)
+        return self._tasks.step(self._coroutine.throw, *error)
 
     def close(self) -> None:
         self._coroutine.close()

@@ -69,8 +69,8 @@ class Judge:
     def outcome(self, job: Job, error: BaseException | None, value: object = None) -> Outcome:
         self.end_if_forked(error)
         # A handler that never learnt of its cancellation has not cut its work short.
-        if job._cancellation and job._has_seen_cancellation:
-            return Outcome(job._cancellation)
+        if job._seen_cancellation:
+            return Outcome(job._cancellation or job._seen_cancellation)
         if error is None:
             is_plain = value is None and job._next is None and not job._is_tracked
             return DONE if is_plain else job._done(value, self._then)
@@ -79,8 +79,8 @@ class Judge:
         failures = [str(each) for each in errors if isinstance(each, PermanentFailure)]
         if len(snoozes) == len(errors):
             return Outcome("snooze", delay=max(snoozes))
-        if job._cancellation and not failures:  # a shutdown may be what broke the handler
-            return Outcome(job._cancellation)
+        if (cause := job._cancellation) and not failures:  # a shutdown may have broken the handler
+            return Outcome(cause)
         if len(snoozes) + len(failures) < len(errors):
             self._log.traceback(job, error)
         if failures:

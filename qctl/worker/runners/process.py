@@ -33,6 +33,7 @@ class Processes:
         self.pid = 0
         self.was_stopped = False
         self.has_exited = False
+        self.has_waited = False  # for other processes, after the command had exited 0
         self.code: int | None = None  # stays None if something else took the exit status
         self.tail = b""  # of its stderr
         self.killed: list[str] = []  # the programs that outlived the command, and were stopped
@@ -95,7 +96,7 @@ class Processes:
             if not is_running or (has_failed and self._job._cancellation == "timeout"):
                 return False
             self.killed = _programs(groups) if self.has_exited else []
-            self.was_stopped = True
+            self.was_stopped, self._job._seen_cancellation = True, self._job._cancellation
         sessions.send(groups, signal.SIGKILL if hard else signal.SIGTERM, signal.SIGCONT)
         return True
 
@@ -140,6 +141,7 @@ class Processes:
         """The other processes may be doing the rest of the job's work, so they get all its time."""
         log_at, pause = time.monotonic() + _LOG_WAIT_AFTER, 1
         while ((left := self.groups()) or self.is_feeding) and not self.was_stopped:
+            self.has_waited = True
             if time.monotonic() > log_at:
                 names = ", ".join(_programs(left)) or "a daemon that has not read all of stdin"
                 reason = f"the command has exited, and this is still running: {names}"
@@ -208,6 +210,8 @@ class Processes:
         except OSError as error:
             self._passes_on = False
             self._on_unwritable(error)
+        if left and self._passes_on:  # the job was cancelled, and has lost this part of its output
+            self.was_stopped = True
         if not data or self.has_said_too_much:  # as for a pipe whose reader has had enough
             self._stdout = self._close(self._stdout)
 
