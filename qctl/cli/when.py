@@ -10,13 +10,14 @@ from qctl.input import durations
 from qctl.queue import Queue
 
 _YEAR, _MONTH, _DAY = "((?:19|20)[0-9]{2})", "(0[1-9]|1[0-2])", "(0[1-9]|[12][0-9]|3[01])"
+_ANY_TIME = "a whole date such as 2026-12-25T09:00Z"
 _NUMBERS_LIKE_A_TIME = {  # each with its spelling as a time
     _YEAR: r"\1-01-01T00:00Z",
     rf"{_YEAR}\.?{_MONTH}": r"\1-\2-01T00:00Z",
     _YEAR + _MONTH + _DAY: r"\1-\2-\3T00:00Z",
     f"([0-9]{{2}}){_MONTH}{_DAY}": r"20\1-\2-\3T00:00Z",
     r"[0-9]{8,}(\.[0-9]*)?": r"@\g<0>",
-    r"0[0-9]+|(0?[1-9]|[12][0-9]|3[01])\.[0-9]{1,2}": "a whole date such as 2026-12-25T09:00Z",
+    r"0[0-9]+|(1[0-9]|2[0-3])[0-5][0-9]|(0?[1-9]|[12][0-9]|3[01])\.[0-9]{1,2}": _ANY_TIME,
 }
 
 

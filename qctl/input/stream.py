@@ -136,6 +136,8 @@ class Stream:
         encoding = self._encoding or json.detect_encoding(start)
         self.has_guessed_encoding = not self._encoding and encoding.endswith(("-le", "-be"))
         if encoding not in ("utf-8", "utf-8-sig"):  # in UTF-8, a bad byte costs only its own line
+            if start.startswith(codecs.BOM_UTF8):
+                raise InvalidInput("the input is marked as UTF-8", "Drop --encoding.")
             chunks = recoded(chunks, encoding)
         yield from filter(None, [next(chunks, b"").removeprefix(codecs.BOM_UTF8)])
         yield from chunks

@@ -112,6 +112,6 @@ def _date(words: list[str]) -> date:
         one, other = date(year, first, second), date(year, second, first)
         _refuse(
             f"is ambiguous: it could be {one.day} {one:%B} or {other.day} {other:%B}",
-            f"Write {one} or {other}.",
+            f"Write the date as {one} or {other}.",
         )
     return date(year, min(first, second), max(first, second))

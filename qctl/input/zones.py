@@ -64,6 +64,7 @@ def instant(written: datetime, names: list[str]) -> datetime:
                     f"names a zone, {name.upper()}, that is unknown or not unique",
                     "Give its offset, or a name such as Europe/Berlin.",
                 )
+            _check_season(written, name, zone)
             written = _in_zone(written, zone)
         elif zone and written.astimezone(zone).utcoffset() != written.utcoffset():
             problem = f"has an offset that is not that of {name.upper()}"
@@ -76,10 +77,21 @@ def instant(written: datetime, names: list[str]) -> datetime:
     return written.astimezone(UTC)
 
 
+def _check_season(written: datetime, name: str, zone: tzinfo) -> None:
+    """People write this machine's winter abbreviation in summer too, and mean local time."""
+    if name in map(str.lower, time.tzname) and name not in ("utc", "gmt"):
+        literal = written.replace(tzinfo=zone)
+        if literal.astimezone().utcoffset() != literal.utcoffset():
+            problem = f"names {name.upper()}, which is not in force here on that day"
+            raise _ambiguous(problem, literal, written.astimezone())
+
+
 def _in_zone(written: datetime, zone: tzinfo) -> datetime:
     first, second = (written.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
     if first.utcoffset() != second.utcoffset():
-        raise _ambiguous("is skipped or repeated when the clocks change", first, second)
+        is_repeated = first.timestamp() < second.timestamp()
+        problem = "comes twice" if is_repeated else "never comes"
+        raise _ambiguous(f"{problem}, because the clocks change then", first, second)
     return first
 
 

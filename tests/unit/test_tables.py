@@ -64,6 +64,7 @@ def test_a_table_is_the_same_however_it_is_saved(rows, separator, ending, codec,
         "Customers, all\nid\tname\n1\tada\n2\tbob\n",
         "Made on,today,by me\n\nid,name\n1,ada\n2,bob\n",
         "Account:;DE1\n\nFrom:;1.12.\nTo:;2.12.\n\nid;name\n1;ada\n2;bob\n",
+        "id,name\n1,ada\nID,Name\n2,bob\n",
         "id,name\n1,ada,\n2,bob,\n",
         '"From:";"1,5"\n\n"id";"name";""\n"1";"ada";""\n"2";"bob";""\n',
         "id,name\n1,ada\n\ufeffid,name\n2,bob\n",
@@ -95,7 +96,7 @@ def test_what_its_author_meant(data, rows):
 
 
 @pytest.mark.parametrize(
-    "row", ["Total,FR,", "Total,FR,5", "Total Energies,,5", "Eni,,", "Eni,n/a,n/a", "Eni,,5"]
+    "row", ["Total,FR,", "Total,FR,5", "Allianz,,5", ",IT,5", "Eni,,", "Eni,n/a,n/a", "Eni,,5"]
 )
 @pytest.mark.parametrize("place", [0, 1, 2])
 def test_an_ordinary_row_is_data_wherever_it_stands(row, place):
@@ -133,11 +134,20 @@ DOUBTS = [  # a file, the line in doubt, the flag that settles it, its value, an
     ("a,b;c\n1,2;3\n", 1, "separator", "semicolon", "1,2|3"),
     ("id|to\n1|a\n", 1, "separator", "|", "1|a"),
     ("id,to,owes\n,,EUR\n1,ada,2\n2,bob,3\n", 2, "skip_first", 1, "2|bob|3"),
+    ("name,town\n----,----\nAnn,Linz\n", 2, "skip_first", 1, "Ann|Linz"),
     ("id,to,owes\n1,ada,2\nTotal,,2\n", 3, "skip_last", 1, "1|ada|2"),
     ("id,to,owes\n1,ada,2\nTotal,,2\n", 3, "skip_last", 0, "Total||2"),
     ("to,owes\nada,2\nSum:,2\n", 3, "skip_last", 1, "ada|2"),
     ("id,to,owes\n1,ada,2\nSomme,,2\n", 3, "skip_last", 1, "1|ada|2"),
     ("id,to,owes\n1,ada,2\n,,2\n\nMade by me,,\n", 3, "skip_last", 2, "1|ada|2"),
+    ("to,owes\nada,2\nNet total (EUR),2\n", 3, "skip_last", 1, "ada|2"),
+    ("to,owes\nada,2\nGesamtsumme,2\n", 3, "skip_last", 1, "ada|2"),
+    ("to,owes\nada,2\nSubtotal,2\nVAT 20%,1\nTotal,3\nNet,\n", 3, "skip_last", 4, "ada|2"),
+    ("to,owes,n\nada,2,1\n,,\nConfidential,,\nBy Ann,,\n", 4, "skip_last", 2, "ada|2|1"),
+    ("to,owes,n\nada,2,1\nSource: CRM,,\n", 3, "skip_last", 1, "ada|2|1"),
+    ("Account,Main\nBalance,14\n\nday,sum\n1.12.,3\n", 4, "header_line", 4, "1.12.|3"),
+    ("Ann,,Linz\nBob,34,Wien\n", 1, "columns", ("to", "age", "town"), "Bob|34|Wien"),
+    ("cus_Nffr2Hib\ncus_Ab3V2Hic\ncus_4Qw2Hidx\n", 1, "columns", ("id",), "cus_4Qw2Hidx"),
     ("id\n1\n2\n(2 rows)\n", 4, "skip_last", 1, "2"),
     ("id,to\n1,ada\nExported today\n", 3, "skip_last", 1, "1|ada"),
     (b"id,to\n1,Zo\xeb\n", 2, "encoding", "cp1252", "1|Zoë"),
@@ -184,6 +194,7 @@ def test_a_header_that_nothing_confirms_is_named():
     ("data", "cause"),
     [
         ('id,"to\n1,a\n', "line 1: a quote is never closed"),
+        ("to,n\nAnn,1\nn,to\n2,Bob\n", "line 3: .* another order"),
         ("id,id\n1,2\n", "two columns named id"),
         ('{"a":1,"b":2}\n', "JSON, not CSV"),
         ("id,to\n1,a\n2,b\0\n", "NUL"),
@@ -199,3 +210,15 @@ def test_a_bad_row_costs_no_other():
     found = records(reader, b"id,to\n1\n2,\xe9\n3,c,d\n4,e\n5,f\n")
     assert [line for line, _, data in found if isinstance(data, InvalidInput)] == [2, 3, 4]
     assert found[3][2] == b'{"id":"4","to":"e"}'
+
+
+def test_two_columns_without_a_name_are_never_merged():
+    data = "id,,\n1,a,\n2,,b\n"
+    with pytest.raises(InvalidInput, match=r"line 3: .*--columns .*--skip-first 1"):
+        table(data, header_line=1)
+    assert table(data, columns=("id", "x", "y"), skip_first=1)[1] == {"id": "2", "x": "", "y": "b"}
+
+
+def test_an_encoding_that_the_byte_order_mark_contradicts_is_refused():
+    with pytest.raises(InvalidInput, match="marked as UTF-8"):
+        table("id,to\n1,Zoë\n".encode("utf-8-sig"), encoding="cp1252")

@@ -79,6 +79,7 @@ def test_a_time_with_no_zone_is_refused_where_local_time_is_not_utc(in_zone, tex
         ("1798207500", "@1798207500"),
         ("24.12", "a whole date"),
         ("0900", "a whole date"),
+        ("1430", "a whole date"),
     ],
 )
 def test_a_cutoff_that_could_be_seconds_ago_or_a_time_is_refused(text, as_time):
@@ -86,7 +87,7 @@ def test_a_cutoff_that_could_be_seconds_ago_or_a_time_is_refused(text, as_time):
         when.past("--until", text)
 
 
-@pytest.mark.parametrize("seconds", [0.5, 30, 1800, 3600, 86400, 604800])
+@pytest.mark.parametrize("seconds", [0.5, 30, 900, 3600, 86400, 604800])
 def test_any_other_bare_number_is_seconds_ago(seconds):
     assert when.past("--until", str(seconds)) == timedelta(seconds=seconds)
 
@@ -106,7 +107,7 @@ def test_any_other_bare_number_is_seconds_ago(seconds):
         ("2026-12-25 14:05 +0100 (PST)", r"14:05:00\+01:00 or 2026-12-25T14:05:00-08:00"),
         ("2026-12-25T14:05Z[Europe/Berlin]", "not that of EUROPE/BERLIN"),
         ("2027-10-31 02:30 Europe/Berlin", r"02:30:00\+02:00 or 2027-10-31T02:30:00\+01:00"),
-        ("2027-03-28 02:30 Europe/Berlin", "clocks change"),
+        ("2027-03-28 02:30 Europe/Berlin", "never comes"),
         ("14:05", "no date"),
         ("2026-02-30", "day is out of range|must be in range"),
         ("2026-12-25 25:00", "no such time of day"),
@@ -126,9 +127,15 @@ def test_a_date_with_just_an_offset_is_its_midnight(text):
     assert times.parse(text) == datetime(2026, 12, 24, 23, tzinfo=UTC)
 
 
-def test_a_name_of_several_zones_is_this_machines(monkeypatch):
-    monkeypatch.setattr(time, "tzname", ("IST", "IST"))
-    monkeypatch.setattr(time, "timezone", -19800)
+def test_this_machines_winter_abbreviation_is_refused_in_summer(in_zone):
+    in_zone("Europe/Berlin")
+    with pytest.raises(InvalidInput, match=r"09:00:00\+01:00 or 2027-07-01T09:00:00\+02:00"):
+        times.parse("2027-07-01 09:00 CET")
+    assert [times.parse(f"2027-10-31 02:30 {zone}").hour for zone in ("CEST", "CET")] == [0, 1]
+
+
+def test_a_name_of_several_zones_is_this_machines(in_zone):
+    in_zone("Asia/Kolkata")
     assert f"{times.parse('Fri Dec 25 19:35:00 IST 2026'):%R}" == "14:05"
 
 

@@ -50,7 +50,7 @@ def publish(
     csv: Annotated[bool, flag("--csv", "A message a row, under the header's names.")] = False,
     separator: Annotated[
         str | None,
-        typer.Option(metavar="S", help="With --csv, if unclear: comma, semicolon or tab."),
+        typer.Option(metavar="S", help="With --csv: comma, semicolon, tab or one character."),
     ] = None,
     header_line: Annotated[
         int | None, options.number("With --csv, if unclear: the header's line.")
@@ -181,8 +181,9 @@ def _publish_lines(queue: Queue, path: str | None, arguments: dict[str, Any]) ->
                 file, on_problem=on_problem, on_progress=bar.update, **arguments
             )
     except QctlError as error:
-        if error.partial and error.partial.last_line:
-            error.hint = f"{error.hint} Lines up to {error.partial.last_line} are done.".strip()
+        done = error.partial
+        if done and done.last_line and (done.enqueued or done.existing or done.conflict):
+            error.hint = f"{error.hint} Lines up to {done.last_line} are done.".strip()
         raise
     show(tally)
     if arguments["delay"] or arguments["at"]:

@@ -117,7 +117,7 @@ class Sample:
         if not best and whole and "|" in whole[0].cells[0]:
             raise WrongFormat(
                 f"line {whole[0].line}: the separator is ambiguous: it may be |",
-                "Pass --separator '|', or --separator tab if the file has one column.",
+                "Pass --separator '|'. To keep each line whole, pass --separator tab.",
             )
         return SEPARATORS[best[0]] if best else ONE_COLUMN
 
@@ -148,10 +148,11 @@ def _begins_plainly(header: Row, below: list[Row]) -> bool:
 
 
 def _either(first: Row, second: Row) -> WrongFormat:
-    one_column = ", as in a file of one column" if len(first.cells) == 1 else ""
+    one_column = " if the file has one column" if len(first.cells) == 1 else ""
     return WrongFormat(
         f"the header is ambiguous: line {first.line} or line {second.line} could be the header",
-        f"Pass --header-line {first.line}{one_column}, or --header-line {second.line}.",
+        f"Pass --header-line {first.line}{one_column}, or --header-line {second.line}. If "
+        "neither line names every column, pass --columns A,B.",
     )
 
 
@@ -182,9 +183,10 @@ def _check_first_row(header: Row, below: list[Row], is_known: bool) -> None:
     least = 1 if not is_known and (is_set_apart or header.is_spaced) else 2
     has_no_value = not any(map(rows.is_value, first.filled))
     may_be_header = not is_known and is_set_apart and has_no_value and bool(rest)
-    if may_be_header or rows.labels_values(first, rest, least):
+    is_underline = not "".join(first.filled).strip("-=+_ ")
+    if may_be_header or is_underline or rows.labels_values(first, rest, least):
         as_header = "" if is_known else f" If it is the header, pass --header-line {first.line}."
         raise WrongFormat(
-            f"line {first.line} is ambiguous: it could be data, units or a header",
+            f"line {first.line} is ambiguous: it could be data, units, an underline or a header",
             f"Pass --skip-first 0 to publish it, or --skip-first 1 to leave it out.{as_header}",
         )

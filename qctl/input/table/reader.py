@@ -23,11 +23,12 @@ _SAMPLE_BYTES = 1024 * 1024
 _EARLY_LINES = 5  # a sample can end at one of these, so that a slow pipe need not wait for more
 _BATCH_BYTES = 256 * 1024
 _LONGEST_FOOTER = 10  # rows
+_COLUMNS_HINT = "Name all columns with --columns A,B, and leave the header out with --skip-first 1."
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
-class _BadQuote(Doubt, WrongFormat):
-    """Where the next row begins is unknown, so pieces of this row would pass for rows."""
+class _CannotGoOn(Doubt, WrongFormat):
+    """Every later row could be misread, so not even --keep-going goes on."""
 
 
 class Table:
@@ -38,6 +39,8 @@ class Table:
     ) -> None:
         self._options, self._fields, self._on_note = options, fields, on_note
         self._names: list[str] = []
+        self._lower_names: list[str] = []
+        self._unnamed: int | None = None  # the column that has data and no name
         self._to_skip = options.skip_first or 0
         self._previous: Row | None = None  # the latest row of data
         self._last_rows: deque[tuple[Row, str | None]] = deque()  # each with its kind of footer
@@ -115,7 +118,7 @@ class Table:
             self._on_note(title.line, f"passed over as a title; the header is line {line}")
         if not layout.is_confirmed:
             self._on_note(line, f"taken as the header: {listed}")
-        self._names = names
+        self._names, self._lower_names = names, [name.lower() for name in names]
 
     def _take(self, row: Row, has_mark: bool) -> None:
         """A row that may be a footer waits until a later row shows that it is not the last."""
@@ -126,14 +129,23 @@ class Table:
             self._on_note(row.line, "passed over as a repeat of the header")
         else:
             skip_last = self._options.skip_last
-            kind = rows.kind_of_footer(row, self._previous) if skip_last is None else None
+            kind = None if skip_last is not None else self._kind_of_footer(row)
             self._last_rows.append((row, kind))
             while len(self._last_rows) > (_LONGEST_FOOTER if kind else skip_last or 0):
                 self._add(self._last_rows.popleft()[0])
 
+    def _kind_of_footer(self, row: Row) -> str | None:
+        return rows.kind_of_footer(row, self._previous, follows_a_footer=bool(self._last_rows))
+
     def _repeats_the_header(self, row: Row, has_mark: bool) -> bool:
         """As in files that were joined with cat. In one column of words, the name is a word too."""
-        if row.cells[0].strip() != self._names[0] or row.trimmed != self._names:
+        if row.cells[0].strip().lower() not in self._lower_names:
+            return False
+        cells = [cell.lower() for cell in row.trimmed]
+        if cells != self._lower_names:
+            if len(row.filled) > 1 and sorted(cells) == sorted(self._lower_names):
+                cause, hint = "it has the header's names in another order", "Split the file there."
+                self._found.append((row.line, row.last_line, _CannotGoOn(cause, hint)))
             return False
         is_among_values = self._previous and rows.is_value(self._previous.filled[0])
         return len(row.filled) > 1 or has_mark or bool(is_among_values)
@@ -142,20 +154,51 @@ class Table:
         for place, (row, kind) in enumerate(self._last_rows):
             if kind:
                 count = len(self._last_rows) - place
-                hint = f"Pass --skip-last {count} to leave it out, or --skip-last 0 to publish it."
+                hint = f"Pass --skip-last {count} to leave it out, or --skip-last 0 if it is data."
                 self._found.append((row.line, row.last_line, Doubt(f"it could be {kind}", hint)))
             else:
                 self._on_note(row.line, "passed over, as --skip-last asks")
 
     def _add(self, row: Row) -> None:
         try:
-            data = _object(self._names, row)
+            self._check_for_another_header(row)
+            data = self._object(row)
         except InvalidInput as error:
             self._found.append((row.line, row.last_line, error))
         else:
             self._found.append((row.line, row.last_line, data))
             self._previous = row
         self._found_bytes += sum(map(len, row.cells)) + len(row.cells)
+
+    def _check_for_another_header(self, row: Row) -> None:
+        """What seemed the header may have begun a summary, which an empty row ends."""
+        previous = self._previous
+        if row.is_apart and row.line <= _SAMPLE_LINES and not self._options.header_line:
+            is_labels = previous and not previous.is_apart and rows.labels_values(row, [previous])
+            if is_labels or row.width > len(self._names):
+                raise Doubt(
+                    "it could be the header, with a summary or another table above it",
+                    f"Pass --header-line {row.line}, or the line of the real header.",
+                )
+
+    def _object(self, row: Row) -> bytes:
+        names, cells = self._names, row.cells
+        if len(cells) == len(names) and "" not in names:
+            members = dict(zip(names, cells, strict=True))
+        else:
+            _check_width(names, row)
+            members = {}
+            for place, (name, cell) in enumerate(zip(names, cells, strict=False)):
+                if not name and cell.strip():
+                    if self._unnamed not in (None, place):
+                        raise Doubt("several columns with data have no name", _COLUMNS_HINT)
+                    self._unnamed = place
+                if name or cell.strip():
+                    members[name] = cell
+        try:
+            return _encode(members).encode()
+        except UnicodeEncodeError:
+            raise Doubt("it is not valid UTF-8", ENCODING_HINT) from None
 
     def _batch(self) -> list[Record]:
         found, self._found, self._found_bytes = self._found, [], 0
@@ -166,29 +209,16 @@ def _unreadable(error: Exception) -> InvalidInput:
     if isinstance(error, InvalidInput):
         return WrongFormat(error.cause, error.hint)
     is_open = "end of data" in str(error) or "limit" in str(error)
-    return _BadQuote(
+    return _CannotGoOn(
         "a quote is never closed" if is_open else "text follows a closing quote",
         'If quotes are ordinary text in this file, pass --no-quotes. Otherwise write " as "".',
     )
 
 
-def _object(names: list[str], row: Row) -> bytes:
-    cells = row.cells
-    if len(cells) == len(names) and "" not in names:
-        pairs = list(zip(names, cells, strict=True))
-    else:
-        named_width = max(n for n, name in enumerate(names, 1) if name)
-        if len(cells) < named_width or row.width > len(names):
-            cause = f"it has {counted(len(cells), 'field')}, and the header has {len(names)}"
-            if row.is_apart and row.width > len(names):
-                raise Doubt(cause, f"If it is the real header, pass --header-line {row.line}.")
-            hint = "Quote a field that holds the separator, or check --separator and --header-line."
-            raise InvalidInput(cause, hint)
-        pairs = [pair for pair in zip(names, cells, strict=False) if pair[0] or pair[1].strip()]
-        if sum(not name for name, _ in pairs) > 1:
-            cause = "it has values in several columns that have no name"
-            raise InvalidInput(cause, "Name them in the header, or check --header-line.")
-    try:
-        return _encode(dict(pairs)).encode()
-    except UnicodeEncodeError:
-        raise Doubt("it is not valid UTF-8", ENCODING_HINT) from None
+def _check_width(names: list[str], row: Row) -> None:
+    cause = f"it has {counted(len(row.cells), 'field')}, and the header has {len(names)}"
+    if any(names[len(row.cells) :]):
+        raise InvalidInput(cause, "Add the missing fields, or check whether the file is cut off.")
+    if row.width > len(names):
+        hint = "Quote a field that holds the separator, or check --separator and --header-line."
+        raise InvalidInput(cause, hint)

@@ -11,7 +11,12 @@ _VALUE = re.compile(
     re.IGNORECASE,
 )
 _NO_VALUE = frozenset({"", "-", "?", "n/a", "na", "nan", "nil", "none", "null", "unknown", "\\n"})
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt)(?![a-z]):? ?([0-9].*)?", re.I)
+_TOTAL = re.compile(
+    r"(?:\w+ )?(?:sub-?)?"
+    r"(?:totaa?l[ei]?s?|sum|summe|gesamt\w*|somme|suma|razem|итого|合計|合计)\b.*"
+    r"|(?:all|overall|average|mean|vat)\b[^a-z]*",
+    re.IGNORECASE,
+)
 _ROW_COUNT = re.compile(r"\(?[0-9]+ (rows?|records?)( affected| selected)?\.?\)?", re.I)
 
 
@@ -81,10 +86,14 @@ def labels_values(row: Row, below: Sequence[Row], least: int = 1) -> bool:
 
 def cell_like_data(row: Row, below: Sequence[Row]) -> str | None:
     """A cell that is a value, that stands again in its column, or that is formed like the rest."""
-    for cell, column in _columns(row, below):
+    for place, (cell, column) in enumerate(_columns(row, below)):
+        if place and column and not cell:  # only an index has no name
+            return "an empty cell"
         form = _form(cell)
         is_formed_alike = re.search("[9./]", form) and {form} == set(map(_form, column))
-        if is_value(cell) or cell in column or is_formed_alike:
+        is_as_long = len(cell) > 9 and column[1:] and {len(cell)} == set(map(len, column))
+        is_an_id = is_as_long and re.search("[0-9]", cell)
+        if is_value(cell) or cell in column or is_formed_alike or is_an_id or cell == "N/A":
             return cell
     return None
 
@@ -100,18 +109,20 @@ def may_be_units(row: Row) -> bool:
     return has_mark and not any(map(is_value, row.filled))
 
 
-def kind_of_footer(row: Row, previous: Row | None) -> str | None:
+def kind_of_footer(row: Row, previous: Row | None, follows_a_footer: bool) -> str | None:
     """What this row may be in place of data, if the file ends with it. `previous` is data."""
     label, *rest = row.filled
     if not rest and _ROW_COUNT.fullmatch(label):
         return "a count of the rows"
-    if (total := _TOTAL.fullmatch(label)) and (rest or total[3]) and all(map(is_value, rest)):
+    if _TOTAL.fullmatch(label[:200]) and (rest or label[-1].isdigit()) and all(map(is_value, rest)):
         return "a row of totals"
     if previous is None or len(row.filled) >= len(previous.filled):
         return None
     first, first_above = row.cells[0].strip(), previous.cells[0].strip()
     if not rest and _is_word(label):
-        is_short = len(row.cells) < previous.width
-        return "a note" if row.is_apart or is_short or (first and is_value(first_above)) else None
-    has_lost_its_id = _is_word(first) and is_value(first_above) if first else bool(first_above)
-    return "a row of totals" if has_lost_its_id and all(map(is_value, rest or [label])) else None
+        stands_out = row.is_apart or follows_a_footer or len(row.cells) < previous.width
+        is_sentence = ": " in label or label.count(" ") > 3
+        return "a note" if stands_out or is_sentence or (first and is_value(first_above)) else None
+    # Numbers alone, or a word where the rows above have their id.
+    is_summary = _is_word(first) and is_value(first_above) if first else is_value(label)
+    return "a row of totals" if is_summary and first_above and all(map(is_value, rest)) else None
