@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, QctlError, Refused
+from qctl.errors import Conflict, InvalidInput, QctlError, Refused, keeping
 from qctl.format import handing
 from qctl.format import payload as payloads
 from qctl.format.receipts import check_receipt
@@ -36,11 +36,18 @@ async def ack(
             "This call has not acked the claim. Renew it, and repeat the ack once there is room.",
         )
     statuses = [STATUSES[status] for status in await store.run(call)]
+    conflicts: list[int] = []
     if statuses[0] in (Status.ACKED, Status.ALREADY):
         try:
-            await outbox.relay(store, to=then)
+            await outbox.relay(store, then, lambda _, count: conflicts.append(count))
         except QctlError as error:
             error.partial = statuses
             error.hint = f"The claim is acked. {error.hint} So does a repeat of this ack."
             raise
+    if any(conflicts):
+        with keeping(statuses):
+            raise Conflict(
+                f"{then} has quarantined the message, since its id has other content there",
+                "The claim is acked. Retry or cancel the quarantined message.",
+            )
     return statuses

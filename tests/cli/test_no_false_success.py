@@ -118,3 +118,29 @@ def test_a_pause_in_the_pipe_does_not_decide_what_an_array_is(solo, first, rest,
     publisher.process.stdin.close()
     publisher.wait(0 if payloads else 2)
     assert [claim.payload for claim in solo.consume()] == payloads
+
+
+def test_an_export_that_may_lack_a_message_is_no_success(solo):
+    solo.fill("ab")
+    proxy = solo.proxy()
+    trap = proxy.hold_reply("inspect.pending")
+    exporter = solo.start("export", "jobs", "-u", proxy.url)
+    assert trap.sprung.wait(60)
+    solo.queue.claim(lease=60)
+    trap.released.set()
+    exporter.wait(8)
+    assert "may be missing" in exporter.err
+    solo.run("export")
+
+
+def test_an_export_that_leaves_out_a_broken_entry_is_no_success(solo):
+    (claim,) = solo.claimed("a")
+    solo.redis.hdel(solo.keys["claims"], f"{claim.receipt}:envelope")
+    solo.is_broken = True
+    assert "left out" in solo.run("export", code=8).err
+
+
+def test_a_rescue_that_leaves_a_named_job_in_place_is_no_success(solo):
+    solo.claimed("a")
+    result = solo.qctl("--json", "rescue", "qctl", "jobs", "--id", "a", "--yes", code=8)
+    assert (result.record["live"], solo.counts()) == (1, {"claimed": 1})

@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from qctl import ClaimLost, NotDurable, OutcomeUnknown, Refused
+from qctl import ClaimLost, Conflict, NotDurable, OutcomeUnknown, Refused
 from qctl.connection.transport import Transport
 from qctl.ops import outbox
 from tests.support import servers
@@ -124,8 +124,10 @@ def test_an_id_that_the_next_queue_knows_is_never_lost_or_doubled_in_silence(rig
     target = rig.sibling("next")
     target.queue.publish_many([("same", "x"), ("other", "its own")])
     target.consume()
-    for claim in rig.claimed(["same", "other"]):
-        rig.queue.ack(claim, then="next", payload="x")
+    same, other = rig.claimed(["same", "other"])
+    rig.queue.ack(same, then="next", payload="x")
+    conflict = rig.run("ack", other.receipt, "--then", "next", "--payload", "x", code=4)
+    assert (conflict.record["status"], rig.counts()) == ("acked", {})
     assert [(e.event, e.id) for e in target.queue.log()] == [
         ("existing", "same"),
         ("quarantined", "other"),
@@ -138,8 +140,9 @@ def test_a_conflict_blocks_its_key_in_its_place(rig):
     target = rig.sibling("next")
     target.queue.ack(*target.claimed("b"))
     rig.fill("abc", key="k")
-    while claims := rig.queue.claim():
-        rig.queue.ack(*claims, then="next", payload="x")
+    for id in "abc":
+        with pytest.raises(Conflict) if id == "b" else contextlib.nullcontext():
+            rig.queue.ack(*rig.queue.claim(), then="next", payload="x")
     assert [claim.id for claim in target.consume()] == ["a"]
     target.queue.retry(key="k", state="quarantined")
     assert [claim.id for claim in target.consume()] == ["b", "c"]

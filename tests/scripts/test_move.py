@@ -97,7 +97,7 @@ def test_a_lost_reply_is_told_and_a_worker_finishes_the_move(own, script):
     if script == "remove":
         assert "on the way to another queue" in own.qctl("inspect").out
         assert own.queue.status("a").moved_to == "target"
-        assert "were left out" in own.run("export").err
+        assert "were left out" in own.run("export", code=8).err
         assert own.work("false").wait_for("moved")["count"] == 2
     assert (target.ids(), own.counts()) == (["a", "b"], {})
 

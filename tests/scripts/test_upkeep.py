@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from qctl import Refused
+from qctl import Conflict, Refused
 from qctl.connection import blocking
 from qctl.ops import workers
 from tests.support import servers
@@ -48,7 +48,8 @@ def test_a_hand_on_that_conflicts_is_counted_as_quarantined(solo):
     next = solo.sibling("next")
     next.queue.publish("another", id="a")
     next.consume()
-    solo.queue.ack(*solo.claimed("a"), then="next", payload="x")
+    with pytest.raises(Conflict):
+        solo.queue.ack(*solo.claimed("a"), then="next", payload="x")
     assert counted(next)["quarantined"] == 1
 
 

@@ -152,3 +152,6 @@ def rescue(
     if result.unknown_ids:
         state = "failed" if failed else "held"
         raise NotFound(f"{result.title} has no {state} job with id {', '.join(result.unknown_ids)}")
+    if ids and (left := result.waiting + result.scheduled + result.skipped):
+        output.note(f"left {left:,} of the named jobs in place")
+        raise typer.Exit(boundary.NEEDS_ATTENTION)

@@ -1,7 +1,6 @@
 """export, import"""
 
 import os
-from functools import partial
 from typing import Annotated, Any, BinaryIO, cast
 
 import typer
@@ -33,11 +32,13 @@ def export(
     """
     chosen = choosing.Chosen(queue, match)
     wanted = choosing.filters(reason, since, until, where, grep, key)
-    chosen.each(partial(_export, wanted | {"state": state, "several": chosen.is_many}))
+    arguments = wanted | {"state": state, "several": chosen.is_many}
+    chosen.each(lambda queue: chosen.codes.append(_export(arguments, queue)))
     boundary.finish(chosen.codes)
 
 
-def _export(arguments: dict[str, Any], queue: Queue) -> None:
+def _export(arguments: dict[str, Any], queue: Queue) -> int:
+    """Returns the exit code."""
     with Bar("exporting") as bar:
         stdout = cast(BinaryIO, output)  # it has write
         result = queue.export(stdout, on_progress=bar.update, **arguments)
@@ -59,6 +60,8 @@ def _export(arguments: dict[str, Any], queue: Queue) -> None:
             f"{about}{result.moving:,} on their way to another queue were left out; see drain"
         )
     asides.php_lists(queue.name, arguments["state"])
+    may_lack_messages = result.moved or result.inconsistent or result.moving
+    return boundary.NEEDS_ATTENTION if may_lack_messages else 0
 
 
 def import_(

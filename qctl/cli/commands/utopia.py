@@ -111,6 +111,9 @@ def retry(
     show(tally)
     if tally.unknown_ids:
         raise NotFound(f"not in the {state} list of {queue}: {', '.join(tally.unknown_ids)}")
+    if ids and tally.skipped:
+        output.note(f"left {tally.skipped:,} of the named messages in place")
+        raise typer.Exit(boundary.NEEDS_ATTENTION)
 
 
 @utopia.command()

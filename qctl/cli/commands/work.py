@@ -45,8 +45,8 @@ def work(
         str | None,
         typer.Option(
             metavar="WHAT",
-            help="By default only jobs with an ordering key are stopped when their lease cannot "
-            "be renewed. For all jobs: continue or stop.",
+            help="For a job whose lease cannot be renewed. By default a job with an ordering key "
+            "stops, and any other continues. Takes: continue or stop.",
         ),
     ] = None,
     then: Annotated[
