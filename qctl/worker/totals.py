@@ -41,7 +41,7 @@ class Totals:
 
     @property
     def ok(self) -> bool:
-        """Whether no message failed or was quarantined, and the run left nothing undone."""
+        """False after a failure, a quarantine, a blocked key, an unleased claim or early stop."""
         faults = self.failed, self.quarantined, self.blocked_keys, self.unleased, self.stopped_early
         return not any(faults)
 
