@@ -44,7 +44,7 @@ class Utopia:
         checks.flags(front=front, dry_run=dry_run)
         checks.callbacks(on_progress=on_progress)
         checks.offset("age", older_than)
-        await self._expect()
+        await absence.expect_used(self._store)
         return await sweep.reclaim(
             self._store, older_than, bool(front), limit, dry_run, on_progress
         )
@@ -64,7 +64,7 @@ class Utopia:
         checks.flags(front=front, dry_run=dry_run)
         checks.callbacks(on_progress=on_progress)
         pids, source = _chosen(ids, all), str(state).removeprefix("utopia-")
-        await self._expect()
+        await absence.expect_used(self._store)
         return await sweep.retry(
             self._store, source, pids, bool(front), limit, dry_run, on_progress
         )
@@ -114,11 +114,8 @@ class Utopia:
     async def _find(self, pids: tuple[str, ...]) -> tuple[list[Job], list[str]]:
         found, unknown = await orphans.find(self._store, pids)
         if not found:
-            await self._expect()
+            await absence.expect_used(self._store)
         return found, unknown
-
-    async def _expect(self) -> None:
-        await absence.expect_used(self._store)
 
 
 def _chosen(ids: Iterable[str] | None, all: bool) -> tuple[str, ...]:

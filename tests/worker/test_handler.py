@@ -310,22 +310,6 @@ def test_it_runs_in_the_callers_loop_and_a_cancellation_lets_jobs_finish(rig):
     assert rig.ids(None) == ["inherited"]
 
 
-def test_a_loop_that_closes_under_the_worker_costs_no_attempt(solo):
-    async def main():
-        began = asyncio.Event()
-
-        async def handle(job):
-            began.set()
-            await asyncio.Event().wait()
-
-        main.task = asyncio.create_task(Worker(solo.queue, handle).run_async())
-        await began.wait()
-
-    solo.fill("a")
-    asyncio.run(main())
-    assert [(m.state, m.attempt) for m in solo.queue.messages()] == [("pending", 1)]
-
-
 def program(rig, body, *prefix):
     """Runs `body`, which defines `handle`, as a worker in a main thread."""
     source = f"import multiprocessing, os, signal, subprocess, sys, time, qctl\n{body}\n"

@@ -167,13 +167,14 @@ def test_workers_that_overlap_on_one_loop_leave_no_factory_behind(solo):
     assert asyncio.run(main()) is None
 
 
-def test_a_handler_that_returns_when_its_loop_closes_is_not_acked(solo):
+@pytest.mark.parametrize("swallowed", [(), (asyncio.CancelledError,)], ids=["raises", "returns"])
+def test_a_job_whose_loop_closes_is_not_acked_and_costs_no_attempt(solo, swallowed):
     async def main():
         began = asyncio.Event()
 
         async def handle(job):
             began.set()
-            with contextlib.suppress(asyncio.CancelledError):
+            with contextlib.suppress(*swallowed):
                 await asyncio.Event().wait()
 
         main.task = asyncio.create_task(Worker(solo.queue, handle).run_async())
