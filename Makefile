@@ -8,9 +8,9 @@ PEERS := 'celery[redis]==5.7.0' rq==3.1.0
 lowest := redis==5.2.0 hiredis==3.0.0 typer==0.19.2 rich==13.8.0 prometheus-client==0.20.0 \
 	textual==5.3.0 'celery[redis]==5.5.*' arq 'saq[redis]'
 highest := 'typer>=0.29'
-VERSION_TESTS ?= tests/cli tests/faults tests/library tests/release
+VERSION_TESTS ?= tests/cli tests/faults tests/health/test_presenters.py tests/library tests/release
 
-export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.servers/default/bin
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.servers/default/bin:$(CURDIR)/.servers/tools
 export QCTL_TEST_RELEASED := $(CURDIR)/.scratch/$(RELEASED)/bin/qctl
 # The tests start qctl a thousand times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -103,7 +103,7 @@ server:
 	@scripts/install.sh redis-server
 
 programs:
-	@scripts/install.sh zsh fish openssl $(if $(filter Linux,$(shell uname)),systemd-analyze)
+	@scripts/install.sh zsh fish openssl promtool $(if $(filter Linux,$(shell uname)),systemd-analyze)
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv

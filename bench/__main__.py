@@ -5,7 +5,7 @@ import compileall
 import os
 import platform
 
-from bench import foreign, growth, keys, peers, scale, workers
+from bench import foreign, growth, keys, peers, recording, scale, workers
 from bench.setting import HERE, Setting
 from qctl.testing.sandbox import Sandbox
 
@@ -13,7 +13,7 @@ GROUPS = {
     group.__name__: group
     for group in (
         *(peers.one_publish, peers.lines, peers.by_hundreds, peers.memory),
-        *(workers.slots, workers.singly, workers.work),
+        *(workers.slots, workers.singly, workers.work, recording.recording),
         *(workers.idle, workers.latency, workers.waiters),
         *(keys.keyed, keys.key_depth, keys.limits, keys.hand_on),
         *(foreign.survey, foreign.rescue),

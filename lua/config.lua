@@ -2,14 +2,17 @@
 --
 -- KEYS   the queue's
 -- ARGV   none only reads. Otherwise the operator, the event and its reason for the journal, and
---        pairs of meta field and value
+--        pairs of meta field and value. The value "" removes a field
 -- Reply  paused (0|1), max attempts, least and most backoff in ms, id retention in ms (0: for
 --        ever), track (0|1), outcome retention in ms, the features ("" in format 1), whether
---        failures let their key go on (0|1), max running, the rate's count and period, the burst
+--        failures let their key go on (0|1), max running, the rate's count and period, the burst,
+--        and a list of the stored thresholds
 -- Cost   O(1), but for raising the format
 -- Repeat safe
+local clock = require("lib.clock")
 local journal = require("lib.journal")
 local limits = require("lib.limits")
+local lost_meta = require("lib.lost_meta")
 local outcomes = require("lib.outcomes")
 local pending = require("lib.pending")
 local policy = require("lib.policy")
@@ -25,7 +28,12 @@ local changes, needed, is_news = {}, {}, false
 for i = 4, #ARGV, 2 do
   changes[ARGV[i]] = ARGV[i + 1]
   needed[#needed + 1] = upgrade.needed_by(ARGV[i], ARGV[i + 1])
-  is_news = is_news or (redis.call("HGET", meta, ARGV[i]) or "0") ~= ARGV[i + 1]
+  local stored = redis.call("HGET", meta, ARGV[i]) or ARGV[i + 1] == "" and "" or "0"
+  is_news = is_news or stored ~= ARGV[i + 1]
+end
+-- Setting the policy is the remedy for a lost meta hash.
+for _, feature in ipairs(event == "configured" and lost_meta.features(queue.keys) or {}) do
+  needed[#needed + 1] = feature
 end
 local settings = policy.read(changes)
 local most_running, rate, period, burst = limits.read(changes)
@@ -33,10 +41,35 @@ for _, feature in ipairs(needed) do
   upgrade.check(feature)
 end
 
+-- A second pause keeps the time of the first, and its reason unless it gives a new one.
+local function record_pause()
+  local was_paused = queue.settings[1] == "1"
+  if not was_paused then
+    redis.call("HSET", meta, "paused_at", clock.now)
+  end
+  if not was_paused or reason ~= "" and reason ~= redis.call("HGET", meta, "pause_reason") then
+    redis.call("HSET", meta, "paused_by", operator, "pause_reason", reason)
+    is_news = true
+  end
+end
+
 if #ARGV > 0 then
   queue.run_even_if_full()
-  redis.call("HSET", meta, unpack(ARGV, 4))
+  for field, value in pairs(changes) do
+    if value == "" then
+      redis.call("HDEL", meta, field)
+    else
+      redis.call("HSET", meta, field, value)
+    end
+  end
   queue.stamp()
+  if event == "paused" then
+    record_pause()
+  elseif event == "resumed" then
+    redis.call("HDEL", meta, "paused_at", "paused_by", "pause_reason")
+  else
+    redis.call("HDEL", meta, "meta_lost")
+  end
   for _, feature in ipairs(needed) do
     upgrade.run(feature)
   end
@@ -54,4 +87,9 @@ return {
   tracks_all and 1 or 0, outcome_retention, queue.features or "",
   redis.call("HGET", meta, "skip_key_failures") == "1" and 1 or 0,
   most_running, rate, period, burst,
+  -- In the order of qctl/input/thresholds.py.
+  redis.call("HMGET", meta, "threshold_max_pending", "threshold_max_age", "threshold_max_expired",
+    "threshold_max_failed", "threshold_max_quarantined", "threshold_max_blocked_keys",
+    "threshold_max_job_time", "threshold_min_workers", "threshold_max_pause", "threshold_max_ids",
+    "threshold_max_missing"),
 }

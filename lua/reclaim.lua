@@ -25,6 +25,7 @@ local pending = require("lib.pending")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
 local ranks = require("lib.ranks")
+local record_sweep = require("lib.record_sweep")
 local repair = require("lib.repair")
 
 local keys = queue.keys
@@ -135,6 +136,8 @@ if queue.orders then
   has_upkeep = order.sweep() or has_upkeep
   freed_keys = stranded.sweep()
 end
+
+record_sweep(operator)
 
 for _ = 1, broken do
   quarantined[#quarantined + 1] = "" -- a delayed message without its envelope has no known id

@@ -18,6 +18,10 @@ class Client(Facade[source.Client]):
     def namespace(self) -> str:
         return self._source.namespace
 
+    @property
+    def address(self) -> str:
+        return self._source.address
+
     def queue(self, name: str) -> Queue:
         """A queue. It comes to exist with its first write."""
         return Queue(self._source.queue(name))

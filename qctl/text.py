@@ -41,14 +41,6 @@ def without_passwords(text: str) -> str:
     return _URL_SECRET.sub(lambda match: "***@" if match[0].endswith("@") else "***", text)
 
 
-def brief(reason: str) -> str:
-    """A reason on one line: how the job ended, and the last thing it said."""
-    lines = [line.strip() for line in reason.splitlines() if line.strip()]
-    if len(lines) < 2:
-        return "".join(lines)
-    return f"{lines[0].partition(':')[0]}: ... {lines[-1]}"
-
-
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 

@@ -7,7 +7,7 @@
 #   install.sh --server NAME    redis-VERSION or valkey from conda-forge, into .servers/NAME
 set -eu
 servers=$(cd "$(dirname "$0")/.." && pwd)/.servers
-PATH=$PATH:$servers/default/bin
+PATH=$PATH:$servers/default/bin:$servers/tools
 
 fail() {
     echo "$*" >&2
@@ -31,6 +31,17 @@ from_conda_forge() {
     "$conda" create --yes --quiet --prefix "$servers/$1" --override-channels -c conda-forge "$2"
 }
 
+# Debian 12 has promtool only in the package of the server, whose installation would start a service.
+unpack_promtool() {
+    package=promtool
+    apt-cache show "$package" 2>/dev/null | grep -q '^Filename:' || package=prometheus
+    mkdir -p "$servers/tools"
+    cd "$servers/tools"
+    apt-get download -qq "$package"
+    dpkg-deb --fsys-tarfile "$package"_*.deb | tar -x --strip-components 3 ./usr/bin/promtool
+    rm "$package"_*.deb
+}
+
 from_system() {
     manager=$(first_of apt-get dnf apk pacman brew) || fail "Please install $1."
     echo "Installing it with $manager." >&2
@@ -38,6 +49,8 @@ from_system() {
     *:systemd-analyze) package=systemd ;;
     brew:node | brew:npm) package=node ;;
     *:node) package=nodejs ;;
+    dnf:promtool) package=golang-github-prometheus ;;
+    *:promtool) package=prometheus ;;
     apt-get:luacheck) package=lua-check ;;
     dnf:redis-server | pacman:redis-server) package=valkey ;;
     apk:redis-server | brew:redis-server) package=redis ;;
@@ -46,7 +59,11 @@ from_system() {
     case $manager in
     apt-get)
         as_root apt-get update -qq
-        as_root apt-get install -qq --yes --no-install-recommends "$package"
+        if [ "$1" = promtool ]; then
+            (unpack_promtool)
+        else
+            as_root apt-get install -qq --yes --no-install-recommends "$package"
+        fi
         ;;
     dnf) as_root dnf install --assumeyes "$package" ;;
     apk) as_root apk add "$package" ;;

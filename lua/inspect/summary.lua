@@ -26,6 +26,7 @@ queue.expect(keys.cancels, "hash")
 queue.expect(keys.workers, "zset")
 queue.expect(keys.reports, "hash")
 queue.expect(keys.outbox, "hash")
+queue.expect(KEYS[queue.STATS], "hash")
 
 -- Priority messages sit ahead of older ones, so this looks a little way past the front.
 local oldest, igbinary, front = 0, nil, lists.read(keys.pending, 0, 20)
@@ -72,6 +73,12 @@ local blocked, held, stranded, blockers = 0, 0, 0, {}
 if queue.orders then
   behind, stranded, blocked, held = redis.call("HLEN", keys.followers), tickets.stranded(),
     tickets.counts()
+  -- Messages without a key hide stranded heads from the counts, so some heads are looked at too.
+  local waiting_heads = 0
+  for _, head in ipairs(behind > 0 and tickets.heads("", 20) or {}) do
+    waiting_heads = waiting_heads + redis.call("HEXISTS", keys.followers, head)
+  end
+  stranded = math.max(stranded, waiting_heads)
   blockers = redis.call("ZRANGEBYSCORE", keys.blocked, tickets.failed, tickets.quarantine,
     "WITHSCORES", "LIMIT", 0, 20)
 end
@@ -80,7 +87,7 @@ local moving, moving_at = outbox.count()
 return {
   "now", clock.ms,
   "keys", redis.call("EXISTS", unpack(KEYS)) + workers
-    - redis.call("EXISTS", keys.workers, keys.reports, keys.arrived),
+    - redis.call("EXISTS", keys.workers, keys.reports, keys.arrived, KEYS[queue.STATS]),
   "pending", listed + behind,
   "behind", behind,
   "blocked_keys", blocked,

@@ -5,7 +5,8 @@ local function spent(attempts)
   return type(attempts) == "number" and attempts >= 1 and math.floor(math.min(attempts, 1e9)) or 0
 end
 
--- Returns the id, the attempts spent and the timestamp, or nil if the text is unreadable.
+-- Returns the id, the attempts spent and the timestamp, or nil if the text is unreadable. The
+-- fourth result is whether members such as ready_at may follow the payload.
 function envelope.read(text)
   local id, timestamp = text:match('^{"pid":"([^"]+)","queue":"[^"]*","timestamp":(%d+),"')
   if id and not id:find("\\", 1, true) then
@@ -13,16 +14,19 @@ function envelope.read(text)
       local marks = require("lib.marks")
       local _, attempts = marks.split(text)
       if attempts then
-        return id, spent(attempts), timestamp
+        return id, spent(attempts), timestamp, true
       end
-    elseif text:byte(-1) == 125 then
-      return id, 0, timestamp
+    else
+      local before_end, last = text:byte(-2, -1)
+      if last == 125 then
+        return id, 0, timestamp, before_end ~= 125 -- "}"
+      end
     end
   end
   local members = require("lib.members")
   local fields = members(text)
   if fields and type(fields.pid) == "string" and fields.pid ~= "" and fields.payload ~= nil then
-    return fields.pid, spent(fields.attempts), fields.timestamp
+    return fields.pid, spent(fields.attempts), fields.timestamp, true
   end
 end
 

@@ -21,8 +21,21 @@ function features.use(queue, name)
   return name == "limit" and "limits" or name == "hand-on" and "hands_on" or nil
 end
 
+-- With no `version`, the queue is new or has lost its meta hash. Its keys then tell its features,
+-- so that no message is left behind its ordering key.
 function features.open(queue, version)
-  local listed = redis.call("HGET", queue.keys.meta, "features")
+  local listed
+  if version then
+    listed = redis.call("HGET", queue.keys.meta, "features")
+  else
+    local lost_meta = require("lib.lost_meta")
+    queue.has_lost_meta = lost_meta.is_evident(queue.keys)
+    listed = queue.has_lost_meta and table.concat(lost_meta.features(queue.keys), ",") or ""
+    if listed == "" then
+      return
+    end
+    version = "2"
+  end
   for name in (version == "2" and listed or "?"):gmatch("[^,]+") do
     local flag = features.use(queue, name)
     if not flag then

@@ -7,19 +7,20 @@ local queue = require("lib.queue")
 local keys = queue.keys
 local front = {}
 
--- Returns why it stopped, the readable messages as a flat list of id, attempt and envelope, and the
--- unreadable entries.
+-- Returns why it stopped, the readable messages as a flat list of id, attempt and envelope, the
+-- unreadable entries, and how long the messages have waited, as lib/record_times.lua takes that.
 function front.choose(count, max_attempts, holding)
-  local chosen, unreadable, bytes = { nil, nil, nil }, {}, 0
+  local chosen, unreadable, waits, bytes = { nil, nil, nil }, {}, { nil, nil }, 0
+  local last, previous = 0, nil
   if count < 1 then
-    return "enough", chosen, unreadable
+    return "enough", chosen, unreadable, waits
   end
   for position = 1, bounds.COUNT do
     local text = redis.call("LINDEX", keys.pending, -position)
     if not text then
-      return "empty", chosen, unreadable
+      return "empty", chosen, unreadable, waits
     end
-    local id, spent = envelope.read(text)
+    local id, spent, since, has_marks = envelope.read(text)
     if id then
       local is_suspect = spent > 0 and spent + 1 >= max_attempts
       if is_suspect then
@@ -28,16 +29,27 @@ function front.choose(count, max_attempts, holding)
       end
       local n = #chosen
       if is_suspect and (holding or n > 0) then
-        return "suspect", chosen, unreadable
+        return "suspect", chosen, unreadable, waits
       end
       chosen[n + 1], chosen[n + 2], chosen[n + 3] = id, spent + 1, text
+      if has_marks then
+        local ready = require("lib.ready")
+        since = ready.read(text) or since
+      end
+      local seconds = since ~= previous and tonumber(since)
+      if seconds and seconds >= 1 then -- an envelope's times are whole seconds
+        seconds, last, previous = clock.seconds - seconds + seconds % 1, last + 2, since
+        waits[last - 1], waits[last] = seconds > 0 and 1000 * seconds or 0, 1
+      elseif previous and since == previous then
+        waits[last] = waits[last] + 1
+      end
       if is_suspect then
-        return "alone", chosen, unreadable
+        return "alone", chosen, unreadable, waits
       elseif n + 3 == 3 * count then
-        return "enough", chosen, unreadable
+        return "enough", chosen, unreadable, waits
       end
     elseif envelope.is_igbinary(text) then
-      return "igbinary", chosen, unreadable
+      return "igbinary", chosen, unreadable, waits
     else
       unreadable[#unreadable + 1] = text
     end
@@ -46,7 +58,7 @@ function front.choose(count, max_attempts, holding)
       break
     end
   end
-  return "bound", chosen, unreadable
+  return "bound", chosen, unreadable, waits
 end
 
 -- What a waiting caller needs: milliseconds until the next delayed message is due (-1 for none),

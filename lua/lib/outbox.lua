@@ -2,6 +2,10 @@
 -- `outbox` has "COUNT\tBYTES\tREPLICAS\tFSYNC\tQUEUE" under its token, and the batch in MessagePack
 -- under TOKEN:messages. Whoever delivers it waits for the durability that its sender asked for.
 -- While there are any, `last` has the highest number of a token, and `count` how many messages.
+--
+-- So that a lost outbox can be noticed, `outbox_latest` in `meta` has "TOKEN\tCOUNT\tQUEUE" of the
+-- latest batch until the outbox is empty. If the outbox has gone and that field has not, the next
+-- batch saves the field as `outbox_vanished`.
 local clock = require("lib.clock")
 local queue = require("lib.queue")
 
@@ -17,6 +21,11 @@ function outbox.add(batch, count, to, postmark)
   local token, packed = number .. "-" .. nonce, cmsgpack.pack(batch)
   redis.call("HSET", keys.outbox, token, table.concat({ count, #packed, durability, to }, "\t"),
     token .. outbox.MESSAGES, packed, "last", number, "count", (tonumber(total) or 0) + count)
+  local vanished = not last and redis.call("HGET", keys.meta, "outbox_latest")
+  if vanished then
+    redis.call("HSET", keys.meta, "outbox_vanished", vanished)
+  end
+  redis.call("HSET", keys.meta, "outbox_latest", token .. "\t" .. count .. "\t" .. to)
 end
 
 -- The messages are as lib/places.lua reads them, and each gets the queue as its `to`.
@@ -43,6 +52,9 @@ function outbox.remove(token)
   redis.call("HDEL", keys.outbox, token, token .. outbox.MESSAGES)
   if redis.call("HLEN", keys.outbox) <= 2 then
     redis.call("HDEL", keys.outbox, "last", "count")
+    if head then
+      redis.call("HDEL", keys.meta, "outbox_latest")
+    end
   elseif head then
     redis.pcall("HINCRBY", keys.outbox, "count", "-" .. (head:match("^%d+") or 1))
   end

@@ -2,7 +2,10 @@
 --
 -- Redis cannot roll a script back. So every script checks first, and then adds a message to its
 -- new place before it removes it from the old one: a command that fails midway loses nothing.
-local queue = { PARTS = 23 } -- a script's own keys come after so many
+local clock = require("lib.clock")
+
+-- A script's own keys come after so many PARTS. STATS is the place of the key `stats`.
+local queue = { PARTS = 24, STATS = 20 }
 
 -- Every queue script gets these KEYS, in the order of qctl/format/keys.py.
 local keys = {
@@ -11,11 +14,11 @@ local keys = {
   wake = KEYS[11], woken = KEYS[12], journal = KEYS[13], outcomes = KEYS[14], ended = KEYS[15],
   cancels = KEYS[16],
 }
-if #KEYS > 19 then -- the scripts that every message passes are spared these
-  keys.workers = KEYS[20]
-  keys.reports = KEYS[21]
-  keys.outbox = KEYS[22]
-  keys.arrived = KEYS[23]
+if #KEYS > 20 then -- the scripts that every message passes are spared these
+  keys.workers = KEYS[21]
+  keys.reports = KEYS[22]
+  keys.outbox = KEYS[23]
+  keys.arrived = KEYS[24]
 end
 queue.keys = keys
 
@@ -48,14 +51,14 @@ end
 -- Checks the format version and the types of the named parts, and reads what lib.policy needs.
 function queue.open(...)
   local meta = redis.pcall("HMGET", keys.meta,
-    "paused", "max_attempts", "backoff_min", "backoff_max", "id_retention", "version")
+    "paused", "max_attempts", "backoff_min", "backoff_max", "id_retention", "version", "sampled")
   if meta.err then
     queue.expect(keys.meta, "hash")
     error(meta.err, 0) -- raised as a table, it would lose its text on Redis 6.2
   end
   local stamped = meta[6]
-  queue.settings, queue.is_stamped = meta, stamped
-  if stamped and stamped ~= "1" then
+  queue.settings, queue.is_stamped, queue.sampled = meta, stamped, tonumber(meta[7])
+  if stamped ~= "1" then
     local features = require("lib.features")
     features.open(queue, stamped)
   end
@@ -70,7 +73,13 @@ end
 
 function queue.stamp()
   if not queue.is_stamped then
-    redis.call("HSET", keys.meta, "version", "1")
+    redis.call("HSET", keys.meta, "version", queue.features and "2" or "1")
+    if queue.features then
+      redis.call("HSET", keys.meta, "features", queue.features)
+    end
+    if queue.has_lost_meta then
+      redis.call("HSET", keys.meta, "meta_lost", "1")
+    end
     queue.is_stamped = true
   end
 end
@@ -79,6 +88,12 @@ end
 function queue.count(name, amount)
   if amount > 0 then
     queue.stamp()
+    local even = (clock.ms - clock.ms % 10000) / 5000 -- lib/sample.lua explains these numbers
+    local number = name == "claimed" and even + 1 or even
+    if queue.sampled ~= even + 1 and queue.sampled ~= number then
+      local sample = require("lib.sample")
+      sample(queue, number)
+    end
     redis.pcall("HINCRBY", keys.meta, name, amount)
   end
 end

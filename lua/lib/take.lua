@@ -5,6 +5,7 @@ local clock = require("lib.clock")
 local front = require("lib.front")
 local pending = require("lib.pending")
 local queue = require("lib.queue")
+local record_times = require("lib.record_times")
 
 local keys = queue.keys
 
@@ -32,7 +33,7 @@ return function(settings, count, lease, owner, nonce, holding, is_full)
     broken = delayed.promote()
   end
   local allowed = verdict and math.min(count, verdict.allowed) or count
-  local stop, chosen, unreadable = front.choose(allowed, settings.max_attempts, holding)
+  local stop, chosen, unreadable, waits = front.choose(allowed, settings.max_attempts, holding)
 
   if #unreadable > 0 then
     queue.need("quarantine")
@@ -88,6 +89,7 @@ return function(settings, count, lease, owner, nonce, holding, is_full)
   end
   queue.count("claimed", taken)
   queue.count("quarantined", #unreadable)
+  record_times("wait:", waits)
 
   local due_in, outstanding = -1, -1
   if verdict then

@@ -59,9 +59,10 @@ end
 function upgrade.run(feature)
   local flag = features.use(queue, feature)
   if not queue[flag] then
+    queue.stamp()
     queue.features = (queue.features and queue.features .. "," or "") .. feature
     redis.call("HSET", keys.meta, "version", "2", "features", queue.features)
-    queue[flag], queue.is_stamped = true, true
+    queue[flag] = true
   end
 end
 

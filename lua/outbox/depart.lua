@@ -1,7 +1,7 @@
 -- Lets go of batches that have arrived in their queue.
 --
 -- KEYS   the queue's
--- ARGV   their tokens
+-- ARGV   that queue if any of them was handed on, and otherwise ""; their tokens
 -- Reply  none
 -- Cost   O(batches), which the caller bounds
 -- Repeat safe
@@ -9,15 +9,26 @@ local outbox = require("lib.outbox")
 local outcomes = require("lib.outcomes")
 local queue = require("lib.queue")
 
-local keys = queue.keys
+local MOST_NEXT_QUEUES = 20
+
+local keys, stats, next_queue = queue.keys, KEYS[queue.STATS], ARGV[1]
 
 queue.open()
 queue.expect(keys.outbox, "hash")
 
-for _, token in ipairs(ARGV) do
+for _, token in ipairs({ unpack(ARGV, 2) }) do
   local packed = queue.tracks and redis.call("HGET", keys.outbox, token .. outbox.MESSAGES)
   outbox.remove(token)
   for _, message in ipairs(packed and cmsgpack.unpack(packed).messages or {}) do
     outcomes.close(message.id, "moving", "moved")
   end
+end
+
+-- `next_queues` names the latest queues that were handed on to, each with a tab before it.
+local known = next_queue ~= "" and queue.is_stamped
+  and (redis.pcall("HGET", stats, "next_queues") or "")
+if type(known) == "string" and not (known .. "\t"):find("\t" .. next_queue .. "\t", 1, true) then
+  local _, count = known:gsub("\t", "")
+  known = count < MOST_NEXT_QUEUES and known or known:gsub("^\t[^\t]*", "")
+  redis.pcall("HSET", stats, "next_queues", known .. "\t" .. next_queue)
 end

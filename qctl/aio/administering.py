@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import BinaryIO, Literal
+from typing import TYPE_CHECKING, BinaryIO, Literal
 
 import qctl
 from qctl import ops
@@ -12,6 +12,9 @@ from qctl.errors import InvalidInput, keeping
 from qctl.format import checks
 from qctl.input import stream
 from qctl.models import UTOPIA_STATES, Duration, Path, Progress, When, Where
+
+if TYPE_CHECKING:
+    from qctl.input.thresholds import Given
 
 
 class Administering(Part):
@@ -27,11 +30,25 @@ class Administering(Part):
         max_running: int | Literal["off"] | None = None,
         rate: str | None = None,
         burst: int | None = None,
+        max_pending: Given = None,
+        max_age: Given = None,
+        max_expired: Given = None,
+        max_failed: Given = None,
+        max_quarantined: Given = None,
+        max_blocked_keys: Given = None,
+        max_job_time: Given = None,
+        min_workers: Given = None,
+        max_pause: Given = None,
+        max_ids: Given = None,
+        max_missing: Given = None,
     ) -> qctl.Policy:
         """Set what is given, and return the policy. `id_retention=math.inf` keeps ids for ever.
 
-        A `rate` is text such as "5/s", and "off" removes a limit.
+        A `rate` is text such as "5/s", and "off" removes a limit. The parameters from
+        `max_pending` on are thresholds, as in `Client.check`. "default" removes a stored threshold.
         """
+        from qctl.input import thresholds
+
         changes = ops.config.Changes(
             max_attempts=max_attempts,
             backoff=backoff,
@@ -42,13 +59,14 @@ class Administering(Part):
             max_running=max_running,
             rate=rate,
             burst=burst,
+            thresholds=thresholds.among(locals()),
         )
         return await ops.config.config(self._store, changes)
 
-    async def pause(self) -> qctl.Policy:
+    async def pause(self, *, reason: str = "") -> qctl.Policy:
         """Stop claims. Publishing goes on. Raises `NotFound` if there is no such queue."""
         await self._expect_used()
-        return await ops.config.set_paused(self._store, True)
+        return await ops.config.set_paused(self._store, True, reason)
 
     async def resume(self) -> qctl.Policy:
         """Allow claims again. Raises `NotFound` if there is no such queue."""

@@ -19,15 +19,13 @@ from qctl.format import checks
 from qctl.models import SWEEP_BATCH, Duration, Progress, When, Where
 
 if TYPE_CHECKING:
-    from qctl.finding import Finding
-    from qctl.monitor.check import Checked
-    from qctl.monitor.others import Others
-    from qctl.monitor.overview import Overview
+    from qctl.health.check import Checked
+    from qctl.health.finding import Finding
+    from qctl.health.others import Others
+    from qctl.health.overview import Overview
+    from qctl.input.thresholds import Given
 
 T = TypeVar("T")
-# A pair warns at its first.
-Count = int | tuple[int, int] | None
-Age = Duration | tuple[Duration, Duration] | None
 
 
 class Client(Surveying):
@@ -36,6 +34,13 @@ class Client(Surveying):
     @property
     def namespace(self) -> str:
         return self._transport.settings.namespace
+
+    @property
+    def address(self) -> str:
+        """The hosts and ports or the socket that the URL names, and any database. No password."""
+        endpoint = self._transport.settings.endpoint
+        path = [endpoint.master, endpoint.db]
+        return "/".join([",".join(map(str, endpoint.addresses)), *map(str, filter(None, path))])
 
     def queue(self, name: str) -> Queue:
         """A queue. It comes to exist with its first write."""
@@ -52,7 +57,7 @@ class Client(Surveying):
 
         limit = math.inf if max_time is None else checks.seconds("max_time", max_time)
         found = await discover.names(self._transport, time.monotonic() + limit)
-        names, down, _ = discover.matching(found, match)
+        names, down, *_ = discover.matching(found, match)
         return _whole(names, down)
 
     async def expect(self, queue: str | None = None) -> None:
@@ -62,10 +67,12 @@ class Client(Surveying):
         await absence.expect(self._transport, None if queue is None else self.queue(queue).name)
 
     async def inspect(self, *queues: str, match: str | None = None) -> list[Overview]:
-        """The counts of these queues, or of all, with what is wrong with each."""
-        from qctl.monitor import overview
+        """The figures and the findings of these queues, or of all."""
+        from qctl.health import overview
+        from qctl.health.read_server import Servers
 
-        return _whole(*await overview.of(self._transport, self._named(queues, match), match))
+        names, servers = self._named(queues, match), Servers(self._transport)
+        return _whole(*await overview.of(self._transport, servers, names, match))
 
     def _named(self, queues: Sequence[str], match: str | None) -> list[str]:
         if queues and match is not None:
@@ -151,7 +158,7 @@ class Client(Surveying):
         stores = []
         names, down = self._named(queues, match), None
         if not names:
-            names, down, _ = discover.matching(await discover.names(self._transport), match)
+            names, down, *_ = discover.matching(await discover.names(self._transport), match)
         transport = self._transport.impatient() if down else self._transport
         for name in dict.fromkeys(names):
             try:
@@ -174,52 +181,47 @@ class Client(Surveying):
         self,
         *queues: str,
         match: str | None = None,
-        max_pending: Count = None,
-        max_age: Age = None,
-        max_expired: Count = None,
-        max_failed: Count = None,
-        max_quarantined: Count = None,
-        max_blocked_keys: Count = None,
-        max_job_time: Age = None,
-        min_workers: Count = None,
+        max_pending: Given = None,
+        max_age: Given = None,
+        max_expired: Given = None,
+        max_failed: Given = None,
+        max_quarantined: Given = None,
+        max_blocked_keys: Given = None,
+        max_job_time: Given = None,
+        min_workers: Given = None,
+        max_pause: Given = None,
+        max_ids: Given = None,
+        max_missing: Given = None,
         unreachable: Literal["unknown", "critical"] = "unknown",
         foreign: bool = False,
         older_than: Duration | None = None,
     ) -> Checked:
-        """Compare queues with thresholds.
+        """Sum up the findings of these queues, or of all, as one status.
 
-        With none, any expired claim, quarantined message or blocked key is critical. `foreign` adds
-        all other queues that `survey` finds, whose stuck jobs count as expired.
+        A threshold is a critical bound, a pair that warns at its first, or "off". It replaces only
+        its own default or stored value. `foreign` adds all other queues that `survey` finds.
         """
-        from qctl.monitor.check import check
+        from qctl.health.check import check
+        from qctl.input import thresholds
 
+        given = thresholds.among(locals())
         if unreachable not in ("unknown", "critical"):
             raise InvalidInput("unreachable is unknown or critical")
-        thresholds = {
-            "pending": max_pending,
-            "age": max_age,
-            "expired": max_expired,
-            "failed": max_failed,
-            "quarantined": max_quarantined,
-            "blocked_keys": max_blocked_keys,
-            "job_time": max_job_time,
-            "workers": min_workers,
-        }
         names = checks.strings("queues", queues) if match is None else self._named(queues, match)
         others = _others(foreign, older_than)
-        return await check(self._transport, names, match, thresholds, unreachable, others)
+        return await check(self._transport, names, match, given, unreachable, others)
 
     async def doctor(self) -> list[Finding]:
-        """Say whether the server is safe for queues, and their state whole."""
-        from qctl.monitor import doctor
+        """The findings of every queue, and also whether each server's setup is safe for queues."""
+        from qctl.health import doctor
 
         return await doctor.examine(self._transport)
 
     async def metrics(self, *, foreign: bool = False, older_than: Duration | None = None) -> str:
         """Every queue's figures, in Prometheus's text format. `foreign` is as in `check`."""
-        from qctl.monitor import metrics
+        from qctl.health import exporter
 
-        return await metrics.text(self._transport, _others(foreign, older_than))
+        return await exporter.text(self._transport, _others(foreign, older_than))
 
     async def serve_metrics(
         self,
@@ -230,11 +232,11 @@ class Client(Surveying):
         older_than: Duration | None = None,
     ) -> int:
         """Serve `metrics` from a thread until the process ends. Returns the port; 0 picks one."""
-        from qctl.monitor import metrics
+        from qctl.health import exporter
 
         checks.label("host", host, checks.NAME_BYTES)
         checks.whole("port", port, 65535, least=0)
-        return metrics.serve(self._transport, host, port, _others(foreign, older_than))
+        return exporter.serve(self._transport, host, port, _others(foreign, older_than))
 
     async def close(self) -> None:
         """Close the idle connections."""
@@ -254,7 +256,7 @@ def _others(foreign: bool, older_than: Duration | None) -> Others | None:
         if older_than is not None:
             raise InvalidInput("--older-than needs --foreign")
         return None
-    from qctl.monitor.others import Others
+    from qctl.health.others import Others
 
     return Others(age_of(older_than))
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Looking(Part):
     async def inspect(self) -> qctl.Summary:
         """Count the messages in each state."""
-        return await ops.summary.summary(self._store, every_claim=True)
+        return await ops.summary.summary(self._store, thorough=True)
 
     def messages(
         self,
@@ -39,14 +39,14 @@ class Looking(Part):
         on_progress: Progress | None = None,
     ) -> AsyncIterator[qctl.Message]:
         """Stream the messages of one state, or of all of qctl's own, oldest first."""
-        from qctl.monitor import overview
+        from qctl.monitor import listing
 
         checks.flags(payloads=payloads)
         checks.callbacks(on_progress=on_progress)
         if id is not None:
             ids = (id, *checks.strings("ids", ids))
         wanted = ops.filters.filter_of(ids, reason, since, until, where, grep, key, owner=owner)
-        return overview.messages(self._store.watched(on_progress), state, wanted, payloads)
+        return listing.messages(self._store.watched(on_progress), state, wanted, payloads)
 
     async def reasons(
         self,
@@ -62,8 +62,8 @@ class Looking(Part):
         grep: str | bytes | None = None,
         key: str | None = None,
         on_progress: Progress | None = None,
-    ) -> list[tuple[str, int]]:
-        """How many messages have each reason, commonest first."""
+    ) -> list[ops.listing.ReasonGroup]:
+        """How many messages have each pattern of reason, commonest first."""
         found = self.messages(
             state,
             id=id,

@@ -14,7 +14,7 @@ from qctl.models import Duration, Path, Progress
 if TYPE_CHECKING:
     from qctl.foreign.rescue import Rescue
     from qctl.foreign.stuck import Stuck
-    from qctl.foreign.survey import Survey
+    from qctl.health.survey import Survey
 
 
 class Surveying:
@@ -33,12 +33,14 @@ class Surveying:
 
         `older_than` is how long a job must be held to be stuck, where only age can tell.
         """
-        from qctl.foreign import scan, survey
+        from qctl.foreign import scan
+        from qctl.health import survey
+        from qctl.health.read_server import Servers
 
         checks.callbacks(on_progress=on_progress)
         wanted, age = scan.Wanted(queues, match, system), age_of(older_than)
         found = await scan.scan(self._transport, wanted, on_progress)
-        return await survey.survey(self._transport, found, wanted, age)
+        return await survey.survey(self._transport, Servers(self._transport), found, wanted, age)
 
     async def stuck(
         self,

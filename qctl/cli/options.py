@@ -69,7 +69,8 @@ DryRun = Annotated[bool, flag("--dry-run", "Say what would happen, and change no
 Limit = Annotated[int | None, number("Stop after this many.")]
 Payloads = Annotated[bool, flag("--payloads", "Show payloads, which may hold secrets.")]
 Reason = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="Only those whose reason contains this.")
+    str | None,
+    typer.Option(metavar="TEXT", help="Only those whose reason has this text or pattern."),
 ]
 Since = Annotated[
     str | None, typer.Option(metavar="WHEN", help="Only from this time, or this long ago.")

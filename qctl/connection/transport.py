@@ -6,7 +6,7 @@ import math
 import random
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -262,12 +262,16 @@ class Transport:
             await self.run(Call(("TIME",), returns_errors=True))  # connecting tells
         return self._router.clustered
 
+    async def owners(self) -> Mapping[int, Address]:
+        """The primary of each slot. Empty unless this is a cluster."""
+        if not await self.clustered():
+            return {}
+        ranges = await self.run(Call(("CLUSTER", "SLOTS"), _NO_SLOT))
+        return self._router.learn(ranges, self._router.nodes[0])
+
     async def primaries(self) -> Sequence[Address | None]:
         """A `Call.node` for each server that holds keys."""
-        if not await self.clustered():
-            return [None]
-        ranges = await self.run(Call(("CLUSTER", "SLOTS"), _NO_SLOT))
-        return sorted({*self._router.learn(ranges, self._router.nodes[0]).values()})
+        return sorted({*(await self.owners()).values()}) if await self.clustered() else [None]
 
     async def each(
         self, commands: Sequence[Keyed], writes: bool = False, returns_refusals: bool = False

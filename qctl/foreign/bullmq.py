@@ -14,10 +14,10 @@ from qctl.foreign.system import (
     Choice,
     Counts,
     Job,
+    OtherSystem,
     Sample,
     Sign,
     Stored,
-    System,
     Verdict,
     count_each,
     hashes,
@@ -50,7 +50,7 @@ class _Handle(NamedTuple):
     parent: bytes | None
 
 
-class BullMQ(System):
+class BullMQ(OtherSystem):
     name = "bullmq"
     usual_prefix = "bull"
     evidence = "active, and their worker's lock has run out"
@@ -116,14 +116,15 @@ class BullMQ(System):
         ends = await self.server.each([("LINDEX", self._key(p), n) for p in lists for n in (0, -1)])
         markers = len({end for end in ends if end and end.startswith(_MARKER)})
         pending = max(0, sum(lengths) - markers) + prioritized
-        said = f"paused, with {pending:,} pending"
-        notes = [self.finding("note", "paused", said)] * self._is_paused
         firsts = [*ends[1::2], *await self.server.ask("ZRANGE", self._key("prioritized"), 0, 0)]
         oldest = min(filter(None, await self._ready_times(filter(None, firsts))), default=None)
         due = (
             None if self._is_paused else await self.due_since(self._key("delayed"), _SCORE_OF_A_MS)
         )
-        return Counts(pending, delayed + parents, failed, None, oldest, notes, oldest_due=due)
+        is_limited = bool(await self.server.ask("EXISTS", self._key("limiter")))  # by a worker
+        return Counts(
+            pending, delayed + parents, failed, None, oldest, due, self._is_paused, is_limited
+        )
 
     async def _ready_times(self, ids: Iterable[bytes]) -> list[float]:
         """As far as that is stored: the end of a backoff, or of a wait for children, is not."""

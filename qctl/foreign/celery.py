@@ -18,10 +18,10 @@ from qctl.foreign.system import (
     Choice,
     Counts,
     Job,
+    OtherSystem,
     Sample,
     Sign,
     Stored,
-    System,
     Verdict,
     count_each,
     oldest_first,
@@ -42,7 +42,7 @@ class _Handle(NamedTuple):
     priority: int
 
 
-class Celery(System):
+class Celery(OtherSystem):
     name = "celery"
     usual_prefix = ""
     goes_by_age = True

@@ -21,10 +21,10 @@ from qctl.foreign.system import (
     Choice,
     Counts,
     Job,
+    OtherSystem,
     Sample,
     Sign,
     Stored,
-    System,
     Verdict,
     count_each,
     hashes,
@@ -68,7 +68,7 @@ class _Handle(NamedTuple):
     members: Sequence[bytes]  # of the started registry
 
 
-class RQ(System):
+class RQ(OtherSystem):
     name = "rq"
     usual_prefix = "rq"
     evidence = "their worker has stopped renewing their deadline"
@@ -130,11 +130,10 @@ class RQ(System):
             ]
         )
         oldest = _ms((await self._fields([first]))[0].enqueued_at) if first else None
-        notes = [self.finding("note", "paused", "RQ's workers are suspended")] * is_suspended
         limited = await self._limited()
         delayed = None if limited is None else sum(waiting) + limited
         due = None if is_suspended else await self.due_since(self._key("scheduled"), 0.001)
-        return Counts(pending, delayed, failed, len(self._workers), oldest, notes, oldest_due=due)
+        return Counts(pending, delayed, failed, len(self._workers), oldest, due, bool(is_suspended))
 
     async def _limited(self) -> int | None:
         """How many wait for a rate limit, which all queues share."""

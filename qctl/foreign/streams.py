@@ -13,10 +13,11 @@ from qctl.foreign.system import (
     Choice,
     Counts,
     Job,
+    OtherSystem,
+    Remark,
     Sample,
     Sign,
     Stored,
-    System,
     count_each,
 )
 from qctl.foreign.tally import Rescued
@@ -28,7 +29,7 @@ _GONE = "its body was deleted or trimmed"
 _BODIES_A_READ = 100
 
 
-class Streams(System):
+class Streams(OtherSystem):
     name = "streams"
     usual_prefix = ""
     goes_by_age = True
@@ -74,12 +75,12 @@ class Streams(System):
         (unread,) = await self.server.probe([("XRANGE", self._key, after, "+", "COUNT", 1)])
         oldest = float(unread[0][0].partition(b"-")[0]) if unread else None
         long = max(choice.older_than, CAUTIOUS_AGE)
-        notes = []
+        remarks = []
         if idle := sum(not c[b"pending"] and c[b"idle"] >= 1000 * long for c in self._consumers):
             said = f"{counted(idle, 'consumer')} with no entry, idle for over {exact(long)}"
-            notes.append(self.finding("note", "consumers", said, self.command("--drop-consumers")))
+            remarks.append(Remark("consumers", said, self.command("--drop-consumers")))
         pending = 0 if unread == [] else self._info.get(b"lag")
-        return Counts(pending, None, None, len(self._awake(long)), oldest, notes)
+        return Counts(pending, None, None, len(self._awake(long)), oldest, remarks=tuple(remarks))
 
     async def jobs(self, choice: Choice) -> AsyncIterator[list[Job]]:
         if choice.drop_consumers:

@@ -12,10 +12,9 @@ from qctl.foreign import scan
 from qctl.foreign.scan import Place, Scanned, Wanted
 from qctl.foreign.server import Server, pages_of
 from qctl.foreign.surroundings import surroundings
-from qctl.foreign.survey import age_rule, choice_for
-from qctl.foreign.system import UNKNOWN_AGE, Choice, System
+from qctl.foreign.system import UNKNOWN_AGE, Choice, System, age_rule, choice_for
+from qctl.format import reasons
 from qctl.models import Encoding
-from qctl.text import brief
 
 _PAYLOADS_A_READ = 16
 
@@ -93,8 +92,8 @@ async def _of(queue: System, choice: Choice, payloads: bool) -> AsyncIterator[St
         chosen = [job for job in page if queue.verdict(job, choice) in ("stuck", "doubtful")]
         for jobs in pages_of(chosen, _PAYLOADS_A_READ):
             bodies = [each.payload for each in await queue.stored(jobs)] if payloads else []
-            reasons = await queue.reasons(jobs) if choice.failed else []
-            for job, body, reason in zip_longest(jobs, bodies, reasons):
+            whys = await queue.reasons(jobs) if choice.failed else []
+            for job, body, reason in zip_longest(jobs, bodies, whys):
                 verdict = queue.verdict(job, choice)
                 doubt = UNKNOWN_AGE if verdict == "doubtful" else None
                 yield Stuck(
@@ -102,7 +101,7 @@ async def _of(queue: System, choice: Choice, payloads: bool) -> AsyncIterator[St
                     "failed" if choice.failed else verdict,
                     *(job.id, job.task, queue.age(job.since), job.holder),
                     queue.unsupported or job.obstacle or doubt,
-                    reason and brief(reason),
+                    reason and reasons.summary(reason),
                     None if body is None else _encoding(body),
                     body,
                 )

@@ -1,6 +1,6 @@
 """What a queue system has to tell and to do, for `survey` and `rescue`.
 
-A new one is a subclass of `System`, its script in lua/foreign/, and an entry in `scan.SYSTEMS`.
+A new system is a subclass of `OtherSystem`, a script in lua/foreign/ and a `scan.SYSTEMS` entry.
 """
 
 from __future__ import annotations
@@ -9,16 +9,19 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from redis.crc import key_slot
 
 from qctl.connection.scan import Page
 from qctl.errors import InvalidInput
-from qctl.finding import Finding, Level
 from qctl.foreign.server import Server, fields_of
 from qctl.foreign.tally import Rescued
+from qctl.input.durations import exact
 from qctl.text import command, shell_word
+
+if TYPE_CHECKING:
+    from qctl.foreign.utopia.state import Stock
 
 CAUTIOUS_AGE = 3600  # seconds. Celery's own default, and longer than Appwrite's builds
 UNKNOWN_AGE = "its age is unknown"
@@ -76,17 +79,30 @@ class Stored(NamedTuple):
     payload: bytes | None
 
 
+class Remark(NamedTuple):
+    """What else a system has to say of a queue. It becomes a finding of the level "note"."""
+
+    topic: str
+    text: str
+    fix: str = ""
+
+
 class Counts(NamedTuple):
-    """None is what the system does not store. `more` are other figures that `check` knows."""
+    """None is what the system does not store.
+
+    `is_served` is for a sign of workers other than their number and their jobs.
+    """
 
     pending: int | None
     delayed: int | None = None
     failed: int | None = None
     workers: int | None = None
     oldest_pending: float | None = None  # ms, since when it could run
-    findings: Sequence[Finding] = ()
-    more: Mapping[str, int] | None = None
     oldest_due: float | None = None  # ms, of the delayed, if that has passed
+    is_paused: bool = False
+    is_served: bool = False
+    remarks: tuple[Remark, ...] = ()
+    utopia: Stock | None = None
 
 
 class Choice(NamedTuple):
@@ -137,10 +153,6 @@ class System(ABC):
     def likely_prefixes(cls, server: Server) -> Sequence[str]:
         """Those that a rescue means if it names none, in order."""
         return [cls.usual_prefix]
-
-    @abstractmethod
-    async def counts(self, choice: Choice) -> Counts:
-        """A survey asks for these after the `jobs`."""
 
     @abstractmethod
     def jobs(self, choice: Choice) -> AsyncIterator[list[Job]]:
@@ -218,8 +230,24 @@ class System(ABC):
         """What to suggest for stuck jobs."""
         return "" if obstacle else self.command(*flags)
 
-    def finding(self, level: Level, topic: str, text: str, fix: str = "") -> Finding:
-        return Finding(level, topic, self.title, text, fix)
+
+class OtherSystem(System):
+    """Any system but qctl itself, whose queues a survey reads as `inspect` does."""
+
+    @abstractmethod
+    async def counts(self, choice: Choice) -> Counts:
+        """A survey asks for these after the `jobs`."""
+
+
+def choice_for(queue: System, older_than: float | None, failed: bool = False) -> Choice:
+    """In a survey, an age counts only where nothing else can tell."""
+    age = CAUTIOUS_AGE if older_than is None else older_than
+    return Choice(age if queue.goes_by_age else 0, failed)
+
+
+def age_rule(older_than: float) -> str:
+    age = exact(older_than)
+    return f"in Celery and Streams, stuck means held for over {age}; --older-than sets that"
 
 
 def oldest_first(jobs: Iterable[Job]) -> list[Job]:

@@ -58,7 +58,7 @@ class Writer:
     def _records(self, *records: Mapping[str, Any]) -> None:
         self._write(lines(records))
 
-    def policy(self, stored: Mapping[str, int]) -> None:
+    def policy(self, stored: Mapping[str, object]) -> None:
         self._records({"type": "policy", **stored})
 
     def ids(self, records: Iterable[tuple[bytes, bytes]]) -> None:

@@ -12,12 +12,13 @@ HINTS = ("wake", "woken")  # they hold nothing that would be lost with them
 PARTS = (
     *("meta", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed", "quarantine"),
     *HINTS,
-    *("journal", "outcomes", "ended", "cancels", "tickets", "followers", "blocked"),
+    *("journal", "outcomes", "ended", "cancels", "tickets", "followers", "blocked", "stats"),
     *("workers", "reports", "outbox", "arrived"),
 )
 OF_WORKERS = ("workers", "reports")  # a worker makes these for any name that it is given
 
 _ASIDE = ("utopia-seen", "utopia-moved")  # notes on the jobs of PHP workers
+_NO_SIGNS = ("arrived", "stats", *_ASIDE)  # these can outlive their queue
 _BALANCED = re.compile(r"[^{}]*(?:\{[^{}]+\}[^{}]*)*")
 _OWN_KEY = re.compile(
     rf"qctl:({'|'.join(PARTS + _ASIDE)}):(?:\{{([^{{}}]*)\}}|(.*\{{.*))", re.DOTALL
@@ -65,7 +66,7 @@ def pending_key_of(key: str, with_workers: bool = False) -> str:
     match = _OWN_KEY.fullmatch(key)
     if not match:
         return key
-    is_sign = match[1] not in ("arrived", *_ASIDE) and (with_workers or match[1] not in OF_WORKERS)
+    is_sign = match[1] not in _NO_SIGNS and (with_workers or match[1] not in OF_WORKERS)
     return (match[2] or match[3] or "") if is_sign else ""
 
 

@@ -1,1 +1,1 @@
-"""Looks at queues and servers, and says what is wrong. Changes nothing."""
+"""Finds queues, and tells what has become of their messages. Changes nothing."""

@@ -8,8 +8,12 @@ from qctl.connection.scan import ShardsDown
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import NotFound, Refused
+from qctl.foreign.system import Sample
+from qctl.foreign.utopia import signs
 from qctl.foreign.utopia import state as utopia
-from qctl.monitor import discover, overview
+from qctl.foreign.utopia.state import Stock
+from qctl.monitor import discover
+from qctl.ops.summary import Summary, summary
 
 
 async def expect(transport: Transport, name: str | None) -> None:
@@ -20,19 +24,39 @@ async def expect(transport: Transport, name: str | None) -> None:
             raise found.down
         exists = bool(found.names)
     else:
-        exists = (await overview.look(transport, name)).exists
+        exists = await _exists(Store(transport, name))
     if not exists:
         raise await error(transport, name or "")
 
 
 async def expect_used(store: Store) -> None:
     """As `expect`, but a queue of PHP workers exists even while it is empty."""
-    if (await overview.look(store.transport, store.name)).exists:
+    if await _exists(store):
         return
     with suppress(Refused):  # an ACL need not cover their keys
         if await utopia.was_used(store):
             return
     raise await error(store.transport, store.name)
+
+
+async def _exists(store: Store) -> bool:
+    """A queue that cannot be read counts as there. The command that follows says why."""
+    try:
+        counts = await summary(store)
+        return counts.exists or bool((stock := await stock_of(store, counts)) and stock.exists)
+    except Refused:
+        return True
+
+
+async def stock_of(store: Store, counts: Summary, jobs: Sample | None = None) -> Stock | None:
+    """What PHP workers hold. `jobs` are the jobs keys that a scan has met, if there was one.
+
+    A queue with no other key may still have jobs keys, which only a scan finds.
+    """
+    stock = await utopia.stock(store, jobs)
+    if jobs is None and not (counts.exists or (stock and stock.exists)):
+        return await utopia.stock(store, await signs.job_keys(store))
+    return stock
 
 
 async def error(transport: Transport, name: str = "", seconds: float = 2) -> NotFound:

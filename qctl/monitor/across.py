@@ -10,7 +10,7 @@ from qctl.errors import QctlError, Unavailable
 from qctl.foreign.utopia import state as utopia
 from qctl.format.entry import Message
 from qctl.models import Progress
-from qctl.monitor import absence, discover, overview
+from qctl.monitor import absence, discover, listing
 from qctl.ops import workers
 from qctl.ops.filters import Filter
 
@@ -24,7 +24,7 @@ class Queues(NamedTuple):
 
     async def names(self, with_workers: bool = False) -> list[str]:
         found = await discover.names(self.transport, with_workers=with_workers)
-        names, down, _ = discover.matching(found, self.match)
+        names, down, *_ = discover.matching(found, self.match)
         if down:
             self._met(down)
         elif self.match and not names:
@@ -51,14 +51,14 @@ async def messages(
     queues: Queues, state: str | None, wanted: Filter, payloads: bool, on_progress: Progress | None
 ) -> AsyncIterator[tuple[str, Message]]:
     watched = Store(queues.transport, "-").watched(on_progress)
-    overview.messages(watched, state, wanted, payloads)  # refuses a wrong state, and reads nothing
+    listing.messages(watched, state, wanted, payloads)  # refuses a wrong state, and reads nothing
     for name in await queues.names():
         with queues.reading(name):
             store = Store(queues.transport, name)
             store.on_read = watched.on_read
             stock = None if state else await utopia.stock(store)
             for each in [state, *(f"utopia-{held}" for held in (stock.states if stock else ()))]:
-                async for message in overview.messages(store, each, wanted, payloads):
+                async for message in listing.messages(store, each, wanted, payloads):
                     yield name, message
 
 

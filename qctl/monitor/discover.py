@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -14,13 +14,19 @@ from qctl.foreign.utopia import signs
 from qctl.foreign.utopia.state import NAMESPACES
 from qctl.format import checks, keys
 
+_OF_WORKERS = b"qctl:workers:"
+
 
 class Found(NamedTuple):
-    """With `down`, the names are those of the other shards. After a scan, `jobs` has Utopia's."""
+    """With `down`, the names are those of the other shards. After a scan, `jobs` has Utopia's.
+
+    `with_workers` are the queues that workers have reported to, whether they match or not.
+    """
 
     names: list[str]
     down: ShardsDown | None = None
     jobs: Mapping[str, Sample] | None = None
+    with_workers: Collection[str] | None = None
 
 
 def matching(found: Found, glob: str | None) -> Found:
@@ -37,13 +43,16 @@ async def names(transport: Transport, until: float = math.inf, with_workers: boo
     """
     namespace, found = transport.settings.namespace, defaultdict[str, Sample](Sample)
     pattern = f"*{keys.literal(namespace)}.[qpfdrj][uroae]*"  # queue, and what Utopia's hold
+    reported_to, down = set(), None
     try:
         async for sign in _queues(transport, pattern, [namespace], until, with_workers):
-            if sign.prefix == namespace:
+            if sign.prefix == namespace and sign.key == _OF_WORKERS:
+                reported_to.add(sign.name)
+            elif sign.prefix == namespace:
                 found[sign.name].add(sign.key)
-    except ShardsDown as down:
-        return Found(sorted(found), down, found)
-    return Found(sorted(found), None, found)
+    except ShardsDown as error:
+        down = error
+    return Found(sorted({*found, *reported_to}), down, found, reported_to)
 
 
 def everywhere(transport: Transport, until: float) -> AsyncIterator[Sign]:
@@ -70,7 +79,7 @@ async def _queues(
                 continue
             for namespace in [*namespaces, pending.partition(".queue.")[0]]:
                 if (name := pending.removeprefix(f"{namespace}.queue.")) != pending:
-                    yield Sign(namespace, name)
+                    yield Sign(namespace, name, _OF_WORKERS * key.startswith(_OF_WORKERS))
                     break
         for sign in await signs.recognize(server, others, namespaces):
             if sign.prefix in namespaces:

@@ -15,11 +15,10 @@ from qctl.errors import (
     Unavailable,
     keeping,
 )
-from qctl.format import checks
+from qctl.format import checks, reasons
 from qctl.models import State
 from qctl.monitor.story import Story, of_kept, status
 from qctl.ops import outbox, outcome
-from qctl.text import brief
 
 _LIVE = (State.PENDING, State.DELAYED, State.CLAIMED)
 _LONGEST_PAUSE = 0.1
@@ -120,5 +119,5 @@ def _ended(story: Story) -> Story:
                 "It was not tracked, no qctl took it, or its outcome has been dropped: a queue "
                 "keeps outcomes for its outcome-retention, and at most 64 MiB of them.",
             )
-        why = f": {brief(story.reason)}" if story.reason else ""
+        why = f": {reasons.summary(story.reason)}" if story.reason else ""
         raise NotDone(f"{story.id} {'has' if end == 'failed' else 'was'} {end}{why}")

@@ -60,7 +60,7 @@ class Log:
         try:
             if not names:
                 found = await discover.names(self._transport)
-                names, down, _ = discover.matching(found, self._match)
+                names, down, *_ = discover.matching(found, self._match)
                 if down:
                     raise down
         except QctlError as error:

@@ -1,23 +1,26 @@
 """Reads and sets a queue's policy."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput
 from qctl.format import checks
-from qctl.input import durations, rates
+from qctl.input import durations, rates, thresholds
 from qctl.models import OUTCOME_RETENTION, Duration
 from qctl.ops.actors import operator
 
-_Change = tuple[str, dict[str, int]]  # what the journal says of it, and the fields of the meta hash
+_Change = tuple[str, Mapping[str, int | str]]  # its words in the journal, and its fields of meta
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    """A queue's settings. Times are seconds, and an `id_retention` of infinity is for ever."""
+    """A queue's settings. Times are seconds, and an `id_retention` of infinity is for ever.
+
+    `thresholds` has the text of each stored threshold, by parameter, as in {"max_age": "5m,15m"}.
+    """
 
     max_attempts: int
     backoff: tuple[float, float]
@@ -31,6 +34,7 @@ class Policy:
     max_running: int | None = None
     rate: str | None = None
     burst: int = 1
+    thresholds: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +50,20 @@ class Changes:
     max_running: int | Literal["off"] | None = None
     rate: str | None = None
     burst: int | None = None
+    thresholds: Mapping[str, object] = field(default_factory=dict)  # by parameter
 
     def __iter__(self) -> Iterator[_Change]:
         yield from self._of_retries()
         yield from self._of_retention()
         yield from self._of_limits()
+        yield from self._of_thresholds()
+
+    def _of_thresholds(self) -> Iterator[_Change]:
+        for name, given in self.thresholds.items():
+            is_removed = isinstance(given, str) and given.strip().lower() == thresholds.DEFAULT
+            stored = "" if is_removed else thresholds.text_of(name, thresholds.parse(name, given))
+            said = f"{name.replace('_', '-')} {stored or thresholds.DEFAULT}"
+            yield said, {thresholds.stored_field(name): stored}
 
     def _of_retries(self) -> Iterator[_Change]:
         if (attempts := self.max_attempts) is not None:
@@ -99,10 +112,8 @@ class Changes:
             yield f"burst {burst}", {"burst": burst}
 
 
-def _duration(field: str, milliseconds: int) -> _Change:
-    return f"{field.replace('_', '-')} {durations.exact(milliseconds / 1000)}", {
-        field: milliseconds
-    }
+def _duration(name: str, milliseconds: int) -> _Change:
+    return f"{name.replace('_', '-')} {durations.exact(milliseconds / 1000)}", {name: milliseconds}
 
 
 async def config(store: Store, changes: Changes | None = None) -> Policy:
@@ -118,14 +129,15 @@ async def config(store: Store, changes: Changes | None = None) -> Policy:
     return policy
 
 
-async def set_paused(store: Store, paused: bool) -> Policy:
-    event = "paused" if paused else "resumed"
-    return _policy(await store.write("config", operator(), event, "", "paused", int(paused)))
+async def set_paused(store: Store, paused: bool, reason: str = "") -> Policy:
+    event, why = "paused" if paused else "resumed", checks.reason(reason, checks.PROGRESS_BYTES)
+    return _policy(await store.write("config", operator(), event, why, "paused", int(paused)))
 
 
 def _policy(reply: list[Any]) -> Policy:
     paused, attempts, least, most, retention, track, outcome_retention, *rest = reply
-    features, skips, max_running, rate, period, burst = rest
+    features, skips, max_running, rate, period, burst, stored = rest
+    stored_thresholds = zip(thresholds.FIGURES, stored, strict=True)
     return Policy(
         max_attempts=attempts,
         backoff=(least / 1000, most / 1000),
@@ -139,4 +151,5 @@ def _policy(reply: list[Any]) -> Policy:
         max_running=max_running or None,
         rate=rates.exact(rate, period) if rate and period else None,
         burst=burst or 1,
+        thresholds={name: text(value) for name, value in stored_thresholds if value},
     )

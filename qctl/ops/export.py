@@ -13,6 +13,7 @@ from qctl.format import archive, checks
 from qctl.format.entry import Entry
 from qctl.models import Path, Progress, State
 from qctl.ops import outcome, walks
+from qctl.ops.config import config
 from qctl.ops.filters import EVERYTHING, Filter
 from qctl.ops.summary import summary
 
@@ -90,11 +91,13 @@ def is_whole_entry(entry: Entry) -> bool:
     return bool(entry.size) or not (entry.message.receipt or entry.message.due_at)
 
 
-async def stored_policy(store: Store) -> dict[str, int]:
+async def stored_policy(store: Store) -> dict[str, object]:
     """The settings that were set. Defaults are not among them."""
     values = await store.ask("HMGET", store.keys.part("meta"), *archive.POLICY_FIELDS)
     found = zip(archive.POLICY_FIELDS, values, strict=True)
-    return {name: int(value) for name, value in found if value is not None}
+    policy: dict[str, object] = {name: int(value) for name, value in found if value is not None}
+    stored_thresholds = (await config(store)).thresholds
+    return policy | ({"thresholds": stored_thresholds} if stored_thresholds else {})
 
 
 async def id_records(store: Store, until_ms: int) -> AsyncIterator[list[tuple[bytes, bytes]]]:

@@ -6,11 +6,10 @@ from datetime import datetime, timedelta
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput
-from qctl.format import checks
+from qctl.format import checks, reasons
 from qctl.format.entry import Entry, Message
 from qctl.models import State, When, Where, moment
 from qctl.ops.content import Content, content_of
-from qctl.text import brief
 
 
 @dataclass(frozen=True)
@@ -72,10 +71,8 @@ class Filter:
             return False
         if self.key and message.key != self.key:
             return False
-        if self.reason:
-            reason = message.reason or ""
-            if self.reason.casefold() not in f"{reason}\n{brief(reason)}".casefold():
-                return False
+        if self.reason and not reasons.matches(self.reason, message.reason or ""):
+            return False
         if self.owner and not f"{message.owner or ''}:".startswith(f"{self.owner}:"):
             return False
         time = message.failed_at or message.claimed_at or message.published_at

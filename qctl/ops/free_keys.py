@@ -8,7 +8,7 @@ from qctl.format import checks, tickets
 from qctl.ops import search
 from qctl.ops.summary import summary
 
-_SHORT = 2000  # messages: such a queue is searched even if its counts add up
+SHORT = 2000  # messages: such a queue is searched even if its counts add up
 
 
 async def free(store: Store, why: Literal["held", "stranded"], heads: Sequence[bytes]) -> int:
@@ -24,8 +24,13 @@ async def free(store: Store, why: Literal["held", "stranded"], heads: Sequence[b
 async def stranded(store: Store) -> list[bytes] | None:
     """The tickets of heads that another client has taken. None if it cannot tell cheaply."""
     counts = await summary(store)
-    if counts.runnable + counts.delayed + counts.claimed > _SHORT and not counts.stranded_keys:
+    if counts.runnable + counts.delayed + counts.claimed > SHORT and not counts.stranded_keys:
         return None
+    return await search_for_stranded(store)
+
+
+async def search_for_stranded(store: Store) -> list[bytes] | None:
+    """As `stranded`, however long the queue is. None if the queue moves too fast to tell."""
     heads: dict[tuple[str | None, str | None], bytes] = {}
     after = b""
     while after is not None:

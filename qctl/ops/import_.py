@@ -9,7 +9,7 @@ from qctl.connection.links import Argument
 from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput, OutcomeUnknown
 from qctl.format import archive, checks, envelope
-from qctl.input import values
+from qctl.input import thresholds, values
 from qctl.input.stream import Stream
 from qctl.models import WHOLE_STATES, Progress
 from qctl.ops.actors import operator
@@ -138,10 +138,7 @@ class Importer:
             case "id":
                 self._ids += (archive.unpacked(record, "id"), archive.unpacked(record, "record"))
             case "policy":
-                given = [name for name in archive.POLICY_FIELDS if name in record]
-                await self._send(
-                    "policy", [x for name in given for x in (name, _whole(record[name]))]
-                )
+                await self._send("policy", _policy_fields(record))
             case "deleted":
                 for kept in record["except"]:
                     del self._messages[kept]
@@ -226,6 +223,18 @@ class Importer:
                 else "Importing the file again is safe (without --again): it goes on from here."
             )
             raise
+
+
+def _policy_fields(record: dict[str, Any]) -> list[Argument]:
+    """A flat list of each field of `meta` and its value."""
+    fields: dict[str, Argument] = {
+        n: _whole(record[n]) for n in archive.POLICY_FIELDS if n in record
+    }
+    for name, given in dict(record.get("thresholds", {})).items():
+        if name in thresholds.FIGURES:  # a later release may have more
+            stored = thresholds.text_of(name, thresholds.parse(name, given))
+            fields[thresholds.stored_field(name)] = stored
+    return [each for pair in fields.items() for each in pair]
 
 
 def _whole(value: object) -> int:

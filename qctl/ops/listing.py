@@ -1,15 +1,15 @@
 """Lists a queue's messages."""
 
-from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from datetime import datetime
 
 from qctl.connection.store import Store
+from qctl.format import reasons
 from qctl.format.entry import STREAMS, Entry, Message, with_payload
 from qctl.models import WHOLE_STATES, State
 from qctl.ops import search, walks, workers
 from qctl.ops.filters import EVERYTHING, Filter
-from qctl.text import brief
 
 _MOST_REASONS = 10_000
 _HEADS_FIRST = WHOLE_STATES[::-1]  # and before them the failures that were skipped
@@ -48,13 +48,33 @@ async def _pages(
             yield page
 
 
-async def by_reason(found: AsyncIterator[Message]) -> list[tuple[str, int]]:
-    """How many messages have each reason, commonest first."""
-    counts: Counter[str] = Counter()
+class ReasonGroup(tuple[str, int]):
+    """The pair of a pattern and a count. `example` is the latest of its reasons, on one line.
+
+    `first_at` and `last_at` are when its messages failed, or else were published.
+    """
+
+    example: str
+    first_at: datetime | None
+    last_at: datetime | None
+
+
+async def by_reason(found: AsyncIterator[Message]) -> list[ReasonGroup]:
+    """How many messages have each pattern of reason, commonest first."""
+    groups: dict[str, tuple[int, str, list[datetime]]] = {}
     async for message in found:
-        reason = brief(message.reason or "")
-        counts[reason if reason in counts or len(counts) < _MOST_REASONS else "(others)"] += 1
-    return counts.most_common()
+        reason = message.reason or ""
+        pattern = reasons.pattern(reason)
+        pattern = pattern if pattern in groups or len(groups) < _MOST_REASONS else "(others)"
+        count, _, times = groups.get(pattern, (0, "", []))
+        times = sorted(filter(None, [*times, message.failed_at or message.published_at]))
+        groups[pattern] = count + 1, reason, times[:1] + times[-1:]
+    result = []
+    for pattern, (count, reason, times) in groups.items():
+        result.append(group := ReasonGroup((pattern, count)))
+        group.example = reasons.summary(reason)
+        group.first_at, group.last_at = times or (None, None)
+    return sorted(result, key=lambda group: -group[1])
 
 
 async def knows_id(store: Store, id: str) -> bool:

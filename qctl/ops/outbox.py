@@ -111,7 +111,7 @@ async def _deliver(store: Store, group: list[_Batch], name: str) -> tuple[int, i
     counts = await target.write_durably("outbox.arrive", read_at, *names, *flat)
     if counts is None:
         raise Unavailable("this delivery stalled for too long to tell if another has made it")
-    await source.write_durably("outbox.depart", *found)
+    await source.write_durably("outbox.depart", name if counts[1] else "", *found)
     with suppress(QctlError):  # a marker that stays costs a few bytes
         now = await target.now()
         scored = (each for token in found for each in (now, token))

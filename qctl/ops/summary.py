@@ -5,10 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from qctl.connection.store import Store, text
-from qctl.format import checks, igbinary, tickets
+from qctl.format import checks, igbinary
 from qctl.format.envelope import Unreadable
 from qctl.format.receipts import claimed_at
-from qctl.models import State
+from qctl.ops import blocked
+from qctl.ops.blocked import Blocked
 
 COUNTERS = (
     *("published", "claimed", "acked", "rescheduled", "failed", "released"),
@@ -25,20 +26,12 @@ _COUNTS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Blocked:
-    """A key, and the failed or quarantined message that blocks it."""
-
-    key: str
-    id: str
-    state: str
-
-
-@dataclass(frozen=True, slots=True)
 class Summary:
     """A queue's counts at one instant. A counter that is not a number is None.
 
     `idle_seconds` is the time since a consumer last claimed, settled or told of progress, or None
     if none is known to have. `served` is whether any is there, be it a worker or not.
+    `last_worker_seconds` is the time since the last worker stopped or came to count as dead.
 
     `behind` is the part of `pending` that waits behind a key. `blocked` names the first of the
     `blocked_keys`. `held_keys` wait for a removal to end or its job to stop, and `stranded_keys`
@@ -78,6 +71,7 @@ class Summary:
     stranded_keys: int = 0
     limited_by: str | None = None
     oldest_moving_seconds: float | None = None
+    last_worker_seconds: float | None = None
 
     @property
     def runnable(self) -> int:
@@ -85,14 +79,14 @@ class Summary:
         return self.pending - self.behind + self.due
 
 
-async def summary(store: Store, every_claim: bool = False) -> Summary:
-    """Only with `every_claim` are the oldest claim and its owner known, however many there are."""
+async def summary(store: Store, thorough: bool = False) -> Summary:
+    """Only a `thorough` summary has the oldest of many claims, and why keys are blocked."""
     reply = await store.read("inspect.summary", *COUNTERS)
     found = {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
     oldest, newest, owner = found["oldest_receipt"], found["newest_receipt"], None
-    if every_claim and not found["has_all_receipts"]:
+    if thorough and not found["has_all_receipts"]:
         oldest, newest = await _receipts(store, oldest, newest)
-    if every_claim and oldest:
+    if thorough and oldest:
         header = await store.ask("HGET", store.keys.part("claims"), oldest) or b""
         owner = text(b"".join(header.split(b"\t")[3:4]).partition(b"\x1f")[0])
 
@@ -102,6 +96,7 @@ async def summary(store: Store, every_claim: bool = False) -> Summary:
     # A move that a worker may have made says nothing of others, once that worker is gone.
     moved_at = max(found["settled_at"], found["progress_at"], claimed_at(text(newest)))
     has_moved = moved_at > max(found["workers_until"], found["now"] - 1000 * RECENT_SECONDS)
+    blockers = found["blockers"]
     ready = found["ready_at"], _published_at(found["igbinary"])
     leased = found["claimed"] - found["expired"] - found["unleased"]
     return Summary(
@@ -120,9 +115,12 @@ async def summary(store: Store, every_claim: bool = False) -> Summary:
         served=bool(found["workers"] or leased or has_moved),
         counters=dict(zip(COUNTERS, map(_counter, found["counters"]), strict=True)),
         exists=found["keys"] > 0,
-        blocked=tuple(map(_blocked, found["blockers"][::2], found["blockers"][1::2])),
+        blocked=await blocked.with_reasons(store, blockers)
+        if thorough
+        else blocked.parse(blockers),
         limited_by=text(found["limited_by"]) or None,
         oldest_moving_seconds=age(found["moving_at"]),
+        last_worker_seconds=age(found["workers_until"]),
     )
 
 
@@ -131,11 +129,6 @@ def _published_at(data: bytes) -> int:
         seconds = igbinary.members(data).values.get(b"timestamp") if data else None
         return 1000 * seconds if isinstance(seconds, int) else 0
     return 0
-
-
-def _blocked(ticket: bytes, score: bytes) -> Blocked:
-    key, _, _, id = tickets.parse(ticket)
-    return Blocked(key, id, State.FAILED if float(score) == tickets.FAILED else State.QUARANTINED)
 
 
 async def _receipts(store: Store, oldest: bytes, newest: bytes) -> tuple[bytes, bytes]:

@@ -147,11 +147,13 @@ async def _sorted_set(
 class StreamWalk:
     """Each call of `pages` goes on to what is then the last entry."""
 
-    def __init__(self, store: Store, state: State, wanted: Filter, envelopes: bool) -> None:
+    def __init__(
+        self, store: Store, state: State, wanted: Filter, envelopes: bool, first: bytes = b"-"
+    ) -> None:
         self._store = store
         self._state = state
         self._choice: list[Argument] = [int(envelopes), *for_script(wanted.ids or wanted.entries)]
-        self._first = b"-"
+        self._first = first
 
     async def pages(self) -> AsyncIterator[list[Entry]]:
         first, last, part = self._first, b"+", STREAMS[self._state]

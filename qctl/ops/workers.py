@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from qctl.connection.store import Store, text
 from qctl.models import State, moment
@@ -53,19 +53,26 @@ async def reports(store: Store) -> list[Report]:
     return sorted(found.values(), key=lambda each: (not each.alive, each.owner or "", each.worker))
 
 
-async def held_by_the_dead(store: Store) -> dict[str, int]:
-    """By owner, the claims of workers that have gone, for as long as their leases can last."""
-    everyone, held = await reports(store), dict[str, int]()
+class DeadWorker(NamedTuple):
+    """A worker that has gone, how many leases it still holds, and when the last of them ends."""
+
+    owner: str
+    leases: int
+    seconds_left: float
+
+
+async def dead_with_leases(store: Store) -> list[DeadWorker]:
+    everyone, found = await reports(store), dict[str, DeadWorker]()
     alive = {report.owner for report in everyone if report.alive}  # a restart may have the same pid
     gone = [r for r in everyone if r.owner not in alive and (r.running or not r.stopped)]
     now = await store.now() / 1000 if gone else 0
     for r in gone:
         if r.owner and r.seen_at and now < r.seen_at.timestamp() + 2 * (r.lease_seconds or 0):
             pages = walks.claim_rows(store, State.CLAIMED, Filter(owner=r.owner), "receipts")
-            held[r.owner] = sum(
-                [float(row[1]) / 1000 > now async for rows in pages for row in rows]
-            )
-    return {owner: count for owner, count in held.items() if count}
+            left = [float(row[1]) / 1000 - now async for rows in pages for row in rows]
+            if running := [seconds for seconds in left if seconds > 0]:
+                found[r.owner] = DeadWorker(r.owner, len(running), max(running))
+    return list(found.values())
 
 
 async def progress(store: Store) -> dict[str, tuple[datetime | None, str]]:

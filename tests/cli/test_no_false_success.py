@@ -43,7 +43,7 @@ def test_a_listing_in_a_pipe_is_whole(rig):
 
 def test_the_reasons_in_a_pipe_are_all_there(solo):
     for claim in solo.claimed(range(60)):
-        solo.queue.reject(claim, reason=claim.id)
+        solo.queue.reject(claim, reason="x" * (1 + int(claim.id)))
     assert len(solo.run("inspect", "--by-reason").records) == 60
 
 

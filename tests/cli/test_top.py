@@ -10,8 +10,17 @@ HOSTILE = "[red]x[/tmp] :smile:"
 
 def test_enter_leads_from_the_troubled_queue_to_one_messages_story(rig):
     async def steps(top):
-        await top.see("2 queues, 1 with a problem", "read-only", "qctl drain jobs")
-        assert top.lines[2].startswith("! jobs") and top.lines[1].rstrip().endswith("WORKERS")
+        await top.see("2 queues, 1 with a problem", "read-only", "qctl inspect jobs --by-reason")
+        assert top.lines[0].startswith(f"{rig.client.address}  namespace {rig.namespace}")
+        assert top.lines[3].startswith("! jobs")
+        assert top.lines[2].split()[3:] == [
+            "DELAYED",
+            "CLAIMED",
+            "EXPIRED",
+            "FAILED",
+            "QUARANT.",
+            "WORKERS",
+        ]
         await top.press("enter", "queues > jobs", "quarantined")
         await top.press("down down down enter", "2  SMTP timeout", "1  disk full")
         await top.press("enter", "2 messages")
@@ -32,7 +41,7 @@ def test_enter_leads_from_the_troubled_queue_to_one_messages_story(rig):
 def test_it_changes_nothing_unless_it_may_write(solo):
     async def steps(top):
         await top.see("jobs")
-        for key in "rcpR":
+        for key in "rcxpR":
             await top.press(f"{key} y", "start it with --write")
 
     solo.failed("f")
@@ -52,6 +61,7 @@ def test_it_changes_nothing_unless_it_may_write(solo):
         ([("enter", "journal"), ("j enter", "1 message")], "r", "1 retried"),
         ([("enter", "journal"), ("j j enter", "2 messages")], "R", "2 reclaimed"),
         ([("enter", "journal"), ("j j enter", "2 messages"), ("enter", "e: ")], "c", "cancelled e"),
+        ([("enter", "journal"), ("j enter", "1 message")], "x", "quarantined d"),
     ],
 )
 def test_each_change_asks_first_and_does_what_its_command_does(standalone, solo, way, key, done):
@@ -110,11 +120,14 @@ def test_an_outage_marks_the_figures_as_stale_until_it_ends(own, server):
         await top.see("jobs")
         server.kill()
         await top.see("stale", "unreachable", "jobs")
+        assert "OUTAGE, as of" in top.lines[0] and f":{server.port}" in top.lines[0]
         await top.press("p", "Pause jobs?")
         await top.press("y", "did not run")
         server.start()
         own.fill(range(4320))
-        await top.see("4,321", "█", absent="stale")
+        await top.see("4,321", absent="OUTAGE")
+        await top.pilot.resize_terminal(120, 24)
+        await top.see("█", "DONE/S", absent="stale")
 
     own.fill("a")
     drive(
@@ -129,9 +142,10 @@ def test_users_text_stays_text(solo):
         await top.see(HOSTILE)
         await top.press("enter", "journal")
         await top.press("j j j enter", "[b]\\x1b[2J\\u202e")
-        await top.press("r", "$'\\x5bb")
+        await top.press("r", "That is 1 message", "'[b]\\x1b[<*>\\u202e'")
         await top.press("n enter", "1 message")
-        await top.press("enter", f"{HOSTILE}: failed")
+        await top.press("v", f'{{"n":"{HOSTILE}"}}')
+        await top.press("escape enter", f"{HOSTILE}: failed")
         await top.press("c", f"Cancel {HOSTILE}?")
         await top.press("y", f"cancelled {HOSTILE}")
 
@@ -143,7 +157,7 @@ def test_users_text_stays_text(solo):
 def test_on_a_real_terminal_it_ends_and_restores_the_screen(solo, end):
     solo.failed("a", "SMTP timeout")
     terminal = solo.terminal("top")
-    terminal.expect("DONE/S")
+    terminal.expect("QUARANT.")
     terminal.type("\r")
     terminal.expect("journal")
     terminal.type(end) if isinstance(end, str) else terminal.process.send_signal(end)
@@ -157,7 +171,7 @@ def test_without_a_terminal_it_names_the_command_that_serves(solo):
 
 def test_it_says_which_limit_holds_a_queue_back_and_what_blocks_a_key(solo):
     async def steps(top):
-        await top.see("jobs (limited)", "its rate holds back 1", "qctl retry jobs --key acme")
+        await top.see("jobs (limited)", "lately in", "qctl retry jobs --key acme")
         await top.press("enter", "held back by its rate", "1 behind their keys")
 
     solo.queue.config(rate="1/h")
@@ -165,3 +179,50 @@ def test_it_says_which_limit_holds_a_queue_back_and_what_blocks_a_key(solo):
     solo.fill("x")
     solo.queue.reject(*solo.queue.claim())
     drive(solo.client, steps)
+
+
+def test_r_and_capital_r_are_offered_only_where_they_would_do_something(solo):
+    async def steps(top):
+        await top.see("p pause")
+        assert "retry" not in top.lines[-1] and "reclaim" not in top.lines[-1]
+        await top.press("R", "there is nothing to reclaim here")
+        solo.queue.reject(*solo.queue.claim())
+        await top.see("r retry", absent="R reclaim")
+        solo.expired("e")
+        await top.see("r retry", "R reclaim")
+        await top.press("enter", "journal")
+        await top.press("j j j j", "R reclaim")
+        assert "r retry" not in top.lines[-1]  # nothing is quarantined
+
+    solo.fill("a")
+    drive(solo.client, steps, write=True)
+
+
+def test_queues_can_be_sorted_by_any_column(solo):
+    async def steps(top):
+        await top.see("3 queues")
+        for keys, title, names in (
+            ("s", "by QUEUE", "abc"),
+            ("s", "by PENDING", "cab"),
+            ("S", "reversed", "bac"),
+        ):
+            await top.press(keys, title)
+            assert "".join(line.split("!")[-1].split()[0] for line in top.lines[3:6]) == names
+
+    solo.sibling("b").failed("f")
+    for name, count in (("a", 999), ("b", 20), ("c", 1200)):
+        solo.sibling(name).fill(range(count))
+    drive(solo.client, steps)
+
+
+def test_a_payload_shows_only_when_it_is_asked_for(rig):
+    async def steps(top):
+        await top.see("jobs")
+        await top.press("v", "only a message has a payload")
+        await top.press("enter", "journal")
+        await top.press("enter", "1 message", "v payload")
+        assert "secret" not in "".join(top.lines)
+        await top.press("v", "json, 1", "of which this is the start", '{"secret":"xxx')
+
+    rig.queue.publish({"secret": "x" * 150_000})
+    drive(rig.client, steps)

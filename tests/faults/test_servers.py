@@ -156,7 +156,7 @@ def test_check_is_critical_while_the_server_refuses_writes(box, cause):
         else:
             rig.redis.config_set(cause, 1)
         assert re.match(
-            f"QCTL CRITICAL - Redis refuses writes.*{cause}", rig.qctl("check", code=2).out
+            f"QCTL CRITICAL - server: Redis refuses writes.*{cause}", rig.qctl("check", code=2).out
         )
         assert "writes" in [r["topic"] for r in rig.qctl("doctor", "--json", code=8).records]
 

@@ -89,7 +89,7 @@ def test_what_cannot_be_judged_is_doubtful_and_is_left(celery):
     celery.strand("no time")
     celery.site.ask("ZREM", "unacked_index", "tag-no time")
     assert celery.site.rows("stuck", "doubtful") == [(0, 3)]
-    assert "3 may be stuck" in celery.site.qctl("check", "--foreign", code=3).out
+    assert celery.site.qctl("check", "--foreign", code=3).out.count("1 may be stuck") == 3
     assert (celery.rescue().skipped, celery.queued()) == (3, [])
     assert celery.rescue(older_than=0).ids == ["no time"]
 

@@ -96,11 +96,17 @@ def test_the_table_gives_the_evidence_and_commands_that_fix_it(site):
         finding["fix"]
         for record in site.qctl("survey", "--json").records
         for finding in record["findings"]
-        if finding["topic"] == "stuck"
+        if finding["topic"] in ("stuck", "expired")
     ]
     assert all(fix in shown for fix in fixes)
     for fix in fixes:  # Utopia's ages begin with the first rescue
-        processes.run(["sh", "-c", f"{fix} --yes" + " --older-than 0s" * (" utopia " in fix)])
+        processes.run(
+            [
+                "sh",
+                "-c",
+                fix + " --yes" * ("rescue" in fix) + " --older-than 0s" * (" utopia " in fix),
+            ]
+        )
     assert site.rows("stuck") == [(0,)] * 6
 
 
@@ -110,7 +116,14 @@ def test_it_scans_once(private):
     private.client.survey()
     stats = private.on_each("INFO", "commandstats")[0]
     assert stats["cmdstat_scan"]["calls"] <= 2  # the second is for the same page's streams
-    assert not {"cmdstat_keys", "cmdstat_eval", "cmdstat_evalsha"} & stats.keys()
+    assert "cmdstat_keys" not in stats
+
+
+def test_it_runs_no_script_where_qctl_has_no_queue(private):
+    RQ(private).strand("a")
+    private.on_each("CONFIG", "RESETSTAT")
+    assert private.rows("stuck") == [(1,)]
+    assert not [name for name in private.on_each("INFO", "commandstats")[0] if "eval" in name]
 
 
 def test_a_large_database_has_progress(single):
@@ -140,21 +153,19 @@ def test_the_documented_users_are_enough(box, layout):
         found = run("surveyor", "survey")
         assert (figures(found), found.err) == (expected(site), "")
         assert len(run("surveyor", "survey", "--stuck", "--payloads").records) == 6
-        assert run("surveyor", "check", "--foreign", code=2).out.count("stuck 1 > 0") == 6
+        assert run("surveyor", "check", "--foreign", code=2).out.count('"critical","topic') == 6
         before = site.dump()
         assert "denied" in run("surveyor", "rescue", "rq", "mail", "--yes", code=1).err
         assert site.dump() == before
         if layout == "standalone":
-            found = run("bare", "survey")
-            assert figures(found) == expected(site) and "INFO is denied" in found.err
+            found = run("bare", "survey", code=1)  # qctl's own queue takes a script to read
+            assert figures(found) == expected(site) | {"qctl": (None,) * 6}
+            assert "INFO is denied" in found.err and "evalsha" in found.err
         for system in ("qctl", "utopia", "celery", "rq", "bullmq"):
             age = ["--older-than", "0s"] * (system == "utopia")
             assert run("rescuer", "rescue", system, "mail", "-y", *age).record["requeued"] == 1
-        assert (
-            "takes writes" in run("surveyor", "check", "--foreign", "--max-expired", 9, code=3).out
-        )
-        site.on_each("ACL", "SETUSER", "surveyor", "+eval", "+lpushx")
-        run("surveyor", "check", "--foreign", "--max-expired", 9)
+        site.on_each("ACL", "SETUSER", "surveyor", "+lpushx")
+        run("surveyor", "check", "--foreign", "--max-expired", 9, "--max-failed", 9)
         assert (
             run("rescuer", "rescue", "streams", "orders", "-y", "--to", "w2").record["handed"] == 1
         )
@@ -314,7 +325,7 @@ def test_a_fix_is_for_its_own_row_whatever_the_namespace(single):
             client.queue("mail").publish("x")
             client.queue("mail").claim(lease=0.001)
     fix = single.qctl("-n", "team", "survey", "--json").records[0]["findings"][0]["fix"]
-    processes.run(["sh", "-c", f"{fix} --yes"])
+    processes.run(["sh", "-c", fix])
     assert single.rows("prefix", "stuck") == [("qctl", 0), ("team", 1)]
 
 

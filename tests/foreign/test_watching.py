@@ -21,21 +21,23 @@ def test_check_covers_them_only_when_asked(site, kind):
     queue.strand("a")
     site.qctl("check")
     said = site.qctl("check", "--foreign", code=2).out
-    assert f"CRITICAL - {kind.system} mail" in said and "stuck 1 > 0" in said
+    assert f"CRITICAL - {kind.system} mail" in said and ": 1 stuck" in said
     site.qctl("check", "--foreign", "--max-expired", "0,5", code=1)
     site.qctl("check", "--foreign", "own")
     queue.rescue()
     site.qctl("check", "--foreign", "mail")
-    assert site.client.check(foreign=True, max_pending=0).problems[-1].endswith("pending 1 > 0")
+    assert (
+        site.client.check(foreign=True, max_pending=0)
+        .problems[-1]
+        .endswith("1 pending, more than 0")
+    )
 
 
 def test_what_a_system_does_not_store_passes_no_threshold(single):
     Celery(single).strand("a")
     assert single.client.check(foreign=True, older_than=10**4).status == "ok"
-    assert (
-        "celery mail workers is unknown"
-        in single.qctl("check", "--foreign", "--min-workers", 1, code=3).out
-    )
+    flags = "--foreign", "--min-workers", 1, "--older-than", "1d"
+    assert "min-workers needs is not stored" in single.qctl("check", *flags, code=3).out
     assert "needs --foreign" in single.qctl("check", "--older-than", "1h", code=3).out
 
 
@@ -50,11 +52,29 @@ def test_what_a_system_does_not_store_passes_no_threshold(single):
 def test_delayed_jobs_that_nothing_moves_have_an_age(single, key, score_of_a_second):
     RQ(single)
     BullMQ(single)
+    single.ask("HSET", "qctl:meta:{a.queue.mail}", "version", 1)
+    if key.startswith("qctl"):
+        single.ask("HSET", "qctl:waiting:{a.queue.mail}", "a", envelope("a"))
     single.ask("ZADD", key, round(time.time() + 600) * score_of_a_second, "a")
     assert single.client.check(foreign=True, max_age=300).status == "ok"
     single.ask("ZADD", key, round(time.time() - 600) * score_of_a_second, "a")
     assert single.client.check(foreign=True, max_age=300).status == "critical"
-    assert single.client.check(foreign=True).unchecked[0].endswith(" overdue")
+    assert single.client.check(foreign=True).findings[0].topic == "overdue"
+
+
+def test_a_backlog_of_another_system_that_nobody_serves_is_critical(single):
+    single.ask("XADD", "orders", f"{round(time.time() - 600)}000-0", "order", 1)
+    single.ask("XGROUP", "CREATE", "orders", "billing", 0)
+    assert (
+        "CRITICAL - streams orders billing: nobody" in single.qctl("check", "--foreign", code=2).out
+    )
+    labels = 'code="unserved",consumer_group="billing",level="critical",prefix="",queue="orders"'
+    assert f"qctl_finding{{{labels}" in single.qctl("metrics", "--foreign").out
+
+
+def test_a_backlog_with_no_stored_age_is_named_as_not_counted(single):
+    Celery(single).pend("a")
+    assert "not counted: celery mail not-stored" in single.qctl("check", "--foreign").out
 
 
 def test_the_backlog_of_another_namespace_has_an_age(single):
@@ -97,6 +117,7 @@ def test_the_alert_rules_use_metrics_that_exist(single):
     single.client.queue("jobs").publish("x")
     single.ask("LPUSH", "qctl.processing.jobs", "pid")
     Celery(single).strand("a")
+    RQ(single).pend("a")
     used = set(re.findall(r"qctl_\w+", (ROOT / "examples" / "alerts.yml").read_text()))
     families = text_string_to_metric_families(single.qctl("metrics", "--foreign").out)
     assert used and used <= {sample.name for family in families for sample in family.samples}

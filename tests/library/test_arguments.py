@@ -50,7 +50,7 @@ MISTAKES = {
     "a number for a password": lambda q: qctl.connect(password=1234),
     "text for replicas": lambda q: qctl.connect(replicas="1"),
     "text for fsync": lambda q: qctl.connect(fsync="0"),
-    "text for a threshold": lambda q: qctl.connect().check(max_pending="5"),
+    "a word for a threshold": lambda q: qctl.connect().check(max_pending="five"),
     "a list of queues": lambda q: qctl.connect().inspect(["jobs"]),
     "a number among the queues": lambda q: qctl.Worker(q, print, also=[1]),
     "a word for on_outage": lambda q: qctl.Worker(q, print, on_outage="halt"),

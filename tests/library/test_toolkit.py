@@ -117,7 +117,7 @@ def test_looking(client, rig):
     (view,) = client.inspect()
     assert (view.name, view.summary.expired) == ("jobs", 1)
     assert [finding.fix for finding in view.findings] == ["qctl drain jobs"]
-    assert client.check().problems == ("jobs expired 1 > 0",)
+    assert client.check().problems == (f"jobs: {view.findings[0].text}",)
     assert [client.check(name, max_expired=1).status for name in ("jobs", "x")] == ["ok", "unknown"]
     assert {"version", "expired"} <= {finding.topic for finding in client.doctor()}
     assert f'expired_claims{{queue="jobs",queue_namespace="{rig.namespace}"}} 1' in client.metrics()

@@ -52,6 +52,20 @@ def test_the_python_examples_run(solo, tmp_path):
     assert "1 passed" in run([sys.executable, "-m", "pytest"], cwd=tmp_path).out
 
 
+def test_the_manual_has_the_code_of_every_finding():
+    source = "".join(path.read_text() for path in (ROOT / "qctl" / "health").glob("*.py"))
+    codes = set(
+        re.findall(
+            r'yield (?:[^"\n]*|.*"(?:note|warning|critical|unknown)"[^"\n]*), "([a-z-]+)",', source
+        )
+    )
+    manual = "".join(
+        (DOCS / page).read_text() for page in ("health.md", "foreign.md", "appwrite.md")
+    )
+    assert len(codes) > 30
+    assert [code for code in codes if f"`{code}`" not in manual] == []
+
+
 def test_the_workers_page_has_every_event():
     source = "".join(path.read_text() for path in (ROOT / "qctl" / "worker").rglob("*.py"))
     events = set(re.findall(r'log\.(?:event\(|about\(job, )"(\w+)"', source))

@@ -55,6 +55,13 @@ def program(path, script):
     path.chmod(0o755)
 
 
+@about("script", "health.md: A queue's health")
+def test_two_queues_share_one_probe(shell, site, script):
+    site.client.queue("nightly").publish("x")
+    said = shell(f"{script.strip()} || [ $? = 2 ]").splitlines()[-1]
+    assert said.startswith("QCTL CRITICAL - payments: 0 workers, fewer than 2 |")
+
+
 @about("text", "README.md: qctl")
 def test_the_readme_names_targets_that_exist(text):
     run(["make", "--dry-run", *re.findall(r"^make (\S+)", text, re.M)], cwd=ROOT)

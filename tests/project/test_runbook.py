@@ -33,9 +33,10 @@ def test_nobody_is_working(mail, follow):
     wait_until(lambda: mail.queue.inspect().workers, "the worker")
     worker.signal(signal.SIGKILL)
     wait_until(lambda: not mail.queue.inspect().workers, "its death")
+    mail.redis.zincrby(mail.keys["workers"], -600_000, mail.queue.workers()[0].worker)
     mail.push(envelope("a", timestamp=mail.now() // 1000 - 600))
     assert "! mail: nobody serves" in mail.qctl("inspect").out
-    assert "mail workers 0 < 1; mail oldest pending 10m > 5m" in follow("Runbook", code=2)
+    assert "mail: nobody serves its backlog of 1" in follow("Runbook", code=2)
     assert re.search(rf":{worker.pid} +dead", follow("Nobody is working"))
 
 
@@ -54,7 +55,7 @@ def test_delayed_messages_are_overdue(mail, follow):
     mail.make_due()
     mail.fill("b", delay=HOUR)
     assert "! mail: 1 delayed message overdue" in mail.qctl("inspect").out
-    assert "oldest pending" in follow("Runbook", code=2)
+    assert "overdue" in follow("Runbook", code=2)
     follow("Delayed messages")
     assert mail.ids() == ["a", "b"]
 
@@ -82,7 +83,7 @@ def test_one_tenant_has_stopped(mail, follow):
     mail.fill("ab", key="acme")
     mail.queue.reject(*mail.queue.claim(), reason="no such table")
     assert "qctl retry mail --key acme" in mail.qctl("inspect").out
-    assert "mail blocked_keys 1 > 0" in mail.qctl("check", code=2).out
+    assert "blocked by its failed message a: no such table" in mail.qctl("check", code=2).out
     assert "no such table" in follow("One tenant")
     assert [claim.id for claim in mail.consume()] == ["a", "b"]
 
@@ -121,6 +122,15 @@ def test_redis_is_full(own, tmp_path):
         {},
         2,
     )
+
+
+def test_a_redis_key_is_lost(mail, follow):
+    mail.fill("abc")
+    mail.redis.delete(mail.keys["pending"])
+    mail.foreign = None
+    assert "3 messages are missing" in follow("Runbook", code=2)
+    follow("A Redis key is lost")
+    assert follow("Runbook").startswith("QCTL OK")
 
 
 def test_moving_a_queue(mail, cluster, follow):

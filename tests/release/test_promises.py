@@ -11,7 +11,10 @@ from tests.release import interface, stored
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 # Each is in CHANGELOG.md, with its upgrade step.
-CHANGED_EXIT_CODES = {"work jobs --until-empty -- sh -c '[ $QCTL_ID != a ]'": (0, 9)}
+CHANGED_EXIT_CODES = {
+    "work jobs --until-empty -- sh -c '[ $QCTL_ID != a ]'": (0, 9),
+    "check jobs --max-pending 1000": (0, 2),
+}
 IN_ORDER = ["priority", "reclaimed", "json", "text", "binary", "php"]
 
 

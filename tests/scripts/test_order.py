@@ -145,7 +145,8 @@ def test_a_failure_blocks_its_key_and_no_other(rig):
     assert run_all(rig) == ["x"]
     record = rig.run("inspect").record
     assert (record["blocked_keys"], record["behind"], record["unserved"]) == (2, 2, False)
-    assert record["blocked"][1] == {"key": "q", "id": "q", "state": "quarantined"}
+    reason = "out of attempts: never settled, max-attempts is 1"
+    assert record["blocked"][1] == {"key": "q", "id": "q", "state": "quarantined", "reason": reason}
     assert rig.run("inspect", "--state", "failed").record["blocking"] is True
     assert 'qctl_blocked_keys{queue="jobs"' in (text := rig.client.metrics()) and "} 2.0" in text
     rig.qctl("check", "--max-blocked-keys", "1,2", code=1)
@@ -194,7 +195,7 @@ def test_a_key_that_a_php_worker_has_stranded_is_seen_and_freed(own, is_hidden):
     own.foreign = -1
     assert own.queue.inspect().stranded_keys == (not is_hidden)
     (finding,) = (f for f in own.client.doctor() if f.topic == "stranded-keys")
-    assert (finding.level, finding.fix) == ("problem", "qctl drain jobs")
+    assert (finding.level, finding.fix) == ("critical", "qctl drain jobs")
     assert own.run("drain", "--strict", code=8).record["freed_keys"] == 1
     assert [(event.event, event.id) for event in own.queue.log()] == [("stranded", "a")]
     assert run_all(own) == ["xb", "y"]

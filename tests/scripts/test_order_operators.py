@@ -178,7 +178,7 @@ def test_a_key_waits_for_a_job_that_an_operator_has_taken_to_stop(solo, removal,
         solo.queue.renew(claim)
     solo.queue.drain()
     (view,) = solo.client.inspect("jobs")
-    assert (solo.queue.claim(), view.findings[0].topic) == ([], "held-keys")
+    assert (solo.queue.claim(), view.findings[-1].topic) == ([], "held-keys")
     if answer == "none":
         solo.end_holds()
         solo.queue.drain()

@@ -157,7 +157,7 @@ def test_a_skipped_delay_wakes_a_waiter(solo):
 def test_a_wait_for_replicas_leaves_nothing_behind(box):
     with Rig(servers.replicated(box)[0].url) as rig:
         rig.connect(replicas=1).publish("x")
-        assert sorted(rig.redis.hkeys(rig.keys["meta"])) == [b"published", b"version"]
+        assert sorted(rig.redis.hkeys(rig.keys["meta"])) == [b"published", b"sampled", b"version"]
 
 
 def test_a_full_server_takes_failures_reports_and_the_freeing_of_keys(own):

@@ -35,7 +35,7 @@ class Driver:
 
 def drive(client, steps, write=False, first=None):
     async def main():
-        app = Top([first or pages.Queues(client, None)], client.namespace, write, 0.3)
+        app = Top([first or pages.Queues(client, None)], client, write, 0.3)
         async with app.run_test(size=(80, 24)) as pilot:
             await steps(Driver(app, pilot))
 

@@ -16,13 +16,14 @@ LAYERS = [
     {"worker"},
     {"client", "queue", "utopia"},
     {"aio"},
+    {"health"},
     {"monitor"},
     {"foreign"},
     {"ops"},
     {"connection"},
     {"input"},
     {"format"},
-    {"files", "finding", "models", "redaction", "text"},
+    {"files", "models", "redaction", "text"},
     {"errors"},
 ]
 LAYER_OF = {name: depth for depth, names in enumerate(LAYERS) for name in names}
@@ -44,16 +45,18 @@ def test_imports_run_one_way():
 
 
 def test_the_command_line_reaches_redis_only_through_the_public_face():
-    inner = {"connection", "foreign", "monitor", "ops"}
+    inner = {"connection", "foreign", "health", "monitor", "ops"}
     used = {path[-1] for module, path in imports() if module == "cli" and inner & set(path[1:2])}
     results = {"Deleted", "Imported", "Orphan", "Overview", "PublishedLines", "Purged"}
     results |= {"Event", "Moved", "Report", "Rescue", "Story", "Stuck", "Surveyed"}
-    results |= {"Policy", "Reclaimed", "Retried"}
+    results |= {"Policy", "Reclaimed", "Retried", "Activity", "Durations", "ReasonGroup"}
+    results |= {"Finding", "Judged", "Summary"}
     assert used == {
         *results,
         "Rescued",
         "Wanted",
         "age_rule",
+        "worst_first",
         "DEFAULT_URL",
         "Password",
         "parse_replicas",
@@ -65,9 +68,11 @@ def test_the_command_line_reaches_redis_only_through_the_public_face():
 
 def test_lua_and_python_agree_on_the_order_of_keys_and_on_the_bounds():
     source = scripts.read("lib.queue") + scripts.read("lib.features")
-    places = sorted(re.findall(r"(\w+) = KEYS\[(\d+)\]", source), key=lambda place: int(place[1]))
+    places = re.findall(r"(\w+) = KEYS\[(\d+)\]", source)
+    places.append(("stats", re.search(r"STATS = (\d+)", source)[1]))
+    places.sort(key=lambda place: int(place[1]))
     assert places == [(part, str(n)) for n, part in enumerate(("pending", *keys.PARTS), 1)]
-    assert f"PARTS = {len(places)} " in scripts.read("lib.queue")
+    assert f"PARTS = {len(places)}," in scripts.read("lib.queue")
     mebibytes = checks.BATCH_BYTES // 1024**2
     bounds = f"COUNT = {checks.BATCH_COUNT}, BYTES = {mebibytes} * 1024 * 1024"
     assert bounds in scripts.read("lib.bounds")
@@ -91,7 +96,8 @@ def test_a_publish_loads_nothing_that_it_does_not_need(solo):
     assert "typer" in loaded
     assert not loaded & {"rich", "prometheus_client"}
     assert "pydantic" not in loaded or not typer.__version__.startswith("0.28")
-    heavy = "worker", "monitor", "foreign", "testing", "connection.asynchronous", "format.entry"
+    heavy = "worker", "health", "monitor", "foreign", "testing", "connection.asynchronous"
+    heavy += "format.entry", "input.thresholds"
     heavy += "ops.config", "ops.listing", "ops.reclaim", "ops.retry", "ops.summary"
     assert [name for name in heavy if f" qctl.{name}" in result.err] == []
 

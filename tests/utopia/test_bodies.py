@@ -130,7 +130,7 @@ def test_the_documented_user_can_follow_the_guide(appwrite, tmp_path):
 
 def test_a_backlog_has_the_age_of_its_igbinary_or_an_unknown_one(stock):
     stock.send(("LPUSH", stock.store.keys.pending, "no envelope"))
-    assert "oldest pending is unknown" in stock.run("check", "--max-age", "1h", code=3).out
+    assert "the oldest of unknown age" in stock.run("check", "--max-age", "1h", code=3).out
     old = REST.replace(b"\x6b\x2e\x1d\xbf", (10**9).to_bytes(4))
     stock.send(("LPUSH", stock.store.keys.pending, HEAD + old))
     stock.run("check", "--max-age", "1h", code=2)

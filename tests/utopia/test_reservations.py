@@ -14,7 +14,7 @@ def test_they_are_found_counted_and_listed(stock):
     listed = stock.run("inspect", "--state", "utopia-reserved", "--payloads").records
     assert [(r["id"], r["payload"]["n"]) for r in listed] == list(zip("abcd", "abcd", strict=True))
     assert stock.run("status", "b").record["state"] == "claimed"
-    assert "expired 3 > 0" in stock.qctl("check", code=2).out
+    assert "3 in a reservation that has run out" in stock.qctl("check", code=2).out
     metric = f'qctl_utopia_expired{{queue="jobs",queue_namespace="{stock.namespace}"}} 3.0'
     assert metric in stock.qctl("metrics").out
 

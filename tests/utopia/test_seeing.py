@@ -27,7 +27,9 @@ def test_a_wedged_queue_never_looks_healthy(appwrite, part):
     assert "CRITICAL" in appwrite.qctl("check", *flags, code=2).out
     assert f'state="{part}"}} 1.0' in appwrite.qctl("metrics").out
     findings = appwrite.qctl("doctor", "--json", code=8).records
-    assert ("problem", f"utopia-{part}") in [(f["level"], f["topic"]) for f in findings]
+    assert ("warning" if flags else "critical", f"utopia-{part}") in [
+        (f["level"], f["topic"]) for f in findings
+    ]
 
 
 def test_a_job_with_a_live_heartbeat_is_healthy(appwrite):

@@ -6,9 +6,10 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from qctl.cli import asides, options, output, settings
+from qctl.cli import asides, options, output, settings, thresholds
 from qctl.errors import InvalidInput
 from qctl.input import durations
+from qctl.input.thresholds import among
 from qctl.models import OUTCOME_RETENTION
 from qctl.ops.config import Policy
 
@@ -44,13 +45,29 @@ def config(
         str | None,
         typer.Option(metavar="WHAT", help="What a failure does to its key: block or skip."),
     ] = None,
+    max_pending: thresholds.MaxPending = None,
+    max_age: thresholds.MaxAge = None,
+    max_expired: thresholds.MaxExpired = None,
+    max_failed: thresholds.MaxFailed = None,
+    max_quarantined: thresholds.MaxQuarantined = None,
+    max_blocked_keys: thresholds.MaxBlockedKeys = None,
+    max_job_time: thresholds.MaxJobTime = None,
+    min_workers: thresholds.MinWorkers = None,
+    max_pause: thresholds.MaxPause = None,
+    max_ids: thresholds.MaxIds = None,
+    max_missing: thresholds.MaxMissing = None,
 ) -> None:
     """Show or set a queue's policy, which every worker and sweep follows.
+
+    Thresholds only change what check, inspect and the like report. The value default removes one.
 
     Example: qctl config mail --max-attempts 5 --backoff 10s..1h --id-retention 30d
 
     Example: qctl config api-calls --rate 5/s --max-running 20
+
+    Example: qctl config nightly --max-age 24h --max-failed off
     """
+    given: dict[str, Any] = among(locals())
     span = retention = None
     if backoff is not None:
         ends = backoff.split("..")
@@ -73,6 +90,7 @@ def config(
         rate=rate,
         burst=burst,
         on_key_failure=cast(Any, on_key_failure),
+        **given,
     )
     asides.if_absent(queue)  # setting anything has just made it exist
     asked = {"track": track, "limit": max_running or rate, "order": on_key_failure}
@@ -106,18 +124,24 @@ def _show(queue: str, policy: Policy, asked: set[str]) -> None:
         if value or name != "burst"
     ]
     format = {"format": policy.format} if len(fields) > 3 or policy.features else {}
+    if policy.thresholds:
+        fields["thresholds"] = policy.thresholds
+        said += (f"{name.replace('_', '-')} {text}" for name, text in policy.thresholds.items())
     output.result(
         {"queue": queue, **fields, "paused": policy.paused, **format},
         f"{queue}: {', '.join(said + ['paused'] * policy.paused)}",
     )
 
 
-def pause(queue: options.Queue) -> None:
+def pause(
+    queue: options.Queue,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for inspect to show.")] = "",
+) -> None:
     """Stop claims on a queue. Publishing goes on.
 
-    Example: qctl pause mail
+    Example: qctl pause mail --reason 'SMTP outage'
     """
-    _set_paused(queue, True)
+    _show_pause(queue, settings.queue(queue).pause(reason=reason).paused)
     asides.php_ignores_a_pause(queue)
 
 
@@ -126,11 +150,9 @@ def resume(queue: options.Queue) -> None:
 
     Example: qctl resume mail
     """
-    _set_paused(queue, False)
+    _show_pause(queue, settings.queue(queue).resume().paused)
 
 
-def _set_paused(queue: str, paused: bool) -> None:
-    target = settings.queue(queue)
-    target.pause() if paused else target.resume()
+def _show_pause(queue: str, paused: bool) -> None:
     status = "paused" if paused else "resumed"
     output.result({"status": status, "queue": queue, "paused": paused}, f"{status} {queue}")

@@ -9,12 +9,13 @@ import typer
 
 from qctl.cli import asides, boundary, choosing, options, output, row_limit, settings
 from qctl.cli.options import duration, flag
-from qctl.cli.render import listing
+from qctl.cli.render import activity, findings, listing, reasons
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound
 from qctl.format.entry import Message
+from qctl.health.overview import Overview
 from qctl.models import STATES
-from qctl.monitor.overview import Overview
+from qctl.ops.listing import ReasonGroup
 from qctl.queue import Queue
 
 
@@ -39,7 +40,9 @@ def inspect(
     key: options.Key = None,
     limit: row_limit.Option = None,
     payloads: options.Payloads = False,
-    grouped: Annotated[bool, flag("--by-reason", "Count failures by reason.")] = False,
+    grouped: Annotated[
+        bool, flag("--by-reason", "Count failures by the pattern of their reason.")
+    ] = False,
     unfolded: Annotated[bool, flag("--all", "Give every healthy queue a row too.")] = False,
     watch: Annotated[bool, flag("--watch", "Keep the table live, with rates.")] = False,
     interval: Annotated[float, duration("Between looks, with --watch.", default="1s")] = 1,
@@ -140,36 +143,36 @@ def _summaries(
 
 
 def record_of(view: Overview) -> dict[str, Any]:
-    if view.summary is None:
-        return {"queue": view.name, "error": view.error and view.error.cause}
+    found = {"findings": findings.records(view.findings)}
+    if view.summary is None or view.activity is None:
+        return {"queue": view.name, "error": view.error and view.error.cause} | found
     seldom = "behind", "blocked", "held_keys", "stranded_keys", "oldest_moving_seconds"
     record = output.fields_of(view.summary, *seldom)
-    del record["exists"], record["served"]
+    del record["exists"], record["served"], record["last_worker_seconds"]
     record["unserved"] = view.unserved
     if view.utopia:
         record["utopia"] = view.utopia.lists
         record["utopia_unattended"] = view.utopia.unattended
         more = {name: getattr(view.utopia, name) for name in ("reserved", "expired", "orphans")}
         record |= {f"utopia_{name}": count for name, count in more.items() if count}
-    return record
+    return record | activity.record_of(view, view.activity) | found
 
 
 def _count_reasons(
     queue: str | None, match: str | None, state: str, wanted: dict[str, Any], limit: int | None
 ) -> None:
     chosen = choosing.Chosen(queue, "*" if queue is None and match is None else match)
-    counts: list[tuple[str, str, int]] = []
+    counts: list[tuple[str, ReasonGroup]] = []
 
     def count(source: Queue) -> None:
         found = source.reasons(state, on_progress=bar.update, **wanted)
-        counts.extend((source.name, reason, count) for reason, count in found)
+        counts.extend((source.name, group) for group in found)
 
     with Bar("searching") as bar:
         chosen.each(count)
     most = row_limit.in_effect(limit)
-    for name, reason, total in sorted(counts, key=lambda row: -row[2])[:most]:
-        said = f"{name}: " * chosen.is_many + (reason or "(no reason known)")
-        output.result({"queue": name, "reason": reason, "count": total}, f"{total:>9,}  {said}")
+    if shown := sorted(counts, key=lambda row: -row[1][1])[:most]:
+        reasons.show(shown, settings.queue(shown[0][0]).now(), chosen.is_many)
     if most and len(counts) > most:
         output.note(f"showing {most:,} of {len(counts):,} reasons; --limit 0 shows all")
     if not (counts or chosen.codes):

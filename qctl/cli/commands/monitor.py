@@ -2,56 +2,38 @@
 
 import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Annotated, Any, cast
 
 import typer
 
-from qctl.cli import boundary, options, output, settings
+from qctl.cli import boundary, options, output, settings, thresholds
+from qctl.cli.render import findings
 from qctl.errors import InvalidInput
-from qctl.input import durations
+from qctl.health.overview import Judged
+from qctl.input.thresholds import DURATIONS, FIGURES, among
 from qctl.text import counted
 
 _PLUGIN_CODES = {"ok": 0, "warning": 1, "critical": 2, "unknown": boundary.PLUGIN_UNKNOWN}
 _NAMED = 20  # problems in the line
-
-
-def _count(text: str) -> int:
-    if not re.fullmatch(r"\s*\+?[0-9]+(_[0-9]+)*\s*", text):
-        raise InvalidInput(f"'{text[:80]}' is not a whole number, 0 or more")
-    return int(text)
-
-
-def _threshold(help: str, unit: str) -> Any:
-    one = _count if unit == "N" else durations.parse
-
-    def parse(text: str) -> object:
-        warning, comma, critical = text.partition(",")
-        try:
-            with suppress(InvalidInput):  # a duration can have a comma of its own
-                return one(text)
-            if re.fullmatch("0[0-9][0-9]", critical):
-                raise InvalidInput(f"write {text} with no separator")
-            return (one(warning), one(critical)) if comma else one(text)
-        except InvalidInput as error:
-            raise typer.BadParameter(str(error)) from None
-
-    return typer.Option(parser=parse, metavar=f"[{unit},]{unit}", help=help, show_default=False)
+_OPTIONAL_SERIES = ("max_job_time", "min_workers", "max_blocked_keys")
 
 
 def check(
     queues: options.Queues = None,
     match: options.Match = None,
-    max_pending: Annotated[Any, _threshold("Most pending messages.", "N")] = None,
-    max_age: Annotated[Any, _threshold("Longest wait since a message could run.", "D")] = None,
-    max_expired: Annotated[Any, _threshold("Most expired leases.", "N")] = None,
-    max_failed: Annotated[Any, _threshold("Most failed messages.", "N")] = None,
-    max_quarantined: Annotated[Any, _threshold("Most quarantined messages.", "N")] = None,
-    max_blocked_keys: Annotated[Any, _threshold("Most keys that a failure blocks.", "N")] = None,
-    max_job_time: Annotated[Any, _threshold("Longest that a claim may be held.", "D")] = None,
-    min_workers: Annotated[Any, _threshold("Fewest workers that are alive.", "N")] = None,
+    max_pending: thresholds.MaxPending = None,
+    max_age: thresholds.MaxAge = None,
+    max_expired: thresholds.MaxExpired = None,
+    max_failed: thresholds.MaxFailed = None,
+    max_quarantined: thresholds.MaxQuarantined = None,
+    max_blocked_keys: thresholds.MaxBlockedKeys = None,
+    max_job_time: thresholds.MaxJobTime = None,
+    min_workers: thresholds.MinWorkers = None,
+    max_pause: thresholds.MaxPause = None,
+    max_ids: thresholds.MaxIds = None,
+    max_missing: thresholds.MaxMissing = None,
     unreachable: Annotated[
         str, typer.Option(metavar="STATUS", help="If Redis is away: unknown or critical.")
     ] = "unknown",
@@ -60,62 +42,45 @@ def check(
 ) -> None:
     """A monitoring plugin: exits 0 for ok, 1 for a warning, 2 for critical, 3 for unknown.
 
-    A threshold is CRIT or WARN,CRIT. With none, any expired claim, quarantined message or blocked
-    key is critical. So, always, is a server that refuses writes.
+    Work that has stopped is critical. Failed messages, a long pause and a server that may evict
+    keys are warnings. A threshold replaces only its own default, or the value that config stored.
 
-    Example: qctl check mail --max-age 5m,15m --max-job-time 1h --min-workers 1
+    Example: qctl check
+
+    Example: qctl check mail --max-age 5m,15m --min-workers 1 --max-failed off
     """
+    given: dict[str, Any] = among(locals())
     result = settings.client().check(
         *queues or [],
         match=match,
-        max_pending=max_pending,
-        max_age=max_age,
-        max_expired=max_expired,
-        max_failed=max_failed,
-        max_quarantined=max_quarantined,
-        max_blocked_keys=max_blocked_keys,
-        max_job_time=max_job_time,
-        min_workers=min_workers,
         unreachable=cast(Any, unreachable),
         foreign=foreign,
         older_than=older_than,
+        **given,
     )
-    views, status = result.queues, result.status
-    queue_count = counted(len(views) + len(result.foreign), "queue")
-    said = "; ".join(result.problems[:_NAMED]) or f"{queue_count} within bounds"
+    data: list[tuple[str, Judged]] = [(view.name, view) for view in result.queues]
+    data += ((row.title, row) for row in result.foreign)
+    said = "; ".join(result.problems[:_NAMED]) or f"{counted(len(data), 'queue')} within bounds"
     if len(result.problems) > _NAMED:
         said += f"; and {len(result.problems) - _NAMED:,} more"
     if result.unchecked:
-        said += f"; under no threshold: {', '.join(result.unchecked[:_NAMED])}"
-    thresholds = dict(result.thresholds)
-    if max_blocked_keys is None:
-        thresholds.pop("blocked_keys", None)
-    figures: list[tuple[str, Mapping[str, float | None]]] = [(v.name, v.totals) for v in views]
-    figures += ((row.title, row.totals) for row in result.foreign)
-    data = " ".join(
-        item for each in figures for item in _performance(*each, result.warnings, thresholds)
-    )
-    line = f"QCTL {status.upper()} - {output.concealed(said).replace('|', '/')} | {data}"
-    output.result(
-        {"status": status, "problems": result.problems, "unchecked": result.unchecked},
-        line.rstrip(" |"),
-    )
-    raise typer.Exit(_PLUGIN_CODES[status])
+        said += f"; not counted: {', '.join(result.unchecked[:_NAMED])}"
+    items = " ".join(item for each in data for item in _performance(*each, given))
+    line = f"QCTL {result.status.upper()} - {output.concealed(said).replace('|', '/')} | {items}"
+    record = {"status": result.status, "problems": result.problems, "unchecked": result.unchecked}
+    output.result(record | {"findings": findings.records(result.findings)}, line.rstrip(" |"))
+    raise typer.Exit(_PLUGIN_CODES[result.status])
 
 
-def _performance(
-    queue: str, totals: Mapping[str, float | None], *levels: Mapping[str, float]
-) -> list[str]:
-    label, items = re.sub(r"['=|]", "_", queue), []
-    for name, value in totals.items():
-        if value is None:
-            continue
-        if name in ("job_time", "workers", "blocked_keys") and name not in levels[-1]:
-            continue  # a round-robin database that is being fed takes no new series
-        unit, end = "s" * (name in ("age", "job_time")), ":" * (name == "workers")  # N: is a least
-        bounds = (f"{level[name]:.15g}{end}" if name in level else "" for level in levels)
-        items.append(f"'{label}_{name}'={value:.0f}{unit};{';'.join(bounds)};0")
-    return items
+def _performance(name: str, queue: Judged, flags: Collection[str]) -> Iterator[str]:
+    label = re.sub(r"['=|]", "_", name)
+    # A round-robin database that is being fed takes no new series, so these need their flags.
+    left_out = {FIGURES[flag] for flag in _OPTIONAL_SERIES if flag not in flags}
+    for figure, value in queue.totals.items():
+        if value is not None and figure not in left_out:
+            unit, end = "s" * (figure in DURATIONS), ":" * (figure == "workers")  # N: is a least
+            bounds = ("" if b is None else f"{b:.15g}{end}" for b in queue.threshold(figure))
+            yield f"'{label}_{figure}'={value:.0f}{unit};{';'.join(bounds)};0"
 
 
 def metrics(
@@ -147,17 +112,16 @@ def metrics(
 
 
 def doctor() -> None:
-    """Say whether this server is safe for queues, and their state whole.
+    """Report every finding, and whether the server's setup is safe for queues.
 
     Example: qctl doctor
     """
     found = settings.client().doctor()
     if output.as_json:
-        records = (asdict(finding) | {"fix": settings.aimed(finding.fix)} for finding in found)
-        output.write(b"".join(map(output.json_line, records)))
+        output.write(b"".join(map(output.json_line, findings.records(found))))
     else:
         from qctl.cli.render import table
 
         table.draw(*table.findings(found))
-    if any(finding.level == "problem" for finding in found):
+    if any(finding.is_problem for finding in found):
         raise typer.Exit(boundary.NEEDS_ATTENTION)

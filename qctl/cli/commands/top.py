@@ -11,7 +11,7 @@ from qctl.errors import InvalidInput
 def top(
     queue: options.OptionalQueue = None,
     match: options.Match = None,
-    write: Annotated[bool, flag("--write", "Allow retry, cancel, pause and reclaim.")] = False,
+    write: Annotated[bool, flag("--write", "Allow the keys that change a queue.")] = False,
     interval: Annotated[float, duration("Between looks.", default="1s")] = 1,
     foreign: options.Foreign = False,
     older_than: options.StuckAfter = None,
@@ -39,7 +39,7 @@ def top(
     stack: list[pages.Page] = [first]
     if queue is not None:
         stack.append(pages.States(client, client.queue(queue)))
-    app = Top(stack, client.namespace, write, interval)
+    app = Top(stack, client, write, interval)
     app.run()
     if app.failure:
         raise app.failure

@@ -6,9 +6,10 @@ from datetime import datetime
 from typing import Any
 
 from qctl.cli import output
+from qctl.format import reasons
 from qctl.format.entry import Message
 from qctl.input import durations
-from qctl.text import brief, printable
+from qctl.text import printable
 
 Row = tuple[str | None, Message]  # with its queue, in a listing of several
 
@@ -78,7 +79,7 @@ def columns(now: datetime) -> dict[str, Callable[[Message], str | None]]:
         "OWNER": lambda m: m.owner,
         "HANDLE": lambda m: m.receipt or m.entry,
         "PROGRESS": progress,
-        "REASON": lambda m: m.reason and brief(m.reason),
+        "REASON": lambda m: m.reason and reasons.summary(m.reason),
     }
 
 

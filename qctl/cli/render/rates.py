@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from qctl.cli.render import table
-from qctl.monitor.overview import Overview
+from qctl.health.overview import Overview
 
 _SAMPLES = 10
 _BARS = "▁▂▃▄▅▆▇█"
@@ -53,17 +53,31 @@ def _rate(rate: float | None) -> Text:
     return Text(f"{rate:.1f}") if 0 < rate < 10 else table.amount(rate)
 
 
-def cells(view: Overview, history: History) -> table.Cells:
-    if not (counts := view.summary):
-        return {"PENDING": Text("error", "red")}
-    published, done = map(_rate, history.rates())
+def values(view: Overview, history: History) -> dict[str, float | None]:
+    """By heading. Until there are two looks, the rates are those that the queue has recorded."""
+    if not (view.summary and view.activity):
+        return {}
+    counts, (published, done) = view.summary, history.rates()
     return {
-        "PENDING": table.amount(counts.pending),
-        "TREND": Text(history.trend().rjust(_SAMPLES), "cyan"),
-        "OLDEST": table.backlog_cell(view),
-        "IN/S": published,
-        "DONE/S": done,
-        "CLAIMED": table.amount(counts.claimed + (view.utopia.held if view.utopia else 0)),
-        "FAILED": table.amount(view.totals["failed"] or 0, "yellow"),
-        "WORKERS": table.amount(counts.workers),
+        "PENDING": counts.pending,
+        "OLDEST": view.totals["age"] if counts.runnable else None,
+        "IN/S": view.activity.in_per_second if published is None else published,
+        "DONE/S": view.activity.out_per_second if done is None else done,
+        "DELAYED": counts.delayed,
+        "CLAIMED": counts.claimed + (view.utopia.held if view.utopia else 0),
+        "EXPIRED": view.totals["expired"],
+        "FAILED": view.totals["failed"],
+        "QUARANT.": view.totals["quarantined"],
+        "WORKERS": counts.workers,
     }
+
+
+def cells(view: Overview, history: History) -> table.Cells:
+    if not (found := values(view, history)):
+        return {"PENDING": Text("error", "red")}
+    shown = {
+        heading: _rate(value) if heading.endswith("/S") else table.cell(heading, value)
+        for heading, value in found.items()
+    }
+    trend = Text(history.trend().rjust(_SAMPLES), "cyan")
+    return {"PENDING": shown["PENDING"], "TREND": trend} | shown

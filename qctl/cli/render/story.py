@@ -7,9 +7,10 @@ from typing import Any
 
 from qctl.cli import settings
 from qctl.cli.render import listing
+from qctl.format import reasons
 from qctl.monitor.story import Story
 from qctl.ops.journal import Event
-from qctl.text import brief, shell_word, size
+from qctl.text import shell_word, size
 
 _OF_AN_END = ("attempt", "owner", "reason", "published_at", "ended_at", "purged", "moved_to")
 
@@ -41,7 +42,7 @@ def event_line(event: Event, with_subject: bool = True) -> str:
     words = [*subject, event.attempt and f"attempt {event.attempt}"]
     words.append(event.owner and f"by {event.owner}")
     said = " ".join(word for word in words if word)
-    reason = f": {brief(event.reason)}" if event.reason else ""
+    reason = f": {reasons.summary(event.reason)}" if event.reason else ""
     rest = (said + reason).removeprefix(": ")
     return f"{event.time:%Y-%m-%dT%H:%M:%SZ} {event.event:<11} {rest}"
 

@@ -7,10 +7,12 @@ from typing import Any
 
 from rich.text import Text
 
-from qctl.cli import output, settings
-from qctl.cli.render import listing, table
+from qctl.cli import output
+from qctl.cli.render import findings, listing, table
 from qctl.foreign.stuck import Stuck
-from qctl.foreign.survey import Surveyed, age_rule
+from qctl.foreign.system import age_rule
+from qctl.health.finding import worst_first
+from qctl.health.survey import Surveyed
 from qctl.input import durations
 from qctl.text import printable
 
@@ -24,17 +26,13 @@ _ROWS_A_WRITE = 200
 
 def record_of(row: Surveyed) -> dict[str, Any]:
     record = {name: getattr(row, name) for name in _FIELDS}
-    record["findings"] = [
-        {"level": f.level, "topic": f.topic, "text": f.text, "fix": settings.aimed(f.fix)}
-        for f in row.findings
-    ]
+    record["findings"] = findings.records(row.findings)
     return record | ({"error": row.error.cause} if row.error else {})
 
 
 def name_cell(row: Surveyed) -> Text:
-    return Text(
-        f"{'!' if row.has_problem else ' '} {printable(row.title)}", "bold red" * row.has_problem
-    )
+    mark, style = table.mark_of(row)
+    return Text(f"{mark} {printable(row.title)}", style)
 
 
 def cell(row: Surveyed, name: str) -> Text:
@@ -55,8 +53,7 @@ def show(rows: Sequence[Surveyed]) -> None:
         )
         ages = {age for row in rows if (age := row.older_than_seconds) is not None}
         legend = [f"  {said}" for said in (*legend, *map(age_rule, ages))]
-        found = [finding for row in ranked for finding in row.findings]
-        found.sort(key=lambda finding: finding.level != "problem")
+        found = worst_first(each for row in ranked if not row.error for each in row.findings)
         table.draw(
             *table.grid("QUEUE", cells),
             *(Text(said, "dim") for said in legend),

@@ -10,13 +10,21 @@ from rich.table import Table
 from rich.text import Text
 
 from qctl.cli import output, settings
-from qctl.finding import Finding
+from qctl.cli.render import activity
+from qctl.health.finding import Finding, worst_first
+from qctl.health.overview import Judged, Overview
 from qctl.input import durations
-from qctl.monitor.overview import Overview
 from qctl.text import printable
 
-_MARKS = {"problem": ("!", "bold red"), "note": ("-", "yellow"), "ok": ("+", "green")}
+MARKS = {
+    "critical": ("!", "bold red"),
+    "unknown": ("?", "bold magenta"),
+    "warning": ("!", "bold yellow"),
+    "note": ("-", "dim"),
+    "ok": ("+", "green"),
+}
 _MOST_ROWS = 12  # on a screen, unless more queues have a problem
+_STYLES = {"EXPIRED": "bold red", "FAILED": "yellow", "QUARANT.": "bold red"}
 _DISPENSABLE = ("QUARANT.", "EXPIRED", "DELAYED", "FAILED")
 
 Cells = dict[str, Text]  # by heading
@@ -65,6 +73,8 @@ def grid(title: str, rows: Sequence[tuple[Text, Cells]]) -> list[RenderableType]
         is_empty = all(cells[heading].plain == "0" for _, cells in rows[1:] if heading in cells)
         if is_empty and max(lengths) > room():
             widths.pop(heading, None)
+    if max(lengths) > room():
+        widths.pop("TREND", None)
     first = max((length for length in lengths if length <= room()), default=0)
     lines: list[RenderableType] = []
     for name, cells in rows:
@@ -83,7 +93,7 @@ def folded(
 ) -> tuple[list[Overview], list[RenderableType]]:
     """The queues that get a row, with the troubled first, and a line on the rest."""
     ranked = sorted(views, key=lambda view: view.urgency)
-    count = max(_MOST_ROWS, sum(view.urgency < (2, 0) for view in ranked))
+    count = max(_MOST_ROWS, sum(view.has_problem for view in ranked))
     if unfolded or not _is_for_a_screen() or len(ranked) <= count + 1:
         return ranked, []
     rest = [view.summary for view in ranked[count:] if view.summary]
@@ -95,25 +105,30 @@ def folded(
 
 
 def abridged(found: Sequence[Finding], unfolded: bool) -> list[RenderableType]:
-    """The findings, but of those that many queues share only the first few."""
+    """The findings, the worst first. Of those that many queues share, only the first few."""
+    found = worst_first(found)
     if unfolded or not _is_for_a_screen():
         return findings(found)
     kinds: defaultdict[tuple[str, str], list[Finding]] = defaultdict(list)
     for finding in found:
         kinds[finding.level, finding.topic].append(finding)
     parts: list[RenderableType] = []
-    for (level, topic), alike in sorted(kinds.items(), key=lambda kind: kind[0][0] != "problem"):
+    for (level, topic), alike in kinds.items():
         most = 1 if level == "note" else 3
         parts += findings(alike[:most] if len(alike) > 4 else alike)
         if len(alike) > 4:
             said = f" {topic}: also in {len(alike) - most:,} more queues. --all shows them"
-            parts.append(Text.assemble(_MARKS[level], said))
+            parts.append(Text.assemble(MARKS[level], said))
     return parts
 
 
+def mark_of(queue: Judged) -> tuple[str, str]:
+    """The mark and the style of a queue's name."""
+    return MARKS[queue.queue_findings[0].level] if queue.has_problem else (" ", "")
+
+
 def name_cell(view: Overview) -> Text:
-    levels = {finding.level for finding in view.findings}
-    mark, style = _MARKS["problem"] if view.error or "problem" in levels else (" ", "")
+    mark, style = mark_of(view)
     counts = view.summary
     why = counts and ("paused" if counts.paused else "limited" * bool(counts.limited_by))
     return Text.assemble(
@@ -134,30 +149,46 @@ def show(views: Sequence[Overview], unfolded: bool) -> None:
         if view.utopia and view.utopia.total
     ]:
         parts += ["", *grid("HELD BY PHP WORKERS", php)]
-    found = [
-        finding for view in sorted(views, key=lambda v: v.urgency) for finding in view.findings
-    ]
+    if lately := [line for view in shown for line in _activity(view, is_alone=len(views) == 1)]:
+        parts += ["", *lately]
+    ranked = sorted((view for view in views if not view.error), key=lambda view: view.urgency)
+    found = [finding for view in ranked for finding in view.findings]
     draw(*parts, *([""] if found else []), *abridged(found, unfolded))
 
 
-def backlog_cell(view: Overview) -> Text:
-    counts = view.summary
-    return age_cell(view.totals["age"] if counts and counts.runnable else None)
+def _activity(view: Overview, is_alone: bool) -> list[RenderableType]:
+    """Among many queues, only the pace of a backlog and where a queue hands on to."""
+    has_backlog = view.summary and view.summary.pending
+    lines = (
+        activity.lines(view)
+        if is_alone
+        else [activity.pace(view) * bool(has_backlog), activity.route(view)]
+    )
+    return [
+        Padding(Text(printable(f"{view.name}: {line}")), (0, 0, 0, 2), expand=False)
+        for line in lines
+        if line
+    ]
+
+
+def cell(heading: str, value: float | None) -> Text:
+    return age_cell(value) if heading == "OLDEST" else amount(value or 0, _STYLES.get(heading, ""))
 
 
 def _counts(view: Overview) -> Cells:
     if not (counts := view.summary):
         return {"PENDING": Text("error", "red")}
-    return {
-        "PENDING": amount(counts.pending),
-        "OLDEST": backlog_cell(view),
-        "DELAYED": amount(counts.delayed),
-        "CLAIMED": amount(counts.claimed),
-        "EXPIRED": amount(counts.expired, "bold red"),
-        "FAILED": amount(counts.failed, "yellow"),
-        "QUARANT.": amount(counts.quarantined, "bold red"),
-        "WORKERS": amount(counts.workers),
+    values = {
+        "PENDING": counts.pending,
+        "OLDEST": view.totals["age"] if counts.runnable else None,
+        "DELAYED": counts.delayed,
+        "CLAIMED": counts.claimed,
+        "EXPIRED": counts.expired,
+        "FAILED": counts.failed,
+        "QUARANT.": counts.quarantined,
+        "WORKERS": counts.workers,
     }
+    return {heading: cell(heading, value) for heading, value in values.items()}
 
 
 def findings(found: Sequence[Finding]) -> list[RenderableType]:
@@ -168,7 +199,9 @@ def findings(found: Sequence[Finding]) -> list[RenderableType]:
         row.add_column(no_wrap=True)
         row.add_column(overflow="fold")
         said = Text.assemble((printable(finding.subject), "bold"), f": {printable(finding.text)}")
-        row.add_row(Text(*_MARKS[finding.level]), said)
+        if finding.is_problem:  # the level must not be a matter of colour alone
+            said.append(f" ({finding.level})", MARKS[finding.level][1])
+        row.add_row(Text(*MARKS[finding.level]), said)
         parts.append(row)
         if finding.fix.startswith("qctl "):
             parts.append(Text(f"    {printable(settings.aimed(finding.fix))}", "cyan"))

@@ -15,7 +15,7 @@ from qctl.cli.render import rates, table
 from qctl.cli.render.rates import History
 from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
-from qctl.monitor.overview import Overview
+from qctl.health.overview import Overview
 from qctl.text import printable
 
 Look = tuple[list[Overview], dict[str, History], QctlError | None]
@@ -71,7 +71,7 @@ def _frame(
 ) -> RenderableType:
     shown, rest = table.folded(views, unfolded)
     rows = [(table.name_cell(view), rates.cells(view, histories[view.name])) for view in shown]
-    found = [finding for view in shown for finding in view.findings if finding.level == "problem"]
+    found = [finding for view in shown for finding in view.findings if finding.is_problem]
     status = Text(f"{time.strftime('%H:%M:%S')}  Ctrl-C to stop", "dim")
     if error:
         status = Text(f"stale: {printable(output.concealed(error.cause))}", "bold red")

@@ -7,10 +7,19 @@ from typing import Any, Literal, NamedTuple
 from qctl.cli import settings
 from qctl.format.entry import Message
 from qctl.models import State
+from qctl.ops.summary import Summary
 from qctl.queue import Queue
 from qctl.text import counted, shell_word
 
-Verb = Literal["retry", "cancel", "pause", "reclaim"]
+Verb = Literal["retry", "cancel", "quarantine", "pause", "reclaim"]
+
+KEYS: dict[Verb, str] = {
+    "retry": "r",
+    "cancel": "c",
+    "quarantine": "x",
+    "pause": "p",
+    "reclaim": "R",
+}
 
 RETRIABLE = (State.FAILED, State.QUARANTINED, State.DELAYED)
 
@@ -48,24 +57,27 @@ def _drain(queue: Queue, **choice: Any) -> str:
     return f"{queue.name}: {result.reclaimed:,} reclaimed, {result.quarantined:,} quarantined"
 
 
-def of_queue(queue: Queue, is_paused: bool, state: str = State.FAILED) -> Actions:
-    name, verb = queue.name, "resume" if is_paused else "pause"
+def of_queue(queue: Queue, counts: Summary, state: str = State.FAILED) -> Actions:
+    name, verb = queue.name, "resume" if counts.paused else "pause"
 
     def toggle() -> str:
         return f"{'paused' if getattr(queue, verb)().paused else 'resumed'} {name}"
 
-    reclaim = f"Reclaim the expired claims of {name}?", settings.command("drain", name)
-    actions: Actions = {
-        "pause": Action(f"{verb.title()} {name}?", settings.command(verb, name), toggle),
-        "reclaim": Action(*reclaim, partial(_drain, queue)),
-    }
-    if state in RETRIABLE:
+    actions: Actions = {}
+    if state in RETRIABLE and getattr(counts, state):
         actions |= _retry(queue, f"all {state} messages of {name}", "--all", state, all=True)
+    actions["pause"] = Action(f"{verb.title()} {name}?", settings.command(verb, name), toggle)
+    if counts.expired:
+        question, command = (
+            f"Reclaim the expired claims of {name}?",
+            settings.command("drain", name),
+        )
+        actions["reclaim"] = Action(question, command, partial(_drain, queue))
     return actions
 
 
 def of_reason(queue: Queue, state: str, reason: str) -> Actions:
-    what = f"all {state} messages of {queue.name} whose reason contains this one"
+    what = f"all {state} messages of {queue.name} whose reason has this pattern, or contains it"
     flags = f"--all --reason {shell_word(reason)}"
     return _retry(queue, what, flags, state, all=True, reason=reason)
 
@@ -87,6 +99,10 @@ def of_message(queue: Queue, message: Message) -> Actions:
     actions: Actions = {"cancel": Action(question, command, lambda: f"{queue.cancel(id)[id]} {id}")}
     if message.state in RETRIABLE:
         actions |= _retry(queue, id, flags, message.state, ids=[id])
+    if message.state not in (State.FAILED, State.QUARANTINED):
+        question = f"Quarantine {id}{', and stop its job' if message.receipt else ''}?"
+        command = settings.command("quarantine", queue.name, flags)
+        actions["quarantine"] = Action(question, command, lambda: f"{queue.quarantine(id=id)} {id}")
     if message.receipt and message.owner:
         actions |= of_owner(queue, message.owner)
     return actions

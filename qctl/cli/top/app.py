@@ -13,18 +13,19 @@ from textual.message import Message
 from textual.widgets import Input, Static
 
 from qctl.cli import output
-from qctl.cli.top.actions import Action, Verb
+from qctl.cli.top.actions import KEYS, Action, Verb
 from qctl.cli.top.dialogs import Help, Question
 from qctl.cli.top.pages import Page, Row
 from qctl.cli.top.rows import Place, Rows
-from qctl.errors import QctlError
+from qctl.client import Client
+from qctl.errors import QctlError, Unavailable
 from qctl.input.durations import rough
 from qctl.text import printable
 
 _REST = 2  # times the length of a look, where that is longer than the interval
 _SLOW = 2.0  # seconds, after which a look that is not back is told of
 _NEWS_SECONDS = 8.0
-_KEYS = "Enter open  Esc back  / filter  ? help  q quit"
+_PARTS = ("server", "title", "details", "status", "keys")
 
 
 class _Returned(Message):
@@ -37,9 +38,9 @@ class Top(App[None]):
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = None
     CSS = """
-    #title, #keys { height: 1; background: $panel; }
+    #server, #title, #keys { height: 1; background: $panel; }
     Rows { height: 1fr; }
-    #details { height: 6; border-top: solid $panel; }
+    #details { height: 8; border-top: solid $panel; }
     #status { height: auto; max-height: 3; }
     Input, Input:focus { display: none; height: 1; border: none; padding: 0; }
     Input.open, Input.open:focus { display: block; }
@@ -55,25 +56,25 @@ class Top(App[None]):
         ("escape", "leave"),
         ("slash", "filter"),
         ("question_mark", "help"),
-        ("r", "change('retry')"),
-        ("c", "change('cancel')"),
-        ("p", "change('pause')"),
-        ("R", "change('reclaim')"),
+        ("s", "sort"),
+        ("S", "reverse"),
+        ("v", "payload"),
+        *((key, f"change('{verb}')") for verb, key in KEYS.items()),
         ("q", "quit"),
         Binding("ctrl+c", "quit", priority=True),
     ]
 
-    def __init__(self, pages: list[Page], namespace: str, may_write: bool, interval: float) -> None:
+    def __init__(self, pages: list[Page], client: Client, may_write: bool, interval: float) -> None:
         super().__init__()
         self.failure: Exception | None = None  # a bug, for the caller to report
         self.places = [Place(page) for page in pages]
-        self._namespace, self._may_write, self._interval = namespace, may_write, interval
+        self._client, self._may_write, self._interval = client, may_write, interval
         self._looking: dict[Page, float] = {}  # since when
         self._look_at = 0.0
         self._is_asking = False  # a question is being prepared
         self._news, self._news_until = Text(), 0.0
         self._rows, self._filter = Rows(), Input(placeholder="filter", select_on_focus=False)
-        self._parts = {name: Static(id=name) for name in ("title", "details", "status", "keys")}
+        self._parts = {name: Static(id=name) for name in _PARTS}
         self._rows.place = self.place
 
     @property
@@ -81,8 +82,8 @@ class Top(App[None]):
         return self.places[-1]
 
     def compose(self) -> ComposeResult:
-        title, details, status, keys = self._parts.values()
-        yield from (title, self._rows, details, status, self._filter, keys)
+        server, title, details, status, keys = self._parts.values()
+        yield from (server, title, self._rows, details, status, self._filter, keys)
 
     def on_mount(self) -> None:
         self.set_interval(min(self._interval, 0.25), self._tick)
@@ -116,44 +117,64 @@ class Top(App[None]):
         if now >= self._look_at and place.page not in self._looking:
             self._looking[place.page] = now
             self._in_thread(place.page.look, partial(self._looked, place))
-        self._parts["status"].update(self._status(now))
+        self._draw_state(now)
 
     def _looked(self, place: Place, result: list[Row] | QctlError) -> None:
         now = time.monotonic()
         began = self._looking.pop(place.page)
         problem = result if isinstance(result, QctlError) else place.page.problem
         place.failure = output.concealed(problem.cause) if problem else ""
+        place.is_outage = isinstance(problem, Unavailable)
         if not isinstance(result, QctlError):
             place.seen_at = now
             place.update(result)
         if place is self.place and began >= self._look_at:  # or a change has asked for another
             self._look_at = now + max(self._interval, 0 if problem else _REST * (now - began))
 
-    def _status(self, now: float) -> Text:
+    def _draw_state(self, now: float) -> None:
+        """The header says whether the figures are current, and the status line why not."""
         place = self.place
-        waited = now - self._looking.get(place.page, now)
-        said = [self._news] if now < self._news_until else []
-        age = "" if place.rows is None else f"as of {rough(now - place.seen_at)} ago: "
+        is_slow = now - self._looking.get(place.page, now) > _SLOW
+        age = "" if place.rows is None else f", as of {rough(now - place.seen_at)} ago"
+        header = Text(no_wrap=True, overflow="ellipsis")
         if place.failure:
-            said.append(Text(f"stale, {age}{printable(place.failure)}", "bold red"))
-        elif waited > _SLOW or place.rows is None:
-            said.append(Text(f"{age}waiting for Redis", "yellow"))
-        return Text("\n").join(said)
+            header.append(f" {'OUTAGE' if place.is_outage else 'ERROR'}{age} ", "bold white on red")
+        elif is_slow or place.rows is None:
+            header.append(f" waiting for Redis{age} ", "black on yellow")
+        where = f"{self._client.address}  namespace {self._client.namespace}"
+        header.append(f"{' ' * bool(header)}{printable(where)}")
+        said = [self._news] if now < self._news_until else []
+        said += [Text(f"stale: {printable(place.failure)}", "bold red")] if place.failure else []
+        self._parts["server"].update(header)
+        self._parts["status"].update(Text("\n").join(said))
+
+    def _keys(self) -> Text:
+        """Only those that would do something on this row."""
+        row = self.place.row
+        offered = row.actions() if row and self._may_write else {}
+        keys = [f"{KEYS[verb]} {verb}" for verb in offered] + ["v payload"] * bool(
+            row and row.payload
+        )
+        keys += ["Enter open"] * bool(row and row.open) + ["Esc back"] * (len(self.places) > 1)
+        keys += ["/ filter", "s sort"]
+        mode = ("WRITE  ", "bold red") if self._may_write else ("read-only  ", "green")
+        while (
+            keys[1:] and len("  ".join([mode[0], *keys, "? help", "q quit"])) > self.size.width + 2
+        ):
+            keys.pop()
+        return Text.assemble(mode, "  ".join([*keys, "? help", "q quit"]))
 
     def _draw(self) -> None:
         place = self._rows.place = self.place
         path = " > ".join(each.page.title for each in self.places)
-        remarks = [place.page.remark, place.filter and f"/{place.filter}"]
-        title = Text.assemble((printable(f"{self._namespace}: {path}"), "bold"), no_wrap=True)
+        order = f"by {place.sorted_by}" * bool(place.sorted_by) + " reversed" * place.is_reversed
+        remarks = [place.page.remark, place.filter and f"/{place.filter}", order.strip()]
+        title = Text.assemble((printable(path), "bold"), no_wrap=True)
         title.append(printable("".join(f"  {remark}" for remark in remarks if remark)))
-        offered = place.row.actions() if place.row and self._may_write else {}
-        changes = "".join(f"  {'R' if verb == 'reclaim' else verb[0]} {verb}" for verb in offered)
-        keys = f"? help  q quit  / filter{changes}" if changes else _KEYS
-        mode = ("WRITE  ", "bold red") if self._may_write else ("read-only  ", "green")
         self._parts["title"].update(title)
         self._parts["details"].update(Text("\n").join(place.row.details() if place.row else ()))
-        self._parts["status"].update(self._status(time.monotonic()))
-        self._parts["keys"].update(Text.assemble(mode, keys))
+        self._parts["keys"].update(self._keys())
+        self._draw_state(time.monotonic())
         self._rows.refresh()
 
     def _arrive(self) -> None:
@@ -174,6 +195,26 @@ class Top(App[None]):
         if (row := self.place.row) and row.open:
             self.places.append(Place(row.open()))
             self._arrive()
+
+    def action_payload(self) -> None:
+        if (row := self.place.row) and row.payload:
+            self.places.append(Place(row.payload()))
+            self._arrive()
+        else:
+            self._tell("only a message has a payload")
+
+    def action_sort(self) -> None:
+        self.place.sort_by_next_column()
+        self._show_from_the_top()
+
+    def action_reverse(self) -> None:
+        self.place.is_reversed = not self.place.is_reversed
+        self._show_from_the_top()
+
+    def _show_from_the_top(self) -> None:
+        self.place.sift()
+        self.place.cursor = 0
+        self._draw()
 
     def action_leave(self) -> None:
         if self.place.filter or self._filter.has_class("open"):

@@ -17,15 +17,19 @@ Up, Down, j, k   move; also PgUp, PgDn, Home and End
 Enter            look into a queue, a state, a reason or a message
 Esc              clear the filter, or go back
 /                filter by name or text
+s, S             sort by the next column; reverse the order
+v                show this message's payload, which may hold secrets
 q                quit
 
 With --write, each after a question that shows the equal command:
 r                retry this message, this reason or this state
 c                cancel this message
+x                quarantine this message
 p                pause or resume this queue
 R                reclaim: a queue's expired claims, or all of an owner's
 
-! marks a queue with a problem. TREND is its pending count.
+! and ? mark a queue with a problem. TREND is its pending count.
+A narrow screen leaves out TREND, and then the rates.
 
 Esc closes this."""
 

@@ -12,10 +12,11 @@ from qctl.cli.top import pages
 from qctl.cli.top.actions import Action, Actions
 from qctl.cli.top.pages import MOST_ROWS, Page, Row
 from qctl.client import Client
-from qctl.foreign.survey import Surveyed
-from qctl.text import counted, printable
+from qctl.health.survey import Surveyed
+from qctl.text import command, counted, printable, shell_word
 
-_COLUMNS = {"PENDING": "pending", "CLAIMED": "held", "STUCK": "stuck", "FAILED": "failed"}
+_COLUMNS = {"PENDING": "pending", "DELAYED": "delayed", "CLAIMED": "held", "EXPIRED": "stuck"}
+_COLUMNS |= {"FAILED": "failed", "WORKERS": "workers"}
 
 
 class AllQueues(pages.Queues):
@@ -24,42 +25,41 @@ class AllQueues(pages.Queues):
         self._older_than = older_than
 
     def look(self) -> list[Row]:
-        own = super().look()
+        own = self.views()
         found = self._client.survey(match=self._match, older_than=self._older_than)
         self.problem = self.problem or next(iter(found.errors), None)
         is_own = {(system, self._client.namespace) for system in ("qctl", "utopia")}
         others = [each for each in found.queues if (each.system, each.prefix) not in is_own]
-        rows = sorted([*own, *map(self._other_row, others)], key=lambda row: not _is_marked(row))
-        self.remark = (
-            f"{counted(len(rows), 'queue')}, {sum(map(_is_marked, rows)):,} with a problem"
-        )
-        return rows
+        self.remark = pages.remark_on([*own, *others])
+        rows = [(view.has_problem, self.row(view)) for view in own]
+        rows += ((each.has_problem, self._other_row(each)) for each in others)
+        return [row for _, row in sorted(rows, key=lambda pair: not pair[0])]
 
     def _other_row(self, each: Surveyed) -> Row:
         cells = {"QUEUE": survey.name_cell(each)}
         cells |= {heading: survey.cell(each, name) for heading, name in _COLUMNS.items()}
         cells["OLDEST"] = table.age_cell(each.oldest_pending_seconds)
-        cells["WORKERS"] = survey.cell(each, "workers")
+        values = {heading: getattr(each, name) for heading, name in _COLUMNS.items()}
         return Row(
             (each.system, each.prefix, each.queue, each.group),
             cells,
-            partial(pages.findings, each.title, each.error, each.findings),
+            partial(pages.findings, each.title, each),
             partial(StuckJobs, self._client, each),
             partial(_actions, self._client, each),
+            values | {"OLDEST": each.oldest_pending_seconds},
         )
-
-
-def _is_marked(row: Row) -> bool:
-    return row.cells["QUEUE"].plain.startswith("!")
 
 
 def _actions(client: Client, each: Surveyed) -> Actions:
     """A stream's rescue needs a choice, which its details suggest."""
     offered: Actions = {}
     for finding in each.findings:
-        if finding.topic in ("stuck", "failed") and finding.fix and each.group is None:
-            failed = finding.topic == "failed"
-            offered["retry" if failed else "reclaim"] = _rescue(client, each, failed, finding.fix)
+        if finding.topic in ("stuck", "expired", "failed") and finding.fix and each.group is None:
+            failed, fix = finding.topic == "failed", finding.fix
+            if each.system == "qctl":  # its findings suggest other commands than a rescue
+                flags = f"--prefix {shell_word(each.prefix)}" + " --failed" * failed
+                fix = command("rescue qctl", each.queue, flags)
+            offered["retry" if failed else "reclaim"] = _rescue(client, each, failed, fix)
     return offered
 
 
@@ -92,6 +92,7 @@ class StuckJobs(Page):
                 name: Text(text) for name, text in said if text and name in (*self.elastic, "AGE")
             }
             details = [Text(printable(text)) for text in (job.id, job.task, job.obstacle) if text]
-            rows.append(Row((job.id, number), cells, details.copy, None, actions))
+            age = {"AGE": job.age_seconds}
+            rows.append(Row((job.id, number), cells, details.copy, None, actions, age))
         self.remark = "the first " * (len(rows) == MOST_ROWS) + counted(len(rows), "stuck job")
         return rows

@@ -8,6 +8,8 @@ from textual.widget import Widget
 
 from qctl.cli.top.pages import Page, Row
 
+_ENOUGH_FOR_A_NAME = 20  # columns
+
 
 @dataclass
 class Place:
@@ -18,10 +20,13 @@ class Place:
     shown: list[Row] = field(default_factory=list)
     widths: dict[str, int] = field(default_factory=dict)
     filter: str = ""
+    sorted_by: str | None = None  # a heading. None is the page's own order
+    is_reversed: bool = False
     cursor: int = 0
     top: int = 0
     seen_at: float = 0
     failure: str = ""
+    is_outage: bool = False  # the failure is that Redis, or a shard, cannot be reached
 
     @property
     def row(self) -> Row | None:
@@ -44,11 +49,28 @@ class Place:
                 text in row.cells[n].plain.casefold() for n in self.page.elastic if n in row.cells
             )
         ]
+        if (heading := self.sorted_by) in self.widths:
+            self.shown.sort(key=lambda row: _sort_key(row, heading or ""))
+        if self.is_reversed:
+            self.shown.reverse()
         found = (number for number, row in enumerate(self.shown) if row.key == key)
         self.move(next(found, self.cursor) - self.cursor)
 
+    def sort_by_next_column(self) -> None:
+        """After the last column comes the page's own order again."""
+        headings = [None, *(name for name in self.widths if name not in ("", "TREND"))]
+        at = headings.index(self.sorted_by) if self.sorted_by in headings else 0
+        self.sorted_by, self.is_reversed = headings[(at + 1) % len(headings)], False
+
     def move(self, steps: int) -> None:
         self.cursor = max(0, min(self.cursor + steps, len(self.shown) - 1))
+
+
+def _sort_key(row: Row, heading: str) -> tuple[float, str]:
+    """Figures go from the largest down, and text from A to Z."""
+    if heading in row.values:
+        return -(row.values[heading] or 0), ""
+    return 0, row.cells.get(heading, Text()).plain.lstrip("!? ").casefold()
 
 
 class Rows(Widget):
@@ -64,16 +86,28 @@ class Rows(Widget):
             min(place.top, place.cursor, max(0, len(place.shown) - height)),
         )
         widths = self._fitted(place.widths)
-        lines = [self._line({name: Text(name, "bold") for name in widths}, widths)]
+        lines = [self._line({name: self._heading(name) for name in widths}, widths)]
         for number, row in enumerate(place.shown[place.top : place.top + height], place.top):
             lines.append(self._line(row.cells, widths))
             if number == place.cursor:
                 lines[-1].stylize("on #2b4a6f bold")
         return Text("\n", no_wrap=True, overflow="crop").join(lines)
 
+    def _heading(self, name: str) -> Text:
+        return Text(name, "bold reverse" if name == self.place.sorted_by else "bold")
+
+    def _without_dispensable(self, natural: dict[str, int]) -> dict[str, int]:
+        page, widths = self.place.page, dict(natural)
+        for group in page.dispensable:
+            beyond = sum(max(0, widths[name] - _ENOUGH_FOR_A_NAME) for name in page.elastic)
+            is_too_wide = sum(widths.values()) - beyond + len(widths) - 1 > self.size.width
+            if is_too_wide and self.place.sorted_by not in group:
+                widths = {name: width for name, width in widths.items() if name not in group}
+        return widths
+
     def _fitted(self, natural: dict[str, int]) -> dict[str, int]:
         """The widest column of text gives way. The details have what it cuts."""
-        widths = dict(natural)
+        widths = self._without_dispensable(natural)
         elastic = [name for name in self.place.page.elastic if name in natural]
         widths |= {name: min(widths[name], self.size.width) for name in elastic}
         for _ in range(sum(widths.values()) + len(widths) - 1 - self.size.width if elastic else 0):

@@ -1,5 +1,6 @@
 """Names and counts the keys of PHP workers. Changes nothing."""
 
+import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,6 +16,9 @@ from qctl.text import counted
 
 NAMESPACES = ("utopia-queue", "{utopia-queue}")
 LISTS = ("processing", "failed", "dead", "poison")
+IN_ORDER = "To keep this queue in order, stop its workers first"
+
+is_ordered = re.compile(r"database_.*|v1-database").fullmatch  # Appwrite's schema changes
 
 _PAGE = 5000  # pids a read
 _HEARTBEATS_CHECKED = 1000

@@ -1,6 +1,8 @@
 """Utopia, as one system among the others. Its rescue makes the moves of `qctl utopia`."""
 
+import re
 from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import Any, Self
 
@@ -8,15 +10,30 @@ from qctl.connection.scan import Page
 from qctl.connection.store import text
 from qctl.foreign.own import OnPendingList
 from qctl.foreign.server import Server, pages_of
-from qctl.foreign.system import CAUTIOUS_AGE, Choice, Counts, Job, Sample, Sign, Stored, Verdict
+from qctl.foreign.system import (
+    CAUTIOUS_AGE,
+    Choice,
+    Counts,
+    Job,
+    OtherSystem,
+    Remark,
+    Sample,
+    Sign,
+    Stored,
+    Verdict,
+)
 from qctl.foreign.tally import Rescued
-from qctl.foreign.utopia import health, listing, move_envelopes, signs, state, sweep
+from qctl.foreign.utopia import bodies, listing, move_envelopes, signs, state, sweep
 from qctl.foreign.utopia.move import Mover
+from qctl.format import envelope
 from qctl.ops.config import config
 from qctl.ops.filters import EVERYTHING
 
+# As lua/lib/ready.lua has it.
+_ready_at = re.compile(rb',"ready_at":([0-9]+)[\w":,\s]*}\s*$').search
 
-class Utopia(OnPendingList):
+
+class Utopia(OnPendingList, OtherSystem):
     """A job's handle is the name of its list, and its `state.Job` or, if reserved, its `Entry`."""
 
     name = "utopia"
@@ -48,22 +65,30 @@ class Utopia(OnPendingList):
         is_theirs = (
             keys.count
             or await state.is_shared(store)
-            or not await server.ask("EXISTS", store.keys.part("meta"))
+            or not await server.ask("EXISTS", *store.keys.all[1:])
             or (await state.count(store, server, None)).total
         )
         return [queue] if is_theirs else []
 
     async def counts(self, choice: Choice) -> Counts:
         stock = await state.count(self.store, self.server, self._job_keys)
-        length, oldest = await self.backlog()
-        found = [
-            self.finding(level, topic, said, self.own_command(verb, flags))
-            for level, topic, said, verb, flags in health.of_leftovers(stock)
-        ]
-        if stock.stuck and health.is_ordered(self.queue):
-            found.append(self.finding("note", "order", health.IN_ORDER))
-        more = {"quarantined": stock.poison}
-        return Counts(length, None, stock.failed + stock.dead, None, oldest, found, more)
+        pending, workers = self.store.keys.pending, self.store.keys.part("workers")
+        length, first, own_workers = await self.server.each(
+            [
+                ("LLEN", pending),
+                ("LINDEX", pending, -1),
+                ("ZCOUNT", workers, f"({self.server.now}", "+inf"),
+            ]
+        )
+        is_in_order = stock.stuck and state.is_ordered(self.queue)
+        return Counts(
+            length,
+            failed=stock.failed + stock.dead,
+            oldest_pending=_ready_since(first or b""),
+            is_served=bool(stock.processing or own_workers),
+            remarks=(Remark("order", state.IN_ORDER),) if is_in_order else (),
+            utopia=stock,
+        )
 
     async def jobs(self, choice: Choice) -> AsyncIterator[list[Job]]:
         if choice.failed:
@@ -130,7 +155,7 @@ class Utopia(OnPendingList):
         return list(map(self.stored_of, found))
 
     def is_for_the_front(self, choice: Choice) -> bool:
-        return not choice.failed or bool(health.is_ordered(self.queue))
+        return not choice.failed or bool(state.is_ordered(self.queue))
 
     async def rescue(self, jobs: Sequence[Job], choice: Choice, tally: Rescued) -> None:
         for name, handles in _by_list(jobs):
@@ -144,6 +169,14 @@ class Utopia(OnPendingList):
                 self._movers[name] = Mover(self.store, name, front=front, max_attempts=most)
             for batch in state.batches(handles):
                 await self._movers[name].move(batch, tally)
+
+
+def _ready_since(data: bytes) -> float | None:
+    """Since when a pending message could run, in ms."""
+    with suppress(envelope.Unreadable):
+        noted = _ready_at(data[-128:])
+        return 1000 * (int(noted[1]) if noted else bodies.head(data).timestamp) or None
+    return None
 
 
 def _by_list(jobs: Sequence[Job]) -> list[tuple[str, list[Any]]]:

@@ -12,6 +12,7 @@ from collections.abc import AsyncGenerator, Generator, Iterator
 from typing import Any, NoReturn
 
 from qctl.errors import PermanentFailure
+from qctl.format import checks
 from qctl.redaction import redacted_tail
 from qctl.worker.job import DONE, TAIL_BYTES, Job, Outcome, Snooze
 from qctl.worker.log import Log
@@ -85,13 +86,19 @@ class Judge:
             self._log.traceback(job, error)
         if failures:
             return Outcome("fail", "permanent failure", "; ".join(failures))
-        traceback_text = "".join(traceback.format_exception(error)).encode(errors="replace")
-        detail = redacted_tail(traceback_text, TAIL_BYTES).strip()
+        detail = _end_of_traceback(error)
         return Outcome("retry", f"exception {type(error).__name__}", detail)
 
     def end_if_forked(self, error: BaseException | None) -> None:
         if os.getpid() != self._pid:
             _leave_forked_child(error)
+
+
+def _end_of_traceback(error: BaseException) -> str:
+    """The text of an exception is cut at its end, so that its type and its first lines are kept."""
+    *frames, last = traceback.format_exception(error)
+    start = checks.reason(last, TAIL_BYTES // 2)
+    return redacted_tail("".join(frames).encode(errors="replace") + start, TAIL_BYTES).strip()
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

@@ -1,33 +1,17 @@
 import re
 import threading
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from qctl.connection.transport import Transport
-from qctl.monitor import discover, metrics
+from qctl.health import exporter
+from qctl.monitor import discover
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
-from tests.support.processes import qctl
-from tests.support.rig import Rig, envelope
-
-
-def samples(text):
-    return {
-        (sample.name, *(v for k, v in sorted(sample.labels.items()) if k != "queue_namespace")): (
-            sample.value
-        )
-        for family in text_string_to_metric_families(text)
-        for sample in family.samples
-    }
-
-
-def scrape(address):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://{address}/metrics") as reply:
-        return samples(reply.read().decode())
+from tests.support.metrics import samples, scrape, series
+from tests.support.processes import ROOT, qctl, run
+from tests.support.rig import Rig
 
 
 def findings(rig, code, *flags):
@@ -35,15 +19,16 @@ def findings(rig, code, *flags):
 
 
 def test_check_is_a_monitoring_plugin(rig):
-    rig.expired("a")
-    rig.push(envelope("b", timestamp=rig.now() // 1000 - 7200))
+    rig.fill("a")
     (line,) = rig.qctl("check", "--max-pending", 1).out.splitlines()
     said, data = line.split(" | ")
-    assert said.startswith("QCTL OK")
-    assert all(re.fullmatch(r"'[^'=]+'=\d+s?;;\d*;0", item) for item in data.split())
+    assert said == "QCTL OK - 1 queue within bounds"
+    assert all(re.fullmatch(r"'[^'=]+'=\d+s?;\d*;\d*;0", item) for item in data.split())
     assert "'jobs_pending'=1;;1;0" in data
-    assert "CRITICAL - jobs expired 1 > 0" in rig.qctl("check", code=2).out
-    assert "oldest pending 2h > 1h" in rig.qctl("check", "jobs", "--max-age", "1h", code=2).out
+    assert re.findall(r"jobs_(\w+)", data) == ["pending", "age", "expired", "failed", "quarantined"]
+    rig.expire(*rig.queue.claim(lease=60))
+    assert "CRITICAL - jobs: 1 lease expired" in rig.qctl("check", code=2).out
+    assert "; not counted: jobs expired |" in rig.qctl("check", "--max-expired", "off").out
 
 
 def test_whatever_check_cannot_tell_is_unknown(solo):
@@ -77,9 +62,9 @@ def test_metrics_show_a_queue_that_is_not_served(solo):
 
 def test_metrics_listens_on_loopback_and_reports_an_outage(own, server):
     own.fill("a")
-    exporter = own.start("metrics", "--listen", 0)
-    wait_until(lambda: exporter.err, "it to listen")
-    (address,) = re.findall(r"127\.0\.0\.1:\d+", exporter.err)
+    served = own.start("metrics", "--listen", 0)
+    wait_until(lambda: served.err, "it to listen")
+    (address,) = re.findall(r"127\.0\.0\.1:\d+", served.err)
     assert scrape(address)["qctl_messages", "jobs", "pending"] == 1
     assert "cannot listen" in own.qctl("metrics", "--listen", address, code=2).err
     server.kill()
@@ -87,10 +72,37 @@ def test_metrics_listens_on_loopback_and_reports_an_outage(own, server):
     server.start()
 
 
+def test_a_replica_that_has_lost_its_primary_is_not_up(box):
+    primary, replica = servers.replicated(box)
+    qctl("publish", "jobs", "x", "--replicas", 1, "-u", primary.url)
+    assert samples(qctl("metrics", "-u", replica.url).out)["qctl_up",] == 1
+    primary.kill()
+    wait_until(lambda: servers.info(replica)["master_link_status"] == "down", "the link to fail")
+    found = samples(qctl("metrics", "-u", replica.url).out)
+    assert (found["qctl_up",], found["qctl_finding", "stale-replica", "unknown", "server"]) == (
+        0,
+        1,
+    )
+
+
+def test_prometheus_accepts_the_metrics_and_adds_none_of_their_labels(solo):
+    solo.failed("a")
+    solo.redis.xgroup_create("orders", "billing", mkstream=True)
+    text = solo.qctl("metrics", "--foreign").out
+    run(["promtool", "check", "metrics"], stdin=text.encode())
+    labels = {label for each in series(text) for label in each.labels}
+    added = {"job", "instance", "group", "namespace", "pod", "container", "service", "endpoint"}
+    assert "consumer_group" in labels and not labels & added
+
+
+def test_the_alert_rules_pass_their_tests():
+    assert "SUCCESS" in run(["promtool", "test", "rules", ROOT / "examples/alerts.test.yml"]).out
+
+
 def test_doctor_passes_a_safe_server(box):
     primary, _ = servers.replicated(box, *servers.AOF, "--maxmemory", "100mb")
     with Rig(primary.url) as rig:
-        rig.queue.publish("x" * 300_000)
+        rig.queue.publish("x" * 300_000, delay=3600)
         found = findings(rig, 0)
     assert {finding["level"] for finding in found.values()} == {"ok"}
     assert set(found) >= {"version", "eviction", "evicted", "persistence", "memory", "replicas"}
@@ -107,20 +119,14 @@ def test_doctor_names_each_danger_with_its_fix(box):
         rig.redis.set("cache", "x", ex=3600)
         rig.redis.config_set("maxmemory", 1)
         rig.redis.ping()
-        assert findings(rig, 8)["memory"]["level"] == "problem"
+        assert findings(rig, 8)["memory"]["level"] == "warning"
         rig.redis.config_set("maxmemory", 0)
         rig.redis.config_set("maxmemory-policy", "allkeys-lru")
         found = findings(rig, 8)
-        problems = {topic for topic, finding in found.items() if finding["level"] == "problem"}
-        assert problems == {
-            "eviction",
-            "evicted",
-            "persistence",
-            "unleased",
-            "inconsistent",
-            "counter",
-        }
-        assert "--id-retention" in found["id-retention"]["fix"]
+        problems = {t: f["level"] for t, f in found.items() if f["level"] not in ("ok", "note")}
+        warnings = "eviction", "evicted", "persistence", "counter"
+        assert problems == dict.fromkeys(warnings, "warning") | {"inconsistent": "critical"}
+        assert "with 2 id records" in found["bytes"]["text"]
         assert all(finding["fix"] for finding in found.values() if finding["level"] != "ok")
         assert "loses every message" in rig.qctl("doctor", code=8).out
         rig.queue.drain()
@@ -145,7 +151,7 @@ def test_doctor_sees_a_log_that_is_not_synced(own, setting, value):
     for each in ({"appendfsync": "always"} | {setting: value}).items():
         own.redis.config_set(*each)
     found = findings(own, 8)["persistence"]
-    assert (found["level"], setting in found["fix"]) == ("problem", True)
+    assert (found["level"], setting in found["fix"]) == ("warning", True)
     assert "--fsync" not in found["fix"]
 
 
@@ -173,8 +179,8 @@ def test_scrapes_share_one_scan_and_do_not_wait_for_the_next(own, monkeypatch):
         return await names(transport, **options)
 
     monkeypatch.setattr(discover, "names", slow_scan)
-    monkeypatch.setattr(metrics, "_WAIT_FOR_A_SCAN", 0.05)
-    monkeypatch.setattr(metrics, "_REST_OF_A_SCAN", 0)
+    monkeypatch.setattr(exporter, "_WAIT_FOR_A_SCAN", 0.05)
+    monkeypatch.setattr(exporter, "_REST_OF_A_SCAN", 0)
     address = f"127.0.0.1:{own.client.serve_metrics(0)}"
     with ThreadPoolExecutor(8) as pool:
         first = pool.map(scrape, [address] * 8)

@@ -7,18 +7,12 @@ import pytest
 
 from qctl.connection.transport import Transport
 from qctl.testing.sandbox import wait_until
+from tests.health.situations import HOUR, backlog, overdue
 from tests.support.rig import envelope
-
-HOUR = 3600
 
 
 def topics(rig):
     return {finding.topic: finding.level for finding in rig.client.inspect(rig.name)[0].findings}
-
-
-def overdue(rig, seconds):
-    tokens = rig.redis.zrange(rig.keys["delayed"], 0, -1)
-    rig.redis.zadd(rig.keys["delayed"], dict.fromkeys(tokens, rig.now() - 1000 * seconds))
 
 
 def age(rig):
@@ -29,29 +23,29 @@ def test_a_backlog_that_nobody_serves_is_marked_and_more_so_with_age(rig):
     rig.fill("a")
     assert topics(rig) == {"unserved": "note"}
     rig.push(envelope("old"))
-    assert topics(rig) == {"unserved": "problem"}
+    assert topics(rig) == {"unserved": "critical"}
     assert "! jobs: nobody serves its backlog of 2" in rig.qctl("inspect").out
     assert rig.run("inspect").record.items() >= {("workers", 0), ("unserved", True)}
-    assert "under no threshold: jobs unserved" in rig.qctl("check").out
-    assert "jobs workers 0 < 1" in rig.qctl("check", "--min-workers", 1, code=2).out
+    assert "jobs: 0 workers, fewer than 1" in rig.qctl("check", "--min-workers", 1, code=2).out
     rig.queue.pause()
     assert topics(rig) == {"paused": "note"}
 
 
 def test_a_claim_loop_is_somebody_until_it_has_been_still_for_a_while(solo):
-    solo.push(*map(envelope, "abc"))
+    backlog(solo, 600)
     (claim,) = solo.queue.claim(lease=60)
     assert topics(solo) == {}
     solo.queue.ack(claim)
     assert topics(solo) == {}
-    solo.redis.zincrby(solo.keys["settled"], -61_000, f"{claim.receipt}:ack")
-    assert topics(solo) == {"unserved": "problem"}
+    for level, milliseconds in (("note", 61_000), ("critical", 240_000)):
+        solo.redis.zincrby(solo.keys["settled"], -milliseconds, f"{claim.receipt}:ack")
+        assert topics(solo) == {"unserved": level}
 
 
 def test_a_worker_that_has_stopped_is_nobody_at_once(solo):
-    solo.push(*map(envelope, "abc"))
+    backlog(solo, 600)
     solo.work("true", "--max-jobs", 1).wait()
-    assert topics(solo) == {"unserved": "problem"}
+    assert topics(solo) == {"unserved": "note"}
 
 
 def test_one_drain_moves_all_that_is_due_and_says_so(solo):
@@ -78,7 +72,7 @@ def test_php_workers_and_consumers_that_leave_no_trace_are_somebody(solo, monkey
     async def pop(transport, seconds):
         solo.redis.rpop(solo.keys["pending"])
 
-    solo.push(*map(envelope, "abc"))
+    backlog(solo, 600)
     solo.foreign = None
     solo.redis.lpush(f"{solo.namespace}.processing.jobs", "pid")
     assert "unserved" not in topics(solo)
@@ -91,9 +85,9 @@ def test_an_overdue_message_counts_from_its_due_time_before_and_after_it_is_move
     rig.fill("a", delay=HOUR)
     assert (rig.queue.inspect().due, age(rig)) == (0, 0)
     overdue(rig, 2 * HOUR)
-    assert (rig.run("inspect").record["due"], topics(rig)) == (1, {"overdue": "problem"})
+    assert (rig.run("inspect").record["due"], topics(rig)) == (1, {"overdue": "critical"})
     for _ in range(2):
-        assert "2h > 1h" in rig.qctl("check", "--max-age", "1h", code=2).out
+        assert re.search("(up to|oldest) 2h", rig.qctl("check", "--max-age", "1h", code=2).out)
         rig.queue.drain()
 
 
@@ -125,40 +119,11 @@ def test_the_oldest_claim_is_found_whatever_its_deadline(rig, others):
     rig.age(*rig.claimed("a", lease=9 * HOUR, owner="web-3:7"), seconds=2 * HOUR)
     record = rig.run("inspect").record
     assert (record["oldest_claim_seconds"] // HOUR, record["oldest_claim_owner"]) == (2, "web-3:7")
-    assert topics(rig) == {"long-job": "note" if others else "problem"}
-    assert "longest job 2h > 1h" in rig.qctl("check", "--max-job-time", "1h", code=2).out
-
-
-@pytest.mark.parametrize(
-    ("flag", "ok", "warning", "critical"),
-    [
-        ("--max-pending", "2,3", "1,2", "0,1"),
-        ("--max-failed", "1,1", "0,1", "0"),
-        ("--max-expired", "1,2", "0,1", "0,0"),
-        ("--max-quarantined", "1,2", "0,1", "0,0"),
-        ("--max-age", "1h, 90m", "1h,3h", "30m,1h"),
-        ("--max-job-time", "3h,4h", "1h,3h", "30m,1h"),
-        ("--min-workers", "0,0", "1,0", "2,1"),
-    ],
-)
-def test_every_threshold_can_warn(solo, flag, ok, warning, critical):
-    solo.failed("f")
-    solo.queue.quarantine(*solo.claimed("q"))
-    solo.age(*solo.expired("e"), seconds=2 * HOUR)
-    solo.push(*(envelope(id, timestamp=solo.now() // 1000 - 2 * HOUR) for id in "ab"))
-    assert solo.run("check", flag, ok).record["status"] == "ok"
-    assert solo.run("check", flag, warning, code=1).record["status"] == "warning"
-    assert solo.run("check", flag, critical, code=2).record["status"] == "critical"
-
-
-def test_a_warning_shows_in_the_performance_data_and_hides_nothing_worse(solo):
-    solo.fill("ab")
-    line = solo.qctl("check", "--max-pending", "1,5", "--min-workers", "1,0", code=1).out
-    assert line.startswith("QCTL WARNING - jobs pending 2 > 1; jobs workers 0 < 1 | ")
-    assert "'jobs_pending'=2;1;5;0" in line and "'jobs_workers'=0;1:;0:;0" in line
-    solo.qctl("check", "jobs", "typo", "--max-pending", "1,5", code=3)
-    for wrong in ("5,1", "1,000", "1,2,3", ",1", "-1", "1.5"):
-        assert "UNKNOWN" in solo.qctl("check", "--max-pending", wrong, code=3).out
+    assert topics(rig) == {"long-job": "critical"}
+    assert (
+        "run for 2h on web-3:7, more than 1h"
+        in rig.qctl("check", "--max-job-time", "1h", code=2).out
+    )
 
 
 def test_200_queues_read_well_at_80_columns(own):

@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from qctl.connection.transport import Transport
-from qctl.foreign import scan, survey
+from qctl.foreign import scan
 from qctl.foreign.own import OnPendingList
 from qctl.foreign.scan import Scanned, Wanted
-from qctl.foreign.survey import Survey
+from qctl.health import survey
+from qctl.health.read_server import Servers
+from qctl.health.survey import Survey
 
 
 class Others(NamedTuple):
@@ -27,6 +29,8 @@ class Others(NamedTuple):
         }
         return replace(found, places=places)
 
-    async def look(self, transport: Transport, found: Scanned | None = None) -> Survey:
+    async def look(
+        self, transport: Transport, servers: Servers, found: Scanned | None = None
+    ) -> Survey:
         found = found or await self.scan(transport)
-        return await survey.survey(transport, found, self.wanted, self.older_than)
+        return await survey.survey(transport, servers, found, self.wanted, self.older_than)

@@ -1,0 +1,46 @@
+"""What it costs to record rates and durations, against the last commit that recorded none."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+
+from bench.setting import HERE, Row, Setting, at_most, run
+from tests.support.rig import envelope
+
+BEFORE = "ac7ef34"
+ROUNDS = 201  # short ones, since the machine's speed drifts by more than the cost
+
+
+def recording(s: Setting) -> Iterator[Row]:
+    earlier = s.box.folder / BEFORE
+    earlier.mkdir()
+    run("tar", "-x", "-C", earlier, stdin=run("git", "-C", HERE.parent, "archive", BEFORE))
+    with _start(s, HERE.parent) as now, _start(s, earlier) as before:
+        for slots, count in ((1, 500), (32, 4000)):
+            ratios = []
+            for number in range(ROUNDS):
+                sides = (now, before) if number % 2 else (before, now)
+                seconds = {side: _time(s, side, slots, count) for side in sides}
+                ratios.append(seconds[now] / seconds[before])
+            low, median, high = statistics.quantiles(ratios)
+            work, spread = f"Worker, concurrency {slots}", f"quartiles {low:.2f}x to {high:.2f}x"
+            yield at_most(work, spread, median, 1.03, f"({median:.3f}) its time without")
+
+
+def _start(s: Setting, tree: os.PathLike[str]) -> "subprocess.Popen[str]":
+    command = [sys.executable, HERE / "timed_worker.py", s.server.url]
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": tree}, text=True, **streams)
+
+
+def _time(s: Setting, side: "subprocess.Popen[str]", slots: int, count: int) -> float:
+    """The messages have waited a minute, since a wait of 0 s costs one write less."""
+    s.empty()
+    published = s.redis.time()[0] - 60
+    payloads = map(json.loads, s.lines(count).read_text().splitlines())
+    s.redis.lpush("qctl.queue.jobs", *(envelope(p["id"], p, published) for p in payloads))
+    print(slots, count, file=side.stdin, flush=True)
+    return float(side.stdout.readline())

@@ -1,0 +1,269 @@
+"""Incidents and their healthy look-alikes. Each function stages one on an empty queue."""
+
+from qctl.connection import blocking
+from qctl.ops import workers
+from tests.support.rig import envelope
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+
+INCIDENTS, HEALTHY, OF_THE_SERVER = {}, {}, {}
+
+
+def incident(table=INCIDENTS, **problems):
+    """The problems are levels by topic, with _ for its hyphen."""
+
+    def add(stage):
+        table[stage.__name__] = stage, {t.replace("_", "-"): level for t, level in problems.items()}
+        return stage
+
+    return add
+
+
+healthy = incident(HEALTHY)
+
+
+def backlog(rig, seconds, count=3):
+    since = rig.now() // 1000 - seconds
+    rig.push(*(envelope(f"waiting-{n}", timestamp=since) for n in range(count)))
+
+
+def worker(rig, owner="web-1:7", gone_for=None, progress=None, **said):
+    """A worker's report, sent as a worker sends it. It counts as dead `gone_for` seconds ago."""
+    report = {"owner": owner, "running": 1, "lease_ms": 1000 * DAY} | said
+    blocking.run(workers.send(rig.store, owner, 1000 * HOUR, report, progress or {}))
+    if gone_for is not None:
+        rig.redis.zadd(rig.keys["workers"], {owner: rig.now() - 1000 * gone_for})
+
+
+def running_job(rig, seconds, lease=DAY, owner="web-1:7"):
+    """Returns its receipt."""
+    rig.age(*rig.claimed("j", lease=lease, owner=owner), seconds=seconds)
+    return next(rig.queue.messages("claimed")).receipt
+
+
+def overdue(rig, seconds):
+    tokens = rig.redis.zrange(rig.keys["delayed"], 0, -1)
+    rig.redis.zadd(rig.keys["delayed"], dict.fromkeys(tokens, rig.now() - 1000 * seconds))
+
+
+def paused_for(rig, seconds):
+    rig.fill("a")
+    rig.queue.pause(reason="migration")
+    rig.redis.hincrby(rig.keys["meta"], "paused_at", -1000 * seconds)
+
+
+@incident(unserved="critical")
+def a_backlog_that_nobody_has_served_for_two_hours(rig):
+    rig.queue.config(max_attempts=3)
+    backlog(rig, 2 * HOUR)
+
+
+@incident(unserved="critical")
+def a_backlog_whose_worker_stopped_ten_minutes_ago(rig):
+    backlog(rig, 10 * MINUTE)
+    worker(rig, gone_for=10 * MINUTE, running=0, stopped=True)
+
+
+@healthy
+def a_fresh_backlog(rig):
+    rig.fill(range(1000))
+
+
+@healthy
+def a_deploys_restart(rig):
+    backlog(rig, 10 * MINUTE)
+    worker(rig, gone_for=20, running=0, stopped=True)
+
+
+@healthy
+def a_deploy_that_killed_a_worker_whose_successor_is_there(rig):
+    rig.claimed("a", lease=50, owner="old:7")
+    worker(rig, "old:7", gone_for=1)
+    worker(rig, "new:7", running=0)
+
+
+@healthy
+def a_busy_queue_that_keeps_up(rig):
+    rig.queue.ack(*rig.claimed(range(500)))
+    rig.claimed("abc", owner="web-1:7")
+    backlog(rig, 10 * MINUTE, count=500)
+    worker(rig)
+
+
+@incident(old_backlog="warning")
+def a_backlog_that_its_workers_do_not_keep_up_with(rig):
+    rig.claimed("a", owner="web-1:7")
+    backlog(rig, 2 * HOUR)
+    worker(rig)
+
+
+@healthy
+def a_nightly_backlog_that_may_wait(rig):
+    rig.queue.config(max_age="1d")
+    backlog(rig, 9 * HOUR)
+
+
+@incident(overdue="critical")
+def overdue_delayed_messages(rig):
+    rig.fill("ab", delay=HOUR)
+    overdue(rig, 10 * MINUTE)
+
+
+@healthy
+def delayed_messages_whose_time_has_not_come(rig):
+    rig.fill("ab", delay=DAY)
+
+
+@incident(long_job="critical")
+def a_hung_job_among_others_that_finish(rig):
+    running_job(rig, 2 * HOUR)
+    worker(rig)
+    rig.queue.ack(*rig.claimed("abc"))
+
+
+@incident(long_job="warning")
+def a_job_whose_progress_has_stopped(rig):
+    worker(rig, progress={running_job(rig, DAY): (rig.now() - 40_000 * MINUTE, "page 3")})
+
+
+@healthy
+def a_long_job_that_reports_progress(rig):
+    worker(rig, progress={running_job(rig, 5 * HOUR): (rig.now(), "page 9,000")})
+
+
+@incident(dead_worker="critical")
+def a_claim_whose_worker_is_dead(rig):
+    running_job(rig, MINUTE)
+    worker(rig, gone_for=30)
+
+
+@incident(expired="critical")
+def an_expired_lease(rig):
+    rig.expired("a")
+
+
+@incident(unleased="critical")
+def claims_with_no_lease_that_are_days_old(rig):
+    running_job(rig, 3 * DAY, lease=None)
+
+
+@healthy
+def a_claim_loop_with_no_lease_in_the_middle_of_a_job(rig):
+    running_job(rig, 10 * MINUTE, lease=None)
+    backlog(rig, 10 * MINUTE)
+
+
+@incident(failed="warning")
+def a_queue_full_of_failures(rig):
+    rig.failed(range(100))
+
+
+@healthy
+def a_retry_that_waits_for_its_backoff(rig):
+    rig.queue.config(backoff=(HOUR, HOUR))
+    rig.queue.reject(*rig.claimed("a"), retry=True)
+
+
+@incident(quarantined="critical")
+def a_quarantined_message(rig):
+    rig.queue.quarantine(*rig.claimed("a"))
+
+
+@incident(blocked_keys="critical", failed="warning")
+def a_blocked_key(rig):
+    rig.fill("ab", key="acme")
+    rig.queue.reject(*rig.queue.claim())
+
+
+@incident(paused="warning")
+def a_queue_left_paused(rig):
+    paused_for(rig, 5 * HOUR)
+
+
+@incident(paused="warning")
+def a_queue_that_an_earlier_release_left_paused(rig):
+    rig.redis.hset(rig.keys["meta"], mapping={"version": 1, "paused": 1})
+    backlog(rig, 5 * HOUR)
+
+
+@healthy
+def a_short_pause(rig):
+    paused_for(rig, 10 * MINUTE)
+    backlog(rig, 10 * MINUTE)
+
+
+@incident(rate_too_low="warning")
+def a_backlog_that_its_rate_limit_cannot_clear(rig):
+    rig.queue.config(rate="1/m")
+    rig.fill(range(1000))
+    worker(rig, running=0)
+
+
+@healthy
+def a_rate_limit_at_work(rig):
+    rig.queue.config(rate="1/m")
+    rig.fill(range(30))
+    rig.queue.ack(*rig.queue.claim())
+    worker(rig, running=0)
+
+
+@incident(lost_meta="critical")
+def a_lost_meta_key(rig):
+    rig.fill("ab")
+    rig.redis.delete(rig.keys["meta"])
+    rig.foreign = None
+
+
+@incident(missing="critical", stranded_keys="critical")
+def a_lost_followers_key(rig):
+    rig.fill("abc", key="acme")
+    rig.redis.delete(rig.keys["followers"])
+    rig.foreign = None
+
+
+@incident(inconsistent="critical")
+def a_lost_leases_key(rig):
+    rig.claimed("ab")
+    rig.redis.delete(rig.keys["leases"])
+    rig.is_broken = True
+
+
+@incident(id_retention="warning")
+def ids_that_are_kept_for_ever_past_their_bound(rig):
+    rig.queue.config(max_ids="5,off")
+    rig.queue.ack(*rig.claimed(range(6)))
+
+
+@healthy
+def as_many_ids_under_a_retention(rig):
+    ids_that_are_kept_for_ever_past_their_bound(rig)
+    rig.queue.config(id_retention=DAY)
+
+
+@incident(broken="unknown")
+def a_key_of_the_wrong_type(rig):
+    rig.fill("a")
+    rig.redis.set(rig.keys["failed"], "a string")
+    rig.is_broken = True
+
+
+@incident(OF_THE_SERVER, eviction="warning")
+def a_server_that_may_evict_keys(rig):
+    rig.fill("a")
+    rig.redis.config_set("maxmemory-policy", "allkeys-lru")
+
+
+@incident(OF_THE_SERVER, eviction="warning", evicted="warning")
+def a_server_that_has_evicted_keys(rig):
+    rig.fill("a")
+    rig.redis.set("cache", "x", ex=HOUR)
+    rig.redis.config_set("maxmemory-policy", "volatile-lru")
+    rig.redis.config_set("maxmemory", 1)
+    rig.redis.ping()
+    rig.redis.config_set("maxmemory", "1gb")
+
+
+@incident(OF_THE_SERVER, writes="critical", memory="warning")
+def a_full_server(rig):
+    rig.fill("a")
+    rig.redis.config_set("maxmemory", 1)

@@ -1,0 +1,152 @@
+"""A Redis key that is deleted or evicted is noticed, if that loses or strands a message."""
+
+import shlex
+
+import pytest
+
+from qctl.format import keys
+from qctl.ops import outbox, search
+from tests.health.situations import HOUR, worker
+from tests.support.rig import envelope
+
+OF_LOST_KEYS = {"inconsistent", "lost-meta", "missing", "stranded-keys"}
+# These hold no message, and no message waits for them.
+HARMLESS = {
+    *("ids", "settled", "wake", "woken", "journal", "outcomes", "ended", "cancels", "stats"),
+    *("workers", "reports", "arrived"),
+}
+
+
+def lost(rig):
+    (view,) = rig.client.inspect(rig.name)
+    return {f.topic: f for f in view.findings if f.topic in OF_LOST_KEYS and f.level == "critical"}
+
+
+def hand_on_undelivered(rig, id, monkeypatch):
+    async def no_delivery(*arguments):
+        return 0, 0, 0
+
+    with monkeypatch.context() as patch:
+        patch.setattr(outbox, "_deliver", no_delivery)
+        rig.fill([id], priority=True)
+        rig.queue.ack(*rig.queue.claim(), then="next", payload="x")
+
+
+def make_busy(rig, monkeypatch):
+    """Every key exists. Messages without an ordering key outnumber those with one."""
+    source = rig.sibling("source")
+    source.fill(["arrival"])
+    source.queue.move(rig.name, state="all")
+    rig.queue.config(track=True)
+    rig.queue.ack(*rig.queue.claim())
+    hand_on_undelivered(rig, "handed", monkeypatch)
+    rig.claimed(["cancelled"])
+    rig.queue.cancel("cancelled")
+    rig.fill(["blocker", "blocked"], key="stopped")
+    rig.queue.reject(*rig.queue.claim())
+    rig.queue.quarantine(*rig.claimed(["quarantined"]))
+    rig.fill(["head", "second", "third"], key="running")
+    rig.fill(["running"])
+    rig.queue.claim(lease=HOUR, count=2, owner="web-1:7")
+    rig.fill(["delayed"], delay=HOUR)
+    rig.fill(range(20))
+    rig.redis.rpush(rig.keys["woken"], "")
+    worker(rig)
+
+
+@pytest.mark.parametrize("part", ["pending", *keys.PARTS])
+def test_each_key_of_a_busy_queue_is_deleted_in_turn(rig, part, monkeypatch):
+    make_busy(rig, monkeypatch)
+    messages = {message.id for message in rig.queue.messages()}
+    assert lost(rig) == {}
+    assert rig.redis.delete(rig.keys[part]) == 1
+    rig.is_broken = True
+    assert bool(lost(rig)) == (part not in HARMLESS)
+
+    # The queue goes on, and makes the key anew. What was lost stays a finding.
+    rig.fill(["later"], key="other")
+    hand_on_undelivered(rig, "handed later", monkeypatch)
+    rig.queue.drain()
+    was_noticed = bool(lost(rig))
+    for state in ("failed", "quarantined", "delayed"):
+        rig.queue.retry(all=True, state=state)
+    rig.queue.drain(owner="web-1", force=True)
+    done = {claim.id for claim in rig.consume()}
+    handed_on = set(rig.sibling("next").ids())
+    is_whole = messages <= done and handed_on == {"handed", "handed later"}
+    assert is_whole or part not in HARMLESS
+    assert is_whole or was_noticed or rig.queue.inspect().quarantined  # as "broken state"
+
+
+def test_a_lost_meta_key_strands_no_keyed_message_and_stays_a_finding_until_config(rig):
+    rig.fill("abc", key="k", track=True)
+    rig.queue.config(max_attempts=2)
+    rig.redis.delete(rig.keys["meta"])
+    rig.is_broken = True
+    assert [claim.id for claim in rig.consume()] == ["a", "b", "c"]
+    assert rig.queue.status("c").state == "done"
+    rig.queue.pause(), rig.queue.resume()
+    rig.qctl(*shlex.split(lost(rig)["lost-meta"].fix)[1:])
+    assert lost(rig) == {}
+
+
+def test_a_meta_key_that_an_earlier_release_has_made_anew_is_noticed_and_mended(solo):
+    solo.fill("ab", key="k")
+    solo.redis.delete(solo.keys["meta"])
+    solo.redis.hset(solo.keys["meta"], "version", 1)
+    solo.foreign = None
+    solo.qctl(*shlex.split(lost(solo)["lost-meta"].fix)[1:])
+    assert ([claim.id for claim in solo.consume()], lost(solo)) == (["a", "b"], {})
+
+
+def test_a_loss_can_be_accepted_and_the_next_is_noticed(solo):
+    solo.foreign = None
+    for ids, total in (("abc", 3), ("d", 4)):
+        solo.fill(ids)
+        solo.redis.delete(solo.keys["pending"])
+        finding = lost(solo)["missing"]
+        assert finding.text.startswith(f"{total} messages are missing")
+        solo.qctl(*shlex.split(finding.fix)[1:])
+        solo.run("check")
+
+
+def test_on_a_queue_of_php_workers_only_what_they_cannot_take_counts_as_missing(solo):
+    solo.foreign = None
+    solo.failed("f")
+    solo.fill("abc")
+    solo.redis.rpop(solo.keys["pending"])
+    solo.redis.set(f"{solo.namespace}.stats.jobs.total", 1)
+    assert lost(solo) == {}
+    solo.push(*map(envelope, "xyz"))
+    solo.redis.delete(solo.keys["failed"])
+    assert lost(solo)["missing"].text.startswith("1 message is missing")
+
+
+def test_a_batch_that_an_earlier_release_has_delivered_is_not_missing(rig, monkeypatch):
+    for id in "ab":
+        hand_on_undelivered(rig, id, monkeypatch)
+        witness = rig.redis.hget(rig.keys["meta"], "outbox_latest")
+        rig.queue.drain()
+        assert not rig.redis.hexists(rig.keys["meta"], "outbox_latest")
+        rig.redis.hset(rig.keys["meta"], "outbox_latest", witness)  # that release leaves the field
+        assert lost(rig) == {}
+
+
+def test_a_follower_whose_turn_was_lost_is_seen_in_a_long_queue(solo):
+    solo.fill("ab", key="k")
+    solo.fill(range(2500))
+    solo.redis.delete(solo.keys["tickets"])
+    solo.is_broken = True
+    solo.queue.reclaim()
+    assert set(lost(solo)) == {"stranded-keys"}
+
+
+def test_a_key_whose_head_ends_during_the_search_is_not_stranded(solo, monkeypatch):
+    def ack_first(round):
+        solo.queue.ack(claim)
+        return sightings(round)
+
+    solo.fill("abc", key="k")
+    (claim,), sightings = solo.queue.claim(lease=60), search.Round.sightings
+    monkeypatch.setattr(search.Round, "sightings", ack_first)
+    assert lost(solo) == {}

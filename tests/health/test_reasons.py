@@ -1,0 +1,157 @@
+"""Why did they fail? Reasons on one line, and grouped by their pattern."""
+
+import random
+import traceback
+import uuid
+
+import pytest
+
+from qctl.format import reasons
+from qctl.testing import run_jobs
+
+
+def raised(error):
+    try:
+        try:
+            raise KeyError("the cause")
+        except KeyError as cause:
+            raise error from cause
+    except Exception as caught:
+        return f"exception {type(error).__name__}: {''.join(traceback.format_exception(caught))}"
+
+
+@pytest.mark.parametrize(
+    ("reason", "pattern"),
+    [
+        ("exit 1: SMTP timeout", None),
+        ("exit 137", None),
+        ("killed by signal 9", None),
+        (
+            "exit 22: curl: (22) The requested URL returned error: 503",
+            "exit 22: curl: (<*>) The requested URL returned error: 503",
+        ),
+        ("HTTP 429 for /v1/users/77?page=2", "HTTP 429 for <*>?page=<*>"),
+        (
+            "HTTPError: 404 Client Error for url: https://a.example/x/1.",
+            "HTTPError: 404 Client Error for url: <*>.",
+        ),
+        ("exit 1: 550 5.1.1 ada@example.org unknown", "exit 1: 550 5.1.1 <*> unknown"),
+        ("user 404 not found", "user <*> not found"),
+        ("order 6f1c2a9e-0b7d-4c55-9d0e-aaaaaaaaaaaa: no such row", "order <*>: no such row"),
+        ("digest deadbeef and 0x7f3a differ", "digest <*> and <*> differ"),
+        (
+            "connect to 10.0.3.7:5432 and [2001:db8::1]:53 failed",
+            "connect to <*> and [<*>]:<*> failed",
+        ),
+        ("mx.example.org gave up after 30.5s", "<*> gave up after <*>"),
+        ("[Errno 2] No such file: '/srv/a b.pdf'", "[Errno 2] No such file: <*>"),
+        ("can't read uploads/ada/cv.pdf, and I/O won't work", "can't read <*>, and I/O won't work"),
+        (
+            "psycopg2.errors.UniqueViolation at 2026-01-02 03:04:05",
+            "psycopg2.errors.UniqueViolation at <*>",
+        ),
+        ("rows 1, 2, 3 are bad", "rows <*> are bad"),
+        ("", "(no reason known)"),
+    ],
+)
+def test_patterns(reason, pattern):
+    assert reasons.pattern(reason) == (pattern or reason)
+    assert reasons.matches(reasons.pattern(reason), reason)
+
+
+NODE = """exit 1: /app/job.js:3
+    throw new TypeError("no such\\nuser");
+    ^
+
+TypeError: no such
+user
+    at send (/app/job.js:3:11)
+    at main (/app/job.js:9:1)
+
+Node.js v22.1.0"""
+JAVA = """exit 1: Exception in thread "main" java.lang.IllegalStateException: boom
+\tat Job.main(Job.java:3)
+Caused by: java.io.IOException: disk full
+\tat Job.write(Job.java:9)
+\t... 1 more"""
+
+
+@pytest.mark.parametrize(
+    ("reason", "summary"),
+    [
+        (raised(ValueError("bad")), "exception ValueError: ... ValueError: bad"),
+        (
+            raised(ValueError("2 errors in User\nname\n  Field required\n\n(See docs)")),
+            "exception ValueError: ... ValueError: 2 errors in User name Field required (See docs)",
+        ),
+        (raised(StopIteration("a\nb")), "exception StopIteration: ... StopIteration: a b"),
+        (
+            raised(ExceptionGroup("tasks", [OSError("disk\nfull")])),
+            "exception ExceptionGroup: ... OSError: disk full",
+        ),
+        (NODE, "exit 1: ... TypeError: no such user"),
+        (JAVA, "exit 1: ... Caused by: java.io.IOException: disk full"),
+        ("exit 3: starting\nno route\n", "exit 3: ... no route"),
+    ],
+    ids=["plain", "lines", "any name", "group", "node", "java", "no exception"],
+)
+def test_a_summary_shows_the_exception(reason, summary):
+    assert reasons.summary(reason) == summary
+
+
+def test_an_exception_whose_text_is_longer_than_a_reason_keeps_its_start(solo):
+    def handler(job):
+        raise ValueError("the query failed\n" + "a long line of SQL\n" * 500)
+
+    solo.queue.config(max_attempts=1)
+    solo.fill("a")
+    run_jobs(solo.queue, handler)
+    ((pattern, _),) = solo.queue.reasons()
+    assert pattern.startswith("exception ValueError: ... ValueError: the query failed a long line")
+
+
+def test_many_reasons_of_three_causes_make_three_groups_that_can_be_retried(rig):
+    chance = random.Random(3)
+    causes = [
+        lambda: f"exit 1: no mailbox user{chance.randrange(999)}@example.org",
+        lambda: (
+            f"exit 1: order {uuid.UUID(int=chance.getrandbits(128))} took {chance.random():.2f}s"
+        ),
+        lambda: raised(
+            ConnectionError(f"10.0.0.{chance.randrange(255)}:5432\nrefused '{chance.random()}'")
+        ),
+    ]
+    for n, claim in enumerate(rig.claimed(range(71))):
+        rig.queue.reject(claim, reason=causes[n % 4 % 3]())
+    groups = rig.run("inspect", "--by-reason").records
+    assert [group["count"] for group in groups] == [35, 18, 18]
+    assert all("<*>" not in g["example"] and g["first_at"] < g["last_at"] for g in groups)
+    shown = rig.qctl("inspect", "jobs", "--by-reason").out.splitlines()
+    assert shown[0].split(maxsplit=1) == ["35", "exit 1: no mailbox <*>"]
+    assert shown[1].strip() == f"example: {groups[0]['example']}" and "ago" in shown[2]
+    for group in groups:
+        retried = rig.run("retry", "--all", "--reason", group["reason"]).record["retried"]
+        assert retried == group["count"]
+
+
+def test_a_pattern_takes_no_message_of_a_longer_pattern(solo):
+    solo.failed("a", "no user 7")
+    solo.failed("b", "no user 8 in the directory")
+    solo.failed("c", "")
+    for pattern, ids in (
+        ("no user <*>", ["a"]),
+        ("(no reason known)", ["c"]),
+        ("no user", ["a", "b"]),
+    ):
+        assert [message.id for message in solo.queue.messages(reason=pattern)] == ids
+
+
+def test_the_finding_of_a_blocked_key_has_the_reason_of_its_failure(rig):
+    rig.redis.xadd(
+        rig.keys["failed"], {"envelope": "old", "id": "a", "reason": "an old one"}, id="1-0"
+    )
+    rig.foreign = None
+    rig.fill("ab", key="acme")
+    rig.queue.reject(*rig.queue.claim(), reason=raised(ValueError("no such table")))
+    said = "blocked by its failed message a: exception ValueError: ... ValueError: no such table"
+    assert said in rig.qctl("check", code=2).out
