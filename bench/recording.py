@@ -6,19 +6,20 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from bench.setting import HERE, Row, Setting, at_most, run
 from tests.support.rig import envelope
 
 BEFORE = "ac7ef34"
-ROUNDS = 201  # short ones, since the machine's speed drifts by more than the cost
+ROUNDS = 101  # short ones, since the machine's speed drifts by more than the cost
 
 
 def recording(s: Setting) -> Iterator[Row]:
     earlier = s.box.folder / BEFORE
     earlier.mkdir()
     run("tar", "-x", "-C", earlier, stdin=run("git", "-C", HERE.parent, "archive", BEFORE))
-    with _start(s, HERE.parent) as now, _start(s, earlier) as before:
+    with _on_one_core(s), _start(s, HERE.parent) as now, _start(s, earlier) as before:
         for slots, count in ((1, 500), (32, 4000)):
             ratios = []
             for number in range(ROUNDS):
@@ -27,7 +28,18 @@ def recording(s: Setting) -> Iterator[Row]:
                 ratios.append(seconds[now] / seconds[before])
             low, median, high = statistics.quantiles(ratios)
             work, spread = f"Worker, concurrency {slots}", f"quartiles {low:.2f}x to {high:.2f}x"
-            yield at_most(work, spread, median, 1.03, f"({median:.3f}) its time without")
+            yield at_most(work, spread, median, 1.03, f"({median - 1:+.1%}) its time without")
+
+
+@contextmanager
+def _on_one_core(s: Setting) -> Iterator[None]:
+    """With a core each, the time to wake an idle core varies by more than the cost."""
+    cores, pids = os.sched_getaffinity(0), (0, s.redis.info("server")["process_id"])
+    for pid in pids:
+        os.sched_setaffinity(pid, {min(cores)})
+    yield
+    for pid in pids:
+        os.sched_setaffinity(pid, cores)
 
 
 def _start(s: Setting, tree: os.PathLike[str]) -> "subprocess.Popen[str]":

@@ -8,6 +8,7 @@
 -- Repeat safe
 local bounds = require("lib.bounds")
 local queue = require("lib.queue")
+local record_runs = require("lib.record_runs")
 local settle = require("lib.settle")
 
 local kind, packed, receipts = ARGV[1], ARGV[3], bounds.arguments(4)
@@ -25,8 +26,8 @@ if packed ~= "" then
   queue.expect(queue.keys.outbox, "hash")
   upgrade.check("hand-on")
   queue.run_even_if_full()
-  return (hand_on(receipts[1], packed, result, kind))
+  return record_runs(receipts, (hand_on(receipts[1], packed, result, kind)))
 end
 
 queue.run_even_if_full()
-return (settle.ack(receipts, result, kind))
+return record_runs(receipts, (settle.ack(receipts, result, kind)))

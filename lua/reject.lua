@@ -8,6 +8,7 @@
 local bounds = require("lib.bounds")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
+local record_runs = require("lib.record_runs")
 local undone = require("lib.undone")
 
 local retry, reason, seed = ARGV[1] == "1", ARGV[2], tonumber(ARGV[3])
@@ -21,4 +22,4 @@ local settings = policy.read()
 math.randomseed(seed)
 
 queue.run_even_if_full()
-return (undone.reject(receipts, settings, retry, reason))
+return record_runs(receipts, (undone.reject(receipts, settings, retry, reason)))

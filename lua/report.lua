@@ -4,12 +4,14 @@
 --
 -- KEYS   the queue's
 -- ARGV   the worker's id, for how many ms it vouches (0 as it stops), its report, its jobs'
---        progress ("" for none), the time of their latest
+--        progress ("" for none), the time of their latest; the waits and the run times since
+--        its last report, each in JSON (see lib/record_times.lua)
 -- Reply  the time in ms
 -- Cost   O(log workers), and bounded pruning
--- Repeat safe
+-- Repeat safe, but it counts the waits and the run times again
 local clock = require("lib.clock")
 local queue = require("lib.queue")
+local record_times = require("lib.record_times")
 
 local KEEP_MS, MOST_DEAD, PRUNED_AT_ONCE = 3600000, 200, 100
 
@@ -30,6 +32,10 @@ else
   local latest = tonumber(redis.call("HGET", keys.reports, "progress_at")) or 0
   redis.call("HSET", keys.reports, id .. ":progress", progress,
     "progress_at", clock.digits(math.max(latest, progress_at)))
+end
+if queue.is_stamped then -- or the queue has been deleted since
+  record_times("wait:", cjson.decode(ARGV[6]))
+  record_times("run:", cjson.decode(ARGV[7]))
 end
 
 local surplus = math.max(redis.call("ZCOUNT", keys.workers, "-inf", clock.now) - MOST_DEAD,

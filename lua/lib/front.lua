@@ -38,8 +38,9 @@ function front.choose(count, max_attempts, holding)
       end
       local seconds = since ~= previous and tonumber(since)
       if seconds and seconds >= 1 then -- an envelope's times are whole seconds
-        seconds, last, previous = clock.seconds - seconds + seconds % 1, last + 2, since
-        waits[last - 1], waits[last] = seconds > 0 and 1000 * seconds or 0, 1
+        local ms = clock.ms - clock.ms % 1000 - 1000 * seconds
+        last, previous = last + 2, since
+        waits[last - 1], waits[last] = ms > 0 and ms or 0, 1
       elseif previous and since == previous then
         waits[last] = waits[last] + 1
       end

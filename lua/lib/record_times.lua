@@ -11,7 +11,7 @@ return function(kind, runs)
   local count, sum, bucket = 0, 0, nil
   for i = 1, #runs + 1, 2 do
     local ms = runs[i]
-    -- qctl/ops/samples.py has the same bounds. A table would cost every script an allocation.
+    -- qctl/ops/samples.py has the same bounds. A table would cost each claim an allocation.
     local found = ms and (ms <= 5 and "1" or ms <= 10 and "2" or ms <= 25 and "3"
       or ms <= 50 and "4" or ms <= 100 and "5" or ms <= 250 and "6" or ms <= 500 and "7"
       or ms <= 1000 and "8" or ms <= 2500 and "9" or ms <= 5000 and "10" or ms <= 10000 and "11"

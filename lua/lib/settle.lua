@@ -3,7 +3,6 @@ local bounds = require("lib.bounds")
 local claims = require("lib.claims")
 local clock = require("lib.clock")
 local queue = require("lib.queue")
-local record_times = require("lib.record_times")
 
 local keys = queue.keys
 local settle = {}
@@ -27,21 +26,6 @@ local function remember(verb, receipts)
       redis.call("ZREMRANGEBYRANK", keys.settled, 0, math.min(surplus, bounds.COUNT) - 1)
     end
   end
-end
-
--- A receipt begins with the time of its claim, which all claims of one script share.
-local function run_times(receipts)
-  local runs, last, previous = { nil, nil }, 0, nil
-  for i = 1, #receipts do
-    local claimed_at = receipts[i]:sub(1, 13)
-    if claimed_at ~= previous then
-      local ms = clock.ms - (tonumber(claimed_at) or clock.ms)
-      last, previous = last + 2, claimed_at
-      runs[last - 1], runs[last] = ms > 0 and ms or 0, 0
-    end
-    runs[last] = runs[last] + 1
-  end
-  return runs
 end
 
 -- Settles each receipt that still holds its claim. `move(claim)` puts the message in its new
@@ -94,9 +78,6 @@ function settle.each(verb, receipts, move)
   if #settled > 0 then
     claims.remove(settled)
     remember(verb, settled)
-    if not move or verb == "retry" or verb == "reject" then -- the others did not run to an end
-      record_times("run:", run_times(settled))
-    end
   end
   return statuses, bytes + passed, #settled, headers
 end

@@ -5,7 +5,6 @@ local clock = require("lib.clock")
 local front = require("lib.front")
 local pending = require("lib.pending")
 local queue = require("lib.queue")
-local record_times = require("lib.record_times")
 
 local keys = queue.keys
 
@@ -89,7 +88,6 @@ return function(settings, count, lease, owner, nonce, holding, is_full)
   end
   queue.count("claimed", taken)
   queue.count("quarantined", #unreadable)
-  record_times("wait:", waits)
 
   local due_in, outstanding = -1, -1
   if verdict then
@@ -105,5 +103,5 @@ return function(settings, count, lease, owner, nonce, holding, is_full)
   end
   -- A caller that could take nothing would only wake itself.
   pending.pass_on(stop ~= "empty" and taken + #unreadable > 0)
-  return { stop, chosen, deadline, #unreadable + broken, due_in, outstanding, tracked }
+  return { stop, chosen, deadline, #unreadable + broken, due_in, outstanding, waits, tracked }
 end

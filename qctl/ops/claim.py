@@ -48,6 +48,7 @@ class Taken(NamedTuple):
     outstanding: int
     unreadable: list[tuple[bytes, bytes]]
     tracked: Sequence[bytes]
+    waits: Sequence[int]
 
 
 def read(reply: list[Any]) -> Taken:
@@ -59,8 +60,8 @@ def read(reply: list[Any]) -> Taken:
         except envelope.Unreadable as problem:
             unreadable.append((receipt, checks.reason(f"unreadable: {problem}")))
             quarantined += 1
-    tracked = reply[6] if len(reply) > 6 else ()
-    taken = stop, messages, deadline, quarantined, due_in, outstanding, unreadable, tracked
+    waits, tracked = reply[6] if flat else (), reply[7] if len(reply) > 7 else ()
+    taken = stop, messages, deadline, quarantined, due_in, outstanding, unreadable, tracked, waits
     return tuple.__new__(Taken, taken)  # quicker than its own constructor
 
 

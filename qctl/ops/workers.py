@@ -1,7 +1,7 @@
 """What workers say of themselves and of their jobs. lua/report.lua stores it."""
 
 import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -39,12 +39,17 @@ class Report:
 
 
 async def send(
-    store: Store, worker: str, alive_ms: int, said: Mapping[str, Any], progress: Progress
+    store: Store,
+    worker: str,
+    alive_ms: int,
+    said: Mapping[str, Any],
+    progress: Progress,
+    timings: tuple[Sequence[float], Sequence[float]] = ((), ()),
 ) -> int:
-    """Returns the server's time."""
+    """Returns the server's time. `timings` are the waits and the run times to record."""
     latest = max((time for time, _ in progress.values()), default=0)
     details = json.dumps(said), json.dumps(progress) if progress else "", latest
-    return int(await store.write("report", worker, alive_ms, *details))
+    return int(await store.write("report", worker, alive_ms, *details, *map(json.dumps, timings)))
 
 
 async def reports(store: Store) -> list[Report]:

@@ -22,12 +22,14 @@ from qctl.worker.log import Log
 from qctl.worker.outage import Outage
 from qctl.worker.rules import Rules
 from qctl.worker.threads import Bell
+from qctl.worker.timings import Timings
 
 Ended = tuple[Job, Outcome, float]  # with the seconds that it took
 
 PATIENCE = 0.1  # of the transport; beyond it, a failure is an outage, and the worker's business
 _TELL_LIMIT_EVERY = 600  # seconds
 _ACKED = Status.ACKED  # an enum's member is slow to look up
+_REJECTED = (Status.FAILED, Status.RETRYING)
 # Outcomes that give the message back. Releasing a lost claim only confirms the loss.
 _RELEASED = ("shutdown", "unstarted", "outage", "lost")
 
@@ -40,6 +42,7 @@ class Lane:
         self.outage = Outage(log, store.name, rules.heartbeat)
         self.held: dict[str, Job] = {}  # by receipt, from claim to settlement
         self.settled_at: float | None = None
+        self.timings = Timings()
         self.bell = Bell()  # of the thread that dispatches for it
         self.emptied = Bell()  # of the thread that waits for its messages
         self.outgoing = Bell()  # of the thread that delivers its outbox
@@ -112,10 +115,13 @@ class Lane:
         if statuses:
             self.settled_at = self.asked_at
             self.count("acked", statuses.count(_ACKED))
-        is_heard = self._log.wants_routine()
+        is_heard, run_times = self._log.wants_routine(), self.timings.runs
+        self.timings.waits.extend(taken.waits)
         for at, status in enumerate(statuses):
             job, outcome, seconds = ended[at]
             del self.held[job._receipt]
+            if status is _ACKED or status in _REJECTED:
+                run_times.append(seconds)
             if is_heard or status is not _ACKED:
                 self._note_settlement(job, outcome, seconds, status)
         if (taken.stop == b"paused") != self._is_paused:

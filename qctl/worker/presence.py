@@ -52,7 +52,7 @@ class Presence:
             has_stopped, jobs = over.is_set(), lane.held.copy()
             progress = {r: told for r, job in jobs.items() if (told := self._runner.progress(job))}
             news = len(jobs), lane.settled_at, progress
-            is_due = has_stopped or news != said or monotonic() >= due
+            is_due = has_stopped or news != said or lane.timings.waits or monotonic() >= due
             # A finite run leaves no key behind for a mistyped name.
             if is_due and (lane.exists or not self._dispatcher.rules.is_finite):
                 try:
@@ -66,7 +66,8 @@ class Presence:
                     }
                     texts = {r: (dated(time), _line(text)) for r, (time, text) in progress.items()}
                     span, sent = 0 if has_stopped else alive_ms, monotonic()
-                    now = blocking.run(workers.send(store, self._id, span, report, texts))
+                    timings = lane.timings.take()  # they are lost with a report that fails
+                    now = blocking.run(workers.send(store, self._id, span, report, texts, timings))
                     said, due = news, sent + self._beat
                     if not dated(sent) - 1000 < now < dated(monotonic()) + 1000:
                         offset = 0  # a clock was set, or another server has taken over

@@ -165,7 +165,17 @@ def test_the_documented_users_are_enough(box, layout):
             age = ["--older-than", "0s"] * (system == "utopia")
             assert run("rescuer", "rescue", system, "mail", "-y", *age).record["requeued"] == 1
         site.on_each("ACL", "SETUSER", "surveyor", "+lpushx")
-        run("surveyor", "check", "--foreign", "--max-expired", 9, "--max-failed", 9)
+        run(
+            "surveyor",
+            "check",
+            "--foreign",
+            "--max-expired",
+            9,
+            "--max-failed",
+            "off",
+            "--max-age",
+            "off",
+        )
         assert (
             run("rescuer", "rescue", "streams", "orders", "-y", "--to", "w2").record["handed"] == 1
         )

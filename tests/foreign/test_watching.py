@@ -25,9 +25,9 @@ def test_check_covers_them_only_when_asked(site, kind):
     site.qctl("check", "--foreign", "--max-expired", "0,5", code=1)
     site.qctl("check", "--foreign", "own")
     queue.rescue()
-    site.qctl("check", "--foreign", "mail")
+    site.qctl("check", "--foreign", "mail", "--max-age", "off")
     assert (
-        site.client.check(foreign=True, max_pending=0)
+        site.client.check(foreign=True, max_pending=0, max_age="off")
         .problems[-1]
         .endswith("1 pending, more than 0")
     )
