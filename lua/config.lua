@@ -24,16 +24,20 @@ local operator, event, reason = ARGV[1], ARGV[2], ARGV[3]
 
 queue.open()
 
-local changes, needed, is_news = {}, {}, false
+local changes, needed, is_news, sets_policy = {}, {}, false, false
 for i = 4, #ARGV, 2 do
   changes[ARGV[i]] = ARGV[i + 1]
   needed[#needed + 1] = upgrade.needed_by(ARGV[i], ARGV[i + 1])
   local stored = redis.call("HGET", meta, ARGV[i]) or ARGV[i + 1] == "" and "" or "0"
   is_news = is_news or stored ~= ARGV[i + 1]
+  sets_policy = sets_policy or event == "configured" and not ARGV[i]:find("^threshold_")
 end
 -- Setting the policy is the remedy for a lost meta hash.
-for _, feature in ipairs(event == "configured" and lost_meta.features(queue.keys) or {}) do
+for _, feature in ipairs(sets_policy and lost_meta.features(queue.keys) or {}) do
   needed[#needed + 1] = feature
+end
+if sets_policy and (queue.has_lost_meta or redis.call("HGET", meta, "meta_lost")) then
+  queue.need("pending", "waiting", "claims", "failed", "quarantine") -- for the recount
 end
 local settings = policy.read(changes)
 local most_running, rate, period, burst = limits.read(changes)
@@ -67,11 +71,13 @@ if #ARGV > 0 then
     record_pause()
   elseif event == "resumed" then
     redis.call("HDEL", meta, "paused_at", "paused_by", "pause_reason")
-  else
-    redis.call("HDEL", meta, "meta_lost")
   end
   for _, feature in ipairs(needed) do
     upgrade.run(feature)
+  end
+  if sets_policy and redis.call("HDEL", meta, "meta_lost") == 1 then
+    local recount = require("lib.recount")
+    recount()
   end
   if changes.paused == "0" or changes.rate then
     pending.wake()

@@ -25,6 +25,7 @@ local pending = require("lib.pending")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
 local ranks = require("lib.ranks")
+local ready = require("lib.ready")
 local record_sweep = require("lib.record_sweep")
 local repair = require("lib.repair")
 
@@ -105,7 +106,8 @@ for i, header in ipairs(claims.headers(receipts)) do
     history("quarantined", { claim }, claim.reason)
     quarantined[#quarantined + 1] = claim.id
   else
-    envelopes[#envelopes + 1] = marks.with_attempts(text, claim.attempt)
+    text = marks.with_attempts(text, claim.attempt)
+    envelopes[#envelopes + 1] = ready.after_claim(text, receipts[i])
     requeued[#requeued + 1] = claim.id
     local kind = claim.deadline == "0" and unleased_claims or leased
     kind[#kind + 1] = claim

@@ -3,13 +3,14 @@
 -- KEYS   the queue's
 -- ARGV   the fields of `meta` to read
 -- Reply  the time in ms; the backlog; the values of those fields; all of `stats`, as a flat list of
---        field and value; whether the outbox exists (0|1); whether `meta` was lost (0|1)
+--        field and value, or nil if it is no hash; whether the outbox exists (0|1); whether `meta`
+--        was lost (0|1)
 -- Cost   O(1)
 local clock = require("lib.clock")
 local lost_meta = require("lib.lost_meta")
 local queue = require("lib.queue")
 
-local keys, stats = queue.keys, KEYS[queue.STATS]
+local keys = queue.keys
 
 queue.open("pending")
 
@@ -17,12 +18,13 @@ local has_lost_meta = queue.has_lost_meta or redis.call("HEXISTS", keys.meta, "m
 for _, feature in ipairs(lost_meta.features(keys)) do -- an earlier qctl may have made `meta` anew
   has_lost_meta = has_lost_meta or not (queue.features or ""):find(feature, 1, true)
 end
+local stats = redis.pcall("HGETALL", KEYS[queue.STATS])
 
 return {
   clock.ms,
   redis.call("LLEN", keys.pending) + (queue.orders and redis.call("HLEN", keys.followers) or 0),
   redis.call("HMGET", keys.meta, unpack(ARGV)),
-  redis.call("HGETALL", stats),
+  not stats.err and stats,
   redis.call("EXISTS", keys.outbox),
   has_lost_meta and 1 or 0,
 }

@@ -26,7 +26,6 @@ queue.expect(keys.cancels, "hash")
 queue.expect(keys.workers, "zset")
 queue.expect(keys.reports, "hash")
 queue.expect(keys.outbox, "hash")
-queue.expect(KEYS[queue.STATS], "hash")
 
 -- Priority messages sit ahead of older ones, so this looks a little way past the front.
 local oldest, igbinary, front = 0, nil, lists.read(keys.pending, 0, 20)

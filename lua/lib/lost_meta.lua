@@ -14,11 +14,13 @@ function lost_meta.features(keys)
   return found
 end
 
--- For a queue with no `meta`: whether it has a key that is only ever written together with `meta`.
+-- For a queue with no version: whether it has a key that is only ever written together with one.
+-- A purge of Utopia's lists writes the journal and its size, and no version.
 function lost_meta.is_evident(keys)
   return has(keys.ids, "hash") or has(keys.claims, "hash") or has(keys.waiting, "hash")
-    or has(keys.settled, "zset") or has(keys.journal, "stream") or has(keys.failed, "stream")
-    or has(keys.quarantine, "stream") or #lost_meta.features(keys) > 0
+    or has(keys.settled, "zset") or has(keys.failed, "stream") or has(keys.quarantine, "stream")
+    or has(keys.journal, "stream") and not redis.call("HGET", keys.meta, "journal_bytes")
+    or #lost_meta.features(keys) > 0
 end
 
 return lost_meta

@@ -5,7 +5,8 @@
 --
 -- So that a lost outbox can be noticed, `outbox_latest` in `meta` has "TOKEN\tCOUNT\tQUEUE" of the
 -- latest batch until the outbox is empty. If the outbox has gone and that field has not, the next
--- batch saves the field as `outbox_vanished`.
+-- batch saves the field as `outbox_vanished`. An earlier qctl leaves the same behind when it
+-- delivers a batch, so only the other queue can tell whether that batch was lost.
 local clock = require("lib.clock")
 local queue = require("lib.queue")
 

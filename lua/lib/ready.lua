@@ -1,4 +1,5 @@
 -- The member ready_at of an envelope: the second from which a message that had to wait could run.
+local clock = require("lib.clock")
 local envelope = require("lib.envelope")
 local marks = require("lib.marks")
 
@@ -15,6 +16,12 @@ function ready.note(text, seconds)
   local old_note = last:sub(1, #last - #rejected):match(',"ready_at":%d+$') or ""
   return text:sub(1, body_end - #rejected - #old_note)
     .. string.format(',"ready_at":%.0f', seconds) .. text:sub(body_end - #rejected + 1)
+end
+
+-- For a message that returns from a claim. The time of a long job must not count as waiting.
+function ready.after_claim(text, receipt)
+  local is_long = clock.ms - (tonumber(receipt:sub(1, 13)) or clock.ms) >= 60000
+  return is_long and ready.note(text, clock.seconds) or text
 end
 
 function ready.read(text)

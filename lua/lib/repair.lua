@@ -1,4 +1,5 @@
 -- Rebuilds the sorted sets from the hashes that they index, after one was evicted or deleted.
+-- An index entry whose message is gone is made due, so that the same sweep reports the loss.
 local bounds = require("lib.bounds")
 local claims = require("lib.claims")
 local delayed = require("lib.delayed")
@@ -18,9 +19,39 @@ function repair.needed()
       + redis.call("ZCARD", keys.blocked) - redis.call("ZCARD", keys.tickets)) or 0
 end
 
+-- How many entries of `leases` and of `delayed` have lost their message.
+local function orphans()
+  return math.max(0, redis.call("ZCARD", keys.leases) - claims.total()),
+    math.max(0, redis.call("ZCARD", keys.delayed) - redis.call("HLEN", keys.waiting))
+end
+
 function repair.total()
   local leases, tokens, tickets = repair.needed()
-  return leases + tokens + tickets
+  local orphaned_leases, orphaned_tokens = orphans()
+  return leases + tokens + tickets + orphaned_leases + orphaned_tokens
+end
+
+-- Unlike HGET, this reads no envelope. Unlike HEXISTS, it is among a worker's least rights.
+local function is_gone(key, field)
+  return redis.call("HSETNX", key, field, "") == 1 and redis.call("HDEL", key, field) == 1
+end
+
+local function make_orphans_due()
+  local leases, tokens = orphans()
+  if leases > 0 then
+    scan("leases", bounds.COUNT, bounds.COUNT, function(receipt)
+      if is_gone(keys.claims, receipt) or is_gone(keys.claims, receipt .. claims.ENVELOPE) then
+        redis.call("ZADD", keys.leases, "XX", "1", receipt)
+      end
+    end)
+  end
+  if tokens > 0 then
+    scan("delayed", bounds.COUNT, bounds.COUNT, function(token)
+      if is_gone(keys.waiting, token) then
+        redis.call("ZADD", keys.delayed, "XX", "1", token)
+      end
+    end)
+  end
 end
 
 -- Returns how many entries it restored.
@@ -45,6 +76,7 @@ function repair.run()
       restored = restored + redis.call("ZADD", keys.tickets, "NX", "0", ticket)
     end)
   end
+  make_orphans_due()
   return restored
 end
 

@@ -1,4 +1,4 @@
--- Walks a hash, or `blocked`, a little at a time, over many runs. The cursor is in the meta hash.
+-- Walks a hash or a sorted set a little at a time, over many runs. The cursor is in the meta hash.
 local bounds = require("lib.bounds")
 local queue = require("lib.queue")
 
@@ -8,7 +8,8 @@ return function(part, count, step, visit)
   local meta, name = queue.keys.meta, part .. "_cursor"
   local stored = redis.call("HGET", meta, name) or "0"
   local cursor = #stored < 20 and stored:match("^%d+$") or "0"
-  local command, bytes = part == "blocked" and "ZSCAN" or "HSCAN", 0
+  local is_sorted_set = part == "blocked" or part == "leases" or part == "delayed"
+  local command, bytes = is_sorted_set and "ZSCAN" or "HSCAN", 0
   for _ = 1, math.ceil(count / step) do
     local page = redis.call(command, queue.keys[part], cursor, "COUNT", step)
     cursor = page[1]

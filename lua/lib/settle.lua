@@ -28,9 +28,9 @@ local function remember(verb, receipts)
   end
 end
 
--- Settles each receipt that still holds its claim. `move(claim)` puts the message in its new
--- place, and returns the status and any other bytes that it moved; without `move` the message is
--- dropped, as "acked". Returns a status for each receipt handled, which may be fewer than given,
+-- Settles each receipt that still holds its claim. `move(claim, receipt)` puts the message in its
+-- new place, and returns the status and any other bytes that it moved; without `move` the message
+-- is dropped, as "acked". Returns a status for each receipt handled, which may be fewer than given,
 -- the bytes that it moved, how many it settled, and their headers.
 function settle.each(verb, receipts, move)
   local statuses, settled, seen, headers = { nil }, { nil }, {}, claims.headers(receipts)
@@ -62,7 +62,7 @@ function settle.each(verb, receipts, move)
       if claim and text then
         local more
         claim.envelope = text
-        status, more = move(claim)
+        status, more = move(claim, receipt)
         bytes = bytes + #text + (more or 0)
       else
         statuses[i] = "lost" -- half a claim: reclaim saves or reports what is left

@@ -6,6 +6,7 @@ local marks = require("lib.marks")
 local parked = require("lib.parked")
 local pending = require("lib.pending")
 local queue = require("lib.queue")
+local ready = require("lib.ready")
 local settle = require("lib.settle")
 
 local undone = {}
@@ -46,14 +47,14 @@ function undone.reject(receipts, settings, retry, reason)
   return statuses, bytes
 end
 
--- Gives messages back unchanged, so no attempt is spent.
+-- Gives messages back, with no attempt spent.
 function undone.release(receipts, delay, front)
   local released = {}
-  local statuses, bytes = settle.each("release", receipts, function(claim)
+  local statuses, bytes = settle.each("release", receipts, function(claim, receipt)
     if delay > 0 then
       delayed.add(claim.envelope, clock.ms + delay, front)
     else
-      pending.push({ claim.envelope }, front)
+      pending.push({ ready.after_claim(claim.envelope, receipt) }, front)
     end
     released[#released + 1] = claim
     return "released"

@@ -2,7 +2,7 @@
 --
 -- KEYS   the queue's
 -- ARGV   that queue if any of them was handed on, and otherwise ""; their tokens
--- Reply  none
+-- Reply  `outbox_vanished`, for the caller to resolve, or nil
 -- Cost   O(batches), which the caller bounds
 -- Repeat safe
 local outbox = require("lib.outbox")
@@ -32,3 +32,4 @@ if type(known) == "string" and not (known .. "\t"):find("\t" .. next_queue .. "\
   known = count < MOST_NEXT_QUEUES and known or known:gsub("^\t[^\t]*", "")
   redis.pcall("HSET", stats, "next_queues", known .. "\t" .. next_queue)
 end
+return redis.call("HGET", keys.meta, "outbox_vanished")

@@ -95,7 +95,7 @@ Backup = Annotated[
 ]
 Foreign = Annotated[bool, flag("--foreign", "Also every other queue that survey finds.")]
 StuckAfter = Annotated[
-    float | None, offset("Stuck after this long, where only age tells. Default: 1h.")
+    float | None, offset("For systems without leases: a job held this long is stuck. Default: 1h.")
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Ids = Annotated[

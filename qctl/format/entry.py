@@ -40,6 +40,7 @@ class Message:
     key: str | None = None
     behind: bool = False
     blocking: bool = False
+    rejected_at: datetime | None = None  # of a delayed retry whose reason is known
 
     def json(self) -> Any:
         """The payload, parsed. A listing has it only if `payloads` were asked for."""

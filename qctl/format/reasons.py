@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from qctl.format import checks
 from qctl.text import printable
 
 ANY = "<*>"  # stands for a part that differs from message to message
@@ -17,16 +18,27 @@ _EXCEPTION = re.compile(
     r'(?:Caused by: |Exception in thread ".*" |Uncaught |PHP Fatal error: +Uncaught )?'
     r"[\w.$\\]*(?:Error|Exception)\b(?: \[\w+\])?(?::|$)|panic: "
 ).match
+_ERROR_LINE = re.compile(r"(?:\w+: )?(?:ERROR|FATAL|error|fatal):").match  # as of psql or git
+_IS_FILLER = re.compile(r"\s+at .*|\W*").fullmatch  # a frame, or a caret under a line
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _AFTER_AN_EXCEPTION = re.compile(
     r" *\+-|\s+at |\s+\.\.\. [0-9]+ more|Stack trace:|goroutine "
 ).match
 
 _QUOTED = r"""(?<!\w)(?:b?'[^']*'|b?"[^"]*"|`[^`]*`|“[^”]*”|‘[^’]*’)(?!\w)"""  # noqa: RUF001
-_WORD = r"[\w@/\\~%+](?:[\w@/\\~%+.:-]*[\w/])?"
-_PART = re.compile(rf"({_QUOTED}|\b[a-z][a-z0-9+]*://[^\s'\"<>]*[^\s'\"<>.,:;)])|{_WORD}")
+_WORD = r"[\w@/\\~%+][\w@/\\~%+.:-]*"
+_DAY_OR_MONTH = (
+    r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+    r"(?=,? +(?:[A-Z][a-z]{2} +)?[0-9])"
+)
+_URL = r"\b[a-z][a-z0-9+]*://[^\s'\"<>]*[^\s'\"<>.,:;)]"
+_SQL_VALUE = r"(?<=\)=\()[^()]+"  # as in: Key (name)=(ada) already exists
+_PART = re.compile(rf"(?P<quoted>{_QUOTED})|(?P<value>{_URL}|{_DAY_OR_MONTH}|{_SQL_VALUE})|{_WORD}")
+_HAS_PROSE = re.compile(r"[A-Za-z]{2} [a-z]{2,}\b").search
 _VARIES = re.compile(
     r"[0-9@\\]|^[/~].|/.*[/.]|^[a-fA-F]{8,}$"  # numbers, ids, e-mail addresses and paths
-    r"|^[a-z-]+(?:\.[a-z-]+)*\.(?:com|org|net|io|dev|internal|local|[a-z]{2})$"  # hosts
+    r"|^[\w-]+(?:\.[\w-]+)*\.(?:[a-z]{2,4}|internal|local)$"  # hosts and files
+    r"|^[a-z]+_(?:[a-z]*[A-Z]){3}[A-Za-z]*$"  # ids such as cus_QXgPaZbLm
 ).search
 _IS_CLASS_NAME = re.compile(
     r"(?:[A-Za-z_]\w*\.)+[A-Z][A-Za-z]+|[A-Z]\w*(?:Error|Exception)"
@@ -34,7 +46,7 @@ _IS_CLASS_NAME = re.compile(
 _IS_ERROR_CODE = re.compile(r"[0-9]{1,5}|[245]\.[0-9]\.[0-9]{1,3}|HTTP/[0-9.]+").fullmatch
 _BEFORE_A_CODE = re.compile(
     r"(?:exit(?:ed)?(?: with)?|status|code|signal|errno|error|HTTP(?:/[0-9.]+)?|SMTP|returned"
-    r"|responded(?: with)?)[ :=(]{1,3}$",
+    r"|occurred|responded(?: with)?)[ :=(]{1,3}$",
     re.IGNORECASE,
 ).search
 _BEGINS_A_REPLY = re.compile(r"[45][0-9][0-9][ ,]+(?:b?['\"])?(?:[A-Z]|[245]\.[0-9]\.)").match
@@ -51,12 +63,15 @@ def _shortened(line: str) -> str:
 
 
 def _on_one_line(reason: str) -> str:
+    reason = _COLOUR.sub("", reason)
     lines = [line for line in _GROUP_MARGIN.sub("", reason).splitlines() if line.strip()]
     if len(lines) < 2:
         return reason.strip()
     ending, _, rest = lines[0].strip().partition(":")
-    said = _exception([rest.removeprefix(" "), *lines[1:]]) or lines[-1].strip()
-    return f"{ending}: ... {said}"
+    output = [rest.removeprefix(" "), *lines[1:]]
+    candidates = [line for line in output if _ERROR_LINE(line)]
+    candidates = candidates or [line for line in output if not _IS_FILLER(line)] or output
+    return f"{ending}: ... {_exception(output) or candidates[-1].strip()}"
 
 
 def _exception(lines: list[str]) -> str:
@@ -80,21 +95,33 @@ def pattern(reason: str) -> str:
 
     A short number that names a cause stays, such as an exit status or an HTTP code.
     """
-    line = _on_one_line(reason)
+    line = _masked(_on_one_line(reason)[: checks.REASON_BYTES])
+    return printable(_shortened(_RUN_OF_ANY.sub(ANY, line))) or UNKNOWN
 
-    def masked(part: re.Match[str]) -> str:
-        word, start = part[0], part.start()
-        names_a_cause = _IS_CLASS_NAME(word) or (
-            _IS_ERROR_CODE(word)
-            and (
-                not word.isdigit()
-                or _BEFORE_A_CODE(line[max(0, start - 20) : start])
-                or (line[:start].rstrip()[-1:] in ":(" and _BEGINS_A_REPLY(line, start))
-            )
-        )
-        return ANY if part[1] or (_VARIES(word) and not names_a_cause) else word
 
-    return printable(_shortened(_RUN_OF_ANY.sub(ANY, _PART.sub(masked, line)))) or UNKNOWN
+def _masked(line: str) -> str:
+    return _PART.sub(_mask, line)
+
+
+def _mask(part: re.Match[str]) -> str:
+    line, text = part.string, part[0]
+    if part["quoted"]:
+        # A sentence in quotes is a cause, as in a JSON log, and so is the name of a member.
+        is_member = text[0] == '"' and line.startswith(":", part.end())
+        return f"{text[0]}{_masked(text[1:-1])}{text[-1]}" if is_member or _HAS_PROSE(text) else ANY
+    if part["value"]:
+        return ANY
+    word = text.rstrip(".:-")
+    is_kept = not _VARIES(word) or _IS_CLASS_NAME(word) or _is_code(word, line, part.start())
+    return text if is_kept else ANY + text[len(word) :]
+
+
+def _is_code(word: str, line: str, start: int) -> bool:
+    if not _IS_ERROR_CODE(word):
+        return False
+    before = line[max(0, start - 20) : start]
+    begins_a_reply = before.rstrip()[-1:] in ":(" and _BEGINS_A_REPLY(line, start)
+    return bool(not word.isdigit() or _BEFORE_A_CODE(before) or begins_a_reply)
 
 
 def matches(wanted: str, reason: str) -> bool:

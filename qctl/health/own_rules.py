@@ -24,12 +24,15 @@ def judge(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
 
 def _lost_keys(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
     if count := own.summary.inconsistent:
-        text = f"{counted(count, 'entry is', 'entries are')} half gone: a Redis key was lost"
+        text = (
+            f"a Redis key was lost, with the body or index entry of {counted(count, 'message')}. "
+            "A sweep rebuilds an index, and reports a lost body in the quarantine"
+        )
         yield "critical", "inconsistent", text, s.command("drain")
     if own.activity.has_lost_meta:
         text = (
-            "its Redis key meta was lost, and with it the policy, the limits and any pause. "
-            "Setting the policy again ends this finding"
+            "its Redis key meta was lost, and with it the policy, the thresholds and any pause. "
+            "Add all its settings to this command; qctl log may still show them"
         )
         yield "critical", "lost-meta", text, s.command("config", "--max-attempts 10")
     if own.missing:
@@ -61,7 +64,7 @@ def _claims(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
         text = (
             f"{counted(counts.unleased, 'claim')} without a lease, the oldest held for "
             f"{rough(seconds)} on {counts.oldest_unleased_owner or _UNKNOWN_HOST}. "
-            "No sweep takes these back unasked"
+            "Only drain --older-than requeues such claims"
         )
         fix = s.command("drain", f"--older-than {rough(seconds)}")
         yield levels.of("job_time", seconds), "unleased", text, fix
@@ -100,10 +103,8 @@ def _ordering_keys(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
         fix = s.command("inspect", f"--state {counts.blocked[_NAMED_KEYS].state}")
         yield level, "blocked-keys", f"{counted(more, 'more key is', 'more keys are')} blocked", fix
     if own.stranded_keys:
-        keys = counted(own.stranded_keys, "key waits", "keys wait")
-        text = (
-            f"{keys} for a message that a PHP worker or another client has taken, or that is lost"
-        )
+        keys = counted(own.stranded_keys, "ordering key waits", "ordering keys wait")
+        text = f"{keys} in vain: another client took the first message, or a Redis key was lost"
         yield "critical", "stranded-keys", text, s.command("drain")
     if counts.held_keys:
         keys = counted(counts.held_keys, "key is", "keys are")
@@ -130,9 +131,9 @@ def _limits(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
             yield "warning", "rate-too-low", text, s.command("config")
             return
     if counts.limited_by:
-        is_rate = counts.limited_by == "rate"
-        why = "its rate" if is_rate else f"max-running, with {counts.claimed:,} claimed,"
-        yield "note", "limited", f"{why} holds back {counts.runnable:,}", s.command("config")
+        limit = "its rate limit" if counts.limited_by == "rate" else "its max-running limit"
+        text = f"{limit} holds back {counted(counts.runnable, 'message')}"
+        yield "note", "limited", text, s.command("config")
 
 
 def _settings(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
@@ -140,10 +141,14 @@ def _settings(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
     if own.activity.keeps_ids_for_ever and (level := levels.of("ids", ids)) != "note":
         text = f"{counted(ids, 'id record')}, kept for ever: they grow with every new id"
         yield level, "id-retention", text, s.command("config", "--id-retention 30d")
-    for counter, value in own.summary.counters.items():
-        if value is None:
-            fix = f"In redis-cli: HDEL {shell_word(own.meta_key)} {counter}"
-            yield "warning", "counter", f"counter {counter} is not a number", fix
+    counters = own.summary.counters
+    if broken := [name for name, value in counters.items() if value is None]:
+        # All counters have to start again together, or messages would seem to be missing.
+        fix = f"In redis-cli: HDEL {shell_word(own.redis_keys['meta'])} {' '.join(counters)}"
+        yield "warning", "counter", f"counter {broken[0]} is not a number", fix
+    if own.activity.has_broken_stats:
+        fix = f"In redis-cli: DEL {shell_word(own.redis_keys['stats'])}"
+        yield "warning", "counter", "its Redis key stats is not a hash, so no rates are kept", fix
     for parameter, stored in own.activity.thresholds.items():
         try:
             thresholds.parse(parameter, stored)

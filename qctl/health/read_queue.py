@@ -13,8 +13,8 @@ from qctl.health.levels import DEFAULTS
 from qctl.health.snapshot import Held, Own, Snapshot
 from qctl.health.verdict import LONG_JOB_SECONDS
 from qctl.models import State
-from qctl.ops import free_keys, walks, workers
-from qctl.ops.activity import Activity, Batch, activity
+from qctl.ops import free_keys, outbox, walks, workers
+from qctl.ops.activity import Activity, activity
 from qctl.ops.filters import EVERYTHING
 from qctl.ops.summary import RECENT_SECONDS, Summary
 
@@ -45,7 +45,7 @@ async def snapshot(store: Store, counts: Summary, stock: Stock | None) -> Snapsh
         own=Own(
             summary=counts,
             activity=lately,
-            meta_key=text(store.keys.part("meta")),
+            redis_keys={part: text(store.keys.part(part)) for part in ("meta", "stats")},
             missing=await _missing(store, counts, lately, stock),
             stranded_keys=await _stranded_keys(store, counts),
             dead_workers=tuple(await workers.dead_with_leases(store) if has_leases else ()),
@@ -82,7 +82,10 @@ async def _silent_job(store: Store) -> Held | None:
 
 async def _missing(store: Store, counts: Summary, lately: Activity, stock: Stock | None) -> int:
     """At least so many messages have come in, have not ended, and are in no state."""
-    undelivered = sum([b.messages for b in lately.vanished if not await _has_arrived(store, b)])
+    undelivered = lately.outbox_lost
+    for batch in lately.vanished:
+        with suppress(QctlError):  # the batch's queue cannot be asked now
+            undelivered += await outbox.undelivered(store, batch)
     if None in counts.counters.values():
         return undelivered
 
@@ -91,7 +94,8 @@ async def _missing(store: Store, counts: Summary, lately: Activity, stock: Stock
 
     removed, set_aside = total("purged", "cancelled", "moved"), counts.failed + counts.quarantined
     present = counts.pending + counts.delayed + counts.claimed + set_aside
-    of_all = total("published", "imported", "arrived") - total("acked") - removed - present
+    came_in = lately.uncounted + total("published", "imported", "arrived")
+    of_all = came_in - total("acked") - removed - present
     if of_all > 0 and await _is_shared(store, stock):
         of_all = 0  # PHP workers take pending messages, and count nothing
     of_set_aside = total("failed", "quarantined") - total("retried") - removed - set_aside
@@ -104,22 +108,15 @@ async def _is_shared(store: Store, stock: Stock | None) -> bool:
     return False
 
 
-async def _has_arrived(store: Store, batch: Batch) -> bool:
-    """An earlier qctl delivers a batch, and leaves no record of that but in the batch's queue."""
-    with suppress(QctlError):
-        target = Store(store.transport.impatient(), batch.queue)
-        if await target.ask("ZSCORE", target.keys.part("arrived"), batch.token):
-            return True
-        forgotten_until = await target.ask("HGET", target.keys.part("meta"), "arrived_until")
-        return bool(forgotten_until and text(forgotten_until) >= batch.token[:13])
-    return False
-
-
 async def _stranded_keys(store: Store, counts: Summary) -> int:
-    """Messages without a key can hide stranded keys from the counts. A short queue is searched."""
+    """Messages without a key can hide stranded keys from the counts. A small queue is searched."""
     size = counts.runnable + counts.delayed + counts.claimed + counts.failed + counts.quarantined
     if counts.stranded_keys or not counts.behind or size > free_keys.SHORT:
         return counts.stranded_keys
+    with suppress(Refused):  # the search reads envelopes, and top repeats it every second
+        keys = store.keys.pending, *map(store.keys.part, ("waiting", "failed", "quarantine"))
+        if sum([await store.ask("MEMORY", "USAGE", key) or 0 for key in keys]) > checks.BATCH_BYTES:
+            return 0
     heads = (await free_keys.search_for_stranded(store) or [])[: checks.BATCH_COUNT]
     if not heads:
         return 0

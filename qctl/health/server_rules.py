@@ -14,10 +14,14 @@ Verdict = tuple[Level, str, str]  # the level, what was found, the fix
 
 _OLDEST_VERSION = (6, 2)
 _NEARLY_FULL = 0.85
-_WRITE_ERRORS = {
-    "MISCONF": "it cannot write to its disk (MISCONF)",
-    "NOREPLICAS": "it has fewer good replicas than min-replicas-to-write",
-    "OOM": "it is out of memory (maxmemory)",
+_MAKE_ROOM = "Consume or purge the largest queues, or raise maxmemory."
+_WRITE_ERRORS = {  # the cause and the fix
+    "MISCONF": ("it cannot write to its disk (MISCONF)", "Free disk space; see the server's log."),
+    "NOREPLICAS": (
+        "it has fewer good replicas than min-replicas-to-write",
+        "Bring a replica back, or lower min-replicas-to-write.",
+    ),
+    "OOM": ("it is out of memory (maxmemory)", _MAKE_ROOM),
 }
 
 
@@ -41,7 +45,8 @@ def _all(server: ServerSnapshot) -> Iterator[Found]:
 def _writes(error: str) -> Iterator[Found]:
     code, fix = error.partition(" ")[0], "See the server's log and INFO."
     if code in _WRITE_ERRORS:
-        yield "critical", "writes", f"Redis refuses writes: {_WRITE_ERRORS[code]}", fix
+        cause, fix = _WRITE_ERRORS[code]
+        yield "critical", "writes", f"Redis refuses writes: {cause}", fix
     elif code not in ("", "READONLY"):  # a replica is judged by its counts
         fix = "Give this user +eval, and on Redis 6.2 +lpushx." if code == "NOPERM" else fix
         yield "unknown", "writes", f"cannot tell if Redis takes writes: {error}", fix
@@ -132,7 +137,7 @@ def _memory(facts: Facts) -> Verdict:
         return "note", f"memory: {size(used)} used, with no limit", fix
     found = f"memory: {size(used)} of {size(most)} used, {size(max(0, most - used))} free"
     if used >= _NEARLY_FULL * most:
-        return "warning", found, "Consume or purge the largest queues, or raise maxmemory."
+        return "warning", found, _MAKE_ROOM
     return "ok", found, ""
 
 

@@ -59,7 +59,7 @@ class Own:
 
     summary: Summary
     activity: Activity
-    meta_key: str = ""
+    redis_keys: Mapping[str, str]  # by part, for fixes
     missing: int = 0
     stranded_keys: int = 0
     dead_workers: tuple[DeadWorker, ...] = ()

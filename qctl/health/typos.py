@@ -1,10 +1,9 @@
 """Finds the queue that was probably meant, where a backlog and idle workers have similar names."""
 
-import difflib
-import re
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from os.path import commonprefix
 
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
@@ -14,7 +13,6 @@ from qctl.monitor import discover
 from qctl.ops.summary import Summary, summary
 
 _SCAN_SECONDS = 0.5
-_LIKENESS = 0.75  # that of mail and mial
 
 
 class Typos:
@@ -41,10 +39,16 @@ class Typos:
             until = time.monotonic() + _SCAN_SECONDS
             found = await discover.names(self._transport, until, with_workers=True)
             self._with_workers = found.with_workers or ()
-        # Names such as mail-1 and mail-2 differ on purpose.
-        others = {o.casefold(): o for o in self._with_workers if _shape(o) != _shape(name)}
-        return [others[o] for o in difflib.get_close_matches(name.casefold(), others, 3, _LIKENESS)]
+        return sorted(other for other in self._with_workers if _is_one_slip_apart(name, other))[:3]
 
 
-def _shape(name: str) -> str:
-    return re.sub("[0-9]+", "0", name)
+def _is_one_slip_apart(one: str, other: str) -> bool:
+    """By case, by one character, or by two that are swapped. Digits differ on purpose."""
+    if one == other or min(len(one), len(other)) < 3 or max(len(one), len(other)) < 4:
+        return False
+    rests = [one.casefold(), other.casefold()]
+    for _ in ("from the start", "from the end"):
+        shared = len(commonprefix(rests))  # noqa: RUF071
+        rests = [rest[shared:][::-1] for rest in rests]
+    is_slip = max(map(len, rests)) <= 1 or (len(rests[0]) == 2 and rests[0] == rests[1][::-1])
+    return is_slip and not any(character.isdigit() for character in "".join(rests))

@@ -62,7 +62,7 @@ def _backlog(s: Snapshot, levels: Levels) -> Iterator[Found]:
             f"the oldest message has waited {rough(s.backlog_seconds or 0)}, "
             f"more than {levels.bound('age', level)}"
         )
-        yield level, "old-backlog", text, _own_command(s, "workers")
+        yield level, "old-backlog", text, _own_command(s, "resume" if s.is_paused else "workers")
 
 
 def _unserved(s: Snapshot, levels: Levels) -> Iterator[Found]:
@@ -77,7 +77,7 @@ def _unserved(s: Snapshot, levels: Levels) -> Iterator[Found]:
     if s.typo:
         text += f". The workers of {s.typo.queue} are idle: one of the two names may be a typo"
         if s.typo.is_right:
-            fix = s.command("move", f"--to {shell_word(s.typo.queue)} --state pending")
+            fix = s.command("move", f"--to {shell_word(s.typo.queue)} --state pending --dry-run")
     yield level, "unserved", text, fix
 
 

@@ -70,8 +70,8 @@ def parse(parameter: str, given: object) -> Threshold:
         raise InvalidInput(f"{flag}: {error.cause}", error.hint) from None
     if warning is not None and is_beyond(figure, warning, critical):
         raise InvalidInput(
-            f"{flag} would be critical before it warns",
-            "Write WARN,CRIT, with no separators in a number.",
+            f"{flag}: the warning value has to come first",
+            "Write WARN,CRIT, as in 5m,15m. A number has no separators.",
         )
     return Threshold(warning, critical)
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
 
 from qctl.connection.store import Store, text
 from qctl.input import thresholds
@@ -17,16 +16,8 @@ _STORED_THRESHOLDS = {thresholds.stored_field(name): name for name in thresholds
 _FIELDS = (
     *(*samples.ARRIVALS, *samples.DEPARTURES, *_STORED_THRESHOLDS),
     *("paused", "paused_at", "paused_by", "pause_reason", "rate", "rate_period", "id_retention"),
-    *("outbox_latest", "outbox_vanished"),
+    *("outbox_latest", "outbox_vanished", "outbox_lost", "uncounted"),
 )
-
-
-class Batch(NamedTuple):
-    """Messages that an outbox has held for another queue."""
-
-    token: str
-    messages: int
-    queue: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +25,8 @@ class Activity:
     """None is what has not happened, or was not recorded. `now` is the time of the read.
 
     `thresholds` has the text of each stored threshold, by parameter. `vanished` has batches that
-    have left the outbox with no record of their delivery.
+    have left the outbox with no record of their delivery, and `outbox_lost` counts the messages
+    of earlier batches that are known to be lost.
     """
 
     now: datetime | None
@@ -53,17 +45,21 @@ class Activity:
     rate_limit_per_second: float | None
     keeps_ids_for_ever: bool
     has_lost_meta: bool
-    vanished: tuple[Batch, ...]
+    has_broken_stats: bool
+    vanished: tuple[str, ...]
+    outbox_lost: int
+    uncounted: int  # messages that were there when the counters started again
 
     def seconds_since(self, time: datetime | None) -> float | None:
         return max(0, (self.now - time).total_seconds()) if time and self.now else None
 
 
 async def activity(store: Store) -> Activity:
-    now, backlog, values, flat, has_outbox, has_lost_meta = await store.read(
+    now, backlog, values, stored, has_outbox, has_lost_meta = await store.read(
         "inspect.activity", *_FIELDS
     )
     meta = {name: text(value) for name, value in zip(_FIELDS, values, strict=True) if value}
+    flat = stored or []
     stats = dict(zip(map(text, flat[::2]), map(text, flat[1::2]), strict=True))
     numbers = _numbers(meta | stats) | {"at": now, "backlog": backlog}
     recorded = samples.usable(list(_samples(stats)), numbers)
@@ -87,7 +83,10 @@ async def activity(store: Store) -> Activity:
         rate_limit_per_second=1000 * rate / period if rate and period else None,
         keeps_ids_for_ever=not numbers.get("id_retention"),
         has_lost_meta=has_lost_meta == 1,
-        vanished=tuple(_batches(batches)),
+        has_broken_stats=stored is None,
+        vanished=tuple(filter(None, batches)),
+        outbox_lost=numbers.get("outbox_lost", 0),
+        uncounted=numbers.get("uncounted", 0),
     )
 
 
@@ -102,10 +101,3 @@ def _samples(stats: Mapping[str, str]) -> Iterator[Sample]:
         if name.startswith("sample:"):
             with suppress(ValueError, AttributeError):
                 yield _numbers(json.loads(value))
-
-
-def _batches(records: tuple[str | None, ...]) -> Iterator[Batch]:
-    for record in filter(None, records):
-        with suppress(ValueError):
-            token, count, queue = record.split("\t")
-            yield Batch(token, int(count), queue)

@@ -51,7 +51,7 @@ async def _pages(
 class ReasonGroup(tuple[str, int]):
     """The pair of a pattern and a count. `example` is the latest of its reasons, on one line.
 
-    `first_at` and `last_at` are when its messages failed, or else were published.
+    `first_at` and `last_at` are when its messages failed, as far as that is known.
     """
 
     example: str
@@ -67,7 +67,7 @@ async def by_reason(found: AsyncIterator[Message]) -> list[ReasonGroup]:
         pattern = reasons.pattern(reason)
         pattern = pattern if pattern in groups or len(groups) < _MOST_REASONS else "(others)"
         count, _, times = groups.get(pattern, (0, "", []))
-        times = sorted(filter(None, [*times, message.failed_at or message.published_at]))
+        times = sorted(filter(None, [*times, message.failed_at or message.rejected_at]))
         groups[pattern] = count + 1, reason, times[:1] + times[-1:]
     result = []
     for pattern, (count, reason, times) in groups.items():

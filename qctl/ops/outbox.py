@@ -111,9 +111,24 @@ async def _deliver(store: Store, group: list[_Batch], name: str) -> tuple[int, i
     counts = await target.write_durably("outbox.arrive", read_at, *names, *flat)
     if counts is None:
         raise Unavailable("this delivery stalled for too long to tell if another has made it")
-    await source.write_durably("outbox.depart", name if counts[1] else "", *found)
+    vanished = await source.write_durably("outbox.depart", name if counts[1] else "", *found)
     with suppress(QctlError):  # a marker that stays costs a few bytes
         now = await target.now()
         scored = (each for token in found for each in (now, token))
         await target.ask("ZADD", target.keys.part("arrived"), "XX", *scored)
+    if vanished:
+        with suppress(QctlError):  # the next delivery tries again
+            await source.write(
+                "outbox.resolve", vanished, await undelivered(source, text(vanished))
+            )
     return counts[0], counts[1], counts[2]
+
+
+async def undelivered(store: Store, vanished: str) -> int:
+    """How many messages of a batch that has vanished from the outbox never reached their queue."""
+    token, count, name = [*vanished.split("\t"), "", ""][:3]
+    target = Store(store.transport.impatient(), name)
+    if not count.isdecimal() or await target.ask("ZSCORE", target.keys.part("arrived"), token):
+        return 0
+    forgotten_until = await target.ask("HGET", target.keys.part("meta"), "arrived_until")
+    return 0 if forgotten_until and text(forgotten_until) >= token[:13] else int(count)

@@ -84,6 +84,9 @@ def _time_to_clear(claims: Sequence[Sample], now: Sample) -> float | None:
         return None
     old_enough = (sample for sample in claims if sample["at"] <= now["at"] - _STEP_MS)
     peak = max(old_enough, key=lambda sample: sample["backlog"], default=claims[0])
+    rise = [sample["backlog"] for sample in claims if sample["at"] <= peak["at"]]
+    if rise != sorted(rise):  # messages come in batches, so one fall is no trend
+        peak = claims[0]
     shrunk, seconds = peak["backlog"] - now["backlog"], (now["at"] - peak["at"]) / 1000
     return round(now["backlog"] * seconds / shrunk, 1) if shrunk > 0 else None
 

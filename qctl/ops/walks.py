@@ -73,7 +73,11 @@ async def _with_reasons(
             if (message := entry.message).attempt > 1:
                 reasons = await journal.reasons(store) if reasons is None else reasons
                 reason = reasons.get((message.id, message.attempt - 1))
-                page[number] = entry._replace(message=replace(message, reason=reason))
+                stamp = entry.handle[:13]  # a token begins with the time at which it was made
+                time = moment(int(stamp)) if reason and stamp.isdigit() else None
+                page[number] = entry._replace(
+                    message=replace(message, reason=reason, rejected_at=time)
+                )
         yield page
 
 

@@ -56,8 +56,10 @@ def replaced(rig, key):
     rig.redis.restore(key, 0, saved, replace=True) if saved else rig.redis.delete(key)
 
 
-# Only a move into the queue uses "arrived".
-@pytest.mark.parametrize("part", sorted({"pending", *keys.PARTS} - {*keys.HINTS, "arrived"}))
+# Only a move into the queue uses "arrived", and nothing depends on "stats".
+@pytest.mark.parametrize(
+    "part", sorted({"pending", *keys.PARTS} - {*keys.HINTS, "arrived", "stats"})
+)
 @pytest.mark.parametrize("key", [None, "k"])
 def test_a_key_of_the_wrong_type_loses_nothing(solo, part, key):
     refusals = 0
@@ -95,6 +97,18 @@ def test_a_corrupt_counter_stops_nothing(rig, name):
     OPERATIONS[name](rig.queue, claim)
     assert rig.counts() == healthy.counts()
     assert set(rig.queue.inspect().counters.values()) == {None}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_statistics_of_the_wrong_type_stop_nothing(solo, name):
+    healthy = solo.sibling("healthy")
+    OPERATIONS[name](healthy.queue, populated(healthy))
+    claim = populated(solo)
+    solo.redis.set(solo.keys["stats"], "wrong")
+    solo.redis.hdel(solo.keys["meta"], "sampled")
+    OPERATIONS[name](solo.queue, claim)
+    assert solo.counts() == healthy.counts()
+    assert "counter" in [finding.topic for finding in solo.client.check("jobs").findings]
 
 
 def test_a_corrupt_setting_is_named_and_can_be_set_again(rig):

@@ -83,6 +83,17 @@ def a_deploy_that_killed_a_worker_whose_successor_is_there(rig):
 
 
 @healthy
+def a_deploy_that_put_back_long_jobs(rig):
+    backlog(rig, 5 * HOUR, count=2)
+    for claim in rig.queue.claim(lease=HOUR, count=2):
+        rig.age(claim, 5 * HOUR)
+    released, killed = rig.queue.messages("claimed")
+    rig.queue.release(released.receipt, front=True)
+    rig.expire(killed)
+    rig.queue.drain()
+
+
+@healthy
 def a_busy_queue_that_keeps_up(rig):
     rig.queue.ack(*rig.claimed(range(500)))
     rig.claimed("abc", owner="web-1:7")

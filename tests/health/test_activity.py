@@ -82,9 +82,14 @@ def sample(seconds_ago, **totals):
             {"published": 600, "acked": 300, "backlog": 300},
             (10, 5, None),
         ),
+        (  # each batch of a producer leaves more behind
+            [sample(60, backlog=80), sample(50, backlog=60), sample(20, backlog=130)],
+            {"backlog": 110},
+            (0.5, 0, None),
+        ),
         ([sample(30, published=99)], {"published": 5, "backlog": 5}, (None, None, None)),
     ],
-    ids=["none", "idle", "busy", "slow", "shrinking", "growing", "counters reset"],
+    ids=["none", "idle", "busy", "slow", "shrinking", "growing", "batches", "counters reset"],
 )
 def test_rates(earlier, now, expected):
     now = sample(0, **now)
@@ -203,7 +208,11 @@ def test_a_backlog_beside_an_idle_worker_of_a_similar_name_names_the_typo(rig):
     mial.fill("a")
     assert hint(mial) == ("", "")
     worker(mail, running=0)
-    assert hint(mial) == hint(mial, "mial") == ("mail", "qctl move mial --to mail --state pending")
+    assert (
+        hint(mial)
+        == hint(mial, "mial")
+        == ("mail", "qctl move mial --to mail --state pending --dry-run")
+    )
     assert "The workers of mail are idle" in rig.qctl("survey").out
     mail.claimed("b")
     assert hint(mial) == ("", "")
@@ -214,7 +223,8 @@ def test_a_worker_with_the_typo_is_named_and_numbered_queues_are_no_typos(solo):
     mail.queue.ack(*mail.claimed("a"))
     mail.fill("b")
     worker(mail, gone_for=0, running=0, stopped=True)
-    worker(solo.sibling("mail-2"), running=0)
+    for name in ("mail-2", "mail-eu", "news-1"):
+        worker(solo.sibling(name), running=0)
     assert hint(mail) == ("", "")
     worker(solo.sibling("mial-1"), running=0)
     assert hint(mail) == ("mial-1", "")

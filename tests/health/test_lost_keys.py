@@ -85,9 +85,33 @@ def test_a_lost_meta_key_strands_no_keyed_message_and_stays_a_finding_until_conf
     rig.is_broken = True
     assert [claim.id for claim in rig.consume()] == ["a", "b", "c"]
     assert rig.queue.status("c").state == "done"
-    rig.queue.pause(), rig.queue.resume()
+    rig.queue.pause(), rig.queue.resume(), rig.queue.config(max_failed="off")
     rig.qctl(*shlex.split(lost(rig)["lost-meta"].fix)[1:])
     assert lost(rig) == {}
+
+
+def test_a_loss_after_that_of_the_meta_key_is_noticed_too(solo):
+    solo.foreign = None
+    solo.failed("f")
+    solo.fill(range(20))
+    solo.redis.delete(solo.keys["meta"])
+    solo.queue.ack(*solo.queue.claim(count=5))
+    solo.queue.config(max_attempts=3)
+    assert lost(solo) == {}
+    solo.redis.delete(solo.keys["pending"])
+    assert lost(solo)["missing"].text.startswith("15 messages")
+
+
+@pytest.mark.parametrize("part", ["claims", "waiting"])
+def test_one_drain_reports_messages_whose_bodies_are_gone_however_far_off_their_time(rig, part):
+    rig.claimed(range(1500), lease=HOUR)
+    rig.claimed("u", lease=None)
+    rig.fill(range(2000, 3501), delay=HOUR)
+    rig.redis.delete(rig.keys[part])
+    rig.queue.claim()
+    rig.qctl(*shlex.split(lost(rig)["inconsistent"].fix)[1:])
+    other = "delayed" if part == "claims" else "claimed"
+    assert (lost(rig), rig.counts()) == ({}, {other: 1501, "quarantined": 1501})
 
 
 def test_a_meta_key_that_an_earlier_release_has_made_anew_is_noticed_and_mended(solo):
@@ -130,6 +154,40 @@ def test_a_batch_that_an_earlier_release_has_delivered_is_not_missing(rig, monke
         assert not rig.redis.hexists(rig.keys["meta"], "outbox_latest")
         rig.redis.hset(rig.keys["meta"], "outbox_latest", witness)  # that release leaves the field
         assert lost(rig) == {}
+    rig.queue.ack(*rig.claimed("c"), then="next", payload="x")
+    rig.client.queue("next").delete()
+    assert lost(rig) == {}
+
+
+def test_each_loss_of_the_outbox_is_counted_for_good(rig, monkeypatch):
+    for total, id in enumerate("ab", 1):
+        hand_on_undelivered(rig, id, monkeypatch)
+        rig.redis.delete(rig.keys["outbox"])
+        rig.queue.ack(*rig.claimed([f"after {id}"]), then="next", payload="x")
+        assert lost(rig)["missing"].text.startswith(f"{total} message")
+
+
+def test_a_purge_of_utopias_lists_is_no_sign_of_a_lost_meta_key(solo):
+    solo.redis.set(f"{solo.namespace}.jobs.jobs.a", envelope("a"))
+    solo.redis.lpush(f"{solo.namespace}.failed.jobs", "a")
+    assert solo.queue.purge("utopia-failed").purged == 1
+    solo.fill("b")
+    assert lost(solo) == {}
+
+
+def test_the_fix_for_a_damaged_counter_makes_no_message_look_missing(solo):
+    solo.queue.ack(*solo.claimed("abc"))
+    solo.redis.hset(solo.keys["meta"], "acked", "many")
+    (finding,) = solo.client.check().findings
+    solo.redis.execute_command(*shlex.split(finding.fix.removeprefix("In redis-cli: ")))
+    assert solo.client.check().findings == ()
+
+
+def test_a_look_does_not_download_the_large_payloads_of_a_keyed_queue(own):
+    own.queue.publish_many((str(n), b"x" * 100_000, f"key {n % 99}") for n in range(100))
+    own.redis.config_resetstat()
+    own.client.check()
+    assert own.redis.info("stats")["total_net_output_bytes"] < 100_000
 
 
 def test_a_follower_whose_turn_was_lost_is_seen_in_a_long_queue(solo):

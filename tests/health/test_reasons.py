@@ -8,6 +8,7 @@ import pytest
 
 from qctl.format import reasons
 from qctl.testing import run_jobs
+from tests.support.rig import envelope
 
 
 def raised(error):
@@ -51,6 +52,19 @@ def raised(error):
             "psycopg2.errors.UniqueViolation at <*>",
         ),
         ("rows 1, 2, 3 are bad", "rows <*> are bad"),
+        pytest.param("@." * 100_000, "<*>.", id="a long run of signs"),
+        (
+            '{"level":"error","msg":"card 42 declined here","at":"a"}',
+            '{"level":<*>,"msg":"card <*> declined here","at":<*>}',
+        ),
+        (
+            "Error('<Conn at 0x7f>: [Errno 111] Connection refused')",
+            "Error('<Conn at <*>>: [Errno 111] Connection refused')",
+        ),
+        ("Key (username)=(ada) already exists.", "Key (username)=(<*>) already exists."),
+        ("cannot open ada.png for cus_QXgPaZbLmKrTwe", "cannot open <*> for <*>"),
+        ("Mon Dec 28 10:00:00 2026 upload failed", "<*> upload failed"),
+        ("\x1b[31mERROR\x1b[0m An error occurred (403)", "ERROR An error occurred (403)"),
         ("", "(no reason known)"),
     ],
 )
@@ -91,9 +105,13 @@ Caused by: java.io.IOException: disk full
         ),
         (NODE, "exit 1: ... TypeError: no such user"),
         (JAVA, "exit 1: ... Caused by: java.io.IOException: disk full"),
+        (
+            "exit 1: ERROR: no table\nLINE 1: SELECT\n   ^\nHINT: look",
+            "exit 1: ... ERROR: no table",
+        ),
         ("exit 3: starting\nno route\n", "exit 3: ... no route"),
     ],
-    ids=["plain", "lines", "any name", "group", "node", "java", "no exception"],
+    ids=["plain", "lines", "any name", "group", "node", "java", "psql", "no exception"],
 )
 def test_a_summary_shows_the_exception(reason, summary):
     assert reasons.summary(reason) == summary
@@ -155,3 +173,12 @@ def test_the_finding_of_a_blocked_key_has_the_reason_of_its_failure(rig):
     rig.queue.reject(*rig.queue.claim(), reason=raised(ValueError("no such table")))
     said = "blocked by its failed message a: exception ValueError: ... ValueError: no such table"
     assert said in rig.qctl("check", code=2).out
+
+
+def test_the_times_of_retries_that_wait_are_those_of_their_failures(solo):
+    solo.queue.config(backoff=(3600, 3600))
+    solo.push(envelope("published long ago"))
+    began = solo.queue.now()
+    solo.queue.reject(*solo.queue.claim(), retry=True, reason="db down")
+    (group,) = solo.queue.reasons("delayed")
+    assert group == ("db down", 1) and began <= group.first_at == group.last_at <= solo.queue.now()

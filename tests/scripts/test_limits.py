@@ -78,7 +78,7 @@ def test_the_commands_say_which_limit_holds_a_queue_back(rig):
     rig.run("claim", "--lease", "1m")
     assert "held back by its rate" in rig.run("claim", "--wait", "10ms", code=3).err
     said = rig.qctl("inspect").out
-    assert "jobs (limited)" in said and "its rate holds back 2" in said
+    assert "jobs (limited)" in said and "its rate limit holds back 2" in said
     assert rig.run("inspect").record["limited_by"] == "rate"
     rig.qctl("check")
     said = rig.qctl("config", "jobs", "--rate", "off", "--max-running", "off").out

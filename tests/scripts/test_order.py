@@ -149,7 +149,16 @@ def test_a_failure_blocks_its_key_and_no_other(rig):
     assert record["blocked"][1] == {"key": "q", "id": "q", "state": "quarantined", "reason": reason}
     assert rig.run("inspect", "--state", "failed").record["blocking"] is True
     assert 'qctl_blocked_keys{queue="jobs"' in (text := rig.client.metrics()) and "} 2.0" in text
-    rig.qctl("check", "--max-blocked-keys", "1,2", code=1)
+    rig.qctl(
+        "check",
+        "--max-blocked-keys",
+        "1,2",
+        "--max-quarantined",
+        "off",
+        "--max-failed",
+        "off",
+        code=1,
+    )
     assert rig.run("check", "--max-pending", 9).record["unchecked"] == ["jobs blocked-keys"]
     for line in rig.qctl("inspect").out.splitlines():
         if line.strip().startswith("qctl retry"):

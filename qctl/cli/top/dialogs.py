@@ -21,7 +21,7 @@ s, S             sort by the next column; reverse the order
 v                show this message's payload, which may hold secrets
 q                quit
 
-With --write, each after a question that shows the equal command:
+With --write, each after a question that shows the equivalent command:
 r                retry this message, this reason or this state
 c                cancel this message
 x                quarantine this message

@@ -124,7 +124,7 @@ class Queues(Page):
 def remark_on(queues: Sequence[Judged]) -> str:
     troubled = sum(queue.has_problem for queue in queues)
     said = f"{counted(len(queues), 'queue')}, {troubled:,} with a problem"
-    return said + ", and the server has one" * any(queue.server_findings for queue in queues)
+    return said + "; the server has a problem" * any(queue.server_findings for queue in queues)
 
 
 class States(Page):
