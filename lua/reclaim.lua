@@ -18,7 +18,6 @@ local clock = require("lib.clock")
 local delayed = require("lib.delayed")
 local envelope = require("lib.envelope")
 local history = require("lib.history")
-local ids = require("lib.ids")
 local marks = require("lib.marks")
 local parked = require("lib.parked")
 local pending = require("lib.pending")
@@ -26,8 +25,8 @@ local policy = require("lib.policy")
 local queue = require("lib.queue")
 local ranks = require("lib.ranks")
 local ready = require("lib.ready")
-local record_sweep = require("lib.record_sweep")
 local repair = require("lib.repair")
+local upkeep = require("lib.upkeep")
 
 local keys = queue.keys
 local limit = math.min(tonumber(ARGV[1]), bounds.COUNT)
@@ -123,23 +122,10 @@ queue.count("reclaimed", #requeued)
 queue.count("quarantined", #quarantined)
 history("reclaimed", leased, mode == "forced" and "forced by " .. operator or "its lease expired")
 history("reclaimed", unleased_claims, "it had no lease, and was taken back by " .. operator)
-local has_upkeep = ids.prune(settings.id_retention, 500)
-  or promoted > 0 and redis.call("ZCOUNT", keys.delayed, "-inf", clock.digits(cutoff)) > 0
-if queue.tracks then
-  local outcomes = require("lib.outcomes")
-  local vanished = require("lib.vanished")
-  has_upkeep = vanished.close(200) or has_upkeep
-  has_upkeep = outcomes.prune(200) or has_upkeep
-end
-local freed_keys = 0
-if queue.orders then
-  local order = require("lib.order")
-  local stranded = require("lib.stranded")
-  has_upkeep = order.sweep() or has_upkeep
-  freed_keys = stranded.sweep()
-end
-
-record_sweep(operator)
+local has_due = promoted > 0
+  and redis.call("ZCOUNT", keys.delayed, "-inf", clock.digits(cutoff)) > 0
+local has_upkeep, freed_keys = upkeep(settings, operator)
+has_upkeep = has_upkeep or has_due
 
 for _ = 1, broken do
   quarantined[#quarantined + 1] = "" -- a delayed message without its envelope has no known id

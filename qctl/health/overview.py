@@ -161,7 +161,7 @@ async def of_names(transport: Transport, servers: Servers, found: Found) -> View
 
 def needs_second_look(s: Snapshot) -> bool:
     is_old = s.pending_seconds is None or s.pending_seconds > RECENT_SECONDS
-    return s.unserved_seconds is not None and bool(s.runnable) and is_old
+    return s.unserved_seconds is not None and s.has_backlog and is_old
 
 
 def compared(first: Snapshot, second: Snapshot) -> Snapshot:

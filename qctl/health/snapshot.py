@@ -122,6 +122,11 @@ class Snapshot:
     foreign: Foreign | None = None
 
     @property
+    def has_backlog(self) -> bool:
+        """A stream may tell the age of its next entry, and not how many there are."""
+        return bool(self.runnable) or self.pending_seconds is not None
+
+    @property
     def backlog_seconds(self) -> float | None:
         """For how long the oldest message could have run."""
         if self.pending_seconds is None and self.runnable != 0 and not self.overdue_seconds:

@@ -66,10 +66,11 @@ def _backlog(s: Snapshot, levels: Levels) -> Iterator[Found]:
 
 
 def _unserved(s: Snapshot, levels: Levels) -> Iterator[Found]:
-    if s.unserved_seconds is None or not s.runnable:
+    if s.unserved_seconds is None or not s.has_backlog:
         return
     oldest = "of unknown age" if s.pending_seconds is None else rough(s.pending_seconds)
-    text = f"nobody serves its backlog of {s.pending:,}, the oldest {oldest}"
+    size = "" if s.pending is None else f" of {s.pending:,}"
+    text = f"nobody serves its backlog{size}, the oldest {oldest}"
     level = levels.of_standstill(min(s.unserved_seconds, s.pending_seconds or 0))
     if s.pending_seconds is None and levels.of_standstill(s.unserved_seconds) != "note":
         level = "unknown"

@@ -159,7 +159,9 @@ def test_a_failure_blocks_its_key_and_no_other(rig):
         "off",
         code=1,
     )
-    assert rig.run("check", "--max-pending", 9).record["unchecked"] == ["jobs blocked-keys"]
+    assert rig.run("check", "--max-blocked-keys", "off", code=2).record["unchecked"] == [
+        "jobs blocked-keys"
+    ]
     for line in rig.qctl("inspect").out.splitlines():
         if line.strip().startswith("qctl retry"):
             rig.qctl(*line.split()[1:])

@@ -1,0 +1,34 @@
+-- What a sweep does beside reclaiming: it prunes old ids and outcomes, and frees ordering keys.
+-- It also notes in `stats` when it ran, and who ran it.
+local clock = require("lib.clock")
+local ids = require("lib.ids")
+local queue = require("lib.queue")
+
+local RECORD_EVERY_MS = 5000 -- or each idle worker would write to the disk every second
+
+local function record_sweep(operator)
+  local stats = KEYS[queue.STATS]
+  local swept_at = tonumber(redis.pcall("HGET", stats, "swept_at")) or 0
+  if queue.is_stamped and math.abs(clock.ms - swept_at) >= RECORD_EVERY_MS then
+    redis.pcall("HSET", stats, "swept_at", clock.now, "swept_by", operator)
+  end
+end
+
+-- Returns whether more may be left to do, and how many stranded keys it freed.
+return function(settings, operator)
+  local has_more, freed_keys = ids.prune(settings.id_retention, 500), 0
+  if queue.tracks then
+    local outcomes = require("lib.outcomes")
+    local vanished = require("lib.vanished")
+    has_more = vanished.close(200) or has_more
+    has_more = outcomes.prune(200) or has_more
+  end
+  if queue.orders then
+    local order = require("lib.order")
+    local stranded = require("lib.stranded")
+    has_more = order.sweep() or has_more
+    freed_keys = stranded.sweep()
+  end
+  record_sweep(operator)
+  return has_more, freed_keys
+end
