@@ -97,11 +97,12 @@ def run(stage_name, folder, messages, fault_count, seed, plant="", only=None, pa
                 if not idle or time.monotonic() >= give_up:
                     break
         summaries = _work_off(cast, queues, patience)
+        losses = totals.false_losses(client)
 
     (folder / "faults.txt").write_text("".join(f"{fault}\n" for fault in faults))
     gc.disable()  # it would walk millions of records again and again
     try:
-        return _judge(folder, cast, faults, summaries, stage.replicas)
+        return _judge(folder, cast, faults, summaries, losses, stage.replicas)
     finally:
         gc.enable()
 
@@ -118,12 +119,13 @@ def _work_off(cast, queues, patience):
         time.sleep(0.1)
 
 
-def _judge(folder, cast, injected, summaries, replicas):
+def _judge(folder, cast, injected, summaries, losses, replicas):
     history, scripts = History(folder, cast.ends), scripts_run(folder)
     faults, violations, repeats = Faults(injected, history), defaultdict(list), Counter()
     for broken, case in itertools.chain(
         *(rule(history, faults) for rule in RULES),
         totals.counters_agree(history, summaries),
+        (("a finding reports a loss", finding) for finding in losses),
         (("a script never ran", name) for name in totals.never_run(scripts, replicas)),
         (("an actor ended", how) for pid, how in cast.exits.items() if pid not in faults.killed),
     ):

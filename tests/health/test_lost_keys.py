@@ -6,10 +6,10 @@ import pytest
 
 from qctl.format import keys
 from qctl.ops import outbox, search
+from tests.chaos.rules.totals import OF_LOST_KEYS
 from tests.health.situations import HOUR, worker
 from tests.support.rig import envelope
 
-OF_LOST_KEYS = {"inconsistent", "lost-meta", "missing", "stranded-keys"}
 # These hold no message, and no message waits for them.
 HARMLESS = {
     *("ids", "settled", "wake", "woken", "journal", "outcomes", "ended", "cancels", "stats"),

@@ -1,13 +1,14 @@
 """The server's own account, once the queues have been worked off."""
 
-from tests.chaos.terms import BULK, KEYED, NEXT, SPARE
+from tests.chaos.terms import BULK, KEYED, NEXT, QUEUES, SPARE
 from tests.support.processes import ROOT
 
 WRITING = {
     ".".join(path.relative_to(ROOT / "lua").with_suffix("").parts)
     for pattern in ("*.lua", "outbox/*.lua", "inspect/outcome.lua")
     for path in (ROOT / "lua").glob(pattern)
-}
+} - {"outbox.resolve"}  # it runs only after a Redis key was lost, and the campaign loses none
+OF_LOST_KEYS = {"inconsistent", "lost-meta", "missing", "stranded-keys"}
 
 
 def unfinished(summary):
@@ -37,6 +38,11 @@ def counters_agree(history, summaries):
     ):
         if left != arrived or (what == "move" and count("acked", SPARE) > left):
             yield f"a {what} did not arrive once", f"{left} left, and {arrived} arrived"
+
+
+def false_losses(client):
+    """The faults lose no Redis key, so no finding may say that they have."""
+    return [f for view in client.inspect(*QUEUES) for f in view.findings if f.topic in OF_LOST_KEYS]
 
 
 def never_run(counts, has_replicas):
