@@ -43,7 +43,11 @@ PLANTS = {
         "type(marks.with_attempts",
     ),
     "lossy-release": Plant(
-        "lost", _ANY, "lib.undone", "pending.push({ claim.envelope }, front)", ""
+        "lost",
+        _ANY,
+        "lib.undone",
+        "pending.push({ ready.after_claim(claim.envelope, receipt) }, front)",
+        "",
     ),
     "no-id-record": Plant(
         "enqueued twice", _ANY, "lib.publish", 'bounds.call("HSET", keys.ids, records)', ""
