@@ -5,7 +5,7 @@
 -- Reply  how many messages it held, and whether it is deleted (0|1). One with an outbox never is
 -- Cost   O(1): Redis frees large keys in the background
 -- Repeat safe
-local claims = require("lib.claims")
+local count_messages = require("lib.count_messages")
 local outbox = require("lib.outbox")
 local queue = require("lib.queue")
 
@@ -15,9 +15,7 @@ queue.open("pending", "claims", "waiting", "failed", "quarantine")
 queue.expect(keys.outbox, "hash")
 
 local moving = outbox.count()
-local count = redis.call("LLEN", keys.pending) + claims.total() + redis.call("HLEN", keys.waiting)
-  + redis.call("XLEN", keys.failed) + redis.call("XLEN", keys.quarantine)
-  + (queue.orders and redis.call("HLEN", keys.followers) or 0)
+local count = count_messages()
 if moving > 0 or count > 0 and ARGV[1] == "0" then
   return { count + moving, 0 }
 end

@@ -19,7 +19,8 @@ function envelope.read(text)
     else
       local before_end, last = text:byte(-2, -1)
       if last == 125 then
-        return id, 0, timestamp, before_end ~= 125 -- "}"
+        local ends_with_payload = before_end == 125 or before_end == 93 -- "}" or "]"
+        return id, 0, timestamp, not ends_with_payload
       end
     end
   end

@@ -1,4 +1,4 @@
--- Tells a queue whose `meta` was deleted or evicted from a new queue, by its other keys.
+-- A queue with no `meta` is new, or has lost that key. Its other keys tell which is the case.
 local lost_meta = {}
 
 local function has(key, kind)
@@ -14,8 +14,8 @@ function lost_meta.features(keys)
   return found
 end
 
--- For a queue with no version: whether it has a key that is only ever written together with one.
--- A purge of Utopia's lists writes the journal and its size, and no version.
+-- Whether a queue with no version has a key that no script writes without also writing the version.
+-- The journal is an exception: a purge of Utopia's lists writes only the journal and its size.
 function lost_meta.is_evident(keys)
   return has(keys.ids, "hash") or has(keys.claims, "hash") or has(keys.waiting, "hash")
     or has(keys.settled, "zset") or has(keys.failed, "stream") or has(keys.quarantine, "stream")

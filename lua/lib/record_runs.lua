@@ -1,4 +1,4 @@
--- Records how long the jobs have run that an ack or a reject has just settled.
+-- Records the run times of the claims that an ack or a reject has just settled.
 local clock = require("lib.clock")
 local record_times = require("lib.record_times")
 

@@ -3,14 +3,14 @@
 -- The `kind` is "wait:" or "run:". The field KIND:N counts the durations in bucket N, and KIND:N:ms
 -- has their sum. A `stats` of the wrong type stops no message.
 --
--- `runs` is a flat list of a duration in ms and how many messages had that duration. Neighbours
--- that share a bucket share their two writes.
+-- `durations` is a flat list of a duration in ms and how many messages had that duration.
+-- Neighbours that share a bucket share their two writes.
 local queue = require("lib.queue")
 
-return function(kind, runs)
+return function(kind, durations)
   local count, sum, bucket = 0, 0, nil
-  for i = 1, #runs + 1, 2 do
-    local ms = runs[i]
+  for i = 1, #durations + 1, 2 do
+    local ms = durations[i]
     -- qctl/ops/samples.py has the same bounds. A table would cost each claim an allocation.
     local found = ms and (ms <= 5 and "1" or ms <= 10 and "2" or ms <= 25 and "3"
       or ms <= 50 and "4" or ms <= 100 and "5" or ms <= 250 and "6" or ms <= 500 and "7"
@@ -27,7 +27,7 @@ return function(kind, runs)
       count, sum = 0, 0
     end
     if ms then
-      bucket, count, sum = found, count + runs[i + 1], sum + ms * runs[i + 1]
+      bucket, count, sum = found, count + durations[i + 1], sum + ms * durations[i + 1]
     end
   end
 end

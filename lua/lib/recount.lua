@@ -1,6 +1,6 @@
 -- After the loss of `meta`, the counters have started again at 0. This notes how many messages they
 -- know nothing of, so that a later loss still shows as a shortfall.
-local claims = require("lib.claims")
+local count_messages = require("lib.count_messages")
 local queue = require("lib.queue")
 
 local SIGNS = {
@@ -8,10 +8,7 @@ local SIGNS = {
 }
 
 return function()
-  local keys = queue.keys
-  local uncounted = redis.call("LLEN", keys.pending) + redis.call("HLEN", keys.waiting)
-    + claims.total() + redis.call("XLEN", keys.failed) + redis.call("XLEN", keys.quarantine)
-    + (queue.orders and redis.call("HLEN", keys.followers) or 0)
+  local keys, uncounted = queue.keys, count_messages()
   for name, sign in pairs(SIGNS) do
     uncounted = uncounted + sign * (tonumber(redis.call("HGET", keys.meta, name)) or 0)
   end

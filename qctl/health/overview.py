@@ -37,7 +37,7 @@ class Judged:
     snapshot: Snapshot = field(repr=False)
     flags: Thresholds = field(default_factory=dict, repr=False)
 
-    @property
+    @cached_property
     def thresholds(self) -> Thresholds:
         """The thresholds that replace their defaults, by figure."""
         own, stored = self.snapshot.own, {}
@@ -51,12 +51,12 @@ class Judged:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """Those of the queue and of its server, the worst first."""
+        """The findings of the queue and of its server, the worst first."""
         return judge(self.snapshot, self.thresholds)
 
-    @property
+    @cached_property
     def queue_findings(self) -> list[Finding]:
-        """Without those of its server."""
+        """The findings, without the findings of its server."""
         return [finding for finding in self.findings if finding not in self.server_findings]
 
     @cached_property
@@ -65,7 +65,7 @@ class Judged:
 
     @property
     def has_problem(self) -> bool:
-        """Whether the queue itself has one."""
+        """Whether the queue has a problem of its own. Its server's problems do not count."""
         return any(finding.is_problem for finding in self.queue_findings)
 
     @property

@@ -18,7 +18,7 @@ _UNKNOWN_HOST = "an unknown host"
 
 
 def judge(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
-    for rule in (_lost_keys, _claims, _set_aside, _ordering_keys, _limits, _settings):
+    for rule in (_lost_keys, _claims, _quarantine, _outbox, _ordering_keys, _limits, _settings):
         yield from rule(s, own, levels)
 
 
@@ -75,12 +75,16 @@ def _claims(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
         yield "note" if is_taken_over else "critical", "dead-worker", text, fix
 
 
-def _set_aside(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
+def _quarantine(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
     counts = own.summary
     if counts.quarantined:
         text = f"{counted(counts.quarantined, 'message')} quarantined"
         level = levels.of("quarantined", s.totals["quarantined"])
         yield level, "quarantined", text, s.command("inspect", "--state quarantined")
+
+
+def _outbox(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
+    counts = own.summary
     seconds = counts.oldest_moving_seconds or 0
     if counts.moving and not (counts.workers and seconds < _SWEEP_SECONDS):
         text = (
@@ -103,8 +107,8 @@ def _ordering_keys(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
         fix = s.command("inspect", f"--state {counts.blocked[_NAMED_KEYS].state}")
         yield level, "blocked-keys", f"{counted(more, 'more key is', 'more keys are')} blocked", fix
     if own.stranded_keys:
-        keys = counted(own.stranded_keys, "ordering key waits", "ordering keys wait")
-        text = f"{keys} in vain: another client took the first message, or a Redis key was lost"
+        keys = counted(own.stranded_keys, "ordering key has", "ordering keys have")
+        text = f"{keys} stopped: another client took the first message, or a Redis key was lost"
         yield "critical", "stranded-keys", text, s.command("drain")
     if counts.held_keys:
         keys = counted(counts.held_keys, "key is", "keys are")

@@ -54,7 +54,7 @@ class Typo(NamedTuple):
 class Own:
     """What only qctl's own queues tell.
 
-    `missing` messages have come in, and have neither ended nor are anywhere.
+    `missing` is how many more unfinished messages the counters show than the queue holds.
     """
 
     summary: Summary

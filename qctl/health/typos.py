@@ -47,6 +47,8 @@ def _is_one_slip_apart(one: str, other: str) -> bool:
     if one == other or min(len(one), len(other)) < 3 or max(len(one), len(other)) < 4:
         return False
     rests = [one.casefold(), other.casefold()]
+    if abs(len(rests[0]) - len(rests[1])) > 1:
+        return False
     for _ in ("from the start", "from the end"):
         shared = len(commonprefix(rests))  # noqa: RUF071
         rests = [rest[shared:][::-1] for rest in rests]
