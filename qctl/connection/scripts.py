@@ -6,9 +6,17 @@ from functools import cache
 from hashlib import sha1
 from typing import NamedTuple
 
-_REQUIRE = re.compile(r'^( *)((?:local )?\w+) = require\("([\w.]+)"\)$', re.MULTILINE)
-_RETURN = re.compile(r"^return ", re.MULTILINE)
+_REQUIRE = re.compile(r'require\("([\w.]+)"\)')
 _FUNCTION = re.compile(r"^function (\w+)\.(\w+)", re.MULTILINE)
+_LOADER = """\
+local loaded, require = {{{slots}}}, nil
+local function set_up(number)
+{branches}end
+require = function(number)
+  loaded[number] = set_up(number)
+  return loaded[number]
+end
+"""
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 # A wheel carries the Lua inside the package. A checkout has it beside the package.
 _ROOT = os.path.join(_PACKAGE, "lua")
@@ -39,25 +47,24 @@ def _with_room(module: str) -> str:
 def load(name: str) -> Script:
     """The script `lua/NAME.lua`. Dots in the name are folders, as in Lua's own `require`.
 
-    Redis sets up a script's modules anew in every run. So one that is seldom needed can be required
-    inside a block, and is then written in there. Such a module must keep no state.
+    Redis has no `require`, so the script gets each module's text once, as a branch of the function
+    `set_up`. As in Lua, a module is set up when it is first required, and at most once in a run.
+    A function for each module would cost every run an allocation, also for unused modules.
     """
-    at_top: dict[str, str] = {}
+    modules: list[str] = []
 
-    def inline(text: str, is_in_block: bool) -> str:
-        def replace(match: re.Match[str]) -> str:
-            indent, target, module = match.groups()
-            variable, block = module.replace(".", "_"), ""
-            if variable not in at_top:
-                in_place = is_in_block or bool(indent)
-                body = inline(_RETURN.sub(f"{variable} = ", _with_room(read(module))), in_place)
-                block = f"local {variable}\ndo\n{body}end\n"
-                if not in_place:
-                    at_top[variable], block = block, ""
-            return f"{block}{target} = {variable}"
+    def link(text: str) -> str:
+        return _REQUIRE.sub(lambda match: reference(match[1]), text)
 
-        return _REQUIRE.sub(replace, text)
+    def reference(module: str) -> str:
+        if module not in modules:
+            modules.append(module)
+        number = modules.index(module) + 1
+        return f"(loaded[{number}] or require({number}))"
 
-    main = inline(read(name), False)
-    source = ("".join(at_top.values()) + main).encode()
+    main, branches = link(read(name)), []
+    for number, module in enumerate(modules, 1):  # linking a module adds the modules that it needs
+        branches.append(f"if number == {number} then\n{link(_with_room(read(module)))}end\n")
+    loader = _LOADER.format(slots="false," * len(modules), branches="".join(branches))
+    source = ((loader if modules else "") + main).encode()
     return Script(source, sha1(source, usedforsecurity=False).hexdigest().encode())
