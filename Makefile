@@ -2,7 +2,8 @@ PYTHON ?= python3
 # Most tests wait on other processes, so two cores keep six of them going.
 PYTEST_FLAGS ?= -n 6 --dist worksteal
 MATRIX := redis-6.2 redis-7 redis-8 valkey
-RELEASED := eb17cd7
+# The benchmarks compare with this commit, the release of format 2.
+RELEASED := 3f8c869
 PEERS := 'celery[redis]==5.7.0' rq==3.1.0
 # The two ends of the ranges in pyproject.toml. Celery, arq and SAQ have to fit beside the lowest.
 lowest := redis==5.2.0 hiredis==3.0.0 typer==0.19.2 rich==13.8.0 prometheus-client==0.20.0 \
@@ -11,11 +12,11 @@ highest := 'typer>=0.29'
 VERSION_TESTS ?= tests/cli tests/faults tests/health/test_presenters.py tests/library tests/release
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.servers/default/bin:$(CURDIR)/.servers/tools
-export QCTL_TEST_RELEASED := $(CURDIR)/.scratch/$(RELEASED)/bin/qctl
+export QCTL_BENCH_RELEASED := $(CURDIR)/.scratch/$(RELEASED)/bin/qctl
 # The tests start qctl a thousand times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo sandbox test lint test-matrix test-versions test-released test-peers test-docker
+.PHONY: demo sandbox test lint test-matrix test-versions test-peers test-docker
 .PHONY: test-long test-install test-plants test-writes chaos fuzz bench completions server programs
 
 demo: .venv/base server
@@ -58,9 +59,6 @@ test-with-%: .scratch/%/ready server programs
 test-install: .venv/dev server
 	.venv/bin/pytest $(PYTEST_FLAGS) tests/project/installs.py
 
-test-released: .venv/dev server .scratch/$(RELEASED)/bin/qctl
-	.venv/bin/pytest $(PYTEST_FLAGS) tests/release/side_by_side.py
-
 .scratch/$(RELEASED)/bin/qctl:
 	$(PYTHON) -m venv --clear .scratch/$(RELEASED)
 	git archive --prefix=qctl/ --output=.scratch/$(RELEASED).tar.gz $(RELEASED)
@@ -88,7 +86,7 @@ fuzz: .venv/fuzz server
 		.venv/bin/python -m tests.fuzz $$target $(FUZZ_FLAGS) || exit; \
 	done
 
-chaos: .venv/dev server .scratch/$(RELEASED)/bin/qctl
+chaos: .venv/dev server
 	.venv/bin/python -m tests.chaos $(CHAOS_FLAGS)
 
 bench: .venv/bench .scratch/highest/ready .scratch/$(RELEASED)/bin/qctl bench/node_modules server

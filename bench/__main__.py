@@ -5,7 +5,7 @@ import compileall
 import os
 import platform
 
-from bench import foreign, growth, keys, peers, recording, scale, workers
+from bench import foreign, growth, index, keys, peers, recording, scale, workers
 from bench.setting import HERE, Setting
 from qctl.testing.sandbox import Sandbox
 
@@ -16,6 +16,7 @@ GROUPS = {
         *(workers.slots, workers.singly, workers.work, recording.recording),
         *(workers.idle, workers.latency, workers.waiters),
         *(keys.keyed, keys.key_depth, keys.limits, keys.hand_on),
+        *(index.index_cost, index.by_id, index.many_ids, index.migration),
         *(foreign.survey, foreign.rescue),
         *(scale.recover, scale.utopia, scale.client_memory, scale.depth, growth.growth),
     )

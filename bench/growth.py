@@ -13,7 +13,7 @@ from tests.support.systems import RQ, Site
 SMALL, MOST = 100_000, 15
 FIRST_SECOND = 1_700_000_000
 EXEMPT = {"sandbox", "completion", "top"}  # two read no queue, and top reads what inspect does
-EXIT_CODES = {"doctor": 8, "wait": 2}  # nothing is tracked, which wait has to search to know
+EXIT_CODES = {"doctor": 8, "wait": 10}
 
 # By the state that all messages are in. {last} is the last id, {third} the time at which a third
 # were published, {half} that at which half were, and {file} a new file.
@@ -30,7 +30,7 @@ CASES = {
         "inspect jobs --id {last}",
         "inspect --where 0=y",
         "status jobs {last}",
-        "wait jobs {last}",
+        "wait jobs {last} --for 0s",
         "workers",
         "check",
         "metrics",
@@ -53,6 +53,7 @@ CASES = {
         "purge jobs -y --state pending --since @{half}",
         "purge jobs -y --state pending --since @{half} --backup {file}",
         "purge jobs -y --state pending --since @{third} --until @{half}",
+        "move jobs --to other --state pending --since @{third} --until @{half}",
     ],
     "expired": [
         "inspect jobs --state claimed --limit 0",

@@ -1,6 +1,6 @@
 """qctl's side of the rows that call the library: python own_side.py URL TASK NUMBER
 
-It prints the task's seconds. The first release runs it too.
+It prints the task's seconds. The release of format 2 runs it too.
 """
 
 import sys

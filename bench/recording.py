@@ -1,4 +1,4 @@
-"""What it costs to record rates and durations, against the last commit that recorded none."""
+"""What it costs to record rates and durations: two commits that differ in little else."""
 
 import json
 import os
@@ -11,15 +11,16 @@ from contextlib import contextmanager
 from bench.setting import HERE, Row, Setting, at_most, run
 from tests.support.rig import envelope
 
-BEFORE = "ac7ef34"
+BEFORE, AFTER = "ac7ef34", "416b32b"
 ROUNDS = 101  # short ones, since the machine's speed drifts by more than the cost
 
 
 def recording(s: Setting) -> Iterator[Row]:
-    earlier = s.box.folder / BEFORE
-    earlier.mkdir()
-    run("tar", "-x", "-C", earlier, stdin=run("git", "-C", HERE.parent, "archive", BEFORE))
-    with _on_one_core(s), _start(s, HERE.parent) as now, _start(s, earlier) as before:
+    earlier, later = s.box.folder / BEFORE, s.box.folder / AFTER
+    for tree in (earlier, later):
+        tree.mkdir()
+        run("tar", "-x", "-C", tree, stdin=run("git", "-C", HERE.parent, "archive", tree.name))
+    with _on_one_core(s), _start(s, later) as now, _start(s, earlier) as before:
         for slots, count in ((1, 500), (32, 4000)):
             ratios = []
             for number in range(ROUNDS):

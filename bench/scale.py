@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import qctl
-from bench.setting import Row, Setting, at_least, at_most, medians, no_worse, run, timed
+from bench.setting import Row, Setting, at_least, at_most, medians, run, timed
 from qctl.connection import blocking
 from tests.support import processes, servers
 from tests.support.rig import envelope
@@ -28,27 +28,22 @@ def with_script_times(ports: list[int], work: Callable[[], object]) -> tuple[flo
 
 
 def recover(s: Setting) -> Iterator[Row]:
-    def own(count: int, side: str = "qctl") -> tuple[float, float, float]:
+    def own(count: int) -> tuple[float, float, float]:
         s.fill(count)
         while s.queue.claim(lease=0.001, count=10_000):
             pass
         seconds: list[float] = []
         _, *scripts = with_script_times(
-            [s.server.port], lambda: seconds.append(s.library(side, "drain", count))
+            [s.server.port], lambda: seconds.append(s.library("qctl", "drain", count))
         )
         return seconds[0], *scripts
 
-    small, old, large = [], [], []
+    small, large = [], []
     for _ in range(3):
         for _ in range(3):  # a run of one second sees more of the machine's moods
             small.append(own(100_000))
-            old.append(own(100_000, "released"))
         large.append(own(1_000_000))
-    (mine, slow, longest), released, tenfold = (
-        sorted(small)[4],
-        sorted(old)[4][0],
-        sorted(large)[1][0],
-    )
+    (mine, slow, longest), tenfold = sorted(small)[4], sorted(large)[1][0]
     s.fill(100_000, "rq", 3)
     rq = float(run(*s.rq("recover")))
     s.fill(100_000, "bullmq")
@@ -56,7 +51,6 @@ def recover(s: Setting) -> Iterator[Row]:
     work = "Recover 100,000 expired claims"
     figures = f"qctl {mine:.2f} s, RQ {rq:.1f} s, BullMQ {bullmq:.1f} s"
     yield at_least(work, figures, rq / mine, 35, "RQ")
-    yield no_worse(work, f"{released:.2f} s", mine, released)
     figures, share = f"longest {longest:.1f} ms", f"{1 - slow:.1%}"
     yield Row("Its scripts within 5 ms", figures, share, ">= 99%", slow <= 0.01)
     yield at_most("Recover 1,000,000", f"{tenfold:.2f} s", tenfold / mine, 11, "100,000's time")

@@ -17,7 +17,7 @@ from tests.support import servers
 
 HERE = Path(__file__).parent
 BIN = Path(sys.executable).parent
-BINS = {"qctl": BIN, "released": Path(os.environ["QCTL_TEST_RELEASED"]).parent}
+BINS = {"qctl": BIN, "released": Path(os.environ["QCTL_BENCH_RELEASED"]).parent}
 PAYLOAD_BYTES = 200
 
 
@@ -37,11 +37,6 @@ def at_least(work: str, figures: str, ratio: float, target: float, of: str = "")
 
 def at_most(work: str, figures: str, ratio: float, target: float, of: str = "") -> Row:
     return Row(work, figures, f"{ratio:.2f}x {of}", f"<= {target:g}x", ratio <= target)
-
-
-def no_worse(work: str, figure: str, cost: float, released_cost: float) -> Row:
-    """`figure` is the first release's."""
-    return at_most(work, f"the first release {figure}", cost / released_cost, 1.05, "its cost")
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -112,11 +107,11 @@ class Setting:
         return timed(lambda: run(*command))
 
     def beside_bullmq(self, count: int, concurrency: int, *tasks: str) -> list[float]:
-        """Messages a second: of each task, of the first in the first release, and of BullMQ."""
+        """Messages a second: of each task, and of BullMQ."""
 
-        def own(side: str, task: str) -> float:
+        def own(task: str) -> float:
             self.fill(count)
-            seconds = self.library(side, task, concurrency)
+            seconds = self.library("qctl", task, concurrency)
             assert self.queue.inspect().counters["acked"] == count
             return count / seconds
 
@@ -124,8 +119,4 @@ class Setting:
             self.fill(count, "bullmq")
             return count / float(run(*self.bullmq("consume", count, concurrency)))
 
-        sides = [
-            *(partial(own, "qctl", task) for task in tasks),
-            partial(own, "released", tasks[0]),
-        ]
-        return medians(11, *sides, peer)
+        return medians(11, *(partial(own, task) for task in tasks), peer)

@@ -13,7 +13,7 @@ from datetime import datetime
 from functools import partial
 
 import qctl
-from bench.setting import HERE, Row, Setting, at_least, medians, no_worse, run, timed
+from bench.setting import HERE, Row, Setting, at_least, medians, run, timed
 from qctl.testing.sandbox import wait_until
 from tests.support import processes
 from tests.support.rig import envelope
@@ -28,11 +28,10 @@ def slots(s: Setting) -> Iterator[Row]:
         script = HERE / "asyncio_peers.py"
         return 5000 / float(run(sys.executable, script, s.server.url, name, s.lines(5000), 32))
 
-    *rates, released, bullmq = s.beside_bullmq(30_000, 32, "functions", "coroutines")
+    *rates, bullmq = s.beside_bullmq(30_000, 32, "functions", "coroutines")
     for kind, mine in zip(("functions", "coroutines"), rates, strict=True):
         figures = f"qctl {mine:,.0f}/s, BullMQ {bullmq:,.0f}/s"
         yield at_least(f"Worker, 32 slots, {kind}", figures, mine / bullmq, 1.5, "BullMQ")
-    yield no_worse("Worker, 32 slots, functions", f"{released:,.0f}/s", 1 / rates[0], 1 / released)
     names = "SAQ", "streaq", "taskiq"
     peers = medians(3, *(partial(asyncio_peer, name.lower()) for name in names))
     figures = ", ".join(f"{name} {rate:,.0f}/s" for name, rate in zip(names, peers, strict=True))
@@ -41,10 +40,9 @@ def slots(s: Setting) -> Iterator[Row]:
 
 def singly(s: Setting) -> Iterator[Row]:
     rates = s.beside_bullmq(10_000, 1, "functions", "coroutines", "calls")
-    (function, coroutine, calls, released, bullmq), work = rates, "Worker, 1 slot, a function"
+    (function, coroutine, calls, bullmq), work = rates, "Worker, 1 slot, a function"
     figures = f"qctl {function:,.0f}/s, BullMQ {bullmq:,.0f}/s"
     yield at_least(work, figures, function / bullmq, 1.3, "BullMQ")
-    yield no_worse(work, f"{released:,.0f}/s", 1 / function, 1 / released)
     for work, rate in (
         ("Worker, 1 slot, a coroutine", coroutine),
         ("Claim and ack singly, two calls", calls),
@@ -55,21 +53,20 @@ def singly(s: Setting) -> Iterator[Row]:
 def work(s: Setting) -> Iterator[Row]:
     count, flags = 5000, ("--concurrency", 2, "--until-empty", "--", "true")
 
-    def own(side: str) -> float:
+    def own() -> float:
         s.fill(count)
-        seconds = timed(lambda: run(*s.qctl("work", "jobs", *flags, side=side)))
+        seconds = timed(lambda: run(*s.qctl("work", "jobs", *flags)))
         assert s.queue.inspect().counters["acked"] == count
         return count / seconds
 
     def xargs() -> float:
         return count / timed(lambda: run("xargs", "-n1", "-P2", "true", stdin=b"x\n" * count))
 
-    mine, released, floor = medians(7, partial(own, "qctl"), partial(own, "released"), xargs)
+    mine, floor = medians(7, own, xargs)
     s.fill(300, "rq")
     rq, name = 300 / float(run(*s.rq("work"))), "work --concurrency 2 -- true"
     figures = f"qctl {mine:,.0f}/s, xargs {floor:,.0f}/s, one RQ worker {rq:,.0f}/s"
     yield at_least(name, figures, mine / floor, 0.7, "xargs -P2")
-    yield no_worse(name, f"{released:,.0f}/s", 1 / mine, 1 / released)
 
 
 def idle(s: Setting) -> Iterator[Row]:

@@ -21,10 +21,8 @@ end
 
 if packed ~= "" then
   local hand_on = require("lib.hand_on")
-  local upgrade = require("lib.upgrade")
-  queue.need("ids")
   queue.expect(queue.keys.outbox, "hash")
-  upgrade.check("hand-on")
+  queue.expect(queue.keys.routes, "zset")
   queue.run_even_if_full()
   return record_runs(receipts, (hand_on(receipts[1], packed, result, kind)))
 end

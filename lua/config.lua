@@ -4,12 +4,14 @@
 -- ARGV   none only reads. Otherwise the operator, the event and its reason for the journal, and
 --        pairs of meta field and value. The value "" removes a field
 -- Reply  paused (0|1), max attempts, least and most backoff in ms, id retention in ms (0: for
---        ever), track (0|1), outcome retention in ms, the features ("" in format 1), whether
+--        ever), track (0|1), outcome retention in ms, the features, whether
 --        failures let their key go on (0|1), max running, the rate's count and period, the burst,
---        and a list of the stored thresholds
--- Cost   O(1), but for raising the format
+--        the format, whether the index is complete (0|1), and a list of the stored thresholds
+-- Cost   O(1)
 -- Repeat safe
 local clock = require("lib.clock")
+local features = require("lib.features")
+local index = require("lib.index")
 local journal = require("lib.journal")
 local limits = require("lib.limits")
 local lost_meta = require("lib.lost_meta")
@@ -17,7 +19,6 @@ local outcomes = require("lib.outcomes")
 local pending = require("lib.pending")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
-local upgrade = require("lib.upgrade")
 
 local meta = queue.keys.meta
 local operator, event, reason = ARGV[1], ARGV[2], ARGV[3]
@@ -27,7 +28,7 @@ queue.open()
 local changes, needed, is_news, sets_policy = {}, {}, false, false
 for i = 4, #ARGV, 2 do
   changes[ARGV[i]] = ARGV[i + 1]
-  needed[#needed + 1] = upgrade.needed_by(ARGV[i], ARGV[i + 1])
+  needed[#needed + 1] = features.needed_by(ARGV[i], ARGV[i + 1])
   local stored = redis.call("HGET", meta, ARGV[i]) or ARGV[i + 1] == "" and "" or "0"
   is_news = is_news or stored ~= ARGV[i + 1]
   sets_policy = sets_policy or event == "configured" and not ARGV[i]:find("^threshold_")
@@ -42,7 +43,7 @@ end
 local settings = policy.read(changes)
 local most_running, rate, period, burst = limits.read(changes)
 for _, feature in ipairs(needed) do
-  upgrade.check(feature)
+  features.use(queue, feature) -- it may refuse
 end
 
 -- A second pause keeps the time of the first, and its reason unless it gives a new one.
@@ -73,7 +74,7 @@ if #ARGV > 0 then
     redis.call("HDEL", meta, "paused_at", "paused_by", "pause_reason")
   end
   for _, feature in ipairs(needed) do
-    upgrade.run(feature)
+    features.enable(queue, feature)
   end
   if sets_policy and redis.call("HDEL", meta, "meta_lost") == 1 then
     local recount = require("lib.recount")
@@ -93,6 +94,7 @@ return {
   tracks_all and 1 or 0, outcome_retention, queue.features or "",
   redis.call("HGET", meta, "skip_key_failures") == "1" and 1 or 0,
   most_running, rate, period, burst,
+  tonumber(queue.is_stamped or queue.FORMAT), index.is_complete() and 1 or 0,
   -- In the order of qctl/input/thresholds.py.
   redis.call("HMGET", meta, "threshold_max_pending", "threshold_max_age", "threshold_max_expired",
     "threshold_max_failed", "threshold_max_quarantined", "threshold_max_blocked_keys",

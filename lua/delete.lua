@@ -1,10 +1,12 @@
 -- Deletes all keys of a queue.
 --
 -- KEYS   the queue's, and any others to delete with them
--- ARGV   whether messages may go with it (0|1)
+-- ARGV   whether messages may go with it (0|1), whether only to count (0|1), and the tokens in
+--        `arrived` that the caller has found in no outbox
 -- Reply  how many messages it held, and whether it is deleted (0|1). One with an outbox never is
--- Cost   O(1): Redis frees large keys in the background
+-- Cost   O(tokens), which the caller bounds: Redis frees large keys in the background
 -- Repeat safe
+local bounds = require("lib.bounds")
 local count_messages = require("lib.count_messages")
 local outbox = require("lib.outbox")
 local queue = require("lib.queue")
@@ -16,14 +18,22 @@ queue.expect(keys.outbox, "hash")
 
 local moving = outbox.count()
 local count = count_messages()
-if moving > 0 or count > 0 and ARGV[1] == "0" then
+if ARGV[2] == "1" then
+  return { count, 0 }
+elseif moving > 0 or count > 0 and ARGV[1] == "0" then
   return { count + moving, 0 }
 end
 -- While an outbox still has a batch that has arrived here, its token keeps it from coming again.
-local has_tokens = redis.pcall("ZCOUNT", keys.arrived, "+inf", "+inf")
+-- outbox/close.lua removes that token in the end.
+local open_tokens = {}
+if redis.call("TYPE", keys.arrived).ok == "zset" then
+  bounds.call("ZREM", keys.arrived, { unpack(ARGV, 3) })
+  open_tokens = redis.call("ZRANGEBYSCORE", keys.arrived, "+inf", "+inf")
+end
 for _, key in ipairs(KEYS) do
-  if key ~= keys.arrived or type(has_tokens) ~= "number" or has_tokens == 0 then
-    redis.call("UNLINK", key)
-  end
+  redis.call("UNLINK", key)
+end
+for _, token in ipairs(open_tokens) do
+  redis.call("ZADD", keys.arrived, "+inf", token)
 end
 return { count, 1 }

@@ -28,8 +28,9 @@ local has_others = #ARGV > last_ack
 
 queue.open("pending", "claims", "leases", "settled", "delayed")
 if has_others then
-  queue.need("waiting", "failed", "ids")
+  queue.need("waiting", "failed")
   queue.expect(queue.keys.outbox, "hash")
+  queue.expect(queue.keys.routes, "zset")
 end
 if queue.orders then
   queue.need("waiting") -- where a follower may go

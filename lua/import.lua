@@ -7,8 +7,7 @@
 --                    each message: number, what it found ("", "live", "conflict" or "behind"),
 --                    state, envelope, due time, front (0|1), entry, id, owner, reason, attempt,
 --                    unreadable (0|1), tracked (0|1), blocks its key (0|1)
---        "ids"       pairs of id and record; the queue's own records stay, unless expired
---        "policy"    pairs of field and value; the queue's own settings stay
+--        "ids", "policy", "outbox" or "arrived"   see lib/restore.lua
 --        "progress"  nothing; only reads how far this export has come
 --        "restart"   nothing; forgets how far this export has come
 -- Reply  for each message "imported", "already", "live", "conflict", or "behind" a conflict of its
@@ -17,45 +16,28 @@
 -- Repeat safe
 local admit = require("lib.admit")
 local clock = require("lib.clock")
+local features = require("lib.features")
 local ids = require("lib.ids")
 local journal = require("lib.journal")
 local key_of = require("lib.key_of")
 local outcomes = require("lib.outcomes")
 local policy = require("lib.policy")
 local queue = require("lib.queue")
-local upgrade = require("lib.upgrade")
 
 local FIELDS = 14 -- of a message
 
 local keys = queue.keys
 local kind, progress = ARGV[1], "import:" .. ARGV[2]
 
-queue.open("pending", "ids", "delayed", "waiting", "failed", "quarantine")
+queue.open("pending", "delayed", "waiting", "failed", "quarantine")
 
 if kind == "restart" then
-  return redis.call("HDEL", keys.meta, progress)
+  return redis.call("HDEL", keys.meta, progress, progress .. ":outbox")
 end
 
-if kind == "ids" or kind == "policy" then
-  local added = 0
-  local key = kind == "ids" and keys.ids or keys.meta
-  local retention = policy.read().id_retention
-  for i = 3, kind == "policy" and #ARGV or 0, 2 do
-    local feature = upgrade.needed_by(ARGV[i], ARGV[i + 1])
-    if feature and not redis.call("HGET", key, ARGV[i]) then
-      upgrade.check(feature)
-      upgrade.run(feature)
-    end
-  end
-  for i = 3, #ARGV, 2 do
-    local own = redis.call("HGET", key, ARGV[i])
-    if not own or (kind == "ids" and not ids.fingerprint(own, retention)) then
-      redis.call("HSET", key, ARGV[i], ARGV[i + 1])
-      added = added + 1
-    end
-  end
-  queue.stamp()
-  return added
+if kind ~= "messages" and kind ~= "progress" then
+  local restore = require("lib.restore")
+  return restore[kind]({ unpack(ARGV, 3) }, progress)
 end
 
 local done = tonumber(redis.call("HGET", keys.meta, progress) or 0)
@@ -65,29 +47,30 @@ elseif kind == "progress" then
   return done
 end
 
+policy.read() -- it may refuse
 local looked_at, operator, needed = tonumber(ARGV[3]), ARGV[4], {}
 for i = 5, #ARGV, FIELDS do
   needed.order = needed.order or key_of(ARGV[i + 3])
   needed.track = needed.track or ARGV[i + 12] == "1" or nil
 end
 for feature in pairs(needed) do
-  upgrade.check(feature)
+  features.use(queue, feature) -- it may refuse
 end
 
 local function was_published_since(id)
-  local published = tonumber((redis.call("HGET", keys.ids, id) or ""):match(" (%d+)$"))
+  local published = ids.published_ms(redis.call("HGET", keys.ids, id))
   return published and published > looked_at and published <= clock.ms
 end
 
--- The first write adds data, so a full server refuses the whole batch.
-local statuses, reached, imported, stopped_keys = {}, done, {}, {}
+-- Nothing is marked as imported before it is. A full server refuses the whole batch.
+local statuses, reached, imported, stopped_keys, notes = {}, done, {}, {}, {}
 for i = 5, #ARGV, FIELDS do
   local number, found, state, text, due, front, entry, id, owner, reason, attempt, unreadable,
     tracked, blocks = unpack(ARGV, i, i + FIELDS - 1)
   local message = {
     envelope = text, entry = entry, id = id, owner = owner, reason = reason,
     attempt = tonumber(attempt), unreadable = unreadable == "1", is_tracked = tracked == "1",
-    part = state == "quarantined" and "quarantine" or state,
+    into = state == "quarantined" and "quarantine" or state,
     due = due, front = front == "1", ticket = blocks == "1",
   }
   local status, left_out = "imported", progress .. ":" .. number -- a conflict is judged each time
@@ -100,19 +83,24 @@ for i = 5, #ARGV, FIELDS do
     status, stopped_keys[needed.order and key_of(text) or ""] = "conflict", true
   elseif found == "behind" or needed.order and stopped_keys[key_of(text) or false] then
     status = "behind"
-  else
-    for feature in pairs(#imported == 0 and needed or {}) do
-      upgrade.run(feature)
-    end
-    admit(message.part, message)
   end
   if status == "conflict" or status == "behind" then
-    redis.call("HSET", keys.meta, left_out, 1)
+    notes[#notes + 1] = { "HSET", keys.meta, left_out, 1 }
   elseif was_left_out then
-    redis.call("HDEL", keys.meta, left_out)
+    notes[#notes + 1] = { "HDEL", keys.meta, left_out }
   end
   statuses[#statuses + 1], reached = status, math.max(reached, tonumber(number))
   imported[#imported + 1] = status == "imported" and message or nil
+end
+if #imported > 0 then
+  queue.refuse_if_full()
+  for feature in pairs(needed) do
+    features.enable(queue, feature)
+  end
+  admit(imported)
+end
+for _, note in ipairs(notes) do
+  redis.call(unpack(note))
 end
 if reached > done then
   redis.call("HSET", keys.meta, progress, reached)
@@ -121,7 +109,7 @@ if #imported > 0 then
   local tracks_all = outcomes.settings()
   for _, message in ipairs(queue.tracks and imported or {}) do
     if message.id ~= "" then
-      outcomes.adopt(message.part, message, tracks_all or message.is_tracked)
+      outcomes.adopt(message.into, message, tracks_all or message.is_tracked)
     end
   end
   queue.count("imported", #imported)

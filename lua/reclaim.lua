@@ -1,6 +1,6 @@
 -- Takes back expired claims, earliest deadline first, and queues them at the back of pending.
 -- It also does a queue's upkeep: repairs lost indexes, moves due messages, frees keys, prunes old
--- ids and outcomes.
+-- ids and outcomes, and migrates a queue of an older format.
 --
 -- KEYS   the queue's
 -- ARGV   limit; cutoff in ms (0 for now); age in ms from which claims without a lease are taken
@@ -33,7 +33,7 @@ local limit = math.min(tonumber(ARGV[1]), bounds.COUNT)
 local cutoff = ARGV[2] == "0" and clock.ms or math.min(tonumber(ARGV[2]), clock.ms)
 local age, mode, operator, chosen = tonumber(ARGV[3]), ARGV[4], ARGV[5], bounds.arguments(6)
 
-queue.open("pending", "ids", "claims", "leases", "delayed", "waiting", "quarantine")
+queue.open("pending", "claims", "leases", "delayed", "waiting", "quarantine")
 local settings = policy.read()
 
 -- Receipts begin with their claim time, so those that are old enough sort before this.
@@ -84,29 +84,34 @@ local repaired = repair.run()
 local broken, promoted = delayed.promote()
 
 local receipts = select_receipts()
-local handled, envelopes, requeued, quarantined, bytes = {}, {}, {}, {}, 0
+local handled, returning, requeued, quarantined, bytes = {}, {}, {}, {}, 0
 local leased, unleased_claims = {}, {}
 for i, header in ipairs(claims.headers(receipts)) do
   local text = claims.envelope(receipts[i])
   local claim = claim_of(header, text)
+  claim.part, claim.handle, claim.envelope = "claimed", receipts[i], text
   if not text or claim.unreadable then
     claim.reason = "broken state: receipt " .. receipts[i] .. " has lost its claim"
     claim.unreadable = true
-  elseif claim.attempt >= settings.max_attempts then
+  elseif not claim.replacement and claim.attempt >= settings.max_attempts then
     claim.reason = "out of attempts: never settled, max-attempts is " .. settings.max_attempts
   end
   if claim.reason then
-    claim.envelope = text
     if queue.orders then
       local order = require("lib.order")
       bytes = bytes + order.park("quarantine", claim)
     end
-    parked.add(keys.quarantine, claim)
+    parked.add("quarantine", claim)
     history("quarantined", { claim }, claim.reason)
     quarantined[#quarantined + 1] = claim.id
   else
-    text = marks.with_attempts(text, claim.attempt)
-    envelopes[#envelopes + 1] = ready.after_claim(text, receipts[i])
+    if claim.replacement then
+      local follow_up = require("lib.follow_up")
+      follow_up(claim)
+    else
+      claim.envelope = ready.after_claim(marks.with_attempts(text, claim.attempt), receipts[i])
+      returning[#returning + 1] = claim
+    end
     requeued[#requeued + 1] = claim.id
     local kind = claim.deadline == "0" and unleased_claims or leased
     kind[#kind + 1] = claim
@@ -116,7 +121,7 @@ for i, header in ipairs(claims.headers(receipts)) do
     break
   end
 end
-pending.push(envelopes)
+pending.push(returning)
 claims.remove(handled)
 queue.count("reclaimed", #requeued)
 queue.count("quarantined", #quarantined)

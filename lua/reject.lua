@@ -14,10 +14,7 @@ local undone = require("lib.undone")
 local retry, reason, seed = ARGV[1] == "1", ARGV[2], tonumber(ARGV[3])
 local receipts = bounds.arguments(4)
 
-queue.open("claims", "leases", "settled", "delayed", "waiting", "failed")
-if queue.orders then
-  queue.need("pending") -- where a follower may go
-end
+queue.open("pending", "claims", "leases", "settled", "delayed", "waiting", "failed")
 local settings = policy.read()
 math.randomseed(seed)
 

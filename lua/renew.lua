@@ -26,7 +26,7 @@ for i, header in ipairs(claims.headers(receipts)) do
     local deadline = clock.digits(lease > 0 and clock.ms + lease or 0)
     local n = #headers
     headers[n + 1] = receipts[i]
-    headers[n + 2] = claims.header_start(deadline, usual, claim.attempt, claim.owner)
+    headers[n + 2] = claim.mark .. claims.header_start(deadline, usual, claim.attempt, claim.owner)
       .. (claim.key and "\31" .. claim.key or "") .. "\t" .. claim.id
     leases[n + 1], leases[n + 2] = claims.score(deadline), receipts[i]
   end

@@ -26,29 +26,30 @@ if part == "delayed" then
 end
 
 queue.run_even_if_full()
-local results, moved, bytes = {}, {}, 0
+local results, is_met, moved, runnable, tokens, bytes = {}, {}, {}, {}, {}, 0
 for i, handle in ipairs(handles) do
-  local message = places.read(part, handle)
-  results[i] = message and 1 or 0
-  if message then
-    local text = message.envelope
-    local id, spent = envelope.read(text)
-    if part == "delayed" then
-      message.id, message.attempt = id, (spent or 0) + 1
-      delayed.promote({ handle })
-    else
-      text = id and spent > 0 and marks.with_attempts(text, 0) or text
-      text = ready.note(text, clock.seconds)
-      if not (queue.orders and order.resume(message, text)) then
-        pending.push({ text })
-      end
-      places.remove(part, { message })
+  local message = not is_met[handle] and places.read(part, handle)
+  results[i], is_met[handle] = message and 1 or 0, true
+  if message and part == "delayed" then
+    tokens[#tokens + 1] = handle
+  elseif message then
+    local id, spent = envelope.read(message.envelope)
+    local text = id and spent > 0 and marks.with_attempts(message.envelope, 0) or message.envelope
+    message.envelope = ready.note(text, clock.seconds)
+    if not (queue.orders and order.resume(message)) then
+      runnable[#runnable + 1] = message
     end
-    moved[#moved + 1], bytes = message, bytes + #text
   end
+  moved[#moved + 1], bytes = message or nil, bytes + (message and #message.envelope or 0)
   if bytes >= bounds.BYTES then
     break
   end
+end
+if part == "delayed" then
+  delayed.promote(tokens)
+else
+  pending.push(runnable)
+  places.remove(part, moved)
 end
 queue.count("retried", #moved)
 history("retried", moved, "it was " .. (part == "quarantine" and "quarantined" or part), operator)

@@ -57,6 +57,7 @@ class Status(StrEnum):
 
     ENQUEUED = "enqueued"
     EXISTING = "existing"
+    REPLACED = "replaced"
     CONFLICT = "conflict"
     RENEWED = "renewed"
     ACKED = "acked"
@@ -74,10 +75,14 @@ STATUSES = {status.encode(): status for status in Status}  # as scripts name the
 
 @dataclass(frozen=True, slots=True)
 class Published:
-    """The outcome of publishing one message."""
+    """The outcome of publishing one message.
+
+    Unless the message was enqueued, `state` is that of the id's earlier message, as in a `Story`.
+    """
 
     id: str
     status: Status
+    state: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ local keys = queue.keys
 queue.open("pending")
 
 local has_lost_meta = queue.has_lost_meta or redis.call("HEXISTS", keys.meta, "meta_lost") == 1
-for _, feature in ipairs(lost_meta.features(keys)) do -- an earlier qctl may have made `meta` anew
+for _, feature in ipairs(lost_meta.features(keys)) do -- `meta` may have been made anew in format 1
   has_lost_meta = has_lost_meta or not (queue.features or ""):find(feature, 1, true)
 end
 local stats = redis.pcall("HGETALL", KEYS[queue.STATS])

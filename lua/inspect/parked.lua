@@ -4,16 +4,13 @@
 -- ARGV   "failed" or "quarantine", count, first and last entry as XRANGE takes them, whether to
 --        return envelopes (0|1), ids or entries (none for all). A last entry of "+" is fixed as
 --        the stream's last
--- Reply  that last entry, the first of the next page (nil at the end), a list of entry, id,
---        attempt, owner, reason, unreadable (0|1), origin, envelope, its size, key, the
---        ticket that it still holds and the id ahead of that, and entries read
+-- Reply  that last entry, the first of the next page (nil at the end), the rows (see
+--        lib/pages.lua), and how many entries it read
 -- Cost   O(count), bounded
 local bounds = require("lib.bounds")
-local key_of = require("lib.key_of")
 local pages = require("lib.pages")
 local parked = require("lib.parked")
 local queue = require("lib.queue")
-local tickets = require("lib.tickets")
 
 local part, count = ARGV[1], math.min(tonumber(ARGV[2]), bounds.COUNT)
 local from, last, with_envelopes, wanted = ARGV[3], ARGV[4], ARGV[5] == "1", pages.ids(6)
@@ -35,15 +32,7 @@ while read < count and bytes < bounds.BYTES do
   end
   for _, message in ipairs(messages) do
     if not wanted or wanted[message.id or ""] or wanted[message.entry] then
-      local ticket = queue.orders and message.ticket and tickets.block(message.ticket)
-        and message.ticket
-      rows[#rows + 1] = {
-        message.entry, message.id or "", tonumber(message.attempt) or 0, message.owner or "",
-        message.reason or "", message.unreadable == "1" and 1 or 0, message.origin or "",
-        with_envelopes and message.envelope or "", #message.envelope,
-        queue.orders and key_of(message.envelope) or "", ticket or "",
-        tickets.id(ticket and tickets.ahead(ticket) or ""),
-      }
+      rows[#rows + 1] = pages.parked(message, with_envelopes)
     end
     from, read, bytes = message.entry, read + 1, bytes + #message.envelope
     if bytes >= bounds.BYTES then

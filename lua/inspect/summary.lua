@@ -7,6 +7,7 @@
 local claims = require("lib.claims")
 local clock = require("lib.clock")
 local envelope = require("lib.envelope")
+local index = require("lib.index")
 local limits = require("lib.limits")
 local lists = require("lib.lists")
 local outbox = require("lib.outbox")
@@ -19,8 +20,7 @@ local tickets = require("lib.tickets")
 local keys = queue.keys
 local now = clock.now
 
-queue.open("pending", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed",
-  "quarantine")
+queue.open("pending", "claims", "leases", "settled", "delayed", "waiting", "failed", "quarantine")
 queue.expect(keys.journal, "stream")
 queue.expect(keys.cancels, "hash")
 queue.expect(keys.workers, "zset")
@@ -81,12 +81,19 @@ if queue.orders then
   blockers = redis.call("ZRANGEBYSCORE", keys.blocked, tickets.failed, tickets.quarantine,
     "WITHSCORES", "LIMIT", 0, 20)
 end
+local own_fields = redis.call("HMGET", keys.ids,
+  index.UNNAMED, index.BACK, index.FRONT, index.LISTED, queue.INDEXED)
+local named_ids = redis.call("HLEN", keys.ids) - (tonumber(own_fields[1]) or 0)
+for _, value in ipairs(own_fields) do
+  named_ids = named_ids - (value and 1 or 0)
+end
 local moving, moving_at = outbox.count()
 
 return {
   "now", clock.ms,
   "keys", redis.call("EXISTS", unpack(KEYS)) + workers
-    - redis.call("EXISTS", keys.workers, keys.reports, keys.arrived, KEYS[queue.STATS]),
+    - redis.call("EXISTS", keys.workers, keys.reports, keys.arrived, keys.removals,
+      unpack(KEYS, queue.STATS, queue.WAITS + 1)),
   "pending", listed + behind,
   "behind", behind,
   "blocked_keys", blocked,
@@ -100,7 +107,7 @@ return {
   "unleased", redis.call("ZCOUNT", keys.leases, "+inf", "+inf"),
   "failed", redis.call("XLEN", keys.failed),
   "quarantined", redis.call("XLEN", keys.quarantine),
-  "ids", redis.call("HLEN", keys.ids),
+  "ids", math.max(0, named_ids),
   "inconsistent", lost_leases + lost_tokens + lost_tickets + lost_bodies,
   "paused", policy.read().paused and 1 or 0,
   "ready_at", oldest * 1000,

@@ -4,8 +4,8 @@
 -- KEYS   the queue's
 -- ARGV   "followers" or "heads"; count; the ticket to start after; a time in µs, after which none
 --        counts (0 for now); a key ("" for all); ids (none for all)
--- Reply  that time, the ticket to go on after (nil at the end), how many it read, and the rows. A
---        follower's is its ticket, its envelope, and the id ahead of it ("" if that one is gone)
+-- Reply  that time, the ticket to go on after (nil at the end), how many it read, and the rows:
+--        tickets of heads, or followers as lib/pages.lua describes them
 -- Cost   O(count), bounded
 local bounds = require("lib.bounds")
 local clock = require("lib.clock")
@@ -37,7 +37,7 @@ for i, ticket in ipairs(page) do
   local text = not is_later and (not ids or ids[tickets.id(ticket)])
     and redis.call("HGET", keys.followers, ticket)
   if text then
-    rows[#rows + 1] = { ticket, text, tickets.id(tickets.ahead(ticket) or "") }
+    rows[#rows + 1] = pages.follower(ticket, text)
     bytes = bytes + #text
   end
   read, after = i, is_later and tickets.key(ticket) .. "\n" or ticket

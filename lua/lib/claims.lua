@@ -6,26 +6,35 @@ local queue = require("lib.queue")
 local keys = queue.keys
 local claims = { ENVELOPE = ":envelope" }
 
--- Times are milliseconds, as digits; without a lease both are 0. The zero before the attempt tells
--- these claims from those of the first release, which reads past it. Next come "\31" and the key,
--- if it has one. A tab and the id come last, because another producer's id may hold any byte.
+-- Times are milliseconds, as digits; without a lease both are 0. Next come "\31" and the key, if it
+-- has one. A tab and the id come last, because another producer's id may hold any byte. The header
+-- of a message that was replaced during its claim begins with "+DUE,FRONT,"; see lib/replace.lua.
 function claims.header_start(deadline, lease, attempt, owner)
-  return string.format("%s\t%s\t0%d\t", deadline, lease, attempt) .. owner
+  return string.format("%s\t%s\t%d\t", deadline, lease, attempt) .. owner
 end
 
--- Returns nil for a header that is missing or corrupt.
+-- Returns nil for a header that is missing or corrupt. `mark` is "" or that beginning.
 function claims.parse(header)
+  local mark = header and header:match("^%+%d+,[01],") or ""
   local deadline, lease, attempt, owner, key, id =
-    (header or ""):match("^(%d+)\t(%d+)\t(%d+)\t([^\t\31]*)\31?([^\t]*)\t(.*)$")
+    (header or ""):match("^(%d+)\t(%d+)\t(%d+)\t([^\t\31]*)\31?([^\t]*)\t(.*)$", #mark + 1)
+  local due, front = mark:match("(%d+),(%d)")
   return deadline and {
     deadline = deadline, lease = lease, attempt = tonumber(attempt), owner = owner, id = id,
-    key = key ~= "" and key or nil,
+    key = key ~= "" and key or nil, mark = mark,
+    replacement = due and { due = tonumber(due), front = front == "1" },
   }
 end
 
 -- Just the owner and the id, which is quicker.
 function claims.holder(header)
-  return (header or ""):match("^%d+\t%d+\t%d+\t([^\t\31]*)[^\t]*\t(.*)$")
+  return (header or ""):match("^[%d+,]+\t%d+\t%d+\t([^\t\31]*)[^\t]*\t(.*)$")
+end
+
+function claims.replace(claim, text, due, front)
+  local header = (redis.call("HGET", keys.claims, claim.handle) or ""):sub(#(claim.mark or "") + 1)
+  redis.call("HSET", keys.claims, claim.handle .. claims.ENVELOPE, text,
+    claim.handle, string.format("+%.0f,%d,", due, front and 1 or 0) .. header)
 end
 
 function claims.score(deadline)

@@ -1,21 +1,23 @@
 -- Delayed messages: `delayed` scores each token by its due time, `waiting` holds its envelope.
--- A token is STAMP-INDEX-DUE, with -front added for a message that skips the line when due.
+-- A token is STAMP-SERIAL-DUE, with -front added for a message that skips the line when due.
 local bounds = require("lib.bounds")
 local clock = require("lib.clock")
+local index = require("lib.index")
 local pending = require("lib.pending")
 local queue = require("lib.queue")
 
 local keys = queue.keys
 local delayed = {}
-local index = 0
+local serial = 0
 
-function delayed.add(text, due, front)
+function delayed.add(message, due, front)
   local token
   repeat
-    token = string.format("%s-%04d-%.0f%s", clock.stamp, index, due, front and "-front" or "")
-    index = index + 1
-  until redis.call("HSETNX", keys.waiting, token, text) == 1
+    token = string.format("%s-%04d-%.0f%s", clock.stamp, serial, due, front and "-front" or "")
+    serial = serial + 1
+  until redis.call("HSETNX", keys.waiting, token, message.envelope) == 1
   redis.call("ZADD", keys.delayed, clock.digits(due), token)
+  index.put({ message }, "delayed", { token })
   pending.wake() -- so that a waiter learns when it is due
 end
 
@@ -36,27 +38,32 @@ function delayed.promote(tokens)
   if #due == 0 then
     return 0, 0
   end
+  local envelope = require("lib.envelope")
   local parked = require("lib.parked")
   local ready = require("lib.ready")
   queue.need("waiting", "quarantine")
   local reason = "broken state: a delayed message has lost its envelope"
-  local handled, bytes, broken = {}, 0, {}
+  local handled, bytes, broken, to_back, to_front = {}, 0, {}, {}, {}
   for i, token in ipairs(due) do
     local text = redis.call("HGET", keys.waiting, token)
     if text then
       local since = math.min(clock.ms, redis.call("ZSCORE", keys.delayed, token) or clock.ms)
-      pending.push({ ready.note(text, math.floor(math.max(0, since) / 1000)) },
-        token:sub(-6) == "-front")
+      table.insert(token:sub(-6) == "-front" and to_front or to_back, {
+        part = "delayed", handle = token, id = envelope.read(text),
+        envelope = ready.note(text, math.floor(math.max(0, since) / 1000)),
+      })
       bytes = bytes + #text
     else
       broken[#broken + 1] = { reason = reason, unreadable = true }
-      parked.add(keys.quarantine, broken[#broken])
+      parked.add("quarantine", broken[#broken])
     end
     handled[i] = token
     if bytes >= bounds.BYTES then
       break
     end
   end
+  pending.push(to_back)
+  pending.push(to_front, true)
   delayed.remove(handled)
   if #broken > 0 then
     local journal = require("lib.journal")

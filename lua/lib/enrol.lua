@@ -1,29 +1,28 @@
--- Gives new messages their outcome records and their tickets, and raises the queue's format if they
--- are the first to need them. Returns the envelopes of those that do not wait behind their key.
+-- Gives new messages their outcome records and their tickets. Returns the messages that do not wait
+-- behind their key.
+local features = require("lib.features")
 local order = require("lib.order")
 local outcomes = require("lib.outcomes")
 local queue = require("lib.queue")
-local upgrade = require("lib.upgrade")
 
-return function(ids, envelopes, terms)
-  local track, has_keys = terms.track, terms.has_keys
-  local needed = { track and not queue.tracks and "track" or nil }
-  needed[#needed + 1] = has_keys and not queue.orders and "order" or nil
+return function(messages, terms)
+  local needed = { terms.track and not queue.tracks and "track" or nil }
+  needed[#needed + 1] = terms.has_keys and not queue.orders and "order" or nil
   for _, feature in ipairs(needed) do
-    upgrade.check(feature)
+    features.use(queue, feature) -- it may refuse
   end
-  redis.call("HSETNX", queue.keys.meta, "version", "1") -- a full server refuses this
+  queue.refuse_if_full()
   for _, feature in ipairs(needed) do
-    upgrade.run(feature)
+    features.enable(queue, feature)
   end
 
-  local is_tracked, heads = queue.tracks and (track or outcomes.settings()), {}
-  for i, id in ipairs(ids) do
-    if not (has_keys and order.join(envelopes[i], id, terms.due, terms.priority)) then
-      heads[#heads + 1] = envelopes[i]
+  local is_tracked, heads = queue.tracks and (terms.track or outcomes.settings()), {}
+  for _, message in ipairs(messages) do
+    if not (terms.has_keys and order.join(message, terms.due, terms.priority)) then
+      heads[#heads + 1] = message
     end
     if queue.tracks then
-      outcomes.begin(id, is_tracked)
+      outcomes.begin(message.id, is_tracked)
     end
   end
   return heads

@@ -1,4 +1,5 @@
--- What a qctl has to know, in order to use a queue of format 2. Its meta hash lists them.
+-- The features that a queue has used, which its meta hash lists. Scripts skip the work of the
+-- others, and refuse a queue with a feature that they do not know.
 local features = {}
 
 -- Checks a feature's keys. Returns the field of `queue` that says if it is on, or nil if it is
@@ -18,25 +19,40 @@ function features.use(queue, name)
     queue.expect(keys.blocked, "zset")
     return "orders"
   end
-  return name == "limit" and "limits" or name == "hand-on" and "hands_on" or nil
+  return name == "limit" and "limits" or name == "hand-on" and "hands_on" or nil -- from format 2
+end
+
+function features.enable(queue, name)
+  local flag = features.use(queue, name)
+  if not queue[flag] then
+    queue.stamp()
+    queue.features = (queue.features and queue.features .. "," or "") .. name
+    redis.call("HSET", queue.keys.meta, "features", queue.features)
+    queue[flag] = true
+  end
+end
+
+-- The feature that a setting of the policy turns on, or nil.
+function features.needed_by(field, value)
+  return value ~= "0" and (field == "track" and "track"
+    or (field == "max_running" or field == "rate") and "limit") or nil
 end
 
 -- With no `version`, the queue is new or has lost its meta hash. Its keys then tell its features,
 -- so that no message is left behind its ordering key.
-function features.open(queue, version)
-  local listed
-  if version then
-    listed = redis.call("HGET", queue.keys.meta, "features")
-  else
+function features.open(queue, version, listed)
+  if version == "1" then
+    return
+  elseif not version then
     local lost_meta = require("lib.lost_meta")
     queue.has_lost_meta = lost_meta.is_evident(queue.keys)
     listed = queue.has_lost_meta and table.concat(lost_meta.features(queue.keys), ",") or ""
     if listed == "" then
       return
     end
-    version = "2"
+    version = queue.FORMAT
   end
-  for name in (version == "2" and listed or "?"):gmatch("[^,]+") do
+  for name in ((version == "2" or version == queue.FORMAT) and listed or "?"):gmatch("[^,]+") do
     local flag = features.use(queue, name)
     if not flag then
       queue.refuse("this queue is stored in format version " .. version:sub(1, 20)

@@ -6,10 +6,10 @@
 -- line. The fields are joined by tabs.
 local claims = require("lib.claims")
 local done = require("lib.done")
+local ids = require("lib.ids")
 local outbox = require("lib.outbox")
 local queue = require("lib.queue")
 local settle = require("lib.settle")
-local upgrade = require("lib.upgrade")
 
 local LINE = "^([^\t]+)\t([01])\t([^\t]*)\t([01])\t([^\t]+)\t(%d+)\n()"
 
@@ -17,7 +17,7 @@ local function add_batches(claim, packed)
   local postmark, at = packed:match("^([^\n]*)\n()")
   local batches = {}
   -- A message that was published without an id leaves no record in the next queue either.
-  local has_record = redis.call("HGET", queue.keys.ids, claim.id)
+  local has_record = ids.head(redis.call("HGET", queue.keys.ids, claim.id))
   while at <= #packed do
     local to, keeps_id, id, keeps_key, fingerprint, length, first = packed:match(LINE, at)
     local members = packed:sub(first, first + length - 1)
@@ -44,8 +44,8 @@ return function(receipt, packed, result, result_kind)
   local header = claims.headers({ receipt })[1]
   local claim = claims.parse(header)
   if claim then
-    if not (queue.hands_on or upgrade.obstacle("hand-on")) then
-      upgrade.run("hand-on")
+    if claim.replacement then
+      queue.need("pending", "delayed", "waiting") -- where its next run may go
     end
     add_batches(claim, packed)
   elseif header then

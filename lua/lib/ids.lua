@@ -1,36 +1,80 @@
--- Id records: "FINGERPRINT PUBLISHED_MS". Their age is judged by the retention in force now, so
--- setting one also frees the records that came before it.
+-- How long an id is kept: as long as its message lives, and then until the retention is over. The
+-- retention in force now decides, so setting one also frees the records that came before it.
 local bounds = require("lib.bounds")
 local clock = require("lib.clock")
+local index = require("lib.index")
 local queue = require("lib.queue")
 
+local keys = queue.keys
 local ids = {}
 
--- The fingerprint of a record that still counts, or nil.
-function ids.fingerprint(record, retention)
-  local fingerprint, published = record:match("^(%S+) (%d+)$")
-  if not fingerprint then
-    return record -- matches no content: a corrupt record conflicts, rather than enqueue twice
-  end
-  if retention == 0 or published + retention > clock.ms then
-    return fingerprint
+-- The head of a record, or nil if it has none. lib/index_record.lua describes records.
+function ids.head(stored)
+  return stored and stored:match("^[^\n]+") or nil
+end
+
+function ids.published_ms(stored)
+  return tonumber((stored or ""):match("^%S+ (%d+)"))
+end
+
+-- A corrupt record never expires: it conflicts, rather than let its id be enqueued twice.
+function ids.is_expired(stored, retention)
+  local published = retention > 0 and ids.published_ms(stored)
+  return published and published + retention <= clock.ms or false
+end
+
+-- Whether a record names the place of a message.
+function ids.has_place(stored)
+  return stored:find("\n[^=]") ~= nil
+end
+
+-- Returns a function that tells if another client has taken the message with a number: so many
+-- messages were pushed after it that they fill the list. It needs no more rights than a producer's.
+local function judge_by_length(length)
+  local positions = require("lib.positions")
+  local back, front = positions.counter(index.BACK), positions.counter(index.FRONT)
+  local was_empty = length == index.drawn_back + index.drawn_front
+  local is_renumbering = (redis.call("HGET", keys.ids, queue.INDEXED) or ""):find("^pending")
+  local may_count = positions.may_count()
+  return function(number)
+    if positions.is_front(number) then
+      return was_empty and index.FIRST_FRONT - number <= front - index.drawn_front
+    elseif was_empty or is_renumbering then
+      return was_empty and number <= back - index.drawn_back
+    end
+    return may_count and positions.between(number, back) >= length
   end
 end
 
--- Returns whether another call is likely to find more.
-function ids.prune(retention, count)
-  if retention == 0 then
+-- Deletes expired records, and ends those whose message another client has taken from pending.
+-- `length` is that list's, or nil. Returns whether another call is likely to find more.
+function ids.prune(retention, count, length)
+  local listed = length and (index.listed or tonumber(redis.call("HGET", keys.ids, index.LISTED)))
+  local is_taken = listed and listed > length and judge_by_length(length)
+  if retention == 0 and not is_taken then
     return false
   end
   local scan = require("lib.scan")
-  local expired = {}
-  local has_wrapped = scan("ids", count, count, function(id, record)
-    if not ids.fingerprint(record, retention) then
-      expired[#expired + 1] = id
+  local expired, taken, seen = {}, {}, {}
+  local has_wrapped = scan("ids", count, count, function(id, stored)
+    if not ids.has_place(stored) then
+      expired[#expired + 1] = id:byte() ~= 0 and ids.is_expired(stored, retention) and id or nil
+    elseif is_taken and not seen[id] and #taken < bounds.COUNT then
+      local index_record = require("lib.index_record")
+      local number = index_record.first_number(index_record.parse(stored))
+      taken[#taken + 1], seen[id] = number and is_taken(number) and id or nil, true
     end
   end)
-  bounds.call("HDEL", queue.keys.ids, expired)
-  return #expired > 0 or has_wrapped
+  bounds.call("HDEL", keys.ids, expired)
+  index.move(taken, "pending", nil, "ended", "gone")
+  return #expired + #taken > 0 or has_wrapped
+end
+
+-- Ends the places of a record whose messages are not there any more.
+function ids.clear_places(id, record)
+  for _, place in ipairs(record.places) do
+    index.move({ id }, place.part, { place.handle }, "ended", "gone")
+  end
 end
 
 return ids

@@ -1,4 +1,9 @@
 -- What the removal of messages means for their keys.
+--
+-- A removal that has yet to come to a key's followers keeps the ticket of the head that it has
+-- taken, so that no follower starts. The sorted set `removals` has each such ticket after the name
+-- of its removal. The name is made from what the operator chose, so a repeat has the same name, and
+-- frees what an interrupted run has left.
 local bounds = require("lib.bounds")
 local clock = require("lib.clock")
 local holds = require("lib.holds")
@@ -6,6 +11,7 @@ local order = require("lib.order")
 local queue = require("lib.queue")
 local tickets = require("lib.tickets")
 
+local keys = queue.keys
 local leave = {}
 
 local HOLD_MS = 300000 -- after which a sweep frees the keys of a removal that has died
@@ -24,8 +30,8 @@ function leave.prepare(messages, is_move)
 end
 
 -- With `wants_more` the caller has yet to come to the followers, so none of them starts. Without,
--- it may still want another copy of an id. Returns the tickets that hold a key until it frees them.
-function leave.run(messages, wants_more)
+-- it may still want another copy of an id.
+function leave.run(messages, wants_more, name)
   local held, running, bytes = {}, {}, 0
   for _, message in ipairs(messages) do
     local ticket = message.ticket
@@ -35,15 +41,34 @@ function leave.run(messages, wants_more)
       local first, second = unpack(tickets.first(tickets.key(ticket), "2"))
       if first == ticket and second
         and (wants_more or tickets.id(second) == message.id or bytes >= bounds.BYTES) then
-        redis.call("ZADD", queue.keys.blocked, clock.digits(clock.ms + HOLD_MS), ticket)
-        held[#held + 1] = ticket
+        redis.call("ZADD", keys.blocked, clock.digits(clock.ms + HOLD_MS), ticket)
+        held[#held + 1], held[#held + 2] = 0, name .. "\t" .. ticket
       else
         bytes = bytes + order.drop(ticket)
       end
     end
   end
   holds.add(running)
-  return held
+  if #held > 0 then
+    bounds.call("ZADD", keys.removals, held)
+    redis.call("PEXPIRE", keys.removals, HOLD_MS)
+  end
+end
+
+-- Frees the keys that the removal of this name holds, or with "" those of all removals. Returns
+-- whether more may be left.
+function leave.finish(name)
+  local low, high = "[" .. name, name == "" and "+" or "(" .. name .. "\n"
+  local held, bytes = redis.call("ZRANGE", keys.removals, low, high, "BYLEX", "LIMIT", 0, 250), 0
+  for _, member in ipairs(held) do
+    local ticket = member:match("\t(.*)") or ""
+    bytes = bytes + (tickets.is_held(ticket) and order.drop(ticket) or 0)
+    redis.call("ZREM", keys.removals, member)
+    if bytes >= bounds.BYTES then
+      return true
+    end
+  end
+  return #held == 250
 end
 
 return leave

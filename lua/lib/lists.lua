@@ -2,10 +2,36 @@
 local bounds = require("lib.bounds")
 
 local lists = {}
+local spent = 0
+
+-- What reading an entry costs, in entries that Redis walks past. It walks past 5 million a ms, and
+-- compares 8,000 a ms. A script that finds messages one by one stops after about 5 ms of that.
+local COST_OF_A_CALL, COST_OF_A_BYTE, COST_OF_A_COMPARISON, MOST_COST = 10000, 5, 600, 25e6
+
+function lists.is_spent()
+  return spent >= MOST_COST
+end
 
 -- Redis walks to an index from the end that its sign names.
 local function index_of(depth, length)
   return depth < length / 2 and -depth - 1 or length - 1 - depth
+end
+
+-- The entry at a depth, or false.
+function lists.entry(key, depth, length)
+  length = length or redis.call("LLEN", key)
+  local entry = depth >= 0 and depth < length and redis.call("LINDEX", key, index_of(depth, length))
+  spent = spent + COST_OF_A_CALL + math.min(depth, length - depth) + COST_OF_A_BYTE * #(entry or "")
+  return entry
+end
+
+-- The depth of an entry that was read at `depth` near the front, or nil.
+function lists.near_front(key, entry, depth)
+  if lists.entry(key, depth) == entry then
+    return depth
+  end
+  local index = redis.call("LPOS", key, entry, "RANK", -1, "MAXLEN", 2 * bounds.COUNT)
+  return index and redis.call("LLEN", key) - 1 - index or nil
 end
 
 -- Up to `count` entries from `depth` on, towards the back or, if `step` is -1, the front.
@@ -39,8 +65,7 @@ end
 -- the nearer end, or `from_back`.
 function lists.locate(key, entry, depth, from_back)
   local length = redis.call("LLEN", key)
-  if depth >= 0 and depth < length
-    and redis.call("LINDEX", key, index_of(depth, length)) == entry then
+  if lists.entry(key, depth, length) == entry then
     return depth
   end
   from_back = from_back or depth >= length / 2
@@ -61,16 +86,26 @@ function lists.finder(entries, depth, step)
   end
 end
 
--- Removes the entries at these depths, with one pass from the nearer end.
+-- Removes the entries at these depths. Redis cannot delete by position, so this overwrites them,
+-- and then removes them by value: with one pass from each end, up to the farthest in that half.
 function lists.remove(key, depths)
   if #depths == 0 then
     return
   end
   local gap, length = "\0qctl: removed", redis.call("LLEN", key)
+  local in_front, farthest = 0, 0
   for _, depth in ipairs(depths) do
     redis.call("LSET", key, index_of(depth, length), gap)
+    in_front = in_front + (depth < length / 2 and 1 or 0)
+    farthest = math.max(farthest, math.min(depth, length - depth))
   end
-  redis.call("LREM", key, depths[1] > length / 2 and #depths or -#depths, gap)
+  if in_front > 0 then
+    redis.call("LREM", key, -in_front, gap)
+  end
+  if in_front < #depths then
+    redis.call("LREM", key, #depths - in_front, gap)
+  end
+  spent = spent + COST_OF_A_COMPARISON * farthest
 end
 
 return lists

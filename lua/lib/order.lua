@@ -3,6 +3,7 @@
 local bounds = require("lib.bounds")
 local clock = require("lib.clock")
 local delayed = require("lib.delayed")
+local index = require("lib.index")
 local key_of = require("lib.key_of")
 local pending = require("lib.pending")
 local queue = require("lib.queue")
@@ -15,25 +16,41 @@ function order.skips()
   return redis.call("HGET", keys.meta, "skip_key_failures") == "1"
 end
 
+local function follow(message, ticket)
+  redis.call("HSET", keys.followers, ticket, message.envelope)
+  index.put({ message }, "followers", { ticket })
+  return true
+end
+
 -- Returns true if the message now waits behind its key. If not, the caller places it.
-function order.join(text, id, due, front)
-  local key = key_of(text)
+function order.join(message, due, front)
+  local key = key_of(message.envelope)
   if key then
-    local ticket, is_behind = tickets.draw(key, id, due > clock.ms and due or 0, front)
-    return is_behind and redis.call("HSET", keys.followers, ticket, text) and true
+    due = due > clock.ms and due or 0
+    local ticket, is_behind = tickets.draw(key, message.id or "", due, front)
+    return is_behind and follow(message, ticket)
   end
+end
+
+-- Stores a follower's new envelope and terms. It keeps its place in its key, under a new ticket so
+-- as not to pass for the message that others have read.
+function order.rewrite(message, due, front)
+  follow(message, tickets.reissue(message.ticket, due, front))
+  redis.call("ZREM", keys.tickets, message.ticket)
+  redis.call("HDEL", keys.followers, message.ticket)
 end
 
 -- This ticket has become its key's first. Its message goes to the back, so that keys take turns.
 function order.start(ticket)
   local text, due, front = redis.call("HGET", keys.followers, ticket), tickets.terms(ticket)
+  local message = { part = "followers", handle = ticket, id = tickets.id(ticket), envelope = text }
   if not text then
     tickets.bring_forward(ticket)
     return 0
   elseif due > 0 then
-    delayed.add(text, due, front)
+    delayed.add(message, due, front)
   else
-    pending.push({ text }, front)
+    pending.push({ message }, front)
   end
   redis.call("HDEL", keys.followers, ticket)
   return #text
@@ -75,15 +92,18 @@ function order.park(part, message)
   return ticket and not message.ticket and order.drop(ticket) or 0
 end
 
--- A parked message is retried. One that was skipped comes after all of its key. Returns as `join`.
-function order.resume(message, text)
+-- A parked message is retried, perhaps with new terms. One that was skipped comes after all of its
+-- key. Returns as `join`.
+function order.resume(message, due, front)
   local ticket = order.ticket_of(message)
   if not ticket then
-    return order.join(text, message.id or "", 0)
+    return order.join(message, due or 0, front)
   end
   local is_behind = tickets.last(tickets.key(ticket), ticket) ~= nil
-  if is_behind then
-    redis.call("HSET", keys.followers, ticket, text)
+  if is_behind and due then
+    order.rewrite(message, due, front)
+  elseif is_behind then
+    follow(message, ticket)
   end
   redis.call("ZREM", keys.blocked, ticket)
   return is_behind

@@ -1,27 +1,37 @@
 -- Messages on their way to another queue, which may be on another shard. For each batch the hash
 -- `outbox` has "COUNT\tBYTES\tREPLICAS\tFSYNC\tQUEUE" under its token, and the batch in MessagePack
 -- under TOKEN:messages. Whoever delivers it waits for the durability that its sender asked for.
--- While there are any, `last` has the highest number of a token, and `count` how many messages.
+-- While there are any, `last` has the highest number of a token, and `count` how many messages. The
+-- sorted set `routes` has "QUEUE\tTOKEN" for each batch, so each queue's batches lie together.
 --
 -- So that a lost outbox can be noticed, `outbox_latest` in `meta` has "TOKEN\tCOUNT\tQUEUE" of the
 -- latest batch until the outbox is empty. If the outbox has gone and that field has not, the next
--- batch saves the field as `outbox_vanished`. An earlier qctl leaves the same behind when it
--- delivers a batch, so only the other queue can tell whether that batch was lost.
+-- batch saves the field as `outbox_vanished`. A delivery in format 2 could leave the same
+-- behind, so only the other queue can tell whether that batch was lost.
 local clock = require("lib.clock")
+local ids = require("lib.ids")
 local queue = require("lib.queue")
 
 local keys = queue.keys
 local outbox = { MESSAGES = ":messages" }
 
+function outbox.store(token, packed, count, durability, to)
+  local last, total = unpack(redis.call("HMGET", keys.outbox, "last", "count"))
+  local number = clock.digits(math.max(tonumber(token:match("^%d+")), tonumber(last) or 0))
+  queue.stamp()
+  redis.call("HSET", keys.outbox, token, table.concat({ count, #packed, durability, to }, "\t"),
+    token .. outbox.MESSAGES, packed, "last", number, "count", (tonumber(total) or 0) + count)
+  redis.call("ZADD", keys.routes, 0, to .. "\t" .. token)
+end
+
 -- A token is a number and a nonce. The numbers give the order, even if the clock is set back.
 -- A postmark is "NONCE\tREPLICAS\tFSYNC".
 function outbox.add(batch, count, to, postmark)
   local nonce, durability = postmark:match("^(%d+)\t(.*)")
-  local last, total = unpack(redis.call("HMGET", keys.outbox, "last", "count"))
+  local last = redis.call("HGET", keys.outbox, "last")
   local number = clock.digits(math.max(tonumber(clock.stamp), 1 + (tonumber(last) or 0)))
-  local token, packed = number .. "-" .. nonce, cmsgpack.pack(batch)
-  redis.call("HSET", keys.outbox, token, table.concat({ count, #packed, durability, to }, "\t"),
-    token .. outbox.MESSAGES, packed, "last", number, "count", (tonumber(total) or 0) + count)
+  local token = number .. "-" .. nonce
+  outbox.store(token, cmsgpack.pack(batch), count, durability, to)
   local vanished = not last and redis.call("HGET", keys.meta, "outbox_latest")
   if vanished then
     redis.call("HSET", keys.meta, "outbox_vanished", vanished)
@@ -33,7 +43,7 @@ end
 function outbox.add_moved(part, messages, to, operator, postmark)
   local tracks_all = queue.tracks and redis.call("HGET", keys.meta, "track") == "1"
   for _, message in ipairs(messages) do
-    message.to, message.record = to, redis.call("HGET", keys.ids, message.id) or nil
+    message.to, message.record = to, ids.head(redis.call("HGET", keys.ids, message.id))
     message.is_tracked = message.id ~= "" and (tracks_all or queue.tracks
       and redis.call("HEXISTS", keys.outcomes, "state:" .. message.id) == 1) or nil
     if part == "delayed" then
@@ -48,8 +58,9 @@ function outbox.add_moved(part, messages, to, operator, postmark)
   outbox.add({ part = part, operator = operator, messages = messages }, #messages, to, postmark)
 end
 
-function outbox.remove(token)
+function outbox.remove(token, to)
   local head = redis.call("HGET", keys.outbox, token)
+  redis.call("ZREM", keys.routes, to .. "\t" .. token)
   redis.call("HDEL", keys.outbox, token, token .. outbox.MESSAGES)
   if redis.call("HLEN", keys.outbox) <= 2 then
     redis.call("HDEL", keys.outbox, "last", "count")

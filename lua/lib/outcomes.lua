@@ -2,8 +2,8 @@
 -- under result:ID. `ended` scores each record by when it ended, to prune by, and an open one by
 -- +inf. That of a failed or quarantined message has no score, and stays as long as the message.
 --
--- An id can be published again while its message lives. So an open record counts its `copies`, and
--- the last of them to end decides.
+-- An import, a move or another client can bring a second message with the same id. So an open
+-- record counts its `copies`, and the last of them to end decides.
 local clock = require("lib.clock")
 local queue = require("lib.queue")
 
@@ -118,8 +118,9 @@ function outcomes.prune(count)
 end
 
 -- Notes an event of the journal, or "acked". A message that is done may bring its `result`.
+-- Returns the ids whose outcome it has stored.
 function outcomes.follow(event, messages, reason)
-  local state, tracks_all = STATE_AFTER[event], outcomes.settings()
+  local stored, state, tracks_all = {}, STATE_AFTER[event], outcomes.settings()
   for _, message in ipairs((state or event == "retried") and messages or {}) do
     local id = message.id or ""
     local old = outcomes.read(id)
@@ -135,11 +136,13 @@ function outcomes.follow(event, messages, reason)
       replace(id, old, {
         state = state, attempt = tonumber(message.attempt), owner = message.owner, reason = reason,
         to = message.to, truncated = message.is_truncated, result_error = message.result_error,
-        receipt = message.lease and message.handle,
+        receipt = message.lease and not message.replacement and message.handle or nil,
       }, message.result)
+      stored[#stored + 1] = id
     end
   end
   outcomes.prune(#messages + 5)
+  return stored
 end
 
 -- A message has come from elsewhere into this part of the queue.

@@ -3,8 +3,10 @@ local bounds = require("lib.bounds")
 local claims = require("lib.claims")
 local clock = require("lib.clock")
 local envelope = require("lib.envelope")
+local key_of = require("lib.key_of")
 local queue = require("lib.queue")
 local ranks = require("lib.ranks")
+local tickets = require("lib.tickets")
 
 local keys = queue.keys
 local pages = {}
@@ -68,7 +70,8 @@ function pages.delayed(score, token, count, most_bytes, ids)
 end
 
 -- A row is receipt and score; with the `detail` "headers" or "envelopes", also id, attempt, owner,
--- envelope ("" for the first), its size and the key. `owner` is "" for any.
+-- envelope ("" for the first), its size, the key, and the mark of a replaced message (see
+-- lib/claims.lua). `owner` is "" for any.
 function pages.claim_reader(receipts, ids, owner, detail)
   local headers, host = claims.headers(receipts), owner .. ":"
   return function(i, deadline)
@@ -82,8 +85,10 @@ function pages.claim_reader(receipts, ids, owner, detail)
     local claim = claims.parse(headers[i]) or { attempt = 0 }
     local text = detail == "envelopes" and claims.envelope(receipt) or ""
     local size = redis.call("HSTRLEN", keys.claims, receipt .. claims.ENVELOPE)
-    local key = claim.key or ""
-    return { receipt, deadline, id or "", claim.attempt, holder or "", text, size, key }, #text
+    return {
+      receipt, deadline, id or "", claim.attempt, holder or "", text, size, claim.key or "",
+      claim.mark or "",
+    }, #text
   end
 end
 
@@ -91,6 +96,25 @@ function pages.claims(score, receipt, count, ids, owner, detail)
   return of_sorted_set(keys.leases, score, receipt, count, bounds.BYTES, function(receipts)
     return pages.claim_reader(receipts, ids, owner, detail)
   end)
+end
+
+-- A follower's row is its ticket, its envelope, and the id ahead of it ("" if that one is gone).
+function pages.follower(ticket, text)
+  return { ticket, text, tickets.id(tickets.ahead(ticket) or "") }
+end
+
+-- The row of a failed or quarantined message is entry, id, attempt, owner, reason, unreadable
+-- (0|1), origin, envelope, its size, key, the ticket that it still holds and the id ahead of that.
+function pages.parked(message, with_envelope)
+  local ticket = queue.orders and message.ticket and tickets.block(message.ticket)
+    and message.ticket
+  return {
+    message.entry, message.id or "", tonumber(message.attempt) or 0, message.owner or "",
+    message.reason or "", message.unreadable == "1" and 1 or 0, message.origin or "",
+    with_envelope and message.envelope or "", #message.envelope,
+    queue.orders and key_of(message.envelope) or "", ticket or "",
+    tickets.id(ticket and tickets.ahead(ticket) or ""),
+  }
 end
 
 return pages

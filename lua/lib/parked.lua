@@ -1,4 +1,7 @@
 -- The failed and quarantine streams.
+local index = require("lib.index")
+local queue = require("lib.queue")
+
 local parked = {}
 
 local function fields(message)
@@ -10,12 +13,15 @@ end
 
 -- An entry's id is the time of the failure. A message that brings its own keeps it: as its id, if
 -- that is later than the stream's last, and otherwise as its `origin`.
-function parked.add(key, message)
-  if not message.entry then
-    redis.call("XADD", key, "*", fields(message))
-  elseif type(redis.pcall("XADD", key, message.entry, fields(message))) ~= "string" then
-    redis.call("XADD", key, "*", "origin", message.entry, fields(message))
+function parked.add(part, message)
+  local key = queue.keys[part]
+  local entry = message.entry and redis.pcall("XADD", key, message.entry, fields(message))
+  if not entry then
+    entry = redis.call("XADD", key, "*", fields(message))
+  elseif type(entry) ~= "string" then
+    entry = redis.call("XADD", key, "*", "origin", message.entry, fields(message))
   end
+  index.put({ message }, part, { entry })
 end
 
 -- Up to `count` entries from `from` to `to`, each as a table of its fields.

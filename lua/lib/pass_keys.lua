@@ -31,15 +31,17 @@ end
 -- Returns for how many of the headers, which the byte bound can cut short, and the bytes moved.
 return function(headers)
   local keys, places, heads, seconds = queue.keys, heads_of(headers)
-  local started, envelopes, done, run, bytes = {}, {}, 0, 1, 0
+  local started, messages, done, run, bytes = {}, {}, 0, 1, 0
   while done < #heads and bytes < bounds.BYTES do
     local last, before = math.min(done + run, #heads), bytes
     local texts = redis.call("HMGET", keys.followers, unpack(seconds, done + 1, last))
     for i = done + 1, last do
       local second, text = seconds[i], texts[i - done]
-      if text and second:find("^[^\t]*\t[^\t]*\t0\t0\t") then -- no delay, and no priority
+      local id = text and second:match("^[^\t]*\t[^\t]*\t0\t0\t(.*)") -- no delay, and no priority
+      if id then
         local n = #started + 1
-        started[n], envelopes[n], bytes = second, text, bytes + #text
+        started[n], bytes = second, bytes + #text
+        messages[n] = { part = "followers", handle = second, id = id, envelope = text }
       elseif second ~= "" then
         local order = require("lib.order")
         bytes = bytes + order.start(second)
@@ -47,7 +49,7 @@ return function(headers)
     end
     done, run = last, bytes - before < 65536 and LONGEST_RUN or 1
   end
-  pending.push(envelopes)
+  pending.push(messages)
   bounds.call("HDEL", keys.followers, started)
   bounds.call("ZREM", keys.tickets, done < #heads and { unpack(heads, 1, done) } or heads)
   return done < #heads and places[done + 1] - 1 or #headers, bytes

@@ -4,6 +4,7 @@
 -- token wakes one waiter, and no envelope goes to a client that does not claim it. Both lists are
 -- mere hints: one of the wrong type stops nothing, since waiters also poll.
 local bounds = require("lib.bounds")
+local index = require("lib.index")
 local queue = require("lib.queue")
 
 local keys = queue.keys
@@ -17,10 +18,16 @@ function pending.wake()
   has_woken = true
 end
 
--- Of several envelopes for the front, the last comes out first.
-function pending.push(envelopes, front)
-  if #envelopes > 0 then
-    bounds.call(front and "RPUSH" or "LPUSH", keys.pending, envelopes)
+-- The messages are as lib/index.lua takes them, each with its `envelope`. Of several for the front,
+-- the last comes out first. Leaves the list's new length in `pending.length`.
+function pending.push(messages, front)
+  if #messages > 0 then
+    local envelopes, numbers = {}, index.draw_numbers(#messages, front)
+    for i, message in ipairs(messages) do
+      envelopes[i] = message.envelope
+    end
+    pending.length = bounds.call(front and "RPUSH" or "LPUSH", keys.pending, envelopes)
+    index.put(messages, "pending", numbers)
     pending.wake()
   end
 end

@@ -4,8 +4,9 @@
 -- new place before it removes it from the old one: a command that fails midway loses nothing.
 local clock = require("lib.clock")
 
--- A script's own keys come after so many PARTS. STATS is the place of the key `stats`.
-local queue = { PARTS = 24, STATS = 20 }
+-- A script's own keys come after so many PARTS. STATS and WAITS are the places of those keys.
+-- INDEXED is the field of `ids` that says how far the index is complete; see lib/migration.lua.
+local queue = { FORMAT = "3", PARTS = 29, STATS = 20, WAITS = 22, INDEXED = "\0qctl:indexed" }
 
 -- Every queue script gets these KEYS, in the order of qctl/format/keys.py.
 local keys = {
@@ -14,16 +15,18 @@ local keys = {
   wake = KEYS[11], woken = KEYS[12], journal = KEYS[13], outcomes = KEYS[14], ended = KEYS[15],
   cancels = KEYS[16],
 }
-if #KEYS > 20 then -- the scripts that every message passes are spared these
-  keys.workers = KEYS[21]
-  keys.reports = KEYS[22]
-  keys.outbox = KEYS[23]
-  keys.arrived = KEYS[24]
+if #KEYS > 23 then -- the scripts that every message passes are spared these
+  keys.workers = KEYS[24]
+  keys.reports = KEYS[25]
+  keys.outbox = KEYS[26]
+  keys.arrived = KEYS[27]
+  keys.routes = KEYS[28]
+  keys.removals = KEYS[29]
 end
 queue.keys = keys
 
 local TYPES = {
-  pending = "list", ids = "hash", claims = "hash", leases = "zset", settled = "zset",
+  pending = "list", claims = "hash", leases = "zset", settled = "zset",
   delayed = "zset", waiting = "hash", failed = "stream", quarantine = "stream",
 }
 
@@ -48,20 +51,21 @@ function queue.need(...)
   end
 end
 
--- Checks the format version and the types of the named parts, and reads what lib.policy needs.
+-- Checks the format version and the types of `ids` and the named parts. Reads the policy's fields.
 function queue.open(...)
-  local meta = redis.pcall("HMGET", keys.meta,
-    "paused", "max_attempts", "backoff_min", "backoff_max", "id_retention", "version", "sampled")
+  local meta = redis.pcall("HMGET", keys.meta, "paused", "max_attempts", "backoff_min",
+    "backoff_max", "id_retention", "version", "sampled", "features")
   if meta.err then
     queue.expect(keys.meta, "hash")
     error(meta.err, 0) -- raised as a table, it would lose its text on Redis 6.2
   end
   local stamped = meta[6]
   queue.settings, queue.is_stamped, queue.sampled = meta, stamped, tonumber(meta[7])
-  if stamped ~= "1" then
+  if stamped ~= queue.FORMAT or meta[8] then
     local features = require("lib.features")
-    features.open(queue, stamped)
+    features.open(queue, stamped, meta[8])
   end
+  queue.expect(keys.ids, "hash")
   queue.need(...)
 end
 
@@ -71,17 +75,37 @@ function queue.run_even_if_full()
   redis.call("HDEL", keys.meta, "")
 end
 
+-- The opposite: as a script's first write, this adds no data, but a full server refuses it.
+function queue.refuse_if_full()
+  redis.call("ZADD", keys.delayed, "XX", 0, "no token")
+end
+
+-- Every script that changes a message calls this. It raises a queue of an older format.
 function queue.stamp()
-  if not queue.is_stamped then
-    redis.call("HSET", keys.meta, "version", queue.features and "2" or "1")
+  if queue.is_stamped ~= queue.FORMAT then
+    redis.call("HSET", keys.meta, "version", queue.FORMAT)
     if queue.features then
       redis.call("HSET", keys.meta, "features", queue.features)
     end
     if queue.has_lost_meta then
       redis.call("HSET", keys.meta, "meta_lost", "1")
+    elseif not queue.is_stamped then
+      redis.call("HSET", keys.ids, queue.INDEXED, "all") -- a new queue has nothing to migrate
+    else
+      redis.call("HDEL", keys.ids, queue.INDEXED)
     end
-    queue.is_stamped = true
+    queue.is_stamped = queue.FORMAT
   end
+end
+
+local has_waiters
+
+-- Whether a client waits for the end of any message. See lib/waiters.lua.
+function queue.has_waiters()
+  if has_waiters == nil then
+    has_waiters = redis.call("TYPE", KEYS[queue.WAITS]).ok == "zset"
+  end
+  return has_waiters
 end
 
 -- Counters are statistics: one that is not a number stays as it is, and stops no message.

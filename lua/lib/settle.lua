@@ -2,6 +2,7 @@
 local bounds = require("lib.bounds")
 local claims = require("lib.claims")
 local clock = require("lib.clock")
+local index = require("lib.index")
 local queue = require("lib.queue")
 
 local keys = queue.keys
@@ -28,18 +29,59 @@ local function remember(verb, receipts)
   end
 end
 
--- Settles each receipt that still holds its claim. `move(claim, receipt)` puts the message in its
--- new place, and returns the status and any other bytes that it moved; without `move` the message
+-- Reads the claims that were replaced, and cuts `headers` short at the byte bound.
+local function read_replaced(receipts, headers)
+  local replaced, bytes = nil, 0
+  for i = 1, #headers do
+    if bytes >= bounds.BYTES then
+      headers[i] = nil
+    elseif headers[i] and headers[i]:byte() == 43 then -- "+"
+      local claim, text = claims.parse(headers[i]), claims.envelope(receipts[i])
+      if claim and text then
+        claim.part, claim.handle, claim.envelope = "claimed", receipts[i], text
+        queue.need("pending", "delayed", "waiting") -- where its next run may go
+        replaced, bytes = replaced or {}, bytes + #text
+        replaced[receipts[i]] = claim
+      end
+    end
+  end
+  return replaced, bytes
+end
+
+-- Ends the messages of acked claims in the index. One that was replaced is queued again instead.
+local function finish(receipts, headers, replaced)
+  local ids, handles, start, again = { nil }, { nil }, nil, 0
+  for i, receipt in ipairs(receipts) do
+    local header = headers[i]
+    if replaced and replaced[receipt] then
+      local follow_up = require("lib.follow_up")
+      follow_up(replaced[receipt], true)
+      again = again + 1
+    else
+      if not (start and header:find(start, 1, true) == 1) then -- one claim's headers begin alike
+        start = header:match("^[^\t]*\t[^\t]*\t[^\t]*\t[^\t]*\t")
+      end
+      ids[#ids + 1], handles[#ids + 1] = start and header:sub(#start + 1) or "", receipt
+    end
+  end
+  index.move(ids, "claimed", handles, "ended", "done")
+  queue.count("published", again)
+end
+
+-- Settles each receipt that still holds its claim. `move(claim)` puts the message in its new
+-- place, and returns the status and any other bytes that it moved; without `move` the message
 -- is dropped, as "acked". Returns a status for each receipt handled, which may be fewer than given,
 -- the bytes that it moved, how many it settled, and their headers.
 function settle.each(verb, receipts, move)
   local statuses, settled, seen, headers = { nil }, { nil }, {}, claims.headers(receipts)
-  local bytes, passed = 0, 0
+  local bytes, passed, replaced, settled_headers = 0, 0, nil, { nil }
+  if not move then
+    replaced, passed = read_replaced(receipts, headers)
+  end
   if queue.orders and not move then
     local pass_keys = require("lib.pass_keys")
-    local count
-    count, passed = pass_keys(headers)
-    headers[count + 1] = nil
+    local count, started = pass_keys(headers)
+    headers[count + 1], passed = nil, passed + started
   end
   for i, header in ipairs(headers) do
     local receipt, status = receipts[i], nil
@@ -61,8 +103,8 @@ function settle.each(verb, receipts, move)
       local claim, text = claims.parse(header), claims.envelope(receipt)
       if claim and text then
         local more
-        claim.envelope = text
-        status, more = move(claim, receipt)
+        claim.part, claim.handle, claim.envelope = "claimed", receipt, text
+        status, more = move(claim)
         bytes = bytes + #text + (more or 0)
       else
         statuses[i] = "lost" -- half a claim: reclaim saves or reports what is left
@@ -70,12 +112,16 @@ function settle.each(verb, receipts, move)
     end
     if status then
       statuses[i], seen[receipt], settled[#settled + 1] = status, true, receipt
+      settled_headers[#settled] = header
     end
     if bytes >= bounds.BYTES then
       break
     end
   end
   if #settled > 0 then
+    if not move then
+      finish(settled, settled_headers, replaced)
+    end
     claims.remove(settled)
     remember(verb, settled)
   end

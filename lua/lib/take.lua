@@ -3,6 +3,7 @@ local bounds = require("lib.bounds")
 local claims = require("lib.claims")
 local clock = require("lib.clock")
 local front = require("lib.front")
+local index = require("lib.index")
 local pending = require("lib.pending")
 local queue = require("lib.queue")
 
@@ -52,7 +53,7 @@ return function(settings, count, lease, owner, nonce, holding, is_full)
       tracked[#tracked + 1] = is_tracked and prefix:format(n - 1) or nil
     end
   end
-  local key_of
+  local ids, receipts, key_of = { nil }, { nil }, nil
   if queue.orders then
     key_of = require("lib.key_of")
   end
@@ -68,7 +69,7 @@ return function(settings, count, lease, owner, nonce, holding, is_full)
     fields[4 * n - 1], fields[4 * n] = receipt .. claims.ENVELOPE, text
     local last_first = 2 * (taken - n) -- a small sorted set is searched from its start
     leases[last_first + 1], leases[last_first + 2] = score, receipt
-    chosen[3 * n - 2] = receipt
+    chosen[3 * n - 2], ids[n], receipts[n] = receipt, id, receipt
   end
 
   if #unreadable > 0 then
@@ -77,13 +78,14 @@ return function(settings, count, lease, owner, nonce, holding, is_full)
     local reason = "unreadable: not a JSON object with a pid and a payload"
     for i, text in ipairs(unreadable) do
       unreadable[i] = { envelope = text, owner = owner, unreadable = true, reason = reason }
-      parked.add(keys.quarantine, unreadable[i])
+      parked.add("quarantine", unreadable[i])
     end
     journal("quarantined", unreadable, reason)
   end
   bounds.call("HSET", keys.claims, fields)
   bounds.call("ZADD", keys.leases, leases)
   if taken + #unreadable > 0 then
+    index.move(ids, "pending", nil, "claimed", receipts)
     redis.call("LTRIM", keys.pending, 0, -(taken + #unreadable) - 1)
   end
   queue.count("claimed", taken)

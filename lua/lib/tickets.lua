@@ -81,10 +81,12 @@ function tickets.bring_forward(ticket)
   end
 end
 
--- Adds another ticket for the same message, which comes right after this one.
-function tickets.reissue(ticket)
-  local new = ticket:gsub("\t(%d+)%-?(%d*)", function(number, issued)
+-- Adds another ticket for the same message, which comes right after this one. With a `due` time, it
+-- has new terms.
+function tickets.reissue(ticket, due, front)
+  local new = ticket:gsub("\t(%d+)%-?(%d*)(\t%d+\t[01])", function(number, issued, terms)
     return string.format("\t%s-%.0f", number, math.max(clock.stamp, 1 + (tonumber(issued) or 0)))
+      .. (due and string.format("\t%.0f\t%d", due, front and 1 or 0) or terms)
   end, 1)
   redis.call("ZADD", keys.tickets, "0", new)
   return new

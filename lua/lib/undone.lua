@@ -23,10 +23,15 @@ end
 function undone.reject(receipts, settings, retry, reason)
   local retrying, failed = {}, {}
   local statuses, bytes = settle.each(retry and "retry" or "reject", receipts, function(claim)
-    if retry and claim.attempt < settings.max_attempts then
+    if claim.replacement then
+      local follow_up = require("lib.follow_up")
+      follow_up(claim)
+      retrying[#retrying + 1] = claim
+      return "retrying"
+    elseif retry and claim.attempt < settings.max_attempts then
       local is_last_next = claim.attempt + 1 == settings.max_attempts
-      delayed.add(marks.with_attempts(claim.envelope, claim.attempt, is_last_next),
-        clock.ms + backoff(settings, claim.attempt))
+      claim.envelope = marks.with_attempts(claim.envelope, claim.attempt, is_last_next)
+      delayed.add(claim, clock.ms + backoff(settings, claim.attempt))
       retrying[#retrying + 1] = claim
       return "retrying"
     end
@@ -36,7 +41,7 @@ function undone.reject(receipts, settings, retry, reason)
       started = order.park("failed", claim)
     end
     claim.reason = reason
-    parked.add(queue.keys.failed, claim)
+    parked.add("failed", claim)
     failed[#failed + 1] = claim
     return "failed", started
   end)
@@ -50,11 +55,15 @@ end
 -- Gives messages back, with no attempt spent.
 function undone.release(receipts, delay, front)
   local released = {}
-  local statuses, bytes = settle.each("release", receipts, function(claim, receipt)
-    if delay > 0 then
-      delayed.add(claim.envelope, clock.ms + delay, front)
+  local statuses, bytes = settle.each("release", receipts, function(claim)
+    if claim.replacement then
+      local follow_up = require("lib.follow_up")
+      follow_up(claim)
+    elseif delay > 0 then
+      delayed.add(claim, clock.ms + delay, front)
     else
-      pending.push({ ready.after_claim(claim.envelope, receipt) }, front)
+      claim.envelope = ready.after_claim(claim.envelope, claim.handle)
+      pending.push({ claim }, front)
     end
     released[#released + 1] = claim
     return "released"

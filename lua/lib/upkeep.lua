@@ -1,7 +1,9 @@
--- What a sweep does beside reclaiming: it prunes old ids and outcomes, and frees ordering keys.
--- It also notes in `stats` when it ran, and who ran it.
+-- What a sweep does beside reclaiming: it migrates, prunes old ids and outcomes, and frees ordering
+-- keys. It also notes in `stats` when it ran, and who ran it.
 local clock = require("lib.clock")
 local ids = require("lib.ids")
+local index = require("lib.index")
+local positions = require("lib.positions")
 local queue = require("lib.queue")
 
 local RECORD_EVERY_MS = 5000 -- or each idle worker would write to the disk every second
@@ -16,7 +18,15 @@ end
 
 -- Returns whether more may be left to do, and how many stranded keys it freed.
 return function(settings, operator)
-  local has_more, freed_keys = ids.prune(settings.id_retention, 500), 0
+  local has_more, freed_keys = false, 0
+  if not index.is_complete() then
+    local migration = require("lib.migration")
+    has_more = migration.step()
+  end
+  -- While the migration goes on, a record that names no place may be that of a live message.
+  has_more = has_more
+    or ids.prune(settings.id_retention, 500, redis.call("LLEN", queue.keys.pending))
+  has_more = positions.prune_gaps() or has_more
   if queue.tracks then
     local outcomes = require("lib.outcomes")
     local vanished = require("lib.vanished")

@@ -13,7 +13,10 @@
 local admit = require("lib.admit")
 local bounds = require("lib.bounds")
 local clock = require("lib.clock")
+local features = require("lib.features")
 local history = require("lib.history")
+local ids = require("lib.ids")
+local index = require("lib.index")
 local journal = require("lib.journal")
 local key_of = require("lib.key_of")
 local outcomes = require("lib.outcomes")
@@ -21,14 +24,13 @@ local policy = require("lib.policy")
 local publish = require("lib.publish")
 local queue = require("lib.queue")
 local renamed = require("lib.renamed")
-local upgrade = require("lib.upgrade")
 
 local KEEP_MS, KEEP_COUNT = 7 * 86400000, 50000
 
 local keys = queue.keys
 local read_at, from, name = tonumber(ARGV[1]), ARGV[2], ARGV[3]
 
-queue.open("pending", "ids", "delayed", "waiting", "failed", "quarantine")
+queue.open("pending", "delayed", "waiting", "failed", "quarantine")
 queue.expect(keys.arrived, "zset")
 policy.read() -- it may refuse
 
@@ -48,19 +50,23 @@ for i = 4, #ARGV, 2 do
     end
   end
 end
-if has_keys then
-  upgrade.check("order")
+local needed = { has_keys and "order" or nil }
+needed[#needed + 1] = has_tracked and "track" or nil
+for _, feature in ipairs(needed) do
+  features.use(queue, feature) -- it may refuse
 end
-local may_track = has_tracked and not upgrade.obstacle("track") -- or they lose it, and get in
 
 -- Each keeps its state.
 local function take_moved(batch)
   local tracks_all = outcomes.settings()
   for _, message in ipairs(batch.messages) do
-    message.envelope = renamed(message.envelope, name)
-    admit(batch.part, message)
-    if message.record then
-      redis.call("HSETNX", keys.ids, message.id, message.record)
+    message.envelope, message.into = renamed(message.envelope, name), batch.part
+  end
+  admit(batch.messages)
+  for _, message in ipairs(batch.messages) do
+    local stored = message.record and redis.call("HGET", keys.ids, message.id)
+    if stored and not ids.head(stored) then
+      index.set_head(message.id, stored, message.record)
     end
     if queue.tracks and message.id ~= "" then
       outcomes.adopt(batch.part, message, tracks_all or message.is_tracked)
@@ -76,14 +82,20 @@ local function take_handed_on(batch)
   local conflicts, existing = {}, {}
   local reason = "conflict: " .. from .. " handed it on, and its id has other content or key here"
   local function on_conflict(id, text)
-    conflicts[#conflicts + 1] = { id = id, envelope = text, reason = reason, ticket = true }
-    admit("quarantine", conflicts[#conflicts])
+    table.insert(conflicts,
+      { id = id, envelope = text, reason = reason, ticket = true, into = "quarantine" })
+    admit({ conflicts[#conflicts] })
   end
   local terms = { due = 0, has_keys = batch.has_keys, on_conflict = on_conflict }
-  for i = 1, #batch.flat, 3 do -- one by one, so that a conflict gets its own place in its key
-    local one = { unpack(batch.flat, i, i + 2) }
-    local _, status = unpack(publish(name, one, 1, terms))
-    existing[#existing + 1] = status == "existing" and { id = one[1] } or nil
+  -- Keyed messages go one by one, so that a conflict gets its own place in its key.
+  local step = batch.has_keys and 3 or #batch.flat
+  for i = 1, #batch.flat, step do
+    local some = { unpack(batch.flat, i, i + step - 1) }
+    local others = publish.batch(name, some, 1, terms)[3]
+    for n = 1, #others, 3 do
+      local id = some[3 * others[n] + 1]
+      existing[#existing + 1] = others[n + 1] == "existing" and { id = id } or nil
+    end
   end
   queue.count("arrived", #conflicts)
   queue.count("quarantined", #conflicts)
@@ -95,11 +107,8 @@ local function take_handed_on(batch)
 end
 
 queue.run_even_if_full() -- probe.lua keeps more of a move from coming
-if has_keys then
-  upgrade.run("order")
-end
-if may_track then
-  upgrade.run("track")
+for _, feature in ipairs(needed) do
+  features.enable(queue, feature)
 end
 local moved, handed_on, quarantined = 0, 0, 0
 for _, batch in ipairs(batches) do

@@ -109,9 +109,9 @@ class Looking(Part):
         return await story.status(self._store.watched(on_progress), id)
 
     async def wait(self, id: str, *, timeout: Duration | None = None) -> Story:
-        """Wait until a tracked message is done. Raises `NotDone` or `TimedOut` if it is not.
+        """Wait until a message is done. Raises `NotDone` or `TimedOut` if it is not.
 
-        Raises `NoResult` if the message is done, but its result was not kept whole.
+        Raises `NoResult` if the message is tracked and done, but its result was not kept whole.
         """
         from qctl.monitor import ending
 

@@ -35,13 +35,15 @@ class Producing(Part):
         at: datetime | None = None,
         raw: bool = False,
         track: bool = False,
+        replace: bool = False,
     ) -> Published:
         """Enqueue a message, once an id. Raises `Conflict` if the id has other content.
 
-        The messages of one `key` run one at a time, in order.
+        The messages of one `key` run one at a time, in order. With `replace`, the latest publish of
+        an id wins: it changes a message that waits, and runs any other once more.
         """
         checks.flags(id_from_content=id_from_content, raw=raw)
-        terms = ops.publish.terms(priority, delay, at, track)
+        terms = ops.publish.terms(priority, delay, at, track, replace)
         if id_from_content and id is not None:
             raise InvalidInput("give only one source of ids")
         encoded = payloads.encode(payload, raw=raw)
@@ -58,6 +60,7 @@ class Producing(Part):
         at: datetime | None = None,
         raw: bool = False,
         track: bool = False,
+        replace: bool = False,
     ) -> list[Published]:
         """Publish pairs of id and payload in batches. A conflict is a status, not an error.
 
@@ -66,7 +69,7 @@ class Producing(Part):
         published.
         """
         checks.flags(raw=raw)
-        terms = ops.publish.terms(priority, delay, at, track)
+        terms = ops.publish.terms(priority, delay, at, track, replace)
         return await ops.publish.publish_many(self._store, messages, key, terms, raw)
 
     async def publish_lines(
@@ -83,6 +86,7 @@ class Producing(Part):
         at: datetime | None = None,
         raw: bool = False,
         track: bool = False,
+        replace: bool = False,
         null: bool = False,
         csv: bool = False,
         separator: str | None = None,
@@ -108,7 +112,7 @@ class Producing(Part):
         checks.callbacks(on_problem=on_problem, on_progress=on_progress)
         publisher = ops.publish_lines.LinePublisher(
             store=self._store,
-            terms=ops.publish.terms(priority, delay, at, track),
+            terms=ops.publish.terms(priority, delay, at, track, replace),
             id_field=id_field,
             id_from_content=id_from_content,
             id_prefix=id_prefix,

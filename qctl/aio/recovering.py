@@ -44,7 +44,7 @@ class Recovering(Part):
     async def quarantine_many(
         self, ids: Iterable[str], *, reason: str = QUARANTINE_REASON
     ) -> dict[str, Status]:
-        """`quarantine` by id, in one search. `NotFound` has the others' statuses in `partial`."""
+        """`quarantine` by id, for many. `NotFound` has the others' statuses in `partial`."""
         return await ops.quarantine.by_ids(self._store, checks.strings("ids", ids), reason)
 
     async def reclaim(

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from qctl.cli import output, settings
-from qctl.errors import InvalidInput, NotFound, QctlError
+from qctl.errors import NotFound, QctlError
 from qctl.models import UTOPIA_RECLAIM, UTOPIA_STATES
 from qctl.queue import Queue
 from qctl.text import counted, shell_word
@@ -20,12 +20,11 @@ def if_absent(queue: str | None) -> None:
 
 
 def if_first_publish_was_untracked(queue: str, id: str) -> None:
-    try:
-        settings.queue(queue).wait(id, timeout=0)
-    except (InvalidInput, NotFound):
-        output.note(f"no outcome of {id} is kept: the first publish of an id decides its tracking")
-    except QctlError:
-        pass
+    with suppress(QctlError):
+        if not settings.queue(queue).status(id).tracked:
+            output.note(
+                f"no result of {id} is kept: the first publish of an id decides its tracking"
+            )
 
 
 def if_retries_wait(queue: str) -> None:

@@ -63,7 +63,7 @@ class Own(OnPendingList):
         queue = cls(server, prefix, name)
         part = queue.store.keys.part
         version = await server.ask("HGET", part("meta"), "version")
-        if version not in (None, b"1", b"2"):
+        if version not in (None, b"1", b"2", b"3"):
             queue.unsupported = f"it has format {text(version[:20])}, which needs a later qctl"
             queue.is_readable = False
         parts = "leases", "delayed", "failed", "quarantine", "followers", "workers"

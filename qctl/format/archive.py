@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from qctl.format import checks, tickets
 from qctl.format.entry import STREAMS, Entry
+from qctl.format.record import Record
 from qctl.models import State, moment
 
 FORMAT = "qctl-export"
 OF_A_RESCUE = "qctl-rescue"
-VERSIONS = (1, 2)  # a file has the second only if the first release would misread it
+VERSIONS = (1, 2, 3)  # that can be read. The last is written
 POLICY_FIELDS = (
     *("max_attempts", "backoff_min", "backoff_max", "id_retention"),
     *("track", "outcome_retention", "skip_key_failures"),
@@ -31,7 +32,6 @@ class Source(NamedTuple):
     namespace: str
     queue: str
     now_ms: int
-    has_features: bool = False
     several: bool = False
 
 
@@ -45,7 +45,7 @@ class Writer:
         self._records(
             {
                 "type": FORMAT,
-                "version": 2 if source.has_features or source.several else 1,
+                "version": VERSIONS[-1],
                 "kind": kind,
                 "export": os.urandom(16).hex(),
                 "namespace": source.namespace,
@@ -61,10 +61,16 @@ class Writer:
     def policy(self, stored: Mapping[str, object]) -> None:
         self._records({"type": "policy", **stored})
 
-    def ids(self, records: Iterable[tuple[bytes, bytes]]) -> None:
-        self._records(
-            *({"type": "id", **packed("id", id), **packed("record", r)} for id, r in records)
-        )
+    def ids(self, records: Iterable[tuple[bytes, Record]]) -> None:
+        self._records(*(_id_record(id, record) for id, record in records))
+
+    def outbox(self, token: bytes, to: str, ids: list[str], batch: bytes) -> None:
+        encoded = binascii.b2a_base64(batch, newline=False).decode()
+        named = {"token": token.decode(errors="replace"), "to": to, "ids": ids}
+        self._records({"type": "outbox", **named, "batch_base64": encoded})
+
+    def arrived(self, tokens: Mapping[str, int]) -> None:
+        self._records({"type": "arrived", "tokens": tokens})
 
     def messages(self, entries: Iterable[Entry]) -> list[int]:
         """Write messages, and return their numbers."""
@@ -94,6 +100,11 @@ def renumbered(page: bytes, shift: int) -> bytes:
     return b"%s\n%s\n" % (records, _encode(closing).encode())
 
 
+def _id_record(id: bytes, record: Record) -> dict[str, str]:
+    ending = {"ending": f"{record.ending} {record.detail}".strip()} if record.ending else {}
+    return {"type": "id", **packed("id", id), **packed("record", record.head), **ending}
+
+
 def _record(number: int, entry: Entry) -> dict[str, Any]:
     message = entry.message
     state = State.CLAIMED if message.receipt else message.state
@@ -104,6 +115,8 @@ def _record(number: int, entry: Entry) -> dict[str, Any]:
     elif state == State.PENDING and entry.ticket:
         _, due_ms, front, _ = tickets.parse(entry.ticket)
         record |= {"due_ms": due_ms, "front": front} if due_ms or front else {}
+    elif message.due_at and message.replaced:
+        record |= {"due_ms": round(message.due_at.timestamp() * 1000), "front": entry.front}
     elif state in STREAMS:
         first_entry = entry.origin.decode(errors="replace") or message.entry  # it holds the time
         record |= {"entry": first_entry, "attempt": message.attempt, "owner": message.owner}

@@ -19,6 +19,9 @@ class Message:
     `attempt` is the current delivery of a claimed message, the last of a failed or quarantined
     one, and the next of one that waits. An unreadable entry has no `id`. One that is `behind`
     comes after others of its `key`, and one that is `blocking` keeps that key from going on.
+
+    A claimed message that was `replaced` runs once more, not before any `due_at`. Its payload is
+    that of the next run.
     """
 
     state: str
@@ -41,6 +44,7 @@ class Message:
     behind: bool = False
     blocking: bool = False
     rejected_at: datetime | None = None  # of a delayed retry whose reason is known
+    replaced: bool = False
 
     def json(self) -> Any:
         """The payload, parsed. A listing has it only if `payloads` were asked for."""
@@ -61,6 +65,7 @@ class Entry(NamedTuple):
     is_tracked: bool = False  # known only to an export
     ticket: bytes = b""  # of a follower, and of a failed or quarantined message that keeps its turn
     ahead: str = ""  # the id on the ticket before that, unless its message is gone
+    front: bool = False  # of a replaced claim: its next run has priority
 
 
 def part_of(entry: Entry) -> str:

@@ -7,18 +7,18 @@ from redis.crc import key_slot
 from qctl.errors import InvalidInput
 from qctl.format import checks
 
-HINTS = ("wake", "woken")  # they hold nothing that would be lost with them
-# After the pending list, in the order in which lua/lib/queue.lua and features.lua read KEYS.
+# After the pending list, in the order in which lua/lib/queue.lua and other modules read KEYS.
 PARTS = (
     *("meta", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed", "quarantine"),
-    *HINTS,
-    *("journal", "outcomes", "ended", "cancels", "tickets", "followers", "blocked", "stats"),
-    *("workers", "reports", "outbox", "arrived"),
+    *("wake", "woken", "journal", "outcomes", "ended", "cancels", "tickets", "followers"),
+    *("blocked", "stats", "gaps", "waits", "endings"),
+    *("workers", "reports", "outbox", "arrived", "routes", "removals"),
 )
+HINTS = ("wake", "woken", "waits", "endings")  # they hold nothing that would be lost with them
 OF_WORKERS = ("workers", "reports")  # a worker makes these for any name that it is given
 
 _ASIDE = ("utopia-seen", "utopia-moved")  # notes on the jobs of PHP workers
-_NO_SIGNS = ("arrived", "stats", *_ASIDE)  # these can outlive their queue
+_NO_SIGNS = ("arrived", "stats", "waits", "endings", *_ASIDE)  # these can outlive their queue
 _BALANCED = re.compile(r"[^{}]*(?:\{[^{}]+\}[^{}]*)*")
 _OWN_KEY = re.compile(
     rf"qctl:({'|'.join(PARTS + _ASIDE)}):(?:\{{([^{{}}]*)\}}|(.*\{{.*))", re.DOTALL

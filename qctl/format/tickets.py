@@ -15,9 +15,3 @@ class Ticket(NamedTuple):
 def parse(ticket: bytes) -> Ticket:
     key, _, due, front, id = [*ticket.decode(errors="replace").split("\t", 4), *[""] * 4][:5]
     return Ticket(key, int(due) if due.isdecimal() else 0, front == "1", id)
-
-
-def drawn_at(ticket: bytes) -> int:
-    """When the message got its place in its key, in milliseconds. 0 if that is unreadable."""
-    digits = ticket.partition(b"\t")[2][:13]
-    return int(digits) if digits.isdigit() else 0

@@ -117,7 +117,7 @@ async def _stranded_keys(store: Store, counts: Summary) -> int:
         keys = store.keys.pending, *map(store.keys.part, ("waiting", "failed", "quarantine"))
         if sum([await store.ask("MEMORY", "USAGE", key) or 0 for key in keys]) > checks.BATCH_BYTES:
             return 0
-    heads = (await free_keys.search_for_stranded(store) or [])[: checks.BATCH_COUNT]
+    heads = (await free_keys.search_for_stranded(store))[: checks.BATCH_COUNT]
     if not heads:
         return 0
     # A message that has ended during the search has given up its ticket, or holds its key.

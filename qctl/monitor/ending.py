@@ -6,7 +6,6 @@ from typing import NoReturn
 
 from qctl.connection.store import Store
 from qctl.errors import (
-    InvalidInput,
     NoResult,
     NotDone,
     NotFound,
@@ -17,16 +16,20 @@ from qctl.errors import (
 )
 from qctl.format import checks, reasons
 from qctl.models import State
-from qctl.monitor.story import Story, of_kept, status
+from qctl.monitor.story import Story, has_ended, of_kept, status
 from qctl.ops import outbox, outcome
+from qctl.ops.outcome import Kept
+from qctl.ops.wakeup import Wakeup
 
 _LIVE = (State.PENDING, State.DELAYED, State.CLAIMED)
-_LONGEST_PAUSE = 0.1
-_SLOW_STEP_EVERY = 5.0  # seconds between searches of the queue, or tries to finish a move
+_SET_ASIDE = (State.FAILED, State.QUARANTINED)
+_LONGEST_PAUSE = 0.1  # of a wait that cannot block
+# Nothing wakes a wait if its queue is deleted, or if another client takes its message.
+_LOOK_EVERY = 2.0
 
 
 async def wait(store: Store, id: str, seconds: float) -> Story:
-    """It polls the stored outcome, and so has no wake-up to miss. It follows a move."""
+    """It blocks until the message's end wakes it, and polls where it may not. It follows a move."""
     checks.label("id", id, checks.ID_BYTES)
     give_up = time.monotonic() + seconds
     pause = 0.002
@@ -38,7 +41,7 @@ async def wait(store: Store, id: str, seconds: float) -> Story:
         except Unavailable:
             if not (watch.was_reached or visited - {store.name}) or time.monotonic() >= give_up:
                 raise
-            story = None
+            story, watch.will_be_woken = None, False
         if story and not story.moved_to:
             return _ended(story)
         if story and story.moved_to:
@@ -48,6 +51,10 @@ async def wait(store: Store, id: str, seconds: float) -> Story:
                 continue
         if (left := give_up - time.monotonic()) <= 0:
             raise TimedOut(f"{id} has not ended in time", "It may still be done.")
+        if watch.will_be_woken and watch.wakeup.is_listening:
+            with suppress(Unavailable):  # the next look judges an outage
+                await watch.wakeup.wait(min(_LOOK_EVERY, left))
+                continue
         await store.transport.sleep(min(pause, left))
         pause = min(1.5 * pause, _LONGEST_PAUSE)
 
@@ -56,49 +63,85 @@ class _Watch:
     """The wait for a message in one queue."""
 
     def __init__(self, store: Store, id: str, has_arrived: bool = False) -> None:
-        self.was_reached = False
+        self.was_reached = self.will_be_woken = False
+        self.wakeup = Wakeup(store, id)
         self._store = store
         self._id = id
-        self._has_arrived = has_arrived
-        self._was_open = False
-        self._slow_step_at = 0.0
+        self._had_record = has_arrived
+        self._was_live = False
+        self._last: object = None  # what was kept at the last search
+        self._search_at = 0.0
 
     async def look(self) -> Story | None:
         """Its story, once it has ended or has left this queue."""
-        store, id = self._store, self._id
-        kept = await outcome.read(store, id, is_wait=True)
-        self.was_reached, state = True, kept.record.get("state")
-        if state and state not in ("open", "moving"):
-            return of_kept(store, id, kept)
-        if self._was_open and not kept.queue_tracks:
-            self._was_deleted()
-        self._was_open |= bool(state)
-        if state == "open" or time.monotonic() < self._slow_step_at:
-            return None
-        self._slow_step_at = time.monotonic() + _SLOW_STEP_EVERY
-        if state == "moving":  # its mover may have died, and this queue may have no sweeps
-            with suppress(QctlError):
-                await outbox.relay(store)
-            return await self.look()
-        return await self._search()
+        kept = await outcome.read(self._store, self._id, is_wait=True, is_live=self._was_live)
+        self.was_reached, self.will_be_woken = True, bool(kept.woken_from_ms)
+        if kept.woken_from_ms:
+            self.wakeup.listen_from(kept.woken_from_ms)
+        story = await self._judge(kept)
+        self._had_record |= bool(kept.record.places or kept.outcome)
+        if story and story.moved_to:
+            try:  # its mover may have died, and this queue may have no sweeps
+                await outbox.relay(self._store, story.moved_to)
+            except QctlError:
+                self.will_be_woken = False
+                return None
+        return story
 
-    async def _search(self) -> Story | None:
+    async def _judge(self, kept: Kept) -> Story | None:
+        letters, state = {place[:1] for place in kept.record.places}, kept.outcome.get("state")
+        can_run = bool(letters - {b"f", b"q"})
+        if has_ended(kept) or (not can_run and state in _SET_ASIDE):
+            return of_kept(self._store, self._id, kept)
+        if letters and not (can_run or kept.may_read_messages):  # so it cannot tell the reason
+            return Story(self._store.name, self._id, _SET_ASIDE[b"f" not in letters].value)
+        # Another client can take a message only from pending, and only a search shows that.
+        if (can_run or state == "open") and not kept.may_read_messages:
+            return None
+        if can_run and b"p" not in letters:
+            self._was_live = True
+            return None
+        is_unchanged = (kept.record, kept.outcome) == self._last
+        if (can_run or (is_unchanged and not self.wakeup.ending)) and (
+            time.monotonic() < self._search_at
+        ):
+            return None
+        began, self._last = time.monotonic(), (kept.record, kept.outcome)
+        try:
+            return await self._search(kept)
+        finally:  # a search that has to scan is repeated seldom
+            self._search_at = time.monotonic() + max(_LOOK_EVERY, 10 * (time.monotonic() - began))
+
+    async def _search(self, kept: Kept) -> Story | None:
+        was_live, story = self._was_live, None
         try:
             story = await status(self._store, self._id)
         except NotFound:
-            if not self._has_arrived:
+            if not (was_live or self._had_record):
                 raise
+        if story and story.state in _LIVE:
+            self._was_live, self.wakeup.ending = True, ""
+            return None if was_live or self.will_be_woken else await self.look()
+        if story and story.state == "cancelled" and not has_ended(kept):
+            await outcome.read(self._store, self._id, is_wait=True)  # so that this answer stands
+        return story if story and story.state != "gone" else await self._last_word(story)
+
+    async def _last_word(self, story: Story | None) -> Story:
+        """A message that was published without an id leaves no record, but its end wakes a wait."""
+        store = self._store
+        await self.wakeup.wait(0)
+        ending, _, detail = self.wakeup.ending.partition(" ")
+        if ending in ("done", "cancelled", "purged"):
+            return Story(store.name, self._id, ending, purged=ending == "purged")
+        if ending == "moved":
+            return Story(store.name, self._id, "gone", moved_to=detail)
+        if (
+            not story
+            and self._had_record
+            and not await store.ask("HGET", store.keys.part("meta"), "version")
+        ):
             self._was_deleted()
-        if story.state in _LIVE and not story.tracked:
-            raise InvalidInput(
-                f"{story.id} is {story.state} and not tracked, so its end will not be known",
-                "Publish with --track, or track the whole queue with qctl config --track.",
-            )
-        if story.tracked and (await outcome.read(self._store, self._id)).record:
-            return await self.look()
-        if story.moved_to:
-            await outbox.relay(self._store)
-        return None if story.state in _LIVE else story
+        return story or Story(store.name, self._id, "gone")
 
     def _was_deleted(self) -> NoReturn:
         with keeping(Story(self._store.name, self._id, "gone", purged=True)):
@@ -108,7 +151,7 @@ class _Watch:
 def _ended(story: Story) -> Story:
     if story.state == "done" and not story.result_error:
         return story
-    end = "purged" if story.purged else story.state
+    end = story.state
     with keeping(story):
         if end == "done":
             hint = "A result takes up to 16 MiB: store a larger one elsewhere." * story.truncated
@@ -116,8 +159,7 @@ def _ended(story: Story) -> Story:
         if end == "gone":
             raise NotFound(
                 f"{story.id} has left {story.queue}, and how it ended is not known",
-                "It was not tracked, no qctl took it, or its outcome has been dropped: a queue "
-                "keeps outcomes for its outcome-retention, and at most 64 MiB of them.",
+                "Another client may have taken it. Or it had no id, or ended in an older format.",
             )
         why = f": {reasons.summary(story.reason)}" if story.reason else ""
         raise NotDone(f"{story.id} {'has' if end == 'failed' else 'was'} {end}{why}")

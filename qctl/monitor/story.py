@@ -10,21 +10,21 @@ from qctl.foreign.utopia import state as utopia
 from qctl.format import checks
 from qctl.format.entry import Message
 from qctl.models import State, moment
-from qctl.ops import journal, listing, outcome
+from qctl.ops import journal, listing, lookup, outcome, workers
 from qctl.ops.filters import Filter
 from qctl.ops.journal import Event
 from qctl.ops.outcome import Kept
 
-# The state that follows from the last event, or from a record, once a message has left its queue.
-_ENDS = {"acked": "done", "done": "done", "cancelled": "cancelled"}
-_REMOVALS = ("purged", "moved", "moving")
+# The state that follows from a record, an outcome or the last event, once a message has left.
+_ENDS = {"acked": "done", "done": "done", "cancelled": "cancelled", "purged": "purged"}
+_NOT_KEPT = "its result is no longer kept"
 _TOO_LARGE = "the result was larger than the limit, and only its last 64 KiB were kept"
 _SETBACKS = ("retrying", "failed", "reclaimed", "quarantined")
 
 
 @dataclass(frozen=True, slots=True)
 class Story:
-    """`state` is one of the five, "done", "cancelled" or "gone".
+    """`state` is one of the five, "done", "cancelled", "purged" or "gone".
 
     `message` is there while the queue holds it. `result_error` says why a message that is done has
     no whole result. A result that is `truncated` has lost its start. With `trimmed`, events may be
@@ -52,10 +52,7 @@ class Story:
 
 async def status(store: Store, id: str) -> Story:
     checks.label("id", id, checks.ID_BYTES)
-    kept, message = await outcome.read(store, id), None
-    if "bytes" not in kept.record:  # only the record of a message that has left is counted so
-        message = await _find(store, id)
-        kept = await outcome.read(store, id)
+    kept, message = await _whereabouts(store, id)
     story = of_kept(store, id, kept)
     found = [event async for event in journal.Reader(store, Filter({id})).events()]
     events = [event for event in found if event.id]
@@ -64,42 +61,69 @@ async def status(store: Store, id: str) -> Story:
         found = [event for event in found if event.time >= story.published_at]
         events = [event for event in found if event.id]
     story = replace(story, events=tuple(events), trimmed=len(found) > len(events))
-    if message and "bytes" not in kept.record:
+    if message:
         return _of_message(story, message)
-    if not (kept.id_record or kept.record or events):
+    if not (kept.record.head or kept.record.places or kept.outcome or events):
         raise NotFound(
             f"{store.name} knows no message with id {id}",
             "A message that was published without an id, and not tracked, leaves no trace.",
         )
-    return _of_event(story, events[-1]) if events and not kept.record else story
+    told = _of_event(story, events[-1]) if events and not kept.outcome else story
+    return told if told.state == story.state or not kept.record.ending else story
 
 
-async def _find(store: Store, id: str) -> Message | None:
-    wanted = Filter({id})
-    found = [message async for message in listing.messages(store, None, wanted)]
-    if not found and (stock := await utopia.stock(store)):
-        for name in stock.states:
-            found += [each async for each in php_listing.messages(store, name, wanted, False)]
-    return found[0] if found else None
+def has_ended(kept: Kept) -> bool:
+    """Whether qctl itself has ended the id's last message."""
+    is_counted = "bytes" in kept.outcome  # only the outcome of a message that has left is
+    return not kept.record.places and (kept.record.ending not in ("", "gone") or is_counted)
+
+
+async def _whereabouts(store: Store, id: str) -> tuple[Kept, Message | None]:
+    kept = await outcome.read(store, id)
+    for _ in range(lookup.ROUNDS):
+        found = await lookup.find(store, {id}, envelopes=False, scans_pending=not has_ended(kept))
+        if found:
+            progress = await workers.progress(store) if found[0].message.receipt else {}
+            return kept, listing.with_progress(found[0].message, progress)
+        before, kept = kept, await outcome.read(store, id)
+        if has_ended(kept):
+            return kept, None
+        if not kept.record.places or kept.record == before.record:
+            return kept, await _find_with_php_workers(store, id)
+    raise lookup.TooFast(store, {id})
+
+
+async def _find_with_php_workers(store: Store, id: str) -> Message | None:
+    stock = await utopia.stock(store)
+    for name in stock.states if stock else ():
+        if found := [each async for each in php_listing.messages(store, name, Filter({id}), False)]:
+            return found[0]
+    return None
 
 
 def of_kept(store: Store, id: str, kept: Kept) -> Story:
-    record, state = kept.record, kept.record.get("state", "gone")
+    """The outcome of a tracked message knows more than the id's record."""
+    record, outcome = kept.record, kept.outcome
+    state = outcome.get("state", "open")
+    is_open = state in ("open", "gone")
+    state, error = record.ending if is_open else state, outcome.get("result_error")
+    if is_open and (record.ending, record.detail) == ("done", "tracked"):
+        error = _NOT_KEPT
     return Story(
         queue=store.name,
         id=id,
         state=state if state in (State.FAILED, State.QUARANTINED) else _ENDS.get(state, "gone"),
-        tracked=bool(record) or kept.tracks_all,
-        attempt=record.get("attempt") or None,
-        owner=record.get("owner") or None,
-        reason=record.get("reason") or None,
-        published_at=moment(outcome.published_ms(kept.id_record)),
-        ended_at=None if state in ("open", "gone") else moment(int(record.get("at", 0))),
+        tracked=bool(outcome or error) or kept.tracks_all,
+        attempt=outcome.get("attempt") or None,
+        owner=outcome.get("owner") or None,
+        reason=outcome.get("reason") or None,
+        published_at=moment(record.published_ms),
+        ended_at=None if is_open else moment(int(outcome.get("at", 0))),
         purged=state == "purged",
-        moved_to=record.get("to"),
+        moved_to=record.detail if is_open and state == "moved" else outcome.get("to"),
         result=kept.result,
-        truncated=bool(record.get("truncated")),
-        result_error=_TOO_LARGE if record.get("truncated") else record.get("result_error"),
+        truncated=bool(outcome.get("truncated")),
+        result_error=_TOO_LARGE if outcome.get("truncated") else error,
     )
 
 
@@ -113,13 +137,17 @@ def _of_message(story: Story, message: Message) -> Story:
         reason=message.reason or next(filter(None, reasons), None),
         published_at=story.published_at or message.published_at,
         ended_at=message.failed_at,
+        purged=False,
         moved_to=None,
+        result=None,
+        truncated=False,
+        result_error=None,
         message=message,
     )
 
 
 def _of_event(story: Story, last: Event) -> Story:
-    if last.event not in (*_ENDS, *_REMOVALS):
+    if last.event not in (*_ENDS, "moved"):
         return story
     return replace(
         story,

@@ -14,10 +14,12 @@ from qctl.errors import InvalidInput, Unavailable
 from qctl.files import private_opener
 from qctl.format import archive
 from qctl.format.entry import Entry
+from qctl.format.record import Record
 from qctl.ops.export import source_of
 from qctl.text import write_all
 
 _KEEP = "Keep that file: it holds all that was taken so far. Go on with another."
+_NEEDS_A_FILE = "a backup needs a file: only what is on disk is deleted"
 _NEW = os.O_CREAT | os.O_EXCL
 
 
@@ -57,7 +59,6 @@ class Backup(archive.Writer):
     """A file whose messages are on disk before they are deleted."""
 
     def __init__(self, file: File, source: archive.Source) -> None:
-        self.source = source
         self.sync = file.sync
         self._file = file
         self._reversed: list[_Page] = []
@@ -67,7 +68,7 @@ class Backup(archive.Writer):
         self,
         entries: list[Entry],
         delete: Callable[[], Awaitable[list[int]]],
-        ids: Iterable[tuple[bytes, bytes]] = (),
+        ids: Iterable[tuple[bytes, Record]] = (),
         is_earlier: bool = False,
     ) -> list[int]:
         """Save entries, then run `delete`, which gives 1 or 0 for each, and note its outcome.
@@ -163,11 +164,23 @@ def _holds_several(path: str) -> bool:
     return False
 
 
+def check_new(path: str) -> None:
+    """Raise what creating this backup would, as far as that can be told without creating it."""
+    folder = os.path.dirname(path) or "."
+    if path == "-":
+        raise InvalidInput(_NEEDS_A_FILE)
+    if os.path.lexists(path):
+        raise InvalidInput(f"{path} exists, and a backup never overwrites")
+    if not os.access(folder, os.W_OK):
+        problem = errno.EACCES if os.path.exists(folder) else errno.ENOENT
+        raise InvalidInput(f"cannot create {path}: {os.strerror(problem)}")
+
+
 @contextmanager
 def opened(path: str, transport: Transport, appends: bool = False) -> Iterator[File]:
     """A new file, for its owner only."""
     if path == "-":
-        raise InvalidInput("a backup needs a file: only what is on disk is deleted")
+        raise InvalidInput(_NEEDS_A_FILE)
     try:
         descriptor = private_opener(path, os.O_WRONLY | (os.O_APPEND if appends else _NEW))
         _sync_folder(path)

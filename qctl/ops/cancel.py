@@ -6,8 +6,8 @@ from qctl.connection.store import Store
 from qctl.errors import NotFound, keeping
 from qctl.format import checks
 from qctl.format.entry import Entry
-from qctl.models import Progress, State, Status
-from qctl.ops import export, journal
+from qctl.models import Progress, Status
+from qctl.ops import endings, walks
 from qctl.ops.filters import filter_of
 from qctl.ops.removal import Removal
 
@@ -20,7 +20,7 @@ class Cancel(Removal):
     ) -> None:
         for id in ids:
             checks.label("id", id, checks.ID_BYTES)
-        states = sorted(export.FLOW, key=lambda state: state is not State.CLAIMED)
+        states = walks.FLOW
         super().__init__(store, states, filter_of(ids), on_progress)
         self._reason = checks.reason(reason)
         self._statuses: dict[str, Status] = {}
@@ -29,8 +29,8 @@ class Cancel(Removal):
         with keeping(self._statuses):
             await self.begin()
             await self._take_all()
-            for id, event in (await journal.latest(self._store, self._unmet)).items():
-                if event.event == "cancelled":
+            for id, (ending, _) in (await endings.of(self._store, self._unmet)).items():
+                if ending == "cancelled":
                     self._statuses[id] = Status.ALREADY
             if missing := sorted(self._unmet - self._statuses.keys()):
                 raise NotFound(

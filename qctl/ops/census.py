@@ -1,11 +1,11 @@
-"""Which ids a queue holds a message of. Its id records cannot say: they outlive their messages."""
+"""Which messages a queue holds, by id and payload, for an import to compare its own with."""
 
 from typing import Literal
 
 from qctl.connection.store import Store
 from qctl.format import envelope
-from qctl.ops import search
 from qctl.ops.seen import Seen
+from qctl.ops.whole_walk import WholeWalk
 
 
 class Census:
@@ -15,31 +15,20 @@ class Census:
         self.taken_at = 0
         self._store = store
         self._known = Seen()  # ids, and contents
-        self._copies = Seen()  # each content as often as one round met it
+        self._copies = Seen()  # each content as often as the queue holds it
         self._restored = Seen()  # ids that an earlier run of this import has brought
         self._is_empty = True
 
     async def take(self) -> None:
         began = await self._store.now()
-        for _ in range(search.ROUNDS):
-            each, receipts, self._copies = search.Round(self._store, set(), True), Seen(), Seen()
-            async for entries, is_of_walk in each.sightings():
-                for entry in entries:
-                    id, content = _identity(entry.envelope)
-                    self._is_empty = False
-                    self._known.add(id, once=True)
-                    self._known.add(content, once=True)
-                    if is_of_walk and (
-                        not entry.message.receipt or receipts.add(entry.handle, True)
-                    ):
-                        self._copies.add(content)
-            if each.is_sure:
-                self.taken_at = began
-                return
-        raise search.TooFast(self._store, ["the file's messages"])
-
-    def holds(self, id: str) -> bool:
-        return b"id " + id.encode() in self._known
+        async for page in WholeWalk(self._store).pages():
+            for entry in page:
+                id, content = _identity(entry.envelope)
+                self._is_empty = False
+                self._known.add(id, once=True)
+                self._known.add(content, once=True)
+                self._copies.add(content)
+        self.taken_at = began
 
     def match(self, data: bytes, was_imported: bool) -> Literal["", "live", "conflict"]:
         """Whether the queue holds this envelope's id. An import's own earlier copies are no bar."""

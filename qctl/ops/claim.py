@@ -67,7 +67,7 @@ def read(reply: list[Any]) -> Taken:
 
 async def set_aside_unreadable(store: Store, taken: Taken) -> None:
     for receipt, reason in taken.unreadable:
-        await store.write("quarantine", "claimed", receipt, reason, 1, "", 0)
+        await store.write("quarantine", reason, 1, "", 0, "claimed", receipt, "")
 
 
 def refuse_igbinary(taken: Taken) -> None:

@@ -20,6 +20,7 @@ class Policy:
     """A queue's settings. Times are seconds, and an `id_retention` of infinity is for ever.
 
     `thresholds` has the text of each stored threshold, by parameter, as in {"max_age": "5m,15m"}.
+    A queue is not `indexed` until its migration from an older format has ended.
     """
 
     max_attempts: int
@@ -28,13 +29,14 @@ class Policy:
     paused: bool
     track: bool = False
     outcome_retention: float = OUTCOME_RETENTION
-    format: int = 1
+    format: int = 3
     features: tuple[str, ...] = ()
     on_key_failure: Literal["block", "skip"] = "block"
     max_running: int | None = None
     rate: str | None = None
     burst: int = 1
     thresholds: Mapping[str, str] = field(default_factory=dict, hash=False)
+    indexed: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +138,7 @@ async def set_paused(store: Store, paused: bool, reason: str = "") -> Policy:
 
 def _policy(reply: list[Any]) -> Policy:
     paused, attempts, least, most, retention, track, outcome_retention, *rest = reply
-    features, skips, max_running, rate, period, burst, stored = rest
+    features, skips, max_running, rate, period, burst, format, is_indexed, stored = rest
     stored_thresholds = zip(thresholds.FIGURES, stored, strict=True)
     return Policy(
         max_attempts=attempts,
@@ -145,7 +147,8 @@ def _policy(reply: list[Any]) -> Policy:
         paused=paused == 1,
         track=track == 1,
         outcome_retention=outcome_retention / 1000,
-        format=2 if features else 1,
+        format=format,
+        indexed=is_indexed == 1,
         features=tuple(text(features).split(",")) if features else (),
         on_key_failure="skip" if skips else "block",
         max_running=max_running or None,

@@ -6,9 +6,9 @@ from qctl.connection.store import Store
 from qctl.errors import Conflict, InvalidInput, NotFound, Refused
 from qctl.format import checks, envelope
 from qctl.format import payload as payloads
-from qctl.format.entry import Entry, Message, part_of, with_payload
+from qctl.format.entry import Entry, Message, with_payload
 from qctl.models import Payload, State
-from qctl.ops import search
+from qctl.ops import lookup
 from qctl.ops.actors import operator
 
 Change = Payload | Callable[[Message], Payload]
@@ -23,12 +23,13 @@ async def edit(store: Store, id: str, change: Change, raw: bool) -> bool:
     encoded = await _encoded(store, with_payload(first.message, first.envelope), change, raw)
     if encoded is None:
         return False
-    for _ in range(search.ROUNDS):
+    for _ in range(lookup.ROUNDS):
         new = envelope.with_payload(entry.envelope, encoded)
         if _substance(new) == _substance(entry.envelope):
             return False
-        place = part_of(entry), entry.handle, entry.envelope
-        if await store.write_durably("edit", operator(), id, entry.message.attempt, *place, new):
+        if await store.write_durably(
+            "edit", operator(), entry.envelope, new, *lookup.names([entry])
+        ):
             return True
         try:  # it may only have become due
             entry = await _find(store, id)
@@ -61,7 +62,7 @@ def _substance(data: bytes) -> object:
 
 
 async def _find(store: Store, id: str) -> Entry:
-    found = await search.find(store, {id}, envelopes=True)
+    found = await lookup.find(store, {id}, envelopes=True)
     if not found:
         raise NotFound(f"{store.name} holds no message with id {id}")
     if len(found) > 1:

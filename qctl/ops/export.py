@@ -1,31 +1,30 @@
 """Writes a queue out, changing nothing."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from qctl.connection.store import Store
+from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput
 from qctl.files import private_opener
 from qctl.format import archive, checks
 from qctl.format.entry import Entry
 from qctl.models import Path, Progress, State
-from qctl.ops import outcome, walks
+from qctl.ops import outbox, outcome, records, walks
 from qctl.ops.config import config
 from qctl.ops.filters import EVERYTHING, Filter
 from qctl.ops.summary import summary
-
-# The way messages flow, so that one that moves meanwhile is more likely met twice than missed.
-FLOW = (State.DELAYED, State.PENDING, State.CLAIMED, State.FAILED, State.QUARANTINED)
+from qctl.ops.whole_walk import WholeWalk
 
 
 @dataclass(frozen=True, slots=True)
 class Exported:
-    """With `moved`, a message that moved may be missing or there twice.
+    """With `moved`, other clients may have moved messages meanwhile, so a message may be missing.
 
-    `inconsistent` entries were left out, and so were those that are `moving` to another queue.
+    `inconsistent` entries were left out. `outbox` counts the messages on their way to another queue
+    that the file has, and `moving` those that it lacks, since only a part of the queue was chosen.
     """
 
     messages: int
@@ -33,6 +32,7 @@ class Exported:
     moved: bool
     inconsistent: int
     moving: int
+    outbox: int = 0
 
 
 async def export(
@@ -43,35 +43,59 @@ async def export(
     several: bool,
     on_progress: Progress | None,
 ) -> Exported:
-    states, offload = [state] if state else FLOW, store.transport.offload
-    is_whole = state is None and wanted == EVERYTHING
-    before, source = await _marks(store), await source_of(store, several)
-    counts = await summary(store)
-    total, ids = sum(getattr(counts, each) for each in states), 0
+    offload, is_whole = store.transport.offload, state is None and wanted == EVERYTHING
+    source, counts = await source_of(store, several), await summary(store)
+    wanted, walk = await wanted.anchored(store), WholeWalk(store, state)
+    total = sum(getattr(counts, each) for each in ([state] if state else walks.FLOW))
+    ids = in_outbox = 0
     with writing(target, several) as write:
         file = await offload(archive.Writer, write, "export", source)
         if is_whole:
             await offload(file.policy, await stored_policy(store))
-        async for page in walks.in_order(store, states, wanted, envelopes=True):
-            page = await outcome.marked(store, page) if source.has_features else page
+            # First, or a message that is moved out meanwhile could be in the file twice.
+            in_outbox = await _write_outbox(store, file)
+            # Also first, so that the file has the live messages of each token that it has.
+            await _write_arrived(store, file, source.now_ms)
+        async for page in walk.pages():
+            page = await outcome.marked(store, wanted.sift(page))
             await offload(file.messages, filter(is_whole_entry, page))
             if on_progress:
                 on_progress(file.count, total)
         if is_whole:
-            async for records in id_records(store, source.now_ms):
-                await offload(file.ids, records)
-                ids += len(records)
-        moved = await _marks(store) != before
-        await offload(file.end, moved)
-    return Exported(file.count, ids, moved, counts.inconsistent, counts.moving)
+            async for found in records.published(store, source.now_ms):
+                await offload(file.ids, found)
+                ids += len(found)
+        await offload(file.end, not walk.is_sure)
+    moving = 0 if is_whole else counts.moving
+    return Exported(file.count, ids, not walk.is_sure, counts.inconsistent, moving, in_outbox)
+
+
+async def _write_outbox(store: Store, file: archive.Writer) -> int:
+    count = 0
+    for batch in await outbox.all_batches(store):
+        if reply := await store.read("inspect.outbox", batch.token):
+            packed, ids = reply[0], list(map(text, reply[1]))
+            await store.transport.offload(file.outbox, batch.token, batch.to, ids, packed)
+            count += len(ids)
+    return count
+
+
+async def _write_arrived(store: Store, file: archive.Writer, now_ms: int) -> None:
+    """With these tokens, an imported queue refuses a batch that another export still has."""
+    cursor = b"0"
+    while True:
+        command = ("ZSCAN", store.keys.part("arrived"), cursor, "COUNT", checks.BATCH_COUNT // 2)
+        cursor, flat = await store.ask(*command)
+        pairs = zip(flat[::2], map(float, flat[1::2]), strict=True)
+        tokens = {text(t): int(min(at, now_ms)) for t, at in pairs}
+        if tokens:
+            await store.transport.offload(file.arrived, tokens)
+        if cursor == b"0":
+            return
 
 
 async def source_of(store: Store, several: bool) -> archive.Source:
-    version, skips = await store.ask(
-        "HMGET", store.keys.part("meta"), "version", "skip_key_failures"
-    )
-    has_features = version == b"2" or skips == b"1"
-    return archive.Source(store.namespace, store.name, await store.now(), has_features, several)
+    return archive.Source(store.namespace, store.name, await store.now(), several)
 
 
 @contextmanager
@@ -98,22 +122,3 @@ async def stored_policy(store: Store) -> dict[str, object]:
     policy: dict[str, object] = {name: int(value) for name, value in found if value is not None}
     stored_thresholds = (await config(store)).thresholds
     return policy | ({"thresholds": stored_thresholds} if stored_thresholds else {})
-
-
-async def id_records(store: Store, until_ms: int) -> AsyncIterator[list[tuple[bytes, bytes]]]:
-    """Pages of ids and their records. A later id would stand for a message that is not there."""
-    cursor = b"0"
-    while True:
-        command = ("HSCAN", store.keys.part("ids"), cursor, "COUNT", checks.BATCH_COUNT // 2)
-        cursor, flat = await store.ask(*command)
-        records = zip(flat[::2], flat[1::2], strict=True)
-        yield [(id, record) for id, record in records if outcome.published_ms(record) <= until_ms]
-        if cursor == b"0":
-            return
-
-
-async def _marks(store: Store) -> object:
-    """Differs after any move. The list's two ends show those of PHP, which counts nothing here."""
-    counts = await summary(store)
-    ends = await store.transport.each([("LINDEX", store.keys.pending, end) for end in (0, -1)])
-    return [getattr(counts, state) for state in FLOW], counts.counters, ends

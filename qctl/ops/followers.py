@@ -22,14 +22,14 @@ async def pages(store: Store, wanted: Filter, until_ms: int = 0) -> AsyncIterato
         )
         if read:
             store.on_read(read)
-            yield wanted.sift([_entry(*row) for row in rows])
+            yield wanted.sift([entry(*row) for row in rows])
 
 
-def _entry(ticket: bytes, data: bytes, ahead: bytes) -> Entry:
+def entry(ticket: bytes, data: bytes, ahead: bytes) -> Entry:
     key, due_ms, _, _ = tickets.parse(ticket)
-    entry = waiting(State.PENDING, ticket, data, moment(due_ms))
-    message = replace(entry.message, key=key, behind=True)
-    return entry._replace(message=message, ticket=ticket, ahead=text(ahead))
+    found = waiting(State.PENDING, ticket, data, moment(due_ms))
+    message = replace(found.message, key=key, behind=True)
+    return found._replace(message=message, ticket=ticket, ahead=text(ahead))
 
 
 class InOrder:
@@ -40,20 +40,20 @@ class InOrder:
 
     def without_followers(self, page: Iterable[Entry]) -> list[Entry]:
         others: list[Entry] = []
-        for entry in page:
-            (self._parked if entry.message.behind else others).append(entry)
+        for each in page:
+            (self._parked if each.message.behind else others).append(each)
         return others
 
     async def merged(self, found: AsyncIterator[list[Entry]] | None) -> AsyncIterator[list[Entry]]:
         """Each page is of one state."""
-        parked = deque(sorted(self._parked, key=lambda entry: entry.ticket))
+        parked = deque(sorted(self._parked, key=lambda each: each.ticket))
         while found and (page := await anext(found, None)) is not None:
             first = 0
-            for at, entry in enumerate(page):
-                while parked and parked[0].ticket < entry.ticket:
+            for at, follower in enumerate(page):
+                while parked and parked[0].ticket < follower.ticket:
                     yield page[first:at]
                     yield [parked.popleft()]
                     first = at
             yield page[first:]
-        for entry in parked:
-            yield [entry]
+        for each in parked:
+            yield [each]

@@ -1,22 +1,21 @@
 """Finds ordering keys that have stopped, and lets those go on whose head is gone."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 from qctl.connection.store import Store
 from qctl.format import checks, tickets
-from qctl.ops import search
+from qctl.ops import lookup
 from qctl.ops.summary import summary
 
 SHORT = 2000  # messages: such a queue is searched even if its counts add up
 
 
-async def free(store: Store, why: Literal["held", "stranded"], heads: Sequence[bytes]) -> int:
+async def free(store: Store, heads: Sequence[bytes]) -> int:
     """Returns how many keys went on."""
     handled = freed = 0
     while handled < len(heads):
         batch = heads[handled : handled + checks.BATCH_COUNT]
-        count, more = await store.write("free_keys", why, *batch)
+        count, more = await store.write("free_keys", "stranded", *batch)
         handled, freed = handled + count, freed + more
     return freed
 
@@ -29,19 +28,16 @@ async def stranded(store: Store) -> list[bytes] | None:
     return await search_for_stranded(store)
 
 
-async def search_for_stranded(store: Store) -> list[bytes] | None:
-    """As `stranded`, however long the queue is. None if the queue moves too fast to tell."""
+async def search_for_stranded(store: Store) -> list[bytes]:
+    """As `stranded`, however long the queue is."""
     heads: dict[tuple[str | None, str | None], bytes] = {}
     after = b""
     while after is not None:
         _, after, _, page = await store.read("inspect.tickets", "heads", 300, after, 0, "")
         heads |= {(ticket.key, ticket.id): raw for raw in page for ticket in [tickets.parse(raw)]}
-    if not heads:
-        return []
-    each = search.Round(store, {id for _, id in heads if id}, False, with_followers=False)
-    async for entries, _ in each.sightings():
-        for entry in entries:
+    async for page in lookup.pages(store, {id for _, id in heads if id}, envelopes=False):
+        for entry in page:
             is_skipped = entry.message.entry and not entry.ticket
-            if not is_skipped:
+            if not (is_skipped or entry.message.behind):
                 heads.pop((entry.message.key, entry.message.id), None)
-    return list(heads.values()) if each.is_sure or not heads else None
+    return list(heads.values())

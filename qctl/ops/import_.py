@@ -9,6 +9,8 @@ from qctl.connection.links import Argument
 from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput, OutcomeUnknown
 from qctl.format import archive, checks, envelope
+from qctl.format.keys import check_name
+from qctl.format.record import OWN_FIELD
 from qctl.input import thresholds, values
 from qctl.input.stream import Stream
 from qctl.models import WHOLE_STATES, Progress
@@ -27,7 +29,7 @@ class Imported:
 
     Messages whose id the queue holds are left out: `live` with the same payload, and `conflict`
     with another. `conflict_ids` names the first of those. Those `behind` come after a conflict in
-    their key, and are left out with it.
+    their key, and are left out with it. `outbox` counts those on their way to another queue.
     """
 
     imported: int = 0
@@ -38,6 +40,7 @@ class Imported:
     conflict: int = 0
     conflict_ids: list[str] = field(default_factory=list)
     behind: int = 0
+    outbox: int = 0
 
 
 class _Message(NamedTuple):
@@ -59,6 +62,7 @@ class Importer:
         self._messages: dict[int, _Message] = {}
         self._census = Census(store)
         self._ids: list[Argument] = []
+        self._tokens: list[Argument] = []
         self._stopped_keys: set[str | None] = set()
 
     async def run(self, stream: Stream, on_progress: Progress | None) -> None:
@@ -136,7 +140,15 @@ class Importer:
             case "message":
                 self._message(record)
             case "id":
-                self._ids += (archive.unpacked(record, "id"), archive.unpacked(record, "record"))
+                self._ids += _id_fields(record)
+            case "outbox":
+                self.tally.outbox += await self._send("outbox", self._outbox_fields(record))
+            case "arrived":  # after the messages, or a failed import would refuse their batches
+                self._tokens += (
+                    each
+                    for token, time in dict(record["tokens"]).items()
+                    for each in (str.encode(token), _whole(time))
+                )
             case "policy":
                 await self._send("policy", _policy_fields(record))
             case "deleted":
@@ -151,11 +163,14 @@ class Importer:
                     )
                 self._ended = True
                 await self._finish()
+                while self._tokens:
+                    await self._send("arrived", self._tokens[: 2 * checks.BATCH_COUNT])
+                    del self._tokens[: 2 * checks.BATCH_COUNT]
             case _:
                 raise ValueError
         # A backup's page waits for the record that says which of its messages were deleted.
         may_flush = not (self._is_backup and self._messages)
-        count = max(len(self._messages), len(self._ids) // 2)
+        count = max(len(self._messages), len(self._ids) // 3)
         if may_flush and (count >= checks.BATCH_COUNT or self._bytes >= checks.BATCH_BYTES):
             await self._flush()
 
@@ -176,6 +191,13 @@ class Importer:
         self._messages[self._seen] = _Message(str.encode(record.get("id") or ""), data, fields)
         self._bytes += len(data)
 
+    def _outbox_fields(self, record: dict[str, Any]) -> list[Argument]:
+        if not re.fullmatch(r"[0-9]{16}-[0-9]{1,20}", record["token"]):
+            raise ValueError
+        to = check_name("next queue's name", record["to"])
+        durability = b"%d\t%d" % (self._store.transport.durability or (0, False))
+        return [record["token"], to, durability, archive.unpacked(record, "batch")]
+
     async def _finish(self) -> None:
         """A backup's page that is still open here was never confirmed as deleted."""
         self.tally.unconfirmed += len(self._messages) if self._is_backup else 0
@@ -193,8 +215,8 @@ class Importer:
                 batch, size = {}, 0
         if batch:
             await self._restore(batch)
-        for first in range(0, len(ids), 2 * checks.BATCH_COUNT):
-            self.tally.ids += await self._send("ids", ids[first : first + 2 * checks.BATCH_COUNT])
+        for first in range(0, len(ids), 3 * checks.BATCH_COUNT):
+            self.tally.ids += await self._send("ids", ids[first : first + 3 * checks.BATCH_COUNT])
 
     async def _restore(self, batch: dict[int, _Message]) -> None:
         if not self._census.taken_at:
@@ -223,6 +245,14 @@ class Importer:
                 else "Importing the file again is safe (without --again): it goes on from here."
             )
             raise
+
+
+def _id_fields(record: dict[str, Any]) -> list[Argument]:
+    id, head = archive.unpacked(record, "id"), archive.unpacked(record, "record")
+    ending = str.encode(record.get("ending", ""))
+    if b"\n" in head + ending or id.startswith(OWN_FIELD):
+        raise ValueError
+    return [id, head, ending]
 
 
 def _policy_fields(record: dict[str, Any]) -> list[Argument]:

@@ -1,20 +1,21 @@
 """Reads a queue's journal. lua/lib/journal.lua writes it."""
 
 import json
-from collections.abc import AsyncIterator, Iterator, Set
+import re
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from qctl.connection.store import Store, text
-from qctl.format import checks
 from qctl.models import moment
-from qctl.ops import outcome
 from qctl.ops.filters import Filter
 
 TRIMMED = "trimmed"  # no event, but the place from which on the journal is whole
 
 _PAGE = 100  # entries
+_LONG_PAGE = 5000  # for a search by id, which would otherwise take a script for each page
+_is_plain = re.compile(r"[-A-Za-z0-9_.:@#]+").fullmatch
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,18 +38,32 @@ class Reader:
         """Only the ids and the start of the filter apply. It must be anchored."""
         self._store = store
         self._ids = wanted.ids
+        # An id that JSON has no need to escape can be looked for without decoding an entry.
+        only_id = next(iter(wanted.ids)) if len(wanted.ids) == 1 else ""
+        self._needle = only_id.encode() if _is_plain(only_id) else b""
         since = wanted.since.timestamp() if isinstance(wanted.since, datetime) else 0
         self._after = max(0, round(since * 1000) - 1), 2**64 - 1
 
     async def events(self) -> AsyncIterator[Event]:
-        last, entries = b"+", None
-        while entries is None or len(entries) == _PAGE:
+        last, count, entries = b"+", _PAGE, None
+        while entries is None or len(entries) == count:
             first = b"(%d-%d" % self._after
-            last, trimmed, entries = await self._store.read("inspect.journal", first, last, _PAGE)
-            if self._after < (whole_from := _place(trimmed)):
+            if self._ids and entries:
+                key, count = self._store.keys.part("journal"), _LONG_PAGE
+                entries = await self._store.ask("XRANGE", key, first, last, "COUNT", count)
+                trimmed = await self._store.ask(
+                    "HGET", self._store.keys.part("meta"), "journal_trimmed"
+                )
+            else:
+                last, trimmed, entries = await self._store.read(
+                    "inspect.journal", first, last, count
+                )
+            if self._after < (whole_from := _place(trimmed or b"")):
                 yield Event(_time(whole_from), self._store.name, TRIMMED)
             for entry, flat in entries:
                 self._after = _place(entry)
+                if self._needle and self._needle not in flat[-1]:
+                    continue
                 for event in self._unpacked(dict(zip(flat[::2], flat[1::2], strict=True))):
                     yield event
 
@@ -79,20 +94,6 @@ def _place(entry: bytes) -> tuple[int, int]:
 
 def _time(place: tuple[int, int]) -> datetime:
     return moment(place[0]) or datetime.fromtimestamp(0, UTC)
-
-
-async def latest(store: Store, ids: Set[str]) -> dict[str, Event]:
-    """The last event of each of these ids that has had any since it was published."""
-    if not ids:
-        return {}
-    found = {event.id: event async for event in Reader(store, Filter(ids)).events() if event.id}
-    known = list(found)
-    for first in range(0, len(known), checks.BATCH_COUNT):
-        some = known[first : first + checks.BATCH_COUNT]
-        for id, record in zip(some, await outcome.id_records(store, some), strict=True):
-            if found[id].time < _time((outcome.published_ms(record), 0)):
-                del found[id]
-    return found
 
 
 async def reasons(store: Store) -> dict[tuple[str | None, int], str | None]:

@@ -1,6 +1,6 @@
 """Lists a queue's messages."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 
@@ -8,7 +8,7 @@ from qctl.connection.store import Store
 from qctl.format import reasons
 from qctl.format.entry import STREAMS, Entry, Message, with_payload
 from qctl.models import WHOLE_STATES, State
-from qctl.ops import search, walks, workers
+from qctl.ops import lookup, records, walks, workers
 from qctl.ops.filters import EVERYTHING, Filter
 
 _MOST_REASONS = 10_000
@@ -24,16 +24,20 @@ async def messages(
             message = with_payload(entry.message, entry.envelope) if payloads else entry.message
             if message.receipt:
                 progress = await workers.progress(store) if progress is None else progress
-                if latest := progress.get(message.receipt):
-                    message = replace(message, progress_at=latest[0], progress=latest[1])
+                message = with_progress(message, progress)
             yield message
+
+
+def with_progress(message: Message, progress: Mapping[str, tuple[datetime | None, str]]) -> Message:
+    latest = progress.get(message.receipt or "")
+    return replace(message, progress_at=latest[0], progress=latest[1]) if latest else message
 
 
 async def _pages(
     store: Store, state: State | None, wanted: Filter, envelopes: bool
 ) -> AsyncIterator[list[Entry]]:
     if wanted.ids and not state:
-        yield wanted.sift(await search.find(store, wanted.ids, envelopes or bool(wanted.content)))
+        yield wanted.sift(await lookup.find(store, wanted.ids, envelopes or bool(wanted.content)))
         return
     if wanted.key and not state:
         async for page in walks.in_order(store, _HEADS_FIRST, wanted, envelopes):
@@ -44,7 +48,7 @@ async def _pages(
             continue
         if each in (State.PENDING, State.DELAYED) and wanted.owner:
             continue
-        async for page in walks.pages(store, each, wanted, envelopes, alone=bool(state)):
+        async for page in lookup.in_state(store, each, wanted, envelopes, alone=bool(state)):
             yield page
 
 
@@ -78,4 +82,4 @@ async def by_reason(found: AsyncIterator[Message]) -> list[ReasonGroup]:
 
 
 async def knows_id(store: Store, id: str) -> bool:
-    return bool(await store.ask("HEXISTS", store.keys.part("ids"), id.encode(errors="replace")))
+    return bool((await records.of(store, [id]))[0].head)

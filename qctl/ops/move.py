@@ -1,5 +1,6 @@
 """Moves messages to another queue, through the outbox."""
 
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
 
 from qctl.connection.store import Store
@@ -7,14 +8,13 @@ from qctl.errors import InvalidInput, keeping
 from qctl.format import tickets
 from qctl.format.entry import Entry
 from qctl.models import Progress, State
-from qctl.ops import export, journal, outbox, outcome, walks
-from qctl.ops.census import Census
+from qctl.ops import endings, lookup, outbox, records, walks
 from qctl.ops.config import config
 from qctl.ops.filters import Filter
 from qctl.ops.removal import Removal
 from qctl.ops.summary import summary
 
-_STATES = [state for state in export.FLOW if state is not State.CLAIMED]
+_STATES = [state for state in walks.FLOW if state is not State.CLAIMED]
 _NAMED = 20
 
 
@@ -72,17 +72,17 @@ class Move(Removal):
 
     async def run(self) -> Moved:
         await outbox.probe(self._target, needs_room=True)
-        # What an earlier move has left.
-        finished = (await outbox.relay(self._store, self._target.name)).moved
+        finished = 0
+        if await self._store.ask("EXISTS", self._store.keys.part("outbox")):  # of an earlier move
+            finished = (await outbox.relay(self._store, self._target.name)).moved
         await self._except_conflicts()
         await self.begin()
         try:
             await self._take_all()
             claimed = await self._claimed()
             self._held |= {tickets.parse(ticket).id for ticket in self._staying}
-            events = await journal.latest(self._store, self._unmet - self._held)
-            there = "moved", f"to {self._target.name}"
-            earlier = {id for id, event in events.items() if (event.event, event.reason) == there}
+            ended = await endings.of(self._store, self._unmet - self._held)
+            earlier = {id for id in ended if ended[id] == ("moved", self._target.name)}
             missing = sorted(self._unmet - self._held - earlier)
             return self._result(self._count + finished, await self._remaining(), claimed, missing)
         except BaseException:
@@ -96,49 +96,62 @@ class Move(Removal):
             moved, remaining, claimed, missing, len(conflicts), named, behind, self._unblocked
         )
 
+    def _chosen(self) -> AsyncIterator[list[Entry]]:
+        if self._wanted.ids:
+            return self._by_id(self._wanted.ids)
+        return walks.in_order(self._store, self._states, self._wanted)
+
+    async def _chosen_ids(self) -> AsyncIterator[list[str]]:
+        """Ids that the other queue does not know need no lookup here."""
+        listed = list(self._wanted.ids)
+        if not listed or any(each.head for each in await records.of(self._target, listed)):
+            async for page in self._chosen():
+                yield [entry.message.id for entry in page if entry.message.id]
+
     async def _note_staying(self) -> None:
         """As lua/lib/leave.lua would judge them."""
         leaving: dict[str | None, str | None] = {}  # of each key, the latest id
-        async for page in walks.in_order(self._store, self._states, self._wanted):
-            for message, *_, ticket, ahead in page:
+        async for page in self._chosen():
+            for entry in page:
+                message, ticket, ahead = entry.message, entry.ticket, entry.ahead
                 if ahead and leaving.get(message.key) != ahead:
                     self._staying.add(ticket)
                 elif ticket or not message.entry:  # a parked one without a ticket was skipped
                     leaving[message.key] = message.id
 
     async def _except_conflicts(self) -> None:
-        """The other queue is read only if it has published one of these ids itself."""
-        census, conflicts = Census(self._target), set[str]()
-        for state in self._states if (await summary(self._target)).ids else ():
-            async for page in walks.pages(self._store, state, self._wanted, alone=self._is_alone):
-                ids = [entry.message.id for entry in page if entry.message.id]
-                here, there = [
-                    await outcome.id_records(each, ids) for each in (self._store, self._target)
-                ]
+        """A conflict is a live message there, which was not published as this one was."""
+        self._wanted, known_there = await self._wanted.anchored(self._store), set[str]()
+        if self._wanted.ids or (await summary(self._target)).ids:
+            async for ids in self._chosen_ids():
+                here, there = [await records.of(each, ids) for each in (self._store, self._target)]
                 for id, own, other in zip(ids, here, there, strict=True):
-                    if other and other != own:
-                        if not census.taken_at:
-                            await census.take()
-                        conflicts |= {id} if census.holds(id) else set()
+                    if other.head and other.head != own.head and not other.ending:
+                        known_there.add(id)
+        conflicts = {
+            entry.message.id or ""
+            async for page in lookup.pages(self._target, known_there, envelopes=False)
+            for entry in page
+        }
         self._wanted = replace(self._wanted, excepted=frozenset(conflicts))
         self._unmet -= conflicts
 
     async def _claimed(self) -> int:
         count = 0
-        if self._states == _STATES:
-            async for page in walks.pages(self._store, State.CLAIMED, self._wanted):
+        if self._states == _STATES and (self._unmet or not self._wanted.ids):
+            async for page in lookup.in_state(self._store, State.CLAIMED, self._wanted):
                 count += len(page)
                 self._held |= {entry.message.id for entry in page} & self._unmet
         return max(count, len(self._held & self._unmet))
 
-    async def _catch(self, entry: Entry) -> bool | None:
+    def _is_wanted(self, entry: Entry) -> bool:
         if entry.message.receipt and self._wanted.takes(entry):
             self._held.add(entry.message.id)
-        return await super()._catch(entry)
+        return super()._is_wanted(entry)
 
     async def _remove(self, entries: list[Entry]) -> list[int]:
-        has_keys = any(entry.message.key for entry in entries)
-        await outbox.probe(self._target, "order" * has_keys, needs_room=True)
+        if self._count:  # the other queue's server may have filled up since the start
+            await outbox.probe(self._target, needs_room=True)
         gone = await super()._remove(entries)
         await outbox.relay(self._store, self._target.name)
         return gone

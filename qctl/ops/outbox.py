@@ -1,9 +1,9 @@
 """Delivers what a queue's outbox holds. Any step may be the last, and anyone may take it up."""
 
 import json
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from itertools import starmap
 from typing import NamedTuple
 
 from qctl.connection.durability import Durability
@@ -16,6 +16,8 @@ from qctl.format import checks
 # Hears the queue of each delivery, and how many of its messages were quarantined as conflicts.
 OnHandedOn = Callable[[str, int], object]
 
+_MESSAGES_A_SCRIPT = 250  # unless a single batch has more
+
 
 class Relayed(NamedTuple):
     """How many messages were delivered."""
@@ -24,12 +26,13 @@ class Relayed(NamedTuple):
     handed_on: int = 0
 
 
-class _Batch(NamedTuple):
+class Batch(NamedTuple):
     token: bytes
     messages: int
     size: int
     replicas: int
     fsync: int
+    to: str
 
 
 async def relay(
@@ -37,12 +40,13 @@ async def relay(
 ) -> Relayed:
     """For all queues, or for one. The result is also an error's `partial`.
 
-    Each queue gets its batches in order, and one that fails holds up no other.
+    Each queue gets its batches in order. A queue that is down has its turn last, so it holds up
+    no other.
     """
     done, errors = Relayed(), dict[str, QctlError]()
-    for name, batches in (await _batches(store)).items():
+    for name in [to] if to else await _reachable_first(store, await targets(store)):
         try:
-            for group in _groups(batches) if to in (None, name) else ():
+            async for group in _groups(store, name):
                 moved, handed_on, quarantined = await _deliver(store, group, name)
                 done = Relayed(done.moved + moved, done.handed_on + handed_on)
                 if handed_on and on_handed_on:
@@ -50,16 +54,29 @@ async def relay(
         except QctlError as error:
             errors[name] = error
     for name, failure in errors.items():
-        failure.cause = f"cannot deliver from {store.name} to {name}: {failure.cause}"
-        failure.hint = f"The messages are safe in {store.name}, and a worker or a drain goes on."
         with keeping(done):
-            raise failure
+            raise _undeliverable(store, name, failure)
     return done
 
 
-async def probe(store: Store, feature: str = "", needs_room: bool = False) -> bool:
+async def check_deliverable(store: Store) -> None:
+    """Raise what a `relay` would, and change nothing."""
+    for name in {batch.to for batch in await all_batches(store)}:
+        try:
+            await probe(Store(store.transport, name))
+        except QctlError as error:
+            raise _undeliverable(store, name, error) from None
+
+
+def _undeliverable(store: Store, name: str, failure: QctlError) -> QctlError:
+    failure.cause = f"cannot deliver from {store.name} to {name}: {failure.cause}"
+    failure.hint = f"The messages are safe in {store.name}, and a worker or a drain goes on."
+    return failure
+
+
+async def probe(store: Store, needs_room: bool = False) -> bool:
     """Raise whatever would keep a batch from leaving or arriving. Returns if the queue exists."""
-    return bool(await store.read("outbox.probe", int(needs_room), feature))
+    return bool(await store.read("outbox.probe", int(needs_room)))
 
 
 async def has_room(store: Store) -> bool:
@@ -67,34 +84,73 @@ async def has_room(store: Store) -> bool:
     return bool(await store.read("outbox.room"))
 
 
-async def _batches(store: Store) -> dict[str, list[_Batch]]:
-    """By queue. Later ones are left out, since a scan may meet one and miss the one before."""
+async def all_batches(store: Store) -> list[Batch]:
+    """In order. Later ones are left out, since a scan may meet one and miss the one before."""
     key, heads = store.keys.part("outbox"), dict[bytes, bytes]()
     last = await store.ask("HGET", key, "last")
     cursor, options = None if last else b"0", ("MATCH", "*[0-9]", "COUNT", checks.BATCH_COUNT)
     while cursor != b"0":
         cursor, flat = await store.ask("HSCAN", key, cursor or 0, *options)
         heads |= zip(flat[::2], flat[1::2], strict=True)
-    found = defaultdict(list)
-    for token, head in sorted(heads.items()):
-        *numbers, name = head.split(b"\t", 4)
-        if token[: len(last)] <= last and sum(map(bytes.isdigit, numbers)) == 4:
-            found[text(name)].append(_Batch(token, *map(int, numbers)))
-    return found
+    found = (_batch(*pair) for pair in sorted(heads.items()) if pair[0][: len(last)] <= last)
+    return [batch for batch in found if batch]
 
 
-def _groups(batches: list[_Batch]) -> Iterator[list[_Batch]]:
-    """As many as one script takes."""
-    first = messages = size = 0
-    for at, batch in enumerate(batches):
-        messages, size = messages + batch.messages, size + batch.size
-        if at > first and (messages > checks.BATCH_COUNT or size > checks.BATCH_BYTES):
-            yield batches[first:at]
-            first, messages, size = at, batch.messages, batch.size
-    yield batches[first:]
+def _batch(token: bytes, head: bytes) -> Batch | None:
+    *numbers, name = head.split(b"\t", 4)
+    if sum(map(bytes.isdigit, numbers)) != 4:
+        return None
+    messages, size, replicas, fsync = map(int, numbers)
+    return Batch(token, messages, size, replicas, fsync, text(name))
 
 
-async def _deliver(store: Store, group: list[_Batch], name: str) -> tuple[int, int, int]:
+async def _next(store: Store, to: str = "", after: bytes = b"") -> tuple[bytes, list[bytes]]:
+    is_routed, last, found = await store.read("outbox.next", to, after)
+    if not is_routed:
+        tokens = [batch.token for batch in await all_batches(store)]
+        # The earliest first, so that no other sender finds a batch and misses the one before.
+        for first in range(0, len(tokens), checks.BATCH_COUNT):
+            await store.write("outbox.route", *tokens[first : first + checks.BATCH_COUNT])
+        _, last, found = await store.read("outbox.next", to, after)
+    return last, found
+
+
+async def targets(store: Store) -> list[str]:
+    """The queues that the outbox has batches for."""
+    return list(map(text, (await _next(store))[1]))
+
+
+async def _reachable_first(store: Store, names: list[str]) -> list[str]:
+    down: list[str] = []
+    for name in names if len(names) > 1 else ():
+        try:
+            await Store(store.transport.impatient(), name).now()
+        except QctlError:
+            down.append(name)
+    return [name for name in names if name not in down] + down
+
+
+async def _groups(store: Store, to: str) -> AsyncIterator[list[Batch]]:
+    """As many batches as one script takes, up to the latest that the outbox has at the start."""
+    last, flat = await _next(store, to)
+    while flat:
+        group, messages, size = list[Batch](), 0, 0
+        heads = dict(zip(flat[::2], flat[1::2], strict=True))
+        if lost := [token for token, head in heads.items() if not head]:  # with the outbox's key
+            await store.write("outbox.depart", to, 0, *lost)
+        for batch in filter(None, starmap(_batch, heads.items())):
+            messages, size = messages + batch.messages, size + batch.size
+            if group and (messages > _MESSAGES_A_SCRIPT or size > checks.BATCH_BYTES):
+                yield group
+                group, messages, size = [], batch.messages, batch.size
+            group.append(batch)
+        if group:
+            yield group
+        has_more = len(heads) == checks.BATCH_COUNT and flat[-2][: len(last)] < last
+        flat = (await _next(store, to, flat[-2]))[1] if has_more else []
+
+
+async def _deliver(store: Store, group: list[Batch], name: str) -> tuple[int, int, int]:
     asked = Durability(max(b.replicas for b in group), any(b.fsync for b in group))
     transport = store.transport.at_least(asked)
     source, target = Store(transport, store.name), Store(transport, name)
@@ -111,11 +167,9 @@ async def _deliver(store: Store, group: list[_Batch], name: str) -> tuple[int, i
     counts = await target.write_durably("outbox.arrive", read_at, *names, *flat)
     if counts is None:
         raise Unavailable("this delivery stalled for too long to tell if another has made it")
-    vanished = await source.write_durably("outbox.depart", name if counts[1] else "", *found)
+    vanished = await source.write_durably("outbox.depart", name, int(counts[1] > 0), *found)
     with suppress(QctlError):  # a marker that stays costs a few bytes
-        now = await target.now()
-        scored = (each for token in found for each in (now, token))
-        await target.ask("ZADD", target.keys.part("arrived"), "XX", *scored)
+        await target.write("outbox.close", *found)
     if vanished:
         with suppress(QctlError):  # the next delivery tries again
             await source.write(

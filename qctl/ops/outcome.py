@@ -5,36 +5,40 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from qctl.connection.store import Store, text
+from qctl.format import record
 from qctl.format.entry import Entry
+from qctl.format.record import Record
 
 
 class Kept(NamedTuple):
-    """`record` is the outcome of a tracked message, and empty for any other."""
+    """`outcome` is that of a tracked message, and empty for any other.
+
+    `woken_from_ms` is the server's time, if a wait will be woken by the message's end.
+    """
 
     queue_tracks: bool
     tracks_all: bool
-    id_record: bytes | None
-    record: dict[str, Any]
+    record: Record
+    outcome: dict[str, Any]
     result: bytes | None
+    woken_from_ms: int | None
+    may_read_messages: bool
 
 
-async def read(store: Store, id: str, is_wait: bool = False) -> Kept:
-    tracks, tracks_all, id_record, record, result = await store.read(
-        "inspect.outcome", id.encode(), int(is_wait)
+async def read(store: Store, id: str, is_wait: bool = False, is_live: bool = False) -> Kept:
+    tracks, tracks_all, stored, outcome, result, woken_from_ms, may_read = await store.read(
+        "inspect.outcome", id.encode(), 2 if is_live else int(is_wait)
     )
-    parsed = json.loads(text(record), strict=False) if record else {}
-    return Kept(tracks == 1, tracks_all == 1, id_record, parsed, result)
-
-
-async def id_records(store: Store, ids: Sequence[str]) -> list[bytes | None]:
-    """For up to a batch of ids."""
-    fields = [id.encode() for id in ids]
-    return list(await store.ask("HMGET", store.keys.part("ids"), *fields)) if ids else []
-
-
-def published_ms(id_record: bytes | None) -> int:
-    time = (id_record or b"").rpartition(b" ")[2]
-    return int(time) if time.isdigit() and len(time) < 20 else 0
+    parsed = json.loads(text(outcome), strict=False) if outcome else {}
+    return Kept(
+        tracks == 1,
+        tracks_all == 1,
+        record.parse(stored),
+        parsed,
+        result,
+        woken_from_ms,
+        may_read == 1,
+    )
 
 
 async def marked(store: Store, entries: Sequence[Entry]) -> list[Entry]:

@@ -43,7 +43,11 @@ class PendingWalk:
     """
 
     def __init__(
-        self, store: Store, ids: Set[str], backwards: bool = False, repeats: bool = False
+        self,
+        store: Store,
+        ids: Set[str] = frozenset(),
+        backwards: bool = False,
+        repeats: bool = False,
     ) -> None:
         self.length = 0
         self.is_unbroken = True  # each page began where the last had ended

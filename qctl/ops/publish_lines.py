@@ -31,6 +31,7 @@ class PublishedLines:
     conflict: int = 0
     invalid: int = 0
     last_line: int = 0
+    replaced: int = 0
 
 
 @dataclass(kw_only=True)
@@ -58,6 +59,8 @@ class LinePublisher:
             "--id-field is empty; is a variable unset?": self.id_field == "",
             "--id-field needs JSON, so it does not go with --raw": self.raw and self.id_field,
             "--id-prefix needs --id-field or --id-from-content": self.id_prefix
+            and not (self.id_field or self.id_from_content),
+            "--replace needs --id-field or --id-from-content": self.terms.replace
             and not (self.id_field or self.id_from_content),
             "give either --key or --key-field": None not in (self.key, self.key_field),
             "--key-field is empty; is a variable unset?": self.key_field == "",
@@ -205,13 +208,17 @@ class LinePublisher:
         except OutcomeUnknown as error:
             error.cause = f"lines {numbers[0]} to {numbers[-1]}: {error.cause}"
             raise
-        conflicts = [at for at, status in others.items() if status is Status.CONFLICT]
+        conflicts = [at for at, each in others.items() if each.status is Status.CONFLICT]
         self.tally.enqueued += len(numbers) - len(others)
-        self.tally.existing += len(others) - len(conflicts)
+        if self.terms.replace:
+            self.tally.replaced += len(others) - len(conflicts)
+        else:
+            self.tally.existing += len(others) - len(conflicts)
         self.tally.conflict += len(conflicts)
         self.tally.last_line = done
         for at in conflicts:
-            self._on_problem(numbers[at], f"conflict: id {batch.ids[at]} has other content")
+            what = "another key, or several messages" if self.terms.replace else "other content"
+            self._on_problem(numbers[at], f"conflict: id {batch.ids[at]} has {what}")
 
     async def _flush(self) -> None:
         await self._send()

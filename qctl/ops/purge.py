@@ -9,7 +9,7 @@ from qctl.errors import keeping
 from qctl.format.entry import Entry, part_of
 from qctl.models import Progress, State
 from qctl.ops import backup as backups
-from qctl.ops import export, outbox, outcome
+from qctl.ops import export, outbox, outcome, records, walks
 from qctl.ops.filters import EVERYTHING, Filter
 from qctl.ops.removal import Removal
 
@@ -38,7 +38,7 @@ class Purge(Removal):
         forget_ids: bool,
         on_progress: Progress | None,
     ) -> None:
-        super().__init__(store, [state] if state else export.FLOW, wanted, on_progress)
+        super().__init__(store, [state] if state else walks.FLOW, wanted, on_progress)
         self._is_whole = state is None and wanted == EVERYTHING
         self._forget_ids = bool(forget_ids)
         self._backup: backups.Backup | None = None
@@ -76,19 +76,18 @@ class Purge(Removal):
         if not self._backup:
             return await delete()
         ids = [entry.message.id or "" for entry in entries]
-        records = zip(ids, await outcome.id_records(self._store, ids), strict=True)
-        known = [(id.encode(), record) for id, record in records if record]
+        found = zip(ids, await records.of(self._store, ids), strict=True)
+        known = [(id.encode(), record) for id, record in found if record.head]
         is_earlier = part_of(entries[0]) == "pending" and self._pending.is_walking_backwards
-        if self._backup.source.has_features:
-            entries = await outcome.marked(self._store, entries)
+        entries = await outcome.marked(self._store, entries)
         return await self._backup.guard(entries, delete, known, is_earlier)
 
     async def _finish_ids(self, backup: backups.Backup | None, forget: bool) -> None:
         """The ids of messages that were already done."""
-        async for records in export.id_records(self._store, self._started):
+        async for page in records.published(self._store, self._started):
             if backup:
-                backup.ids(records)
+                backup.ids(page)
                 await backup.sync()
-            if forget and records:
-                ids = (id for id, _ in records)
+            if forget and page:
+                ids = (id for id, _ in page)
                 self._forgotten += await self._store.write("forget_ids", *ids, repeat=self._repeat)

@@ -156,7 +156,7 @@ class _Drain:
         self.done = self._left <= 0 or not (done.remaining or done.has_upkeep)
         if self.done and done.has_keys:
             heads = await free_keys.stranded(self.store) or []
-            freed = await free_keys.free(self.store, "stranded", heads)
+            freed = await free_keys.free(self.store, heads)
             self.result = replace(self.result, freed_keys=self.result.freed_keys + freed)
         if self.done and done.has_outbox:
             self.result = replace(self.result, moved=sum(await outbox.relay(self.store)))
@@ -231,9 +231,9 @@ async def _preview(store: Store, limit: float, choice: Choice, with_ids: bool = 
     async for rows in _qualifying(store, choice, "headers"):
         room = int(min(len(rows), limit - requeued - quarantined))
         remaining += len(rows) - room
-        for _, deadline, id, attempt, _, _, size, _ in rows[:room]:
+        for _, deadline, id, attempt, _, _, size, _, is_replaced in rows[:room]:
             unleased -= float(deadline) == math.inf
-            if attempt >= max_attempts or not size:
+            if (attempt >= max_attempts and not is_replaced) or not size:
                 quarantined += 1
             else:
                 requeued += 1

@@ -1,6 +1,8 @@
 """Takes chosen messages out of a queue, a page at a time: what purge, cancel and move share."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence, Set
+from dataclasses import replace
+from hashlib import sha1
 from itertools import compress
 
 from qctl.connection.links import Argument
@@ -8,7 +10,7 @@ from qctl.connection.store import SAFE_TO_REPEAT, Effect, Store
 from qctl.format.entry import STREAMS, Entry, part_of
 from qctl.format.handing import postmark
 from qctl.models import Progress, State
-from qctl.ops import export, followers, free_keys, search, walks
+from qctl.ops import export, followers, lookup, walks
 from qctl.ops.actors import operator
 from qctl.ops.filters import EVERYTHING, Filter
 from qctl.ops.removal_followers import NotedFollowers
@@ -19,7 +21,7 @@ from qctl.ops.summary import summary
 class Removal:
     """Covers what was there when it began, so it ends under live publishing.
 
-    With ids and more than one state, it also follows those messages through their moves.
+    With ids, it asks the index instead, and follows those messages through their moves.
     Heads go before their followers, and hold their keys to the end, so that none of those starts.
     """
 
@@ -41,21 +43,23 @@ class Removal:
         self._states = states
         self._wanted = wanted
         self._is_alone = len(states) == 1
-        self._chases = bool(wanted.ids) and not self._is_alone
         self._unmet = set(wanted.ids)
         self._count = self._total = self._forgotten = self._unblocked = 0
         self._order = followers.InOrder()
         self._wants_more = len(wanted.ids) != 1 and State.PENDING in states
-        self._holding: list[bytes] = []  # tickets
+        self._name = _name_of(self._event, states, wanted)
+        self._has_keys = False
         self._staying: set[bytes] = set()  # of those that a move leaves behind their key
 
     async def begin(self, is_dry: bool = False) -> None:
         self._wanted = await self._wanted.anchored(self._store)
         self._started = await self._store.now()
         self._before = await summary(self._store)
-        self._newest = {state: await self._newest_in(state) for state in self._states}
         self._total = sum(getattr(self._before, state) for state in self._states)
         self._pending = Noted(self._store, self._wanted, self._in_order)
+        if self._wanted.ids:
+            return
+        self._newest = {state: await self._newest_in(state) for state in self._states}
         self._followers = NotedFollowers(self._store, self._wanted)
         if State.PENDING in self._states and not (is_dry and self._wanted == EVERYTHING):
             if self._before.behind:
@@ -73,9 +77,8 @@ class Removal:
         """Those that it would take."""
         if self._wanted == EVERYTHING:
             return self._total
-        if self._chases:
-            found = await search.find(self._store, self._wanted.ids, bool(self._wanted.content))
-            return sum(map(self._is_wanted, found))
+        if self._wanted.ids:
+            return sum([len(page) async for page in self._by_id(self._wanted.ids)])
         count = self._pending.count + self._followers.count
         for state in set(self._states) - {State.PENDING}:
             async for page in walks.pages(self._store, state, self._wanted, alone=self._is_alone):
@@ -87,6 +90,44 @@ class Removal:
         return sum(getattr(counts, state) for state in self._states)
 
     async def _take_all(self) -> None:
+        await (self._take_by_id() if self._wanted.ids else self._take_by_walking())
+        # Not after an error: a repeat should still find the followers, and then frees their keys.
+        is_whole = self._wanted == EVERYTHING and len(self._states) == len(walks.FLOW)
+        name = "" if is_whole else self._name
+        while (self._before.held_keys or self._has_keys) and await self._store.write(
+            "free_keys", "held", name
+        ):
+            pass
+
+    async def _by_id(self, ids: Set[str]) -> AsyncIterator[list[Entry]]:
+        """Pages of the wanted messages with these ids. Any behind their key come last."""
+        store, wanted = self._store, replace(self._wanted, ids=ids)
+        envelopes, behind = self._needs_envelopes or bool(wanted.content), list[Entry]()
+        if self._is_alone:
+            pages = lookup.in_state(store, self._states[0], wanted, envelopes, alone=True)
+        else:
+            pages = lookup.pages(store, ids, envelopes)
+        async for page in pages:
+            page = [each for each in page if self._is_wanted(each)]
+            behind += (each for each in page if each.message.behind)
+            yield [each for each in page if not each.message.behind]
+        yield sorted(behind, key=lambda each: each.ticket)
+
+    async def _take_by_id(self) -> None:
+        left = set(self._wanted.ids)
+        for _ in range(lookup.ROUNDS):
+            missed, count, self._staying = list[Entry](), self._count, set()
+            async for page in self._by_id(left):
+                for batch in lookup.batches(page):
+                    gone = await self._take(batch)
+                    missed += (each for each, flag in zip(batch, gone, strict=True) if not flag)
+            # A message that has stayed behind its key may be free now, if any other has gone.
+            if not missed or (len(missed) == len(self._staying) and count == self._count):
+                return
+            left = {each.message.id or "" for each in missed}
+        raise lookup.TooFast(self._store, left)
+
+    async def _take_by_walking(self) -> None:
         for state in self._states:
             await (
                 self._pending.delete(self._take) if state is State.PENDING else self._other(state)
@@ -97,11 +138,6 @@ class Removal:
             await self._take(page)
         if not (self._in_order or self._needs_envelopes):  # now they would come after later ones
             await self._new_heads()
-        if self._chases and self._unmet:
-            envelopes = self._needs_envelopes or bool(self._wanted.content)
-            await search.chase(self._store, self._unmet, self._catch, envelopes)
-        # Not after an error: a repeat should still find the followers. A sweep frees them later.
-        await free_keys.free(self._store, "held", self._holding)
 
     async def _new_heads(self) -> None:
         async for page in self._followers.now_heads(self._states, self._needs_envelopes):
@@ -129,32 +165,34 @@ class Removal:
         is_there = entry.message.state in self._states and export.is_whole_entry(entry)
         return is_there and self._wanted.takes(entry)
 
-    async def _catch(self, entry: Entry) -> bool | None:
-        """Take a message that is wanted by its id, and has changed its state meanwhile."""
-        is_taken = await self._take([entry]) == [1] if self._is_wanted(entry) else None
-        return None if entry.ticket in self._staying and not is_taken else is_taken
-
     async def _take(self, entries: list[Entry]) -> list[int]:
-        gone = await self._remove(entries) if entries else []
-        if self._on_progress:
-            self._on_progress(self._count, self._total)
+        gone: list[int] = []
+        is_pending = not entries or part_of(entries[0]) == "pending"  # then the caller has divided
+        for batch in [entries] if is_pending else lookup.batches(entries):
+            gone += await self._remove(batch) if batch else []
+            if self._on_progress:
+                self._on_progress(self._count, self._total)
         return gone
 
     async def _remove(self, entries: list[Entry]) -> list[int]:
         """They are of one state. Returns 1 for each that it removed, and 0 for one that is gone."""
-        part, mark = part_of(entries[0]), postmark(self._store.transport.durability)
+        mark, names = postmark(self._store.transport.durability), lookup.names(entries)
+        if self._needs_envelopes and names[0] == "claimed":  # a replace may change the envelope
+            names[2::2] = [sha1(e.envelope, usedforsecurity=False).hexdigest() for e in entries]
         arguments: list[Argument] = [self._event, operator(), self._reason, mark]
-        arguments += (int(self._forget_ids), int(self._wants_more), part)
-        arguments += (entries[0].handle, entries[-1].handle) if part == "pending" else (0, 0)
-        for message, handle, envelope, *_ in entries:
-            id = (message.id or "").encode()
-            arguments += (envelope if part == "pending" else handle, id, message.attempt)
+        arguments += (int(self._forget_ids), int(self._wants_more), self._name, *names)
         call = self._store.call("remove", arguments, self._effect)
-        flags, forgotten, holding = await self._store.run(call, self._repeat)
+        flags, forgotten = await self._store.run(call, self._repeat)
         gone = [int(flag > 0) for flag in flags]
-        self._holding += holding
+        self._has_keys |= any(entry.message.key for entry in entries)
         self._unblocked += sum(e.message.blocking for e in compress(entries, gone))
         self._staying |= {e.ticket for e, flag in zip(entries, flags, strict=True) if flag < 0}
         self._unmet -= {entry.message.id for entry in compress(entries, gone)}
         self._count, self._forgotten = self._count + sum(gone), self._forgotten + forgotten
         return gone
+
+
+def _name_of(event: str, states: Sequence[State], wanted: Filter) -> str:
+    """The same for a repeat of the same command. lua/lib/leave.lua says why."""
+    choice = event, states, sorted(wanted.ids), replace(wanted, ids=frozenset())
+    return sha1(ascii(choice).encode(), usedforsecurity=False).hexdigest()[:16]

@@ -6,12 +6,13 @@ from collections.abc import AsyncIterator, Sequence
 from qctl.connection.store import Store
 from qctl.format.entry import STREAMS, Entry
 from qctl.models import State
-from qctl.ops import followers, search, walks
+from qctl.ops import followers, walks
 from qctl.ops.filters import Filter
 from qctl.ops.seen import Seen
 from qctl.ops.summary import summary
 
 _PASS_A_KEY_ON = ("acked", "failed", "quarantined")  # counters
+_ROUNDS = 5
 
 
 class NotedFollowers:
@@ -31,7 +32,7 @@ class NotedFollowers:
         self, states: Sequence[State], envelopes: bool
     ) -> AsyncIterator[list[Entry]]:
         """Pages of those that have become heads in these states, while consumers pass keys on."""
-        for _ in range(search.ROUNDS if self.count else 0):
+        for _ in range(_ROUNDS if self.count else 0):
             before, self._turns = self._turns, await self._turns_so_far()
             if self._turns == before:
                 return

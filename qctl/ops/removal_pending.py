@@ -4,13 +4,12 @@ are noted first, and only those are deleted."""
 from collections.abc import Awaitable, Callable
 
 from qctl.connection.store import Store
+from qctl.format import checks
 from qctl.format.entry import Entry
+from qctl.ops import lookup, walks
 from qctl.ops.filters import EVERYTHING, Filter
 from qctl.ops.pending import PendingWalk, Stored, entries_of
 from qctl.ops.seen import Seen
-
-# Redis walks to each entry that it deletes from a list. This many steps take it about 10 ms.
-_STEPS_A_SCRIPT = 20_000_000
 
 Delete = Callable[[list[Entry]], Awaitable[list[int]]]  # gives 1 or 0 for each
 
@@ -26,7 +25,7 @@ class Noted:
         self._envelopes = Seen()
 
     async def note(self, started_ms: int) -> None:
-        walk = PendingWalk(self._store, self._wanted.ids)
+        walk = PendingWalk(self._store)
         async for page in walk.pages():
             if self._wanted != EVERYTHING or not walk.is_unbroken:
                 entries = self._wanted.sift(entries_of(page))
@@ -43,7 +42,7 @@ class Noted:
 
     async def _delete(self, delete: Delete) -> None:
         while self.count:
-            walk = PendingWalk(self._store, self._wanted.ids, self._is_backwards, repeats=True)
+            walk = PendingWalk(self._store, backwards=self._is_backwards, repeats=True)
             has_missed = False
             async for page in walk.pages():
                 chosen = [stored for stored in page if self._envelopes.take(stored[1])]
@@ -61,7 +60,8 @@ class Noted:
 
     async def _delete_page(self, page: list[Stored], length: int, delete: Delete) -> int:
         distance = min(page[0][0], length - page[-1][0]) if page else 0
-        size = max(20, _STEPS_A_SCRIPT // max(1, distance))
+        # Each script compares all entries up to its page, so deep in the list few scripts are best.
+        size = checks.BATCH_COUNT if distance > walks.DEEP else lookup.SHORT_BATCH
         parts = [page[first : first + size] for first in range(0, len(page) or 1, size)]
         deleted = 0
         for part in reversed(parts) if self._is_backwards else parts:

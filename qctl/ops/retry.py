@@ -8,7 +8,7 @@ from qctl.errors import InvalidInput, keeping
 from qctl.format import checks
 from qctl.format.entry import STREAMS
 from qctl.models import Progress, State
-from qctl.ops import walks
+from qctl.ops import lookup
 from qctl.ops.actors import operator
 from qctl.ops.filters import Filter
 from qctl.ops.summary import summary
@@ -45,7 +45,7 @@ async def retry(
     unseen = {*wanted.ids, *wanted.entries}
     retried = skipped = 0
     try:
-        async for page in walks.pages(store, state, wanted, alone=bool(wanted.reason)):
+        async for page in lookup.in_state(store, state, wanted, alone=bool(wanted.reason)):
             chosen: list[bytes] = []
             for entry in page:
                 unseen -= {entry.message.id, entry.message.entry}
@@ -56,8 +56,9 @@ async def retry(
                 else:
                     skipped += 1
             while chosen:
+                batch = chosen[: lookup.SHORT_BATCH]
                 moved = (
-                    [1] * len(chosen) if dry_run else await store.write("retry", *command, *chosen)
+                    [1] * len(batch) if dry_run else await store.write("retry", *command, *batch)
                 )
                 retried += sum(moved)
                 del chosen[: len(moved)]

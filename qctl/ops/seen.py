@@ -18,6 +18,10 @@ class Seen:
         bucket, digest = self._place(value)
         return digest in bucket
 
+    def count(self, value: bytes) -> int:
+        bucket, digest = self._place(value)
+        return bucket.count(digest)
+
     def add(self, value: bytes, once: bool = False) -> bool:
         """Returns whether it was added: with `once`, a value that is there is not."""
         bucket, digest = self._place(value)

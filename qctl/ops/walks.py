@@ -18,6 +18,10 @@ from qctl.ops.seen import Seen
 Row = list[Any]  # as lua/lib/pages.lua describes it
 Detail = Literal["receipts", "headers", "envelopes"]
 
+# The way messages flow, so that one that moves meanwhile is more likely met twice than missed.
+FLOW = (State.DELAYED, State.PENDING, State.CLAIMED, State.FAILED, State.QUARANTINED)
+DEEP = 100_000  # entries from an end of pending, from where on a removal's cost is mostly its walk
+
 
 async def pages(
     store: Store,
@@ -38,9 +42,9 @@ async def pages(
     elif state is State.DELAYED:
         rows = _sorted_set(store, "inspect.delayed", b"-inf", math.inf, *for_script(wanted.ids))
         found = ([delayed_entry(row) for row in page] async for page, _ in rows)
-        found = _with_reasons(store, found) if alone else found
+        found = with_reasons(store, found) if alone else found
     elif state in STREAMS:
-        found = StreamWalk(store, state, wanted, envelopes).pages()
+        found = _stream(store, state, wanted, envelopes)
     else:
         claims = claim_rows(store, state, wanted, detail(envelopes))
         found = ([claim_entry(row, state) for row in page] async for page in claims)
@@ -64,7 +68,7 @@ async def in_order(
         yield page
 
 
-async def _with_reasons(
+async def with_reasons(
     store: Store, found: AsyncIterator[list[Entry]]
 ) -> AsyncIterator[list[Entry]]:
     reasons = None
@@ -87,7 +91,8 @@ def delayed_entry(row: Row) -> Entry:
 
 
 def claim_entry(row: Row, state: State = State.CLAIMED) -> Entry:
-    receipt, deadline, id, attempt, owner, data, size, key = row
+    receipt, deadline, id, attempt, owner, data, size, key, mark = row
+    due_ms, _, front = mark[1:].partition(b",")
     message = Message(
         state,
         text(id) or None,
@@ -97,8 +102,10 @@ def claim_entry(row: Row, state: State = State.CLAIMED) -> Entry:
         claimed_at=moment(claimed_at(text(receipt))),
         lease_until=moment(float(deadline)),
         key=text(key) or None,
+        replaced=bool(mark),
+        due_at=moment(int(due_ms or 0)),
     )
-    return Entry(message, receipt, data, size)
+    return Entry(message, receipt, data, size, front=front == b"1,")
 
 
 def detail(envelopes: bool) -> Detail:
@@ -148,41 +155,32 @@ async def _sorted_set(
             return
 
 
-class StreamWalk:
-    """Each call of `pages` goes on to what is then the last entry."""
-
-    def __init__(
-        self, store: Store, state: State, wanted: Filter, envelopes: bool, first: bytes = b"-"
-    ) -> None:
-        self._store = store
-        self._state = state
-        self._choice: list[Argument] = [int(envelopes), *for_script(wanted.ids or wanted.entries)]
-        self._first = first
-
-    async def pages(self) -> AsyncIterator[list[Entry]]:
-        first, last, part = self._first, b"+", STREAMS[self._state]
-        sizes = page_sizes()
-        while first:
-            last, first, rows, read = await self._store.read(
-                "inspect.parked", part, next(sizes), first, last, *self._choice
-            )
-            self._store.on_read(read)
-            yield [self._entry(row) for row in rows]
-        self._first = b"(" + last
-
-    def _entry(self, row: Row) -> Entry:
-        entry, id, attempt, owner, reason, unreadable, origin, data, size, key, ticket, ahead = row
-        time = (origin or entry).partition(b"-")[0]
-        message = Message(
-            self._state,
-            text(id) or None,
-            attempt,
-            owner=text(owner) or None,
-            failed_at=moment(int(time)) if time.isdigit() and len(time) < 21 else None,
-            entry=text(entry),
-            reason=text(reason),
-            key=text(key) or None,
-            behind=bool(ahead),
-            blocking=bool(ticket and not ahead),
+async def _stream(
+    store: Store, state: State, wanted: Filter, envelopes: bool
+) -> AsyncIterator[list[Entry]]:
+    choice: list[Argument] = [int(envelopes), *for_script(wanted.ids or wanted.entries)]
+    first, last, sizes = b"-", b"+", page_sizes()
+    while first:
+        last, first, rows, read = await store.read(
+            "inspect.parked", STREAMS[state], next(sizes), first, last, *choice
         )
-        return Entry(message, entry, data, size, not unreadable, origin, False, ticket, text(ahead))
+        store.on_read(read)
+        yield [parked_entry(state, row) for row in rows]
+
+
+def parked_entry(state: State, row: Row) -> Entry:
+    entry, id, attempt, owner, reason, unreadable, origin, data, size, key, ticket, ahead = row
+    time = (origin or entry).partition(b"-")[0]
+    message = Message(
+        state,
+        text(id) or None,
+        attempt,
+        owner=text(owner) or None,
+        failed_at=moment(int(time)) if time.isdigit() and len(time) < 21 else None,
+        entry=text(entry),
+        reason=text(reason),
+        key=text(key) or None,
+        behind=bool(ahead),
+        blocking=bool(ticket and not ahead),
+    )
+    return Entry(message, entry, data, size, not unreadable, origin, False, ticket, text(ahead))

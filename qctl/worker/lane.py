@@ -131,7 +131,7 @@ class Lane:
 
     def _probe(self, then: str) -> None:
         """No job may run whose output would be refused."""
-        blocking.run(outbox.probe(self.store, "hand-on"))
+        blocking.run(outbox.probe(self.store))
         if not blocking.run(outbox.probe(Store(self.store.transport, then))) and not self.place:
             self._log.event("absent", then, reason="the first hand-on will create this queue")
         self.look_for_room(then)

@@ -16,6 +16,7 @@ from qctl.worker.job import KILL_AFTER, NEVER_STARTED, STOP_WITHIN, Cancellation
 from qctl.worker.lane import Lane
 from qctl.worker.log import Log
 from qctl.worker.presence import LAST_WORD_SECONDS, Presence
+from qctl.worker.relay import Relay
 from qctl.worker.rules import Rules
 from qctl.worker.runners import Runner
 from qctl.worker.threads import Threads
@@ -114,7 +115,7 @@ class Supervisor:
         try:
             for lane in dispatcher.lanes:
                 self._reporters.append(self._threads.start(presence.keep, lane))
-                self._relays[lane] = self._threads.start(upkeep.relay, dispatcher, lane)
+                self._relays[lane] = self._threads.start(Relay(dispatcher, lane).run)
                 self._threads.start(dispatcher.serve, lane)
                 for work in (upkeep.listen, upkeep.heartbeat, upkeep.sweep):
                     self._threads.start(work, dispatcher, lane)

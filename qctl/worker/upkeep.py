@@ -9,18 +9,15 @@ from qctl.errors import NotFound, QctlError
 from qctl.foreign.utopia import state as utopia
 from qctl.models import SWEEP_BATCH, Status
 from qctl.monitor import absence
-from qctl.ops import outbox, reclaim, settle
+from qctl.ops import reclaim, settle
 from qctl.ops.wait import wait
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.lane import PATIENCE, Lane
 from qctl.worker.outage import FAILURES, LONGEST_RECONNECT
-from qctl.worker.threads import jittered
 
 # After an outage every lease may look expired. This gives living workers time to renew.
 _TRUCE = 3 * LONGEST_RECONNECT
 _PRUNING_PAUSE = 0.02  # seconds between sweeps, while they have upkeep left
-_COMPLAIN_EVERY = 5.0
-_LOOK_FOR_ROOM_EVERY = 0.2
 SEARCH_SECONDS = 1.0  # for the near names of a queue that does not exist
 
 
@@ -97,44 +94,6 @@ def sweep(dispatcher: Dispatcher, lane: Lane) -> None:
         pause = min(interval, _PRUNING_PAUSE) if done.has_upkeep else interval
         pause = _TRUCE if was_held_up else 0 if done.remaining else pause
     lane.outage.passed("sweep")  # it tries no more, and must not keep an outage from ending
-
-
-def relay(dispatcher: Dispatcher, lane: Lane) -> None:
-    """Deliver the outbox. Nothing else waits for this, since another queue's server may hang."""
-    over, log = dispatcher.threads.over, dispatcher.log
-    tries, quiet_until, is_last = 0, 0.0, False
-
-    def on_handed_on(next_queue: str, conflicts: int) -> None:
-        if conflicts:
-            lane.conflicts[next_queue] += conflicts
-            log.event("quarantined", next_queue, count=conflicts, reason="conflict")
-        with suppress(QctlError):
-            lane.look_for_room(next_queue)
-
-    while not is_last:
-        if not lane.has_outbox:
-            lane.outgoing.wait(_LOOK_FOR_ROOM_EVERY if lane.full_queues else None)
-        is_last, began = over.is_set(), time.monotonic()
-        for next_queue in () if is_last else lane.full_queues.copy():
-            with suppress(QctlError):
-                lane.look_for_room(next_queue)
-        if not lane.has_outbox:
-            continue
-        lane.has_outbox = False
-        try:
-            if moved := blocking.run(outbox.relay(lane.store, None, on_handed_on)).moved:
-                log.event("moved", lane.name, count=moved)
-        except QctlError as error:
-            lane.has_outbox, tries = True, tries + 1
-            if is_last or began >= quiet_until:
-                quiet_until = began + _COMPLAIN_EVERY
-                log.event("unmoved", lane.name, error=error.cause)
-            over.wait(max(jittered(tries, LONGEST_RECONNECT), time.monotonic() - began))
-        else:
-            tries = 0
-            if dispatcher.rules.until_empty:
-                dispatcher.wake(lane)
-        is_last = is_last or (over.is_set() and not lane.has_outbox)
 
 
 def find_absence(lane: Lane) -> NotFound | None:

@@ -21,16 +21,11 @@ CAST = (
     *("producer-bulk", "consumer-bulk", "functions-bulk", "sweeper-bulk"),
     *("producer-keyed", "consumer-keyed", "commands-keyed", "functions-keyed", "coroutines-keyed"),
     *("coroutines-next", "functions-next", "operator-keyed", "watcher-keyed"),
+    *("producer-bulk-2", "consumer-bulk-2"),
 )
-SECONDS = ("producer-bulk-2", "consumer-bulk-2")
-RELEASED = tuple(f"released-{role}-bulk" for role in ("producer", "consumer", "worker", "sweeper"))
 
 _WORKERS = ("commands", "functions", "coroutines")
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-# The installed qctl has to come before the checkout's, which is not the same for RELEASED.
-_START = (
-    f"import runpy, sys; sys.path.append({str(ROOT)!r}); runpy.run_module('tests.chaos.actors')"
-)
 
 
 class Cast:
@@ -44,7 +39,7 @@ class Cast:
         self._allowed_exits = {}
         self._readers = defaultdict(threading.Lock)  # held while a log is not read
         self._processes = {}
-        names = CAST + (RELEASED if stage.released_python else SECONDS)
+        names = CAST
         for name in names:
             self._path(name).touch()
         for name in names:
@@ -65,12 +60,12 @@ class Cast:
         return self._folder / f"{name}.jsonl"
 
     def _start(self, name):
-        python = [self._stage.released_python, "-I"] if name in RELEASED else [sys.executable]
-        role, queue, *_ = name.removeprefix("released-").split("-")
+        role, queue, *_ = name.split("-")
         arguments = [role, queue, self._path(name), str(self._stage.replicas), self._plant]
         variables = {b"QCTL_URL": self._stage.url.encode(), b"QCTL_NAMESPACE": NAMESPACE.encode()}
         process = self._processes[name] = self._lifeline.start(
-            [*python, "-c", _START, *arguments],
+            [sys.executable, "-m", "tests.chaos.actors", *arguments],
+            cwd=ROOT,
             env=os.environb | variables,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,

@@ -34,23 +34,23 @@ PLANTS = {
         "if not call.writes:",
         "if True:",
     ),
-    "lossy-reclaim": Plant("lost", "kill", "reclaim", "pending.push(envelopes)", ""),
+    "lossy-reclaim": Plant("lost", "kill", "reclaim", "pending.push(returning)", ""),
     "lossy-retry": Plant(
         "lost",
         _ANY,
         "lib.undone",
-        "delayed.add(marks.with_attempts",
-        "type(marks.with_attempts",
+        "delayed.add(claim, clock.ms + backoff",
+        "type(claim, clock.ms + backoff",
     ),
     "lossy-release": Plant(
         "lost",
         _ANY,
         "lib.undone",
-        "pending.push({ ready.after_claim(claim.envelope, receipt) }, front)",
+        "pending.push({ claim }, front)",
         "",
     ),
     "no-id-record": Plant(
-        "enqueued twice", _ANY, "lib.publish", 'bounds.call("HSET", keys.ids, records)', ""
+        "enqueued twice", _ANY, "lib.publish", 'fingerprint ~= "" and stored then', "false then"
     ),
     "early-reclaim": Plant(
         "unexplained repeat",
@@ -59,7 +59,9 @@ PLANTS = {
         'lease ~= "0" and clock.ms + lease or 0',
         "clock.ms + (clock.ms % 4 == 0 and 1 or lease)",
     ),
-    "no-delay": Plant("ran before its time", _ANY, "lib.publish", "terms.due > clock.ms", "false"),
+    "no-delay": Plant(
+        "ran before its time", _ANY, "lib.publish", "if terms.due > clock.ms", "if false"
+    ),
     "acked-crash": Plant(
         "acked without success",
         _ANY,
@@ -115,7 +117,7 @@ PLANTS = {
         _ANY,
         "remove",
         "places.remove(part, found)",
-        'if event == "cancelled" then return { results, 0, {} } end places.remove(part, found)',
+        'if event == "cancelled" then return { results, 0 } end places.remove(part, found)',
     ),
     "short-export": Plant(
         "not once in an export",

@@ -4,9 +4,7 @@ A fault returns when the servers are whole again, so no two of them overlap: one
 replica does not survive two.
 """
 
-import os
 import time
-from pathlib import Path
 
 from tests.support import servers
 from tests.support.proxy import Proxy
@@ -19,7 +17,6 @@ _DROPPED = (
 
 class Stage:
     replicas = 1
-    released_python = None
 
     def __init__(self, box, keys, chance):
         self.keys, self.chance = keys, chance
@@ -84,14 +81,6 @@ class Standalone(Stage):
         self.proxy.close()
 
 
-class Released(Standalone):
-    """Producers, consumers, workers and sweepers of the first release share the bulk queue."""
-
-    def start(self, box):
-        super().start(box)
-        self.released_python = Path(os.environ["QCTL_TEST_RELEASED"]).with_name("python")
-
-
 class Cluster(Stage):
     """Three primaries with a replica each, and no persistence."""
 
@@ -134,4 +123,4 @@ class Sentinel(Stage):
         }
 
 
-STAGES = {"standalone": Standalone, "released": Released, "cluster": Cluster, "sentinel": Sentinel}
+STAGES = {"standalone": Standalone, "cluster": Cluster, "sentinel": Sentinel}

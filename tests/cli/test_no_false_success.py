@@ -126,7 +126,8 @@ def test_an_export_that_may_lack_a_message_is_no_success(solo):
     trap = proxy.hold_reply("inspect.pending")
     exporter = solo.start("export", "jobs", "-u", proxy.url)
     assert trap.sprung.wait(60)
-    solo.queue.claim(lease=60)
+    solo.redis.rpop(solo.keys["pending"])
+    solo.foreign = None
     trap.released.set()
     exporter.wait(8)
     assert "may be missing" in exporter.err

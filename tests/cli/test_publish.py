@@ -22,7 +22,8 @@ def tally(enqueued=0, existing=0, conflict=0, invalid=0, *, last_line):
 def test_enqueued_existing_conflict(rig):
     for payload, status, code in (("x", "enqueued", 0), ("x", "existing", 0), ("y", "conflict", 4)):
         result = rig.run("publish", payload, "--id", "a", code=code)
-        assert result.record == {"status": status, "queue": "jobs", "id": "a"}
+        state = {} if status == "enqueued" else {"state": "pending"}
+        assert result.record == {"status": status, "queue": "jobs", "id": "a", **state}
     assert "Nothing was changed" in result.err
 
 
@@ -38,7 +39,7 @@ def test_the_payload_is_the_argument_a_file_or_stdin(solo, tmp_path):
 def test_an_id_from_content_ignores_the_layout(solo):
     first = solo.run("publish", '{"a":1,"b":2}', "--id-from-content").record
     again = solo.run("publish", "--id-from-content", stdin='{"b": 2, "a": 1}\n'.encode("utf-16"))
-    assert again.record == first | {"status": "existing"}
+    assert again.record == first | {"status": "existing", "state": "pending"}
 
 
 @pytest.mark.parametrize(

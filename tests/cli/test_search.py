@@ -141,7 +141,7 @@ def test_retries_that_wait_have_their_reasons_only_where_that_state_is_named(rig
 
 
 def test_a_search_tells_how_far_it_has_come_even_while_it_finds_nothing(solo):
-    solo.fill(range(3000))
+    solo.push(*(envelope(str(n)) for n in range(3000)))
     heard = []
     for wanted in ({"grep": "none"}, {"ids": ["none"]}):
         heard.clear()

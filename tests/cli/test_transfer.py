@@ -76,7 +76,7 @@ def test_a_cut_off_file_exits_2_and_the_whole_one_adds_only_the_rest(solo):
     [
         ("", "it is empty"),
         ('{"a":1}\n', "publish --lines"),
-        ('{"type":"qctl-export","version":3,"export":"x"}\n', "Upgrade qctl"),
+        ('{"type":"qctl-export","version":4,"export":"x"}\n', "Upgrade qctl"),
     ],
 )
 def test_what_is_no_export_is_refused(solo, data, cause):
@@ -102,7 +102,7 @@ def test_a_backup_with_thousands_of_messages_of_one_id_restores(rig, tmp_path, i
     before = rig.envelopes()
     assert rig.queue.purge("pending", ids=["one"], backup=tmp_path / "backup").purged == 2500
     lines = (tmp_path / "backup").read_bytes().splitlines(keepends=True)
-    # As the first release wrote it: all on one page.
+    # As format 1 has it: all on one page.
     *pages, closing = (line for line in lines if b'"deleted"' in line)
     whole = [line for line in lines if b'"deleted"' not in line]
     whole.insert(-1, closing)
@@ -223,8 +223,8 @@ def test_a_backup_asks_for_a_full_sync_where_there_is_one(solo, tmp_path, monkey
     assert synced == [(51, {"pending": 1}), (51, {"pending": 1}), (51, {})]  # folder, page, end
 
 
-def test_an_export_says_if_the_queue_moved(solo):
-    solo.fill(range(100))
+def test_an_export_says_if_a_queue_with_entries_of_other_clients_moved(solo):
+    solo.push(*(envelope(str(n)) for n in range(100)))
 
     def claim_one(done, total):
         solo.queue.claim(lease=60)

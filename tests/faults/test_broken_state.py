@@ -24,6 +24,7 @@ OPERATIONS = {
     "run now": lambda queue, claim: queue.retry(all=True, state="delayed"),
     "cancel": lambda queue, claim: queue.cancel("c"),
     "edit": lambda queue, claim: queue.edit("p", "other"),
+    "replace": lambda queue, claim: queue.publish("other", id="f", replace=True),
     "track": lambda queue, claim: queue.config(track=True),
     "key": lambda queue, claim: queue.publish("x", id="keyed", key="k"),
     "limit": lambda queue, claim: queue.config(rate="5/s"),
@@ -56,9 +57,9 @@ def replaced(rig, key):
     rig.redis.restore(key, 0, saved, replace=True) if saved else rig.redis.delete(key)
 
 
-# Only a move into the queue uses "arrived", and nothing depends on "stats".
+# Only a move into the queue uses "arrived", and no message depends on "stats" or "gaps".
 @pytest.mark.parametrize(
-    "part", sorted({"pending", *keys.PARTS} - {*keys.HINTS, "arrived", "stats"})
+    "part", sorted({"pending", *keys.PARTS} - {*keys.HINTS, "arrived", "stats", "gaps"})
 )
 @pytest.mark.parametrize("key", [None, "k"])
 def test_a_key_of_the_wrong_type_loses_nothing(solo, part, key):

@@ -15,7 +15,7 @@ from tests.support.rig import Rig
 # What a 32-bit server makes of %d: it casts to a C long.
 NARROW = b"""
 local wide = string
-local string = { format = function(format, ...)
+local string = { find = wide.find, format = function(format, ...)
   local values, n = { ... }, 0
   for kind in format:gmatch("%%[%d.]*(%a)") do
     n = n + 1

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from qctl.format import keys
-from qctl.ops import outbox, search
+from qctl.ops import lookup, outbox
 from tests.chaos.rules.totals import OF_LOST_KEYS
 from tests.health.situations import HOUR, worker
 from tests.support.rig import envelope
@@ -13,7 +13,7 @@ from tests.support.rig import envelope
 # These hold no message, and no message waits for them.
 HARMLESS = {
     *("ids", "settled", "wake", "woken", "journal", "outcomes", "ended", "cancels", "stats"),
-    *("workers", "reports", "arrived"),
+    *("workers", "reports", "arrived", "gaps", "waits", "endings", "routes", "removals"),
 }
 
 
@@ -50,7 +50,11 @@ def make_busy(rig, monkeypatch):
     rig.queue.claim(lease=HOUR, count=2, owner="web-1:7")
     rig.fill(["delayed"], delay=HOUR)
     rig.fill(range(20))
+    rig.queue.cancel("10")
     rig.redis.rpush(rig.keys["woken"], "")
+    rig.redis.xadd(rig.keys["endings"], {"id": "ended", "ending": "done"})
+    for part in ("waits", "removals"):
+        rig.redis.zadd(rig.keys[part], {"lapsed": 0})
     worker(rig)
 
 
@@ -114,7 +118,7 @@ def test_one_drain_reports_messages_whose_bodies_are_gone_however_far_off_their_
     assert (lost(rig), rig.counts()) == ({}, {other: 1501, "quarantined": 1501})
 
 
-def test_a_meta_key_that_an_earlier_release_has_made_anew_is_noticed_and_mended(solo):
+def test_a_meta_key_that_was_made_anew_in_format_1_is_noticed_and_mended(solo):
     solo.fill("ab", key="k")
     solo.redis.delete(solo.keys["meta"])
     solo.redis.hset(solo.keys["meta"], "version", 1)
@@ -146,7 +150,7 @@ def test_on_a_queue_of_php_workers_only_what_they_cannot_take_counts_as_missing(
     assert lost(solo)["missing"].text.startswith("1 message is missing")
 
 
-def test_a_batch_that_an_earlier_release_has_delivered_is_not_missing(rig, monkeypatch):
+def test_a_batch_that_was_delivered_in_format_2_is_not_missing(rig, monkeypatch):
     for id in "ab":
         hand_on_undelivered(rig, id, monkeypatch)
         witness = rig.redis.hget(rig.keys["meta"], "outbox_latest")
@@ -200,11 +204,11 @@ def test_a_follower_whose_turn_was_lost_is_seen_in_a_long_queue(solo):
 
 
 def test_a_key_whose_head_ends_during_the_search_is_not_stranded(solo, monkeypatch):
-    def ack_first(round):
+    def ack_first(*arguments, **options):
         solo.queue.ack(claim)
-        return sightings(round)
+        return pages(*arguments, **options)
 
     solo.fill("abc", key="k")
-    (claim,), sightings = solo.queue.claim(lease=60), search.Round.sightings
-    monkeypatch.setattr(search.Round, "sightings", ack_first)
+    (claim,), pages = solo.queue.claim(lease=60), lookup.pages
+    monkeypatch.setattr(lookup, "pages", ack_first)
     assert lost(solo) == {}

@@ -62,6 +62,13 @@ def test_two_queues_share_one_probe(shell, site, script):
     assert said.startswith("QCTL CRITICAL - payments: 0 workers, fewer than 2 |")
 
 
+@about("script", "replace.md: Replacing and debouncing")
+def test_the_later_of_two_publishes_wins(shell, site, script):
+    assert shell(script).startswith("enqueued doc-42\nreplaced doc-42\nsearch doc-42: delayed\n")
+    (message,) = site.client.queue("search").messages(payloads=True)
+    assert message.json()["version"] == 2
+
+
 @about("text", "README.md: qctl")
 def test_the_readme_names_targets_that_exist(text):
     run(["make", "--dry-run", *re.findall(r"^make (\S+)", text, re.M)], cwd=ROOT)

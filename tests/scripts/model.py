@@ -17,6 +17,7 @@ class Message:
     front: bool = False  # when its delay ends, or its turn comes
     due: int = 0  # only its rank counts; 0 is no delay
     rejected: int = field(default=0, compare=False)  # the attempt that is known to have been
+    follow_up: "Message | None" = field(default=None, compare=False)  # of a replaced claim
 
 
 class Model:
@@ -110,12 +111,50 @@ class Model:
         requeued = []
         for receipt in self.expired[:limit]:
             message = self.end_claim(receipt)
-            if message.spent + 1 >= self.max_attempts:
+            if message.follow_up:
+                self.place(message.follow_up)
+                self.counters["reclaimed"] += 1
+            elif message.spent + 1 >= self.max_attempts:
                 self.park("quarantined", message)
             else:
                 requeued.append(replace(message, spent=message.spent + 1))
         self.pending += requeued
         self.counters["reclaimed"] += len(requeued)
+
+    def finish(self, message):
+        self.counters["acked"] += 1
+        self.leave(message)
+        if message.follow_up:
+            self.counters["published"] += 1
+            self.join(message.follow_up)
+
+    def find(self, id):
+        """The state and the message of an id that is live."""
+        states = {"claimed": self.claimed.values(), "delayed": self.delayed, **self.parked}
+        for state, messages in (states | {"pending": self.waiting()}).items():
+            for message in messages:
+                if message.id == id:
+                    return state, message
+        return None, None
+
+    def replace(self, state, old, new):
+        self.counters["retried" if state in PARKED else "edited"] += 1
+        if state == "claimed":
+            (receipt,) = (r for r, each in self.claimed.items() if each.id == old.id)
+            self.claimed[receipt] = replace(old, payload=new.payload, follow_up=new)
+            return
+        if state not in PARKED:
+            new = replace(new, spent=old.spent, rejected=old.rejected)
+        if old in self.pending and not new.due:
+            self.pending[self.pending.index(old)] = new
+            return
+        self.remove(old)
+        if old.id in self.turns[old.key][1:]:
+            self.followers[old.id] = new
+        elif old.id in self.turns[old.key]:
+            self.place(new)
+        else:
+            self.join(new)
 
     def skip_failures(self):
         self.skips = True

@@ -33,16 +33,16 @@ def test_the_next_message_keeps_the_id_and_the_key(rig):
     assert (next.id, next.key, next.attempt, next.payload) == (claim.id, 'k/"', 1, b'{"n": 1.10}\n')
     assert target.queue.publish(next.payload, id=next.id, key=next.key).status == "existing"
     assert (rig.queue.wait(claim.id).result, [*rig.queue.log(), *target.queue.log()]) == (b"r", [])
-    assert rig.queue.config().features == ("track", "order", "hand-on")
+    assert rig.queue.config().features == ("track", "order")
     assert not rig.redis.exists(rig.keys["outbox"])
 
 
-def test_only_the_first_queue_is_raised_and_no_id_leaves_no_record(rig):
+def test_a_message_without_an_id_leaves_no_record_in_either_queue(rig):
     rig.queue.publish("x")
     rig.queue.ack(*rig.queue.claim(), then="next", payload=b"", raw=True)
     target = rig.sibling("next")
-    assert (rig.queue.config().format, target.queue.config().format) == (2, 1)
     assert (target.queue.inspect().ids, target.consume()[0].payload) == (0, b"")
+    assert rig.records() == target.records() == {}
 
 
 ENDS = {

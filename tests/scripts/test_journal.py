@@ -22,7 +22,7 @@ def test_plain_success_writes_nothing(rig):
     rig.queue.ack(*claims)
     rig.queue.drain()
     assert not rig.redis.exists(rig.keys["journal"])
-    assert rig.redis.hget(rig.keys["meta"], "version") == b"1"
+    assert rig.redis.hget(rig.keys["meta"], "version") == b"3"
 
 
 def test_every_other_move_is_told_with_its_holder_or_its_operator(rig):
@@ -143,7 +143,7 @@ def test_follow_finds_new_queues_and_outlives_an_outage(own, server):
 
 def test_status_names_each_state_and_each_end(rig):
     queue = rig.queue
-    queue.ack(*rig.claimed(["gone"]))
+    queue.ack(*rig.claimed(["done"]))
     rig.failed(["failed"], "boom")
     queue.quarantine(*rig.claimed(["quarantined"]))
     queue.reject(*rig.claimed(["delayed"]), retry=True, reason="exit 1: try later")
@@ -152,13 +152,13 @@ def test_status_names_each_state_and_each_end(rig):
     rig.claimed(["claimed"])
     rig.fill(["pending", "cancelled", "purged", "moved"])
     queue.cancel("cancelled"), queue.purge("all", ids=["purged"]), queue.move("to", ids=["moved"])
-    for state in ("pending", "delayed", "claimed", "failed", "quarantined", "cancelled", "gone"):
+    for state in ("pending", "delayed", "claimed", "failed", "quarantined", "cancelled", "done"):
         assert rig.run("status", state).record["state"] == state
-    assert (queue.status("purged").state, queue.status("purged").purged) == ("gone", True)
+    assert (queue.status("purged").state, queue.status("purged").purged) == ("purged", True)
     assert (queue.status("moved").state, queue.status("moved").moved_to) == ("gone", "to")
     delayed = rig.run("status", "delayed").record
     assert (delayed["reason"], delayed["events"][0]["event"]) == ("exit 1: try later", "retrying")
-    assert "how it ended is not known (publish --track" in rig.qctl("status", "jobs", "gone").out
+    assert rig.qctl("status", "jobs", "done").out.startswith("jobs done: done\n")
     rig.run("status", "unknown", code=3)
 
 
@@ -176,7 +176,7 @@ def test_an_id_that_is_used_again_has_a_story_of_its_own(solo):
     wait_until(lambda: solo.now() > now, "the next millisecond")
     solo.queue.ack(*solo.claimed("a"))
     story = solo.queue.status("a")
-    assert (story.state, story.purged, story.events) == ("gone", False, ())
+    assert (story.state, story.purged, story.events) == ("done", False, ())
 
 
 def test_status_finds_what_php_holds(solo):

@@ -73,7 +73,7 @@ def test_a_higher_rate_owes_nothing_to_a_lower_one_and_gives_no_more(solo, rate)
 
 def test_the_commands_say_which_limit_holds_a_queue_back(rig):
     record = rig.run("config", "--rate", "2/h", "--max-running", 5).record
-    assert record.items() >= {("rate", "2/h"), ("burst", 1), ("max_running", 5), ("format", 2)}
+    assert record.items() >= {("rate", "2/h"), ("burst", 1), ("max_running", 5), ("format", 3)}
     rig.fill("abc")
     rig.run("claim", "--lease", "1m")
     assert "held back by its rate" in rig.run("claim", "--wait", "10ms", code=3).err
@@ -86,8 +86,8 @@ def test_the_commands_say_which_limit_holds_a_queue_back(rig):
     assert [event.reason for event in rig.queue.log()][-1] == "max-running off, rate off"
 
 
-def test_no_limit_raises_no_format_and_an_export_carries_limits(rig, tmp_path):
-    assert rig.queue.config(rate="off", max_running="off", on_key_failure="skip").format == 1
+def test_no_limit_turns_no_feature_on_and_an_export_carries_limits(rig, tmp_path):
+    assert rig.queue.config(rate="off", max_running="off", on_key_failure="skip").features == ()
     policy, copy = rig.queue.config(rate="20/15m", burst=4, max_running=3), rig.sibling("copy")
     rig.queue.export(tmp_path / "file")
     copy.queue.import_(tmp_path / "file")

@@ -79,6 +79,35 @@ class Machine(RuleBasedStateMachine):
                 self.model.counters["published"] += 1
                 self.model.join(Message(id, payload, key, 0, priority, (LATER + rank) * delay))
 
+    @rule(pick=picks, id=ids, key=keys, priority=st.booleans(), delay=st.booleans())
+    def publish_again(self, pick, id, key, priority, delay):
+        model, rank = self.model, next(self.ranks)
+        aimed_at = ([*model.claimed.values()], *model.parked.values(), model.live(), [], [])[pick]
+        id, key = (aimed_at[-1].id, aimed_at[-1].key) if aimed_at else (id, key)
+        key, payload = key if self.has_features else None, b"[%d]" % rank
+        at = self.later + timedelta(seconds=rank) if delay else None
+        (result,) = self.queue.publish_many(
+            [(id, payload, key)], priority=priority, at=at, replace=True
+        )
+        state, old = model.find(id)
+        expected = "enqueued" if not old else "replaced" if old.key == key else "conflict"
+        assert (result.status, result.state) == (expected, state)
+        new = Message(id, payload, key, 0, priority, (LATER + rank) * delay)
+        if expected == "enqueued":
+            model.counters["published"] += 1
+            model.join(new)
+        elif expected == "replaced":
+            model.replace(state, old, new)
+        if expected != "conflict":
+            self.published[id] = payload, key, priority
+
+    @rule(id=ids)
+    def status(self, id):
+        if state := self.model.find(id)[0]:
+            assert self.queue.status(id).state == state
+        elif id in self.published:
+            assert self.queue.status(id).state in ("done", "cancelled", "purged")
+
     @rule(count=st.integers(1, 3))
     def claim(self, count):
         expected, claims = self.model.take(count), self.queue.claim(lease=HOUR, count=count)
@@ -114,8 +143,7 @@ class Machine(RuleBasedStateMachine):
     def ack(self, pick):
         if won := self.attempt(pick, self.queue.ack, "ack"):
             assert won[0] == "acked"
-            self.model.counters["acked"] += 1
-            self.model.leave(won[1])
+            self.model.finish(won[1])
 
     @has_features
     @rule(pick=picks, output=st.sampled_from([b"[2.0]", b"text"]))
@@ -126,8 +154,7 @@ class Machine(RuleBasedStateMachine):
         ):
             status, message = won
             assert status == "acked"
-            self.model.counters["acked"] += 1
-            self.model.leave(message)
+            self.model.finish(message)
             sent = message.id, output, message.key
             if message.id not in self.handed_on:
                 self.handed_on[message.id], arrived = sent, [sent]
@@ -142,7 +169,11 @@ class Machine(RuleBasedStateMachine):
         model = self.model
         if won := self.attempt(pick, lambda r: self.queue.reject(r, retry=retry), ("no", retry)):
             status, message = won
-            if retry and message.spent + 1 < model.max_attempts:
+            if message.follow_up:
+                assert status == "retrying"
+                model.place(message.follow_up)
+                model.counters["rescheduled"] += 1
+            elif retry and message.spent + 1 < model.max_attempts:
                 assert status == "retrying"
                 spent = message.spent + 1
                 rejected = spent * (spent + 1 == model.max_attempts)
@@ -159,7 +190,8 @@ class Machine(RuleBasedStateMachine):
 
         if won := self.attempt(pick, release, "release"):
             assert won[0] == "released"
-            self.model.place(replace(won[1], front=front, due=next(self.ranks) * delay))
+            released = replace(won[1], front=front, due=next(self.ranks) * delay)
+            self.model.place(won[1].follow_up or released)
             self.model.counters["released"] += 1
 
     @rule(pick=picks)
@@ -210,7 +242,7 @@ class Machine(RuleBasedStateMachine):
         if message := next((each for each in self.model.live() if each.id == id), None):
             assert status == "quarantined"
             self.model.hold(message.key, self.model.remove(message))
-            self.model.park("quarantined", message)
+            self.model.park("quarantined", replace(message, follow_up=None))
         else:
             is_there = id in [each.id for each in self.model.parked["quarantined"]]
             assert status == ("already" if is_there else None)
@@ -309,7 +341,7 @@ class Machine(RuleBasedStateMachine):
         blockers = {(m.key, m.id, s) for s in PARKED for m in model.parked[s] if model.blocks(m)}
         assert {(b.key, b.id, b.state) for b in summary.blocked} == blockers
         assert summary.blocked_keys == len(blockers)
-        assert self.has_features or self.queue.config().format == 1
+        assert self.has_features or not self.queue.config().features
 
 
 @pytest.mark.parametrize(

@@ -9,34 +9,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from qctl import ClaimLost, NotFound, Unavailable
-from qctl.connection.store import Store
+from qctl import ClaimLost, NotFound
 from tests.support.rig import envelope
 
 OLD = 1_700_000_000
-
-
-@pytest.fixture
-def stir(monkeypatch):
-    """`with stir(move)` calls `move` after each script that reads."""
-
-    @contextlib.contextmanager
-    def stirring(move):
-        read, is_moving = Store.read, []
-
-        async def read_then_move(*arguments):
-            reply = await read(*arguments)
-            if not is_moving:
-                is_moving.append(True)
-                move()
-                is_moving.clear()
-            return reply
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Store, "read", read_then_move)
-            yield
-
-    return stirring
 
 
 class Crowd:
@@ -298,17 +274,16 @@ def test_two_messages_of_one_id_are_both_found(solo):
     assert [m.state for m in solo.queue.messages(id="a")] == ["pending", "pending", "failed"]
 
 
-def test_a_search_that_consumers_keep_overtaking_does_not_say_no(solo, stir):
+def test_consumers_that_turn_the_queue_over_do_not_hinder_a_lookup_or_an_import(solo, stir):
     solo.fill(range(500))
 
     def turn_over():
         solo.queue.release(*solo.queue.claim(lease=60, count=400))
 
-    with stir(turn_over), pytest.raises(Unavailable, match="too fast"):
-        list(solo.queue.messages(id="absent"))
     solo.queue.export(file := io.BytesIO())
-    with stir(turn_over), pytest.raises(Unavailable, match="too fast"):
-        solo.queue.import_(io.BytesIO(file.getvalue()))
+    with stir(turn_over):
+        assert list(solo.queue.messages(id="absent")) == []
+        assert solo.queue.import_(io.BytesIO(file.getvalue())).live == 500
 
 
 def test_utopias_lists_are_listed_whole_while_workers_finish(solo):

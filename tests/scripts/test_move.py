@@ -40,7 +40,6 @@ def test_messages_keep_their_state_order_bytes_and_ids(rig, target):
     assert [q.publish({"n": "7"}, id="7").status for q in (rig.queue, target.queue)] == [
         "existing"
     ] * 2
-    assert (rig.queue.config().format, target.queue.config().format) == (1, 1)
     assert [(e.event, e.reason) for e in target.queue.log(ids=["f"])] == [("arrived", "from jobs")]
     assert target.redis.zcount(target.keys["arrived"], "+inf", "+inf") == 0
 
@@ -97,7 +96,8 @@ def test_a_lost_reply_is_told_and_a_worker_finishes_the_move(own, script):
     if script == "remove":
         assert "on the way to another queue" in own.qctl("inspect").out
         assert own.queue.status("a").moved_to == "target"
-        assert "were left out" in own.run("export", code=8).err
+        assert '"ids":["a","b"]' in own.run("export").out
+        assert "were left out" in own.run("export", "--grep", "a", code=8).err
         assert own.work("false").wait_for("moved")["count"] == 2
     assert (target.ids(), own.counts()) == (["a", "b"], {})
 

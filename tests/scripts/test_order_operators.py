@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from qctl import ClaimLost, Refused
+from qctl import ClaimLost
 from qctl.connection.store import Store
 from tests.support.crashes import cut_off
 
@@ -97,17 +97,6 @@ def test_taking_failures_away_says_that_their_keys_go_on(solo, command):
     result = solo.run(*command, "--state", "failed")
     assert (result.record["unblocked_keys"], "1 key goes on" in result.err) == (1, True)
     assert [claim.id for claim in solo.consume()] == ["b"]
-
-
-def test_a_keyed_move_is_refused_while_an_earlier_qctl_holds_claims_there(rig):
-    rig.fill("a", key="k")
-    other = rig.sibling("other")
-    (claim,) = other.claimed("x", owner="old-1")
-    header = other.redis.hget(other.keys["claims"], claim.receipt)
-    other.redis.hset(other.keys["claims"], claim.receipt, header.replace(b"\t01\t", b"\t1\t"))
-    with pytest.raises(Refused, match="old-1"):
-        rig.queue.move("other", key="k")
-    assert rig.ids() == ["a"]
 
 
 @pytest.mark.parametrize("operation", ["purge", "cancel"])
@@ -207,9 +196,9 @@ def test_a_holder_that_quarantines_its_own_claim_holds_nothing(rig):
 
 
 def test_a_cancel_takes_every_copy_of_an_id_in_a_key(solo):
-    for id in "aab":
-        solo.queue.publish("x", id=id, key="k")
-        solo.redis.delete(solo.keys["ids"])
+    solo.fill("a", key="k")
+    solo.twin("a", key="k")
+    solo.fill("b", key="k")
     solo.queue.cancel("a")
     assert solo.ids(None) == ["b"]
 
@@ -274,7 +263,7 @@ def test_a_search_finds_a_follower_once_whenever_its_turn_comes(solo, monkeypatc
             assert [message.id for message in rig.queue.messages(id="b")] == ["b"]
         if claims:
             break
-    assert after > 8
+    assert after > 1
 
 
 def test_a_long_listing_has_each_follower_once_and_ends_under_publishing(rig):

@@ -17,7 +17,7 @@ def test_the_envelope_is_that_of_utopia(rig):
         % times[1]
     )
     assert 0 <= rig.now() / 1000 - times[0] < 60
-    assert rig.redis.hget(rig.keys["meta"], "version") == b"1"
+    assert rig.redis.hget(rig.keys["meta"], "version") == b"3"
 
 
 def test_concurrent_publishes_of_one_id_enqueue_once(rig):
@@ -83,11 +83,10 @@ def test_an_id_past_its_retention_is_absent_and_gets_pruned(rig):
     rig.queue.ack(*rig.claimed(range(50)))
     rig.queue.config(id_retention=3600)
     assert rig.queue.publish({"n": "0"}, id="0").status == Status.EXISTING
-    records = rig.redis.hgetall(rig.keys["ids"])
-    rig.redis.hset(rig.keys["ids"], mapping={k: v.split()[0] + b" 1" for k, v in records.items()})
+    rig.age_ids()
     assert rig.queue.publish("new content", id="0").status == Status.ENQUEUED
     rig.queue.reclaim()
-    assert rig.redis.hkeys(rig.keys["ids"]) == [b"0"]
+    assert list(rig.records()) == [b"0"]
 
 
 @pytest.mark.parametrize("id", ["", "a\tb", "\x1b[2J", "é" * 257, "\udcff", 7], ids=ascii)

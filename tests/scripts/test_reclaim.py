@@ -165,4 +165,4 @@ def test_a_drain_prunes_every_old_id_though_nothing_is_published(rig):
     rig.fill(["young"])
     rig.redis.hset(rig.keys["ids"], mapping={f"old{n}": "1nX 1" for n in range(6000)})
     assert rig.queue.drain() == Reclaimed()
-    assert rig.redis.hkeys(rig.keys["ids"]) == [b"young"]
+    assert list(rig.records()) == [b"young"]

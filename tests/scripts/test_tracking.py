@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from qctl import InvalidInput, NotDone, NotFound, Refused, TimedOut
+from qctl import NotDone, NotFound, TimedOut
 from qctl.connection.store import Store
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
@@ -107,17 +107,20 @@ def test_a_failed_message_that_is_retried_is_awaited_again(solo):
     assert solo.run("wait", "a").record["result"] == '{"n":1}'
 
 
-def test_what_is_not_tracked_is_never_called_done_and_never_waited_for(solo):
+def test_what_is_not_tracked_can_be_awaited_and_has_no_result(solo):
     solo.queue.ack(*solo.claimed("g"))
     solo.failed("f")
     solo.fill("p")
-    assert "not tracked" in solo.run("wait", "p", code=2).err
-    assert "how it ended is not known" in solo.run("wait", "g", code=3).err
+    solo.run("wait", "p", "--for", 0, code=10)
+    done = solo.qctl("wait", "jobs", "g")
+    assert (done.out, "not tracked" in done.err) == ("", True)
+    again = solo.qctl("publish", "jobs", '{"n":"g"}', "--id", "g", "--wait", "1m", code=11)
+    assert "no result was kept" in again.err
     assert "first publish" in solo.run("publish", '{"n":"p"}', "--id", "p", "--track").err
     solo.run("wait", "f", code=9)
     solo.run("wait", "unknown", code=3)
     assert "was not kept" in solo.run("ack", solo.queue.claim()[0].receipt, "--result", "r").err
-    assert solo.queue.config().format == 1
+    assert solo.queue.config().features == ()
 
 
 def test_a_message_that_another_client_took_ends_its_wait_and_its_record(solo):
@@ -135,7 +138,7 @@ def test_a_tracked_queue_covers_what_was_there_and_what_php_pushes(rig):
     assert rig.run("config", "--track", "--outcome-retention", "2h").record.items() >= {
         ("track", True),
         ("outcome_retention", "2h"),
-        ("format", 2),
+        ("format", 3),
     }
     rig.push(envelope("p"))
     rig.consume()
@@ -148,7 +151,12 @@ def test_outcomes_go_by_age(solo):
     for id in "abc":
         finish(solo, id, "r")
     backdate(solo, "a", 86401)
-    assert solo.queue.status("a").state == "gone"
+    story = solo.queue.status("a")
+    assert (story.state, story.result, story.result_error) == (
+        "done",
+        None,
+        "its result is no longer kept",
+    )
     solo.queue.drain()
     backdate(solo, "b", 86401)
     finish(solo, "d")
@@ -169,7 +177,7 @@ def test_past_the_budget_an_outcome_with_no_large_result_goes_whole(solo):
     finish(solo, "a", b"short")
     solo.redis.hincrby(solo.keys["meta"], "outcome_bytes", 64 * 2**20)
     solo.queue.drain()
-    assert "at most 64 MiB" in solo.run("wait", "a", code=3).err
+    assert "no longer kept" in solo.run("wait", "a", code=11).err
 
 
 @pytest.mark.parametrize("track", [True, False])
@@ -177,14 +185,13 @@ def test_an_id_that_is_used_again_inherits_no_outcome(solo, track):
     finish(solo, "a", "old")
     solo.redis.hdel(solo.keys["ids"], "a")
     solo.queue.publish("y", id="a", track=track)
-    with pytest.raises(TimedOut if track else InvalidInput):
+    with pytest.raises(TimedOut):
         solo.queue.wait("a", timeout=0)
 
 
 def test_of_two_live_messages_with_one_id_the_last_to_end_decides(solo):
-    for _ in range(2):
-        solo.redis.hdel(solo.keys["ids"], "a")
-        solo.queue.publish("x", id="a", track=True)
+    solo.queue.publish("x", id="a", track=True)
+    solo.twin("a", track=True)
     solo.queue.ack(*solo.queue.claim(), result="first")
     solo.run("wait", "a", "--for", 0, code=10)
     solo.queue.ack(*solo.queue.claim(), result="second")
@@ -204,20 +211,6 @@ def test_a_wait_follows_a_move_and_outlives_an_outage(own, server):
         other.queue.ack(*other.queue.claim(), result="there")
         assert (waited.result().queue, waited.result().result) == ("other", b"there")
     assert own.queue.wait("a", timeout=0).result == b"there"
-
-
-def test_the_format_rises_only_when_no_earlier_release_holds_a_claim(rig):
-    own, old = rig.claimed("no", owner="web-3:7")
-    header = rig.redis.hget(rig.keys["claims"], old.receipt)
-    rig.redis.hset(rig.keys["claims"], old.receipt, header.replace(b"\t01\t", b"\t1\t"))
-    before = rig.snapshot()
-    assert "holds claims on it: web-3:7" in rig.run("publish", "x", "--track", code=1).err
-    with pytest.raises(Refused, match="format 2"):
-        rig.queue.config(track=True)
-    assert rig.snapshot() == before
-    rig.queue.ack(old)
-    assert rig.queue.config(track=True).format == 2
-    assert rig.queue.ack(own) == ["acked"]
 
 
 def test_a_feature_that_is_not_known_is_refused_by_its_name(solo):
@@ -244,16 +237,16 @@ def test_a_key_of_the_wrong_type_refuses_before_any_write(solo, part):
 
 
 @pytest.mark.parametrize("by_backup", [False, True])
-def test_tracking_goes_through_a_file_of_version_2(solo, tmp_path, by_backup):
+def test_tracking_goes_through_a_file(solo, tmp_path, by_backup):
     copy, file = solo.sibling("copy"), tmp_path / "file"
     solo.fill("ft", track=True)
     solo.queue.reject(*solo.queue.claim(), reason="boom")
     solo.fill("u")
     solo.queue.config(outcome_retention=60)
     solo.queue.purge("all", backup=file) if by_backup else solo.queue.export(file)
-    assert json.loads(file.read_text().partition("\n")[0])["version"] == 2
+    assert json.loads(file.read_text().partition("\n")[0])["version"] == 3
     copy.queue.import_(io.BytesIO(file.read_bytes()))
     copy.consume()
     stories = [copy.queue.status(id) for id in "ftu"]
-    assert [(s.state, s.tracked) for s in stories] == [("failed", 1), ("done", 1), ("gone", 0)]
+    assert [(s.state, s.tracked) for s in stories] == [("failed", 1), ("done", 1), ("done", 0)]
     assert copy.queue.config().outcome_retention == 60

@@ -25,13 +25,13 @@ def meta(rig, field):
 
 def test_a_setting_and_an_import_of_ids_stamp_the_format(solo):
     solo.queue.config(max_attempts=3)
-    assert meta(solo, "version") == b"1"
+    assert meta(solo, "version") == b"3"
     solo.fill("a")
     solo.consume()
     solo.queue.export(file := io.BytesIO())
     copy = solo.sibling("copy")
     copy.queue.import_(io.BytesIO(file.getvalue()))
-    assert meta(copy, "version") == b"1"
+    assert meta(copy, "version") == b"3"
 
 
 def test_each_move_is_counted(solo):
@@ -94,7 +94,7 @@ def test_a_publish_prunes_ids_that_are_past_their_retention(solo):
     solo.queue.config(id_retention=60)
     solo.redis.hset(solo.keys["ids"], "old", "1nfingerprint 1000")
     solo.fill("a")
-    assert solo.redis.hkeys(solo.keys["ids"]) == [b"a"]
+    assert list(solo.records()) == [b"a"]
 
 
 def test_a_sweep_mends_the_books_of_outcomes(solo):

@@ -40,6 +40,49 @@ def check(node, keys, foreign):
         if node.type(keys["outcomes"]) == b"hash":
             _check_outcomes(node, keys)
         _check_keys(node, keys)
+        check_index(node, keys, foreign)
+
+
+def records(node, keys):
+    """The index, without its own fields."""
+    return {id: text for id, text in node.hgetall(keys["ids"]).items() if id[:1] != b"\0"}
+
+
+def _places_outside_pending(node, keys):
+    def id_of(data):
+        return (pid_of(data) or "").encode()
+
+    for token, data in node.hgetall(keys["waiting"]).items():
+        yield id_of(data), b"d" + token
+    for ticket in node.hkeys(keys["followers"]):
+        id = ticket.split(b"\t", 4)[4]
+        yield id, b"b" + ticket.removesuffix(id)
+    for receipt, header in node.hgetall(keys["claims"]).items():
+        if not receipt.endswith(b":envelope"):
+            yield header.split(b"\t", 4)[4], b"c" + receipt
+    for part in ("failed", "quarantine"):
+        for entry, fields in node.xrange(keys[part]):
+            yield fields[b"id"], part[:1].encode() + entry
+
+
+def check_index(node, keys, foreign):
+    """Each record names the places of its id's messages, and pending is sorted by its numbers."""
+    own = {name: node.hget(keys["ids"], f"\0qctl:{name}") for name in ("listed", "unnamed", "back")}
+    if node.hget(keys["ids"], "\0qctl:indexed") != b"all":
+        return
+    stored = records(node, keys)
+    lines = [(id, line) for id, text in stored.items() for line in text.split(b"\n")[1:]]
+    places = {(id, line) for id, line in lines if line[:1] not in b"p="}
+    assert places == {(id, place) for id, place in _places_outside_pending(node, keys) if id}
+    numbered = sorted((int(line[1:]), id) for id, line in lines if line[:1] == b"p")
+    assert len(numbered) == _total([own["listed"]])
+    assert sum(text[:1] == b"\n" for text in stored.values()) == _total([own["unnamed"]])
+    if foreign == 0:
+        listed = [(pid_of(data) or "").encode() for data in node.lrange(keys["pending"], 0, -1)]
+        assert [id for _, id in numbered] == [id for id in reversed(listed) if id]
+        if at_back := [number for number, _ in numbered if number > 0 and all(listed)]:
+            gaps = node.zcount(keys["gaps"], at_back[0], "+inf")
+            assert int(own["back"]) - at_back[0] + 1 - gaps == len(at_back)
 
 
 def _check_keys(node, keys):

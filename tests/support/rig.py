@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import re
+import sys
 
 import qctl
 from qctl.format import keys as key_names
@@ -64,6 +66,9 @@ class Rig:
         )
         return self._programs.enter_context(contextlib.closing(process))
 
+    def python(self, program):
+        return contextlib.closing(processes.Background([sys.executable, "-c", program], self.env))
+
     def work(self, script, *flags, **options):
         """A worker whose job is a shell script."""
         return self.start("--json", "work", self.name, *flags, "--", "sh", "-c", script, **options)
@@ -103,6 +108,17 @@ class Rig:
         self.redis.zadd(self.keys["leases"], {new: self.redis.zscore(self.keys["leases"], old)})
         self.redis.hdel(self.keys["claims"], old, f"{old}:envelope")
         self.redis.zrem(self.keys["leases"], old)
+        record = self.redis.hget(self.keys["ids"], claim.id)
+        self.redis.hset(self.keys["ids"], claim.id, record.replace(old.encode(), new.encode()))
+
+    def records(self):
+        return invariant.records(self.redis, self.keys)
+
+    def age_ids(self, *ids):
+        """Backdate the publish of these ids, or of all, to 1970."""
+        for id, record in self.records().items():
+            if not ids or id.decode() in ids:
+                self.redis.hset(self.keys["ids"], id, re.sub(rb"^(\S+) [0-9]+", rb"\1 1", record))
 
     def expired(self, ids, ago=1, **options):
         claims = self.claimed(ids, **options)
@@ -129,6 +145,14 @@ class Rig:
             key, *_, id = ticket.decode().split("\t", 4)
             found.setdefault(key, []).append(id)
         return found
+
+    def twin(self, id, **options):
+        """Bring in a second live message with this id, as a move of an imported copy does."""
+        other = self.sibling(f"twin-{os.urandom(4).hex()}")
+        other.queue.publish("twin", id=id, **options)
+        head, place = self.records()[id.encode()].split(b"\n")[0], b"\np1"
+        other.redis.hset(other.keys["ids"], id, head + place)
+        other.queue.move(self.name, state="all")
 
     def far_sibling(self):
         """On a cluster, it is on another shard."""

@@ -67,9 +67,11 @@ def test_the_command_line_reaches_redis_only_through_the_public_face():
 
 
 def test_lua_and_python_agree_on_the_order_of_keys_and_on_the_bounds():
-    source = scripts.read("lib.queue") + scripts.read("lib.features")
+    source = "".join(
+        scripts.read(f"lib.{n}") for n in ("queue", "features", "positions", "waiters")
+    )
     places = re.findall(r"(\w+) = KEYS\[(\d+)\]", source)
-    places.append(("stats", re.search(r"STATS = (\d+)", source)[1]))
+    places += [(name.lower(), at) for name, at in re.findall(r"(STATS|WAITS) = (\d+)", source)]
     places.sort(key=lambda place: int(place[1]))
     assert places == [(part, str(n)) for n, part in enumerate(("pending", *keys.PARTS), 1)]
     assert f"PARTS = {len(places)}," in scripts.read("lib.queue")

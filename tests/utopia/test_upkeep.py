@@ -52,7 +52,7 @@ def test_a_sighting_stamps_the_format_and_ends_with_its_job(stock):
     stock.redis.hset(seen, "finished", "1000 2000")
     stock.queue.utopia.reclaim(3600)
     assert stock.redis.hkeys(seen) == [b"a"]
-    assert stock.redis.hget(stock.keys["meta"], "version") == b"1"
+    assert stock.redis.hget(stock.keys["meta"], "version") == b"3"
 
 
 def test_the_markers_of_a_copy_stay_an_hour(spread):

@@ -1,5 +1,6 @@
 -- Shared: reads the steps that Utopia's move.py plans, and puts a step's message in its place.
 local history = require("lib.history")
+local ids = require("lib.ids")
 local parked = require("lib.parked")
 local pending = require("lib.pending")
 local queue = require("lib.queue")
@@ -16,6 +17,7 @@ function place.steps(first)
       pid = ARGV[i], outcome = ARGV[i + 1], digest = ARGV[i + 2], envelope = ARGV[i + 3],
       id = ARGV[i + 4], attempt = tonumber(ARGV[i + 5]), reason = ARGV[i + 6],
       unreadable = ARGV[i + 5] == "0",
+      part = "pending", -- its record, if it has any, does not know that a PHP worker took it
     }
   end
   return steps
@@ -23,12 +25,12 @@ end
 
 function place.put(step, front)
   if step.outcome == "requeued" then
-    pending.push({ step.envelope }, front)
+    pending.push({ step }, front)
     requeued[#requeued + 1] = step
   elseif step.outcome == "purged" then
     purged[#purged + 1] = step
   elseif step.outcome == "quarantined" then
-    parked.add(queue.keys.quarantine, step)
+    parked.add("quarantine", step)
     queue.count("quarantined", 1)
     history("quarantined", { step }, step.reason)
   end
@@ -37,6 +39,7 @@ end
 -- Call this after the last `put`.
 function place.record(operator)
   queue.count("reclaimed", #requeued)
+  ids.prune(0, math.min(1000, 10 + 2 * #requeued), pending.length)
   history("reclaimed", requeued, "rescued from the keys of PHP workers", operator)
   history("purged", purged, "from the keys of PHP workers", operator)
 end

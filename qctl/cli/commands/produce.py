@@ -31,6 +31,9 @@ def publish(
     id_from_content: Annotated[
         bool, flag("--id-from-content", "Use a hash of the payload as the id.")
     ] = False,
+    replace: Annotated[
+        bool, flag("--replace", "With an id: the latest payload wins. With --delay, it debounces.")
+    ] = False,
     key: Annotated[
         str | None, typer.Option(metavar="K", help="Run this key's messages one by one, in order.")
     ] = None,
@@ -99,6 +102,8 @@ def publish(
         "give the payload as an argument or with --file, not both": None not in (text, file),
         "give only one source of ids": (id is not None) + (id_field is not None) + id_from_content
         > 1,
+        "--replace needs --id, --id-field or --id-from-content": replace
+        and not (id_from_content or (id, id_field) != (None, None)),
         "--lines reads --file or stdin, not an argument": lines and text is not None,
         "--wait is for one message; with --lines use --track": lines and wait is not None,
         "--id names one message; with --lines use --id-field": lines and id is not None,
@@ -126,6 +131,7 @@ def publish(
         "delay": delay,
         "at": None if at is None else when.at(at),
         "raw": raw,
+        "replace": replace,
         "track": track or wait is not None,
     }
     if shared["at"] and shared["at"] < target.now():
@@ -137,8 +143,11 @@ def publish(
         return
 
     def show(result: Published) -> None:
-        record = {"status": result.status, "queue": queue, "id": result.id}
-        output.result(record, f"{result.status} {result.id}")
+        record: dict[str, Any] = {"status": result.status, "queue": queue, "id": result.id}
+        state = {"state": result.state} if result.status != "enqueued" else {}
+        output.result(record | state, f"{result.status} {result.id}")
+        if result.state and os.isatty(2) and not output.as_json:
+            output.note(f"the id's earlier message: {result.state}")
 
     id = id and piped.one(queue, id)
     data = options.payload(text, file, raw, encoding)
@@ -155,16 +164,19 @@ def publish(
     if wait is not None:
         from qctl.cli.commands import story
 
-        story.await_end(target, result.id, wait, status=result.status)
+        story.await_end(target, result.id, wait, needs_result=True, status=result.status)
 
 
 def _publish_lines(queue: Queue, path: str | None, arguments: dict[str, Any]) -> None:
     from qctl.cli.render.progress import Bar
 
     def show(tally: "PublishedLines") -> None:
+        record = asdict(tally) if arguments["replace"] else output.fields_of(tally, "replaced")
+        known = f"{tally.existing:,} existing"
+        known = f"{tally.replaced:,} replaced" if arguments["replace"] else known
         output.result(
-            {"queue": queue.name, **asdict(tally)},
-            f"{tally.enqueued:,} enqueued, {tally.existing:,} existing, "
+            {"queue": queue.name, **record},
+            f"{tally.enqueued:,} enqueued, {known}, "
             f"{tally.conflict:,} conflict, {tally.invalid:,} invalid; last line {tally.last_line}",
         )
 
@@ -182,7 +194,11 @@ def _publish_lines(queue: Queue, path: str | None, arguments: dict[str, Any]) ->
             )
     except QctlError as error:
         done = error.partial
-        if done and done.last_line and (done.enqueued or done.existing or done.conflict):
+        if (
+            done
+            and done.last_line
+            and (done.enqueued or done.existing or done.replaced or done.conflict)
+        ):
             error.hint = f"{error.hint} Lines up to {done.last_line} are done.".strip()
         raise
     show(tally)

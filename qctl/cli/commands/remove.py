@@ -1,7 +1,6 @@
 """purge, delete"""
 
 import os
-from dataclasses import asdict
 from functools import partial
 from typing import Annotated
 
@@ -107,9 +106,10 @@ def delete(
     def show(result: Deleted) -> None:
         said = "deleted" if result.deleted else f"not deleted, {result.remaining:,} remaining"
         said = "would be deleted" if dry_run else said
+        delivered = f", {result.moved:,} delivered from its outbox" if result.moved else ""
         output.result(
-            {"queue": queue, **asdict(result)},
-            f"{queue}: {said}, {result.purged:,} purged",
+            {"queue": queue, **output.fields_of(result, "moved")},
+            f"{queue}: {said}, {result.purged:,} purged{delivered}",
             dry_run,
         )
 

@@ -1,7 +1,7 @@
 """log, status, wait"""
 
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated
 
 import typer
@@ -10,7 +10,7 @@ from qctl.cli import boundary, choosing, options, output, settings, when
 from qctl.cli.options import duration, flag
 from qctl.cli.render import story as render
 from qctl.cli.render.progress import Bar
-from qctl.errors import NoResult, NotDone, NotFound, TimedOut
+from qctl.errors import NoResult, NotDone, NotFound, TimedOut, keeping
 from qctl.queue import Queue
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The message's id.")]
@@ -98,7 +98,7 @@ def wait(
         float | None, duration("Give up after this long. Default: never.", "--for")
     ] = None,
 ) -> None:
-    """Wait for a tracked message's end, and print its result.
+    """Wait for a message's end. If the message is tracked, print its result.
 
     Exits 0 if it is done, 9 if it failed or was removed, 10 if the time ran out, and 11 if it is
     done but its result was not kept whole.
@@ -110,9 +110,15 @@ def wait(
     await_end(settings.queue(queue), id, seconds)
 
 
-def await_end(queue: Queue, id: str, seconds: float | None, **more: object) -> None:
+def await_end(
+    queue: Queue, id: str, seconds: float | None, needs_result: bool = False, **more: object
+) -> None:
     try:
         story = queue.wait(id, timeout=seconds)
+        if needs_result and not story.tracked:
+            why = "no result was kept, since the first publish of this id was not tracked"
+            with keeping(replace(story, result_error=why)):
+                raise NoResult(f"{id} is done, but {why}")
     except (NoResult, NotDone, NotFound, TimedOut) as error:
         if output.as_json and (error.partial or isinstance(error, TimedOut)):
             unended = {"queue": queue.name, "id": id, "state": None}
@@ -127,3 +133,5 @@ def await_end(queue: Queue, id: str, seconds: float | None, **more: object) -> N
         output.write(output.json_line(more | render.end_record(story)))
     else:
         output.write(story.result or b"")
+        if not story.tracked:
+            output.note(f"{id} is done. It was not tracked, so it has no result")

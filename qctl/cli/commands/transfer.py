@@ -45,11 +45,13 @@ def _export(arguments: dict[str, Any], queue: Queue) -> int:
     about = f"{queue.name}: " * arguments["several"]
     if os.isatty(2):
         counts = f"{counted(result.messages, 'message')} and {counted(result.ids, 'id')}"
-        output.note(f"{about}exported {counts}")
+        in_outbox = f", and {result.outbox:,} in the outbox" if result.outbox else ""
+        output.note(f"{about}exported {counts}{in_outbox}")
     if result.moved:
         output.note(
-            f"{about}the queue moved during the export, so a message that moved may be missing or "
-            "in it twice. To move a live queue, use purge --backup."
+            f"{about}the queue moved during the export, and it has messages that qctl has not "
+            "indexed or that other clients take. So a message may be missing. Stop those clients "
+            "first, or use purge --backup."
         )
     if result.inconsistent:
         is_of_php = arguments["state"] in UTOPIA_STATES
@@ -82,11 +84,14 @@ def import_(
         output.result(
             {
                 "queue": queue,
-                **output.fields_of(tally, "live", "conflict", "conflict_ids", "behind"),
+                **output.fields_of(tally, "live", "conflict", "conflict_ids", "behind", "outbox"),
             },
             f"{queue}: {tally.imported:,} imported, {tally.already:,} imported before, "
             f"{counted(tally.ids, 'new id')}",
         )
+        if tally.outbox:
+            waiting, drain = counted(tally.outbox, "message"), settings.command("drain", queue)
+            output.note(f"the outbox has {waiting} for other queues. To deliver: {drain}")
         if tally.live:
             output.note(f"left out {counted(tally.live, 'message')} that {queue} holds already")
         if tally.conflict:

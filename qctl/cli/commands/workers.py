@@ -27,7 +27,5 @@ def workers(queue: options.OptionalQueue = None, match: options.Match = None) ->
         for row in [{name: name for name in widths}, *rows]:
             output.line(listing.line(row, widths))
     if not (output.as_json or codes or any(report.alive for report in reports)):
-        output.note(
-            "no worker is alive. Claim loops, PHP workers and qctl's first release are not listed"
-        )
+        output.note("no worker is alive. Claim loops and PHP workers are not listed")
     boundary.finish(codes)

@@ -37,7 +37,7 @@ def record_of(message: Message, now: datetime) -> dict[str, Any]:
         value = getattr(message, name)
         if value is not None or (name == "lease_until" and message.receipt):
             record[name] = value
-    record |= {name: True for name in ("behind", "blocking") if getattr(message, name)}
+    record |= {name: True for name in ("behind", "blocking", "replaced") if getattr(message, name)}
     if message.progress_at:
         record["progress_seconds"] = max(0, round((now - message.progress_at).total_seconds(), 3))
     return record

@@ -50,9 +50,8 @@ def event_line(event: Event, with_subject: bool = True) -> str:
 def lines(story: Story, now: datetime) -> list[str]:
     state = story.state
     if state == "gone":
-        end = "purged" if story.purged else story.moved_to and f"moved to {story.moved_to}"
-        state += f": {end or 'it has left the queue, and how it ended is not known'}"
-        state += "" if end or story.tracked else " (publish --track keeps that)"
+        moved = story.moved_to and f"moved to {story.moved_to}"
+        state += f": {moved or 'it has left the queue, and how it ended is not known'}"
     facts = {
         "published": listing.relative(story.published_at, now),
         "attempt": story.attempt and str(story.attempt),
@@ -63,6 +62,7 @@ def lines(story: Story, now: datetime) -> list[str]:
         cells = {name: cell(message) for name, cell in listing.columns(now).items()}
         facts |= {"claimed": message.receipt and cells["SINCE"], "due": cells["DUE"]}
         facts |= {"lease ends": cells["LEASE ENDS"], "progress": cells["PROGRESS"]}
+        facts["replaced"] = "it runs once more after this claim" if message.replaced else None
         facts["key"] = cells["KEY"]
         if message.behind and message.key:
             facts["waits for"] = settings.command(

@@ -1,4 +1,4 @@
-"""The actors that call the library themselves. The first release can play all but the watcher."""
+"""The actors that call the library themselves."""
 
 import itertools
 import os
@@ -96,8 +96,7 @@ def sweeper(actor):
 
     actor.note("ask", turn=0, operation="sweep", queue=BULK)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    queues = [BULK] if actor.name.startswith("released") else terms.QUEUES
-    run(["drain", *queues, "--every", "300ms"])
+    run(["drain", *terms.QUEUES, "--every", "300ms"])
 
 
 def watcher(actor):

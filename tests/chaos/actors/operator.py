@@ -19,12 +19,12 @@ from tests.chaos.terms import BULK, KEYED, QUEUES, SPARE
 def operator(actor):
     """Once the file `calm` exists, it only brings messages back."""
     own = _Operator(actor)
-    acts = [own.move_paused, own.cancel, own.export_paused, own.move, own.edit, own.quarantine]
+    acts = [own.move_paused, own.cancel, own.export_bulk, own.move, own.edit, own.quarantine]
     acts += [own.export, own.hurry, own.force, own.rehearse]
     given = sum(record["event"] == "ask" for record in read(actor.path))
     turns = itertools.islice(itertools.cycle(acts), given, None)
     rare = {"remove": own.cancel, "edit": own.edit}  # scripts, each with an act that runs it
-    rare |= dict.fromkeys(("forget_ids", "delete", "skip_delay"), own.rehearse)
+    rare |= dict.fromkeys(("forget_ids", "delete", "skip_delay", "replace"), own.rehearse)
     while True:
         is_calm, run = actor.path.with_name("calm").exists(), scripts_run(actor.path.parent)
         with suppress(*FAILURES):
@@ -68,11 +68,9 @@ class _Operator:
     def clear_up(self, purges):
         """What it has left undone, if it was cut short, and what has failed since."""
         for backup in self._actor.path.parent.glob("*.backup"):
-            self._bulk.pause()  # in a queue this busy, an import cannot rule its ids out
             with suppress(qctl.InvalidInput):  # it is cut off, and imported up to there
                 self._bulk.import_(backup)
             backup.unlink()
-        self._bulk.resume()
         self._keyed.resume()
         self._end_holds()
         for queue, state in itertools.product(self._queues.values(), ("failed", "quarantined")):
@@ -126,13 +124,10 @@ class _Operator:
                 queue.reclaim(owner=message.owner, force=True)
 
     def export(self):
-        self._export(self._bulk if self._chance.random() < 0.3 else self._keyed)
+        self._export(self._keyed)
 
-    def export_paused(self):
-        """Only what stands still is judged, and a running queue can turn over during an export."""
-        self._bulk.pause()
+    def export_bulk(self):
         self._export(self._bulk)
-        self._bulk.resume()
 
     def _export(self, queue):
         file = io.BytesIO()
@@ -149,5 +144,5 @@ class _Operator:
                 scratch.publish("x", id="x", delay=1)
                 step()
         with suppress(qctl.QctlError):
-            scratch.publish("x", id="x", delay=1)
+            scratch.publish("x", id="x", delay=1, replace=True)
             run_jobs(scratch, lambda job: None)

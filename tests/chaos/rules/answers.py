@@ -4,8 +4,7 @@ import bisect
 import math
 from collections import Counter
 
-from tests.chaos import terms
-from tests.chaos.terms import BULK, KEYED, KEYS
+from tests.chaos.terms import BULK, KEYED
 
 
 def _cancelled_at(track, id):
@@ -67,25 +66,14 @@ def exports_are_whole(history, faults):
             first = bisect.bisect(starts, accepted)
             if first == len(starts):
                 continue
-            still_until = _first_move(track, name, id)
-            for export, counts in exports[first : bisect.bisect(starts, still_until)]:
-                if export.ended < still_until and counts[id] != 1:
+            lives_until = _first_chance_to_end(track, id)
+            for export, counts in exports[first : bisect.bisect(starts, lives_until)]:
+                if export.ended < lives_until and counts[id] != 1:
                     yield "not once in an export", (name, id, export.began, counts[id])
 
 
-def _first_move(track, name, id):
-    """Until when a new message is sure to have stood still."""
-    if name == BULK:
-        return _first_sign(track, name, id)
-    producer, number = id.rpartition(".")[0], terms.number_of(id)
-    ahead = f"{producer}.{number - KEYS}"  # once that has left, this one moves up
-    return min(_first_sign(track, name, id), _first_sign(track, name, ahead))
-
-
-def _first_sign(track, name, id):
-    deliveries, commands = track.deliveries.get(id, ()), track.commands.get(id, ())
-    is_delayed = terms.delay_of(terms.number_of(id) // terms.BATCH[name])
-    was_claimed_unseen = not deliveries or deliveries[0].attempt > 1
-    if is_delayed or was_claimed_unseen or commands:
-        return 0
-    return deliveries[0].time
+def _first_chance_to_end(track, id):
+    """Until then, the message is sure to have been in its queue, in whichever state."""
+    removals = (c for name in ("cancel", "move", "purge") for c in track.commanded(id, name))
+    acks = (each.time for each in track.deliveries.get(id, ()) if each.may_be_acked)
+    return min([*acks, *(command.began for command in removals)], default=0)

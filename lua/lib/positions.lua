@@ -1,0 +1,124 @@
+-- Finds a message in the pending list by the number that its record gives.
+--
+-- Pushes to the back draw consecutive numbers, and consumers take only from the front. The sorted
+-- set `gaps` has the numbers that were removed from the middle. So a number tells how many indexed
+-- messages are behind its message. Other clients' entries can only put it nearer to the front.
+local bounds = require("lib.bounds")
+local envelope = require("lib.envelope")
+local index = require("lib.index")
+local index_record = require("lib.index_record")
+local lists = require("lib.lists")
+local queue = require("lib.queue")
+
+local gaps = KEYS[21]
+local keys = queue.keys
+local positions = {}
+
+local MOST_PROBES = 64
+local GUESSES = 4 -- probes that go by the numbers, before the search falls back on bisection
+
+local function has_gaps()
+  return redis.call("TYPE", gaps).ok == "zset"
+end
+
+function positions.counter(field)
+  return tonumber(redis.call("HGET", keys.ids, field)) or 0
+end
+
+function positions.is_front(number)
+  return number < index.FIRST_FRONT
+end
+
+-- How many live numbers are above `low`, up to `high`.
+function positions.between(low, high)
+  return high - low - (has_gaps() and redis.call("ZCOUNT", gaps, "(" .. low, high) or 0)
+end
+
+function positions.may_count()
+  local is_allowed = require("lib.is_allowed")
+  return not has_gaps() or is_allowed("ZCOUNT", gaps, "0", "0")
+end
+
+function positions.behind(number)
+  return positions.between(number, positions.counter(index.BACK))
+end
+
+function positions.add_gaps(numbers)
+  local scored = {}
+  for _, number in ipairs(numbers) do
+    if not positions.is_front(number) then
+      scored[#scored + 1], scored[#scored + 2] = number, number
+    end
+  end
+  pcall(bounds.call, "ZADD", gaps, scored) -- without its gaps, a lookup scans
+end
+
+-- Forgets gaps that consumers have passed. Returns whether more such gaps are left.
+function positions.prune_gaps()
+  if not has_gaps() then
+    return false
+  end
+  local front_window = require("lib.front_window")
+  local window = front_window.read()
+  local first = window.first_number or window.has_all and "+inf"
+  local passed = first and redis.call("ZCOUNT", gaps, "-inf", first) or 0
+  if passed > 0 then
+    redis.call("ZREMRANGEBYRANK", gaps, 0, math.min(passed, 2 * bounds.COUNT) - 1)
+  end
+  return passed > 2 * bounds.COUNT
+end
+
+-- The number of the entry with this id, or nil if that entry is another client's.
+function positions.number_of(id)
+  local stored = id and redis.call("HGET", keys.ids, id)
+  return stored and index_record.first_number(index_record.parse(stored)) or nil
+end
+
+local function search(id, number, depth, length)
+  local low, high, probes, round = 0, length - 1, 0, 0
+  while low <= high do
+    depth, round = math.max(low, math.min(high, depth)), round + 1
+    local at, found = depth + 1, nil
+    while at > low and not found do -- steps over the entries of other clients
+      at, probes = at - 1, probes + 1
+      local text = lists.entry(keys.pending, at, length)
+      local other = envelope.read(text)
+      if other == id then
+        return at, text
+      elseif probes == MOST_PROBES or #text > 65536 and probes > 8 and lists.is_spent() then
+        return nil
+      end
+      found = positions.number_of(other)
+    end
+    if found and found > number then
+      high, depth = at - 1, at - positions.between(number, found)
+    else
+      low, depth = depth + 1, at + (found and positions.between(found, number) or 0)
+    end
+    if round >= GUESSES or not found then
+      depth = math.floor((low + high) / 2)
+    end
+  end
+end
+
+-- Returns the depth and the envelope of the message, or nil. That need not mean that it has left:
+-- the search gives up in a long run of other clients' entries, and in a list that is out of order.
+function positions.find(id, number)
+  local length = redis.call("LLEN", keys.pending)
+  if positions.is_front(number) then
+    return search(id, number, number - index.FIRST_FRONT + positions.counter(index.FRONT), length)
+  end
+  local depth, text = search(id, number, length - 1 - positions.behind(number), length)
+  if depth then
+    return depth, text
+  end
+  -- Other clients may have pushed many entries behind it, and few ahead of it.
+  local front_window = require("lib.front_window")
+  local window = front_window.read()
+  if window.first_number and window.first_number <= number and not window.is_complete then
+    depth = window.first_depth + positions.between(window.first_number, number)
+    return search(id, number, depth, length)
+  end
+end
+
+return positions

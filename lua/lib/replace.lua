@@ -1,0 +1,104 @@
+-- Gives a live message a new payload and due time, for `publish --replace`.
+--
+-- A claimed message gets its new envelope at once, since its holder has the old one already. Its
+-- header is marked, and lib/follow_up.lua then runs it once more, however the claim ends.
+local claims = require("lib.claims")
+local clock = require("lib.clock")
+local enqueue = require("lib.enqueue")
+local envelope = require("lib.envelope")
+local existing = require("lib.existing")
+local features = require("lib.features")
+local history = require("lib.history")
+local index = require("lib.index")
+local is_allowed = require("lib.is_allowed")
+local key_of = require("lib.key_of")
+local marks = require("lib.marks")
+local order = require("lib.order")
+local outcomes = require("lib.outcomes")
+local places = require("lib.places")
+local queue = require("lib.queue")
+local ready = require("lib.ready")
+
+local keys = queue.keys
+local replace = {}
+
+-- A command that an ACL refused midway would leave a message in two places. So a replace first asks
+-- for each command that a producer's least rights lack.
+function replace.check_rights()
+  for _, command in ipairs({
+    { "LSET", keys.woken, "9", "" }, { "LREM", keys.woken, "1", "none" }, { "LLEN", keys.woken },
+    { "LINDEX", keys.woken, "0" }, { "LPOS", keys.woken, "none" }, { "ZREM", keys.delayed, "" },
+    { "ZSCORE", keys.delayed, "" }, { "ZCOUNT", keys.delayed, "0", "0" },
+    { "HEXISTS", keys.claims, "" }, { "XRANGE", keys.failed, "0-1", "0-1" },
+    { "XDEL", keys.failed, "0-0" },
+  }) do
+    if not is_allowed(unpack(command)) then
+      queue.refuse("this user may not run " .. command[1] .. ", which a replace needs. "
+        .. "Nothing was changed. Add that right to its ACL.")
+    end
+  end
+end
+
+-- A message that waits keeps its attempts, and its age while it stays pending.
+local function with_marks_of(old, text, becomes_ready)
+  local _, spent = envelope.read(old)
+  local since = becomes_ready and tonumber(clock.seconds) or ready.read(old)
+  text = since and ready.note(text, since) or text
+  return spent > 0 and marks.with_attempts(text, spent, marks.was_rejected(old, spent)) or text
+end
+
+local function store(message, text, terms)
+  local part, due = message.part, terms.due > clock.ms and terms.due or 0
+  if part == "claimed" then
+    claims.replace(message, text, due, terms.priority)
+  elseif message.is_parked then
+    message.envelope = ready.note(text, clock.seconds)
+    if not (queue.orders and order.resume(message, due, terms.priority)) then
+      enqueue(message, due, terms.priority)
+    end
+    places.remove(part, { message })
+    queue.count("retried", 1)
+    history("retried", { message }, "replaced by a publish", terms.operator)
+  else
+    message.envelope = with_marks_of(message.envelope, text, part == "delayed" and due == 0)
+    if part == "followers" then
+      order.rewrite(message, due, terms.priority)
+    elseif part == "pending" and due == 0 then
+      redis.call("LSET", keys.pending, -message.handle - 1, message.envelope)
+    else
+      enqueue(message, due, terms.priority)
+      places.remove(part, { message })
+    end
+  end
+end
+
+-- `found` are the id's live messages. `envelope_from` makes the new envelope for a timestamp.
+-- Returns "replaced" or "conflict", and the state that the message was in.
+function replace.run(found, envelope_from, head, terms)
+  local message = found[1]
+  message.envelope = message.envelope or claims.envelope(message.handle)
+  local _, _, timestamp = envelope.read(message.envelope)
+  local text = envelope_from(tostring(timestamp):match("^[1-9]%d*$") or clock.seconds)
+  local state = existing.STATES[message.part]
+  if #found > 1 or not message.unreadable and key_of(message.envelope) ~= key_of(text) then
+    return "conflict", state
+  end
+  if terms.track then
+    features.enable(queue, "track")
+  end
+  if terms.has_keys then
+    features.enable(queue, "order")
+  end
+  store(message, text, terms)
+  queue.count("edited", message.is_parked and 0 or 1)
+  if terms.track and not outcomes.read(message.id) then
+    outcomes.begin(message.id, true)
+  end
+  local stored = redis.call("HGET", keys.ids, message.id) -- another client's entry has no record
+  if stored then
+    index.set_head(message.id, stored, head)
+  end
+  return "replaced", state
+end
+
+return replace

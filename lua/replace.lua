@@ -1,0 +1,77 @@
+-- Publishes a batch so that the latest message of each id wins. See lib/replace.lua.
+--
+-- KEYS   the queue's
+-- ARGV   the first six of publish.lua; the operator; whether the caller has scanned pending for the
+--        first message (0|1), and the envelope that it found ("" for none); then the messages, as
+--        for publish.lua
+-- Reply  as publish.lua, with "replaced" or "conflict" and the state that the id's message was in.
+--        The caller may also be asked to "scan" for the next message
+-- Cost   O(batch), bounded, and for a pending message the walk to it from the nearer end
+-- Repeat replaces again. If the message was claimed meanwhile, that makes it run once more
+local bounds = require("lib.bounds")
+local clock = require("lib.clock")
+local ids = require("lib.ids")
+local index = require("lib.index")
+local index_record = require("lib.index_record")
+local lists = require("lib.lists")
+local lookup = require("lib.lookup")
+local places = require("lib.places")
+local policy = require("lib.policy")
+local publish = require("lib.publish")
+local queue = require("lib.queue")
+local replace = require("lib.replace")
+
+local FIRST = 10
+
+local keys = queue.keys
+local name, was_scanned, scanned = ARGV[1], ARGV[8] == "1", ARGV[9]
+local terms = {
+  priority = ARGV[2] == "1",
+  due = math.max(clock.ms + tonumber(ARGV[3]), tonumber(ARGV[4])),
+  track = ARGV[5] == "1",
+  has_keys = ARGV[6] == "1",
+  operator = ARGV[7],
+}
+
+queue.open("pending", "claims", "delayed", "waiting", "failed", "quarantine")
+local retention = policy.read().id_retention
+queue.refuse_if_full()
+replace.check_rights()
+if not index.is_complete() then
+  return { 0, "migrate", {} }
+end
+
+local handled, request, others, bytes = 0, "", {}, 0
+for i = FIRST, #ARGV, 3 do
+  local id, members = ARGV[i], ARGV[i + 2]
+  local stored = redis.call("HGET", keys.ids, id)
+  local found, _, is_unlocated = lookup.find(id, stored)
+  if is_unlocated and not (was_scanned and i == FIRST) then
+    request = "scan"
+    break
+  elseif is_unlocated and scanned ~= "" and #found == 0 then
+    local depth = lists.locate(keys.pending, scanned, -1)
+    found[1] = depth and places.waiting("pending", depth, scanned)
+  end
+
+  local function envelope_from(timestamp)
+    return '{"pid":' .. cjson.encode(id) .. ',"queue":' .. name .. ',"timestamp":' .. timestamp
+      .. "," .. members .. "}"
+  end
+  local text = envelope_from(clock.seconds)
+  local head = publish.fingerprint(ARGV[i + 1], text) .. " " .. clock.now
+  if #found == 0 then
+    ids.clear_places(id, index_record.parse(stored))
+    publish.enqueue({ { id = id, envelope = text, head = head } }, terms)
+  else
+    local status, state = replace.run(found, envelope_from, head, terms)
+    others[#others + 1], others[#others + 2], others[#others + 3] = handled, status, state
+    bytes = bytes + #found[1].envelope
+  end
+  handled = handled + 1
+  if bytes >= bounds.BYTES or lists.is_spent() then
+    break
+  end
+end
+publish.prune(retention, handled)
+return { handled, request, others }

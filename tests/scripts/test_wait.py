@@ -1,0 +1,87 @@
+"""A wait works on any message with an id, and blocks until the end of that message wakes it."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from qctl import NotDone
+from qctl.monitor import ending
+from qctl.testing.sandbox import wait_until
+from tests.support import servers
+from tests.support.costs import commands_so_far
+from tests.support.rig import Rig, envelope
+
+ENDS = {
+    "done": lambda queue, id: queue.ack(*queue.claim()),
+    "failed": lambda queue, id: queue.reject(*queue.claim()),
+    "quarantined": lambda queue, id: queue.quarantine(id=id),
+    "cancelled": lambda queue, id: queue.cancel(id),
+    "purged": lambda queue, id: queue.purge("all"),
+}
+SOURCES = {
+    "with an id": lambda rig: rig.queue.publish("x", id="a").id,
+    "without an id": lambda rig: rig.queue.publish("x").id,
+    "from PHP": lambda rig: rig.push(envelope("php")) or "php",
+}
+
+
+@pytest.fixture
+def waiting(monkeypatch):
+    """Starts a wait that only a wake-up can end, and returns once it blocks."""
+    monkeypatch.setattr(ending, "_LOOK_EVERY", 3600)
+
+    def state_of(queue, id):
+        try:
+            return queue.wait(id, timeout=100).state
+        except NotDone as error:
+            return error.partial.state
+
+    def start(rig, id):
+        future = pool.submit(state_of, rig.connect(), id)
+        wait_until(lambda: rig.redis.info("clients")["blocked_clients"], "the wait to block")
+        return future
+
+    with ThreadPoolExecutor() as pool:
+        yield start
+
+
+@pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
+@pytest.mark.parametrize("state", ENDS)
+def test_each_end_wakes_a_wait_without_tracking(rig, waiting, source, state):
+    id = source(rig)
+    future = waiting(rig, id)
+    ENDS[state](rig.queue, id)
+    assert future.result(50) == state
+
+
+def test_other_messages_and_retries_cost_a_wait_nothing(solo, waiting):
+    solo.fill("a", delay=3600)
+    future = waiting(solo, "a")
+    solo.queue.ack(*solo.claimed("bcd"))
+    solo.queue.retry(all=True, state="delayed")
+    solo.queue.release(*solo.queue.claim())
+    before = commands_so_far(solo.redis)
+    assert not solo.redis.exists(solo.keys["endings"])
+    assert (commands_so_far(solo.redis), future.done()) == (before + 1, False)
+    solo.consume()
+    assert future.result(50) == "done"
+
+
+def test_a_wait_follows_an_untracked_message_through_a_move(rig, waiting):
+    target = rig.far_sibling()
+    rig.fill("a")
+    future = waiting(rig, "a")
+    rig.queue.move(target.name, ids=["a"])
+    wait_until(lambda: target.redis.exists(target.keys["waits"]), "the wait to follow")
+    target.consume()
+    assert future.result(50) == "done"
+
+
+def test_on_a_replica_a_wait_polls(box):
+    primary, replica = servers.replicated(box)
+    with Rig(primary.url) as rig, ThreadPoolExecutor() as pool:
+        (claim,) = rig.claimed("a")
+        servers.wait_for_sync(primary, replica)
+        future = pool.submit(rig.connect(replica.url).wait, "a", timeout=100)
+        rig.queue.ack(claim)
+        assert future.result().state == "done"
