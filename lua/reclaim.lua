@@ -9,7 +9,8 @@
 -- Reply  the cutoff used, the time, ids requeued, ids quarantined, claims that still qualify,
 --        claims without a lease, index entries repaired, whether upkeep is left (0|1),
 --        whether the outbox holds anything (0|1), due messages moved, whether the queue has
---        ordering keys (0|1), and how many stranded ones it freed
+--        ordering keys (0|1), how many stranded ones it freed, and whether it has completed the
+--        index (0|1)
 -- Cost   O(limit), bounded
 -- Repeat safe: it takes the next ones
 local bounds = require("lib.bounds")
@@ -129,7 +130,7 @@ history("reclaimed", leased, mode == "forced" and "forced by " .. operator or "i
 history("reclaimed", unleased_claims, "it had no lease, and was taken back by " .. operator)
 local has_due = promoted > 0
   and redis.call("ZCOUNT", keys.delayed, "-inf", clock.digits(cutoff)) > 0
-local has_upkeep, freed_keys = upkeep(settings, operator)
+local has_upkeep, freed_keys, has_migrated = upkeep(settings, operator)
 has_upkeep = has_upkeep or has_due
 
 for _ = 1, broken do
@@ -140,5 +141,5 @@ return {
   cutoff, clock.ms, requeued, quarantined, expired + unleased + repair.total(),
   redis.call("ZCOUNT", keys.leases, "+inf", "+inf"), repaired, has_upkeep and 1 or 0,
   redis.call("TYPE", keys.outbox).ok == "hash" and 1 or 0, promoted,
-  queue.orders and 1 or 0, freed_keys,
+  queue.orders and 1 or 0, freed_keys, has_migrated and 1 or 0,
 }

@@ -63,9 +63,7 @@ if queue.orders then
   leave.run(found, wants_more, name)
 end
 if part == "pending" then
-  local front_window = require("lib.front_window")
   local positions = require("lib.positions")
-  front_window.forget()
   positions.prune_gaps()
 end
 local forgotten = 0

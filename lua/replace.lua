@@ -2,8 +2,8 @@
 --
 -- KEYS   the queue's
 -- ARGV   the first six of publish.lua; the operator; whether the caller has scanned pending for the
---        first message (0|1), and the envelope that it found ("" for none); then the messages, as
---        for publish.lua
+--        first message (0|1), that id's record before the scan, and the envelope that the scan
+--        found (each "" for none); then the messages, as for publish.lua
 -- Reply  as publish.lua, with "replaced" or "conflict" and the state that the id's message was in.
 --        The caller may also be asked to "scan" for the next message
 -- Cost   O(batch), bounded, and for a pending message the walk to it from the nearer end
@@ -15,20 +15,20 @@ local index = require("lib.index")
 local index_record = require("lib.index_record")
 local lists = require("lib.lists")
 local lookup = require("lib.lookup")
+local outcomes = require("lib.outcomes")
 local places = require("lib.places")
 local policy = require("lib.policy")
 local publish = require("lib.publish")
 local queue = require("lib.queue")
 local replace = require("lib.replace")
 
-local FIRST = 10
+local FIRST = 11
 
 local keys = queue.keys
-local name, was_scanned, scanned = ARGV[1], ARGV[8] == "1", ARGV[9]
+local name, was_scanned, scanned_record, scanned = ARGV[1], ARGV[8] == "1", ARGV[9], ARGV[10]
 local terms = {
   priority = ARGV[2] == "1",
   due = math.max(clock.ms + tonumber(ARGV[3]), tonumber(ARGV[4])),
-  track = ARGV[5] == "1",
   has_keys = ARGV[6] == "1",
   operator = ARGV[7],
 }
@@ -45,13 +45,16 @@ local handled, request, others, bytes = 0, "", {}, 0
 for i = FIRST, #ARGV, 3 do
   local id, members = ARGV[i], ARGV[i + 2]
   local stored = redis.call("HGET", keys.ids, id)
-  local found, _, is_unlocated = lookup.find(id, stored)
-  if is_unlocated and not (was_scanned and i == FIRST) then
-    request = "scan"
-    break
-  elseif is_unlocated and scanned ~= "" and #found == 0 then
-    local depth = lists.locate(keys.pending, scanned, -1)
-    found[1] = depth and places.waiting("pending", depth, scanned)
+  local found, scan, is_unlocated = lookup.find(id, stored)
+  local is_worth_a_scan = scan and redis.call("LLEN", keys.pending) <= bounds.COUNT
+  if #found == 0 and (is_unlocated or is_worth_a_scan) then
+    local is_scan_valid = was_scanned and i == FIRST and scanned_record == (stored or "")
+    local depth = is_scan_valid and scanned ~= "" and lists.locate(keys.pending, scanned, -1)
+    if not (depth or is_scan_valid and scanned == "") then
+      request = "scan"
+      break
+    end
+    found[1] = depth and places.waiting("pending", depth, scanned) or nil
   end
 
   local function envelope_from(timestamp)
@@ -60,6 +63,9 @@ for i = FIRST, #ARGV, 3 do
   end
   local text = envelope_from(clock.seconds)
   local head = publish.fingerprint(ARGV[i + 1], text) .. " " .. clock.now
+  -- Whether the earlier message has just ended must not decide whether this one has a result.
+  terms.track = ARGV[5] == "1" or queue.tracks
+    and (outcomes.read(id) ~= nil or (stored or ""):find("\n=done tracked$") ~= nil)
   if #found == 0 then
     ids.clear_places(id, index_record.parse(stored))
     publish.enqueue({ { id = id, envelope = text, head = head } }, terms)

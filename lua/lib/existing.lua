@@ -24,10 +24,14 @@ existing.STATES = {
 
 -- Reading a message is costly, so the record is trusted unless there is a reason to `doubt` it.
 local function is_there(id, place, doubt)
-  if doubt and place.part ~= "pending" then
-    queue.need("claims", "failed", "quarantine")
-  elseif place.part == "pending" then
+  if place.part == "pending" then
     doubt = front_window.is_past(id, tonumber(place.handle) or 0) and index.is_complete()
+  elseif place.part == "claimed" or place.part == "delayed" then
+    local part = place.part == "claimed" and "claims" or "waiting"
+    queue.need(part)
+    return redis.call("HEXISTS", keys[part], place.handle) == 1
+  elseif doubt then
+    queue.need("failed", "quarantine")
   end
   return not doubt or lookup.at(id, place) ~= nil
 end

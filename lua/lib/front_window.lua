@@ -45,6 +45,13 @@ function front_window.read()
   return window
 end
 
+-- This script has overwritten an entry.
+function front_window.replace(id, old, new)
+  for _, entry in ipairs(window and window.by_id[id] or {}) do
+    entry.envelope = entry.envelope == old and new or entry.envelope
+  end
+end
+
 function front_window.forget()
   window = nil
 end

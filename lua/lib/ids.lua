@@ -28,21 +28,26 @@ function ids.has_place(stored)
   return stored:find("\n[^=]") ~= nil
 end
 
--- Returns a function that tells if another client has taken the message with a number: so many
--- messages were pushed after it that they fill the list. It needs no more rights than a producer's.
+-- Returns a function that tells if another client has taken the message with an id and a number: so
+-- many messages were pushed after it that they fill the list. That much needs only a producer's
+-- rights. A caller who may read the list also checks its front, in case `gaps` was lost.
 local function judge_by_length(length)
+  local front_window = require("lib.front_window")
+  local is_allowed = require("lib.is_allowed")
   local positions = require("lib.positions")
   local back, front = positions.counter(index.BACK), positions.counter(index.FRONT)
   local was_empty = length == index.drawn_back + index.drawn_front
-  local is_renumbering = (redis.call("HGET", keys.ids, queue.INDEXED) or ""):find("^pending")
-  local may_count = positions.may_count()
-  return function(number)
+  local may_count = not positions.is_renumbering() and positions.may_count()
+  local may_read = is_allowed("LLEN", keys.pending) and is_allowed("LINDEX", keys.pending, "0")
+  front_window.forget()
+  return function(id, number)
     if positions.is_front(number) then
       return was_empty and index.FIRST_FRONT - number <= front - index.drawn_front
-    elseif was_empty or is_renumbering then
-      return was_empty and number <= back - index.drawn_back
+    elseif was_empty then
+      return number <= back - index.drawn_back
     end
     return may_count and positions.between(number, back) >= length
+      and (not may_read or front_window.is_past(id, number) or not front_window.read().first_number)
   end
 end
 
@@ -55,14 +60,17 @@ function ids.prune(retention, count, length)
     return false
   end
   local scan = require("lib.scan")
-  local expired, taken, seen = {}, {}, {}
+  local expired, taken, seen, is_complete = {}, {}, {}, index.is_complete()
   local has_wrapped = scan("ids", count, count, function(id, stored)
     if not ids.has_place(stored) then
-      expired[#expired + 1] = id:byte() ~= 0 and ids.is_expired(stored, retention) and id or nil
+      -- Until the migration ends, a record of format 1 or 2 may be that of a live message.
+      local has_ended = is_complete or stored:find("\n", 1, true)
+      expired[#expired + 1] = has_ended and id:byte() ~= 0 and ids.is_expired(stored, retention)
+        and id or nil
     elseif is_taken and not seen[id] and #taken < bounds.COUNT then
       local index_record = require("lib.index_record")
       local number = index_record.first_number(index_record.parse(stored))
-      taken[#taken + 1], seen[id] = number and is_taken(number) and id or nil, true
+      taken[#taken + 1], seen[id] = number and is_taken(id, number) and id or nil, true
     end
   end)
   bounds.call("HDEL", keys.ids, expired)

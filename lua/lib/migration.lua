@@ -8,9 +8,7 @@ local envelope = require("lib.envelope")
 local index = require("lib.index")
 local index_record = require("lib.index_record")
 local is_allowed = require("lib.is_allowed")
-local lists = require("lib.lists")
 local parked = require("lib.parked")
-local positions = require("lib.positions")
 local queue = require("lib.queue")
 
 local keys = queue.keys
@@ -22,51 +20,6 @@ local NEXT_PART = {
   pending = "claimed", claimed = "delayed", delayed = "followers", followers = "failed",
   failed = "quarantine", quarantine = "all",
 }
-
--- A worker's least rights lack LRANGE, so that worker reads one entry at a time, and fewer of them.
-local function read_towards_front(depth, count, length)
-  if depth >= 0 and is_allowed("LRANGE", keys.pending, "1", "0") then
-    return lists.read(keys.pending, depth, count, -1)
-  end
-  local entries = {}
-  while #entries < math.min(count, depth + 1) and (#entries == 0 or not lists.is_spent()) do
-    entries[#entries + 1] = lists.entry(keys.pending, depth - #entries, length)
-  end
-  return entries
-end
-
--- Numbers the whole list anew, from its back to its front, with a range that the first step
--- reserves. The cursor is the next number, the number below that range, and the last id so far.
-local function number_pending(cursor)
-  local length = redis.call("LLEN", keys.pending)
-  local number, floor, last_id = cursor:match("^(%d+) (%d+) (.*)$")
-  local depth, is_guess = length - 1, false
-  if number then
-    number, floor = tonumber(number), tonumber(floor)
-    local last_depth = positions.find(last_id, number + 1)
-    is_guess = not last_depth -- that message has left, or is unreadable
-    depth = last_depth and last_depth - 1 or length - 1 - positions.behind(number)
-  else
-    number = index.count(index.BACK, length) or 0
-    floor = number - length
-  end
-  local entries = read_towards_front(depth, math.min(STEP, number - floor), length)
-  local first, new, renumbered = number, { ids = {}, numbers = {} }, { ids = {}, numbers = {} }
-  for _, text in ipairs(entries) do
-    local id = envelope.read(text)
-    local old = positions.number_of(id)
-    if not (is_guess and old and old > number) then
-      local batch = old and old <= floor and renumbered or new
-      table.insert(batch.ids, id or "")
-      table.insert(batch.numbers, number)
-      number, last_id = number - 1, id or ""
-    end
-  end
-  index.move(renumbered.ids, "pending", nil, "pending", renumbered.numbers)
-  index.move(new.ids, nil, nil, "pending", new.numbers)
-  local has_more = number < first and number > floor and #entries <= depth
-  return has_more and number .. " " .. floor .. " " .. last_id
-end
 
 local function add_if_missing(part, handle, id)
   for _, place in ipairs(index_record.parse(redis.call("HGET", keys.ids, id or "")).places) do
@@ -129,7 +82,8 @@ function migration.step()
     if is_empty then
       cursor = false
     elseif part == "pending" then
-      cursor = number_pending(cursor)
+      local renumber = require("lib.renumber")
+      cursor = renumber(cursor, STEP)
     elseif HASHES[part] then
       cursor = index_hash(part, cursor)
     elseif is_allowed("XRANGE", key, "0-1", "0-1") then

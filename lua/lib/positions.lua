@@ -53,19 +53,32 @@ function positions.add_gaps(numbers)
   pcall(bounds.call, "ZADD", gaps, scored) -- without its gaps, a lookup scans
 end
 
--- Forgets gaps that consumers have passed. Returns whether more such gaps are left.
+-- While the migration numbers the list, the numbers do not yet tell how many messages there are.
+function positions.is_renumbering()
+  return (redis.call("HGET", keys.ids, queue.INDEXED) or ""):find("^pending") ~= nil
+end
+
+-- Forgets gaps that consumers have passed: so many messages were pushed after such a gap that they
+-- fill the list. Returns whether more such gaps may be left.
 function positions.prune_gaps()
-  if not has_gaps() then
+  if not has_gaps() or positions.is_renumbering() then
     return false
   end
-  local front_window = require("lib.front_window")
-  local window = front_window.read()
-  local first = window.first_number or window.has_all and "+inf"
-  local passed = first and redis.call("ZCOUNT", gaps, "-inf", first) or 0
-  if passed > 0 then
-    redis.call("ZREMRANGEBYRANK", gaps, 0, math.min(passed, 2 * bounds.COUNT) - 1)
+  local length = redis.call("LLEN", keys.pending)
+  local passed, most = 0, math.min(redis.call("ZCARD", gaps), 2 * bounds.COUNT)
+  while passed < most do
+    local middle = math.ceil((passed + most) / 2)
+    local gap = tonumber(redis.call("ZRANGE", gaps, middle - 1, middle - 1)[1]) or 0
+    if positions.behind(gap) >= length then
+      passed = middle
+    else
+      most = middle - 1
+    end
   end
-  return passed > 2 * bounds.COUNT
+  if passed > 0 then
+    redis.call("ZREMRANGEBYRANK", gaps, 0, passed - 1)
+  end
+  return passed == 2 * bounds.COUNT
 end
 
 -- The number of the entry with this id, or nil if that entry is another client's.

@@ -8,6 +8,7 @@ local enqueue = require("lib.enqueue")
 local envelope = require("lib.envelope")
 local existing = require("lib.existing")
 local features = require("lib.features")
+local front_window = require("lib.front_window")
 local history = require("lib.history")
 local index = require("lib.index")
 local is_allowed = require("lib.is_allowed")
@@ -25,6 +26,7 @@ local replace = {}
 -- A command that an ACL refused midway would leave a message in two places. So a replace first asks
 -- for each command that a producer's least rights lack.
 function replace.check_rights()
+  local missing = {}
   for _, command in ipairs({
     { "LSET", keys.woken, "9", "" }, { "LREM", keys.woken, "1", "none" }, { "LLEN", keys.woken },
     { "LINDEX", keys.woken, "0" }, { "LPOS", keys.woken, "none" }, { "ZREM", keys.delayed, "" },
@@ -32,10 +34,11 @@ function replace.check_rights()
     { "HEXISTS", keys.claims, "" }, { "XRANGE", keys.failed, "0-1", "0-1" },
     { "XDEL", keys.failed, "0-0" },
   }) do
-    if not is_allowed(unpack(command)) then
-      queue.refuse("this user may not run " .. command[1] .. ", which a replace needs. "
-        .. "Nothing was changed. Add that right to its ACL.")
-    end
+    missing[#missing + 1] = not is_allowed(unpack(command)) and command[1] or nil
+  end
+  if #missing > 0 then
+    queue.refuse("this user may not run " .. table.concat(missing, ", ") .. ", which a replace "
+      .. "needs. Nothing was changed. qctl's docs/connections.md has the rights to add.")
   end
 end
 
@@ -60,11 +63,13 @@ local function store(message, text, terms)
     queue.count("retried", 1)
     history("retried", { message }, "replaced by a publish", terms.operator)
   else
-    message.envelope = with_marks_of(message.envelope, text, part == "delayed" and due == 0)
+    local old = message.envelope
+    message.envelope = with_marks_of(old, text, part == "delayed" and due == 0)
     if part == "followers" then
       order.rewrite(message, due, terms.priority)
     elseif part == "pending" and due == 0 then
       redis.call("LSET", keys.pending, -message.handle - 1, message.envelope)
+      front_window.replace(message.id, old, message.envelope)
     else
       enqueue(message, due, terms.priority)
       places.remove(part, { message })
@@ -90,7 +95,7 @@ function replace.run(found, envelope_from, head, terms)
     features.enable(queue, "order")
   end
   store(message, text, terms)
-  queue.count("edited", message.is_parked and 0 or 1)
+  queue.count("edited", 1)
   if terms.track and not outcomes.read(message.id) then
     outcomes.begin(message.id, true)
   end

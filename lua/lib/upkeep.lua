@@ -16,14 +16,15 @@ local function record_sweep(operator)
   end
 end
 
--- Returns whether more may be left to do, and how many stranded keys it freed.
+-- Returns whether more may be left to do, how many stranded keys it freed, and whether it has
+-- completed the index.
 return function(settings, operator)
-  local has_more, freed_keys = false, 0
+  local has_more, freed_keys, has_migrated = false, 0, false
   if not index.is_complete() then
     local migration = require("lib.migration")
     has_more = migration.step()
+    has_migrated = index.is_complete()
   end
-  -- While the migration goes on, a record that names no place may be that of a live message.
   has_more = has_more
     or ids.prune(settings.id_retention, 500, redis.call("LLEN", queue.keys.pending))
   has_more = positions.prune_gaps() or has_more
@@ -40,5 +41,5 @@ return function(settings, operator)
     freed_keys = stranded.sweep()
   end
   record_sweep(operator)
-  return has_more, freed_keys
+  return has_more, freed_keys, has_migrated
 end

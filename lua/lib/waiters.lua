@@ -14,6 +14,9 @@ local waiters = {}
 local KEEP_MS = 60000
 
 function waiters.wake(ids, ending)
+  if not (is_allowed("ZSCORE", waits, "") and is_allowed("PEXPIRE", endings, "60000")) then
+    return -- a producer has noticed that another client took these messages
+  end
   for _, id in ipairs(ids) do
     if redis.call("ZSCORE", waits, id) then
       redis.pcall("XADD", endings, "MAXLEN", "~", 1000, "*", "id", id, "ending", ending)

@@ -50,7 +50,7 @@ async def wait(store: Store, id: str, seconds: float) -> Story:
                 visited.add(story.moved_to)
                 continue
         if (left := give_up - time.monotonic()) <= 0:
-            raise TimedOut(f"{id} has not ended in time", "It may still be done.")
+            raise TimedOut(f"{id} has not ended in time", "It may still finish.")
         if watch.will_be_woken and watch.wakeup.is_listening:
             with suppress(Unavailable):  # the next look judges an outage
                 await watch.wakeup.wait(min(_LOOK_EVERY, left))
@@ -82,7 +82,8 @@ class _Watch:
         self._had_record |= bool(kept.record.places or kept.outcome)
         if story and story.moved_to:
             try:  # its mover may have died, and this queue may have no sweeps
-                await outbox.relay(self._store, story.moved_to)
+                if await self._store.ask("HGET", self._store.keys.part("outbox"), "last"):
+                    await outbox.relay(self._store, story.moved_to)
             except QctlError:
                 self.will_be_woken = False
                 return None
@@ -95,11 +96,8 @@ class _Watch:
             return of_kept(self._store, self._id, kept)
         if letters and not (can_run or kept.may_read_messages):  # so it cannot tell the reason
             return Story(self._store.name, self._id, _SET_ASIDE[b"f" not in letters].value)
-        # Another client can take a message only from pending, and only a search shows that.
+        # Only a search shows that another client has taken a message, or that its key was lost.
         if (can_run or state == "open") and not kept.may_read_messages:
-            return None
-        if can_run and b"p" not in letters:
-            self._was_live = True
             return None
         is_unchanged = (kept.record, kept.outcome) == self._last
         if (can_run or (is_unchanged and not self.wakeup.ending)) and (
@@ -115,7 +113,12 @@ class _Watch:
     async def _search(self, kept: Kept) -> Story | None:
         was_live, story = self._was_live, None
         try:
-            story = await status(self._store, self._id)
+            if kept.may_read_messages:
+                story = await status(self._store, self._id)
+            elif kept.record.head or kept.outcome:
+                story = of_kept(self._store, self._id, kept)
+            else:
+                raise NotFound(f"{self._store.name} knows no message with id {self._id}")
         except NotFound:
             if not (was_live or self._had_record):
                 raise
@@ -159,7 +162,7 @@ def _ended(story: Story) -> Story:
         if end == "gone":
             raise NotFound(
                 f"{story.id} has left {story.queue}, and how it ended is not known",
-                "Another client may have taken it. Or it had no id, or ended in an older format.",
+                "Another client took it, it had no id, or it ended before the queue was migrated.",
             )
         why = f": {reasons.summary(story.reason)}" if story.reason else ""
         raise NotDone(f"{story.id} {'has' if end == 'failed' else 'was'} {end}{why}")

@@ -65,7 +65,7 @@ class Batch:
         self._sent: Link | None = None
         self._repeat = _REPEAT_A_REPLACE if terms.replace else _REPEAT_WITH_IDS
         self._can_migrate = True
-        self._scanned: dict[str, bytes] = {}  # the pending envelope of each id, or b"" for none
+        self._scanned: dict[str, tuple[bytes, bytes]] = {}  # each id's record and pending envelope
         self._messages: list[Argument] = []  # three for each
 
     def add(self, members: bytes, digest: bytes, id: str | None, key: str | None) -> bool:
@@ -90,7 +90,7 @@ class Batch:
     async def receive(self) -> dict[int, Published]:
         """The result of each message that was not enqueued, by its position. Sends if need be."""
         others: dict[int, Published] = {}
-        done, sent = 0, self._sent
+        done, scans, sent = 0, 0, self._sent
         while done < len(self.ids):  # a script may stop early
             handled, request, flat = await self._store.run(self._call(done), self._repeat, sent)
             for at, status, state in zip(flat[::3], flat[1::3], flat[2::3], strict=True):
@@ -99,10 +99,9 @@ class Batch:
             done, sent = done + handled, None
             if request == b"migrate":
                 await self._migrate()
-            elif request == b"scan" and self.ids[done] not in self._scanned:
-                await self._scan(self.ids[done:])
-            for id in self.ids[done - handled : done] if self._scanned else ():
-                self._scanned.pop(id, None)
+            elif request == b"scan" and not (handled and self.ids[done] in self._scanned):
+                scans = 1 if handled else scans + 1
+                await self._scan(self.ids[done:], scans)
         return others
 
     async def _migrate(self) -> None:
@@ -118,14 +117,18 @@ class Batch:
         with suppress(*([] if self._terms.replace else [Refused])):  # as on a full server
             await migrate(self._store)
 
-    async def _scan(self, ids: list[str]) -> None:
+    async def _scan(self, ids: list[str], number: int) -> None:
         """For pending messages that the index cannot lead to among other clients' entries."""
         from qctl.ops import lookup
 
-        self._scanned = dict.fromkeys(ids, b"")
-        for entry in await lookup.find(self._store, set(ids), envelopes=False):
-            if entry.message.state == "pending":
-                self._scanned[entry.message.id or ""] = entry.envelope
+        store = self._store
+        if number > lookup.ROUNDS:
+            raise lookup.TooFast(store, {ids[0]})
+        records = await store.ask("HMGET", store.keys.part("ids"), *(id.encode() for id in ids))
+        found = await lookup.find(store, set(ids), envelopes=False)
+        pending = {e.message.id: e.envelope for e in found if e.message.state == "pending"}
+        pairs = zip(ids, records, strict=True)
+        self._scanned = {id: (record or b"", pending.get(id, b"")) for id, record in pairs}
 
     def _call(self, first: int) -> Call:
         name = json.dumps(self._store.name, ensure_ascii=False)
@@ -135,7 +138,7 @@ class Batch:
             from qctl.ops.actors import operator
 
             scanned = self._scanned.get(self.ids[first])
-            arguments += (operator(), int(scanned is not None), scanned or b"")
+            arguments += (operator(), int(scanned is not None), *(scanned or (b"", b"")))
         else:
             arguments.append(int(self._can_migrate))
         arguments += self._messages[3 * first :]

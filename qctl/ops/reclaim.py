@@ -26,6 +26,7 @@ class Reclaimed:
     Only a reclaim lists the `ids` that it requeued. `repaired` counts index entries that were
     rebuilt after a key was lost, `moved` the messages that it delivered from the outbox,
     `promoted` the delayed ones that were due, and `freed_keys` the keys that were stranded.
+    With `migrated`, it has completed the index of a queue that had an older format.
     """
 
     reclaimed: int = 0
@@ -37,6 +38,7 @@ class Reclaimed:
     moved: int = 0
     promoted: int = 0
     freed_keys: int = 0
+    migrated: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Sweep(NamedTuple):
     promoted: int
     has_keys: int
     freed_keys: int
+    has_migrated: int
 
 
 async def sweep(
@@ -111,6 +114,7 @@ async def reclaim(store: Store, limit: int, choice: Choice, dry_run: bool) -> Re
         done.repaired,
         promoted=done.promoted,
         freed_keys=done.freed_keys,
+        migrated=bool(done.has_migrated),
     )
     try:
         return replace(result, moved=sum(await outbox.relay(store))) if done.has_outbox else result
@@ -152,6 +156,7 @@ class _Drain:
             repaired=self.result.repaired + done.repaired,
             promoted=self.result.promoted + done.promoted,
             freed_keys=self.result.freed_keys + done.freed_keys,
+            migrated=self.result.migrated or bool(done.has_migrated),
         )
         self.done = self._left <= 0 or not (done.remaining or done.has_upkeep)
         if self.done and done.has_keys:
@@ -224,7 +229,7 @@ async def _qualifying(
 
 
 async def _preview(store: Store, limit: float, choice: Choice, with_ids: bool = False) -> Reclaimed:
-    max_attempts, counts = (await config(store)).max_attempts, await summary(store)
+    policy, counts = await config(store), await summary(store)
     unleased = counts.unleased
     ids: list[str] = []
     requeued = quarantined = remaining = 0
@@ -233,7 +238,7 @@ async def _preview(store: Store, limit: float, choice: Choice, with_ids: bool = 
         remaining += len(rows) - room
         for _, deadline, id, attempt, _, _, size, _, is_replaced in rows[:room]:
             unleased -= float(deadline) == math.inf
-            if (attempt >= max_attempts and not is_replaced) or not size:
+            if (attempt >= policy.max_attempts and not is_replaced) or not size:
                 quarantined += 1
             else:
                 requeued += 1
@@ -248,4 +253,5 @@ async def _preview(store: Store, limit: float, choice: Choice, with_ids: bool = 
         counts.moving,
         counts.due,
         counts.stranded_keys,
+        not policy.indexed,
     )

@@ -136,7 +136,7 @@ def test_a_full_server_refuses_only_publishing(rig, name):
     before = rig.snapshot()
     full = rig.sibling(f"{rig.name} 2") if name == "hand on" else rig
     rig.cleanup.callback(servers.fill_memory(full.redis))
-    if name in ("publish", "delay", "key", "hand on"):
+    if name in ("publish", "delay", "key", "hand on", "replace"):
         with pytest.raises(Refused, match="out of memory"):
             OPERATIONS[name](rig.queue, claim)
         assert rig.snapshot() == before

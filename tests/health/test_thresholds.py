@@ -74,7 +74,7 @@ def test_stored_thresholds_travel_with_an_export(solo):
     copy.config(min_workers=1)
     copy.import_(io.BytesIO(file.getvalue()))
     assert copy.config().thresholds == stored | {"min_workers": "1"}
-    assert json.loads(file.getvalue().splitlines()[0])["version"] == solo.queue.config().format == 1
+    assert json.loads(file.getvalue().splitlines()[0])["version"] == solo.queue.config().format == 3
 
 
 def test_each_stored_threshold_reads_back_under_its_own_name(solo):

@@ -85,15 +85,46 @@ def test_the_queue_is_in_use_between_any_two_steps(solo, seed):
     assert steps > 8 and queue.config().indexed  # the index is checked when the test ends
 
 
-def test_pushes_of_other_clients_during_the_migration_hide_nothing(solo):
-    solo.fill(range(2000))
+def push_many(rig):
+    rig.push(*(envelope(f"php-{n}") for n in range(1100)))
+
+
+MEANWHILE = {
+    "many pushes": push_many,
+    "removals at the cursor": lambda rig: rig.queue.cancel(*map(str, range(2490, 2520))),
+    "removal of all that is numbered": lambda rig: rig.queue.cancel(*map(str, range(2500, 3000))),
+    "a push and its removal": lambda rig: (
+        push_many(rig),
+        [step(rig) for _ in range(4)],
+        rig.queue.cancel("php-5"),
+    ),
+    "pops past the cursor": lambda rig: rig.redis.rpop(rig.keys["pending"], 2600),
+}
+
+
+@pytest.mark.parametrize("meanwhile", MEANWHILE.values(), ids=MEANWHILE)
+def test_each_pending_message_gets_one_number_whatever_happens_after_a_step(solo, meanwhile):
+    solo.fill(range(1000))
+    solo.push(*[b"unreadable"] * 600)
+    solo.fill(range(1000, 3000))
+    solo.foreign = None
     as_format_1(solo)
-    for n in range(100):
-        solo.push(*(envelope(f"php{n}.{m}") for m in range(3)))
-        if not step(solo):
-            break
-    ids = solo.ids()
-    assert len(list(solo.queue.messages(ids=ids))) == len(ids)
+    step(solo)
+    meanwhile(solo)
+    assert solo.queue.drain().migrated
+    records = solo.records()
+    places = [records[id.encode()].split(b"\n")[1:] for id in solo.ids() if id and id.isdigit()]
+    numbers = [int(place[1:]) for (place,) in places]
+    assert numbers == sorted(numbers) and len(numbers) > 300
+
+
+def test_no_id_of_a_waiting_message_is_pruned_before_the_migration_has_ended(solo):
+    solo.queue.config(id_retention=60)
+    solo.fill("a")
+    solo.age_ids()
+    as_format_1(solo)
+    solo.fill("b")
+    assert solo.queue.publish({"n": "a"}, id="a").status == "existing"
 
 
 def test_a_publish_that_needs_the_index_migrates_first(rig):

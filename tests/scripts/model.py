@@ -138,7 +138,7 @@ class Model:
         return None, None
 
     def replace(self, state, old, new):
-        self.counters["retried" if state in PARKED else "edited"] += 1
+        self.counters.update(["edited", "retried"] if state in PARKED else ["edited"])
         if state == "claimed":
             (receipt,) = (r for r, each in self.claimed.items() if each.id == old.id)
             self.claimed[receipt] = replace(old, payload=new.payload, follow_up=new)

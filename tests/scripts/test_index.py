@@ -207,3 +207,27 @@ def test_an_ack_that_overrides_a_cancel_is_done_unless_a_wait_was_told(solo):
         "cancelled",
     ]
     assert states(solo, "ab") == ["done", "cancelled"]
+
+
+@pytest.mark.parametrize("harm", ["a copy at the front", "lost gaps"])
+def test_no_message_that_still_waits_is_recorded_as_gone(solo, harm):
+    solo.foreign, solo.is_broken = None, True
+    solo.fill(range(2400))
+    solo.queue.cancel(*map(str, range(1100, 2200)))
+    if harm == "lost gaps":
+        solo.redis.delete(solo.keys["gaps"])
+    else:
+        solo.redis.rpush(solo.keys["pending"], envelope("2300"))
+        solo.queue.drain()
+    solo.redis.rpop(solo.keys["pending"], 2)
+    solo.queue.drain()
+    gone = {id for id, record in solo.records().items() if record.endswith(b"=gone")}
+    assert gone <= {b"0", b"1"}
+
+
+def test_a_claim_that_was_lost_with_its_key_is_gone(solo):
+    solo.claimed("a")
+    solo.redis.delete(solo.keys["claims"])
+    solo.queue.drain()
+    assert (states(solo, "a"), solo.queue.publish({"n": "a"}, id="a").state) == (["gone"], "gone")
+    solo.run("wait", "a", code=3)

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from qctl import ClaimLost, Conflict, InvalidInput, OutcomeUnknown, Refused
-from qctl.ops import backup
+from qctl.ops import backup, lookup
 from tests.support import servers
 from tests.support.docs import acl_rules, section
 from tests.support.rig import Rig, envelope
@@ -199,7 +199,7 @@ def test_a_full_server_or_too_few_rights_refuse_it_whole(box):
         rig.fill("a", delay=3600)
         before = rig.snapshot()
         producer = rig.connect(server.url.replace("//", "//producer:PASSWORD@"))
-        with pytest.raises(Refused, match="may not run LSET"):
+        with pytest.raises(Refused, match="may not run LSET, LREM"):
             producer.publish("new", id="a", replace=True)
         lift = servers.fill_memory(rig.redis)
         with pytest.raises(Refused, match="memory"):
@@ -212,3 +212,42 @@ def test_a_full_server_or_too_few_rights_refuse_it_whole(box):
         rig.queue.reject(*rig.queue.claim())
         assert producer.publish("newer", id="a", replace=True).state == "failed"
         assert producer.publish("later", id="a", replace=True, delay=60).state == "pending"
+
+
+@pytest.mark.parametrize("is_foreign", [False, True])
+def test_one_batch_with_an_id_twice_leaves_one_message_among_other_clients_entries(
+    solo, is_foreign
+):
+    solo.push(envelope("x")) if is_foreign else solo.fill("x")
+    solo.push(*(envelope(f"php-{n}") for n in range(100)))
+    solo.queue.publish_many([("x", "first"), ("x", "second")], replace=True)
+    assert [payload for id, payload, _ in runs(solo) if id == "x"] == [b"second"]
+
+
+def test_a_replace_that_comes_during_the_scan_of_another_leaves_one_message(solo, monkeypatch):
+    async def find_then_replace(*arguments, **options):
+        found = await find(*arguments, **options)
+        if payloads:
+            other.publish(payloads.pop(), id="x", replace=True)
+        return found
+
+    solo.push(*(envelope(f"before-{n}") for n in range(1500)))
+    solo.fill("x")
+    solo.push(*(envelope(f"after-{n}") for n in range(700)))
+    find, other, payloads = lookup.find, solo.connect(), ["earlier"]
+    monkeypatch.setattr(lookup, "find", find_then_replace)
+    assert replace(solo, "x", "later") == ("replaced", "pending")
+    assert [payload for id, payload, _ in runs(solo) if id == "x"] == [b"later"]
+
+
+def test_it_finds_another_clients_entry_in_a_short_list_of_large_ones(solo):
+    solo.push(*(envelope(f"php-{n}", ["x" * 4000]) for n in range(400)))
+    assert replace(solo, "php-390", "new") == ("replaced", "pending")
+
+
+def test_a_tracked_id_stays_tracked_after_its_end(solo):
+    solo.fill("a", track=True)
+    solo.consume()
+    replace(solo, "a", "new")
+    solo.queue.ack(*solo.queue.claim(), result="second")
+    assert solo.queue.wait("a").result == b"second"

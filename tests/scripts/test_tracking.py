@@ -144,7 +144,7 @@ def test_a_tracked_queue_covers_what_was_there_and_what_php_pushes(rig):
     rig.consume()
     rig.run("config", "--no-track")
     finish(rig, "b", track=False)
-    assert [rig.queue.status(id).state for id in "apb"] == ["done", "done", "gone"]
+    assert [rig.queue.status(id).state for id in "apb"] == ["done"] * 3
 
 
 def test_outcomes_go_by_age(solo):

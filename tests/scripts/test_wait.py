@@ -9,6 +9,7 @@ from qctl.monitor import ending
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
 from tests.support.costs import commands_so_far
+from tests.support.docs import acl_rules
 from tests.support.rig import Rig, envelope
 
 ENDS = {
@@ -85,3 +86,22 @@ def test_on_a_replica_a_wait_polls(box):
         future = pool.submit(rig.connect(replica.url).wait, "a", timeout=100)
         rig.queue.ack(claim)
         assert future.result().state == "done"
+
+
+def test_a_producers_least_rights_give_the_same_answers(box):
+    server = box.server()
+    for rule in acl_rules("connections.md"):
+        server.command(*rule)
+    with Rig(server.url, namespace="qctl") as rig:
+        producer = "-u", server.url.replace("//", "//producer:PASSWORD@")
+        rig.failed("f")
+        rig.fill("mpx")
+        rig.queue.move("other", ids=["m"])
+        rig.sibling("other").consume()
+        for id, code in (("m", 0), ("f", 9), ("unknown", 3), ("p", 10)):
+            rig.run("wait", id, "--for", "0s" if id == "p" else "1m", *producer, code=code)
+        rig.run("wait", "p", "--for", "0s", code=10)  # which asks to be woken
+        rig.redis.rpop(rig.keys["pending"])
+        rig.foreign = None
+        rig.run("publish", "x", *producer)
+        rig.run("wait", "p", *producer, code=3)

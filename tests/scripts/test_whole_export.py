@@ -138,3 +138,20 @@ def test_a_batch_that_arrives_between_the_exports_of_two_queues_is_not_doubled(u
 def test_a_damaged_batch_is_refused(undelivered):
     file = undelivered.run("export").stdout.replace(b'"batch_base64":"', b'"batch_base64":"wcHB')
     assert "damaged" in elsewhere(undelivered)[0].run("import", stdin=file, code=1).err
+
+
+def test_a_message_that_fails_and_is_replaced_meanwhile_is_there_once(solo):
+    solo.fill("x")
+    (pushed,) = solo.redis.lrange(solo.keys["pending"], 0, 0)
+    solo.redis.lset(solo.keys["pending"], 0, pushed.replace(b'"timestamp":', b'"timestamp":1,"t":'))
+    steps = [
+        lambda: solo.queue.reject(*solo.queue.claim()),
+        lambda: solo.queue.publish("new", id="x", replace=True),
+        lambda: solo.queue.claim(),
+    ]
+
+    def once_it_was_met(done, total):
+        while done and steps:
+            steps.pop(0)()
+
+    assert (export(solo.queue, on_progress=once_it_was_met)[1], steps) == (["x"], [])

@@ -73,7 +73,10 @@ def check_index(node, keys, foreign):
     stored = records(node, keys)
     lines = [(id, line) for id, text in stored.items() for line in text.split(b"\n")[1:]]
     places = {(id, line) for id, line in lines if line[:1] not in b"p="}
-    assert places == {(id, place) for id, place in _places_outside_pending(node, keys) if id}
+    actual = {(id, place) for id, place in _places_outside_pending(node, keys) if id}
+    reasons = [fields[b"reason"] for _, fields in node.xrange(keys["quarantine"])]
+    has_lost_bodies = any(reason.startswith(b"broken state") for reason in reasons)
+    assert places >= actual if has_lost_bodies else places == actual
     numbered = sorted((int(line[1:]), id) for id, line in lines if line[:1] == b"p")
     assert len(numbered) == _total([own["listed"]])
     assert sum(text[:1] == b"\n" for text in stored.values()) == _total([own["unnamed"]])

@@ -10,8 +10,8 @@ from qctl.format import keys
 def test_stored_names_never_change():
     parts = ["meta", "ids", "claims", "leases", "settled", "delayed", "waiting", "failed"]
     parts += ["quarantine", "wake", "woken", "journal", "outcomes", "ended", "cancels"]
-    parts += ["tickets", "followers", "blocked", "stats"]
-    parts += ["workers", "reports", "outbox", "arrived"]
+    parts += ["tickets", "followers", "blocked", "stats", "gaps", "waits", "endings"]
+    parts += ["workers", "reports", "outbox", "arrived", "routes", "removals"]
     expected = [
         "qctl.queue.mail",
         *(f"qctl:{p}:{{qctl.queue.mail}}" for p in parts),
@@ -34,5 +34,5 @@ names = st.from_regex(r"[a.:é]{1,3}(\{[a.:]{1,3}\})?[a.:]{0,2}|\{a\}", fullmatc
 def test_every_key_lies_in_one_slot_and_leads_back_to_its_queue(namespace, name):
     found = keys.Keys(namespace, name)
     assert {key_slot(key) for key in found.all} == {found.slot}
-    signs = {*found.all} - {found.part("stats"), found.part("arrived")}
+    signs = {*found.all} - set(map(found.part, ("stats", "arrived", "waits", "endings")))
     assert {keys.pending_key_of(key.decode(), True) for key in signs} == {found.pending.decode()}

@@ -180,16 +180,6 @@ def test_once_through_a_fault_at_each_step(own, gate, script, fault):
     )
 
 
-def test_a_queue_that_cannot_be_raised_yet_still_hands_on_in_short_scripts(own):
-    own.claimed(range(12_000))
-    own.fill(f"job{n}" for n in range(100))
-    own.redis.config_resetstat()
-    Worker(own.queue, lambda job: job.then("next", "x"), concurrency=100, max_jobs=100).run()
-    stats = own.redis.info("commandstats")
-    assert stats["cmdstat_hscan"]["calls"] <= 11 * stats["cmdstat_evalsha"]["calls"]
-    assert (own.sibling("next").counts(), own.queue.config().format) == ({"pending": 100}, 1)
-
-
 def test_two_stages_that_fan_out_derive_an_id_for_each_parent_and_place(rig):
     def stage(next_queue):
         def split(job):

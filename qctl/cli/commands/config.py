@@ -126,7 +126,7 @@ def _show(queue: str, policy: Policy, asked: set[str]) -> None:
     format = {"format": policy.format} if len(fields) > 3 or policy.features else {}
     if not policy.indexed:
         format = {"format": policy.format, "indexed": False}
-        said.append("not yet indexed (drain does that)")
+        said.append(f"not yet indexed (run: {settings.command('drain', queue)})")
     if policy.thresholds:
         fields["thresholds"] = policy.thresholds
         said += (f"{name.replace('_', '-')} {text}" for name, text in policy.thresholds.items())

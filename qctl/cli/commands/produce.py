@@ -26,7 +26,9 @@ def publish(
     ] = None,
     id: Annotated[
         str | None,
-        typer.Option("--id", metavar="ID", help="Enqueue at most once under this id; - is stdin."),
+        typer.Option(
+            "--id", metavar="ID", help="Enqueue once under this id. - reads it from stdin."
+        ),
     ] = None,
     id_from_content: Annotated[
         bool, flag("--id-from-content", "Use a hash of the payload as the id.")

@@ -147,7 +147,9 @@ def _conclude(
         error = outcome if isinstance(outcome, QctlError) else None
         result = outcome.partial if isinstance(outcome, QctlError) else outcome
         attention = bool(result and (result.quarantined or result.remaining or result.freed_keys))
-        has_acted = result and (result.reclaimed or result.repaired or result.moved)
+        has_acted = result and (
+            result.reclaimed or result.repaired or result.moved or result.migrated
+        )
         if result and (
             attention or (result.reclaimed and error) or (not strict and (has_acted or not routine))
         ):
@@ -168,7 +170,7 @@ def _conclude(
 def _show_reclaimed(queue: str, result: Reclaimed, dry_run: bool, with_ids: bool = False) -> None:
     record = {
         "queue": queue,
-        **output.fields_of(result, "repaired", "moved", "promoted", "freed_keys"),
+        **output.fields_of(result, "repaired", "moved", "promoted", "freed_keys", "migrated"),
     }
     if not with_ids:
         del record["ids"]
@@ -179,7 +181,8 @@ def _show_reclaimed(queue: str, result: Reclaimed, dry_run: bool, with_ids: bool
         + (f", {result.repaired:,} repaired after a lost key" if result.repaired else "")
         + (f", {result.moved:,} delivered from the outbox" if result.moved else "")
         + (f", {result.promoted:,} due and now pending" if result.promoted else "")
-        + (f", {counted(result.freed_keys, 'stranded key')} freed" if result.freed_keys else ""),
+        + (f", {counted(result.freed_keys, 'stranded key')} freed" if result.freed_keys else "")
+        + (", migrated to the current format" if result.migrated else ""),
         dry_run,
     )
 

@@ -100,8 +100,8 @@ def wait(
 ) -> None:
     """Wait for a message's end. If the message is tracked, print its result.
 
-    Exits 0 if it is done, 9 if it failed or was removed, 10 if the time ran out, and 11 if it is
-    done but its result was not kept whole.
+    Exits 0 if it is done, 3 if it is unknown, 9 if it failed or was removed, 10 if the time ran
+    out, and 11 if it is done but its result was not kept whole.
 
     Example: qctl wait reports may --for 10m > may.csv
     """

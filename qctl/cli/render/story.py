@@ -62,7 +62,9 @@ def lines(story: Story, now: datetime) -> list[str]:
         cells = {name: cell(message) for name, cell in listing.columns(now).items()}
         facts |= {"claimed": message.receipt and cells["SINCE"], "due": cells["DUE"]}
         facts |= {"lease ends": cells["LEASE ENDS"], "progress": cells["PROGRESS"]}
-        facts["replaced"] = "it runs once more after this claim" if message.replaced else None
+        facts["replaced"] = (
+            "yes: the new payload runs after this claim" if message.replaced else None
+        )
         facts["key"] = cells["KEY"]
         if message.behind and message.key:
             facts["waits for"] = settings.command(
