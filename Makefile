@@ -62,7 +62,7 @@ test-install: .venv/dev server
 .scratch/$(RELEASED)/bin/qctl:
 	$(PYTHON) -m venv --clear .scratch/$(RELEASED)
 	git archive --prefix=qctl/ --output=.scratch/$(RELEASED).tar.gz $(RELEASED)
-	.scratch/$(RELEASED)/bin/pip install --quiet --disable-pip-version-check .scratch/$(RELEASED).tar.gz
+	.scratch/$(RELEASED)/bin/pip install --quiet --disable-pip-version-check '.scratch/$(RELEASED).tar.gz[fast]'
 
 test-peers: .venv/dev server .scratch/peers/bin/celery bench/node_modules
 	QCTL_TEST_PEERS=$(CURDIR)/.scratch/peers/bin/python NODE_PATH=$(CURDIR)/bench/node_modules \

@@ -31,7 +31,9 @@ def drain(queue: qctl.Queue, count: int) -> None:
 
 url, task, number = sys.argv[1:]
 queue = qctl.connect(url, namespace="qctl", timeout=120).queue("jobs")
-globals()[task](qctl.connect(url, namespace="warm-up").queue("jobs"), 0 if task == "drain" else 1)
+warm_up = qctl.connect(url, namespace="warm-up").queue("jobs")
+warm_up.config(max_attempts=10)  # which creates it
+globals()[task](warm_up, 0 if task == "drain" else 1)
 began = time.perf_counter()
 globals()[task](queue, int(number))
 print(time.perf_counter() - began)

@@ -31,7 +31,7 @@ local set_aside, retrying = {}, {}
 local function park(message)
   if message.replacement and not is_unasked then
     local follow_up = require("lib.follow_up")
-    follow_up(message)
+    follow_up.requeue(message)
     retrying[#retrying + 1] = message
     return "retrying"
   end

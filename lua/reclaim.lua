@@ -108,7 +108,7 @@ for i, header in ipairs(claims.headers(receipts)) do
   else
     if claim.replacement then
       local follow_up = require("lib.follow_up")
-      follow_up(claim)
+      follow_up.requeue(claim)
     else
       claim.envelope = ready.after_claim(marks.with_attempts(text, claim.attempt), receipts[i])
       returning[#returning + 1] = claim

@@ -8,8 +8,8 @@ end
 -- Returns the id, the attempts spent and the timestamp, or nil if the text is unreadable. The
 -- fourth result is whether members such as ready_at may follow the payload.
 function envelope.read(text)
-  local id, timestamp = text:match('^{"pid":"([^"]+)","queue":"[^"]*","timestamp":(%d+),"')
-  if id and not id:find("\\", 1, true) then
+  local id, timestamp = text:match('^{"pid":"([^"\\]+)","queue":"[^"]*","timestamp":(%d+),"')
+  if id then
     if text:find('"attempts"', 1, true) then
       local marks = require("lib.marks")
       local _, attempts = marks.split(text)

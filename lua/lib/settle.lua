@@ -29,43 +29,29 @@ local function remember(verb, receipts)
   end
 end
 
--- Reads the claims that were replaced, and cuts `headers` short at the byte bound.
-local function read_replaced(receipts, headers)
-  local replaced, bytes = nil, 0
+-- Returns the ids of the claims that are about to be acked, the claims that were replaced (each by
+-- its position), and their bytes. Cuts `headers` short at the byte bound.
+local function read_acked(receipts, headers)
+  local ids, replaced, bytes, start, after = { nil }, nil, 0, nil, 0
+  local find, sub = string.find, string.sub
   for i = 1, #headers do
+    local header = headers[i]
     if bytes >= bounds.BYTES then
       headers[i] = nil
-    elseif headers[i] and headers[i]:byte() == 43 then -- "+"
-      local claim, text = claims.parse(headers[i]), claims.envelope(receipts[i])
-      if claim and text then
-        claim.part, claim.handle, claim.envelope = "claimed", receipts[i], text
-        queue.need("pending", "delayed", "waiting") -- where its next run may go
-        replaced, bytes = replaced or {}, bytes + #text
-        replaced[receipts[i]] = claim
-      end
-    end
-  end
-  return replaced, bytes
-end
-
--- Ends the messages of acked claims in the index. One that was replaced is queued again instead.
-local function finish(receipts, headers, replaced)
-  local ids, handles, start, again = { nil }, { nil }, nil, 0
-  for i, receipt in ipairs(receipts) do
-    local header = headers[i]
-    if replaced and replaced[receipt] then
+    elseif header and start and find(header, start, 1, true) == 1 then -- as those of one claim do
+      ids[i] = sub(header, after)
+    elseif header and header:byte() ~= 43 then -- "+"
+      start = header:match("^[^\t]*\t[^\t]*\t[^\t]*\t[^\t]*\t")
+      after = start and #start + 1
+      ids[i] = start and sub(header, after) or ""
+    elseif header then
       local follow_up = require("lib.follow_up")
-      follow_up(replaced[receipt], true)
-      again = again + 1
-    else
-      if not (start and header:find(start, 1, true) == 1) then -- one claim's headers begin alike
-        start = header:match("^[^\t]*\t[^\t]*\t[^\t]*\t[^\t]*\t")
-      end
-      ids[#ids + 1], handles[#ids + 1] = start and header:sub(#start + 1) or "", receipt
+      replaced = replaced or {}
+      replaced[i] = follow_up.read(receipts[i], header)
+      ids[i], bytes = "", bytes + #(replaced[i] and replaced[i].envelope or "")
     end
   end
-  index.move(ids, "claimed", handles, "ended", "done")
-  queue.count("published", again)
+  return ids, replaced, bytes
 end
 
 -- Settles each receipt that still holds its claim. `move(claim)` puts the message in its new
@@ -74,9 +60,9 @@ end
 -- the bytes that it moved, how many it settled, and their headers.
 function settle.each(verb, receipts, move)
   local statuses, settled, seen, headers = { nil }, { nil }, {}, claims.headers(receipts)
-  local bytes, passed, replaced, settled_headers = 0, 0, nil, { nil }
+  local bytes, passed, ids, replaced = 0, 0, nil, nil
   if not move then
-    replaced, passed = read_replaced(receipts, headers)
+    ids, replaced, passed = read_acked(receipts, headers)
   end
   if queue.orders and not move then
     local pass_keys = require("lib.pass_keys")
@@ -98,7 +84,11 @@ function settle.each(verb, receipts, move)
         passed = passed + (ticket and order.drop(ticket) or 0)
       end
     elseif not move then
-      status = "acked"
+      status, ids[#settled + 1] = "acked", ids[i] -- so `ids` ends up parallel to `settled`
+      if replaced and replaced[i] then
+        local follow_up = require("lib.follow_up")
+        follow_up.after_ack(replaced[i])
+      end
     else
       local claim, text = claims.parse(header), claims.envelope(receipt)
       if claim and text then
@@ -112,7 +102,6 @@ function settle.each(verb, receipts, move)
     end
     if status then
       statuses[i], seen[receipt], settled[#settled + 1] = status, true, receipt
-      settled_headers[#settled] = header
     end
     if bytes >= bounds.BYTES then
       break
@@ -120,7 +109,8 @@ function settle.each(verb, receipts, move)
   end
   if #settled > 0 then
     if not move then
-      finish(settled, settled_headers, replaced)
+      index.move(#settled == #receipts and ids or { unpack(ids, 1, #settled) }, "claimed", settled,
+        "ended", "done")
     end
     claims.remove(settled)
     remember(verb, settled)

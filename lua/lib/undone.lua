@@ -25,7 +25,7 @@ function undone.reject(receipts, settings, retry, reason)
   local statuses, bytes = settle.each(retry and "retry" or "reject", receipts, function(claim)
     if claim.replacement then
       local follow_up = require("lib.follow_up")
-      follow_up(claim)
+      follow_up.requeue(claim)
       retrying[#retrying + 1] = claim
       return "retrying"
     elseif retry and claim.attempt < settings.max_attempts then
@@ -58,7 +58,7 @@ function undone.release(receipts, delay, front)
   local statuses, bytes = settle.each("release", receipts, function(claim)
     if claim.replacement then
       local follow_up = require("lib.follow_up")
-      follow_up(claim)
+      follow_up.requeue(claim)
     elseif delay > 0 then
       delayed.add(claim, clock.ms + delay, front)
     else

@@ -51,6 +51,7 @@ _usual_tail = re.compile(
     r'(?:,"ready_at":(?:0|[1-9][0-9]*))?(?:,"rejected_attempt":[1-9][0-9]*)?'
     r'(?:,"attempts":(0|[1-9][0-9]{0,8}))?\}'
 ).fullmatch
+_NO_MARKS = _usual_tail("}")  # the usual case, which then needs no matching
 
 
 def parse(data: bytes) -> Envelope:
@@ -59,10 +60,12 @@ def parse(data: bytes) -> Envelope:
         if head := _usual_head(text):
             start = head.end()
             end = _value_at(text, start)[1]
-            if tail := _usual_tail(text, end):
+            rest = text[end:]
+            tail = _NO_MARKS if rest == "}" else _usual_tail(rest)
+            if tail:
                 id, timestamp, key = head.groups()
-                payload = text[start:end].encode()
-                fields = id, int(timestamp), int(tail[1] or 0), "json", payload, key
+                attempts = int(tail[1]) if tail[1] else 0
+                fields = id, int(timestamp), attempts, "json", text[start:end].encode(), key
                 return tuple.__new__(Envelope, fields)  # quicker than its own constructor
         return _parse_any(text)
     except (ValueError, RecursionError) as error:
