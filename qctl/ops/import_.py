@@ -222,6 +222,7 @@ class Importer:
         if not self._census.taken_at:
             await self._census.take()
             self._reached = await self._send("progress", [])
+        await self._census.check(message.id for message in batch.values())
         arguments: list[Argument] = [self._census.taken_at, operator()]
         for number, (_, data, fields) in batch.items():
             found = self._census.match(data, number <= self._reached)

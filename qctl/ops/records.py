@@ -16,19 +16,26 @@ async def of(store: Store, ids: Sequence[str]) -> list[Record]:
     return found
 
 
-async def pages(store: Store) -> AsyncIterator[list[tuple[bytes, Record]]]:
-    """Every id that has a record throughout, with that record. An id may come more than once."""
+async def live(store: Store) -> AsyncIterator[list[tuple[bytes, Record]]]:
+    """Every id that has a live message throughout, with its record. An id may come twice."""
     cursor = b"0"
     while True:
-        command = ("HSCAN", store.keys.part("ids"), cursor, "COUNT", checks.BATCH_COUNT // 2)
-        cursor, flat = await store.ask(*command)
-        pairs = zip(flat[::2], flat[1::2], strict=True)
-        yield [(id, record.parse(r)) for id, r in pairs if not id.startswith(record.OWN_FIELD)]
+        cursor, flat = await store.read("inspect.live_ids", cursor)
+        yield list(zip(flat[::2], map(record.parse, flat[1::2]), strict=True))
         if cursor == b"0":
             return
 
 
 async def published(store: Store, until_ms: int) -> AsyncIterator[list[tuple[bytes, Record]]]:
     """The ids published by then. A later id would stand for a message that is not there."""
-    async for page in pages(store):
-        yield [(id, each) for id, each in page if each.head and each.published_ms <= until_ms]
+    cursor = b"0"
+    while True:
+        command = ("HSCAN", store.keys.part("ids"), cursor, "COUNT", checks.BATCH_COUNT // 2)
+        cursor, flat = await store.ask(*command)
+        yield [
+            (id, each)
+            for id, each in zip(flat[::2], map(record.parse, flat[1::2]), strict=True)
+            if each.head and each.published_ms <= until_ms and not id.startswith(record.OWN_FIELD)
+        ]
+        if cursor == b"0":
+            return

@@ -34,7 +34,8 @@ class WholeWalk:
         self._ids, self._contents, self._unreadable = Seen(), Seen(), Seen()
         self._met_again: set[str] = set()
 
-    async def pages(self) -> AsyncIterator[list[Entry]]:
+    async def pages(self, fetches_missed: bool = True) -> AsyncIterator[list[Entry]]:
+        """Fetching what was missed reads the whole index, with the ids that have ended."""
         store = self._store
         self._started, self._before = await store.now(), await self._marks()
         coverage = await store.read("inspect.coverage")
@@ -42,7 +43,7 @@ class WholeWalk:
         async for page in walks.in_order(store, states, EVERYTHING, envelopes=True):
             yield await self._new_among(page)
         self.is_sure = await self._marks() == self._before
-        if not self.is_sure:
+        if fetches_missed and not self.is_sure:
             async for page in self._missed():
                 yield page
             is_current, is_indexed, _ = coverage
@@ -99,7 +100,7 @@ class WholeWalk:
     async def _missed(self) -> AsyncIterator[list[Entry]]:
         letters = _LETTERS.get(self._state, b"c") if self._state else b"pbdcfq"
         ids, behind = self._met_again, list[Entry]()
-        async for page in records.pages(self._store):
+        async for page in records.live(self._store):
             for id, record in page:
                 places = sum(place[:1] in letters for place in record.places)
                 if places and places > self._ids.count(id):

@@ -62,7 +62,8 @@ def use_everything(rig, monkeypatch):
         patch.setattr(outbox, "_deliver", no_delivery)
         for claim in claims():
             queue.ack(claim, then="next", payload="x")
-    queue.export(io.BytesIO()), rig.redis.delete(rig.keys["routes"]), queue.drain()
+    queue.export(io.BytesIO(), on_progress=lambda *_: queue.publish("x", delay=3600))
+    rig.redis.delete(rig.keys["routes"]), queue.drain()
     receipts = [claim.receipt for claim in claims()]
     rejects = [("retry", receipt, "why", b"") for receipt in receipts[SIZE // 2 :]]
     call = dispatch(Claimer(rig.store, 60, None), receipts[: SIZE // 2], rejects, SIZE, 0, 0, "")
