@@ -114,6 +114,7 @@ def test_a_job_that_cannot_start_is_released_and_tried_again(solo, tmp_path):
     job = tmp_path / "job"
     job.write_text("#!/bin/sh\n")
     job.chmod(0o755)
+    solo.queue.config(max_attempts=3)  # creates the queue, without which a finite run ends at once
     worker = solo.start("--json", "work", "jobs", "--max-jobs", 1, "--", job)
     worker.wait_for("ready")
     job.rename(tmp_path / "away")
