@@ -136,7 +136,7 @@ def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
         assert (rig.sibling("next").ids(), rig.ids()) == (["first", "second"], ["never"])
         rig.redis.delete(rig.keys["tickets"])
         rig.work(script, *worker).wait_for("repaired")
-        assert [server.command("ACL", "LOG") for server in box.servers] == [[]] * len(box.servers)
+        assert list(map(servers.refused_commands, box.servers)) == [[]] * len(box.servers)
 
 
 def test_a_replica_is_not_ready_and_takes_no_write(box):

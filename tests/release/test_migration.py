@@ -159,7 +159,7 @@ def test_the_least_rights_are_enough_to_go_on_and_a_drain_ends_the_migration(box
         progress = "\0qctl:indexed"
         wait_until(lambda: rig.redis.hget(rig.keys["ids"], progress) == b"failed ", "the worker")
         assert rig.run("config").record["indexed"] is False
-        assert server.command("ACL", "LOG") == []
+        assert servers.refused_commands(server) == []
         rig.run("drain")
         assert "indexed" not in rig.run("config").record
 

@@ -206,3 +206,15 @@ class Cluster:
             lambda: all(port_of_key(node.port, key) == target.port for node in self.nodes),
             "every node to learn of the move",
         )
+
+
+def refused_commands(server):
+    """The commands in the server's ACL log.
+
+    Redis 6.2 cannot tell a script what it may run, so lua/lib/is_allowed.lua tries a harmless
+    command there. Those refusals are left out.
+    """
+    tried = {b"llen", b"lindex", b"lrange", b"xrange", b"zscore", b"hexists"}
+    is_old = info(server, "server")["redis_version"].startswith("6.")
+    entries = (dict(zip(e[::2], e[1::2], strict=True)) for e in server.command("ACL", "LOG"))
+    return [e[b"object"] for e in entries if not (is_old and e[b"object"] in tried)]
