@@ -1,4 +1,4 @@
-"""Measures qctl beside its peers, on one private server. docs/performance.md has the method."""
+"""Measures qctl beside its peers, on one private server. docs/reference/performance.md has the method."""
 
 import argparse
 import compileall

@@ -9,15 +9,15 @@
 --        the format, whether the index is complete (0|1), and a list of the stored thresholds
 -- Cost   O(1)
 -- Repeat safe
-local clock = require("lib.clock")
-local features = require("lib.features")
-local index = require("lib.index")
-local journal = require("lib.journal")
-local limits = require("lib.limits")
-local lost_meta = require("lib.lost_meta")
-local outcomes = require("lib.outcomes")
-local pending = require("lib.pending")
-local policy = require("lib.policy")
+local clock = require("lib.util.clock")
+local features = require("lib.settings.features")
+local index = require("lib.index.index")
+local write_journal = require("lib.history.write_journal")
+local limits = require("lib.settings.limits")
+local lost_meta = require("lib.maintenance.lost_meta")
+local outcomes = require("lib.history.outcomes")
+local pending = require("lib.states.pending")
+local policy = require("lib.settings.policy")
 local queue = require("lib.queue")
 
 local meta = queue.keys.meta
@@ -77,14 +77,14 @@ if #ARGV > 0 then
     features.enable(queue, feature)
   end
   if sets_policy and redis.call("HDEL", meta, "meta_lost") == 1 then
-    local recount = require("lib.recount")
-    recount()
+    local rebase_counters = require("lib.maintenance.rebase_counters")
+    rebase_counters()
   end
   if changes.paused == "0" or changes.rate then
     pending.wake()
   end
   if is_news then
-    journal(event, {}, reason, operator)
+    write_journal(event, {}, reason, operator)
   end
 end
 local tracks_all, outcome_retention = outcomes.settings()

@@ -6,9 +6,9 @@
 -- Reply  how many messages it held, and whether it is deleted (0|1). One with an outbox never is
 -- Cost   O(tokens), which the caller bounds: Redis frees large keys in the background
 -- Repeat safe
-local bounds = require("lib.bounds")
-local count_messages = require("lib.count_messages")
-local outbox = require("lib.outbox")
+local bounds = require("lib.util.bounds")
+local count_messages = require("lib.states.count_messages")
+local outbox = require("lib.transfer.outbox")
 local queue = require("lib.queue")
 
 local keys = queue.keys
@@ -24,7 +24,7 @@ elseif moving > 0 or count > 0 and ARGV[1] == "0" then
   return { count + moving, 0 }
 end
 -- While an outbox still has a batch that has arrived here, its token keeps it from coming again.
--- outbox/close.lua removes that token in the end.
+-- outbox/confirm_removed.lua removes that token in the end.
 local open_tokens = {}
 if redis.call("TYPE", keys.arrived).ok == "zset" then
   bounds.call("ZREM", keys.arrived, { unpack(ARGV, 3) })

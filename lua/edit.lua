@@ -2,26 +2,26 @@
 --
 -- KEYS   the queue's
 -- ARGV   the operator, the old envelope, the new one, the part and the message (see `read_all` in
---        lib/places.lua)
+--        lib/states/locations.lua)
 -- Reply  1, or 0 if it has changed or moved on
 -- Cost   O(1), and for a pending message the walk to it from the nearer end
 -- Repeat safe: it answers 0
-local clock = require("lib.clock")
-local delayed = require("lib.delayed")
-local history = require("lib.history")
-local index = require("lib.index")
-local order = require("lib.order")
-local parked = require("lib.parked")
-local places = require("lib.places")
+local clock = require("lib.util.clock")
+local delayed = require("lib.states.delayed")
+local record_event = require("lib.history.record_event")
+local index = require("lib.index.index")
+local ordering = require("lib.ordering.ordering")
+local dead_letters = require("lib.states.dead_letters")
+local locations = require("lib.states.locations")
 local queue = require("lib.queue")
-local tickets = require("lib.tickets")
+local order_entries = require("lib.ordering.order_entries")
 
 local keys = queue.keys
 local operator, old, new, part = unpack(ARGV, 1, 4)
 
 queue.open("pending", "delayed", "waiting", "failed", "quarantine")
 
-local message = places.read_all(part, 5)[1]
+local message = locations.read_all(part, 5)[1]
 if not message or message.envelope ~= old then
   return 0
 end
@@ -32,7 +32,7 @@ message.envelope = new
 if part == "pending" then
   redis.call("LSET", keys.pending, -handle - 1, new)
 elseif part == "followers" then
-  order.rewrite(message, tickets.terms(handle))
+  ordering.rewrite(message, order_entries.terms(handle))
 elseif part == "delayed" then
   local token = (handle:match("^%d+%-%d+%-%d+") or "0-0-0") .. "-" .. clock.stamp
     .. (handle:match("%-front$") or "")
@@ -42,9 +42,9 @@ elseif part == "delayed" then
   index.put({ message }, part, { token })
   delayed.remove({ token ~= handle and handle or nil })
 else
-  parked.add(part, message) -- a stream's entry cannot be changed, so this is a new one
-  places.remove(part, { message })
+  dead_letters.add(part, message) -- a stream's entry cannot be changed, so this is a new one
+  locations.remove(part, { message })
 end
 queue.count("edited", 1)
-history("edited", { { id = message.id, attempt = message.attempt } }, "", operator)
+record_event("edited", { { id = message.id, attempt = message.attempt } }, "", operator)
 return 1

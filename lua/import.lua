@@ -7,21 +7,21 @@
 --                    each message: number, what it found ("", "live", "conflict" or "behind"),
 --                    state, envelope, due time, front (0|1), entry, id, owner, reason, attempt,
 --                    unreadable (0|1), tracked (0|1), blocks its key (0|1)
---        "ids", "policy", "outbox" or "arrived"   see lib/restore.lua
+--        "ids", "policy", "outbox" or "arrived"   see lib/transfer/restore.lua
 --        "progress"  nothing; only reads how far this export has come
 --        "restart"   nothing; forgets how far this export has come
 -- Reply  for each message "imported", "already", "live", "conflict", or "behind" a conflict of its
 --        key; otherwise a number
 -- Cost   O(batch), which the caller bounds by count and bytes
 -- Repeat safe
-local admit = require("lib.admit")
-local clock = require("lib.clock")
-local features = require("lib.features")
-local ids = require("lib.ids")
-local journal = require("lib.journal")
-local key_of = require("lib.key_of")
-local outcomes = require("lib.outcomes")
-local policy = require("lib.policy")
+local insert_messages = require("lib.transfer.insert_messages")
+local clock = require("lib.util.clock")
+local features = require("lib.settings.features")
+local id_retention = require("lib.index.id_retention")
+local write_journal = require("lib.history.write_journal")
+local ordering_key_of = require("lib.format.ordering_key_of")
+local outcomes = require("lib.history.outcomes")
+local policy = require("lib.settings.policy")
 local queue = require("lib.queue")
 
 local FIELDS = 14 -- of a message
@@ -36,7 +36,7 @@ if kind == "restart" then
 end
 
 if kind ~= "messages" and kind ~= "progress" then
-  local restore = require("lib.restore")
+  local restore = require("lib.transfer.restore")
   return restore[kind]({ unpack(ARGV, 3) }, progress)
 end
 
@@ -50,7 +50,7 @@ end
 policy.read() -- it may refuse
 local looked_at, operator, needed = tonumber(ARGV[3]), ARGV[4], {}
 for i = 5, #ARGV, FIELDS do
-  needed.order = needed.order or key_of(ARGV[i + 3])
+  needed.order = needed.order or ordering_key_of(ARGV[i + 3])
   needed.track = needed.track or ARGV[i + 12] == "1" or nil
 end
 for feature in pairs(needed) do
@@ -58,7 +58,7 @@ for feature in pairs(needed) do
 end
 
 local function was_published_since(id)
-  local published = ids.published_ms(redis.call("HGET", keys.ids, id))
+  local published = id_retention.published_ms(redis.call("HGET", keys.ids, id))
   return published and published > looked_at and published <= clock.ms
 end
 
@@ -80,8 +80,8 @@ for i = 5, #ARGV, FIELDS do
   elseif found == "live" then
     status = found
   elseif found == "conflict" or was_published_since(id) then
-    status, stopped_keys[needed.order and key_of(text) or ""] = "conflict", true
-  elseif found == "behind" or needed.order and stopped_keys[key_of(text) or false] then
+    status, stopped_keys[needed.order and ordering_key_of(text) or ""] = "conflict", true
+  elseif found == "behind" or needed.order and stopped_keys[ordering_key_of(text) or false] then
     status = "behind"
   end
   if status == "conflict" or status == "behind" then
@@ -97,7 +97,7 @@ if #imported > 0 then
   for feature in pairs(needed) do
     features.enable(queue, feature)
   end
-  admit(imported)
+  insert_messages(imported)
 end
 for _, note in ipairs(notes) do
   redis.call(unpack(note))
@@ -113,6 +113,6 @@ if #imported > 0 then
     end
   end
   queue.count("imported", #imported)
-  journal("imported", imported, "", operator)
+  write_journal("imported", imported, "", operator)
 end
 return statuses

@@ -10,8 +10,8 @@
 --        that id's message. All other handled messages are enqueued
 -- Cost   O(batch), which the caller bounds by count and bytes
 -- Repeat safe for messages with a fingerprint
-local clock = require("lib.clock")
-local publish = require("lib.publish")
+local clock = require("lib.util.clock")
+local publish = require("lib.produce.publish")
 local queue = require("lib.queue")
 
 local terms = {

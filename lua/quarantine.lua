@@ -3,20 +3,20 @@
 -- KEYS   the queue's
 -- ARGV   reason, whether the client found them unreadable (0|1), the operator ("" for none),
 --        whether that is not their holder (0|1), the part and the messages (see `read_all` in
---        lib/places.lua)
+--        lib/states/locations.lua)
 -- Reply  "quarantined", "already", "cancelled" or "lost" for each message handled. A holder gets
 --        "retrying" for a message that was replaced during its claim, since the new payload runs
 -- Cost   O(page), which the caller bounds, and for pending the walks to them from the nearer end
 -- Repeat safe
-local history = require("lib.history")
-local holds = require("lib.holds")
-local index = require("lib.index")
-local order = require("lib.order")
-local parked = require("lib.parked")
-local places = require("lib.places")
+local record_event = require("lib.history.record_event")
+local key_locks = require("lib.ordering.key_locks")
+local index = require("lib.index.index")
+local ordering = require("lib.ordering.ordering")
+local dead_letters = require("lib.states.dead_letters")
+local locations = require("lib.states.locations")
 local queue = require("lib.queue")
-local settle = require("lib.settle")
-local tickets = require("lib.tickets")
+local settle = require("lib.consume.settle")
+local order_entries = require("lib.ordering.order_entries")
 
 local reason, unreadable, operator = ARGV[1], ARGV[2] == "1", ARGV[3] ~= "" and ARGV[3] or nil
 local is_unasked, part = ARGV[4] == "1", ARGV[5]
@@ -30,22 +30,22 @@ local set_aside, retrying = {}, {}
 
 local function park(message)
   if message.replacement and not is_unasked then
-    local follow_up = require("lib.follow_up")
-    follow_up.requeue(message)
+    local replaced_claims = require("lib.produce.replaced_claims")
+    replaced_claims.requeue(message)
     retrying[#retrying + 1] = message
     return "retrying"
   end
   local started = 0
   if queue.orders then
-    local ticket = is_unasked and holds.may_run(message) and order.ticket_of(message)
+    local ticket = is_unasked and key_locks.may_run(message) and ordering.ticket_of(message)
     if ticket then
-      message.ticket = tickets.reissue(ticket)
-      holds.add({ { ticket = ticket, handle = message.handle, deadline = message.deadline } })
+      message.ticket = order_entries.reissue(ticket)
+      key_locks.add({ { ticket = ticket, handle = message.handle, deadline = message.deadline } })
     end
-    started = order.park("quarantine", message)
+    started = ordering.park("quarantine", message)
   end
   message.reason, message.unreadable = reason, unreadable
-  parked.add("quarantine", message)
+  dead_letters.add("quarantine", message)
   set_aside[#set_aside + 1] = message
   return "quarantined", started
 end
@@ -61,7 +61,7 @@ if part == "claimed" then
   statuses = settle.each(is_unasked and "set-aside" or "quarantine", receipts, park)
 else
   local found = {}
-  for n, message in ipairs(places.read_all(part, 6)) do
+  for n, message in ipairs(locations.read_all(part, 6)) do
     statuses[n], found[#found + 1] = message and "quarantined" or "lost", message or nil
   end
   for _, message in ipairs(found) do
@@ -71,10 +71,10 @@ else
   for _, message in ipairs(part == "pending" and found or {}) do
     message.handle = message.handle + index.drawn_front -- followers may have started at the front
   end
-  places.remove(part, found)
+  locations.remove(part, found)
 end
 queue.count("quarantined", #set_aside)
 queue.count("rescheduled", #retrying)
-history("quarantined", set_aside, reason, operator)
-history("retrying", retrying, reason, operator)
+record_event("quarantined", set_aside, reason, operator)
+record_event("retrying", retrying, reason, operator)
 return statuses

@@ -13,21 +13,21 @@
 --        index (0|1)
 -- Cost   O(limit), bounded
 -- Repeat safe: it takes the next ones
-local bounds = require("lib.bounds")
-local claims = require("lib.claims")
-local clock = require("lib.clock")
-local delayed = require("lib.delayed")
-local envelope = require("lib.envelope")
-local history = require("lib.history")
-local marks = require("lib.marks")
-local parked = require("lib.parked")
-local pending = require("lib.pending")
-local policy = require("lib.policy")
+local bounds = require("lib.util.bounds")
+local claims = require("lib.states.claims")
+local clock = require("lib.util.clock")
+local delayed = require("lib.states.delayed")
+local envelope = require("lib.format.envelope")
+local record_event = require("lib.history.record_event")
+local attempt_fields = require("lib.format.attempt_fields")
+local dead_letters = require("lib.states.dead_letters")
+local pending = require("lib.states.pending")
+local policy = require("lib.settings.policy")
 local queue = require("lib.queue")
-local ranks = require("lib.ranks")
-local ready = require("lib.ready")
-local repair = require("lib.repair")
-local upkeep = require("lib.upkeep")
+local sorted_sets = require("lib.util.sorted_sets")
+local ready_at = require("lib.format.ready_at")
+local repair = require("lib.maintenance.repair")
+local run_maintenance = require("lib.maintenance.run_maintenance")
 
 local keys = queue.keys
 local limit = math.min(tonumber(ARGV[1]), bounds.COUNT)
@@ -44,7 +44,7 @@ local old_enough = age >= 0 and string.format("%016.0f", math.max(0, cutoff - ag
 local function qualifying()
   local leased = redis.call("ZCOUNT", keys.leases, "-inf", "(+inf")
   return redis.call("ZCOUNT", keys.leases, "-inf", clock.digits(cutoff)),
-    old_enough and ranks.through(keys.leases, "+inf", old_enough) - leased or 0
+    old_enough and sorted_sets.through(keys.leases, "+inf", old_enough) - leased or 0
 end
 
 local function qualifies(receipt)
@@ -99,18 +99,18 @@ for i, header in ipairs(claims.headers(receipts)) do
   end
   if claim.reason then
     if queue.orders then
-      local order = require("lib.order")
-      bytes = bytes + order.park("quarantine", claim)
+      local ordering = require("lib.ordering.ordering")
+      bytes = bytes + ordering.park("quarantine", claim)
     end
-    parked.add("quarantine", claim)
-    history("quarantined", { claim }, claim.reason)
+    dead_letters.add("quarantine", claim)
+    record_event("quarantined", { claim }, claim.reason)
     quarantined[#quarantined + 1] = claim.id
   else
     if claim.replacement then
-      local follow_up = require("lib.follow_up")
-      follow_up.requeue(claim)
+      local replaced_claims = require("lib.produce.replaced_claims")
+      replaced_claims.requeue(claim)
     else
-      claim.envelope = ready.after_claim(marks.with_attempts(text, claim.attempt), receipts[i])
+      claim.envelope = ready_at.after_claim(attempt_fields.with_attempts(text, claim.attempt), receipts[i])
       returning[#returning + 1] = claim
     end
     requeued[#requeued + 1] = claim.id
@@ -126,11 +126,11 @@ pending.push(returning)
 claims.remove(handled)
 queue.count("reclaimed", #requeued)
 queue.count("quarantined", #quarantined)
-history("reclaimed", leased, mode == "forced" and "forced by " .. operator or "its lease expired")
-history("reclaimed", unleased_claims, "it had no lease, and was taken back by " .. operator)
+record_event("reclaimed", leased, mode == "forced" and "forced by " .. operator or "its lease expired")
+record_event("reclaimed", unleased_claims, "it had no lease, and was taken back by " .. operator)
 local has_due = promoted > 0
   and redis.call("ZCOUNT", keys.delayed, "-inf", clock.digits(cutoff)) > 0
-local has_upkeep, freed_keys, has_migrated = upkeep(settings, operator)
+local has_upkeep, freed_keys, has_migrated = run_maintenance(settings, operator)
 has_upkeep = has_upkeep or has_due
 
 for _ = 1, broken do

@@ -5,11 +5,11 @@
 -- Reply  "failed", "retrying", "already", "cancelled" or "lost" for each receipt handled
 -- Cost   O(receipts), bounded
 -- Repeat safe
-local bounds = require("lib.bounds")
-local policy = require("lib.policy")
+local bounds = require("lib.util.bounds")
+local policy = require("lib.settings.policy")
 local queue = require("lib.queue")
-local record_runs = require("lib.record_runs")
-local undone = require("lib.undone")
+local record_run_times = require("lib.stats.record_run_times")
+local reject_release = require("lib.consume.reject_release")
 
 local retry, reason, seed = ARGV[1] == "1", ARGV[2], tonumber(ARGV[3])
 local receipts = bounds.arguments(4)
@@ -19,4 +19,4 @@ local settings = policy.read()
 math.randomseed(seed)
 
 queue.run_even_if_full()
-return record_runs(receipts, (undone.reject(receipts, settings, retry, reason)))
+return record_run_times(receipts, (reject_release.reject(receipts, settings, retry, reason)))

@@ -5,13 +5,13 @@
 -- Reply  "released", "already", "cancelled" or "lost" for each receipt handled
 -- Cost   O(receipts), bounded
 -- Repeat safe
-local bounds = require("lib.bounds")
+local bounds = require("lib.util.bounds")
 local queue = require("lib.queue")
-local undone = require("lib.undone")
+local reject_release = require("lib.consume.reject_release")
 
 local delay, front, receipts = tonumber(ARGV[1]), ARGV[2] == "1", bounds.arguments(3)
 
 queue.open("pending", "claims", "leases", "settled", "delayed", "waiting")
 
 queue.run_even_if_full()
-return (undone.release(receipts, delay, front))
+return (reject_release.release(receipts, delay, front))

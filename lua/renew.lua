@@ -5,10 +5,10 @@
 -- Reply  "renewed", "cancelled" or "lost" for each receipt handled
 -- Cost   O(receipts), bounded; reads no envelope
 -- Repeat safe
-local bounds = require("lib.bounds")
-local claims = require("lib.claims")
-local clock = require("lib.clock")
-local fate = require("lib.fate")
+local bounds = require("lib.util.bounds")
+local claims = require("lib.states.claims")
+local clock = require("lib.util.clock")
+local missing_claim_status = require("lib.consume.missing_claim_status")
 local queue = require("lib.queue")
 
 local keys = queue.keys
@@ -19,7 +19,7 @@ queue.open("claims", "leases")
 local statuses, headers, leases = {}, {}, {}
 for i, header in ipairs(claims.headers(receipts)) do
   local claim = claims.parse(header)
-  statuses[i] = claim and "renewed" or fate(receipts[i])
+  statuses[i] = claim and "renewed" or missing_claim_status(receipts[i])
   if claim then
     local usual = tonumber(claim.lease) > 0 and claim.lease or asked
     local lease = tonumber(asked ~= "0" and asked or usual)

@@ -1,4 +1,4 @@
--- Publishes a batch so that the latest message of each id wins. See lib/replace.lua.
+-- Publishes a batch so that the latest message of each id wins. See lib/produce/replace.lua.
 --
 -- KEYS   the queue's
 -- ARGV   the first six of publish.lua; the operator; whether the caller has scanned pending for the
@@ -8,19 +8,19 @@
 --        The caller may also be asked to "scan" for the next message
 -- Cost   O(batch), bounded, and for a pending message the walk to it from the nearer end
 -- Repeat replaces again. If the message was claimed meanwhile, that makes it run once more
-local bounds = require("lib.bounds")
-local clock = require("lib.clock")
-local ids = require("lib.ids")
-local index = require("lib.index")
-local index_record = require("lib.index_record")
-local lists = require("lib.lists")
-local lookup = require("lib.lookup")
-local outcomes = require("lib.outcomes")
-local places = require("lib.places")
-local policy = require("lib.policy")
-local publish = require("lib.publish")
+local bounds = require("lib.util.bounds")
+local clock = require("lib.util.clock")
+local id_retention = require("lib.index.id_retention")
+local index = require("lib.index.index")
+local index_record = require("lib.index.index_record")
+local lists = require("lib.util.lists")
+local lookup = require("lib.index.lookup")
+local outcomes = require("lib.history.outcomes")
+local locations = require("lib.states.locations")
+local policy = require("lib.settings.policy")
+local publish = require("lib.produce.publish")
 local queue = require("lib.queue")
-local replace = require("lib.replace")
+local replace = require("lib.produce.replace")
 
 local FIRST = 11
 
@@ -54,7 +54,7 @@ for i = FIRST, #ARGV, 3 do
       request = "scan"
       break
     end
-    found[1] = depth and places.waiting("pending", depth, scanned) or nil
+    found[1] = depth and locations.waiting("pending", depth, scanned) or nil
   end
 
   local function envelope_from(timestamp)
@@ -67,7 +67,7 @@ for i = FIRST, #ARGV, 3 do
   terms.track = ARGV[5] == "1" or queue.tracks
     and (outcomes.read(id) ~= nil or (stored or ""):find("\n=done tracked$") ~= nil)
   if #found == 0 then
-    ids.clear_places(id, index_record.parse(stored))
+    id_retention.clear_places(id, index_record.parse(stored))
     publish.enqueue({ { id = id, envelope = text, head = head } }, terms)
   else
     local status, state = replace.run(found, envelope_from, head, terms)

@@ -5,13 +5,13 @@
 -- KEYS   the queue's
 -- ARGV   the worker's id, for how many ms it vouches (0 as it stops), its report, its jobs'
 --        progress ("" for none), the time of their latest; the waits and the run times since
---        its last report, each in JSON (see lib/record_times.lua)
+--        its last report, each in JSON (see lib/stats/record_durations.lua)
 -- Reply  the time in ms
 -- Cost   O(log workers), and bounded pruning
 -- Repeat safe, but it counts the waits and the run times again
-local clock = require("lib.clock")
+local clock = require("lib.util.clock")
 local queue = require("lib.queue")
-local record_times = require("lib.record_times")
+local record_durations = require("lib.stats.record_durations")
 
 local KEEP_MS, MOST_DEAD, PRUNED_AT_ONCE = 3600000, 200, 100
 
@@ -34,8 +34,8 @@ else
     "progress_at", clock.digits(math.max(latest, progress_at)))
 end
 if queue.is_stamped then -- or the queue has been deleted since
-  record_times("wait:", cjson.decode(ARGV[6]))
-  record_times("run:", cjson.decode(ARGV[7]))
+  record_durations("wait:", cjson.decode(ARGV[6]))
+  record_durations("run:", cjson.decode(ARGV[7]))
 end
 
 local surplus = math.max(redis.call("ZCOUNT", keys.workers, "-inf", clock.now) - MOST_DEAD,

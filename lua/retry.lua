@@ -6,17 +6,17 @@
 -- Reply  for each that it handled, 1 if it moved and 0 if it was gone
 -- Cost   O(entries), bounded
 -- Repeat safe
-local bounds = require("lib.bounds")
-local clock = require("lib.clock")
-local delayed = require("lib.delayed")
-local envelope = require("lib.envelope")
-local history = require("lib.history")
-local marks = require("lib.marks")
-local order = require("lib.order")
-local pending = require("lib.pending")
-local places = require("lib.places")
+local bounds = require("lib.util.bounds")
+local clock = require("lib.util.clock")
+local delayed = require("lib.states.delayed")
+local envelope = require("lib.format.envelope")
+local record_event = require("lib.history.record_event")
+local attempt_fields = require("lib.format.attempt_fields")
+local ordering = require("lib.ordering.ordering")
+local pending = require("lib.states.pending")
+local locations = require("lib.states.locations")
 local queue = require("lib.queue")
-local ready = require("lib.ready")
+local ready_at = require("lib.format.ready_at")
 
 local operator, part, handles = ARGV[1], ARGV[2], bounds.arguments(3)
 
@@ -28,15 +28,15 @@ end
 queue.run_even_if_full()
 local results, is_met, moved, runnable, tokens, bytes = {}, {}, {}, {}, {}, 0
 for i, handle in ipairs(handles) do
-  local message = not is_met[handle] and places.read(part, handle)
+  local message = not is_met[handle] and locations.read(part, handle)
   results[i], is_met[handle] = message and 1 or 0, true
   if message and part == "delayed" then
     tokens[#tokens + 1] = handle
   elseif message then
     local id, spent = envelope.read(message.envelope)
-    local text = id and spent > 0 and marks.with_attempts(message.envelope, 0) or message.envelope
-    message.envelope = ready.note(text, clock.seconds)
-    if not (queue.orders and order.resume(message)) then
+    local text = id and spent > 0 and attempt_fields.with_attempts(message.envelope, 0) or message.envelope
+    message.envelope = ready_at.note(text, clock.seconds)
+    if not (queue.orders and ordering.resume(message)) then
       runnable[#runnable + 1] = message
     end
   end
@@ -49,8 +49,8 @@ if part == "delayed" then
   delayed.promote(tokens)
 else
   pending.push(runnable)
-  places.remove(part, moved)
+  locations.remove(part, moved)
 end
 queue.count("retried", #moved)
-history("retried", moved, "it was " .. (part == "quarantine" and "quarantined" or part), operator)
+record_event("retried", moved, "it was " .. (part == "quarantine" and "quarantined" or part), operator)
 return results

@@ -5,8 +5,8 @@
 -- Reply  none
 -- Cost   O(log n)
 -- Repeat safe: it does nothing until that message has run
-local clock = require("lib.clock")
-local pending = require("lib.pending")
+local clock = require("lib.util.clock")
+local pending = require("lib.states.pending")
 local queue = require("lib.queue")
 
 local keys = queue.keys

@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from qctl import aio as aio
     from qctl import testing as testing
-    from qctl.client import Client, connect
+    from qctl.blocking import Client, Queue, connect
     from qctl.errors import (
         ClaimLost,
         Conflict,
@@ -28,18 +28,17 @@ if TYPE_CHECKING:
     )
     from qctl.format.entry import Message
     from qctl.models import Claim, Published, State, Status
-    from qctl.ops.config import Policy
     from qctl.ops.reclaim import Reclaimed
     from qctl.ops.retry import Retried
-    from qctl.ops.summary import Summary
-    from qctl.queue import Queue
+    from qctl.storage.policy import Policy
+    from qctl.storage.summary import Summary
     from qctl.worker.job import Job, Snooze
     from qctl.worker.totals import Totals
     from qctl.worker.worker import Worker
 else:
     _HOMES = (
-        *("errors", "models", "client", "worker.job", "worker.worker", "format.entry"),
-        *("ops.config", "ops.reclaim", "ops.summary", "ops.retry", "worker.totals"),
+        *("errors", "models", "blocking", "worker.job", "worker.worker", "format.entry"),
+        *("storage.policy", "ops.reclaim", "storage.summary", "ops.retry", "worker.totals"),
     )
 
     def __getattr__(name: str) -> object:

@@ -8,7 +8,7 @@
 --        act on what it has read before, the ms that its lock has left
 -- Cost   O(jobs), which the caller bounds, and a pass over the queue for one that never started
 -- Repeat safe
-local clock = require("lib.clock")
+local clock = require("lib.util.clock")
 local guard = require("foreign.lib.guard")
 
 local queue, started, failed, intermediate, queues = unpack(KEYS, 1, 5)

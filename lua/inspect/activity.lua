@@ -6,8 +6,8 @@
 --        field and value, or nil if it is no hash; whether the outbox exists (0|1); whether `meta`
 --        was lost (0|1)
 -- Cost   O(1)
-local clock = require("lib.clock")
-local lost_meta = require("lib.lost_meta")
+local clock = require("lib.util.clock")
+local lost_meta = require("lib.maintenance.lost_meta")
 local queue = require("lib.queue")
 
 local keys = queue.keys

@@ -3,11 +3,11 @@
 -- KEYS   the queue's
 -- ARGV   count, the score and the receipt to start after, the detail of a row, an
 --        owner ("" for any), ids (none for all)
--- Reply  the time in µs, and the page as lib/pages.lua describes it
+-- Reply  the time in µs, and the page as lib/states/pages.lua describes it
 -- Cost   O(count), bounded
-local bounds = require("lib.bounds")
-local clock = require("lib.clock")
-local pages = require("lib.pages")
+local bounds = require("lib.util.bounds")
+local clock = require("lib.util.clock")
+local pages = require("lib.states.pages")
 local queue = require("lib.queue")
 
 local count, score, receipt = math.min(tonumber(ARGV[1]), bounds.COUNT), ARGV[2], ARGV[3]

@@ -4,7 +4,7 @@
 -- ARGV   its token
 -- Reply  the batch in MessagePack and the ids of its messages, or nil if it is gone
 -- Cost   O(batch)
-local outbox = require("lib.outbox")
+local outbox = require("lib.transfer.outbox")
 local queue = require("lib.queue")
 
 queue.open()

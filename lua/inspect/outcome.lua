@@ -1,7 +1,7 @@
 -- Reads what is kept about an id.
 --
--- It writes only for a wait, and only where it may. It asks to be woken (see lib/waiters.lua). And
--- once a wait is told of a cancel, that answer stands, whatever the job still does (lib/done.lua).
+-- It writes only for a wait, and only where it may. It asks to be woken (see lib/history/waiters.lua). And
+-- once a wait is told of a cancel, that answer stands, whatever the job still does (lib/consume/record_done.lua).
 --
 -- KEYS   the queue's
 -- ARGV   the id; 0 to read, 1 for a wait, or 2 for a wait that knows that its message lives
@@ -10,13 +10,13 @@
 --        whether the caller may read messages (0|1)
 -- Cost   O(1)
 -- Repeat safe
-local clock = require("lib.clock")
-local ids = require("lib.ids")
-local is_allowed = require("lib.is_allowed")
-local outcomes = require("lib.outcomes")
+local clock = require("lib.util.clock")
+local id_retention = require("lib.index.id_retention")
+local is_allowed = require("lib.util.is_allowed")
+local outcomes = require("lib.history.outcomes")
 local queue = require("lib.queue")
-local vanished = require("lib.vanished")
-local waiters = require("lib.waiters")
+local taken_externally = require("lib.history.taken_externally")
+local waiters = require("lib.history.waiters")
 
 local keys = queue.keys
 local id, is_wait, is_live = ARGV[1], ARGV[2] ~= "0", ARGV[2] == "2"
@@ -27,7 +27,7 @@ local tracks_all, retention = outcomes.settings()
 local stored, record = redis.call("HGET", keys.ids, id), queue.tracks and outcomes.read(id)
 if record and record.bytes and record.at + retention <= clock.ms then
   record = nil
-elseif record and record.state == "open" and vanished.all() then
+elseif record and record.state == "open" and taken_externally.all() then
   record.state = "gone"
 elseif record and record.state == "cancelled" and is_wait and not record.is_told then
   record.is_told = true
@@ -39,7 +39,7 @@ if is_wait and stored and stored:find("\n=cancelled %S+$") then
   redis.pcall("HSET", keys.ids, id, stored .. " told")
 end
 local will_wake = false
-if is_wait and (is_live or stored and ids.has_place(stored)) then
+if is_wait and (is_live or stored and id_retention.has_place(stored)) then
   pcall(queue.run_even_if_full)
   will_wake = waiters.add(id)
 end

@@ -1,6 +1,6 @@
 -- Reads a page of pending envelopes, from one end of a window. Changes nothing.
 --
--- The window is the entries that end at a mark, which is an envelope. qctl/ops/pending.py says why.
+-- The window is the entries that end at a mark, which is an envelope. qctl/storage/pending_walk.py says why.
 --
 -- KEYS   the queue's
 -- ARGV   count; 1 to read from the window's front, or -1 from its back; the window's size (-1 for
@@ -11,9 +11,9 @@
 --        the head of the first and that of the next, the new mark (nil if it stays), and a flat
 --        list of depth and envelope
 -- Cost   O(count), bounded, after the walks to the mark and to the page
-local bounds = require("lib.bounds")
-local lists = require("lib.lists")
-local pages = require("lib.pages")
+local bounds = require("lib.util.bounds")
+local lists = require("lib.util.lists")
+local pages = require("lib.states.pages")
 local queue = require("lib.queue")
 
 local list = queue.keys.pending

@@ -6,7 +6,7 @@
 --        were ever quarantined
 -- Cost   O(log n)
 local queue = require("lib.queue")
-local tickets = require("lib.tickets")
+local order_entries = require("lib.ordering.order_entries")
 
 local keys = queue.keys
 
@@ -17,7 +17,7 @@ local messages = redis.call("LLEN", keys.pending) + redis.call("ZCARD", keys.del
   + redis.call("ZCARD", keys.leases) + (tonumber(redis.call("HGET", keys.outbox, "count")) or 0)
 local blocked_keys = 0
 if queue.orders then
-  messages, blocked_keys = messages + redis.call("HLEN", keys.followers), tickets.counts()
+  messages, blocked_keys = messages + redis.call("HLEN", keys.followers), order_entries.counts()
 end
 local counters = redis.call("HMGET", keys.meta, "failed", "quarantined")
 return {

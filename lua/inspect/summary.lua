@@ -4,18 +4,18 @@
 -- ARGV   the names of the counters to read
 -- Reply  a flat list of name and value; times are in ms, and 0 where there is none
 -- Cost   O(log n)
-local claims = require("lib.claims")
-local clock = require("lib.clock")
-local envelope = require("lib.envelope")
-local index = require("lib.index")
-local limits = require("lib.limits")
-local lists = require("lib.lists")
-local outbox = require("lib.outbox")
-local policy = require("lib.policy")
+local claims = require("lib.states.claims")
+local clock = require("lib.util.clock")
+local envelope = require("lib.format.envelope")
+local index = require("lib.index.index")
+local limits = require("lib.settings.limits")
+local lists = require("lib.util.lists")
+local outbox = require("lib.transfer.outbox")
+local policy = require("lib.settings.policy")
 local queue = require("lib.queue")
-local ready = require("lib.ready")
-local repair = require("lib.repair")
-local tickets = require("lib.tickets")
+local ready_at = require("lib.format.ready_at")
+local repair = require("lib.maintenance.repair")
+local order_entries = require("lib.ordering.order_entries")
 
 local keys = queue.keys
 local now = clock.now
@@ -32,7 +32,7 @@ local oldest, igbinary, front = 0, nil, lists.read(keys.pending, 0, 20)
 for _, text in ipairs(front) do
   igbinary = igbinary or envelope.is_igbinary(text) and text -- for the caller to read
   local _, _, timestamp = envelope.read(text)
-  timestamp = ready.read(text) or tonumber(timestamp)
+  timestamp = ready_at.read(text) or tonumber(timestamp)
   if timestamp and timestamp >= 1 and timestamp < 1e11 and (oldest == 0 or timestamp < oldest) then
     oldest = timestamp
   end
@@ -70,15 +70,15 @@ local lost_bodies = math.max(0, leases - math.floor(redis.call("HLEN", keys.clai
 local listed, behind = redis.call("LLEN", keys.pending), 0
 local blocked, held, stranded, blockers = 0, 0, 0, {}
 if queue.orders then
-  behind, stranded, blocked, held = redis.call("HLEN", keys.followers), tickets.stranded(),
-    tickets.counts()
+  behind, stranded, blocked, held = redis.call("HLEN", keys.followers), order_entries.stranded(),
+    order_entries.counts()
   -- Messages without a key hide stranded heads from the counts, so some heads are looked at too.
   local waiting_heads = 0
-  for _, head in ipairs(behind > 0 and tickets.heads("", 20) or {}) do
+  for _, head in ipairs(behind > 0 and order_entries.heads("", 20) or {}) do
     waiting_heads = waiting_heads + redis.call("HEXISTS", keys.followers, head)
   end
   stranded = math.max(stranded, waiting_heads)
-  blockers = redis.call("ZRANGEBYSCORE", keys.blocked, tickets.failed, tickets.quarantine,
+  blockers = redis.call("ZRANGEBYSCORE", keys.blocked, order_entries.failed, order_entries.quarantine,
     "WITHSCORES", "LIMIT", 0, 20)
 end
 local own_fields = redis.call("HMGET", keys.ids,

@@ -4,7 +4,7 @@
 -- ARGV   the cursor of ZSCAN, whether to return their jobs' progress (0|1)
 -- Reply  the next cursor, and a list of id, alive (0|1), report and progress
 -- Cost   O(page)
-local clock = require("lib.clock")
+local clock = require("lib.util.clock")
 local queue = require("lib.queue")
 
 local keys = queue.keys

@@ -2,10 +2,10 @@
 --
 -- Redis cannot roll a script back. So every script checks first, and then adds a message to its
 -- new place before it removes it from the old one: a command that fails midway loses nothing.
-local clock = require("lib.clock")
+local clock = require("lib.util.clock")
 
 -- A script's own keys come after so many PARTS. STATS and WAITS are the places of those keys.
--- INDEXED is the field of `ids` that says how far the index is complete; see lib/migration.lua.
+-- INDEXED is the field of `ids` that says how far the index is complete; see lib/index/migration.lua.
 local queue = { FORMAT = "3", PARTS = 29, STATS = 20, WAITS = 22, INDEXED = "\0qctl:indexed" }
 
 -- Every queue script gets these KEYS, in the order of qctl/format/keys.py.
@@ -62,7 +62,7 @@ function queue.open(...)
   local stamped = meta[6]
   queue.settings, queue.is_stamped, queue.sampled = meta, stamped, tonumber(meta[7])
   if stamped ~= queue.FORMAT or meta[8] then
-    local features = require("lib.features")
+    local features = require("lib.settings.features")
     features.open(queue, stamped, meta[8])
   end
   queue.expect(keys.ids, "hash")
@@ -100,7 +100,7 @@ end
 
 local has_waiters
 
--- Whether a client waits for the end of any message. See lib/waiters.lua.
+-- Whether a client waits for the end of any message. See lib/history/waiters.lua.
 function queue.has_waiters()
   if has_waiters == nil then
     has_waiters = redis.call("TYPE", KEYS[queue.WAITS]).ok == "zset"
@@ -112,11 +112,11 @@ end
 function queue.count(name, amount)
   if amount > 0 then
     queue.stamp()
-    local even = (clock.ms - clock.ms % 10000) / 5000 -- lib/sample.lua explains these numbers
+    local even = (clock.ms - clock.ms % 10000) / 5000 -- lib/stats/sample_counters.lua explains these numbers
     local number = name == "claimed" and even + 1 or even
     if queue.sampled ~= even + 1 and queue.sampled ~= number then
-      local sample = require("lib.sample")
-      sample(queue, number)
+      local sample_counters = require("lib.stats.sample_counters")
+      sample_counters(queue, number)
     end
     redis.pcall("HINCRBY", keys.meta, name, amount)
   end

@@ -10,12 +10,12 @@ from typing import Annotated, Any
 import typer
 
 from qctl import __version__
-from qctl.cli import boundary, output, settings
+from qctl.cli import error_handling, global_options, output
 from qctl.errors import InvalidInput
 
 # Help panel, then each command's module.
 PANELS = {
-    "Start here": {"publish": "produce", "work": "work", "inspect": "inspect"},
+    "Start here": {"publish": "publish", "work": "work", "inspect": "inspect"},
     "Stuck jobs of any system": {"survey": "foreign", "rescue": "foreign", "utopia": "utopia"},
     "Look closer": {
         "top": "top",
@@ -107,7 +107,7 @@ def _finish(command: Any) -> None:
         if param.param_type_name == "argument":
             param.get_usage_pieces = lambda context, word=param.metavar: [word] if word else []
     command.parse_args = partial(_parse_once, command, list(command.params), command.parse_args)
-    command.params += settings.OPTIONS
+    command.params += global_options.OPTIONS
     for child in getattr(command, "commands", {}).values():
         _finish(child)
 
@@ -129,7 +129,7 @@ def _parse_once(
 def command_named(arguments: Sequence[str]) -> str | None:
     words = iter(arguments)
     for word in words:
-        if word in settings.WITH_VALUE:
+        if word in global_options.WITH_VALUE:
             next(words, None)
         elif word in ("--help", "-h") or not word.startswith("-"):
             return word if word in COMMANDS else None
@@ -147,6 +147,6 @@ def run(arguments: list[str]) -> int:
         gc.enable()
         return root.main(arguments or ["--help"], "qctl", standalone_mode=False)
 
-    settings.arguments = arguments
+    global_options.arguments = arguments
     output.hide_secrets_of(arguments)
-    return boundary.guard(dispatch, as_plugin=name == "check")
+    return error_handling.guard(dispatch, as_plugin=name == "check")

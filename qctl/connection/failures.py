@@ -59,7 +59,8 @@ def of_reply(error: Exception) -> NotReady | Refused:
         )
     if _DENIED.search(text):
         return Refused(
-            f"Redis denied permission: {text}", "qctl's docs/connections.md has the ACL it needs."
+            f"Redis denied permission: {text}",
+            "qctl's docs/reference/connections.md has the ACL it needs.",
         )
     return Refused(f"Redis refused: {text}")
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from qctl.connection.links import Argument
 from qctl.connection.scan import Page
 from qctl.connection.transport import Keyed
+from qctl.foreign.rescue_counts import Rescued
 from qctl.foreign.server import Server, bytes_of, name_of, pages_of
 from qctl.foreign.system import (
     Choice,
@@ -24,7 +25,6 @@ from qctl.foreign.system import (
     number,
     oldest_first,
 )
-from qctl.foreign.tally import Rescued
 
 _KNOWN = re.compile(rb"bullmq:[56]\.").match
 _SIGN = re.compile(rb".*:.+:(meta|wait|paused|active|failed|delayed)", re.DOTALL).fullmatch

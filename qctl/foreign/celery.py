@@ -12,6 +12,7 @@ from qctl.connection.scan import Page
 from qctl.errors import InvalidInput
 from qctl.foreign import kombu
 from qctl.foreign.kombu import Binding
+from qctl.foreign.rescue_counts import Rescued
 from qctl.foreign.server import Server, bytes_of, name_of
 from qctl.foreign.system import (
     CAUTIOUS_AGE,
@@ -26,7 +27,6 @@ from qctl.foreign.system import (
     count_each,
     oldest_first,
 )
-from qctl.foreign.tally import Rescued
 
 _BINDINGS = b"_kombu.binding."
 _USUAL_QUEUE = b"celery"

@@ -16,6 +16,7 @@ from qctl.connection.links import Argument
 from qctl.connection.scan import Page
 from qctl.connection.transport import Keyed
 from qctl.errors import Unavailable
+from qctl.foreign.rescue_counts import Rescued
 from qctl.foreign.server import Server, bytes_of, fields_of, name_of, pages_of
 from qctl.foreign.system import (
     Choice,
@@ -30,7 +31,6 @@ from qctl.foreign.system import (
     hashes,
     oldest_first,
 )
-from qctl.foreign.tally import Rescued
 from qctl.input.durations import rough
 
 _KNOWN = re.compile(rb"[123]\.").match

@@ -12,7 +12,7 @@ from qctl.connection.transport import Call, Transport
 from qctl.errors import InvalidInput, QctlError, Refused, Unavailable
 from qctl.foreign.bullmq import BullMQ
 from qctl.foreign.celery import Celery
-from qctl.foreign.own import Own
+from qctl.foreign.qctl_queues import Own
 from qctl.foreign.rq import RQ
 from qctl.foreign.server import Server
 from qctl.foreign.streams import Streams

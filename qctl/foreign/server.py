@@ -17,7 +17,7 @@ from qctl.connection.transport import Call, Keyed, Transport, key_of, slot_of
 from qctl.errors import OutcomeUnknown, Refused
 from qctl.format import checks
 from qctl.format.keys import beside
-from qctl.ops.seen import Seen
+from qctl.storage.compact_set import Seen
 from qctl.text import counted
 
 BATCH = 250  # jobs a script
@@ -115,7 +115,7 @@ class Server:
         return Refused(
             f"{counted(self._denied, 'key')} that may belong to a queue could not be read, "
             f"such as {self._first_denial}",
-            "qctl's docs/foreign.md has the ACL that a survey needs.",
+            "qctl's docs/how-to/foreign.md has the ACL that a survey needs.",
         )
 
     async def scan(self, command: str, key: bytes, count: int = 1000) -> AsyncIterator[list[Any]]:

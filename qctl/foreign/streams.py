@@ -7,6 +7,7 @@ from typing import Any, Self
 from qctl.connection.links import Argument
 from qctl.connection.scan import Page
 from qctl.errors import InvalidInput
+from qctl.foreign.rescue_counts import Rescued
 from qctl.foreign.server import Server, bytes_of, fields_of, name_of, pages_of
 from qctl.foreign.system import (
     CAUTIOUS_AGE,
@@ -20,7 +21,6 @@ from qctl.foreign.system import (
     Stored,
     count_each,
 )
-from qctl.foreign.tally import Rescued
 from qctl.format import checks
 from qctl.input.durations import exact
 from qctl.text import counted, shell_word

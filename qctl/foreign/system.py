@@ -15,8 +15,8 @@ from redis.crc import key_slot
 
 from qctl.connection.scan import Page
 from qctl.errors import InvalidInput
+from qctl.foreign.rescue_counts import Rescued
 from qctl.foreign.server import Server, fields_of
-from qctl.foreign.tally import Rescued
 from qctl.input.durations import exact
 from qctl.text import command, shell_word
 

@@ -24,7 +24,7 @@ _YEAR = 365 * 86400
 LONGEST_SECONDS = 100 * _YEAR
 LIKE_A_UNIX_TIME = 1e9  # seconds: over 31 years
 
-# One script's share of work; lua/lib/bounds.lua has the same two.
+# One script's share of work; lua/lib/util/bounds.lua has the same two.
 BATCH_COUNT = 1000
 BATCH_BYTES = 4 * 1024 * 1024
 

@@ -69,7 +69,7 @@ class Entry(NamedTuple):
 
 
 def part_of(entry: Entry) -> str:
-    """Where it is, as lua/lib/places.lua calls that."""
+    """Where it is, as lua/lib/states/locations.lua calls that."""
     state = State(entry.message.state)
     if state is State.PENDING and entry.ticket:
         return "followers"

@@ -44,7 +44,7 @@ _usual_head = re.compile(
     r'(?:"order_key":"([^"\\\x00-\x1f]+)",)?"payload":(?=[{\[])'
 ).match
 _STRING = r'"(?:[^"\\]|\\.)*"'
-_has_key = re.compile(  # as lua/lib/key_of.lua has it
+_has_key = re.compile(  # as lua/lib/format/ordering_key_of.lua has it
     rf'\{{"pid":{_STRING},"queue":{_STRING},"timestamp":[0-9]+,"order_key":({_STRING}),'
 ).match
 _usual_tail = re.compile(

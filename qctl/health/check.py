@@ -16,10 +16,10 @@ from qctl.health.overview import Judged, Overview
 from qctl.health.read_server import Servers
 from qctl.health.verdict import judge
 from qctl.input import thresholds
-from qctl.monitor import absence
+from qctl.ops import not_found
 
 if TYPE_CHECKING:
-    from qctl.health.others import Others
+    from qctl.health.foreign_queues import Others
     from qctl.health.survey import Surveyed
 
 
@@ -70,7 +70,9 @@ async def check(
                 said = others.wanted.absence((), survey.keys)
                 raise NotFound("; ".join(filter(None, [said, *survey.notes])))
         if not (views or rows or found):
-            raise absence.unmatched(transport, match) if match else await absence.error(transport)
+            raise (
+                not_found.unmatched(transport, match) if match else await not_found.error(transport)
+            )
     except Unavailable as error:
         if unreachable == "unknown" and not views:
             raise

@@ -18,13 +18,13 @@ from qctl.errors import InvalidInput, QctlError
 from qctl.health import metrics, overview
 from qctl.health.overview import Overview
 from qctl.health.read_server import Servers
-from qctl.health.shared import Shared
+from qctl.health.single_flight import Shared
 from qctl.health.snapshot import ServerSnapshot
-from qctl.monitor import discover
+from qctl.ops import discover
 
 if TYPE_CHECKING:
     from qctl.foreign.scan import Scanned
-    from qctl.health.others import Others
+    from qctl.health.foreign_queues import Others
     from qctl.health.survey import Survey
 
 S = TypeVar("S")

@@ -18,7 +18,7 @@ from qctl.health import server_rules
 from qctl.health.overview import Overview
 from qctl.health.snapshot import ServerSnapshot
 from qctl.models import WHOLE_STATES
-from qctl.ops.samples import BOUNDS, Durations
+from qctl.storage.samples import BOUNDS, Durations
 from qctl.text import printable
 
 if TYPE_CHECKING:

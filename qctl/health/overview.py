@@ -22,10 +22,10 @@ from qctl.health.typos import Typos
 from qctl.health.verdict import judge
 from qctl.input import thresholds
 from qctl.input.thresholds import Threshold, Thresholds
-from qctl.monitor import absence, discover
-from qctl.monitor.discover import Found
-from qctl.ops.activity import Activity
-from qctl.ops.summary import RECENT_SECONDS, Summary, summary
+from qctl.ops import discover, not_found
+from qctl.ops.discover import Found
+from qctl.storage.activity import Activity
+from qctl.storage.summary import RECENT_SECONDS, Summary, summary
 
 SECOND_LOOK = 0.3  # seconds after the first
 
@@ -180,7 +180,7 @@ async def _snapshots(transport: Transport, servers: Servers, found: Found) -> di
         try:
             store = Store(transport.impatient() if is_degraded else transport, name)
             counts = await summary(store, thorough=True)
-            stock = await absence.stock_of(store, counts, jobs)
+            stock = await not_found.stock_of(store, counts, jobs)
             snapshot = await read_queue.snapshot(store, counts, stock)
             snapshots[name] = replace(snapshot, servers=(await servers.of_queue(store),))
         except (Refused, InvalidInput, Unavailable) as error:

@@ -13,10 +13,10 @@ from qctl.health.levels import DEFAULTS
 from qctl.health.snapshot import Held, Own, Snapshot
 from qctl.health.verdict import LONG_JOB_SECONDS
 from qctl.models import State
-from qctl.ops import free_keys, outbox, walks, workers
-from qctl.ops.activity import Activity, activity
-from qctl.ops.filters import EVERYTHING
-from qctl.ops.summary import RECENT_SECONDS, Summary
+from qctl.storage import outbox, stranded_keys, walks, worker_reports
+from qctl.storage.activity import Activity, activity
+from qctl.storage.filters import EVERYTHING
+from qctl.storage.summary import RECENT_SECONDS, Summary
 
 _PATIENCE_WITH_A_JOB = DEFAULTS["job_time"].first or 0  # seconds
 
@@ -48,7 +48,7 @@ async def snapshot(store: Store, counts: Summary, stock: Stock | None) -> Snapsh
             redis_keys={part: text(store.keys.part(part)) for part in ("meta", "stats")},
             missing=await _missing(store, counts, lately, stock),
             stranded_keys=await _stranded_keys(store, counts),
-            dead_workers=tuple(await workers.dead_with_leases(store) if has_leases else ()),
+            dead_workers=tuple(await worker_reports.dead_with_leases(store) if has_leases else ()),
         ),
     )
 
@@ -69,7 +69,7 @@ def _unserved_seconds(counts: Summary, stock: Stock | None) -> float | None:
 
 async def _silent_job(store: Store) -> Held | None:
     """Of the claims whose lease still runs, the one with the oldest sign of progress."""
-    progress, now, found = await workers.progress(store), await store.now(), None
+    progress, now, found = await worker_reports.progress(store), await store.now(), None
     async for rows in walks.claim_rows(store, State.CLAIMED, EVERYTHING, "headers"):
         for receipt, deadline, id, _, owner, *_ in rows:
             if now < float(deadline) < math.inf:
@@ -111,13 +111,13 @@ async def _is_shared(store: Store, stock: Stock | None) -> bool:
 async def _stranded_keys(store: Store, counts: Summary) -> int:
     """Messages without a key can hide stranded keys from the counts. A small queue is searched."""
     size = counts.runnable + counts.delayed + counts.claimed + counts.failed + counts.quarantined
-    if counts.stranded_keys or not counts.behind or size > free_keys.SHORT:
+    if counts.stranded_keys or not counts.behind or size > stranded_keys.SHORT:
         return counts.stranded_keys
     with suppress(Refused):  # the search reads envelopes, and top repeats it every second
         keys = store.keys.pending, *map(store.keys.part, ("waiting", "failed", "quarantine"))
         if sum([await store.ask("MEMORY", "USAGE", key) or 0 for key in keys]) > checks.BATCH_BYTES:
             return 0
-    heads = (await free_keys.search_for_stranded(store))[: checks.BATCH_COUNT]
+    heads = (await stranded_keys.search_for_stranded(store))[: checks.BATCH_COUNT]
     if not heads:
         return 0
     # A message that has ended during the search has given up its ticket, or holds its key.

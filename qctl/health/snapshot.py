@@ -7,9 +7,9 @@ from typing import NamedTuple
 from qctl.errors import QctlError
 from qctl.foreign.system import Remark
 from qctl.foreign.utopia.state import Stock
-from qctl.ops.activity import Activity
-from qctl.ops.summary import Summary
-from qctl.ops.workers import DeadWorker
+from qctl.storage.activity import Activity
+from qctl.storage.summary import Summary
+from qctl.storage.worker_reports import DeadWorker
 from qctl.text import command, shell_word
 
 

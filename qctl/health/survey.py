@@ -11,14 +11,14 @@ from qctl.errors import QctlError
 from qctl.foreign import scan
 from qctl.foreign.scan import Place, Scanned, Wanted
 from qctl.foreign.server import Server
-from qctl.foreign.surroundings import surroundings
+from qctl.foreign.server_info import surroundings
 from qctl.foreign.system import OtherSystem, System, choice_for
 from qctl.health import overview, read_foreign
 from qctl.health.overview import Judged
 from qctl.health.read_foreign import Reading
 from qctl.health.read_server import Servers
 from qctl.health.snapshot import Foreign, Snapshot
-from qctl.monitor.discover import Found
+from qctl.ops.discover import Found
 
 
 @dataclass(frozen=True, kw_only=True)

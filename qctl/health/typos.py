@@ -9,8 +9,8 @@ from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import QctlError
 from qctl.health.snapshot import Typo
-from qctl.monitor import discover
-from qctl.ops.summary import Summary, summary
+from qctl.ops import discover
+from qctl.storage.summary import Summary, summary
 
 _SCAN_SECONDS = 0.5
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from qctl.errors import Unavailable
-from qctl.health import foreign_rules, own_rules, server_rules
+from qctl.health import foreign_rules, queue_rules, server_rules
 from qctl.health.finding import Finding, Found, worst_first
 from qctl.health.levels import Levels
 from qctl.health.snapshot import Snapshot
@@ -37,7 +37,7 @@ def _queue(s: Snapshot, levels: Levels) -> Iterator[Found]:
         yield "unknown", "absent", "no such queue", ""
         return
     if s.own:
-        yield from own_rules.judge(s, s.own, levels)
+        yield from queue_rules.judge(s, s.own, levels)
     if s.utopia:
         yield from foreign_rules.of_utopia(s, s.utopia, levels)
     if s.foreign:

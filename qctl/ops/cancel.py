@@ -7,9 +7,9 @@ from qctl.errors import NotFound, keeping
 from qctl.format import checks
 from qctl.format.entry import Entry
 from qctl.models import Progress, Status
-from qctl.ops import endings, walks
-from qctl.ops.filters import filter_of
-from qctl.ops.removal import Removal
+from qctl.storage import last_events, walks
+from qctl.storage.filters import filter_of
+from qctl.storage.removal import Removal
 
 
 class Cancel(Removal):
@@ -29,7 +29,7 @@ class Cancel(Removal):
         with keeping(self._statuses):
             await self.begin()
             await self._take_all()
-            for id, (ending, _) in (await endings.of(self._store, self._unmet)).items():
+            for id, (ending, _) in (await last_events.of(self._store, self._unmet)).items():
                 if ending == "cancelled":
                     self._statuses[id] = Status.ALREADY
             if missing := sorted(self._unmet - self._statuses.keys()):

@@ -12,8 +12,8 @@ from qctl.errors import Refused, keeping
 from qctl.format import checks, envelope
 from qctl.format.envelope import Envelope
 from qctl.models import Claim, Duration, moment
-from qctl.ops import actors
-from qctl.ops.wait import wait
+from qctl.storage import process_names
+from qctl.storage.wait_for_pending import wait
 
 _REPEAT = (
     "A message may now be claimed by nobody. It comes back when its lease has expired and is "
@@ -86,7 +86,7 @@ class Claimer:
         length = 0 if lease is None else checks.offset("lease", lease, zero=False)
         self._lease = b"%d" % length
         named = owner is not None and checks.label("owner", owner, checks.NAME_BYTES)
-        self._owner = named or actors.owner()
+        self._owner = named or process_names.owner()
         self._calls = int.from_bytes(os.urandom(4))
 
     def arguments(self, count: int, holding: bool) -> list[Argument]:

@@ -3,40 +3,17 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
-from qctl.connection.store import Store, text
+from qctl.connection.store import Store
 from qctl.errors import InvalidInput
 from qctl.format import checks
 from qctl.input import durations, rates, thresholds
-from qctl.models import OUTCOME_RETENTION, Duration
-from qctl.ops.actors import operator
+from qctl.models import Duration
+from qctl.storage.policy import Policy, parse_policy, read_policy
+from qctl.storage.process_names import operator
 
 _Change = tuple[str, Mapping[str, int | str]]  # its words in the journal, and its fields of meta
-
-
-@dataclass(frozen=True, slots=True)
-class Policy:
-    """A queue's settings. Times are seconds, and an `id_retention` of infinity is for ever.
-
-    `thresholds` has the text of each stored threshold, by parameter, as in {"max_age": "5m,15m"}.
-    A queue is not `indexed` until its migration from an older format has ended.
-    """
-
-    max_attempts: int
-    backoff: tuple[float, float]
-    id_retention: float
-    paused: bool
-    track: bool = False
-    outcome_retention: float = OUTCOME_RETENTION
-    format: int = 3
-    features: tuple[str, ...] = ()
-    on_key_failure: Literal["block", "skip"] = "block"
-    max_running: int | None = None
-    rate: str | None = None
-    burst: int = 1
-    thresholds: Mapping[str, str] = field(default_factory=dict, hash=False)
-    indexed: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,41 +95,17 @@ def _duration(name: str, milliseconds: int) -> _Change:
     return f"{name.replace('_', '-')} {durations.exact(milliseconds / 1000)}", {name: milliseconds}
 
 
-async def config(store: Store, changes: Changes | None = None) -> Policy:
-    if not (changes and (found := list(changes))):
-        return _policy(await store.read("config"))
-    if changes.burst is not None and (changes.rate or (await config(store)).rate or "off") == "off":
+async def config(store: Store, changes: Changes) -> Policy:
+    if not (found := list(changes)):
+        return await read_policy(store)
+    if (
+        changes.burst is not None
+        and (changes.rate or (await read_policy(store)).rate or "off") == "off"
+    ):
         raise InvalidInput("a burst needs a rate", "As in --rate 5/s --burst 10.")
     said = ", ".join(words for words, _ in found)
     flat = [each for _, fields in found for pair in fields.items() for each in pair]
-    policy = _policy(await store.write("config", operator(), "configured", said, *flat))
+    policy = parse_policy(await store.write("config", operator(), "configured", said, *flat))
     while changes.on_key_failure == "skip" and await store.write("free_keys", "due"):
         pass
     return policy
-
-
-async def set_paused(store: Store, paused: bool, reason: str = "") -> Policy:
-    event, why = "paused" if paused else "resumed", checks.reason(reason, checks.PROGRESS_BYTES)
-    return _policy(await store.write("config", operator(), event, why, "paused", int(paused)))
-
-
-def _policy(reply: list[Any]) -> Policy:
-    paused, attempts, least, most, retention, track, outcome_retention, *rest = reply
-    features, skips, max_running, rate, period, burst, format, is_indexed, stored = rest
-    stored_thresholds = zip(thresholds.FIGURES, stored, strict=True)
-    return Policy(
-        max_attempts=attempts,
-        backoff=(least / 1000, most / 1000),
-        id_retention=retention / 1000 or math.inf,
-        paused=paused == 1,
-        track=track == 1,
-        outcome_retention=outcome_retention / 1000,
-        format=format,
-        indexed=is_indexed == 1,
-        features=tuple(text(features).split(",")) if features else (),
-        on_key_failure="skip" if skips else "block",
-        max_running=max_running or None,
-        rate=rates.exact(rate, period) if rate and period else None,
-        burst=burst or 1,
-        thresholds={name: text(value) for name, value in stored_thresholds if value},
-    )

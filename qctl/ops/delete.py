@@ -13,11 +13,11 @@ from qctl.connection.transport import Call
 from qctl.errors import InvalidInput, QctlError, keeping
 from qctl.format import checks, keys
 from qctl.models import Progress
-from qctl.ops import backup as backups
-from qctl.ops import outbox
-from qctl.ops.filters import EVERYTHING
 from qctl.ops.purge import Purge
-from qctl.ops.summary import summary
+from qctl.storage import backup as backups
+from qctl.storage import outbox
+from qctl.storage.filters import EVERYTHING
+from qctl.storage.summary import summary
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,8 @@ from qctl.format import checks, envelope
 from qctl.format import payload as payloads
 from qctl.format.entry import Entry, Message, with_payload
 from qctl.models import Payload, State
-from qctl.ops import lookup
-from qctl.ops.actors import operator
+from qctl.storage import lookup
+from qctl.storage.process_names import operator
 
 Change = Payload | Callable[[Message], Payload]
 

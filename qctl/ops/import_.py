@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from qctl.connection.links import Argument
 from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput, OutcomeUnknown
-from qctl.format import archive, checks, envelope
+from qctl.format import checks, envelope, export_file
+from qctl.format.index_record import OWN_FIELD
 from qctl.format.keys import check_name
-from qctl.format.record import OWN_FIELD
 from qctl.input import thresholds, values
 from qctl.input.stream import Stream
 from qctl.models import WHOLE_STATES, Progress
-from qctl.ops.actors import operator
-from qctl.ops.census import Census
+from qctl.storage.live_messages import Census
+from qctl.storage.process_names import operator
 
 _NOT_AN_EXPORT = "this is not a file from qctl export or purge --backup"
 _PUBLISH_HINT = "To enqueue one payload a line, use publish --lines."
@@ -67,7 +67,7 @@ class Importer:
 
     async def run(self, stream: Stream, on_progress: Progress | None) -> None:
         """A damaged file is imported up to the damage: a backup may be the only copy."""
-        number, reads = 0, values.records(stream, archive.LONGEST_LINE)
+        number, reads = 0, values.records(stream, export_file.LONGEST_LINE)
         try:
             while (records := await self._store.transport.offload(next, reads, None)) is not None:
                 for number, _, data in records:
@@ -110,17 +110,17 @@ class Importer:
             raise InvalidInput(f"the file is cut off or damaged at line {number}") from None
 
     async def _begin(self, record: dict[str, Any]) -> None:
-        if record["type"] == archive.OF_A_RESCUE:
+        if record["type"] == export_file.OF_A_RESCUE:
             raise InvalidInput(
                 "this is the backup of a rescue, which is for reading and cannot be imported",
                 "Its jobs are back in their own system's queue.",
             )
-        if record["type"] != archive.FORMAT or not re.fullmatch(r"\w{1,64}", record["export"]):
+        if record["type"] != export_file.FORMAT or not re.fullmatch(r"\w{1,64}", record["export"]):
             raise ValueError
-        if record["version"] not in archive.VERSIONS:
+        if record["version"] not in export_file.VERSIONS:
             raise InvalidInput(
                 f"the file has format version {record['version']!r}, and this qctl reads "
-                f"up to {archive.VERSIONS[-1]}",
+                f"up to {export_file.VERSIONS[-1]}",
                 "Upgrade qctl.",
             )
         self._has_several = bool(record.get("several"))
@@ -179,7 +179,7 @@ class Importer:
             raise InvalidInput(f"message {self._seen + 1} is missing or out of order")
         if record["state"] not in WHOLE_STATES:
             raise ValueError
-        data = archive.unpacked(record, "envelope")
+        data = export_file.unpacked(record, "envelope")
         fields: list[Argument] = [record["state"], data]
         fields += (_whole(record.get("due_ms", 0)), int(bool(record.get("front"))))
         fields += (
@@ -196,7 +196,7 @@ class Importer:
             raise ValueError
         to = check_name("next queue's name", record["to"])
         durability = b"%d\t%d" % (self._store.transport.durability or (0, False))
-        return [record["token"], to, durability, archive.unpacked(record, "batch")]
+        return [record["token"], to, durability, export_file.unpacked(record, "batch")]
 
     async def _finish(self) -> None:
         """A backup's page that is still open here was never confirmed as deleted."""
@@ -249,7 +249,7 @@ class Importer:
 
 
 def _id_fields(record: dict[str, Any]) -> list[Argument]:
-    id, head = archive.unpacked(record, "id"), archive.unpacked(record, "record")
+    id, head = export_file.unpacked(record, "id"), export_file.unpacked(record, "record")
     ending = str.encode(record.get("ending", ""))
     if b"\n" in head + ending or id.startswith(OWN_FIELD):
         raise ValueError
@@ -259,7 +259,7 @@ def _id_fields(record: dict[str, Any]) -> list[Argument]:
 def _policy_fields(record: dict[str, Any]) -> list[Argument]:
     """A flat list of each field of `meta` and its value."""
     fields: dict[str, Argument] = {
-        n: _whole(record[n]) for n in archive.POLICY_FIELDS if n in record
+        n: _whole(record[n]) for n in export_file.POLICY_FIELDS if n in record
     }
     for name, given in dict(record.get("thresholds", {})).items():
         if name in thresholds.FIGURES:  # a later release may have more

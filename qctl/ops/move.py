@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, keeping
-from qctl.format import tickets
+from qctl.format import order_entry
 from qctl.format.entry import Entry
 from qctl.models import Progress, State
-from qctl.ops import endings, lookup, outbox, records, walks
-from qctl.ops.config import config
-from qctl.ops.filters import Filter
-from qctl.ops.removal import Removal
-from qctl.ops.summary import summary
+from qctl.storage import index_records, last_events, lookup, outbox, walks
+from qctl.storage.filters import Filter
+from qctl.storage.policy import read_policy
+from qctl.storage.removal import Removal
+from qctl.storage.summary import summary
 
 _STATES = [state for state in walks.FLOW if state is not State.CLAIMED]
 _NAMED = 20
@@ -65,7 +65,7 @@ class Move(Removal):
     async def preview(self) -> Moved:
         await self._except_conflicts()
         await self.begin(is_dry=True)
-        if "order" in (await config(self._store)).features:
+        if "order" in (await read_policy(self._store)).features:
             await self._note_staying()
         count = await self._how_many() - len(self._staying)
         return self._result(count, max(0, self._total - count), await self._claimed(), [])
@@ -80,8 +80,8 @@ class Move(Removal):
         try:
             await self._take_all()
             claimed = await self._claimed()
-            self._held |= {tickets.parse(ticket).id for ticket in self._staying}
-            ended = await endings.of(self._store, self._unmet - self._held)
+            self._held |= {order_entry.parse(ticket).id for ticket in self._staying}
+            ended = await last_events.of(self._store, self._unmet - self._held)
             earlier = {id for id in ended if ended[id] == ("moved", self._target.name)}
             missing = sorted(self._unmet - self._held - earlier)
             return self._result(self._count + finished, await self._remaining(), claimed, missing)
@@ -104,12 +104,12 @@ class Move(Removal):
     async def _chosen_ids(self) -> AsyncIterator[list[str]]:
         """Ids that the other queue does not know need no lookup here."""
         listed = list(self._wanted.ids)
-        if not listed or any(each.head for each in await records.of(self._target, listed)):
+        if not listed or any(each.head for each in await index_records.of(self._target, listed)):
             async for page in self._chosen():
                 yield [entry.message.id for entry in page if entry.message.id]
 
     async def _note_staying(self) -> None:
-        """As lua/lib/leave.lua would judge them."""
+        """As lua/lib/ordering/keyed_removal.lua would judge them."""
         leaving: dict[str | None, str | None] = {}  # of each key, the latest id
         async for page in self._chosen():
             for entry in page:
@@ -124,7 +124,9 @@ class Move(Removal):
         self._wanted, known_there = await self._wanted.anchored(self._store), set[str]()
         if self._wanted.ids or (await summary(self._target)).ids:
             async for ids in self._chosen_ids():
-                here, there = [await records.of(each, ids) for each in (self._store, self._target)]
+                here, there = [
+                    await index_records.of(each, ids) for each in (self._store, self._target)
+                ]
                 for id, own, other in zip(ids, here, there, strict=True):
                     if other.head and other.head != own.head and not other.ending:
                         known_there.add(id)

@@ -106,7 +106,7 @@ class Batch:
 
     async def _migrate(self) -> None:
         """Only the index can tell whether the message of an older format's id still lives."""
-        from qctl.ops.migrate import migrate
+        from qctl.storage.migration import migrate
 
         if not self._can_migrate:
             raise Refused(
@@ -119,7 +119,7 @@ class Batch:
 
     async def _scan(self, ids: list[str], number: int) -> None:
         """For pending messages that the index cannot lead to among other clients' entries."""
-        from qctl.ops import lookup
+        from qctl.storage import lookup
 
         store = self._store
         if number > lookup.ROUNDS:
@@ -135,7 +135,7 @@ class Batch:
         *terms, replaces = self._terms
         arguments: list[Argument] = [name, *map(int, (*terms, self._has_keys))]
         if replaces:
-            from qctl.ops.actors import operator
+            from qctl.storage.process_names import operator
 
             scanned = self._scanned.get(self.ids[first])
             arguments += (operator(), int(scanned is not None), *(scanned or (b"", b"")))

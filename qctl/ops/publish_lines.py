@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, OutcomeUnknown
-from qctl.format import archive, checks, payload
+from qctl.format import checks, export_file, payload
 from qctl.input import lines, values
 from qctl.input.lines import WrongFormat
 from qctl.input.stream import Doubt, Record, Stream, checked_encoding
@@ -17,7 +17,7 @@ from qctl.models import Progress, Status
 from qctl.ops.publish import Batch, Terms
 
 _is_export = re.compile(
-    rb'\s*\{[^{}]{0,999}"type"\s*:\s*"%s"' % archive.FORMAT.encode()
+    rb'\s*\{[^{}]{0,999}"type"\s*:\s*"%s"' % export_file.FORMAT.encode()
     + rb'|\{"type":"message","n":[0-9]+,"state":"\w+","id":.{0,9999}"envelope'  # a part of one
 ).match
 

@@ -8,10 +8,10 @@ from qctl.connection.store import Store
 from qctl.errors import keeping
 from qctl.format.entry import Entry, part_of
 from qctl.models import Progress, State
-from qctl.ops import backup as backups
-from qctl.ops import export, outbox, outcome, records, walks
-from qctl.ops.filters import EVERYTHING, Filter
-from qctl.ops.removal import Removal
+from qctl.storage import backup as backups
+from qctl.storage import exporting, index_records, outbox, outcomes, walks
+from qctl.storage.filters import EVERYTHING, Filter
+from qctl.storage.removal import Removal
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Purge(Removal):
     async def _run(self, backup: backups.Backup | None) -> Purged:
         self._needs_envelopes = backup is not None
         if backup and self._is_whole:
-            backup.policy(await export.stored_policy(self._store))
+            backup.policy(await exporting.stored_policy(self._store))
         await self._take_all()
         remaining = await self._remaining()
         # A message that is left must keep its id, or a repeated publish would double it.
@@ -76,15 +76,15 @@ class Purge(Removal):
         if not self._backup:
             return await delete()
         ids = [entry.message.id or "" for entry in entries]
-        found = zip(ids, await records.of(self._store, ids), strict=True)
+        found = zip(ids, await index_records.of(self._store, ids), strict=True)
         known = [(id.encode(), record) for id, record in found if record.head]
         is_earlier = part_of(entries[0]) == "pending" and self._pending.is_walking_backwards
-        entries = await outcome.marked(self._store, entries)
+        entries = await outcomes.marked(self._store, entries)
         return await self._backup.guard(entries, delete, known, is_earlier)
 
     async def _finish_ids(self, backup: backups.Backup | None, forget: bool) -> None:
         """The ids of messages that were already done."""
-        async for page in records.published(self._store, self._started):
+        async for page in index_records.published(self._store, self._started):
             if backup:
                 backup.ids(page)
                 await backup.sync()

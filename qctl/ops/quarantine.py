@@ -9,8 +9,8 @@ from qctl.format import checks
 from qctl.format.entry import STREAMS, Entry
 from qctl.format.receipts import check_receipt
 from qctl.models import STATUSES, State, Status
-from qctl.ops import lookup
-from qctl.ops.actors import operator
+from qctl.storage import lookup
+from qctl.storage.process_names import operator
 
 
 async def by_receipt(store: Store, receipt: str, reason: str) -> Status:

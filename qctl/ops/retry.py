@@ -8,10 +8,10 @@ from qctl.errors import InvalidInput, keeping
 from qctl.format import checks
 from qctl.format.entry import STREAMS
 from qctl.models import Progress, State
-from qctl.ops import lookup
-from qctl.ops.actors import operator
-from qctl.ops.filters import Filter
-from qctl.ops.summary import summary
+from qctl.storage import lookup
+from qctl.storage.filters import Filter
+from qctl.storage.process_names import operator
+from qctl.storage.summary import summary
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from qctl.connection import blocking
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import NotFound, QctlError, keeping
-from qctl.ops.summary import summary
+from qctl.storage.summary import summary
 from qctl.worker.log import Event
 from qctl.worker.worker import AnyQueue, Handler, Worker, store_of
 

@@ -18,7 +18,7 @@ from redis.retry import Retry
 
 from qctl.connection.links import NO_DRIVER_INFO
 from qctl.errors import InvalidInput, Unavailable
-from qctl.worker.lifeline import Lifeline
+from qctl.worker.orphan_killer import Lifeline
 
 HOST = "127.0.0.1"
 # Variables that would only get in the way of reaching a private server.

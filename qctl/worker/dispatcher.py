@@ -14,11 +14,11 @@ from qctl.connection.store import Store
 from qctl.format import checks
 from qctl.ops import claim
 from qctl.ops.claim import Taken
+from qctl.worker.consumer import Ended, Lane
 from qctl.worker.job import NEVER_STARTED, Job, Outcome
-from qctl.worker.lane import Ended, Lane
 from qctl.worker.log import Log
+from qctl.worker.options import Rules
 from qctl.worker.outage import FAILURES
-from qctl.worker.rules import Rules
 from qctl.worker.threads import Threads, jittered
 
 _SLOW = 1.0  # seconds, after which a script under way keeps no slots from the other queues

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple, Self
 
 from qctl import redaction
 from qctl.errors import InvalidInput, PermanentFailure
-from qctl.format import checks, handing
+from qctl.format import checks, hand_on
 from qctl.format import payload as payloads
 from qctl.format import result as results
-from qctl.format.handing import Handing
+from qctl.format.hand_on import Handing
 from qctl.format.result import Result
 from qctl.models import Claim, Duration, Payload
 
@@ -125,7 +125,7 @@ class Job:
         """
         try:
             checks.flags(raw=raw)
-            if raw or not handing.is_empty(payload):
+            if raw or not hand_on.is_empty(payload):
                 self._handing().add(queue, payloads.encode(payload, raw=raw), id, key)
         except InvalidInput as error:
             raise _CannotHandOn(f"cannot hand on: {error.cause}") from None
@@ -137,9 +137,9 @@ class Job:
 
     def _done(self, output: Any, then: str | None) -> Outcome:
         """It has succeeded, and its stdout or its handler gave this."""
-        if then is not None and not handing.is_empty(output):
+        if then is not None and not hand_on.is_empty(output):
             try:
-                self._handing().add(then, handing.encode_output(output))
+                self._handing().add(then, hand_on.encode_output(output))
             except InvalidInput as error:
                 return Outcome("fail", f"cannot hand on: {error.cause}")
         if not (self._is_tracked or self._next):

@@ -10,15 +10,15 @@ from dataclasses import asdict
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, QctlError, Wedged, keeping
-from qctl.worker import signals, totals, upkeep
+from qctl.worker import background_loops, signals, totals
+from qctl.worker.consumer import Lane
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import KILL_AFTER, NEVER_STARTED, STOP_WITHIN, Cancellation, Job, Outcome
-from qctl.worker.lane import Lane
 from qctl.worker.log import Log
-from qctl.worker.presence import LAST_WORD_SECONDS, Presence
-from qctl.worker.relay import Relay
-from qctl.worker.rules import Rules
+from qctl.worker.options import Rules
+from qctl.worker.outbox_forwarder import Relay
 from qctl.worker.runners import Runner
+from qctl.worker.status_reporter import LAST_WORD_SECONDS, Presence
 from qctl.worker.threads import Threads
 from qctl.worker.totals import Totals
 
@@ -117,7 +117,11 @@ class Supervisor:
                 self._reporters.append(self._threads.start(presence.keep, lane))
                 self._relays[lane] = self._threads.start(Relay(dispatcher, lane).run)
                 self._threads.start(dispatcher.serve, lane)
-                for work in (upkeep.listen, upkeep.heartbeat, upkeep.sweep):
+                for work in (
+                    background_loops.listen,
+                    background_loops.heartbeat,
+                    background_loops.sweep,
+                ):
                     self._threads.start(work, dispatcher, lane)
             self._watch()
         finally:
@@ -126,7 +130,7 @@ class Supervisor:
     def _search(self, lane: Lane) -> None:
         if lane not in self._searches:
             self._searches[lane] = self._threads.start(
-                upkeep.report_absence, self._dispatcher, lane
+                background_loops.report_absence, self._dispatcher, lane
             )
 
     def _watch(self) -> None:
@@ -211,7 +215,7 @@ class Supervisor:
             self._log.event("suspended", seconds=round(away, 3))
             for lane in self._dispatcher.lanes:
                 with suppress(QctlError):
-                    upkeep.renew(lane, 1.0)
+                    background_loops.renew(lane, 1.0)
             for job in self._dispatcher.running.copy():
                 job._started += away
                 if job._cancellation == "lost":
@@ -221,7 +225,7 @@ class Supervisor:
     def _end(self) -> None:
         self._threads.is_stopping = True
         for search in self._searches.copy().values():
-            search.join(2 * upkeep.SEARCH_SECONDS)
+            search.join(2 * background_loops.SEARCH_SECONDS)
         self._threads.over.set()
         self._announce(math.inf)
         for lane in self._dispatcher.lanes:

@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from itertools import pairwise
 
-from qctl.ops.samples import BOUNDS
+from qctl.storage.samples import BOUNDS
 
 
 class Timings:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from qctl.connection import blocking
 from qctl.errors import QctlError, keeping
-from qctl.ops.remaining import remaining
-from qctl.worker.lane import PATIENCE, Lane
+from qctl.storage.remaining import remaining
+from qctl.worker.background_loops import find_absence
+from qctl.worker.consumer import PATIENCE, Lane
 from qctl.worker.log import Log
-from qctl.worker.rules import Rules
-from qctl.worker.upkeep import find_absence
+from qctl.worker.options import Rules
 
 _JOB_ENDS = ("acked", "retrying", "failed", "snoozed", "cancelled", "lost", "already")
 

@@ -11,17 +11,17 @@ from functools import partial
 from typing import Any, Literal
 
 from qctl import aio
+from qctl.blocking import Queue
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput
-from qctl.format import checks, handing
+from qctl.format import checks, hand_on
 from qctl.models import Duration
-from qctl.queue import Queue
 from qctl.worker import signals
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job
 from qctl.worker.log import Log
-from qctl.worker.rules import Rules
+from qctl.worker.options import Rules
 from qctl.worker.runners import Runner
 from qctl.worker.runners.command import Commands
 from qctl.worker.runners.coroutine import Coroutines
@@ -82,7 +82,7 @@ class Worker:
         stores = self._stores(queue, also)
         if then is not None:
             for store in stores:
-                handing.check_next(store.name, then)
+                hand_on.check_next(store.name, then)
         self._supervisor = Supervisor(stores, rules, Log(on_event, stores[0].name))
 
     def _stores(self, queue: AnyQueue, also: Iterable[AnyQueue | str]) -> list[Store]:

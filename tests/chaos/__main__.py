@@ -1,4 +1,4 @@
-"""The chaos campaign. docs/evidence.md describes it."""
+"""The chaos campaign. docs/reference/evidence.md describes it."""
 
 import argparse
 import itertools

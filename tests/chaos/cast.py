@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 
 from qctl.testing.sandbox import wait_until
-from qctl.worker.lifeline import Lifeline
+from qctl.worker.orphan_killer import Lifeline
 from tests.chaos import history
 from tests.chaos.faults import Fault
 from tests.chaos.terms import LEASE, NAMESPACE

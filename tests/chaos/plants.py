@@ -23,7 +23,7 @@ PLANTS = {
     "no-fence": Plant(
         "stale receipt honoured",
         "freeze",
-        "lib.settle",
+        "lib.consume.settle",
         'known and "already" or fate(receipt)',
         'known and "already" or "acked"',
     ),
@@ -38,29 +38,33 @@ PLANTS = {
     "lossy-retry": Plant(
         "lost",
         _ANY,
-        "lib.undone",
+        "lib.consume.reject_release",
         "delayed.add(claim, clock.ms + backoff",
         "type(claim, clock.ms + backoff",
     ),
     "lossy-release": Plant(
         "lost",
         _ANY,
-        "lib.undone",
+        "lib.consume.reject_release",
         "pending.push({ claim }, front)",
         "",
     ),
     "no-id-record": Plant(
-        "enqueued twice", _ANY, "lib.publish", 'fingerprint ~= "" and stored then', "false then"
+        "enqueued twice",
+        _ANY,
+        "lib.produce.publish",
+        'fingerprint ~= "" and stored then',
+        "false then",
     ),
     "early-reclaim": Plant(
         "unexplained repeat",
         _ANY,
-        "lib.take",
+        "lib.consume.claim_messages",
         'lease ~= "0" and clock.ms + lease or 0',
         "clock.ms + (clock.ms % 4 == 0 and 1 or lease)",
     ),
     "no-delay": Plant(
-        "ran before its time", _ANY, "lib.publish", "if terms.due > clock.ms", "if false"
+        "ran before its time", _ANY, "lib.produce.publish", "if terms.due > clock.ms", "if false"
     ),
     "acked-crash": Plant(
         "acked without success",
@@ -72,7 +76,7 @@ PLANTS = {
     "acked-timeout": Plant(
         "acked without success",
         _ANY,
-        "qctl.worker.runners.judge",
+        "qctl.worker.runners.handler_outcome",
         "if job._seen_cancellation:",
         "if 0:",
     ),
@@ -84,14 +88,18 @@ PLANTS = {
         "pass",
     ),
     "no-followers": Plant(
-        "out of order", _ANY, "lib.order", "return is_behind and", "return nil and"
+        "out of order", _ANY, "lib.ordering.ordering", "return is_behind and", "return nil and"
     ),
-    "no-max-running": Plant("over max-running", _ANY, "lib.limits", "most > 0 and", "false and"),
-    "no-rate": Plant("over the rate", _ANY, "lib.limits", "if rate > 0 and", "if false and"),
+    "no-max-running": Plant(
+        "over max-running", _ANY, "lib.settings.limits", "most > 0 and", "false and"
+    ),
+    "no-rate": Plant(
+        "over the rate", _ANY, "lib.settings.limits", "if rate > 0 and", "if false and"
+    ),
     "lossy-hand-on": Plant(
         "a hand-on did not arrive once",
         _ANY,
-        "lib.hand_on",
+        "lib.transfer.ack_and_hand_on",
         "in ipairs(batches) do",
         "in ipairs(postmark:sub(17, 20) % 9 > 0 and batches or {}) do",
     ),
@@ -105,12 +113,16 @@ PLANTS = {
     "double-move": Plant(
         "a move did not arrive once",
         _ANY,
-        "outbox.arrive",
+        "outbox.receive",
         "moved + take_moved(batch)",
         "moved + take_moved(batch) + take_moved(batch)",
     ),
     "wrong-outcome": Plant(
-        "wait or status was wrong", _ANY, "lib.outcomes", 'acked = "done"', 'acked = "cancelled"'
+        "wait or status was wrong",
+        _ANY,
+        "lib.history.outcomes",
+        'acked = "done"',
+        'acked = "cancelled"',
     ),
     "no-cancel": Plant(
         "ran after its cancel",

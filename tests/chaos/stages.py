@@ -11,7 +11,7 @@ from tests.support.proxy import Proxy
 
 _DROPPED = (
     *("publish", "claim", "dispatch", "dispatch", "ack", "reject", "release", "quarantine"),
-    *("renew", "reclaim", "retry", "remove", "import", "outbox.arrive", "outbox.depart"),
+    *("renew", "reclaim", "retry", "remove", "import", "outbox.receive", "outbox.remove_delivered"),
 )
 
 

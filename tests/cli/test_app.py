@@ -5,7 +5,7 @@ import socket
 import pytest
 
 import qctl as library
-from qctl.cli import app, boundary
+from qctl.cli import app, error_handling
 from qctl.testing.sandbox import HOST
 from tests.support.commands import every_command
 from tests.support.processes import qctl, run
@@ -84,7 +84,7 @@ def test_a_silent_server_is_waited_for_once(verb):
 
 
 def test_a_bug_is_exit_70_without_a_traceback(capfd):
-    assert boundary.guard(lambda: 1 / 0) == 70
+    assert error_handling.guard(lambda: 1 / 0) == 70
     assert "a bug in qctl: ZeroDivisionError at test_app.py" in capfd.readouterr().err
 
 

@@ -7,14 +7,14 @@ from contextlib import suppress
 from functools import cache
 
 from qctl import InvalidInput
-from qctl.cli import choosing
+from qctl.cli import selection
 from qctl.foreign import kombu
 from qctl.format import checks, envelope, igbinary
 from qctl.input import durations, rates, times, values
 from qctl.input.stream import Stream
 from qctl.input.table.options import TableOptions
 from qctl.input.table.reader import Table
-from qctl.ops.filters import filter_of
+from qctl.storage.filters import filter_of
 from qctl.testing.sandbox import Sandbox
 from tests.support import systems
 
@@ -105,7 +105,7 @@ def times_and_rates(data):
 def filters(data):
     where, since, grep, stored = [*data.split(b"\n", 3), b"", b"", b""][:4]
     with suppress(InvalidInput):
-        given = choosing.filters(
+        given = selection.filters(
             None, _text(since) or None, None, [_text(where)], _text(grep), None
         )
         if filter_of(**given).content.holds(stored):

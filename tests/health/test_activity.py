@@ -6,7 +6,7 @@ import re
 import pytest
 
 from qctl.connection import scripts
-from qctl.ops import samples
+from qctl.storage import samples
 from tests.health.situations import HOUR, backlog, worker
 from tests.support.metrics import samples as exported
 from tests.support.rig import envelope
@@ -137,9 +137,9 @@ def test_a_workers_jobs_are_timed_too(solo):
 
 
 def test_lua_and_python_have_the_same_buckets():
-    found = re.findall(r'ms <= (\d+) and "(\d+)"', scripts.read("lib.record_times"))
+    found = re.findall(r'ms <= (\d+) and "(\d+)"', scripts.read("lib.stats.record_durations"))
     assert found == [(str(bound), str(n)) for n, bound in enumerate(samples.BOUNDS[:-1], 1)]
-    assert f"for bucket = 1, {len(samples.BOUNDS)} do" in scripts.read("lib.sample")
+    assert f"for bucket = 1, {len(samples.BOUNDS)} do" in scripts.read("lib.stats.sample_counters")
 
 
 def test_the_samples_are_a_ring(solo):

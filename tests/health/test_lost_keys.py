@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from qctl.format import keys
-from qctl.ops import lookup, outbox
+from qctl.storage import lookup, outbox
 from tests.chaos.rules.totals import OF_LOST_KEYS
 from tests.health.situations import HOUR, worker
 from tests.support.rig import envelope

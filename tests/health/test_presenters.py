@@ -6,7 +6,7 @@ import pytest
 
 from qctl.connection.transport import Transport
 from qctl.health import exporter
-from qctl.monitor import discover
+from qctl.ops import discover
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
 from tests.support.metrics import samples, scrape, series

@@ -8,8 +8,8 @@ import io
 import pytest
 
 import qctl
-import qctl.aio.utopia
-import qctl.utopia
+import qctl.api.utopia
+import qctl.blocking
 from tests.support import servers
 from tests.support.rig import envelope
 
@@ -31,8 +31,8 @@ class Awaiting:
             return lambda *arguments, **options: self._adapt(value(*arguments, **options))
         if inspect.iscoroutine(value) or inspect.isasyncgen(value):
             return self._runner.run(listed() if inspect.isasyncgen(value) else value)
-        is_face = type(value).__module__.startswith("qctl.aio")
-        return Awaiting(value, self._runner) if is_face else value
+        is_async_object = type(value).__module__.startswith("qctl.api")
+        return Awaiting(value, self._runner) if is_async_object else value
 
 
 @pytest.fixture(params=["blocking", "asyncio"])
@@ -51,7 +51,7 @@ def client(request, rig):
     [
         (qctl.Client, qctl.aio.Client),
         (qctl.Queue, qctl.aio.Queue),
-        (qctl.utopia.Utopia, qctl.aio.utopia.Utopia),
+        (qctl.blocking.Utopia, qctl.api.utopia.Utopia),
     ],
 )
 def test_both_forms_have_the_same_members(blocking, source):

@@ -6,10 +6,10 @@ import sys
 import pytest
 
 import qctl
-import qctl.utopia
-from qctl.cli import boundary, settings
+import qctl.blocking
+from qctl.cli import error_handling, global_options
 from tests.support.commands import every_command
-from tests.support.docs import DOCS, code, section, shell
+from tests.support.docs import PAGES, code, section, shell, text_of
 from tests.support.processes import QCTL, ROOT, run
 from tests.support.rig import Rig, envelope
 
@@ -18,7 +18,7 @@ from tests.support.rig import Rig, envelope
 def test_the_reference_has_every_command_and_option(name):
     text = section("commands.md", name.split()[0]) + section("commands.md", "Filters")
     text += section("commands.md", "Options of every command")
-    params = [*every_command()[name].params, *settings.OPTIONS]
+    params = [*every_command()[name].params, *global_options.OPTIONS]
     options = {option for param in params for option in param.opts if option.startswith("--")}
     assert name in text
     assert {option for option in options if option not in text} == set()
@@ -26,12 +26,12 @@ def test_the_reference_has_every_command_and_option(name):
 
 def test_the_reference_has_every_exit_code():
     documented = set(re.findall(r"^\| (\d+)", section("commands.md", "Exit codes"), re.M))
-    assert documented >= {*map(str, boundary.EXIT_CODES.values()), "8", "70"}
+    assert documented >= {*map(str, error_handling.EXIT_CODES.values()), "8", "70"}
 
 
 def test_the_python_page_has_every_name_and_parameter():
-    text = (DOCS / "python.md").read_text()
-    faces = qctl.Client, qctl.Queue, qctl.utopia.Utopia, qctl.Worker
+    text = text_of("python.md")
+    faces = qctl.Client, qctl.Queue, qctl.blocking.Utopia, qctl.Worker
     members = {m for face in faces for m in vars(face).items() if m[0][0] != "_"}
     names = [*qctl.__all__, *qctl.testing.__all__, *(name for name, _ in members)]
     for function in (qctl.connect, qctl.Worker, *(m for _, m in members if callable(m))):
@@ -40,7 +40,7 @@ def test_the_python_page_has_every_name_and_parameter():
 
 
 def test_the_python_examples_run(solo, tmp_path):
-    *programs, test = code((DOCS / "python.md").read_text(), "python")
+    *programs, test = code(text_of("python.md"), "python")
     assert [run([sys.executable, "-c", program], solo.env).out for program in programs] == [
         "enqueued\nwelcome-42 1 {'to': 'ada'}\n",
         "may\n",
@@ -59,9 +59,7 @@ def test_the_manual_has_the_code_of_every_finding():
             r'yield (?:[^"\n]*|.*"(?:note|warning|critical|unknown)"[^"\n]*), "([a-z-]+)",', source
         )
     )
-    manual = "".join(
-        (DOCS / page).read_text() for page in ("health.md", "foreign.md", "appwrite.md")
-    )
+    manual = "".join(text_of(page) for page in ("health.md", "foreign.md", "appwrite.md"))
     assert len(codes) > 30
     assert [code for code in codes if f"`{code}`" not in manual] == []
 
@@ -73,7 +71,7 @@ def test_the_workers_page_has_every_event():
     assert [name for name in events if f"`{name}`" not in section("workers.md", "The log")] == []
 
 
-@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *DOCS.glob("*.md")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -142,6 +140,6 @@ def test_systemd_accepts_the_unit_and_would_not_accept_a_wrong_one(tmp_path):
         result = run(["systemd-analyze", "verify", tmp_path / "videos.service"], code=None)
         return result.code, [line for line in result.err.splitlines() if "videos" in line]
 
-    (unit,) = code((DOCS / "recipes.md").read_text(), "ini")
+    (unit,) = code(text_of("recipes.md"), "ini")
     assert complaints(unit) == (0, [])
     assert complaints(unit.replace("KillMode=mixed", "KillMode=gently"))[1]

@@ -7,7 +7,7 @@ import pytest
 
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
-from tests.support.docs import DOCS, shell
+from tests.support.docs import shell, text_of
 from tests.support.rig import Rig, envelope
 
 HOUR = 3600
@@ -24,7 +24,7 @@ def follow(mail, tmp_path):
 
 
 def test_every_incident_is_staged():
-    headings = re.findall(r"^## (.*)", (DOCS / "runbook.md").read_text(), re.M)
+    headings = re.findall(r"^## (.*)", text_of("runbook.md"), re.M)
     assert [h for h in headings if f"test_{h.lower().replace(' ', '_')}" not in globals()] == []
 
 

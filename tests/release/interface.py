@@ -6,7 +6,7 @@ import inspect
 import shlex
 
 import qctl
-import qctl.utopia
+import qctl.blocking
 from tests.support.commands import every_command
 from tests.support.processes import records_in
 from tests.support.rig import envelope
@@ -130,7 +130,7 @@ def _exported():
     for part in ("aio", "testing"):
         module = getattr(qctl, part)
         found |= {f"{part}.{name}": getattr(module, name) for name in module.__all__}
-    return found | {"Queue.utopia()": qctl.utopia.Utopia}
+    return found | {"Queue.utopia()": qctl.blocking.Utopia}
 
 
 def names():

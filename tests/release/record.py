@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 from qctl import Worker
-from qctl.ops import outbox
+from qctl.storage import outbox
 from qctl.testing.sandbox import Sandbox
 from tests.release import interface, stored
 from tests.support.rig import Rig, envelope

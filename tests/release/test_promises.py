@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from qctl import Conflict, NotDurable, OutcomeUnknown
-from qctl.cli import boundary
+from qctl.cli import error_handling
 from tests.release import interface, stored
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
@@ -51,14 +51,14 @@ def test_no_json_field_is_gone_and_no_exit_code_has_changed(own, tmp_path):
         (NotDurable(""), 7),
         (KeyError(), 70),
         (KeyboardInterrupt(), 130),
-        (boundary.output.PipeClosed(), 141),
+        (error_handling.output.PipeClosed(), 141),
     ],
 )
 def test_the_exit_codes_that_the_session_does_not_meet_stay(error, code):
     def fail():
         raise error
 
-    assert boundary.guard(fail) == code
+    assert error_handling.guard(fail) == code
 
 
 @pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)

@@ -3,9 +3,9 @@
 import io
 
 from qctl.connection import blocking, scripts
-from qctl.ops import migrate, outbox
 from qctl.ops.claim import Claimer
 from qctl.ops.dispatch import dispatch
+from qctl.storage import migration, outbox
 from qctl.testing import run_jobs
 from tests.support.costs import counted
 from tests.support.processes import ROOT
@@ -17,7 +17,7 @@ OWN = {
     for path in (ROOT / "lua").glob(pattern)
 }
 # These have no loop over messages, and need a replica, a worker's thread or a lost key to run.
-NOT_RUN = {"barrier", "report", "outbox.resolve"}
+NOT_RUN = {"barrier", "report", "outbox.resolve_missing"}
 
 
 async def no_delivery(*arguments):
@@ -55,7 +55,7 @@ def use_everything(rig, monkeypatch):
     claims(), queue.cancel(*ids)
     heads(), queue.export(file := io.BytesIO()), queue.move("other", state="all")
     rig.sibling("copy").queue.import_(io.BytesIO(file.getvalue()))
-    heads(), rig.redis.delete(rig.keys["ids"]), blocking.run(migrate.migrate(rig.store))
+    heads(), rig.redis.delete(rig.keys["ids"]), blocking.run(migration.migrate(rig.store))
     queue.purge("all", forget_ids=True), rig.fill("ab"), queue.purge("all", ids=["a", "b"])
     queue.purge("all", forget_ids=True)
     with monkeypatch.context() as patch:  # so that the outbox keeps a batch for each message

@@ -1,7 +1,7 @@
 import pytest
 
 from qctl import ClaimLost, Conflict, NotDone, NotFound
-from qctl.ops.backup import File
+from qctl.storage.backup import File
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
 from tests.support.rig import envelope

@@ -5,7 +5,7 @@ import pytest
 
 from qctl import ClaimLost, Conflict, NotDurable, OutcomeUnknown, Refused
 from qctl.connection.transport import Transport
-from qctl.ops import outbox
+from qctl.storage import outbox
 from tests.support import servers
 from tests.support.crashes import cut_off
 from tests.support.rig import Rig
@@ -107,7 +107,7 @@ def test_a_crash_after_any_command_does_both_or_neither(rig, monkeypatch, finish
     assert outcomes == {(False, 0), (True, 0), (True, 1)}
 
 
-@pytest.mark.parametrize("script", ["ack", "outbox.arrive", "outbox.depart"])
+@pytest.mark.parametrize("script", ["ack", "outbox.receive", "outbox.remove_delivered"])
 def test_a_lost_reply_is_told_and_a_repeat_adds_nothing(own, script):
     proxy = own.proxy()
     own.queue.publish("x")

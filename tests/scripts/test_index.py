@@ -50,7 +50,7 @@ def test_an_unknown_id_needs_no_scan_unless_another_client_has_pushed(solo, monk
     solo.foreign = None
     with counted(solo, monkeypatch) as runs:
         assert list(solo.queue.messages(ids=["unknown", "3"])) == []
-    assert [name for name, _ in runs] == ["inspect.find"]
+    assert [name for name, _ in runs] == ["inspect.find_by_id"]
     solo.push(*(envelope(f"php-{n}") for n in range(10)))  # as many as it has taken
     assert solo.queue.cancel("php-4") == {"php-4": "cancelled"}
 

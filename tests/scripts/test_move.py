@@ -86,7 +86,7 @@ def test_a_crash_after_any_command_leaves_each_message_to_arrive_once(rig, monke
     assert was_moving
 
 
-@pytest.mark.parametrize("script", ["remove", "outbox.depart"])
+@pytest.mark.parametrize("script", ["remove", "outbox.remove_delivered"])
 def test_a_lost_reply_is_told_and_a_worker_finishes_the_move(own, script):
     target, proxy = own.sibling("target"), own.proxy()
     own.fill("ab")
@@ -124,7 +124,7 @@ def test_a_relay_that_stalls_while_another_finishes_adds_nothing(own, monkeypatc
 def test_a_token_outlives_a_delete_for_as_long_as_its_batch_could_come_again(own):
     target, proxy = own.sibling("target"), own.proxy()
     own.fill("a")
-    proxy.drop_reply("outbox.arrive")
+    proxy.drop_reply("outbox.receive")
     with pytest.raises(OutcomeUnknown):
         own.connect(proxy.url).move("target", state="pending")
     target.consume()
@@ -150,7 +150,7 @@ def test_whoever_finishes_a_move_waits_for_the_replicas_that_it_asked_for(box):
 def test_a_wait_finishes_the_move_that_it_follows(own):
     target, proxy = own.sibling("target"), own.proxy()
     own.queue.publish("x", id='a/"b', track=True)
-    proxy.drop_reply("outbox.arrive")
+    proxy.drop_reply("outbox.receive")
     with pytest.raises(OutcomeUnknown):
         own.connect(proxy.url).move("target", state="pending")
     assert b'"queue":"target"' in target.envelopes()["pending"][0]

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from qctl import ClaimLost, Conflict, InvalidInput, OutcomeUnknown, Refused
-from qctl.ops import backup, lookup
+from qctl.storage import backup, lookup
 from tests.support import servers
 from tests.support.docs import acl_rules, section
 from tests.support.rig import Rig, envelope

@@ -4,7 +4,7 @@ import pytest
 
 from qctl import Refused, Unavailable
 from qctl.connection.store import Store
-from qctl.ops import outbox
+from qctl.storage import outbox
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
 from tests.support.costs import counted
@@ -113,7 +113,7 @@ def keys_of(rig):
     return [part for part, key in rig.keys.items() if rig.redis.exists(key)]
 
 
-@pytest.mark.parametrize("last_script", ["outbox.arrive", "outbox.depart"])
+@pytest.mark.parametrize("last_script", ["outbox.receive", "outbox.remove_delivered"])
 def test_a_deleted_queue_leaves_no_key_once_its_senders_are_through(rig, monkeypatch, last_script):
     target = rig.far_sibling()
     rig.fill("a")
@@ -121,7 +121,7 @@ def test_a_deleted_queue_leaves_no_key_once_its_senders_are_through(rig, monkeyp
         cut_short(monkeypatch, lambda: rig.queue.move(target.name, state="all"), last_script)
     finally:
         target.queue.delete()
-    assert keys_of(target) == (["arrived"] if last_script == "outbox.arrive" else [])
+    assert keys_of(target) == (["arrived"] if last_script == "outbox.receive" else [])
     rig.queue.drain()
     assert keys_of(target) == []
 

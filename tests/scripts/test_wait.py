@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from qctl import NotDone
-from qctl.monitor import ending
+from qctl.ops import wait
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
 from tests.support.costs import commands_so_far
@@ -29,7 +29,7 @@ SOURCES = {
 @pytest.fixture
 def waiting(monkeypatch):
     """Starts a wait that only a wake-up can end, and returns once it blocks."""
-    monkeypatch.setattr(ending, "_LOOK_EVERY", 3600)
+    monkeypatch.setattr(wait, "_LOOK_EVERY", 3600)
 
     def state_of(queue, id):
         try:

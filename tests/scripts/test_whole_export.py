@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from qctl.ops import outbox
+from qctl.storage import outbox
 from tests.support.rig import envelope
 
 

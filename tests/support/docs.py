@@ -5,11 +5,17 @@ import textwrap
 
 from tests.support.processes import ROOT, run
 
-DOCS = ROOT / "docs"
+PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
+
+
+def text_of(page):
+    """The text of the page with this file name, in whichever folder of the manual it is."""
+    (path,) = [path for path in PAGES if path.name == page]
+    return path.read_text()
 
 
 def section(page, heading):
-    text = (DOCS / page).read_text()
+    text = text_of(page)
     return re.search(rf"^#+ (?:\w+, )*{heading}\b.*?(?=^##|\Z)", text, re.M | re.S)[0]
 
 
@@ -20,7 +26,7 @@ def code(text, language="sh"):
 def examples():
     """Each block of code by "PAGE: HEADING", with a number added from a heading's second on."""
     found, parts = {}, re.compile(r"^ *```(\w+)\n(.*?)^ *```|^#+ ([^\n]*)", re.M | re.S)
-    for page in (ROOT / "README.md", *DOCS.glob("*.md")):
+    for page in (page for page in PAGES if page.name != "CHANGELOG.md"):
         for language, block, heading in parts.findall(page.read_text()):
             if heading:
                 name, count = f"{page.name}: {heading}", 0
@@ -37,5 +43,5 @@ def shell(rig, page, heading, tmp_path, variables=None, **options):
 
 def acl_rules(page):
     """The commands that create its users."""
-    text = (DOCS / page).read_text().replace("\\\n", "").replace("'", "")
+    text = text_of(page).replace("\\\n", "").replace("'", "")
     return [rule.split() for rule in re.findall(r"^ *redis-cli (ACL SETUSER .*)", text, re.M)]

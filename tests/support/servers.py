@@ -211,7 +211,7 @@ class Cluster:
 def refused_commands(server):
     """The commands in the server's ACL log.
 
-    Redis 6.2 cannot tell a script what it may run, so lua/lib/is_allowed.lua tries a harmless
+    Redis 6.2 cannot tell a script what it may run, so lua/lib/util/is_allowed.lua tries a harmless
     command there. Those refusals are left out.
     """
     tried = {b"llen", b"lindex", b"lrange", b"xrange", b"zscore", b"hexists"}

@@ -68,7 +68,8 @@ def test_the_command_line_reaches_redis_only_through_the_public_face():
 
 def test_lua_and_python_agree_on_the_order_of_keys_and_on_the_bounds():
     source = "".join(
-        scripts.read(f"lib.{n}") for n in ("queue", "features", "positions", "waiters")
+        scripts.read(f"lib.{n}")
+        for n in ("queue", "settings.features", "index.pending_numbers", "history.waiters")
     )
     places = re.findall(r"(\w+) = KEYS\[(\d+)\]", source)
     places += [(name.lower(), at) for name, at in re.findall(r"(STATS|WAITS) = (\d+)", source)]
@@ -77,7 +78,7 @@ def test_lua_and_python_agree_on_the_order_of_keys_and_on_the_bounds():
     assert f"PARTS = {len(places)}," in scripts.read("lib.queue")
     mebibytes = checks.BATCH_BYTES // 1024**2
     bounds = f"COUNT = {checks.BATCH_COUNT}, BYTES = {mebibytes} * 1024 * 1024"
-    assert bounds in scripts.read("lib.bounds")
+    assert bounds in scripts.read("lib.util.bounds")
 
 
 def test_only_the_command_line_uses_typer_and_rich():

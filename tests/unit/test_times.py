@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qctl import InvalidInput
-from qctl.cli import when
+from qctl.cli import time_options
 from qctl.input import times
 
 
@@ -84,12 +84,12 @@ def test_a_time_with_no_zone_is_refused_where_local_time_is_not_utc(in_zone, tex
 )
 def test_a_cutoff_that_could_be_seconds_ago_or_a_time_is_refused(text, as_time):
     with pytest.raises(InvalidInput, match=f"{text}s for seconds ago, or {as_time}"):
-        when.past("--until", text)
+        time_options.past("--until", text)
 
 
 @pytest.mark.parametrize("seconds", [0.5, 30, 900, 3600, 86400, 604800])
 def test_any_other_bare_number_is_seconds_ago(seconds):
-    assert when.past("--until", str(seconds)) == timedelta(seconds=seconds)
+    assert time_options.past("--until", str(seconds)) == timedelta(seconds=seconds)
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_jobs_die_with_a_killed_worker(solo, gate, wrapper):
 
 DIES_WHILE_STARTING = """
 import os, subprocess
-from qctl.worker.lifeline import Lifeline
+from qctl.worker.orphan_killer import Lifeline
 
 lifeline, start = Lifeline(), subprocess.Popen
 
@@ -117,7 +117,7 @@ def test_a_job_dies_with_a_worker_that_had_not_yet_learnt_its_pid():
 
 FORKS = """
 import os, subprocess, sys
-from qctl.worker.lifeline import Lifeline
+from qctl.worker.orphan_killer import Lifeline
 
 lifeline = Lifeline()
 job = lifeline.start(["sleep", "100"])

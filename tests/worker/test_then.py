@@ -159,7 +159,7 @@ def test_a_broken_next_queue_keeps_a_worker_from_starting_but_does_not_stop_one(
 
 
 @pytest.mark.parametrize("fault", ["lost reply", "kill"])
-@pytest.mark.parametrize("script", ["dispatch", "outbox.arrive", "outbox.depart"])
+@pytest.mark.parametrize("script", ["dispatch", "outbox.receive", "outbox.remove_delivered"])
 def test_once_through_a_fault_at_each_step(own, gate, script, fault):
     proxy, job = own.proxy(), f"echo $$; {gate.script}"
     own.queue.publish("x")

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from qctl.ops import wait
+from qctl.storage import wait_for_pending
 from qctl.testing.sandbox import wait_until
 from tests.support.rig import envelope
 
@@ -16,8 +16,8 @@ def wait_for_waiters(rig, count):
 @pytest.fixture
 def no_polling(monkeypatch):
     """Only a wake-up ends a wait."""
-    monkeypatch.setattr(wait, "_BLOCK", 600)
-    monkeypatch.setattr(wait, "_LONGEST", 600)
+    monkeypatch.setattr(wait_for_pending, "_BLOCK", 600)
+    monkeypatch.setattr(wait_for_pending, "_LONGEST", 600)
 
 
 @pytest.mark.parametrize("producer", ["qctl", "php"])

@@ -6,7 +6,7 @@
 -- Reply  1, or 0 if the pid is not in processing
 -- Cost   linear in the list
 -- Repeat safe
-local stock = require("foreign.utopia.stock")
+local php_lists = require("foreign.utopia.lib.php_lists")
 
 local processing, job, heartbeat, owner, in_flight, succeeded, marker = unpack(KEYS)
 local pid = ARGV[1]
@@ -16,8 +16,8 @@ if redis.call("LREM", processing, -1, pid) == 0 then
 end
 redis.call("DEL", job, heartbeat, owner)
 if marker then
-  stock.pass_marker(marker, pid, nil)
+  php_lists.pass_marker(marker, pid, nil)
 end
-stock.count(in_flight, -1)
-stock.count(succeeded, 1)
+php_lists.count(in_flight, -1)
+php_lists.count(succeeded, 1)
 return 1

@@ -7,12 +7,12 @@
 --        more than a minute old, since its markers may be gone
 -- Cost   O(steps), which the caller bounds
 -- Repeat safe
-local clock = require("lib.clock")
-local markers = require("foreign.utopia.markers")
-local place = require("foreign.utopia.place")
+local clock = require("lib.util.clock")
+local markers = require("foreign.utopia.lib.markers")
+local move_steps = require("foreign.utopia.lib.move_steps")
 local queue = require("lib.queue")
 
-local read_at, front, steps = tonumber(ARGV[1]), ARGV[2] == "1", place.steps(4)
+local read_at, front, steps = tonumber(ARGV[1]), ARGV[2] == "1", move_steps.steps(4)
 
 queue.open("pending", "quarantine")
 queue.expect(markers.key, "zset")
@@ -27,13 +27,13 @@ for i, step in ipairs(steps) do
   if step.digest == "" and markers.exists(by_pid) or markers.covers(by_body, read_at) then
     outcomes[i] = "duplicate"
   else
-    place.put(step, front)
+    move_steps.put(step, front)
     if step.digest ~= "" then
       redis.call("ZADD", markers.key, expiry, by_pid, expiry, by_body)
     end
     outcomes[i] = step.outcome
   end
 end
-place.record(ARGV[3])
+move_steps.record(ARGV[3])
 redis.call("PEXPIREAT", markers.key, expiry)
 return outcomes

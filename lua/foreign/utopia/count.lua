@@ -5,9 +5,9 @@
 -- Reply  none
 -- Cost   O(1)
 -- Repeat counts again
-local stock = require("foreign.utopia.stock")
+local php_lists = require("foreign.utopia.lib.php_lists")
 
 local counter, change = KEYS[1], tonumber(ARGV[1])
 
 redis.pcall("RENAMENX", counter, counter) -- changes nothing, so that a full server runs the rest
-stock.count(counter, change)
+php_lists.count(counter, change)

@@ -5,9 +5,9 @@
 -- Reply  none
 -- Cost   O(pairs), which the caller bounds
 -- Repeat safe
-local bounds = require("lib.bounds")
-local clock = require("lib.clock")
-local markers = require("foreign.utopia.markers")
+local bounds = require("lib.util.bounds")
+local clock = require("lib.util.clock")
+local markers = require("foreign.utopia.lib.markers")
 local queue = require("lib.queue")
 
 local seen = KEYS[queue.PARTS + 1]

@@ -5,7 +5,7 @@
 -- Reply  the next cursor
 -- Cost   one page of the hash
 -- Repeat safe
-local bounds = require("lib.bounds")
+local bounds = require("lib.util.bounds")
 local queue = require("lib.queue")
 
 local seen, cursor, began = KEYS[queue.PARTS + 1], ARGV[1], tonumber(ARGV[2])

@@ -5,6 +5,6 @@
 -- Reply  none
 -- Cost   O(1)
 -- Repeat safe
-local stock = require("foreign.utopia.stock")
+local php_lists = require("foreign.utopia.lib.php_lists")
 
-stock.pass_marker(KEYS[1], ARGV[1], nil)
+php_lists.pass_marker(KEYS[1], ARGV[1], nil)

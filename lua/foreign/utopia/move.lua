@@ -7,20 +7,20 @@
 -- Reply  for each step its outcome, or "live", or "raced" if it changed since it was read
 -- Cost   O(steps + stretch), which the caller bounds, and one pass to the stretch
 -- Repeat safe
-local lists = require("lib.lists")
-local place = require("foreign.utopia.place")
+local lists = require("lib.util.lists")
+local move_steps = require("foreign.utopia.lib.move_steps")
 local queue = require("lib.queue")
-local stock = require("foreign.utopia.stock")
+local php_lists = require("foreign.utopia.lib.php_lists")
 
 local seen, list, counter = unpack(KEYS, queue.PARTS + 1, queue.PARTS + 3)
 local source, depth, length, front = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4] == "1"
-local steps = place.steps(6)
+local steps = move_steps.steps(6)
 
 queue.open("pending", "quarantine")
 queue.expect(seen, "hash")
 queue.expect(list, "list")
 
-local find = source ~= "" and stock.finder(list, depth, length)
+local find = source ~= "" and php_lists.finder(list, depth, length)
 
 local function is_unchanged(job, digest)
   local body = redis.pcall("GET", job)
@@ -37,18 +37,18 @@ for i, step in ipairs(steps) do
   elseif (find and not found) or not is_unchanged(job, step.digest) then
     outcomes[i] = "raced"
   else
-    place.put(step, front)
+    move_steps.put(step, front)
     redis.call("DEL", job, owner)
     if marker ~= owner then
-      stock.pass_marker(marker, step.pid, step.outcome == "requeued" and step.id or nil)
+      php_lists.pass_marker(marker, step.pid, step.outcome == "requeued" and step.id or nil)
     end
     redis.call("HDEL", seen, step.pid)
     outcomes[i], depths[#depths + 1] = step.outcome, found or nil
   end
 end
 lists.remove(list, depths)
-place.record(ARGV[5])
+move_steps.record(ARGV[5])
 if source == "processing" then
-  stock.count(counter, -#depths)
+  php_lists.count(counter, -#depths)
 end
 return outcomes

@@ -6,14 +6,14 @@
 -- Reply  for each step its outcome, or "live", or "raced" if it is no longer there
 -- Cost   O(steps + stretch), which the caller bounds, and one pass to the stretch
 -- Repeat safe
-local clock = require("lib.clock")
-local lists = require("lib.lists")
-local place = require("foreign.utopia.place")
+local clock = require("lib.util.clock")
+local lists = require("lib.util.lists")
+local move_steps = require("foreign.utopia.lib.move_steps")
 local queue = require("lib.queue")
-local stock = require("foreign.utopia.stock")
+local php_lists = require("foreign.utopia.lib.php_lists")
 
 local list, reservations = unpack(KEYS, queue.PARTS + 1)
-local depth, length, operator, steps = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], place.steps(4)
+local depth, length, operator, steps = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], move_steps.steps(4)
 
 queue.open("pending")
 queue.expect(list, "list")
@@ -21,7 +21,7 @@ queue.expect(reservations, "zset")
 
 local deadline = tonumber(redis.call("ZSCORE", reservations, list))
 local is_live = deadline and deadline > tonumber(clock.seconds)
-local find = stock.finder(list, depth, length)
+local find = php_lists.finder(list, depth, length)
 
 queue.run_even_if_full()
 local outcomes, depths = {}, {}
@@ -29,12 +29,12 @@ for i, step in ipairs(steps) do
   local found = not is_live and find(step.envelope)
   outcomes[i] = is_live and "live" or found and step.outcome or "raced"
   if found then
-    place.put(step, true)
+    move_steps.put(step, true)
     depths[#depths + 1] = found
   end
 end
 lists.remove(list, depths)
-place.record(operator)
+move_steps.record(operator)
 if deadline and not is_live and redis.call("LLEN", list) == 0 then
   redis.call("ZREM", reservations, list)
 end

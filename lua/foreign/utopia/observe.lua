@@ -5,8 +5,8 @@
 -- Reply  each pid's age in ms
 -- Cost   O(pids), bounded
 -- Repeat safe
-local bounds = require("lib.bounds")
-local clock = require("lib.clock")
+local bounds = require("lib.util.bounds")
+local clock = require("lib.util.clock")
 local queue = require("lib.queue")
 
 local seen, record, pids = KEYS[queue.PARTS + 1], ARGV[1] == "1", bounds.arguments(2)

@@ -5,11 +5,11 @@
 -- Reply  for each entry, 1 if it was removed and 0 if it was not there
 -- Cost   O(stretch), which the caller bounds, and one pass to it
 -- Repeat safe
-local lists = require("lib.lists")
-local stock = require("foreign.utopia.stock")
+local lists = require("lib.util.lists")
+local php_lists = require("foreign.utopia.lib.php_lists")
 
 local list = KEYS[1]
-local find = stock.finder(list, tonumber(ARGV[1]), tonumber(ARGV[2]))
+local find = php_lists.finder(list, tonumber(ARGV[1]), tonumber(ARGV[2]))
 
 local results, depths = {}, {}
 for i = 3, #ARGV do

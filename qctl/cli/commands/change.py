@@ -5,13 +5,22 @@ from typing import Annotated
 
 import typer
 
-from qctl.cli import asides, boundary, choosing, options, output, piped, settings, when
+from qctl.blocking import Queue
+from qctl.cli import (
+    error_handling,
+    global_options,
+    hints,
+    options,
+    output,
+    selection,
+    stdin_ids,
+    time_options,
+)
 from qctl.cli.editor import Editor
 from qctl.cli.options import flag
 from qctl.cli.render.progress import Bar
 from qctl.errors import Conflict, InvalidInput, NotFound
 from qctl.ops.move import Moved
-from qctl.queue import Queue
 from qctl.text import counted
 
 
@@ -28,10 +37,12 @@ def cancel(
     if not ids:
         raise InvalidInput("give the messages to cancel with --id")
     options.extend(ids, more)
-    chosen = list(dict.fromkeys(piped.whole(queue, ids) or []))
+    chosen = list(dict.fromkeys(stdin_ids.whole(queue, ids) or []))
     show = partial(output.statuses, queue, chosen)
-    with boundary.showing_partial(show), Bar("cancelling") as bar:
-        statuses = settings.queue(queue).cancel(*chosen, reason=reason, on_progress=bar.update)
+    with error_handling.showing_partial(show), Bar("cancelling") as bar:
+        statuses = global_options.queue(queue).cancel(
+            *chosen, reason=reason, on_progress=bar.update
+        )
     show(statuses)
 
 
@@ -57,7 +68,7 @@ def edit(
         raise InvalidInput("--encoding is for a file or stdin")
     if id == "-" and {text, file} <= {None, "-"}:
         raise InvalidInput("--id - reads stdin, so give the payload as an argument or a file")
-    source, id = settings.queue(queue), piped.one(queue, id)
+    source, id = global_options.queue(queue), stdin_ids.one(queue, id)
     if (text, file) == (None, None):
         editor = Editor()
         with editor.keeping_work():
@@ -88,11 +99,14 @@ def move(
 
     Example: qctl move mail --to mail-slow --state pending --where customer.id=42
     """
-    chosen = choosing.Chosen(queue, match)
-    wanted = choosing.filters(reason, since, until, where, grep, key)
+    chosen = selection.Chosen(queue, match)
+    wanted = selection.filters(reason, since, until, where, grep, key)
     options.extend(ids, more)
-    ids, cutoffs = choosing.ids(queue, ids), when.fix_cutoffs(wanted, settings.queue(queue or to))
-    missing, is_new = set(ids or ()), not settings.client().inspect(to)[0].exists
+    ids, cutoffs = (
+        selection.ids(queue, ids),
+        time_options.fix_cutoffs(wanted, global_options.queue(queue or to)),
+    )
+    missing, is_new = set(ids or ()), not global_options.client().inspect(to)[0].exists
 
     def show(name: str, result: Moved) -> None:
         output.result(
@@ -104,7 +118,7 @@ def move(
                 ),
                 **cutoffs,
             },
-            f"{name}: {result.moved:,} moved to {to}{when.stated(cutoffs)}, "
+            f"{name}: {result.moved:,} moved to {to}{time_options.stated(cutoffs)}, "
             f"{result.remaining:,} remaining",
             dry_run,
         )
@@ -112,28 +126,28 @@ def move(
     def move_from(source: Queue) -> None:
         if chosen.is_many and source.name == to:
             return
-        with boundary.showing_partial(partial(show, source.name)), Bar("moving") as bar:
+        with error_handling.showing_partial(partial(show, source.name)), Bar("moving") as bar:
             result = source.move(
                 to, state=state, ids=ids, dry_run=dry_run, on_progress=bar.update, **wanted
             )
         show(source.name, result)
-        asides.if_unblocked(source, result.unblocked_keys)
+        hints.if_unblocked(source, result.unblocked_keys)
         missing.intersection_update(result.missing)
         if result.conflict:
             held = f"{to} holds other messages with these ids: {', '.join(result.conflict_ids)}"
             hint = f"{source.name} keeps {result.conflict:,}. Move them once those have ended."
-            chosen.codes.append(boundary.report(Conflict(held, hint)))
+            chosen.codes.append(error_handling.report(Conflict(held, hint)))
         if result.behind:
             said = f"{source.name} keeps {result.behind:,} behind earlier messages of their keys"
             hint = "Choose those too, as with --key and --state all. If they run, pause it first."
-            chosen.codes.append(boundary.report(Conflict(said, hint)))
+            chosen.codes.append(error_handling.report(Conflict(said, hint)))
         if result.claimed:
             said = f"{source.name} keeps {counted(result.claimed, 'message')} that may be running"
             left = Conflict(
                 said, "A claimed message is not moved. Move it once its claim has ended."
             )
             if ids:
-                chosen.codes.append(boundary.report(left))
+                chosen.codes.append(error_handling.report(left))
             else:
                 output.note(str(left))
 
@@ -142,4 +156,4 @@ def move(
         output.note(f"there was no queue named {to} before")
     if missing and not chosen.codes:
         raise NotFound(f"{chosen} holds no such message with id {', '.join(sorted(missing))}")
-    boundary.finish(chosen.codes)
+    error_handling.finish(chosen.codes)

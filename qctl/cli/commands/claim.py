@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import boundary, options, output, settings
+from qctl.blocking import Queue
+from qctl.cli import error_handling, global_options, options, output
 from qctl.cli.options import duration, number
 from qctl.errors import ClaimLost, InvalidInput, QctlError
 from qctl.files import private_opener
 from qctl.models import Claim
-from qctl.queue import Queue
 from qctl.text import counted
 
 
@@ -41,9 +41,9 @@ def claim(
         raise InvalidInput("--output takes one payload, so it does not go with --count")
     if file == "-":
         raise InvalidInput("--output needs a file: stdout carries the receipt")
-    source, delivered, obstacle = settings.queue(queue), 0, ""
+    source, delivered, obstacle = global_options.queue(queue), 0, ""
     batches = source.claim_batches(lease=lease, count=count, wait=wait, owner=owner)
-    with boundary.showing_partial(lambda claims: _deliver(source, claims, file)):
+    with error_handling.showing_partial(lambda claims: _deliver(source, claims, file)):
         for batch in batches:
             if batch.quarantined:
                 entries = counted(batch.quarantined, "unreadable entry", "unreadable entries")
@@ -55,7 +55,7 @@ def claim(
     if not delivered:
         if obstacle or os.isatty(2):
             output.note(f"nothing to claim: {queue} is {obstacle or _emptiness(source)}")
-        raise typer.Exit(boundary.NOTHING)
+        raise typer.Exit(error_handling.NOTHING)
     if lease is None and os.isatty(2):
         output.note("no --lease: if this claim is never settled, only an operator brings it back")
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import output, settings
+from qctl.cli import global_options, output
 from qctl.errors import QctlError
 
 _LOOKUP_SECONDS = 0.7
@@ -115,11 +115,11 @@ def _candidates(command: Any, before: list[str], word: str) -> list[str]:
         name, equals, value = earlier.partition("=")
         option = next((p for p in command.params if name in p.opts and name[:1] == "-"), None)
         if awaiting:
-            settings.given[awaiting.name], awaiting = earlier, None
+            global_options.given[awaiting.name], awaiting = earlier, None
         elif earlier == "--" and command.name in ("work", "sandbox"):
             return [_FILES]
         elif option and equals:
-            settings.given[option.name] = value
+            global_options.given[option.name] = value
         elif option:
             awaiting = None if option.is_flag else option
         elif earlier in getattr(command, "commands", {}):
@@ -155,16 +155,16 @@ def _listed_in(help: str) -> list[str]:
 
 
 def _queue_names() -> list[str]:
-    return _looked_up(lambda: settings.client().queues(max_time=_SCAN_SECONDS))
+    return _looked_up(lambda: global_options.client().queues(max_time=_SCAN_SECONDS))
 
 
 def _surveyed_names(system: str | None) -> list[str]:
-    return sorted({row.queue for row in settings.client().survey(system=system).queues})
+    return sorted({row.queue for row in global_options.client().survey(system=system).queues})
 
 
 def _looked_up(find: Callable[[], list[str]]) -> list[str]:
     names: list[str] = []
-    settings.given["timeout"] = _STEP_TIMEOUT
+    global_options.given["timeout"] = _STEP_TIMEOUT
 
     def look() -> None:
         try:

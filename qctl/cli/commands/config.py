@@ -6,12 +6,12 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from qctl.cli import asides, options, output, settings, thresholds
+from qctl.cli import global_options, hints, options, output, thresholds
 from qctl.errors import InvalidInput
 from qctl.input import durations
 from qctl.input.thresholds import among
 from qctl.models import OUTCOME_RETENTION
-from qctl.ops.config import Policy
+from qctl.storage.policy import Policy
 
 
 def config(
@@ -80,7 +80,7 @@ def config(
     if max_running is not None and not re.fullmatch("off|[0-9]{1,15}", max_running):
         raise InvalidInput("--max-running takes a whole number, or off for no limit")
     most: Any = int(max_running) if max_running and max_running != "off" else max_running
-    policy = settings.queue(queue).config(
+    policy = global_options.queue(queue).config(
         max_attempts=max_attempts,
         backoff=span,
         id_retention=retention,
@@ -92,11 +92,11 @@ def config(
         on_key_failure=cast(Any, on_key_failure),
         **given,
     )
-    asides.if_absent(queue)  # setting anything has just made it exist
+    hints.if_absent(queue)  # setting anything has just made it exist
     asked = {"track": track, "limit": max_running or rate, "order": on_key_failure}
     _show(queue, policy, {feature for feature, value in asked.items() if value is not None})
     if (policy.rate or policy.max_running) and asked["limit"]:
-        asides.php_ignores_limits(queue)
+        hints.php_ignores_limits(queue)
 
 
 def _show(queue: str, policy: Policy, asked: set[str]) -> None:
@@ -126,7 +126,7 @@ def _show(queue: str, policy: Policy, asked: set[str]) -> None:
     format = {"format": policy.format} if len(fields) > 3 or policy.features else {}
     if not policy.indexed:
         format = {"format": policy.format, "indexed": False}
-        said.append(f"not yet indexed (run: {settings.command('drain', queue)})")
+        said.append(f"not yet indexed (run: {global_options.command('drain', queue)})")
     if policy.thresholds:
         fields["thresholds"] = policy.thresholds
         said += (f"{name.replace('_', '-')} {text}" for name, text in policy.thresholds.items())
@@ -144,8 +144,8 @@ def pause(
 
     Example: qctl pause mail --reason 'SMTP outage'
     """
-    _show_pause(queue, settings.queue(queue).pause(reason=reason).paused)
-    asides.php_ignores_a_pause(queue)
+    _show_pause(queue, global_options.queue(queue).pause(reason=reason).paused)
+    hints.php_ignores_a_pause(queue)
 
 
 def resume(queue: options.Queue) -> None:
@@ -153,7 +153,7 @@ def resume(queue: options.Queue) -> None:
 
     Example: qctl resume mail
     """
-    _show_pause(queue, settings.queue(queue).resume().paused)
+    _show_pause(queue, global_options.queue(queue).resume().paused)
 
 
 def _show_pause(queue: str, paused: bool) -> None:

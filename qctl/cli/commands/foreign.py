@@ -6,12 +6,21 @@ from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import boundary, choosing, consent, options, output, piped, row_limit, settings
+from qctl.cli import (
+    confirmation,
+    error_handling,
+    global_options,
+    options,
+    output,
+    row_limit,
+    selection,
+    stdin_ids,
+)
 from qctl.cli.options import flag, offset
 from qctl.cli.render import rescue as rescues
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound
-from qctl.foreign.rescue import Rescue
+from qctl.ops.rescue import Rescue
 
 
 def survey(
@@ -34,7 +43,7 @@ def survey(
 
     Example: qctl survey --stuck --older-than 10m
     """
-    choosing.at_most_one(queues, match)
+    selection.at_most_one(queues, match)
     wanted: dict[str, Any] = {"match": match, "system": system, "older_than": older_than}
     if stuck or failed:
         options.one_of(stuck=stuck, failed=failed)
@@ -50,17 +59,17 @@ def _count(queues: list[str], wanted: dict[str, Any]) -> None:
     from qctl.foreign.scan import Wanted
 
     with Bar("scanning") as bar:
-        found = settings.client().survey(*queues, on_progress=bar.update, **wanted)
+        found = global_options.client().survey(*queues, on_progress=bar.update, **wanted)
     surveys.show(found.queues)
-    codes = [boundary.report(row.error, row.title) for row in found.queues if row.error]
-    codes += map(boundary.report, found.errors)
+    codes = [error_handling.report(row.error, row.title) for row in found.queues if row.error]
+    codes += map(error_handling.report, found.errors)
     asked = Wanted(queues, wanted["match"])
     if said := asked.absence({row.queue for row in found.queues}, found.keys):
         output.note(said)
-        codes += [boundary.NOTHING] if queues or asked.match else []
+        codes += [error_handling.NOTHING] if queues or asked.match else []
     for note in found.notes:
         output.note(note)
-    boundary.finish(codes)
+    error_handling.finish(codes)
 
 
 def _list(queues: list[str], wanted: dict[str, Any], limit: int | None) -> None:
@@ -68,15 +77,15 @@ def _list(queues: list[str], wanted: dict[str, Any], limit: int | None) -> None:
 
     codes: list[int] = []
     with Bar("scanning") as bar:
-        report = choosing.reporter(codes)
-        found = settings.client().stuck(
+        report = selection.reporter(codes)
+        found = global_options.client().stuck(
             *queues, on_problem=report, on_note=output.note, on_progress=bar.update, **wanted
         )
         count = surveys.show_jobs(islice(found, row_limit.in_effect(limit)), wanted["payloads"])
         row_limit.note_the_rest(found, limit)
     if not (count or codes or output.as_json):
         output.note(f"no {'failed' if wanted['failed'] else 'stuck'} job was found")
-    boundary.finish(codes)
+    error_handling.finish(codes)
 
 
 def rescue(
@@ -116,18 +125,18 @@ def rescue(
 
     Example: qctl rescue streams orders --group billing --to worker-2
     """
-    consent.need("rescue can make a job run twice", dry_run or yes)
+    confirmation.need("rescue can make a job run twice", dry_run or yes)
     options.extend(ids, more)
-    ids = piped.whole(queue, ids)
+    ids = stdin_ids.whole(queue, ids)
     verb = "handed" if to else "acked" if ack_gone else "deleted" if drop_consumers else "requeued"
     show = partial(rescues.show, verb, dry_run)
 
     def confirm(plan: Rescue) -> bool:
         output.note(plan.risk)
-        return yes or consent.ask(rescues.question(plan, verb, failed, to), backup)
+        return yes or confirmation.ask(rescues.question(plan, verb, failed, to), backup)
 
-    with boundary.showing_partial(show), Bar("rescuing") as bar:
-        result = settings.client().rescue(
+    with error_handling.showing_partial(show), Bar("rescuing") as bar:
+        result = global_options.client().rescue(
             system,
             queue,
             prefix=prefix,
@@ -154,4 +163,4 @@ def rescue(
         raise NotFound(f"{result.title} has no {state} job with id {', '.join(result.unknown_ids)}")
     if ids and (left := result.waiting + result.scheduled + result.skipped):
         output.note(f"left {left:,} of the named jobs in place")
-        raise typer.Exit(boundary.NEEDS_ATTENTION)
+        raise typer.Exit(error_handling.NEEDS_ATTENTION)

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import asides, boundary, choosing, options, output, row_limit, settings
+from qctl.blocking import Queue
+from qctl.cli import error_handling, global_options, hints, options, output, row_limit, selection
 from qctl.cli.options import duration, flag
 from qctl.cli.render import activity, findings, listing, reasons
 from qctl.cli.render.progress import Bar
@@ -15,8 +16,7 @@ from qctl.errors import InvalidInput, NotFound
 from qctl.format.entry import Message
 from qctl.health.overview import Overview
 from qctl.models import STATES
-from qctl.ops.listing import ReasonGroup
-from qctl.queue import Queue
+from qctl.storage.listing import ReasonGroup
 
 
 def inspect(
@@ -55,11 +55,11 @@ def inspect(
 
     Example: qctl inspect --match 'mail-*' --where customer.id=42
     """
-    choosing.at_most_one(queue is not None, match)
+    selection.at_most_one(queue is not None, match)
     wanted = {
         "ids": ids,
         "owner": owner,
-        **choosing.filters(reason, since, until, where, grep, key),
+        **selection.filters(reason, since, until, where, grep, key),
     }
     if state is None and not grouped and all(value is None for value in wanted.values()):
         if payloads:
@@ -68,7 +68,7 @@ def inspect(
         return
     if watch:
         raise InvalidInput("listing messages does not go with --watch")
-    wanted["ids"] = choosing.ids(queue, ids)
+    wanted["ids"] = selection.ids(queue, ids)
     if grouped:
         _count_reasons(queue, match, state or "failed", wanted, limit)
     else:
@@ -93,18 +93,20 @@ def _list(
         wanted = wanted | {"on_progress": bar.update}
         found: Iterator[listing.Row]
         if queue is None:
-            report = choosing.reporter(codes)
-            found = settings.client().messages(state, match=match, on_problem=report, **wanted)
+            report = selection.reporter(codes)
+            found = global_options.client().messages(
+                state, match=match, on_problem=report, **wanted
+            )
         else:
-            found = ((None, each) for each in _messages(settings.queue(queue), state, wanted))
+            found = ((None, each) for each in _messages(global_options.queue(queue), state, wanted))
         if first := next(found, None):
             found = map(noted, chain([first], found))
-            now = settings.queue(queue or first[0] or "").now()
+            now = global_options.queue(queue or first[0] or "").now()
             listing.show(islice(found, row_limit.in_effect(limit)), now, wanted["payloads"])
         is_cut = row_limit.note_the_rest(found, limit)
     if (missing or not first) and not (is_cut or codes):
         _explain_nothing(queue, sorted(missing))
-    boundary.finish(codes)
+    error_handling.finish(codes)
 
 
 def _messages(queue: Queue, state: str | None, wanted: dict[str, Any]) -> Iterator[Message]:
@@ -117,7 +119,7 @@ def _messages(queue: Queue, state: str | None, wanted: dict[str, Any]) -> Iterat
 def _summaries(
     queue: str | None, match: str | None, interval: float | None, unfolded: bool
 ) -> None:
-    client = settings.client()
+    client = global_options.client()
     survey = partial(client.inspect, *([] if queue is None else [queue]), match=match)
     if interval is not None:
         from qctl.cli.render.watch import watch
@@ -125,21 +127,23 @@ def _summaries(
         watch(survey, interval, record_of, unfolded)
         return
     codes: list[int] = []
-    views = boundary.despite_dead_shards(survey, codes)
+    views = error_handling.despite_dead_shards(survey, codes)
     if queue is not None and not views[0].exists:
         client.expect(queue)
     if not views:
         if match and not codes:
-            raise choosing.unmatched(match)
+            raise selection.unmatched(match)
         if not codes:
-            asides.if_absent(None)
+            hints.if_absent(None)
     elif output.as_json:
         output.write(b"".join(output.json_line(record_of(view)) for view in views))
     elif queue is None or not views[0].error:
         from qctl.cli.render import table
 
         table.show(views, unfolded)
-    boundary.finish(codes + [boundary.report(v.error, v.name) for v in views if v.error])
+    error_handling.finish(
+        codes + [error_handling.report(v.error, v.name) for v in views if v.error]
+    )
 
 
 def record_of(view: Overview) -> dict[str, Any]:
@@ -161,7 +165,7 @@ def record_of(view: Overview) -> dict[str, Any]:
 def _count_reasons(
     queue: str | None, match: str | None, state: str, wanted: dict[str, Any], limit: int | None
 ) -> None:
-    chosen = choosing.Chosen(queue, "*" if queue is None and match is None else match)
+    chosen = selection.Chosen(queue, "*" if queue is None and match is None else match)
     counts: list[tuple[str, ReasonGroup]] = []
 
     def count(source: Queue) -> None:
@@ -172,28 +176,28 @@ def _count_reasons(
         chosen.each(count)
     most = row_limit.in_effect(limit)
     if shown := sorted(counts, key=lambda row: -row[1][1])[:most]:
-        reasons.show(shown, settings.queue(shown[0][0]).now(), chosen.is_many)
+        reasons.show(shown, global_options.queue(shown[0][0]).now(), chosen.is_many)
     if most and len(counts) > most:
         output.note(f"showing {most:,} of {len(counts):,} reasons; --limit 0 shows all")
     if not (counts or chosen.codes):
         _explain_nothing(queue, wanted["ids"])
     if queue and state == "failed" and not output.as_json:
-        asides.if_retries_wait(queue)
-    boundary.finish(chosen.codes)
+        hints.if_retries_wait(queue)
+    error_handling.finish(chosen.codes)
 
 
 def _explain_nothing(queue: str | None, ids: list[str] | None) -> None:
-    settings.client().expect(queue)
+    global_options.client().expect(queue)
     if not ids:
         if not output.as_json:
             output.note("no messages match")
         if queue is not None:
-            asides.php_lists(queue)
+            hints.php_lists(queue)
         return
     if queue is None:
         raise NotFound(f"no queue holds such a message with id {', '.join(ids)}")
     hint = ""
-    if len(ids) == 1 and settings.queue(queue).knows(ids[0]):
-        story = settings.command("status", queue, id=ids[0])
+    if len(ids) == 1 and global_options.queue(queue).knows(ids[0]):
+        story = global_options.command("status", queue, id=ids[0])
         hint = f"That id was published here: its message has ended or is filtered out. See {story}"
     raise NotFound(f"{queue} holds no such message with id {', '.join(ids)}", hint)

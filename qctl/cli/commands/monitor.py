@@ -8,14 +8,14 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from qctl.cli import boundary, options, output, settings, thresholds
+from qctl.cli import error_handling, global_options, options, output, thresholds
 from qctl.cli.render import findings
 from qctl.errors import InvalidInput
 from qctl.health.overview import Judged
 from qctl.input.thresholds import DURATIONS, FIGURES, among
 from qctl.text import counted
 
-_PLUGIN_CODES = {"ok": 0, "warning": 1, "critical": 2, "unknown": boundary.PLUGIN_UNKNOWN}
+_PLUGIN_CODES = {"ok": 0, "warning": 1, "critical": 2, "unknown": error_handling.PLUGIN_UNKNOWN}
 _NAMED = 20  # problems in the line
 _OPTIONAL_SERIES = ("max_job_time", "min_workers", "max_blocked_keys")
 
@@ -50,7 +50,7 @@ def check(
     Example: qctl check mail --max-age 5m,15m --min-workers 1 --max-failed off
     """
     given: dict[str, Any] = among(locals())
-    result = settings.client().check(
+    result = global_options.client().check(
         *queues or [],
         match=match,
         unreachable=cast(Any, unreachable),
@@ -96,13 +96,15 @@ def metrics(
     Example: qctl metrics --listen 9478
     """
     if listen is None:
-        output.write(settings.client().metrics(foreign=foreign, older_than=older_than).encode())
+        output.write(
+            global_options.client().metrics(foreign=foreign, older_than=older_than).encode()
+        )
         return
     match = re.fullmatch(r"(?:\[?(.*?)\]?:)?([0-9]{1,5})", listen)
     if not match or int(match[2]) > 65535:
         raise InvalidInput("--listen takes PORT or HOST:PORT")
     host = match[1] or "127.0.0.1"
-    port = settings.client().serve_metrics(
+    port = global_options.client().serve_metrics(
         int(match[2]), host, foreign=foreign, older_than=older_than
     )
     with suppress(KeyboardInterrupt):
@@ -116,7 +118,7 @@ def doctor() -> None:
 
     Example: qctl doctor
     """
-    found = settings.client().doctor()
+    found = global_options.client().doctor()
     if output.as_json:
         output.write(b"".join(map(output.json_line, findings.records(found))))
     else:
@@ -124,4 +126,4 @@ def doctor() -> None:
 
         table.draw(*table.findings(found))
     if any(finding.is_problem for finding in found):
-        raise typer.Exit(boundary.NEEDS_ATTENTION)
+        raise typer.Exit(error_handling.NEEDS_ATTENTION)

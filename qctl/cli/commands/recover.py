@@ -8,7 +8,17 @@ from typing import Annotated
 
 import typer
 
-from qctl.cli import asides, boundary, choosing, options, output, piped, settings, when
+from qctl.blocking import Queue
+from qctl.cli import (
+    error_handling,
+    global_options,
+    hints,
+    options,
+    output,
+    selection,
+    stdin_ids,
+    time_options,
+)
 from qctl.cli.commands import settle
 from qctl.cli.options import duration, flag, number, offset
 from qctl.cli.render.progress import Bar
@@ -17,7 +27,6 @@ from qctl.format.receipts import check_receipt
 from qctl.models import QUARANTINE_REASON, RECLAIM_LIMIT, SWEEP_BATCH, State, Status
 from qctl.ops.reclaim import Reclaimed
 from qctl.ops.retry import Retried
-from qctl.queue import Queue
 from qctl.text import counted
 
 OlderThan = Annotated[float | None, offset("Also take claims with no lease that are this old.")]
@@ -39,15 +48,15 @@ def reclaim(
 
     Example: qctl reclaim mail --owner web-3 --force --dry-run
     """
-    source = settings.queue(queue)
+    source = global_options.queue(queue)
     result = source.reclaim(
         limit=limit, older_than=older_than, owner=owner, force=force, dry_run=dry_run
     )
     _show_reclaimed(queue, result, dry_run, with_ids=True)
-    asides.php_processing(queue)
+    hints.php_processing(queue)
     if not (result.reclaimed or result.quarantined) and owner:
         is_holder = any(source.messages(State.CLAIMED, owner=owner))
-        claims = settings.command("inspect", queue, "--state claimed")
+        claims = global_options.command("inspect", queue, "--state claimed")
         output.note(
             f"no lease of {owner} has expired; --force takes its claims all the same"
             if is_holder
@@ -78,17 +87,17 @@ def drain(
     Example: qctl drain --all --owner web-3 --force
     """
     options.one_of(QUEUE=queues, all=every_queue or match is not None)
-    choosing.at_most_one(queues, match)
+    selection.at_most_one(queues, match)
     if every == 0:
         raise InvalidInput("--every must be longer than 0")
 
-    client, names, awaited = settings.client(), queues or [], set[str]()
+    client, names, awaited = global_options.client(), queues or [], set[str]()
 
     def sweep() -> list[int]:
         """Drain once, and return the exit codes."""
         is_terse = bool(every or (owner and not (names or output.as_json)))
         conclude = partial(_conclude, dry_run, strict, is_terse)
-        with boundary.showing_partial(conclude), Bar("reclaiming") as bar:
+        with error_handling.showing_partial(conclude), Bar("reclaiming") as bar:
             results = client.drain(
                 *names,
                 match=match,
@@ -104,7 +113,9 @@ def drain(
         if not results and (strict or not every):
             which = "" if match is None else f" that matches {match}"
             output.note(f"no queue matched: namespace {client.namespace} has none{which}")
-            return [boundary.NEEDS_ATTENTION if strict else boundary.NOTHING if which else 0]
+            return [
+                error_handling.NEEDS_ATTENTION if strict else error_handling.NOTHING if which else 0
+            ]
         if every:  # like a worker, it waits for its queues to appear, and says so once
             absent = {name for name, outcome in results.items() if isinstance(outcome, NotFound)}
             results = {name: results[name] for name in results if name not in absent & awaited}
@@ -117,7 +128,7 @@ def drain(
         return codes
 
     if every is None:
-        boundary.finish(sweep())
+        error_handling.finish(sweep())
         return
     with suppress(KeyboardInterrupt):
         while True:
@@ -127,7 +138,7 @@ def drain(
             except InvalidInput:
                 raise
             except QctlError as error:
-                boundary.report(error)
+                error_handling.report(error)
             time.sleep(max(0, started + every - time.monotonic()))
 
 
@@ -155,15 +166,15 @@ def _conclude(
         ):
             _show_reclaimed(name, result, dry_run)
         if isinstance(error, NotFound):
-            code = boundary.report(error)
-            codes.append(boundary.NEEDS_ATTENTION if strict else code)
+            code = error_handling.report(error)
+            codes.append(error_handling.NEEDS_ATTENTION if strict else code)
             continue
         if error:
-            codes.append(boundary.report(error, name))
+            codes.append(error_handling.report(error, name))
             continue
         if not (strict or routine):
-            asides.php_processing(name)
-        codes.append(boundary.NEEDS_ATTENTION if strict and attention else 0)
+            hints.php_processing(name)
+        codes.append(error_handling.NEEDS_ATTENTION if strict and attention else 0)
     return codes
 
 
@@ -206,16 +217,16 @@ def quarantine(
     if bool(receipts) == bool(ids):
         raise InvalidInput(
             "give exactly one of --receipt and --id",
-            f"To see the quarantine: {settings.command('inspect', queue, '--state quarantined')}",
+            f"To see the quarantine: {global_options.command('inspect', queue, '--state quarantined')}",
         )
     options.extend(ids or receipts, more)
-    source = settings.queue(queue)
+    source = global_options.queue(queue)
     if receipts:
         settle.apply(queue, receipts, partial(_quarantine_claims, source, reason))
         return
-    chosen = list(dict.fromkeys(piped.whole(queue, ids) or []))
+    chosen = list(dict.fromkeys(stdin_ids.whole(queue, ids) or []))
     show = partial(output.statuses, queue, chosen)
-    with boundary.showing_partial(show):
+    with error_handling.showing_partial(show):
         statuses = source.quarantine_many(chosen, reason=reason)
     show(statuses)
 
@@ -263,22 +274,22 @@ def retry(
     options.extend(ids or entries, more)
     if entries and queue is None:
         raise InvalidInput("an entry belongs to one queue, so --entry needs that queue's name")
-    chosen = choosing.Chosen(queue, match)
-    wanted = choosing.filters(reason, since, until, where, grep, key)
-    ids, entries = choosing.ids(queue, ids), choosing.ids(queue, entries, "entry")
-    cutoffs = when.fix_cutoffs(wanted, settings.queue(queue or "-"))
+    chosen = selection.Chosen(queue, match)
+    wanted = selection.filters(reason, since, until, where, grep, key)
+    ids, entries = selection.ids(queue, ids), selection.ids(queue, entries, "entry")
+    cutoffs = time_options.fix_cutoffs(wanted, global_options.queue(queue or "-"))
     missing = {*(ids or entries or ())}
 
     def show(name: str, result: Retried) -> None:
         output.result(
             {"queue": name, **asdict(result), **cutoffs},
-            f"{name}: {result.retried:,} retried{when.stated(cutoffs)}, "
+            f"{name}: {result.retried:,} retried{time_options.stated(cutoffs)}, "
             f"{result.remaining:,} remaining",
             dry_run,
         )
 
     def retry_in(source: Queue) -> None:
-        with boundary.showing_partial(partial(show, source.name)), Bar("retrying") as bar:
+        with error_handling.showing_partial(partial(show, source.name)), Bar("retrying") as bar:
             result = source.retry(
                 ids=ids,
                 entries=entries,
@@ -296,13 +307,13 @@ def retry(
             output.note(
                 f"passed over {result.skipped:,} unreadable; --force requeues those with bytes"
             )
-            chosen.codes.append(boundary.NEEDS_ATTENTION if ids or entries else 0)
+            chosen.codes.append(error_handling.NEEDS_ATTENTION if ids or entries else 0)
         if everything and state == State.FAILED:
-            asides.if_quarantined_stay(source)
+            hints.if_quarantined_stay(source)
         if not (result.retried or chosen.is_many):
-            asides.php_lists(source.name)
+            hints.php_lists(source.name)
             if key is not None:
-                asides.if_key_is_blocked_otherwise(source, key, state)
+                hints.if_key_is_blocked_otherwise(source, key, state)
 
     chosen.each(retry_in)
     if missing and not any(chosen.codes):
@@ -312,4 +323,4 @@ def retry(
             if state == State.FAILED
             else "",
         )
-    boundary.finish(chosen.codes)
+    error_handling.finish(chosen.codes)

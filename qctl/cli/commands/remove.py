@@ -6,13 +6,22 @@ from typing import Annotated
 
 import typer
 
-from qctl.cli import asides, boundary, choosing, consent, options, output, settings, when
+from qctl.blocking import Queue
+from qctl.cli import (
+    confirmation,
+    error_handling,
+    global_options,
+    hints,
+    options,
+    output,
+    selection,
+    time_options,
+)
 from qctl.cli.options import flag
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound
 from qctl.ops.delete import Deleted
 from qctl.ops.purge import Purged
-from qctl.queue import Queue
 from qctl.text import counted
 
 
@@ -37,11 +46,14 @@ def purge(
 
     Example: qctl purge mail --state failed --until 30d --backup old.jsonl
     """
-    consent.need("purge deletes messages", dry_run or yes)
+    confirmation.need("purge deletes messages", dry_run or yes)
     options.extend(ids, more)
-    chosen = choosing.Chosen(queue, match)
-    wanted = choosing.filters(reason, since, until, where, grep, key)
-    ids, cutoffs = choosing.ids(queue, ids), when.fix_cutoffs(wanted, settings.queue(queue or "-"))
+    chosen = selection.Chosen(queue, match)
+    wanted = selection.filters(reason, since, until, where, grep, key)
+    ids, cutoffs = (
+        selection.ids(queue, ids),
+        time_options.fix_cutoffs(wanted, global_options.queue(queue or "-")),
+    )
     is_whole = state == "all" and not ids and all(each is None for each in wanted.values())
     missing = set(ids or ())
     if chosen.is_many and backup and os.path.lexists(backup):
@@ -50,20 +62,20 @@ def purge(
     def show(name: str, result: Purged) -> None:
         output.result(
             {"queue": name, **output.fields_of(result, "missing", "unblocked_keys"), **cutoffs},
-            f"{name}: {result.purged:,} purged{when.stated(cutoffs)}, "
+            f"{name}: {result.purged:,} purged{time_options.stated(cutoffs)}, "
             f"{result.remaining:,} remaining"
             + (f", {counted(result.ids_forgotten, 'id')} forgotten" if forget_ids else ""),
             dry_run,
         )
 
     def confirm(name: str, count: int) -> bool:
-        what = f"{counted(count, 'message')} ({state}{when.stated(cutoffs)}) from {name}"
-        return (chosen.is_many and not count and not is_whole) or consent.ask(
+        what = f"{counted(count, 'message')} ({state}{time_options.stated(cutoffs)}) from {name}"
+        return (chosen.is_many and not count and not is_whole) or confirmation.ask(
             f"Delete {what}", backup
         )
 
     def purge_in(source: Queue) -> None:
-        with boundary.showing_partial(partial(show, source.name)), Bar("purging") as bar:
+        with error_handling.showing_partial(partial(show, source.name)), Bar("purging") as bar:
             result = source.purge(
                 state,
                 ids=ids,
@@ -76,17 +88,17 @@ def purge(
                 **wanted,
             )
         show(source.name, result)
-        asides.if_unblocked(source, result.unblocked_keys)
+        hints.if_unblocked(source, result.unblocked_keys)
         missing.intersection_update(result.missing)
         if forget_ids and result.remaining and is_whole:
             output.note("messages remain, so the ids of done messages were kept; run it again")
-        asides.php_lists(source.name, state)
+        hints.php_lists(source.name, state)
 
     chosen.each(purge_in)
     if missing and not chosen.codes:
         which = "message" if state == "all" else f"{state} message"
         raise NotFound(f"{chosen} has no {which} with id {', '.join(sorted(missing))}")
-    boundary.finish(chosen.codes)
+    error_handling.finish(chosen.codes)
 
 
 def delete(
@@ -99,8 +111,8 @@ def delete(
 
     Example: qctl delete old-mail --backup old-mail.jsonl
     """
-    consent.need("delete deletes messages", dry_run or yes)
-    source = settings.queue(queue)
+    confirmation.need("delete deletes messages", dry_run or yes)
+    source = global_options.queue(queue)
     workers = source.inspect().workers
 
     def show(result: Deleted) -> None:
@@ -116,9 +128,9 @@ def delete(
     def confirm(count: int) -> bool:
         served = f" and {counted(workers, 'worker')} on it" if workers else ""
         what = f"the queue {queue}, with {counted(count, 'message')}{served}"
-        return consent.ask(f"Delete {what}", backup)
+        return confirmation.ask(f"Delete {what}", backup)
 
-    with boundary.showing_partial(show), Bar("purging") as bar:
+    with error_handling.showing_partial(show), Bar("purging") as bar:
         result = source.delete(
             backup=backup, dry_run=dry_run, confirm=None if yes else confirm, on_progress=bar.update
         )
@@ -128,6 +140,6 @@ def delete(
             "messages came in meanwhile, which the backup does not have",
             "Keep that file. Stop the producers and the workers, and go on with another.",
         )
-        raise typer.Exit(boundary.NEEDS_ATTENTION)
+        raise typer.Exit(error_handling.NEEDS_ATTENTION)
     if workers and not dry_run:
         output.note(f"{counted(workers, 'worker is', 'workers are')} still waiting for {queue}")

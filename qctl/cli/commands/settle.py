@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from qctl.cli import asides, boundary, options, output, piped, settings
+from qctl.cli import error_handling, global_options, hints, options, output, stdin_ids
 from qctl.cli.options import flag, offset
 from qctl.errors import ClaimLost, InvalidInput, claim_lost
 from qctl.format.checks import RESULT_BYTES
-from qctl.format.handing import is_empty
+from qctl.format.hand_on import is_empty
 from qctl.format.receipts import check_receipt
 from qctl.models import Status
 
@@ -32,7 +32,7 @@ def renew(
 
     Example: qctl renew mail "$receipt" --lease 5m
     """
-    apply(queue, receipts, partial(settings.queue(queue).renew, lease=lease))
+    apply(queue, receipts, partial(global_options.queue(queue).renew, lease=lease))
 
 
 def ack(
@@ -62,12 +62,14 @@ def ack(
         raise InvalidInput("to hand on, give both --then and --payload")
     kept = None if result is None else _stdins_end() if result == "-" else os.fsencode(result)
     data = None if payload is None else options.payload(payload, None, raw)
-    operation = partial(settings.queue(queue).ack, result=kept, then=then, payload=data, raw=raw)
+    operation = partial(
+        global_options.queue(queue).ack, result=kept, then=then, payload=data, raw=raw
+    )
     apply(queue, receipts, operation, whole=then is not None)
     if then is not None and not raw and is_empty(data):
         output.note(f"the payload is empty, so nothing was handed on to {then}")
     if kept is not None:
-        asides.if_untracked(queue)
+        hints.if_untracked(queue)
         if len(kept) > RESULT_BYTES:
             output.note("the result is larger than 16 MiB, so a wait for it will fail")
 
@@ -94,7 +96,7 @@ def reject(
 
     Example: qctl reject mail "$receipt" --retry --reason 'SMTP timeout'
     """
-    apply(queue, receipts, partial(settings.queue(queue).reject, reason=reason, retry=retry))
+    apply(queue, receipts, partial(global_options.queue(queue).reject, reason=reason, retry=retry))
 
 
 def release(
@@ -107,10 +109,10 @@ def release(
 
     Example: qctl release mail "$receipt" --delay 1m
     """
-    operation = partial(settings.queue(queue).release, delay=delay, front=front)
+    operation = partial(global_options.queue(queue).release, delay=delay, front=front)
     apply(queue, receipts, operation, whole=front)
     if delay:
-        asides.php_ignores_delays(queue)
+        hints.php_ignores_delays(queue)
 
 
 def _show(queue: str, receipts: Sequence[str], statuses: Sequence[Status]) -> None:
@@ -131,10 +133,10 @@ def apply(
     whole: bool = False,
 ) -> None:
     """Run an operation on receipts as they come, or with `whole` once all are there."""
-    batches = piped.batches(queue, words, "receipt", check_receipt)
+    batches = stdin_ids.batches(queue, words, "receipt", check_receipt)
     lost = 0
     for batch in [[receipt for some in batches for receipt in some]] if whole else batches:
-        with boundary.showing_partial(partial(_show, queue, batch)):
+        with error_handling.showing_partial(partial(_show, queue, batch)):
             try:
                 statuses = operation(*batch)
             except ClaimLost as error:  # the batches that follow still count

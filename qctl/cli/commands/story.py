@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from qctl.cli import boundary, choosing, options, output, settings, when
+from qctl.blocking import Queue
+from qctl.cli import error_handling, global_options, options, output, selection, time_options
 from qctl.cli.options import duration, flag
-from qctl.cli.render import story as render
+from qctl.cli.render import status as render
 from qctl.cli.render.progress import Bar
 from qctl.errors import NoResult, NotDone, NotFound, TimedOut, keeping
-from qctl.queue import Queue
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The message's id.")]
 
@@ -28,16 +28,16 @@ def log(
 
     Example: qctl log mail --since 1h
     """
-    choosing.at_most_one(queue is not None, match)
+    selection.at_most_one(queue is not None, match)
     options.extend(ids, more)
-    client, codes, count = settings.client(), list[int](), 0
+    client, codes, count = global_options.client(), list[int](), 0
     events = client.log(
         *([] if queue is None else [queue]),
         match=match,
-        ids=choosing.ids(queue, ids),
-        since=when.past("--since", since),
+        ids=selection.ids(queue, ids),
+        since=time_options.past("--since", since),
         follow=follow,
-        on_problem=choosing.reporter(codes),
+        on_problem=selection.reporter(codes),
     )
     if follow:  # a server that is not there ends it, but a queue may yet come
         _expect(queue, match, only_note=True)
@@ -53,15 +53,15 @@ def log(
             _expect(queue, match, only_note=False)
             if not output.as_json:
                 output.note("no events. Plain publishes, claims and acks leave none")
-        boundary.finish(codes)
+        error_handling.finish(codes)
 
 
 def _expect(queue: str | None, match: str | None, only_note: bool) -> None:
     try:
         if match is None:
-            settings.client().expect(queue)
+            global_options.client().expect(queue)
         else:
-            choosing.Chosen(None, match).each(lambda queue: None)
+            selection.Chosen(None, match).each(lambda queue: None)
     except NotFound as error:
         if not only_note and (queue or match):
             raise
@@ -73,12 +73,12 @@ def status(queue: options.Queue, id: Id) -> None:
 
     Example: qctl status mail welcome-42
     """
-    source = settings.queue(queue)
+    source = global_options.queue(queue)
     try:
         with Bar("searching") as bar:
             story = source.status(id, on_progress=bar.update)
     except NotFound:
-        settings.client().expect(queue)
+        global_options.client().expect(queue)
         raise
     if output.as_json:
         output.write(output.json_line(render.record_of(story, source.now())))
@@ -86,9 +86,9 @@ def status(queue: options.Queue, id: Id) -> None:
     for line in render.lines(story, source.now()):
         output.line(line)
     if story.result and not story.result_error:
-        output.note(f"for the result: {settings.command('wait', queue, id=id)}")
+        output.note(f"for the result: {global_options.command('wait', queue, id=id)}")
     elif story.moved_to:
-        output.note(f"for the rest: {settings.command('status', story.moved_to, id=id)}")
+        output.note(f"for the rest: {global_options.command('status', story.moved_to, id=id)}")
 
 
 def wait(
@@ -105,9 +105,9 @@ def wait(
 
     Example: qctl wait reports may --for 10m > may.csv
     """
-    if seconds is None and "timeout" in settings.given:
+    if seconds is None and "timeout" in global_options.given:
         output.note("--timeout is for each step with Redis. To limit the wait, give --for")
-    await_end(settings.queue(queue), id, seconds)
+    await_end(global_options.queue(queue), id, seconds)
 
 
 def await_end(
@@ -125,9 +125,9 @@ def await_end(
             record = render.end_record(error.partial) if error.partial else unended
             output.write(output.json_line(more | record))
         if isinstance(error, NotFound) and not error.partial:
-            settings.client().expect(queue.name)
+            global_options.client().expect(queue.name)
         if isinstance(error, TimedOut):
-            error.hint += f" For where it is: {settings.command('status', queue.name, id=id)}"
+            error.hint += f" For where it is: {global_options.command('status', queue.name, id=id)}"
         raise
     if output.as_json:
         output.write(output.json_line(more | render.end_record(story)))

@@ -3,7 +3,7 @@
 import os
 from typing import Annotated
 
-from qctl.cli import choosing, options, output, settings
+from qctl.cli import global_options, options, output, selection
 from qctl.cli.options import duration, flag
 from qctl.errors import InvalidInput
 
@@ -20,7 +20,7 @@ def top(
 
     Example: qctl top
     """
-    choosing.at_most_one(queue is not None, match)
+    selection.at_most_one(queue is not None, match)
     if older_than is not None and not foreign:
         raise InvalidInput("--older-than needs --foreign")
     if not interval:
@@ -34,7 +34,7 @@ def top(
     from qctl.cli.top.app import Top
     from qctl.cli.top.foreign import AllQueues
 
-    client = settings.client()
+    client = global_options.client()
     first = AllQueues(client, match, older_than) if foreign else pages.Queues(client, match)
     stack: list[pages.Page] = [first]
     if queue is not None:

@@ -5,13 +5,13 @@ from typing import Annotated, Any, BinaryIO, cast
 
 import typer
 
-from qctl.cli import asides, boundary, choosing, options, output, settings
+from qctl.blocking import Queue
+from qctl.cli import error_handling, global_options, hints, options, output, selection
 from qctl.cli.options import flag
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput
 from qctl.models import UTOPIA_STATES
 from qctl.ops.import_ import Imported
-from qctl.queue import Queue
 from qctl.text import counted
 
 
@@ -30,11 +30,11 @@ def export(
 
     Example: qctl export mail > mail.jsonl
     """
-    chosen = choosing.Chosen(queue, match)
-    wanted = choosing.filters(reason, since, until, where, grep, key)
+    chosen = selection.Chosen(queue, match)
+    wanted = selection.filters(reason, since, until, where, grep, key)
     arguments = wanted | {"state": state, "several": chosen.is_many}
     chosen.each(lambda queue: chosen.codes.append(_export(arguments, queue)))
-    boundary.finish(chosen.codes)
+    error_handling.finish(chosen.codes)
 
 
 def _export(arguments: dict[str, Any], queue: Queue) -> int:
@@ -61,9 +61,9 @@ def _export(arguments: dict[str, Any], queue: Queue) -> int:
         output.note(
             f"{about}{result.moving:,} on their way to another queue were left out; see drain"
         )
-    asides.php_lists(queue.name, arguments["state"])
+    hints.php_lists(queue.name, arguments["state"])
     may_lack_messages = result.moved or result.inconsistent or result.moving
-    return boundary.NEEDS_ATTENTION if may_lack_messages else 0
+    return error_handling.NEEDS_ATTENTION if may_lack_messages else 0
 
 
 def import_(
@@ -90,7 +90,10 @@ def import_(
             f"{counted(tally.ids, 'new id')}",
         )
         if tally.outbox:
-            waiting, drain = counted(tally.outbox, "message"), settings.command("drain", queue)
+            waiting, drain = (
+                counted(tally.outbox, "message"),
+                global_options.command("drain", queue),
+            )
             output.note(f"the outbox has {waiting} for other queues. To deliver: {drain}")
         if tally.live:
             output.note(f"left out {counted(tally.live, 'message')} that {queue} holds already")
@@ -108,12 +111,12 @@ def import_(
                 "be in their old queue"
             )
 
-    target = settings.queue(queue)
+    target = global_options.queue(queue)
     with (
-        boundary.showing_partial(show),
+        error_handling.showing_partial(show),
         options.open_input(file) as source,
         Bar("importing", source) as bar,
     ):
         tally = target.import_(source, again=again, on_progress=bar.update)
     show(tally)
-    boundary.finish([boundary.CONFLICT] if tally.conflict else [])
+    error_handling.finish([error_handling.CONFLICT] if tally.conflict else [])

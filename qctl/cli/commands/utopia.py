@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import asides, boundary, options, output, piped, settings
+from qctl.cli import error_handling, global_options, hints, options, output, stdin_ids
 from qctl.cli.options import flag, offset
 from qctl.cli.render import rescue
 from qctl.cli.render.progress import Bar
 from qctl.errors import InvalidInput, NotFound, QctlError
-from qctl.foreign.tally import Rescued
-from qctl.foreign.utopia.orphans import Deleted, Orphan
+from qctl.foreign.rescue_counts import Rescued
+from qctl.ops.utopia.orphans import Deleted, Orphan
 from qctl.text import counted
 
 utopia = typer.Typer(
@@ -58,25 +58,25 @@ def reclaim(
     """
     options.one_of(QUEUE=queues, all=every_queue)
     codes: list[int] = []
-    names = queues or boundary.despite_dead_shards(settings.client().queues, codes)
+    names = queues or error_handling.despite_dead_shards(global_options.client().queues, codes)
     if not (names or codes):
-        asides.if_absent(None)
+        hints.if_absent(None)
     for name in dict.fromkeys(names):
         show = partial(_show, name, "reclaimed", dry_run)
         try:
-            with boundary.showing_partial(show), Bar("reclaiming") as bar:
-                tally = settings.queue(name).utopia.reclaim(
+            with error_handling.showing_partial(show), Bar("reclaiming") as bar:
+                tally = global_options.queue(name).utopia.reclaim(
                     older_than, front=front, limit=limit, dry_run=dry_run, on_progress=bar.update
                 )
         except QctlError as error:
-            codes.append(boundary.report(error, name))
+            codes.append(error_handling.report(error, name))
             continue
         show(tally)
         if dry_run and tally.too_young:
             output.note("a dry run starts no clock: ages count from the first real run")
         if front and tally.remaining + tally.waiting and tally.requeued:
             output.note("let these be consumed first: another --front run goes ahead of them")
-    boundary.finish(codes)
+    error_handling.finish(codes)
 
 
 @utopia.command()
@@ -96,10 +96,10 @@ def retry(
     """
     options.one_of(id=ids, all=everything)
     options.extend(ids, more)
-    ids = piped.whole(queue, ids)
+    ids = stdin_ids.whole(queue, ids)
     show, state = partial(_show, queue, "retried", dry_run), state.removeprefix("utopia-")
-    with boundary.showing_partial(show), Bar("retrying") as bar:
-        tally = settings.queue(queue).utopia.retry(
+    with error_handling.showing_partial(show), Bar("retrying") as bar:
+        tally = global_options.queue(queue).utopia.retry(
             ids=ids,
             all=everything,
             state=state,
@@ -113,7 +113,7 @@ def retry(
         raise NotFound(f"not in the {state} list of {queue}: {', '.join(tally.unknown_ids)}")
     if ids and tally.skipped:
         output.note(f"left {tally.skipped:,} of the named messages in place")
-        raise typer.Exit(boundary.NEEDS_ATTENTION)
+        raise typer.Exit(error_handling.NEEDS_ATTENTION)
 
 
 @utopia.command()
@@ -127,8 +127,8 @@ def ack(
 
     Example: qctl -n utopia-queue utopia ack v1-mails 6b2dcd334fda73.36720925
     """
-    held, missing = settings.queue(queue).utopia, 0
-    for pid in piped.whole(queue, pids) or []:
+    held, missing = global_options.queue(queue).utopia, 0
+    for pid in stdin_ids.whole(queue, pids) or []:
         status = "acked" if held.ack(pid) else "missing"
         missing += status == "missing"
         output.result({"status": status, "queue": queue, "id": pid}, f"{status} {pid}")
@@ -162,16 +162,16 @@ def orphans(
         options.one_of(id=ids, all=everything)
     if delete != (backup is not None):
         raise InvalidInput("--delete and --backup FILE go together")
-    held, ids = settings.queue(queue).utopia, piped.whole(queue, ids)
+    held, ids = global_options.queue(queue).utopia, stdin_ids.whole(queue, ids)
     result: Rescued | Deleted
     show: Callable[[Any], None]
     if requeue:
         show = partial(_show, queue, "requeued", dry_run)
-        with boundary.showing_partial(show):
+        with error_handling.showing_partial(show):
             result = held.requeue_orphans(ids=ids, all=everything, dry_run=dry_run)
     elif backup is not None:
         show = partial(_show_deleted, queue, dry_run)
-        with boundary.showing_partial(show):
+        with error_handling.showing_partial(show):
             result = held.delete_orphans(backup, ids=ids, all=everything, dry_run=dry_run)
     else:
         _list_orphans(queue, held.orphans(ids=ids, payloads=payloads))

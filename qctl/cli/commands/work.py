@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import boundary, options, output, settings
+from qctl.cli import error_handling, global_options, options, output
 from qctl.cli.options import duration, flag, number
 from qctl.errors import InvalidInput
 from qctl.text import counted, printable
@@ -70,7 +70,7 @@ def work(
             "For example: qctl work mail --concurrency 4 -- ./send --verbose",
         )
     worker = Worker(
-        settings.queue(queue),
+        global_options.queue(queue),
         command,
         concurrency=concurrency,
         lease=lease,
@@ -110,17 +110,17 @@ def _report(totals: Totals, queue: str | None) -> int:
         faults.insert(0, f"stopped with {left} left")
     # A conflict is quarantined in the queue that it was handed on to.
     name = None if totals.quarantined else queue
-    look = settings.command("inspect", name) if name else settings.aimed("qctl inspect")
+    look = global_options.command("inspect", name) if name else global_options.aimed("qctl inspect")
     output.error(", and ".join(faults), f"See: {look}")
     if totals.stopped_early:
         return 128 + (totals.signal or signal.SIGTERM)
     has_failures = totals.failed or totals.quarantined or totals.blocked_keys
-    return boundary.NOT_DONE if has_failures else boundary.NEEDS_ATTENTION
+    return error_handling.NOT_DONE if has_failures else error_handling.NEEDS_ATTENTION
 
 
 def _is_set_apart(command: list[str]) -> bool:
     """False if the parser took a word of the command for an option or for the queue."""
-    words = settings.arguments
+    words = global_options.arguments
     return command == (words[words.index("--") + 1 :] if "--" in words else words[-len(command) :])
 
 

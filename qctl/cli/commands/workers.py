@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from qctl.cli import boundary, choosing, options, output, settings
+from qctl.cli import error_handling, global_options, options, output, selection
 from qctl.cli.render import listing
 from qctl.cli.render.workers import cells
 
@@ -12,10 +12,10 @@ def workers(queue: options.OptionalQueue = None, match: options.Match = None) ->
 
     Example: qctl workers mail
     """
-    choosing.at_most_one(queue is not None, match)
-    client, codes = settings.client(), list[int]()
+    selection.at_most_one(queue is not None, match)
+    client, codes = global_options.client(), list[int]()
     if queue is None:
-        reports = client.workers(match=match, on_problem=choosing.reporter(codes))
+        reports = client.workers(match=match, on_problem=selection.reporter(codes))
     elif not (reports := client.queue(queue).workers()):
         client.expect(queue)
     if output.as_json:
@@ -28,4 +28,4 @@ def workers(queue: options.OptionalQueue = None, match: options.Match = None) ->
             output.line(listing.line(row, widths))
     if not (output.as_json or codes or any(report.alive for report in reports)):
         output.note("no worker is alive. Claim loops and PHP workers are not listed")
-    boundary.finish(codes)
+    error_handling.finish(codes)

@@ -4,8 +4,8 @@ from typing import Any
 
 from qctl.health.overview import Overview
 from qctl.input.durations import rough
-from qctl.ops.activity import Activity
-from qctl.ops.samples import Durations
+from qctl.storage.activity import Activity
+from qctl.storage.samples import Durations
 
 _FIELDS = (
     *("in_per_second", "out_per_second", "paused_at", "paused_by", "pause_reason"),

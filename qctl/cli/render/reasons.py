@@ -5,7 +5,7 @@ from datetime import datetime
 
 from qctl.cli import output
 from qctl.cli.render.listing import ago
-from qctl.ops.listing import ReasonGroup
+from qctl.storage.listing import ReasonGroup
 
 
 def show(groups: Sequence[tuple[str, ReasonGroup]], now: datetime, with_queue: bool) -> None:

@@ -3,9 +3,9 @@
 from dataclasses import asdict
 
 from qctl.cli import output
-from qctl.foreign.rescue import Rescue
-from qctl.foreign.tally import Rescued
+from qctl.foreign.rescue_counts import Rescued
 from qctl.input import durations
+from qctl.ops.rescue import Rescue
 from qctl.text import counted
 
 _VERBS = ("requeued", "handed", "acked", "deleted")

@@ -9,11 +9,11 @@ from rich.text import Text
 
 from qctl.cli import output
 from qctl.cli.render import findings, listing, table
-from qctl.foreign.stuck import Stuck
 from qctl.foreign.system import age_rule
 from qctl.health.finding import worst_first
 from qctl.health.survey import Surveyed
 from qctl.input import durations
+from qctl.ops.stuck import Stuck
 from qctl.text import printable
 
 _STYLES = {"pending": "", "delayed": "", "held": "", "stuck": "bold red", "failed": "yellow"}

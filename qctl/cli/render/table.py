@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from qctl.cli import output, settings
+from qctl.cli import global_options, output
 from qctl.cli.render import activity
 from qctl.health.finding import Finding, worst_first
 from qctl.health.overview import Judged, Overview
@@ -204,7 +204,7 @@ def findings(found: Sequence[Finding]) -> list[RenderableType]:
         row.add_row(Text(*MARKS[finding.level]), said)
         parts.append(row)
         if finding.fix.startswith("qctl "):
-            parts.append(Text(f"    {printable(settings.aimed(finding.fix))}", "cyan"))
+            parts.append(Text(f"    {printable(global_options.aimed(finding.fix))}", "cyan"))
         elif finding.fix:
             parts.append(Padding(Text(printable(finding.fix), "cyan"), (0, 0, 0, 4), expand=False))
     return parts

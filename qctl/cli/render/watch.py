@@ -10,7 +10,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from qctl.cli import boundary, output
+from qctl.cli import error_handling, output
 from qctl.cli.render import rates, table
 from qctl.cli.render.rates import History
 from qctl.errors import InvalidInput, QctlError
@@ -36,7 +36,7 @@ def watch(
                 live.update(_frame(views, histories, error, unfolded), refresh=True)
                 continue
             if error:
-                boundary.report(error)
+                error_handling.report(error)
             if error and error.partial is None:
                 continue
             if output.as_json:

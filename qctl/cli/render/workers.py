@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from qctl.cli.render.listing import ago
-from qctl.ops.workers import Report
+from qctl.storage.worker_reports import Report
 from qctl.text import printable
 
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from qctl.cli import settings
+from qctl.blocking import Queue
+from qctl.cli import global_options
 from qctl.format.entry import Message
 from qctl.models import State
-from qctl.ops.summary import Summary
-from qctl.queue import Queue
+from qctl.storage.summary import Summary
 from qctl.text import counted, shell_word
 
 Verb = Literal["retry", "cancel", "quarantine", "pause", "reclaim"]
@@ -38,7 +38,7 @@ Actions = dict[Verb, Action]
 
 def _retry(queue: Queue, what: str, flags: str, state: str, **choice: Any) -> Actions:
     question = f"Run {what} now?" if state == State.DELAYED else f"Retry {what}?"
-    command = settings.command("retry", queue.name, f"--state {state} {flags}")
+    command = global_options.command("retry", queue.name, f"--state {state} {flags}")
 
     def run() -> str:
         result = queue.retry(state=state, **choice)
@@ -66,11 +66,11 @@ def of_queue(queue: Queue, counts: Summary, state: str = State.FAILED) -> Action
     actions: Actions = {}
     if state in RETRIABLE and getattr(counts, state):
         actions |= _retry(queue, f"all {state} messages of {name}", "--all", state, all=True)
-    actions["pause"] = Action(f"{verb.title()} {name}?", settings.command(verb, name), toggle)
+    actions["pause"] = Action(f"{verb.title()} {name}?", global_options.command(verb, name), toggle)
     if counts.expired:
         question, command = (
             f"Reclaim the expired claims of {name}?",
-            settings.command("drain", name),
+            global_options.command("drain", name),
         )
         actions["reclaim"] = Action(question, command, partial(_drain, queue))
     return actions
@@ -84,7 +84,7 @@ def of_reason(queue: Queue, state: str, reason: str) -> Actions:
 
 def of_owner(queue: Queue, owner: str) -> Actions:
     question = f"Take back all claims of {owner}? If it is alive, its jobs run twice."
-    command = settings.command("drain", queue.name, f"--owner {shell_word(owner)} --force")
+    command = global_options.command("drain", queue.name, f"--owner {shell_word(owner)} --force")
     return {"reclaim": Action(question, command, partial(_drain, queue, owner=owner, force=True))}
 
 
@@ -95,13 +95,13 @@ def of_message(queue: Queue, message: Message) -> Actions:
     question = (
         f"Cancel {id}{', and stop its job' if message.receipt else ''}? It will never run again."
     )
-    command = settings.command("cancel", queue.name, flags)
+    command = global_options.command("cancel", queue.name, flags)
     actions: Actions = {"cancel": Action(question, command, lambda: f"{queue.cancel(id)[id]} {id}")}
     if message.state in RETRIABLE:
         actions |= _retry(queue, id, flags, message.state, ids=[id])
     if message.state not in (State.FAILED, State.QUARANTINED):
         question = f"Quarantine {id}{', and stop its job' if message.receipt else ''}?"
-        command = settings.command("quarantine", queue.name, flags)
+        command = global_options.command("quarantine", queue.name, flags)
         actions["quarantine"] = Action(question, command, lambda: f"{queue.quarantine(id=id)} {id}")
     if message.receipt and message.owner:
         actions |= of_owner(queue, message.owner)

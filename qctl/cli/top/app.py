@@ -12,12 +12,12 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.widgets import Input, Static
 
+from qctl.blocking import Client
 from qctl.cli import output
 from qctl.cli.top.actions import KEYS, Action, Verb
 from qctl.cli.top.dialogs import Help, Question
 from qctl.cli.top.pages import Page, Row
 from qctl.cli.top.rows import Place, Rows
-from qctl.client import Client
 from qctl.errors import QctlError, Unavailable
 from qctl.input.durations import rough
 from qctl.text import printable

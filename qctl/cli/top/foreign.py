@@ -6,12 +6,12 @@ from typing import Any
 
 from rich.text import Text
 
-from qctl.cli import settings
+from qctl.blocking import Client
+from qctl.cli import global_options
 from qctl.cli.render import rescue, survey, table
 from qctl.cli.top import pages
 from qctl.cli.top.actions import Action, Actions
 from qctl.cli.top.pages import MOST_ROWS, Page, Row
-from qctl.client import Client
 from qctl.health.survey import Surveyed
 from qctl.text import command, counted, printable, shell_word
 
@@ -72,7 +72,7 @@ def _rescue(client: Client, each: Surveyed, failed: bool, fix: str) -> Action:
         return f"That is {counted(plan.requeued, 'job')}. {plan.risk}"
 
     question = f"Requeue the {'failed' if failed else 'stuck'} jobs of {each.title}?"
-    return Action(question, settings.aimed(fix), lambda: rescue.line(run()), preview)
+    return Action(question, global_options.aimed(fix), lambda: rescue.line(run()), preview)
 
 
 class StuckJobs(Page):

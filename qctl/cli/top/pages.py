@@ -12,19 +12,18 @@ from itertools import islice
 from rich.cells import chop_cells
 from rich.text import Text
 
-from qctl.cli import output, settings
+from qctl.blocking import Client, Queue
+from qctl.cli import global_options, output
 from qctl.cli.render import activity, listing, rates, table, workers
 from qctl.cli.render import reasons as groups
-from qctl.cli.render import story as stories
+from qctl.cli.render import status as stories
 from qctl.cli.top import actions
 from qctl.cli.top.actions import Actions
-from qctl.client import Client
 from qctl.errors import QctlError, Unavailable
 from qctl.format import reasons
 from qctl.format.entry import Message
 from qctl.health.overview import Judged, Overview
 from qctl.models import WHOLE_STATES, State
-from qctl.queue import Queue
 from qctl.text import counted, printable, size
 
 MOST_ROWS = 1000  # of messages or events
@@ -78,7 +77,7 @@ def findings(name: str, queue: Judged, *more: str) -> list[Text]:
     for finding in queue.findings:
         subject = "" if finding in queue.queue_findings else f"{finding.subject}: "
         said = _text(f"{finding.level}: {subject}{finding.text}", table.MARKS[finding.level][1])
-        fix = [_text(f"  {settings.aimed(finding.fix)}", "cyan")] if finding.fix else []
+        fix = [_text(f"  {global_options.aimed(finding.fix)}", "cyan")] if finding.fix else []
         lines[finding.is_problem] += [said, *fix]
     return [_text(name, "bold"), *lines[True], *map(_text, filter(None, more)), *lines[False]]
 

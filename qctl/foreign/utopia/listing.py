@@ -13,7 +13,7 @@ from qctl.format import checks
 from qctl.format.entry import Entry, Message, waiting, with_payload
 from qctl.format.envelope import IGBINARY, Unreadable
 from qctl.models import UTOPIA_STATES, State, moment
-from qctl.ops.filters import EVERYTHING, Filter
+from qctl.storage.filters import EVERYTHING, Filter
 
 # The nearest of qctl's own states.
 LIKE = {

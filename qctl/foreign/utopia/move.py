@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 from qctl.connection.links import Argument
 from qctl.connection.store import SAFE_TO_REPEAT, Store, text
 from qctl.errors import OutcomeUnknown, QctlError, Unavailable
+from qctl.foreign.rescue_counts import Rescued
 from qctl.foreign.server import Server
-from qctl.foreign.tally import Rescued
 from qctl.foreign.utopia import bodies, state
 from qctl.foreign.utopia.state import Job, key
 from qctl.format import checks
 from qctl.format.envelope import IGBINARY, Unreadable
-from qctl.ops.actors import operator
+from qctl.storage.process_names import operator
 
 _SLACK = 250  # how far others may have shifted a list since it was read
 
 
 class Step(NamedTuple):
-    """What to do with one job: the fields that lua/foreign/utopia/place.lua reads."""
+    """What to do with one job: the fields that lua/foreign/utopia/lib/move_steps.lua reads."""
 
     pid: bytes
     outcome: str  # requeued, quarantined, purged or missing

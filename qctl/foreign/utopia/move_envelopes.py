@@ -8,7 +8,7 @@ from qctl.foreign.server import Server, batches_of
 from qctl.foreign.utopia import move, state
 from qctl.foreign.utopia.move import Step
 from qctl.format.entry import Entry
-from qctl.ops.actors import operator
+from qctl.storage.process_names import operator
 
 
 def batches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:

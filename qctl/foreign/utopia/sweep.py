@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from qctl.connection.links import Argument
 from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput, keeping
-from qctl.foreign.tally import Rescued
+from qctl.foreign.rescue_counts import Rescued
 from qctl.foreign.utopia import listing, move_envelopes, state
 from qctl.foreign.utopia.move import Mover
 from qctl.foreign.utopia.state import Job
 from qctl.format import checks
 from qctl.format.entry import Entry
 from qctl.models import Duration, Progress
-from qctl.ops.config import config
-from qctl.ops.filters import EVERYTHING
+from qctl.storage.filters import EVERYTHING
+from qctl.storage.policy import read_policy
 
 
 async def reclaim(
@@ -30,7 +30,7 @@ async def reclaim(
     tally = Rescued()
     choice = _Choice(store, limit, tally)
     with keeping(tally):
-        max_attempts, started = (await config(store)).max_attempts, await store.now()
+        max_attempts, started = (await read_policy(store)).max_attempts, await store.now()
         async for page in state.pages(store, "processing", checks.BATCH_COUNT):
             found = await ages(store, [pid for _, pid in page], record=not dry_run)
             young = [age for age in found if age < least_age]

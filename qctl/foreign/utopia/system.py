@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from qctl.connection.scan import Page
 from qctl.connection.store import text
-from qctl.foreign.own import OnPendingList
+from qctl.foreign.qctl_queues import OnPendingList
+from qctl.foreign.rescue_counts import Rescued
 from qctl.foreign.server import Server, pages_of
 from qctl.foreign.system import (
     CAUTIOUS_AGE,
@@ -22,14 +23,13 @@ from qctl.foreign.system import (
     Stored,
     Verdict,
 )
-from qctl.foreign.tally import Rescued
-from qctl.foreign.utopia import bodies, listing, move_envelopes, signs, state, sweep
+from qctl.foreign.utopia import bodies, detect, listing, move_envelopes, state, sweep
 from qctl.foreign.utopia.move import Mover
 from qctl.format import envelope
-from qctl.ops.config import config
-from qctl.ops.filters import EVERYTHING
+from qctl.storage.filters import EVERYTHING
+from qctl.storage.policy import read_policy
 
-# As lua/lib/ready.lua has it.
+# As lua/lib/format/ready_at.lua has it.
 _ready_at = re.compile(rb',"ready_at":([0-9]+)[\w":,\s]*}\s*$').search
 
 
@@ -55,7 +55,7 @@ class Utopia(OnPendingList, OtherSystem):
 
     @classmethod
     async def recognize(cls, server: Server, page: Page) -> Iterable[Sign]:
-        return await signs.recognize(server, page.keys, state.NAMESPACES)
+        return await detect.recognize(server, page.keys, state.NAMESPACES)
 
     @classmethod
     async def at(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
@@ -164,7 +164,7 @@ class Utopia(OnPendingList, OtherSystem):
                     await sweep.unreserve(self.store, entries, tally, dry_run=False)
                 continue
             if name not in self._movers:
-                most = None if choice.failed else (await config(self.store)).max_attempts
+                most = None if choice.failed else (await read_policy(self.store)).max_attempts
                 front = self.is_for_the_front(choice)
                 self._movers[name] = Mover(self.store, name, front=front, max_attempts=most)
             for batch in state.batches(handles):

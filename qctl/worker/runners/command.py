@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from qctl.format.handing import Handing
+from qctl.format.hand_on import Handing
 from qctl.redaction import redacted_tail
 from qctl.worker import sessions, signals
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import TAIL_BYTES, Job, Outcome
-from qctl.worker.lifeline import Lifeline
+from qctl.worker.orphan_killer import Lifeline
 from qctl.worker.runners.process import Processes
 from qctl.worker.runners.program import Program
 from qctl.worker.runners.progress import ProgressFiles

@@ -11,8 +11,8 @@ from qctl.errors import Wedged
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job, Outcome
 from qctl.worker.runners import Runner
+from qctl.worker.runners.handler_outcome import Judge, require_finished
 from qctl.worker.runners.job_tasks import JobTasks, TaskFactory
-from qctl.worker.runners.judge import Judge, require_finished
 from qctl.worker.runners.loop_clock import LoopClock
 
 

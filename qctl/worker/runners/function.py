@@ -5,7 +5,7 @@ from contextvars import Context
 
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job, Outcome
-from qctl.worker.runners.judge import Judge, require_finished
+from qctl.worker.runners.handler_outcome import Judge, require_finished
 from qctl.worker.runners.threaded import Threaded
 
 

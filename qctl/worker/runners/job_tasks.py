@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from qctl.worker.job import Job
-from qctl.worker.runners.judge import Judge
+from qctl.worker.runners.handler_outcome import Judge
 from qctl.worker.runners.loop_clock import LoopClock
 
 

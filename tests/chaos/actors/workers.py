@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import qctl
-from qctl.worker import lane
+from qctl.worker import consumer
 from tests.chaos.actors.jobs import Jobs
 from tests.chaos.terms import KEYED, LEASE, NEXT, SPARE
 
@@ -49,7 +49,7 @@ def _work(actor, handler):
 
 
 def _tap(actor):
-    dispatch = lane.dispatch
+    dispatch = consumer.dispatch
 
     async def noting(claimer, acks, others, count, *more):
         settles = [["ack", acks]]
@@ -61,4 +61,4 @@ def _tap(actor):
             answer["claims"] = [[each.id, n, receipt] for receipt, n, each in taken.messages]
         return statuses, taken
 
-    lane.dispatch = noting
+    consumer.dispatch = noting

@@ -7,7 +7,11 @@ WRITING = {
     ".".join(path.relative_to(ROOT / "lua").with_suffix("").parts)
     for pattern in ("*.lua", "outbox/*.lua", "inspect/outcome.lua")
     for path in (ROOT / "lua").glob(pattern)
-} - {"outbox.resolve", "outbox.route", "migrate"}  # the campaign has no lost key and no old format
+} - {
+    "outbox.resolve_missing",
+    "outbox.add_routes",
+    "migrate",
+}  # the campaign has no lost key and no old format
 OF_LOST_KEYS = {"inconsistent", "lost-meta", "missing", "stranded-keys"}
 
 

@@ -1,1 +1,0 @@
-"""Finds queues, and tells what has become of their messages. Changes nothing."""

@@ -1,0 +1,15 @@
+"""Extends the leases of claims."""
+
+from collections.abc import Sequence
+
+from qctl.connection.store import Store
+from qctl.format import checks
+from qctl.models import Duration, Status
+from qctl.storage.receipt_batches import run_for_receipts
+
+
+async def renew(
+    store: Store, receipts: Sequence[str], lease: Duration | None = None
+) -> list[Status]:
+    asked = 0 if lease is None else checks.offset("lease", lease, zero=False)
+    return await run_for_receipts(store, "renew", [asked], receipts, "writes")

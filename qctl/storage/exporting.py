@@ -1,0 +1,44 @@
+"""What exports and backups share."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from qctl.connection.store import Store
+from qctl.errors import InvalidInput
+from qctl.files import private_opener
+from qctl.format import checks, export_file
+from qctl.format.entry import Entry
+from qctl.models import Path
+from qctl.storage.policy import read_policy
+
+
+async def source_of(store: Store, several: bool) -> export_file.Source:
+    return export_file.Source(store.namespace, store.name, await store.now(), several)
+
+
+@contextmanager
+def writing(target: Path | BinaryIO, appends: bool) -> Iterator[Callable[[bytes], object]]:
+    if isinstance(target, str | os.PathLike):
+        try:
+            with open(target, "ab" if appends else "wb", opener=private_opener) as file:
+                yield file.write
+        except OSError as error:
+            raise InvalidInput(f"cannot write {os.fspath(target)}: {error.strerror}") from None
+    else:
+        yield checks.binary_file(target, "write").write
+
+
+def is_whole_entry(entry: Entry) -> bool:
+    """False for a claim or a delayed message whose envelope is gone."""
+    return bool(entry.size) or not (entry.message.receipt or entry.message.due_at)
+
+
+async def stored_policy(store: Store) -> dict[str, object]:
+    """The settings that were set. Defaults are not among them."""
+    values = await store.ask("HMGET", store.keys.part("meta"), *export_file.POLICY_FIELDS)
+    found = zip(export_file.POLICY_FIELDS, values, strict=True)
+    policy: dict[str, object] = {name: int(value) for name, value in found if value is not None}
+    stored_thresholds = (await read_policy(store)).thresholds
+    return policy | ({"thresholds": stored_thresholds} if stored_thresholds else {})

@@ -1,0 +1,60 @@
+"""Reads a queue's policy."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from qctl.connection.store import Store, text
+from qctl.input import rates, thresholds
+from qctl.models import OUTCOME_RETENTION
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """A queue's settings. Times are seconds, and an `id_retention` of infinity is for ever.
+
+    `thresholds` has the text of each stored threshold, by parameter, as in {"max_age": "5m,15m"}.
+    A queue is not `indexed` until its migration from an older format has ended.
+    """
+
+    max_attempts: int
+    backoff: tuple[float, float]
+    id_retention: float
+    paused: bool
+    track: bool = False
+    outcome_retention: float = OUTCOME_RETENTION
+    format: int = 3
+    features: tuple[str, ...] = ()
+    on_key_failure: Literal["block", "skip"] = "block"
+    max_running: int | None = None
+    rate: str | None = None
+    burst: int = 1
+    thresholds: Mapping[str, str] = field(default_factory=dict, hash=False)
+    indexed: bool = True
+
+
+def parse_policy(reply: list[Any]) -> Policy:
+    paused, attempts, least, most, retention, track, outcome_retention, *rest = reply
+    features, skips, max_running, rate, period, burst, format, is_indexed, stored = rest
+    stored_thresholds = zip(thresholds.FIGURES, stored, strict=True)
+    return Policy(
+        max_attempts=attempts,
+        backoff=(least / 1000, most / 1000),
+        id_retention=retention / 1000 or math.inf,
+        paused=paused == 1,
+        track=track == 1,
+        outcome_retention=outcome_retention / 1000,
+        format=format,
+        indexed=is_indexed == 1,
+        features=tuple(text(features).split(",")) if features else (),
+        on_key_failure="skip" if skips else "block",
+        max_running=max_running or None,
+        rate=rates.exact(rate, period) if rate and period else None,
+        burst=burst or 1,
+        thresholds={name: text(value) for name, value in stored_thresholds if value},
+    )
+
+
+async def read_policy(store: Store) -> Policy:
+    return parse_policy(await store.read("config"))

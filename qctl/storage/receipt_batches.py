@@ -1,0 +1,32 @@
+"""Renews and settles claims. Each function returns one status a receipt, in order."""
+
+from collections.abc import Sequence
+
+from qctl.connection.links import Argument
+from qctl.connection.store import Effect, Store
+from qctl.errors import QctlError
+from qctl.format import checks
+from qctl.format.receipts import check_receipt
+from qctl.models import STATUSES, Status
+
+
+async def run_for_receipts(
+    store: Store,
+    script: str,
+    arguments: list[Argument],
+    receipts: Sequence[str],
+    effect: Effect = "durable",
+    batch_size: int = checks.BATCH_COUNT,
+) -> list[Status]:
+    for receipt in receipts:
+        check_receipt(receipt)
+    statuses: list[Status] = []
+    try:
+        while len(statuses) < len(receipts):  # a script may stop early at its byte bound
+            batch = receipts[len(statuses) : len(statuses) + batch_size]
+            reply = await store.run(store.call(script, [*arguments, *batch], effect))
+            statuses += map(STATUSES.__getitem__, reply)
+    except QctlError as error:
+        error.partial = statuses
+        raise
+    return statuses
