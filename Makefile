@@ -9,7 +9,7 @@ PEERS := 'celery[redis]==5.7.0' rq==3.1.0
 lowest := redis==5.2.0 hiredis==3.0.0 typer==0.19.2 rich==13.8.0 prometheus-client==0.20.0 \
 	textual==5.3.0 'celery[redis]==5.5.*' arq 'saq[redis]'
 highest := 'typer>=0.29'
-VERSION_TESTS ?= tests/cli tests/faults tests/health/test_presenters.py tests/library tests/release
+VERSION_TESTS ?= tests/api tests/cli tests/connection tests/faults tests/health/test_presenters.py tests/release
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.servers/default/bin:$(CURDIR)/.servers/tools
 export QCTL_BENCH_RELEASED := $(CURDIR)/.scratch/$(RELEASED)/bin/qctl
@@ -36,6 +36,7 @@ lint: .venv/dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports
 	luacheck --quiet lua
 	shellcheck .ci/run */*.sh tests/chaos/actors/job.sh completions/qctl.bash
 

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import signal
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from qctl import redaction
+from qctl.connection.store import Store
 from qctl.testing.sandbox import Sandbox
 
 pytest.register_assert_rewrite("tests.support")
@@ -134,3 +136,26 @@ def own(server):
     """A fresh queue on the test's own durable `server`."""
     with Rig(server.url) as rig:
         yield rig
+
+
+@pytest.fixture
+def stir(monkeypatch):
+    """`with stir(move)` calls `move` after each script that reads."""
+
+    @contextlib.contextmanager
+    def stirring(move):
+        read, is_moving = Store.read, []
+
+        async def read_then_move(*arguments):
+            reply = await read(*arguments)
+            if not is_moving:
+                is_moving.append(True)
+                move()
+                is_moving.clear()
+            return reply
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Store, "read", read_then_move)
+            yield
+
+    return stirring

@@ -29,7 +29,7 @@ def test_the_cluster_script_forms_a_cluster_that_outlives_a_restart(tmp_path):
 def test_the_suite_runs_through_testcontainers():
     with tempfile.TemporaryDirectory() as folder, Engine(Path(folder)) as engine:
         variables = {"DOCKER_HOST": engine.url, "TESTCONTAINERS_RYUK_DISABLED": "true"}
-        command = [sys.executable, "-m", "pytest", "tests/scripts/test_quarantine.py"]
+        command = [sys.executable, "-m", "pytest", "tests/ops/test_quarantine.py"]
         assert " passed" in run(command, variables | {"QCTL_TEST_DOCKER": "1"}, cwd=ROOT).out
         assert engine.running == {}
     published = [bindings(config) for config in engine.created.values()]

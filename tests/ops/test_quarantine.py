@@ -1,6 +1,7 @@
 import pytest
 
 from qctl import NotFound, Status
+from tests.support.costs import counted
 
 
 def test_by_id_in_every_live_state(rig):
@@ -28,3 +29,10 @@ def test_a_holder_is_not_told_that_an_operators_quarantine_was_its_own(rig):
     assert rig.queue.inspect().held_keys == 1
     assert rig.run("quarantine", "--receipt", claim.receipt, code=5).record["status"] == "lost"
     assert (rig.queue.inspect().held_keys, rig.queue.quarantine(id="a")) == (0, "already")
+
+
+def test_many_ids_are_quarantined_in_few_scripts(solo, monkeypatch):
+    solo.fill(range(6000))
+    with counted(solo, monkeypatch) as runs:
+        solo.queue.quarantine_many(map(str, range(1000, 6000, 2)))
+    assert (solo.counts(), len(runs) < 40) == ({"pending": 3500, "quarantined": 2500}, True)

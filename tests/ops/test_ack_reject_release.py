@@ -49,15 +49,6 @@ def test_a_claim_past_its_deadline_holds_until_it_is_reclaimed(rig):
     assert rig.queue.reclaim().reclaimed == 0
 
 
-def test_renew_counts_from_now_and_defaults_to_the_lease_as_claimed(rig):
-    (claim,) = rig.claimed("a", lease=600)
-    for lease, expected in ((7200, 7200), (None, 600)):
-        before = rig.now()
-        rig.queue.renew(claim, lease=lease)
-        deadline = rig.redis.zscore(rig.keys["leases"], claim.receipt)
-        assert before <= deadline - expected * 1000 <= rig.now()
-
-
 def test_one_lost_receipt_does_not_stop_the_others(rig):
     first, stale, last = rig.claimed("abc")
     rig.queue.release(stale)
@@ -79,35 +70,6 @@ def test_racing_settlements_and_reclaims_have_one_winner(rig):
             assert len([r for r in results if r not in ("lost", "already")]) == 1
             rig.queue.config(backoff=(3600, 3600))
             rig.consume()
-
-
-def test_release_spends_no_attempt_and_front_keeps_the_order(rig):
-    a, b, c = rig.claimed("abc")
-    rig.fill("d")
-    rig.queue.release(c)
-    rig.queue.release(a, b, front=True)
-    assert [(claim.id, claim.attempt) for claim in rig.consume()] == [(id, 1) for id in "abdc"]
-
-
-def test_backoff_doubles_with_jitter_within_its_range_and_ends_in_failed(rig):
-    rig.queue.config(max_attempts=4, backoff=(100, 500))
-    claims = rig.claimed(range(30))
-    for least, most in ((100, 200), (200, 400), (250, 500)):
-        before = rig.now()
-        assert set(rig.queue.reject(*claims, retry=True)) == {Status.RETRYING}
-        dues = [due for _, due in rig.snapshot()["delayed"]]
-        assert before + least * 1000 <= min(dues) < max(dues) <= rig.now() + most * 1000
-        rig.make_due()
-        claims = rig.queue.claim(lease=60, count=30)
-        while more := rig.queue.claim(lease=60):  # last attempts come alone
-            claims += more
-    assert set(rig.queue.reject(*claims, retry=True, reason="why")) == {Status.FAILED}
-    assert {(m.attempt, m.reason) for m in rig.queue.messages("failed")} == {(4, "why")}
-
-
-def test_a_long_reason_is_cut_between_characters(rig):
-    rig.failed("a", reason="x" + "é" * 5000)
-    assert [m.reason for m in rig.queue.messages("failed")] == ["x" + "é" * 2047]
 
 
 def test_more_receipts_and_bytes_than_one_script_takes(rig):

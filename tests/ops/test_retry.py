@@ -51,3 +51,14 @@ def test_a_dry_run_changes_nothing(rig):
     before = rig.snapshot()
     assert rig.queue.retry(all=True, limit=2, dry_run=True) == Retried(2, remaining=1)
     assert rig.snapshot() == before
+
+
+def test_retry_runs_delayed_messages_now_and_keeps_their_attempts(rig):
+    rig.queue.config(backoff=(3600, 3600))
+    rig.queue.reject(*rig.claimed("r"), retry=True)
+    rig.fill("b", delay=9000)
+    rig.fill("p", delay=8000, priority=True)
+    rig.fill("k", delay=9000)
+    assert rig.run("retry", "--state", "delayed", "--id", "r", "b", "p").record["retried"] == 3
+    assert [(claim.id, claim.attempt) for claim in rig.consume()] == [("p", 1), ("r", 2), ("b", 1)]
+    assert rig.ids("delayed") == ["k"]

@@ -1,9 +1,6 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from qctl import InvalidInput, Reclaimed
-from qctl.testing.sandbox import wait_until
 
 
 @pytest.mark.parametrize("batch", [1, 2, 3, 4, 1000])
@@ -60,32 +57,6 @@ def test_a_poison_message_does_not_take_its_batch_with_it(rig):
         rig.expire(*claims) if is_fatal else rig.queue.ack(*claims)
         rig.queue.reclaim()
     assert rig.ids("quarantined") == ["poison"]
-
-
-def test_racing_drains_requeue_each_once_and_in_order(rig):
-    rig.expired(range(600))
-    with ThreadPoolExecutor(6) as pool:
-        assert sum(pool.map(lambda _: rig.queue.drain(batch=7).reclaimed, range(6))) == 600
-    assert rig.ids() == list(map(str, range(600)))
-
-
-def test_a_drain_takes_only_what_had_expired_when_it_began(rig):
-    *early, late = rig.claimed("abc")
-    rig.expire(*early)
-
-    def expire_the_last(done, total):
-        stepped = rig.now()
-        wait_until(lambda: rig.now() > stepped, "the next millisecond")
-        rig.expire(late, ago=0)
-
-    rig.queue.drain(batch=1, on_progress=expire_the_last)
-    assert (rig.ids(), rig.ids("claimed")) == (["a", "b"], ["c"])
-
-
-def test_a_drain_keeps_to_its_limit_and_its_time(rig):
-    rig.expired(range(10))
-    assert rig.queue.drain(batch=2, limit=3) == Reclaimed(3, remaining=7)
-    assert rig.queue.drain(batch=2, max_time=0) == Reclaimed(2, remaining=5)
 
 
 def test_a_script_that_stops_at_its_byte_bound_says_that_more_remain(rig):
@@ -158,11 +129,3 @@ def test_a_corrupt_header_does_not_cost_the_message(rig):
     (claim,) = rig.expired("a")
     rig.redis.hset(rig.keys["claims"], claim.receipt, "junk")
     assert rig.queue.reclaim().ids == ("a",)
-
-
-def test_a_drain_prunes_every_old_id_though_nothing_is_published(rig):
-    rig.queue.config(id_retention=3600)
-    rig.fill(["young"])
-    rig.redis.hset(rig.keys["ids"], mapping={f"old{n}": "1nX 1" for n in range(6000)})
-    assert rig.queue.drain() == Reclaimed()
-    assert list(rig.records()) == [b"young"]

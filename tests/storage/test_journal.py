@@ -1,13 +1,8 @@
 import io
-import itertools
 import os
 import socket
 
 import pytest
-
-from qctl import NotFound
-from qctl.testing.sandbox import wait_until
-from tests.support.processes import records_in
 
 
 def told(rig, **wanted):
@@ -103,84 +98,3 @@ def test_a_journal_that_cannot_be_written_stops_nothing_and_is_reported(solo):
     assert "has the wrong type" in solo.run("log", code=1).err
     solo.redis.delete(solo.keys["journal"])
     assert solo.counts() == {"failed": 1}
-
-
-def test_log_merges_all_queues_and_narrows(rig):
-    other = rig.sibling("other")
-    for id, each in zip("abcd", itertools.cycle([other, rig])):
-        now = each.now()
-        wait_until(lambda each=each, now=now: each.now() > now + 1, "the next millisecond")
-        each.failed(id)
-    records = rig.qctl("--json", "log").records
-    assert [r["queue"][0] + r["id"] for r in records] == ["oa", "jb", "oc", "jd"]
-    assert list(records[0]) == ["time", "queue", "event", "id", "attempt", "owner", "reason"]
-    assert rig.qctl("--json", "log", "--since", records[2]["time"]).records == records[2:]
-    assert rig.qctl("--json", "log", "--id", "c").records == [records[2]]
-    assert rig.qctl("--json", "log", "--match", "j*").records == records[1::2]
-    assert "failed      jobs b attempt 1 by " in rig.qctl("log", "jobs").out
-    rig.qctl("log", "typo", code=3)
-    rig.qctl("log", "--match", "typo*", code=3)
-
-
-def test_follow_finds_new_queues_and_outlives_an_outage(own, server):
-    own.failed("a")
-    follower = own.start("--json", "log", "--follow", "--timeout", "200ms")
-
-    def ids():
-        return [record["id"] for record in records_in(follower.out.rpartition("\n")[0])]
-
-    wait_until(ids, "the first event")
-    server.kill()
-    wait_until(lambda: "unreachable" in follower.err, "the outage")
-    server.start()
-    own.failed("b")
-    own.sibling("later").failed("c")
-    wait_until(lambda: len(ids()) >= 3, "the later events")
-    follower.process.terminate()
-    follower.wait()
-    assert ids() == ["a", "b", "c"]
-
-
-def test_status_names_each_state_and_each_end(rig):
-    queue = rig.queue
-    queue.ack(*rig.claimed(["done"]))
-    rig.failed(["failed"], "boom")
-    queue.quarantine(*rig.claimed(["quarantined"]))
-    queue.reject(*rig.claimed(["delayed"]), retry=True, reason="exit 1: try later")
-    queue.config(backoff=(3600, 3600))
-    rig.redis.zadd(rig.keys["delayed"], dict.fromkeys(rig.redis.hkeys(rig.keys["waiting"]), 9e12))
-    rig.claimed(["claimed"])
-    rig.fill(["pending", "cancelled", "purged", "moved"])
-    queue.cancel("cancelled"), queue.purge("all", ids=["purged"]), queue.move("to", ids=["moved"])
-    for state in ("pending", "delayed", "claimed", "failed", "quarantined", "cancelled", "done"):
-        assert rig.run("status", state).record["state"] == state
-    assert (queue.status("purged").state, queue.status("purged").purged) == ("purged", True)
-    assert (queue.status("moved").state, queue.status("moved").moved_to) == ("gone", "to")
-    delayed = rig.run("status", "delayed").record
-    assert (delayed["reason"], delayed["events"][0]["event"]) == ("exit 1: try later", "retrying")
-    assert rig.qctl("status", "jobs", "done").out.startswith("jobs done: done\n")
-    rig.run("status", "unknown", code=3)
-
-
-def test_a_retry_does_not_erase_the_reason(solo):
-    solo.failed("a", "SMTP timeout")
-    solo.queue.retry(all=True)
-    story = solo.queue.status("a")
-    assert (story.state, story.reason) == ("pending", "SMTP timeout")
-
-
-def test_an_id_that_is_used_again_has_a_story_of_its_own(solo):
-    solo.failed("a")
-    solo.queue.purge("all", forget_ids=True)
-    now = solo.now()
-    wait_until(lambda: solo.now() > now, "the next millisecond")
-    solo.queue.ack(*solo.claimed("a"))
-    story = solo.queue.status("a")
-    assert (story.state, story.purged, story.events) == ("done", False, ())
-
-
-def test_status_finds_what_php_holds(solo):
-    solo.redis.lpush(f"{solo.namespace}.processing.jobs", "p")
-    assert solo.queue.status("p").state == "claimed"
-    with pytest.raises(NotFound):
-        solo.queue.status("q")

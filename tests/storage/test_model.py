@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 )
 
 from qctl import ClaimLost, NotFound
-from tests.scripts.model import PARKED, Message, Model
+from tests.storage.model import PARKED, Message, Model
 from tests.support.rig import Rig
 
 HOUR = 3600  # nothing expires or falls due but by backdating

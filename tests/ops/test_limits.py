@@ -136,3 +136,9 @@ def test_a_broken_limit_stops_claims_until_it_is_set_again(rig, field):
         rig.queue.claim()
     rig.queue.config(rate="1/h", max_running=1)
     assert taken(rig) == 1
+
+
+def test_open_claims_are_no_obstacle_to_a_first_limit_or_key(solo):
+    solo.claimed(range(12_000))
+    solo.queue.config(max_running=5)
+    assert solo.queue.publish("x", key="k").status == "enqueued"

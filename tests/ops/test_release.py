@@ -1,0 +1,6 @@
+def test_release_spends_no_attempt_and_front_keeps_the_order(rig):
+    a, b, c = rig.claimed("abc")
+    rig.fill("d")
+    rig.queue.release(c)
+    rig.queue.release(a, b, front=True)
+    assert [(claim.id, claim.attempt) for claim in rig.consume()] == [(id, 1) for id in "abdc"]

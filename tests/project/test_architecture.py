@@ -1,0 +1,56 @@
+import importlib.util
+import re
+import sys
+
+import typer
+
+import qctl
+from qctl.connection import scripts
+from qctl.format import checks, keys
+from tests.support.processes import run
+
+
+def test_lua_and_python_agree_on_the_order_of_keys_and_on_the_bounds():
+    source = "".join(
+        scripts.read(f"lib.{n}")
+        for n in ("queue", "settings.features", "index.pending_numbers", "history.waiters")
+    )
+    places = re.findall(r"(\w+) = KEYS\[(\d+)\]", source)
+    places += [(name.lower(), at) for name, at in re.findall(r"(STATS|WAITS) = (\d+)", source)]
+    places.sort(key=lambda place: int(place[1]))
+    assert places == [(part, str(n)) for n, part in enumerate(("pending", *keys.PARTS), 1)]
+    assert f"PARTS = {len(places)}," in scripts.read("lib.queue")
+    mebibytes = checks.BATCH_BYTES // 1024**2
+    bounds = f"COUNT = {checks.BATCH_COUNT}, BYTES = {mebibytes} * 1024 * 1024"
+    assert bounds in scripts.read("lib.util.bounds")
+
+
+def test_only_top_loads_textual(solo):
+    for arguments in (["--help"], ["top", "--help"], ["inspect"]):
+        result = run([sys.executable, "-X", "importtime", "-m", "qctl", *arguments], solo.env)
+        assert "typer" in result.err and "textual" not in result.err
+
+
+def test_a_publish_loads_nothing_that_it_does_not_need(solo):
+    result = run(
+        [sys.executable, "-X", "importtime", "-m", "qctl", "publish", "jobs", "x"], solo.env
+    )
+    loaded = {line.rpartition("|")[2].strip().split(".")[0] for line in result.err.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"rich", "prometheus_client"}
+    assert "pydantic" not in loaded or not typer.__version__.startswith("0.28")
+    heavy = "worker", "health", "foreign", "testing", "connection.asynchronous"
+    heavy += "format.entry", "input.thresholds"
+    heavy += "ops.config", "ops.reclaim", "ops.retry", "ops.inspect", "ops.status", "ops.discover"
+    heavy += "storage.listing", "storage.summary"
+    assert all(importlib.util.find_spec(f"qctl.{name}") for name in heavy)
+    assert [name for name in heavy if f" qctl.{name}" in result.err] == []
+
+
+def test_the_exported_names_stay():
+    expected = """
+        Claim ClaimLost Client Conflict InvalidInput Job Message NoResult NotDone NotDurable
+        NotFound OutcomeUnknown PermanentFailure Policy Published QctlError Queue Reclaimed Refused
+        Retried Snooze State Status Summary TimedOut Totals Unavailable Wedged Worker connect
+    """
+    assert [getattr(qctl, name).__name__ for name in qctl.__all__] == expected.split()
