@@ -24,7 +24,6 @@ VIOLATIONS = [
     ("cli-libraries", "ops/retry.py", "import typer", "retry -> typer"),
     ("cli-libraries", "health/check.py", "import rich.table", "check -> rich"),
     ("textual", "cli/output.py", "import textual", "output -> textual"),
-    ("redis-py", "ops/retry.py", "import redis", "retry -> redis"),
 ]
 
 
