@@ -1,12 +1,18 @@
--- Writes, and changes nothing. WAIT and WAITAOF cover only what their own connection wrote, so an
--- answer such as "existing" needs this before them: it comes after the earlier write that it names.
+-- Makes a write that changes nothing, so that a following WAIT or WAITAOF has a write to wait for.
 --
--- KEYS   the queue's meta hash
--- Reply  none
--- Cost   O(1)
--- Repeat safe
+-- Those two commands cover only the writes of their own connection. A script that answers
+-- "existing" or "already" may have written nothing itself. This write comes after the earlier write
+-- that such an answer refers to, so waiting for this write covers both.
+--
+-- Used by  Every command that is given `--replicas` or `--fsync`.
+-- KEYS     1  the queue's `meta` hash
+-- ARGV     None.
+-- Reply    None.
+-- Cost     O(1).
+-- Repeat   Safe.
 local meta = KEYS[1]
 
-redis.call("HDEL", meta, "barrier") -- a removal first, so that a full server runs the rest
+-- A removal comes first, so that a server at maxmemory runs the rest.
+redis.call("HDEL", meta, "barrier")
 redis.call("HSET", meta, "barrier", 1)
 redis.call("HDEL", meta, "barrier")

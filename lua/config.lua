@@ -1,60 +1,86 @@
--- Sets fields of the policy or the pause flag, and returns the policy.
+-- Reads a queue's policy, after changing some of its fields or the pause flag.
 --
--- KEYS   the queue's
--- ARGV   none only reads. Otherwise the operator, the event and its reason for the journal, and
---        pairs of meta field and value. The value "" removes a field
--- Reply  paused (0|1), max attempts, least and most backoff in ms, id retention in ms (0: for
---        ever), track (0|1), outcome retention in ms, the features, whether
---        failures let their key go on (0|1), max running, the rate's count and period, the burst,
---        the format, whether the index is complete (0|1), and a list of the stored thresholds
--- Cost   O(1)
--- Repeat safe
+-- Used by  `qctl config`, `qctl pause` and `qctl resume`, and whatever needs to read the policy.
+-- KEYS     The queue's Redis keys (see lib/queue.lua).
+-- ARGV     None, to only read. Otherwise:
+--          1     the operator
+--          2     the event for the journal: "configured", "paused" or "resumed"
+--          3     the reason for the journal
+--          4...  pairs of a field of `meta` and its value. The value "" removes the field
+-- Reply    1   paused (0|1)
+--          2   max attempts
+--          3   the shortest backoff in ms
+--          4   the longest backoff in ms
+--          5   the id retention in ms, or 0 for ever
+--          6   whether all messages are tracked (0|1)
+--          7   the outcome retention in ms
+--          8   the features, joined by commas
+--          9   whether a failed message is skipped, rather than blocking its ordering key (0|1)
+--          10  max running
+--          11  the rate's count
+--          12  the rate's period in ms
+--          13  the burst
+--          14  the format version
+--          15  whether the index is complete (0|1)
+--          16  a list of the stored thresholds
+-- Cost     O(1).
+-- Repeat   Safe.
 local clock = require("lib.util.clock")
 local features = require("lib.settings.features")
 local index = require("lib.index.index")
-local write_journal = require("lib.history.write_journal")
 local limits = require("lib.settings.limits")
 local lost_meta = require("lib.maintenance.lost_meta")
 local outcomes = require("lib.history.outcomes")
 local pending = require("lib.states.pending")
 local policy = require("lib.settings.policy")
 local queue = require("lib.queue")
+local write_journal = require("lib.history.write_journal")
 
-local meta = queue.keys.meta
-local operator, event, reason = ARGV[1], ARGV[2], ARGV[3]
+local meta = queue.redis_keys.meta
+local operator = ARGV[1]
+local event = ARGV[2]
+local reason = ARGV[3]
 
 queue.open()
 
-local changes, needed, is_news, sets_policy = {}, {}, false, false
+local changes = {}
+local needed_features = {}
+local has_changed = false
+local sets_policy = false
 for i = 4, #ARGV, 2 do
-  changes[ARGV[i]] = ARGV[i + 1]
-  needed[#needed + 1] = features.needed_by(ARGV[i], ARGV[i + 1])
-  local stored = redis.call("HGET", meta, ARGV[i]) or ARGV[i + 1] == "" and "" or "0"
-  is_news = is_news or stored ~= ARGV[i + 1]
-  sets_policy = sets_policy or event == "configured" and not ARGV[i]:find("^threshold_")
+  local field = ARGV[i]
+  local value = ARGV[i + 1]
+  changes[field] = value
+  needed_features[#needed_features + 1] = features.needed_by(field, value)
+  -- A missing field counts as unchanged by a removal, and by the value 0.
+  local stored = redis.call("HGET", meta, field) or value == "" and "" or "0"
+  has_changed = has_changed or stored ~= value
+  sets_policy = sets_policy or event == "configured" and not field:find("^threshold_")
 end
--- Setting the policy is the remedy for a lost meta hash.
-for _, feature in ipairs(sets_policy and lost_meta.features(queue.keys) or {}) do
-  needed[#needed + 1] = feature
+-- Setting the policy is how an operator repairs a lost `meta` hash, so it also restores the
+-- features.
+for _, feature in ipairs(sets_policy and lost_meta.features_in_use(queue.redis_keys) or {}) do
+  needed_features[#needed_features + 1] = feature
 end
 if sets_policy and (queue.has_lost_meta or redis.call("HGET", meta, "meta_lost")) then
-  queue.need("pending", "waiting", "claims", "failed", "quarantine") -- for the recount
+  queue.check_types("pending", "waiting", "claims", "failed", "quarantine") -- for rebase_counters
 end
 local settings = policy.read(changes)
-local most_running, rate, period, burst = limits.read(changes)
-for _, feature in ipairs(needed) do
-  features.use(queue, feature) -- it may refuse
+local max_running, rate, period, burst = limits.read(changes)
+for _, feature in ipairs(needed_features) do
+  features.check(queue, feature) -- may refuse, so it comes before the first write
 end
 
--- A second pause keeps the time of the first, and its reason unless it gives a new one.
+-- Stores who paused the queue, when and why. A second pause keeps the time of the first. It also
+-- keeps the operator and the reason, unless it gives a new reason.
 local function record_pause()
-  local was_paused = queue.settings[1] == "1"
+  local was_paused = queue.meta_values[1] == "1"
   if not was_paused then
-    redis.call("HSET", meta, "paused_at", clock.now)
+    redis.call("HSET", meta, "paused_at", clock.ms_text)
   end
   if not was_paused or reason ~= "" and reason ~= redis.call("HGET", meta, "pause_reason") then
     redis.call("HSET", meta, "paused_by", operator, "pause_reason", reason)
-    is_news = true
+    has_changed = true
   end
 end
 
@@ -67,13 +93,13 @@ if #ARGV > 0 then
       redis.call("HSET", meta, field, value)
     end
   end
-  queue.stamp()
+  queue.write_version()
   if event == "paused" then
     record_pause()
   elseif event == "resumed" then
     redis.call("HDEL", meta, "paused_at", "paused_by", "pause_reason")
   end
-  for _, feature in ipairs(needed) do
+  for _, feature in ipairs(needed_features) do
     features.enable(queue, feature)
   end
   if sets_policy and redis.call("HDEL", meta, "meta_lost") == 1 then
@@ -83,7 +109,7 @@ if #ARGV > 0 then
   if changes.paused == "0" or changes.rate then
     pending.wake()
   end
-  if is_news then
+  if has_changed then
     write_journal(event, {}, reason, operator)
   end
 end
@@ -93,8 +119,8 @@ return {
   settings.backoff_min, settings.backoff_max, settings.id_retention,
   tracks_all and 1 or 0, outcome_retention, queue.features or "",
   redis.call("HGET", meta, "skip_key_failures") == "1" and 1 or 0,
-  most_running, rate, period, burst,
-  tonumber(queue.is_stamped or queue.FORMAT), index.is_complete() and 1 or 0,
+  max_running, rate, period, burst,
+  tonumber(queue.stored_version or queue.FORMAT), index.is_complete() and 1 or 0,
   -- In the order of qctl/input/thresholds.py.
   redis.call("HMGET", meta, "threshold_max_pending", "threshold_max_age", "threshold_max_expired",
     "threshold_max_failed", "threshold_max_quarantined", "threshold_max_blocked_keys",

@@ -1,39 +1,45 @@
--- Deletes all keys of a queue.
+-- Deletes all Redis keys of a queue. A queue whose outbox has messages is never deleted.
 --
--- KEYS   the queue's, and any others to delete with them
--- ARGV   whether messages may go with it (0|1), whether only to count (0|1), and the tokens in
---        `arrived` that the caller has found in no outbox
--- Reply  how many messages it held, and whether it is deleted (0|1). One with an outbox never is
--- Cost   O(tokens), which the caller bounds: Redis frees large keys in the background
--- Repeat safe
+-- Used by  `qctl delete`.
+-- KEYS     The queue's Redis keys (see lib/queue.lua), then any other keys to delete with them.
+-- ARGV     1     whether the queue may be deleted while it has messages (0|1)
+--          2     whether to only count the messages (0|1)
+--          3...  the tokens in `arrived` whose batches the caller has found in no outbox
+-- Reply    1  how many messages the queue had. If the delete was refused, this includes the outbox
+--          2  whether the queue was deleted (0|1)
+-- Cost     O(tokens), which the caller bounds. Redis frees large keys in the background.
+-- Repeat   Safe.
 local bounds = require("lib.util.bounds")
 local count_messages = require("lib.states.count_messages")
 local outbox = require("lib.transfer.outbox")
 local queue = require("lib.queue")
 
-local keys = queue.keys
+local redis_keys = queue.redis_keys
+local may_delete_messages = ARGV[1] ~= "0"
+local only_counts = ARGV[2] == "1"
+local finished_tokens = { unpack(ARGV, 3) }
 
 queue.open("pending", "claims", "waiting", "failed", "quarantine")
-queue.expect(keys.outbox, "hash")
+queue.check_key_type(redis_keys.outbox, "hash")
 
-local moving = outbox.count()
+local outbox_count = outbox.count()
 local count = count_messages()
-if ARGV[2] == "1" then
+if only_counts then
   return { count, 0 }
-elseif moving > 0 or count > 0 and ARGV[1] == "0" then
-  return { count + moving, 0 }
+elseif outbox_count > 0 or count > 0 and not may_delete_messages then
+  return { count + outbox_count, 0 }
 end
--- While an outbox still has a batch that has arrived here, its token keeps it from coming again.
--- outbox/confirm_removed.lua removes that token in the end.
-local open_tokens = {}
-if redis.call("TYPE", keys.arrived).ok == "zset" then
-  bounds.call("ZREM", keys.arrived, { unpack(ARGV, 3) })
-  open_tokens = redis.call("ZRANGEBYSCORE", keys.arrived, "+inf", "+inf")
+-- A batch that was received here may still be in its sender's outbox. Its token must outlive the
+-- delete, or the batch would be received again. outbox/confirm_removed.lua removes the token later.
+local kept_tokens = {}
+if redis.call("TYPE", redis_keys.arrived).ok == "zset" then
+  bounds.call_chunked("ZREM", redis_keys.arrived, finished_tokens)
+  kept_tokens = redis.call("ZRANGEBYSCORE", redis_keys.arrived, "+inf", "+inf")
 end
-for _, key in ipairs(KEYS) do
-  redis.call("UNLINK", key)
+for _, redis_key in ipairs(KEYS) do
+  redis.call("UNLINK", redis_key)
 end
-for _, token in ipairs(open_tokens) do
-  redis.call("ZADD", keys.arrived, "+inf", token)
+for _, token in ipairs(kept_tokens) do
+  redis.call("ZADD", redis_keys.arrived, "+inf", token)
 end
 return { count, 1 }

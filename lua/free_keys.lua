@@ -1,27 +1,40 @@
--- Lets keys go on whose head is gone.
+-- Frees ordering keys whose head (their first message) is gone, so that their next messages can
+-- run.
 --
--- KEYS   the queue's
--- ARGV   why. "held" and the name of a removal that has ended (see lib/ordering/keyed_removal.lua). "stranded" and
---        the tickets of heads that the caller has looked for in vain. "due" does a sweep's share
--- Reply  for "stranded", how many tickets it handled and how many keys it freed. Otherwise whether
---        more may be left (0|1)
--- Cost   O(tickets), bounded
--- Repeat safe
+-- Used by  The end of a purge, a cancel or a move ("held"); `qctl drain` ("stranded"); and `qctl
+--          config --on-key-failure skip` ("due").
+-- KEYS     The queue's Redis keys (see lib/queue.lua).
+-- ARGV     1     the mode (see below)
+--          2...  the mode's values
+-- Reply    For "stranded":
+--          1  how many order entries were handled
+--          2  how many ordering keys were freed
+--          For the other modes: whether more may be left (0|1).
+-- Cost     O(order entries), bounded.
+-- Repeat   Safe.
+--
+-- The modes:
+--   "held"      Frees the key locks of a finished removal (see lib/ordering/keyed_removal.lua). The
+--               value is the removal's name.
+--   "stranded"  Frees stranded keys. The values are the order entries of the heads that the caller
+--               has searched for and not found.
+--   "due"       Frees the keys that a sweep would free (see `ordering.unblock_keys`). No values.
 local bounds = require("lib.util.bounds")
 local keyed_removal = require("lib.ordering.keyed_removal")
 local ordering = require("lib.ordering.ordering")
 local queue = require("lib.queue")
 local stranded_keys = require("lib.ordering.stranded_keys")
 
-local why, given = ARGV[1], bounds.arguments(2)
+local mode = ARGV[1]
+local values = bounds.arguments(2)
 
 queue.open("pending", "claims", "leases", "delayed", "waiting")
-queue.expect(queue.keys.removals, "zset")
+queue.check_key_type(queue.redis_keys.removals, "zset")
 
 queue.run_even_if_full()
-if why == "stranded" then
-  return queue.orders and { stranded_keys.free(given) } or { #given, 0 }
-elseif why == "held" then
-  return queue.orders and keyed_removal.finish(given[1]) and 1 or 0
+if mode == "stranded" then
+  return queue.uses_ordering and { stranded_keys.free(values) } or { #values, 0 }
+elseif mode == "held" then
+  return queue.uses_ordering and keyed_removal.unlock_keys(values[1]) and 1 or 0
 end
-return queue.orders and ordering.sweep() and 1 or 0
+return queue.uses_ordering and ordering.unblock_keys() and 1 or 0

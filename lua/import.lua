@@ -1,118 +1,158 @@
--- Restores part of an export. The queue remembers how far each export has come, so that no
--- message of it is added twice.
+-- Restores one batch of an export file. The queue remembers how far each export has been imported,
+-- so that no message is added twice.
 --
--- KEYS   the queue's
--- ARGV   kind, the export's id, then by kind:
---        "messages"  when the caller looked for the queue's own ids, in ms; the operator; then for
---                    each message: number, what it found ("", "live", "conflict" or "behind"),
---                    state, envelope, due time, front (0|1), entry, id, owner, reason, attempt,
---                    unreadable (0|1), tracked (0|1), blocks its key (0|1)
---        "ids", "policy", "outbox" or "arrived"   see lib/transfer/restore.lua
---        "progress"  nothing; only reads how far this export has come
---        "restart"   nothing; forgets how far this export has come
--- Reply  for each message "imported", "already", "live", "conflict", or "behind" a conflict of its
---        key; otherwise a number
--- Cost   O(batch), which the caller bounds by count and bytes
--- Repeat safe
-local insert_messages = require("lib.transfer.insert_messages")
+-- Used by  `qctl import`.
+-- KEYS     The queue's Redis keys (see lib/queue.lua).
+-- ARGV     1     the kind of call (see below)
+--          2     the export's id
+--          3...  the values for that kind
+-- Reply    For "messages", a status for each message:
+--          "imported"  the message was added
+--          "already"   an earlier import of this export has handled the message
+--          "live"      the caller has found the message in the queue
+--          "conflict"  the queue has another message under this id
+--          "behind"    an earlier message of the same ordering key is a conflict
+--          For the other kinds, a number.
+-- Cost     O(batch), which the caller bounds by count and bytes.
+-- Repeat   Safe.
+--
+-- The kind "progress" returns the highest message number that was reached, and "restart" forgets
+-- the progress. Neither takes values. lib/transfer/restore.lua describes the kinds "ids", "policy",
+-- "outbox" and "arrived".
+--
+-- For the kind "messages", ARGV[3] is the time in ms when the caller looked up the ids in the
+-- queue, and ARGV[4] is the operator. Each message then has these values:
+--   1     its number in the file
+--   2     what the caller's lookup found: "", "live", "conflict" or "behind"
+--   3     its state
+--   4     its envelope
+--   5     its due time
+--   6     whether it goes to the front (0|1)
+--   7     its stream entry's id, for a dead letter
+--   8-11  its id, owner, reason and attempt
+--   12    whether it is unreadable (0|1)
+--   13    whether it is tracked (0|1)
+--   14    whether it blocks its ordering key (0|1)
 local clock = require("lib.util.clock")
 local features = require("lib.settings.features")
 local id_retention = require("lib.index.id_retention")
-local write_journal = require("lib.history.write_journal")
+local insert_messages = require("lib.transfer.insert_messages")
 local ordering_key_of = require("lib.format.ordering_key_of")
 local outcomes = require("lib.history.outcomes")
 local policy = require("lib.settings.policy")
 local queue = require("lib.queue")
+local write_journal = require("lib.history.write_journal")
 
-local FIELDS = 14 -- of a message
+local FIRST_MESSAGE = 5 -- the position in ARGV
+local VALUES_PER_MESSAGE = 14
 
-local keys = queue.keys
-local kind, progress = ARGV[1], "import:" .. ARGV[2]
+local redis_keys = queue.redis_keys
+local kind = ARGV[1]
+local progress_field = "import:" .. ARGV[2]
 
 queue.open("pending", "delayed", "waiting", "failed", "quarantine")
 
 if kind == "restart" then
-  return redis.call("HDEL", keys.meta, progress, progress .. ":outbox")
+  return redis.call("HDEL", redis_keys.meta, progress_field, progress_field .. ":outbox")
 end
 
 if kind ~= "messages" and kind ~= "progress" then
   local restore = require("lib.transfer.restore")
-  return restore[kind]({ unpack(ARGV, 3) }, progress)
+  return restore[kind]({ unpack(ARGV, 3) }, progress_field)
 end
 
-local done = tonumber(redis.call("HGET", keys.meta, progress) or 0)
-if not done then
+local old_progress = tonumber(redis.call("HGET", redis_keys.meta, progress_field) or 0)
+if not old_progress then
   queue.refuse("the record of this import is not a number. Nothing was changed. Use --again.")
 elseif kind == "progress" then
-  return done
+  return old_progress
 end
 
-policy.read() -- it may refuse
-local looked_at, operator, needed = tonumber(ARGV[3]), ARGV[4], {}
-for i = 5, #ARGV, FIELDS do
-  needed.order = needed.order or ordering_key_of(ARGV[i + 3])
-  needed.track = needed.track or ARGV[i + 12] == "1" or nil
+policy.read() -- refuses a damaged setting before the first write
+local looked_up_at = tonumber(ARGV[3])
+local operator = ARGV[4]
+local needed_features = {}
+for i = FIRST_MESSAGE, #ARGV, VALUES_PER_MESSAGE do
+  local envelope_text = ARGV[i + 3]
+  local tracked = ARGV[i + 12]
+  needed_features.order = needed_features.order or ordering_key_of(envelope_text)
+  needed_features.track = needed_features.track or tracked == "1" or nil
 end
-for feature in pairs(needed) do
-  features.use(queue, feature) -- it may refuse
+for feature in pairs(needed_features) do
+  features.check(queue, feature) -- may refuse, so it comes before the first write
 end
 
+-- Whether a producer has published this id after the caller's lookup.
 local function was_published_since(id)
-  local published = id_retention.published_ms(redis.call("HGET", keys.ids, id))
-  return published and published > looked_at and published <= clock.ms
+  local published = id_retention.published_ms(redis.call("HGET", redis_keys.ids, id))
+  return published and published > looked_up_at and published <= clock.ms
 end
 
--- Nothing is marked as imported before it is. A full server refuses the whole batch.
-local statuses, reached, imported, stopped_keys, notes = {}, done, {}, {}, {}
-for i = 5, #ARGV, FIELDS do
-  local number, found, state, text, due, front, entry, id, owner, reason, attempt, unreadable,
-    tracked, blocks = unpack(ARGV, i, i + FIELDS - 1)
+-- This loop only reads. The progress is written after the messages, so no message is marked as
+-- imported before it is. A server at maxmemory refuses the whole batch.
+local statuses = {}
+local new_progress = old_progress
+local imported = {}
+local conflicting_keys = {}
+local meta_commands = {}
+for i = FIRST_MESSAGE, #ARGV, VALUES_PER_MESSAGE do
+  local number, lookup_status, state, envelope_text, due, front, entry, id, owner, reason, attempt,
+    unreadable, tracked, blocks = unpack(ARGV, i, i + VALUES_PER_MESSAGE - 1)
   local message = {
-    envelope = text, entry = entry, id = id, owner = owner, reason = reason,
+    envelope = envelope_text, entry = entry, id = id, owner = owner, reason = reason,
     attempt = tonumber(attempt), unreadable = unreadable == "1", is_tracked = tracked == "1",
-    into = state == "quarantined" and "quarantine" or state,
-    due = due, front = front == "1", ticket = blocks == "1",
+    target_part = state == "quarantined" and "quarantine" or state,
+    due = due, front = front == "1",
+    ticket = blocks == "1", -- true makes `insert_messages` give a dead letter an order entry
   }
-  local status, left_out = "imported", progress .. ":" .. number -- a conflict is judged each time
-  local was_left_out = redis.call("HEXISTS", keys.meta, left_out) == 1
-  if tonumber(number) <= done and not was_left_out then
+  -- A message that is left out gets its own field in `meta`, so that a later import checks it
+  -- again.
+  local status = "imported"
+  local left_out_field = progress_field .. ":" .. number
+  local was_left_out = redis.call("HEXISTS", redis_keys.meta, left_out_field) == 1
+  if tonumber(number) <= old_progress and not was_left_out then
     status = "already"
-  elseif found == "live" then
-    status = found
-  elseif found == "conflict" or was_published_since(id) then
-    status, stopped_keys[needed.order and ordering_key_of(text) or ""] = "conflict", true
-  elseif found == "behind" or needed.order and stopped_keys[ordering_key_of(text) or false] then
+  elseif lookup_status == "live" then
+    status = lookup_status
+  elseif lookup_status == "conflict" or was_published_since(id) then
+    status = "conflict"
+    conflicting_keys[needed_features.order and ordering_key_of(envelope_text) or ""] = true
+  elseif lookup_status == "behind"
+    or needed_features.order and conflicting_keys[ordering_key_of(envelope_text) or false] then
     status = "behind"
   end
   if status == "conflict" or status == "behind" then
-    notes[#notes + 1] = { "HSET", keys.meta, left_out, 1 }
+    meta_commands[#meta_commands + 1] = { "HSET", redis_keys.meta, left_out_field, 1 }
   elseif was_left_out then
-    notes[#notes + 1] = { "HDEL", keys.meta, left_out }
+    meta_commands[#meta_commands + 1] = { "HDEL", redis_keys.meta, left_out_field }
   end
-  statuses[#statuses + 1], reached = status, math.max(reached, tonumber(number))
-  imported[#imported + 1] = status == "imported" and message or nil
+  statuses[#statuses + 1] = status
+  new_progress = math.max(new_progress, tonumber(number))
+  if status == "imported" then
+    imported[#imported + 1] = message
+  end
 end
 if #imported > 0 then
   queue.refuse_if_full()
-  for feature in pairs(needed) do
+  for feature in pairs(needed_features) do
     features.enable(queue, feature)
   end
   insert_messages(imported)
 end
-for _, note in ipairs(notes) do
-  redis.call(unpack(note))
+for _, command in ipairs(meta_commands) do
+  redis.call(unpack(command))
 end
-if reached > done then
-  redis.call("HSET", keys.meta, progress, reached)
+if new_progress > old_progress then
+  redis.call("HSET", redis_keys.meta, progress_field, new_progress)
 end
 if #imported > 0 then
   local tracks_all = outcomes.settings()
-  for _, message in ipairs(queue.tracks and imported or {}) do
+  for _, message in ipairs(queue.uses_tracking and imported or {}) do
     if message.id ~= "" then
-      outcomes.adopt(message.into, message, tracks_all or message.is_tracked)
+      outcomes.adopt(message.target_part, message, tracks_all or message.is_tracked)
     end
   end
-  queue.count("imported", #imported)
+  queue.add_to_counter("imported", #imported)
   write_journal("imported", imported, "", operator)
 end
 return statuses

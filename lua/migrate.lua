@@ -1,9 +1,13 @@
--- Takes one step of the migration to format 3, which a sweep also does. See lib/index/migration.lua.
+-- Takes one step of the migration to format 3 (see lib/index/migration.lua). Each sweep also takes
+-- a step.
 --
--- KEYS   the queue's
--- Reply  whether another step would get further (0|1)
--- Cost   bounded
--- Repeat safe: it takes the next step
+-- Used by  A publish that needs the complete index: `qctl publish --replace`, or the publish of a
+--          known id.
+-- KEYS     The queue's Redis keys (see lib/queue.lua).
+-- ARGV     None.
+-- Reply    Whether another step would get further (0|1).
+-- Cost     Bounded.
+-- Repeat   Safe. A repeat takes the next step.
 local migration = require("lib.index.migration")
 local queue = require("lib.queue")
 

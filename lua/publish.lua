@@ -1,28 +1,39 @@
--- Publishes a batch, each message at most once an id.
+-- Publishes a batch of messages. A message whose id was published before is not enqueued again. The
+-- work is done in lib/produce/publish.lua.
 --
--- KEYS   the queue's
--- ARGV   queue name as JSON, priority (0|1), delay in ms, the earliest time in ms (0 for any),
---        track (0|1), whether any has a key (0|1), whether the caller can migrate the queue (0|1),
---        then for each message its id, its fingerprint ("" if it is published without an id) and
---        the envelope's members after the timestamp
--- Reply  how many messages it handled; what the caller is to do before it sends the rest ("" or
---        "migrate"); a flat list of position (from 0), "existing" or "conflict", and the state of
---        that id's message. All other handled messages are enqueued
--- Cost   O(batch), which the caller bounds by count and bytes
--- Repeat safe for messages with a fingerprint
+-- Used by  `qctl publish`.
+-- KEYS     The queue's Redis keys (see lib/queue.lua).
+-- ARGV     1     the queue's name, as a JSON string
+--          2     priority: whether the messages go to the front (0|1)
+--          3     the delay in ms
+--          4     the earliest time to run in ms, or 0
+--          5     whether to track the outcomes (0|1)
+--          6     whether any message has an ordering key (0|1)
+--          7     whether the caller can run migrate.lua (0|1)
+--          8...  three values for each message: its id; its fingerprint, or "" if it is published
+--                without an id; and the JSON members of its envelope after the timestamp
+-- Reply    1  how many messages were handled. The caller sends the rest again
+--          2  what the caller must do before it sends the rest: "" or "migrate"
+--          3  a flat list with three values for each handled message that was not enqueued: its
+--             position (from 0), "existing" or "conflict", and the state of that id's message
+-- Cost     O(batch), which the caller bounds by count and bytes.
+-- Repeat   Safe for messages with a fingerprint. The others are enqueued again.
 local clock = require("lib.util.clock")
 local publish = require("lib.produce.publish")
 local queue = require("lib.queue")
 
-local terms = {
+local FIRST_MESSAGE = 8 -- the position in ARGV
+
+local name_json = ARGV[1]
+local options = {
   priority = ARGV[2] == "1",
   due = math.max(clock.ms + tonumber(ARGV[3]), tonumber(ARGV[4])),
   track = ARGV[5] == "1",
   has_keys = ARGV[6] == "1",
-  may_ask = ARGV[7] == "1",
-  may_stop = true,
+  can_migrate = ARGV[7] == "1",
+  may_stop_early = true,
 }
 
 queue.open("pending", "delayed", "waiting")
 
-return publish.batch(ARGV[1], ARGV, 8, terms)
+return publish.batch(name_json, ARGV, FIRST_MESSAGE, options)

@@ -1,78 +1,102 @@
--- Purges, cancels or moves out messages that the caller has just read, if they are still there.
+-- Removes messages that the caller has just read, if they are still there. A move puts them in the
+-- outbox (see lib/transfer/outbox.lua).
 --
--- KEYS   the queue's
--- ARGV   the event ("purged", "cancelled" or "moved"); the operator; the reason, or for a move the
---        other queue; a postmark (see lib/transfer/outbox.lua); whether to forget their ids (0|1); whether
---        it will come to their followers (0|1); the removal's name (see lib/ordering/keyed_removal.lua); the part
---        and the messages (see `read_all` in lib/states/locations.lua)
--- Reply  1 (removed), 0 (gone) or -1 (it stays behind its key) for each, and how many ids were
---        forgotten
--- Cost   O(page), which the caller bounds, and for pending the walks to them from the nearer end
--- Repeat safe
-local record_event = require("lib.history.record_event")
+-- Used by  `qctl purge`, `qctl cancel` and `qctl move`.
+-- KEYS     The queue's Redis keys (see lib/queue.lua).
+-- ARGV     1     the event: "purged", "cancelled" or "moved"
+--          2     the operator
+--          3     the reason, or for a move the target queue's name
+--          4     the batch options for a move (see `outbox.add`)
+--          5     whether to delete the records of the messages' ids (0|1)
+--          6     whether the caller will go on to remove successors (0|1)
+--          7     the removal's name (see lib/ordering/keyed_removal.lua)
+--          8     the messages' part
+--          9...  the messages, as `read_all` in lib/states/locations.lua takes them
+-- Reply    1  a number for each message: 1 if it was removed, 0 if it was gone, or -1 if it has to
+--             stay behind an earlier message of its ordering key
+--          2  how many id records were deleted
+-- Cost     O(messages), which the caller bounds. For pending messages, Redis also walks to them
+--          from the nearer end of the list.
+-- Repeat   Safe.
 local id_retention = require("lib.index.id_retention")
 local index = require("lib.index.index")
 local keyed_removal = require("lib.ordering.keyed_removal")
 local locations = require("lib.states.locations")
 local queue = require("lib.queue")
+local record_event = require("lib.history.record_event")
 
-local keys = queue.keys
-local event, operator, reason, postmark = unpack(ARGV, 1, 4)
-local forgets, wants_more, name, part = ARGV[5] == "1", ARGV[6] == "1", ARGV[7], ARGV[8]
+local FIRST_MESSAGE = 9 -- the position in ARGV
+local REMOVED, GONE, STAYS = 1, 0, -1
+
+local redis_keys = queue.redis_keys
+local event, operator, reason, batch_options = unpack(ARGV, 1, 4)
+local forgets_ids = ARGV[5] == "1"
+local will_remove_successors = ARGV[6] == "1"
+local removal_name = ARGV[7]
+local part = ARGV[8]
 
 queue.open("pending", "claims", "leases", "delayed", "waiting", "failed", "quarantine")
-queue.expect(keys.cancels, "hash")
-queue.expect(keys.outbox, "hash")
-queue.expect(keys.routes, "zset")
-queue.expect(keys.removals, "zset")
+queue.check_key_type(redis_keys.cancels, "hash")
+queue.check_key_type(redis_keys.outbox, "hash")
+queue.check_key_type(redis_keys.routes, "zset")
+queue.check_key_type(redis_keys.removals, "zset")
 
-local results, there, found = {}, {}, {}
-for n, message in ipairs(locations.read_all(part, 9)) do
-  results[n], there[#there + 1] = 0, message or nil
+local results, present, removed = {}, {}, {}
+for position, message in ipairs(locations.read_all(part, FIRST_MESSAGE)) do
+  results[position] = GONE
   if message then
-    message.n = n
+    message.n = position -- a move stores this field, so its name is part of the format
+    present[#present + 1] = message
   end
 end
-if queue.orders then
-  keyed_removal.prepare(there, event == "moved")
+if queue.uses_ordering then
+  keyed_removal.find_entries(present, event == "moved")
 end
-for _, message in ipairs(there) do
-  results[message.n] = message.stays and -1 or 1
-  found[#found + 1] = not message.stays and message or nil
+for _, message in ipairs(present) do
+  if message.must_stay then
+    results[message.n] = STAYS
+  else
+    results[message.n] = REMOVED
+    removed[#removed + 1] = message
+  end
 end
 
 queue.run_even_if_full()
-if #found == 0 then
+if #removed == 0 then
   return { results, 0 }
 elseif event == "moved" then
   local outbox = require("lib.transfer.outbox")
-  outbox.add_moved(part, found, reason, operator, postmark)
-  index.put(found, "ended", "moved " .. reason)
-  reason = "to " .. reason
+  local target = reason
+  outbox.add_moved(part, removed, target, operator, batch_options)
+  index.move_messages(removed, "ended", "moved " .. target)
+  reason = "to " .. target
 elseif event == "cancelled" and part == "claimed" then
   local remember_cancelled = require("lib.consume.remember_cancelled")
-  remember_cancelled(found)
-  for _, claim in ipairs(found) do -- lib/consume/record_done.lua looks for the receipt
-    index.put({ claim }, "ended", claim.replacement and event or event .. " " .. claim.handle)
+  remember_cancelled(removed)
+  -- The final state names the receipt, so that a late ack can override the cancel (see
+  -- lib/consume/record_done.lua).
+  for _, claim in ipairs(removed) do
+    index.move_messages({ claim }, "ended",
+      claim.replacement and event or event .. " " .. claim.handle)
   end
 else
-  index.put(found, "ended", event)
+  index.move_messages(removed, "ended", event)
 end
-locations.remove(part, found)
-if queue.orders then
-  keyed_removal.run(found, wants_more, name)
+locations.remove(part, removed)
+if queue.uses_ordering then
+  keyed_removal.remove_or_lock_entries(removed, will_remove_successors, removal_name)
 end
 if part == "pending" then
   local pending_numbers = require("lib.index.pending_numbers")
   pending_numbers.prune_gaps()
 end
 local forgotten = 0
-for _, message in ipairs(forgets and found or {}) do
-  local stored = message.id ~= "" and redis.call("HGET", keys.ids, message.id)
-  if stored and not id_retention.has_place(stored) then
-    forgotten = forgotten + redis.call("HDEL", keys.ids, message.id)
+for _, message in ipairs(forgets_ids and removed or {}) do
+  local record_text = message.id ~= "" and redis.call("HGET", redis_keys.ids, message.id)
+  if record_text and not id_retention.has_location(record_text) then
+    forgotten = forgotten + redis.call("HDEL", redis_keys.ids, message.id)
   end
 end
-queue.count(event, #found)
-record_event(event, found, reason, operator)
+queue.add_to_counter(event, #removed)
+record_event(event, removed, reason, operator)
 return { results, forgotten }

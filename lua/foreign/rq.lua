@@ -1,41 +1,58 @@
--- Puts abandoned or failed jobs of RQ back in their queue, as its own retry and requeue do.
+-- Puts abandoned or failed RQ jobs back in their queue, as RQ's own retry and requeue do.
 --
--- KEYS   the queue; its started and its failed registry; its intermediate list; the set of queues;
---        the two locks of RQ's cleanup; then for each job its hash and its executions
--- ARGV   whether they have failed (0|1); the time, as RQ writes it; then for each job its id, its
---        fingerprint as it was read, and the count and the list of its members in the registry
--- Reply  for each "requeued", "missing", "live" or "raced"; or while RQ's cleanup runs, which would
---        act on what it has read before, the ms that its lock has left
--- Cost   O(jobs), which the caller bounds, and a pass over the queue for one that never started
--- Repeat safe
+-- Used by  `qctl rescue`, for RQ.
+-- KEYS     1     the queue's list
+--          2, 3  its started registry and its failed registry
+--          4     its intermediate list
+--          5     the set of all queues
+--          6, 7  the two locks of RQ's cleanup
+--          8...  two for each job: its hash and its executions
+-- ARGV     1     whether the jobs are failed (1) or abandoned (0)
+--          2     the current time, in RQ's format
+--          3...  for each job: its id, its fingerprint as the caller has read it (see `check_job`),
+--                the number of its members in the registry, and those members
+-- Reply    An outcome for each job:
+--          "requeued"  the job is back in its queue
+--          "missing"   the job's hash is gone, so its id was only removed
+--          "live"      an execution of the job has not reached its deadline
+--          "raced"     the job has changed since the caller read it
+--          While RQ's cleanup has a lock, the reply is the lock's PTTL instead, and nothing is
+--          changed. The cleanup would otherwise act on what it read before the rescue.
+-- Cost     O(jobs), which the caller bounds. A job that never started also costs a pass over the
+--          queue.
+-- Repeat   Safe.
 local clock = require("lib.util.clock")
 local guard = require("foreign.lib.guard")
 
 local queue, started, failed, intermediate, queues = unpack(KEYS, 1, 5)
-local have_failed, now = ARGV[1] == "1", ARGV[2]
-local NOTHING, FIRST_JOB = guard.NOTHING, 8
+local are_failed = ARGV[1] == "1"
+local now = ARGV[2]
+local NOTHING = guard.NOTHING
+local FIRST_JOB = 8
 
-guard.expect("list", queue, intermediate)
-guard.expect("zset", started, failed)
-guard.expect("set", queues)
+guard.check_types("list", queue, intermediate)
+guard.check_types("zset", started, failed)
+guard.check_types("set", queues)
 for i = FIRST_JOB, #KEYS, 2 do
-  guard.expect("hash", KEYS[i])
-  guard.expect("zset", KEYS[i + 1])
+  guard.check_types("hash", KEYS[i])
+  guard.check_types("zset", KEYS[i + 1])
 end
-local lock_left = math.max(redis.call("PTTL", KEYS[6]), redis.call("PTTL", KEYS[7]))
-if lock_left > -2 then
-  return lock_left
+local lock_ttl_ms = math.max(redis.call("PTTL", KEYS[6]), redis.call("PTTL", KEYS[7]))
+if lock_ttl_ms > -2 then -- PTTL is -2 for a key that does not exist
+  return lock_ttl_ms
 end
 
--- Whether any of its executions has a deadline that has not passed, and whether any is there.
-local function look(id, executions, members)
-  local names, is_listed = { id, unpack(members) }, false
+-- Returns whether any execution of the job has not reached its deadline. If none has such a
+-- deadline, also returns whether the job is in the started registry.
+local function check_executions(id, executions, members)
+  local names = { id, unpack(members) }
+  local is_listed = false
   for _, execution in ipairs(redis.call("ZRANGE", executions, -100, -1)) do
     names[#names + 1] = id .. ":" .. execution
   end
   for _, name in ipairs(names) do
     local deadline = tonumber(redis.call("ZSCORE", started, name))
-    if deadline and (deadline < 0 or deadline > tonumber(clock.seconds)) then
+    if deadline and (deadline < 0 or deadline > tonumber(clock.seconds_text)) then
       return true
     end
     is_listed = is_listed or deadline ~= nil
@@ -43,18 +60,21 @@ local function look(id, executions, members)
   return false, is_listed
 end
 
-local function judge(id, job, executions, fingerprint, members)
-  local is_running, is_listed = look(id, executions, members)
+-- Returns the job's outcome, and changes nothing. A fingerprint is four fields of the job's hash,
+-- joined by "|".
+local function check_job(id, job, executions, fingerprint, members)
+  local is_running, is_listed = check_executions(id, executions, members)
   local fields = redis.call("HMGET", job, "status", "enqueued_at", "last_heartbeat", "origin")
-  local stamp = table.concat({ fields[1] or "", fields[2] or "", fields[3] or "", fields[4] or "" },
-    "|")
-  if have_failed then
+  local current_fingerprint = table.concat({
+    fields[1] or "", fields[2] or "", fields[3] or "", fields[4] or "",
+  }, "|")
+  if are_failed then
     is_listed = redis.call("ZSCORE", failed, id)
   end
   if is_running then
     return "live"
-  elseif not (is_listed or not have_failed and redis.call("LPOS", intermediate, id))
-    or stamp ~= fingerprint
+  elseif not (is_listed or not are_failed and redis.call("LPOS", intermediate, id))
+    or current_fingerprint ~= fingerprint
     or fields[1] == "queued" and redis.call("LPOS", queue, id) then
     return "raced"
   end
@@ -65,27 +85,32 @@ local function enqueue(id, job)
   local retries, at_front =
     unpack(redis.call("HMGET", job, "retries_left", "enqueue_at_front_on_retry"))
   redis.call("SADD", queues, queue)
-  redis.call("PERSIST", job) -- whatever its ttl: its workers may be down for longer
-  redis.call(at_front == "1" and not have_failed and "LPUSH" or "RPUSH", queue, id)
+  -- Remove the job's TTL, because its workers may stay down for longer than that.
+  redis.call("PERSIST", job)
+  redis.call(at_front == "1" and not are_failed and "LPUSH" or "RPUSH", queue, id)
   redis.call("HSET", job, "status", "queued", "enqueued_at", now, "started_at", "", "ended_at", "")
-  if not have_failed and (tonumber(retries) or 0) > 0 then
+  if not are_failed and (tonumber(retries) or 0) > 0 then
     redis.pcall("HINCRBY", job, "retries_left", -1)
   end
 end
 
-guard.rehearse({ "ZREM", started, NOTHING }, { "LREM", intermediate, 1, NOTHING })
-local outcomes, at = {}, 3
+guard.run_no_ops({ "ZREM", started, NOTHING }, { "LREM", intermediate, 1, NOTHING })
+local outcomes = {}
+local position = 3
 for i = FIRST_JOB, #KEYS, 2 do
-  local id, fingerprint, count = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2])
-  local members = { unpack(ARGV, at + 3, at + 2 + count) }
-  local outcome = judge(id, KEYS[i], KEYS[i + 1], fingerprint, members)
+  local id = ARGV[position]
+  local fingerprint = ARGV[position + 1]
+  local count = tonumber(ARGV[position + 2])
+  local members = { unpack(ARGV, position + 3, position + 2 + count) }
+  local outcome = check_job(id, KEYS[i], KEYS[i + 1], fingerprint, members)
   if outcome == "requeued" then
     enqueue(id, KEYS[i])
   end
   if outcome == "requeued" or outcome == "missing" then
-    redis.call("ZREM", have_failed and failed or started, id, unpack(members))
+    redis.call("ZREM", are_failed and failed or started, id, unpack(members))
     redis.call("LREM", intermediate, 0, id)
   end
-  outcomes[#outcomes + 1], at = outcome, at + 3 + count
+  outcomes[#outcomes + 1] = outcome
+  position = position + 3 + count
 end
 return outcomes

@@ -1,44 +1,64 @@
--- Reads a page of failed or quarantined messages, oldest first. Changes nothing.
+-- Reads a page of failed or quarantined messages, oldest first. It changes nothing.
 --
--- KEYS   the queue's
--- ARGV   "failed" or "quarantine", count, first and last entry as XRANGE takes them, whether to
---        return envelopes (0|1), ids or entries (none for all). A last entry of "+" is fixed as
---        the stream's last
--- Reply  that last entry, the first of the next page (nil at the end), the rows (see
---        lib/states/pages.lua), and how many entries it read
--- Cost   O(count), bounded
+-- Used by  Every walk over dead letters, as in `qctl inspect` and `qctl retry`.
+-- KEYS     The queue's Redis keys (see lib/queue.lua).
+-- ARGV     1     "failed" or "quarantine"
+--          2     the most entries to read
+--          3     the start of the range, as XRANGE takes it
+--          4     the end of the range. "+" stands for the entry that is the stream's last now
+--          5     whether to return envelopes (0|1)
+--          6...  the message ids or stream entry ids to keep, or none for all
+-- Reply    1  the end of the range, to give again for the next page
+--          2  the start of the next page, or nil at the end
+--          3  the rows (see `dead_letter_row` in lib/states/pages.lua)
+--          4  how many entries were read
+-- Cost     O(count), bounded.
+-- Repeat   Safe.
 local bounds = require("lib.util.bounds")
-local pages = require("lib.states.pages")
 local dead_letters = require("lib.states.dead_letters")
+local pages = require("lib.states.pages")
 local queue = require("lib.queue")
 
-local part, count = ARGV[1], math.min(tonumber(ARGV[2]), bounds.COUNT)
-local from, last, with_envelopes, wanted = ARGV[3], ARGV[4], ARGV[5] == "1", pages.ids(6)
-local stream = queue.keys[part]
+local part = ARGV[1]
+local count = math.min(tonumber(ARGV[2]), bounds.COUNT)
+local range_start = ARGV[3]
+local range_end = ARGV[4]
+local with_envelopes = ARGV[5] == "1"
+local ids = pages.id_set(6)
+local stream = queue.redis_keys[part]
 
 queue.open(part)
 
-if last == "+" then
+if range_end == "+" then
   local newest = redis.call("XREVRANGE", stream, "+", "-", "COUNT", 1)[1]
-  last = newest and newest[1] or "0-0"
+  range_end = newest and newest[1] or "0-0"
 end
--- Only a long walk asks for full pages. It reads in runs, for as long as the entries are small.
-local longest_run = count == bounds.COUNT and 16 or 1
-local rows, read, bytes, run = {}, 0, 0, 1
-while read < count and bytes < bounds.BYTES do
-  local messages, before = dead_letters.read(stream, from, last, math.min(run, count - read)), bytes
+-- Entries are read one by one, to keep within the byte bound. Only a long walk asks for full pages,
+-- and it reads groups of entries for as long as they are small.
+local max_group_size = count == bounds.COUNT and 16 or 1
+local rows = {}
+local read_count = 0
+local bytes = 0
+local group_size = 1
+while read_count < count and bytes < bounds.BYTES do
+  local messages = dead_letters.read(stream, range_start, range_end,
+    math.min(group_size, count - read_count))
+  local bytes_before = bytes
   if #messages == 0 then
-    return { last, false, rows, read }
+    return { range_end, false, rows, read_count }
   end
   for _, message in ipairs(messages) do
-    if not wanted or wanted[message.id or ""] or wanted[message.entry] then
-      rows[#rows + 1] = pages.parked(message, with_envelopes)
+    if not ids or ids[message.id or ""] or ids[message.entry] then
+      rows[#rows + 1] = pages.dead_letter_row(message, with_envelopes)
     end
-    from, read, bytes = message.entry, read + 1, bytes + #message.envelope
+    range_start = message.entry
+    read_count = read_count + 1
+    bytes = bytes + #message.envelope
     if bytes >= bounds.BYTES then
       break
     end
   end
-  from, run = "(" .. from, bytes - before < 65536 and math.min(2 * run, longest_run) or 1
+  range_start = "(" .. range_start
+  group_size = bytes - bytes_before < 65536 and math.min(2 * group_size, max_group_size) or 1
 end
-return { last, from, rows, read }
+return { range_end, range_start, rows, read_count }

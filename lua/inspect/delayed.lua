@@ -1,16 +1,24 @@
--- Reads a page of delayed messages, earliest due first. Changes nothing.
+-- Reads a page of delayed messages, earliest due time first. It changes nothing.
 --
--- KEYS   the queue's
--- ARGV   count, the score and the token to start after, ids (none for all)
--- Reply  the time in µs, and the page as lib/states/pages.lua describes it
--- Cost   O(count), bounded
+-- Used by  Every walk over delayed messages, as in `qctl inspect` and `qctl export`.
+-- KEYS     The queue's Redis keys (see lib/queue.lua).
+-- ARGV     1     the most messages to read
+--          2, 3  the score and the token to start after
+--          4...  the ids to keep, or none for all
+-- Reply    1  the time in µs
+--          2  the page (see `sorted_set_page` and `delayed_page` in lib/states/pages.lua)
+-- Cost     O(count), bounded.
+-- Repeat   Safe.
 local bounds = require("lib.util.bounds")
 local clock = require("lib.util.clock")
 local pages = require("lib.states.pages")
 local queue = require("lib.queue")
 
-local count, score, token = math.min(tonumber(ARGV[1]), bounds.COUNT), ARGV[2], ARGV[3]
+local count = math.min(tonumber(ARGV[1]), bounds.COUNT)
+local after_score = ARGV[2]
+local after_token = ARGV[3]
+local ids = pages.id_set(4)
 
 queue.open("delayed", "waiting")
 
-return { clock.stamp, pages.delayed(score, token, count, bounds.BYTES, pages.ids(4)) }
+return { clock.micros_text, pages.delayed_page(after_score, after_token, count, bounds.BYTES, ids) }

@@ -1,23 +1,30 @@
--- Reads a page of the journal, oldest first. Changes nothing.
+-- Reads a page of the journal, oldest first. It changes nothing.
 --
--- KEYS   the queue's
--- ARGV   the first and the last entry as XRANGE takes them, count. A last entry of "+" is fixed as
---        the stream's last
--- Reply  that last entry, the entry before which all are trimmed ("0" for none), and XRANGE's reply
--- Cost   O(count). The whole journal is within the byte bound
+-- Used by  `qctl log`, and other commands that look up a message's events.
+-- KEYS     The queue's Redis keys (see lib/queue.lua).
+-- ARGV     1  the start of the range, as XRANGE takes it
+--          2  the end of the range. "+" stands for the entry that is the journal's last now
+--          3  the most entries to read
+-- Reply    1  the end of the range, to give again for the next page
+--          2  the entry id before which the journal has been trimmed, or "0"
+--          3  the entries, as XRANGE returns them
+-- Cost     O(count). The whole journal fits within the byte bound.
+-- Repeat   Safe.
 local queue = require("lib.queue")
 
-local keys = queue.keys
-local first, last, count = ARGV[1], ARGV[2], ARGV[3]
+local redis_keys = queue.redis_keys
+local range_start = ARGV[1]
+local range_end = ARGV[2]
+local count = ARGV[3]
 
 queue.open()
-queue.expect(keys.journal, "stream")
+queue.check_key_type(redis_keys.journal, "stream")
 
-if last == "+" then
-  local newest = redis.call("XREVRANGE", keys.journal, "+", "-", "COUNT", 1)[1]
-  last = newest and newest[1] or "0-0"
+if range_end == "+" then
+  local newest = redis.call("XREVRANGE", redis_keys.journal, "+", "-", "COUNT", 1)[1]
+  range_end = newest and newest[1] or "0-0"
 end
 return {
-  last, redis.call("HGET", keys.meta, "journal_trimmed") or "0",
-  redis.call("XRANGE", keys.journal, first, last, "COUNT", count),
+  range_end, redis.call("HGET", redis_keys.meta, "journal_trimmed") or "0",
+  redis.call("XRANGE", redis_keys.journal, range_start, range_end, "COUNT", count),
 }

@@ -1,24 +1,32 @@
--- Reads one batch of the outbox. Changes nothing.
+-- Reads one batch of the outbox (see lib/transfer/outbox.lua). It changes nothing.
 --
--- KEYS   the queue's
--- ARGV   its token
--- Reply  the batch in MessagePack and the ids of its messages, or nil if it is gone
--- Cost   O(batch)
+-- Used by  `qctl export`.
+-- KEYS     The queue's Redis keys (see lib/queue.lua).
+-- ARGV     1  the batch's token
+-- Reply    Nil if the batch is gone. Otherwise:
+--          1  the batch in MessagePack
+--          2  the ids of its messages
+-- Cost     O(batch).
+-- Repeat   Safe.
 local outbox = require("lib.transfer.outbox")
 local queue = require("lib.queue")
 
-queue.open()
-queue.expect(queue.keys.outbox, "hash")
+local token = ARGV[1]
 
-local packed = redis.call("HGET", queue.keys.outbox, ARGV[1] .. outbox.MESSAGES)
-if not packed then
+queue.open()
+queue.check_key_type(queue.redis_keys.outbox, "hash")
+
+local packed_batch = redis.call("HGET", queue.redis_keys.outbox, token .. outbox.BATCH_SUFFIX)
+if not packed_batch then
   return nil
 end
-local batch, ids = cmsgpack.unpack(packed), {}
+local batch = cmsgpack.unpack(packed_batch)
+local ids = {}
+-- A hand-on has `flat`, in which every third value is an id. A move has `messages`.
 for i = 1, #(batch.flat or {}), 3 do
   ids[#ids + 1] = batch.flat[i]
 end
 for _, message in ipairs(batch.messages or {}) do
   ids[#ids + 1] = message.id
 end
-return { packed, ids }
+return { packed_batch, ids }

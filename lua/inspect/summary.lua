@@ -1,131 +1,157 @@
--- Counts a queue's messages. Changes nothing.
+-- Counts a queue's messages in each state, and reads the other figures of its summary. It changes
+-- nothing.
 --
--- KEYS   the queue's
--- ARGV   the names of the counters to read
--- Reply  a flat list of name and value; times are in ms, and 0 where there is none
--- Cost   O(log n)
+-- Used by  `qctl inspect`, the other health commands, and whatever needs a queue's counts.
+-- KEYS     The queue's Redis keys (see lib/queue.lua).
+-- ARGV     1...  the names of the counters in `meta` to read
+-- Reply    A flat list of name and value. The names are at the end of this file. Times are in ms,
+--          and 0 where there is none.
+-- Cost     O(log n).
+-- Repeat   Safe.
 local claims = require("lib.states.claims")
 local clock = require("lib.util.clock")
 local envelope = require("lib.format.envelope")
 local index = require("lib.index.index")
 local limits = require("lib.settings.limits")
 local lists = require("lib.util.lists")
+local order_entries = require("lib.ordering.order_entries")
 local outbox = require("lib.transfer.outbox")
 local policy = require("lib.settings.policy")
 local queue = require("lib.queue")
 local ready_at = require("lib.format.ready_at")
 local repair = require("lib.maintenance.repair")
-local order_entries = require("lib.ordering.order_entries")
 
-local keys = queue.keys
-local now = clock.now
+local redis_keys = queue.redis_keys
+local now = clock.ms_text
+local counter_names = ARGV
 
 queue.open("pending", "claims", "leases", "settled", "delayed", "waiting", "failed", "quarantine")
-queue.expect(keys.journal, "stream")
-queue.expect(keys.cancels, "hash")
-queue.expect(keys.workers, "zset")
-queue.expect(keys.reports, "hash")
-queue.expect(keys.outbox, "hash")
+queue.check_key_type(redis_keys.journal, "stream")
+queue.check_key_type(redis_keys.cancels, "hash")
+queue.check_key_type(redis_keys.workers, "zset")
+queue.check_key_type(redis_keys.reports, "hash")
+queue.check_key_type(redis_keys.outbox, "hash")
 
--- Priority messages sit ahead of older ones, so this looks a little way past the front.
-local oldest, igbinary, front = 0, nil, lists.read(keys.pending, 0, 20)
-for _, text in ipairs(front) do
-  igbinary = igbinary or envelope.is_igbinary(text) and text -- for the caller to read
-  local _, _, timestamp = envelope.read(text)
-  timestamp = ready_at.read(text) or tonumber(timestamp)
-  if timestamp and timestamp >= 1 and timestamp < 1e11 and (oldest == 0 or timestamp < oldest) then
-    oldest = timestamp
+-- Find the oldest pending message. Priority messages are ahead of older ones, so this reads a
+-- little way past the front.
+local oldest_seconds = 0
+local igbinary = nil
+local front_entries = lists.read(redis_keys.pending, 0, 20)
+for _, envelope_text in ipairs(front_entries) do
+  igbinary = igbinary or envelope.is_igbinary(envelope_text) and envelope_text -- for the client
+  local _, _, timestamp = envelope.read(envelope_text)
+  timestamp = ready_at.read(envelope_text) or tonumber(timestamp)
+  if timestamp and timestamp >= 1 and timestamp < 1e11
+    and (oldest_seconds == 0 or timestamp < oldest_seconds) then
+    oldest_seconds = timestamp
   end
 end
 
--- The receipt, score and owner of the first claim in a range of deadlines.
+-- Returns the receipt, the deadline and the owner of the first claim in a range of deadlines.
 local function first_claim(from, to)
-  local found = redis.call("ZRANGEBYSCORE", keys.leases, from, to, "WITHSCORES", "LIMIT", 0, 1)
-  local claim = found[1] and claims.parse(redis.call("HGET", keys.claims, found[1]))
+  local found = redis.call("ZRANGEBYSCORE", redis_keys.leases, from, to,
+    "WITHSCORES", "LIMIT", 0, 1)
+  local claim = found[1] and claims.parse(redis.call("HGET", redis_keys.claims, found[1]))
   return found[1] or "", tonumber(found[2]) or 0, claim and claim.owner or ""
 end
 
-local function last_score(key)
-  return tonumber(redis.call("ZRANGE", key, -1, -1, "WITHSCORES")[2]) or 0
+local function last_score(sorted_set)
+  return tonumber(redis.call("ZRANGE", sorted_set, -1, -1, "WITHSCORES")[2]) or 0
 end
 
--- Claims are sorted by deadline, so only their receipts tell their age. Many are the caller's.
-local oldest_receipt, newest_receipt = nil, ""
-local is_few = redis.call("ZCARD", keys.leases) <= 100
-for _, receipt in ipairs(redis.call("ZRANGE", keys.leases, 0, is_few and -1 or 0)) do
+-- `leases` is sorted by deadline, so a claim's age shows only in its receipt. If there are many
+-- claims, only the first is read, and the caller has to walk them itself.
+local oldest_receipt = nil
+local newest_receipt = ""
+local has_few_claims = redis.call("ZCARD", redis_keys.leases) <= 100
+for _, receipt in ipairs(redis.call("ZRANGE", redis_keys.leases, 0, has_few_claims and -1 or 0)) do
   oldest_receipt = oldest_receipt and oldest_receipt < receipt and oldest_receipt or receipt
   newest_receipt = newest_receipt > receipt and newest_receipt or receipt
 end
 
-local due = redis.call("ZCOUNT", keys.delayed, "-inf", now)
-local due_at = due > 0 and tonumber(redis.call("ZRANGE", keys.delayed, 0, 0, "WITHSCORES")[2])
-local workers = redis.call("ZCOUNT", keys.workers, "(" .. now, "+inf")
+local due_count = redis.call("ZCOUNT", redis_keys.delayed, "-inf", now)
+local due_at = due_count > 0
+  and tonumber(redis.call("ZRANGE", redis_keys.delayed, 0, 0, "WITHSCORES")[2])
+local workers = redis.call("ZCOUNT", redis_keys.workers, "(" .. now, "+inf")
 local _, expired_at, expired_owner = first_claim("-inf", now)
 local unleased_receipt, _, unleased_owner = first_claim("+inf", "+inf")
-local lost_leases, lost_tokens, lost_tickets = repair.needed()
-local leases, tokens = redis.call("ZCARD", keys.leases), redis.call("ZCARD", keys.delayed)
-local lost_bodies = math.max(0, leases - math.floor(redis.call("HLEN", keys.claims) / 2))
-  + math.max(0, tokens - redis.call("HLEN", keys.waiting))
+local lost_leases, lost_tokens, lost_order_entries = repair.count_missing_entries()
+local lease_count = redis.call("ZCARD", redis_keys.leases)
+local delayed_count = redis.call("ZCARD", redis_keys.delayed)
+local complete_claims = math.floor(redis.call("HLEN", redis_keys.claims) / 2)
+local lost_envelopes = math.max(0, lease_count - complete_claims)
+  + math.max(0, delayed_count - redis.call("HLEN", redis_keys.waiting))
 
-local listed, behind = redis.call("LLEN", keys.pending), 0
-local blocked, held, stranded, blockers = 0, 0, 0, {}
-if queue.orders then
-  behind, stranded, blocked, held = redis.call("HLEN", keys.followers), order_entries.stranded(),
-    order_entries.counts()
-  -- Messages without a key hide stranded heads from the counts, so some heads are looked at too.
-  local waiting_heads = 0
-  for _, head in ipairs(behind > 0 and order_entries.heads("", 20) or {}) do
-    waiting_heads = waiting_heads + redis.call("HEXISTS", keys.followers, head)
+local list_length = redis.call("LLEN", redis_keys.pending)
+local successors = 0
+local blocked = 0
+local locked = 0
+local stranded = 0
+local blockers = {}
+if queue.uses_ordering then
+  successors = redis.call("HLEN", redis_keys.followers)
+  stranded = order_entries.count_stranded()
+  blocked, locked = order_entries.count_ordering_keys()
+  -- Messages without an ordering key hide stranded keys from that count. So also check whether some
+  -- first order entries are still stored as successors.
+  local unstarted_heads = 0
+  for _, head in ipairs(successors > 0 and order_entries.list_heads("", 20) or {}) do
+    unstarted_heads = unstarted_heads + redis.call("HEXISTS", redis_keys.followers, head)
   end
-  stranded = math.max(stranded, waiting_heads)
-  blockers = redis.call("ZRANGEBYSCORE", keys.blocked, order_entries.failed, order_entries.quarantine,
-    "WITHSCORES", "LIMIT", 0, 20)
+  stranded = math.max(stranded, unstarted_heads)
+  blockers = redis.call("ZRANGEBYSCORE", redis_keys.blocked,
+    order_entries.FAILED_SCORE, order_entries.QUARANTINED_SCORE, "WITHSCORES", "LIMIT", 0, 20)
 end
-local own_fields = redis.call("HMGET", keys.ids,
-  index.UNNAMED, index.BACK, index.FRONT, index.LISTED, queue.INDEXED)
-local named_ids = redis.call("HLEN", keys.ids) - (tonumber(own_fields[1]) or 0)
-for _, value in ipairs(own_fields) do
+-- Count the ids that have a fingerprint: all fields of `ids`, less the records without one and the
+-- index's own fields.
+local index_fields = redis.call("HMGET", redis_keys.ids,
+  index.UNNAMED_FIELD, index.BACK_FIELD, index.FRONT_FIELD, index.PENDING_FIELD,
+  queue.MIGRATION_FIELD)
+local named_ids = redis.call("HLEN", redis_keys.ids) - (tonumber(index_fields[1]) or 0)
+for _, value in ipairs(index_fields) do
   named_ids = named_ids - (value and 1 or 0)
 end
 local moving, moving_at = outbox.count()
 
 return {
   "now", clock.ms,
+  -- The queue's existing Redis keys plus its live workers. The keys that can exist without the
+  -- queue are not counted.
   "keys", redis.call("EXISTS", unpack(KEYS)) + workers
-    - redis.call("EXISTS", keys.workers, keys.reports, keys.arrived, keys.removals,
-      unpack(KEYS, queue.STATS, queue.WAITS + 1)),
-  "pending", listed + behind,
-  "behind", behind,
+    - redis.call("EXISTS", redis_keys.workers, redis_keys.reports, redis_keys.arrived,
+      redis_keys.removals, unpack(KEYS, queue.STATS_POSITION, queue.WAITS_POSITION + 1)),
+  "pending", list_length + successors,
+  "behind", successors,
   "blocked_keys", blocked,
-  "held_keys", held,
+  "held_keys", locked,
   "stranded_keys", stranded,
   "blockers", blockers,
-  "limited_by", queue.limits and listed + due > 0 and limits.in_the_way() or "",
-  "delayed", tokens + lost_tokens,
-  "claimed", leases + lost_leases,
-  "expired", redis.call("ZCOUNT", keys.leases, "-inf", now),
-  "unleased", redis.call("ZCOUNT", keys.leases, "+inf", "+inf"),
-  "failed", redis.call("XLEN", keys.failed),
-  "quarantined", redis.call("XLEN", keys.quarantine),
+  "limited_by", queue.uses_limits and list_length + due_count > 0 and limits.active_limit() or "",
+  "delayed", delayed_count + lost_tokens,
+  "claimed", lease_count + lost_leases,
+  "expired", redis.call("ZCOUNT", redis_keys.leases, "-inf", now),
+  "unleased", redis.call("ZCOUNT", redis_keys.leases, "+inf", "+inf"),
+  "failed", redis.call("XLEN", redis_keys.failed),
+  "quarantined", redis.call("XLEN", redis_keys.quarantine),
   "ids", math.max(0, named_ids),
-  "inconsistent", lost_leases + lost_tokens + lost_tickets + lost_bodies,
+  "inconsistent", lost_leases + lost_tokens + lost_order_entries + lost_envelopes,
   "paused", policy.read().paused and 1 or 0,
-  "ready_at", oldest * 1000,
+  "ready_at", oldest_seconds * 1000,
   "igbinary", igbinary or "",
-  "due", due,
+  "due", due_count,
   "due_at", due_at and math.max(1, due_at) or 0,
   "moving", moving,
   "moving_at", moving_at,
   "workers", workers,
-  "workers_until", last_score(keys.workers),
-  "settled_at", last_score(keys.settled),
-  "progress_at", tonumber(redis.call("HGET", keys.reports, "progress_at")) or 0,
+  "workers_until", last_score(redis_keys.workers),
+  "settled_at", last_score(redis_keys.settled),
+  "progress_at", tonumber(redis.call("HGET", redis_keys.reports, "progress_at")) or 0,
   "oldest_receipt", oldest_receipt or "",
   "newest_receipt", newest_receipt,
-  "has_all_receipts", is_few and 1 or 0,
+  "has_all_receipts", has_few_claims and 1 or 0,
   "expired_at", math.max(0, expired_at),
   "expired_owner", expired_owner,
   "unleased_receipt", unleased_receipt,
   "unleased_owner", unleased_owner,
-  "counters", redis.call("HMGET", keys.meta, unpack(ARGV)),
+  "counters", redis.call("HMGET", redis_keys.meta, unpack(counter_names)),
 }

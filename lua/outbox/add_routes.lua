@@ -1,23 +1,27 @@
--- Adds batches to `routes`: those of format 1 or 2, or all after that key was lost.
+-- Adds batches of the outbox to the sorted set `routes` (see lib/transfer/outbox.lua). That is
+-- needed for batches from format 1 or 2, and for all batches after `routes` was lost.
 --
--- KEYS   the queue's
--- ARGV   tokens
--- Reply  none
--- Cost   O(tokens), which the caller bounds
--- Repeat safe
+-- Used by  The forwarder, when outbox/list_batches.lua reports that routes are missing.
+-- KEYS     The queue's Redis keys (see lib/queue.lua).
+-- ARGV     1...  the batches' tokens
+-- Reply    None.
+-- Cost     O(tokens), which the caller bounds.
+-- Repeat   Safe.
 local queue = require("lib.queue")
 
-local keys = queue.keys
+local redis_keys = queue.redis_keys
+local tokens = ARGV
 
 queue.open()
-queue.expect(keys.outbox, "hash")
-queue.expect(keys.routes, "zset")
+queue.check_key_type(redis_keys.outbox, "hash")
+queue.check_key_type(redis_keys.routes, "zset")
 
 queue.run_even_if_full()
-for _, token in ipairs(ARGV) do
-  local to = (redis.call("HGET", keys.outbox, token) or ""):match("[^\t]+$")
-  if to then
-    queue.stamp()
-    redis.call("ZADD", keys.routes, 0, to .. "\t" .. token)
+for _, token in ipairs(tokens) do
+  -- The target queue is the last field of the batch's header.
+  local target = (redis.call("HGET", redis_keys.outbox, token) or ""):match("[^\t]+$")
+  if target then
+    queue.write_version()
+    redis.call("ZADD", redis_keys.routes, 0, target .. "\t" .. token)
   end
 end

@@ -1,23 +1,26 @@
--- Notes that the outbox of another queue has let go of batches that have arrived here.
+-- Step 4 of a hand-on or a move (see lib/transfer/outbox.lua), on the target queue. It notes that
+-- the source queue has deleted these batches, so that their tokens in `arrived` can expire.
 --
--- KEYS   the queue's
--- ARGV   tokens
--- Reply  none
--- Cost   O(tokens), which the caller bounds
--- Repeat safe
+-- Used by  The forwarder, after outbox/remove_delivered.lua.
+-- KEYS     The target queue's Redis keys (see lib/queue.lua).
+-- ARGV     1...  the batches' tokens
+-- Reply    None.
+-- Cost     O(tokens), which the caller bounds.
+-- Repeat   Safe.
 local clock = require("lib.util.clock")
 local queue = require("lib.queue")
 
-local arrived = queue.keys.arrived
+local arrived = queue.redis_keys.arrived
+local tokens = ARGV
 
 queue.open()
-queue.expect(arrived, "zset")
+queue.check_key_type(arrived, "zset")
 
 queue.run_even_if_full()
-for _, token in ipairs(ARGV) do
-  if queue.is_stamped then
-    redis.call("ZADD", arrived, "XX", clock.now, token)
-  else -- this queue was deleted meanwhile, and nothing of it is to stay
+for _, token in ipairs(tokens) do
+  if queue.stored_version then
+    redis.call("ZADD", arrived, "XX", clock.ms_text, token)
+  else -- this queue has been deleted since, so none of its Redis keys should remain
     redis.call("ZREM", arrived, token)
   end
 end

@@ -1,8 +1,11 @@
--- Tells whether this queue's server has room for more messages. Changes nothing.
+-- Tests whether this queue's server has room for more messages. It changes nothing.
 --
--- KEYS   the queue's
--- Reply  whether it has (0|1)
--- Cost   O(1)
+-- Used by  `qctl ack --then` and `qctl work --then`, on the next queue.
+-- KEYS     The queue's Redis keys (see lib/queue.lua).
+-- ARGV     None.
+-- Reply    1, or 0 if the server is at maxmemory.
+-- Cost     O(1).
+-- Repeat   Safe.
 local has_room = require("lib.util.has_room")
 
 return has_room() and 1 or 0

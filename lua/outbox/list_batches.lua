@@ -1,38 +1,46 @@
--- Lists the queues that the outbox has batches for, or the first batches for one of them. So a
--- delivery never reads what waits for another queue. Changes nothing.
+-- Lists the target queues that the outbox has batches for, or the batches for one target. So
+-- forwarding to one queue never reads the batches for another. It changes nothing.
 --
--- KEYS   the queue's
--- ARGV   "" for the queues; or a queue's name, and the token to start after
--- Reply  whether every batch is in `routes` (0|1); the highest number of a token; up to 1,000
---        names, or pairs of token and head (see lib/transfer/outbox.lua; "" if the batch is gone)
--- Cost   O(log n) for each that it lists
+-- Used by  The forwarder, before outbox/receive.lua.
+-- KEYS     The source queue's Redis keys (see lib/queue.lua).
+-- ARGV     1  a target queue's name, or "" to list the targets
+--          2  the token to start after, or ""
+-- Reply    1  whether every batch is in `routes` (0|1). If not, run outbox/add_routes.lua
+--          2  the highest number of any token, or ""
+--          3  up to 1,000 targets, or a flat list of token and header for up to 1,000 batches. The
+--             header (see lib/transfer/outbox.lua) is "" if the batch is gone
+-- Cost     O(log n) for each item listed.
+-- Repeat   Safe.
 local bounds = require("lib.util.bounds")
 local queue = require("lib.queue")
 
-local keys = queue.keys
-local to = ARGV[1]
+local redis_keys = queue.redis_keys
+local target = ARGV[1]
+local after_token = ARGV[2]
 
 queue.open()
-queue.expect(keys.outbox, "hash")
-queue.expect(keys.routes, "zset")
+queue.check_key_type(redis_keys.outbox, "hash")
+queue.check_key_type(redis_keys.routes, "zset")
 
-local found = {}
-if to == "" then
-  local member = redis.call("ZRANGE", keys.routes, 0, 0)[1]
-  while member and #found < bounds.COUNT do
-    found[#found + 1] = member:match("^[^\t]*")
-    member = redis.call("ZRANGE", keys.routes, "(" .. found[#found] .. "\n", "+", "BYLEX",
+local items = {}
+if target == "" then
+  local route = redis.call("ZRANGE", redis_keys.routes, 0, 0)[1]
+  while route and #items < bounds.COUNT do
+    items[#items + 1] = route:match("^[^\t]*")
+    route = redis.call("ZRANGE", redis_keys.routes, "(" .. items[#items] .. "\n", "+", "BYLEX",
       "LIMIT", 0, 1)[1]
   end
 else
-  for _, member in ipairs(redis.call("ZRANGE", keys.routes, "(" .. to .. "\t" .. ARGV[2],
-    "(" .. to .. "\n", "BYLEX", "LIMIT", 0, bounds.COUNT)) do
-    local token = member:sub(#to + 2)
-    found[#found + 1], found[#found + 2] = token, redis.call("HGET", keys.outbox, token) or ""
+  local routes = redis.call("ZRANGE", redis_keys.routes, "(" .. target .. "\t" .. after_token,
+    "(" .. target .. "\n", "BYLEX", "LIMIT", 0, bounds.COUNT)
+  for _, route in ipairs(routes) do
+    local token = route:sub(#target + 2)
+    items[#items + 1], items[#items + 2] = token, redis.call("HGET", redis_keys.outbox, token) or ""
   end
 end
-local batches = math.floor(redis.call("HLEN", keys.outbox) / 2) - 1
+-- The outbox has two fields for each batch, and the two fields `last` and `count`.
+local batch_count = math.floor(redis.call("HLEN", redis_keys.outbox) / 2) - 1
 return {
-  redis.call("ZCARD", keys.routes) >= batches and 1 or 0,
-  redis.call("HGET", keys.outbox, "last") or "", found,
+  redis.call("ZCARD", redis_keys.routes) >= batch_count and 1 or 0,
+  redis.call("HGET", redis_keys.outbox, "last") or "", items,
 }

@@ -1,132 +1,170 @@
--- Takes in batches from another queue's outbox, in order, and each once.
+-- Step 2 of a hand-on or a move (see lib/transfer/outbox.lua), on the target queue. It enqueues the
+-- messages of batches from another queue's outbox, in order, and each batch only once.
 --
--- `arrived` scores a batch's token by +inf until the other queue has let go of it, and then by when
--- that was. The latest are kept after that, for a failover there and for a stalled caller.
+-- The sorted set `arrived` has the token of each received batch. The score is +inf until the source
+-- queue has deleted the batch, and then the time of that. Recent tokens are kept even then, because
+-- a failover of the source or a stalled forwarder can send a batch again.
 --
--- KEYS   the queue's
--- ARGV   a time in ms before the batches were read; the other queue; this queue's name as JSON;
---        pairs of token and batch
--- Reply  how many moved messages it took in, how many that were handed on, and how many of those
---        it quarantined as conflicts; nil if their tokens may have been dropped since that time
--- Cost   O(batches), which the caller bounds
--- Repeat safe
-local insert_messages = require("lib.transfer.insert_messages")
+-- Used by  The forwarder: qctl/storage/outbox.py.
+-- KEYS     The target queue's Redis keys (see lib/queue.lua).
+-- ARGV     1     a time in ms on this server, from before the caller read the batches
+--          2     the source queue's name
+--          3     this queue's name, as a JSON string
+--          4...  pairs of a token and its batch in MessagePack
+-- Reply    1  how many moved messages were received
+--          2  how many handed-on messages were received
+--          3  how many of the handed-on messages were quarantined as conflicts
+--          Or nil, with nothing received, if tokens may have been pruned since ARGV[1]. The script
+--          could then not recognize a repeat.
+-- Cost     O(batches), which the caller bounds.
+-- Repeat   Safe. A batch whose token is in `arrived` is skipped.
 local bounds = require("lib.util.bounds")
 local clock = require("lib.util.clock")
 local features = require("lib.settings.features")
-local record_event = require("lib.history.record_event")
 local id_retention = require("lib.index.id_retention")
 local index = require("lib.index.index")
-local write_journal = require("lib.history.write_journal")
+local insert_messages = require("lib.transfer.insert_messages")
 local ordering_key_of = require("lib.format.ordering_key_of")
 local outcomes = require("lib.history.outcomes")
 local policy = require("lib.settings.policy")
 local publish = require("lib.produce.publish")
 local queue = require("lib.queue")
+local record_event = require("lib.history.record_event")
 local with_queue_name = require("lib.format.with_queue_name")
+local write_journal = require("lib.history.write_journal")
 
-local KEEP_MS, KEEP_COUNT = 7 * 86400000, 50000
+local KEEP_MS = 7 * 86400000 -- a week
+local KEEP_COUNT = 50000
+local FIRST_BATCH = 4 -- the position in ARGV
 
-local keys = queue.keys
-local read_at, from, name = tonumber(ARGV[1]), ARGV[2], ARGV[3]
+local redis_keys = queue.redis_keys
+local read_at = tonumber(ARGV[1])
+local source = ARGV[2]
+local name_json = ARGV[3]
 
 queue.open("pending", "delayed", "waiting", "failed", "quarantine")
-queue.expect(keys.arrived, "zset")
-policy.read() -- it may refuse
+queue.check_key_type(redis_keys.arrived, "zset")
+policy.read() -- refuses a damaged setting before the first write
 
-local dropped_until = tonumber(redis.call("HGET", keys.meta, "arrived_until")) or 0
-if clock.ms - read_at > KEEP_MS or read_at <= dropped_until and dropped_until <= clock.ms then
+local pruned_until = tonumber(redis.call("HGET", redis_keys.meta, "arrived_until")) or 0
+if clock.ms - read_at > KEEP_MS or read_at <= pruned_until and pruned_until <= clock.ms then
   return nil
 end
 
-local batches, has_keys, has_tracked = {}, false, false
-for i = 4, #ARGV, 2 do
-  local batch = not redis.call("ZSCORE", keys.arrived, ARGV[i]) and cmsgpack.unpack(ARGV[i + 1])
+-- Decode the batches that are new here, and find out which features they need.
+local batches = {}
+local has_keys, has_tracked = false, false
+for i = FIRST_BATCH, #ARGV, 2 do
+  local token = ARGV[i]
+  local packed_batch = ARGV[i + 1]
+  local batch = not redis.call("ZSCORE", redis_keys.arrived, token)
+    and cmsgpack.unpack(packed_batch)
   if batch then
-    batch.token, batches[#batches + 1], has_keys = ARGV[i], batch, has_keys or batch.has_keys
+    batch.token = token
+    batches[#batches + 1] = batch
+    has_keys = has_keys or batch.has_keys
     for _, message in ipairs(batch.messages or {}) do
       has_keys = has_keys or ordering_key_of(message.envelope)
       has_tracked = has_tracked or message.is_tracked
     end
   end
 end
-local needed = { has_keys and "order" or nil }
-needed[#needed + 1] = has_tracked and "track" or nil
-for _, feature in ipairs(needed) do
-  features.use(queue, feature) -- it may refuse
+local needed_features = { has_keys and "order" or nil }
+needed_features[#needed_features + 1] = has_tracked and "track" or nil
+for _, feature in ipairs(needed_features) do
+  features.check(queue, feature) -- may refuse, so it comes before the first write
 end
 
--- Each keeps its state.
-local function take_moved(batch)
+-- Inserts the messages of a move, each in the state that it had in the source queue. Returns their
+-- number.
+local function receive_moved(batch)
   local tracks_all = outcomes.settings()
   for _, message in ipairs(batch.messages) do
-    message.envelope, message.into = with_queue_name(message.envelope, name), batch.part
+    message.envelope = with_queue_name(message.envelope, name_json)
+    message.target_part = batch.part
   end
   insert_messages(batch.messages)
   for _, message in ipairs(batch.messages) do
-    local stored = message.record and redis.call("HGET", keys.ids, message.id)
-    if stored and not id_retention.head(stored) then
-      index.set_head(message.id, stored, message.record)
+    local record_text = message.record and redis.call("HGET", redis_keys.ids, message.id)
+    if record_text and not id_retention.first_line(record_text) then
+      index.set_first_line(message.id, record_text, message.record)
     end
-    if queue.tracks and message.id ~= "" then
+    if queue.uses_tracking and message.id ~= "" then
       outcomes.adopt(batch.part, message, tracks_all or message.is_tracked)
     end
   end
-  queue.count("arrived", #batch.messages)
-  write_journal("arrived", batch.messages, "from " .. from, batch.operator)
+  queue.add_to_counter("arrived", #batch.messages)
+  write_journal("arrived", batch.messages, "from " .. source, batch.operator)
   return #batch.messages
 end
 
--- Their job is acked, and nobody is there to hear that one was not enqueued.
-local function take_handed_on(batch)
+-- Publishes the messages of a hand-on. Their job is acked already, so no client is left to report a
+-- conflict to. A conflicting message is therefore quarantined, and a duplicate is noted in the
+-- journal. Returns the number of messages, and the number of conflicts.
+local function receive_handed_on(batch)
+  local VALUES_PER_MESSAGE = 3 -- in `batch.flat`
   local conflicts, existing = {}, {}
-  local reason = "conflict: " .. from .. " handed it on, and its id has other content or key here"
-  local function on_conflict(id, text)
-    table.insert(conflicts,
-      { id = id, envelope = text, reason = reason, ticket = true, into = "quarantine" })
-    insert_messages({ conflicts[#conflicts] })
+  local reason = "conflict: " .. source .. " handed it on, and its id has other content or key here"
+  local function on_conflict(id, envelope_text)
+    local message = {
+      id = id, envelope = envelope_text, reason = reason, target_part = "quarantine",
+      ticket = true, -- so that the message blocks its ordering key
+    }
+    table.insert(conflicts, message)
+    insert_messages({ message })
   end
-  local terms = { due = 0, has_keys = batch.has_keys, on_conflict = on_conflict }
-  -- Keyed messages go one by one, so that a conflict gets its own place in its key.
-  local step = batch.has_keys and 3 or #batch.flat
+  local options = { due = 0, has_keys = batch.has_keys, on_conflict = on_conflict }
+  -- Messages with ordering keys are published one by one, so that a conflict gets its order entry
+  -- at the right position.
+  local step = batch.has_keys and VALUES_PER_MESSAGE or #batch.flat
   for i = 1, #batch.flat, step do
-    local some = { unpack(batch.flat, i, i + step - 1) }
-    local others = publish.batch(name, some, 1, terms)[3]
-    for n = 1, #others, 3 do
-      local id = some[3 * others[n] + 1]
-      existing[#existing + 1] = others[n + 1] == "existing" and { id = id } or nil
+    local values = { unpack(batch.flat, i, i + step - 1) }
+    -- See the reply of publish.lua.
+    local not_enqueued = publish.batch(name_json, values, 1, options)[3]
+    for n = 1, #not_enqueued, 3 do
+      local position = not_enqueued[n]
+      local status = not_enqueued[n + 1]
+      if status == "existing" then
+        existing[#existing + 1] = { id = values[VALUES_PER_MESSAGE * position + 1] }
+      end
     end
   end
-  queue.count("arrived", #conflicts)
-  queue.count("quarantined", #conflicts)
+  queue.add_to_counter("arrived", #conflicts)
+  queue.add_to_counter("quarantined", #conflicts)
   if #conflicts > 0 then
-    write_journal("quarantined", conflicts, reason) -- the id's outcome is the other message's
+    -- Only the journal is written, because the id's outcome belongs to the message that was here
+    -- first.
+    write_journal("quarantined", conflicts, reason)
   end
-  record_event("existing", existing, from .. " handed it on, and it was published here before")
-  return #batch.flat / 3, #conflicts
+  record_event("existing", existing, source .. " handed it on, and it was published here before")
+  return #batch.flat / VALUES_PER_MESSAGE, #conflicts
 end
 
-queue.run_even_if_full() -- probe.lua keeps more of a move from coming
-for _, feature in ipairs(needed) do
+-- A batch is accepted even at maxmemory. outbox/check_access.lua stops a move from sending more.
+queue.run_even_if_full()
+for _, feature in ipairs(needed_features) do
   features.enable(queue, feature)
 end
 local moved, handed_on, quarantined = 0, 0, 0
 for _, batch in ipairs(batches) do
   if batch.flat then
-    local count, conflicts = take_handed_on(batch)
-    handed_on, quarantined = handed_on + count, quarantined + conflicts
+    local message_count, conflict_count = receive_handed_on(batch)
+    handed_on = handed_on + message_count
+    quarantined = quarantined + conflict_count
   else
-    moved = moved + take_moved(batch)
+    moved = moved + receive_moved(batch)
   end
-  redis.call("ZADD", keys.arrived, "+inf", batch.token)
+  redis.call("ZADD", redis_keys.arrived, "+inf", batch.token)
 end
 
+-- Prune the tokens that are too old or too many. Tokens with the score +inf always stay.
 local surplus = math.min(bounds.COUNT, math.max(
-  redis.call("ZCOUNT", keys.arrived, "-inf", clock.digits(clock.ms - KEEP_MS)),
-  redis.call("ZCOUNT", keys.arrived, "-inf", "(+inf") - KEEP_COUNT))
+  redis.call("ZCOUNT", redis_keys.arrived, "-inf", clock.digits(clock.ms - KEEP_MS)),
+  redis.call("ZCOUNT", redis_keys.arrived, "-inf", "(+inf") - KEEP_COUNT))
 if surplus > 0 then
-  local last = redis.call("ZRANGE", keys.arrived, surplus - 1, surplus - 1, "WITHSCORES")[2]
-  redis.call("HSET", keys.meta, "arrived_until", last)
-  redis.call("ZREMRANGEBYRANK", keys.arrived, 0, surplus - 1)
+  local last_pruned_ms = redis.call("ZRANGE", redis_keys.arrived, surplus - 1, surplus - 1,
+    "WITHSCORES")[2]
+  redis.call("HSET", redis_keys.meta, "arrived_until", last_pruned_ms)
+  redis.call("ZREMRANGEBYRANK", redis_keys.arrived, 0, surplus - 1)
 end
 return { moved, handed_on, quarantined }

@@ -1,37 +1,48 @@
--- Lets go of batches that have arrived in their queue.
+-- Step 3 of a hand-on or a move (see lib/transfer/outbox.lua), on the source queue. It deletes
+-- batches that their target queue has received.
 --
--- KEYS   the queue's
--- ARGV   that queue, whether any of them was handed on (0|1), their tokens
--- Reply  `outbox_vanished`, for the caller to resolve, or nil
--- Cost   O(batches), which the caller bounds
--- Repeat safe
+-- Used by  The forwarder, after outbox/receive.lua.
+-- KEYS     The source queue's Redis keys (see lib/queue.lua).
+-- ARGV     1     the target queue's name
+--          2     whether any of the batches is from a hand-on (0|1)
+--          3...  the batches' tokens
+-- Reply    The field `outbox_vanished` of `meta`, or nil. If it is set, the caller goes on with
+--          outbox/resolve_missing.lua.
+-- Cost     O(batches), which the caller bounds.
+-- Repeat   Safe.
 local outbox = require("lib.transfer.outbox")
 local outcomes = require("lib.history.outcomes")
 local queue = require("lib.queue")
 
-local MOST_NEXT_QUEUES = 20
+local MAX_NEXT_QUEUES = 20
 
-local keys, stats = queue.keys, KEYS[queue.STATS]
-local next_queue, was_handed_on = ARGV[1], ARGV[2] == "1"
+local redis_keys = queue.redis_keys
+local stats = KEYS[queue.STATS_POSITION]
+local target = ARGV[1]
+local was_handed_on = ARGV[2] == "1"
+local tokens = { unpack(ARGV, 3) }
 
 queue.open()
-queue.expect(keys.outbox, "hash")
-queue.expect(keys.routes, "zset")
+queue.check_key_type(redis_keys.outbox, "hash")
+queue.check_key_type(redis_keys.routes, "zset")
 
-for _, token in ipairs({ unpack(ARGV, 3) }) do
-  local packed = queue.tracks and redis.call("HGET", keys.outbox, token .. outbox.MESSAGES)
-  outbox.remove(token, next_queue)
-  for _, message in ipairs(packed and cmsgpack.unpack(packed).messages or {}) do
+for _, token in ipairs(tokens) do
+  local packed_batch = queue.uses_tracking
+    and redis.call("HGET", redis_keys.outbox, token .. outbox.BATCH_SUFFIX)
+  outbox.remove(token, target)
+  for _, message in ipairs(packed_batch and cmsgpack.unpack(packed_batch).messages or {}) do
     outcomes.close(message.id, "moving", "moved")
   end
 end
 
--- `next_queues` names the latest queues that were handed on to, each with a tab before it.
-local known = was_handed_on and queue.is_stamped
+-- The field `next_queues` of `stats` lists the latest targets of hand-ons, each with a tab before
+-- it. When the list is full, the oldest name is dropped.
+local next_queues = was_handed_on and queue.stored_version
   and (redis.pcall("HGET", stats, "next_queues") or "")
-if type(known) == "string" and not (known .. "\t"):find("\t" .. next_queue .. "\t", 1, true) then
-  local _, count = known:gsub("\t", "")
-  known = count < MOST_NEXT_QUEUES and known or known:gsub("^\t[^\t]*", "")
-  redis.pcall("HSET", stats, "next_queues", known .. "\t" .. next_queue)
+if type(next_queues) == "string"
+  and not (next_queues .. "\t"):find("\t" .. target .. "\t", 1, true) then
+  local _, count = next_queues:gsub("\t", "")
+  next_queues = count < MAX_NEXT_QUEUES and next_queues or next_queues:gsub("^\t[^\t]*", "")
+  redis.pcall("HSET", stats, "next_queues", next_queues .. "\t" .. target)
 end
-return redis.call("HGET", keys.meta, "outbox_vanished")
+return redis.call("HGET", redis_keys.meta, "outbox_vanished")

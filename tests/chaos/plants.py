@@ -24,8 +24,8 @@ PLANTS = {
         "stale receipt honoured",
         "freeze",
         "lib.consume.settle",
-        'known and "already" or fate(receipt)',
-        'known and "already" or "acked"',
+        'is_repeat and "already" or missing_claim_status(receipt)',
+        'is_repeat and "already" or "acked"',
     ),
     "replay": Plant(
         "done twice in silence",
@@ -34,7 +34,7 @@ PLANTS = {
         "if not call.writes:",
         "if True:",
     ),
-    "lossy-reclaim": Plant("lost", "kill", "reclaim", "pending.push(returning)", ""),
+    "lossy-reclaim": Plant("lost", "kill", "reclaim", "pending.push(to_push)", ""),
     "lossy-retry": Plant(
         "lost",
         _ANY,
@@ -46,14 +46,14 @@ PLANTS = {
         "lost",
         _ANY,
         "lib.consume.reject_release",
-        "pending.push({ claim }, front)",
+        "pending.push({ claim }, to_front)",
         "",
     ),
     "no-id-record": Plant(
         "enqueued twice",
         _ANY,
         "lib.produce.publish",
-        'fingerprint ~= "" and stored then',
+        'fingerprint ~= "" and record_text then',
         "false then",
     ),
     "early-reclaim": Plant(
@@ -64,7 +64,7 @@ PLANTS = {
         "clock.ms + (clock.ms % 4 == 0 and 1 or lease)",
     ),
     "no-delay": Plant(
-        "ran before its time", _ANY, "lib.produce.publish", "if terms.due > clock.ms", "if false"
+        "ran before its time", _ANY, "lib.produce.publish", "if options.due > clock.ms", "if false"
     ),
     "acked-crash": Plant(
         "acked without success",
@@ -87,11 +87,11 @@ PLANTS = {
         "processes.clear_up()",
         "pass",
     ),
-    "no-followers": Plant(
-        "out of order", _ANY, "lib.ordering.ordering", "return is_behind and", "return nil and"
+    "no-successors": Plant(
+        "out of order", _ANY, "lib.ordering.ordering", "return is_successor and", "return nil and"
     ),
     "no-max-running": Plant(
-        "over max-running", _ANY, "lib.settings.limits", "most > 0 and", "false and"
+        "over max-running", _ANY, "lib.settings.limits", "max_running > 0", "false"
     ),
     "no-rate": Plant(
         "over the rate", _ANY, "lib.settings.limits", "if rate > 0 and", "if false and"
@@ -101,7 +101,7 @@ PLANTS = {
         _ANY,
         "lib.transfer.ack_and_hand_on",
         "in ipairs(batches) do",
-        "in ipairs(postmark:sub(17, 20) % 9 > 0 and batches or {}) do",
+        "in ipairs(batch_options:sub(17, 20) % 9 > 0 and batches or {}) do",
     ),
     "wrong-hand-on": Plant(
         "handed on without its ack",
@@ -114,8 +114,8 @@ PLANTS = {
         "a move did not arrive once",
         _ANY,
         "outbox.receive",
-        "moved + take_moved(batch)",
-        "moved + take_moved(batch) + take_moved(batch)",
+        "moved + receive_moved(batch)",
+        "moved + receive_moved(batch) + receive_moved(batch)",
     ),
     "wrong-outcome": Plant(
         "wait or status was wrong",
@@ -128,8 +128,8 @@ PLANTS = {
         "ran after its cancel",
         _ANY,
         "remove",
-        "places.remove(part, found)",
-        'if event == "cancelled" then return { results, 0 } end places.remove(part, found)',
+        "locations.remove(part, removed)",
+        'if event == "cancelled" then return { results, 0 } end locations.remove(part, removed)',
     ),
     "short-export": Plant(
         "not once in an export",

@@ -10,13 +10,13 @@ _COMMANDS = (
 )
 # A call of such a command, or a call that stands alone, and so is there for its effect.
 _WRITE = re.compile(
-    rf'\b((?:redis|bounds)\.p?call)\((?:[^,(]+ and )?"(?:{"|".join(_COMMANDS.split())})"'
+    rf'\b(redis\.p?call|bounds\.call_chunked)\((?:[^,(]+ and )?"(?:{"|".join(_COMMANDS.split())})"'
     r"|(?<![,({]\n)^ *((?!function\b)[\w.]+)\(",
     re.MULTILINE,
 )
 _WRITES_NOTHING = re.compile(
-    r"error|unpack|call|math\..*|table\..*|(queue|guard)\.(open|need|expect|refuse)|upgrade\.check"
-    r"|features\.(use|open)|(policy|limits)\.read"
+    r"error|unpack|call|math\..*|table\..*|(queue|guard)\.(open|check_types|check_key_type|refuse)|upgrade\.check"
+    r"|features\.(check|open)|(policy|limits)\.read"
 )
 
 

@@ -16,10 +16,10 @@ def test_lua_and_python_agree_on_the_order_of_keys_and_on_the_bounds():
         for n in ("queue", "settings.features", "index.pending_numbers", "history.waiters")
     )
     places = re.findall(r"(\w+) = KEYS\[(\d+)\]", source)
-    places += [(name.lower(), at) for name, at in re.findall(r"(STATS|WAITS) = (\d+)", source)]
+    places += [(name.lower(), at) for name, at in re.findall(r"(\w+)_POSITION = (\d+)", source)]
     places.sort(key=lambda place: int(place[1]))
     assert places == [(part, str(n)) for n, part in enumerate(("pending", *keys.PARTS), 1)]
-    assert f"PARTS = {len(places)}," in scripts.read("lib.queue")
+    assert f"KEY_COUNT = {len(places)}," in scripts.read("lib.queue")
     mebibytes = checks.BATCH_BYTES // 1024**2
     bounds = f"COUNT = {checks.BATCH_COUNT}, BYTES = {mebibytes} * 1024 * 1024"
     assert bounds in scripts.read("lib.util.bounds")

@@ -1,11 +1,15 @@
--- Completes an in-flight entry as its PHP worker would have, where its keys share a slot.
+-- Completes a job in `processing` as its PHP worker would have. All the Redis keys must be in one
+-- cluster slot.
 --
--- KEYS   processing; the entry's jobs, claims and owners keys; the processing and success counters;
---        its coalescing marker, if it has one
--- ARGV   pid
--- Reply  1, or 0 if the pid is not in processing
--- Cost   linear in the list
--- Repeat safe
+-- Used by  `qctl utopia ack`.
+-- KEYS     1     the list `processing`
+--          2-4   the job's `jobs`, `claims` (its heartbeat) and `owners` keys
+--          5, 6  the counters of jobs in processing and of successful jobs
+--          7     the job's coalescing marker, if it has one
+-- ARGV     1  the job's pid
+-- Reply    1, or 0 if the pid is not in `processing`.
+-- Cost     O(length of `processing`).
+-- Repeat   Safe. A repeat answers 0.
 local php_lists = require("foreign.utopia.lib.php_lists")
 
 local processing, job, heartbeat, owner, in_flight, succeeded, marker = unpack(KEYS)
@@ -16,8 +20,8 @@ if redis.call("LREM", processing, -1, pid) == 0 then
 end
 redis.call("DEL", job, heartbeat, owner)
 if marker then
-  php_lists.pass_marker(marker, pid, nil)
+  php_lists.transfer_marker(marker, pid, nil)
 end
-php_lists.count(in_flight, -1)
-php_lists.count(succeeded, 1)
+php_lists.add_to_counter(in_flight, -1)
+php_lists.add_to_counter(succeeded, 1)
 return 1

@@ -1,13 +1,17 @@
--- Changes one counter of the PHP workers, never below zero.
+-- Changes one counter of the PHP workers, but never to below zero.
 --
--- KEYS   the counter
--- ARGV   the change
--- Reply  none
--- Cost   O(1)
--- Repeat counts again
+-- Used by  `qctl utopia` and `qctl rescue`, where the counter is in another cluster slot than the
+--          jobs.
+-- KEYS     1  the counter
+-- ARGV     1  the amount to add, which may be negative
+-- Reply    None.
+-- Cost     O(1).
+-- Repeat   Not safe: a repeat changes the counter again.
 local php_lists = require("foreign.utopia.lib.php_lists")
 
-local counter, change = KEYS[1], tonumber(ARGV[1])
+local counter = KEYS[1]
+local change = tonumber(ARGV[1])
 
-redis.pcall("RENAMENX", counter, counter) -- changes nothing, so that a full server runs the rest
-php_lists.count(counter, change)
+-- This first write changes nothing, and lets a server at maxmemory run the rest.
+redis.pcall("RENAMENX", counter, counter)
+php_lists.add_to_counter(counter, change)

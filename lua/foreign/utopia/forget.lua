@@ -1,23 +1,31 @@
--- Drops the sightings of pids that have left processing.
+-- Deletes from `utopia-seen` (see observe.lua) the pids that have left `processing`.
 --
--- KEYS   the queue's; utopia-seen
--- ARGV   HSCAN cursor; when the last whole pass over processing began, in ms
--- Reply  the next cursor
--- Cost   one page of the hash
--- Repeat safe
+-- Used by  A sweep of the PHP workers' jobs, after a full pass over `processing`.
+-- KEYS     The queue's Redis keys (see lib/queue.lua), then `utopia-seen`.
+-- ARGV     1  the HSCAN cursor
+--          2  when that pass began, in ms. A pid that was last seen before then is deleted
+-- Reply    The next cursor.
+-- Cost     One page of the hash.
+-- Repeat   Safe.
 local bounds = require("lib.util.bounds")
 local queue = require("lib.queue")
 
-local seen, cursor, began = KEYS[queue.PARTS + 1], ARGV[1], tonumber(ARGV[2])
+local seen = KEYS[queue.KEY_COUNT + 1]
+local cursor = ARGV[1]
+local pass_began_at = tonumber(ARGV[2])
 
 queue.open()
-queue.expect(seen, "hash")
+queue.check_key_type(seen, "hash")
 
-local page, gone = redis.call("HSCAN", seen, cursor, "COUNT", bounds.COUNT), {}
+local page = redis.call("HSCAN", seen, cursor, "COUNT", bounds.COUNT)
+local gone = {}
 for i = 1, #page[2], 2 do
-  if (tonumber(page[2][i + 1]:match(" (%d+)$")) or 0) < began then
-    gone[#gone + 1] = page[2][i]
+  local pid = page[2][i]
+  local times = page[2][i + 1]
+  local last_seen_at = tonumber(times:match(" (%d+)$")) or 0
+  if last_seen_at < pass_began_at then
+    gone[#gone + 1] = pid
   end
 end
-bounds.call("HDEL", seen, gone)
+bounds.call_chunked("HDEL", seen, gone)
 return page[1]

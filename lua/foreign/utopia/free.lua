@@ -1,10 +1,16 @@
--- Deletes a coalescing marker, if a pid still holds it.
+-- Deletes a coalescing marker (see foreign/utopia/lib/php_lists.lua), if it still names the given
+-- pid.
 --
--- KEYS   the marker
--- ARGV   the pid
--- Reply  none
--- Cost   O(1)
--- Repeat safe
+-- Used by  `qctl utopia` and `qctl rescue`, where the marker is in another cluster slot than the
+--          job.
+-- KEYS     1  the marker
+-- ARGV     1  the pid
+-- Reply    None.
+-- Cost     O(1).
+-- Repeat   Safe.
 local php_lists = require("foreign.utopia.lib.php_lists")
 
-php_lists.pass_marker(KEYS[1], ARGV[1], nil)
+local marker = KEYS[1]
+local pid = ARGV[1]
+
+php_lists.transfer_marker(marker, pid, nil)

@@ -1,21 +1,29 @@
--- Removes entries from a stretch of one list.
+-- Removes entries from a range of one list of the PHP workers.
 --
--- KEYS   the list
--- ARGV   the depth and the length of the stretch, then entries
--- Reply  for each entry, 1 if it was removed and 0 if it was not there
--- Cost   O(stretch), which the caller bounds, and one pass to it
--- Repeat safe
+-- Used by  `qctl utopia` and `qctl rescue`, where the list is in another cluster slot than the
+--          queue.
+-- KEYS     1  the list
+-- ARGV     1, 2  the first depth and the length of the range to search
+--          3...  the entries to remove
+-- Reply    For each entry, 1 if it was removed, or 0 if it was not there.
+-- Cost     O(range), which the caller bounds. Redis also walks to the range.
+-- Repeat   Safe.
 local lists = require("lib.util.lists")
 local php_lists = require("foreign.utopia.lib.php_lists")
 
 local list = KEYS[1]
-local find = php_lists.finder(list, tonumber(ARGV[1]), tonumber(ARGV[2]))
+local depth = tonumber(ARGV[1])
+local length = tonumber(ARGV[2])
 
-local results, depths = {}, {}
+local find = php_lists.make_finder(list, depth, length)
+
+local results, removed_depths = {}, {}
 for i = 3, #ARGV do
-  local found = find(ARGV[i])
-  results[i - 2], depths[#depths + 1] = found and 1 or 0, found
+  local found_depth = find(ARGV[i])
+  results[i - 2] = found_depth and 1 or 0
+  removed_depths[#removed_depths + 1] = found_depth
 end
-redis.call("LTRIM", list, 0, -1) -- removes nothing, so that a full server runs the rest
-lists.remove(list, depths)
+-- This first write removes nothing, and lets a server at maxmemory run the rest.
+redis.call("LTRIM", list, 0, -1)
+lists.remove(list, removed_depths)
 return results

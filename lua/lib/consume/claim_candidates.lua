@@ -1,79 +1,105 @@
--- What a claim sees at the front of a queue. Nothing here writes.
+-- Decides which messages at the front of the pending list a claim takes. Nothing here writes.
 local bounds = require("lib.util.bounds")
 local clock = require("lib.util.clock")
 local envelope = require("lib.format.envelope")
 local queue = require("lib.queue")
 
-local keys = queue.keys
+local redis_keys = queue.redis_keys
 local claim_candidates = {}
 
--- Returns why it stopped, the readable messages as a flat list of id, attempt and envelope, the
--- unreadable entries, and how long the messages have waited, as lib/stats/record_durations.lua takes that.
-function claim_candidates.choose(count, max_attempts, holding)
-  local chosen, unreadable, waits, bytes = { nil, nil, nil }, {}, { nil, nil }, 0
-  local last, previous = 0, nil
-  if count < 1 then
-    return "enough", chosen, unreadable, waits
+-- Chooses up to `max_count` messages. claim.lua explains `has_other_claims` and isolation. Returns:
+--   1  why it stopped, as in the reply of claim.lua
+--   2  the ids of the chosen messages
+--   3  the claims for the reply of claim.lua: a flat list of receipt, attempt and envelope. Each
+--      receipt is `false` until the caller fills it in
+--   4  the unreadable entries among the chosen messages, which the caller has to quarantine
+--   5  how long the messages have waited, as lib/stats/record_durations.lua takes durations
+function claim_candidates.choose(max_count, max_attempts, has_other_claims)
+  local ids = { nil }
+  local reply_rows = { nil, nil, nil }
+  local unreadable = {}
+  local wait_times = { nil, nil }
+  local bytes = 0
+  local wait_times_length = 0
+  local previous_ready_since = nil
+  if max_count < 1 then
+    return "enough", ids, reply_rows, unreadable, wait_times
   end
   for position = 1, bounds.COUNT do
-    local text = redis.call("LINDEX", keys.pending, -position)
-    if not text then
-      return "empty", chosen, unreadable, waits
+    local envelope_text = redis.call("LINDEX", redis_keys.pending, -position)
+    if not envelope_text then
+      return "empty", ids, reply_rows, unreadable, wait_times
     end
-    local id, spent, since, has_marks = envelope.read(text)
+    local id, attempts_spent, ready_since, may_have_ready_at = envelope.read(envelope_text)
     if id then
-      local is_suspect = spent > 0 and spent + 1 >= max_attempts
-      if is_suspect then
+      local needs_isolation = attempts_spent > 0 and attempts_spent + 1 >= max_attempts
+      if needs_isolation then
         local attempt_fields = require("lib.format.attempt_fields")
-        is_suspect = not attempt_fields.was_rejected(text, spent)
+        needs_isolation = not attempt_fields.was_rejected(envelope_text, attempts_spent)
       end
-      local n = #chosen
-      if is_suspect and (holding or n > 0) then
-        return "suspect", chosen, unreadable, waits
+      if needs_isolation and (has_other_claims or #ids > 0) then
+        return "suspect", ids, reply_rows, unreadable, wait_times
       end
-      chosen[n + 1], chosen[n + 2], chosen[n + 3] = id, spent + 1, text
-      if has_marks then
+      ids[#ids + 1] = id
+      local row = #reply_rows
+      reply_rows[row + 1] = false
+      reply_rows[row + 2] = attempts_spent + 1
+      reply_rows[row + 3] = envelope_text
+
+      -- Neighbours that became ready in the same second share one pair in `wait_times`.
+      if may_have_ready_at then
         local ready_at = require("lib.format.ready_at")
-        since = ready_at.read(text) or since
+        ready_since = ready_at.read(envelope_text) or ready_since
       end
-      local seconds = since ~= previous and tonumber(since)
-      if seconds and seconds >= 1 then -- an envelope's times are whole seconds
-        local ms = clock.ms - clock.ms % 1000 - 1000 * seconds
-        last, previous = last + 2, since
-        waits[last - 1], waits[last] = ms > 0 and ms or 0, 1
-      elseif previous and since == previous then
-        waits[last] = waits[last] + 1
+      local seconds = ready_since ~= previous_ready_since and tonumber(ready_since)
+      if seconds and seconds >= 1 then
+        -- An envelope's times are whole seconds, so the current time is rounded down to match.
+        local waited_ms = clock.ms - clock.ms % 1000 - 1000 * seconds
+        previous_ready_since = ready_since
+        wait_times[wait_times_length + 1] = waited_ms > 0 and waited_ms or 0
+        wait_times[wait_times_length + 2] = 1
+        wait_times_length = wait_times_length + 2
+      elseif previous_ready_since and ready_since == previous_ready_since then
+        wait_times[wait_times_length] = wait_times[wait_times_length] + 1
       end
-      if is_suspect then
-        return "alone", chosen, unreadable, waits
-      elseif n + 3 == 3 * count then
-        return "enough", chosen, unreadable, waits
+
+      if needs_isolation then
+        return "alone", ids, reply_rows, unreadable, wait_times
+      elseif #ids == max_count then
+        return "enough", ids, reply_rows, unreadable, wait_times
       end
-    elseif envelope.is_igbinary(text) then
-      return "igbinary", chosen, unreadable, waits
+    elseif envelope.is_igbinary(envelope_text) then
+      return "igbinary", ids, reply_rows, unreadable, wait_times
     else
-      unreadable[#unreadable + 1] = text
+      unreadable[#unreadable + 1] = envelope_text
     end
-    bytes = bytes + #text
+    bytes = bytes + #envelope_text
     if bytes >= bounds.BYTES then
       break
     end
   end
-  return "bound", chosen, unreadable, waits
+  return "bound", ids, reply_rows, unreadable, wait_times
 end
 
--- What a waiting caller needs: milliseconds until the next delayed message is due (-1 for none),
--- and how many messages can still come up without an operator's help, or are in the outbox.
-function claim_candidates.outlook()
-  local due = redis.call("ZRANGE", keys.delayed, 0, 0, "WITHSCORES")[2]
-  local outstanding = redis.call("LLEN", keys.pending) + redis.call("ZCARD", keys.delayed)
-    + redis.call("ZCOUNT", keys.leases, "-inf", "(+inf")
-  if queue.orders and outstanding == 0 then -- a sweep frees these keys
+-- Returns what a caller needs in order to wait for messages:
+--   1  the ms until the next delayed message is due, or -1 if there is none
+--   2  how many messages are outstanding: those that can still become claimable without an
+--      operator's help, plus 1 if the outbox is not empty
+function claim_candidates.next_due_and_outstanding()
+  local due = redis.call("ZRANGE", redis_keys.delayed, 0, 0, "WITHSCORES")[2]
+  local outstanding = redis.call("LLEN", redis_keys.pending)
+    + redis.call("ZCARD", redis_keys.delayed)
+    + redis.call("ZCOUNT", redis_keys.leases, "-inf", "(+inf")
+  -- Successors are outstanding if their ordering key is locked or stranded, because a sweep frees
+  -- such keys.
+  if queue.uses_ordering and outstanding == 0 then
     local order_entries = require("lib.ordering.order_entries")
-    outstanding = redis.call("HLEN", keys.followers) > 0
-      and select(2, order_entries.counts()) + order_entries.stranded() or 0
+    if redis.call("HLEN", redis_keys.followers) > 0 then
+      local _, locked_keys = order_entries.count_ordering_keys()
+      outstanding = locked_keys + order_entries.count_stranded()
+    end
   end
-  if keys.outbox and redis.call("TYPE", keys.outbox).ok == "hash" then
+  if redis_keys.outbox and redis.call("TYPE", redis_keys.outbox).ok == "hash" then
     outstanding = outstanding + 1
   end
   return due and math.max(0, math.min(due - clock.ms, 1e12)) or -1, outstanding

@@ -1,53 +1,68 @@
--- What an ack has to do beyond dropping its claim: keep the outcome of a tracked message, and let a
--- job that has finished win over a cancel that came too late to stop it.
+-- The rarer work of an ack. It stores the outcome of a tracked message. And it lets the ack of a
+-- finished job override a cancel that came too late to stop the job.
 local claims = require("lib.states.claims")
 local index = require("lib.index.index")
-local write_journal = require("lib.history.write_journal")
 local outcomes = require("lib.history.outcomes")
 local queue = require("lib.queue")
+local write_journal = require("lib.history.write_journal")
 
-local keys = queue.keys
+local redis_keys = queue.redis_keys
 
--- Returns whether the ack wins, and whether the id's outcome is still that of the cancelled claim.
+-- Handles the ack of a cancelled claim. The ack overrides the cancel, unless a `wait` has already
+-- reported the cancel to a client (see inspect/outcome.lua).
+--
+-- Returns whether the ack overrides the cancel. If so, also returns the id's outcome, provided that
+-- the outcome is still that of the cancelled claim.
 local function override_cancel(claim, receipt)
-  local record = queue.tracks and outcomes.read(claim.id)
-  record = record and record.state == "cancelled" and record.receipt == receipt and record
-  local ending = (redis.call("HGET", keys.ids, claim.id) or ""):match("\n=(.*)")
-  if record and record.is_told or ending == "cancelled " .. receipt .. " told" then
-    write_journal("acked", { claim }, "it finished in spite of the cancel, of which a wait had told")
+  local outcome = queue.uses_tracking and outcomes.read(claim.id)
+  if not (outcome and outcome.state == "cancelled" and outcome.receipt == receipt) then
+    outcome = false
+  end
+  local final_state = (redis.call("HGET", redis_keys.ids, claim.id) or ""):match("\n=(.*)")
+  if outcome and outcome.is_told or final_state == "cancelled " .. receipt .. " told" then
+    write_journal("acked", { claim },
+      "the job finished, but a wait had already reported the cancel")
     return false
   end
   write_journal("acked", { claim }, "it finished before the cancel reached it")
-  redis.call("HDEL", keys.cancels, receipt)
-  if ending == "cancelled " .. receipt then
-    index.move({ claim.id }, nil, nil, "ended", "done")
+  redis.call("HDEL", redis_keys.cancels, receipt)
+  if final_state == "cancelled " .. receipt then
+    index.move_ids({ claim.id }, nil, nil, "ended", "done")
   end
-  return true, record
+  return true, outcome
 end
 
--- Updates `statuses` in place, and returns the receipts whose ack overrode a cancel. `result_kind`
--- is "whole", "tail" for the end of a result that is too large, or "missing" if `result` says why
--- there is none.
+-- `receipts`, `statuses` and `headers` are parallel lists, as `settle.claims` gives them.
+-- `result_kind` says what `result` is:
+--   "whole"    the job's result
+--   "tail"     the end of a result that is too large
+--   "missing"  the reason why there is no result
+--   "none"     nil
+-- Updates `statuses` in place. Returns the receipts whose ack overrode a cancel.
 return function(receipts, statuses, headers, result, result_kind)
-  local done, won = {}, {}
+  local tracked_claims, overriding = {}, {}
   for i, status in ipairs(statuses) do
-    local claim = status == "acked" and queue.tracks and claims.parse(headers[i])
-      or status == "cancelled" and claims.parse(redis.call("HGET", keys.cancels, receipts[i]))
+    local claim = status == "acked" and queue.uses_tracking and claims.parse(headers[i])
+      or status == "cancelled" and claims.parse(redis.call("HGET", redis_keys.cancels, receipts[i]))
     if claim and status == "cancelled" then
-      local has_won, record = override_cancel(claim, receipts[i])
-      if has_won then
-        statuses[i], won[#won + 1] = "acked", receipts[i]
+      local overrides, outcome = override_cancel(claim, receipts[i])
+      if overrides then
+        statuses[i] = "acked"
+        overriding[#overriding + 1] = receipts[i]
       end
-      claim = record and claim
+      -- Without such an outcome, there is nothing to store for this claim.
+      claim = outcome and claim
     end
-    if claim and not claim.replacement then -- a replaced message ends with its next run
+    -- A replaced message is not done until its next run ends.
+    if claim and not claim.replacement then
       claim[result_kind == "missing" and "result_error" or "result"] = result
-      claim.is_truncated, done[#done + 1] = result_kind == "tail" or nil, claim
+      claim.is_truncated, tracked_claims[#tracked_claims + 1] = result_kind == "tail" or nil, claim
     end
   end
-  if #done > 0 then
-    -- The id outlasts the outcome. A later wait must not take the missing result for an empty one.
-    index.move(outcomes.follow("acked", done), nil, nil, "ended", "done tracked")
+  if #tracked_claims > 0 then
+    -- The id's record outlives the outcome. "tracked" tells a later `wait` that the result has
+    -- expired, so that the `wait` does not report an empty result.
+    index.move_ids(outcomes.apply_event("acked", tracked_claims), nil, nil, "ended", "done tracked")
   end
-  return won
+  return overriding
 end

@@ -1,17 +1,19 @@
--- The settlements of messages that are not done. Each returns statuses and bytes, as settle.each.
-local clock = require("lib.util.clock")
-local delayed = require("lib.states.delayed")
-local record_event = require("lib.history.record_event")
+-- The two settlements for a message that is not done: reject and release.
 local attempt_fields = require("lib.format.attempt_fields")
+local clock = require("lib.util.clock")
 local dead_letters = require("lib.states.dead_letters")
+local delayed = require("lib.states.delayed")
 local pending = require("lib.states.pending")
 local queue = require("lib.queue")
 local ready_at = require("lib.format.ready_at")
+local record_event = require("lib.history.record_event")
 local settle = require("lib.consume.settle")
 
 local reject_release = {}
 
--- Doubles with each attempt. Drawn from the upper half of that span, within the queue's range.
+-- Returns the delay in ms before the next attempt. The upper limit doubles with each attempt. The
+-- delay is drawn at random from the upper half below that limit, and stays within the queue's
+-- backoff range.
 local function backoff(settings, attempt)
   local longest = math.min(settings.backoff_max,
     math.max(1, settings.backoff_min) * 2 ^ math.min(attempt, 60))
@@ -19,57 +21,62 @@ local function backoff(settings, attempt)
   return math.floor(shortest + math.random() * (longest - shortest))
 end
 
--- Fails messages, or with `retry` delays them by the backoff while attempts last.
-function reject_release.reject(receipts, settings, retry, reason)
+-- Fails the claimed messages. With `may_retry`, a message that has attempts left is delayed by the
+-- backoff instead. A message that was replaced during its claim always runs again. Returns the
+-- statuses and the bytes moved, as `settle.claims` does.
+function reject_release.reject(receipts, settings, may_retry, reason)
   local retrying, failed = {}, {}
-  local statuses, bytes = settle.each(retry and "retry" or "reject", receipts, function(claim)
+  local statuses, bytes = settle.claims(may_retry and "retry" or "reject", receipts, function(claim)
     if claim.replacement then
       local replaced_claims = require("lib.produce.replaced_claims")
       replaced_claims.requeue(claim)
       retrying[#retrying + 1] = claim
       return "retrying"
-    elseif retry and claim.attempt < settings.max_attempts then
-      local is_last_next = claim.attempt + 1 == settings.max_attempts
-      claim.envelope = attempt_fields.with_attempts(claim.envelope, claim.attempt, is_last_next)
+    elseif may_retry and claim.attempt < settings.max_attempts then
+      local is_next_attempt_last = claim.attempt + 1 == settings.max_attempts
+      claim.envelope = attempt_fields.with_attempts(claim.envelope, claim.attempt,
+        is_next_attempt_last)
       delayed.add(claim, clock.ms + backoff(settings, claim.attempt))
       retrying[#retrying + 1] = claim
       return "retrying"
     end
-    local started
-    if queue.orders then
+    local successor_bytes
+    if queue.uses_ordering then
       local ordering = require("lib.ordering.ordering")
-      started = ordering.park("failed", claim)
+      successor_bytes = ordering.prepare_dead_letter("failed", claim)
     end
     claim.reason = reason
     dead_letters.add("failed", claim)
     failed[#failed + 1] = claim
-    return "failed", started
+    return "failed", successor_bytes
   end)
-  queue.count("rescheduled", #retrying)
-  queue.count("failed", #failed)
+  queue.add_to_counter("rescheduled", #retrying)
+  queue.add_to_counter("failed", #failed)
   record_event("retrying", retrying, reason)
   record_event("failed", failed, reason)
   return statuses, bytes
 end
 
--- Gives messages back, with no attempt spent.
-function reject_release.release(receipts, delay, front)
+-- Gives the claimed messages back without spending an attempt. Returns the statuses and the bytes
+-- moved, as `settle.claims` does.
+function reject_release.release(receipts, delay_ms, to_front)
   local released = {}
-  local statuses, bytes = settle.each("release", receipts, function(claim)
+  local statuses, bytes = settle.claims("release", receipts, function(claim)
     if claim.replacement then
       local replaced_claims = require("lib.produce.replaced_claims")
       replaced_claims.requeue(claim)
-    elseif delay > 0 then
-      delayed.add(claim, clock.ms + delay, front)
+    elseif delay_ms > 0 then
+      delayed.add(claim, clock.ms + delay_ms, to_front)
     else
       claim.envelope = ready_at.after_claim(claim.envelope, claim.handle)
-      pending.push({ claim }, front)
+      pending.push({ claim }, to_front)
     end
     released[#released + 1] = claim
     return "released"
   end)
-  queue.count("released", #released)
-  record_event("released", released, delay > 0 and string.format("put off for %gs", delay / 1000) or "")
+  queue.add_to_counter("released", #released)
+  local reason = delay_ms > 0 and string.format("put off for %gs", delay_ms / 1000) or ""
+  record_event("released", released, reason)
   return statuses, bytes
 end
 

@@ -1,14 +1,19 @@
--- The ordering key of an envelope, or nil. It counts only where qctl writes it: fourth.
-local BEFORE = '^{"pid":"[^"]*","queue":"[^"]*","timestamp":%d+,"order_key":'
-local PLAIN, ESCAPED = BEFORE .. '"([^"\\%z\1-\31]+)",', BEFORE .. '()"[^"]+"(),'
+-- Reads the ordering key of an envelope. The member "order_key" counts only where qctl writes it:
+-- in fourth position, right after the timestamp.
+local BEFORE_KEY = '^{"pid":"[^"]*","queue":"[^"]*","timestamp":%d+,"order_key":'
+local PLAIN_KEY = BEFORE_KEY .. '"([^"\\%z\1-\31]+)",'
+local ESCAPED_KEY = BEFORE_KEY .. '()"[^"]+"(),'
 
+-- Returns the ordering key, or nil if there is none or it contains a control character.
 return function(text)
-  local key = text:match(PLAIN)
-  local head = not key and text:sub(1, 4096)
-  if head and head:find('"order_key":', 1, true) then
-    local first, after = head:gsub("\\.", "__"):match(ESCAPED)
-    local ok, decoded = pcall(cjson.decode, first and head:sub(first, after - 1))
-    key = ok and not decoded:find("[%z\1-\31]") and decoded
+  local ordering_key = text:match(PLAIN_KEY)
+  local beginning = not ordering_key and text:sub(1, 4096)
+  if beginning and beginning:find('"order_key":', 1, true) then
+    -- The envelope has JSON escapes. Masking them keeps every position, and lets the pattern find
+    -- the closing quotes.
+    local first, after = beginning:gsub("\\.", "__"):match(ESCAPED_KEY)
+    local ok, decoded = pcall(cjson.decode, first and beginning:sub(first, after - 1))
+    ordering_key = ok and not decoded:find("[%z\1-\31]") and decoded
   end
-  return key or nil
+  return ordering_key or nil
 end

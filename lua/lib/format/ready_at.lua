@@ -1,29 +1,34 @@
--- The member ready_at of an envelope: the second from which a message that had to wait could run.
+-- Reads and writes the member "ready_at" of an envelope: the second at which the message became
+-- runnable after a delay, a retry or a long claim. A message's age counts from then.
+local attempt_fields = require("lib.format.attempt_fields")
 local clock = require("lib.util.clock")
 local envelope = require("lib.format.envelope")
-local attempt_fields = require("lib.format.attempt_fields")
 
 local ready_at = {}
 
--- It goes ahead of the attempts.
-function ready_at.note(text, seconds)
-  local body_end = envelope.read(text) and attempt_fields.split(text)
+-- Returns the envelope with "ready_at" set, just before any attempt members. An unreadable envelope
+-- is returned unchanged.
+function ready_at.set(text, seconds)
+  local body_end = envelope.read(text) and attempt_fields.find_tail(text)
   if not body_end then
     return text
   end
-  local last = text:sub(math.max(1, body_end - 63), body_end)
-  local rejected = last:match(',"rejected_attempt":%d+$') or ""
-  local old_note = last:sub(1, #last - #rejected):match(',"ready_at":%d+$') or ""
-  return text:sub(1, body_end - #rejected - #old_note)
+  local tail = text:sub(math.max(1, body_end - 63), body_end)
+  local rejected = tail:match(',"rejected_attempt":%d+$') or ""
+  local old_ready_at = tail:sub(1, #tail - #rejected):match(',"ready_at":%d+$') or ""
+  return text:sub(1, body_end - #rejected - #old_ready_at)
     .. string.format(',"ready_at":%.0f', seconds) .. text:sub(body_end - #rejected + 1)
 end
 
--- For a message that returns from a claim. The time of a long job must not count as waiting.
+-- Returns the envelope for a message that goes back to pending from a claim. After a claim of a
+-- minute or more, "ready_at" is set to now, so that the job's run time does not count as waiting.
 function ready_at.after_claim(text, receipt)
-  local is_long = clock.ms - (tonumber(receipt:sub(1, 13)) or clock.ms) >= 60000
-  return is_long and ready_at.note(text, clock.seconds) or text
+  local claimed_at_ms = tonumber(receipt:sub(1, 13)) or clock.ms -- a receipt begins with that time
+  local is_long = clock.ms - claimed_at_ms >= 60000
+  return is_long and ready_at.set(text, clock.seconds_text) or text
 end
 
+-- Returns "ready_at" in seconds, or nil.
 function ready_at.read(text)
   return tonumber(text:sub(-128):match('^.*,"ready_at":(%d+)[%w_":,%s]*}%s*$'))
 end

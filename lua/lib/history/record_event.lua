@@ -1,16 +1,18 @@
--- Where every script says what has happened to messages, apart from plain success.
-local write_journal = require("lib.history.write_journal")
+-- Records what has happened to messages, in the journal and in the outcomes of tracked messages.
+-- Scripts call this for every event except a plain ack.
 local queue = require("lib.queue")
+local write_journal = require("lib.history.write_journal")
 
--- A message has its id, attempt and owner, and `is_parked` if it was failed or quarantined before.
--- `operator` is who gave the command, for what no holder of a claim did.
+-- Each message has an `id`, an `attempt` and an `owner`, and `is_parked` if it was a dead letter
+-- before the event. `operator` is the person who gave the command, or nil if the owner of a claim
+-- caused the event.
 return function(event, messages, reason, operator)
   if #messages == 0 then
     return
   end
   write_journal(event, messages, reason, operator)
-  if queue.tracks then
+  if queue.uses_tracking then
     local outcomes = require("lib.history.outcomes")
-    outcomes.follow(event, messages, reason)
+    outcomes.apply_event(event, messages, reason)
   end
 end

@@ -1,27 +1,33 @@
--- Tracked messages that a client other than qctl has taken, so that nothing ends their outcome.
+-- Ends the outcomes of tracked messages that another client, such as a PHP worker, has taken. qctl
+-- never sees such a message end, so its outcome would stay open for ever.
 local outcomes = require("lib.history.outcomes")
 local queue = require("lib.queue")
 
-local keys = queue.keys
+local redis_keys = queue.redis_keys
 local taken_externally = {}
 
--- Whether that goes for every record that is open, because the queue is empty.
-function taken_externally.all()
-  for _, key in ipairs({ keys.pending, keys.claims, keys.waiting, keys.followers }) do
-    if redis.call("TYPE", key).ok ~= "none" then
+-- Whether no message is pending, claimed, delayed or waiting as a successor. Every outcome that is
+-- still open then belongs to a message that another client has taken.
+function taken_externally.is_queue_empty()
+  local message_keys = {
+    redis_keys.pending, redis_keys.claims, redis_keys.waiting, redis_keys.followers,
+  }
+  for _, redis_key in ipairs(message_keys) do
+    if redis.call("TYPE", redis_key).ok ~= "none" then
       return false
     end
   end
   return true
 end
 
--- A sweep's share. Returns whether another is likely to find more.
-function taken_externally.close(count)
-  local ids = taken_externally.all()
-    and redis.call("ZRANGEBYSCORE", keys.ended, "+inf", "+inf", "LIMIT", 0, count) or {}
+-- If the queue is empty, marks up to `count` open outcomes as "gone". Returns whether another call
+-- is likely to find more.
+function taken_externally.close_outcomes(count)
+  local ids = taken_externally.is_queue_empty()
+    and redis.call("ZRANGEBYSCORE", redis_keys.ended, "+inf", "+inf", "LIMIT", 0, count) or {}
   for _, id in ipairs(ids) do
     if not outcomes.close(id, "open", "gone") then
-      redis.call("ZREM", keys.ended, id)
+      redis.call("ZREM", redis_keys.ended, id)
     end
   end
   return #ids == count

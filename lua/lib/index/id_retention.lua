@@ -1,87 +1,112 @@
--- How long an id is kept: as long as its message lives, and then until the retention is over. The
--- retention in force now decides, so setting one also frees the records that came before it.
+-- Decides how long an id's record is kept: for as long as its message lives, and until the queue's
+-- id retention has passed since the publish. The current setting applies to all records, so setting
+-- a retention also frees older records.
+--
+-- A `record_text` is a record as it is stored. lib/index/index_record.lua describes that text.
 local bounds = require("lib.util.bounds")
 local clock = require("lib.util.clock")
 local index = require("lib.index.index")
 local queue = require("lib.queue")
 
-local keys = queue.keys
+local redis_keys = queue.redis_keys
 local id_retention = {}
 
--- The head of a record, or nil if it has none. lib/index/index_record.lua describes records.
-function id_retention.head(stored)
-  return stored and stored:match("^[^\n]+") or nil
+-- Returns the record's first line, or nil if there is no record or that line is empty.
+function id_retention.first_line(record_text)
+  return record_text and record_text:match("^[^\n]+") or nil
 end
 
-function id_retention.published_ms(stored)
-  return tonumber((stored or ""):match("^%S+ (%d+)"))
+-- Returns the time of the publish, or nil if the record has none.
+function id_retention.published_ms(record_text)
+  return tonumber((record_text or ""):match("^%S+ (%d+)"))
 end
 
--- A corrupt record never expires: it conflicts, rather than let its id be enqueued twice.
-function id_retention.is_expired(stored, retention)
-  local published = retention > 0 and id_retention.published_ms(stored)
-  return published and published + retention <= clock.ms or false
+-- Whether the retention has passed. A retention of 0 means for ever. A corrupt record never
+-- expires, because a conflict is better than enqueueing an id twice.
+function id_retention.is_expired(record_text, retention_ms)
+  local published = retention_ms > 0 and id_retention.published_ms(record_text)
+  return published and published + retention_ms <= clock.ms or false
 end
 
--- Whether a record names the place of a message.
-function id_retention.has_place(stored)
-  return stored:find("\n[^=]") ~= nil
+-- Whether the record names the location of at least one message.
+function id_retention.has_location(record_text)
+  return record_text:find("\n[^=]") ~= nil
 end
 
--- Returns a function that tells if another client has taken the message with an id and a number: so
--- many messages were pushed after it that they fill the list. That much needs only a producer's
--- rights. A caller who may read the list also checks its front, in case `gaps` was lost.
-local function judge_by_length(length)
+-- Returns a function `(id, number)` that says whether another client has taken that pending
+-- message.
+--
+-- The message must be gone if the messages that were pushed after it are enough to fill the whole
+-- list. That test needs only a producer's rights. If the user may read the list, the function also
+-- checks the front of the list, in case the Redis key `gaps` was lost.
+local function make_taken_check(pending_length)
   local pending_front = require("lib.index.pending_front")
   local is_allowed = require("lib.util.is_allowed")
   local pending_numbers = require("lib.index.pending_numbers")
-  local back, front = pending_numbers.counter(index.BACK), pending_numbers.counter(index.FRONT)
-  local was_empty = length == index.drawn_back + index.drawn_front
-  local may_count = not pending_numbers.is_renumbering() and pending_numbers.may_count()
-  local may_read = is_allowed("LLEN", keys.pending) and is_allowed("LINDEX", keys.pending, "0")
-  pending_front.forget()
+  local back_count = pending_numbers.read_counter(index.BACK_FIELD)
+  local front_count = pending_numbers.read_counter(index.FRONT_FIELD)
+  -- If the list has only what this script has pushed, every earlier message is gone.
+  local was_empty = pending_length == index.pushed_back + index.pushed_front
+  local can_count = not pending_numbers.is_renumbering() and pending_numbers.may_read_gaps()
+  local may_read = is_allowed("LLEN", redis_keys.pending)
+    and is_allowed("LINDEX", redis_keys.pending, "0")
+  pending_front.clear_cache()
   return function(id, number)
     if pending_numbers.is_front(number) then
-      return was_empty and index.FIRST_FRONT - number <= front - index.drawn_front
+      return was_empty and index.FIRST_FRONT - number <= front_count - index.pushed_front
     elseif was_empty then
-      return number <= back - index.drawn_back
+      return number <= back_count - index.pushed_back
     end
-    return may_count and pending_numbers.between(number, back) >= length
-      and (not may_read or pending_front.is_past(id, number) or not pending_front.read().first_number)
+    return can_count and pending_numbers.count_between(number, back_count) >= pending_length
+      and (not may_read or pending_front.was_consumed(id, number)
+        or not pending_front.read().first_number)
   end
 end
 
--- Deletes expired records, and ends those whose message another client has taken from pending.
--- `length` is that list's, or nil. Returns whether another call is likely to find more.
-function id_retention.prune(retention, count, length)
-  local listed = length and (index.listed or tonumber(redis.call("HGET", keys.ids, index.LISTED)))
-  local is_taken = listed and listed > length and judge_by_length(length)
-  if retention == 0 and not is_taken then
+-- Scans about `count` records. Deletes the expired ones, and marks as "gone" the pending messages
+-- that another client has taken. `pending_length` is the length of the pending list, or nil to skip
+-- the second task. Returns whether another call is likely to find more.
+function id_retention.prune(retention_ms, count, pending_length)
+  local indexed_count = pending_length
+    and (index.pending_count or tonumber(redis.call("HGET", redis_keys.ids, index.PENDING_FIELD)))
+  -- Another client has taken messages only if the index counts more of them than the list has.
+  local is_taken = indexed_count and indexed_count > pending_length
+    and make_taken_check(pending_length)
+  if retention_ms == 0 and not is_taken then
     return false
   end
   local incremental_scan = require("lib.util.incremental_scan")
-  local expired, taken, seen, is_complete = {}, {}, {}, index.is_complete()
-  local has_wrapped = incremental_scan("ids", count, count, function(id, stored)
-    if not id_retention.has_place(stored) then
-      -- Until the migration ends, a record of format 1 or 2 may be that of a live message.
-      local has_ended = is_complete or stored:find("\n", 1, true)
-      expired[#expired + 1] = has_ended and id:byte() ~= 0 and id_retention.is_expired(stored, retention)
-        and id or nil
+  local expired = {}
+  local taken = {}
+  local seen = {}
+  local is_complete = index.is_complete()
+  local has_finished_pass = incremental_scan("ids", count, count, function(id, record_text)
+    if not id_retention.has_location(record_text) then
+      -- Until the migration ends, a record of format 1 or 2 may belong to a live message.
+      local has_ended = is_complete or record_text:find("\n", 1, true)
+      -- The fields that begin with a zero byte are the index's counters, not records.
+      if has_ended and id:byte() ~= 0 and id_retention.is_expired(record_text, retention_ms) then
+        expired[#expired + 1] = id
+      end
     elseif is_taken and not seen[id] and #taken < bounds.COUNT then
       local index_record = require("lib.index.index_record")
-      local number = index_record.first_number(index_record.parse(stored))
-      taken[#taken + 1], seen[id] = number and is_taken(id, number) and id or nil, true
+      local number = index_record.lowest_number(index_record.parse(record_text))
+      if number and is_taken(id, number) then
+        taken[#taken + 1] = id
+      end
+      seen[id] = true
     end
   end)
-  bounds.call("HDEL", keys.ids, expired)
-  index.move(taken, "pending", nil, "ended", "gone")
-  return #expired + #taken > 0 or has_wrapped
+  bounds.call_chunked("HDEL", redis_keys.ids, expired)
+  index.move_ids(taken, "pending", nil, "ended", "gone")
+  return #expired + #taken > 0 or has_finished_pass
 end
 
--- Ends the places of a record whose messages are not there any more.
-function id_retention.clear_places(id, record)
-  for _, place in ipairs(record.places) do
-    index.move({ id }, place.part, { place.handle }, "ended", "gone")
+-- Marks every location of a parsed record as "gone". Call this when the messages are no longer at
+-- those locations.
+function id_retention.mark_gone(id, record)
+  for _, location in ipairs(record.locations) do
+    index.move_ids({ id }, location.part, { location.handle }, "ended", "gone")
   end
 end
 

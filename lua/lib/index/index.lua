@@ -1,127 +1,175 @@
--- The index by id. Every script that moves a message tells this module, and no other module writes
--- a message's place. lib/index/index_record.lua describes a record, and lib/index/lookup.lua reads the index.
+-- Writes the index, which says for each id where its messages are. Every script that moves a
+-- message calls this module, and no other module writes a message's location.
+-- lib/index/index_record.lua describes a record, and lib/index/lookup.lua reads the index.
 --
--- The records are in the hash `ids`. So are the index's own five fields, which are then lost
--- together with the records. `queue.INDEXED` is the fifth.
+-- The records are in the hash `ids`. The index's four counters and `queue.MIGRATION_FIELD` are in
+-- the same hash, so that they cannot outlive a loss of the records.
 local bounds = require("lib.util.bounds")
 local queue = require("lib.queue")
 
-local hash = queue.keys.ids
+local ids_key = queue.redis_keys.ids
 local index = {
-  BACK = "\0qctl:back", -- how many numbers the pushes to the back of pending have drawn
-  FRONT = "\0qctl:front", -- the same for pushes to the front
-  LISTED = "\0qctl:listed", -- how many places in pending the records name
-  UNNAMED = "\0qctl:unnamed", -- how many records have no fingerprint
-  FIRST_FRONT = -1e12, -- the numbers of pushes to the front count down from here
-  drawn_back = 0, drawn_front = 0, -- by this script
+  BACK_FIELD = "\0qctl:back", -- how many numbers were allocated for pushes to the back of pending
+  FRONT_FIELD = "\0qctl:front", -- the same for pushes to the front
+  PENDING_FIELD = "\0qctl:listed", -- how many locations in pending the records name
+  UNNAMED_FIELD = "\0qctl:unnamed", -- how many records have no fingerprint
+  FIRST_FRONT = -1e12, -- the numbers for pushes to the front count down from here
+  pushed_back = 0, -- how many messages this script has pushed to the back
+  pushed_front = 0, -- and to the front
 }
 
-local MARKS = {
+-- How a record's line begins, for each part.
+local LINE_STARTS = {
   pending = "\np", followers = "\nb", delayed = "\nd", claimed = "\nc", failed = "\nf",
   quarantine = "\nq", ended = "\n=",
 }
 
-function index.count(field, change)
-  return change ~= 0 and tonumber(redis.pcall("HINCRBY", hash, field, change)) or nil
+-- Changes one of the index's counters. Returns the new value, or nil if `change` is 0 or the
+-- counter is corrupt.
+function index.add_to_counter(field, change)
+  return change ~= 0 and tonumber(redis.pcall("HINCRBY", ids_key, field, change)) or nil
 end
 
--- Numbers for messages that are about to be pushed. They keep the list sorted from front to back.
-function index.draw_numbers(count, front)
-  queue.stamp()
-  local before = (index.count(front and index.FRONT or index.BACK, count) or count) - count
-  local numbers, counter = {}, front and "drawn_front" or "drawn_back"
+-- Returns a number for each of `count` messages that are about to be pushed to pending. The numbers
+-- keep the list in ascending order from front to back.
+function index.allocate_numbers(count, to_front)
+  queue.write_version()
+  local field = to_front and index.FRONT_FIELD or index.BACK_FIELD
+  local before = (index.add_to_counter(field, count) or count) - count
+  local numbers = {}
+  local counter = to_front and "pushed_front" or "pushed_back"
   for i = 1, count do
-    numbers[i] = front and index.FIRST_FRONT - before - i or before + i
+    numbers[i] = to_front and index.FIRST_FRONT - before - i or before + i
   end
   index[counter] = index[counter] + count
   return numbers
 end
 
--- Moves up to 1,000 messages from one part to another. `from` is nil for messages that had no place
--- in this queue, and `old_handles` is nil for pending ones. For `to` = "ended", `new_handles` is
--- one ending for all. Returns the numbers that the messages had in pending, if `wants_numbers`.
-function index.move(ids, from, old_handles, to, new_handles, wants_numbers)
+-- Records that up to 1,000 messages have moved from the part `from` to the part `to`.
+--   from         nil for messages that had no location in this queue
+--   old_handles  parallel to `ids`; nil if `from` is "pending" or nil
+--   to           a part, or "ended"
+--   new_handles  parallel to `ids`; for "ended", one final state for all, such as "done"
+-- With `wants_numbers`, returns the numbers that the messages had in pending. Leaves the new value
+-- of the counter PENDING_FIELD in `index.pending_count`.
+function index.move_ids(ids, from, old_handles, to, new_handles, wants_numbers)
   if #ids == 0 then
     return {}
   end
-  queue.stamp()
-  local stored = redis.call("HMGET", hash, unpack(ids))
-  local find, from_mark, to_mark = string.find, MARKS[from], MARKS[to]
-  local ending = to == "ended" and new_handles
-  local changed, fields, deleted, numbers = {}, { nil, nil }, nil, wants_numbers and {}
-  local last, listed, unnamed = 0, 0, 0
+  queue.write_version()
+  local records = redis.call("HMGET", ids_key, unpack(ids))
+  local find = string.find
+  local from_start = LINE_STARTS[from]
+  local to_start = LINE_STARTS[to]
+  local final_state = to == "ended" and new_handles
+  local changed_records = {}
+  local fields = { nil, nil }
+  local deleted = nil
+  local numbers = wants_numbers and {}
+  local field_count, pending_change, unnamed_change = 0, 0, 0
   for i = 1, #ids do
-    local id, old = ids[i], changed[ids[i]]
-    old = old == nil and stored[i] or old
-    -- The usual record has a single place, which is the place that the message leaves.
-    local at, new, had_number = old and from and find(old, "\n", 1, true), nil, from == "pending"
-    if at and not numbers and find(old, from_mark, at, true) == at
-      and not find(old, "\n", at + 1, true)
-      and (had_number or find(old, old_handles[i], at + 2, true)) then
-      new = not (ending and at == 1) and old:sub(1, at - 1) .. to_mark .. (ending or new_handles[i])
+    local id = ids[i]
+    local old_record = changed_records[id] -- an id can occur twice, and `false` means deleted
+    if old_record == nil then
+      old_record = records[i]
+    end
+    local line_end = old_record and from and find(old_record, "\n", 1, true)
+    local new_record = nil -- `false` or nil deletes the record
+    local had_number = from == "pending"
+    -- The fast path avoids parsing. The usual record has one location: the one being left.
+    if line_end and not numbers and find(old_record, from_start, line_end, true) == line_end
+      and not find(old_record, "\n", line_end + 1, true)
+      and (had_number or find(old_record, old_handles[i], line_end + 2, true)) then
+      -- A record with an empty first line is deleted when its message ends.
+      new_record = not (final_state and line_end == 1)
+        and old_record:sub(1, line_end - 1) .. to_start .. (final_state or new_handles[i])
     elseif id ~= "" then
-      local record = require("lib.index.index_record")
-      new, had_number = record.move(old, from_mark, old_handles and old_handles[i], to_mark,
-        ending or new_handles[i])
+      local index_record = require("lib.index.index_record")
+      new_record, had_number = index_record.move(old_record,
+        from_start, old_handles and old_handles[i], to_start, final_state or new_handles[i])
       if numbers and had_number then
         numbers[#numbers + 1] = had_number
       end
-      unnamed = unnamed + (new and not old and 1 or 0)
+      if new_record and not old_record then
+        unnamed_change = unnamed_change + 1
+      end
     else
       had_number = false
     end
-    if new then
-      fields[last + 1], fields[last + 2], last = id, new, last + 2
-    elseif old and id ~= "" then
-      deleted, unnamed = deleted or {}, unnamed - 1
+    if new_record then
+      fields[field_count + 1], fields[field_count + 2] = id, new_record
+      field_count = field_count + 2
+    elseif old_record and id ~= "" then
+      deleted = deleted or {}
+      unnamed_change = unnamed_change - 1
       deleted[#deleted + 1] = id
     end
-    changed[id] = new or false
-    listed = listed + (new and to == "pending" and 1 or 0) - (had_number and 1 or 0)
+    changed_records[id] = new_record or false
+    if new_record and to == "pending" then
+      pending_change = pending_change + 1
+    end
+    if had_number then
+      pending_change = pending_change - 1
+    end
   end
-  bounds.call("HSET", hash, fields)
+  bounds.call_chunked("HSET", ids_key, fields)
   if deleted then
-    bounds.call("HDEL", hash, deleted)
+    bounds.call_chunked("HDEL", ids_key, deleted)
   end
-  index.listed = index.count(index.LISTED, listed) or index.listed
-  index.count(index.UNNAMED, unnamed)
-  if (ending or to == "failed" or to == "quarantine") and queue.has_waiters() then
+  index.pending_count = index.add_to_counter(index.PENDING_FIELD, pending_change)
+    or index.pending_count
+  index.add_to_counter(index.UNNAMED_FIELD, unnamed_change)
+  if (final_state or to == "failed" or to == "quarantine") and queue.has_waiters() then
     local waiters = require("lib.history.waiters")
-    waiters.wake(ids, ending or to)
+    waiters.wake(ids, final_state or to)
   end
   return numbers
 end
 
--- A ticket ends with the id, which its record need not repeat.
-local function handle_of(part, handle, id)
+-- Returns the handle as a record stores it. An order entry ends with the id, which the id's own
+-- record need not repeat.
+local function stored_handle(part, handle, id)
   return part == "followers" and handle:sub(1, -#id - 1) or handle
 end
 
--- As `move`, for messages that have an `id`, and the `part` and `handle` of any place that they
--- leave. All leave the same part. A message with a `head` gets a new record with that head.
-function index.put(messages, to, handles)
-  local from, ids, old_handles, new_handles = messages[1].part, {}, {}, {}
-  local created, to_mark, unnamed = {}, MARKS[to], 0
+-- Like `move_ids`, for message tables. Each message has an `id`, and the `part` and `handle` of the
+-- location that it leaves, if any. All must leave the same part. `handles` are the new handles, or
+-- for "ended" the final state. A message with a `first_line` gets a new record that begins with
+-- that line.
+function index.move_messages(messages, to, handles)
+  local from = messages[1].part
+  local ids = {}
+  local old_handles = {}
+  local new_handles = {}
+  local created = {}
+  local to_start = LINE_STARTS[to]
+  local unnamed_change = 0
   for i, message in ipairs(messages) do
-    local id, head = message.id or "", message.head
-    local handle = to ~= "ended" and handle_of(to, handles[i], id)
-    if head then
-      local last = #created
-      created[last + 1], created[last + 2] = id, head .. to_mark .. handle
-      unnamed = unnamed + (head == "" and 1 or 0)
+    local id = message.id or ""
+    local first_line = message.first_line
+    local handle = to ~= "ended" and stored_handle(to, handles[i], id)
+    if first_line then
+      local filled = #created
+      created[filled + 1], created[filled + 2] = id, first_line .. to_start .. handle
+      unnamed_change = unnamed_change + (first_line == "" and 1 or 0)
     else
       local n = #ids + 1
-      ids[n], old_handles[n], new_handles[n] = id, handle_of(from, message.handle, id), handle
+      ids[n] = id
+      old_handles[n] = stored_handle(from, message.handle, id)
+      new_handles[n] = handle
     end
   end
   if #created > 0 then
-    queue.stamp()
-    bounds.call("HSET", hash, created)
-    index.listed = index.count(index.LISTED, to == "pending" and #created / 2 or 0) or index.listed
-    index.count(index.UNNAMED, unnamed)
+    queue.write_version()
+    bounds.call_chunked("HSET", ids_key, created)
+    local pending_change = to == "pending" and #created / 2 or 0
+    index.pending_count = index.add_to_counter(index.PENDING_FIELD, pending_change)
+      or index.pending_count
+    index.add_to_counter(index.UNNAMED_FIELD, unnamed_change)
   end
+  -- A pending message with a handle was found by its depth, so it may leave the middle of the list.
   local leaves_gaps = from == "pending" and messages[1].handle ~= nil
-  local numbers = index.move(ids, from, from ~= "pending" and old_handles or nil, to,
+  local numbers = index.move_ids(ids, from, from ~= "pending" and old_handles or nil, to,
     to == "ended" and handles or new_handles, leaves_gaps)
   if leaves_gaps then
     local pending_numbers = require("lib.index.pending_numbers")
@@ -129,18 +177,19 @@ function index.put(messages, to, handles)
   end
 end
 
--- Replaces the head of a record that exists, and keeps its places.
-function index.set_head(id, stored, head)
-  local at = stored:find("\n", 1, true) or #stored + 1
-  redis.call("HSET", hash, id, head .. stored:sub(at))
-  index.count(index.UNNAMED, at == 1 and -1 or 0)
+-- Replaces the first line of an existing record, and keeps its other lines.
+function index.set_first_line(id, record_text, first_line)
+  local line_end = record_text:find("\n", 1, true) or #record_text + 1
+  redis.call("HSET", ids_key, id, first_line .. record_text:sub(line_end))
+  index.add_to_counter(index.UNNAMED_FIELD, line_end == 1 and -1 or 0)
 end
 
--- Whether every message outside the pending list has its record. lib/index/migration.lua sees to that.
+-- Whether every message outside the pending list has its record. If not, lib/index/migration.lua
+-- has work to do.
 function index.is_complete()
-  local is_new = not (queue.is_stamped or queue.has_lost_meta)
-  local is_old = queue.is_stamped and queue.is_stamped ~= queue.FORMAT
-  return is_new or not is_old and redis.call("HGET", hash, queue.INDEXED) == "all"
+  local is_new = not (queue.stored_version or queue.has_lost_meta)
+  local is_old = queue.stored_version and queue.stored_version ~= queue.FORMAT
+  return is_new or not is_old and redis.call("HGET", ids_key, queue.MIGRATION_FIELD) == "all"
 end
 
 return index

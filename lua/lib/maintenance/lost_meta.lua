@@ -1,26 +1,34 @@
--- A queue with no `meta` is new, or has lost that key. Its other keys tell which is the case.
+-- Tells a new queue from a queue that has lost its `meta` hash, by looking at the other Redis keys.
 local lost_meta = {}
 
-local function has(key, kind)
-  return redis.call("TYPE", key).ok == kind
+local function has_type(redis_key, key_type)
+  return redis.call("TYPE", redis_key).ok == key_type
 end
 
--- The features whose keys exist.
-function lost_meta.features(keys)
-  local found = { has(keys.outcomes, "hash") and "track" or nil }
-  if has(KEYS[17], "zset") or has(KEYS[18], "hash") then -- tickets and followers
+-- Returns the names of the features whose Redis keys exist.
+function lost_meta.features_in_use(redis_keys)
+  local found = { has_type(redis_keys.outcomes, "hash") and "track" or nil }
+  if has_type(KEYS[17], "zset") or has_type(KEYS[18], "hash") then -- `tickets`, `followers`
     found[#found + 1] = "order"
   end
   return found
 end
 
--- Whether a queue with no version has a key that no script writes without also writing the version.
--- The journal is an exception: a purge of Utopia's lists writes only the journal and its size.
-function lost_meta.is_evident(keys)
-  return has(keys.ids, "hash") or has(keys.claims, "hash") or has(keys.waiting, "hash")
-    or has(keys.settled, "zset") or has(keys.failed, "stream") or has(keys.quarantine, "stream")
-    or has(keys.journal, "stream") and not redis.call("HGET", keys.meta, "journal_bytes")
-    or #lost_meta.features(keys) > 0
+-- Call this for a queue without a version. Returns whether the queue has a Redis key that no script
+-- writes without also writing the version.
+--
+-- The journal is a special case: a purge of the PHP workers' lists writes only the journal and
+-- `journal_bytes`. So a journal counts only if `journal_bytes` is missing too.
+function lost_meta.was_lost(redis_keys)
+  return has_type(redis_keys.ids, "hash")
+    or has_type(redis_keys.claims, "hash")
+    or has_type(redis_keys.waiting, "hash")
+    or has_type(redis_keys.settled, "zset")
+    or has_type(redis_keys.failed, "stream")
+    or has_type(redis_keys.quarantine, "stream")
+    or (has_type(redis_keys.journal, "stream")
+      and not redis.call("HGET", redis_keys.meta, "journal_bytes"))
+    or #lost_meta.features_in_use(redis_keys) > 0
 end
 
 return lost_meta

@@ -1,74 +1,94 @@
--- What the removal of messages means for their keys.
+-- Updates the ordering keys of messages that a purge, a cancel or a move removes.
 --
--- A removal that has yet to come to a key's followers keeps the ticket of the head that it has
--- taken, so that no follower starts. The sorted set `removals` has each such ticket after the name
--- of its removal. The name is made from what the operator chose, so a repeat has the same name, and
--- frees what an interrupted run has left.
+-- Removing the head (the first message) of an ordering key normally starts its successor. But a
+-- removal can take several scripts, and may be about to remove that successor too. In that case the
+-- head's order entry stays as a key lock, so that the successor does not start.
+--
+-- The sorted set `removals` has "NAME\tORDER_ENTRY" for each such lock. The removal's name is a
+-- hash of what the operator selected. So a repeat of an interrupted command has the same name, and
+-- frees the locks that the first run left.
 local bounds = require("lib.util.bounds")
 local clock = require("lib.util.clock")
 local key_locks = require("lib.ordering.key_locks")
+local order_entries = require("lib.ordering.order_entries")
 local ordering = require("lib.ordering.ordering")
 local queue = require("lib.queue")
-local order_entries = require("lib.ordering.order_entries")
 
-local keys = queue.keys
+local redis_keys = queue.redis_keys
 local keyed_removal = {}
 
-local HOLD_MS = 300000 -- after which a sweep frees the keys of a removal that has died
+local LOCK_MS = 300000 -- after this time, a sweep frees the locks of an interrupted removal
+local UNLOCK_BATCH = 250
 
--- Sets each message's `ticket`. In a move, one that would overtake another of its key `stays`.
-function keyed_removal.prepare(messages, is_move)
-  local leaving = {}
+-- Sets each message's `ticket` to its order entry. In a move, a message must not overtake an
+-- earlier message of its ordering key that stays here. Such a message gets `must_stay`.
+function keyed_removal.find_entries(messages, is_move)
+  local is_leaving = {}
   for _, message in ipairs(messages) do
-    local ticket = ordering.ticket_of(message)
-    local ahead = is_move and ticket and order_entries.ahead(ticket)
-    message.ticket, message.stays = ticket, ahead and not leaving[ahead] or nil
-    if ticket and not message.stays then
-      leaving[ticket] = true
+    local order_entry = ordering.entry_of(message)
+    local predecessor = is_move and order_entry and order_entries.predecessor(order_entry)
+    message.ticket = order_entry
+    message.must_stay = predecessor and not is_leaving[predecessor] or nil
+    if order_entry and not message.must_stay then
+      is_leaving[order_entry] = true
     end
   end
 end
 
--- With `wants_more` the caller has yet to come to the followers, so none of them starts. Without,
--- it may still want another copy of an id.
-function keyed_removal.run(messages, wants_more, name)
-  local held, running, bytes = {}, {}, 0
+-- Call this after the messages were removed. Deletes each message's order entry, or keeps the entry
+-- as a key lock if:
+--   - the message's job may still be running
+--   - `will_remove_successors` is set
+--   - the successor has the same id, so that the caller may want to remove it too
+--   - the script has reached its byte bound
+function keyed_removal.remove_or_lock_entries(messages, will_remove_successors, removal_name)
+  local locks = {}
+  local running_claims = {}
+  local bytes = 0
   for _, message in ipairs(messages) do
-    local ticket = message.ticket
-    if ticket and key_locks.may_run(message) then
-      running[#running + 1] = message
-    elseif ticket then
-      local first, second = unpack(order_entries.first(order_entries.key(ticket), "2"))
-      if first == ticket and second
-        and (wants_more or order_entries.id(second) == message.id or bytes >= bounds.BYTES) then
-        redis.call("ZADD", keys.blocked, clock.digits(clock.ms + HOLD_MS), ticket)
-        held[#held + 1], held[#held + 2] = 0, name .. "\t" .. ticket
+    local order_entry = message.ticket
+    if order_entry and key_locks.job_may_be_running(message) then
+      running_claims[#running_claims + 1] = message
+    elseif order_entry then
+      local ordering_key = order_entries.ordering_key_of(order_entry)
+      local first, second = unpack(order_entries.first_entries(ordering_key, "2"))
+      local needs_lock = first == order_entry and second
+        and (will_remove_successors or order_entries.id_of(second) == message.id
+          or bytes >= bounds.BYTES)
+      if needs_lock then
+        redis.call("ZADD", redis_keys.blocked, clock.digits(clock.ms + LOCK_MS), order_entry)
+        locks[#locks + 1], locks[#locks + 2] = 0, removal_name .. "\t" .. order_entry
       else
-        bytes = bytes + ordering.drop(ticket)
+        bytes = bytes + ordering.remove_entry(order_entry)
       end
     end
   end
-  key_locks.add(running)
-  if #held > 0 then
-    bounds.call("ZADD", keys.removals, held)
-    redis.call("PEXPIRE", keys.removals, HOLD_MS)
+  key_locks.add(running_claims)
+  if #locks > 0 then
+    bounds.call_chunked("ZADD", redis_keys.removals, locks)
+    redis.call("PEXPIRE", redis_keys.removals, LOCK_MS)
   end
 end
 
--- Frees the keys that the removal of this name holds, or with "" those of all removals. Returns
+-- Frees the key locks of the removal with this name, or for "" those of all removals. Returns
 -- whether more may be left.
-function keyed_removal.finish(name)
-  local low, high = "[" .. name, name == "" and "+" or "(" .. name .. "\n"
-  local held, bytes = redis.call("ZRANGE", keys.removals, low, high, "BYLEX", "LIMIT", 0, 250), 0
-  for _, member in ipairs(held) do
-    local ticket = member:match("\t(.*)") or ""
-    bytes = bytes + (order_entries.is_held(ticket) and ordering.drop(ticket) or 0)
-    redis.call("ZREM", keys.removals, member)
+function keyed_removal.unlock_keys(removal_name)
+  local low = "[" .. removal_name
+  local high = removal_name == "" and "+" or "(" .. removal_name .. "\n"
+  local locks = redis.call("ZRANGE", redis_keys.removals, low, high,
+    "BYLEX", "LIMIT", 0, UNLOCK_BATCH)
+  local bytes = 0
+  for _, member in ipairs(locks) do
+    local order_entry = member:match("\t(.*)") or ""
+    if order_entries.is_key_lock(order_entry) then
+      bytes = bytes + ordering.remove_entry(order_entry)
+    end
+    redis.call("ZREM", redis_keys.removals, member)
     if bytes >= bounds.BYTES then
       return true
     end
   end
-  return #held == 250
+  return #locks == UNLOCK_BATCH
 end
 
 return keyed_removal

@@ -1,126 +1,154 @@
--- Moves keyed messages through their turns. lib/ordering/order_entries.lua describes what is stored.
--- A function that may start a follower returns the bytes that it moved for that.
+-- Moves messages with an ordering key through their turns. lib/ordering/order_entries.lua describes
+-- what is stored, and defines order entry, head, successor and key lock.
+--
+-- A message table has its order entry in the field `ticket`. A function that may start a successor
+-- returns the bytes of that successor's envelope, which count towards the script's byte bound.
 local bounds = require("lib.util.bounds")
 local clock = require("lib.util.clock")
 local delayed = require("lib.states.delayed")
 local index = require("lib.index.index")
+local order_entries = require("lib.ordering.order_entries")
 local ordering_key_of = require("lib.format.ordering_key_of")
 local pending = require("lib.states.pending")
 local queue = require("lib.queue")
-local order_entries = require("lib.ordering.order_entries")
 
-local keys = queue.keys
+local redis_keys = queue.redis_keys
 local ordering = {}
 
-function ordering.skips()
-  return redis.call("HGET", keys.meta, "skip_key_failures") == "1"
+-- Whether the queue has `--on-key-failure skip`, so that a dead letter does not block its ordering
+-- key.
+function ordering.skips_failures()
+  return redis.call("HGET", redis_keys.meta, "skip_key_failures") == "1"
 end
 
-local function follow(message, ticket)
-  redis.call("HSET", keys.followers, ticket, message.envelope)
-  index.put({ message }, "followers", { ticket })
+-- Stores the message as a successor under this order entry. Returns true.
+local function store_successor(message, entry)
+  redis.call("HSET", redis_keys.followers, entry, message.envelope)
+  index.move_messages({ message }, "followers", { entry })
   return true
 end
 
--- Returns true if the message now waits behind its key. If not, the caller places it.
-function ordering.join(message, due, front)
-  local key = ordering_key_of(message.envelope)
-  if key then
+-- Adds a message at the end of its ordering key, if it has one. Returns true if the message was
+-- stored as a successor. Otherwise the caller must make the message pending or delayed.
+function ordering.join_key(message, due, to_front)
+  local ordering_key = ordering_key_of(message.envelope)
+  if ordering_key then
     due = due > clock.ms and due or 0
-    local ticket, is_behind = order_entries.draw(key, message.id or "", due, front)
-    return is_behind and follow(message, ticket)
+    local entry, is_successor = order_entries.append(ordering_key, message.id or "", due, to_front)
+    return is_successor and store_successor(message, entry)
   end
 end
 
--- Stores a follower's new envelope and terms. It keeps its place in its key, under a new ticket so
--- as not to pass for the message that others have read.
-function ordering.rewrite(message, due, front)
-  follow(message, order_entries.reissue(message.ticket, due, front))
-  redis.call("ZREM", keys.tickets, message.ticket)
-  redis.call("HDEL", keys.followers, message.ticket)
+-- Stores a successor's new envelope, due time and priority. The message keeps its turn, but gets a
+-- new order entry. A client that has read the old message then cannot change the new one by
+-- mistake.
+function ordering.rewrite_successor(message, due, to_front)
+  store_successor(message, order_entries.reissue(message.ticket, due, to_front))
+  redis.call("ZREM", redis_keys.tickets, message.ticket)
+  redis.call("HDEL", redis_keys.followers, message.ticket)
 end
 
--- This ticket has become its key's first. Its message goes to the back, so that keys take turns.
-function ordering.start(ticket)
-  local text, due, front = redis.call("HGET", keys.followers, ticket), order_entries.terms(ticket)
-  local message = { part = "followers", handle = ticket, id = order_entries.id(ticket), envelope = text }
-  if not text then
-    order_entries.bring_forward(ticket)
+-- Call this when `entry` has become the first of its ordering key. Makes its successor message
+-- delayed or pending. Unless the message has priority, it goes to the back, so that ordering keys
+-- take turns. Returns the bytes moved, which is 0 if the entry has no stored successor.
+function ordering.start_successor(entry)
+  local envelope_text = redis.call("HGET", redis_keys.followers, entry)
+  local due, to_front = order_entries.due_and_front(entry)
+  local message = {
+    part = "followers", handle = entry, id = order_entries.id_of(entry), envelope = envelope_text,
+  }
+  if not envelope_text then
+    order_entries.block_if_dead_letter(entry)
     return 0
   elseif due > 0 then
-    delayed.add(message, due, front)
+    delayed.add(message, due, to_front)
   else
-    pending.push({ message }, front)
+    pending.push({ message }, to_front)
   end
-  redis.call("HDEL", keys.followers, ticket)
-  return #text
+  redis.call("HDEL", redis_keys.followers, entry)
+  return #envelope_text
 end
 
-function ordering.drop(ticket)
-  local first, second, third = unpack(order_entries.first(order_entries.key(ticket), "3"))
-  if second == ticket and order_entries.is_held(first) then
-    order_entries.bring_forward(third)
+-- Deletes an order entry. If it was the first of its ordering key, the next message starts. Returns
+-- the bytes moved.
+function ordering.remove_entry(entry)
+  local ordering_key = order_entries.ordering_key_of(entry)
+  local first, second, third = unpack(order_entries.first_entries(ordering_key, "3"))
+  if second == entry and order_entries.is_key_lock(first) then
+    order_entries.block_if_dead_letter(third)
   end
-  local bytes = first == ticket and second and ordering.start(second) or 0
-  redis.call("ZREM", keys.tickets, ticket)
-  redis.call("ZREM", keys.blocked, ticket)
+  local bytes = first == entry and second and ordering.start_successor(second) or 0
+  redis.call("ZREM", redis_keys.tickets, entry)
+  redis.call("ZREM", redis_keys.blocked, entry)
   return bytes
 end
 
--- That of a message as lib/states/locations.lua reads it, or of a claim. Nil if it has none: it was skipped,
--- or another client has pushed it.
-function ordering.ticket_of(message)
+-- Returns the order entry of a claim, or of a message as lib/states/locations.lua reads it. Returns
+-- nil if there is none: the message has no ordering key, was skipped after a failure, or was pushed
+-- by another client.
+function ordering.entry_of(message)
   if message.is_parked then
-    return message.ticket and order_entries.block(message.ticket) and message.ticket or nil
+    return message.ticket and order_entries.blocked_score(message.ticket) and message.ticket or nil
   elseif message.ticket then
     return message.ticket
   end
-  local key = message.key or message.envelope and ordering_key_of(message.envelope)
-  local first = key and order_entries.first(key)[1]
-  return first and order_entries.id(first) == message.id and not order_entries.block(first)
-    and first or nil
+  local ordering_key = message.ordering_key
+    or message.envelope and ordering_key_of(message.envelope)
+  local first = ordering_key and order_entries.first_entries(ordering_key)[1]
+  if first and order_entries.id_of(first) == message.id
+    and not order_entries.blocked_score(first) then
+    return first
+  end
+  return nil
 end
 
--- The message is about to be parked in this part. It takes its ticket along, unless it is skipped.
-function ordering.park(part, message)
-  local ticket = ordering.ticket_of(message)
-  message.ticket = not ordering.skips() and ticket or nil
+-- Call this before adding the message to `part`, which is "failed" or "quarantine". The message
+-- keeps its order entry, and blocks its ordering key once it is the head. If the queue skips
+-- failures, the entry is deleted instead. Sets `message.ticket`, and returns the bytes moved.
+function ordering.prepare_dead_letter(part, message)
+  local entry = ordering.entry_of(message)
+  message.ticket = not ordering.skips_failures() and entry or nil
   if message.ticket then
-    local sign = order_entries.ahead(ticket) and -1 or 1
-    redis.call("ZADD", keys.blocked, sign * order_entries[part], ticket)
+    local sign = order_entries.predecessor(entry) and -1 or 1
+    local score = part == "failed" and order_entries.FAILED_SCORE or order_entries.QUARANTINED_SCORE
+    redis.call("ZADD", redis_keys.blocked, sign * score, entry)
   end
-  return ticket and not message.ticket and ordering.drop(ticket) or 0
+  return entry and not message.ticket and ordering.remove_entry(entry) or 0
 end
 
--- A parked message is retried, perhaps with new terms. One that was skipped comes after all of its
--- key. Returns as `join`.
-function ordering.resume(message, due, front)
-  local ticket = ordering.ticket_of(message)
-  if not ticket then
-    return ordering.join(message, due or 0, front)
+-- Gives a retried dead letter its turn back. A message that was skipped goes to the end of its
+-- ordering key. `due` and `to_front` are given only by a replace. Returns the same as `join_key`.
+function ordering.retry_dead_letter(message, due, to_front)
+  local entry = ordering.entry_of(message)
+  if not entry then
+    return ordering.join_key(message, due or 0, to_front)
   end
-  local is_behind = order_entries.last(order_entries.key(ticket), ticket) ~= nil
-  if is_behind and due then
-    ordering.rewrite(message, due, front)
-  elseif is_behind then
-    follow(message, ticket)
+  local is_successor = order_entries.last_entry(order_entries.ordering_key_of(entry), entry) ~= nil
+  if is_successor and due then
+    ordering.rewrite_successor(message, due, to_front)
+  elseif is_successor then
+    store_successor(message, entry)
   end
-  redis.call("ZREM", keys.blocked, ticket)
-  return is_behind
+  redis.call("ZREM", redis_keys.blocked, entry)
+  return is_successor
 end
 
--- Frees the keys whose hold is over, and under the policy "skip" the blocked ones.
--- Returns whether more may be left.
-function ordering.sweep()
-  local lowest, bytes = ordering.skips() and "-inf" or "(" .. order_entries.quarantine, 0
-  local due = redis.call("ZRANGEBYSCORE", keys.blocked, lowest, clock.now, "LIMIT", 0, 200)
-  for _, ticket in ipairs(due) do
-    bytes = bytes + ordering.drop(ticket)
+-- Frees the ordering keys whose lock has expired. If the queue skips failures, also frees the
+-- blocked ordering keys. Returns whether more may be left.
+function ordering.unblock_keys()
+  local UNBLOCK_BATCH = 200
+  local lowest_score = ordering.skips_failures() and "-inf"
+    or "(" .. order_entries.QUARANTINED_SCORE
+  local entries = redis.call("ZRANGEBYSCORE", redis_keys.blocked, lowest_score, clock.ms_text,
+    "LIMIT", 0, UNBLOCK_BATCH)
+  local bytes = 0
+  for _, entry in ipairs(entries) do
+    bytes = bytes + ordering.remove_entry(entry)
     if bytes >= bounds.BYTES then
       return true
     end
   end
-  return #due == 200
+  return #entries == UNBLOCK_BATCH
 end
 
 return ordering

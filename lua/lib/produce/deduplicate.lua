@@ -1,87 +1,97 @@
--- What a publish answers for an id that has a record. Nothing here writes.
-local pending_front = require("lib.index.pending_front")
+-- Decides what a publish answers for an id that already has a record. Nothing here writes.
 local id_retention = require("lib.index.id_retention")
 local index = require("lib.index.index")
 local index_record = require("lib.index.index_record")
 local is_allowed = require("lib.util.is_allowed")
-local ordering_key_of = require("lib.format.ordering_key_of")
 local lookup = require("lib.index.lookup")
+local ordering_key_of = require("lib.format.ordering_key_of")
+local pending_front = require("lib.index.pending_front")
 local queue = require("lib.queue")
 
-local keys = queue.keys
+local redis_keys = queue.redis_keys
 local deduplicate = {}
 
--- A producer's least rights include no reading of messages. Such a producer trusts the record.
-deduplicate.may_read = is_allowed("LLEN", keys.pending) and is_allowed("HEXISTS", keys.claims, "")
-  and is_allowed("XRANGE", keys.failed, "0-1", "0-1")
+-- A producer with the least rights may not read messages, and so has to trust the record.
+deduplicate.may_read = is_allowed("LLEN", redis_keys.pending)
+  and is_allowed("HEXISTS", redis_keys.claims, "")
+  and is_allowed("XRANGE", redis_keys.failed, "0-1", "0-1")
 
--- As `status` names them.
+-- For each part and each final state, the name that `qctl status` uses.
 deduplicate.STATES = {
   pending = "pending", followers = "pending", delayed = "delayed", claimed = "claimed",
   failed = "failed", quarantine = "quarantined", done = "done", cancelled = "cancelled",
   purged = "purged",
 }
 
--- Reading a message is costly, so the record is trusted unless there is a reason to `doubt` it.
-local function is_there(id, place, doubt)
-  if place.part == "pending" then
-    doubt = pending_front.is_past(id, tonumber(place.handle) or 0) and index.is_complete()
-  elseif place.part == "claimed" or place.part == "delayed" then
-    local part = place.part == "claimed" and "claims" or "waiting"
-    queue.need(part)
-    return redis.call("HEXISTS", keys[part], place.handle) == 1
-  elseif doubt then
-    queue.need("failed", "quarantine")
+-- Whether the message is still at this location. Reading a whole message is costly. So a dead
+-- letter or a successor is read only with `must_verify`, and a pending message only if consumers
+-- seem to have passed it.
+local function is_at_location(id, location, must_verify)
+  if location.part == "pending" then
+    must_verify = pending_front.was_consumed(id, tonumber(location.handle) or 0)
+      and index.is_complete()
+  elseif location.part == "claimed" or location.part == "delayed" then
+    local key_name = location.part == "claimed" and "claims" or "waiting"
+    queue.check_types(key_name)
+    return redis.call("HEXISTS", redis_keys[key_name], location.handle) == 1
+  elseif must_verify then
+    queue.check_types("failed", "quarantine")
   end
-  return not doubt or lookup.at(id, place) ~= nil
+  return not must_verify or lookup.read_location(id, location) ~= nil
 end
 
-local function live_place(id, record, doubt)
-  for _, place in ipairs(record.places) do
-    if not deduplicate.may_read or is_there(id, place, doubt) then
-      return place
+-- Returns the first location of the record that still has its message, or nil.
+local function find_live_location(id, record, must_verify)
+  for _, location in ipairs(record.locations) do
+    if not deduplicate.may_read or is_at_location(id, location, must_verify) then
+      return location
     end
   end
 end
 
--- For a message that was not published here under its id, and so has no fingerprint.
-local function has_same_content(id, place, text)
-  local message = deduplicate.may_read and lookup.at(id, place)
-  local old = message and (message.envelope
-    or redis.call("HGET", keys.claims, message.handle .. ":envelope"))
-  local payload = text:match(',("encoding":"%w+","payload":{"data":".*)}$')
-    or text:match(',("payload":.*)}$')
-  return old and ordering_key_of(old) == ordering_key_of(text) and old:find(payload, 1, true) ~= nil
+-- Compares the payload and the ordering key of the stored message with those of the new envelope.
+-- This is for a stored message that was not published here under its id, and so has no fingerprint.
+local function has_same_content(id, location, envelope_text)
+  local message = deduplicate.may_read and lookup.read_location(id, location)
+  local old_envelope = message and (message.envelope
+    or redis.call("HGET", redis_keys.claims, message.handle .. ":envelope"))
+  local payload = envelope_text:match(',("encoding":"%w+","payload":{"data":".*)}$')
+    or envelope_text:match(',("payload":.*)}$')
+  return old_envelope and ordering_key_of(old_envelope) == ordering_key_of(envelope_text)
+    and old_envelope:find(payload, 1, true) ~= nil
 end
 
-local function ending_of(id, record)
-  local ending = #record.places == 0 and record.ending
-  if not record.ending and #record.places == 0 and queue.tracks then -- it ended in format 2
+-- Returns how the id's message has ended, or "gone" if that is unknown.
+local function final_state_of(id, record)
+  local final_state = #record.locations == 0 and record.final_state
+  -- A message that ended in format 2 has no final state in its record, but may have an outcome.
+  if not record.final_state and #record.locations == 0 and queue.uses_tracking then
     local outcomes = require("lib.history.outcomes")
-    ending = (outcomes.read(id) or {}).state
+    final_state = (outcomes.read(id) or {}).state
   end
-  return deduplicate.STATES[(ending or ""):match("^%l*")] or "gone"
+  return deduplicate.STATES[(final_state or ""):match("^%l*")] or "gone"
 end
 
--- Returns "existing" or "conflict", and the state of the id's message ("" if that is unknown).
--- Returns nil and the parsed record if the id is free again.
-function deduplicate.judge(id, stored, fingerprint, text, retention)
-  local record = index_record.parse(stored)
-  local is_over = record.head == "" or id_retention.is_expired(stored, retention)
-  local place = live_place(id, record, is_over)
-  if is_over and not place then
+-- Checks a new message against the id's record. Returns "existing" or "conflict", and the state of
+-- the id's message ("" if that is unknown). If the id is free to be used again, returns nil and the
+-- parsed record.
+function deduplicate.check(id, record_text, fingerprint, envelope_text, retention_ms)
+  local record = index_record.parse(record_text)
+  local is_expired = record.first_line == "" or id_retention.is_expired(record_text, retention_ms)
+  local location = find_live_location(id, record, is_expired)
+  if is_expired and not location then
     return nil, record
   end
-  local is_same = record.head:match("^(%S+) %d+$") == fingerprint
-    or record.head == "" and has_same_content(id, place, text)
-  local state = place and deduplicate.STATES[place.part]
-    or not deduplicate.is_unindexed(stored) and ending_of(id, record) or ""
+  local is_same = record.first_line:match("^(%S+) %d+$") == fingerprint
+    or record.first_line == "" and has_same_content(id, location, envelope_text)
+  local state = location and deduplicate.STATES[location.part]
+    or not deduplicate.is_unindexed(record_text) and final_state_of(id, record) or ""
   return is_same and "existing" or "conflict", state
 end
 
--- Whether this is a record of format 1 or 2, whose message the migration may have yet to reach.
-function deduplicate.is_unindexed(stored)
-  return not stored:find("\n", 1, true) and not index.is_complete()
+-- Whether this is a record of format 1 or 2 whose message the migration may not have reached yet.
+function deduplicate.is_unindexed(record_text)
+  return not record_text:find("\n", 1, true) and not index.is_complete()
 end
 
 return deduplicate

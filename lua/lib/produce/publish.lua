@@ -1,4 +1,14 @@
--- Publishes messages, each at most once an id. publish.lua describes the arguments and the reply.
+-- Publishes messages, and deduplicates them by id. The scripts publish.lua, replace.lua and
+-- outbox/receive.lua use this module.
+--
+-- The `options` of these functions are a table with `due`, and any of the other fields:
+--   due             when the messages may run, in ms. A time that has passed, such as 0, means now
+--   priority        push to the front of pending
+--   track           track the messages' outcomes
+--   has_keys        some of the messages have an ordering key
+--   may_stop_early  `batch` may leave messages unhandled when its lookups take too long
+--   can_migrate     `batch` may stop, and ask the caller to finish the migration
+--   on_conflict     a function that `batch` calls with the id and the envelope of each conflict
 local bounds = require("lib.util.bounds")
 local clock = require("lib.util.clock")
 local id_retention = require("lib.index.id_retention")
@@ -8,91 +18,123 @@ local queue = require("lib.queue")
 
 local publish = {}
 
--- Each message has its `id`, its `envelope` and the `head` of its record. The first write adds
--- data, so a full server refuses the whole batch there.
-function publish.enqueue(messages, terms)
+-- Adds new messages to the queue. Each message has an `id`, an `envelope` and the `first_line` of
+-- its record. The first write can add data, so a server at maxmemory refuses the whole batch at
+-- that point.
+function publish.enqueue(messages, options)
   local count = #messages
-  if count > 0 and (terms.track or terms.has_keys or queue.tracks) then
+  if count > 0 and (options.track or options.has_keys or queue.uses_tracking) then
     local register_messages = require("lib.produce.register_messages")
-    messages = register_messages(messages, terms)
+    messages = register_messages(messages, options)
   end
-  if terms.due > clock.ms then
+  if options.due > clock.ms then
     local delayed = require("lib.states.delayed")
     for _, message in ipairs(messages) do
-      delayed.add(message, terms.due, terms.priority)
+      delayed.add(message, options.due, options.priority)
     end
   else
-    pending.push(messages, terms.priority)
+    pending.push(messages, options.priority)
   end
-  queue.count("published", count)
+  queue.add_to_counter("published", count)
 end
 
-function publish.fingerprint(content, text)
+-- Returns the message's fingerprint: that of its content, plus a hash of the envelope's ordering
+-- key if there is one.
+function publish.fingerprint(content_fingerprint, envelope_text)
   local ordering_key_of = require("lib.format.ordering_key_of")
-  local key = ordering_key_of(text)
-  return key and content .. "k" .. redis.sha1hex(key):sub(1, 16) or content
+  local ordering_key = ordering_key_of(envelope_text)
+  return ordering_key and content_fingerprint .. "k" .. redis.sha1hex(ordering_key):sub(1, 16)
+    or content_fingerprint
 end
 
-function publish.prune(retention, count)
+-- Prunes id records, in proportion to the `count` of messages that were just published.
+function publish.prune(retention_ms, count)
   if count > 0 then
-    id_retention.prune(retention, math.min(bounds.COUNT, 10 + 2 * count), pending.length)
+    id_retention.prune(retention_ms, math.min(bounds.COUNT, 10 + 2 * count), pending.length)
   end
 end
 
--- The messages are in `flat`, from `first` on. The `terms` are `due` (0 for now) and any of
--- `priority`, `track`, `has_keys`, `may_stop`, `may_ask` (for a migration) and `on_conflict`, which
--- gets an id and an envelope.
-function publish.batch(name, flat, first, terms)
-  local retention, all_ids = policy.read().id_retention, {}
-  for i = first, #flat, 3 do
-    all_ids[#all_ids + 1] = flat[i]
+-- `name_json` is the queue's name as a JSON string. From position `first` on, `values` has three
+-- values for each message, as in the ARGV of publish.lua. Returns the reply of publish.lua.
+function publish.batch(name_json, values, first, options)
+  local retention_ms = policy.read().id_retention
+  local all_ids = {}
+  for i = first, #values, 3 do
+    all_ids[#all_ids + 1] = values[i]
   end
-  local records = redis.call("HMGET", queue.keys.ids, unpack(all_ids))
-  local middle = ',"queue":' .. name .. ',"timestamp":' .. clock.seconds .. ","
-  local published, state = " " .. clock.now, terms.due > clock.ms and "delayed" or "pending"
-  local messages, in_batch, others, freed, conflicts = {}, {}, {}, {}, {}
-  local handled, request = #all_ids, ""
+  local records = redis.call("HMGET", queue.redis_keys.ids, unpack(all_ids))
+  local queue_and_timestamp = ',"queue":' .. name_json .. ',"timestamp":' .. clock.seconds_text
+    .. ","
+  local published_suffix = " " .. clock.ms_text
+  local new_state = options.due > clock.ms and "delayed" or "pending"
+  local messages = {}
+  local batch_fingerprints = {}
+  local not_enqueued = {}
+  local reused_records = {}
+  local conflicts = {}
+  local handled = #all_ids
+  local next_step = ""
   for n, id in ipairs(all_ids) do
-    local i, stored = first + 3 * (n - 1), records[n]
-    local text = '{"pid":' .. cjson.encode(id) .. middle .. flat[i + 2] .. "}"
-    local fingerprint, status, found = flat[i + 1], nil, nil
-    if fingerprint ~= "" and terms.has_keys then
-      fingerprint = publish.fingerprint(fingerprint, text)
+    local i = first + 3 * (n - 1)
+    local record_text = records[n]
+    local fingerprint = values[i + 1]
+    local members = values[i + 2]
+    local envelope_text = '{"pid":' .. cjson.encode(id) .. queue_and_timestamp .. members .. "}"
+    local status, existing_state -- nil for a message that is to be enqueued
+    if fingerprint ~= "" and options.has_keys then
+      fingerprint = publish.fingerprint(fingerprint, envelope_text)
     end
-    if fingerprint ~= "" and in_batch[id] then
-      status, found = in_batch[id] == fingerprint and "existing" or "conflict", state
-    elseif fingerprint ~= "" and stored then
+    if fingerprint ~= "" and batch_fingerprints[id] then
+      status = batch_fingerprints[id] == fingerprint and "existing" or "conflict"
+      existing_state = new_state
+    elseif fingerprint ~= "" and record_text then
       local deduplicate = require("lib.produce.deduplicate")
       local lists = require("lib.util.lists")
-      request = terms.may_ask and deduplicate.may_read and deduplicate.is_unindexed(stored) and "migrate"
-        or ""
-      if request ~= "" or terms.may_stop and n > 1 and lists.is_spent() then
+      local needs_migration = options.can_migrate and deduplicate.may_read
+        and deduplicate.is_unindexed(record_text)
+      next_step = needs_migration and "migrate" or ""
+      if next_step ~= "" or options.may_stop_early and n > 1 and lists.is_over_budget() then
         handled = n - 1
         break
       end
-      status, found = deduplicate.judge(id, stored, fingerprint, text, retention)
-      freed[id] = not status and found or nil
+      local state_or_record
+      status, state_or_record = deduplicate.check(id, record_text, fingerprint, envelope_text,
+        retention_ms)
+      existing_state = status and state_or_record
+      reused_records[id] = not status and state_or_record or nil
     end
     if status then
-      others[#others + 1], others[#others + 2], others[#others + 3] = n - 1, status, found
-      conflicts[#conflicts + 1] = terms.on_conflict and status == "conflict" and { id, text } or nil
+      local filled = #not_enqueued
+      not_enqueued[filled + 1] = n - 1
+      not_enqueued[filled + 2] = status
+      not_enqueued[filled + 3] = existing_state
+      if options.on_conflict and status == "conflict" then
+        conflicts[#conflicts + 1] = { id, envelope_text }
+      end
     else
-      -- A hand-on without a fingerprint may meet a record of its id, and must not overwrite that.
-      local head = fingerprint ~= "" and fingerprint .. published or not stored and "" or nil
-      messages[#messages + 1], in_batch[id] = { id = id, envelope = text, head = head }, fingerprint
+      -- A handed-on message can have an id but no fingerprint. If that id has a record already, the
+      -- first line stays nil, so that the record is not overwritten.
+      local first_line
+      if fingerprint ~= "" then
+        first_line = fingerprint .. published_suffix
+      elseif not record_text then
+        first_line = ""
+      end
+      messages[#messages + 1] = { id = id, envelope = envelope_text, first_line = first_line }
+      batch_fingerprints[id] = fingerprint
     end
   end
 
-  for id, record in pairs(freed) do
+  for id, record in pairs(reused_records) do
     queue.refuse_if_full()
-    id_retention.clear_places(id, record)
+    id_retention.mark_gone(id, record)
   end
-  publish.enqueue(messages, terms)
-  publish.prune(retention, #messages)
+  publish.enqueue(messages, options)
+  publish.prune(retention_ms, #messages)
   for _, conflict in ipairs(conflicts) do
-    terms.on_conflict(unpack(conflict))
+    options.on_conflict(unpack(conflict))
   end
-  return { handled, request, others }
+  return { handled, next_step, not_enqueued }
 end
 
 return publish

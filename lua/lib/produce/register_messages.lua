@@ -1,29 +1,32 @@
--- Gives new messages their outcome records and their tickets. Returns the messages that do not wait
--- behind their key.
+-- The part of a publish that only tracked messages and messages with an ordering key need. It turns
+-- those features on, and gives the new messages their outcome records and order entries.
 local features = require("lib.settings.features")
 local ordering = require("lib.ordering.ordering")
 local outcomes = require("lib.history.outcomes")
 local queue = require("lib.queue")
 
-return function(messages, terms)
-  local needed = { terms.track and not queue.tracks and "track" or nil }
-  needed[#needed + 1] = terms.has_keys and not queue.orders and "order" or nil
-  for _, feature in ipairs(needed) do
-    features.use(queue, feature) -- it may refuse
+-- `options` are as in lib/produce/publish.lua. Returns the messages that the caller still has to
+-- make pending or delayed. The others were stored as successors.
+return function(messages, options)
+  local new_features = { options.track and not queue.uses_tracking and "track" or nil }
+  new_features[#new_features + 1] = options.has_keys and not queue.uses_ordering and "order" or nil
+  for _, feature in ipairs(new_features) do
+    features.check(queue, feature) -- may refuse, so it comes before the first write
   end
   queue.refuse_if_full()
-  for _, feature in ipairs(needed) do
+  for _, feature in ipairs(new_features) do
     features.enable(queue, feature)
   end
 
-  local is_tracked, heads = queue.tracks and (terms.track or outcomes.settings()), {}
+  local is_tracked = queue.uses_tracking and (options.track or outcomes.settings())
+  local runnable = {}
   for _, message in ipairs(messages) do
-    if not (terms.has_keys and ordering.join(message, terms.due, terms.priority)) then
-      heads[#heads + 1] = message
+    if not (options.has_keys and ordering.join_key(message, options.due, options.priority)) then
+      runnable[#runnable + 1] = message
     end
-    if queue.tracks then
-      outcomes.begin(message.id, is_tracked)
+    if queue.uses_tracking then
+      outcomes.open(message.id, is_tracked)
     end
   end
-  return heads
+  return runnable
 end

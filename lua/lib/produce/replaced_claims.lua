@@ -1,5 +1,5 @@
--- Queues the one more run of a message that `publish --replace` has changed during its claim. The
--- claim has the new envelope already, and its `replacement` has the due time and the priority.
+-- Queues the extra run of a message that `publish --replace` has changed during its claim. The
+-- claim already has the new envelope, and `claim.replacement` has the new due time and priority.
 local claims = require("lib.states.claims")
 local clock = require("lib.util.clock")
 local enqueue = require("lib.states.enqueue")
@@ -8,31 +8,36 @@ local ready_at = require("lib.format.ready_at")
 
 local replaced_claims = {}
 
--- The claim with its envelope, or nil if either is broken. Call this before any write.
+-- Returns the claim with its envelope, or nil if the header or the envelope is damaged. Call this
+-- before any write, because it checks the types of Redis keys.
 function replaced_claims.read(receipt, header)
-  local claim, text = claims.parse(header), claims.envelope(receipt)
-  if claim and text then
-    queue.need("pending", "delayed", "waiting")
-    claim.part, claim.handle, claim.envelope = "claimed", receipt, text
+  local claim = claims.parse(header)
+  local envelope_text = claims.read_envelope(receipt)
+  if claim and envelope_text then
+    queue.check_types("pending", "delayed", "waiting")
+    claim.part, claim.handle, claim.envelope = "claimed", receipt, envelope_text
     return claim
   end
 end
 
--- For a claim that has ended in any other way than an ack. The message keeps its turn in its key.
+-- Queues the extra run after the claim has ended in any way but an ack. The message keeps its turn
+-- in its ordering key.
 function replaced_claims.requeue(claim)
-  claim.envelope = ready_at.note(claim.envelope, clock.seconds)
+  claim.envelope = ready_at.set(claim.envelope, clock.seconds_text)
   enqueue(claim, claim.replacement.due, claim.replacement.front)
 end
 
--- The ack has given up the message's turn in its key, so the next run takes a new one at the end.
+-- Queues the extra run after an ack. The ack has deleted the message's order entry, so the message
+-- goes to the end of its ordering key.
 function replaced_claims.after_ack(claim)
-  local due, front = claim.replacement.due, claim.replacement.front
-  local order = queue.orders and require("lib.ordering.ordering")
-  claim.envelope = ready_at.note(claim.envelope, clock.seconds)
-  if not (order and order.join(claim, due, front)) then
-    enqueue(claim, due, front)
+  local due = claim.replacement.due
+  local to_front = claim.replacement.front
+  local ordering = queue.uses_ordering and require("lib.ordering.ordering")
+  claim.envelope = ready_at.set(claim.envelope, clock.seconds_text)
+  if not (ordering and ordering.join_key(claim, due, to_front)) then
+    enqueue(claim, due, to_front)
   end
-  queue.count("published", 1)
+  queue.add_to_counter("published", 1)
 end
 
 return replaced_claims

@@ -1,65 +1,82 @@
--- Claims. The hash `claims` holds a header under RECEIPT and the envelope under RECEIPT:envelope,
--- so that renew and ack never read a body. `leases` scores each receipt by its deadline.
+-- Stores claims. The hash `claims` has a claim's header under RECEIPT, and its envelope under
+-- RECEIPT:envelope. They are separate so that a renewal and an ack never read the envelope. The
+-- sorted set `leases` scores each receipt by its deadline.
+--
+-- A header is:
+--
+--   [+DUE,FRONT,]DEADLINE \t LEASE \t ATTEMPT \t OWNER [\31 ORDERING_KEY] \t ID
+--
+-- Times are in ms. Without a lease, DEADLINE and LEASE are 0. The id comes last, because another
+-- producer's id may contain any byte. The prefix +DUE,FRONT, marks a message that was replaced
+-- during its claim (see lib/produce/replace.lua).
 local bounds = require("lib.util.bounds")
 local queue = require("lib.queue")
 
-local keys = queue.keys
-local claims = { ENVELOPE = ":envelope" }
+local redis_keys = queue.redis_keys
+local claims = { ENVELOPE_SUFFIX = ":envelope", KEY_SEPARATOR = "\31" }
 
--- Times are milliseconds, as digits; without a lease both are 0. Next come "\31" and the key, if it
--- has one. A tab and the id come last, because another producer's id may hold any byte. The header
--- of a message that was replaced during its claim begins with "+DUE,FRONT,"; see lib/produce/replace.lua.
+-- Returns a header up to and including the owner. `deadline` and `lease` are strings of digits.
 function claims.header_start(deadline, lease, attempt, owner)
   return string.format("%s\t%s\t%d\t", deadline, lease, attempt) .. owner
 end
 
--- Returns nil for a header that is missing or corrupt. `mark` is "" or that beginning.
+-- Returns the header's fields as a table, or nil if the header is missing or corrupt.
+-- `replaced_prefix` is "" unless the message was replaced. In that case `replacement` has the `due`
+-- time and the `front` flag of its next run.
 function claims.parse(header)
-  local mark = header and header:match("^%+%d+,[01],") or ""
-  local deadline, lease, attempt, owner, key, id =
-    (header or ""):match("^(%d+)\t(%d+)\t(%d+)\t([^\t\31]*)\31?([^\t]*)\t(.*)$", #mark + 1)
-  local due, front = mark:match("(%d+),(%d)")
+  local replaced_prefix = header and header:match("^%+%d+,[01],") or ""
+  local pattern = "^(%d+)\t(%d+)\t(%d+)\t([^\t\31]*)\31?([^\t]*)\t(.*)$"
+  local deadline, lease, attempt, owner, ordering_key, id =
+    (header or ""):match(pattern, #replaced_prefix + 1)
+  local due, front = replaced_prefix:match("(%d+),(%d)")
   return deadline and {
     deadline = deadline, lease = lease, attempt = tonumber(attempt), owner = owner, id = id,
-    key = key ~= "" and key or nil, mark = mark,
+    ordering_key = ordering_key ~= "" and ordering_key or nil, replaced_prefix = replaced_prefix,
     replacement = due and { due = tonumber(due), front = front == "1" },
   }
 end
 
--- Just the owner and the id, which is quicker.
-function claims.holder(header)
+-- Returns only the owner and the id of a header, which is faster than `parse`.
+function claims.owner_and_id(header)
   return (header or ""):match("^[%d+,]+\t%d+\t%d+\t([^\t\31]*)[^\t]*\t(.*)$")
 end
 
-function claims.replace(claim, text, due, front)
-  local header = (redis.call("HGET", keys.claims, claim.handle) or ""):sub(#(claim.mark or "") + 1)
-  redis.call("HSET", keys.claims, claim.handle .. claims.ENVELOPE, text,
-    claim.handle, string.format("+%.0f,%d,", due, front and 1 or 0) .. header)
+-- Stores a claim's new envelope, and marks its header with the due time and the priority of the
+-- next run.
+function claims.mark_replaced(claim, envelope_text, due, to_front)
+  local stored = redis.call("HGET", redis_keys.claims, claim.handle) or ""
+  local header = stored:sub(#(claim.replaced_prefix or "") + 1)
+  redis.call("HSET", redis_keys.claims, claim.handle .. claims.ENVELOPE_SUFFIX, envelope_text,
+    claim.handle, string.format("+%.0f,%d,", due, to_front and 1 or 0) .. header)
 end
 
-function claims.score(deadline)
+-- Returns the score in `leases` for a deadline, which is a string of digits. A claim without a
+-- lease gets +inf.
+function claims.lease_score(deadline)
   return deadline:find("^0+$") and "+inf" or deadline
 end
 
-function claims.headers(receipts)
-  return #receipts > 0 and redis.call("HMGET", keys.claims, unpack(receipts)) or {}
+-- Returns a header for each receipt, or false where the claim does not exist.
+function claims.read_headers(receipts)
+  return #receipts > 0 and redis.call("HMGET", redis_keys.claims, unpack(receipts)) or {}
 end
 
-function claims.envelope(receipt)
-  return redis.call("HGET", keys.claims, receipt .. claims.ENVELOPE)
+function claims.read_envelope(receipt)
+  return redis.call("HGET", redis_keys.claims, receipt .. claims.ENVELOPE_SUFFIX)
 end
 
-function claims.total()
-  return math.ceil(redis.call("HLEN", keys.claims) / 2)
+function claims.count()
+  return math.ceil(redis.call("HLEN", redis_keys.claims) / 2)
 end
 
+-- Deletes the claims and their leases. The caller updates the index.
 function claims.remove(receipts)
   local fields = { nil, nil }
   for i, receipt in ipairs(receipts) do
-    fields[2 * i - 1], fields[2 * i] = receipt, receipt .. claims.ENVELOPE
+    fields[2 * i - 1], fields[2 * i] = receipt, receipt .. claims.ENVELOPE_SUFFIX
   end
-  bounds.call("HDEL", keys.claims, fields)
-  bounds.call("ZREM", keys.leases, receipts)
+  bounds.call_chunked("HDEL", redis_keys.claims, fields)
+  bounds.call_chunked("ZREM", redis_keys.leases, receipts)
 end
 
 return claims

@@ -1,38 +1,47 @@
--- The failed and quarantine streams.
+-- Stores dead letters. Failed messages are in the stream `failed`, and quarantined messages in the
+-- stream `quarantine`.
 local index = require("lib.index.index")
 local queue = require("lib.queue")
 
 local dead_letters = {}
 
-local function fields(message)
+-- Returns the field names and values of the message's stream entry, as arguments for XADD.
+local function stream_fields(message)
   return "envelope", message.envelope or "", "id", message.id or "",
     "attempt", message.attempt or 0, "owner", message.owner or "",
     "reason", message.reason, "unreadable", message.unreadable and 1 or 0,
     unpack(message.ticket and { "ticket", message.ticket } or {})
 end
 
--- An entry's id is the time of the failure. A message that brings its own keeps it: as its id, if
--- that is later than the stream's last, and otherwise as its `origin`.
+-- Adds a message with a `reason` to `part`, which is "failed" or "quarantine", and updates the
+-- index.
+--
+-- A stream entry's id is the time of the failure. An imported, moved or edited message brings its
+-- earlier id in `message.entry`. Redis accepts that id only if it is later than the stream's last.
+-- Otherwise the entry gets a new id, and keeps the earlier id in the field `origin`.
 function dead_letters.add(part, message)
-  local key = queue.keys[part]
-  local entry = message.entry and redis.pcall("XADD", key, message.entry, fields(message))
-  if not entry then
-    entry = redis.call("XADD", key, "*", fields(message))
-  elseif type(entry) ~= "string" then
-    entry = redis.call("XADD", key, "*", "origin", message.entry, fields(message))
+  local stream = queue.redis_keys[part]
+  local entry_id = message.entry
+    and redis.pcall("XADD", stream, message.entry, stream_fields(message))
+  if not entry_id then
+    entry_id = redis.call("XADD", stream, "*", stream_fields(message))
+  elseif type(entry_id) ~= "string" then
+    entry_id = redis.call("XADD", stream, "*", "origin", message.entry, stream_fields(message))
   end
-  index.put({ message }, part, { entry })
+  index.move_messages({ message }, part, { entry_id })
 end
 
--- Up to `count` entries from `from` to `to`, each as a table of its fields.
-function dead_letters.read(key, from, to, count)
-  local messages = redis.call("XRANGE", key, from, to, "COUNT", count)
-  for n, found in ipairs(messages) do
-    local message, flat = { envelope = "" }, found[2]
+-- Returns up to `count` entries in the XRANGE range from `from` to `to`. Each is a table of its
+-- stored fields, with its id as `entry`.
+function dead_letters.read(stream, from, to, count)
+  local messages = redis.call("XRANGE", stream, from, to, "COUNT", count)
+  for n, stream_entry in ipairs(messages) do
+    local message = { envelope = "" }
+    local flat = stream_entry[2]
     for i = 1, #flat, 2 do
       message[flat[i]] = flat[i + 1]
     end
-    message.entry = found[1]
+    message.entry = stream_entry[1]
     messages[n] = message
   end
   return messages

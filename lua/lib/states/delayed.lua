@@ -1,58 +1,71 @@
--- Delayed messages: `delayed` scores each token by its due time, `waiting` holds its envelope.
--- A token is STAMP-SERIAL-DUE, with -front added for a message that skips the line when due.
+-- Stores delayed messages. Each has a token. The sorted set `delayed` scores the token by its due
+-- time, and the hash `waiting` has the envelope under the token.
+--
+-- A token is MICROSECONDS-SERIAL-DUE. It ends with "-front" if the message goes to the front of
+-- pending when it is due.
 local bounds = require("lib.util.bounds")
 local clock = require("lib.util.clock")
 local index = require("lib.index.index")
 local pending = require("lib.states.pending")
 local queue = require("lib.queue")
 
-local keys = queue.keys
+local redis_keys = queue.redis_keys
 local delayed = {}
 local serial = 0
 
-function delayed.add(message, due, front)
+-- Delays a message until `due`, in ms, and updates the index.
+function delayed.add(message, due, to_front)
   local token
   repeat
-    token = string.format("%s-%04d-%.0f%s", clock.stamp, serial, due, front and "-front" or "")
+    token = string.format("%s-%04d-%.0f%s", clock.micros_text, serial, due,
+      to_front and "-front" or "")
     serial = serial + 1
-  until redis.call("HSETNX", keys.waiting, token, message.envelope) == 1
-  redis.call("ZADD", keys.delayed, clock.digits(due), token)
-  index.put({ message }, "delayed", { token })
-  pending.wake() -- so that a waiter learns when it is due
+  until redis.call("HSETNX", redis_keys.waiting, token, message.envelope) == 1
+  redis.call("ZADD", redis_keys.delayed, clock.digits(due), token)
+  index.move_messages({ message }, "delayed", { token })
+  pending.wake() -- so that a waiting consumer learns the due time
 end
 
+-- Returns the due time that is part of the token, as digits.
 function delayed.due_of(token)
   return token:match("^%d+%-%d+%-(%d+)") or "0"
 end
 
+-- Deletes delayed messages. The caller updates the index.
 function delayed.remove(tokens)
-  bounds.call("ZREM", keys.delayed, tokens)
-  bounds.call("HDEL", keys.waiting, tokens)
+  bounds.call_chunked("ZREM", redis_keys.delayed, tokens)
+  bounds.call_chunked("HDEL", redis_keys.waiting, tokens)
 end
 
--- Moves due messages to pending, earliest first, or else these tokens. Returns how many tokens it
--- reported in the quarantine because their envelope was gone, and how many it moved.
+-- Moves the due messages to pending, earliest first. If `tokens` are given, moves those instead,
+-- due or not. A token whose envelope is lost is reported in the quarantine. Returns how many tokens
+-- were reported, and how many messages were moved.
 function delayed.promote(tokens)
-  local due = tokens or redis.call("ZRANGEBYSCORE", keys.delayed, "-inf", clock.now,
-    "LIMIT", "0", "1000")
-  if #due == 0 then
+  local due_tokens = tokens
+    or redis.call("ZRANGEBYSCORE", redis_keys.delayed, "-inf", clock.ms_text, "LIMIT", "0", "1000")
+  if #due_tokens == 0 then
     return 0, 0
   end
   local envelope = require("lib.format.envelope")
   local dead_letters = require("lib.states.dead_letters")
   local ready_at = require("lib.format.ready_at")
-  queue.need("waiting", "quarantine")
+  queue.check_types("waiting", "quarantine")
   local reason = "broken state: a delayed message has lost its envelope"
-  local handled, bytes, broken, to_back, to_front = {}, 0, {}, {}, {}
-  for i, token in ipairs(due) do
-    local text = redis.call("HGET", keys.waiting, token)
-    if text then
-      local since = math.min(clock.ms, redis.call("ZSCORE", keys.delayed, token) or clock.ms)
+  local handled = {}
+  local bytes = 0
+  local broken = {}
+  local to_back = {}
+  local to_front = {}
+  for i, token in ipairs(due_tokens) do
+    local envelope_text = redis.call("HGET", redis_keys.waiting, token)
+    if envelope_text then
+      local ready_ms = math.min(clock.ms,
+        redis.call("ZSCORE", redis_keys.delayed, token) or clock.ms)
       table.insert(token:sub(-6) == "-front" and to_front or to_back, {
-        part = "delayed", handle = token, id = envelope.read(text),
-        envelope = ready_at.note(text, math.floor(math.max(0, since) / 1000)),
+        part = "delayed", handle = token, id = envelope.read(envelope_text),
+        envelope = ready_at.set(envelope_text, math.floor(math.max(0, ready_ms) / 1000)),
       })
-      bytes = bytes + #text
+      bytes = bytes + #envelope_text
     else
       broken[#broken + 1] = { reason = reason, unreadable = true }
       dead_letters.add("quarantine", broken[#broken])
@@ -67,7 +80,7 @@ function delayed.promote(tokens)
   delayed.remove(handled)
   if #broken > 0 then
     local write_journal = require("lib.history.write_journal")
-    queue.count("quarantined", #broken)
+    queue.add_to_counter("quarantined", #broken)
     write_journal("quarantined", broken, reason)
   end
   return #broken, #handled - #broken

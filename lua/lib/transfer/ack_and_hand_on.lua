@@ -1,60 +1,81 @@
--- Acks a claim and puts its next messages in the outbox, or does neither.
+-- The first step of a hand-on: acks a claim and puts its next messages in the outbox, or does
+-- neither. lib/transfer/outbox.lua lists the later steps.
 --
--- `packed` is a line with a postmark (see lib/transfer/outbox.lua). Then each message has a line of its
--- queue, whether it keeps the claim's id (0|1), its own id or what is added to that one, whether it
--- keeps the claim's key (0|1), its fingerprint and the length of its members. Those follow the
--- line. The fields are joined by tabs.
+-- The client encodes the next messages as one string (see qctl/format/hand_on.py). Its first line
+-- has the batch options (see `outbox.add`). Each message then has a line of six fields, joined by
+-- tabs:
+--   1  the next queue's name
+--   2  whether the message's id is derived from the claim's id (0|1)
+--   3  if so, the suffix to add to the claim's id, often ""; otherwise the whole id
+--   4  whether the message inherits the claim's ordering key (0|1)
+--   5  the fingerprint of the message's content
+--   6  the length in bytes of the envelope's JSON members after the timestamp, such as "payload"
+-- Those JSON members follow right after the line.
 local claims = require("lib.states.claims")
-local record_done = require("lib.consume.record_done")
 local id_retention = require("lib.index.id_retention")
 local outbox = require("lib.transfer.outbox")
 local queue = require("lib.queue")
+local record_done = require("lib.consume.record_done")
 local settle = require("lib.consume.settle")
 
-local LINE = "^([^\t]+)\t([01])\t([^\t]*)\t([01])\t([^\t]+)\t(%d+)\n()"
+-- The last capture is the position after the line.
+local MESSAGE_LINE = "^([^\t]+)\t([01])\t([^\t]*)\t([01])\t([^\t]+)\t(%d+)\n()"
 
-local function add_batches(claim, packed)
-  local postmark, at = packed:match("^([^\n]*)\n()")
+-- Decodes the next messages, and adds one batch to the outbox for each next queue.
+local function add_batches(claim, next_messages)
+  local ORDER_KEY_MEMBER = '"order_key":'
+  local VALUES_PER_MESSAGE = 3 -- in a batch's `flat` list
+  local batch_options, position = next_messages:match("^([^\n]*)\n()")
+  -- Maps each next queue's name to its batch. Its array part lists those names in order.
   local batches = {}
-  -- A message that was published without an id leaves no record in the next queue either.
-  local has_record = id_retention.head(redis.call("HGET", queue.keys.ids, claim.id))
-  while at <= #packed do
-    local to, keeps_id, id, keeps_key, fingerprint, length, first = packed:match(LINE, at)
-    local members = packed:sub(first, first + length - 1)
-    if keeps_key == "1" and claim.key then
-      members = '"order_key":' .. cjson.encode(claim.key) .. "," .. members
+  -- If the claimed message was published without an id, the ids derived from it get no fingerprint.
+  -- They then leave no record in the next queue either.
+  local has_record = id_retention.first_line(redis.call("HGET", queue.redis_keys.ids, claim.id))
+  while position <= #next_messages do
+    local target, derives_id, id_or_suffix, inherits_key, fingerprint, length, members_start =
+      next_messages:match(MESSAGE_LINE, position)
+    local members = next_messages:sub(members_start, members_start + length - 1)
+    if inherits_key == "1" and claim.ordering_key then
+      members = ORDER_KEY_MEMBER .. cjson.encode(claim.ordering_key) .. "," .. members
     end
-    if not batches[to] then
-      batches[to], batches[#batches + 1] = { flat = {} }, to
+    if not batches[target] then
+      batches[target] = { flat = {} }
+      batches[#batches + 1] = target
     end
-    local flat = batches[to].flat
-    flat[#flat + 1] = keeps_id == "1" and claim.id .. id or id
-    flat[#flat + 1] = (has_record or keeps_id == "0") and fingerprint or ""
+    local batch = batches[target]
+    local flat = batch.flat
+    flat[#flat + 1] = derives_id == "1" and claim.id .. id_or_suffix or id_or_suffix
+    flat[#flat + 1] = (has_record or derives_id == "0") and fingerprint or ""
     flat[#flat + 1] = members
-    batches[to].has_keys = batches[to].has_keys or members:sub(1, 12) == '"order_key":'
-    at = first + length
+    batch.has_keys = batch.has_keys or members:sub(1, #ORDER_KEY_MEMBER) == ORDER_KEY_MEMBER
+    position = members_start + length
   end
-  for _, to in ipairs(batches) do
-    outbox.add(batches[to], #batches[to].flat / 3, to, postmark)
+  for _, target in ipairs(batches) do
+    local batch = batches[target]
+    outbox.add(batch, #batch.flat / VALUES_PER_MESSAGE, target, batch_options)
   end
 end
 
--- Returns statuses and bytes, as settle.each. Here a cancel wins over a job that has finished.
-return function(receipt, packed, result, result_kind)
-  local header = claims.headers({ receipt })[1]
+-- lib/consume/record_done.lua describes `result` and `result_kind`. Returns the statuses and the
+-- bytes moved, as `settle.claims` does. Unlike a plain ack, this ack never overrides a cancel.
+return function(receipt, next_messages, result, result_kind)
+  local header = claims.read_headers({ receipt })[1]
   local claim = claims.parse(header)
   if claim then
     if claim.replacement then
-      queue.need("pending", "delayed", "waiting") -- where its next run may go
+      -- The next run of the replaced message may go to these Redis keys.
+      queue.check_types("pending", "delayed", "waiting")
     end
-    add_batches(claim, packed)
+    add_batches(claim, next_messages)
   elseif header then
-    return { "lost" }, 0 -- half a claim: reclaim saves what is left
+    return { "lost" }, 0 -- the claim is damaged; reclaim.lua saves what is left
   end
-  local statuses, bytes, count, headers = settle.each("then", { receipt })
-  queue.count("acked", count)
-  if claim and queue.tracks then
+  -- Without a claim nothing was added, and this only finds the status: "already", "cancelled" or
+  -- "lost".
+  local statuses, bytes, acked_count, headers = settle.claims("then", { receipt })
+  queue.add_to_counter("acked", acked_count)
+  if claim and queue.uses_tracking then
     record_done({ receipt }, statuses, headers, result, result_kind)
   end
-  return statuses, bytes + #packed
+  return statuses, bytes + #next_messages
 end

@@ -1,5 +1,7 @@
--- Restores the parts of an export that are no messages. Each function gets a flat list of values
--- and the name under which the import's progress is kept, and returns how many it has added.
+-- Restores the records of an export file that are not messages, for import.lua.
+--
+-- Each function takes a flat list of `values`, and the field of `meta` that has the import's
+-- progress. It returns how many items it has added.
 local features = require("lib.settings.features")
 local id_retention = require("lib.index.id_retention")
 local index = require("lib.index.index")
@@ -7,74 +9,80 @@ local outbox = require("lib.transfer.outbox")
 local policy = require("lib.settings.policy")
 local queue = require("lib.queue")
 
-local keys = queue.keys
+local redis_keys = queue.redis_keys
 local restore = {}
 
--- Triples of id, head and ending ("" for none). The queue's own records stay, unless expired.
+-- `values` has three for each id: the id, the first line of its record, and its final state ("" for
+-- none). A record that the queue has already is kept, unless it has expired.
 function restore.ids(values)
-  local retention, added = policy.read().id_retention, 0
+  local retention = policy.read().id_retention
+  local added = 0
   queue.refuse_if_full()
-  queue.stamp()
+  queue.write_version()
   for i = 1, #values, 3 do
-    local id, head, ending = unpack(values, i, i + 2)
-    local own = redis.call("HGET", keys.ids, id)
-    if own and not id_retention.head(own) then -- that of a message which was just imported
-      index.set_head(id, own, head)
+    local id, first_line, final_state = unpack(values, i, i + 2)
+    local record_text = redis.call("HGET", redis_keys.ids, id)
+    -- A message that was just imported has a record without a first line.
+    if record_text and not id_retention.first_line(record_text) then
+      index.set_first_line(id, record_text, first_line)
       added = added + 1
-    elseif not own or not id_retention.has_place(own) and id_retention.is_expired(own, retention) then
-      redis.call("HSET", keys.ids, id, ending == "" and head or head .. "\n=" .. ending)
+    elseif not record_text or (not id_retention.has_location(record_text)
+        and id_retention.is_expired(record_text, retention)) then
+      redis.call("HSET", redis_keys.ids, id,
+        final_state == "" and first_line or first_line .. "\n=" .. final_state)
       added = added + 1
     end
   end
   return added
 end
 
--- Pairs of field and value. The queue's own settings stay.
+-- `values` has pairs of field and value. A setting that the queue has already is kept.
 function restore.policy(values)
   local added = 0
-  policy.read() -- it may refuse
+  policy.read() -- refuses a damaged setting before the first write
   for i = 1, #values, 2 do
     local feature = features.needed_by(values[i], values[i + 1])
-    if feature and not redis.call("HGET", keys.meta, values[i]) then
+    if feature and not redis.call("HGET", redis_keys.meta, values[i]) then
       features.enable(queue, feature)
     end
   end
   for i = 1, #values, 2 do
-    added = added + redis.call("HSETNX", keys.meta, values[i], values[i + 1])
+    added = added + redis.call("HSETNX", redis_keys.meta, values[i], values[i + 1])
   end
-  queue.stamp()
+  queue.write_version()
   return added
 end
 
--- A batch's token, its queue, the durability of its delivery and the batch. It keeps its token, so
--- a queue that has had the batch takes nothing in. Returns how many messages it has added.
-function restore.outbox(values, progress)
-  local token, to, durability, packed = unpack(values)
-  queue.expect(keys.outbox, "hash")
-  queue.expect(keys.routes, "zset")
-  local is_whole, batch = pcall(cmsgpack.unpack, packed)
-  local count = is_whole and type(batch) == "table"
+-- `values` describes one batch: its token, its target queue, its durability, and the batch in
+-- MessagePack. The batch keeps its token, so a target queue that has already received the batch
+-- adds nothing. Returns the number of messages added.
+function restore.outbox(values, progress_field)
+  local token, target, durability, packed_batch = unpack(values)
+  queue.check_key_type(redis_keys.outbox, "hash")
+  queue.check_key_type(redis_keys.routes, "zset")
+  local is_decoded, batch = pcall(cmsgpack.unpack, packed_batch)
+  local count = is_decoded and type(batch) == "table"
     and (type(batch.flat) == "table" and #batch.flat / 3
       or type(batch.messages) == "table" and #batch.messages)
   if not count then
     queue.refuse("a batch of the file's outbox is damaged. That batch was not imported.")
   end
-  -- The batches come in the order of their tokens.
-  local reached = redis.call("HGET", keys.meta, progress .. ":outbox") or ""
-  if token <= reached or redis.call("HGET", keys.outbox, token) then
+  -- The file has the batches in the order of their tokens, so one token records the progress.
+  local last_imported_token = redis.call("HGET", redis_keys.meta, progress_field .. ":outbox") or ""
+  if token <= last_imported_token or redis.call("HGET", redis_keys.outbox, token) then
     return 0
   end
-  outbox.store(token, packed, count, durability, to)
-  redis.call("HSET", keys.meta, progress .. ":outbox", token)
+  outbox.store(token, packed_batch, count, durability, target)
+  redis.call("HSET", redis_keys.meta, progress_field .. ":outbox", token)
   return count
 end
 
--- Pairs of a token that had arrived and its time.
+-- `values` has pairs of a received batch's token and its score in the sorted set `arrived`.
 function restore.arrived(values)
   local added = 0
-  queue.expect(keys.arrived, "zset")
+  queue.check_key_type(redis_keys.arrived, "zset")
   for i = 1, #values, 2 do
-    added = added + redis.call("ZADD", keys.arrived, "NX", values[i + 1], values[i])
+    added = added + redis.call("ZADD", redis_keys.arrived, "NX", values[i + 1], values[i])
   end
   return added
 end

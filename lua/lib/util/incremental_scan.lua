@@ -1,17 +1,21 @@
--- Walks a hash or a sorted set a little at a time, over many runs. The cursor is in the meta hash.
+-- Scans a hash or a sorted set a little at a time, over many runs of a script. The cursor is stored
+-- in `meta`.
 local bounds = require("lib.util.bounds")
 local queue = require("lib.queue")
 
--- Calls visit(field, value) for about `count` fields, fetched about `step` at a time. Returns
--- whether it has finished a walk that an earlier run began.
-return function(part, count, step, visit)
-  local meta, name = queue.keys.meta, part .. "_cursor"
-  local stored = redis.call("HGET", meta, name) or "0"
-  local cursor = #stored < 20 and stored:match("^%d+$") or "0"
-  local is_sorted_set = part == "blocked" or part == "leases" or part == "delayed"
-  local command, bytes = is_sorted_set and "ZSCAN" or "HSCAN", 0
+-- Calls `visit(field, value)` for about `count` fields of `queue.redis_keys[key_name]`, and fetches
+-- about `step` fields per command. Returns whether this call has finished a pass that an earlier
+-- call began.
+return function(key_name, count, step, visit)
+  local meta = queue.redis_keys.meta
+  local cursor_field = key_name .. "_cursor"
+  local stored_cursor = redis.call("HGET", meta, cursor_field) or "0"
+  local cursor = #stored_cursor < 20 and stored_cursor:match("^%d+$") or "0"
+  local is_sorted_set = key_name == "blocked" or key_name == "leases" or key_name == "delayed"
+  local command = is_sorted_set and "ZSCAN" or "HSCAN"
+  local bytes = 0
   for _ = 1, math.ceil(count / step) do
-    local page = redis.call(command, queue.keys[part], cursor, "COUNT", step)
+    local page = redis.call(command, queue.redis_keys[key_name], cursor, "COUNT", step)
     cursor = page[1]
     for i = 1, #page[2], 2 do
       bytes = bytes + #page[2][i + 1]
@@ -21,8 +25,8 @@ return function(part, count, step, visit)
       break
     end
   end
-  if cursor ~= stored then
-    redis.call("HSET", meta, name, cursor)
+  if cursor ~= stored_cursor then
+    redis.call("HSET", meta, cursor_field, cursor)
   end
-  return cursor == "0" and stored ~= "0"
+  return cursor == "0" and stored_cursor ~= "0"
 end

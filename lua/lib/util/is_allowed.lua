@@ -1,5 +1,7 @@
--- Whether the caller's ACL allows a command. Optional work asks first, so that a user with the
--- least rights causes no refusal. Give a command that changes nothing: Redis 6.2 has to try it.
+-- Tests whether the user's ACL allows a command. Optional work asks first, so that a user with the
+-- least rights gets no error.
+-- Takes a command and its arguments. Choose a command that changes nothing, because on Redis 6.2
+-- the only way to find out is to run it.
 return function(...)
   if redis.acl_check_cmd then
     return redis.acl_check_cmd(...)
