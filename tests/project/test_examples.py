@@ -55,14 +55,14 @@ def program(path, script):
     path.chmod(0o755)
 
 
-@about("script", "health.md: A queue's health")
+@about("script", "health.md: Health checks and alerts")
 def test_two_queues_share_one_probe(shell, site, script):
     site.client.queue("nightly").publish("x")
     said = shell(f"{script.strip()} || [ $? = 2 ]").splitlines()[-1]
     assert said.startswith("QCTL CRITICAL - payments: 0 workers, fewer than 2 |")
 
 
-@about("script", "replace.md: Replacing and debouncing")
+@about("script", "replace.md: Debounce or reschedule a message")
 def test_the_later_of_two_publishes_wins(shell, site, script):
     assert shell(script).startswith("enqueued doc-42\nreplaced doc-42\nsearch doc-42: delayed\n")
     (message,) = site.client.queue("search").messages(payloads=True)
@@ -79,7 +79,7 @@ def test_the_readme_names_targets_that_exist(text):
     "script",
     [
         example("README.md: Rescue what is stuck on any Redis"),
-        example("foreign.md: Stuck jobs of any system"),
+        example("foreign.md: Rescue stuck jobs of Celery, RQ, BullMQ or Redis Streams"),
     ],
     ids=["README", "foreign"],
 )
@@ -101,15 +101,25 @@ def test_a_survey_and_a_rescue(site, script):
             example("README.md: Run reliable jobs from a shell"),
             'enqueued welcome-42\nexisting welcome-42\n{"to":"ada"}',
         ),
-        (example("order.md: Order by key"), 'ada {"deposit":5}\nada {"withdraw":5}\n'),
-        (example("limits.md: Limits for the whole fleet"), "max-running off, rate off\n"),
-        (example("pipelines.md: Handing on"), "PAGE ONE"),
+        (example("order.md: Run messages in order"), 'ada {"deposit":5}\nada {"withdraw":5}\n'),
+        (
+            example("limits.md: Set a rate limit or a concurrency limit"),
+            "max-running off, rate off\n",
+        ),
+        (example("pipelines.md: Chain queues into a pipeline"), "PAGE ONE"),
         (example("input.md: CSV") + "qctl claim dunning", '{"id":"007","owes":"1,50"}'),
     ],
     ids=["README", "order", "limits", "pipelines", "input"],
 )
 def test_one_that_needs_nothing_but_a_server(shell, script, printed):
     assert printed in shell(script)
+
+
+@about("script", "input.md: Publish from a file or a pipe")
+def test_publishing_the_same_lines_twice_adds_nothing(shell, site, script):
+    shell(script)
+    shell(script)
+    assert [message.id for message in site.client.queue("mail").messages()] == ["a", "b"]
 
 
 @about("text", "README.md: Use it from Python")
@@ -120,7 +130,7 @@ def test_the_readmes_worker(site, text):
 @pytest.mark.parametrize(
     ("script", "names"),
     [
-        (example("workers.md: Workers"), ["thumbnails"]),
+        (example("workers.md: Run jobs with a worker"), ["thumbnails"]),
         (example("workers.md: Several queues"), ["urgent", "normal", "bulk"]),
     ],
     ids=["one queue", "several"],
@@ -145,7 +155,7 @@ def test_a_worker_whose_jobs_tell_of_progress(site, tmp_path, script, names, job
     assert told() == []
 
 
-@about("text", "history.md: What became of a message")
+@about("text", "history.md: Find out what happened to a message")
 def test_a_story_and_a_result(site, shell, tmp_path, text):
     with Rig(site.url, "mail", "qctl") as mail:
         mail.failed(["welcome-42"], "no address")
