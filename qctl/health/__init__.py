@@ -1,5 +1,9 @@
-"""One verdict on a queue's health. Changes nothing.
+"""Judges the health of queues and of their servers. This package never changes any data.
 
-The `read_` modules fill a `snapshot`, and `verdict.judge` turns that into findings. `overview`,
-`check`, `doctor`, `survey` and `metrics` present those findings, and have no rules of their own.
+The `read_` modules build a snapshot, and `verdict.judge` turns the snapshot into findings.
+`overview`, `check`, `doctor`, `survey` and `metrics` present those findings and have no rules of
+their own, so that all commands agree.
+
+A "figure" is a measurement that a threshold can apply to, such as "pending", "age" or "failed".
+A "native" queue is one of qctl's own, and a "foreign" queue belongs to another queue system.
 """

@@ -1,4 +1,4 @@
-"""Sums up the findings as one status, for a monitor."""
+"""`qctl check`: reduces all findings to one status, for a monitoring system."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from qctl.connection.transport import Transport
 from qctl.errors import NotFound, QctlError, Unavailable
 from qctl.health import overview, server_rules
 from qctl.health.finding import Finding, Level, worst_first
-from qctl.health.levels import DEFAULTS
+from qctl.health.levels import DEFAULT_THRESHOLDS
 from qctl.health.overview import Judged, Overview
 from qctl.health.read_server import Servers
 from qctl.health.verdict import judge
 from qctl.input import thresholds
+from qctl.input.thresholds import Thresholds
 from qctl.ops import not_found
 
 if TYPE_CHECKING:
@@ -25,10 +26,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Checked:
-    """`problems` has a line for each of the `findings` that is more than a note.
+    """The result of a check. `status` is the level of the worst problem, or "ok".
 
-    `thresholds` and `warnings` are the bounds that apply to a queue that stores none, by figure.
-    `unchecked` is what has not counted, because its threshold is off or its figure is not stored.
+    `problems` has one line of text for each finding that is worse than a note.
+    `thresholds` has the critical bounds and `warnings` the warning bounds, by figure, for a queue
+    that stores no thresholds of its own. `unchecked` lists the subject and topic of whatever did
+    not affect the status, because its threshold is off or its figure is not stored.
     """
 
     status: Level
@@ -45,62 +48,108 @@ async def check(
     transport: Transport,
     names: Sequence[str],
     match: str | None,
-    given: Mapping[str, object],
-    unreachable: Literal["unknown", "critical"],
-    others: Others | None = None,
+    threshold_arguments: Mapping[str, object],
+    unreachable_level: Literal["unknown", "critical"],
+    foreign_source: Others | None = None,
 ) -> Checked:
-    """`given` has the thresholds by parameter."""
-    flags = {thresholds.FIGURES[name]: thresholds.parse(name, it) for name, it in given.items()}
-    servers, views, rows = Servers(transport), list[Overview](), list["Surveyed"]()
-    found: list[Finding] = []
+    """Check the named queues, or else all queues that fit `match`.
+
+    `threshold_arguments` has unparsed thresholds by parameter name, such as "max_age".
+    `unreachable_level` is the level of the finding for a server that cannot be reached.
+    """
+    overrides = {
+        thresholds.FIGURES[parameter]: thresholds.parse(parameter, value)
+        for parameter, value in threshold_arguments.items()
+    }
+    servers = Servers(transport)
+    queues: list[Overview] = []
+    foreign_queues: list[Surveyed] = []
+    findings: list[Finding] = []
     try:
-        views, down = await overview.of(transport, servers, names, match)
-        views = [replace(view, flags=flags) for view in views]
-        found += [_of_error("down", down)] if down else []
-        if others:
-            others = others.among(names, match)
-            survey = await others.look(transport, servers)
-            rows = [replace(row, flags=flags) for row in survey.queues]
-            named = {row.queue for row in rows}
-            views = [view for view in views if view.exists or view.name not in named]
-            found += (_of_error("down" if e is survey.down else "unseen", e) for e in survey.errors)
-            if rows:
-                found += server_rules.judge(await servers.of_queue(Store(transport, "-")))
-            elif not (views or found):
-                said = others.wanted.absence((), survey.keys)
-                raise NotFound("; ".join(filter(None, [said, *survey.notes])))
-        if not (views or rows or found):
-            raise (
-                not_found.unmatched(transport, match) if match else await not_found.error(transport)
-            )
+        queues, down = await overview.of(transport, servers, names, match)
+        queues = [replace(queue, threshold_overrides=overrides) for queue in queues]
+        if down:
+            findings.append(_error_finding("down", down))
+
+        if foreign_source:
+            foreign_source = foreign_source.restricted_to(names, match)
+            survey = await foreign_source.read(transport, servers)
+            foreign_queues = [replace(q, threshold_overrides=overrides) for q in survey.queues]
+            # A name that belongs to a foreign queue must not be reported as "no such queue".
+            foreign_names = {queue.queue for queue in foreign_queues}
+            queues = [queue for queue in queues if queue.exists or queue.name not in foreign_names]
+            for error in survey.errors:
+                findings.append(_error_finding("down" if error is survey.down else "unseen", error))
+            if foreign_queues:
+                # A survey makes no test write for foreign queues. Make one under a dummy name.
+                findings += server_rules.judge(await servers.read_for_queue(Store(transport, "-")))
+            elif not (queues or findings):
+                reasons = [foreign_source.selection.absence((), survey.keys), *survey.notes]
+                raise NotFound("; ".join(reason for reason in reasons if reason))
+
+        if not (queues or foreign_queues or findings):
+            if match:
+                raise not_found.unmatched(transport, match)
+            raise await not_found.error(transport)
     except Unavailable as error:
-        if unreachable == "unknown" and not views:
+        if unreachable_level == "unknown" and not queues:
             raise
-        found.append(_of_error("down", error))
-    found += (finding for queue in (*views, *rows) for finding in queue.findings)
-    found = worst_first(replace(f, level=unreachable) if f.topic == "down" else f for f in found)
-    problems = [finding for finding in found if finding.is_problem]
-    in_force = {**DEFAULTS, **flags}
+        findings.append(_error_finding("down", error))
+
+    for queue in (*queues, *foreign_queues):
+        findings += queue.findings
+    findings = worst_first(
+        replace(finding, level=unreachable_level) if finding.topic == "down" else finding
+        for finding in findings
+    )
+    return _build_result(queues, foreign_queues, findings, overrides)
+
+
+def _error_finding(topic: str, error: QctlError) -> Finding:
+    """Build the finding for an error that hides whole queues, and so has no single subject."""
+    return Finding("unknown", topic, subject="", text=error.cause, fix=error.hint)
+
+
+def _build_result(
+    queues: list[Overview],
+    foreign_queues: list[Surveyed],
+    findings: list[Finding],
+    overrides: Thresholds,
+) -> Checked:
+    """`findings` must be sorted with the worst first."""
+    problems = [finding for finding in findings if finding.is_problem]
+    unchecked = [item for queue in (*queues, *foreign_queues) for item in _unchecked_topics(queue)]
+    critical_bounds = {}
+    warning_bounds = {}
+    for figure, threshold in {**DEFAULT_THRESHOLDS, **overrides}.items():
+        if threshold.critical is not None:
+            critical_bounds[figure] = threshold.critical
+        if threshold.warning is not None:
+            warning_bounds[figure] = threshold.warning
     return Checked(
-        problems[0].level if problems else "ok",
-        tuple(f"{f.subject}: {f.text}" if f.subject else f.text for f in problems),
-        {name: each.critical for name, each in in_force.items() if each.critical is not None},
-        tuple(views),
-        {name: each.warning for name, each in in_force.items() if each.warning is not None},
-        tuple(dict.fromkeys(said for queue in (*views, *rows) for said in _unchecked(queue))),
-        tuple(rows),
-        tuple(found),
+        status=problems[0].level if problems else "ok",
+        problems=tuple(f"{p.subject}: {p.text}" if p.subject else p.text for p in problems),
+        thresholds=critical_bounds,
+        queues=tuple(queues),
+        warnings=warning_bounds,
+        unchecked=tuple(dict.fromkeys(unchecked)),
+        foreign=tuple(foreign_queues),
+        findings=tuple(findings),
     )
 
 
-def _of_error(topic: str, error: QctlError) -> Finding:
-    """For what keeps queues from being seen at all."""
-    return Finding("unknown", topic, "", error.cause, error.hint)
+def _unchecked_topics(queue: Judged) -> Iterator[str]:
+    """Yield "SUBJECT TOPIC" for each figure that is not stored, and each problem that "off" hides.
 
-
-def _unchecked(queue: Judged) -> Iterator[str]:
-    still_on = {name: each for name, each in queue.thresholds.items() if each.first is not None}
-    counted = {finding.topic for finding in queue.findings if finding.is_problem}
-    for finding in judge(queue.snapshot, still_on):
-        if (finding.is_problem or finding.topic == "not-stored") and finding.topic not in counted:
+    To find the hidden problems, judge the queue again with the default in place of each "off".
+    """
+    enabled = {
+        figure: threshold
+        for figure, threshold in queue.explicit_thresholds.items()
+        if threshold.first is not None
+    }
+    reported_topics = {finding.topic for finding in queue.findings if finding.is_problem}
+    for finding in judge(queue.snapshot, enabled):
+        is_relevant = finding.is_problem or finding.topic == "not-stored"
+        if is_relevant and finding.topic not in reported_topics:
             yield f"{finding.subject} {finding.topic}"

@@ -1,4 +1,4 @@
-"""Presents all findings, with those on each server's setup, and how large each queue is."""
+"""`qctl doctor`: all findings, an audit of each server's setup, and each queue's memory use."""
 
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
@@ -12,22 +12,27 @@ from qctl.text import counted, size
 
 
 async def examine(transport: Transport) -> list[Finding]:
-    servers = Servers(transport, is_audit=True)
-    views, _ = await overview.of(transport, servers)
-    found = [finding for server in await servers.all() for finding in server_rules.judge(server)]
-    for view in views:
-        found += [await _size(Store(transport, view.name), view)] if view.summary else []
-        found += view.queue_findings
-    return found
+    servers = Servers(transport, audit=True)
+    queues, _ = await overview.of(transport, servers)  # a dead shard gets a server finding below
+    findings = []
+    for server in await servers.read_primaries():
+        findings += server_rules.judge(server)
+    for queue in queues:
+        if queue.summary:
+            findings.append(await _memory_finding(Store(transport, queue.name), queue))
+        findings += queue.queue_findings
+    return findings
 
 
-async def _size(store: Store, view: Overview) -> Finding:
+async def _memory_finding(store: Store, queue: Overview) -> Finding:
     try:
-        used = sum([await store.ask("MEMORY", "USAGE", key) or 0 for key in store.keys.all])
-        used += await utopia.size(store, view.utopia) if view.utopia else 0
+        used_bytes = sum([await store.ask("MEMORY", "USAGE", key) or 0 for key in store.keys.all])
+        if queue.utopia:
+            used_bytes += await utopia.size(store, queue.utopia)
     except Refused:
         fix = "Give this user +memory|usage."
-        return Finding("note", "bytes", view.name, "its size is unknown", fix)
-    ids = view.summary.ids if view.summary else 0
-    text = f"takes about {size(used)}" + (f", with {counted(ids, 'id record')}" if ids else "")
-    return Finding("ok", "bytes", view.name, text)
+        return Finding("note", "bytes", queue.name, "its memory use is unknown", fix)
+    text = f"uses about {size(used_bytes)}"
+    if queue.summary and queue.summary.ids:
+        text += f", with {counted(queue.summary.ids, 'id record')}"
+    return Finding("ok", "bytes", queue.name, text)

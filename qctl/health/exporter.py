@@ -1,4 +1,4 @@
-"""Looks at every queue for Prometheus, once or for each scrape."""
+"""`qctl metrics`: reads every queue for Prometheus, either once or for each scrape."""
 
 from __future__ import annotations
 
@@ -18,110 +18,147 @@ from qctl.errors import InvalidInput, QctlError
 from qctl.health import metrics, overview
 from qctl.health.overview import Overview
 from qctl.health.read_server import Servers
-from qctl.health.single_flight import Shared
+from qctl.health.single_flight import SingleFlight
 from qctl.health.snapshot import ServerSnapshot
 from qctl.ops import discover
 
 if TYPE_CHECKING:
     from qctl.foreign.scan import Scanned
     from qctl.health.foreign_queues import Others
-    from qctl.health.survey import Survey
+    from qctl.health.survey import Survey, Surveyed
 
-S = TypeVar("S")
-T = TypeVar("T")
+ScanT = TypeVar("ScanT")
+ResultT = TypeVar("ResultT")
 
-_WAIT_FOR_A_SCAN = 1.0  # seconds, after which a scrape uses the names that the last one found
-_REST_OF_A_SCAN = 4  # times its length, so that scans take at most a fifth of the time
+# A scrape waits this many seconds for a scan, and then uses the queue names of the previous scan.
+_WAIT_FOR_A_SCAN = 1.0
+# A slow scan is reused for this many times its duration, so scans take at most a fifth of the time.
+_REST_OF_A_SCAN = 4
+# A scrape's calls to Redis have to give up within Prometheus's default scrape timeout.
+_SCRAPE_RETRY_SECONDS = 1
+_SCRAPE_TIMEOUT_SECONDS = 4
 
 
-class _Look(NamedTuple):
-    views: list[Overview]
+class _NamespaceReading(NamedTuple):
+    queues: list[Overview]
     down: ShardsDown | None
     servers: Sequence[ServerSnapshot]
 
 
-async def _look(transport: Transport, found: discover.Found) -> _Look:
+async def _read_namespace(transport: Transport, discovered: discover.Found) -> _NamespaceReading:
     servers = Servers(transport)
-    return _Look(*await overview.of_found(transport, servers, found), await servers.all())
+    queues, down = await overview.read_existing(transport, servers, discovered)
+    return _NamespaceReading(queues, down, await servers.read_primaries())
 
 
-async def _survey(transport: Transport, others: Others, found: Scanned | None = None) -> Survey:
-    return await others.look(transport, Servers(transport), found)
+async def _read_foreign(
+    transport: Transport, foreign_source: Others, scanned: Scanned | None = None
+) -> Survey:
+    return await foreign_source.read(transport, Servers(transport), scanned)
 
 
-class _Collector(Collector):
-    """`look` and `survey` give None if Redis could not be read."""
+class _QueueCollector(Collector):
+    """Builds all metrics from two functions, each of which returns None if Redis is unreadable.
+
+    Without --foreign, there is no `read_foreign`.
+    """
 
     def __init__(
         self,
         namespace: str,
-        look: Callable[[], _Look | None],
-        survey: Callable[[], Survey | None] | None,
+        read_namespace: Callable[[], _NamespaceReading | None],
+        read_foreign: Callable[[], Survey | None] | None,
     ) -> None:
         self._namespace = namespace
-        self._look = look
-        self._survey = survey
+        self._read_namespace = read_namespace
+        self._read_foreign = read_foreign
 
     def collect(self) -> Iterator[Metric]:
-        look = self._look()
-        views, down, servers = look or _Look([], None, ())
-        is_up = look is not None and not down and not any(s.is_stale_replica for s in servers)
+        reading = self._read_namespace()
+        queues, down, servers = reading or _NamespaceReading(queues=[], down=None, servers=())
+        is_stale = any(server.is_stale_replica for server in servers)
         yield GaugeMetricFamily(
-            "qctl_up", "1 if all of Redis could be read, and is current.", is_up
+            "qctl_up",
+            "1 if every shard could be read and none is a replica that has lost its primary.",
+            value=reading is not None and not down and not is_stale,
         )
         if down:
-            help = "Primaries whose queues are missing here."
-            yield GaugeMetricFamily("qctl_shards_down", help, down.count)
-        yield from metrics.of_queues(self._namespace, views)
-        yield from metrics.histograms(self._namespace, views)
-        survey = self._survey() if self._survey else None
-        rows = survey.queues if survey else []
-        if self._survey:
-            is_whole = survey is not None and not survey.errors
             yield GaugeMetricFamily(
-                "qctl_foreign_up", "1 if every key could be surveyed.", is_whole
+                "qctl_shards_down",
+                "Primaries that cannot be reached. Their queues are missing from these metrics.",
+                value=down.count,
             )
-            yield from metrics.of_foreign(rows)
-        yield metrics.findings(self._namespace, views, rows, servers)
+        yield from metrics.queue_metrics(self._namespace, queues)
+        yield from metrics.duration_histograms(self._namespace, queues)
 
-    def registry(self) -> CollectorRegistry:
+        foreign_queues: list[Surveyed] = []
+        if self._read_foreign:
+            survey = self._read_foreign()
+            if survey:
+                foreign_queues = survey.queues
+            yield GaugeMetricFamily(
+                "qctl_foreign_up",
+                "1 if the survey of other queue systems could read every Redis key.",
+                value=survey is not None and not survey.errors,
+            )
+            yield from metrics.foreign_metrics(foreign_queues)
+        yield metrics.finding_metric(self._namespace, queues, foreign_queues, servers)
+
+    def build_registry(self) -> CollectorRegistry:
         registry = CollectorRegistry()
         registry.register(self)
         return registry
 
 
-async def text(transport: Transport, others: Others | None) -> str:
-    look = await _look(transport, await discover.names(transport, with_workers=True))
-    survey = await _survey(transport, others) if others else None
-    collector = _Collector(transport.settings.namespace, lambda: look, others and (lambda: survey))
-    return generate_latest(collector.registry()).decode()
+async def text(transport: Transport, foreign_source: Others | None) -> str:
+    """Read every queue once, and return the metrics in Prometheus's text format."""
+    reading = await _read_namespace(transport, await discover.names(transport, with_workers=True))
+    survey = await _read_foreign(transport, foreign_source) if foreign_source else None
+    collector = _QueueCollector(
+        transport.settings.namespace,
+        read_namespace=lambda: reading,
+        read_foreign=(lambda: survey) if foreign_source else None,
+    )
+    return generate_latest(collector.build_registry()).decode()
 
 
-def _shared(
-    scan: Callable[[], Coroutine[Any, Any, S]], look: Callable[[S], Coroutine[Any, Any, T]]
-) -> Callable[[], T | None]:
-    """Scrapes that overlap share a look, and many looks share a slow scan."""
-    found = Shared(lambda: blocking.run(scan()), rest=_REST_OF_A_SCAN)
+def _shared_reader(
+    scan: Callable[[], Coroutine[Any, Any, ScanT]],
+    read: Callable[[ScanT], Coroutine[Any, Any, ResultT]],
+) -> Callable[[], ResultT | None]:
+    """Build a blocking function that scans for queues and reads them. It returns None on failure.
 
-    def look_once() -> T | None:
+    Scrapes that overlap share one read, and several reads in a row share one slow scan.
+    """
+    shared_scan = SingleFlight(lambda: blocking.run(scan()), reuse_factor=_REST_OF_A_SCAN)
+
+    def scan_and_read() -> ResultT | None:
         with suppress(QctlError):
-            return blocking.run(look(found.get(_WAIT_FOR_A_SCAN)))
+            scanned = shared_scan.get(max_wait=_WAIT_FOR_A_SCAN)
+            return blocking.run(read(scanned))
         return None
 
-    return Shared(look_once).get
+    return SingleFlight(scan_and_read).get
 
 
-def serve(transport: Transport, host: str, port: int, others: Others | None) -> int:
+def serve(transport: Transport, host: str, port: int, foreign_source: Others | None) -> int:
     """Serve from a background thread, and return the port. An outage shows as `qctl_up 0`."""
-    brief = transport.blocking().with_timeouts(1, 4)  # within Prometheus's default scrape timeout
-    names = partial(discover.names, brief, with_workers=True)
-    collector = _Collector(
-        transport.settings.namespace,
-        _shared(names, partial(_look, brief)),
-        others and _shared(partial(others.scan, brief), partial(_survey, brief, others)),
+    scrape_transport = transport.blocking().with_timeouts(
+        _SCRAPE_RETRY_SECONDS, _SCRAPE_TIMEOUT_SECONDS
     )
+    read_namespace = _shared_reader(
+        scan=partial(discover.names, scrape_transport, with_workers=True),
+        read=partial(_read_namespace, scrape_transport),
+    )
+    read_foreign = None
+    if foreign_source:
+        read_foreign = _shared_reader(
+            scan=partial(foreign_source.find, scrape_transport),
+            read=partial(_read_foreign, scrape_transport, foreign_source),
+        )
+    collector = _QueueCollector(transport.settings.namespace, read_namespace, read_foreign)
     try:
-        server, _ = start_http_server(port, host, collector.registry())
+        http_server, _ = start_http_server(port, host, collector.build_registry())
     except (OSError, UnicodeError) as error:
         raise InvalidInput(f"cannot listen on {host}:{port}: {error}") from None
-    return server.server_port
+    return http_server.server_port

@@ -1,21 +1,26 @@
-"""One thing that was found, and what to do about it."""
+"""A finding: one observation about a queue or a server, and what to do about it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-# Only `doctor` reports what is "ok".
+# Only `doctor` reports findings of the level "ok".
 Level = Literal["critical", "unknown", "warning", "note", "ok"]
 LEVELS: tuple[Level, ...] = ("critical", "unknown", "warning", "note", "ok")  # the worst first
 
-Found = tuple[Level, str, str, str]  # a finding without its subject, as a rule yields it
+# What a rule yields: the level, topic, text and fix of a `Finding`. The caller adds the subject.
+# Write the topic as a literal on the `yield` line. A test finds the topics there, to check that
+# the manual lists them all.
+RawFinding = tuple[Level, str, str, str]
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """`topic` is a stable code, `subject` a queue or a server, and `text` the evidence.
+    """One observation about a queue or a server.
 
-    A `fix` that is a command names no server, and no namespace unless it is a survey's.
+    `topic` is a stable code, `subject` names the queue or the server, and `text` is the evidence.
+    `fix` is advice or a command, and may be empty. A command has no `--url`. It has a namespace
+    only if the finding comes from a survey, which covers all namespaces.
     """
 
     level: Level
@@ -30,10 +35,10 @@ class Finding:
 
     @property
     def rank(self) -> int:
-        """To sort by, the worst first."""
+        """A sort key that puts the worst level first."""
         return LEVELS.index(self.level)
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    """Each once: the queues of a server all have that server's findings."""
+    """Sort by level, and drop duplicates, since every queue repeats the findings of its server."""
     return sorted(dict.fromkeys(findings), key=lambda finding: finding.rank)

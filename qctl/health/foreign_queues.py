@@ -1,4 +1,4 @@
-"""What --foreign adds: the queues of a survey, but for those of the client's own namespace."""
+"""The queues that --foreign adds to `check` and `metrics`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,23 +14,31 @@ from qctl.health.survey import Survey
 
 
 class Others(NamedTuple):
+    """Surveys all queues except the qctl and Utopia queues of the client's own namespace.
+
+    The commands read those even without --foreign, and must not report them twice.
+    """
+
     older_than: float | None
-    wanted: Wanted = Wanted()
+    selection: Wanted = Wanted()
 
-    def among(self, names: Sequence[str], match: str | None) -> "Others":
-        return self._replace(wanted=Wanted(names, match))
+    def restricted_to(self, names: Sequence[str], match: str | None) -> "Others":
+        return self._replace(selection=Wanted(names, match))
 
-    async def scan(self, transport: Transport) -> Scanned:
-        found, namespace = await scan.scan(transport, self.wanted), transport.settings.namespace
-        places = {
-            place: keys
-            for place, keys in found.places.items()
-            if not (issubclass(place.system, OnPendingList) and place.prefix == namespace)
+    async def find(self, transport: Transport) -> Scanned:
+        """Scan the keyspace for the queues."""
+        scanned = await scan.scan(transport, self.selection)
+        own_namespace = transport.settings.namespace
+        locations = {
+            location: keys
+            for location, keys in scanned.places.items()
+            if not (issubclass(location.system, OnPendingList) and location.prefix == own_namespace)
         }
-        return replace(found, places=places)
+        return replace(scanned, places=locations)
 
-    async def look(
-        self, transport: Transport, servers: Servers, found: Scanned | None = None
+    async def read(
+        self, transport: Transport, servers: Servers, scanned: Scanned | None = None
     ) -> Survey:
-        found = found or await self.scan(transport)
-        return await survey.survey(transport, servers, found, self.wanted, self.older_than)
+        """Survey the queues. To skip the scan, pass an earlier result of `find` as `scanned`."""
+        scanned = scanned or await self.find(transport)
+        return await survey.survey(transport, servers, scanned, self.selection, self.older_than)

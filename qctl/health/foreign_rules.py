@@ -1,64 +1,81 @@
-"""The rules for what only other systems and PHP workers tell. Nothing here does I/O."""
+"""The rules for other queue systems, and for the lists of PHP workers. Nothing here does I/O."""
 
 from collections.abc import Iterator
 
 from qctl.foreign.utopia.state import IN_ORDER, Stock, is_ordered
-from qctl.health.finding import Found
-from qctl.health.levels import Levels
-from qctl.health.snapshot import Foreign, Snapshot
+from qctl.health.finding import RawFinding
+from qctl.health.levels import EffectiveThresholds
+from qctl.health.snapshot import ForeignDetails, QueueSnapshot
 from qctl.input.durations import rough
 from qctl.models import UTOPIA_RECLAIM
 from qctl.text import counted
 
 
-def judge(s: Snapshot, foreign: Foreign, levels: Levels) -> Iterator[Found]:
-    level = levels.of("expired", foreign.stuck)
+def judge(foreign: ForeignDetails, thresholds: EffectiveThresholds) -> Iterator[RawFinding]:
+    stuck_level = thresholds.level_for("expired", foreign.stuck)
     if foreign.stuck:
         text = f"{foreign.stuck:,} stuck"
         if job := foreign.oldest_stuck:
-            text += f", the oldest held for {rough(job.seconds)}"
-            text += f" by {job.owner}" if job.owner else ""
-        yield level, "stuck", f"{text}: {foreign.evidence}", foreign.stuck_fix
-    for is_doubtful, count, why, fix in foreign.obstacles:
-        if not is_doubtful:
-            yield level, "unrescuable", f"{count:,} stuck jobs cannot be given back: {why}", fix
+            text += f", the oldest taken {rough(job.seconds)} ago"
+            if job.owner:
+                text += f" by {job.owner}"
+        yield stuck_level, "stuck", f"{text}: {foreign.stuck_reason}", foreign.stuck_fix
+    for obstacle in foreign.obstacles:
+        if obstacle.is_doubtful:
+            text = f"{obstacle.job_count:,} may be stuck: {obstacle.reason}"
+            is_threshold_off = thresholds.get("expired").first is None
+            yield "note" if is_threshold_off else "unknown", "doubtful", text, obstacle.fix
         else:
-            is_off = levels.threshold("expired").first is None
-            yield "note" if is_off else "unknown", "doubtful", f"{count:,} may be stuck: {why}", fix
+            text = f"{obstacle.job_count:,} stuck jobs cannot be rescued: {obstacle.reason}"
+            yield stuck_level, "unrescuable", text, obstacle.fix
     if foreign.unsupported:
-        text = f"qctl rescues none of it: {foreign.unsupported}"
+        text = f"qctl cannot rescue this queue's jobs: {foreign.unsupported}"
         yield "note" if foreign.is_readable else "unknown", "unsupported", text, ""
     for remark in foreign.remarks:
-        yield "note", *remark
+        yield "note", remark.topic, remark.text, remark.fix
 
 
-def of_utopia(s: Snapshot, stock: Stock, levels: Levels) -> Iterator[Found]:
-    """In a survey, Utopia's held and failed jobs are judged like those of any other system."""
-    if not s.foreign:
-        yield from _utopia_jobs(s, stock, levels)
-    if stock.poison:
-        text = f"{stock.poison:,} that PHP workers could not read"
-        fix = s.command("inspect", "--state utopia-poison --payloads")
-        yield levels.of("quarantined", s.totals["quarantined"]), "utopia-poison", text, fix
-    if stock.orphans:
-        text = f"at least {counted(stock.orphans, 'jobs key')} in no list: dropped, or left over"
-        yield "note", "utopia-orphans", text, s.command("utopia orphans")
+def judge_utopia(
+    snapshot: QueueSnapshot, php: Stock, thresholds: EffectiveThresholds
+) -> Iterator[RawFinding]:
+    """Judge the lists in which PHP workers keep their jobs."""
+    # A survey judges Utopia's stuck and failed jobs with the same rules as any other system's.
+    if not snapshot.foreign:
+        yield from _utopia_stuck(snapshot, php, thresholds)
+        yield from _utopia_failed(snapshot, php, thresholds)
+    if php.poison:
+        text = f"{counted(php.poison, 'message')} that PHP workers could not read"
+        fix = snapshot.fix_command("inspect", "--state utopia-poison --payloads")
+        level = thresholds.level_for("quarantined", snapshot.totals["quarantined"])
+        yield level, "utopia-poison", text, fix
+    if php.orphans:
+        keys = counted(php.orphans, "jobs key")
+        text = f"at least {keys} in no list: the jobs were dropped, or the keys are leftovers"
+        yield "note", "utopia-orphans", text, snapshot.fix_command("utopia orphans")
 
 
-def _utopia_jobs(s: Snapshot, stock: Stock, levels: Levels) -> Iterator[Found]:
-    order, front = (f". {IN_ORDER}", " --front") if is_ordered(s.queue) else ("", "")
-    level, fix = (
-        levels.of("expired", s.totals["expired"]),
-        s.command("utopia reclaim", UTOPIA_RECLAIM),
-    )
-    if stock.unattended:
-        text = f"{stock.unattended:,} in processing with no heartbeat: at work, or stranded{order}"
-        yield level, "utopia-processing", text, fix
-    if stock.expired:
-        text = f"{stock.expired:,} in a reservation that has run out, their only copy{order}"
-        yield level, "utopia-reserved", text, fix
+def _utopia_stuck(
+    snapshot: QueueSnapshot, php: Stock, thresholds: EffectiveThresholds
+) -> Iterator[RawFinding]:
+    order_warning = f". {IN_ORDER}" if is_ordered(snapshot.queue) else ""
+    level = thresholds.level_for("expired", snapshot.totals["expired"])
+    fix = snapshot.fix_command("utopia reclaim", UTOPIA_RECLAIM)
+    if php.unattended:
+        text = f"{php.unattended:,} in processing with no heartbeat: still running, or stuck"
+        yield level, "utopia-processing", text + order_warning, fix
+    if php.expired:
+        text = f"{php.expired:,} in a reservation that has run out, with no other copy"
+        yield level, "utopia-reserved", text + order_warning, fix
+
+
+def _utopia_failed(
+    snapshot: QueueSnapshot, php: Stock, thresholds: EffectiveThresholds
+) -> Iterator[RawFinding]:
+    level = thresholds.level_for("failed", snapshot.totals["failed"])
     for state in ("failed", "dead"):
-        if count := stock.lists[state]:
+        if count := php.lists[state]:
+            flags = f"--all --state {state}"
+            if is_ordered(snapshot.queue):
+                flags += " --front"
             text = f"{count:,} in Utopia's {state} list"
-            fix = s.command("utopia retry", f"--all --state {state}{front}")
-            yield levels.of("failed", s.totals["failed"]), f"utopia-{state}", text, fix
+            yield level, f"utopia-{state}", text, snapshot.fix_command("utopia retry", flags)

@@ -1,9 +1,9 @@
-"""Presents figures and findings as Prometheus's metric families."""
+"""Converts figures and findings to Prometheus metric families."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from prometheus_client.core import (
 )
 
 from qctl.health import server_rules
+from qctl.health.finding import Finding
 from qctl.health.overview import Overview
 from qctl.health.snapshot import ServerSnapshot
 from qctl.models import WHOLE_STATES
@@ -25,139 +26,211 @@ if TYPE_CHECKING:
     from qctl.health.survey import Surveyed
 
 # No label is called job, instance, namespace, pod, service or group: a scrape often adds those.
-_LABELS = ("queue_namespace", "queue")
+_QUEUE_LABELS = ("queue_namespace", "queue")
 _FOREIGN_LABELS = ("system", "prefix", "queue", "consumer_group")
 
-# Metric name, then the field of a Summary and what it means.
-_GAUGES = {
-    "expired_claims": ("expired", "Claims whose lease has run out."),
+# By metric name without "qctl_": the field of `Summary` that has the value, and the HELP text.
+_SUMMARY_GAUGES = {
+    "expired_claims": ("expired", "Claims whose lease has expired."),
     "unleased_claims": ("unleased", "Claims without a lease."),
-    "oldest_pending_seconds": ("oldest_pending_seconds", "Since the oldest could first run."),
-    "oldest_expired_seconds": ("oldest_expired_seconds", "Since the earliest lease ran out."),
-    "due_messages": ("due", "Delayed messages whose time has passed."),
-    "oldest_due_seconds": ("oldest_due_seconds", "Since the earliest of those was due."),
-    "oldest_claim_seconds": ("oldest_claim_seconds", "Age of the oldest claim."),
+    "oldest_pending_seconds": (
+        "oldest_pending_seconds",
+        "Seconds that the oldest pending message has waited since it could first run.",
+    ),
+    "oldest_expired_seconds": (
+        "oldest_expired_seconds",
+        "Seconds since the oldest expired lease ran out.",
+    ),
+    "due_messages": ("due", "Delayed messages that are due but not yet pending."),
+    "oldest_due_seconds": (
+        "oldest_due_seconds",
+        "Seconds since the most overdue delayed message became due.",
+    ),
+    "oldest_claim_seconds": ("oldest_claim_seconds", "Age of the oldest claim, in seconds."),
     "workers": ("workers", "Workers that are alive."),
-    "moving_messages": ("moving", "Messages on their way to another queue."),
-    "oldest_moving_seconds": ("oldest_moving_seconds", "Since the earliest of those set out."),
-    "behind_key_messages": ("behind", "Pending messages that wait behind their key."),
-    "blocked_keys": ("blocked_keys", "Keys that a failed or quarantined message blocks."),
-    "stranded_keys": ("stranded_keys", "Keys whose next message another client has taken."),
-    "paused": ("paused", "1 while claims are stopped."),
-    "id_records": ("ids", "Ids kept for publishing once."),
-    "inconsistent_entries": ("inconsistent", "Entries that a lost key has left half there."),
+    "moving_messages": ("moving", "Messages in the outbox, on their way to another queue."),
+    "oldest_moving_seconds": (
+        "oldest_moving_seconds",
+        "Seconds that the oldest message in the outbox has waited there.",
+    ),
+    "behind_key_messages": (
+        "behind",
+        "Pending messages that wait for an earlier message with the same ordering key.",
+    ),
+    "blocked_keys": ("blocked_keys", "Ordering keys blocked by a failed or quarantined message."),
+    "stranded_keys": (
+        "stranded_keys",
+        "Ordering keys that have stopped because another client took their first message.",
+    ),
+    "paused": ("paused", "1 while the queue is paused, so that no message can be claimed."),
+    "id_records": ("ids", "Message ids that are stored, to find messages and to deduplicate."),
+    "inconsistent_entries": (
+        "inconsistent",
+        "Messages whose body or index entry is gone because a Redis key was lost.",
+    ),
 }
+# The HELP text by field of `SurveyedQueue`. The metric's name is "qctl_foreign_" and the field.
 _FOREIGN_GAUGES = {
-    "workers": "Workers that its system knows of.",
-    "oldest_pending_seconds": "Since the next job could first run.",
-    "oldest_held_seconds": "Since the oldest job was taken.",
+    "workers": "Workers that are registered with the queue's own system.",
+    "oldest_pending_seconds": "Seconds that the next job has waited since it could first run.",
+    "oldest_held_seconds": "Seconds since a worker took the oldest unfinished job.",
 }
+_FOREIGN_STATES = ("pending", "delayed", "held", "stuck", "doubtful", "failed")
+# An envelope stores its time in whole seconds, so finer buckets for the wait would mislead.
+_MIN_WAIT_BUCKET_MS = 1000
 
 
-def of_queues(namespace: str, views: list[Overview]) -> list[Metric]:
-    def gauge(name: str, help: str, *more: str) -> GaugeMetricFamily:
-        return GaugeMetricFamily(f"qctl_{name}", help, labels=[*_LABELS, *more])
+def _queue_gauge(name: str, help_text: str, *extra_labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"qctl_{name}", help_text, labels=[*_QUEUE_LABELS, *extra_labels])
 
-    readable = gauge("queue_readable", "0 for a wrong key type, a newer format and the like.")
-    messages = gauge("messages", "Messages by state.", "state")
-    simple = {field: gauge(name, help) for name, (field, help) in _GAUGES.items()}
-    unserved = gauge("unserved", "1 while messages could run, and nobody takes them.")
-    limited = gauge("limited", "1 while a limit holds messages back.")
-    held = gauge("utopia_entries", "Entries in the lists of PHP workers.", "state")
-    unattended = gauge("utopia_unattended", "Entries in processing with no heartbeat.")
-    reserved = gauge("utopia_reserved", "Messages that PHP workers are about to claim.")
-    expired = gauge("utopia_expired", "The part of those whose reservation has run out.")
-    events = CounterMetricFamily("qctl_events", "What qctl has done.", labels=[*_LABELS, "event"])
-    for view in views:
-        labels = [printable(namespace), printable(view.name)]
-        readable.add_metric(labels, int(view.summary is not None))
-        if not view.summary:
+
+def _foreign_gauge(name: str, help_text: str, *extra_labels: str) -> GaugeMetricFamily:
+    labels = [*_FOREIGN_LABELS, *extra_labels]
+    return GaugeMetricFamily(f"qctl_foreign_{name}", help_text, labels=labels)
+
+
+def _queue_label_values(namespace: str, queue: Overview) -> list[str]:
+    return [printable(namespace), printable(queue.name)]
+
+
+def _foreign_label_values(queue: Surveyed) -> list[str]:
+    values = (queue.system, queue.prefix, queue.queue, queue.group or "")
+    return [printable(value) for value in values]
+
+
+def queue_metrics(namespace: str, queues: list[Overview]) -> list[Metric]:
+    """Build the gauges and counters of qctl's own queues."""
+    readable = _queue_gauge(
+        "queue_readable",
+        "1 if the queue could be read. 0 for a Redis key of the wrong type, a newer format, etc.",
+    )
+    messages = _queue_gauge("messages", "Messages by state.", "state")
+    gauge_by_field = {
+        field: _queue_gauge(name, help_text) for name, (field, help_text) in _SUMMARY_GAUGES.items()
+    }
+    unserved = _queue_gauge("unserved", "1 while messages could run but no consumer takes them.")
+    limited = _queue_gauge("limited", "1 while the rate or max-running limit delays messages.")
+    events = CounterMetricFamily(
+        "qctl_events",
+        "Messages by event, such as published, acked or failed. Other clients are not counted.",
+        labels=[*_QUEUE_LABELS, "event"],
+    )
+    for queue in queues:
+        labels = _queue_label_values(namespace, queue)
+        summary = queue.summary
+        readable.add_metric(labels, int(summary is not None))
+        if not summary:
             continue
-        unserved.add_metric(labels, view.unserved)
-        limited.add_metric(labels, bool(view.summary.limited_by))
+        unserved.add_metric(labels, queue.unserved)
+        limited.add_metric(labels, bool(summary.limited_by))
         for state in WHOLE_STATES:
-            messages.add_metric([*labels, state.value], getattr(view.summary, state))
-        for field, family in simple.items():
-            family.add_metric(labels, float(getattr(view.summary, field) or 0))
-        for event, count in view.summary.counters.items():
+            messages.add_metric([*labels, state.value], getattr(summary, state))
+        for field, gauge in gauge_by_field.items():
+            gauge.add_metric(labels, float(getattr(summary, field) or 0))
+        for event, count in summary.counters.items():
             if count is not None:
                 events.add_metric([*labels, event], count)
-        if view.utopia:
-            unattended.add_metric(labels, view.utopia.unattended)
-            reserved.add_metric(labels, view.utopia.reserved)
-            expired.add_metric(labels, view.utopia.expired)
-            for name, count in view.utopia.lists.items():
-                held.add_metric([*labels, name], count)
-    of_php = held, unattended, reserved, expired
-    return [readable, messages, *simple.values(), unserved, limited, *of_php, events]
+    utopia = _utopia_metrics(namespace, queues)
+    return [readable, messages, *gauge_by_field.values(), unserved, limited, *utopia, events]
 
 
-def histograms(namespace: str, views: list[Overview]) -> list[Metric]:
+def _utopia_metrics(namespace: str, queues: list[Overview]) -> list[Metric]:
+    entries = _queue_gauge("utopia_entries", "Entries in each list of PHP workers.", "state")
+    unattended = _queue_gauge(
+        "utopia_unattended", "Entries in the processing list of PHP workers with no heartbeat."
+    )
+    reserved = _queue_gauge(
+        "utopia_reserved", "Messages that PHP workers have reserved and not yet claimed."
+    )
+    expired = _queue_gauge(
+        "utopia_expired", "Messages that PHP workers have reserved, whose reservation has expired."
+    )
+    for queue in queues:
+        if php := queue.utopia:
+            labels = _queue_label_values(namespace, queue)
+            unattended.add_metric(labels, php.unattended)
+            reserved.add_metric(labels, php.reserved)
+            expired.add_metric(labels, php.expired)
+            for name, count in php.lists.items():
+                entries.add_metric([*labels, name], count)
+    return [entries, unattended, reserved, expired]
+
+
+def duration_histograms(namespace: str, queues: list[Overview]) -> list[Metric]:
     wait = HistogramMetricFamily(
-        "qctl_wait_seconds", "From when a message could run until its claim.", labels=_LABELS
+        "qctl_wait_seconds",
+        "Seconds from when a message could run until it was claimed.",
+        labels=_QUEUE_LABELS,
     )
     run = HistogramMetricFamily(
-        "qctl_run_seconds", "From a claim until its ack or its reject.", labels=_LABELS
+        "qctl_run_seconds", "Seconds from a claim until its ack or reject.", labels=_QUEUE_LABELS
     )
-    for view in views:
-        if activity := view.activity:
-            labels = [printable(namespace), printable(view.name)]
-            # An envelope's time is in whole seconds, so finer buckets would mislead.
-            wait.add_metric(labels, _buckets(activity.wait, 1000), activity.wait.sum_seconds)
-            run.add_metric(labels, _buckets(activity.run, 0), activity.run.sum_seconds)
+    for queue in queues:
+        if activity := queue.activity:
+            labels = _queue_label_values(namespace, queue)
+            wait_buckets = _cumulative_buckets(activity.wait, min_bound_ms=_MIN_WAIT_BUCKET_MS)
+            wait.add_metric(labels, wait_buckets, activity.wait.sum_seconds)
+            run.add_metric(labels, _cumulative_buckets(activity.run), activity.run.sum_seconds)
     return [wait, run]
 
 
-def _buckets(durations: Durations, least_ms: int) -> list[tuple[str, float]]:
+def _cumulative_buckets(histogram: Durations, min_bound_ms: int = 0) -> list[tuple[str, float]]:
+    """Return each bucket's upper bound in seconds, with the count of all values up to it."""
     return [
-        ("+Inf" if bound == math.inf else str(bound / 1000), count)
-        for bound, count in zip(BOUNDS, accumulate(durations.counts), strict=True)
-        if bound >= least_ms
+        ("+Inf" if bound_ms == math.inf else str(bound_ms / 1000), count)
+        for bound_ms, count in zip(BOUNDS, accumulate(histogram.counts), strict=True)
+        if bound_ms >= min_bound_ms
     ]
 
 
-def _labels_of(row: Surveyed) -> list[str]:
-    return [printable(each) for each in (row.system, row.prefix, row.queue, row.group or "")]
-
-
-def of_foreign(rows: Sequence[Surveyed]) -> Iterator[Metric]:
-    """What a system does not store has no series."""
-
-    def gauge(name: str, help: str, *more: str) -> GaugeMetricFamily:
-        return GaugeMetricFamily(f"qctl_foreign_{name}", help, labels=[*_FOREIGN_LABELS, *more])
-
-    readable = gauge("readable", "0 for a wrong key type, an unknown edition and the like.")
-    jobs = gauge("jobs", "Jobs by state. Stuck and doubtful are parts of held.", "state")
-    simple = {field: gauge(field, help) for field, help in _FOREIGN_GAUGES.items()}
-    for row in rows:
-        labels = _labels_of(row)
-        readable.add_metric(labels, int(row.held is not None))
-        for state in ("pending", "delayed", "held", "stuck", "doubtful", "failed"):
-            if (count := getattr(row, state)) is not None:
+def foreign_metrics(queues: Sequence[Surveyed]) -> list[Metric]:
+    """Build the gauges of surveyed queues. A figure that a system does not store has no series."""
+    readable = _foreign_gauge(
+        "readable",
+        "1 if the queue could be read. 0 for a Redis key of the wrong type, an unsupported "
+        "version or edition of its system, etc.",
+    )
+    jobs = _foreign_gauge(
+        "jobs",
+        "Jobs by state. held means taken by a worker, and includes stuck and doubtful.",
+        "state",
+    )
+    gauge_by_field = {
+        field: _foreign_gauge(field, help_text) for field, help_text in _FOREIGN_GAUGES.items()
+    }
+    for queue in queues:
+        labels = _foreign_label_values(queue)
+        readable.add_metric(labels, int(queue.held is not None))
+        for state in _FOREIGN_STATES:
+            if (count := getattr(queue, state)) is not None:
                 jobs.add_metric([*labels, state], count)
-        for field, family in simple.items():
-            if (value := getattr(row, field)) is not None:
-                family.add_metric(labels, value)
-    yield from (readable, jobs, *simple.values())
+        for field, gauge in gauge_by_field.items():
+            if (value := getattr(queue, field)) is not None:
+                gauge.add_metric(labels, value)
+    return [readable, jobs, *gauge_by_field.values()]
 
 
-def findings(
+def finding_metric(
     namespace: str,
-    views: list[Overview],
-    rows: Sequence[Surveyed],
+    queues: list[Overview],
+    foreign_queues: Sequence[Surveyed],
     servers: Sequence[ServerSnapshot],
 ) -> Metric:
-    """A server's findings have the label `server` in place of a queue's labels."""
-    family = GaugeMetricFamily("qctl_finding", "1 for each finding, by its code and its level.")
-    subjects = [
-        *(({"server": each.name}, server_rules.judge(each)) for each in servers),
-        *(
-            (dict(zip(_LABELS, map(printable, (namespace, v.name)), strict=True)), v.queue_findings)
-            for v in views
-        ),
-        *((dict(zip(_FOREIGN_LABELS, _labels_of(r), strict=True)), r.queue_findings) for r in rows),
-    ]
-    for labels, found in subjects:
-        for code, level in dict.fromkeys((finding.topic, finding.level) for finding in found):
+    """Build `qctl_finding`. A server's series have the label `server` instead of queue labels."""
+    family = GaugeMetricFamily(
+        "qctl_finding", "1 for each current health finding, by code and level. See qctl check."
+    )
+
+    def add(names: Sequence[str], values: Sequence[str], findings: Iterable[Finding]) -> None:
+        labels = dict(zip(names, values, strict=True))
+        # Several findings can have the same code and level, but a series may appear only once.
+        for code, level in dict.fromkeys((finding.topic, finding.level) for finding in findings):
             family.add_sample(family.name, labels | {"code": code, "level": level}, 1)
+
+    for server in servers:
+        add(["server"], [server.name], server_rules.judge(server))
+    for queue in queues:
+        add(_QUEUE_LABELS, _queue_label_values(namespace, queue), queue.queue_findings)
+    for foreign in foreign_queues:
+        add(_FOREIGN_LABELS, _foreign_label_values(foreign), foreign.queue_findings)
     return family

@@ -1,4 +1,4 @@
-"""One view of each queue of a namespace: its figures, and the verdict on them."""
+"""Reads an overview of each queue of a namespace: the queue's figures and its findings."""
 
 import time
 from collections.abc import Sequence
@@ -15,10 +15,10 @@ from qctl.foreign.system import Sample
 from qctl.foreign.utopia.state import Stock
 from qctl.health import read_queue, server_rules
 from qctl.health.finding import LEVELS, Finding
-from qctl.health.levels import Levels
+from qctl.health.levels import EffectiveThresholds
 from qctl.health.read_server import Servers
-from qctl.health.snapshot import Snapshot
-from qctl.health.typos import Typos
+from qctl.health.snapshot import QueueSnapshot
+from qctl.health.typos import TypoFinder
 from qctl.health.verdict import judge
 from qctl.input import thresholds
 from qctl.input.thresholds import Threshold, Thresholds
@@ -27,41 +27,47 @@ from qctl.ops.discover import Found
 from qctl.storage.activity import Activity
 from qctl.storage.summary import RECENT_SECONDS, Summary, summary
 
-SECOND_LOOK = 0.3  # seconds after the first
+_RECHECK_DELAY_SECONDS = 0.3  # from the start of the first read. See `needs_recheck`
 
 
 @dataclass(frozen=True)
 class Judged:
-    """A snapshot, and the verdict on it. `flags` are thresholds that win over the stored ones."""
+    """A queue's snapshot, with the findings that the rules derive from it.
 
-    snapshot: Snapshot = field(repr=False)
-    flags: Thresholds = field(default_factory=dict, repr=False)
+    `threshold_overrides` come from the flags of `check`, and win over the stored thresholds.
+    """
+
+    snapshot: QueueSnapshot = field(repr=False)
+    threshold_overrides: Thresholds = field(default_factory=dict, repr=False)
 
     @cached_property
-    def thresholds(self) -> Thresholds:
-        """The thresholds that replace their defaults, by figure."""
-        own, stored = self.snapshot.own, {}
-        for parameter, text in own.activity.thresholds.items() if own else ():
-            with suppress(InvalidInput):  # that is a finding
-                stored[thresholds.FIGURES[parameter]] = thresholds.parse(parameter, text)
-        return {**stored, **self.flags}
+    def explicit_thresholds(self) -> Thresholds:
+        """The stored thresholds and the overrides, by figure. Defaults are not included."""
+        stored = {}
+        if native := self.snapshot.native:
+            for parameter, text in native.activity.thresholds.items():
+                with suppress(InvalidInput):  # the "threshold" finding reports an unreadable one
+                    stored[thresholds.FIGURES[parameter]] = thresholds.parse(parameter, text)
+        return {**stored, **self.threshold_overrides}
 
     def threshold(self, figure: str) -> Threshold:
-        return Levels(self.thresholds).threshold(figure)
+        """Return the threshold that applies to the figure: an explicit one, or the default."""
+        return EffectiveThresholds(self.explicit_thresholds).get(figure)
 
     @cached_property
     def findings(self) -> list[Finding]:
         """The findings of the queue and of its server, the worst first."""
-        return judge(self.snapshot, self.thresholds)
+        return judge(self.snapshot, self.explicit_thresholds)
 
     @cached_property
     def queue_findings(self) -> list[Finding]:
-        """The findings, without the findings of its server."""
+        """The findings of the queue alone, the worst first."""
         return [finding for finding in self.findings if finding not in self.server_findings]
 
     @cached_property
     def server_findings(self) -> list[Finding]:
-        return [found for server in self.snapshot.servers for found in server_rules.judge(server)]
+        servers = self.snapshot.servers
+        return [finding for server in servers for finding in server_rules.judge(server)]
 
     @property
     def has_problem(self) -> bool:
@@ -74,11 +80,15 @@ class Judged:
 
     @property
     def totals(self) -> dict[str, float | None]:
+        """The figures that thresholds apply to. Empty if the queue cannot be read."""
         return self.snapshot.totals
 
 
 class Overview(Judged):
-    """A queue that cannot be read has an `error` in place of its `summary` and its `activity`."""
+    """The figures and findings of one qctl queue.
+
+    If the queue cannot be read, `error` is set, and `summary` and `activity` are None.
+    """
 
     def __repr__(self) -> str:
         return f"Overview(name={self.name!r}, summary={self.summary}, findings={self.findings})"
@@ -93,11 +103,11 @@ class Overview(Judged):
 
     @property
     def summary(self) -> Summary | None:
-        return self.snapshot.own.summary if self.snapshot.own else None
+        return self.snapshot.native.summary if self.snapshot.native else None
 
     @property
     def activity(self) -> Activity | None:
-        return self.snapshot.own.activity if self.snapshot.own else None
+        return self.snapshot.native.activity if self.snapshot.native else None
 
     @property
     def utopia(self) -> Stock | None:
@@ -105,88 +115,130 @@ class Overview(Judged):
 
     @property
     def unserved(self) -> bool:
-        """Whether messages could run, and nothing shows that anybody takes them."""
+        """Whether messages could run, but there is no sign of any consumer."""
         return self.snapshot.unserved_seconds is not None
 
     @property
     def clears_in_seconds(self) -> float | None:
         """The time until the backlog is cleared. None if it is not shrinking, or there is none."""
-        has_stopped = self.unserved or self.snapshot.is_paused
-        return self.activity.clears_in_seconds if self.activity and not has_stopped else None
+        if not self.activity or self.unserved or self.snapshot.is_paused:
+            return None
+        return self.activity.clears_in_seconds
 
     @property
     def urgency(self) -> tuple[int, bool]:
-        """To sort by: the worst finding's rank. Fresh backlogs and then idle queues come last."""
-        is_idle = not (self.summary and self.summary.pending + self.summary.claimed)
-        ranks = [(each.rank, each.topic == "unserved") for each in self.queue_findings]
-        return min(ranks, default=(LEVELS.index("ok"), is_idle))
+        """A sort key that puts the queue with the worst finding first.
+
+        Within a level, "unserved" sorts last, since every fresh backlog has that note. Queues
+        with no finding follow, the busy ones before the idle ones.
+        """
+        if self.queue_findings:
+            return min((each.rank, each.topic == "unserved") for each in self.queue_findings)
+        is_busy = self.summary and (self.summary.pending or self.summary.claimed)
+        return LEVELS.index("ok"), not is_busy
 
 
-class Views(NamedTuple):
-    """With `down`, the queues of some shards are not among the views."""
+class NamespaceOverview(NamedTuple):
+    """If `down` is set, `overviews` lacks the queues of the shards that are down."""
 
-    views: list[Overview]
+    overviews: list[Overview]
     down: ShardsDown | None
 
 
 async def of(
-    transport: Transport, servers: Servers, chosen: Sequence[str] = (), match: str | None = None
-) -> Views:
-    """The chosen queues, or else all of the namespace that match."""
-    if chosen:
-        return await of_names(transport, servers, Found(list(dict.fromkeys(chosen))))
-    found = await discover.names(transport, with_workers=True)
-    return await of_found(transport, servers, discover.matching(found, match))
+    transport: Transport, servers: Servers, names: Sequence[str] = (), match: str | None = None
+) -> NamespaceOverview:
+    """Read the named queues. With no names, read all queues of the namespace that fit `match`."""
+    if names:
+        unique_names = list(dict.fromkeys(names))
+        return await read_named(transport, servers, Found(unique_names))
+    discovered = await discover.names(transport, with_workers=True)
+    return await read_existing(transport, servers, discover.matching(discovered, match))
 
 
-async def of_found(transport: Transport, servers: Servers, found: Found) -> Views:
-    """Without the queues that have gone since the scan."""
-    views, down = await of_names(transport, servers, found)
-    return Views([view for view in views if view.exists], down)
+async def read_existing(transport: Transport, servers: Servers, queues: Found) -> NamespaceOverview:
+    """Like `read_named`, but omit queues that do not exist, such as those deleted since a scan."""
+    overviews, down = await read_named(transport, servers, queues)
+    return NamespaceOverview([overview for overview in overviews if overview.exists], down)
 
 
-async def of_names(transport: Transport, servers: Servers, found: Found) -> Views:
-    """A backlog that seems long unserved gets a second look, for consumers that leave no trace."""
-    began, snapshots = time.monotonic(), await _snapshots(transport, servers, found)
-    if doubtful := [name for name, each in snapshots.items() if needs_second_look(each)]:
-        await transport.sleep(max(0, began + SECOND_LOOK - time.monotonic()))
-        later = await _snapshots(transport, servers, found._replace(names=doubtful))
-        snapshots |= {name: compared(snapshots[name], later[name]) for name in doubtful}
-    typos = Typos(transport, found.with_workers)
-    for name, each in snapshots.items():
-        if each.own and each.unserved_seconds is not None:
-            snapshots[name] = replace(each, typo=await typos.of(each.own.summary))
-    return Views([Overview(each) for each in snapshots.values()], found.down)
+async def read_named(transport: Transport, servers: Servers, queues: Found) -> NamespaceOverview:
+    """Read one overview for each name in `queues`, in order, whether or not the queue exists."""
+    started = time.monotonic()
+    snapshots = await _read_snapshots(transport, servers, queues)
+
+    to_recheck = [name for name, snapshot in snapshots.items() if needs_recheck(snapshot)]
+    if to_recheck:
+        await sleep_until_recheck(transport, started)
+        later = await _read_snapshots(transport, servers, queues._replace(names=to_recheck))
+        for name in to_recheck:
+            snapshots[name] = merge_recheck(snapshots[name], later[name])
+
+    typo_finder = TypoFinder(transport, queues.with_workers)
+    for name, snapshot in snapshots.items():
+        if snapshot.native and snapshot.unserved_seconds is not None:
+            similar = await typo_finder.find_similar_queue(snapshot.native.summary)
+            snapshots[name] = replace(snapshot, similar_queue=similar)
+    return NamespaceOverview([Overview(snapshot) for snapshot in snapshots.values()], queues.down)
 
 
-def needs_second_look(s: Snapshot) -> bool:
-    is_old = s.pending_seconds is None or s.pending_seconds > RECENT_SECONDS
-    return s.unserved_seconds is not None and s.has_backlog and is_old
+def needs_recheck(snapshot: QueueSnapshot) -> bool:
+    """Whether an old backlog seems unserved, and has to be read again to confirm that.
+
+    A consumer that pops the pending list directly leaves no trace, except that the backlog shrinks.
+    """
+    may_be_old = snapshot.pending_seconds is None or snapshot.pending_seconds > RECENT_SECONDS
+    return snapshot.unserved_seconds is not None and snapshot.has_backlog and may_be_old
 
 
-def compared(first: Snapshot, second: Snapshot) -> Snapshot:
-    """The second snapshot. It counts as served if a message was taken since the first."""
-    pairs = (first.pending, second.pending), (first.pending_seconds, second.pending_seconds)
-    has_shrunk = any(before and after is not None and after < before for before, after in pairs)
-    done = [each.utopia.succeeded if each.utopia else 0 for each in (first, second)]
-    return replace(second, unserved_seconds=None) if has_shrunk or done[1] > done[0] else second
+async def sleep_until_recheck(transport: Transport, first_read_started: float) -> None:
+    """Wait until the second read is due. `first_read_started` is from `time.monotonic`."""
+    await transport.sleep(max(0, first_read_started + _RECHECK_DELAY_SECONDS - time.monotonic()))
 
 
-async def _snapshots(transport: Transport, servers: Servers, found: Found) -> dict[str, Snapshot]:
-    """On a cluster, a queue that cannot be reached has an error, and holds up no other."""
-    snapshots, is_degraded = {}, found.down is not None
-    for name in found.names:
-        jobs = None if found.jobs is None else found.jobs.get(name, Sample())
+def merge_recheck(first: QueueSnapshot, second: QueueSnapshot) -> QueueSnapshot:
+    """Return the second snapshot, marked as served if a message was taken since the first."""
+    was_message_taken = (
+        _has_decreased(first.pending, second.pending)
+        or _has_decreased(first.pending_seconds, second.pending_seconds)
+        or _php_successes(second) > _php_successes(first)
+    )
+    return replace(second, unserved_seconds=None) if was_message_taken else second
+
+
+def _has_decreased(before: float | None, after: float | None) -> bool:
+    if not before or after is None:
+        return False
+    return after < before
+
+
+def _php_successes(snapshot: QueueSnapshot) -> int:
+    return snapshot.utopia.succeeded if snapshot.utopia else 0
+
+
+async def _read_snapshots(
+    transport: Transport, servers: Servers, queues: Found
+) -> dict[str, QueueSnapshot]:
+    """Read each queue once. A queue that cannot be read gets a snapshot with an `error`.
+
+    An outage is raised, unless this is a cluster whose other shards may still have results. From
+    then on reads give up quickly, so that a dead shard does not delay the other queues.
+    """
+    snapshots = {}
+    is_any_shard_down = queues.down is not None
+    for name in queues.names:
+        php_job_keys = None if queues.jobs is None else queues.jobs.get(name, Sample())
         try:
-            store = Store(transport.impatient() if is_degraded else transport, name)
+            store = Store(transport.impatient() if is_any_shard_down else transport, name)
             counts = await summary(store, thorough=True)
-            stock = await not_found.stock_of(store, counts, jobs)
-            snapshot = await read_queue.snapshot(store, counts, stock)
-            snapshots[name] = replace(snapshot, servers=(await servers.of_queue(store),))
+            php = await not_found.stock_of(store, counts, php_job_keys)
+            snapshot = await read_queue.read_snapshot(store, counts, php)
+            snapshots[name] = replace(snapshot, servers=(await servers.read_for_queue(store),))
         except (Refused, InvalidInput, Unavailable) as error:
             if isinstance(error, Unavailable):
-                if not (transport.is_known_cluster and (found.down or found.names[1:])):
+                is_one_of_many = queues.down or len(queues.names) > 1
+                if not (transport.is_known_cluster and is_one_of_many):
                     raise
-                is_degraded = True
-            snapshots[name] = Snapshot(queue=name, title=name, error=error)
+                is_any_shard_down = True
+            snapshots[name] = QueueSnapshot(queue=name, title=name, error=error)
     return snapshots

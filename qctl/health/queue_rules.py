@@ -1,161 +1,204 @@
-"""The rules for what only qctl's own queues tell. Nothing here does I/O."""
+"""The rules that apply only to qctl's own queues. Nothing here does I/O."""
 
 from collections.abc import Iterator
 
 from qctl.errors import InvalidInput
-from qctl.health.finding import Found
-from qctl.health.levels import STANDSTILL_SECONDS, Levels
-from qctl.health.snapshot import Own, Snapshot
-from qctl.input import thresholds
+from qctl.health.finding import RawFinding
+from qctl.health.levels import STALL_SECONDS, EffectiveThresholds
+from qctl.health.snapshot import NativeDetails, QueueSnapshot
+from qctl.input import thresholds as threshold_input
 from qctl.input.durations import exact, rough
 from qctl.text import counted, shell_word
 
-_SWEEP_SECONDS = 10  # in which a living worker reclaims a lease, or empties the outbox
-_SOON_SECONDS = 60
-_NAMED_KEYS = 3
-_A_HANDFUL = 10  # messages, which even the lowest rate limit is meant to hold back
+# A live worker reclaims an expired claim, or empties the outbox, within this time.
+_SWEEP_SECONDS = 10
+# A dead worker's leases are harmless if they expire within this time and another worker is alive.
+_TAKEOVER_SECONDS = 60
+_MAX_NAMED_BLOCKED_KEYS = 3
+# A backlog up to this size never means that a rate limit is too low: a limit is meant to delay it.
+_SMALL_BACKLOG = 10
 _UNKNOWN_HOST = "an unknown host"
 
 
-def judge(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
-    for rule in (_lost_keys, _claims, _quarantine, _outbox, _ordering_keys, _limits, _settings):
-        yield from rule(s, own, levels)
+def judge(
+    snapshot: QueueSnapshot, native: NativeDetails, thresholds: EffectiveThresholds
+) -> Iterator[RawFinding]:
+    rules = (_lost_redis_keys, _claims, _quarantine, _outbox, _ordering_keys, _limits, _metadata)
+    for rule in rules:
+        yield from rule(snapshot, native, thresholds)
 
 
-def _lost_keys(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
-    if count := own.summary.inconsistent:
+def _lost_redis_keys(
+    snapshot: QueueSnapshot, native: NativeDetails, thresholds: EffectiveThresholds
+) -> Iterator[RawFinding]:
+    if count := native.summary.inconsistent:
         text = (
             f"a Redis key was lost, with the body or index entry of {counted(count, 'message')}. "
-            "A sweep rebuilds an index, and reports a lost body in the quarantine"
+            "drain rebuilds lost index entries, and lists lost bodies as quarantined"
         )
-        yield "critical", "inconsistent", text, s.command("drain")
-    if own.activity.has_lost_meta:
+        yield "critical", "inconsistent", text, snapshot.fix_command("drain")
+    if native.activity.has_lost_meta:
         text = (
-            "its Redis key meta was lost, and with it the policy, the thresholds and any pause. "
-            "Add all its settings to this command; qctl log may still show them"
+            "the Redis key meta was lost, with the queue's policy, thresholds and any pause. "
+            "Add all the queue's settings to this command; qctl log may still show them"
         )
-        yield "critical", "lost-meta", text, s.command("config", "--max-attempts 10")
-    if own.missing:
+        yield "critical", "lost-meta", text, snapshot.fix_command("config", "--max-attempts 10")
+    if native.missing:
         text = (
-            f"{counted(own.missing, 'message is', 'messages are')} missing: a Redis key was lost, "
-            "or another client has taken messages"
+            f"{counted(native.missing, 'message is', 'messages are')} missing: "
+            "a Redis key was lost, or another client has taken messages"
         )
-        level, accept = levels.of("missing", own.missing), f"--max-missing {own.missing}"
-        if level == "note":
-            yield level, "missing", text, ""
-        else:
-            text += ". Publish them again if you can, and then accept the loss"
-            yield level, "missing", text, s.command("config", accept)
+        level = thresholds.level_for("missing", native.missing)
+        fix = ""
+        if level != "note":
+            text += ". Publish them again if you can. This command then accepts the loss"
+            fix = snapshot.fix_command("config", f"--max-missing {native.missing}")
+        yield level, "missing", text, fix
 
 
-def _claims(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
-    counts = own.summary
-    if counts.expired:
-        seconds = counts.oldest_expired_seconds or 0
+def _claims(
+    snapshot: QueueSnapshot, native: NativeDetails, thresholds: EffectiveThresholds
+) -> Iterator[RawFinding]:
+    summary = native.summary
+    if summary.expired:
+        seconds = summary.oldest_expired_seconds or 0
         text = (
-            f"{counted(counts.expired, 'lease')} expired, the oldest {rough(seconds)} ago on "
-            f"{counts.oldest_expired_owner or _UNKNOWN_HOST}"
+            f"{counted(summary.expired, 'lease')} expired, the oldest {rough(seconds)} ago on "
+            f"{summary.oldest_expired_owner or _UNKNOWN_HOST}"
         )
-        is_being_swept = counts.workers and seconds < _SWEEP_SECONDS
-        level = "note" if is_being_swept else levels.of("expired", s.totals["expired"])
-        yield level, "expired", text, s.command("drain")
-    if counts.unleased:
-        seconds = counts.oldest_unleased_seconds or 0
+        level = thresholds.level_for("expired", snapshot.totals["expired"])
+        if summary.workers and seconds < _SWEEP_SECONDS:
+            level = "note"  # the next sweep will reclaim them
+        yield level, "expired", text, snapshot.fix_command("drain")
+    if summary.unleased:
+        seconds = summary.oldest_unleased_seconds or 0
         text = (
-            f"{counted(counts.unleased, 'claim')} without a lease, the oldest held for "
-            f"{rough(seconds)} on {counts.oldest_unleased_owner or _UNKNOWN_HOST}. "
+            f"{counted(summary.unleased, 'claim')} without a lease, the oldest open for "
+            f"{rough(seconds)} on {summary.oldest_unleased_owner or _UNKNOWN_HOST}. "
             "Only drain --older-than requeues such claims"
         )
-        fix = s.command("drain", f"--older-than {rough(seconds)}")
-        yield levels.of("job_time", seconds), "unleased", text, fix
-    for owner, leases, seconds_left in own.dead_workers:
+        fix = snapshot.fix_command("drain", f"--older-than {rough(seconds)}")
+        level = thresholds.level_for("job_time", seconds)
+        yield level, "unleased", text, fix
+    for owner, leases, seconds_left in native.dead_workers:
         text = f"{counted(leases, 'lease')} not yet expired, though the worker {owner} is gone"
-        is_taken_over = counts.workers and seconds_left < _SOON_SECONDS  # as after a deploy
-        fix = s.command("drain", f"--owner {shell_word(owner)} --force")
-        yield "note" if is_taken_over else "critical", "dead-worker", text, fix
+        fix = snapshot.fix_command("drain", f"--owner {shell_word(owner)} --force")
+        will_be_taken_over = summary.workers and seconds_left < _TAKEOVER_SECONDS  # as in a deploy
+        level = "note" if will_be_taken_over else "critical"
+        yield level, "dead-worker", text, fix
 
 
-def _quarantine(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
-    counts = own.summary
-    if counts.quarantined:
-        text = f"{counted(counts.quarantined, 'message')} quarantined"
-        level = levels.of("quarantined", s.totals["quarantined"])
-        yield level, "quarantined", text, s.command("inspect", "--state quarantined")
+def _quarantine(
+    snapshot: QueueSnapshot, native: NativeDetails, thresholds: EffectiveThresholds
+) -> Iterator[RawFinding]:
+    if count := native.summary.quarantined:
+        text = f"{counted(count, 'message')} quarantined"
+        level = thresholds.level_for("quarantined", snapshot.totals["quarantined"])
+        yield level, "quarantined", text, snapshot.fix_command("inspect", "--state quarantined")
 
 
-def _outbox(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
-    counts = own.summary
-    seconds = counts.oldest_moving_seconds or 0
-    if counts.moving and not (counts.workers and seconds < _SWEEP_SECONDS):
+def _outbox(
+    snapshot: QueueSnapshot, native: NativeDetails, thresholds: EffectiveThresholds
+) -> Iterator[RawFinding]:
+    summary = native.summary
+    seconds = summary.oldest_moving_seconds or 0
+    will_be_swept = summary.workers and seconds < _SWEEP_SECONDS
+    if summary.moving and not will_be_swept:
         text = (
-            f"{counted(counts.moving, 'message')} on the way to another queue for "
-            f"{rough(seconds)}. A sweep finishes that"
+            f"{counted(summary.moving, 'message')} on the way to another queue for "
+            f"{rough(seconds)}. A worker or drain finishes the move"
         )
-        yield levels.of_standstill(seconds), "moving", text, s.command("drain")
+        yield thresholds.level_for_stall(seconds), "moving", text, snapshot.fix_command("drain")
 
 
-def _ordering_keys(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
-    counts = own.summary
-    level = levels.of("blocked_keys", counts.blocked_keys)
-    for each in counts.blocked[:_NAMED_KEYS]:
-        flags = f"--key {shell_word(each.key)}"
-        flags += "" if each.state == "failed" else f" --state {each.state}"
-        text = f"key {each.key} is blocked by its {each.state} message {each.id}"
-        text += f": {each.reason}" if each.reason else ""
-        yield level, "blocked-keys", text, s.command("retry", flags)
-    if (more := counts.blocked_keys - _NAMED_KEYS) > 0:
-        fix = s.command("inspect", f"--state {counts.blocked[_NAMED_KEYS].state}")
-        yield level, "blocked-keys", f"{counted(more, 'more key is', 'more keys are')} blocked", fix
-    if own.stranded_keys:
-        keys = counted(own.stranded_keys, "ordering key has", "ordering keys have")
+def _ordering_keys(
+    snapshot: QueueSnapshot, native: NativeDetails, thresholds: EffectiveThresholds
+) -> Iterator[RawFinding]:
+    summary = native.summary
+    level = thresholds.level_for("blocked_keys", summary.blocked_keys)
+    for blocker in summary.blocked[:_MAX_NAMED_BLOCKED_KEYS]:
+        text = f"ordering key {blocker.key} is blocked by its {blocker.state} message {blocker.id}"
+        if blocker.reason:
+            text += f": {blocker.reason}"
+        flags = f"--key {shell_word(blocker.key)}"
+        if blocker.state != "failed":
+            flags += f" --state {blocker.state}"
+        yield level, "blocked-keys", text, snapshot.fix_command("retry", flags)
+    if (unnamed := summary.blocked_keys - _MAX_NAMED_BLOCKED_KEYS) > 0:
+        text = f"{counted(unnamed, 'more ordering key is', 'more ordering keys are')} blocked"
+        first_unnamed = summary.blocked[_MAX_NAMED_BLOCKED_KEYS]
+        fix = snapshot.fix_command("inspect", f"--state {first_unnamed.state}")
+        yield level, "blocked-keys", text, fix
+    if native.stranded_keys:
+        keys = counted(native.stranded_keys, "ordering key has", "ordering keys have")
         text = f"{keys} stopped: another client took the first message, or a Redis key was lost"
-        yield "critical", "stranded-keys", text, s.command("drain")
-    if counts.held_keys:
-        keys = counted(counts.held_keys, "key is", "keys are")
-        text = f"{keys} held for a removed message, until its job stops or a later sweep"
+        yield "critical", "stranded-keys", text, snapshot.fix_command("drain")
+    if summary.held_keys:
+        keys = counted(summary.held_keys, "ordering key is", "ordering keys are")
+        text = f"{keys} locked until a removed message's job stops, or until a later sweep"
         yield "note", "held-keys", text, ""
 
 
-def _limits(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
-    counts, rate = own.summary, own.activity.rate_limit_per_second
-    if counts.paused:
+def _limits(
+    snapshot: QueueSnapshot, native: NativeDetails, thresholds: EffectiveThresholds
+) -> Iterator[RawFinding]:
+    summary = native.summary
+    if summary.paused:
         return
-    backlog, longest_wait = counts.pending + counts.due, levels.threshold("age").first
-    if rate and longest_wait is not None and backlog > _A_HANDFUL:
-        arrivals = own.activity.in_per_second or 0
-        if backlog / rate > longest_wait:
-            text = (
-                f"its rate limit needs {rough(backlog / rate)} for the backlog of {backlog:,}, "
-                f"more than {exact(longest_wait)}"
-            )
-            yield "warning", "rate-too-low", text, s.command("config")
-            return
-        if arrivals > rate and min(s.backlog_seconds or 0, backlog / rate) > STANDSTILL_SECONDS:
-            text = f"{arrivals:g} messages a second come in, and its rate limit allows {rate:.3g}"
-            yield "warning", "rate-too-low", text, s.command("config")
-            return
-    if counts.limited_by:
-        limit = "its rate limit" if counts.limited_by == "rate" else "its max-running limit"
-        text = f"{limit} holds back {counted(counts.runnable, 'message')}"
-        yield "note", "limited", text, s.command("config")
+    fix = snapshot.fix_command("config")
+    if text := _why_rate_is_too_low(snapshot, native, thresholds):
+        yield "warning", "rate-too-low", text, fix
+    elif summary.limited_by:
+        limit = "rate" if summary.limited_by == "rate" else "max-running"
+        text = f"its {limit} limit holds back {counted(summary.runnable, 'message')}"
+        yield "note", "limited", text, fix
 
 
-def _settings(s: Snapshot, own: Own, levels: Levels) -> Iterator[Found]:
-    ids = own.summary.ids
-    if own.activity.keeps_ids_for_ever and (level := levels.of("ids", ids)) != "note":
-        text = f"{counted(ids, 'id record')}, kept for ever: they grow with every new id"
-        yield level, "id-retention", text, s.command("config", "--id-retention 30d")
-    counters = own.summary.counters
+def _why_rate_is_too_low(
+    snapshot: QueueSnapshot, native: NativeDetails, thresholds: EffectiveThresholds
+) -> str | None:
+    """Return the text of the finding, or None if the rate limit is absent or high enough."""
+    rate = native.activity.rate_limit_per_second
+    backlog = native.summary.pending + native.summary.due
+    max_wait = thresholds.get("age").first
+    if not rate or max_wait is None or backlog <= _SMALL_BACKLOG:
+        return None
+    seconds_to_clear = backlog / rate
+    if seconds_to_clear > max_wait:
+        return (
+            f"at its rate limit, the backlog of {backlog:,} takes {rough(seconds_to_clear)}, "
+            f"more than {exact(max_wait)}"
+        )
+    arrival_rate = native.activity.in_per_second or 0
+    has_built_up = min(snapshot.backlog_seconds or 0, seconds_to_clear) > STALL_SECONDS
+    if arrival_rate > rate and has_built_up:
+        return f"{arrival_rate:g} messages a second come in, but its rate limit allows {rate:.3g}"
+    return None
+
+
+def _metadata(
+    snapshot: QueueSnapshot, native: NativeDetails, thresholds: EffectiveThresholds
+) -> Iterator[RawFinding]:
+    """Check the id records, the counters, the statistics and the stored thresholds."""
+    id_count = native.summary.ids
+    level = thresholds.level_for("ids", id_count)
+    if native.activity.keeps_ids_for_ever and level != "note":
+        text = f"{counted(id_count, 'id record')}, kept for ever: every new id uses more memory"
+        yield level, "id-retention", text, snapshot.fix_command("config", "--id-retention 30d")
+
+    counters = native.summary.counters
     if broken := [name for name, value in counters.items() if value is None]:
-        # All counters have to start again together, or messages would seem to be missing.
-        fix = f"In redis-cli: HDEL {shell_word(own.redis_keys['meta'])} {' '.join(counters)}"
+        # The fix resets all counters together. Otherwise messages would seem to be missing.
+        fix = f"In redis-cli: HDEL {shell_word(native.redis_keys['meta'])} {' '.join(counters)}"
         yield "warning", "counter", f"counter {broken[0]} is not a number", fix
-    if own.activity.has_broken_stats:
-        fix = f"In redis-cli: DEL {shell_word(own.redis_keys['stats'])}"
-        yield "warning", "counter", "its Redis key stats is not a hash, so no rates are kept", fix
-    for parameter, stored in own.activity.thresholds.items():
+    if native.activity.has_broken_stats:
+        text = "the Redis key stats is not a hash, so no rates are recorded"
+        fix = f"In redis-cli: DEL {shell_word(native.redis_keys['stats'])}"
+        yield "warning", "counter", text, fix
+
+    for parameter, stored in native.activity.thresholds.items():
         try:
-            thresholds.parse(parameter, stored)
+            threshold_input.parse(parameter, stored)
         except InvalidInput as error:
-            fix = s.command("config", f"--{parameter.replace('_', '-')} default")
+            fix = snapshot.fix_command("config", f"--{parameter.replace('_', '-')} default")
             yield "unknown", "threshold", f"a stored threshold is unreadable: {error.cause}", fix

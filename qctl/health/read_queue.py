@@ -1,4 +1,4 @@
-"""Takes the snapshot of a queue of qctl's own, with what PHP workers hold of it."""
+"""Reads the snapshot of one of qctl's own queues, including the jobs of its PHP workers."""
 
 import math
 from contextlib import suppress
@@ -9,8 +9,8 @@ from qctl.foreign.utopia import state as utopia
 from qctl.foreign.utopia.state import Stock
 from qctl.format import checks
 from qctl.format.receipts import claimed_at
-from qctl.health.levels import DEFAULTS
-from qctl.health.snapshot import Held, Own, Snapshot
+from qctl.health.levels import DEFAULT_THRESHOLDS
+from qctl.health.snapshot import InFlightJob, NativeDetails, QueueSnapshot
 from qctl.health.verdict import LONG_JOB_SECONDS
 from qctl.models import State
 from qctl.storage import outbox, stranded_keys, walks, worker_reports
@@ -18,18 +18,29 @@ from qctl.storage.activity import Activity, activity
 from qctl.storage.filters import EVERYTHING
 from qctl.storage.summary import RECENT_SECONDS, Summary
 
-_PATIENCE_WITH_A_JOB = DEFAULTS["job_time"].first or 0  # seconds
+# A claim without a lease is never renewed, so it gives no sign of life. Its owner is assumed to be
+# working until the claim is this old.
+_UNLEASED_GRACE_SECONDS = DEFAULT_THRESHOLDS["job_time"].first or 0
 
 
-async def snapshot(store: Store, counts: Summary, stock: Stock | None) -> Snapshot:
-    """`counts` is a thorough summary. The snapshot has no servers yet."""
-    lately = await activity(store)
-    has_leases = counts.claimed > counts.expired + counts.unleased
-    is_long = has_leases and (counts.oldest_claim_seconds or 0) > LONG_JOB_SECONDS
-    return Snapshot(
+async def read_snapshot(store: Store, counts: Summary, php: Stock | None) -> QueueSnapshot:
+    """Build the snapshot, except for its `servers`. `counts` must be a thorough summary."""
+    recent = await activity(store)
+    has_live_leases = counts.claimed > counts.expired + counts.unleased
+    has_long_job = has_live_leases and (counts.oldest_claim_seconds or 0) > LONG_JOB_SECONDS
+    silent_job = await _find_silent_job(store) if has_long_job else None
+    native = NativeDetails(
+        summary=counts,
+        activity=recent,
+        redis_keys={part: text(store.keys.part(part)) for part in ("meta", "stats")},
+        missing=await _count_missing(store, counts, recent, php),
+        stranded_keys=await _count_stranded_keys(store, counts),
+        dead_workers=tuple(await worker_reports.dead_with_leases(store)) if has_live_leases else (),
+    )
+    return QueueSnapshot(
         queue=store.name,
         title=store.name,
-        exists=counts.exists or bool(stock and stock.exists),
+        exists=counts.exists or bool(php and php.exists),
         pending=counts.pending,
         runnable=counts.pending - counts.behind,
         pending_seconds=counts.oldest_pending_seconds,
@@ -37,90 +48,112 @@ async def snapshot(store: Store, counts: Summary, stock: Stock | None) -> Snapsh
         failed=counts.failed,
         workers=counts.workers,
         is_paused=counts.paused,
-        paused_seconds=lately.seconds_since(lately.paused_at),
-        job_seconds=counts.oldest_claim_seconds or 0,
-        silent_job=await _silent_job(store) if is_long else None,
-        unserved_seconds=_unserved_seconds(counts, stock),
-        utopia=stock,
-        own=Own(
-            summary=counts,
-            activity=lately,
-            redis_keys={part: text(store.keys.part(part)) for part in ("meta", "stats")},
-            missing=await _missing(store, counts, lately, stock),
-            stranded_keys=await _stranded_keys(store, counts),
-            dead_workers=tuple(await worker_reports.dead_with_leases(store) if has_leases else ()),
-        ),
+        paused_seconds=recent.seconds_since(recent.paused_at),
+        oldest_claim_seconds=counts.oldest_claim_seconds or 0,
+        silent_job=silent_job,
+        unserved_seconds=_unserved_seconds(counts, php),
+        utopia=php,
+        native=native,
     )
 
 
-def _unserved_seconds(counts: Summary, stock: Stock | None) -> float | None:
-    is_young = (counts.oldest_pending_seconds or 0) <= RECENT_SECONDS
-    php_works = stock and (stock.processing or (stock.succeeded and is_young))
-    # A claim without a lease shows no sign of life, so it has the benefit of the doubt for a while.
+def _unserved_seconds(counts: Summary, php: Stock | None) -> float | None:
+    """Compute `QueueSnapshot.unserved_seconds`. It is also None if no message could run."""
+    is_backlog_fresh = (counts.oldest_pending_seconds or 0) <= RECENT_SECONDS
+    has_php_workers = php and (php.processing or (php.succeeded and is_backlog_fresh))
     unleased_seconds = counts.oldest_unleased_seconds if counts.unleased else None
-    may_be_at_work = unleased_seconds is not None and unleased_seconds < _PATIENCE_WITH_A_JOB
-    # A consumer that waits for the rate limit leaves no trace either.
-    is_served = counts.served or php_works or may_be_at_work or counts.limited_by == "rate"
+    has_unleased_work = unleased_seconds is not None and unleased_seconds < _UNLEASED_GRACE_SECONDS
+    # A consumer that waits for the rate limit leaves no trace in Redis, so assume that one waits.
+    is_rate_limited = counts.limited_by == "rate"
+    is_served = counts.served or has_php_workers or has_unleased_work or is_rate_limited
     if is_served or counts.paused or not counts.runnable:
         return None
-    signs = counts.idle_seconds, counts.last_worker_seconds
-    return min((seconds for seconds in signs if seconds is not None), default=math.inf)
+    since_activity = (counts.idle_seconds, counts.last_worker_seconds)
+    return min((seconds for seconds in since_activity if seconds is not None), default=math.inf)
 
 
-async def _silent_job(store: Store) -> Held | None:
-    """Of the claims whose lease still runs, the one with the oldest sign of progress."""
-    progress, now, found = await worker_reports.progress(store), await store.now(), None
+async def _find_silent_job(store: Store) -> InFlightJob | None:
+    """Among the claims with an unexpired lease, find the one longest without progress."""
+    progress = await worker_reports.progress(store)
+    now_ms = await store.now()
+    longest_silent = None
     async for rows in walks.claim_rows(store, State.CLAIMED, EVERYTHING, "headers"):
-        for receipt, deadline, id, _, owner, *_ in rows:
-            if now < float(deadline) < math.inf:
-                told_at, _ = progress.get(text(receipt), (None, ""))
-                since = max(claimed_at(text(receipt)) / 1000, told_at.timestamp() if told_at else 0)
-                if not found or now / 1000 - since > found.seconds:
-                    found = Held(now / 1000 - since, text(owner) or None, text(id) or None)
-    return found
+        for receipt, deadline_ms, message_id, _, owner, *_ in rows:
+            if not now_ms < float(deadline_ms) < math.inf:
+                continue
+            progress_at, _ = progress.get(text(receipt), (None, ""))
+            last_active = claimed_at(text(receipt)) / 1000
+            if progress_at:
+                last_active = max(last_active, progress_at.timestamp())
+            seconds = now_ms / 1000 - last_active
+            if longest_silent is None or seconds > longest_silent.seconds:
+                longest_silent = InFlightJob(
+                    seconds, owner=text(owner) or None, id=text(message_id) or None
+                )
+    return longest_silent
 
 
-async def _missing(store: Store, counts: Summary, lately: Activity, stock: Stock | None) -> int:
-    """At least so many messages have come in, have not ended, and are in no state."""
-    undelivered = lately.outbox_lost
-    for batch in lately.vanished:
-        with suppress(QctlError):  # the batch's queue cannot be asked now
-            undelivered += await outbox.undelivered(store, batch)
-    if None in counts.counters.values():
-        return undelivered
+async def _count_missing(store: Store, counts: Summary, recent: Activity, php: Stock | None) -> int:
+    """Return a lower bound on the messages that came in, never ended, and are in no state."""
+    lost_from_outbox = recent.outbox_lost
+    for batch in recent.vanished:
+        with suppress(QctlError):  # the batch's target queue cannot be read at the moment
+            lost_from_outbox += await outbox.undelivered(store, batch)
+    if None in counts.counters.values():  # a counter is corrupt, so the sums below mean nothing
+        return lost_from_outbox
 
-    def total(*counters: str) -> int:
-        return sum(counts.counters[name] or 0 for name in counters)
+    def counter_sum(*names: str) -> int:
+        return sum(counts.counters[name] or 0 for name in names)
 
-    removed, set_aside = total("purged", "cancelled", "moved"), counts.failed + counts.quarantined
-    present = counts.pending + counts.delayed + counts.claimed + set_aside
-    came_in = lately.uncounted + total("published", "imported", "arrived")
-    of_all = came_in - total("acked") - removed - present
-    if of_all > 0 and await _is_shared(store, stock):
-        of_all = 0  # PHP workers take pending messages, and count nothing
-    of_set_aside = total("failed", "quarantined") - total("retried") - removed - set_aside
-    return undelivered + (0 if counts.inconsistent else max(0, of_all, of_set_aside))
+    removed = counter_sum("purged", "cancelled", "moved")
+    dead_letters = counts.failed + counts.quarantined
+    present = counts.pending + counts.delayed + counts.claimed + dead_letters
+    came_in = recent.uncounted + counter_sum("published", "imported", "arrived")
+    missing_overall = came_in - counter_sum("acked") - removed - present
+    if missing_overall > 0 and await _is_shared_with_php(store, php):
+        missing_overall = 0  # PHP workers take pending messages without updating the counters
+    # PHP workers never take dead letters, so this balance is valid on a shared queue too.
+    missing_dead_letters = (
+        counter_sum("failed", "quarantined") - counter_sum("retried") - removed - dead_letters
+    )
+    if counts.inconsistent:  # that has its own finding, and distorts the counts until a sweep
+        return lost_from_outbox
+    return lost_from_outbox + max(0, missing_overall, missing_dead_letters)
 
 
-async def _is_shared(store: Store, stock: Stock | None) -> bool:
-    with suppress(Refused):  # an ACL need not cover the keys of PHP workers
-        return bool(stock) or await utopia.is_shared(store)
+async def _is_shared_with_php(store: Store, php: Stock | None) -> bool:
+    with suppress(Refused):  # the user's ACL may not cover the Redis keys of PHP workers
+        return bool(php) or await utopia.is_shared(store)
     return False
 
 
-async def _stranded_keys(store: Store, counts: Summary) -> int:
-    """Messages without a key can hide stranded keys from the counts. A small queue is searched."""
-    size = counts.runnable + counts.delayed + counts.claimed + counts.failed + counts.quarantined
-    if counts.stranded_keys or not counts.behind or size > stranded_keys.SHORT:
+async def _count_stranded_keys(store: Store, counts: Summary) -> int:
+    """Count the ordering keys whose first message is gone.
+
+    The summary derives its figure from counts, in which messages without an ordering key can hide
+    stranded keys. So if the summary shows none and the queue is small, search the queue.
+    """
+    to_search = (
+        counts.runnable + counts.delayed + counts.claimed + counts.failed + counts.quarantined
+    )
+    if counts.stranded_keys or not counts.behind or to_search > stranded_keys.SHORT:
         return counts.stranded_keys
-    with suppress(Refused):  # the search reads envelopes, and top repeats it every second
-        keys = store.keys.pending, *map(store.keys.part, ("waiting", "failed", "quarantine"))
-        if sum([await store.ask("MEMORY", "USAGE", key) or 0 for key in keys]) > checks.BATCH_BYTES:
+    # Skip a queue of large messages: the search reads envelopes, and top repeats it every second.
+    with suppress(Refused):
+        redis_keys = [store.keys.pending]
+        redis_keys += [store.keys.part(part) for part in ("waiting", "failed", "quarantine")]
+        sizes = [await store.ask("MEMORY", "USAGE", key) or 0 for key in redis_keys]
+        if sum(sizes) > checks.BATCH_BYTES:
             return 0
-    heads = (await stranded_keys.search_for_stranded(store))[: checks.BATCH_COUNT]
-    if not heads:
+    order_entries = (await stranded_keys.search_for_stranded(store))[: checks.BATCH_COUNT]
+    if not order_entries:
         return 0
-    # A message that has ended during the search has given up its ticket, or holds its key.
-    blocks = await store.ask("ZMSCORE", store.keys.part("blocked"), *heads)
-    tickets = await store.ask("ZMSCORE", store.keys.part("tickets"), *heads)
-    return sum(bool(ticket and not block) for ticket, block in zip(tickets, blocks, strict=True))
+    # The search also misses a message that ended while the search ran. Rule those out: such a
+    # message's order entry has left the Redis key `tickets`, or is a key lock in `blocked`.
+    blocked_scores = await store.ask("ZMSCORE", store.keys.part("blocked"), *order_entries)
+    entry_scores = await store.ask("ZMSCORE", store.keys.part("tickets"), *order_entries)
+    return sum(
+        1
+        for entry_score, blocked_score in zip(entry_scores, blocked_scores, strict=True)
+        if entry_score and not blocked_score
+    )

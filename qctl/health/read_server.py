@@ -1,4 +1,4 @@
-"""Takes the snapshots of servers."""
+"""Reads snapshots of Redis servers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,67 +14,81 @@ from qctl.errors import Refused, Unavailable
 from qctl.health.snapshot import ServerSnapshot
 
 _SETTINGS = ("appendfsync", "no-appendfsync-on-rewrite", "save", "maxmemory", "maxmemory-policy")
-# Redis 7 judges a script with this first line as one that writes, before it runs any of it.
-_DECLARED_AS_WRITING = "#!lua\nreturn 1"
+# Redis 7 assumes that a script with this first line writes. So a server that refuses writes
+# refuses this script, although the script changes nothing.
+_WRITE_TEST_SCRIPT = "#!lua\nreturn 1"
 
 
 class Servers:
-    """The servers of one look. Each is read once, however many queues it has."""
+    """Reads each server at most once, however many queues the server has.
 
-    def __init__(self, transport: Transport, is_audit: bool = False) -> None:
+    Snapshots are cached for the life of the instance, so create a new instance for every poll.
+    `audit` becomes `ServerSnapshot.audit`.
+    """
+
+    def __init__(self, transport: Transport, audit: bool = False) -> None:
         self._transport = transport
-        self._is_audit = is_audit
-        self._owners: Mapping[int, Address] | None = None
-        self._read: dict[Address | None, ServerSnapshot] = {}
-        self._asked_to_write: set[Address | None] = set()
+        self._audit = audit
+        self._node_by_slot: Mapping[int, Address] | None = None
+        # Outside a cluster, the only node is None.
+        self._snapshots: dict[Address | None, ServerSnapshot] = {}
+        self._write_tested: set[Address | None] = set()
 
-    async def of_queue(self, store: Store) -> ServerSnapshot:
-        """The server that holds this queue. That server is also asked if it takes writes."""
-        if self._owners is None:
+    async def read_for_queue(self, store: Store) -> ServerSnapshot:
+        """Read the server that stores this queue, and test whether that server accepts writes."""
+        if self._node_by_slot is None:
             try:
-                self._owners = await self._transport.owners()
+                self._node_by_slot = await self._transport.owners()
             except Refused as error:
                 return ServerSnapshot("server", error=error)
-        node = self._owners.get(store.keys.slot)
-        await self._of_node(node)
-        if node not in self._asked_to_write:
-            self._asked_to_write.add(node)
-            self._read[node] = replace(self._read[node], write_error=await _write_error(store))
-        return self._read[node]
+        node = self._node_by_slot.get(store.keys.slot)
+        snapshot = await self._read_node(node)
+        if node not in self._write_tested:
+            self._write_tested.add(node)
+            self._snapshots[node] = replace(snapshot, write_error=await _test_write(store))
+        return self._snapshots[node]
 
-    async def all(self) -> Sequence[ServerSnapshot]:
-        return [await self._of_node(node) for node in await self._transport.primaries()]
+    async def read_primaries(self) -> Sequence[ServerSnapshot]:
+        return [await self._read_node(node) for node in await self._transport.primaries()]
 
-    async def _of_node(self, node: Address | None) -> ServerSnapshot:
-        if node not in self._read:
-            snapshot = ServerSnapshot(str(node or "server"), is_audited=self._is_audit)
+    async def _read_node(self, node: Address | None) -> ServerSnapshot:
+        if node not in self._snapshots:
+            snapshot = ServerSnapshot(str(node or "server"), audit=self._audit)
             try:
-                self._read[node] = replace(snapshot, facts=await self._facts(node))
+                self._snapshots[node] = replace(snapshot, info=await self._read_info(node))
             except (Refused, Unavailable) as error:
-                self._read[node] = replace(snapshot, error=error)
-        return self._read[node]
+                self._snapshots[node] = replace(snapshot, error=error)
+        return self._snapshots[node]
 
-    async def _facts(self, node: Address | None) -> dict[str, str]:
+    async def _read_info(self, node: Address | None) -> dict[str, str]:
+        """Read INFO. Add `_SETTINGS` for an audit, or if INFO lacks the eviction policy."""
         transport = self._transport.impatient()
-        lines = text(await transport.run(Call(("INFO",), node=node))).splitlines()
-        facts = {name: value for name, _, value in (line.partition(":") for line in lines) if value}
-        for name in _SETTINGS if self._is_audit or "maxmemory_policy" not in facts else ():
+        info = {}
+        for line in text(await transport.run(Call(("INFO",), node=node))).splitlines():
+            name, _, value = line.partition(":")
+            if value:
+                info[name] = value
+        if not self._audit and "maxmemory_policy" in info:
+            return info
+        for name in _SETTINGS:
             try:
                 reply = await transport.run(Call(("CONFIG", "GET", name), node=node))
-            except Refused:  # denied or renamed, as on most hosted servers
+            except Refused:  # CONFIG is denied or renamed, as on most hosted servers
                 break
             if reply:
-                facts.setdefault(name.replace("-", "_"), text(reply[1]))
-        return facts
+                info.setdefault(name.replace("-", "_"), text(reply[1]))
+        return info
 
 
-async def _write_error(store: Store) -> str | None:
-    """What the queue's server answers to a write that changes nothing, if that is an error."""
+async def _test_write(store: Store) -> str | None:
+    """Send the queue's server a write that changes nothing. Return the error reply, if any."""
 
-    async def ask(*command: *Command) -> object:
+    async def send(*command: *Command) -> object:
         return await store.transport.run(Call(command, store.keys.slot, returns_errors=True))
 
-    reply = await ask("EVAL", _DECLARED_AS_WRITING, 1, store.keys.part("meta"))
-    if isinstance(reply, ResponseError) and "compiling" in str(reply):  # before Redis 7
-        reply = await ask("LPUSHX", store.keys.part("probe"), "")  # that key never exists
+    reply = await send("EVAL", _WRITE_TEST_SCRIPT, 1, store.keys.part("meta"))
+    if isinstance(reply, ResponseError) and "compiling" in str(reply):
+        # Before Redis 7, "#!lua" is a syntax error. LPUSHX does nothing to a key that does not
+        # exist, and nothing ever creates this key.
+        reply = await send("LPUSHX", store.keys.part("probe"), "")
     return failures.text_of(reply) if isinstance(reply, ResponseError) else None

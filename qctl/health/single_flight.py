@@ -1,4 +1,4 @@
-"""Lets threads that want the same slow answer at the same time wait for one."""
+"""Lets concurrent threads share one call of a slow function."""
 
 import threading
 import time
@@ -8,40 +8,55 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-_SLOW = 0.25  # seconds
+_SLOW_CALL_SECONDS = 0.25
 
 
-class Shared(Generic[T]):
-    """An answer that was slow to get also serves for `rest` times as long."""
+class SingleFlight(Generic[T]):
+    """Runs `function` in a background thread, at most one call at a time.
 
-    def __init__(self, work: Callable[[], T], rest: float = 0) -> None:
-        self._work = work
-        self._rest = rest
+    Callers of `get` that overlap share the result of one call. After a slow call, later callers
+    also reuse its result, for `reuse_factor` times as long as the call took.
+    """
+
+    def __init__(self, function: Callable[[], T], reuse_factor: float = 0) -> None:
+        self._function = function
+        self._reuse_factor = reuse_factor
         self._lock = threading.Lock()
-        self._latest: Future[T] | None = None
-        self._done: Future[T] | None = None
-        self._good_until = 0.0
+        self._latest_call: Future[T] | None = None
+        self._last_success: Future[T] | None = None  # None again after a call has failed
+        self._reuse_until = 0.0
 
-    def get(self, patience: float | None = None) -> T:
-        """After `patience` seconds, an earlier answer will do, if there is one."""
+    def get(self, max_wait: float | None = None) -> T:
+        """Return the function's result, or raise its exception.
+
+        After `max_wait` seconds, return the previous result instead. If there is no previous
+        result, keep waiting.
+        """
         with self._lock:
-            if not self._latest or (self._latest.done() and time.monotonic() > self._good_until):
-                self._latest = Future()
-                threading.Thread(target=self._run, args=[self._latest], daemon=True).start()
-            latest, earlier = self._latest, self._done
+            call = self._latest_call
+            if call is None or (call.done() and time.monotonic() > self._reuse_until):
+                call = self._latest_call = Future()
+                threading.Thread(target=self._run, args=[call], daemon=True).start()
+            previous = self._last_success
+        if previous is None:
+            return call.result()
         try:
-            return latest.result(patience if earlier else None)
+            return call.result(max_wait)
         except TimeoutError:
-            return (earlier or latest).result()
+            return previous.result()
 
-    def _run(self, future: Future[T]) -> None:
-        began = time.monotonic()
+    def _run(self, call: Future[T]) -> None:
+        started = time.monotonic()
         try:
-            result = self._work()
+            result = self._function()
         except BaseException as error:
-            self._done = None
-            future.set_exception(error)
+            self._last_success = None
+            call.set_exception(error)
             return
-        took = time.monotonic() - began
-        self._good_until, self._done = began + took * (1 + self._rest) * (took > _SLOW), future
-        future.set_result(result)
+        duration = time.monotonic() - started
+        if duration > _SLOW_CALL_SECONDS:
+            self._reuse_until = started + duration * (1 + self._reuse_factor)
+        else:
+            self._reuse_until = started
+        self._last_success = call
+        call.set_result(result)

@@ -1,4 +1,4 @@
-"""Presents the figures and the findings of every queue that a scan has found. Writes nothing."""
+"""Reads the figures and findings of every queue that a scan has found, in any queue system."""
 
 import time
 from collections import defaultdict
@@ -15,17 +15,20 @@ from qctl.foreign.server_info import surroundings
 from qctl.foreign.system import OtherSystem, System, choice_for
 from qctl.health import overview, read_foreign
 from qctl.health.overview import Judged
-from qctl.health.read_foreign import Reading
+from qctl.health.read_foreign import SurveyReading
 from qctl.health.read_server import Servers
-from qctl.health.snapshot import Foreign, Snapshot
+from qctl.health.snapshot import ForeignDetails, QueueSnapshot
 from qctl.ops.discover import Found
 
 
 @dataclass(frozen=True, kw_only=True)
 class Surveyed(Judged):
-    """One queue, or one group of a stream. None is what its system does not store, or is unknown.
+    """One queue, or one consumer group of a stream. A figure is None if not stored or unknown.
 
-    `stuck` is a part of `held`. So are the `doubtful`, of which qctl cannot tell.
+    `held` counts the in-flight jobs, which workers have taken and not finished. It includes the
+    `stuck` jobs, and the `doubtful` jobs, for which qctl cannot tell whether they are stuck.
+    `older_than_seconds` is the age at which a job counts as stuck, where only age can tell.
+    `unsupported` says why qctl cannot rescue this queue's jobs.
     """
 
     system: str
@@ -48,7 +51,10 @@ class Surveyed(Judged):
 
 @dataclass(frozen=True, slots=True)
 class Survey:
-    """`errors` say what could not be looked at, and `notes` what else limits the result."""
+    """The result of a survey. `keys` is the number of Redis keys that were scanned.
+
+    `errors` say what could not be read, and `notes` what else limits the result.
+    """
 
     queues: list[Surveyed]
     keys: int
@@ -57,115 +63,156 @@ class Survey:
 
     @property
     def down(self) -> ShardsDown | None:
+        """The error for the shards that could not be reached, if there are any."""
         return next((error for error in self.errors if isinstance(error, ShardsDown)), None)
 
 
 async def survey(
-    transport: Transport, servers: Servers, found: Scanned, wanted: Wanted, older_than: float | None
+    transport: Transport,
+    servers: Servers,
+    scanned: Scanned,
+    selection: Wanted,
+    older_than: float | None,
 ) -> Survey:
-    server = Server(transport.impatient() if found.down else transport)
-    has_clock = await server.set_clock()
-    notes = [] if has_clock else ["TIME is denied, so ages go by this machine's clock"]
-    rows: list[Surveyed] = []
+    server = Server(transport.impatient() if scanned.down else transport)
+    notes = []
+    if not await server.set_clock():
+        notes.append("TIME is denied, so ages are measured with this machine's clock")
+    results: list[Surveyed] = []
 
-    def unreadable(place: Place, error: QctlError) -> None:
-        name, prefix = place.name or "*", place.prefix
-        title = place.system.title_of(prefix, name)
-        snapshot = Snapshot(queue=name, title=title, error=error)
-        rows.append(
-            Surveyed(snapshot, system=place.system.name, prefix=prefix, queue=name, title=title)
+    def add_unreadable(location: Place, error: QctlError) -> None:
+        name = location.name or "*"
+        title = location.system.title_of(location.prefix, name)
+        results.append(
+            Surveyed(
+                QueueSnapshot(queue=name, title=title, error=error),
+                system=location.system.name,
+                prefix=location.prefix,
+                queue=name,
+                title=title,
+            )
         )
 
-    queues = [queue async for queue in scan.queues(server, found, wanted, unreadable)]
-    readings = await _read_own(server, servers, queues) | await _read_others(
-        server, queues, older_than
-    )
-    all_servers = tuple(await servers.all())
+    queues = [queue async for queue in scan.queues(server, scanned, selection, add_unreadable)]
+    readings = await _read_native_queues(server, servers, queues)
+    readings |= await _read_foreign_queues(server, queues, older_than)
+    primaries = tuple(await servers.read_primaries())
     for queue in queues:
         reading = readings[queue]
-        snapshot = replace(reading.snapshot, servers=reading.snapshot.servers or all_servers)
-        if snapshot.exists:  # or it is only a name that a worker waits on
-            rows.append(_row(queue, reading._replace(snapshot=snapshot), older_than))
-    around, stale = await surroundings(server.transport)
-    errors = found.down, found.denied or server.denial(), stale
-    return Survey(rows, found.keys, list(filter(None, errors)), notes + around)
+        if not reading.snapshot.exists:  # a worker waits on this name, but there is no queue yet
+            continue
+        if not reading.snapshot.servers:
+            reading = reading._replace(snapshot=replace(reading.snapshot, servers=primaries))
+        results.append(_to_surveyed_queue(queue, reading, older_than))
+
+    database_notes, stale_replica_error = await surroundings(server.transport)
+    errors = (scanned.down, scanned.denied or server.denial(), stale_replica_error)
+    return Survey(
+        queues=results,
+        keys=scanned.keys,
+        errors=[error for error in errors if error],
+        notes=notes + database_notes,
+    )
 
 
-async def _read_own(
+async def _read_native_queues(
     server: Server, servers: Servers, queues: list[System]
-) -> dict[System, Reading]:
-    """qctl's own queues are read as `inspect` reads them."""
+) -> dict[System, SurveyReading]:
+    """Read qctl's own queues among `queues`, in the same way as `inspect` does."""
     by_namespace: defaultdict[str, list[System]] = defaultdict(list)
     for queue in queues:
         if queue.is_readable and not isinstance(queue, OtherSystem):
             by_namespace[queue.prefix].append(queue)
     readings = {}
-    for namespace, own in by_namespace.items():
+    for namespace, native_queues in by_namespace.items():
         transport = server.transport.in_namespace(namespace)
-        views, _ = await overview.of_names(transport, servers, Found([each.queue for each in own]))
-        for queue, view in zip(own, views, strict=True):
-            snapshot = replace(view.snapshot, title=queue.title, namespace=namespace)
-            figures = (view.summary.delayed, view.summary.claimed, 0) if view.summary else ()
-            readings[queue] = Reading(snapshot, *figures)
+        names = Found([queue.queue for queue in native_queues])
+        overviews, _ = await overview.read_named(transport, servers, names)
+        for queue, health in zip(native_queues, overviews, strict=True):
+            snapshot = replace(health.snapshot, title=queue.title, namespace=namespace)
+            if counts := health.summary:
+                readings[queue] = SurveyReading(
+                    snapshot, delayed=counts.delayed, in_flight=counts.claimed, doubtful=0
+                )
+            else:
+                readings[queue] = SurveyReading(snapshot)
     return readings
 
 
-async def _read_others(
+async def _read_foreign_queues(
     server: Server, queues: list[System], older_than: float | None
-) -> dict[System, Reading]:
-    """A backlog that seems long unserved gets a second look, since a worker may leave no trace."""
-    readings: dict[System, Reading] = {}
+) -> dict[System, SurveyReading]:
+    """Read the queues of other systems among `queues`, and record those that are unreadable."""
+    readings: dict[System, SurveyReading] = {}
 
-    def note(queue: System, error: QctlError | None, foreign: Foreign | None = None) -> None:
-        snapshot = Snapshot(queue=queue.queue, title=queue.title, error=error, foreign=foreign)
-        readings[queue] = Reading(snapshot)
+    def record_error(queue: System, error: QctlError) -> None:
+        snapshot = QueueSnapshot(queue=queue.queue, title=queue.title, error=error)
+        readings[queue] = SurveyReading(snapshot)
 
-    began, doubtful = time.monotonic(), []
+    started = time.monotonic()
+    to_recheck = []
     for queue in queues:
         if not queue.is_readable:
-            note(queue, None, Foreign(unsupported=queue.unsupported, is_readable=False))
+            details = ForeignDetails(unsupported=queue.unsupported, is_readable=False)
+            snapshot = QueueSnapshot(queue=queue.queue, title=queue.title, foreign=details)
+            readings[queue] = SurveyReading(snapshot)
         elif isinstance(queue, OtherSystem):
-            with scan.isolated(server, partial(note, queue)):
+            with scan.isolated(server, partial(record_error, queue)):
                 readings[queue] = await read_foreign.read(queue, older_than)
-                doubtful += [queue] if overview.needs_second_look(readings[queue].snapshot) else []
-    if doubtful:
-        await server.transport.sleep(max(0, began + overview.SECOND_LOOK - time.monotonic()))
-    for queue in doubtful:
-        with scan.isolated(server, partial(note, queue)):
-            first, counts = (
-                readings[queue].snapshot,
-                await queue.counts(choice_for(queue, older_than)),
-            )
-            later = replace(
-                first,
-                pending=counts.pending,
-                pending_seconds=queue.age(counts.oldest_pending),
-                utopia=counts.utopia,
-            )
-            readings[queue] = readings[queue]._replace(snapshot=overview.compared(first, later))
+                if overview.needs_recheck(readings[queue].snapshot):
+                    to_recheck.append(queue)
+    if to_recheck:
+        await overview.sleep_until_recheck(server.transport, started)
+    for queue in to_recheck:
+        with scan.isolated(server, partial(record_error, queue)):
+            readings[queue] = await _recheck(queue, readings[queue], older_than)
     return readings
 
 
-def _row(queue: System, reading: Reading, older_than: float | None) -> Surveyed:
-    s, is_read = reading.snapshot, reading.held is not None
-    stuck = s.own.summary.expired if s.own else s.foreign.stuck if s.foreign else None
-    goes_by_age = queue.goes_by_age and is_read
+async def _recheck(
+    queue: OtherSystem, first: SurveyReading, older_than: float | None
+) -> SurveyReading:
+    """Read the backlog again, to see whether it has shrunk. See `overview.needs_recheck`."""
+    counts = await queue.counts(choice_for(queue, older_than))
+    second = replace(
+        first.snapshot,
+        pending=counts.pending,
+        pending_seconds=queue.age(counts.oldest_pending),
+        utopia=counts.utopia,
+    )
+    return first._replace(snapshot=overview.merge_recheck(first.snapshot, second))
+
+
+def _to_surveyed_queue(queue: System, reading: SurveyReading, older_than: float | None) -> Surveyed:
+    snapshot = reading.snapshot
+    stuck = None
+    stuck_after_seconds = None
+    was_read = reading.in_flight is not None
+    if was_read:
+        if snapshot.native:
+            stuck = snapshot.native.summary.expired
+        elif snapshot.foreign:
+            stuck = snapshot.foreign.stuck
+        if queue.goes_by_age:
+            stuck_after_seconds = choice_for(queue, older_than).older_than
+    # With an empty queue, `backlog_seconds` is 0, whereas a survey reports no age.
+    age = snapshot.backlog_seconds if snapshot.overdue_seconds else snapshot.pending_seconds
     return Surveyed(
-        s,
+        snapshot,
         system=queue.name,
         prefix=queue.prefix,
         queue=queue.queue,
         title=queue.title,
         group=queue.group,
-        pending=s.pending,
+        pending=snapshot.pending,
         delayed=reading.delayed,
-        held=reading.held,
-        stuck=stuck if is_read else None,
-        failed=s.failed,
-        workers=s.workers,
+        held=reading.in_flight,
+        stuck=stuck,
+        failed=snapshot.failed,
+        workers=snapshot.workers,
         doubtful=reading.doubtful,
-        oldest_pending_seconds=s.backlog_seconds if s.overdue_seconds else s.pending_seconds,
-        oldest_held_seconds=s.job_seconds if reading.held else None,
-        older_than_seconds=choice_for(queue, older_than).older_than if goes_by_age else None,
+        oldest_pending_seconds=age,
+        oldest_held_seconds=snapshot.oldest_claim_seconds if reading.in_flight else None,
+        older_than_seconds=stuck_after_seconds,
         unsupported=queue.unsupported,
     )

@@ -1,4 +1,4 @@
-"""Finds the queue that was probably meant, where a backlog and idle workers have similar names."""
+"""Detects a mistyped queue name: a backlog and idle workers on two queues with similar names."""
 
 import time
 from collections.abc import Collection
@@ -8,49 +8,76 @@ from os.path import commonprefix
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import QctlError
-from qctl.health.snapshot import Typo
+from qctl.health.snapshot import SimilarQueue
 from qctl.ops import discover
 from qctl.storage.summary import Summary, summary
 
-_SCAN_SECONDS = 0.5
+_MAX_SCAN_SECONDS = 0.5
+_MAX_CANDIDATES = 3
+# Very short names are often one character apart by chance.
+_MIN_SHORTER_LENGTH = 3
+_MIN_LONGER_LENGTH = 4
 
 
-class Typos:
-    """`with_workers` are the queues that workers have reported to, if a scan has found them."""
+class TypoFinder:
+    """Finds the queue whose name was probably confused with that of an unserved queue.
 
-    def __init__(self, transport: Transport, with_workers: Collection[str] | None) -> None:
+    `queues_with_workers` names the queues that have worker reports. Pass None if no scan has
+    listed them yet. They are then scanned for when first needed.
+    """
+
+    def __init__(self, transport: Transport, queues_with_workers: Collection[str] | None) -> None:
         self._transport = transport.impatient()
-        self._with_workers = with_workers
+        self._queues_with_workers = queues_with_workers
 
-    async def of(self, backlog: Summary) -> Typo | None:
-        """A mistyped name has never had a worker or has never had a message."""
+    async def find_similar_queue(self, unserved: Summary) -> SimilarQueue | None:
+        """Return a queue with a similar name and idle workers, if a typo is plausible.
+
+        After a producer's typo, no message of `unserved` has ever been claimed. After a worker's
+        typo, the similar queue has never had a message. If neither is so, both names are in use.
+        """
         with suppress(QctlError):
-            for name in await self._similar(backlog.queue):
-                other = await summary(Store(self._transport, name))
-                is_idle = other.workers and not (other.claimed or other.runnable)
-                was_served, was_fed = backlog.counters["claimed"], any(other.counters.values())
-                if is_idle and not (was_served and was_fed):
-                    return Typo(name, is_right=not was_served)
+            for name in await self._similar_names(unserved.queue):
+                candidate = await summary(Store(self._transport, name))
+                has_idle_workers = (
+                    candidate.workers and not candidate.claimed and not candidate.runnable
+                )
+                was_ever_served = unserved.counters["claimed"]
+                candidate_had_messages = any(candidate.counters.values())
+                if has_idle_workers and not (was_ever_served and candidate_had_messages):
+                    return SimilarQueue(name, is_intended_name=not was_ever_served)
         return None
 
-    async def _similar(self, name: str) -> list[str]:
-        if self._with_workers is None:
-            self._with_workers = ()  # if the scan is refused, it is not tried again
-            until = time.monotonic() + _SCAN_SECONDS
-            found = await discover.names(self._transport, until, with_workers=True)
-            self._with_workers = found.with_workers or ()
-        return sorted(other for other in self._with_workers if _is_one_slip_apart(name, other))[:3]
+    async def _similar_names(self, name: str) -> list[str]:
+        if self._queues_with_workers is None:
+            self._queues_with_workers = ()  # set first, so that a refused scan is not repeated
+            deadline = time.monotonic() + _MAX_SCAN_SECONDS
+            discovered = await discover.names(self._transport, deadline, with_workers=True)
+            self._queues_with_workers = discovered.with_workers or ()
+        similar = [other for other in self._queues_with_workers if _is_one_typo_apart(name, other)]
+        return sorted(similar)[:_MAX_CANDIDATES]
 
 
-def _is_one_slip_apart(one: str, other: str) -> bool:
-    """By case, by one character, or by two that are swapped. Digits differ on purpose."""
-    if one == other or min(len(one), len(other)) < 3 or max(len(one), len(other)) < 4:
+def _is_one_typo_apart(name: str, other: str) -> bool:
+    """Whether the names differ only in case, in one character, or by swapping two neighbours.
+
+    A difference in a digit does not count, since names like mail-1 and mail-2 differ on purpose.
+    """
+    shorter, longer = sorted((len(name), len(other)))
+    if name == other or shorter < _MIN_SHORTER_LENGTH or longer < _MIN_LONGER_LENGTH:
         return False
-    rests = [one.casefold(), other.casefold()]
-    if abs(len(rests[0]) - len(rests[1])) > 1:
+    left, right = name.casefold(), other.casefold()
+    if abs(len(left) - len(right)) > 1:
         return False
-    for _ in ("from the start", "from the end"):
-        shared = len(commonprefix(rests))  # noqa: RUF071
-        rests = [rest[shared:][::-1] for rest in rests]
-    is_slip = max(map(len, rests)) <= 1 or (len(rests[0]) == 2 and rests[0] == rests[1][::-1])
-    return is_slip and not any(character.isdigit() for character in "".join(rests))
+    # Strip the common prefix and then, by reversing the rest, the common suffix.
+    left, right = _without_common_prefix(left, right)
+    left, right = _without_common_prefix(left[::-1], right[::-1])
+    is_one_character = len(left) <= 1 and len(right) <= 1
+    is_swap = len(left) == 2 and left == right[::-1]
+    has_digit = any(character.isdigit() for character in left + right)
+    return (is_one_character or is_swap) and not has_digit
+
+
+def _without_common_prefix(left: str, right: str) -> tuple[str, str]:
+    length = len(commonprefix([left, right]))  # noqa: RUF071
+    return left[length:], right[length:]

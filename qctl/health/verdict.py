@@ -1,151 +1,206 @@
-"""The verdict, and the rules that apply to a queue of any system. Nothing here does I/O."""
+"""Runs all rules on a snapshot, and has the rules that apply to a queue of any system.
+
+Nothing here does I/O.
+"""
 
 from collections.abc import Iterator
 
 from qctl.errors import Unavailable
 from qctl.health import foreign_rules, queue_rules, server_rules
-from qctl.health.finding import Finding, Found, worst_first
-from qctl.health.levels import Levels
-from qctl.health.snapshot import Snapshot
+from qctl.health.finding import Finding, RawFinding, worst_first
+from qctl.health.levels import EffectiveThresholds
+from qctl.health.snapshot import QueueSnapshot
 from qctl.input.durations import rough
 from qctl.input.thresholds import FIGURES, Thresholds
 from qctl.text import counted, shell_word
 
-LONG_JOB_SECONDS = 300  # from which a job is worth a note
-_OVERDUE_SECONDS = 60  # from which a delayed message is worth a note
+LONG_JOB_SECONDS = 300  # a job that shows no progress for this long gets at least a note
+_OVERDUE_NOTE_SECONDS = 60  # a delayed message that is overdue by this much gets at least a note
 
 
-def judge(snapshot: Snapshot, thresholds: Thresholds) -> list[Finding]:
-    """The findings of a queue and of its servers, the worst first.
+def judge(snapshot: QueueSnapshot, explicit_thresholds: Thresholds) -> list[Finding]:
+    """Return the findings of a queue and of its servers, the worst first.
 
-    `thresholds` are those that the user has chosen. All others have their defaults.
+    A figure that is not in `explicit_thresholds` has its default threshold.
     """
-    of_queue = (
+    thresholds = EffectiveThresholds(explicit_thresholds)
+    findings = [
         Finding(level, topic, snapshot.title, text, fix)
-        for level, topic, text, fix in _queue(snapshot, Levels(thresholds))
-    )
-    of_servers = (found for server in snapshot.servers for found in server_rules.judge(server))
-    return worst_first([*of_queue, *of_servers])
+        for level, topic, text, fix in _judge_queue(snapshot, thresholds)
+    ]
+    for server in snapshot.servers:
+        findings += server_rules.judge(server)
+    return worst_first(findings)
 
 
-def _queue(s: Snapshot, levels: Levels) -> Iterator[Found]:
-    if s.error:
-        topic = "down" if isinstance(s.error, Unavailable) else "broken"
-        yield "unknown", topic, s.error.cause, s.error.hint
+def _judge_queue(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Iterator[RawFinding]:
+    if snapshot.error:
+        topic = "down" if isinstance(snapshot.error, Unavailable) else "broken"
+        yield "unknown", topic, snapshot.error.cause, snapshot.error.hint
         return
-    if not s.exists:
+    if not snapshot.exists:
         yield "unknown", "absent", "no such queue", ""
         return
-    if s.own:
-        yield from queue_rules.judge(s, s.own, levels)
-    if s.utopia:
-        yield from foreign_rules.of_utopia(s, s.utopia, levels)
-    if s.foreign:
-        yield from foreign_rules.judge(s, s.foreign, levels)
-    if s.totals:
-        for rule in (_backlog, _jobs, _failed, _pause, _sizes, _unknown_figures):
-            yield from rule(s, levels)
+    if snapshot.native:
+        yield from queue_rules.judge(snapshot, snapshot.native, thresholds)
+    if snapshot.utopia:
+        yield from foreign_rules.judge_utopia(snapshot, snapshot.utopia, thresholds)
+    if snapshot.foreign:
+        yield from foreign_rules.judge(snapshot.foreign, thresholds)
+    if snapshot.totals:
+        yield from _backlog(snapshot, thresholds)
+        yield from _long_job(snapshot, thresholds)
+        yield from _failed(snapshot, thresholds)
+        yield from _paused(snapshot, thresholds)
+        yield from _pending_and_worker_counts(snapshot, thresholds)
+        yield from _figures_not_stored(snapshot, thresholds)
 
 
-def _own_command(s: Snapshot, verb: str, flags: str = "") -> str:
-    return s.command(verb, flags) if s.own else ""
+def _native_fix(snapshot: QueueSnapshot, verb: str, flags: str = "") -> str:
+    """Build a command to suggest. It is empty for a foreign queue, where it would not work."""
+    return snapshot.fix_command(verb, flags) if snapshot.native else ""
 
 
-def _backlog(s: Snapshot, levels: Levels) -> Iterator[Found]:
-    stopped = [] if s.is_paused else [*_unserved(s, levels), *_overdue(s, levels)]
-    yield from stopped
-    # A pause explains a wait, and has its own threshold.
-    is_explained = s.is_paused and "age" not in levels.chosen
-    level = levels.of("age", s.backlog_seconds)
-    if level != "note" and not is_explained and all(each[0] != "critical" for each in stopped):
+def _backlog(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Iterator[RawFinding]:
+    if snapshot.is_paused:
+        # A pause explains the wait, and has its own threshold. Only an explicit --max-age applies.
+        if "age" not in thresholds.explicit:
+            return
+    else:
+        stalls = [*_unserved(snapshot, thresholds), *_overdue(snapshot, thresholds)]
+        yield from stalls
+        if any(level == "critical" for level, *_ in stalls):
+            return  # the stall is the cause of the old backlog, so one finding is enough
+    level = thresholds.level_for("age", snapshot.backlog_seconds)
+    if level != "note":
         text = (
-            f"the oldest message has waited {rough(s.backlog_seconds or 0)}, "
-            f"more than {levels.bound('age', level)}"
+            f"the oldest message has waited {rough(snapshot.backlog_seconds or 0)}, "
+            f"more than {thresholds.format_bound('age', level)}"
         )
-        yield level, "old-backlog", text, _own_command(s, "resume" if s.is_paused else "workers")
+        fix = _native_fix(snapshot, "resume" if snapshot.is_paused else "workers")
+        yield level, "old-backlog", text, fix
 
 
-def _unserved(s: Snapshot, levels: Levels) -> Iterator[Found]:
-    if s.unserved_seconds is None or not s.has_backlog:
+def _unserved(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Iterator[RawFinding]:
+    if snapshot.unserved_seconds is None or not snapshot.has_backlog:
         return
-    oldest = "of unknown age" if s.pending_seconds is None else rough(s.pending_seconds)
-    size = "" if s.pending is None else f" of {s.pending:,}"
-    text = f"nobody serves its backlog{size}, the oldest {oldest}"
-    level = levels.of_standstill(min(s.unserved_seconds, s.pending_seconds or 0))
-    if s.pending_seconds is None and levels.of_standstill(s.unserved_seconds) != "note":
-        level = "unknown"
-    fix = "" if level == "note" else _own_command(s, "workers")
-    if s.typo:
-        text += f". The workers of {s.typo.queue} are idle: one of the two names may be a typo"
-        if s.typo.is_right:
-            fix = s.command("move", f"--to {shell_word(s.typo.queue)} --state pending --dry-run")
+    age = snapshot.pending_seconds
+    text = "nobody serves its backlog"
+    if snapshot.pending is not None:
+        text += f" of {snapshot.pending:,}"
+    text += ", the oldest of unknown age" if age is None else f", the oldest {rough(age)} old"
+
+    level = thresholds.level_for_stall(min(snapshot.unserved_seconds, age or 0))
+    if age is None and thresholds.level_for_stall(snapshot.unserved_seconds) != "note":
+        level = "unknown"  # consumers have been gone for long, but the messages may be new
+    fix = "" if level == "note" else _native_fix(snapshot, "workers")
+    if similar := snapshot.similar_queue:
+        text += f". The workers of {similar.name} are idle: one of the two names may be a typo"
+        if similar.is_intended_name:
+            flags = f"--to {shell_word(similar.name)} --state pending --dry-run"
+            fix = snapshot.fix_command("move", flags)
     yield level, "unserved", text, fix
 
 
-def _overdue(s: Snapshot, levels: Levels) -> Iterator[Found]:
-    level = levels.of_standstill(s.overdue_seconds)
-    if level != "note" or s.overdue_seconds > _OVERDUE_SECONDS:
-        what = counted(s.own.summary.due, "delayed message") if s.own else "delayed jobs are"
-        text = f"{what} overdue, by up to {rough(s.overdue_seconds)}: nothing moves due messages"
-        yield level, "overdue", text, _own_command(s, "drain")
-
-
-def _jobs(s: Snapshot, levels: Levels) -> Iterator[Found]:
-    """A chosen threshold bounds every job. The default spares a job that reports progress."""
-    fix = _own_command(s, "inspect", "--state claimed")
-    if "job_time" in levels.chosen and (level := levels.of("job_time", s.job_seconds)) != "note":
-        owner = s.own and s.own.summary.oldest_claim_owner
-        text = (
-            f"a job has run for {rough(s.job_seconds or 0)}{f' on {owner}' if owner else ''}, "
-            f"more than {levels.bound('job_time', level)}"
-        )
-        yield level, "long-job", text, fix
-    elif (job := s.silent_job) and job.seconds > LONG_JOB_SECONDS:
-        level = levels.of("job_time", job.seconds)
-        what = f"{f'job {job.id}' if job.id else 'a job'}{f' on {job.owner}' if job.owner else ''}"
-        if s.own:
-            yield level, "long-job", f"{what} has shown no progress for {rough(job.seconds)}", fix
-        else:  # it may report progress that qctl does not read
-            text = f"{what} has been held for {rough(job.seconds)}: its worker may hang"
-            yield "warning" if level == "critical" else level, "long-job", text, fix
-
-
-def _failed(s: Snapshot, levels: Levels) -> Iterator[Found]:
-    if s.failed:
-        fix = s.foreign.failed_fix if s.foreign else s.command("inspect", "--by-reason")
-        text = f"{counted(s.failed, 'job' if s.foreign else 'message')} failed"
-        yield levels.of("failed", s.totals["failed"]), "failed", text, fix
-
-
-def _pause(s: Snapshot, levels: Levels) -> Iterator[Found]:
-    if not s.is_paused:
+def _overdue(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Iterator[RawFinding]:
+    seconds = snapshot.overdue_seconds
+    level = thresholds.level_for_stall(seconds)
+    if level == "note" and seconds <= _OVERDUE_NOTE_SECONDS:
         return
-    text = "paused" if s.paused_seconds is None else f"paused {rough(s.paused_seconds)} ago"
-    if s.own and (operator := s.own.activity.paused_by):
-        reason = s.own.activity.pause_reason
-        text += f" by {operator}{f' ({reason})' if reason else ''}"
-    text += "" if s.pending is None else f", with {s.pending:,} pending"
-    # Where the time of the pause is not stored, the wait of the backlog stands in for it.
-    seconds = s.backlog_seconds if s.paused_seconds is None else s.paused_seconds
-    yield levels.of("pause", seconds), "paused", text, _own_command(s, "resume")
+    if snapshot.native:
+        subject = counted(snapshot.native.summary.due, "delayed message")
+    else:
+        subject = "delayed jobs are"
+    text = f"{subject} overdue, by up to {rough(seconds)}: nothing moves due messages to pending"
+    yield level, "overdue", text, _native_fix(snapshot, "drain")
 
 
-def _sizes(s: Snapshot, levels: Levels) -> Iterator[Found]:
-    fix = _own_command(s, "workers")
-    if (level := levels.of("pending", s.pending)) != "note":
-        text = f"{s.pending:,} pending, more than {levels.bound('pending', level)}"
+def _long_job(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Iterator[RawFinding]:
+    """An explicit threshold applies to every job. The default exempts jobs that report progress."""
+    fix = _native_fix(snapshot, "inspect", "--state claimed")
+    level = thresholds.level_for("job_time", snapshot.oldest_claim_seconds)
+    if "job_time" in thresholds.explicit and level != "note":
+        text = f"a job has run for {rough(snapshot.oldest_claim_seconds or 0)}"
+        if snapshot.native and (owner := snapshot.native.summary.oldest_claim_owner):
+            text += f" on {owner}"
+        text += f", more than {thresholds.format_bound('job_time', level)}"
+        yield level, "long-job", text, fix
+        return
+
+    job = snapshot.silent_job
+    if not job or job.seconds <= LONG_JOB_SECONDS:
+        return
+    level = thresholds.level_for("job_time", job.seconds)
+    subject = f"job {job.id}" if job.id else "a job"
+    if job.owner:
+        subject += f" on {job.owner}"
+    if snapshot.native:
+        text = f"{subject} has shown no progress for {rough(job.seconds)}"
+    else:
+        text = f"{subject} has been running for {rough(job.seconds)}: its worker may hang"
+        # A job of another system may report progress in a way that qctl does not read.
+        if level == "critical":
+            level = "warning"
+    yield level, "long-job", text, fix
+
+
+def _failed(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Iterator[RawFinding]:
+    if not snapshot.failed:
+        return
+    if snapshot.foreign:
+        text = f"{counted(snapshot.failed, 'job')} failed"
+        fix = snapshot.foreign.failed_fix
+    else:
+        text = f"{counted(snapshot.failed, 'message')} failed"
+        fix = snapshot.fix_command("inspect", "--by-reason")
+    level = thresholds.level_for("failed", snapshot.totals["failed"])
+    yield level, "failed", text, fix
+
+
+def _paused(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Iterator[RawFinding]:
+    if not snapshot.is_paused:
+        return
+    seconds = snapshot.paused_seconds
+    text = "paused" if seconds is None else f"paused {rough(seconds)} ago"
+    if snapshot.native and (operator := snapshot.native.activity.paused_by):
+        text += f" by {operator}"
+        if reason := snapshot.native.activity.pause_reason:
+            text += f" ({reason})"
+    if snapshot.pending is not None:
+        text += f", with {snapshot.pending:,} pending"
+    if seconds is None:  # the time of the pause is not stored, so judge the age of the backlog
+        seconds = snapshot.backlog_seconds
+    level = thresholds.level_for("pause", seconds)
+    yield level, "paused", text, _native_fix(snapshot, "resume")
+
+
+def _pending_and_worker_counts(
+    snapshot: QueueSnapshot, thresholds: EffectiveThresholds
+) -> Iterator[RawFinding]:
+    fix = _native_fix(snapshot, "workers")
+    if (level := thresholds.level_for("pending", snapshot.pending)) != "note":
+        bound = thresholds.format_bound("pending", level)
+        text = f"{snapshot.pending:,} pending, more than {bound}"
         yield level, "large-backlog", text, fix
-    if (level := levels.of("workers", s.workers)) != "note":
-        text = f"{counted(s.workers or 0, 'worker')}, fewer than {levels.bound('workers', level)}"
+    if (level := thresholds.level_for("workers", snapshot.workers)) != "note":
+        bound = thresholds.format_bound("workers", level)
+        text = f"{counted(snapshot.workers or 0, 'worker')}, fewer than {bound}"
         yield level, "few-workers", text, fix
 
 
-def _unknown_figures(s: Snapshot, levels: Levels) -> Iterator[Found]:
-    totals = s.totals
+def _figures_not_stored(
+    snapshot: QueueSnapshot, thresholds: EffectiveThresholds
+) -> Iterator[RawFinding]:
+    """Report each threshold that is on but cannot be checked, since its figure is not stored."""
+    totals = snapshot.totals
     for parameter, figure in FIGURES.items():
-        if totals.get(figure, 0) is None and levels.threshold(figure).first is not None:
+        is_not_stored = figure in totals and totals[figure] is None
+        if not is_not_stored or thresholds.get(figure).first is None:
+            continue
+        if figure in thresholds.explicit:
             flag = parameter.replace("_", "-")
-            if figure in levels.chosen:
-                yield "unknown", "not-stored", f"the figure that {flag} needs is not stored", ""
-            elif figure == "age" and s.foreign:
-                yield "note", "not-stored", "how long its jobs have waited is not stored", ""
+            text = f"the figure that {flag} needs is not stored, so it cannot be checked"
+            yield "unknown", "not-stored", text, ""
+        elif figure == "age" and snapshot.foreign:
+            text = "its queue system does not store how long jobs have waited"
+            yield "note", "not-stored", text, ""

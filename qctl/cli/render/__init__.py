@@ -1,1 +1,1 @@
-"""Tables, listings and progress bars."""
+"""Formats results for the terminal and as JSON: tables, listings and progress bars."""

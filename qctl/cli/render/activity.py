@@ -1,4 +1,4 @@
-"""What a queue has done lately, as JSON and in words."""
+"""Formats a queue's recent activity, as JSON and as text."""
 
 from typing import Any
 
@@ -7,69 +7,91 @@ from qctl.input.durations import rough
 from qctl.storage.activity import Activity
 from qctl.storage.samples import Durations
 
-_FIELDS = (
-    *("in_per_second", "out_per_second", "paused_at", "paused_by", "pause_reason"),
-    *("swept_at", "swept_by", "hands_on_to"),
+_JSON_FIELDS = (
+    "in_per_second",
+    "out_per_second",
+    "paused_at",
+    "paused_by",
+    "pause_reason",
+    "swept_at",
+    "swept_by",
+    "hands_on_to",
 )
+_WAIT_RESOLUTION_SECONDS = 1  # an envelope stores its time in whole seconds
 
 
-def record_of(view: Overview, activity: Activity) -> dict[str, Any]:
-    record = {name: getattr(activity, name) for name in _FIELDS}
-    record["clears_in_seconds"] = view.clears_in_seconds
-    for name, durations in (("wait", activity.wait), ("run", activity.run)):
-        record[f"{name}_median_seconds"] = durations.median_seconds
-        record[f"{name}_p95_seconds"] = durations.p95_seconds
+def record_of(queue: Overview, activity: Activity) -> dict[str, Any]:
+    record = {name: getattr(activity, name) for name in _JSON_FIELDS}
+    record["clears_in_seconds"] = queue.clears_in_seconds
+    for name, histogram in (("wait", activity.wait), ("run", activity.run)):
+        record[f"{name}_median_seconds"] = histogram.median_seconds
+        record[f"{name}_p95_seconds"] = histogram.p95_seconds
     return record
 
 
-def pace(view: Overview) -> str:
-    """The rates, and where they lead. Empty for a queue in which nothing has moved lately."""
-    activity, counts = view.activity, view.summary
-    if not (activity and counts and (activity.in_per_second or activity.out_per_second)):
+def describe_rates(queue: Overview) -> str:
+    """Describe the rates in and out, and the backlog's trend. Empty if nothing moved lately."""
+    activity = queue.activity
+    if not (activity and queue.summary and (activity.in_per_second or activity.out_per_second)):
         return ""
-    said = f"lately in {_rate(activity.in_per_second)}, out {_rate(activity.out_per_second)}"
-    if view.clears_in_seconds is not None:
-        return f"{said}; the backlog clears in about {rough(max(1, view.clears_in_seconds))}"
-    return f"{said}; the backlog is not shrinking" if counts.pending else said
+    rate_in = _format_rate(activity.in_per_second or 0)
+    rate_out = _format_rate(activity.out_per_second or 0)
+    text = f"lately in {rate_in}, out {rate_out}"
+    if queue.clears_in_seconds is not None:
+        text += f"; the backlog clears in about {rough(max(1, queue.clears_in_seconds))}"
+    elif queue.summary.pending:
+        text += "; the backlog is not shrinking"
+    return text
 
 
-def timing(view: Overview) -> str:
-    activity = view.activity
-    kinds = (("wait", activity.wait, 1), ("run", activity.run, 0)) if activity else ()
-    return "; ".join(_percentiles(*kind) for kind in kinds if kind[1].median_seconds is not None)
+def describe_durations(queue: Overview) -> str:
+    """Describe how long jobs wait and run. Empty if no durations are recorded."""
+    if not (activity := queue.activity):
+        return ""
+    parts = []
+    if activity.wait.median_seconds is not None:
+        parts.append(f"jobs wait {_format_percentiles(activity.wait, _WAIT_RESOLUTION_SECONDS)}")
+    if activity.run.median_seconds is not None:
+        parts.append(f"jobs run {_format_percentiles(activity.run)}")
+    return "; ".join(parts)
 
 
-def route(view: Overview) -> str:
-    queues = view.activity.hands_on_to if view.activity else ()
-    return f"hands on to {', '.join(queues)}" if queues else ""
+def describe_hand_ons(queue: Overview) -> str:
+    """Name the queues that this queue has handed on to. Empty if there are none."""
+    targets = queue.activity.hands_on_to if queue.activity else ()
+    return f"hands on to {', '.join(targets)}" if targets else ""
 
 
-def lines(view: Overview) -> list[str]:
-    """All that there is to say."""
-    said, activity = [pace(view), timing(view), route(view)], view.activity
+def describe_all(queue: Overview) -> list[str]:
+    """Return the lines on rates, durations, hand-ons and the last sweep, where there is data."""
+    lines = [describe_rates(queue), describe_durations(queue), describe_hand_ons(queue)]
+    activity = queue.activity
     if activity and (seconds := activity.seconds_since(activity.swept_at)) is not None:
-        said.append(f"last swept {rough(seconds)} ago by {activity.swept_by}")
-    elif view.summary and view.summary.claimed + view.summary.delayed:
-        said.append("no sweep is on record")
-    return list(filter(None, said))
+        lines.append(f"last swept {rough(seconds)} ago by {activity.swept_by}")
+    elif queue.summary and (queue.summary.claimed or queue.summary.delayed):
+        lines.append("no sweep is on record")
+    return [line for line in lines if line]
 
 
-def _rate(per_second: float | None) -> str:
-    if per_second and per_second < 1:
+def _format_rate(per_second: float) -> str:
+    if 0 < per_second < 1:
         return f"{60 * per_second:.2g}/m"
-    return f"{per_second or 0:.2g}/s" if (per_second or 0) < 10 else f"{per_second:,.0f}/s"
+    if per_second < 10:
+        return f"{per_second:.2g}/s"
+    return f"{per_second:,.0f}/s"
 
 
-def _percentiles(verb: str, durations: Durations, precision: float) -> str:
-    median, p95 = (
-        _time(s or 0, precision) for s in (durations.median_seconds, durations.p95_seconds)
-    )
-    return f"jobs {verb} {median} (95%: {p95})"
+def _format_percentiles(histogram: Durations, resolution: float = 0) -> str:
+    median = _format_seconds(histogram.median_seconds or 0, resolution)
+    p95 = _format_seconds(histogram.p95_seconds or 0, resolution)
+    return f"{median} (95%: {p95})"
 
 
-def _time(seconds: float, precision: float) -> str:
-    if seconds < precision:
-        return f"under {precision}s"
+def _format_seconds(seconds: float, resolution: float) -> str:
+    if seconds < resolution:
+        return f"under {resolution}s"
+    if seconds < 1:
+        return f"{1000 * seconds:.0f}ms"
     if seconds < 10:
-        return f"{1000 * seconds:.0f}ms" if seconds < 1 else f"{seconds:.2g}s"
+        return f"{seconds:.2g}s"
     return rough(seconds)

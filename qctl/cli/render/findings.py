@@ -1,4 +1,4 @@
-"""Findings as JSON."""
+"""Converts findings to JSON records."""
 
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -8,5 +8,6 @@ from qctl.cli import global_options
 from qctl.health.finding import Finding
 
 
-def records(found: Iterable[Finding]) -> list[dict[str, Any]]:
-    return [asdict(finding) | {"fix": global_options.aimed(finding.fix)} for finding in found]
+def records(findings: Iterable[Finding]) -> list[dict[str, Any]]:
+    """A fix that is a qctl command gets the --url and --namespace of the running command."""
+    return [asdict(finding) | {"fix": global_options.aimed(finding.fix)} for finding in findings]

@@ -1,4 +1,4 @@
-"""What a rescue asks, and what it says it has done."""
+"""Formats the confirmation question and the result of a rescue."""
 
 from dataclasses import asdict
 
@@ -8,8 +8,10 @@ from qctl.input import durations
 from qctl.ops.rescue import Rescue
 from qctl.text import counted
 
+# A rescue does one of these things. The `verb` is also the field of `Rescue` that has the count.
 _VERBS = ("requeued", "handed", "acked", "deleted")
-_ASIDES = {
+# The other counts, which are printed only if they are not 0: the label for each field.
+_OTHER_COUNT_LABELS = {
     "quarantined": "quarantined",
     "missing": "missing their payload",
     "duplicate": "already requeued",
@@ -21,48 +23,58 @@ _ASIDES = {
 }
 
 
-def counts(subject: str, count: int, verb: str, tally: Rescued) -> str:
-    """The line never says that none remain while some wait for a heartbeat or an age."""
-    said = [f"{subject}: {count:,} {verb}"]
-    said += (f"{n:,} {words}" for name, words in _ASIDES.items() if (n := getattr(tally, name, 0)))
-    if tally.remaining or not tally.waiting:
-        said.append(f"{tally.remaining:,} remaining")
-    again = f"; {tally.waiting:,} waiting: run again in {durations.exact(tally.run_again_seconds)}"
-    return ", ".join(said) + again * bool(tally.run_again_seconds)
+def counts(subject: str, count: int, verb: str, totals: Rescued) -> str:
+    """Format a line such as "mail: 3 requeued, 1 live, 2 remaining"."""
+    parts = [f"{subject}: {count:,} {verb}"]
+    for field, label in _OTHER_COUNT_LABELS.items():
+        if other_count := getattr(totals, field, 0):
+            parts.append(f"{other_count:,} {label}")
+    # "0 remaining" would mislead while jobs wait for a heartbeat to expire or to be old enough.
+    if totals.remaining or not totals.waiting:
+        parts.append(f"{totals.remaining:,} remaining")
+    text = ", ".join(parts)
+    if totals.run_again_seconds:
+        delay = durations.exact(totals.run_again_seconds)
+        text += f"; {totals.waiting:,} waiting: run again in {delay}"
+    return text
 
 
-def note_missing(subject: str, tally: Rescued) -> None:
-    if tally.missing_ids:
-        ids = ", ".join(tally.missing_ids)
+def note_missing(subject: str, totals: Rescued) -> None:
+    if totals.missing_ids:
+        ids = ", ".join(totals.missing_ids)
         output.note(f"{subject}: no payload (expired, evicted or done): {ids}")
 
 
 def question(plan: Rescue, verb: str, failed: bool, to: str | None) -> str:
+    """Ask whether to carry out `plan`. `failed` and `to` are the values of --failed and --to."""
     count = len(plan.ids) + plan.missing
     entries = counted(count, "entry", "entries")
-    what = {
+    action_by_verb = {
         "requeued": f"Requeue {counted(count, 'failed job' if failed else 'stuck job')} of",
         "handed": f"Hand {entries} to {to} in",
         "acked": f"Ack {entries} of",
         "deleted": f"Delete {counted(count, 'consumer')} of",
     }
-    return f"{what[verb]} {plan.title}{_age(plan)}"
+    return f"{action_by_verb[verb]} {_title_with_age(plan)}"
 
 
-def _age(result: Rescue) -> str:
-    age = result.older_than_seconds
-    return f" (older than {durations.exact(age)})" if age else ""
+def _title_with_age(result: Rescue) -> str:
+    if age := result.older_than_seconds:
+        return f"{result.title} (older than {durations.exact(age)})"
+    return result.title
 
 
-def line(result: Rescue, verb: str = "requeued") -> str:
-    return counts(result.title + _age(result), getattr(result, verb), verb, result)
+def format_result(result: Rescue, verb: str = "requeued") -> str:
+    return counts(_title_with_age(result), getattr(result, verb), verb, result)
 
 
 def show(verb: str, dry_run: bool, result: Rescue) -> None:
     fields = asdict(result)
     record = {name: fields[name] for name in ("system", "prefix", "queue", "group", verb)}
-    record |= {k: v for k, v in fields.items() if k not in (*_VERBS, "title", "unknown_ids")}
-    output.result(record | {"waiting": result.waiting}, line(result, verb), dry_run)
+    omitted = (*_VERBS, "title", "unknown_ids")
+    record |= {name: value for name, value in fields.items() if name not in omitted}
+    record["waiting"] = result.waiting
+    output.result(record, format_result(result, verb), dry_run)
     note_missing(result.title, result)
     for obstacle, count in result.obstacles.items():
         output.note(f"{result.title}: left {count:,} in place: {obstacle}")

@@ -1,4 +1,4 @@
-"""One message's story and the journal's events, as records and as lines for people."""
+"""Formats one message's status and the journal's events, as JSON records and as text."""
 
 from binascii import b2a_base64
 from dataclasses import asdict
@@ -8,75 +8,119 @@ from typing import Any
 from qctl.cli import global_options
 from qctl.cli.render import listing
 from qctl.format import reasons
+from qctl.format.entry import Message
 from qctl.ops.status import Story
 from qctl.storage.journal import Event
 from qctl.text import shell_word, size
 
-_OF_AN_END = ("attempt", "owner", "reason", "published_at", "ended_at", "purged", "moved_to")
+_OUTCOME_FIELDS = (
+    "queue",
+    "id",
+    "state",
+    "attempt",
+    "owner",
+    "reason",
+    "published_at",
+    "ended_at",
+    "purged",
+    "moved_to",
+)
 
 
-def end_record(story: Story) -> dict[str, Any]:
-    record = {name: getattr(story, name) for name in ("queue", "id", "state", *_OF_AN_END)}
-    result, encoding = None, None
-    if story.result is not None:
-        try:
-            result, encoding = story.result.decode(), "text"
-        except UnicodeDecodeError:
-            result, encoding = b2a_base64(story.result, newline=False).decode(), "base64"
-    record |= {"result": result, "result_encoding": encoding, "truncated": story.truncated}
-    return record | ({"result_error": story.result_error} if story.result_error else {})
+def end_record(status: Story) -> dict[str, Any]:
+    """Build the JSON record that `wait` prints: the message's state and its result."""
+    record = {name: getattr(status, name) for name in _OUTCOME_FIELDS}
+    record["result"], record["result_encoding"] = _encode_result(status.result)
+    record["truncated"] = status.truncated
+    if status.result_error:
+        record["result_error"] = status.result_error
+    return record
 
 
-def record_of(story: Story, now: datetime) -> dict[str, Any]:
-    record = end_record(story)
-    if story.message:
-        record |= {
-            k: v for k, v in listing.record_of(story.message, now).items() if k not in record
-        }
-    events = [asdict(event) for event in story.events]
-    return record | {"tracked": story.tracked, "events": events, "trimmed": story.trimmed}
+def _encode_result(result: bytes | None) -> tuple[str | None, str | None]:
+    """Return the result as a string for JSON, and the name of its encoding."""
+    if result is None:
+        return None, None
+    try:
+        return result.decode(), "text"
+    except UnicodeDecodeError:
+        return b2a_base64(result, newline=False).decode(), "base64"
 
 
-def event_line(event: Event, with_subject: bool = True) -> str:
-    subject = [event.queue, event.id] if with_subject else []
-    words = [*subject, event.attempt and f"attempt {event.attempt}"]
-    words.append(event.owner and f"by {event.owner}")
-    said = " ".join(word for word in words if word)
-    reason = f": {reasons.summary(event.reason)}" if event.reason else ""
-    rest = (said + reason).removeprefix(": ")
-    return f"{event.time:%Y-%m-%dT%H:%M:%SZ} {event.event:<11} {rest}"
+def record_of(status: Story, now: datetime) -> dict[str, Any]:
+    """Build the JSON record that `status` prints: the outcome, the live message and its events."""
+    record = end_record(status)
+    if status.message:
+        for name, value in listing.message_record(status.message, now).items():
+            record.setdefault(name, value)
+    events = [asdict(event) for event in status.events]
+    return record | {"tracked": status.tracked, "events": events, "trimmed": status.trimmed}
 
 
-def lines(story: Story, now: datetime) -> list[str]:
-    state = story.state
-    if state == "gone":
-        moved = story.moved_to and f"moved to {story.moved_to}"
-        state += f": {moved or 'it has left the queue, and how it ended is not known'}"
-    facts = {
-        "published": listing.relative(story.published_at, now),
-        "attempt": story.attempt and str(story.attempt),
-        "owner": story.owner,
-        "ended": listing.relative(story.ended_at, now),
+def event_line(event: Event, with_queue_and_id: bool = True) -> str:
+    words = [event.queue, event.id] if with_queue_and_id else []
+    if event.attempt:
+        words.append(f"attempt {event.attempt}")
+    if event.owner:
+        words.append(f"by {event.owner}")
+    details = " ".join(word for word in words if word)
+    if event.reason:
+        details = f"{details}: {reasons.summary(event.reason)}".removeprefix(": ")
+    return f"{event.time:%Y-%m-%dT%H:%M:%SZ} {event.event:<11} {details}"
+
+
+def lines(status: Story, now: datetime) -> list[str]:
+    """Format a status as a headline, then labelled fields, then the message's events."""
+    headline = f"{status.queue} {status.id}: {status.state}"
+    if status.state == "gone":
+        if status.moved_to:
+            headline += f": moved to {status.moved_to}"
+        else:
+            headline += ": it has left the queue, and how it ended is not known"
+
+    fields = {
+        "published": listing.relative_time(status.published_at, now),
+        "attempt": str(status.attempt) if status.attempt else None,
+        "owner": status.owner,
+        "ended": listing.relative_time(status.ended_at, now),
     }
-    if message := story.message:
-        cells = {name: cell(message) for name, cell in listing.columns(now).items()}
-        facts |= {"claimed": message.receipt and cells["SINCE"], "due": cells["DUE"]}
-        facts |= {"lease ends": cells["LEASE ENDS"], "progress": cells["PROGRESS"]}
-        facts["replaced"] = (
-            "yes: the new payload runs after this claim" if message.replaced else None
-        )
-        facts["key"] = cells["KEY"]
-        if message.behind and message.key:
-            facts["waits for"] = global_options.command(
-                "inspect", story.queue, f"--key {shell_word(message.key)}"
-            )
-        facts["held by"] = "PHP workers" * message.state.startswith("utopia-")
-    if story.result is not None or story.result_error:
-        facts["result"] = story.result_error or size(len(story.result or b""))
-    said = [f"{story.queue} {story.id}: {state}"]
-    said += [f"  {name:<10} {fact}" for name, fact in facts.items() if fact]
-    for number, line in enumerate((story.reason or "").splitlines() * (not story.moved_to)):
-        said.append(f"  {'' if number else 'reason':<10} {line}")
-    if story.events or story.trimmed:
-        said += ["", *["(the journal was trimmed, so events may be missing)"] * story.trimmed]
-    return said + [event_line(event, with_subject=False) for event in story.events]
+    if status.message:
+        fields |= _live_message_fields(status.queue, status.message, now)
+    if status.result is not None or status.result_error:
+        fields["result"] = status.result_error or size(len(status.result or b""))
+
+    text = [headline]
+    text += [_field_line(label, value) for label, value in fields.items() if value]
+    if status.reason and not status.moved_to:
+        first_line, *other_lines = status.reason.splitlines()
+        text.append(_field_line("reason", first_line))
+        text += [_field_line("", other_line) for other_line in other_lines]
+    if status.events or status.trimmed:
+        text.append("")
+    if status.trimmed:
+        text.append("(the journal was trimmed, so events may be missing)")
+    text += [event_line(event, with_queue_and_id=False) for event in status.events]
+    return text
+
+
+def _live_message_fields(queue: str, message: Message, now: datetime) -> dict[str, str | None]:
+    """Return the fields that only a message that is still in the queue has, by label."""
+    cells = listing.message_cells(message, now)
+    fields = {
+        "claimed": cells["SINCE"] if message.receipt else None,
+        "due": cells["DUE"],
+        "lease ends": cells["LEASE ENDS"],
+        "progress": cells["PROGRESS"],
+        "replaced": "yes: the new payload runs after this claim" if message.replaced else None,
+        "key": cells["KEY"],
+    }
+    if message.behind and message.key:
+        flags = f"--key {shell_word(message.key)}"
+        fields["waits for"] = global_options.command("inspect", queue, flags)
+    if message.state.startswith("utopia-"):
+        fields["taken by"] = "PHP workers"
+    return fields
+
+
+def _field_line(label: str, value: str) -> str:
+    return f"  {label:<10} {value}"

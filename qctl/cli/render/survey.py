@@ -1,10 +1,10 @@
-"""A survey's table of queues, and its listing of jobs."""
+"""Prints a survey's table of queues, and its listing of stuck or failed jobs."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from rich.console import RenderableType
 from rich.text import Text
 
 from qctl.cli import output
@@ -16,54 +16,75 @@ from qctl.input import durations
 from qctl.ops.stuck import Stuck
 from qctl.text import printable
 
-_STYLES = {"pending": "", "delayed": "", "held": "", "stuck": "bold red", "failed": "yellow"}
-_FIELDS = (
-    *("system", "prefix", "queue", "group", *_STYLES, "workers", "doubtful"),
-    *("oldest_pending_seconds", "oldest_held_seconds", "older_than_seconds", "unsupported"),
+# The fields of `SurveyedQueue` that are columns of the table.
+_COUNT_FIELDS = ("pending", "delayed", "held", "stuck", "failed", "workers")
+_STYLE_BY_FIELD = {"stuck": "bold red", "failed": "yellow"}
+_JSON_FIELDS = (
+    "system",
+    "prefix",
+    "queue",
+    "group",
+    *_COUNT_FIELDS,
+    "doubtful",
+    "oldest_pending_seconds",
+    "oldest_held_seconds",
+    "older_than_seconds",
+    "unsupported",
 )
-_ROWS_A_WRITE = 200
+_NOT_STORED = "-"
 
 
-def record_of(row: Surveyed) -> dict[str, Any]:
-    record = {name: getattr(row, name) for name in _FIELDS}
-    record["findings"] = findings.records(row.findings)
-    return record | ({"error": row.error.cause} if row.error else {})
+def _queue_record(queue: Surveyed) -> dict[str, Any]:
+    record = {name: getattr(queue, name) for name in _JSON_FIELDS}
+    record["findings"] = findings.records(queue.findings)
+    if queue.error:
+        record["error"] = queue.error.cause
+    return record
 
 
-def name_cell(row: Surveyed) -> Text:
-    mark, style = table.mark_of(row)
-    return Text(f"{mark} {printable(row.title)}", style)
+def name_cell(queue: Surveyed) -> Text:
+    mark = table.problem_mark(queue)
+    return Text(f"{mark.symbol} {printable(queue.title)}", mark.style)
 
 
-def cell(row: Surveyed, name: str) -> Text:
-    if (count := getattr(row, name)) is None:
-        return Text("?", "red") if row.held is None else Text("-", "dim")
-    return table.amount(count, _STYLES.get(name, ""))
+def field_cell(queue: Surveyed, field: str) -> Text:
+    """Format a count. "?" means that the queue is unreadable, and "-" that it has no such count."""
+    count = getattr(queue, field)
+    if count is not None:
+        return table.count_cell(count, _STYLE_BY_FIELD.get(field, ""))
+    is_unreadable = queue.held is None
+    return Text("?", "red") if is_unreadable else Text(_NOT_STORED, "dim")
 
 
-def show(rows: Sequence[Surveyed]) -> None:
+def show(queues: Sequence[Surveyed]) -> None:
     if output.as_json:
-        output.write(b"".join(output.json_line(record_of(row)) for row in rows))
-    elif rows:
-        ranked = sorted(rows, key=lambda row: not row.has_problem)
-        names = (*_STYLES, "workers")
-        cells = [(name_cell(row), {n.upper(): cell(row, n) for n in names}) for row in ranked]
-        legend = ["a dash is a figure that its system does not store"] * any(
-            c.plain == "-" for _, each in cells for c in each.values()
-        )
-        ages = {age for row in rows if (age := row.older_than_seconds) is not None}
-        legend = [f"  {said}" for said in (*legend, *map(age_rule, ages))]
-        found = worst_first(each for row in ranked if not row.error for each in row.findings)
-        table.draw(
-            *table.grid("QUEUE", cells),
-            *(Text(said, "dim") for said in legend),
-            *([""] if found else []),
-            *table.findings(found),
-        )
+        output.write(b"".join(output.json_line(_queue_record(queue)) for queue in queues))
+    elif queues:
+        _show_table(queues)
+
+
+def _show_table(queues: Sequence[Surveyed]) -> None:
+    problems_first = sorted(queues, key=lambda queue: not queue.has_problem)
+    rows = [
+        (name_cell(queue), {field.upper(): field_cell(queue, field) for field in _COUNT_FIELDS})
+        for queue in problems_first
+    ]
+    legend = []
+    if any(cell.plain == _NOT_STORED for _, cells in rows for cell in cells.values()):
+        legend.append("a dash means that the queue's system does not store that figure")
+    stuck_ages = {age for queue in queues if (age := queue.older_than_seconds) is not None}
+    legend += [age_rule(age) for age in stuck_ages]
+
+    parts: list[RenderableType] = table.layout_grid("QUEUE", rows)
+    parts += [Text(f"  {line}", "dim") for line in legend]
+    readable = [queue for queue in problems_first if not queue.error]
+    if all_findings := worst_first(finding for queue in readable for finding in queue.findings):
+        parts += ["", *table.findings(all_findings)]
+    table.draw(*parts)
 
 
 def job_cells(job: Stuck) -> dict[str, str]:
-    said = {
+    cells = {
         "SYSTEM": job.system,
         "PREFIX": job.prefix,
         "QUEUE": job.queue,
@@ -71,28 +92,27 @@ def job_cells(job: Stuck) -> dict[str, str]:
         "ID": job.id,
         "TASK": job.task,
         "AGE": None if job.age_seconds is None else durations.rough(job.age_seconds),
-        "HOLDER": job.holder,
+        "OWNER": job.holder,
         "REASON": job.reason,
-        "NOT RESCUED, SINCE": job.obstacle,
+        "WHY NOT RESCUABLE": job.obstacle,
     }
-    return {name: printable(text or "") for name, text in said.items()}
+    return {heading: printable(cell or "") for heading, cell in cells.items()}
 
 
-def show_jobs(jobs: Iterator[Stuck], payloads: bool) -> int:
-    """Returns how many there were. The header comes again if the columns change."""
-    size, count, widths = 1 if payloads else _ROWS_A_WRITE, 0, dict[str, int]()
-    for chunk in iter(lambda: list(itertools.islice(jobs, size)), []):
+def show_jobs(jobs: Iterator[Stuck], with_payloads: bool) -> int:
+    """Print jobs as they are read, and return how many there were."""
+    printer = listing.TablePrinter()
+    count = 0
+    for chunk in listing.in_chunks(jobs, with_payloads):
         count += len(chunk)
         if output.as_json:
-            output.write(b"".join(map(_json_line, chunk)))
+            output.write(b"".join(_json_line(job) for job in chunk))
             continue
-        rows = list(map(job_cells, chunk))
-        if any(text and name not in widths for row in rows for name, text in row.items()):
-            widths = listing.widths_of(rows)
-            output.line(listing.line({name: name for name in widths}, widths))
-        output.write("".join(listing.line(row, widths) + "\n" for row in rows).encode())
-        if (job := chunk[0]).encoding and job.payload is not None:
-            output.line(f"  {job.encoding}: {output.payload_as_json(job.encoding, job.payload)}")
+        printer.print_rows([job_cells(job) for job in chunk])
+        first = chunk[0]
+        if first.encoding and first.payload is not None:  # then this is the chunk's only job
+            payload = output.payload_as_json(first.encoding, first.payload)
+            output.line(f"  {first.encoding}: {payload}")
     return count
 
 

@@ -1,22 +1,29 @@
-"""The cells of the table of workers."""
+"""Formats a worker's report as a row of the table of workers."""
 
 from datetime import datetime
 
-from qctl.cli.render.listing import ago
+from qctl.cli.render.listing import time_ago
 from qctl.storage.worker_reports import Report
 from qctl.text import printable
 
 
 def cells(report: Report, now: datetime) -> dict[str, str]:
-    jobs = "/".join("?" if n is None else str(n) for n in (report.running, report.slots))
-    found = {
+    if report.alive:
+        state = "alive"
+    elif report.stopped:
+        state = "stopped"
+    else:
+        state = "dead"
+    running = "?" if report.running is None else report.running
+    slots = "?" if report.slots is None else report.slots
+    row = {
         "QUEUE": report.queue,
         "OWNER": report.owner,
-        "STATE": "alive" if report.alive else "stopped" if report.stopped else "dead",
-        "JOBS": jobs,
-        "STARTED": ago(report.started_at, now),
-        "SEEN": ago(report.seen_at, now),
-        "LAST JOB": ago(report.last_finished_at, now),
+        "STATE": state,
+        "JOBS": f"{running}/{slots}",
+        "STARTED": time_ago(report.started_at, now),
+        "SEEN": time_ago(report.seen_at, now),
+        "LAST JOB": time_ago(report.last_finished_at, now),
         "VERSION": report.version,
     }
-    return {name: printable(cell or "-") for name, cell in found.items()}
+    return {heading: printable(cell or "-") for heading, cell in row.items()}

@@ -1,1 +1,1 @@
-"""The full-screen view. Only `qctl top` imports it, and with it Textual."""
+"""The full-screen interface of `qctl top`. No other command imports this package, or Textual."""

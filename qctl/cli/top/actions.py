@@ -1,4 +1,4 @@
-"""What top can change, each with the command that does the same."""
+"""The changes that top can make, each with the qctl command that has the same effect."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,7 @@ from qctl.text import counted, shell_word
 
 Verb = Literal["retry", "cancel", "quarantine", "pause", "reclaim"]
 
-KEYS: dict[Verb, str] = {
+SHORTCUT_BY_VERB: dict[Verb, str] = {
     "retry": "r",
     "cancel": "c",
     "quarantine": "x",
@@ -21,88 +21,121 @@ KEYS: dict[Verb, str] = {
     "reclaim": "R",
 }
 
-RETRIABLE = (State.FAILED, State.QUARANTINED, State.DELAYED)
+_RETRIABLE_STATES = (State.FAILED, State.QUARANTINED, State.DELAYED)
+
+
+def _no_preview() -> str:
+    return ""
 
 
 class Action(NamedTuple):
-    """`run` says what it did, and `preview` what it would."""
+    """One change, which the user confirms after seeing `question` and the equivalent `command`.
+
+    `run` makes the change, and returns a line that describes the result. `preview` changes
+    nothing, and returns a sentence to append to the question. Both may block on Redis.
+    """
 
     question: str
     command: str
     run: Callable[[], str]
-    preview: Callable[[], str] = str
+    preview: Callable[[], str] = _no_preview
 
 
 Actions = dict[Verb, Action]
 
 
-def _retry(queue: Queue, what: str, flags: str, state: str, **choice: Any) -> Actions:
-    question = f"Run {what} now?" if state == State.DELAYED else f"Retry {what}?"
-    command = global_options.command("retry", queue.name, f"--state {state} {flags}")
+def for_queue(queue: Queue, counts: Summary, retry_state: str = State.FAILED) -> Actions:
+    """Offer to pause or resume, to retry the messages in `retry_state`, and to reclaim."""
+    name = queue.name
+    actions: Actions = {}
+    if retry_state in _RETRIABLE_STATES and getattr(counts, retry_state):
+        description = f"all {retry_state} messages of {name}"
+        actions["retry"] = _retry_action(queue, retry_state, description, flags="--all", all=True)
+    actions["pause"] = _toggle_pause_action(queue, counts.paused)
+    if counts.expired:
+        actions["reclaim"] = Action(
+            question=f"Reclaim the expired claims of {name}?",
+            command=global_options.command("drain", name),
+            run=partial(_drain, queue),
+        )
+    return actions
+
+
+def for_reason(queue: Queue, state: str, reason: str) -> Actions:
+    description = f"all {state} messages of {queue.name} whose reason matches or contains this text"
+    flags = f"--all --reason {shell_word(reason)}"
+    return {"retry": _retry_action(queue, state, description, flags, all=True, reason=reason)}
+
+
+def for_owner(queue: Queue, owner: str) -> Actions:
+    flags = f"--owner {shell_word(owner)} --force"
+    reclaim = Action(
+        question=f"Reclaim all claims of {owner}? If that worker is alive, its jobs run twice.",
+        command=global_options.command("drain", queue.name, flags),
+        run=partial(_drain, queue, owner=owner, force=True),
+    )
+    return {"reclaim": reclaim}
+
+
+def for_message(queue: Queue, message: Message) -> Actions:
+    """Offer what applies to one message. A message in a list of PHP workers gets no actions."""
+    message_id = message.id
+    if not message_id or message.state not in list(State):
+        return {}
+    flags = f"--id {shell_word(message_id)}"
+    subject = f"{message_id}, and stop its job" if message.receipt else message_id
+    actions: Actions = {}
+    actions["cancel"] = Action(
+        question=f"Cancel {subject}? It will never run again.",
+        command=global_options.command("cancel", queue.name, flags),
+        run=lambda: f"{queue.cancel(message_id)[message_id]} {message_id}",
+    )
+    if message.state in _RETRIABLE_STATES:
+        actions["retry"] = _retry_action(queue, message.state, message_id, flags, ids=[message_id])
+    if message.state not in (State.FAILED, State.QUARANTINED):
+        actions["quarantine"] = Action(
+            question=f"Quarantine {subject}?",
+            command=global_options.command("quarantine", queue.name, flags),
+            run=lambda: f"{queue.quarantine(id=message_id)} {message_id}",
+        )
+    if message.receipt and message.owner:
+        actions |= for_owner(queue, message.owner)
+    return actions
+
+
+def _retry_action(
+    queue: Queue, state: str, description: str, flags: str, **selection: Any
+) -> Action:
+    """`description`, `flags` and `selection` must all mean the same messages.
+
+    They are for the question, the equivalent command and `Queue.retry`, in that order.
+    """
 
     def run() -> str:
-        result = queue.retry(state=state, **choice)
-        skipped = f", {result.skipped:,} unreadable passed over" if result.skipped else ""
-        return f"{queue.name}: {result.retried:,} retried, {result.remaining:,} remaining{skipped}"
+        result = queue.retry(state=state, **selection)
+        text = f"{queue.name}: {result.retried:,} retried, {result.remaining:,} remaining"
+        if result.skipped:
+            text += f", {result.skipped:,} skipped as unreadable"
+        return text
 
     def preview() -> str:
-        count = queue.retry(state=state, dry_run=True, **choice).retried
+        count = queue.retry(state=state, dry_run=True, **selection).retried
         return f"That is {counted(count, 'message')}."
 
-    return {"retry": Action(question, command, run, preview)}
+    question = f"Run {description} now?" if state == State.DELAYED else f"Retry {description}?"
+    command = global_options.command("retry", queue.name, f"--state {state} {flags}")
+    return Action(question, command, run, preview)
 
 
-def _drain(queue: Queue, **choice: Any) -> str:
-    result = queue.drain(**choice)
+def _toggle_pause_action(queue: Queue, is_paused: bool) -> Action:
+    def run() -> str:
+        policy = queue.resume() if is_paused else queue.pause()
+        return f"paused {queue.name}" if policy.paused else f"resumed {queue.name}"
+
+    verb = "resume" if is_paused else "pause"
+    return Action(f"{verb.title()} {queue.name}?", global_options.command(verb, queue.name), run)
+
+
+def _drain(queue: Queue, **options: Any) -> str:
+    result = queue.drain(**options)
     return f"{queue.name}: {result.reclaimed:,} reclaimed, {result.quarantined:,} quarantined"
-
-
-def of_queue(queue: Queue, counts: Summary, state: str = State.FAILED) -> Actions:
-    name, verb = queue.name, "resume" if counts.paused else "pause"
-
-    def toggle() -> str:
-        return f"{'paused' if getattr(queue, verb)().paused else 'resumed'} {name}"
-
-    actions: Actions = {}
-    if state in RETRIABLE and getattr(counts, state):
-        actions |= _retry(queue, f"all {state} messages of {name}", "--all", state, all=True)
-    actions["pause"] = Action(f"{verb.title()} {name}?", global_options.command(verb, name), toggle)
-    if counts.expired:
-        question, command = (
-            f"Reclaim the expired claims of {name}?",
-            global_options.command("drain", name),
-        )
-        actions["reclaim"] = Action(question, command, partial(_drain, queue))
-    return actions
-
-
-def of_reason(queue: Queue, state: str, reason: str) -> Actions:
-    what = f"all {state} messages of {queue.name} whose reason has this pattern, or contains it"
-    flags = f"--all --reason {shell_word(reason)}"
-    return _retry(queue, what, flags, state, all=True, reason=reason)
-
-
-def of_owner(queue: Queue, owner: str) -> Actions:
-    question = f"Take back all claims of {owner}? If it is alive, its jobs run twice."
-    command = global_options.command("drain", queue.name, f"--owner {shell_word(owner)} --force")
-    return {"reclaim": Action(question, command, partial(_drain, queue, owner=owner, force=True))}
-
-
-def of_message(queue: Queue, message: Message) -> Actions:
-    if not (id := message.id) or message.state not in list(State):
-        return {}
-    flags = f"--id {shell_word(id)}"
-    question = (
-        f"Cancel {id}{', and stop its job' if message.receipt else ''}? It will never run again."
-    )
-    command = global_options.command("cancel", queue.name, flags)
-    actions: Actions = {"cancel": Action(question, command, lambda: f"{queue.cancel(id)[id]} {id}")}
-    if message.state in RETRIABLE:
-        actions |= _retry(queue, id, flags, message.state, ids=[id])
-    if message.state not in (State.FAILED, State.QUARANTINED):
-        question = f"Quarantine {id}{', and stop its job' if message.receipt else ''}?"
-        command = global_options.command("quarantine", queue.name, flags)
-        actions["quarantine"] = Action(question, command, lambda: f"{queue.quarantine(id=id)} {id}")
-    if message.receipt and message.owner:
-        actions |= of_owner(queue, message.owner)
-    return actions

@@ -1,5 +1,9 @@
-"""top's screen, its keys, and the threads that keep Redis from holding either up."""
+"""top's Textual app: its layout, its key bindings and its refresh loop.
 
+Every call to Redis runs in a thread, so that a slow server never freezes the screen or the keys.
+"""
+
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -14,32 +18,41 @@ from textual.widgets import Input, Static
 
 from qctl.blocking import Client
 from qctl.cli import output
-from qctl.cli.top.actions import KEYS, Action, Verb
-from qctl.cli.top.dialogs import Help, Question
-from qctl.cli.top.pages import Page, Row
-from qctl.cli.top.rows import Place, Rows
+from qctl.cli.top.actions import SHORTCUT_BY_VERB, Action, Verb
+from qctl.cli.top.dialogs import ConfirmDialog, HelpDialog
+from qctl.cli.top.pages import Page
+from qctl.cli.top.row import TableRow
+from qctl.cli.top.table_view import PageState, TableView
 from qctl.errors import QctlError, Unavailable
 from qctl.input.durations import rough
 from qctl.text import printable
 
-_REST = 2  # times the length of a look, where that is longer than the interval
-_SLOW = 2.0  # seconds, after which a look that is not back is told of
-_NEWS_SECONDS = 8.0
-_PARTS = ("server", "title", "details", "status", "keys")
+_MAX_TICK_SECONDS = 0.25
+# After a load, top waits at least this many times as long as the load took, to spare a busy server.
+_LOAD_PAUSE_FACTOR = 2
+_SLOW_LOAD_SECONDS = 2.0  # after this time, the header says "waiting for Redis"
+_NOTICE_SECONDS = 8.0
+_PAGE_STEP = 10  # rows
+_ALL_ROWS = 1_000_000_000  # a step that reaches either end of any table
 
 
-class _Returned(Message):
-    def __init__(self, handle: Callable[[], object]) -> None:
+class ThreadFinished(Message):
+    """Carries the result of a background thread, or its exception, to the UI thread."""
+
+    def __init__(self, result: object, callback: Callable[[Any], object]) -> None:
         super().__init__()
-        self.handle = handle
+        self.result = result
+        self.callback = callback
 
 
 class Top(App[None]):
+    """Shows the last of a stack of pages. Enter pushes a page, and Esc pops one."""
+
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = None
     CSS = """
     #server, #title, #keys { height: 1; background: $panel; }
-    Rows { height: 1fr; }
+    TableView { height: 1fr; }
     #details { height: 8; border-top: solid $panel; }
     #status { height: auto; max-height: 3; }
     Input, Input:focus { display: none; height: 1; border: none; padding: 0; }
@@ -48,10 +61,10 @@ class Top(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         ("up,k", "move(-1)"),
         ("down,j", "move(1)"),
-        ("pageup", "move(-10)"),
-        ("pagedown", "move(10)"),
-        ("home", "move(-1000000000)"),
-        ("end", "move(1000000000)"),
+        ("pageup", f"move(-{_PAGE_STEP})"),
+        ("pagedown", f"move({_PAGE_STEP})"),
+        ("home", f"move(-{_ALL_ROWS})"),
+        ("end", f"move({_ALL_ROWS})"),
         ("enter", "open"),
         ("escape", "leave"),
         ("slash", "filter"),
@@ -59,221 +72,294 @@ class Top(App[None]):
         ("s", "sort"),
         ("S", "reverse"),
         ("v", "payload"),
-        *((key, f"change('{verb}')") for verb, key in KEYS.items()),
+        *((shortcut, f"change('{verb}')") for verb, shortcut in SHORTCUT_BY_VERB.items()),
         ("q", "quit"),
         Binding("ctrl+c", "quit", priority=True),
     ]
 
     def __init__(self, pages: list[Page], client: Client, may_write: bool, interval: float) -> None:
         super().__init__()
-        self.failure: Exception | None = None  # a bug, for the caller to report
-        self.places = [Place(page) for page in pages]
-        self._client, self._may_write, self._interval = client, may_write, interval
-        self._looking: dict[Page, float] = {}  # since when
-        self._look_at = 0.0
-        self._is_asking = False  # a question is being prepared
-        self._news, self._news_until = Text(), 0.0
-        self._rows, self._filter = Rows(), Input(placeholder="filter", select_on_focus=False)
-        self._parts = {name: Static(id=name) for name in _PARTS}
-        self._rows.place = self.place
+        # An exception other than a QctlError is a bug. It ends the app, and the caller raises it.
+        self.failure: Exception | None = None
+        self._client = client
+        self._may_write = may_write
+        self._refresh_interval = interval
+        self._page_stack = [PageState(page) for page in pages]
+        self._load_started_at: dict[Page, float] = {}  # has only the pages that are loading
+        self._next_load_at = 0.0
+        self._is_previewing = False  # whether a confirmation dialog waits for its preview
+        self._notice = Text()
+        self._notice_until = 0.0
+
+        self._server_bar = Static(id="server")
+        self._title_bar = Static(id="title")
+        self._table_view = TableView()
+        self._table_view.page_state = self._current_page
+        self._details_panel = Static(id="details")
+        self._status_line = Static(id="status")
+        self._filter_input = Input(placeholder="filter", select_on_focus=False)
+        self._shortcut_bar = Static(id="keys")
 
     @property
-    def place(self) -> Place:
-        return self.places[-1]
+    def _current_page(self) -> PageState:
+        return self._page_stack[-1]
 
     def compose(self) -> ComposeResult:
-        server, title, details, status, keys = self._parts.values()
-        yield from (server, title, self._rows, details, status, self._filter, keys)
+        yield self._server_bar
+        yield self._title_bar
+        yield self._table_view
+        yield self._details_panel
+        yield self._status_line
+        yield self._filter_input
+        yield self._shortcut_bar
 
     def on_mount(self) -> None:
-        self.set_interval(min(self._interval, 0.25), self._tick)
-        self._arrive()
+        self.set_interval(min(self._refresh_interval, _MAX_TICK_SECONDS), self._tick)
+        self._reload_now()
 
-    def _in_thread(self, work: Callable[[], Any], then: Callable[[Any], object]) -> None:
-        """`then` gets the result or the error. No thread keeps top from ending."""
+    # Background threads
+
+    def _run_in_thread(self, work: Callable[[], Any], callback: Callable[[Any], object]) -> None:
+        """Run `work` in a thread, and pass its result or QctlError to `callback` on the UI thread.
+
+        The thread is a daemon, so that a call that hangs cannot keep top from exiting.
+        """
 
         def run() -> None:
             try:
                 result = work()
             except Exception as error:
                 result = error
-            self.post_message(_Returned(partial(self._deliver, then, result)))
+            self.post_message(ThreadFinished(result, callback))
 
         threading.Thread(target=run, daemon=True).start()
 
-    def _deliver(self, then: Callable[[Any], object], result: object) -> None:
+    def on_thread_finished(self, message: ThreadFinished) -> None:
+        result = message.result
         if isinstance(result, Exception) and not isinstance(result, QctlError):
             self.failure = result
             self.exit()
         else:
-            then(result)
-            self._draw()
+            message.callback(result)
+            self._redraw()
 
-    def on__returned(self, message: _Returned) -> None:
-        message.handle()
+    # Loading rows
+
+    def _reload_now(self) -> None:
+        self._next_load_at = time.monotonic()
+        self._tick()
+        self._redraw()
 
     def _tick(self) -> None:
-        place, now = self.place, time.monotonic()
-        if now >= self._look_at and place.page not in self._looking:
-            self._looking[place.page] = now
-            self._in_thread(place.page.look, partial(self._looked, place))
-        self._draw_state(now)
-
-    def _looked(self, place: Place, result: list[Row] | QctlError) -> None:
+        """Start a load of the current page if one is due, and update the header and status line."""
+        state = self._current_page
         now = time.monotonic()
-        began = self._looking.pop(place.page)
-        problem = result if isinstance(result, QctlError) else place.page.problem
-        place.failure = output.concealed(problem.cause) if problem else ""
-        place.is_outage = isinstance(problem, Unavailable)
+        if now >= self._next_load_at and state.page not in self._load_started_at:
+            self._load_started_at[state.page] = now
+            self._run_in_thread(state.page.look, partial(self._finish_load, state))
+        self._draw_server_bar(now)
+        self._draw_status_line(now)
+
+    def _finish_load(self, state: PageState, result: list[TableRow] | QctlError) -> None:
+        now = time.monotonic()
+        started = self._load_started_at.pop(state.page)
+        error = result if isinstance(result, QctlError) else state.page.partial_error
+        state.error_text = output.concealed(error.cause) if error else ""
+        state.is_outage = isinstance(error, Unavailable)
         if not isinstance(result, QctlError):
-            place.seen_at = now
-            place.update(result)
-        if place is self.place and began >= self._look_at:  # or a change has asked for another
-            self._look_at = now + max(self._interval, 0 if problem else _REST * (now - began))
+            state.loaded_at = now
+            state.set_rows(result)
+        # If `_reload_now` ran during this load, these rows may be outdated, and a load stays due.
+        was_reload_requested = started < self._next_load_at
+        if state is self._current_page and not was_reload_requested:
+            min_pause = 0 if error else _LOAD_PAUSE_FACTOR * (now - started)
+            self._next_load_at = now + max(self._refresh_interval, min_pause)
 
-    def _draw_state(self, now: float) -> None:
-        """The header says whether the figures are current, and the status line why not."""
-        place = self.place
-        is_slow = now - self._looking.get(place.page, now) > _SLOW
-        age = "" if place.rows is None else f", as of {rough(now - place.seen_at)} ago"
-        header = Text(no_wrap=True, overflow="ellipsis")
-        if place.failure:
-            header.append(f" {'OUTAGE' if place.is_outage else 'ERROR'}{age} ", "bold white on red")
-        elif is_slow or place.rows is None:
-            header.append(f" waiting for Redis{age} ", "black on yellow")
-        where = f"{self._client.address}  namespace {self._client.namespace}"
-        header.append(f"{' ' * bool(header)}{printable(where)}")
-        said = [self._news] if now < self._news_until else []
-        said += [Text(f"stale: {printable(place.failure)}", "bold red")] if place.failure else []
-        self._parts["server"].update(header)
-        self._parts["status"].update(Text("\n").join(said))
+    # Drawing
 
-    def _keys(self) -> Text:
-        """Only those that would do something on this row."""
-        row = self.place.row
-        offered = row.actions() if row and self._may_write else {}
-        keys = [f"{KEYS[verb]} {verb}" for verb in offered] + ["v payload"] * bool(
-            row and row.payload
-        )
-        keys += ["Enter open"] * bool(row and row.open) + ["Esc back"] * (len(self.places) > 1)
-        keys += ["/ filter", "s sort"]
+    def _redraw(self) -> None:
+        state = self._current_page
+        row = state.selected_row
+        now = time.monotonic()
+        self._table_view.page_state = state
+        self._draw_title_bar()
+        self._details_panel.update(Text("\n").join(row.details() if row else ()))
+        self._draw_shortcut_bar()
+        self._draw_server_bar(now)
+        self._draw_status_line(now)
+        self._table_view.refresh()
+
+    def _draw_server_bar(self, now: float) -> None:
+        """Show the server and the namespace, after a warning if the figures are not current."""
+        state = self._current_page
+        is_slow = now - self._load_started_at.get(state.page, now) > _SLOW_LOAD_SECONDS
+        age = "" if state.rows is None else f", as of {rough(now - state.loaded_at)} ago"
+        text = Text(no_wrap=True, overflow="ellipsis")
+        if state.error_text:
+            label = "OUTAGE" if state.is_outage else "ERROR"
+            text.append(f" {label}{age} ", "bold white on red")
+        elif is_slow or state.rows is None:
+            text.append(f" waiting for Redis{age} ", "black on yellow")
+        if text:
+            text.append(" ")
+        text.append(printable(f"{self._client.address}  namespace {self._client.namespace}"))
+        self._server_bar.update(text)
+
+    def _draw_status_line(self, now: float) -> None:
+        """Show the latest notice, and why the figures are stale."""
+        lines = []
+        if now < self._notice_until:
+            lines.append(self._notice)
+        if error_text := self._current_page.error_text:
+            lines.append(Text(f"stale: {printable(error_text)}", "bold red"))
+        self._status_line.update(Text("\n").join(lines))
+
+    def _draw_title_bar(self) -> None:
+        state = self._current_page
+        breadcrumbs = " > ".join(each.page.title for each in self._page_stack)
+        order = []
+        if state.sort_column:
+            order.append(f"by {state.sort_column}")
+        if state.is_reversed:
+            order.append("reversed")
+        active_filter = f"/{state.filter_text}" if state.filter_text else ""
+        text = Text.assemble((printable(breadcrumbs), "bold"), no_wrap=True)
+        for remark in (state.page.subtitle, active_filter, " ".join(order)):
+            if remark:
+                text.append(f"  {printable(remark)}")
+        self._title_bar.update(text)
+
+    def _draw_shortcut_bar(self) -> None:
+        """List the keys that would do something on the selected row, as far as they fit."""
+        row = self._current_page.selected_row
+        hints = []
+        if row and self._may_write:
+            hints += [f"{SHORTCUT_BY_VERB[verb]} {verb}" for verb in row.actions()]
+        if row and row.payload_page:
+            hints.append("v payload")
+        if row and row.child_page:
+            hints.append("Enter open")
+        if len(self._page_stack) > 1:
+            hints.append("Esc back")
+        hints += ["/ filter", "s sort"]
         mode = ("WRITE  ", "bold red") if self._may_write else ("read-only  ", "green")
-        while (
-            keys[1:] and len("  ".join([mode[0], *keys, "? help", "q quit"])) > self.size.width + 2
-        ):
-            keys.pop()
-        return Text.assemble(mode, "  ".join([*keys, "? help", "q quit"]))
 
-    def _draw(self) -> None:
-        place = self._rows.place = self.place
-        path = " > ".join(each.page.title for each in self.places)
-        order = f"by {place.sorted_by}" * bool(place.sorted_by) + " reversed" * place.is_reversed
-        remarks = [place.page.remark, place.filter and f"/{place.filter}", order.strip()]
-        title = Text.assemble((printable(path), "bold"), no_wrap=True)
-        title.append(printable("".join(f"  {remark}" for remark in remarks if remark)))
-        self._parts["title"].update(title)
-        self._parts["details"].update(Text("\n").join(place.row.details() if place.row else ()))
-        self._parts["keys"].update(self._keys())
-        self._draw_state(time.monotonic())
-        self._rows.refresh()
+        def build_bar() -> Text:
+            return Text.assemble(mode, "  ".join([*hints, "? help", "q quit"]))
 
-    def _arrive(self) -> None:
-        self._look_at = time.monotonic()
-        self._tick()
-        self._draw()
+        while len(hints) > 1 and len(build_bar()) > self.size.width:
+            hints.pop()
+        self._shortcut_bar.update(build_bar())
 
-    def _tell(self, text: str, style: str = "yellow", seconds: float = _NEWS_SECONDS) -> None:
-        self._news = Text(printable(output.concealed(text)), style)
-        self._news_until = time.monotonic() + seconds
-        self._draw()
+    def _show_notice(
+        self, text: str, style: str = "yellow", seconds: float = _NOTICE_SECONDS
+    ) -> None:
+        self._notice = Text(printable(output.concealed(text)), style)
+        self._notice_until = time.monotonic() + seconds
+        self._redraw()
+
+    # Navigating and sorting
 
     def action_move(self, steps: int) -> None:
-        self.place.move(steps)
-        self._draw()
+        state = self._current_page
+        state.move_cursor_to(state.cursor + steps)
+        self._redraw()
 
     def action_open(self) -> None:
-        if (row := self.place.row) and row.open:
-            self.places.append(Place(row.open()))
-            self._arrive()
+        row = self._current_page.selected_row
+        if row and row.child_page:
+            self._push_page(row.child_page())
 
     def action_payload(self) -> None:
-        if (row := self.place.row) and row.payload:
-            self.places.append(Place(row.payload()))
-            self._arrive()
+        row = self._current_page.selected_row
+        if row and row.payload_page:
+            self._push_page(row.payload_page())
         else:
-            self._tell("only a message has a payload")
+            self._show_notice("only a message has a payload")
 
-    def action_sort(self) -> None:
-        self.place.sort_by_next_column()
-        self._show_from_the_top()
-
-    def action_reverse(self) -> None:
-        self.place.is_reversed = not self.place.is_reversed
-        self._show_from_the_top()
-
-    def _show_from_the_top(self) -> None:
-        self.place.sift()
-        self.place.cursor = 0
-        self._draw()
+    def _push_page(self, page: Page) -> None:
+        self._page_stack.append(PageState(page))
+        self._reload_now()
 
     def action_leave(self) -> None:
-        if self.place.filter or self._filter.has_class("open"):
-            self._close_filter()
-            self._set_filter("")
-        elif len(self.places) > 1:
-            self.places.pop()
-            self._arrive()
-
-    def action_filter(self) -> None:
-        self._filter.value = self.place.filter
-        self._filter.add_class("open")
-        self.screen.set_focus(self._filter)
-
-    def on_input_changed(self, event: Input.Changed) -> None:
-        if self._filter.has_class("open"):
-            self._set_filter(event.value)
-
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        self._close_filter()
-        self._set_filter(event.value)
-
-    def _set_filter(self, text: str) -> None:
-        self.place.filter = text
-        self.place.sift()
-        if text:
-            self.place.cursor = 0
-        self._draw()
-
-    def _close_filter(self) -> None:
-        self._filter.remove_class("open")
-        self.screen.set_focus(None)
+        """Clear the filter. If there is none, go back to the previous page."""
+        if self._current_page.filter_text or self._filter_input.has_class("open"):
+            self._close_filter_input()
+            self._apply_filter("")
+        elif len(self._page_stack) > 1:
+            self._page_stack.pop()
+            self._reload_now()
 
     def action_help(self) -> None:
-        self.push_screen(Help())
+        self.push_screen(HelpDialog())
+
+    def action_sort(self) -> None:
+        self._current_page.select_next_sort_column()
+        self._apply_sort()
+
+    def action_reverse(self) -> None:
+        self._current_page.is_reversed = not self._current_page.is_reversed
+        self._apply_sort()
+
+    def _apply_sort(self) -> None:
+        self._current_page.filter_and_sort()
+        self._current_page.cursor = 0
+        self._redraw()
+
+    # Filtering
+
+    def action_filter(self) -> None:
+        self._filter_input.value = self._current_page.filter_text
+        self._filter_input.add_class("open")
+        self.screen.set_focus(self._filter_input)
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if self._filter_input.has_class("open"):
+            self._apply_filter(event.value)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self._close_filter_input()
+        self._apply_filter(event.value)
+
+    def _apply_filter(self, text: str) -> None:
+        state = self._current_page
+        state.filter_text = text
+        state.filter_and_sort()
+        if text:
+            state.cursor = 0
+        self._redraw()
+
+    def _close_filter_input(self) -> None:
+        self._filter_input.remove_class("open")
+        self.screen.set_focus(None)
+
+    # Changing a queue: preview, confirm, run, show the result
 
     def action_change(self, verb: Verb) -> None:
         if not self._may_write:
-            self._tell("top is read-only. To change anything, start it with --write")
-        elif action := self.place.row and self.place.row.actions().get(verb):
-            if not self._is_asking:
-                self._is_asking = True
-                self._in_thread(action.preview, partial(self._ask, action))
-        else:
-            self._tell(f"there is nothing to {verb} here")
+            self._show_notice("top is read-only. To change anything, start it with --write")
+            return
+        row = self._current_page.selected_row
+        action = row.actions().get(verb) if row else None
+        if not action:
+            self._show_notice(f"there is nothing to {verb} here")
+        elif not self._is_previewing:
+            self._is_previewing = True
+            self._run_in_thread(action.preview, partial(self._confirm_change, action))
 
-    def _ask(self, action: Action, preview: str | QctlError) -> None:
-        self._is_asking = False
+    def _confirm_change(self, action: Action, preview: str | QctlError) -> None:
+        self._is_previewing = False
         if isinstance(preview, QctlError):
-            self._tell(str(preview), "bold red")
+            self._show_notice(str(preview), "bold red")
         else:
-            asked = action._replace(question=f"{action.question} {preview}")
-            self.push_screen(Question(asked), partial(self._answered, action))
+            with_preview = action._replace(question=f"{action.question} {preview}")
+            self.push_screen(ConfirmDialog(with_preview), partial(self._start_change, action))
 
-    def _answered(self, action: Action, is_yes: bool | None) -> None:
-        if is_yes:
-            self._tell(f"running {action.command}", seconds=float("inf"))
-            self._in_thread(action.run, self._changed)
+    def _start_change(self, action: Action, is_confirmed: bool | None) -> None:
+        if is_confirmed:
+            self._show_notice(f"running {action.command}", seconds=math.inf)
+            self._run_in_thread(action.run, self._finish_change)
 
-    def _changed(self, result: str | QctlError) -> None:
-        self._tell(str(result), "bold red" if isinstance(result, QctlError) else "green")
-        self._arrive()
+    def _finish_change(self, result: str | QctlError) -> None:
+        self._show_notice(str(result), "bold red" if isinstance(result, QctlError) else "green")
+        self._reload_now()

@@ -1,4 +1,4 @@
-"""What top shows over its table: the help, and the question before a change."""
+"""top's two dialogs: the help, and the confirmation before a change."""
 
 from typing import ClassVar
 
@@ -12,26 +12,28 @@ from textual.widgets import Static
 from qctl.cli.top.actions import Action
 from qctl.text import printable
 
-_HELP = """\
-Up, Down, j, k   move; also PgUp, PgDn, Home and End
-Enter            look into a queue, a state, a reason or a message
+# To fit a terminal of 80 by 24, this has at most 22 lines of 74 characters.
+_HELP_TEXT = """\
+Up, Down, j, k   move the cursor; also PgUp, PgDn, Home and End
+Enter            open the selected queue, state, reason or message
 Esc              clear the filter, or go back
-/                filter by name or text
-s, S             sort by the next column; reverse the order
-v                show this message's payload, which may hold secrets
+/                filter the rows by name or text
+s, S             s sorts by the next column, and S reverses the order
+v                show the message's payload, which may contain secrets
 q                quit
 
-With --write, each after a question that shows the equivalent command:
-r                retry this message, this reason or this state
-c                cancel this message
-x                quarantine this message
-p                pause or resume this queue
-R                reclaim: a queue's expired claims, or all of an owner's
+With --write only. Each asks first, and shows the equivalent command:
+r                retry the message, or all with this reason or state
+c                cancel the message
+x                quarantine the message
+p                pause or resume the queue
+R                reclaim a queue's expired claims, or a worker's claims
 
-! and ? mark a queue with a problem. TREND is its pending count.
-A narrow screen leaves out TREND, and then the rates.
+! marks a queue with a problem, and ? a queue whose health is unknown.
+TREND charts the number of pending messages over the last refreshes.
+A narrow screen hides TREND first, and then IN/S and DONE/S.
 
-Esc closes this."""
+Esc closes this help."""
 
 
 class _Dialog(ModalScreen[bool]):
@@ -51,15 +53,15 @@ class _Dialog(ModalScreen[bool]):
         yield VerticalScroll(Static(self._text))
 
 
-class Help(_Dialog):
+class HelpDialog(_Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [("escape,q,question_mark,enter", "dismiss(False)")]
 
     def __init__(self) -> None:
-        super().__init__(Text(_HELP))
+        super().__init__(Text(_HELP_TEXT))
 
 
-class Question(_Dialog):
-    """Enter is no answer, since it is the key that people press most."""
+class ConfirmDialog(_Dialog):
+    """Asks yes or no. Enter does nothing here, because people press it often and by habit."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         ("y", "dismiss(True)"),
@@ -67,7 +69,6 @@ class Question(_Dialog):
     ]
 
     def __init__(self, action: Action) -> None:
-        question, command = printable(action.question), printable(action.command)
-        super().__init__(
-            Text.assemble((question, "bold"), "\n\n", (command, "cyan"), "\n\ny: yes   n: no")
-        )
+        question = Text(printable(action.question), "bold")
+        command = Text(printable(action.command), "cyan")
+        super().__init__(Text.assemble(question, "\n\n", command, "\n\ny: yes   n: no"))

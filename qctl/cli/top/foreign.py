@@ -1,8 +1,7 @@
-"""What --foreign adds to top: a row for each surveyed queue, and behind it its stuck jobs."""
+"""What --foreign adds to top: a row for each surveyed queue, which opens to its stuck jobs."""
 
 from functools import partial
 from itertools import islice
-from typing import Any
 
 from rich.text import Text
 
@@ -11,88 +10,139 @@ from qctl.cli import global_options
 from qctl.cli.render import rescue, survey, table
 from qctl.cli.top import pages
 from qctl.cli.top.actions import Action, Actions
-from qctl.cli.top.pages import MOST_ROWS, Page, Row
+from qctl.cli.top.pages import MAX_ROWS, Page
+from qctl.cli.top.row import TableRow, finding_details, fixed_details
 from qctl.health.survey import Surveyed
-from qctl.text import command, counted, printable, shell_word
+from qctl.text import command, counted, shell_word
 
-_COLUMNS = {"PENDING": "pending", "DELAYED": "delayed", "CLAIMED": "held", "EXPIRED": "stuck"}
-_COLUMNS |= {"FAILED": "failed", "WORKERS": "workers"}
+# The field of `SurveyedQueue` that fills each column of the table of queues.
+_FIELD_BY_HEADING = {
+    "PENDING": "pending",
+    "DELAYED": "delayed",
+    "CLAIMED": "held",
+    "EXPIRED": "stuck",
+    "FAILED": "failed",
+    "WORKERS": "workers",
+}
 
 
 class AllQueues(pages.Queues):
+    """The first page with --foreign: the namespace's queues, and all others that a survey finds."""
+
     def __init__(self, client: Client, match: str | None, older_than: float | None) -> None:
         super().__init__(client, match)
         self._older_than = older_than
 
-    def look(self) -> list[Row]:
-        own = self.views()
-        found = self._client.survey(match=self._match, older_than=self._older_than)
-        self.problem = self.problem or next(iter(found.errors), None)
-        is_own = {(system, self._client.namespace) for system in ("qctl", "utopia")}
-        others = [each for each in found.queues if (each.system, each.prefix) not in is_own]
-        self.remark = pages.remark_on([*own, *others])
-        rows = [(view.has_problem, self.row(view)) for view in own]
-        rows += ((each.has_problem, self._other_row(each)) for each in others)
-        return [row for _, row in sorted(rows, key=lambda pair: not pair[0])]
+    def look(self) -> list[TableRow]:
+        overviews = self._read_overviews()
+        result = self._client.survey(match=self._match, older_than=self._older_than)
+        if result.errors and not self.partial_error:
+            self.partial_error = result.errors[0]
+        foreign_queues = [queue for queue in result.queues if not self._is_in_namespace(queue)]
+        self.subtitle = pages.queues_subtitle([*overviews, *foreign_queues])
 
-    def _other_row(self, each: Surveyed) -> Row:
-        cells = {"QUEUE": survey.name_cell(each)}
-        cells |= {heading: survey.cell(each, name) for heading, name in _COLUMNS.items()}
-        cells["OLDEST"] = table.age_cell(each.oldest_pending_seconds)
-        values = {heading: getattr(each, name) for heading, name in _COLUMNS.items()}
-        return Row(
-            (each.system, each.prefix, each.queue, each.group),
-            cells,
-            partial(pages.findings, each.title, each),
-            partial(StuckJobs, self._client, each),
-            partial(_actions, self._client, each),
-            values | {"OLDEST": each.oldest_pending_seconds},
+        rows = [(overview.has_problem, self._queue_row(overview)) for overview in overviews]
+        rows += [(queue.has_problem, self._foreign_row(queue)) for queue in foreign_queues]
+        with_problem = [row for has_problem, row in rows if has_problem]
+        healthy = [row for has_problem, row in rows if not has_problem]
+        return with_problem + healthy
+
+    def _is_in_namespace(self, queue: Surveyed) -> bool:
+        """Whether the queue is in the client's own namespace, and so has a row already."""
+        return queue.system in ("qctl", "utopia") and queue.prefix == self._client.namespace
+
+    def _foreign_row(self, queue: Surveyed) -> TableRow:
+        cells = {"QUEUE": survey.name_cell(queue)}
+        sort_values = {"OLDEST": queue.oldest_pending_seconds}
+        for heading, field in _FIELD_BY_HEADING.items():
+            cells[heading] = survey.field_cell(queue, field)
+            sort_values[heading] = getattr(queue, field)
+        cells["OLDEST"] = table.age_cell(queue.oldest_pending_seconds)
+        return TableRow(
+            identity=(queue.system, queue.prefix, queue.queue, queue.group),
+            cells=cells,
+            sort_values=sort_values,
+            details=partial(finding_details, queue.title, queue),
+            actions=partial(_rescue_actions, self._client, queue),
+            child_page=partial(StuckJobsPage, self._client, queue),
         )
 
 
-def _actions(client: Client, each: Surveyed) -> Actions:
-    """A stream's rescue needs a choice, which its details suggest."""
-    offered: Actions = {}
-    for finding in each.findings:
-        if finding.topic in ("stuck", "expired", "failed") and finding.fix and each.group is None:
-            failed, fix = finding.topic == "failed", finding.fix
-            if each.system == "qctl":  # its findings suggest other commands than a rescue
-                flags = f"--prefix {shell_word(each.prefix)}" + " --failed" * failed
-                fix = command("rescue qctl", each.queue, flags)
-            offered["retry" if failed else "reclaim"] = _rescue(client, each, failed, fix)
-    return offered
+def _rescue_actions(client: Client, queue: Surveyed) -> Actions:
+    """Offer to rescue the queue's stuck jobs and its failed jobs, where a finding has a fix."""
+    if queue.group is not None:
+        # To rescue a stream's entries, the user has to choose what becomes of them. The details
+        # panel suggests a command.
+        return {}
+    actions: Actions = {}
+    for finding in queue.findings:
+        if not finding.fix:
+            continue
+        if finding.topic == "failed":
+            actions["retry"] = _rescue_action(client, queue, finding.fix, failed=True)
+        elif finding.topic in ("stuck", "expired"):
+            actions["reclaim"] = _rescue_action(client, queue, finding.fix, failed=False)
+    return actions
 
 
-def _rescue(client: Client, each: Surveyed, failed: bool, fix: str) -> Action:
-    choice: dict[str, Any] = {"prefix": each.prefix, "older_than": each.older_than_seconds}
-    run = partial(client.rescue, each.system, each.queue, failed=failed, **choice)
+def _rescue_action(client: Client, queue: Surveyed, fix: str, failed: bool) -> Action:
+    """Build the rescue of the failed jobs, or else of the stuck jobs. `fix` is the finding's."""
+    if queue.system == "qctl":  # its findings suggest drain or inspect, but top runs a rescue
+        flags = f"--prefix {shell_word(queue.prefix)}"
+        if failed:
+            flags += " --failed"
+        fix = command("rescue qctl", queue.queue, flags)
+    run_rescue = partial(
+        client.rescue,
+        queue.system,
+        queue.queue,
+        failed=failed,
+        prefix=queue.prefix,
+        older_than=queue.older_than_seconds,
+    )
 
     def preview() -> str:
-        plan = run(dry_run=True)
+        plan = run_rescue(dry_run=True)
         return f"That is {counted(plan.requeued, 'job')}. {plan.risk}"
 
-    question = f"Requeue the {'failed' if failed else 'stuck'} jobs of {each.title}?"
-    return Action(question, global_options.aimed(fix), lambda: rescue.line(run()), preview)
+    return Action(
+        question=f"Requeue the {'failed' if failed else 'stuck'} jobs of {queue.title}?",
+        command=global_options.aimed(fix),
+        run=lambda: rescue.format_result(run_rescue()),
+        preview=preview,
+    )
 
 
-class StuckJobs(Page):
-    elastic = ("ID", "TASK", "HOLDER", "NOT RESCUED, SINCE")
+class StuckJobsPage(Page):
+    text_columns = ("ID", "TASK", "OWNER", "WHY NOT RESCUABLE")
 
-    def __init__(self, client: Client, of: Surveyed) -> None:
-        self.title, self._client, self._of = of.title, client, of
+    def __init__(self, client: Client, queue: Surveyed) -> None:
+        self.title = queue.title
+        self._client = client
+        self._queue = queue
 
-    def look(self) -> list[Row]:
-        of, rows = self._of, []
-        actions = partial(_actions, self._client, of)
-        found = self._client.stuck(of.queue, system=of.system, older_than=of.older_than_seconds)
-        own = (job for job in found if (job.prefix, job.group) == (of.prefix, of.group))
-        for number, job in enumerate(islice(own, MOST_ROWS)):
-            said = survey.job_cells(job).items()
-            cells = {
-                name: Text(text) for name, text in said if text and name in (*self.elastic, "AGE")
-            }
-            details = [Text(printable(text)) for text in (job.id, job.task, job.obstacle) if text]
-            age = {"AGE": job.age_seconds}
-            rows.append(Row((job.id, number), cells, details.copy, None, actions, age))
-        self.remark = "the first " * (len(rows) == MOST_ROWS) + counted(len(rows), "stuck job")
+    def look(self) -> list[TableRow]:
+        queue = self._queue
+        # `stuck` also returns the jobs of queues with this name under other prefixes or groups.
+        candidates = self._client.stuck(
+            queue.queue, system=queue.system, older_than=queue.older_than_seconds
+        )
+        jobs = (job for job in candidates if (job.prefix, job.group) == (queue.prefix, queue.group))
+        headings = (*self.text_columns, "AGE")
+        rows = []
+        for number, job in enumerate(islice(jobs, MAX_ROWS)):
+            row = TableRow(
+                identity=(job.id, number),
+                cells={
+                    heading: Text(cell)
+                    for heading, cell in survey.job_cells(job).items()
+                    if cell and heading in headings
+                },
+                sort_values={"AGE": job.age_seconds},
+                details=fixed_details(job.id, job.task, job.obstacle),
+                actions=partial(_rescue_actions, self._client, queue),
+            )
+            rows.append(row)
+        total = counted(len(rows), "stuck job")
+        self.subtitle = f"the first {total}" if len(rows) == MAX_ROWS else total
         return rows

@@ -1,10 +1,9 @@
-"""What each view of top shows. They read through the public face, and know nothing of Textual."""
+"""The pages of top. Each loads its rows through qctl's public API, and none depends on Textual."""
 
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -13,313 +12,369 @@ from rich.cells import chop_cells
 from rich.text import Text
 
 from qctl.blocking import Client, Queue
-from qctl.cli import global_options, output
+from qctl.cli import output
 from qctl.cli.render import activity, listing, rates, table, workers
-from qctl.cli.render import reasons as groups
-from qctl.cli.render import status as stories
+from qctl.cli.render import reasons as render_reasons
+from qctl.cli.render import status as render_status
 from qctl.cli.top import actions
-from qctl.cli.top.actions import Actions
+from qctl.cli.top.row import TableRow, finding_details, fixed_details, safe_text, seconds_between
 from qctl.errors import QctlError, Unavailable
 from qctl.format import reasons
 from qctl.format.entry import Message
 from qctl.health.overview import Judged, Overview
 from qctl.models import WHOLE_STATES, State
-from qctl.text import counted, printable, size
+from qctl.storage.summary import Summary
+from qctl.text import counted, size
 
-MOST_ROWS = 1000  # of messages or events
-_PAYLOAD_COLUMNS = 78
-
-
-@dataclass
-class Row:
-    """`key` keeps the cursor on it from look to look. `details` are shown while it is there.
-
-    `values` are the figures that its cells sort by. `payload` opens the payload of its message.
-    """
-
-    key: object
-    cells: dict[str, Text]
-    details: Callable[[], Sequence[Text]] = tuple
-    open: Callable[[], "Page"] | None = None
-    actions: Callable[[], Actions] = dict
-    values: Mapping[str, float | None] = field(default_factory=dict)
-    payload: Callable[[], "Page"] | None = None
+MAX_ROWS = 1000  # on a page of messages, jobs, events or payload lines
+_PAYLOAD_LINE_WIDTH = 78
+_REASON_LINES_SHOWN = 3  # from the end of a reason, where a traceback has its exception
 
 
 class Page(ABC):
-    """`look` runs in a thread. Its `remark` and its `problem` go with the rows that it returns."""
+    """One screen of top: a table that the user can open and leave."""
 
     title: str
-    elastic: tuple[str, ...]  # the columns of text, which share the room that is left
-    dispensable: tuple[tuple[str, ...], ...] = ()  # groups of columns that go, in order, for room
-    remark = ""
-    problem: QctlError | None = None
+    # The headings of the columns that the filter searches, and that shrink on a narrow screen.
+    text_columns: tuple[str, ...]
+    # Groups of columns to hide on a narrow screen, in the order of hiding.
+    optional_columns: tuple[tuple[str, ...], ...] = ()
+    subtitle = ""
+    partial_error: QctlError | None = None  # why some rows are missing, such as a dead shard
 
     @abstractmethod
-    def look(self) -> list[Row]: ...
+    def look(self) -> list[TableRow]:
+        """Read the rows, and update `subtitle` and `partial_error`. This runs in a thread."""
 
 
-def _text(text: str | None, style: str = "") -> Text:
-    return Text(printable(text or ""), style)
+def _queue_details(overview: Overview) -> list[Text]:
+    extra_lines = activity.describe_rates(overview), activity.describe_durations(overview)
+    return finding_details(overview.name, overview, *extra_lines)
 
 
-def _seconds_between(time: datetime | None, now: datetime) -> float | None:
-    return abs(now - time).total_seconds() if time else None
-
-
-def _details(*lines: str | None) -> Callable[[], list[Text]]:
-    return lambda: [_text(line) for line in lines if line]
-
-
-def findings(name: str, queue: Judged, *more: str) -> list[Text]:
-    """Problems come before `more`, and notes after."""
-    lines: dict[bool, list[Text]] = {True: [], False: []}
-    for finding in queue.findings:
-        subject = "" if finding in queue.queue_findings else f"{finding.subject}: "
-        said = _text(f"{finding.level}: {subject}{finding.text}", table.MARKS[finding.level][1])
-        fix = [_text(f"  {global_options.aimed(finding.fix)}", "cyan")] if finding.fix else []
-        lines[finding.is_problem] += [said, *fix]
-    return [_text(name, "bold"), *lines[True], *map(_text, filter(None, more)), *lines[False]]
-
-
-def _findings(view: Overview) -> list[Text]:
-    return findings(view.name, view, activity.pace(view), activity.timing(view))
+def queues_subtitle(queues: Sequence[Judged]) -> str:
+    problem_count = sum(1 for queue in queues if queue.has_problem)
+    text = f"{counted(len(queues), 'queue')}, {problem_count:,} with a problem"
+    if any(queue.server_findings for queue in queues):
+        text += "; the server has a problem"
+    return text
 
 
 class Queues(Page):
-    title, elastic = "queues", ("QUEUE",)
-    dispensable = (("TREND",), ("IN/S", "DONE/S"))
+    """The first page: all queues of the namespace."""
+
+    title = "queues"
+    text_columns = ("QUEUE",)
+    optional_columns = (("TREND",), ("IN/S", "DONE/S"))
 
     def __init__(self, client: Client, match: str | None) -> None:
-        self._client, self._match = client, match
-        self._histories: dict[str, rates.History] = {}
+        self._client = client
+        self._match = match
+        self._histories: dict[str, rates.PollHistory] = {}
 
-    def views(self) -> list[Overview]:
+    def look(self) -> list[TableRow]:
+        return [self._queue_row(overview) for overview in self._read_overviews()]
+
+    def _read_overviews(self) -> list[Overview]:
         try:
-            views, self.problem = self._client.inspect(match=self._match), None
+            overviews = self._client.inspect(match=self._match)
+            self.partial_error = None
         except Unavailable as error:
             if error.partial is None:
                 raise
-            views, self.problem = error.partial, error
-        self._histories = rates.continued(self._histories, views)
-        self.remark = remark_on(views)
-        # The healthy stay in the order of their names, or their rows would jump.
-        return sorted(views, key=lambda view: view.urgency[0] if view.has_problem else math.inf)
+            overviews = error.partial
+            self.partial_error = error
+        self._histories = rates.record_poll(self._histories, overviews)
+        self.subtitle = queues_subtitle(overviews)
+        return sorted(overviews, key=_worst_problem_rank)
 
-    def look(self) -> list[Row]:
-        return [self.row(view) for view in self.views()]
-
-    def row(self, view: Overview) -> Row:
-        history = self._histories[view.name]
-        cells = {"QUEUE": table.name_cell(view), **rates.cells(view, history)}
-        row = Row(view.name, cells, partial(_findings, view), values=rates.values(view, history))
-        if view.summary:
-            queue = self._client.queue(view.name)
-            row.open = partial(States, self._client, queue)
-            row.actions = partial(actions.of_queue, queue, view.summary)
+    def _queue_row(self, overview: Overview) -> TableRow:
+        history = self._histories[overview.name]
+        row = TableRow(
+            identity=overview.name,
+            cells={"QUEUE": table.name_cell(overview), **rates.row_cells(overview, history)},
+            sort_values=rates.row_values(overview, history),
+            details=partial(_queue_details, overview),
+        )
+        if overview.summary:
+            queue = self._client.queue(overview.name)
+            row.child_page = partial(States, self._client, queue)
+            row.actions = partial(actions.for_queue, queue, overview.summary)
         return row
 
 
-def remark_on(queues: Sequence[Judged]) -> str:
-    troubled = sum(queue.has_problem for queue in queues)
-    said = f"{counted(len(queues), 'queue')}, {troubled:,} with a problem"
-    return said + "; the server has a problem" * any(queue.server_findings for queue in queues)
+def _worst_problem_rank(overview: Overview) -> float:
+    """All healthy queues rank equal, so that they stay in name order and their rows do not jump."""
+    return overview.queue_findings[0].rank if overview.has_problem else math.inf
 
 
 class States(Page):
-    elastic = ("IN THIS QUEUE", "")
+    """One queue: a row for each state, and rows that lead to the workers and the journal."""
+
+    text_columns = ("IN THIS QUEUE", "")
 
     def __init__(self, client: Client, queue: Queue) -> None:
-        self.title, self._client, self._queue = queue.name, client, queue
+        self.title = queue.name
+        self._client = client
+        self._queue = queue
 
-    def look(self) -> list[Row]:
-        queue, (view,) = self._queue, self._client.inspect(self._queue.name)
-        if not (s := view.summary):
-            raise view.error or QctlError("it cannot be read")
-        limit = f"held back by its {s.limited_by}" * bool(s.limited_by)
-        self.remark = "no such queue" if not view.exists else "paused" if s.paused else limit
-        said = {
-            "pending": ", ".join(
-                [f"the oldest {table.age_cell(s.oldest_pending_seconds)}"] * (s.pending > s.behind)
-                + [f"{s.behind:,} behind their keys"] * bool(s.behind)
-            ),
-            "delayed": s.due and f"{s.due:,} due",
-            "claimed": s.claimed
-            and f"the oldest {table.age_cell(s.oldest_claim_seconds)}, {s.expired:,} expired",
-        }
-        parts: list[tuple[str, int | None, Callable[[], Page]]] = [
-            (state, getattr(s, state), partial(_page_of, queue, state)) for state in WHOLE_STATES
-        ]
-        held = view.utopia.states.items() if view.utopia else ()
-        parts += [(f"utopia-{k}", n, partial(Messages, queue, f"utopia-{k}")) for k, n in held if n]
-        parts += [("workers", s.workers, partial(Workers, queue))]
-        parts += [("journal", None, partial(Journal, queue))]
-        return [
-            Row(
-                name,
-                {
+    def look(self) -> list[TableRow]:
+        queue = self._queue
+        (overview,) = self._client.inspect(queue.name)
+        if not (counts := overview.summary):
+            raise overview.error or QctlError("the queue cannot be read")
+        if not overview.exists:
+            self.subtitle = "no such queue"
+        elif counts.paused:
+            self.subtitle = "paused"
+        elif counts.limited_by:
+            self.subtitle = f"held back by its {counts.limited_by} limit"
+        else:
+            self.subtitle = ""
+
+        def make_row(name: str, count: int | None, child_page: Callable[[], Page]) -> TableRow:
+            return TableRow(
+                identity=name,
+                cells={
                     "IN THIS QUEUE": Text(name),
-                    "COUNT": Text() if count is None else table.amount(count),
-                    "": Text(f" {said.get(name) or ''}", "dim"),
+                    "COUNT": Text() if count is None else table.count_cell(count),
+                    "": Text(f" {_describe_state(name, counts)}", "dim"),
                 },
-                partial(_findings, view),
-                page,
-                partial(actions.of_queue, queue, s, name),
-                {"COUNT": count},
+                sort_values={"COUNT": count},
+                details=partial(_queue_details, overview),
+                actions=partial(actions.for_queue, queue, counts, retry_state=name),
+                child_page=child_page,
             )
-            for name, count, page in parts
-        ]
+
+        rows = []
+        for state in WHOLE_STATES:
+            is_dead_letter = state in (State.FAILED, State.QUARANTINED)
+            page_class = ReasonsPage if is_dead_letter else MessagesPage
+            rows.append(make_row(state, getattr(counts, state), partial(page_class, queue, state)))
+        if overview.utopia:
+            for php_list, count in overview.utopia.states.items():
+                if count:
+                    name = f"utopia-{php_list}"
+                    rows.append(make_row(name, count, partial(MessagesPage, queue, name)))
+        rows.append(make_row("workers", counts.workers, partial(WorkersPage, queue)))
+        rows.append(make_row("journal", None, partial(JournalPage, queue)))
+        return rows
 
 
-def _page_of(queue: Queue, state: State) -> Page:
-    is_parked = state in (State.FAILED, State.QUARANTINED)
-    return Reasons(queue, state) if is_parked else Messages(queue, state)
+def _describe_state(state: str, counts: Summary) -> str:
+    """Return the remark that follows the count in a row of `StatesPage`. It may be empty."""
+    parts = []
+    if state == "pending":
+        if counts.pending > counts.behind:
+            parts.append(f"the oldest {table.age_cell(counts.oldest_pending_seconds)}")
+        if counts.behind:
+            parts.append(f"{counts.behind:,} behind their keys")
+    elif state == "delayed" and counts.due:
+        parts.append(f"{counts.due:,} due")
+    elif state == "claimed" and counts.claimed:
+        parts.append(f"the oldest {table.age_cell(counts.oldest_claim_seconds)}")
+        parts.append(f"{counts.expired:,} expired")
+    return ", ".join(parts)
 
 
-class Reasons(Page):
-    elastic = ("REASON",)
+class ReasonsPage(Page):
+    """The failed or quarantined messages of a queue, grouped by the pattern of their reason."""
+
+    text_columns = ("REASON",)
 
     def __init__(self, queue: Queue, state: State) -> None:
-        self.title, self._queue, self._state = state, queue, state
+        self.title = state
+        self._queue = queue
+        self._state = state
 
-    def look(self) -> list[Row]:
-        queue, state, now, rows = self._queue, self._state, self._queue.now(), []
-        for group in queue.reasons(state):
+    def look(self) -> list[TableRow]:
+        now = self._queue.now()
+        rows = []
+        for group in self._queue.reasons(self._state):
             pattern, count = group
-            last = _seconds_between(group.last_at, now)
-            cells = {
-                "COUNT": table.amount(count),
-                "REASON": _text(pattern),
-                "LAST": table.age_cell(last),
-            }
-            rows.append(
-                Row(
-                    pattern,
-                    cells,
-                    _details(pattern, *groups.details(group, now)),
-                    partial(Messages, queue, state, pattern),
-                    partial(actions.of_reason, queue, state, pattern),
-                    {"COUNT": count, "LAST": last},
-                )
+            seconds_since_last = seconds_between(group.last_at, now)
+            row = TableRow(
+                identity=pattern,
+                cells={
+                    "COUNT": table.count_cell(count),
+                    "REASON": safe_text(pattern),
+                    "LAST": table.age_cell(seconds_since_last),
+                },
+                sort_values={"COUNT": count, "LAST": seconds_since_last},
+                details=fixed_details(pattern, *render_reasons.detail_lines(group, now)),
+                actions=partial(actions.for_reason, self._queue, self._state, pattern),
+                child_page=partial(MessagesPage, self._queue, self._state, reason_pattern=pattern),
             )
-        self.remark = counted(len(rows), "reason")
+            rows.append(row)
+        self.subtitle = counted(len(rows), "reason")
         return rows
 
 
-class Messages(Page):
-    elastic = ("ID", "KEY", "OWNER", "PROGRESS", "REASON")
+class MessagesPage(Page):
+    """The messages in one state, or only those with one pattern of reason or with one owner."""
+
+    text_columns = ("ID", "KEY", "OWNER", "PROGRESS", "REASON")
 
     def __init__(
-        self, queue: Queue, state: str, reason: str | None = None, owner: str | None = None
+        self, queue: Queue, state: str, reason_pattern: str | None = None, owner: str | None = None
     ) -> None:
-        self.title = owner or (state if reason is None else "messages")
-        self._queue, self._state, self._reason, self._owner = queue, state, reason, owner
+        self.title = owner or (state if reason_pattern is None else "messages")
+        self._queue = queue
+        self._state = state
+        self._reason_pattern = reason_pattern
+        self._owner = owner
 
-    def look(self) -> list[Row]:
-        queue, now, rows = self._queue, self._queue.now(), []
-        found = queue.messages(self._state, owner=self._owner)
-        chosen = (m for m in found if self._reason in (None, reasons.pattern(m.reason or "")))
-        messages, columns = list(islice(chosen, MOST_ROWS + 1)), listing.columns(now)
-        for m in messages[:MOST_ROWS]:
-            said = {k: cell(m) for k, cell in columns.items() if k not in ("STATE", "HANDLE")}
-            cells = {name: _text(cell) for name, cell in said.items() if cell}
-            details = _details(m.id, m.owner, said["PROGRESS"], *(m.reason or "").splitlines()[-3:])
-            times = {"PUBLISHED": m.published_at, "SINCE": m.failed_at or m.claimed_at}
-            times |= {"DUE": m.due_at, "LEASE ENDS": m.lease_until}
-            ages = {name: _seconds_between(time, now) for name, time in times.items()}
-            row = Row((m.id, m.entry), cells, details, values={"TRY": m.attempt, **ages})
-            row.actions = partial(actions.of_message, queue, m)
-            if m.id:
-                row.open, row.payload = partial(Story, queue, m.id), partial(Payload, queue, m)
+    def look(self) -> list[TableRow]:
+        now = self._queue.now()
+        matching = filter(self._has_pattern, self._queue.messages(self._state, owner=self._owner))
+        messages = list(islice(matching, MAX_ROWS + 1))  # one extra, to detect that there are more
+        rows = [self._message_row(message, now) for message in messages[:MAX_ROWS]]
+        total = counted(len(rows), "message")
+        self.subtitle = f"the first {total}" if len(messages) > MAX_ROWS else total
+        return rows
+
+    def _has_pattern(self, message: Message) -> bool:
+        if self._reason_pattern is None:
+            return True
+        return reasons.pattern(message.reason or "") == self._reason_pattern
+
+    def _message_row(self, message: Message, now: datetime) -> TableRow:
+        cells = listing.message_cells(message, now)
+        del cells["STATE"], cells["HANDLE"]
+        reason_tail = (message.reason or "").splitlines()[-_REASON_LINES_SHOWN:]
+        row = TableRow(
+            identity=(message.id, message.entry),
+            cells={heading: safe_text(cell) for heading, cell in cells.items() if cell},
+            sort_values={
+                "TRY": message.attempt,
+                "PUBLISHED": seconds_between(message.published_at, now),
+                "SINCE": seconds_between(message.failed_at or message.claimed_at, now),
+                "DUE": seconds_between(message.due_at, now),
+                "LEASE ENDS": seconds_between(message.lease_until, now),
+            },
+            details=fixed_details(message.id, message.owner, cells["PROGRESS"], *reason_tail),
+            actions=partial(actions.for_message, self._queue, message),
+        )
+        if message.id:
+            row.child_page = partial(StatusPage, self._queue, message.id)
+            row.payload_page = partial(PayloadPage, self._queue, message)
+        return row
+
+
+class StatusPage(Page):
+    """The output of `qctl status` for one message, with a row for each line."""
+
+    text_columns = ("",)
+
+    def __init__(self, queue: Queue, message_id: str) -> None:
+        self.title = message_id
+        self._queue = queue
+        self._message_id = message_id
+
+    def look(self) -> list[TableRow]:
+        status = self._queue.status(self._message_id)
+        rows = []
+        for number, line in enumerate(render_status.lines(status, self._queue.now())):
+            style = "bold" if number == 0 else ""
+            row = TableRow(number, {"": safe_text(line, style)}, details=fixed_details(line))
+            if status.message:
+                row.actions = partial(actions.for_message, self._queue, status.message)
+                row.payload_page = partial(PayloadPage, self._queue, status.message)
             rows.append(row)
-        self.remark = "the first " * (len(messages) > MOST_ROWS) + counted(len(rows), "message")
         return rows
 
 
-class Story(Page):
-    elastic = ("",)
+class PayloadPage(Page):
+    """One message's payload. It is read only once, as finding it can take a walk of the queue."""
 
-    def __init__(self, queue: Queue, id: str) -> None:
-        self.title, self._queue, self._id = id, queue, id
-
-    def look(self) -> list[Row]:
-        story = self._queue.status(self._id)
-        message, lines = story.message, stories.lines(story, self._queue.now())
-        offered: Callable[[], Actions] = (
-            partial(actions.of_message, self._queue, message) if message else dict
-        )
-        payload = partial(Payload, self._queue, message) if message else None
-        cells = [{"": _text(line, "" if number else "bold")} for number, line in enumerate(lines)]
-        return [
-            Row(number, cells[number], _details(line), None, offered, payload=payload)
-            for number, line in enumerate(lines)
-        ]
-
-
-class Payload(Page):
-    """It is read once, since finding a message can take a walk of the whole queue."""
-
-    title, elastic = "payload", ("",)
+    title = "payload"
+    text_columns = ("",)
 
     def __init__(self, queue: Queue, message: Message) -> None:
-        self._queue, self._message = queue, message
-        self._rows: list[Row] = []
+        self._queue = queue
+        self._message = message
+        self._rows: list[TableRow] = []
 
-    def look(self) -> list[Row]:
+    def look(self) -> list[TableRow]:
         if not self._rows:
-            lines = self._lines()
-            self._rows = [Row(n, {"": Text(line)}) for n, line in enumerate(lines[:MOST_ROWS])]
-            self.remark += ", of which this is the start" * (len(lines) > MOST_ROWS)
+            lines = self._read_lines()
+            self._rows = [TableRow(n, {"": Text(line)}) for n, line in enumerate(lines[:MAX_ROWS])]
+            if len(lines) > MAX_ROWS:
+                self.subtitle += ", of which this is the start"
         return self._rows
 
-    def _lines(self) -> list[str]:
-        wanted = self._message
-        found = self._queue.messages(wanted.state, id=wanted.id, payloads=True)
-        message = next((each for each in found if each.entry == wanted.entry), None)
+    def _read_lines(self) -> list[str]:
+        listed = self._message
+        same_id = self._queue.messages(listed.state, id=listed.id, payloads=True)
+        message = next((each for each in same_id if each.entry == listed.entry), None)
         if not message:
-            return [f"the message is no longer {wanted.state}"]
+            return [f"the message is no longer {listed.state}"]
         if message.encoding is None or message.payload is None:
-            return ["its payload cannot be read"]
-        self.remark = f"{message.encoding}, {size(len(message.payload))}"
-        shown = output.payload_as_json(message.encoding, message.payload)
-        return chop_cells(shown[: _PAYLOAD_COLUMNS * (MOST_ROWS + 1)], _PAYLOAD_COLUMNS)
+            return ["the message's payload cannot be read"]
+        self.subtitle = f"{message.encoding}, {size(len(message.payload))}"
+        text = output.payload_as_json(message.encoding, message.payload)
+        max_length = _PAYLOAD_LINE_WIDTH * (MAX_ROWS + 1)  # one extra line, to detect the cut
+        return chop_cells(text[:max_length], _PAYLOAD_LINE_WIDTH)
 
 
-class Workers(Page):
-    title, elastic = "workers", ("OWNER",)
+class WorkersPage(Page):
+    title = "workers"
+    text_columns = ("OWNER",)
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
 
-    def look(self) -> list[Row]:
-        queue, reports, now = self._queue, self._queue.workers(), self._queue.now()
-        rows, holders = [], {claim.owner or "" for claim in queue.messages(State.CLAIMED)}
+    def look(self) -> list[TableRow]:
+        queue = self._queue
+        reports = queue.workers()
+        now = queue.now()
+        owners_with_claims = {claim.owner for claim in queue.messages(State.CLAIMED)}
+        rows = []
         for report in reports:
-            style = "" if report.alive else "dim" if report.stopped else "red"
-            cells = {k: Text(cell, style) for k, cell in workers.cells(report, now).items()}
-            del cells["QUEUE"]
-            rows.append(Row(report.worker, cells, _details(report.owner)))
+            style = ""
+            if not report.alive:
+                style = "dim" if report.stopped else "red"
+            texts = workers.cells(report, now)
+            del texts["QUEUE"]
+            row = TableRow(
+                identity=report.worker,
+                cells={heading: Text(text, style) for heading, text in texts.items()},
+                details=fixed_details(report.owner),
+            )
             if report.owner:
-                rows[-1].open = partial(Messages, queue, State.CLAIMED, owner=report.owner)
-            if report.owner and report.owner in holders:
-                rows[-1].actions = partial(actions.of_owner, queue, report.owner)
-        self.remark = f"{sum(report.alive for report in reports):,} alive"
+                row.child_page = partial(MessagesPage, queue, State.CLAIMED, owner=report.owner)
+                if report.owner in owners_with_claims:
+                    row.actions = partial(actions.for_owner, queue, report.owner)
+            rows.append(row)
+        alive_count = sum(1 for report in reports if report.alive)
+        self.subtitle = f"{alive_count:,} alive"
         return rows
 
 
-class Journal(Page):
-    title, elastic = "journal", ("ID", "REASON")
+class JournalPage(Page):
+    """The latest events of a queue's journal, the newest first."""
+
+    title = "journal"
+    text_columns = ("ID", "REASON")
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
 
-    def look(self) -> list[Row]:
-        now, rows = self._queue.now(), []
-        for event in reversed(deque(self._queue.log(), MOST_ROWS)):
-            said = {"WHEN": listing.ago(event.time, now), "EVENT": event.event}
-            said |= {"ID": event.id, "REASON": reasons.summary(event.reason or "")}
-            cells = {name: _text(cell) for name, cell in said.items()}
-            story = partial(Story, self._queue, event.id) if event.id else None
-            rows.append(Row(event, cells, _details(stories.event_line(event)), story))
-        self.remark = f"the latest {counted(len(rows), 'event')}"
+    def look(self) -> list[TableRow]:
+        now = self._queue.now()
+        rows = []
+        for event in reversed(deque(self._queue.log(), maxlen=MAX_ROWS)):
+            row = TableRow(
+                identity=event,
+                cells={
+                    "WHEN": safe_text(listing.time_ago(event.time, now)),
+                    "EVENT": safe_text(event.event),
+                    "ID": safe_text(event.id),
+                    "REASON": safe_text(reasons.summary(event.reason or "")),
+                },
+                details=fixed_details(render_status.event_line(event)),
+                child_page=partial(StatusPage, self._queue, event.id) if event.id else None,
+            )
+            rows.append(row)
+        self.subtitle = f"the latest {counted(len(rows), 'event')}"
         return rows
