@@ -4,7 +4,8 @@ from importlib import import_module
 
 __version__ = "0.1.0"
 
-# The command line has to run before redis-py is imported (see __main__), so exports load lazily.
+# Each export is imported on first use, because `__main__` has to run before redis-py is imported.
+# Type checkers treat this constant like `typing.TYPE_CHECKING`, and it saves importing `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from qctl import aio as aio
@@ -36,20 +37,47 @@ if TYPE_CHECKING:
     from qctl.worker.totals import Totals
     from qctl.worker.worker import Worker
 else:
-    _HOMES = (
-        *("errors", "models", "blocking", "worker.job", "worker.worker", "format.entry"),
-        *("storage.policy", "ops.reclaim", "storage.summary", "ops.retry", "worker.totals"),
-    )
+    _MODULE_OF_EXPORT = {
+        "Claim": "qctl.models",
+        "ClaimLost": "qctl.errors",
+        "Client": "qctl.blocking",
+        "Conflict": "qctl.errors",
+        "InvalidInput": "qctl.errors",
+        "Job": "qctl.worker.job",
+        "Message": "qctl.format.entry",
+        "NoResult": "qctl.errors",
+        "NotDone": "qctl.errors",
+        "NotDurable": "qctl.errors",
+        "NotFound": "qctl.errors",
+        "OutcomeUnknown": "qctl.errors",
+        "PermanentFailure": "qctl.errors",
+        "Policy": "qctl.storage.policy",
+        "Published": "qctl.models",
+        "QctlError": "qctl.errors",
+        "Queue": "qctl.blocking",
+        "Reclaimed": "qctl.ops.reclaim",
+        "Refused": "qctl.errors",
+        "Retried": "qctl.ops.retry",
+        "Snooze": "qctl.worker.job",
+        "State": "qctl.models",
+        "Status": "qctl.models",
+        "Summary": "qctl.storage.summary",
+        "TimedOut": "qctl.errors",
+        "Totals": "qctl.worker.totals",
+        "Unavailable": "qctl.errors",
+        "Wedged": "qctl.errors",
+        "Worker": "qctl.worker.worker",
+        "connect": "qctl.blocking",
+    }
 
     def __getattr__(name: str) -> object:
         if name in ("aio", "testing"):
             return import_module(f"qctl.{name}")
-        if name in __all__:
-            for module in _HOMES:
-                if value := getattr(import_module(f"qctl.{module}"), name, None):
-                    globals()[name] = value
-                    return value
-        raise AttributeError(f"module 'qctl' has no attribute {name!r}")
+        if name not in _MODULE_OF_EXPORT:
+            raise AttributeError(f"module 'qctl' has no attribute {name!r}")
+        value = getattr(import_module(_MODULE_OF_EXPORT[name]), name)
+        globals()[name] = value  # later lookups skip this function
+        return value
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -18,9 +18,11 @@ def connect(
     replicas: int | None = None,
     fsync: bool | None = None,
 ) -> Client:
-    """`qctl.connect`, for asyncio. The client and its queues are safe to share between tasks."""
+    """Return a client for asyncio. The arguments are the same as for `qctl.connect`.
+
+    The client and its queues are safe to share between tasks.
+    """
     from qctl.connection.asynchronous import AsyncioTransport
 
-    return Client(
-        AsyncioTransport(settings.resolve(url, namespace, password, timeout, replicas, fsync))
-    )
+    resolved = settings.resolve(url, namespace, password, timeout, replicas, fsync)
+    return Client(AsyncioTransport(resolved))

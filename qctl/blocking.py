@@ -1,4 +1,7 @@
-"""qctl for ordinary threads: the classes of `qctl.api`, with methods that block."""
+"""qctl for ordinary threads: the classes of `qctl.api`, with methods that block.
+
+Each method here wraps the async method of the same name, and has its signature and docstring.
+"""
 
 from __future__ import annotations
 
@@ -23,18 +26,20 @@ def connect(
     replicas: int | None = None,
     fsync: bool | None = None,
 ) -> Client:
-    """Describe a server. Connections open when they are first needed.
+    """Return a client for a Redis server. Connections open when they are first needed.
 
-    What is not given comes from QCTL_URL, QCTL_NAMESPACE, QCTL_PASSWORD, QCTL_TIMEOUT,
-    QCTL_REPLICAS and QCTL_FSYNC, as on the command line. With `replicas` or `fsync`, publishes and
-    settlements return only once that many replicas, or the disk, hold them.
+    An argument that you leave out is read from the environment, as on the command line: QCTL_URL,
+    QCTL_NAMESPACE, QCTL_PASSWORD, QCTL_TIMEOUT, QCTL_REPLICAS and QCTL_FSYNC.
+
+    With `replicas`, a publish or a settlement returns only after that many replicas have confirmed
+    the write. With `fsync`, it returns only after the write is on disk.
     """
     resolved = settings.resolve(url, namespace, password, timeout, replicas, fsync)
     return Client(AsyncClient(Transport(resolved)))
 
 
 class Client(Facade[AsyncClient]):
-    """The queues of one namespace. Get it from `connect`. Safe to share between threads."""
+    """The queues of one namespace. Returned by `connect`. Safe to share between threads."""
 
     @property
     def namespace(self) -> str:
@@ -45,7 +50,7 @@ class Client(Facade[AsyncClient]):
         return self._source.address
 
     def queue(self, name: str) -> Queue:
-        """A queue. It comes to exist with its first write."""
+        """Return the queue with this name. Redis stores nothing for it until the first write."""
         return Queue(self._source.queue(name))
 
     queues = method(AsyncClient.queues)
@@ -72,7 +77,7 @@ class Client(Facade[AsyncClient]):
 
 
 class Queue(Facade[AsyncQueue]):
-    """One queue. Get it from `Client.queue`. Safe to share between threads."""
+    """One queue. Returned by `Client.queue`. Safe to share between threads."""
 
     @property
     def name(self) -> str:
@@ -80,7 +85,7 @@ class Queue(Facade[AsyncQueue]):
 
     @property
     def utopia(self) -> Utopia:
-        """What the workers of utopia-php/queue hold of this queue."""
+        """The operations on the lists that utopia-php/queue workers keep for this queue."""
         return Utopia(self._source.utopia)
 
     def __repr__(self) -> str:
@@ -122,7 +127,7 @@ class Queue(Facade[AsyncQueue]):
 
 
 class Utopia(Facade[AsyncUtopia]):
-    """What the workers of utopia-php/queue hold of one queue. Get it from `Queue.utopia`."""
+    """The lists that utopia-php/queue workers keep for one queue. Returned by `Queue.utopia`."""
 
     inspect = method(AsyncUtopia.inspect)
     is_shared = method(AsyncUtopia.is_shared)

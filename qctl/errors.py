@@ -1,4 +1,4 @@
-"""Everything that qctl raises on purpose."""
+"""The exceptions that qctl raises on purpose."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,10 +6,10 @@ from typing import Any
 
 
 class QctlError(Exception):
-    """The root of qctl's errors.
+    """The base class of qctl's errors.
 
-    `cause` says what happened and `hint` what to do. When a call of many steps fails midway,
-    `partial` holds the result of the steps that were completed.
+    `cause` says what happened, and `hint` says what to do about it. When a call with several steps
+    fails midway, `partial` is the result of the steps that were completed.
     """
 
     def __init__(self, cause: str, hint: str = "") -> None:
@@ -27,7 +27,11 @@ class InvalidInput(QctlError, ValueError):
 
 
 class Refused(QctlError):
-    """Redis said no: memory, permissions, a key of the wrong type, a newer format."""
+    """Redis refused the operation.
+
+    For example, the server is out of memory, the user lacks a permission, a Redis key has the
+    wrong type, or the queue has a newer format than this qctl supports.
+    """
 
 
 class NotFound(QctlError):
@@ -35,11 +39,15 @@ class NotFound(QctlError):
 
 
 class Conflict(QctlError):
-    """The id was published with other content or priority, or its message cannot be changed now."""
+    """The operation conflicts with an existing message.
+
+    Either the id was already published with other content, priority or ordering key, or the
+    message cannot be changed in its current state.
+    """
 
 
 class ClaimLost(QctlError):
-    """A receipt no longer holds its claim. `partial` has the status of every receipt."""
+    """The claim of a receipt is no longer valid. `partial` has the status of every receipt."""
 
 
 class Unavailable(QctlError):
@@ -55,19 +63,25 @@ class NotDurable(OutcomeUnknown):
 
 
 class Wedged(QctlError):
-    """A worker has given up, because its jobs would not stop or its event loop cannot go on."""
+    """A worker shut down because its jobs would not stop, or its event loop cannot continue."""
 
 
 class NotDone(QctlError):
-    """An awaited message failed, or was quarantined, cancelled or purged. `partial` says more."""
+    """An awaited message failed, or was quarantined, cancelled or purged.
+
+    `partial` is the message's status, as `Queue.status` returns it.
+    """
 
 
 class NoResult(QctlError):
-    """An awaited message is done, but its result was not kept whole. `partial` says more."""
+    """An awaited message is done, but its result is missing or truncated.
+
+    `partial` is the message's status, and `partial.result_error` gives the reason.
+    """
 
 
 class TimedOut(QctlError, TimeoutError):
-    """The time of a wait ran out. The message may still be done."""
+    """A wait reached its timeout. The message may still finish later."""
 
 
 class PermanentFailure(Exception):
@@ -75,16 +89,21 @@ class PermanentFailure(Exception):
 
 
 def claim_lost(count: int) -> ClaimLost:
+    """Return the error for `count` receipts whose claims are no longer valid."""
+    subject = "claim was" if count == 1 else "claims were"
     return ClaimLost(
-        f"{count} {'claim was' if count == 1 else 'claims were'} lost: reclaimed, cancelled, "
-        "settled in another way, or not of this queue",
+        f"{count} {subject} lost: reclaimed, cancelled, settled in another way, "
+        "or from another queue",
         "A lost receipt changes nothing. Its message may run again elsewhere.",
     )
 
 
 @contextmanager
 def keeping(partial: object) -> Iterator[None]:
-    """Attach a result that is still growing to whatever interrupts it, Ctrl-C included."""
+    """Set `partial` on any exception that leaves the block, including KeyboardInterrupt.
+
+    Pass a mutable result that the block fills in, and the exception shows how far the block got.
+    """
     try:
         yield
     except BaseException as error:

@@ -4,5 +4,5 @@ import os
 
 
 def private_opener(path: str, flags: int) -> int:
-    """An `opener` for `open`. Only its owner can read a file that this creates."""
+    """An `opener` for `open`. It creates files that only their owner can read and write."""
     return os.open(path, flags, 0o600)

@@ -1,6 +1,7 @@
 """The types that most operations share.
 
-Any other result is defined beside its operation: a dataclass costs a command's start 1 to 2 ms.
+Every command imports this module, and each dataclass adds 1 to 2 ms to the start-up time. So any
+other result type is defined in the module of its operation.
 """
 
 import json
@@ -14,28 +15,33 @@ from typing import Any, ClassVar, Literal, Protocol
 
 
 class Dataclass(Protocol):
+    """An instance of any dataclass."""
+
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
 
 Encoding = Literal["json", "text", "base64"]
 Payload = bytes | str | Mapping[str, Any] | list[Any] | Dataclass  # a TypedDict is a Mapping
-# An id, a payload, and perhaps a key.
-Outgoing = tuple[str | None, Payload] | tuple[str | None, Payload, str | None]
+# One message for `publish_many`: an id, a payload, and optionally an ordering key.
+OutgoingMessage = tuple[str | None, Payload] | tuple[str | None, Payload, str | None]
 Duration = float | timedelta  # a number is seconds
-When = datetime | Duration  # a duration is that long ago
+TimeOrAge = datetime | Duration  # a duration means that long ago
 Path = str | os.PathLike[str]
-Where = Mapping[str, str | float | bool | None]  # a field's path, and its value
-Progress = Callable[[int, int | None], object]  # hears how many are done, and of how many
+FieldValues = Mapping[str, str | float | bool | None]  # by path, as in {"user.id": 42}
+# Called with the number of items done so far, and the total (None if the total is unknown).
+Progress = Callable[[int, int | None], object]
 
-RECLAIM_LIMIT = 500  # claims of one reclaim, unless the caller says otherwise
-SWEEP_BATCH = 250  # the same for each script of a drain or a worker: it takes under 5 ms
-OUTCOME_RETENTION = 86400  # seconds, unless the queue's policy says otherwise
+RECLAIM_LIMIT = 500  # the default number of claims that one `reclaim` takes back
+SWEEP_BATCH = 250  # claims per sweep of a drain or a worker; such a sweep takes under 5 ms
+OUTCOME_RETENTION = 86400  # seconds; the default of a queue's policy
 QUARANTINE_REASON = "set aside by an operator"
-UTOPIA_RECLAIM = "--older-than 1h --front"  # to suggest: longer than Appwrite's builds, in order
+# The flags that hints suggest for `qctl utopia reclaim`. An hour is longer than Appwrite's builds
+# take, and --front keeps the messages in their order.
+UTOPIA_RECLAIM = "--older-than 1h --front"
 
 
 class State(StrEnum):
-    """Where a message is. `EXPIRED` and `UNLEASED` are parts of `CLAIMED`."""
+    """The state of a message. `EXPIRED` and `UNLEASED` are subsets of `CLAIMED`."""
 
     PENDING = "pending"
     DELAYED = "delayed"
@@ -46,9 +52,17 @@ class State(StrEnum):
     QUARANTINED = "quarantined"
 
 
+# Every message is in exactly one of these states.
 WHOLE_STATES = (State.PENDING, State.DELAYED, State.CLAIMED, State.FAILED, State.QUARANTINED)
-# What a listing takes: those, and what Utopia's workers hold.
-UTOPIA_STATES = tuple(f"utopia-{s}" for s in ("processing", "reserved", "failed", "dead", "poison"))
+# The state names for the messages that utopia-php/queue workers keep in Redis keys of their own.
+UTOPIA_STATES: tuple[str, ...] = (
+    "utopia-processing",
+    "utopia-reserved",
+    "utopia-failed",
+    "utopia-dead",
+    "utopia-poison",
+)
+# Every state name that a listing accepts.
 STATES = (*State, *UTOPIA_STATES)
 
 
@@ -70,14 +84,16 @@ class Status(StrEnum):
     LOST = "lost"
 
 
-STATUSES = {status.encode(): status for status in Status}  # as scripts name them
+# Converts a status in a Lua script's reply to a `Status`.
+STATUSES = {status.encode(): status for status in Status}
 
 
 @dataclass(frozen=True, slots=True)
 class Published:
     """The outcome of publishing one message.
 
-    Unless the message was enqueued, `state` is that of the id's earlier message, as in a `Story`.
+    If the id had been published before, `state` is the state of that earlier message, with the
+    same values as in `Queue.status`. It is None when the status is "enqueued".
     """
 
     id: str
@@ -100,11 +116,16 @@ class Claim:
     key: str | None = None
 
     def json(self) -> Any:
-        """The payload, parsed."""
+        """Return the payload, parsed as JSON."""
         return json.loads(self.payload)
+
+
+_MAX_TIMESTAMP_MS = 1e14  # in the year 5138
 
 
 @lru_cache(maxsize=256)
 def moment(milliseconds: float) -> datetime | None:
-    """A stored time. Zero, infinity and nonsense are no time."""
-    return datetime.fromtimestamp(milliseconds / 1000, UTC) if 0 < milliseconds < 1e14 else None
+    """Convert a stored Unix time to a datetime. Zero and out-of-range values give None."""
+    if 0 < milliseconds < _MAX_TIMESTAMP_MS:
+        return datetime.fromtimestamp(milliseconds / 1000, UTC)
+    return None

@@ -1,51 +1,58 @@
-"""Writes for people, and keeps other people's text as text."""
+"""Formats text for people, and escapes untrusted text so that a terminal only displays it."""
 
 import os
 import re
 import select
 import shlex
 
-_URL_SECRET = re.compile(r"(?<=://).*@|(?<=password=)[^&\n]*", re.IGNORECASE)
+_URL_CREDENTIALS = re.compile(r"(?<=://).*@|(?<=password=)[^&\n]*", re.IGNORECASE)
 
 
 def printable(text: str) -> str:
-    """One line, with control, format and invalid characters written as escapes."""
+    """Return the text as one line, with control, format and invalid characters as escapes."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def shell_word(text: str) -> str:
-    """Text that a shell reads back as this one word, and that is safe to print."""
+    """Quote the text so that a shell reads it as one word, and so that it is safe to print."""
     if text.isprintable():
         return shlex.quote(text)
     data = text.encode(errors="surrogateescape")
-    return (
-        "$'"
-        + "".join(chr(b) if chr(b).isalnum() and b < 128 else f"\\x{b:02x}" for b in data)
-        + "'"
-    )
+    return "$'" + "".join(map(_escape_byte, data)) + "'"
+
+
+def _escape_byte(byte: int) -> str:
+    character = chr(byte)
+    return character if character.isascii() and character.isalnum() else f"\\x{byte:02x}"
 
 
 def command(verb: str, queue: str, flags: str = "", id: str | None = None) -> str:
-    """A qctl command to suggest. The `id` is an argument after the queue."""
-    name = shell_word(queue)
-    is_dashed = any(word.startswith("-") for word in (queue, id or ""))
-    name = name if id is None else f"{name} {shell_word(id)}"
-    words = [verb, flags, "--", name] if is_dashed else [verb, name, flags]
-    return " ".join(word for word in ["qctl", *words] if word)
+    """Return a qctl command line to suggest to the user. An `id` follows the queue's name."""
+    arguments = [queue] if id is None else [queue, id]
+    quoted = [shell_word(argument) for argument in arguments]
+    if any(argument.startswith("-") for argument in arguments):  # would be parsed as a flag
+        words = ["qctl", verb, flags, "--", *quoted]
+    else:
+        words = ["qctl", verb, *quoted, flags]
+    return " ".join(word for word in words if word)
 
 
 def without_passwords(text: str) -> str:
-    """Text with the credentials of any URL in it starred out."""
-    return _URL_SECRET.sub(lambda match: "***@" if match[0].endswith("@") else "***", text)
+    """Return the text with *** in place of the credentials of any URL in it."""
+    return _URL_CREDENTIALS.sub(lambda match: "***@" if match[0].endswith("@") else "***", text)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    """Return, for example, "1 message" or "2,000 messages". Give `plural` if it is irregular."""
+    if count == 1:
+        return f"{count:,} {noun}"
+    return f"{count:,} {plural or noun + 's'}"
 
 
 def size(count: float) -> str:
+    """Format a number of bytes, for example as "512 B" or "1.5 MiB"."""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024 or unit == "GiB":
             break
@@ -54,10 +61,11 @@ def size(count: float) -> str:
 
 
 def write_all(descriptor: int, data: bytes) -> None:
-    """Write all of it, unbuffered, so that what has been said is known."""
-    view = memoryview(data)
-    while view:
+    """Write all the data, without buffering, so that a return means the data has been written."""
+    unwritten = memoryview(data)
+    while unwritten:
         try:
-            view = view[os.write(descriptor, view) :]
+            written = os.write(descriptor, unwritten)
+            unwritten = unwritten[written:]
         except BlockingIOError:
             select.select([], [descriptor], [])

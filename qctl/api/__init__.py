@@ -1,1 +1,4 @@
-"""The public methods, written once as coroutines. `qctl.aio` and `qctl.blocking` export them."""
+"""The public methods, written once as coroutines.
+
+`qctl.aio` exports these classes unchanged, and `qctl.blocking` wraps them in blocking methods.
+"""

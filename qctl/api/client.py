@@ -1,36 +1,47 @@
-"""The public face of one namespace. Parts that a publish does not need load on first use."""
+"""The public methods of one namespace.
+
+Anything that a publish does not need is imported on first use, so that a publish starts fast.
+"""
 
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Literal, Self, Unpack
 
-import qctl
-from qctl import ops, storage
+from qctl import ops
 from qctl.api.queue import Queue
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
-from qctl.errors import InvalidInput, QctlError, keeping
+from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
-from qctl.models import SWEEP_BATCH, Duration, Path, Progress, When, Where
+from qctl.models import SWEEP_BATCH, Duration, Path, Progress, TimeOrAge
 
 if TYPE_CHECKING:
+    from qctl.format.entry import Message
     from qctl.health.check import Checked
     from qctl.health.finding import Finding
     from qctl.health.foreign_queues import Others
     from qctl.health.overview import Overview
     from qctl.health.survey import Survey
-    from qctl.input.thresholds import Given
+    from qctl.ops.config import ThresholdKeywords
+    from qctl.ops.reclaim import Reclaimed
     from qctl.ops.rescue import Rescue
     from qctl.ops.stuck import Stuck
-
-T = TypeVar("T")
+    from qctl.storage.filters import MessageFilters
+    from qctl.storage.journal import Event
+    from qctl.storage.worker_reports import Report
 
 
 class Client:
-    """The queues of one namespace. Get it from `connect`."""
+    """The queues of one namespace. Returned by `connect`.
+
+    A method that takes names of queues covers every queue if you give none. `match` is a glob, such
+    as "mail-*", that selects queues by name.
+
+    `on_problem` is called with the error of each queue or shard that cannot be read, and the method
+    then continues with the others. Without `on_problem`, that error is raised.
+    """
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -41,47 +52,45 @@ class Client:
 
     @property
     def address(self) -> str:
-        """The hosts and ports or the socket that the URL names, and any database. No password."""
+        """The URL's hosts and ports or its socket, and any database. It never has the password."""
         endpoint = self._transport.settings.endpoint
-        path = [endpoint.master, endpoint.db]
-        return "/".join([",".join(map(str, endpoint.addresses)), *map(str, filter(None, path))])
+        parts = [",".join(str(address) for address in endpoint.addresses)]
+        parts += [str(part) for part in (endpoint.master, endpoint.db) if part]
+        return "/".join(parts)
 
     def queue(self, name: str) -> Queue:
-        """A queue. It comes to exist with its first write."""
+        """Return the queue with this name. Redis stores nothing for it until the first write."""
         return Queue(Store(self._transport, name))
 
     async def queues(
         self, *, match: str | None = None, max_time: Duration | None = None
     ) -> list[str]:
-        """The names of the queues that have any key, found by SCAN on every primary.
+        """Return the names of the queues that have any Redis key, by a SCAN of every primary.
 
-        With `match`, those that this glob matches. With `max_time`, those that are found within it.
+        With `max_time`, the scan stops after that long, and returns the names found so far. If a
+        shard is down, raises `Unavailable`, with the other shards' names in `partial`.
         """
-        from qctl.ops import discover
-
-        limit = math.inf if max_time is None else checks.seconds("max_time", max_time)
-        found = await discover.names(self._transport, time.monotonic() + limit)
-        names, down, *_ = discover.matching(found, match)
-        return _whole(names, down)
+        return await ops.discover.queues(self._transport, match=match, max_time=max_time)
 
     async def expect(self, queue: str | None = None) -> None:
-        """Raise `NotFound`, naming near matches, unless this queue exists or, with no name, any."""
-        from qctl.ops import not_found
+        """Raise `NotFound` unless this queue exists. With no name, any queue will do.
 
-        await not_found.expect(self._transport, None if queue is None else self.queue(queue).name)
+        The error's hint suggests similar names and other namespaces.
+        """
+        await ops.not_found.expect(self._transport, queue)
 
     async def inspect(self, *queues: str, match: str | None = None) -> list[Overview]:
-        """The figures and the findings of these queues, or of all."""
+        """Return the counts and the health findings of these queues, or of all queues.
+
+        If a shard is down, raises `Unavailable`, with the other shards' results in `partial`.
+        """
         from qctl.health import overview
         from qctl.health.read_server import Servers
 
-        names, servers = self._named(queues, match), Servers(self._transport)
-        return _whole(*await overview.of(self._transport, servers, names, match))
-
-    def _named(self, queues: Sequence[str], match: str | None) -> list[str]:
-        if queues and match is not None:
-            raise InvalidInput("give either names of queues or a pattern")
-        return [self.queue(name).name for name in queues]
+        names = self._check_names(queues, match)
+        servers = Servers(self._transport)
+        results, shard_error = await overview.of(self._transport, servers, names, match)
+        return ops.discover.result_or_raise(results, shard_error)
 
     def messages(
         self,
@@ -89,54 +98,55 @@ class Client:
         *,
         match: str | None = None,
         ids: Iterable[str] | None = None,
-        reason: str | None = None,
         owner: str | None = None,
-        since: When | None = None,
-        until: When | None = None,
-        where: Where | None = None,
-        grep: str | bytes | None = None,
-        key: str | None = None,
         payloads: bool = False,
         on_problem: Callable[[QctlError], object] | None = None,
         on_progress: Progress | None = None,
-    ) -> AsyncIterator[tuple[str, qctl.Message]]:
-        """`Queue.messages` of every queue, each with its queue's name, and with Utopia's lists.
+        **filters: Unpack[MessageFilters],
+    ) -> AsyncIterator[tuple[str, Message]]:
+        """Like `Queue.messages`, for every queue. Yields pairs of a queue's name and a message.
 
-        With `on_problem`, a queue or a shard that cannot be read ends nothing.
+        Without a `state`, it also yields the messages in the lists of PHP workers.
         """
-        from qctl.ops import all_queues
-
-        checks.flags(payloads=payloads)
-        checks.callbacks(on_problem=on_problem, on_progress=on_progress)
-        wanted = storage.filters.filter_of(ids, reason, since, until, where, grep, key, owner=owner)
-        queues = all_queues.Queues(self._transport, match, on_problem)
-        return all_queues.messages(queues, state, wanted, payloads, on_progress)
+        return ops.messages.messages_of_all_queues(
+            self._transport,
+            state,
+            match=match,
+            ids=ids,
+            owner=owner,
+            filters=filters,
+            payloads=payloads,
+            on_problem=on_problem,
+            on_progress=on_progress,
+        )
 
     async def workers(
         self, *, match: str | None = None, on_problem: Callable[[QctlError], object] | None = None
-    ) -> list[storage.worker_reports.Report]:
-        """`Queue.workers` of every queue."""
-        from qctl.ops import all_queues
-
-        checks.callbacks(on_problem=on_problem)
-        return await all_queues.reports(all_queues.Queues(self._transport, match, on_problem))
+    ) -> list[Report]:
+        """Like `Queue.workers`, for every queue."""
+        return await ops.workers.workers_of_all_queues(
+            self._transport, match=match, on_problem=on_problem
+        )
 
     def log(
         self,
         *queues: str,
         match: str | None = None,
         ids: Iterable[str] | None = None,
-        since: When | None = None,
+        since: TimeOrAge | None = None,
         follow: bool = False,
         on_problem: Callable[[QctlError], object] | None = None,
-    ) -> AsyncIterator[storage.journal.Event]:
-        """`Queue.log` of these queues, or of all, in order of time."""
-        from qctl.ops.log import Log
-
-        checks.flags(follow=follow)
-        checks.callbacks(on_problem=on_problem)
-        names, wanted = self._named(queues, match), storage.filters.filter_of(ids, since=since)
-        return Log(self._transport, names, match, wanted, on_problem).events(follow)
+    ) -> AsyncIterator[Event]:
+        """Like `Queue.log`, for these queues or for all. The events are merged in order of time."""
+        return ops.log.log(
+            self._transport,
+            self._check_names(queues, match),
+            match=match,
+            ids=ids,
+            since=since,
+            follow=follow,
+            on_problem=on_problem,
+        )
 
     async def drain(
         self,
@@ -150,82 +160,65 @@ class Client:
         force: bool = False,
         dry_run: bool = False,
         on_progress: Progress | None = None,
-    ) -> dict[str, qctl.Reclaimed | QctlError]:
-        """Drain these queues, or all, in turns. One that fails has its error as its result.
+    ) -> dict[str, Reclaimed | QctlError]:
+        """Like `Queue.drain`, for these queues or for all. The queues take turns, batch by batch.
 
-        So does a queue that is named and does not exist.
+        Returns each queue's result by its name. If a queue fails, or a named queue does not exist,
+        its result is the error. If a shard is down during the scan for queues, raises
+        `Unavailable`, with the other shards' results in `partial`.
         """
-        from qctl.ops import discover, not_found
-
-        choice = ops.reclaim.Choice(older_than, owner, force)
-        results: dict[str, qctl.Reclaimed | QctlError] = {}
-        stores = []
-        names, down = self._named(queues, match), None
-        if not names:
-            names, down, *_ = discover.matching(await discover.names(self._transport), match)
-        transport = self._transport.impatient() if down else self._transport
-        for name in dict.fromkeys(names):
-            try:
-                stores.append(Store(transport, name))
-            except InvalidInput as error:  # another client has made a key of that name
-                results[name] = error
-        with keeping(results):
-            await ops.drain.drain(
-                stores, results, batch, limit, max_time, choice, dry_run, on_progress
-            )
-            for store in stores if queues else ():
-                if results[store.name] == ops.reclaim.Reclaimed():
-                    try:
-                        await not_found.expect_used(store)
-                    except QctlError as error:
-                        results[store.name] = error
-        return _whole(results, down)
+        options = ops.drain.DrainOptions(
+            selection=ops.reclaim.ClaimSelection(older_than=older_than, owner=owner, force=force),
+            batch=batch,
+            limit=limit,
+            max_time=max_time,
+            dry_run=dry_run,
+            on_progress=on_progress,
+        )
+        names = self._check_names(queues, match)
+        return await ops.drain.drain_many(self._transport, names, match, options)
 
     async def check(
         self,
         *queues: str,
         match: str | None = None,
-        max_pending: Given = None,
-        max_age: Given = None,
-        max_expired: Given = None,
-        max_failed: Given = None,
-        max_quarantined: Given = None,
-        max_blocked_keys: Given = None,
-        max_job_time: Given = None,
-        min_workers: Given = None,
-        max_pause: Given = None,
-        max_ids: Given = None,
-        max_missing: Given = None,
         unreachable: Literal["unknown", "critical"] = "unknown",
         foreign: bool = False,
         older_than: Duration | None = None,
+        **thresholds: Unpack[ThresholdKeywords],
     ) -> Checked:
-        """Sum up the findings of these queues, or of all, as one status.
+        """Sum up the health findings of these queues, or of all queues, as one status.
 
-        A threshold is a critical bound, a pair that warns at its first, or "off". It replaces only
-        its own default or stored value. `foreign` adds all other queues that `survey` finds.
+        Args:
+            unreachable: If Redis cannot be reached, "unknown" raises `Unavailable`, and "critical"
+                returns a critical finding.
+            foreign: Also check all the other queues that `survey` finds.
+            older_than: As in `survey`. It needs `foreign`.
+            thresholds: See `ThresholdKeywords`. Each overrides only the default or the stored
+                value of that one threshold.
         """
         from qctl.health.check import check
-        from qctl.input import thresholds
 
-        given = thresholds.among(locals())
+        given = ops.config.given_thresholds(thresholds)
         if unreachable not in ("unknown", "critical"):
-            raise InvalidInput("unreachable is unknown or critical")
-        names = checks.strings("queues", queues) if match is None else self._named(queues, match)
-        others = _others(foreign, older_than)
-        return await check(self._transport, names, match, given, unreachable, others)
+            raise InvalidInput("unreachable must be unknown or critical")
+        names = (
+            checks.strings("queues", queues) if match is None else self._check_names(queues, match)
+        )
+        foreign_queues = _foreign_queues(foreign, older_than)
+        return await check(self._transport, names, match, given, unreachable, foreign_queues)
 
     async def doctor(self) -> list[Finding]:
-        """The findings of every queue, and also whether each server's setup is safe for queues."""
+        """Return the findings of every queue, and whether each server's setup is safe."""
         from qctl.health import doctor
 
         return await doctor.examine(self._transport)
 
     async def metrics(self, *, foreign: bool = False, older_than: Duration | None = None) -> str:
-        """Every queue's figures, in Prometheus's text format. `foreign` is as in `check`."""
+        """Return the metrics of every queue, as Prometheus text. The options are as in `check`."""
         from qctl.health import exporter
 
-        return await exporter.text(self._transport, _others(foreign, older_than))
+        return await exporter.text(self._transport, _foreign_queues(foreign, older_than))
 
     async def serve_metrics(
         self,
@@ -235,12 +228,15 @@ class Client:
         foreign: bool = False,
         older_than: Duration | None = None,
     ) -> int:
-        """Serve `metrics` from a thread until the process ends. Returns the port; 0 picks one."""
+        """Serve `metrics` over HTTP from a thread, until the process ends.
+
+        Returns the port. If `port` is 0, a free port is chosen.
+        """
         from qctl.health import exporter
 
         checks.label("host", host, checks.NAME_BYTES)
         checks.whole("port", port, 65535, least=0)
-        return exporter.serve(self._transport, host, port, _others(foreign, older_than))
+        return exporter.serve(self._transport, host, port, _foreign_queues(foreign, older_than))
 
     async def survey(
         self,
@@ -250,18 +246,20 @@ class Client:
         older_than: Duration | None = None,
         on_progress: Progress | None = None,
     ) -> Survey:
-        """Count the jobs of every queue of every system that qctl knows. Writes nothing.
+        """Count the jobs in the queues of every supported queue system. Writes nothing.
 
-        `older_than` is how long a job must be held to be stuck, where only age can tell.
+        Some systems keep no sign of whether a worker is alive. There, a job counts as stuck once
+        it has been in flight for `older_than`.
         """
         from qctl.foreign import scan
         from qctl.health import survey
         from qctl.health.read_server import Servers
 
         checks.callbacks(on_progress=on_progress)
-        wanted, age = scan.Wanted(queues, match, system), age_of(older_than)
-        found = await scan.scan(self._transport, wanted, on_progress)
-        return await survey.survey(self._transport, Servers(self._transport), found, wanted, age)
+        selection = scan.Wanted(queues, match, system)
+        age = _age_in_seconds(older_than)
+        found = await scan.scan(self._transport, selection, on_progress)
+        return await survey.survey(self._transport, Servers(self._transport), found, selection, age)
 
     async def stuck(
         self,
@@ -275,20 +273,21 @@ class Client:
         on_note: Callable[[str], object] | None = None,
         on_progress: Progress | None = None,
     ) -> AsyncIterator[Stuck]:
-        """The jobs that `survey` counts as stuck, or those that have `failed`, oldest first.
+        """Iterate over the jobs that `survey` counts as stuck, oldest first.
 
-        With `on_problem`, a queue or a shard that cannot be read ends nothing. `on_note` hears what
-        else limits the result.
+        With `failed`, iterate over the failed jobs instead. `on_note` is called with each note on
+        why the result may be incomplete, like the `notes` of `survey`.
         """
         from qctl.foreign import scan
         from qctl.ops import stuck
 
         checks.flags(failed=failed, payloads=payloads)
         checks.callbacks(on_problem=on_problem, on_note=on_note, on_progress=on_progress)
-        wanted, age = scan.Wanted(queues, match, system), age_of(older_than)
-        found = await scan.scan(self._transport, wanted, on_progress)
+        selection = scan.Wanted(queues, match, system)
+        age = _age_in_seconds(older_than)
+        found = await scan.scan(self._transport, selection, on_progress)
         jobs = stuck.stuck(
-            self._transport, found, wanted, age, failed, payloads, on_problem, on_note
+            self._transport, found, selection, age, failed, payloads, on_problem, on_note
         )
         async for job in jobs:
             yield job
@@ -312,10 +311,21 @@ class Client:
         confirm: Callable[[Rescue], bool] | None = None,
         on_progress: Progress | None = None,
     ) -> Rescue:
-        """Give a queue's stuck or `failed` jobs back to its own system's workers.
+        """Give a queue's stuck jobs back to the workers of its own queue system.
 
-        `confirm` hears what it would do, with the `risk`, and can refuse. Each job is in the new
-        file `backup` before it is moved. A stream needs `to`, `ack_gone` or `drop_consumers`.
+        A Redis stream needs `to`, `ack_gone` or `drop_consumers`.
+
+        Args:
+            prefix: The Redis key prefix. Needed only if the queue exists under several prefixes.
+            group: The consumer group of a stream. Needed only if the stream has several groups.
+            older_than: As in `survey`.
+            failed: Rescue the failed jobs instead of the stuck jobs.
+            to: The consumer that is to receive a stream's stuck entries.
+            ack_gone: Ack a stream's idle entries whose bodies were deleted or trimmed.
+            drop_consumers: Delete a stream's idle consumers that have no pending entries.
+            backup: The path of a new file. Each job is saved there before it is moved.
+            confirm: Called with the result of a dry run, which includes the `risk`, before any job
+                is moved. Return False to refuse.
         """
         from qctl.foreign.system import Choice
         from qctl.ops import rescue
@@ -324,26 +334,28 @@ class Client:
             failed=failed, ack_gone=ack_gone, drop_consumers=drop_consumers, dry_run=dry_run
         )
         checks.callbacks(confirm=confirm, on_progress=on_progress)
-        checks.strings("name", [system, queue, *(n for n in (prefix, group, to) if n is not None)])
-        chosen, age = frozenset(checks.strings("ids", ids)), age_of(older_than)
-        if to == "" or "" in chosen or (ids is not None and not chosen):
+        optional_names = [name for name in (prefix, group, to) if name is not None]
+        checks.strings("name", [system, queue, *optional_names])
+        id_set = frozenset(checks.strings("ids", ids))
+        age = _age_in_seconds(older_than)
+        if to == "" or "" in id_set or (ids is not None and not id_set):
             raise InvalidInput("the consumer, an id or the ids are empty", "Is a variable unset?")
-        most = math.inf if limit is None else checks.whole("limit", limit)
-        path = None if backup is None else checks.path("backup", backup)
+        max_jobs = math.inf if limit is None else checks.whole("limit", limit)
+        backup_path = None if backup is None else checks.path("backup", backup)
+
         found = await rescue.locate(self._transport, system, queue, prefix, group, on_progress)
-        choice = Choice(
-            (0 if failed else found.least_age) if age is None else age,
-            bool(failed),
-            chosen,
-            "dry run" if dry_run else "rescue",
-            *(to, bool(ack_gone), bool(drop_consumers)),
+        if age is None:
+            age = 0 if failed else found.least_age
+        purpose: Literal["dry run", "rescue"] = "dry run" if dry_run else "rescue"
+        selection = Choice(
+            age, bool(failed), id_set, purpose, to, bool(ack_gone), bool(drop_consumers)
         )
-        return await rescue.rescue(found, choice, most, path, confirm, on_progress)
+        return await rescue.rescue(found, selection, max_jobs, backup_path, confirm, on_progress)
 
     async def close(self) -> None:
         """Close the idle connections."""
         self._transport.close()
-        await self._transport.sleep(0)  # a loop closes its sockets in its next turn
+        await self._transport.sleep(0)  # an event loop closes sockets in its next iteration
 
     async def __aenter__(self) -> Self:
         return self
@@ -351,8 +363,15 @@ class Client:
     async def __aexit__(self, *error: object) -> None:
         await self.close()
 
+    def _check_names(self, queues: Sequence[str], match: str | None) -> list[str]:
+        """Validate the names of queues, and refuse names together with a pattern."""
+        if queues and match is not None:
+            raise InvalidInput("give either names of queues or a pattern")
+        return [self.queue(name).name for name in queues]
 
-def _others(foreign: bool, older_than: Duration | None) -> Others | None:
+
+def _foreign_queues(foreign: bool, older_than: Duration | None) -> Others | None:
+    """Return the selection of other systems' queues, or None if `foreign` is not set."""
     checks.flags(foreign=foreign)
     if not foreign:
         if older_than is not None:
@@ -360,16 +379,8 @@ def _others(foreign: bool, older_than: Duration | None) -> Others | None:
         return None
     from qctl.health.foreign_queues import Others
 
-    return Others(age_of(older_than))
+    return Others(_age_in_seconds(older_than))
 
 
-def _whole(result: T, down: QctlError | None) -> T:
-    """Where a shard is down, the result of the others is the error's `partial`."""
-    if down:
-        down.partial = result
-        raise down
-    return result
-
-
-def age_of(older_than: Duration | None) -> float | None:
+def _age_in_seconds(older_than: Duration | None) -> float | None:
     return None if older_than is None else checks.offset("age", older_than) / 1000

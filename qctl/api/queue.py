@@ -1,70 +1,79 @@
-"""The public methods of one queue."""
+"""The public methods of one queue.
+
+A method here is a signature and its documentation. Its argument checks and its logic are in the
+function of the same name in `qctl.ops`, which is imported on first use.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, BinaryIO, Literal
+from typing import TYPE_CHECKING, BinaryIO, Literal, Unpack
 
-import qctl
-from qctl import ops, storage
+from qctl import ops
 from qctl.api.utopia import Utopia
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, QctlError, claim_lost, keeping
-from qctl.format import checks
-from qctl.format import payload as payloads
-from qctl.format import result as results
-from qctl.input import stream
+from qctl.errors import claim_lost, keeping
 from qctl.models import (
     QUARANTINE_REASON,
     RECLAIM_LIMIT,
     SWEEP_BATCH,
-    UTOPIA_STATES,
     Claim,
     Duration,
-    Outgoing,
+    OutgoingMessage,
     Path,
     Payload,
     Progress,
     Published,
     Status,
-    When,
-    Where,
+    TimeOrAge,
 )
 
 if TYPE_CHECKING:
-    from qctl.input.thresholds import Given
+    from qctl.format.entry import Message
+    from qctl.ops.claim import ClaimBatch
+    from qctl.ops.config import ThresholdKeywords
+    from qctl.ops.delete import Deleted
+    from qctl.ops.export import Exported
+    from qctl.ops.import_ import Imported
+    from qctl.ops.move import Moved
+    from qctl.ops.publish_lines import PublishedLines
+    from qctl.ops.purge import Purged
+    from qctl.ops.reclaim import Reclaimed
+    from qctl.ops.retry import Retried
     from qctl.ops.status import Story
+    from qctl.storage.filters import MessageFilters
+    from qctl.storage.journal import Event
+    from qctl.storage.listing import ReasonGroup
+    from qctl.storage.policy import Policy
+    from qctl.storage.summary import Summary
+    from qctl.storage.worker_reports import Report
 
 
 class Queue:
-    """One queue. Get it from `Client.queue`. A claim is given as a `Claim` or its receipt."""
+    """One queue. Returned by `Client.queue`.
+
+    A duration is a number of seconds or a timedelta. A claim can be given as a `Claim` or as its
+    receipt. `on_progress` is called with the number of items done, and the total or None. With
+    `dry_run`, a method changes nothing, and returns what it would have done.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
+
+    def __repr__(self) -> str:
+        return f"<qctl.aio.Queue {self.name!r} in {self._store.namespace!r}>"
 
     @property
     def name(self) -> str:
         return self._store.name
 
-    async def _expect(self) -> None:
-        from qctl.ops import not_found
-
-        await not_found.expect(self._store.transport, self.name)
-
-    async def _expect_used(self) -> None:
-        from qctl.ops import not_found
-
-        await not_found.expect_used(self._store)
-
     @property
     def utopia(self) -> Utopia:
-        """What the workers of utopia-php/queue hold of this queue."""
+        """The operations on the lists that utopia-php/queue workers keep for this queue."""
         return Utopia(self._store)
 
-    def __repr__(self) -> str:
-        return f"<qctl.aio.Queue {self.name!r} in {self._store.namespace!r}>"
+    # Publishing
 
     async def publish(
         self,
@@ -80,22 +89,32 @@ class Queue:
         track: bool = False,
         replace: bool = False,
     ) -> Published:
-        """Enqueue a message, once an id. Raises `Conflict` if the id has other content.
+        """Enqueue one message.
 
-        The messages of one `key` run one at a time, in order. With `replace`, the latest publish of
-        an id wins: it changes a message that waits, and runs any other once more.
+        Args:
+            payload: Bytes, text, or a mapping, list or dataclass to encode as JSON.
+            id: Makes the publish safe to repeat. A second publish of the id queues nothing, and
+                raises `Conflict` if its content, priority or ordering key differs.
+            id_from_content: Derive the id from the payload and the ordering key.
+            key: The ordering key. Messages with the same key run one at a time, in order.
+            priority: Put the message at the front of the queue.
+            delay: Do not run the message before this much time has passed.
+            at: Do not run the message before this time, which needs a time zone.
+            raw: Store the payload as opaque bytes, even if it begins like JSON.
+            track: Keep the message's outcome and result, for `wait` and `status`.
+            replace: Let the latest publish of the id win. A message that is still waiting gets the
+                new payload. Any other message runs once more.
         """
-        checks.flags(id_from_content=id_from_content, raw=raw)
-        terms = ops.publish.terms(priority, delay, at, track, replace)
-        if id_from_content and id is not None:
-            raise InvalidInput("give only one source of ids")
-        encoded = payloads.encode(payload, raw=raw)
-        id = payloads.content_id(encoded[1], key) if id_from_content else id
-        return await ops.publish.publish(self._store, encoded, id, key, terms)
+        options = ops.publish.check_options(
+            priority=priority, delay=delay, at=at, track=track, replace=replace
+        )
+        return await ops.publish.publish(
+            self._store, payload, options, id=id, id_from_content=id_from_content, key=key, raw=raw
+        )
 
     async def publish_many(
         self,
-        messages: Iterable[Outgoing],
+        messages: Iterable[OutgoingMessage],
         *,
         key: str | None = None,
         priority: bool = False,
@@ -105,15 +124,18 @@ class Queue:
         track: bool = False,
         replace: bool = False,
     ) -> list[Published]:
-        """Publish pairs of id and payload in batches. A conflict is a status, not an error.
+        """Publish messages in batches, and return their results. The options are as in `publish`.
 
-        A third item is that message's key, in place of `key`. Whatever it raises has the results so
-        far in `partial`. At a bad message, or an error of `messages` itself, all before it are
-        published.
+        Each message is a tuple `(id, payload)` or `(id, payload, key)`. The id may be None, and a
+        message's own ordering key overrides `key`. A conflict is a status here, not an error.
+
+        Any exception has the results so far in `partial`. If a message is invalid, or iterating
+        over `messages` raises an error, all earlier messages are published first.
         """
-        checks.flags(raw=raw)
-        terms = ops.publish.terms(priority, delay, at, track, replace)
-        return await ops.publish.publish_many(self._store, messages, key, terms, raw)
+        options = ops.publish.check_options(
+            priority=priority, delay=delay, at=at, track=track, replace=replace
+        )
+        return await ops.publish.publish_many(self._store, messages, options, key=key, raw=raw)
 
     async def publish_lines(
         self,
@@ -142,20 +164,30 @@ class Queue:
         keep_going: bool = False,
         on_problem: Callable[[int, str], object] | None = None,
         on_progress: Progress | None = None,
-    ) -> ops.publish_lines.PublishedLines:
-        """Publish a message for each JSON value, each line of `raw` text, or each row of `csv`.
+    ) -> PublishedLines:
+        """Publish a message for each JSON value in a file, and return the counts.
 
-        `on_problem` hears the number of each line that is passed over.
+        A conflict is counted, and raises nothing. The options not listed here are as in `publish`.
+
+        Args:
+            file: A path, or a file that is open in binary mode.
+            id_field: Take each id from this field. A nested field is a path, such as "user.id".
+            id_prefix: Put this text before each id.
+            key_field: Take each ordering key from this field.
+            raw: Publish each line as opaque text. With `null`, a NUL byte ends each line.
+            csv: Publish each row as a JSON object. qctl detects the table's layout. To override
+                it, give `separator`, `header_line`, `columns`, `skip_first`, `skip_last` or
+                `no_quotes`.
+            encoding: The file's text encoding, if it is not UTF-8, UTF-16 or UTF-32.
+            keep_going: Skip invalid lines. Otherwise the first one raises `InvalidInput`, after
+                the earlier lines have been published.
+            on_problem: Called with the line number and a description, for each conflict and each
+                skipped line.
         """
-        from qctl.input.table.options import TableOptions
-
-        checks.flags(
-            id_from_content=id_from_content, raw=raw, null=null, csv=csv, keep_going=keep_going
+        publish_options = ops.publish.check_options(
+            priority=priority, delay=delay, at=at, track=track, replace=replace
         )
-        checks.callbacks(on_problem=on_problem, on_progress=on_progress)
-        publisher = ops.publish_lines.LinePublisher(
-            store=self._store,
-            terms=ops.publish.terms(priority, delay, at, track, replace),
+        line_options = ops.publish_lines.LineOptions(
             id_field=id_field,
             id_from_content=id_from_content,
             id_prefix=id_prefix,
@@ -164,20 +196,25 @@ class Queue:
             raw=raw,
             null=null,
             csv=csv,
-            table=TableOptions(
-                separator=separator,
-                header_line=header_line,
-                columns=None if columns is None else checks.strings("columns", columns),
-                skip_first=skip_first,
-                skip_last=skip_last,
-                no_quotes=no_quotes,
-            ),
+            separator=separator,
+            header_line=header_line,
+            columns=columns,
+            skip_first=skip_first,
+            skip_last=skip_last,
+            no_quotes=no_quotes,
             encoding=encoding,
             keep_going=keep_going,
         )
-        with keeping(publisher.tally), stream.opened(file) as source:
-            await publisher.run(source, on_problem, on_progress)
-        return publisher.tally
+        return await ops.publish_lines.publish_lines(
+            self._store,
+            file,
+            publish_options,
+            line_options,
+            on_problem=on_problem,
+            on_progress=on_progress,
+        )
+
+    # Claiming and settling
 
     async def claim(
         self,
@@ -187,15 +224,15 @@ class Queue:
         wait: Duration = 0,
         owner: str | None = None,
     ) -> list[Claim]:
-        """Take up to `count` messages, waiting up to `wait` for the first."""
-        claims: list[Claim] = []
-        try:
-            async for batch in self.claim_batches(lease=lease, count=count, wait=wait, owner=owner):
-                claims += batch.claims
-        except BaseException as error:
-            with keeping(claims + (getattr(error, "partial", None) or [])):
-                raise
-        return claims
+        """Claim up to `count` messages. The list is empty if there are none.
+
+        Args:
+            lease: How long each claim stays valid without a `renew`. A claim without a lease never
+                expires, so only an operator can take it back.
+            wait: How long to wait for the first message.
+            owner: The name that listings show for these claims. The default is "HOST:PID".
+        """
+        return await ops.claim.claim(self._store, lease=lease, count=count, wait=wait, owner=owner)
 
     def claim_batches(
         self,
@@ -204,14 +241,24 @@ class Queue:
         count: int = 1,
         wait: Duration = 0,
         owner: str | None = None,
-    ) -> AsyncIterator[ops.claim.Batch]:
-        """`claim`, a script at a time: in bounded memory, and saying what else each script met."""
-        claimer = ops.claim.Claimer(self._store, lease, owner)
-        return claimer.batches(checks.whole("count", count), checks.seconds("wait", wait))
+    ) -> AsyncIterator[ClaimBatch]:
+        """Like `claim`, but yield the claims in batches, so that memory use stays bounded.
+
+        Each batch also says how many entries were quarantined instead of claimed, and whether the
+        queue was paused or at a limit.
+        """
+        return ops.claim.claim_batches(
+            self._store, lease=lease, count=count, wait=wait, owner=owner
+        )
 
     async def renew(self, *claims: Claim | str, lease: Duration | None = None) -> list[Status]:
-        """Move deadlines to now + `lease`, by default the lease of the claim."""
-        return held(await ops.renew.renew(self._store, receipts_of(claims), lease))
+        """Make each claim expire `lease` from now. The default is the lease it was claimed with.
+
+        Returns a status for each claim. If any claim was lost or cancelled, this method handles
+        the others and then raises `ClaimLost`, with all the statuses in `partial`. So do `ack`,
+        `reject` and `release`.
+        """
+        return _raise_if_lost(await ops.renew.renew(self._store, _receipts(claims), lease))
 
     async def ack(
         self,
@@ -221,31 +268,41 @@ class Queue:
         payload: Payload | None = None,
         raw: bool = False,
     ) -> list[Status]:
-        """Complete messages. Those that are tracked keep the `result`.
+        """Mark claimed messages as done. Raises `ClaimLost` if any claim is no longer valid.
 
-        With `then`, one claim hands `payload` on to the queue of that name, under its id and key.
+        A tracked message keeps `result`. To hand on, give one claim, the next queue's name as
+        `then`, and a `payload`. The payload is published there exactly if the ack succeeds, with
+        the claim's id and ordering key. `raw` is as in `publish`.
         """
-        kept, receipts = None if result is None else results.of(result), receipts_of(claims)
-        if then is None and payload is None and raw is False:
-            return held(await ops.ack.ack(self._store, receipts, kept))
-        checks.flags(raw=raw)
-        if then is None or payload is None:
-            raise InvalidInput("to hand on, give both the next queue and a payload")
-        return held(await ops.ack.ack_and_hand_on(self._store, receipts, kept, then, payload, raw))
+        statuses = await ops.ack.ack(
+            self._store, _receipts(claims), result=result, then=then, payload=payload, raw=raw
+        )
+        return _raise_if_lost(statuses)
 
     async def reject(
         self, *claims: Claim | str, reason: str = "", retry: bool = False
     ) -> list[Status]:
-        """Fail messages, or with `retry` bring them back after the queue's backoff."""
-        checks.flags(retry=retry)
-        return held(await ops.reject.reject(self._store, receipts_of(claims), reason, bool(retry)))
+        """Mark claimed messages as failed. Raises `ClaimLost` if any claim is no longer valid.
+
+        With `retry`, a message that has attempts left runs again after the queue's backoff.
+        """
+        statuses = await ops.reject.reject(
+            self._store, _receipts(claims), reason=reason, retry=retry
+        )
+        return _raise_if_lost(statuses)
 
     async def release(
         self, *claims: Claim | str, delay: Duration = 0, front: bool = False
     ) -> list[Status]:
-        """Give messages back without spending an attempt."""
-        checks.flags(front=front)
-        return held(await ops.release.release(self._store, receipts_of(claims), delay, bool(front)))
+        """Give claimed messages back to the queue, without spending an attempt.
+
+        They become pending after `delay`, at the back of the queue unless `front` is set. Raises
+        `ClaimLost` if any claim is no longer valid.
+        """
+        statuses = await ops.release.release(
+            self._store, _receipts(claims), delay=delay, front=front
+        )
+        return _raise_if_lost(statuses)
 
     async def quarantine(
         self,
@@ -254,19 +311,25 @@ class Queue:
         id: str | None = None,
         reason: str = QUARANTINE_REASON,
     ) -> Status:
-        """Set aside a claim, or the claimed, pending or delayed message with an id."""
-        if claim is not None and id is None:
-            (receipt,) = receipts_of([claim])
-            return held([await ops.quarantine.by_receipt(self._store, receipt, reason)])[0]
-        if id is not None and claim is None:
-            return (await ops.quarantine.by_ids(self._store, [id], reason))[id]
-        raise InvalidInput("give either a claim or an id")
+        """Quarantine a claim's message, or the claimed, pending or delayed message with this `id`.
+
+        Raises `ClaimLost` if the claim is no longer valid, or `NotFound` if the id has no message.
+        """
+        receipt = claim.receipt if isinstance(claim, Claim) else claim
+        status = await ops.quarantine.quarantine(self._store, receipt=receipt, id=id, reason=reason)
+        _raise_if_lost([status])
+        return status
 
     async def quarantine_many(
         self, ids: Iterable[str], *, reason: str = QUARANTINE_REASON
     ) -> dict[str, Status]:
-        """`quarantine` by id, for many. `NotFound` has the others' statuses in `partial`."""
-        return await ops.quarantine.by_ids(self._store, checks.strings("ids", ids), reason)
+        """Quarantine the claimed, pending or delayed message of each id. Returns statuses by id.
+
+        If an id has no such message, raises `NotFound`, with the other ids' statuses in `partial`.
+        """
+        return await ops.quarantine.quarantine_many(self._store, ids, reason=reason)
+
+    # Recovering and changing messages
 
     async def reclaim(
         self,
@@ -276,14 +339,19 @@ class Queue:
         owner: str | None = None,
         force: bool = False,
         dry_run: bool = False,
-    ) -> qctl.Reclaimed:
-        """Requeue one batch of expired claims, earliest deadline first."""
-        checks.flags(dry_run=dry_run)
-        choice = ops.reclaim.Choice(older_than, owner, force)
-        result = await ops.reclaim.reclaim(self._store, limit, choice, dry_run)
-        if result == ops.reclaim.Reclaimed():
-            await self._expect_used()
-        return result
+    ) -> Reclaimed:
+        """Requeue one batch of expired claims, earliest deadline first.
+
+        A message that has no attempts left is quarantined instead.
+
+        Args:
+            limit: The most claims to take back, up to 1,000.
+            older_than: Also take back claims of this age that have no lease.
+            owner: Take back only the claims of this host, or of this "HOST:PID".
+            force: Take back the claims of `owner` even if they have not expired.
+        """
+        selection = ops.reclaim.ClaimSelection(older_than=older_than, owner=owner, force=force)
+        return await ops.reclaim.reclaim(self._store, selection, limit=limit, dry_run=dry_run)
 
     async def drain(
         self,
@@ -296,18 +364,21 @@ class Queue:
         force: bool = False,
         dry_run: bool = False,
         on_progress: Progress | None = None,
-    ) -> qctl.Reclaimed:
-        """Reclaim, batch by batch, all that had expired when it began. Deletes nothing."""
-        results: dict[str, qctl.Reclaimed | QctlError] = {}
-        choice = ops.reclaim.Choice(older_than, owner, force)
-        await ops.drain.drain(
-            [self._store], results, batch, limit, max_time, choice, dry_run, on_progress
+    ) -> Reclaimed:
+        """Repeat `reclaim` for all the claims that had expired when the drain began.
+
+        It takes `batch` claims at a time, and stops early after `limit` claims or `max_time`. A
+        drain deletes no message. The other options are as in `reclaim`.
+        """
+        options = ops.drain.DrainOptions(
+            selection=ops.reclaim.ClaimSelection(older_than=older_than, owner=owner, force=force),
+            batch=batch,
+            limit=limit,
+            max_time=max_time,
+            dry_run=dry_run,
+            on_progress=on_progress,
         )
-        if isinstance(result := results[self.name], QctlError):
-            raise result
-        if result == ops.reclaim.Reclaimed():
-            await self._expect_used()
-        return result
+        return await ops.drain.drain(self._store, options)
 
     async def retry(
         self,
@@ -316,60 +387,56 @@ class Queue:
         entries: Iterable[str] | None = None,
         all: bool = False,
         state: str = "failed",
-        reason: str | None = None,
-        since: When | None = None,
-        until: When | None = None,
-        where: Where | None = None,
-        grep: str | bytes | None = None,
-        key: str | None = None,
         limit: int | None = None,
         force: bool = False,
         dry_run: bool = False,
         on_progress: Progress | None = None,
-    ) -> qctl.Retried:
+        **filters: Unpack[MessageFilters],
+    ) -> Retried:
         """Requeue failed or quarantined messages, oldest first, with their attempts reset.
 
-        Delayed ones keep their attempts, and run now.
+        Give one of `ids`, `entries` and `all=True`, or the filter `key`.
+
+        Args:
+            entries: Values of `Message.entry`. They also identify dead letters that have no id.
+            state: "failed", "quarantined" or "delayed". A delayed message becomes pending at once,
+                and keeps its attempts.
+            limit: The most messages to requeue.
+            force: Also requeue unreadable messages.
+            filters: Narrow the selection. See `MessageFilters`.
         """
-        checks.flags(all=all, force=force, dry_run=dry_run)
-        checks.callbacks(on_progress=on_progress)
-        wanted = storage.filters.filter_of(
-            ids, reason, since, until, where, grep, key, entries=entries, may_be_empty=True
+        return await ops.retry.retry(
+            self._store,
+            ids=ids,
+            entries=entries,
+            all=all,
+            state=state,
+            filters=filters,
+            limit=limit,
+            force=force,
+            dry_run=dry_run,
+            on_progress=on_progress,
         )
-        if (bool(wanted.ids) + bool(wanted.entries) + bool(all) or bool(key)) != 1:
-            raise InvalidInput("give one of ids, entries and all=True, or a key")
-        source = storage.filters.state_of(state)
-        result = await ops.retry.retry(
-            self._store, source, wanted, limit, force, dry_run, on_progress
-        )
-        if not (result.retried or result.remaining):
-            await self._expect_used()
-        return result
 
     async def cancel(
         self, *ids: str, reason: str = "", on_progress: Progress | None = None
     ) -> dict[str, Status]:
-        """End the messages with these ids, in any state. A worker stops the job at its heartbeat.
+        """Remove the messages with these ids, in any state. Returns the statuses by id.
 
-        `NotFound` has the others' statuses in `partial`.
+        A worker that is running such a message stops the job at its next heartbeat. If an id has
+        no message, raises `NotFound`, with the other ids' statuses in `partial`.
         """
-        checks.callbacks(on_progress=on_progress)
-        chosen = checks.strings("ids", ids)
-        return (
-            await ops.cancel.Cancel(self._store, chosen, reason, on_progress).run() if ids else {}
-        )
+        return await ops.cancel.cancel(self._store, ids, reason=reason, on_progress=on_progress)
 
     async def edit(
-        self, id: str, payload: Payload | Callable[[qctl.Message], Payload], *, raw: bool = False
+        self, id: str, payload: Payload | Callable[[Message], Payload], *, raw: bool = False
     ) -> bool:
-        """Replace the payload of a message that is not claimed. Returns whether that changed it.
+        """Replace the payload of a message that is not claimed. Returns whether it changed.
 
-        A function gets the message with its payload, and gives the new one. Raises `Conflict` if
-        the message is claimed, or has changed meanwhile.
+        `payload` may be a function, which gets the `Message` with its current payload, and returns
+        the new payload. Raises `Conflict` if the message is claimed, or has changed meanwhile.
         """
-        checks.flags(raw=raw)
-        checks.callbacks(payload=payload if callable(payload) else None)
-        return await ops.edit.edit(self._store, id, payload, raw)
+        return await ops.edit.edit(self._store, id, payload, raw=raw)
 
     async def move(
         self,
@@ -377,34 +444,30 @@ class Queue:
         *,
         state: str | None = None,
         ids: Iterable[str] | None = None,
-        reason: str | None = None,
-        since: When | None = None,
-        until: When | None = None,
-        where: Where | None = None,
-        grep: str | bytes | None = None,
-        key: str | None = None,
         dry_run: bool = False,
         on_progress: Progress | None = None,
-    ) -> ops.move.Moved:
-        """Move messages to the queue of that name, each once and in the state that it has here."""
-        checks.flags(dry_run=dry_run)
-        checks.callbacks(on_progress=on_progress)
-        wanted = storage.filters.filter_of(ids, reason, since, until, where, grep, key)
-        if state is None and wanted == storage.filters.EVERYTHING:
-            raise InvalidInput(
-                "choose messages by id, state or filter", "For all, the state is all."
-            )
-        chosen, target = (
-            storage.filters.state_or_all(state or "all"),
-            Store(self._store.transport, to),
-        )
-        move = ops.move.Move(self._store, target, chosen, wanted, on_progress)
-        await self._expect()
-        return await (move.preview() if dry_run else move.run())
+        **filters: Unpack[MessageFilters],
+    ) -> Moved:
+        """Move messages to the queue named `to`. Each arrives once, in the state that it has here.
 
-    async def inspect(self) -> qctl.Summary:
+        Select the messages by `state`, `ids` or `filters` (see `MessageFilters`). For every
+        message, give `state="all"`. Claimed messages stay.
+        """
+        return await ops.move.move(
+            self._store,
+            to,
+            state=state,
+            ids=ids,
+            filters=filters,
+            dry_run=dry_run,
+            on_progress=on_progress,
+        )
+
+    # Reading
+
+    async def inspect(self) -> Summary:
         """Count the messages in each state."""
-        return await storage.summary.summary(self._store, thorough=True)
+        return await ops.inspect.inspect(self._store)
 
     def messages(
         self,
@@ -412,25 +475,31 @@ class Queue:
         *,
         id: str | None = None,
         ids: Iterable[str] | None = None,
-        reason: str | None = None,
         owner: str | None = None,
-        since: When | None = None,
-        until: When | None = None,
-        where: Where | None = None,
-        grep: str | bytes | None = None,
-        key: str | None = None,
         payloads: bool = False,
         on_progress: Progress | None = None,
-    ) -> AsyncIterator[qctl.Message]:
-        """Stream the messages of one state, or of all of qctl's own, oldest first."""
-        from qctl.ops import inspect
+        **filters: Unpack[MessageFilters],
+    ) -> AsyncIterator[Message]:
+        """Iterate over messages, oldest first within each state.
 
-        checks.flags(payloads=payloads)
-        checks.callbacks(on_progress=on_progress)
-        if id is not None:
-            ids = (id, *checks.strings("ids", ids))
-        wanted = storage.filters.filter_of(ids, reason, since, until, where, grep, key, owner=owner)
-        return inspect.messages(self._store.watched(on_progress), state, wanted, payloads)
+        Args:
+            state: A `State`, or a list of PHP workers, such as "utopia-failed". The default is all
+                of qctl's own states.
+            id: Only messages with this id. For several, use `ids`.
+            owner: Only messages whose owner is this host, or this "HOST:PID".
+            payloads: Include each message's payload.
+            filters: Narrow the selection. See `MessageFilters`.
+        """
+        return ops.messages.messages(
+            self._store,
+            state,
+            id=id,
+            ids=ids,
+            owner=owner,
+            filters=filters,
+            payloads=payloads,
+            on_progress=on_progress,
+        )
 
     async def reasons(
         self,
@@ -438,69 +507,69 @@ class Queue:
         *,
         id: str | None = None,
         ids: Iterable[str] | None = None,
-        reason: str | None = None,
         owner: str | None = None,
-        since: When | None = None,
-        until: When | None = None,
-        where: Where | None = None,
-        grep: str | bytes | None = None,
-        key: str | None = None,
         on_progress: Progress | None = None,
-    ) -> list[storage.listing.ReasonGroup]:
-        """How many messages have each pattern of reason, commonest first."""
-        found = self.messages(
+        **filters: Unpack[MessageFilters],
+    ) -> list[ReasonGroup]:
+        """Group messages by the pattern of their failure reason. It selects as `messages` does.
+
+        Returns `(pattern, count)` pairs, with the most common pattern first.
+        """
+        return await ops.messages.reasons(
+            self._store,
             state,
             id=id,
             ids=ids,
-            reason=reason,
             owner=owner,
-            since=since,
-            until=until,
-            where=where,
-            grep=grep,
-            key=key,
+            filters=filters,
             on_progress=on_progress,
         )
-        return await storage.listing.by_reason(found)
 
     async def knows(self, id: str) -> bool:
-        """Whether this id was published here, and is still kept."""
-        return await storage.listing.knows_id(self._store, *checks.strings("id", [id]))
+        """Whether this id was published to this queue, and is still kept for deduplication."""
+        return await ops.inspect.knows(self._store, id)
 
     async def now(self) -> datetime:
-        """The time on this queue's server, which decides its deadlines."""
+        """Return the time on this queue's server, whose clock decides all deadlines."""
         return datetime.fromtimestamp(await self._store.now() / 1000, UTC)
 
-    async def workers(self) -> list[storage.worker_reports.Report]:
-        """The workers of this queue: the living, and those that have gone within the last hour."""
-        return await storage.worker_reports.reports(self._store)
+    async def workers(self) -> list[Report]:
+        """Return a report for each worker that is running, or was within the last hour."""
+        return await ops.workers.workers(self._store)
 
     def log(
-        self, *, ids: Iterable[str] | None = None, since: When | None = None, follow: bool = False
-    ) -> AsyncIterator[storage.journal.Event]:
-        """The journal, oldest first. The event "trimmed" marks where earlier ones are missing."""
-        from qctl.ops.log import Log
+        self,
+        *,
+        ids: Iterable[str] | None = None,
+        since: TimeOrAge | None = None,
+        follow: bool = False,
+    ) -> AsyncIterator[Event]:
+        """Iterate over the journal, oldest event first. With `follow`, keep waiting for new events.
 
-        checks.flags(follow=follow)
-        wanted = storage.filters.filter_of(ids, since=since)
-        return Log(self._store.transport, [self.name], None, wanted, None).events(follow)
+        `since` is a datetime with a time zone, or a duration ago. An event named "trimmed" means
+        that earlier events are no longer kept.
+        """
+        return ops.log.log(self._store.transport, [self.name], ids=ids, since=since, follow=follow)
 
     async def status(self, id: str, *, on_progress: Progress | None = None) -> Story:
-        """Where a message is or how it ended, and what happened to it. May raise `NotFound`."""
-        from qctl.ops import status
+        """Return where a message is or how it ended, with its journal events.
 
-        checks.callbacks(on_progress=on_progress)
-        return await status.status(self._store.watched(on_progress), id)
+        Raises `NotFound` if the queue has no record of the id.
+        """
+        return await ops.status.status(self._store, id, on_progress=on_progress)
 
     async def wait(self, id: str, *, timeout: Duration | None = None) -> Story:
-        """Wait until a message is done. Raises `NotDone` or `TimedOut` if it is not.
+        """Wait until a message is done, and return its status, with its `result` if it is tracked.
 
-        Raises `NoResult` if the message is tracked and done, but its result was not kept whole.
+        Raises:
+            NotDone: The message failed, or was quarantined, cancelled or purged.
+            TimedOut: The message had not ended after `timeout`. The default is no limit.
+            NoResult: The message is tracked and done, but its result is missing or truncated.
+            NotFound: The id is unknown, or there is no record of how its message ended.
         """
-        from qctl.ops import wait
+        return await ops.wait.wait(self._store, id, timeout=timeout)
 
-        seconds = math.inf if timeout is None else checks.seconds("time to wait", timeout)
-        return await wait.wait(self._store, id, seconds)
+    # Administering the queue
 
     async def config(
         self,
@@ -514,26 +583,24 @@ class Queue:
         max_running: int | Literal["off"] | None = None,
         rate: str | None = None,
         burst: int | None = None,
-        max_pending: Given = None,
-        max_age: Given = None,
-        max_expired: Given = None,
-        max_failed: Given = None,
-        max_quarantined: Given = None,
-        max_blocked_keys: Given = None,
-        max_job_time: Given = None,
-        min_workers: Given = None,
-        max_pause: Given = None,
-        max_ids: Given = None,
-        max_missing: Given = None,
-    ) -> qctl.Policy:
-        """Set what is given, and return the policy. `id_retention=math.inf` keeps ids for ever.
+        **thresholds: Unpack[ThresholdKeywords],
+    ) -> Policy:
+        """Change the settings that are given, and return the queue's policy.
 
-        A `rate` is text such as "5/s", and "off" removes a limit. The parameters from
-        `max_pending` on are thresholds, as in `Client.check`. "default" removes a stored threshold.
+        Args:
+            max_attempts: How many attempts each message gets.
+            backoff: The shortest and the longest delay before a retry.
+            id_retention: How long after a publish its id is kept. `math.inf` means for ever.
+            track: Keep the outcome of every message.
+            outcome_retention: How long an outcome is kept.
+            on_key_failure: Whether a dead letter blocks its ordering key, or is skipped.
+            max_running: The most messages that may be claimed at the same time, or "off".
+            rate: The highest rate of claims, as text such as "5/s", or "off".
+            burst: How many claims may be made at once under `rate`.
+            thresholds: The bounds to store for `Client.check`. See `ThresholdKeywords`. The value
+                "default" removes a stored threshold.
         """
-        from qctl.input import thresholds
-
-        changes = ops.config.Changes(
+        changes = ops.config.PolicyChanges(
             max_attempts=max_attempts,
             backoff=backoff,
             id_retention=id_retention,
@@ -543,112 +610,88 @@ class Queue:
             max_running=max_running,
             rate=rate,
             burst=burst,
-            thresholds=thresholds.among(locals()),
+            thresholds=thresholds,
         )
         return await ops.config.config(self._store, changes)
 
-    async def pause(self, *, reason: str = "") -> qctl.Policy:
-        """Stop claims. Publishing goes on. Raises `NotFound` if there is no such queue."""
-        await self._expect_used()
-        return await ops.pause.set_paused(self._store, True, reason)
+    async def pause(self, *, reason: str = "") -> Policy:
+        """Stop new claims. Publishing still works. Raises `NotFound` if there is no such queue."""
+        return await ops.pause.pause(self._store, reason=reason)
 
-    async def resume(self) -> qctl.Policy:
+    async def resume(self) -> Policy:
         """Allow claims again. Raises `NotFound` if there is no such queue."""
-        await self._expect_used()
-        return await ops.pause.set_paused(self._store, False)
+        return await ops.pause.resume(self._store)
 
     async def export(
         self,
         file: Path | BinaryIO,
         *,
         state: str = "all",
-        reason: str | None = None,
-        since: When | None = None,
-        until: When | None = None,
-        where: Where | None = None,
-        grep: str | bytes | None = None,
-        key: str | None = None,
         several: bool = False,
         on_progress: Progress | None = None,
-    ) -> ops.export.Exported:
-        """Write the queue out, with its ids and its policy unless only a part is chosen.
+        **filters: Unpack[MessageFilters],
+    ) -> Exported:
+        """Write the queue to a file that `import_` can restore. The queue does not change.
 
-        With `several`, it is added to a file that other queues are exported to as well.
+        Without a `state` or `filters` (see `MessageFilters`), the file also has the queue's ids,
+        policy and outbox. A path is overwritten. With `several`, the export is appended instead,
+        to a file that other queues are exported to as well.
         """
-        from qctl.foreign.utopia import listing
-        from qctl.ops.utopia import export_and_purge
-
-        checks.flags(several=several)
-        checks.callbacks(on_progress=on_progress)
-        wanted = storage.filters.filter_of(None, reason, since, until, where, grep, key)
-        if held := listing.named(state):
-            await self._expect()
-            return await export_and_purge.export(
-                self._store, file, held, wanted, several, on_progress
-            )
-        chosen = storage.filters.state_or_all(state, *UTOPIA_STATES)
-        await self._expect()
-        return await ops.export.export(self._store, file, chosen, wanted, several, on_progress)
+        return await ops.export.export(
+            self._store,
+            file,
+            state=state,
+            filters=filters,
+            several=several,
+            on_progress=on_progress,
+        )
 
     async def import_(
         self, file: Path | BinaryIO, *, again: bool = False, on_progress: Progress | None = None
-    ) -> ops.import_.Imported:
-        """Restore an export or a backup. Importing one twice adds nothing, unless `again`.
+    ) -> Imported:
+        """Restore an export or a backup into this queue.
 
-        A message is left out if the queue holds one with its id.
+        A second import of the same file adds nothing, unless `again` is set. A message is left out
+        if the queue already has a message with its id.
         """
-        checks.flags(again=again)
-        checks.callbacks(on_progress=on_progress)
-        importer = ops.import_.Importer(self._store, again)
-        with stream.opened(file) as source, keeping(importer.tally):
-            await importer.run(stream.Stream(source), on_progress)
-        return importer.tally
+        return await ops.import_.import_(self._store, file, again=again, on_progress=on_progress)
 
     async def purge(
         self,
         state: str,
         *,
         ids: Iterable[str] | None = None,
-        reason: str | None = None,
-        since: When | None = None,
-        until: When | None = None,
-        where: Where | None = None,
-        grep: str | bytes | None = None,
-        key: str | None = None,
         backup: Path | None = None,
         several: bool = False,
         forget_ids: bool = False,
         dry_run: bool = False,
         confirm: Callable[[int], bool] | None = None,
         on_progress: Progress | None = None,
-    ) -> ops.purge.Purged:
-        """Delete the messages of a state, or of "all", that were there when it began.
+        **filters: Unpack[MessageFilters],
+    ) -> Purged:
+        """Delete the messages of one state, or of "all". Messages that arrive meanwhile stay.
 
-        `confirm` hears how many those are, and can refuse. Each page is in the new file `backup`
-        before it is deleted. With `several`, other queues' backups may be in that file.
+        Args:
+            ids: Delete only the messages with these ids.
+            backup: The path of a new file. Each message is saved there before it is deleted.
+            several: The backup file is shared with the purges of other queues.
+            forget_ids: Allow the ids of the deleted messages to be published again.
+            confirm: Called with the number of messages before any is deleted. If it returns False,
+                the purge raises `InvalidInput`.
+            filters: Narrow the selection. See `MessageFilters`.
         """
-        from qctl.foreign.utopia import listing
-        from qctl.ops.utopia import export_and_purge
-
-        checks.flags(several=several, forget_ids=forget_ids, dry_run=dry_run)
-        checks.callbacks(confirm=confirm, on_progress=on_progress)
-        path = None if backup is None else checks.path("backup", backup)
-        wanted = storage.filters.filter_of(ids, reason, since, until, where, grep, key)
-        if held := listing.named(state):
-            if forget_ids:
-                raise InvalidInput(f"{state} does not go with forgetting ids")
-            await self._expect()
-            of_php = export_and_purge.Purge(self._store, held, wanted, on_progress)
-            return await of_php.run(path, several, dry_run, confirm)
-        chosen = storage.filters.state_or_all(state, *UTOPIA_STATES)
-        purge = ops.purge.Purge(self._store, chosen, wanted, forget_ids, on_progress)
-        await self._expect()
-        await purge.begin(dry_run)
-        if dry_run:
-            return await purge.preview()
-        if confirm and not confirm((await purge.preview()).purged):
-            raise InvalidInput("not confirmed, so nothing was deleted")
-        return await purge.run(path, several)
+        return await ops.purge.purge(
+            self._store,
+            state,
+            ids=ids,
+            filters=filters,
+            backup=backup,
+            several=several,
+            forget_ids=forget_ids,
+            dry_run=dry_run,
+            confirm=confirm,
+            on_progress=on_progress,
+        )
 
     async def delete(
         self,
@@ -657,28 +700,28 @@ class Queue:
         dry_run: bool = False,
         confirm: Callable[[int], bool] | None = None,
         on_progress: Progress | None = None,
-    ) -> ops.delete.Deleted:
-        """Delete the queue, with its messages, ids, policy and journal. It asks as `purge` does."""
-        from qctl.foreign.utopia import detect
-        from qctl.foreign.utopia import state as utopia
+    ) -> Deleted:
+        """Delete the queue, with its messages, ids, policy and journal.
 
-        checks.flags(dry_run=dry_run)
-        checks.callbacks(confirm=confirm, on_progress=on_progress)
-        path = None if backup is None else checks.path("backup", backup)
-        await self._expect()
-        more_keys = await utopia.keys_to_delete(self._store, await detect.job_keys(self._store))
-        return await ops.delete.delete(self._store, more_keys, path, dry_run, confirm, on_progress)
+        `backup` and `confirm` are as in `purge`. If a message arrives while the backup is being
+        written, the queue stays, and the result's `deleted` is False.
+        """
+        return await ops.delete.delete(
+            self._store, backup=backup, dry_run=dry_run, confirm=confirm, on_progress=on_progress
+        )
 
 
-_GONE = frozenset({Status.LOST, Status.CANCELLED})
+_LOST_STATUSES = frozenset({Status.LOST, Status.CANCELLED})
 
 
-def receipts_of(claims: Iterable[Claim | str]) -> list[str]:
+def _receipts(claims: Iterable[Claim | str]) -> list[str]:
     return [claim.receipt if isinstance(claim, Claim) else claim for claim in claims]
 
 
-def held(statuses: list[Status]) -> list[Status]:
-    if not _GONE.isdisjoint(statuses):
-        with keeping(statuses):
-            raise claim_lost(sum(status in _GONE for status in statuses))
-    return statuses
+def _raise_if_lost(statuses: list[Status]) -> list[Status]:
+    """Return the statuses, or raise `ClaimLost` with them if any claim was lost or cancelled."""
+    if _LOST_STATUSES.isdisjoint(statuses):
+        return statuses
+    lost = [status for status in statuses if status in _LOST_STATUSES]
+    with keeping(statuses):
+        raise claim_lost(len(lost))

@@ -1,19 +1,35 @@
-"""One module for each operation, named for its command."""
+"""The logic of each command, in a module named after the command.
+
+A method of `qctl.api` calls the function of the same name here: `Queue.purge` calls
+`ops.purge.purge`. The function checks its arguments, and then does the work. The docstring of the
+public method describes the arguments.
+
+Four modules are not commands. `dispatch` is the worker's combined settle and claim. `discover`,
+`all_queues` and `not_found` find queues for the other modules.
+
+`ops.NAME` imports that module on first use, so that a command loads only the code that it runs.
+"""
 
 from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from qctl.ops import ack as ack
+    from qctl.ops import all_queues as all_queues
     from qctl.ops import cancel as cancel
     from qctl.ops import claim as claim
     from qctl.ops import config as config
     from qctl.ops import delete as delete
+    from qctl.ops import discover as discover
     from qctl.ops import drain as drain
     from qctl.ops import edit as edit
     from qctl.ops import export as export
     from qctl.ops import import_ as import_
+    from qctl.ops import inspect as inspect
+    from qctl.ops import log as log
+    from qctl.ops import messages as messages
     from qctl.ops import move as move
+    from qctl.ops import not_found as not_found
     from qctl.ops import pause as pause
     from qctl.ops import publish as publish
     from qctl.ops import publish_lines as publish_lines
@@ -24,6 +40,9 @@ if TYPE_CHECKING:
     from qctl.ops import release as release
     from qctl.ops import renew as renew
     from qctl.ops import retry as retry
+    from qctl.ops import status as status
+    from qctl.ops import wait as wait
+    from qctl.ops import workers as workers
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,4 +1,16 @@
-"""Acks a claim and publishes its next message: both, or neither."""
+"""Acks claims, and optionally hands a message on to another queue (`ack --then`).
+
+A hand-on takes two steps, because the next queue may be on another shard:
+
+1. One script acks the claim and adds the next message to this queue's outbox. It does both or
+   neither (lua/lib/transfer/ack_and_hand_on.lua).
+2. storage/outbox.py forwards the message from the outbox to the next queue. If the process dies
+   before that, any worker, reclaim or drain of this queue forwards the message.
+
+There are two paths through these steps. `Queue.ack(then=...)` uses this module: it runs
+lua/ack.lua for step 1, and does step 2 before it returns. A worker does not use this module. It
+does step 1 in ops/dispatch.py, and step 2 in the background, in worker/outbox_forwarder.py.
+"""
 
 from collections.abc import Sequence
 
@@ -6,56 +18,93 @@ from qctl.connection.store import Store
 from qctl.errors import Conflict, InvalidInput, QctlError, Refused, keeping
 from qctl.format import checks, hand_on
 from qctl.format import payload as payloads
+from qctl.format import result as results
 from qctl.format.receipts import check_receipt
 from qctl.format.result import NO_RESULT, Result
 from qctl.models import STATUSES, Payload, Status
 from qctl.storage import outbox
 from qctl.storage.receipt_batches import run_for_receipts
 
-
-async def ack(store: Store, receipts: Sequence[str], result: Result | None = None) -> list[Status]:
-    kind, data = result or NO_RESULT
-    copies = checks.BATCH_BYTES // (len(data) or 1)  # each tracked message keeps its own
-    most = max(1, min(copies, checks.BATCH_COUNT))
-    return await run_for_receipts(store, "ack", [kind, data, ""], receipts, batch_size=most)
+_NO_HAND_ON = ""
 
 
-async def ack_and_hand_on(
+async def ack(
     store: Store,
     receipts: Sequence[str],
-    result: Result | None,
-    then: str,
-    payload: Payload,
+    *,
+    result: object,
+    then: str | None,
+    payload: Payload | None,
     raw: bool,
 ) -> list[Status]:
-    target = Store(store.transport, hand_on.check_next(store.name, then))
+    """Return one status for each receipt. A lost claim is a status here, not an error."""
+    encoded_result = None if result is None else results.of(result)
+    if then is None and payload is None and raw is False:
+        return await _ack_only(store, receipts, encoded_result)
+
+    checks.flags(raw=raw)
+    if then is None or payload is None:
+        raise InvalidInput("to hand on, give both the next queue and a payload")
+    next_queue = Store(store.transport, hand_on.check_next(store.name, then))
     if len(receipts) != 1:
-        raise InvalidInput(f"one claim hands a payload on, and there are {len(receipts)}")
+        raise InvalidInput(f"to hand on, give exactly one claim, not {len(receipts)}")
     if hand_on.is_empty(payload) and not raw:
-        return await ack(store, receipts, result)
-    next = hand_on.Handing(store.name)
-    next.add(then, payloads.encode(payload, raw=raw))
-    arguments = *(result or NO_RESULT), next.packed(store.transport.durability)
-    call = store.call("ack", [*arguments, check_receipt(receipts[0])], "durable", with_outbox=True)
-    await outbox.probe(target)
-    if not await outbox.has_room(target):
+        return await _ack_only(store, receipts, encoded_result)
+
+    encoded_payload = payloads.encode(payload, raw=raw)
+    status = await _ack_into_outbox(store, receipts[0], encoded_result, next_queue, encoded_payload)
+    # ALREADY means that this call repeats an ack whose message may still be in the outbox.
+    if status in (Status.ACKED, Status.ALREADY):
+        await _forward_outbox(store, then, ack_status=status)
+    return [status]
+
+
+async def _ack_only(store: Store, receipts: Sequence[str], result: Result | None) -> list[Status]:
+    kind, data = result or NO_RESULT
+    # Each tracked message stores its own copy of the result, so a large result needs small batches.
+    copies_that_fit = checks.BATCH_BYTES // (len(data) or 1)
+    batch_size = max(1, min(copies_that_fit, checks.BATCH_COUNT))
+    return await run_for_receipts(
+        store, "ack", [kind, data, _NO_HAND_ON], receipts, batch_size=batch_size
+    )
+
+
+async def _ack_into_outbox(
+    store: Store, receipt: str, result: Result | None, next_queue: Store, payload: payloads.Encoded
+) -> Status:
+    """Step 1 of a hand-on: ack the claim, and add the next message to this queue's outbox."""
+    next_messages = hand_on.Handing(store.name)
+    next_messages.add(next_queue.name, payload)
+    kind, data = result or NO_RESULT
+    packed_messages = next_messages.packed(store.transport.durability)
+    call = store.call(
+        "ack", [kind, data, packed_messages, check_receipt(receipt)], "durable", with_outbox=True
+    )
+    # An ack cannot be undone, so first check that the next queue would accept the message.
+    await outbox.probe(next_queue)
+    if not await outbox.has_room(next_queue):
         raise Refused(
-            f"Redis is out of memory (maxmemory), so nothing can be handed on to {then}",
+            f"Redis is out of memory (maxmemory), so nothing can be handed on to {next_queue.name}",
             "This call has not acked the claim. Renew it, and repeat the ack once there is room.",
         )
-    statuses = [STATUSES[status] for status in await store.run(call)]
-    conflicts: list[int] = []
-    if statuses[0] in (Status.ACKED, Status.ALREADY):
-        try:
-            await outbox.relay(store, then, lambda _, count: conflicts.append(count))
-        except QctlError as error:
-            error.partial = statuses
-            error.hint = f"The claim is acked. {error.hint} So does a repeat of this ack."
-            raise
-    if any(conflicts):
-        with keeping(statuses):
+    (status,) = await store.run(call)
+    return STATUSES[status]
+
+
+async def _forward_outbox(store: Store, next_queue: str, ack_status: Status) -> None:
+    """Step 2 of a hand-on: forward everything that the outbox has for the next queue."""
+    conflict_counts: list[int] = []
+    try:
+        await outbox.relay(store, next_queue, lambda _, count: conflict_counts.append(count))
+    except QctlError as error:
+        error.partial = [ack_status]
+        error.hint = (
+            f"The claim is acked. {error.hint} Repeating this ack also forwards the message."
+        )
+        raise
+    if any(conflict_counts):
+        with keeping([ack_status]):
             raise Conflict(
-                f"{then} has quarantined the message, since its id has other content there",
+                f"{next_queue} has quarantined the message, since its id has other content there",
                 "The claim is acked. Retry or cancel the quarantined message.",
             )
-    return statuses

@@ -1,6 +1,7 @@
-"""Ends messages that are not wanted any more, in any state."""
+"""Cancels messages by id, in any state."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 from qctl.connection.store import Store
 from qctl.errors import NotFound, keeping
@@ -8,39 +9,50 @@ from qctl.format import checks
 from qctl.format.entry import Entry
 from qctl.models import Progress, Status
 from qctl.storage import last_events, walks
-from qctl.storage.filters import filter_of
+from qctl.storage.filters import Filter
 from qctl.storage.removal import Removal
 
 
-class Cancel(Removal):
+async def cancel(
+    store: Store, ids: Sequence[str], *, reason: str, on_progress: Progress | None
+) -> dict[str, Status]:
+    checks.callbacks(on_progress=on_progress)
+    checks.strings("ids", ids)
+    if not ids:  # a filter without ids would select every message
+        return {}
+    for id in ids:
+        checks.label("id", id, checks.ID_BYTES)
+    return await _CancelRemoval(store, ids, reason, on_progress).run()
+
+
+class _CancelRemoval(Removal):
     _event = "cancelled"
 
     def __init__(
         self, store: Store, ids: Sequence[str], reason: str, on_progress: Progress | None
     ) -> None:
-        for id in ids:
-            checks.label("id", id, checks.ID_BYTES)
-        states = walks.FLOW
-        super().__init__(store, states, filter_of(ids), on_progress)
+        super().__init__(store, walks.FLOW, Filter(ids=frozenset(ids)), on_progress)
         self._reason = checks.reason(reason)
-        self._statuses: dict[str, Status] = {}
+        self._status_by_id: dict[str, Status] = {}
 
     async def run(self) -> dict[str, Status]:
-        with keeping(self._statuses):
+        with keeping(self._status_by_id):
             await self.begin()
             await self._take_all()
-            for id, (ending, _) in (await last_events.of(self._store, self._unmet)).items():
-                if ending == "cancelled":
-                    self._statuses[id] = Status.ALREADY
-            if missing := sorted(self._unmet - self._statuses.keys()):
+            # An id that has no message is not an error if an earlier call cancelled that message.
+            final_events = await last_events.of(self._store, self._unmet)
+            for id, (event, _) in final_events.items():
+                if event == "cancelled":
+                    self._status_by_id[id] = Status.ALREADY
+            if missing := sorted(self._unmet - self._status_by_id.keys()):
                 raise NotFound(
-                    f"{self._store.name} holds no message with id {', '.join(missing)}",
-                    "It may be done already: qctl status tells.",
+                    f"{self._store.name} has no message with id {', '.join(missing)}",
+                    "The message may be done already. Check with qctl status.",
                 )
-        return self._statuses
+        return self._status_by_id
 
     async def _remove(self, entries: list[Entry]) -> list[int]:
-        gone = await super()._remove(entries)
-        ids = (entry.message.id or "" for entry, flag in zip(entries, gone, strict=True) if flag)
-        self._statuses |= dict.fromkeys(ids, Status.CANCELLED)
-        return gone
+        was_removed = await super()._remove(entries)
+        for entry in compress(entries, was_removed):
+            self._status_by_id[entry.message.id or ""] = Status.CANCELLED
+        return was_removed

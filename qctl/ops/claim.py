@@ -12,117 +12,191 @@ from qctl.errors import Refused, keeping
 from qctl.format import checks, envelope
 from qctl.format.envelope import Envelope
 from qctl.models import Claim, Duration, moment
-from qctl.storage import process_names
-from qctl.storage.wait_for_pending import wait
+from qctl.storage import process_names, wait_for_pending
 
-_REPEAT = (
+_LOST_REPLY_HINT = (
     "A message may now be claimed by nobody. It comes back when its lease has expired and is "
     "reclaimed (without a lease: qctl reclaim --older-than). Claiming again is safe."
 )
-LIMITS = (b"rate", b"max-running", b"maxmemory")  # as a claim stops with them
-LONGEST_LIMITED = 1.0  # seconds of sleep, after which a limit may have been changed
+
+# The header of lua/claim.lua lists every reason for which the script stops claiming.
+LIMITS = (b"rate", b"max-running", b"maxmemory")
+_NOTHING_TO_CLAIM_STOP_REASONS = (b"empty", b"absent", b"paused")
+_CALL_AGAIN_STOP_REASONS = (b"bound", b"enough")
+
+# The longest sleep before a limited claim is tried again, since an operator may change the limit.
+LONGEST_LIMITED = 1.0
+
+# The positions of the two fields that a reply of lua/claim.lua may lack.
+_WAITS_INDEX = 6
+_TRACKED_INDEX = 7
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
-    """What one script claimed, how many entries it quarantined, and if it met a pause or limit."""
+class ClaimBatch:
+    """The result of one run of the claim script."""
 
     claims: list[Claim]
-    quarantined: int
+    quarantined: int  # the number of entries that were quarantined instead of claimed
     paused: bool
-    limited_by: str | None = None
+    limited_by: str | None = None  # the limit that stopped the script, such as "rate"
 
 
 class Taken(NamedTuple):
-    """What one script took. lua/claim.lua says what each field means.
-
-    A message is a receipt, an attempt and an envelope. Lua is the more lenient reader: `unreadable`
-    has the receipt and the fault of each that it claimed, and that still has to be set aside.
-    """
+    """The parsed reply of lua/claim.lua, whose header describes the values in full."""
 
     stop: bytes
-    messages: list[tuple[str, int, Envelope]]
-    deadline: int
-    quarantined: int
-    due_in: int
-    outstanding: int
+    messages: list[tuple[str, int, Envelope]]  # the receipt, attempt and envelope of each claim
+    deadline_ms: int  # when the leases expire; 0 for claims without a lease
+    quarantined: int  # includes `unreadable`
+    due_in: int  # until a delayed message is due or a limit may allow more; -1 for neither
+    outstanding: int  # the number of unfinished messages in the queue; -1 if not counted
+    # Lua accepts some envelopes that Python cannot parse. These are the receipts and reasons of
+    # such claims, which the caller still has to pass to `quarantine_unreadable`.
     unreadable: list[tuple[bytes, bytes]]
     tracked: Sequence[bytes]
-    waits: Sequence[int]
+    waits: Sequence[int]  # how long the messages waited before this claim
 
 
-def read(reply: list[Any]) -> Taken:
-    stop, flat, deadline, quarantined, due_in, outstanding = reply[:6]
-    messages, unreadable, fields = [], [], iter(flat)
-    for receipt in fields:
+async def claim(
+    store: Store, *, lease: Duration | None, count: int, wait: Duration, owner: str | None
+) -> list[Claim]:
+    claims: list[Claim] = []
+    try:
+        async for batch in claim_batches(store, lease=lease, count=count, wait=wait, owner=owner):
+            claims += batch.claims
+    except BaseException as error:
+        claims_of_failed_batch = getattr(error, "partial", None) or []
+        with keeping(claims + claims_of_failed_batch):
+            raise
+    return claims
+
+
+def claim_batches(
+    store: Store, *, lease: Duration | None, count: int, wait: Duration, owner: str | None
+) -> AsyncIterator[ClaimBatch]:
+    """Not a generator, so that bad arguments raise at the call instead of at the first batch."""
+    claimer = Claimer(store, lease, owner)
+    return claimer.batches(checks.whole("count", count), checks.seconds("wait", wait))
+
+
+def parse_claim_reply(reply: list[Any]) -> Taken:
+    stop_reason, claimed, deadline_ms, quarantined, due_in_ms, outstanding = reply[:_WAITS_INDEX]
+    messages = []
+    unreadable = []
+    values = iter(claimed)  # a flat list, with three values for each message
+    for receipt in values:
+        attempt = next(values)
+        stored_envelope = next(values)
         try:
-            messages.append((receipt.decode(), next(fields), envelope.parse(next(fields))))
+            messages.append((receipt.decode(), attempt, envelope.parse(stored_envelope)))
         except envelope.Unreadable as problem:
             unreadable.append((receipt, checks.reason(f"unreadable: {problem}")))
             quarantined += 1
-    waits, tracked = reply[6] if flat else (), reply[7] if len(reply) > 7 else ()
-    taken = stop, messages, deadline, quarantined, due_in, outstanding, unreadable, tracked, waits
-    return tuple.__new__(Taken, taken)  # quicker than its own constructor
+    fields = (
+        stop_reason,
+        messages,
+        deadline_ms,
+        quarantined,
+        due_in_ms,
+        outstanding,
+        unreadable,
+        reply[_TRACKED_INDEX] if len(reply) > _TRACKED_INDEX else (),
+        reply[_WAITS_INDEX] if claimed else (),
+    )
+    return tuple.__new__(Taken, fields)  # faster than the constructor, and this runs for every job
 
 
-async def set_aside_unreadable(store: Store, taken: Taken) -> None:
-    for receipt, reason in taken.unreadable:
-        await store.write("quarantine", reason, 1, "", 0, "claimed", receipt, "")
+async def set_aside_unreadable(store: Store, reply: Taken) -> None:
+    """Quarantine the claimed messages whose envelopes Python could not parse."""
+    is_unreadable = 1
+    no_operator = ""
+    is_by_id = 0
+    for receipt, reason in reply.unreadable:
+        location = ("claimed", receipt, "")
+        await store.write("quarantine", reason, is_unreadable, no_operator, is_by_id, *location)
 
 
-def refuse_igbinary(taken: Taken) -> None:
-    if taken.stop == b"igbinary" and not (taken.messages or taken.quarantined):
+def refuse_igbinary(reply: Taken) -> None:
+    """Raise `Refused` if the claim made no progress because the next message is PHP-only."""
+    if reply.stop == b"igbinary" and not (reply.messages or reply.quarantined):
         raise Refused(
             "the next message is in PHP's igbinary format, which qctl cannot read",
-            "It stays in place. Let a PHP worker take it, or use the JSON codec there.",
+            "The message stays in the queue. Let a PHP worker take it, or use PHP's JSON codec.",
         )
 
 
 class Claimer:
-    """Claims from one queue, for one owner, under one lease, one script at a time."""
+    """Claims messages from one queue, always for the same owner and with the same lease."""
 
     def __init__(self, store: Store, lease: Duration | None, owner: str | None) -> None:
         self.store = store
-        length = 0 if lease is None else checks.offset("lease", lease, zero=False)
-        self._lease = b"%d" % length
-        named = owner is not None and checks.label("owner", owner, checks.NAME_BYTES)
-        self._owner = named or process_names.owner()
-        self._calls = int.from_bytes(os.urandom(4))
+        lease_ms = 0 if lease is None else checks.offset("lease", lease, zero=False)
+        self._lease_ms = b"%d" % lease_ms
+        self._owner: Argument
+        if owner is None:
+            self._owner = process_names.owner()
+        else:
+            self._owner = checks.label("owner", owner, checks.NAME_BYTES)
+        self._nonce = int.from_bytes(os.urandom(4))
 
-    def arguments(self, count: int, holding: bool) -> list[Argument]:
-        """Those of lua/claim.lua. The nonce keeps apart the receipts of one microsecond."""
-        self._calls = (self._calls + 1) & 0xFFFFFFFF
-        return [count, self._lease, self._owner, b"%08x" % self._calls, b"1" if holding else b"0"]
+    def script_arguments(self, count: int, avoid_isolated: bool) -> list[Argument]:
+        """Return the ARGV for one run of lua/claim.lua.
 
-    async def batches(self, count: int, seconds: float) -> AsyncIterator[Batch]:
-        """Claim up to `count`, a script at a time. It waits only while it has nothing."""
-        store, give_up, held = self.store, time.monotonic() + seconds, 0
-        while held < count:
-            arguments = self.arguments(min(count - held, checks.BATCH_COUNT), held > 0)
-            taken = read(await store.write("claim", *arguments, repeat=_REPEAT))
-            claims = self._claims(taken)
-            if taken.unreadable:
+        With `avoid_isolated`, the script does not claim a last attempt that must run in isolation.
+        Set it when the caller already has a claim that such a message must not run beside.
+        """
+        # The nonce keeps receipts unique when two scripts run in the same microsecond.
+        self._nonce = (self._nonce + 1) & 0xFFFFFFFF
+        nonce = b"%08x" % self._nonce
+        return [count, self._lease_ms, self._owner, nonce, b"1" if avoid_isolated else b"0"]
+
+    async def batches(self, count: int, wait_seconds: float) -> AsyncIterator[ClaimBatch]:
+        """Claim up to `count` messages, one batch per script. Waits only for the first message."""
+        wait_until = time.monotonic() + wait_seconds
+        claimed = 0
+        while claimed < count:
+            batch_size = min(count - claimed, checks.BATCH_COUNT)
+            arguments = self.script_arguments(batch_size, avoid_isolated=claimed > 0)
+            raw_reply = await self.store.write("claim", *arguments, repeat=_LOST_REPLY_HINT)
+            reply = parse_claim_reply(raw_reply)
+            claims = self._build_claims(reply)
+            if reply.unreadable:
                 with keeping(claims):
-                    await set_aside_unreadable(store, taken)
-            if not held:
-                refuse_igbinary(taken)
-            limit = taken.stop.decode() if taken.stop in LIMITS else None
-            yield Batch(claims, taken.quarantined, taken.stop == b"paused", limit)
-            held += len(claims)
-            if held and taken.stop not in (b"bound", b"enough"):
-                return
-            if limit or taken.stop in (b"empty", b"absent", b"paused"):
-                if (left := give_up - time.monotonic()) <= 0:
-                    return
-                if limit:
-                    await store.transport.sleep(min(left, taken.due_in / 1000, LONGEST_LIMITED))
-                    continue
-                is_due_sooner = 0 < taken.due_in / 1000 < left
-                await wait(store, taken.due_in / 1000 if is_due_sooner else left)
+                    await set_aside_unreadable(self.store, reply)
+            if not claimed:
+                refuse_igbinary(reply)
+            is_paused = reply.stop == b"paused"
+            limited_by = reply.stop.decode() if reply.stop in LIMITS else None
+            yield ClaimBatch(claims, reply.quarantined, is_paused, limited_by)
 
-    def _claims(self, taken: Taken) -> list[Claim]:
-        name, until = self.store.name, moment(taken.deadline)
-        return [
-            Claim(name, id, receipt, attempt, moment(timestamp * 1000), until, encoding, data, key)
-            for receipt, attempt, (id, timestamp, _, encoding, data, key) in taken.messages
-        ]
+            claimed += len(claims)
+            if claimed and reply.stop not in _CALL_AGAIN_STOP_REASONS:
+                return
+            if limited_by or reply.stop in _NOTHING_TO_CLAIM_STOP_REASONS:
+                seconds_left = wait_until - time.monotonic()
+                if seconds_left <= 0:
+                    return
+                await self._wait_until_claimable(reply, seconds_left)
+
+    async def _wait_until_claimable(self, reply: Taken, max_seconds: float) -> None:
+        due_in_seconds = reply.due_in / 1000
+        if reply.stop in LIMITS:
+            await self.store.transport.sleep(min(max_seconds, due_in_seconds, LONGEST_LIMITED))
+        elif 0 < due_in_seconds < max_seconds:
+            await wait_for_pending.wait(self.store, due_in_seconds)
+        else:
+            await wait_for_pending.wait(self.store, max_seconds)
+
+    def _build_claims(self, reply: Taken) -> list[Claim]:
+        queue = self.store.name
+        lease_until = moment(reply.deadline_ms)
+        claims = []
+        for receipt, attempt, (id, timestamp, _, encoding, payload, key) in reply.messages:
+            published_at = moment(timestamp * 1000)
+            claims.append(
+                Claim(
+                    queue, id, receipt, attempt, published_at, lease_until, encoding, payload, key
+                )
+            )
+        return claims

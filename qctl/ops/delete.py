@@ -1,19 +1,19 @@
-"""Deletes a queue, with all its keys."""
+"""Deletes a queue, with all its Redis keys."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from redis.crc import key_slot
 
+from qctl import ops
 from qctl.connection.links import Argument
 from qctl.connection.scan import scan
 from qctl.connection.store import Store
 from qctl.connection.transport import Call
 from qctl.errors import InvalidInput, QctlError, keeping
 from qctl.format import checks, keys
-from qctl.models import Progress
-from qctl.ops.purge import Purge
+from qctl.models import Path, Progress
+from qctl.ops.purge import NOT_CONFIRMED, PurgeRemoval
 from qctl.storage import backup as backups
 from qctl.storage import outbox
 from qctl.storage.filters import EVERYTHING
@@ -22,62 +22,116 @@ from qctl.storage.summary import summary
 
 @dataclass(frozen=True, slots=True)
 class Deleted:
-    """A queue stays while messages are `remaining`: those came in after its backup had begun.
-
-    `moved` are the messages of its outbox, which it delivers to their queues first.
-    """
+    """The result of deleting a queue."""
 
     deleted: bool
     purged: int
-    remaining: int
-    moved: int = 0
+    remaining: int  # messages that arrived after the backup began; they keep the queue in existence
+    moved: int = 0  # messages that were first forwarded from the outbox to their queues
 
 
 async def delete(
     store: Store,
-    more_keys: Sequence[bytes],
-    backup: str | None,
+    *,
+    backup: Path | None,
     dry_run: bool,
     confirm: Callable[[int], bool] | None,
     on_progress: Progress | None,
 ) -> Deleted:
-    purge = Purge(store, None, EVERYTHING, False, on_progress)
-    await purge.begin(is_dry=dry_run or backup is None)
-    count, _ = await store.read("delete", 0, 1)
-    if backup is not None:
-        backups.check_new(backup)
+    checks.flags(dry_run=dry_run)
+    checks.callbacks(confirm=confirm, on_progress=on_progress)
+    backup_path = None if backup is None else checks.path("backup", backup)
+    await ops.not_found.expect(store.transport, store.name)
+    utopia_keys = await _utopia_keys_to_delete(store)
+
+    # The purge runs only to write the backup. Without a backup, delete.lua drops the messages.
+    purge = PurgeRemoval(store, None, EVERYTHING, forget_ids=False, on_progress=on_progress)
+    await purge.begin(is_dry=dry_run or backup_path is None)
+    total = await _count_messages(store)
+    if backup_path is not None:
+        backups.check_new(backup_path)
     if dry_run:
         await outbox.check_deliverable(store)
-        return Deleted(True, count, 0, (await summary(store)).moving)
-    if confirm and not confirm(count):
-        raise InvalidInput("not confirmed, so nothing was deleted")
+        return Deleted(deleted=True, purged=total, remaining=0, moved=(await summary(store)).moving)
+    if confirm and not confirm(total):
+        raise InvalidInput(NOT_CONFIRMED)
+
     purged = moved = 0
     try:
         moved = sum(await outbox.relay(store))
-        purged = 0 if backup is None else (await purge.run(backup)).purged
-        arguments: list[Argument] = [int(not backup), 0, *await _delivered_tokens(store)]
-        held, is_gone = await store.run(store.call("delete", arguments, "writes", more_keys))
-    except BaseException as error:
-        purged = getattr(getattr(error, "partial", None), "purged", purged)
-        with keeping(Deleted(False, purged, max(0, count - purged), moved)):
-            raise
-    return (
-        Deleted(True, purged + held, 0, moved) if is_gone else Deleted(False, purged, held, moved)
-    )
-
-
-async def _delivered_tokens(store: Store) -> list[bytes]:
-    """The open tokens of batches that no outbox has: their senders died at the last step."""
-    with suppress(QctlError):  # a token that cannot be checked has to stay
-        open_tokens = ("+inf", "+inf", "LIMIT", 0, checks.BATCH_COUNT)
-        tokens: list[bytes] = await store.ask(
-            "ZRANGEBYSCORE", store.keys.part("arrived"), *open_tokens
+        if backup_path is not None:
+            purged = (await purge.run(backup_path)).purged
+        left, is_deleted = await _delete_keys(
+            store, utopia_keys, even_with_messages=not backup_path
         )
-        pattern, delivered = f"qctl:outbox:*{keys.literal(store.namespace)}.queue.*", set(tokens)
-        if tokens:
-            async for outboxes in scan(store.transport, pattern):
-                for key in outboxes:
-                    heads = await store.transport.run(Call(("HMGET", key, *tokens), key_slot(key)))
-                    delivered -= {token for token, head in zip(tokens, heads, strict=True) if head}
-        return sorted(delivered)
-    return []
+    except BaseException as error:
+        interrupted_purge = getattr(error, "partial", None)
+        purged = getattr(interrupted_purge, "purged", purged)
+        remaining = max(0, total - purged)
+        with keeping(Deleted(deleted=False, purged=purged, remaining=remaining, moved=moved)):
+            raise
+    if is_deleted:
+        return Deleted(deleted=True, purged=purged + left, remaining=0, moved=moved)
+    return Deleted(deleted=False, purged=purged, remaining=left, moved=moved)
+
+
+async def _utopia_keys_to_delete(store: Store) -> Sequence[bytes]:
+    """Return the extra Redis keys that the `qctl utopia` commands keep for this queue.
+
+    Raises `Refused` while the lists or the `jobs` keys of PHP workers have any of its messages.
+    """
+    from qctl.foreign.utopia import detect
+    from qctl.foreign.utopia import state as utopia
+
+    return await utopia.keys_to_delete(store, await detect.job_keys(store))
+
+
+async def _count_messages(store: Store) -> int:
+    even_with_messages = 0
+    only_count = 1
+    count, _ = await store.read("delete", even_with_messages, only_count)
+    return int(count)
+
+
+async def _delete_keys(
+    store: Store, utopia_keys: Sequence[bytes], even_with_messages: bool
+) -> tuple[int, bool]:
+    """Return how many messages the queue had, and whether the queue was deleted."""
+    only_count = 0
+    arguments: list[Argument] = [int(even_with_messages), only_count]
+    arguments += await _obsolete_batch_tokens(store)
+    count, is_deleted = await store.run(store.call("delete", arguments, "writes", utopia_keys))
+    return count, bool(is_deleted)
+
+
+async def _obsolete_batch_tokens(store: Store) -> list[bytes]:
+    """Return the open batch tokens that can be deleted with the queue.
+
+    A token in `arrived` is open (its score is +inf) until the sender confirms that the batch has
+    left its outbox. An open token survives a delete, so that the batch cannot arrive twice. If no
+    outbox has the batch, its sender died just before confirming, and the token is not needed.
+    """
+    try:
+        open_tokens: list[bytes] = await store.ask(
+            "ZRANGEBYSCORE",
+            store.keys.part("arrived"),
+            "+inf",
+            "+inf",
+            "LIMIT",
+            0,
+            checks.BATCH_COUNT,
+        )
+        if not open_tokens:
+            return []
+        obsolete = set(open_tokens)
+        outbox_pattern = f"qctl:outbox:*{keys.literal(store.namespace)}.queue.*"
+        async for outbox_keys in scan(store.transport, outbox_pattern):
+            for key in outbox_keys:
+                call = Call(("HMGET", key, *open_tokens), key_slot(key))
+                batch_headers = await store.transport.run(call)
+                for token, header in zip(open_tokens, batch_headers, strict=True):
+                    if header:
+                        obsolete.discard(token)
+        return sorted(obsolete)
+    except QctlError:  # a token that cannot be checked has to stay
+        return []

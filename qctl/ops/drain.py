@@ -1,101 +1,181 @@
-"""Reclaims every expired claim, batch by batch."""
+"""Reclaims every expired claim, batch by batch, in one queue or in many."""
 
 import math
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from qctl import ops
 from qctl.connection.store import Store
-from qctl.errors import QctlError
+from qctl.connection.transport import Transport
+from qctl.errors import InvalidInput, QctlError, keeping
 from qctl.format import checks
 from qctl.models import Duration, Progress
-from qctl.ops.reclaim import Choice, Reclaimed, preview, reclaimable_claims, sweep_receipts
+from qctl.ops.reclaim import (
+    ClaimSelection,
+    Reclaimed,
+    count_taken_back,
+    preview,
+    reclaimable_receipts,
+    sweep_receipts,
+)
 from qctl.storage import outbox, stranded_keys
 from qctl.storage.sweep import Sweep, sweep
 
+# For each queue's name, its result, or the error that stopped its drain.
+DrainResults = dict[str, Reclaimed | QctlError]
 
-class _Drain:
-    """Reclaims, a batch a step, what had expired at its first step, and does the upkeep."""
 
-    def __init__(self, store: Store, batch: int, limit: float, choice: Choice, dry_run: bool):
+@dataclass(frozen=True, kw_only=True)
+class DrainOptions:
+    """The arguments that `Queue.drain` and `Client.drain` share."""
+
+    selection: ClaimSelection
+    batch: int
+    limit: int | None
+    max_time: Duration
+    dry_run: bool
+    on_progress: Progress | None
+
+
+async def drain(store: Store, options: DrainOptions) -> Reclaimed:
+    results: DrainResults = {}
+    await _drain_in_turns([store], options, results)
+    result = results[store.name]
+    if isinstance(result, QctlError):
+        raise result
+    if result == Reclaimed():  # nothing to do, perhaps because the queue's name is mistyped
+        await ops.not_found.expect_used(store)
+    return result
+
+
+async def drain_many(
+    transport: Transport, names: Sequence[str], match: str | None, options: DrainOptions
+) -> DrainResults:
+    """Drain the named queues. With no names, drain all queues, or those that `match` selects."""
+    were_named = bool(names)
+    shard_error = None
+    if not were_named:
+        found = ops.discover.matching(await ops.discover.names(transport), match)
+        names = found.names
+        shard_error = found.down
+    if shard_error:  # do not wait for the dead shard again for each queue
+        transport = transport.impatient()
+
+    results: DrainResults = {}
+    stores = []
+    for name in dict.fromkeys(names):
+        try:
+            stores.append(Store(transport, name))
+        except InvalidInput as error:  # another client created a key with an invalid queue name
+            results[name] = error
+    with keeping(results):
+        await _drain_in_turns(stores, options, results)
+        if were_named:
+            await _mark_missing_queues(stores, results)
+    return ops.discover.result_or_raise(results, shard_error)
+
+
+async def _mark_missing_queues(stores: Sequence[Store], results: DrainResults) -> None:
+    """Replace the empty result of each queue that does not exist with `NotFound`."""
+    for store in stores:
+        if results[store.name] == Reclaimed():
+            try:
+                await ops.not_found.expect_used(store)
+            except QctlError as error:
+                results[store.name] = error
+
+
+async def _drain_in_turns(
+    stores: Sequence[Store], options: DrainOptions, results: DrainResults
+) -> None:
+    """Run one batch of each queue in turn, and update `results` after every batch.
+
+    Every queue gets at least one batch, even after `max_time`. An error stops only its own queue.
+    """
+    checks.whole("batch", options.batch, checks.BATCH_COUNT)
+    limit = math.inf if options.limit is None else checks.whole("limit", options.limit)
+    checks.flags(dry_run=options.dry_run)
+    checks.callbacks(on_progress=options.on_progress)
+    deadline = time.monotonic() + checks.seconds("max-time", options.max_time)
+
+    drains = [_QueueDrain(store, options, limit) for store in stores]
+    unfinished = drains
+    while unfinished:
+        for queue_drain in unfinished:
+            try:
+                await queue_drain.run_batch()
+                results[queue_drain.store.name] = queue_drain.result
+            except QctlError as error:
+                error.partial = queue_drain.result
+                results[queue_drain.store.name] = error
+                queue_drain.is_finished = True
+            if options.on_progress:
+                done = sum(each.result.reclaimed + each.result.quarantined for each in drains)
+                remaining = sum(each.result.remaining for each in drains)
+                options.on_progress(done, done + remaining)
+        if time.monotonic() >= deadline:
+            return
+        unfinished = [each for each in unfinished if not each.is_finished]
+
+
+class _QueueDrain:
+    """The drain of one queue.
+
+    It reclaims the claims that had expired by its first batch, and does the queue's maintenance.
+    """
+
+    def __init__(self, store: Store, options: DrainOptions, limit: float) -> None:
         self.store = store
         self.result = Reclaimed()
-        self.done = False
-        self._batch = batch
-        self._left = limit
-        self._choice = choice
-        self._dry_run = dry_run
-        self._cutoff = 0
-        self._owned: deque[bytes] | None = None  # an owner's receipts that are still to be taken
+        self.is_finished = False
+        self._options = options
+        self._limit_left = limit
+        self._cutoff_ms = 0  # the server's time at the first sweep; 0 before that sweep
+        # Only with an owner: the receipts of that owner which are still to be reclaimed.
+        self._owner_receipts: deque[bytes] | None = None
 
-    async def step(self) -> None:
-        if self._dry_run:
-            self.result, self.done = await preview(self.store, self._left, self._choice), True
+    async def run_batch(self) -> None:
+        if self._options.dry_run:
+            self.result = await preview(self.store, self._limit_left, self._options.selection)
+            self.is_finished = True
             return
-        done = await self._sweep(int(min(self._batch, self._left)))
-        self._left -= len(done.requeued) + len(done.quarantined)
+        swept = await self._sweep(int(min(self._options.batch, self._limit_left)))
+        self._limit_left -= count_taken_back(swept)
         self.result = Reclaimed(
-            self.result.reclaimed + len(done.requeued),
-            self.result.quarantined + len(done.quarantined),
-            done.remaining,
-            done.unleased,
-            repaired=self.result.repaired + done.repaired,
-            promoted=self.result.promoted + done.promoted,
-            freed_keys=self.result.freed_keys + done.freed_keys,
-            migrated=self.result.migrated or bool(done.has_migrated),
+            reclaimed=self.result.reclaimed + len(swept.requeued),
+            quarantined=self.result.quarantined + len(swept.quarantined),
+            remaining=swept.remaining,
+            unleased=swept.unleased,
+            repaired=self.result.repaired + swept.repaired,
+            promoted=self.result.promoted + swept.promoted,
+            freed_keys=self.result.freed_keys + swept.freed_keys,
+            migrated=self.result.migrated or bool(swept.has_migrated),
         )
-        self.done = self._left <= 0 or not (done.remaining or done.has_upkeep)
-        if self.done and done.has_keys:
-            heads = await stranded_keys.stranded(self.store) or []
-            freed = await stranded_keys.free(self.store, heads)
+        self.is_finished = self._limit_left <= 0 or not (swept.remaining or swept.has_upkeep)
+        if self.is_finished and swept.has_keys:
+            stranded_entries = await stranded_keys.stranded(self.store) or []
+            freed = await stranded_keys.free(self.store, stranded_entries)
             self.result = replace(self.result, freed_keys=self.result.freed_keys + freed)
-        if self.done and done.has_outbox:
+        if self.is_finished and swept.has_outbox:
             self.result = replace(self.result, moved=sum(await outbox.relay(self.store)))
 
     async def _sweep(self, count: int) -> Sweep:
-        if self._choice.owner is None:
-            done = await sweep(self.store, count, self._cutoff, self._choice.older_than)
-            self._cutoff = done.cutoff
-            return done
-        if self._owned is None:
-            pages = reclaimable_claims(self.store, self._choice, "receipts")
-            self._owned = deque([row[0] async for rows in pages for row in rows])
-        receipts = [self._owned.popleft() for _ in range(min(count, len(self._owned)))]
-        done = await sweep_receipts(self.store, self._choice, receipts)
-        if 0 < (taken := len(done.requeued) + len(done.quarantined)) < len(receipts):
-            self._owned.extendleft(reversed(receipts[taken:]))  # it may have met its byte bound
-        return done._replace(remaining=len(self._owned))
+        selection = self._options.selection
+        if selection.owner is None:
+            swept = await sweep(self.store, count, self._cutoff_ms, selection.older_than)
+            self._cutoff_ms = swept.cutoff
+            return swept
 
-
-async def drain(
-    stores: Sequence[Store],
-    results: dict[str, Reclaimed | QctlError],
-    batch: int,
-    limit: int | None,
-    max_time: Duration,
-    choice: Choice,
-    dry_run: bool,
-    on_progress: Progress | None,
-) -> None:
-    """Drain the queues in turns, each at least once, and keep `results` up to date.
-
-    An error ends only its own queue's drain, and stands in place of its result.
-    """
-    checks.whole("batch", batch, checks.BATCH_COUNT)
-    most = math.inf if limit is None else checks.whole("limit", limit)
-    checks.flags(dry_run=dry_run)
-    checks.callbacks(on_progress=on_progress)
-    give_up = time.monotonic() + checks.seconds("max-time", max_time)
-    drains = left = [_Drain(store, batch, most, choice, dry_run) for store in stores]
-    while left:
-        for each in left:
-            try:
-                await each.step()
-                results[each.store.name] = each.result
-            except QctlError as error:
-                error.partial, results[each.store.name], each.done = each.result, error, True
-            if on_progress:
-                done = sum(one.result.reclaimed + one.result.quarantined for one in drains)
-                on_progress(done, done + sum(one.result.remaining for one in drains))
-        left = [each for each in left if not each.done and time.monotonic() < give_up]
+        if self._owner_receipts is None:
+            all_receipts = reclaimable_receipts(self.store, selection)
+            self._owner_receipts = deque([receipt async for receipt in all_receipts])
+        batch_size = min(count, len(self._owner_receipts))
+        receipts = [self._owner_receipts.popleft() for _ in range(batch_size)]
+        swept = await sweep_receipts(self.store, selection, receipts)
+        taken_back = count_taken_back(swept)
+        if 0 < taken_back < len(receipts):
+            # The script may have stopped at its byte limit, so the next batch retries the rest.
+            self._owner_receipts.extendleft(reversed(receipts[taken_back:]))
+        return swept._replace(remaining=len(self._owner_receipts))

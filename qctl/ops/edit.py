@@ -11,70 +11,91 @@ from qctl.models import Payload, State
 from qctl.storage import lookup
 from qctl.storage.process_names import operator
 
-Change = Payload | Callable[[Message], Payload]
+# The new payload, or a function that returns the new payload for the current message.
+PayloadOrEditor = Payload | Callable[[Message], Payload]
 
-_UNCHANGED = "Nothing was changed. Look at it again with qctl status."
+_UNCHANGED_HINT = "Nothing was changed. Look at the message again with qctl status."
+_WAITING_STATES = {State.DELAYED, State.PENDING}
 
 
-async def edit(store: Store, id: str, change: Change, raw: bool) -> bool:
-    """Returns whether the payload was another before."""
+async def edit(store: Store, id: str, payload: PayloadOrEditor, *, raw: bool) -> bool:
+    """Return whether the new payload differs from the old one."""
+    checks.flags(raw=raw)
+    if callable(payload):
+        checks.callbacks(payload=payload)
     checks.label("id", id, checks.ID_BYTES)
-    entry = first = await _find(store, id)
-    encoded = await _encoded(store, with_payload(first.message, first.envelope), change, raw)
+    original = await _find_editable(store, id)
+    old_message = with_payload(original.message, original.envelope)
+    encoded = await _encode_new_payload(store, old_message, payload, raw)
     if encoded is None:
         return False
+
+    entry = original
     for _ in range(lookup.ROUNDS):
-        new = envelope.with_payload(entry.envelope, encoded)
-        if _substance(new) == _substance(entry.envelope):
+        new_envelope = envelope.with_payload(entry.envelope, encoded)
+        if _has_same_content(new_envelope, entry.envelope):
             return False
-        if await store.write_durably(
-            "edit", operator(), entry.envelope, new, *lookup.names([entry])
-        ):
+        location = lookup.names([entry])
+        if await store.write_durably("edit", operator(), entry.envelope, new_envelope, *location):
             return True
-        try:  # it may only have become due
-            entry = await _find(store, id)
+        # The message has moved or changed. Try again if it has only moved, as when it became due.
+        try:
+            entry = await _find_editable(store, id)
         except NotFound:
             break
-        is_waiting = {first.message.state, entry.message.state} <= {State.DELAYED, State.PENDING}
-        if not is_waiting or _substance(entry.envelope) != _substance(first.envelope):
+        is_still_waiting = {original.message.state, entry.message.state} <= _WAITING_STATES
+        if not is_still_waiting or not _has_same_content(entry.envelope, original.envelope):
             break
-    raise Conflict(f"{id} has changed meanwhile", _UNCHANGED)
+    raise Conflict(f"{id} has changed meanwhile", _UNCHANGED_HINT)
 
 
-async def _encoded(store: Store, old: Message, change: Change, raw: bool) -> bytes | None:
-    """The envelope's members for the new payload. None if a function has left it as it was."""
-    new = await store.transport.offload(change, old) if callable(change) else change
-    if callable(change):
+async def _encode_new_payload(
+    store: Store, old: Message, payload: PayloadOrEditor, raw: bool
+) -> bytes | None:
+    """Return the envelope's JSON members for the new payload.
+
+    Returns None if `payload` is a function, and it returned the old payload.
+    """
+    if callable(payload):
+        new = await store.transport.offload(payload, old)
         if new == old.payload:
             return None
-        raw = raw or (old.encoding != "json" and isinstance(new, bytes))  # it stays opaque
-    members = payloads.encode(new, raw=raw)[0]
+        if old.encoding != "json" and isinstance(new, bytes):
+            raw = True  # an opaque payload stays opaque, even if the new bytes look like JSON
+    else:
+        new = payload
+    members, _, _ = payloads.encode(new, raw=raw)
     data = new.encode() if isinstance(new, str) else new
     if old.encoding == "json" and not raw and isinstance(data, bytes) and payloads.is_comment(data):
         raise InvalidInput(
-            "it begins with a comment or a fence, which JSON does not allow", payloads.RAW_HINT
+            "the payload begins with a comment or a fence, which JSON does not allow",
+            payloads.RAW_HINT,
         )
     return members
 
 
-def _substance(data: bytes) -> object:
-    return envelope.parse(data)[2:]
+def _has_same_content(first_envelope: bytes, second_envelope: bytes) -> bool:
+    """Whether two envelopes are equal, apart from their ids and timestamps."""
+    _, _, *first = envelope.parse(first_envelope)
+    _, _, *second = envelope.parse(second_envelope)
+    return first == second
 
 
-async def _find(store: Store, id: str) -> Entry:
+async def _find_editable(store: Store, id: str) -> Entry:
+    """Return the only message with this id. Raises if that message is claimed or unreadable."""
     found = await lookup.find(store, {id}, envelopes=True)
     if not found:
-        raise NotFound(f"{store.name} holds no message with id {id}")
+        raise NotFound(f"{store.name} has no message with id {id}")
     if len(found) > 1:
-        raise Conflict(f"{store.name} holds {len(found)} messages with id {id}", _UNCHANGED)
+        raise Conflict(f"{store.name} has {len(found)} messages with id {id}", _UNCHANGED_HINT)
     (entry,) = found
     if entry.message.receipt:
         raise Conflict(
             f"{id} is claimed by {entry.message.owner}, and its job may be running",
-            "Nothing was changed. Quarantine it, edit it, and retry it.",
+            "Nothing was changed. Quarantine the message, edit it, and then retry it.",
         )
     try:
         envelope.parse(entry.envelope)
     except envelope.Unreadable as problem:
-        raise Refused(f"{id} is unreadable: {problem}", "Publish it anew.") from None
+        raise Refused(f"{id} is unreadable: {problem}", "Publish the message again.") from None
     return entry

@@ -1,24 +1,37 @@
-"""Writes a queue out, changing nothing."""
+"""Writes a queue to a file, without changing the queue."""
 
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from qctl import ops
 from qctl.connection.store import Store, text
 from qctl.format import checks, export_file
-from qctl.models import Path, Progress, State
+from qctl.models import UTOPIA_STATES, Path, Progress, State
 from qctl.storage import index_records, outbox, outcomes, walks
 from qctl.storage.complete_walk import WholeWalk
 from qctl.storage.exporting import is_whole_entry, source_of, stored_policy, writing
-from qctl.storage.filters import EVERYTHING, Filter
+from qctl.storage.filters import (
+    EVERYTHING,
+    Filter,
+    MessageFilters,
+    build_filter,
+    parse_state_or_all,
+)
 from qctl.storage.summary import summary
 
 
 @dataclass(frozen=True, slots=True)
 class Exported:
-    """With `moved`, other clients may have moved messages meanwhile, so a message may be missing.
+    """The result of an export.
 
-    `inconsistent` entries were left out. `outbox` counts the messages on their way to another queue
-    that the file has, and `moving` those that it lacks, since only a part of the queue was chosen.
+    Attributes:
+        messages: Messages in the file.
+        ids: Records of published ids in the file.
+        moved: Whether other clients may have moved messages during the export. If so, the file may
+            lack a message.
+        inconsistent: Entries that were left out because their stored state is broken.
+        moving: Messages in the outbox that the file lacks, because the export was partial.
+        outbox: Messages in the outbox that the file has.
     """
 
     messages: int
@@ -31,58 +44,107 @@ class Exported:
 
 async def export(
     store: Store,
-    target: Path | BinaryIO,
-    state: State | None,
-    wanted: Filter,
+    file: Path | BinaryIO,
+    *,
+    state: str,
+    filters: MessageFilters,
     several: bool,
     on_progress: Progress | None,
 ) -> Exported:
-    offload, is_whole = store.transport.offload, state is None and wanted == EVERYTHING
-    source, counts = await source_of(store, several), await summary(store)
-    wanted, walk = await wanted.anchored(store), WholeWalk(store, state)
-    total = sum(getattr(counts, each) for each in ([state] if state else walks.FLOW))
-    ids = in_outbox = 0
-    with writing(target, several) as write:
-        file = await offload(export_file.Writer, write, "export", source)
-        if is_whole:
-            await offload(file.policy, await stored_policy(store))
-            # First, or a message that is moved out meanwhile could be in the file twice.
-            in_outbox = await _write_outbox(store, file)
-            # Also first, so that the file has the live messages of each token that it has.
-            await _write_arrived(store, file, source.now_ms)
+    from qctl.foreign.utopia import listing as php_listing
+
+    checks.flags(several=several)
+    checks.callbacks(on_progress=on_progress)
+    selection = build_filter(filters)
+    if php_list := php_listing.named(state):
+        from qctl.ops.utopia import export_and_purge  # here, because it imports this module
+
+        await ops.not_found.expect(store.transport, store.name)
+        return await export_and_purge.export(store, file, php_list, selection, several, on_progress)
+    own_state = parse_state_or_all(state, also_suggest=UTOPIA_STATES)
+    await ops.not_found.expect(store.transport, store.name)
+    return await _export_own_states(store, file, own_state, selection, several, on_progress)
+
+
+async def _export_own_states(
+    store: Store,
+    file: Path | BinaryIO,
+    state: State | None,
+    selection: Filter,
+    several: bool,
+    on_progress: Progress | None,
+) -> Exported:
+    """Export one state, or all states if `state` is None."""
+    offload = store.transport.offload  # keeps the file's I/O out of the event loop
+    is_whole_queue = state is None and selection == EVERYTHING
+    source = await source_of(store, several)
+    counts = await summary(store)
+    selection = await selection.anchored(store)
+    walk = WholeWalk(store, state)
+    states = [state] if state else walks.FLOW
+    total = sum(getattr(counts, name) for name in states)
+    id_count = outbox_count = 0
+    with writing(file, several) as write:
+        writer = await offload(export_file.Writer, write, "export", source)
+        if is_whole_queue:
+            await offload(writer.policy, await stored_policy(store))
+            # The outbox goes before the messages. Otherwise a message that is moved to the outbox
+            # during the export could be in the file twice.
+            outbox_count = await _write_outbox(store, writer)
+            # So do the tokens. Then, for each token in the file, the file also has those messages
+            # of the token's batch that are still in the queue.
+            await _write_arrived_tokens(store, writer, source.now_ms)
         async for page in walk.pages():
-            page = await outcomes.marked(store, wanted.sift(page))
-            await offload(file.messages, filter(is_whole_entry, page))
+            page = await outcomes.marked(store, selection.sift(page))
+            await offload(writer.messages, filter(is_whole_entry, page))
             if on_progress:
-                on_progress(file.count, total)
-        if is_whole:
-            async for found in index_records.published(store, source.now_ms):
-                await offload(file.ids, found)
-                ids += len(found)
-        await offload(file.end, not walk.is_sure)
-    moving = 0 if is_whole else counts.moving
-    return Exported(file.count, ids, not walk.is_sure, counts.inconsistent, moving, in_outbox)
+                on_progress(writer.count, total)
+        if is_whole_queue:
+            async for id_records in index_records.published(store, source.now_ms):
+                await offload(writer.ids, id_records)
+                id_count += len(id_records)
+        may_lack_messages = not walk.is_sure
+        await offload(writer.end, may_lack_messages)
+    return Exported(
+        messages=writer.count,
+        ids=id_count,
+        moved=may_lack_messages,
+        inconsistent=counts.inconsistent,
+        moving=0 if is_whole_queue else counts.moving,
+        outbox=outbox_count,
+    )
 
 
-async def _write_outbox(store: Store, file: export_file.Writer) -> int:
+async def _write_outbox(store: Store, writer: export_file.Writer) -> int:
+    """Write the batches of the outbox, and return how many messages they have."""
     count = 0
     for batch in await outbox.all_batches(store):
-        if reply := await store.read("inspect.outbox", batch.token):
-            packed, ids = reply[0], list(map(text, reply[1]))
-            await store.transport.offload(file.outbox, batch.token, batch.to, ids, packed)
-            count += len(ids)
+        reply = await store.read("inspect.outbox", batch.token)
+        if not reply:  # the batch has been forwarded meanwhile
+            continue
+        packed_messages, stored_ids = reply
+        ids = [text(id) for id in stored_ids]
+        await store.transport.offload(writer.outbox, batch.token, batch.to, ids, packed_messages)
+        count += len(ids)
     return count
 
 
-async def _write_arrived(store: Store, file: export_file.Writer, now_ms: int) -> None:
-    """With these tokens, an imported queue refuses a batch that another export still has."""
+async def _write_arrived_tokens(store: Store, writer: export_file.Writer, now_ms: int) -> None:
+    """Write the tokens of the batches that this queue has received from other queues.
+
+    The export of a sending queue may still have such a batch in its outbox. After both files are
+    imported, the token keeps the batch from arriving a second time.
+    """
+    key = store.keys.part("arrived")
     cursor = b"0"
     while True:
-        command = ("ZSCAN", store.keys.part("arrived"), cursor, "COUNT", checks.BATCH_COUNT // 2)
-        cursor, flat = await store.ask(*command)
-        pairs = zip(flat[::2], map(float, flat[1::2]), strict=True)
-        tokens = {text(t): int(min(at, now_ms)) for t, at in pairs}
-        if tokens:
-            await store.transport.offload(file.arrived, tokens)
+        cursor, members = await store.ask("ZSCAN", key, cursor, "COUNT", checks.BATCH_COUNT // 2)
+        # The score is +inf until the sender confirms the batch. The file then gets `now_ms`.
+        time_by_token = {
+            text(token): int(min(float(score), now_ms))
+            for token, score in zip(members[::2], members[1::2], strict=True)
+        }
+        if time_by_token:
+            await store.transport.offload(writer.arrived, time_by_token)
         if cursor == b"0":
             return

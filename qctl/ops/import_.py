@@ -1,35 +1,49 @@
-"""Restores an export or a backup, each message once."""
+"""Restores an export or a backup, adding each message at most once.
+
+format/export_file.py describes the file, which has one JSON record per line. In this module, a
+plain ValueError, TypeError or LookupError means that a record is malformed. `_import_line` turns
+those errors into `InvalidInput` with the line number.
+"""
 
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from qctl.connection.links import Argument
 from qctl.connection.store import Store, text
-from qctl.errors import InvalidInput, OutcomeUnknown
+from qctl.errors import InvalidInput, OutcomeUnknown, keeping
 from qctl.format import checks, envelope, export_file
 from qctl.format.index_record import OWN_FIELD
 from qctl.format.keys import check_name
-from qctl.input import thresholds, values
-from qctl.input.stream import Stream
-from qctl.models import WHOLE_STATES, Progress
+from qctl.input import stream, thresholds, values
+from qctl.models import WHOLE_STATES, Path, Progress
 from qctl.storage.live_messages import Census
 from qctl.storage.process_names import operator
 
 _NOT_AN_EXPORT = "this is not a file from qctl export or purge --backup"
-_PUBLISH_HINT = "To enqueue one payload a line, use publish --lines."
-_MESSAGES_A_SCRIPT = 280  # of 14 arguments each; ElastiCache Serverless takes 3,999
-_NAMED = 20
+_PUBLISH_HINT = "To enqueue one payload per line, use publish --lines."
+# Each message is 14 arguments, and ElastiCache Serverless allows 3,999 in one command.
+_MESSAGES_PER_SCRIPT = 280
+_ARGUMENTS_PER_ID = 3
+_ARGUMENTS_PER_TOKEN = 2
+_MAX_LISTED = 20  # conflicting ids in a result, or queue names in an error
 
 
 @dataclass
 class Imported:
-    """`unconfirmed` are imported messages that an interrupted purge may not have deleted.
+    """The result of an import.
 
-    Messages whose id the queue holds are left out: `live` with the same payload, and `conflict`
-    with another. `conflict_ids` names the first of those. Those `behind` come after a conflict in
-    their key, and are left out with it. `outbox` counts those on their way to another queue.
+    Attributes:
+        imported: Messages that this call added.
+        already: Messages that an earlier import of the same file had added.
+        ids: Records of published ids that this call added.
+        unconfirmed: Imported messages that an interrupted purge may not have deleted.
+        live: Messages left out because the queue has a message with the same id and payload.
+        conflict: Messages left out because the queue has the same id with another payload.
+        conflict_ids: The ids of the first 20 conflicts.
+        behind: Messages left out because an earlier message of their ordering key is a conflict.
+        outbox: Messages restored to the outbox, which are on their way to another queue.
     """
 
     imported: int = 0
@@ -43,232 +57,334 @@ class Imported:
     outbox: int = 0
 
 
-class _Message(NamedTuple):
+class _FileMessage(NamedTuple):
     id: bytes
     envelope: bytes
-    fields: list[Argument]  # as lua/import.lua reads them, from the state on
+    script_arguments: list[Argument]  # for lua/import.lua, from the message's state onward
 
 
-class Importer:
-    def __init__(self, store: Store, again: bool = False) -> None:
-        self.tally = Imported()
+async def import_(
+    store: Store, file: Path | BinaryIO, *, again: bool, on_progress: Progress | None
+) -> Imported:
+    checks.flags(again=again)
+    checks.callbacks(on_progress=on_progress)
+    importer = _Importer(store, again)
+    with stream.opened(file) as source, keeping(importer.result):
+        await importer.run(stream.Stream(source), on_progress)
+    return importer.result
+
+
+class _Importer:
+    """Reads a file record by record, and sends the records to Redis in batches.
+
+    An export is a header record, other records, and an end record. A file that was written with
+    `several` has many exports, and only those of this queue are imported.
+    """
+
+    def __init__(self, store: Store, again: bool) -> None:
+        self.result = Imported()
         self._store = store
         self._again = again
-        self._export = ""
-        self._is_backup = self._ended = False
-        self._others: list[str] = []  # in a file of several queues, those that it has passed over
-        self._is_passing = self._has_several = self._is_restarting = False
-        self._seen = self._bytes = self._reached = 0
-        self._messages: dict[int, _Message] = {}
-        self._census = Census(store)
-        self._ids: list[Argument] = []
-        self._tokens: list[Argument] = []
-        self._stopped_keys: set[str | None] = set()
 
-    async def run(self, stream: Stream, on_progress: Progress | None) -> None:
-        """A damaged file is imported up to the damage: a backup may be the only copy."""
-        number, reads = 0, values.records(stream, export_file.LONGEST_LINE)
+        # The file.
+        self._has_several_queues = False
+        self._skipped_queues: list[str] = []
+        self._is_skipping_export = False
+
+        # The current export.
+        self._export_id = ""  # empty until a header for this queue has been read
+        self._is_backup = False
+        self._has_end_record = False
+        self._is_restarting = False
+        self._messages_read = 0
+        self._last_imported_number = 0  # how far an earlier import of this export got
+        self._live_messages = Census(store)
+        self._conflicting_ordering_keys: set[str | None] = set()
+
+        # Records that have been read, and not yet sent.
+        self._unsent_messages: dict[int, _FileMessage] = {}  # by their number in the export
+        self._unsent_bytes = 0
+        self._unsent_id_arguments: list[Argument] = []
+        self._unsent_token_arguments: list[Argument] = []
+
+    async def run(self, source: stream.Stream, on_progress: Progress | None) -> None:
+        """A damaged file is imported up to the damage, because a backup may be the only copy."""
+        offload = self._store.transport.offload
+        chunks = values.records(source, export_file.LONGEST_LINE)
+        line_number = 0
         try:
-            while (records := await self._store.transport.offload(next, reads, None)) is not None:
-                for number, _, data in records:
-                    await self._read(number, data if isinstance(data, bytes) else None)
+            while (lines := await offload(next, chunks, None)) is not None:
+                for line_number, _, data in lines:
+                    await self._import_line(line_number, data if isinstance(data, bytes) else b"")
                 if on_progress:
-                    on_progress(self.tally.imported, None)
-            if self._others and not self._export:
-                names = ", ".join(self._others[:_NAMED])
-                raise InvalidInput(
-                    f"the file holds several queues, and none is named {self._store.name}",
-                    f"Import each under its own name: {names}.",
-                )
-            if not self._export:
-                raise InvalidInput(f"{_NOT_AN_EXPORT}: it is empty")
-            if not self._ended:
-                raise InvalidInput(f"the file is cut off: it has no end record after line {number}")
+                    on_progress(self.result.imported, None)
+            self._check_file_was_complete(line_number)
         except InvalidInput as error:
-            if self._export:
-                await self._finish()
-                rest = error.hint or "Importing the whole file adds the rest."
-                error.hint = f"All before that is imported. {rest}"
+            if self._export_id:
+                await self._flush_at_end()
+                advice = error.hint or "Importing the whole file adds the rest."
+                error.hint = f"Everything before that point is imported. {advice}"
             raise
 
-    async def _read(self, number: int, line: bytes | None) -> None:
+    def _check_file_was_complete(self, last_line: int) -> None:
+        if self._skipped_queues and not self._export_id:
+            names = ", ".join(self._skipped_queues[:_MAX_LISTED])
+            raise InvalidInput(
+                f"the file contains several queues, and none is named {self._store.name}",
+                f"Import each queue under its own name: {names}.",
+            )
+        if not self._export_id:
+            raise InvalidInput(f"{_NOT_AN_EXPORT}: it is empty")
+        if not self._has_end_record:
+            raise InvalidInput(f"the file is cut off: it has no end record after line {last_line}")
+
+    async def _import_line(self, line_number: int, line: bytes) -> None:
         try:
-            record = json.loads(line or b"")
-            if self._is_passing:
-                self._is_passing = record["type"] != "end"
-            elif not self._export or (self._ended and self._has_several):
-                await self._begin(record)
-            elif self._ended:
+            record = json.loads(line)
+            if self._is_skipping_export:
+                self._is_skipping_export = record["type"] != "end"
+            elif not self._export_id or (self._has_end_record and self._has_several_queues):
+                await self._begin_export(record)
+            elif self._has_end_record:
                 raise InvalidInput("more follows the end record", "Import one file at a time.")
             else:
-                await self._take(record)
+                await self._import_record(record)
         except InvalidInput as error:
-            raise InvalidInput(f"line {number}: {error.cause}", error.hint) from None
+            raise InvalidInput(f"line {line_number}: {error.cause}", error.hint) from None
         except (ValueError, TypeError, LookupError, RecursionError):
-            if not self._export:
+            if not self._export_id:
                 raise InvalidInput(_NOT_AN_EXPORT, _PUBLISH_HINT) from None
-            raise InvalidInput(f"the file is cut off or damaged at line {number}") from None
+            raise InvalidInput(f"the file is cut off or damaged at line {line_number}") from None
 
-    async def _begin(self, record: dict[str, Any]) -> None:
-        if record["type"] == export_file.OF_A_RESCUE:
-            raise InvalidInput(
-                "this is the backup of a rescue, which is for reading and cannot be imported",
-                "Its jobs are back in their own system's queue.",
-            )
-        if record["type"] != export_file.FORMAT or not re.fullmatch(r"\w{1,64}", record["export"]):
-            raise ValueError
-        if record["version"] not in export_file.VERSIONS:
-            raise InvalidInput(
-                f"the file has format version {record['version']!r}, and this qctl reads "
-                f"up to {export_file.VERSIONS[-1]}",
-                "Upgrade qctl.",
-            )
-        self._has_several = bool(record.get("several"))
-        if self._has_several and record["queue"] != self._store.name:
-            self._others.append(str(record["queue"]))
-            self._is_passing = True
+    async def _begin_export(self, header: dict[str, Any]) -> None:
+        _check_header(header)
+        self._has_several_queues = bool(header.get("several"))
+        if self._has_several_queues and header["queue"] != self._store.name:
+            self._skipped_queues.append(str(header["queue"]))
+            self._is_skipping_export = True
             return
-        self._export, self._is_backup = record["export"], record["kind"] == "backup"
-        self._seen, self._ended, self._census = 0, False, Census(self._store)
-        self._is_restarting = self._again
+        self._is_backup = header["kind"] == "backup"
+        self._export_id = header["export"]
+        self._messages_read = 0
+        self._has_end_record = False
+        self._live_messages = Census(self._store)
         if self._again:
-            await self._send("restart", [])
+            self._is_restarting = True
+            await self._run_script("restart", [])
             self._is_restarting = False
 
-    async def _take(self, record: dict[str, Any]) -> None:
+    async def _import_record(self, record: dict[str, Any]) -> None:
         match record["type"]:
             case "message":
-                self._message(record)
+                self._buffer_message(record)
             case "id":
-                self._ids += _id_fields(record)
+                self._unsent_id_arguments += _id_arguments(record)
             case "outbox":
-                self.tally.outbox += await self._send("outbox", self._outbox_fields(record))
-            case "arrived":  # after the messages, or a failed import would refuse their batches
-                self._tokens += (
-                    each
-                    for token, time in dict(record["tokens"]).items()
-                    for each in (str.encode(token), _whole(time))
-                )
+                arguments = _outbox_arguments(record, self._store)
+                self.result.outbox += await self._run_script("outbox", arguments)
+            case "arrived":
+                # These tokens are sent last. If the import failed before their messages were in,
+                # the tokens would make the queue refuse batches that it does not have.
+                for token, time in dict(record["tokens"]).items():
+                    self._unsent_token_arguments += (str.encode(token), _whole_number(time))
             case "policy":
-                await self._send("policy", _policy_fields(record))
-            case "deleted":
-                for kept in record["except"]:
-                    del self._messages[kept]
-                self.tally.unconfirmed += 0 if record["confirmed"] else len(self._messages)
+                await self._run_script("policy", _policy_arguments(record))
+            case "deleted":  # in a backup: which messages of the last page the purge deleted
+                for number_not_deleted in record["except"]:
+                    del self._unsent_messages[number_not_deleted]
+                if not record["confirmed"]:
+                    self.result.unconfirmed += len(self._unsent_messages)
                 await self._flush()
             case "end":
-                if record["messages"] != self._seen:
-                    raise InvalidInput(
-                        f"it should end {record['messages']} messages, not {self._seen}"
-                    )
-                self._ended = True
-                await self._finish()
-                while self._tokens:
-                    await self._send("arrived", self._tokens[: 2 * checks.BATCH_COUNT])
-                    del self._tokens[: 2 * checks.BATCH_COUNT]
+                await self._end_export(record)
             case _:
                 raise ValueError
-        # A backup's page waits for the record that says which of its messages were deleted.
-        may_flush = not (self._is_backup and self._messages)
-        count = max(len(self._messages), len(self._ids) // 3)
-        if may_flush and (count >= checks.BATCH_COUNT or self._bytes >= checks.BATCH_BYTES):
+        if self._has_full_batch():
             await self._flush()
 
-    def _message(self, record: dict[str, Any]) -> None:
-        if record["n"] != self._seen + 1:
-            raise InvalidInput(f"message {self._seen + 1} is missing or out of order")
-        if record["state"] not in WHOLE_STATES:
-            raise ValueError
-        data = export_file.unpacked(record, "envelope")
-        fields: list[Argument] = [record["state"], data]
-        fields += (_whole(record.get("due_ms", 0)), int(bool(record.get("front"))))
-        fields += (
-            str.encode(record.get(name) or "") for name in ("entry", "id", "owner", "reason")
-        )
-        fields.append(_whole(record.get("attempt", 0)))
-        fields += (int(bool(record.get(name))) for name in ("unreadable", "tracked", "blocks"))
-        self._seen += 1
-        self._messages[self._seen] = _Message(str.encode(record.get("id") or ""), data, fields)
-        self._bytes += len(data)
+    def _has_full_batch(self) -> bool:
+        if self._is_backup and self._unsent_messages:
+            return False  # the page has to wait for its "deleted" record
+        id_count = len(self._unsent_id_arguments) // _ARGUMENTS_PER_ID
+        count = max(len(self._unsent_messages), id_count)
+        return count >= checks.BATCH_COUNT or self._unsent_bytes >= checks.BATCH_BYTES
 
-    def _outbox_fields(self, record: dict[str, Any]) -> list[Argument]:
-        if not re.fullmatch(r"[0-9]{16}-[0-9]{1,20}", record["token"]):
-            raise ValueError
-        to = check_name("next queue's name", record["to"])
-        durability = b"%d\t%d" % (self._store.transport.durability or (0, False))
-        return [record["token"], to, durability, export_file.unpacked(record, "batch")]
+    def _buffer_message(self, record: dict[str, Any]) -> None:
+        number = self._messages_read + 1
+        if record["n"] != number:
+            raise InvalidInput(f"message {number} is missing or out of order")
+        message = _parse_message(record)
+        self._messages_read = number
+        self._unsent_messages[number] = message
+        self._unsent_bytes += len(message.envelope)
 
-    async def _finish(self) -> None:
-        """A backup's page that is still open here was never confirmed as deleted."""
-        self.tally.unconfirmed += len(self._messages) if self._is_backup else 0
+    async def _end_export(self, end_record: dict[str, Any]) -> None:
+        if end_record["messages"] != self._messages_read:
+            raise InvalidInput(
+                f"the end record counts {end_record['messages']} messages, "
+                f"but the file has {self._messages_read}"
+            )
+        self._has_end_record = True
+        await self._flush_at_end()
+        tokens = self._unsent_token_arguments
+        self._unsent_token_arguments = []
+        for arguments in _split(tokens, _ARGUMENTS_PER_TOKEN * checks.BATCH_COUNT):
+            await self._run_script("arrived", arguments)
+
+    async def _flush_at_end(self) -> None:
+        """Send what is left. Unsent messages of a backup never got their "deleted" record."""
+        if self._is_backup:
+            self.result.unconfirmed += len(self._unsent_messages)
         await self._flush()
 
     async def _flush(self) -> None:
-        """Messages go first: an id without its message would make a publish answer "existing"."""
-        messages, ids = self._messages, self._ids
-        self._messages, self._ids, self._bytes = {}, [], 0
-        batch, size = {}, 0
-        for number, message in messages.items():  # a backup's page can be of any length
-            batch[number], size = message, size + len(message.envelope)
-            if len(batch) >= _MESSAGES_A_SCRIPT or size >= checks.BATCH_BYTES:
-                await self._restore(batch)
-                batch, size = {}, 0
+        """Send the unsent messages, and then the unsent ids.
+
+        The order matters. If an id were restored and its message were not, a publish of that id
+        would answer "existing" for a message that does not exist.
+        """
+        messages = self._unsent_messages
+        id_arguments = self._unsent_id_arguments
+        self._unsent_messages = {}
+        self._unsent_id_arguments = []
+        self._unsent_bytes = 0
+
+        batch: dict[int, _FileMessage] = {}
+        batch_bytes = 0
+        for number, message in messages.items():  # a page of a backup can have any length
+            batch[number] = message
+            batch_bytes += len(message.envelope)
+            if len(batch) >= _MESSAGES_PER_SCRIPT or batch_bytes >= checks.BATCH_BYTES:
+                await self._send_messages(batch)
+                batch = {}
+                batch_bytes = 0
         if batch:
-            await self._restore(batch)
-        for first in range(0, len(ids), 3 * checks.BATCH_COUNT):
-            self.tally.ids += await self._send("ids", ids[first : first + 3 * checks.BATCH_COUNT])
+            await self._send_messages(batch)
+        for arguments in _split(id_arguments, _ARGUMENTS_PER_ID * checks.BATCH_COUNT):
+            self.result.ids += await self._run_script("ids", arguments)
 
-    async def _restore(self, batch: dict[int, _Message]) -> None:
-        if not self._census.taken_at:
-            await self._census.take()
-            self._reached = await self._send("progress", [])
-        await self._census.check(message.id for message in batch.values())
-        arguments: list[Argument] = [self._census.taken_at, operator()]
-        for number, (_, data, fields) in batch.items():
-            found = self._census.match(data, number <= self._reached)
-            is_behind = self._stopped_keys and envelope.key_of(data) in self._stopped_keys
-            arguments += (number, found or ("behind" if is_behind else ""), *fields)
-        statuses = map(text, await self._send("messages", arguments))
+    async def _send_messages(self, batch: dict[int, _FileMessage]) -> None:
+        live_messages = self._live_messages
+        if not live_messages.taken_at:
+            await live_messages.take()
+            self._last_imported_number = await self._run_script("progress", [])
+        await live_messages.check(message.id for message in batch.values())
+
+        arguments: list[Argument] = [live_messages.taken_at, operator()]
+        for number, message in batch.items():
+            was_imported = number <= self._last_imported_number
+            skip_reason: str = live_messages.match(message.envelope, was_imported)
+            if not skip_reason and self._follows_a_conflict(message):
+                skip_reason = "behind"
+            arguments += (number, skip_reason, *message.script_arguments)
+        statuses = map(text, await self._run_script("messages", arguments))
+
         for message, status in zip(batch.values(), statuses, strict=True):
-            setattr(self.tally, status, getattr(self.tally, status) + 1)
-            if status == "conflict" and (key := envelope.key_of(message.envelope)):
-                self._stopped_keys.add(key)
-            if status == "conflict" and self.tally.conflict <= _NAMED:
-                self.tally.conflict_ids.append(text(message.id))
+            # Each status is the name of a counter in `Imported`.
+            setattr(self.result, status, getattr(self.result, status) + 1)
+            if status == "conflict":
+                if ordering_key := envelope.key_of(message.envelope):
+                    self._conflicting_ordering_keys.add(ordering_key)
+                if self.result.conflict <= _MAX_LISTED:
+                    self.result.conflict_ids.append(text(message.id))
 
-    async def _send(self, kind: str, arguments: list[Argument]) -> Any:
+    def _follows_a_conflict(self, message: _FileMessage) -> bool:
+        if not self._conflicting_ordering_keys:  # the usual case, which needs no parsing
+            return False
+        return envelope.key_of(message.envelope) in self._conflicting_ordering_keys
+
+    async def _run_script(self, kind: str, arguments: list[Argument]) -> Any:
         try:
-            return await self._store.write_durably("import", kind, self._export, *arguments)
+            return await self._store.write_durably("import", kind, self._export_id, *arguments)
         except OutcomeUnknown as error:
-            error.hint = (
-                "Repeating the same command is safe."
-                if self._is_restarting
-                else "Importing the file again is safe (without --again): it goes on from here."
-            )
+            if self._is_restarting:
+                error.hint = "Repeating the same command is safe."
+            else:
+                error.hint = (
+                    "Importing the file again is safe (without --again): it goes on from here."
+                )
             raise
 
 
-def _id_fields(record: dict[str, Any]) -> list[Argument]:
-    id, head = export_file.unpacked(record, "id"), export_file.unpacked(record, "record")
-    ending = str.encode(record.get("ending", ""))
-    if b"\n" in head + ending or id.startswith(OWN_FIELD):
+def _check_header(header: dict[str, Any]) -> None:
+    if header["type"] == export_file.OF_A_RESCUE:
+        raise InvalidInput(
+            "this is the backup of a rescue, which is for reading and cannot be imported",
+            "The rescue has put these jobs back in their own system's queue.",
+        )
+    if header["type"] != export_file.FORMAT or not re.fullmatch(r"\w{1,64}", header["export"]):
         raise ValueError
-    return [id, head, ending]
+    if header["version"] not in export_file.VERSIONS:
+        raise InvalidInput(
+            f"the file has format version {header['version']!r}, and this qctl reads "
+            f"up to {export_file.VERSIONS[-1]}",
+            "Upgrade qctl.",
+        )
 
 
-def _policy_fields(record: dict[str, Any]) -> list[Argument]:
-    """A flat list of each field of `meta` and its value."""
-    fields: dict[str, Argument] = {
-        n: _whole(record[n]) for n in export_file.POLICY_FIELDS if n in record
-    }
-    for name, given in dict(record.get("thresholds", {})).items():
-        if name in thresholds.FIGURES:  # a later release may have more
-            stored = thresholds.text_of(name, thresholds.parse(name, given))
-            fields[thresholds.stored_field(name)] = stored
-    return [each for pair in fields.items() for each in pair]
+def _parse_message(record: dict[str, Any]) -> _FileMessage:
+    def text_field(name: str) -> bytes:
+        return str.encode(record.get(name) or "")  # raises TypeError for a value of another type
+
+    def flag(name: str) -> int:
+        return 1 if record.get(name) else 0
+
+    if record["state"] not in WHOLE_STATES:
+        raise ValueError
+    stored_envelope = export_file.unpacked(record, "envelope")
+    script_arguments: list[Argument] = [
+        record["state"],
+        stored_envelope,
+        _whole_number(record.get("due_ms", 0)),
+        flag("front"),
+        text_field("entry"),
+        text_field("id"),
+        text_field("owner"),
+        text_field("reason"),
+        _whole_number(record.get("attempt", 0)),
+        flag("unreadable"),
+        flag("tracked"),
+        flag("blocks"),
+    ]
+    return _FileMessage(text_field("id"), stored_envelope, script_arguments)
 
 
-def _whole(value: object) -> int:
+def _id_arguments(record: dict[str, Any]) -> list[Argument]:
+    id = export_file.unpacked(record, "id")
+    first_line = export_file.unpacked(record, "record")  # of the id's record in the index
+    final_state = str.encode(record.get("ending", ""))
+    if b"\n" in first_line + final_state or id.startswith(OWN_FIELD):
+        raise ValueError
+    return [id, first_line, final_state]
+
+
+def _outbox_arguments(record: dict[str, Any], store: Store) -> list[Argument]:
+    if not re.fullmatch(r"[0-9]{16}-[0-9]{1,20}", record["token"]):
+        raise ValueError
+    next_queue = check_name("next queue's name", record["to"])
+    replicas, fsync = store.transport.durability or (0, False)
+    packed_durability = b"%d\t%d" % (replicas, fsync)
+    return [record["token"], next_queue, packed_durability, export_file.unpacked(record, "batch")]
+
+
+def _policy_arguments(record: dict[str, Any]) -> list[Argument]:
+    """Return a flat list of the fields to set in the queue's `meta` hash, and their values."""
+    arguments: list[Argument] = []
+    for name in export_file.POLICY_FIELDS:
+        if name in record:
+            arguments += (name, _whole_number(record[name]))
+    for name, value in dict(record.get("thresholds", {})).items():
+        if name in thresholds.FIGURES:  # a later release may export thresholds that this one lacks
+            stored = thresholds.text_of(name, thresholds.parse(name, value))
+            arguments += (thresholds.stored_field(name), stored)
+    return arguments
+
+
+def _whole_number(value: object) -> int:
     if type(value) is not int or not 0 <= value < 10**15:
         raise ValueError
     return value
+
+
+def _split(arguments: list[Argument], size: int) -> list[list[Argument]]:
+    return [arguments[start : start + size] for start in range(0, len(arguments), size)]

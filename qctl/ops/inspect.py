@@ -1,22 +1,20 @@
-"""Lists the messages of a state, be that one of qctl's own or a list of PHP workers."""
+"""Counts a queue's messages, and looks up ids.
 
-from collections.abc import AsyncIterator
+The listings of `qctl inspect` (--state, --id, --by-reason, the filters) are in ops/messages.py,
+because they import much more than a count needs.
+"""
 
 from qctl.connection.store import Store
-from qctl.foreign.utopia import listing as php_listing
-from qctl.format.entry import Message
-from qctl.models import UTOPIA_STATES
-from qctl.storage import listing
-from qctl.storage.filters import Filter, state_of
+from qctl.format import checks
+from qctl.storage.summary import Summary, summary
 
 
-def messages(
-    store: Store, state: str | None, wanted: Filter, payloads: bool
-) -> AsyncIterator[Message]:
-    """The messages of one of `STATES`, or all of qctl's own."""
-    if state in ("processing", "reserved", "dead", "poison"):  # names that only Utopia has
-        state = f"utopia-{state}"
-    if held := php_listing.named(state):
-        return php_listing.messages(store, held, wanted, payloads)
-    chosen = None if state is None else state_of(state, *UTOPIA_STATES)
-    return listing.messages(store, chosen, wanted, payloads)
+async def inspect(store: Store) -> Summary:
+    return await summary(store, thorough=True)
+
+
+async def knows(store: Store, id: str) -> bool:
+    from qctl.storage import listing
+
+    checks.strings("id", [id])
+    return await listing.knows_id(store, id)

@@ -1,31 +1,48 @@
-"""Moves messages to another queue, through the outbox."""
+"""Moves messages to another queue.
 
-from collections.abc import AsyncIterator
+A script takes each batch out of its state and puts it in this queue's outbox. storage/outbox.py
+then forwards the batch to the target queue.
+"""
+
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field, replace
 
+from qctl import ops
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, keeping
-from qctl.format import order_entry
+from qctl.format import checks, order_entry
 from qctl.format.entry import Entry
 from qctl.models import Progress, State
 from qctl.storage import index_records, last_events, lookup, outbox, walks
-from qctl.storage.filters import Filter
+from qctl.storage.filters import (
+    EVERYTHING,
+    Filter,
+    MessageFilters,
+    build_filter,
+    parse_state_or_all,
+)
 from qctl.storage.policy import read_policy
 from qctl.storage.removal import Removal
 from qctl.storage.summary import summary
 
-_STATES = [state for state in walks.FLOW if state is not State.CLAIMED]
-_NAMED = 20
+_MOVABLE_STATES = [state for state in walks.FLOW if state is not State.CLAIMED]
+_MAX_CONFLICT_IDS = 20
 
 
 @dataclass(frozen=True, slots=True)
 class Moved:
-    """`remaining` are all that are left in the chosen states. `missing` ids were not found.
+    """The result of a move.
 
-    With no state chosen, `claimed` are those that it would have taken, but for their claims.
-    Those in `conflict` stay because the other queue holds another message with their id, and
-    `conflict_ids` names the first of them. Those `behind` stay because an earlier one of their key
-    does.
+    Attributes:
+        moved: Messages that reached the target queue.
+        remaining: All messages that are left in the chosen states, whether they match or not.
+        claimed: Matching messages that stay because they are claimed. They are counted only if no
+            single state was chosen.
+        missing: The requested ids that were not found.
+        conflict: Messages that stay because the target has another message with the same id.
+        conflict_ids: The ids of the first 20 conflicts.
+        behind: Messages that stay because an earlier message of their ordering key stays.
+        unblocked_keys: Ordering keys that can run again, because their dead letter was moved.
     """
 
     moved: int = 0
@@ -38,7 +55,40 @@ class Moved:
     unblocked_keys: int = 0
 
 
-class Move(Removal):
+async def move(
+    store: Store,
+    to: str,
+    *,
+    state: str | None,
+    ids: Iterable[str] | None,
+    filters: MessageFilters,
+    dry_run: bool,
+    on_progress: Progress | None,
+) -> Moved:
+    checks.flags(dry_run=dry_run)
+    checks.callbacks(on_progress=on_progress)
+    selection = build_filter(filters, ids=ids)
+    if state is None and selection == EVERYTHING:
+        raise InvalidInput(
+            "choose messages by id, state or filter", "To move every message, use the state all."
+        )
+    only_state = parse_state_or_all(state or "all")
+    target = Store(store.transport, to)
+    if only_state and only_state not in _MOVABLE_STATES:
+        raise InvalidInput(
+            "a claimed message cannot be moved, since its job may be running",
+            "Reclaim or release it first.",
+        )
+    if target.name == store.name:
+        raise InvalidInput("a queue cannot move messages to itself", "Name another queue.")
+    removal = _MoveRemoval(store, target, only_state, selection, on_progress)
+    await ops.not_found.expect(store.transport, store.name)
+    if dry_run:
+        return await removal.preview()
+    return await removal.run()
+
+
+class _MoveRemoval(Removal):
     _event = "moved"
     _in_order = True
 
@@ -47,113 +97,141 @@ class Move(Removal):
         store: Store,
         target: Store,
         state: State | None,
-        wanted: Filter,
+        selection: Filter,
         on_progress: Progress | None,
     ) -> None:
-        if state and state not in _STATES:
-            raise InvalidInput(
-                "a claimed message cannot be moved, since its job may be running",
-                "Reclaim or release it first.",
-            )
-        if target.name == store.name:
-            raise InvalidInput("a move needs another queue")
-        super().__init__(store, [state] if state else _STATES, wanted, on_progress)
+        super().__init__(store, [state] if state else _MOVABLE_STATES, selection, on_progress)
         self._target = target
-        self._reason = target.name.encode()
-        self._held: set[str | None] = set()
+        self._reason = target.name.encode()  # for a move, lua/remove.lua takes the target here
+        # The ids that were found, but are claimed or stay behind an earlier message of their
+        # ordering key. These ids must not be reported as missing.
+        self._immovable_ids: set[str | None] = set()
 
     async def preview(self) -> Moved:
-        await self._except_conflicts()
+        await self._exclude_conflicts()
         await self.begin(is_dry=True)
         if "order" in (await read_policy(self._store)).features:
-            await self._note_staying()
+            await self._predict_staying_successors()
         count = await self._how_many() - len(self._staying)
-        return self._result(count, max(0, self._total - count), await self._claimed(), [])
+        return self._build_result(
+            moved=count,
+            remaining=max(0, self._total - count),
+            claimed=await self._count_claimed(),
+            missing=[],
+        )
 
     async def run(self) -> Moved:
         await outbox.probe(self._target, needs_room=True)
-        finished = 0
-        if await self._store.ask("EXISTS", self._store.keys.part("outbox")):  # of an earlier move
-            finished = (await outbox.relay(self._store, self._target.name)).moved
-        await self._except_conflicts()
+        forwarded_for_earlier_move = 0
+        if await self._store.ask("EXISTS", self._store.keys.part("outbox")):
+            forwarded_for_earlier_move = (await outbox.relay(self._store, self._target.name)).moved
+        await self._exclude_conflicts()
         await self.begin()
         try:
             await self._take_all()
-            claimed = await self._claimed()
-            self._held |= {order_entry.parse(ticket).id for ticket in self._staying}
-            ended = await last_events.of(self._store, self._unmet - self._held)
-            earlier = {id for id in ended if ended[id] == ("moved", self._target.name)}
-            missing = sorted(self._unmet - self._held - earlier)
-            return self._result(self._count + finished, await self._remaining(), claimed, missing)
+            claimed = await self._count_claimed()
+            missing = await self._find_missing_ids()
+            return self._build_result(
+                moved=self._count + forwarded_for_earlier_move,
+                remaining=await self._remaining(),
+                claimed=claimed,
+                missing=missing,
+            )
         except BaseException:
-            with keeping(Moved(self._count, self._total - self._count)):
+            with keeping(Moved(moved=self._count, remaining=self._total - self._count)):
                 raise
 
-    def _result(self, moved: int, remaining: int, claimed: int, missing: list[str]) -> Moved:
-        conflicts = sorted(self._wanted.excepted)
-        named, behind = conflicts[:_NAMED], len(self._staying)
+    def _build_result(self, moved: int, remaining: int, claimed: int, missing: list[str]) -> Moved:
+        conflict_ids = sorted(self._wanted.excepted)
         return Moved(
-            moved, remaining, claimed, missing, len(conflicts), named, behind, self._unblocked
+            moved=moved,
+            remaining=remaining,
+            claimed=claimed,
+            missing=missing,
+            conflict=len(conflict_ids),
+            conflict_ids=conflict_ids[:_MAX_CONFLICT_IDS],
+            behind=len(self._staying),
+            unblocked_keys=self._unblocked,
         )
 
-    def _chosen(self) -> AsyncIterator[list[Entry]]:
+    async def _find_missing_ids(self) -> list[str]:
+        """Return the requested ids that are not here, and were not moved to the target earlier."""
+        self._immovable_ids |= {order_entry.parse(stored).id for stored in self._staying}
+        absent = self._unmet - self._immovable_ids
+        final_events = await last_events.of(self._store, absent)
+        return sorted(id for id in absent if final_events.get(id) != ("moved", self._target.name))
+
+    def _pages_to_move(self) -> AsyncIterator[list[Entry]]:
         if self._wanted.ids:
             return self._by_id(self._wanted.ids)
         return walks.in_order(self._store, self._states, self._wanted)
 
-    async def _chosen_ids(self) -> AsyncIterator[list[str]]:
-        """Ids that the other queue does not know need no lookup here."""
-        listed = list(self._wanted.ids)
-        if not listed or any(each.head for each in await index_records.of(self._target, listed)):
-            async for page in self._chosen():
-                yield [entry.message.id for entry in page if entry.message.id]
+    async def _predict_staying_successors(self) -> None:
+        """For a dry run, find the messages that would stay because their predecessor stays.
 
-    async def _note_staying(self) -> None:
-        """As lua/lib/ordering/keyed_removal.lua would judge them."""
-        leaving: dict[str | None, str | None] = {}  # of each key, the latest id
-        async for page in self._chosen():
+        This follows the rule in lua/lib/ordering/keyed_removal.lua.
+        """
+        last_moved_id_by_key: dict[str | None, str | None] = {}
+        async for page in self._pages_to_move():
             for entry in page:
-                message, ticket, ahead = entry.message, entry.ticket, entry.ahead
-                if ahead and leaving.get(message.key) != ahead:
-                    self._staying.add(ticket)
-                elif ticket or not message.entry:  # a parked one without a ticket was skipped
-                    leaving[message.key] = message.id
+                message = entry.message
+                # Under on-key-failure skip, a dead letter loses its order entry, and so its turn.
+                is_skipped_dead_letter = message.entry and not entry.ticket
+                if entry.ahead and last_moved_id_by_key.get(message.key) != entry.ahead:
+                    self._staying.add(entry.ticket)
+                elif not is_skipped_dead_letter:
+                    last_moved_id_by_key[message.key] = message.id
 
-    async def _except_conflicts(self) -> None:
-        """A conflict is a live message there, which was not published as this one was."""
-        self._wanted, known_there = await self._wanted.anchored(self._store), set[str]()
+    async def _exclude_conflicts(self) -> None:
+        """Take the ids that would conflict in the target out of the selection.
+
+        An id conflicts if the target has a live message with that id, from a different publish.
+        """
+        self._wanted = await self._wanted.anchored(self._store)
+        candidates: set[str] = set()
         if self._wanted.ids or (await summary(self._target)).ids:
-            async for ids in self._chosen_ids():
-                here, there = [
-                    await index_records.of(each, ids) for each in (self._store, self._target)
-                ]
-                for id, own, other in zip(ids, here, there, strict=True):
-                    if other.head and other.head != own.head and not other.ending:
-                        known_there.add(id)
+            async for ids in self._ids_to_compare():
+                source_records = await index_records.of(self._store, ids)
+                target_records = await index_records.of(self._target, ids)
+                for id, here, there in zip(ids, source_records, target_records, strict=True):
+                    if there.head and there.head != here.head and not there.ending:
+                        candidates.add(id)
         conflicts = {
             entry.message.id or ""
-            async for page in lookup.pages(self._target, known_there, envelopes=False)
+            async for page in lookup.pages(self._target, candidates, envelopes=False)
             for entry in page
         }
         self._wanted = replace(self._wanted, excepted=frozenset(conflicts))
         self._unmet -= conflicts
 
-    async def _claimed(self) -> int:
+    async def _ids_to_compare(self) -> AsyncIterator[list[str]]:
+        """Yield pages of the ids to move, unless none of them can conflict."""
+        if requested_ids := list(self._wanted.ids):
+            target_records = await index_records.of(self._target, requested_ids)
+            if not any(record.head for record in target_records):
+                return  # the target has none of these ids, which saves looking them up here
+        async for page in self._pages_to_move():
+            yield [entry.message.id for entry in page if entry.message.id]
+
+    async def _count_claimed(self) -> int:
+        """Count the matching messages that cannot move because they are claimed."""
         count = 0
-        if self._states == _STATES and (self._unmet or not self._wanted.ids):
+        has_moved_every_id = self._wanted.ids and not self._unmet
+        if self._states == _MOVABLE_STATES and not has_moved_every_id:
             async for page in lookup.in_state(self._store, State.CLAIMED, self._wanted):
                 count += len(page)
-                self._held |= {entry.message.id for entry in page} & self._unmet
-        return max(count, len(self._held & self._unmet))
+                self._immovable_ids |= {entry.message.id for entry in page} & self._unmet
+        # A message that was claimed when the move looked it up may have been settled since then.
+        return max(count, len(self._immovable_ids & self._unmet))
 
     def _is_wanted(self, entry: Entry) -> bool:
         if entry.message.receipt and self._wanted.takes(entry):
-            self._held.add(entry.message.id)
+            self._immovable_ids.add(entry.message.id)
         return super()._is_wanted(entry)
 
     async def _remove(self, entries: list[Entry]) -> list[int]:
-        if self._count:  # the other queue's server may have filled up since the start
+        if self._count:  # the target's server may have filled up since the first batch
             await outbox.probe(self._target, needs_room=True)
-        gone = await super()._remove(entries)
+        was_removed = await super()._remove(entries)
         await outbox.relay(self._store, self._target.name)
-        return gone
+        return was_removed

@@ -1,4 +1,7 @@
-"""What to say of a queue that is not there: it is most often a typo or the wrong namespace."""
+"""Checks that a queue exists, and builds the `NotFound` errors for queues.
+
+A missing queue is most often a typo or the wrong namespace, so the errors suggest alternatives.
+"""
 
 import difflib
 import time
@@ -15,9 +18,11 @@ from qctl.foreign.utopia.state import Stock
 from qctl.ops import discover
 from qctl.storage.summary import Summary, summary
 
+_MAX_SUGGESTED_NAMESPACES = 3
+
 
 async def expect(transport: Transport, name: str | None) -> None:
-    """Raise NotFound unless there is such a queue or, with no name, any."""
+    """Raise `NotFound` unless the queue exists. With no name, any queue will do."""
     if name is None:
         found = await discover.names(transport)
         if found.down and not found.names:
@@ -30,54 +35,72 @@ async def expect(transport: Transport, name: str | None) -> None:
 
 
 async def expect_used(store: Store) -> None:
-    """As `expect`, but a queue of PHP workers exists even while it is empty."""
+    """Like `expect`, but also accept an empty queue that PHP workers have used before."""
     if await _exists(store):
         return
-    with suppress(Refused):  # an ACL need not cover their keys
+    with suppress(Refused):  # the user's ACL may not cover the keys of PHP workers
         if await utopia.was_used(store):
             return
     raise await error(store.transport, store.name)
 
 
 async def _exists(store: Store) -> bool:
-    """A queue that cannot be read counts as there. The command that follows says why."""
+    """A queue that Redis refuses to read counts as existing. The next command reports why."""
     try:
         counts = await summary(store)
-        return counts.exists or bool((stock := await stock_of(store, counts)) and stock.exists)
+        if counts.exists:
+            return True
+        php_counts = await stock_of(store, counts)
+        return bool(php_counts and php_counts.exists)
     except Refused:
         return True
 
 
 async def stock_of(store: Store, counts: Summary, jobs: Sample | None = None) -> Stock | None:
-    """What PHP workers hold. `jobs` are the jobs keys that a scan has met, if there was one.
+    """Count what PHP workers keep for this queue.
 
-    A queue with no other key may still have jobs keys, which only a scan finds.
+    `jobs` are the queue's `jobs` keys, if the caller has already scanned for them. Only a scan
+    finds those keys, so this function scans if the queue seems to have no other Redis key.
     """
-    stock = await utopia.stock(store, jobs)
-    if jobs is None and not (counts.exists or (stock and stock.exists)):
+    php_counts = await utopia.stock(store, jobs)
+    has_other_keys = counts.exists or (php_counts and php_counts.exists)
+    if jobs is None and not has_other_keys:
         return await utopia.stock(store, await detect.job_keys(store))
-    return stock
+    return php_counts
 
 
 async def error(transport: Transport, name: str = "", seconds: float = 2) -> NotFound:
-    """The search for near names ends after that many `seconds`."""
-    namespace, found = transport.settings.namespace, set()
-    with suppress(Refused, ShardsDown):  # the first is for no right to SCAN
-        async for sign in discover.everywhere(transport, time.monotonic() + seconds):
-            found.add((sign.prefix, sign.name))
-    near = difflib.get_close_matches(name, sorted({q for ns, q in found if ns == namespace}))
-    elsewhere = sorted({ns for ns, queue in found if ns != namespace and name in ("", queue)})
-    hints = [f"Did you mean {' or '.join(near)}?"] if near else []
-    if elsewhere:
-        hints.append(f"Try {' or '.join(f'--namespace {ns}' for ns in elsewhere[:3])}.")
-    if any(character in name for character in "*?"):
+    """Return the error for a missing queue, or for an empty namespace if there is no `name`.
+
+    It scans for up to `seconds`, to suggest similar names and other namespaces.
+    """
+    own_namespace = transport.settings.namespace
+    found: set[tuple[str, str]] = set()
+    with suppress(Refused, ShardsDown):  # Refused means that the user may not run SCAN
+        async for hit in discover.scan_all_namespaces(transport, time.monotonic() + seconds):
+            found.add((hit.prefix, hit.name))
+
+    own_queues = {queue for namespace, queue in found if namespace == own_namespace}
+    other_namespaces = {
+        namespace
+        for namespace, queue in found
+        if namespace != own_namespace and (not name or queue == name)
+    }
+    hints = []
+    if similar_names := difflib.get_close_matches(name, sorted(own_queues)):
+        hints.append(f"Did you mean {' or '.join(similar_names)}?")
+    if other_namespaces:
+        flags = [f"--namespace {namespace}" for namespace in sorted(other_namespaces)]
+        hints.append(f"Try {' or '.join(flags[:_MAX_SUGGESTED_NAMESPACES])}.")
+    if "*" in name or "?" in name:
         hints.append("For a pattern, use --match.")
     if not (name or found):
-        hints.append("qctl survey finds those of other systems.")
-    return not_found(namespace, name, " ".join(hints))
+        hints.append("qctl survey finds the queues of other systems.")
+    return not_found(own_namespace, name, " ".join(hints))
 
 
 def not_found(namespace: str, name: str, hint: str = "") -> NotFound:
+    """Return the error for a missing queue, without scanning for suggestions."""
     what = f"queue named {name}" if name else "queues"
     return NotFound(f"namespace {namespace} has no {what}", hint)
 

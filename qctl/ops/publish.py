@@ -4,8 +4,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
@@ -13,147 +12,71 @@ from qctl.connection.links import Argument, Link
 from qctl.connection.store import Store
 from qctl.connection.transport import Call
 from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, Refused, keeping
-from qctl.format import checks, payload
-from qctl.models import STATUSES, Duration, Outgoing, Published, Status
+from qctl.format import checks
+from qctl.format import payload as payloads
+from qctl.models import STATUSES, Duration, OutgoingMessage, Payload, Published, Status
 
-_REPEAT_WITH_IDS = "Repeating the same command is safe: each id is enqueued once."
-_REPEAT_A_REPLACE = (
+# What to tell the user when a reply is lost.
+_HINT_WITH_IDS = "Repeating the same command is safe: each id is enqueued once."
+_HINT_WITH_REPLACE = (
     "Repeating the same command loses nothing. If a worker has claimed the message meanwhile, the "
     "repeat makes it run once more."
 )
-_REPEAT_WITHOUT_IDS = (
+_HINT_WITHOUT_IDS = (
     "Without ids a repeat may enqueue twice. Look with qctl inspect first, and give ids next time."
 )
 
+_ARGUMENTS_PER_MESSAGE = 3  # the id, the fingerprint, and the envelope's JSON members
 
-class Terms(NamedTuple):
-    """When a message comes up, if it is tracked, and if it replaces its id's earlier message."""
+
+class PublishOptions(NamedTuple):
+    """The validated options that apply to every message of a publish."""
 
     priority: bool
-    delay: int
-    at: int
+    delay_ms: int
+    at_ms: int  # the earliest time to run, as a Unix time; 0 for no such time
     track: bool
     replace: bool
 
 
-def terms(
-    priority: bool, delay: Duration, at: datetime | None, track: bool, replace: bool
-) -> Terms:
+def check_options(
+    *, priority: bool, delay: Duration, at: datetime | None, track: bool, replace: bool
+) -> PublishOptions:
     checks.flags(priority=priority, track=track, replace=replace)
     delay_ms = checks.offset("delay", delay, "For a time, use --at, or at= in Python.")
-    if at is None:
-        return Terms(bool(priority), delay_ms, 0, bool(track), bool(replace))
-    if not isinstance(at, datetime) or at.utcoffset() is None:
-        raise InvalidInput("at must be a datetime with a time zone", "For a duration, use delay.")
-    if delay_ms:
-        raise InvalidInput("give either a delay or a time to publish at")
-    if at.timestamp() > time.time() + checks.LONGEST_SECONDS:
-        raise InvalidInput("the time to publish at is more than 100 years away")
-    at_ms = max(0, math.ceil(round(at.timestamp() * 1000, 3)))
-    return Terms(bool(priority), 0, at_ms, bool(track), bool(replace))
-
-
-class Batch:
-    """Messages for one script. Sending and reading are apart, so the next can be built between."""
-
-    def __init__(self, store: Store, terms: Terms) -> None:
-        self.ids: list[str] = []
-        self._store = store
-        self._terms = terms
-        self._has_keys = False
-        self._bytes = 0
-        self._sent: Link | None = None
-        self._repeat = _REPEAT_A_REPLACE if terms.replace else _REPEAT_WITH_IDS
-        self._can_migrate = True
-        self._scanned: dict[str, tuple[bytes, bytes]] = {}  # each id's record and pending envelope
-        self._messages: list[Argument] = []  # three for each
-
-    def add(self, members: bytes, digest: bytes, id: str | None, key: str | None) -> bool:
-        """Add an encoded payload. Returns whether the batch is now full."""
-        if key is not None:
-            members, self._has_keys = payload.with_key(members, key), True
-        if id is None and self._terms.replace:
-            raise InvalidInput("a replace needs an id", "The id says which message to replace.")
-        if id is None:
-            id, fingerprint = os.urandom(16).hex(), b""
-            self._repeat = _REPEAT_WITHOUT_IDS
-        else:
-            fingerprint = payload.fingerprint(digest, self._terms.priority)
-        self._messages += (checks.label("id", id, checks.ID_BYTES), fingerprint, members)
-        self.ids.append(id)
-        self._bytes += len(members)
-        return len(self.ids) >= checks.BATCH_COUNT or self._bytes >= checks.BATCH_BYTES
-
-    async def send(self) -> None:
-        self._sent = await self._store.transport.send(self._call(0))
-
-    async def receive(self) -> dict[int, Published]:
-        """The result of each message that was not enqueued, by its position. Sends if need be."""
-        others: dict[int, Published] = {}
-        done, scans, sent = 0, 0, self._sent
-        while done < len(self.ids):  # a script may stop early
-            handled, request, flat = await self._store.run(self._call(done), self._repeat, sent)
-            for at, status, state in zip(flat[::3], flat[1::3], flat[2::3], strict=True):
-                id = self.ids[done + at]
-                others[done + at] = Published(id, STATUSES[status], state.decode() or None)
-            done, sent = done + handled, None
-            if request == b"migrate":
-                await self._migrate()
-            elif request == b"scan" and not (handled and self.ids[done] in self._scanned):
-                scans = 1 if handled else scans + 1
-                await self._scan(self.ids[done:], scans)
-        return others
-
-    async def _migrate(self) -> None:
-        """Only the index can tell whether the message of an older format's id still lives."""
-        from qctl.storage.migration import migrate
-
-        if not self._can_migrate:
-            raise Refused(
-                f"{self._store.name} has an older format, and this user may not migrate it",
-                "Nothing was replaced. Run qctl drain on it as an operator.",
+    at_ms = 0
+    if at is not None:
+        if not isinstance(at, datetime) or at.utcoffset() is None:
+            raise InvalidInput(
+                "at must be a datetime with a time zone", "For a duration, use delay."
             )
-        self._can_migrate = False
-        with suppress(*([] if self._terms.replace else [Refused])):  # as on a full server
-            await migrate(self._store)
-
-    async def _scan(self, ids: list[str], number: int) -> None:
-        """For pending messages that the index cannot lead to among other clients' entries."""
-        from qctl.storage import lookup
-
-        store = self._store
-        if number > lookup.ROUNDS:
-            raise lookup.TooFast(store, {ids[0]})
-        records = await store.ask("HMGET", store.keys.part("ids"), *(id.encode() for id in ids))
-        found = await lookup.find(store, set(ids), envelopes=False)
-        pending = {e.message.id: e.envelope for e in found if e.message.state == "pending"}
-        pairs = zip(ids, records, strict=True)
-        self._scanned = {id: (record or b"", pending.get(id, b"")) for id, record in pairs}
-
-    def _call(self, first: int) -> Call:
-        name = json.dumps(self._store.name, ensure_ascii=False)
-        *terms, replaces = self._terms
-        arguments: list[Argument] = [name, *map(int, (*terms, self._has_keys))]
-        if replaces:
-            from qctl.storage.process_names import operator
-
-            scanned = self._scanned.get(self.ids[first])
-            arguments += (operator(), int(scanned is not None), *(scanned or (b"", b"")))
-        else:
-            arguments.append(int(self._can_migrate))
-        arguments += self._messages[3 * first :]
-        return self._store.call("replace" if replaces else "publish", arguments, "durable")
-
-    async def publish(self) -> list[Published]:
-        others = await self.receive()
-        return [others.get(at) or Published(id, Status.ENQUEUED) for at, id in enumerate(self.ids)]
+        if delay_ms:
+            raise InvalidInput("give either a delay or a time to publish at")
+        if at.timestamp() > time.time() + checks.LONGEST_SECONDS:
+            raise InvalidInput("the time to publish at is more than 100 years away")
+        # Round up, so that the message is never early. `round` first removes floating-point noise.
+        at_ms = max(0, math.ceil(round(at.timestamp() * 1000, 3)))
+    return PublishOptions(bool(priority), delay_ms, at_ms, bool(track), bool(replace))
 
 
 async def publish(
-    store: Store, encoded: payload.Encoded, id: str | None, key: str | None, terms: Terms
+    store: Store,
+    payload: Payload,
+    options: PublishOptions,
+    *,
+    id: str | None,
+    id_from_content: bool,
+    key: str | None,
+    raw: bool,
 ) -> Published:
-    batch = Batch(store, terms)
-    batch.add(encoded[0], encoded[1], id, key)
+    checks.flags(id_from_content=id_from_content, raw=raw)
+    if id_from_content and id is not None:
+        raise InvalidInput("give only one source of ids")
+    members, digest, _ = payloads.encode(payload, raw=raw)
+    if id_from_content:
+        id = payloads.content_id(digest, key)
+    batch = PublishBatch(store, options)
+    batch.add(members, digest, id, key)
     try:
         (result,) = await batch.publish()
     except OutcomeUnknown as error:
@@ -163,51 +86,206 @@ async def publish(
                 f"Look first, with qctl inspect and --id {batch.ids[0]}."
             )
         raise
-    if result.status is Status.CONFLICT and terms.replace:
-        with keeping(result):
-            raise Conflict(
-                f"id {result.id} has a live message with another key, or several live messages",
-                "Nothing was changed. Give the same key, or cancel that id first.",
-            )
     if result.status is Status.CONFLICT:
         with keeping(result):
-            raise Conflict(
-                f"id {result.id} was already published with other content, priority or key",
-                "Nothing was changed. A new message needs a new id, or --replace.",
-            )
+            raise _conflict_error(result.id, options)
     return result
+
+
+def _conflict_error(id: str, options: PublishOptions) -> Conflict:
+    if options.replace:
+        return Conflict(
+            f"id {id} has a live message with another key, or several live messages",
+            "Nothing was changed. Give the same key, or cancel that id first.",
+        )
+    return Conflict(
+        f"id {id} was already published with other content, priority or key",
+        "Nothing was changed. A new message needs a new id, or --replace.",
+    )
 
 
 async def publish_many(
     store: Store,
-    messages: Iterable[Outgoing],
+    messages: Iterable[OutgoingMessage],
+    options: PublishOptions,
+    *,
     key: str | None,
-    terms: Terms,
     raw: bool,
 ) -> list[Published]:
+    checks.flags(raw=raw)
     if not isinstance(messages, Iterable):
         raise InvalidInput("the messages must be an iterable of tuples")
     results: list[Published] = []
     with keeping(results):
-        pairs, is_full = iter(messages), True
-        while is_full:
-            batch = Batch(store, terms)
+        unread = iter(messages)
+        may_have_more = True
+        while may_have_more:
+            batch = PublishBatch(store, options)
             try:
-                is_full = any(batch.add(*_encoded(pair, key, raw)) for pair in pairs)
-            except Exception:  # a bad message, or the failure of whatever yields them
-                results += await batch.publish() if batch.ids else []
+                may_have_more = _fill_batch(batch, unread, default_key=key, raw=raw)
+            except Exception:
+                # A message was bad, or the caller's iterator failed. Publish the earlier messages.
+                results += await batch.publish()
                 raise
-            results += await batch.publish() if batch.ids else []
+            results += await batch.publish()
     return results
 
 
-def _encoded(
-    message: Outgoing, key: str | None, raw: bool
-) -> tuple[bytes, bytes, str | None, str | None]:
-    if not isinstance(message, tuple) or len(message) not in (2, 3):  # a dict would unpack, too
-        raise InvalidInput(
-            "each message must be a tuple of an id or None, a payload, and perhaps a key"
-        )
-    members, digest, _ = payload.encode(message[1], raw=raw)
-    own = message[2] if len(message) == 3 else None
-    return members, digest, message[0], key if own is None else own
+def _fill_batch(
+    batch: "PublishBatch", messages: Iterator[OutgoingMessage], default_key: str | None, raw: bool
+) -> bool:
+    """Add messages until the batch is full. Returns False if the messages ran out first."""
+    for message in messages:
+        # Check the type, because a dict with two keys would unpack too.
+        if not isinstance(message, tuple) or len(message) not in (2, 3):
+            raise InvalidInput(
+                "each message must be a tuple of an id or None, a payload, and optionally a key"
+            )
+        id, payload = message[:2]
+        own_key = message[2] if len(message) == 3 else None
+        members, digest, _ = payloads.encode(payload, raw=raw)
+        is_full = batch.add(members, digest, id, default_key if own_key is None else own_key)
+        if is_full:
+            return True
+    return False
+
+
+class PublishBatch:
+    """The messages for one run of lua/publish.lua or lua/replace.lua.
+
+    `publish` sends the batch and waits for the reply. Alternatively, call `send` and later
+    `receive`, and build the next batch while Redis works on this one.
+    """
+
+    def __init__(self, store: Store, options: PublishOptions) -> None:
+        self.ids: list[str] = []
+        self._store = store
+        self._options = options
+        self._message_arguments: list[Argument] = []
+        self._bytes = 0
+        self._has_ordering_keys = False
+        self._awaiting_reply_on: Link | None = None
+        self._lost_reply_hint = _HINT_WITH_REPLACE if options.replace else _HINT_WITH_IDS
+        self._may_migrate = True  # a batch tries a migration only once
+        # For each id that `_scan_pending` looked for: the id's index record before the scan, and
+        # the pending envelope that the scan found. Each is empty if there was none.
+        self._scan_results: dict[str, tuple[bytes, bytes]] = {}
+
+    def add(self, members: bytes, digest: bytes, id: str | None, key: str | None) -> bool:
+        """Add a payload, as format/payload.py encodes it. Returns whether the batch is now full."""
+        if key is not None:
+            members = payloads.with_key(members, key)
+            self._has_ordering_keys = True
+        if id is None and self._options.replace:
+            raise InvalidInput("a replace needs an id", "The id says which message to replace.")
+        if id is None:
+            id = os.urandom(16).hex()
+            fingerprint = b""  # tells the script not to deduplicate this message
+            self._lost_reply_hint = _HINT_WITHOUT_IDS
+        else:
+            fingerprint = payloads.fingerprint(digest, self._options.priority)
+        self._message_arguments += (checks.label("id", id, checks.ID_BYTES), fingerprint, members)
+        self.ids.append(id)
+        self._bytes += len(members)
+        return len(self.ids) >= checks.BATCH_COUNT or self._bytes >= checks.BATCH_BYTES
+
+    async def publish(self) -> list[Published]:
+        """Return the result of every message, in order. An empty batch sends nothing."""
+        not_enqueued = await self.receive()
+        return [
+            not_enqueued.get(position) or Published(id, Status.ENQUEUED)
+            for position, id in enumerate(self.ids)
+        ]
+
+    async def send(self) -> None:
+        """Send the batch without waiting for the reply."""
+        self._awaiting_reply_on = await self._store.transport.send(self._build_call(start=0))
+
+    async def receive(self) -> dict[int, Published]:
+        """Wait for the reply, after sending the batch if `send` has not done so.
+
+        Returns the result of each message whose status is not "enqueued", by its position.
+        """
+        not_enqueued: dict[int, Published] = {}
+        link = self._awaiting_reply_on
+        start = 0  # the position of the first message that no script has handled
+        scan_count = 0  # how often pending was scanned for the message at `start`
+        while start < len(self.ids):  # a script may stop early
+            call = self._build_call(start)
+            handled, request, triples = await self._store.run(call, self._lost_reply_hint, link)
+            link = None
+            for offset, status, state in zip(
+                triples[::3], triples[1::3], triples[2::3], strict=True
+            ):
+                position = start + offset
+                result = Published(self.ids[position], STATUSES[status], state.decode() or None)
+                not_enqueued[position] = result
+            start += handled
+            if request == b"migrate":
+                await self._migrate()
+            elif request == b"scan":
+                # A script gets the scan result of its first message only. If it stopped at a later
+                # message that an earlier scan has covered, the next script can use that result.
+                if handled and self.ids[start] in self._scan_results:
+                    continue
+                scan_count = 1 if handled else scan_count + 1
+                await self._scan_pending(self.ids[start:], scan_count)
+        return not_enqueued
+
+    async def _migrate(self) -> None:
+        """Migrate a queue with an older format, because only the index shows which ids are live."""
+        from qctl.storage.migration import migrate
+
+        if not self._may_migrate:
+            raise Refused(
+                f"{self._store.name} has an older format, and this user may not migrate it",
+                "Nothing was replaced. Run qctl drain on the queue as an operator.",
+            )
+        self._may_migrate = False
+        try:
+            await migrate(self._store)
+        except Refused:  # as on a full server. Only a replace cannot go on without the index.
+            if self._options.replace:
+                raise
+
+    async def _scan_pending(self, ids: list[str], scan_count: int) -> None:
+        """Scan the pending list for the messages that a replace is to change.
+
+        The index cannot locate a pending message after other clients have changed the list.
+        """
+        from qctl.storage import lookup
+
+        store = self._store
+        if scan_count > lookup.ROUNDS:
+            raise lookup.TooFast(store, {ids[0]})
+        records = await store.ask("HMGET", store.keys.part("ids"), *(id.encode() for id in ids))
+        found = await lookup.find(store, set(ids), envelopes=False)
+        envelope_by_id = {
+            entry.message.id: entry.envelope for entry in found if entry.message.state == "pending"
+        }
+        self._scan_results = {
+            id: (record or b"", envelope_by_id.get(id, b""))
+            for id, record in zip(ids, records, strict=True)
+        }
+
+    def _build_call(self, start: int) -> Call:
+        """Return the script call for the messages from position `start` onward."""
+        options = self._options
+        arguments: list[Argument] = [
+            json.dumps(self._store.name, ensure_ascii=False),
+            int(options.priority),
+            options.delay_ms,
+            options.at_ms,
+            int(options.track),
+            int(self._has_ordering_keys),
+        ]
+        if options.replace:
+            from qctl.storage.process_names import operator
+
+            was_scanned = self.ids[start] in self._scan_results
+            record, pending_envelope = self._scan_results.get(self.ids[start], (b"", b""))
+            arguments += (operator(), int(was_scanned), record, pending_envelope)
+        else:
+            arguments.append(int(self._may_migrate))
+        arguments += self._message_arguments[_ARGUMENTS_PER_MESSAGE * start :]
+        return self._store.call("replace" if options.replace else "publish", arguments, "durable")

@@ -1,30 +1,36 @@
-"""Publishes a message for each line, JSON value or row of a file, streaming."""
+"""Streams a file into a queue, with one message for each JSON value, text line or CSV row."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from functools import cached_property
+from typing import Any, BinaryIO, NamedTuple
 
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, OutcomeUnknown
+from qctl.errors import InvalidInput, OutcomeUnknown, keeping
 from qctl.format import checks, export_file, payload
-from qctl.input import lines, values
+from qctl.input import lines, stream, values
 from qctl.input.lines import WrongFormat
 from qctl.input.stream import Doubt, Record, Stream, checked_encoding
 from qctl.input.table.options import TableOptions
 from qctl.input.table.reader import Table
-from qctl.models import Progress, Status
-from qctl.ops.publish import Batch, Terms
+from qctl.models import Path, Progress, Status
+from qctl.ops.publish import PublishBatch, PublishOptions
 
-_is_export = re.compile(
+# Matches the header of an export file, or a message record, in case the header was cut off.
+_EXPORT_RECORD = re.compile(
     rb'\s*\{[^{}]{0,999}"type"\s*:\s*"%s"' % export_file.FORMAT.encode()
-    + rb'|\{"type":"message","n":[0-9]+,"state":"\w+","id":.{0,9999}"envelope'  # a part of one
-).match
+    + rb'|\{"type":"message","n":[0-9]+,"state":"\w+","id":.{0,9999}"envelope'
+)
+# Matches a line that does not begin like JSON, and has a field separator.
+_CSV_ROW = re.compile(rb"\s*[^\s{\[].*[,;\t]")
+
+LineProblemCallback = Callable[[int, str], object]  # takes a line number and a description
 
 
 @dataclass
 class PublishedLines:
-    """What became of the lines up to `last_line`. Later ones are not known to be published."""
+    """The counts for the lines up to `last_line`. Later lines may or may not be published."""
 
     enqueued: int = 0
     existing: int = 0
@@ -34,10 +40,10 @@ class PublishedLines:
     replaced: int = 0
 
 
-@dataclass(kw_only=True)
-class LinePublisher:
-    store: Store
-    terms: Terms
+@dataclass(frozen=True, kw_only=True)
+class LineOptions:
+    """The arguments of `Queue.publish_lines` that say how to turn the file into messages."""
+
     id_field: str | None
     id_from_content: bool
     id_prefix: str
@@ -46,190 +52,295 @@ class LinePublisher:
     raw: bool
     null: bool
     csv: bool
-    table: TableOptions
+    separator: str | None
+    header_line: int | None
+    columns: Iterable[str] | None
+    skip_first: int | None
+    skip_last: int | None
+    no_quotes: bool
     encoding: str | None
     keep_going: bool
 
-    def __post_init__(self) -> None:
-        optional = (each for each in (self.id_field, self.key_field) if each is not None)
-        if not all(isinstance(each, str) for each in (self.id_prefix, *optional)):
-            raise InvalidInput("id_field, id_prefix and key_field are strings")
-        refusals = {
-            "give only one source of ids": self.id_field is not None and self.id_from_content,
-            "--id-field is empty; is a variable unset?": self.id_field == "",
-            "--id-field needs JSON, so it does not go with --raw": self.raw and self.id_field,
-            "--id-prefix needs --id-field or --id-from-content": self.id_prefix
-            and not (self.id_field or self.id_from_content),
-            "--replace needs --id-field or --id-from-content": self.terms.replace
-            and not (self.id_field or self.id_from_content),
-            "give either --key or --key-field": None not in (self.key, self.key_field),
-            "--key-field is empty; is a variable unset?": self.key_field == "",
-            "--key-field needs JSON, so it does not go with --raw": self.raw and self.key_field,
-            "-0 needs --raw": self.null and not self.raw,
-            "--csv makes JSON, so it does not go with --raw": self.csv and self.raw,
-            f"options such as {' and '.join(self.table.given)} need --csv": self.table.given
-            and not self.csv,
-        }
-        for cause, applies in refusals.items():
-            if applies:
-                raise InvalidInput(cause)
-        if self.encoding is not None:
-            self.encoding = checked_encoding(self.encoding)
-        if self.key is not None:
-            checks.key(self.key)
-        self.tally = PublishedLines()
-        fields = filter(None, (self.id_field, self.key_field))
-        self._paths = {name: [name] if self.csv else name.split(".") for name in fields}
-        self._batch, self._numbers = Batch(self.store, self.terms), list[int]()
-        self._in_flight: tuple[Batch, list[int], int] | None = None
-        self._count = self._done = 0  # records, and lines, that have been read
-        self._notes: list[tuple[int, str]] = []
+    @cached_property
+    def table(self) -> TableOptions:
+        """The options that apply only with `csv`."""
+        return TableOptions(
+            separator=self.separator,
+            header_line=self.header_line,
+            columns=None if self.columns is None else checks.strings("columns", self.columns),
+            skip_first=self.skip_first,
+            skip_last=self.skip_last,
+            no_quotes=self.no_quotes,
+        )
 
-    async def run(
+
+async def publish_lines(
+    store: Store,
+    file: Path | BinaryIO,
+    publish_options: PublishOptions,
+    line_options: LineOptions,
+    *,
+    on_problem: LineProblemCallback | None,
+    on_progress: Progress | None,
+) -> PublishedLines:
+    checks.callbacks(on_problem=on_problem, on_progress=on_progress)
+    _check_line_options(line_options, replace=publish_options.replace)
+    publisher = _LinePublisher(store, publish_options, line_options, on_problem)
+    with keeping(publisher.result), stream.opened(file) as source:
+        await publisher.run(source, on_progress)
+    return publisher.result
+
+
+def _check_line_options(options: LineOptions, replace: bool) -> None:
+    checks.flags(
+        id_from_content=options.id_from_content,
+        raw=options.raw,
+        null=options.null,
+        csv=options.csv,
+        keep_going=options.keep_going,
+    )
+    table_flags = options.table.given
+    fields = [name for name in (options.id_field, options.key_field) if name is not None]
+    if not all(isinstance(value, str) for value in (options.id_prefix, *fields)):
+        raise InvalidInput("id_field, id_prefix and key_field must be strings")
+
+    has_ids = options.id_field or options.id_from_content
+    if options.id_field is not None and options.id_from_content:
+        raise InvalidInput("give only one source of ids")
+    if options.id_field == "":
+        raise InvalidInput("--id-field is empty; is a variable unset?")
+    if options.id_field and options.raw:
+        raise InvalidInput("--id-field needs JSON, so it does not go with --raw")
+    if options.id_prefix and not has_ids:
+        raise InvalidInput("--id-prefix needs --id-field or --id-from-content")
+    if replace and not has_ids:
+        raise InvalidInput("--replace needs --id-field or --id-from-content")
+
+    if options.key is not None and options.key_field is not None:
+        raise InvalidInput("give either --key or --key-field")
+    if options.key_field == "":
+        raise InvalidInput("--key-field is empty; is a variable unset?")
+    if options.key_field and options.raw:
+        raise InvalidInput("--key-field needs JSON, so it does not go with --raw")
+    if options.key is not None:
+        checks.key(options.key)
+
+    if options.null and not options.raw:
+        raise InvalidInput("-0 needs --raw")
+    if options.csv and options.raw:
+        raise InvalidInput("--csv makes JSON, so it does not go with --raw")
+    if table_flags and not options.csv:
+        raise InvalidInput(f"options such as {' and '.join(table_flags)} need --csv")
+
+
+class _SentBatch(NamedTuple):
+    batch: PublishBatch
+    line_numbers: list[int]  # the first line of each message
+    last_line: int  # the last line that had been handled when the batch was sent
+
+
+class _LinePublisher:
+    """Publishes one file. It parses the next batch while Redis works on the previous batch."""
+
+    def __init__(
         self,
-        file: BinaryIO,
-        on_problem: Callable[[int, str], object] | None,
-        on_progress: Progress | None,
+        store: Store,
+        publish_options: PublishOptions,
+        options: LineOptions,
+        on_problem: LineProblemCallback | None,
     ) -> None:
-        """`on_problem` hears of each conflict, and of each line that is passed over."""
-        self._on_problem = on_problem or (lambda number, problem: None)
-        self._stream = Stream(file, bool(self.encoding) or not self.null, self.encoding)
-        reads = self._records()
+        self.result = PublishedLines()
+        self._store = store
+        self._publish_options = publish_options
+        self._options = options
+        self._on_problem = on_problem or (lambda line_number, problem: None)
+        self._encoding = None if options.encoding is None else checked_encoding(options.encoding)
+        # A dot separates the steps of a JSON path, but it can be part of a CSV column's name.
+        self._field_paths = {
+            name: [name] if options.csv else name.split(".")
+            for name in (options.id_field, options.key_field)
+            if name
+        }
+        self._batch = PublishBatch(store, publish_options)
+        self._batch_line_numbers: list[int] = []
+        self._sent: _SentBatch | None = None
+        self._records_read = 0
+        self._last_handled_line = 0
+        # The CSV reader may run in another thread. Its notes wait here, so that `on_problem` is
+        # called only from the caller's thread.
+        self._table_notes: list[tuple[int, str]] = []
+
+    async def run(self, file: BinaryIO, on_progress: Progress | None) -> None:
+        is_text = bool(self._encoding) or not self._options.null
+        self._stream = Stream(file, is_text, self._encoding)
+        chunks = self._read_chunks()
         try:
-            while (records := await self.store.transport.offload(next, reads, None)) is not None:
-                while self._notes:
-                    self._on_problem(*self._notes.pop(0))
-                if self.csv and not self.keep_going:
-                    _refuse_doubt(records)
-                for first, done, data in records:
-                    self._done = first - 1
-                    is_full = self._add(first, data)
-                    self._done = done
-                    if is_full:
-                        await self._send()
-                if not self._stream.is_ready():
+            while (records := await self._store.transport.offload(next, chunks, None)) is not None:
+                await self._publish_chunk(records)
+                if not self._stream.is_ready():  # do not keep messages back while the input is idle
                     await self._flush()
                 if on_progress:
-                    on_progress(self.tally.last_line, None)
+                    on_progress(self.result.last_line, None)
         except InvalidInput:
-            self.tally.invalid += 1
+            self.result.invalid += 1
             await self._flush()
             raise
-        except BaseException:  # Ctrl-C or a cancellation: the batch on its way still counts
-            await self._collect()
+        except BaseException:  # after Ctrl-C or a cancellation, the batch in flight still counts
+            await self._receive_reply()
             raise
-        self._done = self._stream.lines
+        self._last_handled_line = self._stream.lines
         await self._flush()
 
-    def _records(self) -> Iterator[list[Record]]:
-        def on_note(line: int, note: str) -> None:  # it may be called in another thread
-            self._notes.append((line, note))
+    def _read_chunks(self) -> Iterator[list[Record]]:
+        def on_note(line_number: int, note: str) -> None:
+            self._table_notes.append((line_number, note))
 
-        if self.csv:
-            return Table(self.table, list(self._paths), on_note).records(self._stream)
-        if self.raw:
-            return lines.records(self._stream, checks.PAYLOAD_BYTES, self.null)
+        options = self._options
+        if options.csv:
+            return Table(options.table, list(self._field_paths), on_note).records(self._stream)
+        if options.raw:
+            return lines.records(self._stream, checks.PAYLOAD_BYTES, options.null)
         return values.records(self._stream, checks.PAYLOAD_BYTES)
 
-    def _add(self, number: int, data: bytes | InvalidInput) -> bool:
-        """Returns whether the batch is now full."""
-        self._count += 1
+    async def _publish_chunk(self, records: list[Record]) -> None:
+        while self._table_notes:
+            self._on_problem(*self._table_notes.pop(0))
+        if self._options.csv and not self._options.keep_going:
+            _raise_if_ambiguous(records)
+        for first_line, last_line, data in records:
+            self._last_handled_line = first_line - 1  # in case this record raises
+            is_full = self._add_record(first_line, data)
+            self._last_handled_line = last_line
+            if is_full:
+                await self._send_batch()
+
+    def _add_record(self, line_number: int, data: bytes | InvalidInput) -> bool:
+        """Add a record's message to the batch. Returns whether the batch is now full."""
+        options = self._options
+        self._records_read += 1
         try:
             if isinstance(data, InvalidInput):
                 raise data
-            if self._count == 1:
+            if self._records_read == 1:
                 self._refuse_other_formats(data)
-            members, digest, value = self._encode(data)
-            id, key = None, self._text_of(value, self.key_field) if self.key_field else self.key
-            if self.id_field:
-                id = self.id_prefix + self._text_of(value, self.id_field)
-            elif self.id_from_content:
-                id = self.id_prefix + payload.content_id(digest, key)
+            members, digest, document = self._encode(data)
+            key = options.key
+            if options.key_field:
+                key = self._field_as_text(document, options.key_field)
+            id = None
+            if options.id_field:
+                id = options.id_prefix + self._field_as_text(document, options.id_field)
+            elif options.id_from_content:
+                id = options.id_prefix + payload.content_id(digest, key)
             is_full = self._batch.add(members, digest, id, key)
         except InvalidInput as error:
-            cause = error.cause
-            if isinstance(error, payload.BadJSON):
-                number += error.line - 1
-                column = "" if self._stream.is_array else f" at column {error.column}"
-                cause, error.hint = f"not valid JSON{column}: {error.problem}", ""
-            cause = f"element {self._count}: {cause}" if self._stream.is_array else cause
-            if not self.keep_going or isinstance(error, WrongFormat):
-                raise InvalidInput(f"line {number}: {cause}", error.hint) from None
-            self.tally.invalid += 1
-            self._on_problem(number, str(error) if isinstance(error, Doubt) else cause)
+            self._skip_or_raise(line_number, error)
             return False
-        self._numbers.append(number)
+        self._batch_line_numbers.append(line_number)
         return is_full
 
-    def _refuse_other_formats(self, first: bytes) -> None:
-        if _is_export(first) and not self.csv:
+    def _skip_or_raise(self, line_number: int, error: InvalidInput) -> None:
+        """Handle a bad record. With `keep_going`, report it. Otherwise raise, naming its line."""
+        cause = error.cause
+        if isinstance(error, payload.BadJSON):
+            line_number += error.line - 1  # a JSON value can span several lines
+            column = "" if self._stream.is_array else f" at column {error.column}"
+            cause = f"not valid JSON{column}: {error.problem}"
+            error.hint = ""
+        if self._stream.is_array:
+            cause = f"element {self._records_read}: {cause}"
+        if not self._options.keep_going or isinstance(error, WrongFormat):
+            raise InvalidInput(f"line {line_number}: {cause}", error.hint) from None
+        self.result.invalid += 1
+        self._on_problem(line_number, str(error) if isinstance(error, Doubt) else cause)
+
+    def _refuse_other_formats(self, first_record: bytes) -> None:
+        if _EXPORT_RECORD.match(first_record) and not self._options.csv:
             raise WrongFormat("this is a file from qctl export or purge", "Use qctl import.")
-        if not (self.raw or self._stream.is_array) and re.match(rb"\s*[^\s{\[].*[,;\t]", first):
+        if not (self._options.raw or self._stream.is_array) and _CSV_ROW.match(first_record):
             raise InvalidInput(
                 "this looks like CSV, not JSON", "Pass --csv, or --raw to publish each row as text."
             )
 
     def _encode(self, data: bytes) -> payload.Encoded:
-        if self.raw:
+        if self._options.raw:
             return payload.encode_opaque(data)
+        # The first test is a shortcut for the usual case.
         if data[:1] != b"{" and data.lstrip()[:1] not in (b"{", b"["):
             if not data:
                 raise InvalidInput("it is empty: the array has a comma too many")
             if payload.is_comment(data):
                 raise InvalidInput("it is a comment or a fence, which JSON does not allow")
-            split = "split it with jq -r '.[]' and " if self._stream.is_array else ""
-            raise InvalidInput("it is not a JSON object or array", f"For text, {split}pass --raw.")
+            if self._stream.is_array:
+                hint = "For text, split it with jq -r '.[]' and pass --raw."
+            else:
+                hint = "For text, pass --raw."
+            raise InvalidInput("it is not a JSON object or array", hint)
         payload.check_size(len(data))
         return payload.encode_json(data)
 
-    def _text_of(self, value: Any, field: str) -> str:
+    def _field_as_text(self, document: Any, field: str) -> str:
+        """Return a field's string, or its number exactly as the JSON spells it."""
         try:
-            value = payload.field(value, self._paths[field])
+            value = payload.field(document, self._field_paths[field])
         except LookupError:
             raise InvalidInput(f"it has no field {field}") from None
         if not isinstance(value, str) or not value:
             raise InvalidInput(f"its {field} is empty, or neither a string nor a number")
-        return value.removeprefix(payload.NUMBER)
+        return value.removeprefix(payload.NUMBER)  # the parser gives a number as a marked string
 
-    async def _send(self) -> None:
-        """Start this batch on its way. The next is parsed while Redis works on it."""
-        await self._collect()
-        if self._numbers:
+    async def _send_batch(self) -> None:
+        """Receive the previous batch's reply, and then send the current batch without waiting."""
+        await self._receive_reply()
+        if self._batch_line_numbers:
             await self._batch.send()
-            self._in_flight = self._batch, self._numbers, self._done
-            self._batch, self._numbers = Batch(self.store, self.terms), []
+            self._sent = _SentBatch(self._batch, self._batch_line_numbers, self._last_handled_line)
+            self._batch = PublishBatch(self._store, self._publish_options)
+            self._batch_line_numbers = []
 
-    async def _collect(self) -> None:
-        if self._in_flight is None:
+    async def _receive_reply(self) -> None:
+        """Wait for the batch in flight, if there is one, and add its statuses to the result."""
+        if self._sent is None:
             return
-        (batch, numbers, done), self._in_flight = self._in_flight, None
+        batch, line_numbers, last_line = self._sent
+        self._sent = None
         try:
-            others = await batch.receive()
+            not_enqueued = await batch.receive()
         except OutcomeUnknown as error:
-            error.cause = f"lines {numbers[0]} to {numbers[-1]}: {error.cause}"
+            error.cause = f"lines {line_numbers[0]} to {line_numbers[-1]}: {error.cause}"
             raise
-        conflicts = [at for at, each in others.items() if each.status is Status.CONFLICT]
-        self.tally.enqueued += len(numbers) - len(others)
-        if self.terms.replace:
-            self.tally.replaced += len(others) - len(conflicts)
+        conflict_positions = [
+            position
+            for position, published in not_enqueued.items()
+            if published.status is Status.CONFLICT
+        ]
+        self.result.enqueued += len(line_numbers) - len(not_enqueued)
+        if self._publish_options.replace:
+            self.result.replaced += len(not_enqueued) - len(conflict_positions)
+            difference = "another key, or several messages"
         else:
-            self.tally.existing += len(others) - len(conflicts)
-        self.tally.conflict += len(conflicts)
-        self.tally.last_line = done
-        for at in conflicts:
-            what = "another key, or several messages" if self.terms.replace else "other content"
-            self._on_problem(numbers[at], f"conflict: id {batch.ids[at]} has {what}")
+            self.result.existing += len(not_enqueued) - len(conflict_positions)
+            difference = "other content"
+        self.result.conflict += len(conflict_positions)
+        self.result.last_line = last_line
+        for position in conflict_positions:
+            problem = f"conflict: id {batch.ids[position]} has {difference}"
+            self._on_problem(line_numbers[position], problem)
 
     async def _flush(self) -> None:
-        await self._send()
-        await self._collect()
-        self.tally.last_line = self._done
+        await self._send_batch()
+        await self._receive_reply()
+        self.result.last_line = self._last_handled_line
 
 
-def _refuse_doubt(records: list[Record]) -> None:
-    """Stop before the rows that are in hand, which a second run would publish again."""
-    for line, _, fault in records:
-        if isinstance(fault, Doubt):
-            raise InvalidInput(f"line {line}: {fault.cause}", fault.hint)
-        if isinstance(fault, InvalidInput):
+def _raise_if_ambiguous(records: list[Record]) -> None:
+    """Raise if the first error in this chunk is one that a flag would resolve.
+
+    The user will run the command again with that flag. So publish no row of this chunk, because
+    the second run would publish that row again.
+    """
+    for line_number, _, data in records:
+        if isinstance(data, Doubt):
+            raise InvalidInput(f"line {line_number}: {data.cause}", data.hint)
+        if isinstance(data, InvalidInput):
             return

@@ -1,31 +1,84 @@
-"""Deletes messages, each page only once a backup holds it."""
+"""Deletes messages. With a backup, each page is on disk before it is deleted."""
 
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
+from qctl import ops
 from qctl.connection.store import Store
-from qctl.errors import keeping
+from qctl.errors import InvalidInput, keeping
+from qctl.format import checks
 from qctl.format.entry import Entry, part_of
-from qctl.models import Progress, State
+from qctl.models import UTOPIA_STATES, Path, Progress, State
 from qctl.storage import backup as backups
 from qctl.storage import exporting, index_records, outbox, outcomes, walks
-from qctl.storage.filters import EVERYTHING, Filter
+from qctl.storage.filters import (
+    EVERYTHING,
+    Filter,
+    MessageFilters,
+    build_filter,
+    parse_state_or_all,
+)
 from qctl.storage.removal import Removal
+
+NOT_CONFIRMED = "not confirmed, so nothing was deleted"
 
 
 @dataclass
 class Purged:
-    """`remaining` are all that are left in the chosen states. `missing` ids were not found."""
+    """The result of a purge."""
 
     purged: int = 0
-    remaining: int = 0
+    remaining: int = 0  # all messages that are left in the chosen states, whether they match or not
     ids_forgotten: int = 0
-    missing: list[str] = field(default_factory=list)
-    unblocked_keys: int = 0
+    missing: list[str] = field(default_factory=list)  # the requested ids that were not found
+    unblocked_keys: int = 0  # ordering keys that can run again, because their dead letter is gone
 
 
-class Purge(Removal):
+async def purge(
+    store: Store,
+    state: str,
+    *,
+    ids: Iterable[str] | None,
+    filters: MessageFilters,
+    backup: Path | None,
+    several: bool,
+    forget_ids: bool,
+    dry_run: bool,
+    confirm: Callable[[int], bool] | None,
+    on_progress: Progress | None,
+) -> Purged:
+    from qctl.foreign.utopia import listing as php_listing
+
+    checks.flags(several=several, forget_ids=forget_ids, dry_run=dry_run)
+    checks.callbacks(confirm=confirm, on_progress=on_progress)
+    backup_path = None if backup is None else checks.path("backup", backup)
+    selection = build_filter(filters, ids=ids)
+
+    if php_list := php_listing.named(state):
+        from qctl.ops.utopia import export_and_purge  # here, because it imports this module
+
+        if forget_ids:
+            raise InvalidInput(f"{state} does not go with forgetting ids")
+        await ops.not_found.expect(store.transport, store.name)
+        php_purge = export_and_purge.Purge(store, php_list, selection, on_progress)
+        return await php_purge.run(backup_path, several, dry_run, confirm)
+
+    own_state = parse_state_or_all(state, also_suggest=UTOPIA_STATES)
+    removal = PurgeRemoval(store, own_state, selection, forget_ids, on_progress)
+    await ops.not_found.expect(store.transport, store.name)
+    await removal.begin(dry_run)
+    if dry_run:
+        return await removal.preview()
+    if confirm and not confirm((await removal.preview()).purged):
+        raise InvalidInput(NOT_CONFIRMED)
+    return await removal.run(backup_path, several)
+
+
+class PurgeRemoval(Removal):
+    """The purge of one state, or of all states if `state` is None."""
+
     _event = "purged"
     _effect = "writes"
     _repeat = "Repeating is safe. Keep the backup: its last page may or may not have been deleted."
@@ -34,60 +87,87 @@ class Purge(Removal):
         self,
         store: Store,
         state: State | None,
-        wanted: Filter,
+        selection: Filter,
         forget_ids: bool,
         on_progress: Progress | None,
     ) -> None:
-        super().__init__(store, [state] if state else walks.FLOW, wanted, on_progress)
-        self._is_whole = state is None and wanted == EVERYTHING
+        super().__init__(store, [state] if state else walks.FLOW, selection, on_progress)
+        self._purges_whole_queue = state is None and selection == EVERYTHING
         self._forget_ids = bool(forget_ids)
         self._backup: backups.Backup | None = None
 
     async def preview(self) -> Purged:
-        count, known = await self._how_many(), self._before.ids
-        ids = known if self._is_whole else min(count, known)
-        return Purged(count, max(0, self._total - count), ids if self._forget_ids else 0)
+        count = await self._how_many()
+        if not self._forget_ids:
+            ids_forgotten = 0
+        elif self._purges_whole_queue:
+            ids_forgotten = self._before.ids
+        else:
+            ids_forgotten = min(count, self._before.ids)
+        remaining = max(0, self._total - count)
+        return Purged(purged=count, remaining=remaining, ids_forgotten=ids_forgotten)
 
-    async def run(self, path: str | None, several: bool = False) -> Purged:
+    async def run(self, backup_path: str | None, several: bool = False) -> Purged:
         try:
-            file = nullcontext() if path is None else backups.create(path, self._store, several)
-            async with file as self._backup:
-                return await self._run(self._backup)
+            backup_context = (
+                nullcontext()
+                if backup_path is None
+                else backups.create(backup_path, self._store, several)
+            )
+            async with backup_context as backup:
+                self._backup = backup
+                return await self._purge()
         except BaseException:
-            with keeping(Purged(self._count, self._total - self._count, self._forgotten)):
+            so_far = Purged(
+                purged=self._count,
+                remaining=self._total - self._count,
+                ids_forgotten=self._forgotten,
+            )
+            with keeping(so_far):
                 raise
 
-    async def _run(self, backup: backups.Backup | None) -> Purged:
-        self._needs_envelopes = backup is not None
-        if backup and self._is_whole:
-            backup.policy(await exporting.stored_policy(self._store))
+    async def _purge(self) -> Purged:
+        self._needs_envelopes = self._backup is not None
+        if self._backup and self._purges_whole_queue:
+            self._backup.policy(await exporting.stored_policy(self._store))
         await self._take_all()
         remaining = await self._remaining()
-        # A message that is left must keep its id, or a repeated publish would double it.
-        forget = self._forget_ids and not remaining
-        if self._is_whole and (backup or forget):
-            await self._finish_ids(backup, forget)
-        if self._is_whole and self._before.moving:  # they are another queue's, and in no backup
-            await outbox.relay(self._store)
-        return Purged(self._count, remaining, self._forgotten, sorted(self._unmet), self._unblocked)
+        if self._purges_whole_queue:
+            # A message that is left must keep its id, or a repeated publish would duplicate it.
+            forget = self._forget_ids and not remaining
+            if self._backup or forget:
+                await self._back_up_and_forget_other_ids(forget)
+            # The messages in the outbox belong to other queues, and the backup lacks them.
+            if self._before.moving:
+                await outbox.relay(self._store)
+        return Purged(
+            purged=self._count,
+            remaining=remaining,
+            ids_forgotten=self._forgotten,
+            missing=sorted(self._unmet),
+            unblocked_keys=self._unblocked,
+        )
 
     async def _remove(self, entries: list[Entry]) -> list[int]:
         delete = partial(super()._remove, entries)
         if not self._backup:
             return await delete()
         ids = [entry.message.id or "" for entry in entries]
-        found = zip(ids, await index_records.of(self._store, ids), strict=True)
-        known = [(id.encode(), record) for id, record in found if record.head]
-        is_earlier = part_of(entries[0]) == "pending" and self._pending.is_walking_backwards
+        records = await index_records.of(self._store, ids)
+        published_ids = [
+            (id.encode(), record) for id, record in zip(ids, records, strict=True) if record.head
+        ]
+        # A backward walk of pending reads later pages first, and the backup has to reorder them.
+        precedes_last_page = part_of(entries[0]) == "pending" and self._pending.is_walking_backwards
         entries = await outcomes.marked(self._store, entries)
-        return await self._backup.guard(entries, delete, known, is_earlier)
+        return await self._backup.guard(entries, delete, published_ids, precedes_last_page)
 
-    async def _finish_ids(self, backup: backups.Backup | None, forget: bool) -> None:
-        """The ids of messages that were already done."""
+    async def _back_up_and_forget_other_ids(self, forget: bool) -> None:
+        """Handle the ids that are still in the index, such as those of messages that are done."""
         async for page in index_records.published(self._store, self._started):
-            if backup:
-                backup.ids(page)
-                await backup.sync()
+            if self._backup:
+                self._backup.ids(page)
+                await self._backup.sync()
             if forget and page:
-                ids = (id for id, _ in page)
+                ids = [id for id, _ in page]
                 self._forgotten += await self._store.write("forget_ids", *ids, repeat=self._repeat)

@@ -1,10 +1,10 @@
-"""Sets messages aside."""
+"""Quarantines messages, by receipt or by id."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from qctl.connection.links import Argument
 from qctl.connection.store import Store
-from qctl.errors import NotFound, keeping
+from qctl.errors import InvalidInput, NotFound, keeping
 from qctl.format import checks
 from qctl.format.entry import STREAMS, Entry
 from qctl.format.receipts import check_receipt
@@ -13,22 +13,36 @@ from qctl.storage import lookup
 from qctl.storage.process_names import operator
 
 
-async def by_receipt(store: Store, receipt: str, reason: str) -> Status:
-    return (await _move(store, ["claimed", check_receipt(receipt), ""], reason, by_id=False))[0]
+async def quarantine(store: Store, *, receipt: str | None, id: str | None, reason: str) -> Status:
+    """A lost claim is a status here, not an error."""
+    if receipt is not None and id is None:
+        location: list[Argument] = ["claimed", check_receipt(receipt), ""]
+        (status,) = await _run_script(store, location, reason, by_id=False)
+        return status
+    if id is not None and receipt is None:
+        checks.label("id", id, checks.ID_BYTES)
+        return (await quarantine_many(store, [id], reason=reason))[id]
+    raise InvalidInput("give either a claim or an id")
 
 
-async def by_ids(store: Store, ids: Sequence[str], reason: str) -> dict[str, Status]:
-    """Quarantine one message of each id. "already" if only the quarantine has one."""
-    for id in ids:
+async def quarantine_many(store: Store, ids: Iterable[str], *, reason: str) -> dict[str, Status]:
+    """Quarantine one message for each id.
+
+    An id's status is "already" if the id has a quarantined message, and no other to quarantine.
+    """
+    requested = checks.strings("ids", ids)
+    for id in requested:
         checks.label("id", id, checks.ID_BYTES)
     statuses: dict[str, Status] = {}
     with keeping(statuses):
-        left = set(ids)
+        ids_to_try = set(requested)
         for _ in range(lookup.ROUNDS):
-            left = left and await _take(store, left, reason, statuses)
-        if left:
-            raise lookup.TooFast(store, left)
-        if missing := sorted(set(ids) - statuses.keys()):
+            if not ids_to_try:
+                break
+            ids_to_try = await _find_and_quarantine(store, ids_to_try, reason, statuses)
+        if ids_to_try:
+            raise lookup.TooFast(store, ids_to_try)
+        if missing := sorted(set(requested) - statuses.keys()):
             raise NotFound(
                 f"{store.name} has no claimed, pending or delayed message with id "
                 + ", ".join(missing)
@@ -36,21 +50,28 @@ async def by_ids(store: Store, ids: Sequence[str], reason: str) -> dict[str, Sta
     return statuses
 
 
-async def _take(store: Store, ids: set[str], reason: str, statuses: dict[str, Status]) -> set[str]:
-    """Returns the ids whose message had moved on."""
+async def _find_and_quarantine(
+    store: Store, ids: set[str], reason: str, statuses: dict[str, Status]
+) -> set[str]:
+    """Make one attempt for each id, and update `statuses` in place.
+
+    Returns the ids to try again, whose messages moved between the lookup and the script.
+    """
     tried: set[str] = set()
     async for page in lookup.pages(store, ids, envelopes=False):
-        chosen: list[Entry] = []
+        to_quarantine: list[Entry] = []
         for entry in page:
-            id, state = entry.message.id or "", State(entry.message.state)
+            id = entry.message.id or ""
+            state = State(entry.message.state)
             if state is State.QUARANTINED:
                 statuses.setdefault(id, Status.ALREADY)
-            if state not in STREAMS and id not in tried:
+            is_dead_letter = state in STREAMS
+            if not is_dead_letter and id not in tried:
                 tried.add(id)
-                chosen.append(entry)
-        for batch in lookup.batches(chosen):
-            while batch:  # a script may stop at its byte bound
-                handled = await _move(store, lookup.names(batch), reason)
+                to_quarantine.append(entry)
+        for batch in lookup.batches(to_quarantine):
+            while batch:  # a script may stop early, at its byte limit
+                handled = await _run_script(store, lookup.names(batch), reason, by_id=True)
                 for entry, status in zip(batch, handled, strict=False):
                     if status not in (Status.LOST, Status.CANCELLED):
                         statuses[entry.message.id or ""] = status
@@ -58,8 +79,11 @@ async def _take(store: Store, ids: set[str], reason: str, statuses: dict[str, St
     return {id for id in tried if statuses.get(id) is not Status.QUARANTINED}
 
 
-async def _move(
-    store: Store, names: list[Argument], reason: str, by_id: bool = True
+async def _run_script(
+    store: Store, locations: list[Argument], reason: str, *, by_id: bool
 ) -> list[Status]:
-    details = checks.reason(reason), 0, operator(), int(by_id)
-    return [STATUSES[each] for each in await store.write_durably("quarantine", *details, *names)]
+    is_unreadable = 0
+    reply = await store.write_durably(
+        "quarantine", checks.reason(reason), is_unreadable, operator(), int(by_id), *locations
+    )
+    return [STATUSES[status] for status in reply]

@@ -1,9 +1,10 @@
-"""Takes back claims whose owners are gone: one batch (reclaim) or all of them (drain)."""
+"""Takes back one batch of claims whose owners are gone. ops/drain.py repeats this."""
 
 import math
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
+from qctl import ops
 from qctl.connection.store import Store, text
 from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
@@ -15,15 +16,24 @@ from qctl.storage.policy import read_policy
 from qctl.storage.summary import summary
 from qctl.storage.sweep import Sweep, sweep
 
+_CUTOFF_NOW = 0  # tells lua/reclaim.lua to use the server's current time
+
 
 @dataclass(frozen=True, slots=True)
 class Reclaimed:
-    """The outcome of a reclaim or a drain.
+    """The result of a reclaim or a drain.
 
-    Only a reclaim lists the `ids` that it requeued. `repaired` counts index entries that were
-    rebuilt after a key was lost, `moved` the messages that it delivered from the outbox,
-    `promoted` the delayed ones that were due, and `freed_keys` the keys that were stranded.
-    With `migrated`, it has completed the index of a queue that had an older format.
+    Attributes:
+        reclaimed: Messages that went back to pending.
+        quarantined: Messages that were quarantined instead, as when they had no attempts left.
+        remaining: Claims that still qualify for a reclaim.
+        unleased: Claims that have no lease, and so never expire.
+        ids: The ids of the requeued messages. A drain leaves this empty.
+        repaired: Index entries that were rebuilt after a Redis key was lost.
+        moved: Messages that were forwarded from the outbox.
+        promoted: Delayed messages that were due, and became pending.
+        freed_keys: Ordering keys that were stranded, and can run again.
+        migrated: Whether this call completed the index of a queue that had an older format.
     """
 
     reclaimed: int = 0
@@ -38,101 +48,136 @@ class Reclaimed:
     migrated: bool = False
 
 
-@dataclass(frozen=True)
-class Choice:
-    """Which claims to take back, beside or among the expired ones."""
+@dataclass(frozen=True, kw_only=True)
+class ClaimSelection:
+    """Which claims to take back. With none of the options set, that is all expired claims."""
 
-    older_than: Duration | None
-    owner: str | None
-    force: bool
+    older_than: Duration | None  # also take claims of this age that have no lease
+    owner: str | None  # take only the claims of this host, or of this "host:pid"
+    force: bool  # take the owner's claims even if they have not expired
 
     def __post_init__(self) -> None:
         checks.flags(force=self.force)
-        Filter(owner=self.owner)
+        Filter(owner=self.owner)  # validates the owner
         if self.older_than is not None:
             checks.offset("age", self.older_than)
         if self.force and self.owner is None:
             raise InvalidInput("--force needs --owner", "Name the host that is known to be dead.")
 
 
-async def reclaim(store: Store, limit: int, choice: Choice, dry_run: bool) -> Reclaimed:
+async def reclaim(
+    store: Store, selection: ClaimSelection, *, limit: int, dry_run: bool
+) -> Reclaimed:
+    checks.flags(dry_run=dry_run)
     if checks.whole("limit", limit) > checks.BATCH_COUNT:
-        raise InvalidInput("one reclaim takes at most 1,000 claims", "qctl drain repeats it.")
+        raise InvalidInput("one reclaim takes at most 1,000 claims", "For more, use qctl drain.")
     if dry_run:
-        return await preview(store, limit, choice, with_ids=True)
-    if choice.owner is None:
-        done = await sweep(store, limit, older_than=choice.older_than)
-        remaining = done.remaining
+        result = await preview(store, limit, selection, with_ids=True)
+    else:
+        result = await _reclaim_batch(store, limit, selection)
+    if result == Reclaimed():  # nothing to do, perhaps because the queue's name is mistyped
+        await ops.not_found.expect_used(store)
+    return result
+
+
+async def _reclaim_batch(store: Store, limit: int, selection: ClaimSelection) -> Reclaimed:
+    if selection.owner is None:
+        swept = await sweep(store, limit, older_than=selection.older_than)
+        remaining = swept.remaining
     else:
         receipts: list[bytes] = []
-        found = 0
-        async for rows in reclaimable_claims(store, choice, "receipts"):
-            found += len(rows)
-            receipts += [row[0] for row in rows[: limit - len(receipts)]]
-        done = await sweep_receipts(store, choice, receipts)
-        remaining = max(0, found - len(done.requeued) - len(done.quarantined))
-    ids = tuple(map(text, done.requeued))
+        qualifying = 0
+        async for receipt in reclaimable_receipts(store, selection):
+            qualifying += 1
+            if len(receipts) < limit:
+                receipts.append(receipt)
+        swept = await sweep_receipts(store, selection, receipts)
+        remaining = max(0, qualifying - count_taken_back(swept))
     result = Reclaimed(
-        len(ids),
-        len(done.quarantined),
-        remaining,
-        done.unleased,
-        ids,
-        done.repaired,
-        promoted=done.promoted,
-        freed_keys=done.freed_keys,
-        migrated=bool(done.has_migrated),
+        reclaimed=len(swept.requeued),
+        quarantined=len(swept.quarantined),
+        remaining=remaining,
+        unleased=swept.unleased,
+        ids=tuple(map(text, swept.requeued)),
+        repaired=swept.repaired,
+        promoted=swept.promoted,
+        freed_keys=swept.freed_keys,
+        migrated=bool(swept.has_migrated),
     )
+    if not swept.has_outbox:
+        return result
     try:
-        return replace(result, moved=sum(await outbox.relay(store))) if done.has_outbox else result
+        return replace(result, moved=sum(await outbox.relay(store)))
     except QctlError as error:
         error.partial = result
         raise
 
 
-async def sweep_receipts(store: Store, choice: Choice, receipts: list[bytes]) -> Sweep:
-    mode, once = "forced" if choice.force else "chosen", list(dict.fromkeys(receipts))
-    return await sweep(store, checks.BATCH_COUNT, 0, choice.older_than, mode, once)
+def count_taken_back(swept: Sweep) -> int:
+    """Return how many claims a sweep ended."""
+    return len(swept.requeued) + len(swept.quarantined)
 
 
-async def reclaimable_claims(
-    store: Store, choice: Choice, detail: walks.Detail
+async def sweep_receipts(store: Store, selection: ClaimSelection, receipts: list[bytes]) -> Sweep:
+    """Run a sweep that takes back only the claims with these receipts."""
+    mode = "forced" if selection.force else "chosen"
+    unique_receipts = list(dict.fromkeys(receipts))
+    return await sweep(
+        store, checks.BATCH_COUNT, _CUTOFF_NOW, selection.older_than, mode, unique_receipts
+    )
+
+
+async def reclaimable_receipts(store: Store, selection: ClaimSelection) -> AsyncIterator[bytes]:
+    """Yield the receipts of the selected claims, in the order in which a reclaim takes them."""
+    async for rows in _reclaimable_rows(store, selection, "receipts"):
+        for receipt, *_ in rows:
+            yield receipt
+
+
+async def _reclaimable_rows(
+    store: Store, selection: ClaimSelection, detail: walks.Detail
 ) -> AsyncIterator[list[walks.Row]]:
-    """The claims that a reclaim would take, in its order."""
-    wanted, older_than, force = Filter(owner=choice.owner), choice.older_than, choice.force
-    state = State.CLAIMED if force else State.EXPIRED
-    async for rows in walks.claim_rows(store, state, wanted, detail):
+    """Yield pages of the selected claims. Each row begins with the claim's receipt."""
+    owner_filter = Filter(owner=selection.owner)
+    state = State.CLAIMED if selection.force else State.EXPIRED
+    async for rows in walks.claim_rows(store, state, owner_filter, detail):
         yield rows
-    if older_than is not None and not force:
-        cutoff = await store.now() - checks.offset("age", older_than)
-        async for rows in walks.claim_rows(store, State.UNLEASED, wanted, detail):
-            yield [row for row in rows if claimed_at(text(row[0])) <= cutoff]
+    if selection.older_than is not None and not selection.force:
+        cutoff_ms = await store.now() - checks.offset("age", selection.older_than)
+        async for rows in walks.claim_rows(store, State.UNLEASED, owner_filter, detail):
+            yield [row for row in rows if claimed_at(text(row[0])) <= cutoff_ms]
 
 
-async def preview(store: Store, limit: float, choice: Choice, with_ids: bool = False) -> Reclaimed:
-    policy, counts = await read_policy(store), await summary(store)
+async def preview(
+    store: Store, limit: float, selection: ClaimSelection, with_ids: bool = False
+) -> Reclaimed:
+    """Predict the result of taking back up to `limit` claims, without changing anything."""
+    policy = await read_policy(store)
+    counts = await summary(store)
     unleased = counts.unleased
     ids: list[str] = []
     requeued = quarantined = remaining = 0
-    async for rows in reclaimable_claims(store, choice, "headers"):
-        room = int(min(len(rows), limit - requeued - quarantined))
-        remaining += len(rows) - room
-        for _, deadline, id, attempt, _, _, size, _, is_replaced in rows[:room]:
-            unleased -= float(deadline) == math.inf
-            if (attempt >= policy.max_attempts and not is_replaced) or not size:
+    async for rows in _reclaimable_rows(store, selection, "headers"):
+        within_limit = int(min(len(rows), limit - requeued - quarantined))
+        remaining += len(rows) - within_limit
+        for _, deadline, id, attempt, _, _, envelope_size, _, is_replaced in rows[:within_limit]:
+            if float(deadline) == math.inf:
+                unleased -= 1
+            is_out_of_attempts = attempt >= policy.max_attempts and not is_replaced
+            if is_out_of_attempts or not envelope_size:
                 quarantined += 1
             else:
                 requeued += 1
-                ids += [text(id)] if with_ids else []
+                if with_ids:
+                    ids.append(text(id))
     return Reclaimed(
-        requeued,
-        quarantined,
-        remaining,
-        max(0, unleased),
-        tuple(ids),
-        0,
-        counts.moving,
-        counts.due,
-        counts.stranded_keys,
-        not policy.indexed,
+        reclaimed=requeued,
+        quarantined=quarantined,
+        remaining=remaining,
+        unleased=max(0, unleased),
+        ids=tuple(ids),
+        moved=counts.moving,
+        promoted=counts.due,
+        freed_keys=counts.stranded_keys,
+        migrated=not policy.indexed,
     )

@@ -10,6 +10,10 @@ from qctl.models import Status
 from qctl.storage.receipt_batches import run_for_receipts
 
 
-async def reject(store: Store, receipts: Sequence[str], reason: str, retry: bool) -> list[Status]:
-    arguments: list[Argument] = [int(retry), checks.reason(reason), random.getrandbits(31)]
+async def reject(
+    store: Store, receipts: Sequence[str], *, reason: str, retry: bool
+) -> list[Status]:
+    checks.flags(retry=retry)
+    jitter_seed = random.getrandbits(31)  # for the random part of the backoff
+    arguments: list[Argument] = [1 if retry else 0, checks.reason(reason), jitter_seed]
     return await run_for_receipts(store, "reject", arguments, receipts)

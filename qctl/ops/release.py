@@ -11,14 +11,18 @@ from qctl.storage.receipt_batches import run_for_receipts
 
 
 async def release(
-    store: Store, receipts: Sequence[str], delay: Duration = 0, front: bool = False
+    store: Store, receipts: Sequence[str], *, delay: Duration, front: bool
 ) -> list[Status]:
-    arguments: list[Argument] = [checks.offset("delay", delay), int(front)]
+    checks.flags(front=front)
+    arguments: list[Argument] = [checks.offset("delay", delay), 1 if front else 0]
     if not front:
         return await run_for_receipts(store, "release", arguments, receipts)
-    # The last one pushed is the first one out, so the first receipt goes last.
+    # Each message is pushed in front of the previous one. So release them in reverse order.
     try:
-        return (await run_for_receipts(store, "release", arguments, receipts[::-1]))[::-1]
+        reversed_statuses = await run_for_receipts(store, "release", arguments, receipts[::-1])
     except QctlError as error:
-        error.partial = []  # those done are not the first ones; a repeat names them "already"
+        # `partial` lists the statuses of the first receipts, but it is the last receipts that were
+        # released. So report none. If the call is repeated, those receipts get "already".
+        error.partial = []
         raise
+    return reversed_statuses[::-1]

@@ -11,5 +11,6 @@ from qctl.storage.receipt_batches import run_for_receipts
 async def renew(
     store: Store, receipts: Sequence[str], lease: Duration | None = None
 ) -> list[Status]:
-    asked = 0 if lease is None else checks.offset("lease", lease, zero=False)
-    return await run_for_receipts(store, "renew", [asked], receipts, "writes")
+    # 0 tells the script to reuse the lease that each message was claimed with.
+    lease_ms = 0 if lease is None else checks.offset("lease", lease, zero=False)
+    return await run_for_receipts(store, "renew", [lease_ms], receipts, "writes")

@@ -1,25 +1,32 @@
 """Moves failed, quarantined or delayed messages to pending."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from qctl import ops
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, keeping
 from qctl.format import checks
 from qctl.format.entry import STREAMS
 from qctl.models import Progress, State
 from qctl.storage import lookup
-from qctl.storage.filters import Filter
+from qctl.storage.filters import Filter, MessageFilters, build_filter, parse_state
 from qctl.storage.process_names import operator
 from qctl.storage.summary import summary
+
+_RETRYABLE_STATES = (State.FAILED, State.QUARANTINED, State.DELAYED)
 
 
 @dataclass(frozen=True, slots=True)
 class Retried:
-    """The outcome of a retry.
+    """The result of a retry.
 
-    `remaining` are all that are left in that state, `skipped` the unreadable ones that were
-    passed over, and `missing` the ids or entries that were asked for and not found.
+    Attributes:
+        retried: Messages that went to pending.
+        remaining: All messages that are left in the chosen state, whether they match or not.
+        skipped: Matching messages that were left in place because they are unreadable.
+        missing: The requested ids or entries that were not found.
     """
 
     retried: int = 0
@@ -30,44 +37,81 @@ class Retried:
 
 async def retry(
     store: Store,
-    state: State,
-    wanted: Filter,
-    limit: int | None = None,
-    force: bool = False,
-    dry_run: bool = False,
-    on_progress: Progress | None = None,
+    *,
+    ids: Iterable[str] | None,
+    entries: Iterable[str] | None,
+    all: bool,
+    state: str,
+    filters: MessageFilters,
+    limit: int | None,
+    force: bool,
+    dry_run: bool,
+    on_progress: Progress | None,
 ) -> Retried:
-    if state not in (*STREAMS, State.DELAYED):
+    checks.flags(all=all, force=force, dry_run=dry_run)
+    checks.callbacks(on_progress=on_progress)
+    selection = build_filter(filters, ids=ids, entries=entries, allow_empty_ids=True)
+    selectors = [given for given in (selection.ids, selection.entries, all) if given]
+    if len(selectors) > 1 or not (selectors or selection.key):
+        raise InvalidInput("give one of ids, entries and all=True, or a key")
+    from_state = parse_state(state)
+    if from_state not in _RETRYABLE_STATES:
         raise InvalidInput("only failed, quarantined and delayed messages can be retried")
-    command = operator(), STREAMS.get(state, state.value)
-    most = math.inf if limit is None else checks.whole("limit", limit)
+    result = await _retry_matching(
+        store,
+        from_state,
+        selection,
+        limit=math.inf if limit is None else checks.whole("limit", limit),
+        force=force,
+        dry_run=dry_run,
+        on_progress=on_progress,
+    )
+    if not (result.retried or result.remaining):  # perhaps the queue's name is mistyped
+        await ops.not_found.expect_used(store)
+    return result
+
+
+async def _retry_matching(
+    store: Store,
+    state: State,
+    selection: Filter,
+    *,
+    limit: float,
+    force: bool,
+    dry_run: bool,
+    on_progress: Progress | None,
+) -> Retried:
+    location = STREAMS.get(state, state.value)  # the state's name in lua/retry.lua
     total = getattr(await summary(store), state)
-    unseen = {*wanted.ids, *wanted.entries}
+    unseen_ids = {*selection.ids, *selection.entries}
     retried = skipped = 0
+    # The reason of a delayed retry has to be read from the journal, so do that only to filter.
+    pages = lookup.in_state(store, state, selection, alone=bool(selection.reason))
     try:
-        async for page in lookup.in_state(store, state, wanted, alone=bool(wanted.reason)):
-            chosen: list[bytes] = []
+        async for page in pages:
+            handles: list[bytes] = []
             for entry in page:
-                unseen -= {entry.message.id, entry.message.entry}
-                if retried + len(chosen) >= most:
-                    continue
+                unseen_ids -= {entry.message.id, entry.message.entry}
+                if retried + len(handles) >= limit:
+                    continue  # read on, so that a requested id is not reported as missing
                 if entry.readable or (force and entry.size):
-                    chosen.append(entry.handle)
+                    handles.append(entry.handle)
                 else:
                     skipped += 1
-            while chosen:
-                batch = chosen[: lookup.SHORT_BATCH]
-                moved = (
-                    [1] * len(batch) if dry_run else await store.write("retry", *command, *batch)
-                )
-                retried += sum(moved)
-                del chosen[: len(moved)]
+            if dry_run:
+                retried += len(handles)
+            else:
+                while handles:  # a script may stop early, at its byte limit
+                    batch = handles[: lookup.SHORT_BATCH]
+                    was_moved = await store.write("retry", operator(), location, *batch)
+                    retried += sum(was_moved)
+                    del handles[: len(was_moved)]
             if on_progress:
                 on_progress(retried, total)
-            if retried >= most and not unseen:
+            if retried >= limit and not unseen_ids:
                 break
         remaining = total - retried if dry_run else getattr(await summary(store), state)
     except BaseException:
         with keeping(Retried(retried, max(0, total - retried), skipped)):
             raise
-    return Retried(retried, max(0, remaining), skipped, tuple(sorted(unseen)))
+    return Retried(retried, max(0, remaining), skipped, missing=tuple(sorted(unseen_ids)))

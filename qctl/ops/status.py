@@ -1,4 +1,9 @@
-"""One message's story."""
+"""Reports where one message is, or how it ended.
+
+There are four sources. From the most to the least reliable, they are the message itself while it
+is in the queue, the stored outcome of a tracked message, the id's record in the index, and the
+journal.
+"""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -9,26 +14,35 @@ from qctl.foreign.utopia import listing as php_listing
 from qctl.foreign.utopia import state as utopia
 from qctl.format import checks
 from qctl.format.entry import Message
-from qctl.models import State, moment
+from qctl.models import Progress, State, moment
 from qctl.storage import journal, listing, lookup, outcomes, worker_reports
 from qctl.storage.filters import Filter
 from qctl.storage.journal import Event
 from qctl.storage.outcomes import Kept
 
-# The state that follows from a record, an outcome or the last event, once a message has left.
-_ENDS = {"acked": "done", "done": "done", "cancelled": "cancelled", "purged": "purged"}
-_NOT_KEPT = "its result is no longer kept"
-_TOO_LARGE = "the result was larger than the limit, and only its last 64 KiB were kept"
-_SETBACKS = ("retrying", "failed", "reclaimed", "quarantined")
+# The state to report for the word that an index record, an outcome or a journal event uses for a
+# message that has left the queue.
+_FINAL_STATES = {"acked": "done", "done": "done", "cancelled": "cancelled", "purged": "purged"}
+_FAILURE_EVENTS = ("retrying", "failed", "reclaimed", "quarantined")
+_RESULT_EXPIRED = "its result is no longer kept"
+_RESULT_TOO_LARGE = "the result was larger than the limit, and only its last 64 KiB were kept"
 
 
 @dataclass(frozen=True, slots=True)
 class Story:
-    """`state` is one of the five, "done", "cancelled", "purged" or "gone".
+    """Where a message is or how it ended, and what happened to it.
 
-    `message` is there while the queue holds it. `result_error` says why a message that is done has
-    no whole result. A result that is `truncated` has lost its start. With `trimmed`, events may be
-    missing at the start.
+    Attributes:
+        state: "pending", "delayed", "claimed", "failed" or "quarantined" while the message is in
+            the queue. Afterwards "done", "cancelled", "purged", or "gone" if the message was moved
+            or its end is unknown.
+        moved_to: The queue that the message was moved to.
+        result: What the job returned, if the message is tracked and done.
+        truncated: Whether `result` is only the end of a result that was too large.
+        result_error: Why a message that is done has no complete result.
+        message: The message, while it is in the queue.
+        events: The message's events in the journal, oldest first.
+        trimmed: Whether earlier events may be missing, because the journal was trimmed.
     """
 
     queue: str
@@ -50,92 +64,127 @@ class Story:
     result_error: str | None = None
 
 
-async def status(store: Store, id: str) -> Story:
+async def status(store: Store, id: str, *, on_progress: Progress | None = None) -> Story:
+    checks.callbacks(on_progress=on_progress)
     checks.label("id", id, checks.ID_BYTES)
-    kept, message = await _whereabouts(store, id)
-    story = of_kept(store, id, kept)
-    found = [event async for event in journal.Reader(store, Filter({id})).events()]
-    events = [event for event in found if event.id]
-    arrivals = [event for event in events if event.event in ("arrived", "imported")]
-    if story.published_at and not arrivals:  # what came before was another message's
-        found = [event for event in found if event.time >= story.published_at]
-        events = [event for event in found if event.id]
-    story = replace(story, events=tuple(events), trimmed=len(found) > len(events))
+    store = store.watched(on_progress)
+    stored, message = await _locate(store, id)
+    report = await _with_journal_events(store, status_from_records(store, id, stored))
     if message:
-        return _of_message(story, message)
-    if not (kept.record.head or kept.record.places or kept.outcome or events):
+        return _with_live_message(report, message)
+    if not (stored.record.head or stored.record.places or stored.outcome or report.events):
         raise NotFound(
-            f"{store.name} knows no message with id {id}",
+            f"{store.name} has no record of a message with id {id}",
             "A message that was published without an id, and not tracked, leaves no trace.",
         )
-    told = _of_event(story, events[-1]) if events and not kept.outcome else story
-    return told if told.state == story.state or not kept.record.ending else story
+    if stored.outcome or not report.events:
+        return report
+    from_journal = _with_final_event(report, report.events[-1])
+    contradicts_index = stored.record.ending and from_journal.state != report.state
+    return report if contradicts_index else from_journal
 
 
-def has_ended(kept: Kept) -> bool:
-    """Whether qctl itself has ended the id's last message."""
-    is_counted = "bytes" in kept.outcome  # only the outcome of a message that has left is
-    return not kept.record.places and (kept.record.ending not in ("", "gone") or is_counted)
+def has_ended(stored: Kept) -> bool:
+    """Whether qctl itself ended the id's latest message, as opposed to another client taking it."""
+    if stored.record.places:
+        return False
+    # An outcome gets its "bytes" field only when its message leaves the queue.
+    return stored.record.ending not in ("", "gone") or "bytes" in stored.outcome
 
 
-async def _whereabouts(store: Store, id: str) -> tuple[Kept, Message | None]:
-    kept = await outcomes.read(store, id)
+async def _locate(store: Store, id: str) -> tuple[Kept, Message | None]:
+    """Return the id's index record and outcome, and its message if that is still in the queue."""
+    stored = await outcomes.read(store, id)
     for _ in range(lookup.ROUNDS):
-        found = await lookup.find(store, {id}, envelopes=False, scans_pending=not has_ended(kept))
+        found = await lookup.find(store, {id}, envelopes=False, scans_pending=not has_ended(stored))
         if found:
-            progress = await worker_reports.progress(store) if found[0].message.receipt else {}
-            return kept, listing.with_progress(found[0].message, progress)
-        before, kept = kept, await outcomes.read(store, id)
-        if has_ended(kept):
-            return kept, None
-        if not kept.record.places or kept.record == before.record:
-            return kept, await _find_with_php_workers(store, id)
+            message = found[0].message
+            job_progress = await worker_reports.progress(store) if message.receipt else {}
+            return stored, listing.with_progress(message, job_progress)
+        # The message may have ended or moved during the lookup. If it moved, look again.
+        earlier_record = stored.record
+        stored = await outcomes.read(store, id)
+        if has_ended(stored):
+            return stored, None
+        if not stored.record.places or stored.record == earlier_record:
+            return stored, await _find_in_php_lists(store, id)
     raise lookup.TooFast(store, {id})
 
 
-async def _find_with_php_workers(store: Store, id: str) -> Message | None:
-    stock = await utopia.stock(store)
-    for name in stock.states if stock else ():
-        if found := [each async for each in php_listing.messages(store, name, Filter({id}), False)]:
+async def _find_in_php_lists(store: Store, id: str) -> Message | None:
+    php_counts = await utopia.stock(store)
+    if not php_counts:
+        return None
+    with_payloads = False
+    for php_list in php_counts.states:
+        matches = php_listing.messages(store, php_list, Filter(ids={id}), with_payloads)
+        if found := [message async for message in matches]:
             return found[0]
     return None
 
 
-def of_kept(store: Store, id: str, kept: Kept) -> Story:
-    """The outcome of a tracked message knows more than the id's record."""
-    record, outcome = kept.record, kept.outcome
-    state = outcome.get("state", "open")
-    is_open = state in ("open", "gone")
-    state, error = record.ending if is_open else state, outcome.get("result_error")
-    if is_open and (record.ending, record.detail) == ("done", "tracked"):
-        error = _NOT_KEPT
+def status_from_records(store: Store, id: str, stored: Kept) -> Story:
+    """Build a status from the id's index record and outcome alone.
+
+    The outcome of a tracked message has more detail than the record, so it wins if it is final.
+    """
+    record = stored.record
+    outcome = stored.outcome
+    result_error = outcome.get("result_error")
+    if outcome.get("state", "open") in ("open", "gone"):  # no outcome says how the message ended
+        stored_state = record.ending
+        ended_at = None
+        moved_to = record.detail if stored_state == "moved" else outcome.get("to")
+        if stored_state == "done" and record.detail == "tracked":
+            result_error = _RESULT_EXPIRED
+    else:
+        stored_state = outcome["state"]
+        ended_at = moment(int(outcome.get("at", 0)))
+        moved_to = outcome.get("to")
+    is_dead_letter = stored_state in (State.FAILED, State.QUARANTINED)
+    is_truncated = bool(outcome.get("truncated"))
     return Story(
         queue=store.name,
         id=id,
-        state=state if state in (State.FAILED, State.QUARANTINED) else _ENDS.get(state, "gone"),
-        tracked=bool(outcome or error) or kept.tracks_all,
+        state=stored_state if is_dead_letter else _FINAL_STATES.get(stored_state, "gone"),
+        tracked=bool(outcome or result_error) or stored.tracks_all,
         attempt=outcome.get("attempt") or None,
         owner=outcome.get("owner") or None,
         reason=outcome.get("reason") or None,
         published_at=moment(record.published_ms),
-        ended_at=None if is_open else moment(int(outcome.get("at", 0))),
-        purged=state == "purged",
-        moved_to=record.detail if is_open and state == "moved" else outcome.get("to"),
-        result=kept.result,
-        truncated=bool(outcome.get("truncated")),
-        result_error=_TOO_LARGE if outcome.get("truncated") else error,
+        ended_at=ended_at,
+        purged=stored_state == "purged",
+        moved_to=moved_to,
+        result=stored.result,
+        truncated=is_truncated,
+        result_error=_RESULT_TOO_LARGE if is_truncated else result_error,
     )
 
 
-def _of_message(story: Story, message: Message) -> Story:
-    reasons = (event.reason for event in reversed(story.events) if event.event in _SETBACKS)
+async def _with_journal_events(store: Store, report: Story) -> Story:
+    found = [event async for event in journal.Reader(store, Filter(ids={report.id})).events()]
+    # Events from before the publish belong to an earlier message with the same id. The exception
+    # is a message that was moved or imported here, and so was published somewhere else.
+    came_from_elsewhere = any(event.event in ("arrived", "imported") for event in found)
+    if report.published_at and not came_from_elsewhere:
+        found = [event for event in found if event.time >= report.published_at]
+    events = tuple(event for event in found if event.id)  # the "trimmed" marker has no id
+    return replace(report, events=events, trimmed=len(events) < len(found))
+
+
+def _with_live_message(report: Story, message: Message) -> Story:
+    """Override the stored status, which may describe an earlier message with the same id."""
+    failure_reasons = [
+        event.reason for event in report.events if event.event in _FAILURE_EVENTS and event.reason
+    ]
+    latest_reason = failure_reasons[-1] if failure_reasons else None
     return replace(
-        story,
+        report,
         state=php_listing.LIKE.get(message.state, message.state),
         attempt=message.attempt,
         owner=message.owner,
-        reason=message.reason or next(filter(None, reasons), None),
-        published_at=story.published_at or message.published_at,
+        reason=message.reason or latest_reason,
+        published_at=report.published_at or message.published_at,
         ended_at=message.failed_at,
         purged=False,
         moved_to=None,
@@ -146,15 +195,17 @@ def _of_message(story: Story, message: Message) -> Story:
     )
 
 
-def _of_event(story: Story, last: Event) -> Story:
-    if last.event not in (*_ENDS, "moved"):
-        return story
+def _with_final_event(report: Story, last: Event) -> Story:
+    """Take the message's end from its last journal event, if that event ended the message."""
+    was_moved = last.event == "moved"
+    if last.event not in _FINAL_STATES and not was_moved:
+        return report
     return replace(
-        story,
-        state=_ENDS.get(last.event, "gone"),
+        report,
+        state=_FINAL_STATES.get(last.event, "gone"),
         attempt=last.attempt,
         reason=last.reason,
         ended_at=last.time,
         purged=last.event == "purged",
-        moved_to=(last.reason or "").removeprefix("to ") if last.event == "moved" else None,
+        moved_to=(last.reason or "").removeprefix("to ") if was_moved else None,
     )

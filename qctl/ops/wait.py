@@ -1,8 +1,13 @@
-"""Waits for a message's end."""
+"""Waits until a message has ended.
 
+The wait asks Redis for a wake-up at the message's end, and blocks until the wake-up comes. Where
+Redis does not allow that, as on a replica or under a narrow ACL, the wait polls instead. If the
+message is moved, the wait follows it to the other queue.
+"""
+
+import math
 import time
 from contextlib import suppress
-from typing import NoReturn
 
 from qctl.connection.store import Store
 from qctl.errors import (
@@ -15,154 +20,205 @@ from qctl.errors import (
     keeping,
 )
 from qctl.format import checks, reasons
-from qctl.models import State
-from qctl.ops.status import Story, has_ended, of_kept, status
+from qctl.models import Duration, State
+from qctl.ops.status import Story, has_ended, status, status_from_records
 from qctl.storage import outbox, outcomes
 from qctl.storage.outcomes import Kept
 from qctl.storage.wait_for_outcome import Wakeup
 
-_LIVE = (State.PENDING, State.DELAYED, State.CLAIMED)
-_SET_ASIDE = (State.FAILED, State.QUARANTINED)
-_LONGEST_PAUSE = 0.1  # of a wait that cannot block
-# Nothing wakes a wait if its queue is deleted, or if another client takes its message.
+_RUNNABLE_STATES = (State.PENDING, State.DELAYED, State.CLAIMED)
+_DEAD_LETTER_STATES = (State.FAILED, State.QUARANTINED)
+# The first letter of a location in the index names the message's state.
+_FAILED_LETTER = b"f"
+_QUARANTINED_LETTER = b"q"
+
+# The pause between polls, for a wait that cannot block.
+_FIRST_POLL_PAUSE_SECONDS = 0.002
+_POLL_PAUSE_GROWTH = 1.5
+_MAX_POLL_PAUSE_SECONDS = 0.1
+# Even a wait that blocks has to check this often, in seconds. No wake-up comes if the queue is
+# deleted, or if another client takes the message.
 _LOOK_EVERY = 2.0
+# A search may scan the queue. The next search waits at least this many times as long as it took.
+_SEARCH_PAUSE_FACTOR = 10
 
 
-async def wait(store: Store, id: str, seconds: float) -> Story:
-    """It blocks until the message's end wakes it, and polls where it may not. It follows a move."""
+async def wait(store: Store, id: str, *, timeout: Duration | None) -> Story:
+    seconds = math.inf if timeout is None else checks.seconds("time to wait", timeout)
     checks.label("id", id, checks.ID_BYTES)
-    give_up = time.monotonic() + seconds
-    pause = 0.002
-    watch = _Watch(store, id)
-    visited = {store.name}
+    deadline = time.monotonic() + seconds
+    poll_pause = _FIRST_POLL_PAUSE_SECONDS
+    watcher = _MessageWatcher(store, id)
+    visited_queues = {store.name}
     while True:
         try:
-            story = await watch.look()
+            final_status = await watcher.check()
         except Unavailable:
-            if not (watch.was_reached or visited - {store.name}) or time.monotonic() >= give_up:
+            # Wait through an outage, unless Redis has not answered this wait even once.
+            has_reached_redis = watcher.has_reached_redis or len(visited_queues) > 1
+            if not has_reached_redis or time.monotonic() >= deadline:
                 raise
-            story, watch.will_be_woken = None, False
-        if story and not story.moved_to:
-            return _ended(story)
-        if story and story.moved_to:
-            watch = _Watch(Store(store.transport, story.moved_to), id, has_arrived=True)
-            if story.moved_to not in visited:
-                visited.add(story.moved_to)
+            final_status = None
+            watcher.expects_wakeup = False
+
+        if final_status:
+            next_queue = final_status.moved_to
+            if not next_queue:
+                return _return_if_done(final_status)
+            watcher = _MessageWatcher(Store(store.transport, next_queue), id, was_moved_here=True)
+            # Check a new queue at once. Pause before a queue that was visited before, because
+            # records that point to each other would otherwise cause a busy loop.
+            if next_queue not in visited_queues:
+                visited_queues.add(next_queue)
                 continue
-        if (left := give_up - time.monotonic()) <= 0:
+
+        seconds_left = deadline - time.monotonic()
+        if seconds_left <= 0:
             raise TimedOut(f"{id} has not ended in time", "It may still finish.")
-        if watch.will_be_woken and watch.wakeup.is_listening:
-            with suppress(Unavailable):  # the next look judges an outage
-                await watch.wakeup.wait(min(_LOOK_EVERY, left))
+        if watcher.expects_wakeup and watcher.wakeup.is_listening:
+            with suppress(Unavailable):  # the next check decides what to do about an outage
+                await watcher.wakeup.wait(min(_LOOK_EVERY, seconds_left))
                 continue
-        await store.transport.sleep(min(pause, left))
-        pause = min(1.5 * pause, _LONGEST_PAUSE)
+        await store.transport.sleep(min(poll_pause, seconds_left))
+        poll_pause = min(_POLL_PAUSE_GROWTH * poll_pause, _MAX_POLL_PAUSE_SECONDS)
 
 
-class _Watch:
-    """The wait for a message in one queue."""
+class _MessageWatcher:
+    """Watches for the end of one message in one queue.
 
-    def __init__(self, store: Store, id: str, has_arrived: bool = False) -> None:
-        self.was_reached = self.will_be_woken = False
+    Every check reads the id's index record and outcome, which is cheap. A search looks for the
+    message itself, which may scan the queue, and so is done less often.
+    """
+
+    def __init__(self, store: Store, id: str, was_moved_here: bool = False) -> None:
+        self.has_reached_redis = False
+        self.expects_wakeup = False
         self.wakeup = Wakeup(store, id)
         self._store = store
         self._id = id
-        self._had_record = has_arrived
-        self._was_live = False
-        self._last: object = None  # what was kept at the last search
-        self._search_at = 0.0
+        self._has_seen_record = was_moved_here
+        self._has_seen_runnable = False
+        self._records_at_last_search: object = None
+        self._next_search_at = 0.0
 
-    async def look(self) -> Story | None:
-        """Its story, once it has ended or has left this queue."""
-        kept = await outcomes.read(self._store, self._id, is_wait=True, is_live=self._was_live)
-        self.was_reached, self.will_be_woken = True, bool(kept.woken_from_ms)
-        if kept.woken_from_ms:
-            self.wakeup.listen_from(kept.woken_from_ms)
-        story = await self._judge(kept)
-        self._had_record |= bool(kept.record.places or kept.outcome)
-        if story and story.moved_to:
-            try:  # its mover may have died, and this queue may have no sweeps
+    async def check(self) -> Story | None:
+        """Return the message's status if it has ended or left this queue. Otherwise return None."""
+        stored = await outcomes.read(
+            self._store, self._id, is_wait=True, is_live=self._has_seen_runnable
+        )
+        self.has_reached_redis = True
+        self.expects_wakeup = bool(stored.woken_from_ms)
+        if stored.woken_from_ms:
+            self.wakeup.listen_from(stored.woken_from_ms)
+        final_status = await self._find_final_status(stored)
+        if stored.record.places or stored.outcome:
+            self._has_seen_record = True
+        if final_status and final_status.moved_to:
+            # The message may still be in the outbox: the process that moved it may have died, and
+            # this queue may have no worker that would forward it.
+            try:
                 if await self._store.ask("HGET", self._store.keys.part("outbox"), "last"):
-                    await outbox.relay(self._store, story.moved_to)
+                    await outbox.relay(self._store, final_status.moved_to)
             except QctlError:
-                self.will_be_woken = False
+                self.expects_wakeup = False
                 return None
-        return story
+        return final_status
 
-    async def _judge(self, kept: Kept) -> Story | None:
-        letters, state = {place[:1] for place in kept.record.places}, kept.outcome.get("state")
-        can_run = bool(letters - {b"f", b"q"})
-        if has_ended(kept) or (not can_run and state in _SET_ASIDE):
-            return of_kept(self._store, self._id, kept)
-        if letters and not (can_run or kept.may_read_messages):  # so it cannot tell the reason
-            return Story(self._store.name, self._id, _SET_ASIDE[b"f" not in letters].value)
-        # Only a search shows that another client has taken a message, or that its key was lost.
-        if (can_run or state == "open") and not kept.may_read_messages:
-            return None
-        is_unchanged = (kept.record, kept.outcome) == self._last
-        if (can_run or (is_unchanged and not self.wakeup.ending)) and (
-            time.monotonic() < self._search_at
-        ):
-            return None
-        began, self._last = time.monotonic(), (kept.record, kept.outcome)
-        try:
-            return await self._search(kept)
-        finally:  # a search that has to scan is repeated seldom
-            self._search_at = time.monotonic() + max(_LOOK_EVERY, 10 * (time.monotonic() - began))
+    async def _find_final_status(self, stored: Kept) -> Story | None:
+        state_letters = {location[:1] for location in stored.record.places}
+        is_runnable = bool(state_letters - {_FAILED_LETTER, _QUARANTINED_LETTER})
+        outcome_state = stored.outcome.get("state")
+        if has_ended(stored) or (not is_runnable and outcome_state in _DEAD_LETTER_STATES):
+            return status_from_records(self._store, self._id, stored)
 
-    async def _search(self, kept: Kept) -> Story | None:
-        was_live, story = self._was_live, None
+        if not stored.may_read_messages:  # the user's ACL allows no search
+            if state_letters and not is_runnable:  # a dead letter, whose reason is unreadable
+                state = State.FAILED if _FAILED_LETTER in state_letters else State.QUARANTINED
+                return Story(self._store.name, self._id, state.value)
+            if is_runnable or outcome_state == "open":
+                return None
+
+        # The records may be out of date. Only a search shows that another client has taken the
+        # message, or that the Redis key with the message was lost.
+        records = (stored.record, stored.outcome)
+        has_news = records != self._records_at_last_search or self.wakeup.ending
+        can_postpone_search = is_runnable or not has_news
+        if can_postpone_search and time.monotonic() < self._next_search_at:
+            return None
+        self._records_at_last_search = records
+        began = time.monotonic()
         try:
-            if kept.may_read_messages:
-                story = await status(self._store, self._id)
-            elif kept.record.head or kept.outcome:
-                story = of_kept(self._store, self._id, kept)
+            return await self._search(stored)
+        finally:
+            pause = max(_LOOK_EVERY, _SEARCH_PAUSE_FACTOR * (time.monotonic() - began))
+            self._next_search_at = time.monotonic() + pause
+
+    async def _search(self, stored: Kept) -> Story | None:
+        was_seen_runnable = self._has_seen_runnable
+        found = None
+        try:
+            if stored.may_read_messages:
+                found = await status(self._store, self._id)
+            elif stored.record.head or stored.outcome:
+                found = status_from_records(self._store, self._id, stored)
             else:
-                raise NotFound(f"{self._store.name} knows no message with id {self._id}")
+                raise NotFound(f"{self._store.name} has no record of a message with id {self._id}")
         except NotFound:
-            if not (was_live or self._had_record):
+            if not (was_seen_runnable or self._has_seen_record):
                 raise
-        if story and story.state in _LIVE:
-            self._was_live, self.wakeup.ending = True, ""
-            return None if was_live or self.will_be_woken else await self.look()
-        if story and story.state == "cancelled" and not has_ended(kept):
-            await outcomes.read(self._store, self._id, is_wait=True)  # so that this answer stands
-        return story if story and story.state != "gone" else await self._last_word(story)
 
-    async def _last_word(self, story: Story | None) -> Story:
-        """A message that was published without an id leaves no record, but its end wakes a wait."""
-        store = self._store
+        if not found or found.state == "gone":
+            return await self._explain_disappearance(found)
+        if found.state in _RUNNABLE_STATES:
+            self._has_seen_runnable = True
+            self.wakeup.ending = ""
+            if was_seen_runnable or self.expects_wakeup:
+                return None
+            # Redis could not arrange a wake-up without knowing that the message exists. Ask again.
+            return await self.check()
+        if found.state == "cancelled" and not has_ended(stored):
+            # Once a wait has read a cancel, the cancel is final, even if the job acks later.
+            await outcomes.read(self._store, self._id, is_wait=True)
+        return found
+
+    async def _explain_disappearance(self, found: Story | None) -> Story:
+        """Return the status of a message that is gone, without any record of how it ended.
+
+        A message that was published without an id leaves no record, but its wake-up names its end.
+        """
+        queue = self._store.name
         await self.wakeup.wait(0)
-        ending, _, detail = self.wakeup.ending.partition(" ")
-        if ending in ("done", "cancelled", "purged"):
-            return Story(store.name, self._id, ending, purged=ending == "purged")
-        if ending == "moved":
-            return Story(store.name, self._id, "gone", moved_to=detail)
-        if (
-            not story
-            and self._had_record
-            and not await store.ask("HGET", store.keys.part("meta"), "version")
-        ):
-            self._was_deleted()
-        return story or Story(store.name, self._id, "gone")
+        final_state, _, next_queue = self.wakeup.ending.partition(" ")
+        if final_state in ("done", "cancelled", "purged"):
+            return Story(queue, self._id, final_state, purged=final_state == "purged")
+        if final_state == "moved":
+            return Story(queue, self._id, "gone", moved_to=next_queue)
+        if found:
+            return found
+        if self._has_seen_record and not await self._queue_exists():
+            with keeping(Story(queue, self._id, "gone", purged=True)):
+                raise NotDone(f"{queue} was deleted, with all that was known of {self._id}")
+        return Story(queue, self._id, "gone")
 
-    def _was_deleted(self) -> NoReturn:
-        with keeping(Story(self._store.name, self._id, "gone", purged=True)):
-            raise NotDone(f"{self._store.name} was deleted, with all that was known of {self._id}")
+    async def _queue_exists(self) -> bool:
+        return bool(await self._store.ask("HGET", self._store.keys.part("meta"), "version"))
 
 
-def _ended(story: Story) -> Story:
-    if story.state == "done" and not story.result_error:
-        return story
-    end = story.state
-    with keeping(story):
-        if end == "done":
-            hint = "A result takes up to 16 MiB: store a larger one elsewhere." * story.truncated
-            raise NoResult(f"{story.id} is done, but {story.result_error}", hint)
-        if end == "gone":
+def _return_if_done(final: Story) -> Story:
+    """Return the status of a message that is done and has its result. Otherwise raise."""
+    if final.state == "done" and not final.result_error:
+        return final
+    with keeping(final):
+        if final.state == "done":
+            hint = ""
+            if final.truncated:
+                hint = "A result can be up to 16 MiB: store a larger one elsewhere."
+            raise NoResult(f"{final.id} is done, but {final.result_error}", hint)
+        if final.state == "gone":
             raise NotFound(
-                f"{story.id} has left {story.queue}, and how it ended is not known",
+                f"{final.id} has left {final.queue}, and how it ended is not known",
                 "Another client took it, it had no id, or it ended before the queue was migrated.",
             )
-        why = f": {reasons.summary(story.reason)}" if story.reason else ""
-        raise NotDone(f"{story.id} {'has' if end == 'failed' else 'was'} {end}{why}")
+        verb = "has" if final.state == "failed" else "was"
+        why = f": {reasons.summary(final.reason)}" if final.reason else ""
+        raise NotDone(f"{final.id} {verb} {final.state}{why}")

@@ -1,71 +1,110 @@
-"""Which messages an operation takes."""
+"""Selects the messages that an operation applies to.
+
+To add a filter to the library, edit only this file:
+
+1. Declare and document the keyword in `MessageFilters`. Every method that filters then accepts it.
+2. Add a field of the same name to `Filter`, with the default None. Check it in `__post_init__`.
+3. Apply the field in `Filter._matches_message`.
+"""
 
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import Any, TypedDict
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput
 from qctl.format import checks, reasons
 from qctl.format.entry import Entry, Message
-from qctl.models import State, When, Where, moment
-from qctl.storage.payload_filter import Content, content_of
+from qctl.models import FieldValues, State, TimeOrAge, moment
+from qctl.storage.payload_filter import Content, build_payload_filter
+
+
+class MessageFilters(TypedDict, total=False):
+    """The filter keywords of `messages`, `reasons`, `retry`, `move`, `export` and `purge`.
+
+    A message must pass every filter that is given. None is the same as leaving the filter out.
+    """
+
+    reason: str | None
+    """The message's failure reason contains this text, ignoring case, or has this pattern."""
+
+    since: TimeOrAge | None
+    """The message's time is at or after this one: an aware datetime, or a duration ago.
+
+    A message's time is when it failed, or else when it was claimed, or else when it was published.
+    """
+
+    until: TimeOrAge | None
+    """The message's time is at or before this one. See `since`."""
+
+    where: FieldValues | None
+    """The payload is JSON, and has each of these values at its path, as in {"user.id": 42}."""
+
+    grep: str | bytes | None
+    """The payload contains this text, in the same case. JSON also matches with escapes decoded."""
+
+    key: str | None
+    """The message has this ordering key."""
 
 
 @dataclass(frozen=True)
 class Filter:
-    """Which messages to take. A time that is a duration means that long ago."""
+    """A validated selection of messages. A field that is empty or None selects every message.
+
+    `build_filter` makes a Filter from the arguments of a public method.
+
+    The repr is hashed into the name of a removal's key locks (see storage/removal.py). After a
+    field is added or renamed, repeating a removal that an older qctl began no longer releases
+    that removal's locks, and they stay until they expire.
+    """
 
     ids: Set[str] = frozenset()
-    entries: Set[str] = frozenset()
+    entries: Set[str] = frozenset()  # the stream entry ids of dead letters
     reason: str | None = None
-    owner: str | None = None
-    since: When | None = None
-    until: When | None = None
-    content: Content | None = None  # to judge this, an entry needs its envelope
-    excepted: Set[str] = frozenset()  # ids
+    owner: str | None = None  # a host, or one "host:pid"
+    since: TimeOrAge | None = None
+    until: TimeOrAge | None = None
+    content: Content | None = None  # `where` and `grep`; entries must be read with their envelopes
+    excepted: Set[str] = frozenset()  # ids to leave out
     key: str | None = None
 
     def __post_init__(self) -> None:
-        texts = [t for t in (self.reason, self.owner, *self.ids, *self.entries) if t is not None]
-        if not all(isinstance(each, str) for each in texts):
-            raise InvalidInput("ids, entries, reasons and owners are strings")
+        candidates = (self.reason, self.owner, *self.ids, *self.entries)
+        texts = [value for value in candidates if value is not None]
+        if not all(isinstance(value, str) for value in texts):
+            raise InvalidInput("ids, entries, reasons and owners must be strings")
         if "" in texts:
             raise InvalidInput(
                 "an id, an entry, a reason or an owner is empty", "Is a variable unset?"
             )
         if self.key is not None:
             checks.key(self.key)
-        for time in (self.since, self.until):
-            if isinstance(time, datetime) and time.tzinfo is None:
-                raise InvalidInput("a time needs a time zone")
-            if isinstance(time, int | float) and time >= checks.LIKE_A_UNIX_TIME:
-                raise InvalidInput("a time that is a number means seconds ago, not a Unix time")
-            if not isinstance(time, datetime | timedelta | int | float | None):
-                raise InvalidInput(f"a time is a datetime or a duration, not {type(time).__name__}")
-            if time is not None and not isinstance(time, datetime):
-                checks.seconds("time", time)
+        _check_time(self.since)
+        _check_time(self.until)
 
     async def anchored(self, store: Store) -> "Filter":
-        """This filter with its durations turned into times, by the server's clock."""
-
-        async def fixed(time: When | None) -> datetime | None:
-            if time is None or isinstance(time, datetime):
-                return time
-            return moment(max(1, await store.now() - checks.milliseconds("time", time)))
-
-        return replace(self, since=await fixed(self.since), until=await fixed(self.until))
+        """Return this filter with `since` and `until` as datetimes, by the server's clock."""
+        since = await _to_datetime(store, self.since)
+        until = await _to_datetime(store, self.until)
+        return replace(self, since=since, until=until)
 
     def sift(self, page: list[Entry]) -> list[Entry]:
-        return page if self == EVERYTHING else [e for e in page if self.takes(e)]
+        """Return the entries of the page that match."""
+        if self == EVERYTHING:
+            return page
+        return [entry for entry in page if self.takes(entry)]
 
     def takes(self, entry: Entry) -> bool:
-        """Call this on an anchored filter."""
-        content = self.content
-        return self._matches(entry.message) and (not content or content.holds(entry.envelope))
+        """Whether the entry matches. Call `with_absolute_times` first: durations are ignored."""
+        if not self._matches_message(entry.message):
+            return False
+        return self.content is None or self.content.matches(entry.envelope)
 
-    def _matches(self, message: Message) -> bool:
-        if (self.ids and message.id not in self.ids) or message.id in self.excepted:
+    def _matches_message(self, message: Message) -> bool:
+        if self.ids and message.id not in self.ids:
+            return False
+        if message.id in self.excepted:
             return False
         if self.entries and message.entry not in self.entries:
             return False
@@ -73,51 +112,92 @@ class Filter:
             return False
         if self.reason and not reasons.matches(self.reason, message.reason or ""):
             return False
+        # With the colons, "web" matches the owner "web:123" but not "web2:123".
         if self.owner and not f"{message.owner or ''}:".startswith(f"{self.owner}:"):
             return False
-        time = message.failed_at or message.claimed_at or message.published_at
-        if isinstance(self.since, datetime) and not (time and time >= self.since):
+        return self._matches_time(message.failed_at or message.claimed_at or message.published_at)
+
+    def _matches_time(self, time: datetime | None) -> bool:
+        if isinstance(self.since, datetime) and (time is None or time < self.since):
             return False
-        return not isinstance(self.until, datetime) or bool(time and time <= self.until)
+        if isinstance(self.until, datetime):
+            return time is not None and time <= self.until
+        return True
+
+
+def _check_time(time: TimeOrAge | None) -> None:
+    if time is None:
+        return
+    if isinstance(time, datetime):
+        if time.tzinfo is None:
+            raise InvalidInput("a time needs a time zone")
+        return
+    if not isinstance(time, timedelta | int | float):
+        raise InvalidInput(f"a time must be a datetime or a duration, not {type(time).__name__}")
+    if not isinstance(time, timedelta) and time >= checks.LIKE_A_UNIX_TIME:
+        raise InvalidInput("a time that is a number means seconds ago, not a Unix time")
+    checks.seconds("time", time)
+
+
+async def _to_datetime(store: Store, time: TimeOrAge | None) -> datetime | None:
+    if time is None or isinstance(time, datetime):
+        return time
+    milliseconds = await store.now() - checks.milliseconds("time", time)
+    return moment(max(1, milliseconds))  # 0 or less would give None, which means no bound
 
 
 EVERYTHING = Filter()
 
 
-def filter_of(
-    ids: Iterable[str] | None = None,
-    reason: str | None = None,
-    since: When | None = None,
-    until: When | None = None,
-    where: Where | None = None,
-    grep: str | bytes | None = None,
-    key: str | None = None,
+def build_filter(
+    filters: MessageFilters,
     *,
-    owner: str | None = None,
+    ids: Iterable[str] | None = None,
     entries: Iterable[str] | None = None,
-    may_be_empty: bool = False,
+    owner: str | None = None,
+    allow_empty_ids: bool = False,
 ) -> Filter:
-    chosen = frozenset(checks.strings("ids", ids)), frozenset(checks.strings("entries", entries))
-    if ids is not None and not (chosen[0] or may_be_empty):
-        raise InvalidInput("the ids are empty", "To take the whole state, leave them out.")
-    return Filter(*chosen, reason, owner, since, until, content_of(where, grep), key=key)
+    """Validate the selection arguments of a public method, and combine them into a `Filter`.
+
+    Python does not check the keys of `**filters`, so an unknown keyword raises TypeError here.
+    Call this function before any I/O. An empty `ids` is refused unless `allow_empty_ids` is set,
+    because it would select every message.
+    """
+    for keyword in filters:
+        if keyword not in MessageFilters.__annotations__:
+            known = ", ".join(MessageFilters.__annotations__)
+            raise TypeError(f"unexpected keyword argument {keyword!r}. The filters are {known}")
+    id_set = frozenset(checks.strings("ids", ids))
+    entry_set = frozenset(checks.strings("entries", entries))
+    if ids is not None and not id_set and not allow_empty_ids:
+        raise InvalidInput("the ids are empty", "To select the whole state, leave the ids out.")
+    # Every filter except `where` and `grep` goes to the Filter field of the same name.
+    fields: dict[str, Any] = dict(filters)
+    content = build_payload_filter(where=fields.pop("where", None), grep=fields.pop("grep", None))
+    return Filter(ids=id_set, entries=entry_set, owner=owner, content=content, **fields)
 
 
-def state_of(name: str, *others: str) -> State:
+def parse_state(name: str, also_suggest: Iterable[str] = ()) -> State:
+    """Return the state with this name. `also_suggest` adds valid names to the error's hint."""
     try:
         return State(name)
     except ValueError:
-        raise InvalidInput(
-            f"'{name}' is not a state", f"Use {', '.join([*State, *others])}."
-        ) from None
+        valid_names = ", ".join([*State, *also_suggest])
+        raise InvalidInput(f"'{name}' is not a state", f"Use {valid_names}.") from None
 
 
-def state_or_all(name: str, *others: str) -> State | None:
-    return None if name == "all" else state_of(name, *others, "all")
+def parse_state_or_all(name: str, also_suggest: Iterable[str] = ()) -> State | None:
+    """Like `parse_state`, but return None for "all"."""
+    return None if name == "all" else parse_state(name, [*also_suggest, "all"])
 
 
 def for_script(names: Set[str]) -> list[bytes]:
-    """Ids or entries for a script to look for. With none it returns all, for the caller to sift."""
+    """Encode ids or entry ids as the arguments of a listing script, which returns only those.
+
+    Returns no arguments if the script cannot do the filtering. The script then returns every
+    message, and the caller filters the page.
+    """
+    # U+FFFD may stand for stored bytes that are not UTF-8, which the script would not match.
     if len(names) > checks.BATCH_COUNT or any("\ufffd" in name for name in names):
-        return []  # that character may stand for bytes that are not UTF-8
+        return []
     return [name.encode(errors="replace") for name in names]

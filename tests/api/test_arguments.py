@@ -8,6 +8,10 @@ from types import MappingProxyType
 import pytest
 
 import qctl
+from qctl.connection.transport import Transport
+from qctl.input import thresholds
+from qctl.ops.config import ThresholdKeywords
+from qctl.storage.filters import MessageFilters, build_filter
 from tests.support.processes import ROOT, run
 
 MISTAKES = {
@@ -68,6 +72,44 @@ def test_an_argument_of_the_wrong_kind_is_invalid_input(solo, mistake):
     assert not solo.queue.inspect().exists
 
 
+UNKNOWN_KEYWORDS = {
+    "messages": lambda client, queue, _: queue.messages(raeson="x"),
+    "reasons": lambda client, queue, _: queue.reasons(payloads=True),
+    "retry": lambda client, queue, _: queue.retry(all=True, owner="web"),
+    "move": lambda client, queue, _: queue.move("other", state="all", id="a"),
+    "export by ids": lambda client, queue, file: queue.export(file, ids=["a"]),
+    "purge": lambda client, queue, file: queue.purge("all", backup=file, raeson="x"),
+    "purge, with None": lambda client, queue, _: queue.purge("all", raeson=None),
+    "purge by a field of Filter": lambda client, queue, _: queue.purge("all", excepted={"a"}),
+    "purge of a PHP list": lambda client, queue, _: queue.purge("utopia-failed", entries=["1-0"]),
+    "messages of all queues": lambda client, queue, _: client.messages(id="a"),
+    "config": lambda client, queue, _: queue.config(max_attempts=1, max_pendign=5),
+    "check": lambda client, queue, _: client.check(max_pendign=5),
+}
+
+
+@pytest.mark.parametrize("call", UNKNOWN_KEYWORDS.values(), ids=UNKNOWN_KEYWORDS)
+def test_an_unknown_keyword_is_a_type_error_before_any_io(solo, call, monkeypatch, tmp_path):
+    def fail(*arguments, **options):
+        pytest.fail("a command was sent")
+
+    with monkeypatch.context() as patch, pytest.raises(TypeError, match="unexpected keyword"):
+        patch.setattr(Transport, "run", fail)
+        call(solo.client, solo.queue, tmp_path / "file")
+    assert not (tmp_path / "file").exists()
+
+
+@pytest.mark.parametrize("keyword", MessageFilters.__annotations__)
+def test_every_declared_filter_is_checked_and_none_leaves_it_out(keyword):
+    assert build_filter({keyword: None}) == build_filter({})
+    with pytest.raises(qctl.InvalidInput):
+        build_filter({keyword: object()})
+
+
+def test_every_threshold_has_a_keyword():
+    assert list(ThresholdKeywords.__annotations__) == list(thresholds.FIGURES)
+
+
 def test_an_exception_serves_as_a_reason(solo):
     solo.queue.reject(*solo.claimed("a"), reason=OSError("disk full"))
     assert [message.reason for message in solo.queue.messages()] == ["disk full"]
@@ -79,8 +121,8 @@ def test_a_timedelta_serves_for_every_duration(solo):
     assert (policy.backoff, policy.id_retention) == ((3600, 7200), 86400)
     solo.fill("a")
     (claim,) = queue.claim(lease=hour, wait=hour)
-    (held,) = queue.messages("claimed", since=hour)
-    assert held.lease_until - held.claimed_at == hour
+    (claimed,) = queue.messages("claimed", since=hour)
+    assert claimed.lease_until - claimed.claimed_at == hour
     assert queue.drain(max_time=hour, older_than=hour).reclaimed == 0
     queue.renew(claim, lease=2 * hour)
     queue.release(claim, delay=hour)

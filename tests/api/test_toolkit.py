@@ -137,14 +137,14 @@ def test_utopia(client, rig, tmp_path):
     send("LPUSH", "processing.jobs", "done", "stranded")
     send("LPUSH", "failed.jobs", "failed")
     queue = client.queue("jobs")
-    held = queue.utopia
-    assert (client.queues(), held.inspect().processing) == (["jobs"], 2)
+    utopia = queue.utopia
+    assert (client.queues(), utopia.inspect().processing) == (["jobs"], 2)
     assert [message.id for message in queue.messages("utopia-failed")] == ["failed"]
-    assert (held.ack("done"), held.ack("done"), held.reclaim(0).requeued) == (True, False, 1)
-    assert held.retry(ids=["failed", "typo"]).unknown_ids == ["typo"]
-    assert [orphan.message.id for orphan in held.orphans()] == ["dropped", "leftover"]
-    assert held.requeue_orphans(ids=["dropped"]).requeued == 1
-    assert held.delete_orphans(tmp_path / "backup", all=True).deleted == 1
+    assert (utopia.ack("done"), utopia.ack("done"), utopia.reclaim(0).requeued) == (True, False, 1)
+    assert utopia.retry(ids=["failed", "typo"]).unknown_ids == ["typo"]
+    assert [orphan.message.id for orphan in utopia.orphans()] == ["dropped", "leftover"]
+    assert utopia.requeue_orphans(ids=["dropped"]).requeued == 1
+    assert utopia.delete_orphans(tmp_path / "backup", all=True).deleted == 1
     assert [claim.json()["n"] for claim in rig.consume()] == ["stranded", "failed", "dropped"]
 
 

@@ -14,7 +14,7 @@ from qctl.input import durations, rates, times, values
 from qctl.input.stream import Stream
 from qctl.input.table.options import TableOptions
 from qctl.input.table.reader import Table
-from qctl.storage.filters import filter_of
+from qctl.storage.filters import build_filter
 from qctl.testing.sandbox import Sandbox
 from tests.support import systems
 
@@ -108,7 +108,7 @@ def filters(data):
         given = selection.filters(
             None, _text(since) or None, None, [_text(where)], _text(grep), None
         )
-        if filter_of(**given).content.holds(stored):
+        if build_filter(given).content.matches(stored):
             payload = envelope.parse(stored).payload
             assert grep in payload or b"\\" in payload
 
@@ -160,7 +160,7 @@ def _site():
     b'processedOn=1798207500000\nopts={"attempts":3}\npriority=5\nparent={"id":"1"}\nstc=1\nats=2',
 )
 def job_hashes(data):
-    """Whatever a stuck job's fields hold, a rescue either requeues it once or leaves it held."""
+    """Whatever a stuck job's fields are, a rescue requeues it once or leaves it in flight."""
     site = _site()[1]
     site.on_each("FLUSHALL")
     fields = [part for line in data.split(b"\n") for part in line.partition(b"=")[::2]]
@@ -170,7 +170,10 @@ def job_hashes(data):
         site.ask("HSET", key, *fields)
     assert site.rows("error") == [(None,), (None,)]
     list(site.client.stuck(payloads=True))
-    for queue, held in ((rq, ("ZCARD", rq.key("wip"))), (bullmq, ("LLEN", bullmq.key("active")))):
+    for queue, in_flight in (
+        (rq, ("ZCARD", rq.key("wip"))),
+        (bullmq, ("LLEN", bullmq.key("active"))),
+    ):
         requeued = queue.rescue().requeued
         ranked = site.ask("ZCARD", queue.key("prioritized"))
-        assert len(queue.queued()) + ranked == requeued <= 1 - site.ask(*held)
+        assert len(queue.queued()) + ranked == requeued <= 1 - site.ask(*in_flight)

@@ -1,4 +1,3 @@
-import inspect
 import os
 import re
 import sys
@@ -8,6 +7,7 @@ import pytest
 import qctl
 import qctl.blocking
 from qctl.cli import error_handling, global_options
+from tests.release.interface import expanded_parameters
 from tests.support.commands import every_command
 from tests.support.docs import PAGES, code, section, shell, text_of
 from tests.support.processes import QCTL, ROOT, run
@@ -31,11 +31,11 @@ def test_the_reference_has_every_exit_code():
 
 def test_the_python_page_has_every_name_and_parameter():
     text = text_of("python.md")
-    faces = qctl.Client, qctl.Queue, qctl.blocking.Utopia, qctl.Worker
-    members = {m for face in faces for m in vars(face).items() if m[0][0] != "_"}
+    classes = qctl.Client, qctl.Queue, qctl.blocking.Utopia, qctl.Worker
+    members = {m for cls in classes for m in vars(cls).items() if not m[0].startswith("_")}
     names = [*qctl.__all__, *qctl.testing.__all__, *(name for name, _ in members)]
     for function in (qctl.connect, qctl.Worker, *(m for _, m in members if callable(m))):
-        names += inspect.signature(function).parameters.keys() - {"self"}
+        names += [each.name for each in expanded_parameters(function) if each.name != "self"]
     assert [name for name in names if not re.search(rf"\b{name}\b", text)] == []
 
 

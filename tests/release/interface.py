@@ -3,10 +3,13 @@
 import dataclasses
 import enum
 import inspect
+import re
 import shlex
 
 import qctl
 import qctl.blocking
+from qctl.ops.config import ThresholdKeywords
+from qctl.storage.filters import MessageFilters
 from tests.support.commands import every_command
 from tests.support.processes import records_in
 from tests.support.rig import envelope
@@ -117,11 +120,27 @@ def commands():
     }
 
 
+# The API imports these types only for type checkers, so its annotations cannot be evaluated.
+_KEYWORD_GROUPS = {group.__name__: group for group in (MessageFilters, ThresholdKeywords)}
+
+
+def expanded_parameters(function):
+    """The function's parameters, with each keyword of a `**name: Unpack[...]` in its place."""
+    parameters = []
+    for parameter in inspect.signature(function).parameters.values():
+        if unpacked := re.fullmatch(r"Unpack\[(\w+)\]", str(parameter.annotation)):
+            keywords = _KEYWORD_GROUPS[unpacked[1]].__annotations__
+            parameters += [inspect.Parameter(name, parameter.KEYWORD_ONLY) for name in keywords]
+        else:
+            parameters.append(parameter)
+    return parameters
+
+
 def _parameters(function):
-    """A parameter that can be given by position has to keep it."""
+    """A parameter that can be given by position has to keep its position."""
     return [
-        f"{place}: {name}" if each.kind is not each.KEYWORD_ONLY else name
-        for place, (name, each) in enumerate(inspect.signature(function).parameters.items())
+        each.name if each.kind is each.KEYWORD_ONLY else f"{position}: {each.name}"
+        for position, each in enumerate(expanded_parameters(function))
     ]
 
 
