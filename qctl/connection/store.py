@@ -1,6 +1,6 @@
-"""One queue's keys, joined to the transport that runs scripts on them."""
+"""`Store` runs Lua scripts and plain commands on the Redis keys of one queue."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, Literal
 
 from qctl.connection import scripts
@@ -10,35 +10,47 @@ from qctl.errors import OutcomeUnknown
 from qctl.format.keys import Keys
 from qctl.models import Progress
 
-# "durable" is a write that also waits for the replicas or the fsync that the caller asked for.
+# What a script does to the queue. "durable" is a write that also waits for the replicas or the
+# fsync that the caller asked for.
 Effect = Literal["reads", "writes", "durable"]
 
 SAFE_TO_REPEAT = "Repeating the same command is safe."
-_FOR_EVERY_MESSAGE = frozenset({"publish", "claim", "dispatch", "ack"})  # each key costs them time
+
+# These scripts run for every message. Each key in KEYS costs time, so they get only the keys that
+# they need.
+_HOT_PATH_SCRIPTS = frozenset({"publish", "claim", "dispatch", "ack"})
+_META_KEY_INDEX = 1  # the position of `meta` among a script's keys
 
 
 class Store:
+    """One queue's Redis keys, together with the transport that reaches them.
+
+    Code that reads the queue page by page calls `on_read` with the number of messages in each page.
+    """
+
     def __init__(self, transport: Transport, name: str) -> None:
         self.transport = transport
         self.namespace = transport.settings.namespace
         self.name = name
         self.keys = Keys(self.namespace, name)
-        self.on_read: Callable[[int], object] = int  # hears how many messages each page has read
+        self.on_read: Callable[[int], object] = lambda count: None
 
     def watched(self, on_progress: Progress | None) -> "Store":
-        """A view that tells how many messages its walks have read so far."""
-        view, count = Store(self.transport, self.name), 0
+        """A copy of this store that calls `on_progress` with the number of messages read so far."""
+        total = 0
 
-        def on_read(more: int) -> None:
-            nonlocal count
-            count += more
+        def on_read(count: int) -> None:
+            nonlocal total
+            total += count
             if on_progress:
-                on_progress(count, None)
+                on_progress(total, None)
 
-        view.on_read = on_read
-        return view
+        copy = Store(self.transport, self.name)
+        copy.on_read = on_read
+        return copy
 
     def with_timeouts(self, patience: float, timeout: float) -> "Store":
+        """The same queue with other time limits. See `Transport.with_timeouts`."""
         return Store(self.transport.with_timeouts(patience, timeout), self.name)
 
     def call(
@@ -49,19 +61,25 @@ class Store:
         more_keys: Sequence[bytes] = (),
         with_outbox: bool = False,
     ) -> Call:
+        """Build the EVALSHA command for a script, without sending it.
+
+        `extra_keys` follow the queue's own keys in KEYS. A hot-path script gets the keys of the
+        outbox only if `with_outbox` is true.
+        """
         source, sha = scripts.load(script)
-        is_usual = script in _FOR_EVERY_MESSAGE and not with_outbox
-        keys = self.keys.usual if is_usual else self.keys.all
-        return Call(
-            (b"EVALSHA", sha, len(keys) + len(more_keys), *keys, *more_keys, *arguments),
-            self.keys.slot,
-            effect != "reads",
-            source,
-            keys[1] if effect == "durable" else None,
-        )
+        is_hot_path = script in _HOT_PATH_SCRIPTS and not with_outbox
+        keys = self.keys.hot_path if is_hot_path else self.keys.all
+        command = (b"EVALSHA", sha, len(keys) + len(more_keys), *keys, *more_keys, *arguments)
+        writes = effect != "reads"
+        meta_key = keys[_META_KEY_INDEX] if effect == "durable" else None
+        return Call(command, self.keys.slot, writes, source, meta_key)
 
     async def run(self, call: Call, repeat: str = SAFE_TO_REPEAT, sent: Link | None = None) -> Any:
-        """`repeat` tells the user how to go on if the outcome is unknown."""
+        """Send a call and return its reply.
+
+        `repeat_hint` becomes the hint of an `OutcomeUnknown`, and says how to go on safely. If the
+        call was sent earlier, `sent_on` is the connection on which its reply will arrive.
+        """
         try:
             return await self.transport.run(call, sent)
         except OutcomeUnknown as error:
@@ -69,17 +87,40 @@ class Store:
             raise
 
     async def read(self, script: str, *arguments: Argument) -> Any:
+        """Run a script that is safe to send again if its reply is lost."""
         return await self.run(self.call(script, arguments, "reads"))
 
     async def write(self, script: str, *arguments: Argument, repeat: str = SAFE_TO_REPEAT) -> Any:
+        """Run a script that changes the queue. A lost reply raises `OutcomeUnknown`."""
         return await self.run(self.call(script, arguments, "writes"), repeat)
 
     async def write_durably(self, script: str, *arguments: Argument) -> Any:
+        """Like `write`, but also wait for the replicas or the fsync that the caller asked for."""
         return await self.run(self.call(script, arguments, "durable"))
 
     async def ask(self, *command: Argument, blocks: float = 0) -> Any:
-        """A plain command on this queue's server, which is safe to send again."""
+        """Run a plain Redis command on this queue's server. It must be safe to send again.
+
+        For a blocking command, `block_seconds` is how long the server may delay the reply.
+        """
         return await self.transport.run(Call(command, self.keys.slot, blocks=blocks))
+
+    async def scan(
+        self, command: Literal["HSCAN", "ZSCAN"], part: str, *, count: int, match: str | None = None
+    ) -> AsyncIterator[list[tuple[bytes, bytes]]]:
+        """Yield the pages of a full scan of one of the queue's keys, such as the part "ids".
+
+        A page is a list of (field, value) or (member, score) pairs. A page may be empty, and a
+        pair may appear more than once.
+        """
+        key = self.keys.part(part)
+        pattern = () if match is None else ("MATCH", match)
+        cursor = b"0"
+        while True:
+            cursor, flat = await self.ask(command, key, cursor, *pattern, "COUNT", count)
+            yield pairs_of(flat)
+            if cursor == b"0":
+                return
 
     async def now(self) -> int:
         """The server's time in milliseconds."""
@@ -87,6 +128,11 @@ class Store:
         return int(seconds) * 1000 + int(microseconds) // 1000
 
 
+def pairs_of(flat: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """Turn a flat Redis reply `[a, 1, b, 2]` into `[(a, 1), (b, 2)]`."""
+    return list(zip(flat[::2], flat[1::2], strict=True))
+
+
 def text(data: bytes) -> str:
-    """Stored text. Other clients may have written any bytes."""
+    """Decode stored text. This never fails, because other clients may have written any bytes."""
     return data.decode(errors="replace")

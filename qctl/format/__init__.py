@@ -1,1 +1,1 @@
-"""What is stored, and the checks on what may be. Nothing here talks to Redis."""
+"""Encodes, parses and validates the data that qctl stores. Nothing here connects to Redis."""

@@ -1,4 +1,8 @@
-"""The limits on what qctl accepts, and the checks that apply them."""
+"""The limits on what qctl accepts, and the functions that validate arguments against them.
+
+A failed check raises `InvalidInput`. The parameter `what` names the argument in that error, as in
+"the lease must be longer than 0".
+"""
 
 import inspect
 import io
@@ -14,25 +18,27 @@ from qctl.errors import InvalidInput
 from qctl.models import Duration, Path
 
 PAYLOAD_BYTES = 16 * 1024 * 1024
-NESTING = 500
+MAX_NESTING = 500
 ID_BYTES = 512
 NAME_BYTES = 256
-REASON_BYTES = 4096
+MAX_REASON_BYTES = 4096
 RESULT_BYTES = PAYLOAD_BYTES
 PROGRESS_BYTES = 256
-_YEAR = 365 * 86400
-LONGEST_SECONDS = 100 * _YEAR
-LIKE_A_UNIX_TIME = 1e9  # seconds: over 31 years
+_YEAR_SECONDS = 365 * 86400
+LONGEST_SECONDS = 100 * _YEAR_SECONDS
+# A duration of this many seconds (over 31 years) or more is probably a Unix time given by mistake.
+LIKE_A_UNIX_TIME = 1e9
 
-# One script's share of work; lua/lib/util/bounds.lua has the same two.
+# The most messages and bytes that one script handles. lua/lib/util/bounds.lua has the same limits.
 BATCH_COUNT = 1000
 BATCH_BYTES = 4 * 1024 * 1024
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_DEFAULT_MAXIMUM = 10**15  # so large that an error does not mention it
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def label(what: str, text: str, most_bytes: int) -> bytes:
-    """Check an id, a name or an owner, and return it as UTF-8."""
+    """Check a short identifier, such as an id, a name or an owner, and return it as UTF-8."""
     if not isinstance(text, str):
         raise _wrong_type(what, "a string", text)
     if not text:
@@ -43,28 +49,30 @@ def label(what: str, text: str, most_bytes: int) -> bytes:
         raise InvalidInput(f"the {what} is not valid UTF-8") from None
     if len(encoded) > most_bytes:
         raise InvalidInput(f"the {what} is longer than {most_bytes} bytes")
-    if not text.isprintable() and _CONTROL.search(text):
-        raise InvalidInput(f"the {what} holds a control character")
+    if not text.isprintable() and _CONTROL_CHARACTER.search(text):
+        raise InvalidInput(f"the {what} contains a control character")
     return encoded
 
 
 def key(text: str) -> bytes:
+    """Check an ordering key, and return it as UTF-8."""
     return label("key", text, NAME_BYTES)
 
 
-def reason(why: object, most_bytes: int = REASON_BYTES) -> bytes:
-    """A reason as UTF-8, without passwords, and cut to the limit. A reason is never refused."""
+def reason(why: object, most_bytes: int = MAX_REASON_BYTES) -> bytes:
+    """Encode a reason as UTF-8, with passwords redacted. Truncate it if it is too long."""
+    # The margin lets the redaction recognize a password that extends past the limit.
     text = "" if why is None else str(why)[: most_bytes + redaction.MARGIN]
-    return cut(redaction.redacted(text, end=most_bytes), most_bytes)
+    return truncate_utf8(redaction.redacted(text, end=most_bytes), most_bytes)
 
 
-def cut(text: str, most_bytes: int) -> bytes:
-    """The start of a text as UTF-8, ending at a character's edge."""
-    return text.encode(errors="replace")[:most_bytes].decode(errors="ignore").encode()
+def truncate_utf8(text: str, max_bytes: int) -> bytes:
+    """Encode text as at most `max_bytes` of UTF-8, without splitting a character."""
+    return text.encode(errors="replace")[:max_bytes].decode(errors="ignore").encode()
 
 
 def seconds(what: str, duration: Duration, *, zero: bool = True) -> float:
-    """Check a duration."""
+    """Check a duration, and return it in seconds."""
     if isinstance(duration, timedelta):
         duration = duration.total_seconds()
     if not isinstance(duration, int | float) or isinstance(duration, bool):
@@ -77,60 +85,73 @@ def seconds(what: str, duration: Duration, *, zero: bool = True) -> float:
 
 
 def milliseconds(what: str, duration: Duration, *, zero: bool = True) -> int:
-    """Check a duration. One that is above zero never rounds down to it."""
+    """Check a duration, and return it in milliseconds, rounded up."""
     length = seconds(what, duration, zero=zero)
-    return math.ceil(round(length * 1000, 6)) or int(length > 0)
+    # The inner rounding removes float error, which would otherwise add a whole millisecond.
+    rounded = math.ceil(round(length * 1000, 6))
+    if rounded == 0 and length > 0:
+        return 1
+    return rounded
 
 
 def offset(what: str, duration: Duration, hint: str = "", *, zero: bool = True) -> int:
-    """The milliseconds of a duration that counts from now, which is easily given as a time."""
+    """Like `milliseconds`, for a duration that counts from now, such as a delay or a lease.
+
+    People often pass a Unix time by mistake, so a number that looks like one is refused.
+    """
     if isinstance(duration, int | float) and LIKE_A_UNIX_TIME <= duration < math.inf:
+        years = round(duration / _YEAR_SECONDS)
         raise InvalidInput(
-            f"the {what} looks like a Unix time, and would be {round(duration / _YEAR):,} years",
+            f"the {what} looks like a Unix time, and would be {years:,} years",
             hint or "Give it as a duration.",
         )
     return milliseconds(what, duration, zero=zero)
 
 
-def whole(what: str, number: int, most: int = 10**15, *, least: int = 1) -> int:
+def whole(what: str, number: int, most: int = _DEFAULT_MAXIMUM, *, least: int = 1) -> int:
+    """Check that `number` is an int from `minimum` to `maximum`, and return it."""
     if not isinstance(number, int) or isinstance(number, bool) or not least <= number <= most:
-        bound = f"{least} or more" if most == 10**15 else f"from {least} to {most:,}"
-        raise InvalidInput(f"the {what} must be a whole number, {bound}")
+        allowed = f"{least} or more" if most == _DEFAULT_MAXIMUM else f"from {least} to {most:,}"
+        raise InvalidInput(f"the {what} must be a whole number, {allowed}")
     return number
 
 
 def flags(**given: object) -> None:
-    """Any word is true, so `dry_run="no"` and `force="no"` must not get through."""
+    """Check that each argument is a bool or None. A string such as `force="no"` would be truthy."""
     for name, value in given.items():
         if value not in (True, False, None):
-            raise InvalidInput(f"{name} is True or False, not {type(value).__name__}")
+            raise InvalidInput(f"{name} must be True or False, not {type(value).__name__}")
 
 
 def callbacks(**given: object) -> None:
-    """Nothing awaits a callback, so an async one would never run."""
+    """Check that each argument is a function or None. An async callback would never be awaited."""
     for name, value in given.items():
         if value is not None and (not callable(value) or inspect.iscoroutinefunction(value)):
             raise InvalidInput(f"{name} must be a plain function")
 
 
 def strings(what: str, values: Iterable[str] | None) -> tuple[str, ...]:
-    """Check a collection of strings. One string stands for itself, not for its letters."""
-    if values is None or isinstance(values, str):
-        return () if values is None else (values,)
-    found = tuple(values) if isinstance(values, Iterable) else (values,)
-    for value in found:
+    """Check a collection of strings, and return a tuple. A single string counts as one item."""
+    if values is None:
+        return ()
+    if isinstance(values, str):
+        return (values,)
+    items = tuple(values) if isinstance(values, Iterable) else (values,)
+    for value in items:
         if not isinstance(value, str):
             raise _wrong_type(what, "text", value)
-    return found
+    return items
 
 
 def path(what: str, given: Path) -> str:
+    """Check a file path, and return it as a string."""
     if not isinstance(given, str | os.PathLike):
         raise _wrong_type(what, "a path", given)
     return os.fspath(given)
 
 
 def binary_file(file: BinaryIO, use: Literal["read", "write"]) -> BinaryIO:
+    """Check that `file` is open in binary mode for reading or for writing, and return it."""
     is_usable = hasattr(file, use) and not isinstance(file, io.TextIOBase)
     if is_usable and isinstance(file, io.IOBase):
         is_usable = not file.closed and (file.readable() if use == "read" else file.writable())

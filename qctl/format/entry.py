@@ -1,4 +1,8 @@
-"""A message as a listing shows it, and with its stored bytes, as walks and exports pass it on."""
+"""The two views of a stored message.
+
+`Message` is the public view, which a listing returns. `Entry` is internal: it adds the stored bytes
+and the location, which an export or a removal needs.
+"""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -9,6 +13,7 @@ from qctl.errors import InvalidInput
 from qctl.format import envelope
 from qctl.models import Encoding, State, moment
 
+# The Redis stream that stores the dead letters of each state.
 STREAMS = {State.FAILED: "failed", State.QUARANTINED: "quarantine"}
 
 
@@ -16,12 +21,15 @@ STREAMS = {State.FAILED: "failed", State.QUARANTINED: "quarantine"}
 class Message:
     """A message as a listing shows it. Fields that do not apply to its state are None.
 
-    `attempt` is the current delivery of a claimed message, the last of a failed or quarantined
-    one, and the next of one that waits. An unreadable entry has no `id`. One that is `behind`
-    comes after others of its `key`, and one that is `blocking` keeps that key from going on.
+    `attempt` is the current attempt of a claimed message, the last attempt of a failed or
+    quarantined message, and the next attempt of a pending or delayed message. An unreadable
+    message has no `id`.
 
-    A claimed message that was `replaced` runs once more, not before any `due_at`. Its payload is
-    that of the next run.
+    `key` is the ordering key. `behind` is true if an earlier message of that key comes first.
+    `blocking` is true for a failed or quarantined message that stops the later messages of its key.
+
+    A claimed message that was `replaced` runs once more, but not before `due_at` if that is set.
+    Its payload is the payload of that next run.
     """
 
     state: str
@@ -43,52 +51,65 @@ class Message:
     key: str | None = None
     behind: bool = False
     blocking: bool = False
-    rejected_at: datetime | None = None  # of a delayed retry whose reason is known
+    rejected_at: datetime | None = None  # set for a delayed retry whose reason is known
     replaced: bool = False
 
     def json(self) -> Any:
-        """The payload, parsed. A listing has it only if `payloads` were asked for."""
+        """Parse the payload as JSON. The message must have been listed with `payloads=True`."""
         if self.payload is None:
             raise InvalidInput("this message was listed without its payload", "Pass payloads=True.")
         return json.loads(self.payload)
 
 
 class Entry(NamedTuple):
-    """A message, and what a script needs in order to find it again."""
+    """A message, together with what a script needs in order to find that message again."""
 
     message: Message
-    handle: Any  # pending: its depth; otherwise its ticket, token, receipt or entry id
-    envelope: bytes  # empty if it was not asked for
-    size: int  # of the envelope; 0 if that is gone
+    # For a message in the pending list: its depth, which is its distance from the front.
+    # For any other: its order entry, delay token, receipt or stream entry id.
+    handle: Any
+    envelope: bytes  # empty if the caller did not ask for envelopes
+    size: int  # the envelope's length in bytes, or 0 if the envelope is missing from Redis
     readable: bool = True
-    origin: bytes = b""  # the entry id that it had before an import or an edit
-    is_tracked: bool = False  # known only to an export
-    ticket: bytes = b""  # of a follower, and of a failed or quarantined message that keeps its turn
-    ahead: str = ""  # the id on the ticket before that, unless its message is gone
-    front: bool = False  # of a replaced claim: its next run has priority
+    # The stream entry id that a dead letter had before an import, a move or an edit changed it.
+    original_entry_id: bytes = b""
+    is_tracked: bool = False  # set only by `outcomes.with_tracked_flags`, for an export or a backup
+    # The order entry of a successor, or of a dead letter that keeps its turn in its ordering key.
+    ticket: bytes = b""
+    # The id of the previous message of the same ordering key. Empty if that message is gone.
+    ahead: str = ""
+    front: bool = False  # for a replaced claim: whether its next run has priority
+
+    @property
+    def published_ms(self) -> float:
+        """The time of the publish, or 0 if that is unknown."""
+        time = self.message.published_at
+        return time.timestamp() * 1000 if time else 0
 
 
 def part_of(entry: Entry) -> str:
-    """Where it is, as lua/lib/states/locations.lua calls that."""
+    """The part of the queue that stores this message, as lua/lib/states/locations.lua names it."""
     state = State(entry.message.state)
     if state is State.PENDING and entry.ticket:
         return "followers"
-    return "claimed" if entry.message.receipt else STREAMS.get(state, state.value)
+    if entry.message.receipt:
+        return "claimed"
+    return STREAMS.get(state, state.value)
 
 
 def waiting(state: str, handle: object, data: bytes, due_at: datetime | None = None) -> Entry:
-    """The entry of a message that only its envelope describes."""
+    """Build the entry of a message that is stored as a bare envelope, such as a pending one."""
     try:
         id, timestamp, attempts, _, _, key = envelope.parse(data)
     except envelope.Unreadable as problem:
-        message = Message(state, None, 0, due_at=due_at, reason=f"unreadable: {problem}")
+        message = Message(state, id=None, attempt=0, due_at=due_at, reason=f"unreadable: {problem}")
         return Entry(message, handle, data, len(data), readable=False)
     message = Message(state, id, attempts + 1, moment(timestamp * 1000), due_at=due_at, key=key)
     return Entry(message, handle, data, len(data))
 
 
 def with_payload(message: Message, data: bytes) -> Message:
-    """Add the payload. That of an unreadable entry is the whole of what is stored."""
+    """Add the payload from the envelope `data`. An unreadable envelope is itself the payload."""
     try:
         parsed = envelope.parse(data)
     except envelope.Unreadable:

@@ -1,4 +1,4 @@
-"""The export file. docs/reference/format.md describes it."""
+"""Writes the JSON Lines file of an export or a backup. docs/reference/format.md describes it."""
 
 import binascii
 import json
@@ -9,25 +9,37 @@ from typing import Any, NamedTuple
 
 from qctl.format import checks, order_entry
 from qctl.format.entry import STREAMS, Entry
-from qctl.format.index_record import Record
+from qctl.format.index_record import IndexRecord
 from qctl.models import State, moment
 
+# The "type" of a file's first record.
 FORMAT = "qctl-export"
 OF_A_RESCUE = "qctl-rescue"
-VERSIONS = (1, 2, 3)  # that can be read. The last is written
+
+VERSIONS = (1, 2, 3)  # the versions that can be imported. New files have the last version.
 POLICY_FIELDS = (
-    *("max_attempts", "backoff_min", "backoff_max", "id_retention"),
-    *("track", "outcome_retention", "skip_key_failures"),
-    *("max_running", "rate", "rate_period", "burst"),
+    "max_attempts",
+    "backoff_min",
+    "backoff_max",
+    "id_retention",
+    "track",
+    "outcome_retention",
+    "skip_key_failures",
+    "max_running",
+    "rate",
+    "rate_period",
+    "burst",
 )
-LONGEST_LINE = 8 * checks.PAYLOAD_BYTES  # an envelope, escaped once more
+# A record contains an envelope as a JSON string, and the escapes can multiply its size.
+LONGEST_LINE = 8 * checks.PAYLOAD_BYTES
 
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_NUMBER = re.compile(rb'(?<=^\{"type":"message","n":)[0-9]+', re.MULTILINE)
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# The value of "n" in each message record.
+_MESSAGE_NUMBER = re.compile(rb'(?<=^\{"type":"message","n":)[0-9]+', re.MULTILINE)
 
 
-class Source(NamedTuple):
-    """What a file says of its queue. With `several`, other queues are in the same file."""
+class ExportSource(NamedTuple):
+    """The queue that a file comes from. `several` means that other queues share the file."""
 
     namespace: str
     queue: str
@@ -36,76 +48,96 @@ class Source(NamedTuple):
 
 
 class Writer:
-    """Writes the first record at once, and numbers the messages."""
+    """Writes the records of one queue. The constructor writes the first record.
 
-    def __init__(self, write: Callable[[bytes], object], kind: str, source: Source) -> None:
+    `kind` is "export" or "backup". `count` is the number of messages written so far.
+    """
+
+    def __init__(self, write: Callable[[bytes], object], kind: str, source: ExportSource) -> None:
         self.count = 0
         self._write = write
         created = moment(source.now_ms)
-        self._records(
-            {
-                "type": FORMAT,
-                "version": VERSIONS[-1],
-                "kind": kind,
-                "export": os.urandom(16).hex(),
-                "namespace": source.namespace,
-                "queue": source.queue,
-                "created_at": created and f"{created:%Y-%m-%dT%H:%M:%SZ}",
-                **({"several": True} if source.several else {}),
-            }
-        )
+        header: dict[str, Any] = {
+            "type": FORMAT,
+            "version": VERSIONS[-1],
+            "kind": kind,
+            "export": os.urandom(16).hex(),
+            "namespace": source.namespace,
+            "queue": source.queue,
+            "created_at": created and f"{created:%Y-%m-%dT%H:%M:%SZ}",
+        }
+        if source.several:
+            header["several"] = True
+        self._write_records(header)
 
-    def _records(self, *records: Mapping[str, Any]) -> None:
+    def _write_records(self, *records: Mapping[str, Any]) -> None:
         self._write(lines(records))
 
     def policy(self, stored: Mapping[str, object]) -> None:
-        self._records({"type": "policy", **stored})
+        self._write_records({"type": "policy", **stored})
 
-    def ids(self, records: Iterable[tuple[bytes, Record]]) -> None:
-        self._records(*(_id_record(id, record) for id, record in records))
+    def ids(self, records: Iterable[tuple[bytes, IndexRecord]]) -> None:
+        self._write_records(*(_id_record(id, record) for id, record in records))
 
     def outbox(self, token: bytes, to: str, ids: list[str], batch: bytes) -> None:
-        encoded = binascii.b2a_base64(batch, newline=False).decode()
-        named = {"token": token.decode(errors="replace"), "to": to, "ids": ids}
-        self._records({"type": "outbox", **named, "batch_base64": encoded})
+        """Write a batch that is on its way to the queue `to`. `batch` is in MessagePack."""
+        self._write_records(
+            {
+                "type": "outbox",
+                "token": token.decode(errors="replace"),
+                "to": to,
+                "ids": ids,
+                "batch_base64": binascii.b2a_base64(batch, newline=False).decode(),
+            }
+        )
 
     def arrived(self, tokens: Mapping[str, int]) -> None:
-        self._records({"type": "arrived", "tokens": tokens})
+        """Write the tokens of batches that this queue has received, each with a time in ms."""
+        self._write_records({"type": "arrived", "tokens": tokens})
 
     def messages(self, entries: Iterable[Entry]) -> list[int]:
-        """Write messages, and return their numbers."""
-        records = [_record(n, entry) for n, entry in enumerate(entries, self.count + 1)]
-        self._records(*records)
+        """Write messages, and return the numbers that they have in the file."""
+        numbered = enumerate(entries, self.count + 1)
+        records = [_message_record(number, entry) for number, entry in numbered]
+        self._write_records(*records)
         self.count += len(records)
         return [record["n"] for record in records]
 
     def deleted(self, kept: list[int], confirmed: bool = True) -> None:
-        """Close a backup's page. The `kept` were not deleted after all, and are not imported."""
-        self._records({"type": "deleted", "except": kept, "confirmed": confirmed})
+        """End a page of a backup with the outcome of its deletion.
+
+        `kept` has the numbers of the messages that were not deleted, which an import skips.
+        `confirmed` is false if the outcome of the deletion is unknown.
+        """
+        self._write_records({"type": "deleted", "except": kept, "confirmed": confirmed})
 
     def end(self, moved: bool = False) -> None:
-        self._records({"type": "end", "messages": self.count, "moved": moved})
+        """Write the last record. `moved` means that a message may be missing from the file."""
+        self._write_records({"type": "end", "messages": self.count, "moved": moved})
 
 
 def lines(records: Iterable[Mapping[str, Any]]) -> bytes:
-    return "".join(_encode(record) + "\n" for record in records).encode()
+    """Encode records as JSON Lines."""
+    return "".join(_to_json(record) + "\n" for record in records).encode()
 
 
-def renumbered(page: bytes, shift: int) -> bytes:
-    """A page of a backup, with `shift` added to the number of each message."""
-    records, _, last = page.removesuffix(b"\n").rpartition(b"\n")
-    closing = json.loads(last)
-    closing["except"] = [n + shift for n in closing["except"]]
-    records = _NUMBER.sub(lambda number: b"%d" % (int(number[0]) + shift), records)
-    return b"%s\n%s\n" % (records, _encode(closing).encode())
+def renumber_page(page: bytes, shift: int) -> bytes:
+    """Add `shift` to every message number in a page of a backup, and in its "deleted" record."""
+    records, _, last_line = page.removesuffix(b"\n").rpartition(b"\n")
+    deleted = json.loads(last_line)
+    deleted["except"] = [number + shift for number in deleted["except"]]
+    records = _MESSAGE_NUMBER.sub(lambda match: b"%d" % (int(match[0]) + shift), records)
+    return b"%s\n%s\n" % (records, _to_json(deleted).encode())
 
 
-def _id_record(id: bytes, record: Record) -> dict[str, str]:
-    ending = {"ending": f"{record.ending} {record.detail}".strip()} if record.ending else {}
-    return {"type": "id", **packed("id", id), **packed("record", record.head), **ending}
+def _id_record(id: bytes, record: IndexRecord) -> dict[str, str]:
+    fields = {"type": "id", **packed("id", id), **packed("record", record.head)}
+    if record.ending:
+        fields["ending"] = f"{record.ending} {record.detail}".strip()
+    return fields
 
 
-def _record(number: int, entry: Entry) -> dict[str, Any]:
+def _message_record(number: int, entry: Entry) -> dict[str, Any]:
     message = entry.message
     state = State.CLAIMED if message.receipt else message.state
     record: dict[str, Any] = {"type": "message", "n": number, "state": state, "id": message.id}
@@ -113,21 +145,29 @@ def _record(number: int, entry: Entry) -> dict[str, Any]:
         record["due_ms"] = round(message.due_at.timestamp() * 1000) if message.due_at else 0
         record["front"] = entry.handle.endswith(b"-front")
     elif state == State.PENDING and entry.ticket:
-        _, due_ms, front, _ = order_entry.parse(entry.ticket)
-        record |= {"due_ms": due_ms, "front": front} if due_ms or front else {}
+        successor = order_entry.parse(entry.ticket)
+        if successor.due_ms or successor.front:
+            record["due_ms"] = successor.due_ms
+            record["front"] = successor.front
     elif message.due_at and message.replaced:
-        record |= {"due_ms": round(message.due_at.timestamp() * 1000), "front": entry.front}
+        record["due_ms"] = round(message.due_at.timestamp() * 1000)
+        record["front"] = entry.front
     elif state in STREAMS:
-        first_entry = entry.origin.decode(errors="replace") or message.entry  # it holds the time
-        record |= {"entry": first_entry, "attempt": message.attempt, "owner": message.owner}
-        record |= {"reason": message.reason, "unreadable": not entry.readable}
-        record |= {"blocks": True} if entry.ticket else {}
+        # Prefer the original stream entry id, because it contains the time of the failure.
+        record["entry"] = entry.original_entry_id.decode(errors="replace") or message.entry
+        record["attempt"] = message.attempt
+        record["owner"] = message.owner
+        record["reason"] = message.reason
+        record["unreadable"] = not entry.readable
+        if entry.ticket:
+            record["blocks"] = True
     if entry.is_tracked:
         record["tracked"] = True
     return record | packed("envelope", entry.envelope)
 
 
 def packed(name: str, data: bytes) -> dict[str, str]:
+    """Store bytes as text under `name`, or under `NAME_base64` if they are not UTF-8."""
     try:
         return {name: data.decode()}
     except UnicodeDecodeError:
@@ -135,6 +175,7 @@ def packed(name: str, data: bytes) -> dict[str, str]:
 
 
 def unpacked(record: Mapping[str, Any], name: str) -> bytes:
+    """Read the bytes that `encode_bytes_field` has stored."""
     if name in record:
         return str.encode(record[name])
     return binascii.a2b_base64(record[f"{name}_base64"], strict_mode=True)

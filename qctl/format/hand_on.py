@@ -1,4 +1,7 @@
-"""The messages that an ack hands on."""
+"""Encodes the messages of a hand-on for lua/lib/transfer/ack_and_hand_on.lua.
+
+A hand-on is an ack that also publishes the next messages to other queues, as with `--then`.
+"""
 
 import os
 import re
@@ -10,10 +13,12 @@ from qctl.format import checks, payload
 from qctl.format.keys import check_name
 from qctl.models import Payload
 
-_looks_derived = re.compile(r"#[1-9][0-9]*\Z").search
+# A derived id is the claim's id followed by a number, as in "atlas#2".
+_has_derived_suffix = re.compile(r"#[1-9][0-9]*\Z").search
 
 
 def check_next(source: str, queue: str) -> str:
+    """Check that the queue `source` can hand a message on to `queue` under the same id."""
     if check_name("next queue's name", queue) == source:
         raise InvalidInput(
             f"{source} cannot hand a message on to itself under the same id", "Name another queue."
@@ -22,14 +27,21 @@ def check_next(source: str, queue: str) -> str:
 
 
 def is_empty(output: object) -> bool:
-    """Blank, as for a publish. Output that was cut at the limit may have gone on."""
+    """Whether a job's output is None or only white space, so that there is nothing to hand on.
+
+    Output over the payload limit never counts as blank, because it may have been truncated.
+    """
     if not isinstance(output, bytes | str):
         return output is None
     return len(output) <= checks.PAYLOAD_BYTES and not output.strip()
 
 
 def encode_output(output: Payload) -> payload.Encoded:
-    """Its job is done, so text that only begins like JSON goes on as it is, as in a pipe."""
+    """Encode a job's output as the payload of the next message.
+
+    A publish refuses text that begins like JSON and is not valid. Here the job has already run, so
+    such text is passed on as opaque bytes, as a shell pipe would pass it.
+    """
     try:
         return payload.encode(output)
     except InvalidInput:
@@ -39,27 +51,29 @@ def encode_output(output: Payload) -> payload.Encoded:
 
 
 class Handing:
-    """The messages of one claim, in order.
+    """Collects the messages that one claim hands on, in order.
 
-    Give the claim's `id` where one claim can hand several messages on to the same queue.
+    `source` is the claim's queue. `id` is the id of the claimed message. It is needed only if the
+    claim can hand several messages on to the same queue.
     """
 
     def __init__(self, source: str, id: str = "") -> None:
-        self._id = id
-        self._derived: Counter[str] = Counter()  # how many ids were derived, for each queue
         self._source = source
-        self._parts: list[bytes] = []
-        self._bytes = 0
+        self._claimed_id = id
+        self._derived_id_counts: Counter[str] = Counter()  # by next queue
+        self._encoded_messages: list[bytes] = []
+        self._total_bytes = 0
 
-    def _suffix(self, place: int) -> bytes:
-        """What is added to the claim's id. No two pairs of id and place may give the same id.
+    def _id_suffix(self, number: int) -> bytes:
+        """The suffix that derives the id of a queue's message `number` from the claimed id.
 
-        So the first message keeps the id only if that id could not have been derived itself.
+        Two different claims must never derive the same id. So the first message has no suffix only
+        if the claimed id does not itself look like a derived id.
         """
-        if place == 1 and not _looks_derived(self._id):
+        if number == 1 and not _has_derived_suffix(self._claimed_id):
             return b""
-        checks.label("id", f"{self._id}#{place}", checks.ID_BYTES)
-        return b"#%d" % place
+        checks.label("id", f"{self._claimed_id}#{number}", checks.ID_BYTES)
+        return b"#%d" % number
 
     def add(
         self,
@@ -68,33 +82,50 @@ class Handing:
         id: str | None = None,
         key: str | EllipsisType | None = ...,
     ) -> None:
-        """With no `id`, the message gets one that is derived from the claim's."""
+        """Add a message for `queue`.
+
+        Without an `id`, the message's id is derived from the claimed id. By default the message
+        inherits the claim's ordering key. With `key=None` it has no ordering key.
+        """
         members, digest, _ = encoded
-        if id is None or id == self._id:
+        if id is None or id == self._claimed_id:
             check_next(self._source, queue)
-        if id is None:
-            number = self._derived[queue] + 1
-            own = self._suffix(number)
         else:
-            number = self._derived[check_name("next queue's name", queue)]
-            own = checks.label("id", id, checks.ID_BYTES)
-        size = self._bytes + len(members)
-        if len(self._parts) >= checks.BATCH_COUNT or (self._parts and size > checks.PAYLOAD_BYTES):
-            raise InvalidInput("a job hands on at most 1,000 messages, and 16 MiB in all")
+            check_name("next queue's name", queue)
+        if id is None:
+            id_or_suffix = self._id_suffix(self._derived_id_counts[queue] + 1)
+        else:
+            id_or_suffix = checks.label("id", id, checks.ID_BYTES)
+
+        count = len(self._encoded_messages)
+        total_bytes = self._total_bytes + len(members)
+        if count >= checks.BATCH_COUNT or (count and total_bytes > checks.PAYLOAD_BYTES):
+            raise InvalidInput("a job can hand on at most 1,000 messages, and 16 MiB in total")
         if key is not None and key is not ...:
             members = payload.with_key(members, key)
-        fields = id is None, own, key is ..., payload.fingerprint(digest, False), len(members)
-        self._parts.append(b"%s\t%d\t%s\t%d\t%s\t%d\n%s" % (queue.encode(), *fields, members))
-        self._derived[queue], self._bytes = number, size
+
+        derives_id = id is None
+        inherits_key = key is ...
+        fingerprint = payload.fingerprint(digest, priority=False)
+        header = (queue.encode(), derives_id, id_or_suffix, inherits_key, fingerprint, len(members))
+        self._encoded_messages.append(b"%s\t%d\t%s\t%d\t%s\t%d\n" % header + members)
+        self._total_bytes = total_bytes
+        if derives_id:
+            self._derived_id_counts[queue] += 1
 
     def __len__(self) -> int:
-        return len(self._parts)
+        return len(self._encoded_messages)
 
     def packed(self, durability: tuple[int, bool] | None) -> bytes:
-        """As lua/lib/transfer/ack_and_hand_on.lua takes it."""
-        return b"".join([postmark(durability), b"\n", *self._parts])
+        """All the messages as one argument for lua/lib/transfer/ack_and_hand_on.lua."""
+        return b"".join([nonce_and_durability(durability), b"\n", *self._encoded_messages])
 
 
-def postmark(durability: tuple[int, bool] | None) -> bytes:
-    """What lua/lib/transfer/outbox.lua needs for a new batch: a nonce, and the durability asked for."""
-    return b"%020d\t%d\t%d" % (int.from_bytes(os.urandom(8)), *(durability or (0, False)))
+def nonce_and_durability(durability: tuple[int, bool] | None) -> bytes:
+    """The argument from which lua/lib/transfer/outbox.lua creates a batch.
+
+    It is NONCE, REPLICAS and FSYNC, joined by tabs. The random nonce makes the batch's token
+    unique. Whoever forwards the batch must wait for that many replicas and for that fsync.
+    """
+    replicas, fsync = durability or (0, False)
+    return b"%020d\t%d\t%d" % (int.from_bytes(os.urandom(8)), replicas, fsync)

@@ -1,95 +1,138 @@
-"""Finds the members of an envelope in PHP's igbinary format. It builds no value of the payload."""
+"""Reads the top-level members of an envelope in igbinary, a binary serialization format of PHP.
+
+Nested values, such as the payload, are skipped and never built.
+
+In igbinary, each value begins with a type byte. A big-endian number of 0 to 8 bytes follows, and
+the type says what that number is: the value itself, a length, or the index of an earlier string.
+"""
 
 from typing import NamedTuple
 
 from qctl.format.envelope import IGBINARY, Unreadable
 
-# By type, what follows it, and the width of the number that says how much or which.
+
+def _three_widths(kind: str, first_type: int, step: int = 1) -> dict[int, tuple[str, int]]:
+    """The three type bytes of one kind of value, whose number takes 1, 2 or 4 bytes."""
+    return {first_type + step * index: (kind, width) for index, width in enumerate((1, 2, 4))}
+
+
+# For each type byte: the kind of value, and the width in bytes of the number that follows.
+# An "ignored" value contains no other values, and qctl has no use for it.
 _TYPES = {
-    **dict.fromkeys((0x00, 0x04, 0x05, 0x0D), ("plain", 0)),
-    **dict.fromkeys((0x0C, 0x21), ("plain", 8)),
-    **dict.fromkeys((0x25, 0x27), ("wrapper", 0)),  # of a reference, and of an enum's case
-    **{first + n: ("plain", 2**n) for first in (0x01, 0x22) for n in range(3)},
-    **{0x06 + 2 * n: ("whole", 2**n) for n in range(3)},
-    **{0x07 + 2 * n: ("plain", 2**n) for n in range(3)},
-    0x20: ("whole", 8),
-    **{
-        first + n: (kind, 2**n)
-        for first, kind in {
-            0x0E: "known string",
-            0x11: "string",
-            0x14: "array",
-            0x17: "class",
-            0x1A: "known class",
-            0x1D: "serialized",
-        }.items()
-        for n in range(3)
-    },
+    0x00: ("ignored", 0),  # null
+    0x04: ("ignored", 0),  # false
+    0x05: ("ignored", 0),  # true
+    0x0D: ("ignored", 0),  # the empty string
+    0x0C: ("ignored", 8),  # a float
+    **_three_widths("ignored", 0x01),  # references to earlier values
+    **_three_widths("ignored", 0x22),  # references to earlier objects
+    **_three_widths("ignored", 0x07, step=2),  # negative integers
+    0x21: ("ignored", 8),  # a negative integer of 64 bits
+    **_three_widths("integer", 0x06, step=2),
+    0x20: ("integer", 8),
+    **_three_widths("earlier string", 0x0E),
+    **_three_widths("string", 0x11),
+    **_three_widths("array", 0x14),
+    **_three_widths("class", 0x17),
+    **_three_widths("earlier class", 0x1A),
+    **_three_widths("serialized", 0x1D),
+    0x25: ("wrapper", 0),  # marks the next value as a reference
+    0x27: ("wrapper", 0),  # marks the next value as the case of an enum
 }
+_SHORT_STRING_TYPE = 0x11  # a string whose length takes one byte
 
 
-class Members(NamedTuple):
-    """The strings and the whole numbers among them, and where the pid's value stands."""
+class IgbinaryMembers(NamedTuple):
+    """`values` has the members that are non-empty strings or non-negative integers.
+
+    `data[pid_start:pid_end]` is the encoded value of the pid.
+    """
 
     values: dict[bytes, bytes | int]
     pid_start: int
     pid_end: int
 
 
-class _Reader:
-    """A string is stored once, and then by its number."""
+class _IgbinaryReader:
+    """Reads values in order. Truncated or damaged data raises a `LookupError`.
+
+    igbinary stores each distinct string once, and later occurrences refer to it by index.
+    `reused_strings` are the strings that have such a later occurrence.
+    """
 
     def __init__(self, data: bytes) -> None:
-        self.at = len(IGBINARY)
-        self.repeated: set[bytes] = set()
+        self.position = len(IGBINARY)
+        self.reused_strings: set[bytes] = set()
         self._data = data
         self._strings: list[bytes] = []
 
-    def _take(self, count: int) -> bytes:
-        self.at += count
-        if self.at > len(self._data):
+    def _read_bytes(self, count: int) -> bytes:
+        self.position += count
+        if self.position > len(self._data):
             raise IndexError
-        return self._data[self.at - count : self.at]
+        return self._data[self.position - count : self.position]
 
-    def token(self) -> tuple[bytes | int | None, int]:
-        """Its value if that is a string or a whole number, and how many values it contains."""
-        kind, width = _TYPES[self._take(1)[0]]
-        number = int.from_bytes(self._take(width))
-        if kind in ("string", "class"):
-            self._strings.append(self._take(number))
-            return (self._strings[-1], 0) if kind == "string" else (None, 1)
-        if kind == "known string":
-            self.repeated.add(self._strings[number])
+    def read_token(self) -> tuple[bytes | int | None, int]:
+        """Read one value, but not the values nested in it.
+
+        Returns the value if it is a string or an integer, and the number of nested values.
+        """
+        kind, width = _TYPES[self._read_bytes(1)[0]]
+        number = int.from_bytes(self._read_bytes(width))
+        if kind == "integer":
+            return number, 0
+        if kind == "string":
+            self._strings.append(self._read_bytes(number))
+            return self._strings[-1], 0
+        if kind == "earlier string":
+            self.reused_strings.add(self._strings[number])
             return self._strings[number], 0
+        if kind == "array":
+            return None, 2 * number  # a key and a value for each element
+        if kind == "class":
+            self._strings.append(self._read_bytes(number))
+            return None, 1
+        if kind in ("wrapper", "earlier class"):
+            return None, 1
         if kind == "serialized":
-            self._take(number)
-        contained = 2 * number if kind == "array" else int(kind in ("wrapper", "known class"))
-        return number if kind == "whole" else None, contained
+            self._read_bytes(number)
+        return None, 0
 
-    def value(self) -> bytes | int | None:
-        value, left = self.token()
-        while left:
-            left += self.token()[1] - 1
+    def read_value(self) -> bytes | int | None:
+        """Read one value, and skip all that is nested in it."""
+        value, unread = self.read_token()
+        while unread:
+            _, nested = self.read_token()
+            unread += nested - 1
         return value
 
 
-def members(data: bytes) -> Members:
-    reader, values, span = _Reader(data), {}, (0, 0)
+def members(data: bytes) -> IgbinaryMembers:
+    """Parse an igbinary envelope. Raises `UnreadableEnvelope` unless it has a replaceable pid."""
+    reader = _IgbinaryReader(data)
+    values = {}
+    pid_span = (0, 0)
     try:
-        for _ in range(reader.token()[1] // 2):
-            name, start = reader.value(), reader.at
-            if (value := reader.value()) is not None and isinstance(name, bytes):
+        _, names_and_values = reader.read_token()
+        for _ in range(names_and_values // 2):
+            name = reader.read_value()
+            start = reader.position
+            value = reader.read_value()
+            if value is not None and isinstance(name, bytes):
                 values[name] = value
-            span = (start, reader.at) if name == b"pid" else span
+            if name == b"pid":
+                pid_span = (start, reader.position)
     except LookupError:
         raise Unreadable("it is damaged igbinary") from None
-    if not isinstance(pid := values.get(b"pid"), bytes):
+    pid = values.get(b"pid")
+    if not isinstance(pid, bytes):
         raise Unreadable("it is igbinary with no pid")
-    if pid in reader.repeated:
+    if pid in reader.reused_strings:
         raise Unreadable("it is igbinary whose payload would change with its pid")
-    return Members(values, *span)
+    return IgbinaryMembers(values, *pid_span)
 
 
 def with_pid(data: bytes, pid: bytes) -> bytes:
+    """Replace the envelope's pid with one of up to 255 bytes, and keep every other byte."""
     _, start, end = members(data)
-    return b"%s\x11%c%s%s" % (data[:start], len(pid), pid, data[end:])
+    return data[:start] + b"%c%c%s" % (_SHORT_STRING_TYPE, len(pid), pid) + data[end:]

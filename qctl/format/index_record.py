@@ -1,15 +1,27 @@
-"""An id's record in the index. lua/lib/index/index_record.lua describes its text."""
+"""Parses an id's record in the index, which is the Redis hash `ids`.
+
+lua/lib/index/index_record.lua describes the text of a record.
+"""
 
 from typing import NamedTuple
 
-OWN_FIELD = b"\0qctl:"  # how the fields of `ids` begin that are no ids
+# The hash `ids` also stores the index's own counters, in fields that begin with this prefix.
+OWN_FIELD = b"\0qctl:"
+
+_MAX_TIME_DIGITS = 19
 
 
-class Record(NamedTuple):
-    """`head` is empty for a message that was not published under its id.
+class IndexRecord(NamedTuple):
+    """What the index stores about one id.
 
-    Each of the `places` is a letter and a handle. `ending` is "" while a message lives, and for a
-    record of format 1 or 2. `detail` is the queue of a move, or "tracked" after "done".
+    `publish_info` is the fingerprint and the time of the publish. It is empty for a message that
+    was published without an id.
+
+    `locations` has one item for each live message with this id: a letter for the part of the queue,
+    followed by the message's handle in that part.
+
+    `final_state` is "" while a message is live, and for a record of format 1 or 2. `detail` is the
+    target queue after "moved", or "tracked" after "done".
     """
 
     head: bytes = b""
@@ -19,13 +31,16 @@ class Record(NamedTuple):
 
     @property
     def published_ms(self) -> int:
+        """The time of the publish, or 0 if the record has none."""
         time = self.head.rpartition(b" ")[2]
-        return int(time) if time.isdigit() and len(time) < 20 else 0
+        return int(time) if time.isdigit() and len(time) <= _MAX_TIME_DIGITS else 0
 
 
-def parse(stored: bytes | None) -> Record:
-    head, *lines = (stored or b"").split(b"\n")
-    places = tuple(line for line in lines if line[:1] != b"=")
-    last_line = lines[-1][1:] if lines and not places else b""
-    ending, _, detail = last_line.decode(errors="replace").partition(" ")
-    return Record(head, places, ending, detail)
+def parse(stored: bytes | None) -> IndexRecord:
+    """Parse a value of the hash `ids`. None, for an unknown id, gives an empty record."""
+    first_line, *lines = (stored or b"").split(b"\n")
+    locations = tuple(line for line in lines if line[:1] != b"=")
+    if locations or not lines:
+        return IndexRecord(first_line, locations)
+    final_state, _, detail = lines[-1][1:].decode(errors="replace").partition(" ")
+    return IndexRecord(first_line, locations, final_state, detail)

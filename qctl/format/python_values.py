@@ -1,4 +1,4 @@
-"""The one rule by which a Python value becomes JSON, as a payload or as a result."""
+"""Converts Python values to JSON, for payloads and results. See docs/reference/python.md."""
 
 import dataclasses
 import json
@@ -11,23 +11,24 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=
 
 
 def to_json(value: object) -> str:
-    """Raises TypeError or ValueError, naming the type or the value that JSON cannot hold."""
+    """Raises a `TypeError` or `ValueError` that names what JSON cannot represent."""
     try:
         return _encode(value)
     except TypeError:
-        return _encode(_plain(value))
+        return _encode(_to_json_types(value))
 
 
 def is_dataclass_instance(value: object) -> bool:
     return dataclasses.is_dataclass(value) and not isinstance(value, type)
 
 
-def _plain(value: Any) -> Any:
-    from decimal import Decimal  # most publishes need neither import
+def _to_json_types(value: Any) -> Any:
+    """Convert a value, at every depth, to the types that the `json` module can encode."""
+    from decimal import Decimal  # imported late, because most publishes never get here
     from uuid import UUID
 
     if isinstance(value, Enum):
-        return _plain(value.value)
+        return _to_json_types(value.value)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, date | time):
@@ -35,18 +36,20 @@ def _plain(value: Any) -> Any:
     if isinstance(value, UUID | Decimal):
         return str(value)
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(_to_json_types, value))
     if isinstance(value, Mapping):
-        members = {_plain_key(key): _plain(each) for key, each in value.items()}
+        members = {_to_json_key(key): _to_json_types(item) for key, item in value.items()}
         if len(members) < len(value):
             raise ValueError("two keys of a mapping are the same in JSON")
         return members
     if is_dataclass_instance(value):
-        return {each.name: _plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: _to_json_types(getattr(value, name)) for name in names}
     raise TypeError(f"the type {type(value).__name__} has no form in JSON")
 
 
-def _plain_key(key: object) -> object:
-    if isinstance(plain := _plain(key), list | dict):
+def _to_json_key(key: object) -> object:
+    converted = _to_json_types(key)
+    if isinstance(converted, list | dict):
         raise TypeError(f"the type {type(key).__name__} cannot be a key in JSON")
-    return plain
+    return converted

@@ -1,10 +1,18 @@
-"""Receipts: the time of the claim in microseconds, a nonce and an index."""
+"""Validates and reads receipts.
+
+A receipt is the time of the claim in microseconds, a random nonce and an index, joined by hyphens.
+"""
 
 import re
 
 from qctl.errors import InvalidInput
 
 _is_receipt = re.compile(r"[0-9]{16}-[0-9a-f]{8}-[0-9]{3}").fullmatch
+
+# Receipts, delay tokens and outbox tokens all begin with the time in microseconds. Their first 13
+# digits are the time in milliseconds.
+MICROSECOND_DIGITS = 16
+MILLISECOND_DIGITS = 13
 
 
 def check_receipt(receipt: str) -> str:
@@ -20,5 +28,5 @@ def check_receipt(receipt: str) -> str:
 
 
 def claimed_at(receipt: str) -> int:
-    """When a receipt was issued, in milliseconds. 0 if it is not one of qctl's."""
-    return int(receipt[:13]) if _is_receipt(receipt) else 0
+    """The time of the claim in milliseconds, or 0 if `receipt` is not a valid receipt."""
+    return int(receipt[:MILLISECOND_DIGITS]) if _is_receipt(receipt) else 0

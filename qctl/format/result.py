@@ -1,12 +1,14 @@
-"""What is kept of a tracked message that is done."""
+"""Encodes a job's result, which qctl stores when it acks a tracked message."""
 
 from typing import Literal
 
 from qctl.format import checks
 from qctl.format.python_values import to_json
 
-# As lua/ack.lua takes it: a whole result, the end of a result that is too large, or the reason
-# why the result is missing.
+# A kind and its data, as lua/ack.lua takes them:
+# - "whole": the complete result;
+# - "tail": the last bytes of a result that is too large;
+# - "missing": the reason why there is no result.
 Result = tuple[Literal["whole", "tail", "missing"], bytes]
 NO_RESULT: tuple[Literal["none"], bytes] = "none", b""
 
@@ -14,17 +16,23 @@ _TAIL_BYTES = 64 * 1024
 
 
 def of(value: object) -> Result:
-    """Bytes and text as they are, and all else as JSON. It never raises, since the job is done."""
+    """Encode bytes and text as they are, and any other value as JSON.
+
+    This never raises, because the job has succeeded and its message must still be acked.
+    """
     try:
-        data = _bytes_of(value)
+        data = _to_bytes(value)
     except Exception as error:
         return "missing", checks.reason(f"the result cannot be encoded: {error}")
-    return ("tail", data[-_TAIL_BYTES:]) if len(data) > checks.RESULT_BYTES else ("whole", data)
+    if len(data) > checks.RESULT_BYTES:
+        return "tail", data[-_TAIL_BYTES:]
+    return "whole", data
 
 
-def _bytes_of(value: object) -> bytes:
+def _to_bytes(value: object) -> bytes:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if value is None or isinstance(value, str):
         return (value or "").encode()
-    return to_json(value).encode(errors="backslashreplace")  # which is JSON's own escape
+    # "backslashreplace" writes a lone surrogate as \uXXXX, which is also a valid JSON escape.
+    return to_json(value).encode(errors="backslashreplace")

@@ -1,1 +1,1 @@
-"""What people type and pipe."""
+"""Parses user input: durations, times, rates, thresholds, and files of lines, JSON or CSV."""

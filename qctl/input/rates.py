@@ -1,4 +1,4 @@
-"""Rates as people type them."""
+"""Parses and formats rate limits such as `5/s` and `20/15m`."""
 
 import re
 from fractions import Fraction
@@ -7,35 +7,47 @@ from qctl.errors import InvalidInput
 from qctl.format import checks
 from qctl.input import durations
 
-MOST = 1_000_000  # claims a second, and of a burst
+MOST = 1_000_000  # the most claims per second, and also the largest burst
 
-_HINT = "Write 5/s, 100/m, 1000/h or 20/15m, or off for none."
+_HINT = "Write 5/s, 100/m, 1000/h or 20/15m, or off for no limit."
+# A count, then "/" or "per", then a period that ends with a unit.
+_RATE = r"(?P<count>[0-9]{1,15}(?:\.[0-9]{1,3})?)\s*(?:/|per\s)\s*(?P<period>.*[a-z])"
 
 
 def parse(text: str) -> tuple[int, int]:
-    """So many in so many milliseconds."""
-    said = text.strip() if isinstance(text, str) else ""
-    durations.refuse_capital_m(said)
-    said = said.lower()
-    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,3})?)\s*(?:/|per\s)\s*(.*[a-z])", said)
-    try:
-        span = match and durations.parse(match[2] if match[2][0].isdigit() else f"1{match[2]}")
-    except InvalidInput:
-        span = None
-    if not (match and span):
+    """Return a whole count and its period in milliseconds. So `2.5/s` gives (5, 2000)."""
+    stripped = text.strip() if isinstance(text, str) else ""
+    durations.refuse_capital_m(stripped)
+    match = re.fullmatch(_RATE, stripped.lower())
+    period = _period_seconds(match["period"]) if match else None
+    if not (match and period):
         raise InvalidInput(f"'{str(text)[:80]}' is not a rate", _HINT)
-    count = Fraction(match[1])
+    count = Fraction(match["count"])
     if not count:
         raise InvalidInput("a rate must be above 0", "To stop all claims, use pause.")
-    if count / span > MOST:
-        raise InvalidInput(f"a rate is at most {MOST:,} a second", _HINT)
-    return count.numerator, checks.milliseconds("rate's period", span * count.denominator)
+    if count / period > MOST:
+        raise InvalidInput(f"a rate can be at most {MOST:,} per second", _HINT)
+    return count.numerator, checks.milliseconds("rate's period", period * count.denominator)
+
+
+def _period_seconds(text: str) -> float | None:
+    """A bare unit means one of that unit. Returns None if the text is not a duration."""
+    try:
+        return durations.parse(text if text[0].isdigit() else f"1{text}")
+    except InvalidInput:
+        return None
 
 
 def exact(count: int, period_ms: int) -> str:
-    """The text that `parse` reads back."""
-    span = durations.exact(period_ms / 1000)
-    match = re.fullmatch("([0-9]+)([a-z]+)", span)
-    if match and 1 < (units := int(match[1])) < count and count % units and 1000 % units == 0:
-        return f"{count / units}/{match[2]}"  # it was written with a decimal point
-    return f"{count}/{span[1:] if re.fullmatch('1[a-z]+', span) else span}"
+    """Format a rate as text that `parse` accepts."""
+    period = durations.exact(period_ms / 1000)
+    single_unit = re.fullmatch("([0-9]+)([a-z]+)", period)
+    if single_unit:
+        length = int(single_unit[1])
+        unit = single_unit[2]
+        if length == 1:
+            return f"{count}/{unit}"
+        # `parse` stores 2.5/s as 5/2s. Show such a rate with its decimal point again.
+        if 0 < length < count and count % length and 1000 % length == 0:
+            return f"{count / length}/{unit}"
+    return f"{count}/{period}"

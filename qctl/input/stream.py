@@ -1,4 +1,7 @@
-"""Turns a file into UTF-8, however it was saved or packed, a piece at a time."""
+"""Reads a file or a pipe chunk by chunk, decompresses gzip, and converts the text to UTF-8.
+
+The readers of lines, of JSON values and of CSV all consume an `InputStream`.
+"""
 
 import codecs
 import contextlib
@@ -15,12 +18,18 @@ from qctl.errors import InvalidInput
 from qctl.format import checks
 from qctl.models import Path
 
-# A message to be: its first line, the last line that is done with it, and its bytes or its fault.
+# The input for one message. The three items are:
+# - the number of its first line;
+# - the number of the last line that is fully consumed once this record is handled;
+# - its bytes, or the error that says why it cannot become a message.
 Record = tuple[int, int, bytes | InvalidInput]
 
-_CHUNK = 256 * 1024
-_GZIP = b"\x1f\x8b\x08"
-_OTHER_ARCHIVES = {
+_CHUNK_BYTES = 256 * 1024
+_GZIP_MAGIC = b"\x1f\x8b\x08"
+_GZIP_WBITS = 16 + zlib.MAX_WBITS  # makes zlib expect a gzip header
+_MIN_PEEK_BYTES = 4  # enough for the longest byte-order mark
+# A regular expression for the first bytes of each format, and the format's name for the error.
+_UNSUPPORTED_ARCHIVES = {
     rb"PK\x03\x04": "a zip archive or a spreadsheet",
     rb"\xd0\xcf\x11\xe0": "a spreadsheet",
     rb"\x28\xb5\x2f\xfd": "a zstd archive",
@@ -31,12 +40,16 @@ _OTHER_ARCHIVES = {
 
 
 class Doubt(InvalidInput):
-    """A flag settles it, and the command is then run again. So little is published before it."""
+    """The input can be read in two ways, and the hint names the flag that decides.
+
+    The user will run the command again with that flag. So the publisher sends as few messages as it
+    can before it raises this error, or the second run would publish them twice.
+    """
 
 
 @contextlib.contextmanager
 def opened(source: Path | BinaryIO) -> Iterator[BinaryIO]:
-    """The file at a path, or a file that its owner has opened and will close."""
+    """Open a path, and close it afterwards. A file that is already open is left open."""
     if not isinstance(source, str | os.PathLike):
         yield checks.binary_file(source, "read")
         return
@@ -48,41 +61,51 @@ def opened(source: Path | BinaryIO) -> Iterator[BinaryIO]:
         yield file
 
 
-def too_long(longest: int) -> InvalidInput:
-    return InvalidInput(f"it is longer than {longest >> 20} MiB")
+def too_long_error(max_bytes: int) -> InvalidInput:
+    """The error for a line or a value that is over the size limit."""
+    return InvalidInput(f"it is longer than {max_bytes // 1024**2} MiB")
 
 
 class Stream:
-    """Iterates once. It unpacks gzip, and recodes a file that `is_text` to UTF-8.
+    """A one-pass iterator over the decompressed chunks of a file.
 
-    With no `encoding`, the first bytes tell UTF-8, UTF-16 and UTF-32 apart.
+    If `is_text` is true, the chunks are converted to UTF-8. Without an `encoding`, the first bytes
+    decide between UTF-8, UTF-16 and UTF-32.
     """
 
     def __init__(self, file: BinaryIO, is_text: bool = True, encoding: str | None = None) -> None:
         self._encoding = encoding
-        self.has_guessed_encoding = False  # UTF-16 or UTF-32 with no byte-order mark
+        # Whether the input was taken for UTF-16 or UTF-32 although it has no byte-order mark.
+        self.has_guessed_encoding = False
         self._read_some = getattr(file, "read1", file.read)
         self._descriptor: int | None = None
-        with contextlib.suppress(OSError, AttributeError, ValueError):  # a file in memory has none
+        with contextlib.suppress(OSError, AttributeError, ValueError):  # as for a file in memory
             self._descriptor = file.fileno()
-        self.is_array = False  # its records are elements, so a line does not name one
-        self.lines = 0  # that have been read whole
-        self._has_unpacked_more = False
-        self._held: list[bytes] = []
-        self._chunks = self._recoded() if is_text else self._unpacked()
+        # Whether the input is one JSON array. Its elements can share a line, so an error has to
+        # give the element's number too.
+        self.is_array = False
+        self.lines = 0  # how many complete lines have been read
+        self._gzip_has_more_output = False
+        self._unread_chunks: list[bytes] = []
+        self._chunks = self._utf8_chunks() if is_text else self._decompressed_chunks()
 
     def __iter__(self) -> "Stream":
         return self
 
     def __next__(self) -> bytes:
-        return self._held.pop() if self._held else next(self._chunks)
+        return self._unread_chunks.pop() if self._unread_chunks else next(self._chunks)
 
     def unread(self, chunks: list[bytes]) -> None:
-        self._held += reversed(chunks)
+        """Put chunks back, so that the iteration yields them again in the same order."""
+        self._unread_chunks += reversed(chunks)
 
     def is_ready(self) -> bool:
-        """Whether more input, or its end, is there. It may decide when to send, but never what."""
-        return bool(self._held) or self._has_unpacked_more or self._poll(0)
+        """Whether the next read would return at once, with more input or with the end of input.
+
+        Use this only to decide when to send a batch. How the input is parsed must not depend on
+        how fast it arrives.
+        """
+        return bool(self._unread_chunks) or self._gzip_has_more_output or self._poll(0)
 
     def _poll(self, milliseconds: int | None) -> bool:
         if self._descriptor is None:
@@ -91,60 +114,67 @@ class Stream:
         poller.register(self._descriptor, select.POLLIN)
         return bool(poller.poll(milliseconds))
 
-    def _read(self) -> bytes:
+    def _read_chunk(self) -> bytes:
         try:
             if self._descriptor is not None and not os.get_blocking(self._descriptor):
-                self._poll(None)  # or no input yet would look like the end
-            chunk: bytes = self._read_some(_CHUNK)
+                # Without this wait, a pause in the input would look like its end.
+                self._poll(None)
+            chunk: bytes = self._read_some(_CHUNK_BYTES)
         except (OSError, EOFError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise InvalidInput(f"cannot read the input: {cause}") from None
         return chunk
 
-    def _unpacked(self) -> Iterator[bytes]:
-        start, chunks = _start_of(iter(self._read, b""))
-        if start.startswith(_GZIP):
-            start, chunks = _start_of(self._gunzipped(chunks))
-        for magic, kind in _OTHER_ARCHIVES.items():
+    def _decompressed_chunks(self) -> Iterator[bytes]:
+        start, chunks = _peek_start(iter(self._read_chunk, b""))
+        if start.startswith(_GZIP_MAGIC):
+            start, chunks = _peek_start(self._gunzip(chunks))
+        for magic, kind in _UNSUPPORTED_ARCHIVES.items():
             if re.match(magic, start):
                 raise InvalidInput(
                     f"the input is {kind}", "Unpack it or save it as text. qctl unpacks only gzip."
                 )
         yield from chunks
 
-    def _gunzipped(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        member = zlib.decompressobj(31)
+    def _gunzip(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        member = zlib.decompressobj(_GZIP_WBITS)
         try:
             for data in chunks:
-                while data or self._has_unpacked_more:
-                    if member.eof:  # archives can be joined, and padded
-                        if not (data := data.lstrip(b"\0")):
+                while data or self._gzip_has_more_output:
+                    if member.eof:  # another gzip member may follow, perhaps after NUL padding
+                        data = data.lstrip(b"\0")
+                        if not data:
                             break
-                        member = zlib.decompressobj(31)
-                    text = member.decompress(data, _CHUNK)
+                        member = zlib.decompressobj(_GZIP_WBITS)
+                    text = member.decompress(data, _CHUNK_BYTES)
                     data = member.unused_data if member.eof else member.unconsumed_tail
-                    self._has_unpacked_more = len(text) == _CHUNK and not member.eof
-                    yield from filter(None, [text])
+                    self._gzip_has_more_output = len(text) == _CHUNK_BYTES and not member.eof
+                    if text:
+                        yield text
         except zlib.error as error:
             cause = str(error).rpartition(": ")[2]
             raise InvalidInput(f"the gzip archive is damaged: {cause}") from None
         if not member.eof:
             raise InvalidInput("the gzip archive is cut off")
 
-    def _recoded(self) -> Iterator[bytes]:
-        start, chunks = _start_of(self._unpacked())
+    def _utf8_chunks(self) -> Iterator[bytes]:
+        start, chunks = _peek_start(self._decompressed_chunks())
         encoding = self._encoding or json.detect_encoding(start)
         self.has_guessed_encoding = not self._encoding and encoding.endswith(("-le", "-be"))
-        if encoding not in ("utf-8", "utf-8-sig"):  # in UTF-8, a bad byte costs only its own line
+        # UTF-8 is not validated here, so that an invalid byte spoils only its own line.
+        if encoding not in ("utf-8", "utf-8-sig"):
             if start.startswith(codecs.BOM_UTF8):
-                raise InvalidInput("the input is marked as UTF-8", "Drop --encoding.")
+                raise InvalidInput(
+                    "the input is marked as UTF-8 by a byte-order mark", "Drop --encoding."
+                )
             chunks = recoded(chunks, encoding)
-        yield from filter(None, [next(chunks, b"").removeprefix(codecs.BOM_UTF8)])
+        if first := next(chunks, b"").removeprefix(codecs.BOM_UTF8):
+            yield first
         yield from chunks
 
 
 def checked_encoding(name: str) -> str:
-    """Python's own name for a text encoding."""
+    """Check that `name` is a text encoding, and return Python's canonical name for it."""
     try:
         "a".encode(name)
         return codecs.lookup(name).name
@@ -154,7 +184,7 @@ def checked_encoding(name: str) -> str:
 
 
 def recoded(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
-    """Text in that encoding, as UTF-8."""
+    """Convert chunks of text from `encoding` to UTF-8."""
     try:
         yield from map(str.encode, codecs.iterdecode(chunks, encoding))
     except UnicodeError:
@@ -162,11 +192,14 @@ def recoded(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         raise InvalidInput(f"the input is not valid {encoding.upper()}", hint) from None
 
 
-def _start_of(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """Enough to know a file by, and all of the chunks still."""
+def _peek_start(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """Return enough of the first bytes to detect the format, and an iterator over all the input.
+
+    A short first line is enough too, so that a slow pipe does not have to wait for more.
+    """
     start = b""
     for chunk in chunks:
         start += chunk
-        if len(start) >= 4 or (b"\n" in start[1:] and b"\0" not in start):
+        if len(start) >= _MIN_PEEK_BYTES or (b"\n" in start[1:] and b"\0" not in start):
             return start, itertools.chain([start], chunks)
     return start, iter([start] if start else [])

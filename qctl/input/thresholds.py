@@ -1,4 +1,8 @@
-"""The thresholds of a queue's health, as people type them and as a queue stores them."""
+"""Parses and formats the thresholds of `qctl check`, such as `--max-age 5m,15m`.
+
+A threshold has a warning bound and a critical bound. It is set by a parameter, such as `max_age`,
+and applies to a metric, such as "age". A queue stores a threshold as the same text as the flag.
+"""
 
 import re
 from collections.abc import Mapping
@@ -10,13 +14,13 @@ from qctl.format import checks
 from qctl.input import durations
 from qctl.models import Duration
 
-# A critical bound, a pair that warns at its first, or the text of the flag, such as "5m,15m".
+# A threshold as a Python caller gives it: a critical bound, a pair (warning, critical), or the text
+# of the flag, such as "5m,15m".
 Given = Duration | str | tuple[Duration | str, Duration | str] | None
 
 OFF = "off"
-DEFAULT = "default"  # removes a stored threshold
+DEFAULT = "default"  # as a value for `config`, this removes the stored threshold
 
-# Each parameter, and the figure that it applies to.
 FIGURES = {
     "max_pending": "pending",
     "max_age": "age",
@@ -34,82 +38,87 @@ DURATIONS = ("age", "job_time", "pause")
 
 
 class Threshold(NamedTuple):
-    """None is a bound that is off. Durations are seconds."""
+    """A bound of None is switched off. Durations are in seconds."""
 
     warning: float | None = None
     critical: float | None = None
 
     @property
     def first(self) -> float | None:
-        """The bound that a worsening figure passes first."""
+        """The bound that a worsening metric crosses first."""
         return self.critical if self.warning is None else self.warning
 
 
-Thresholds = Mapping[str, Threshold]  # by figure
+Thresholds = Mapping[str, Threshold]  # by metric
 
 
 def among(arguments: Mapping[str, object]) -> dict[str, object]:
-    """The thresholds that were given among a function's arguments, by parameter."""
+    """Pick out of a function's arguments the threshold parameters that are not None."""
     return {name: arguments[name] for name in FIGURES if arguments[name] is not None}
 
 
 def stored_field(parameter: str) -> str:
-    """The field of `meta`, and the member of an export's policy."""
+    """The field of the hash `meta` that stores this threshold."""
     return f"threshold_{parameter}"
 
 
-def is_beyond(figure: str, value: float, bound: float | None) -> bool:
-    return bound is not None and (value < bound if figure == "workers" else value > bound)
+def is_beyond(metric: str, value: float, bound: float | None) -> bool:
+    """Whether `value` is worse than `bound`. For "workers" lower is worse, and otherwise higher."""
+    if bound is None:
+        return False
+    return value < bound if metric == "workers" else value > bound
 
 
 def parse(parameter: str, given: object) -> Threshold:
-    figure, flag = FIGURES[parameter], parameter.replace("_", "-")
+    metric = FIGURES[parameter]
+    flag = parameter.replace("_", "-")
     try:
-        warning, critical = (_bound(figure, each) for each in _pair(figure, given))
+        warning, critical = (_parse_bound(metric, each) for each in _split_bounds(metric, given))
     except InvalidInput as error:
         raise InvalidInput(f"{flag}: {error.cause}", error.hint) from None
-    if warning is not None and is_beyond(figure, warning, critical):
+    if warning is not None and is_beyond(metric, warning, critical):
         raise InvalidInput(
             f"{flag}: the warning value has to come first",
-            "Write WARN,CRIT, as in 5m,15m. A number has no separators.",
+            "Write WARN,CRIT, as in 5m,15m. Write numbers without thousands separators.",
         )
     return Threshold(warning, critical)
 
 
-def shown(figure: str, bound: float | None) -> str:
+def _format_bound(metric: str, bound: float | None) -> str:
     if bound is None:
         return OFF
-    return durations.exact(bound) if figure in DURATIONS else f"{bound:.0f}"
+    return durations.exact(bound) if metric in DURATIONS else f"{bound:.0f}"
 
 
 def text_of(parameter: str, threshold: Threshold) -> str:
-    """The text that `parse` reads back."""
-    bounds = threshold[1:] if threshold.warning is None else threshold
-    return ",".join(shown(FIGURES[parameter], bound) for bound in bounds)
+    """Format a threshold as text that `parse` accepts."""
+    bounds = (threshold.critical,) if threshold.warning is None else threshold
+    return ",".join(_format_bound(FIGURES[parameter], bound) for bound in bounds)
 
 
-def _pair(figure: str, given: object) -> tuple[object, object]:
+def _split_bounds(metric: str, given: object) -> tuple[object, object]:
+    """Return the warning bound and the critical bound. A single value is the critical bound."""
     if isinstance(given, tuple | list) and len(given) == 2:
         return given[0], given[1]
     if not isinstance(given, str) or "," not in given:
         return OFF, given
-    with suppress(InvalidInput):  # a duration can have a comma of its own
-        return OFF, _bound(figure, given)
+    with suppress(InvalidInput):  # a single duration can contain a comma, as in "1h, 30m"
+        return OFF, _parse_bound(metric, given)
     warning, _, critical = given.partition(",")
-    if re.fullmatch("0[0-9][0-9]", critical):
-        raise InvalidInput(f"write {given[:80]} with no separator")
+    if re.fullmatch("0[0-9][0-9]", critical):  # "1,000" is more likely one number than two
+        raise InvalidInput(f"write {given[:80]} with no separator between the thousands")
     return warning, critical
 
 
-def _bound(figure: str, given: object) -> float | None:
+def _parse_bound(metric: str, given: object) -> float | None:
     if not isinstance(given, str):
-        if figure in DURATIONS:
+        if metric in DURATIONS:
             return checks.seconds("threshold", given)  # type: ignore[arg-type]
         return checks.whole("threshold", given, least=0)  # type: ignore[arg-type]
     if given.strip().lower() == OFF:
         return None
-    if figure in DURATIONS:
+    if metric in DURATIONS:
         return durations.parse(given)
-    if not re.fullmatch(r"\s*\+?[0-9](_?[0-9]){0,14}\s*", given):
+    if not re.fullmatch(r"\s*\+?[0-9](_?[0-9]){0,14}\s*", given):  # up to 15 digits, as in 1_000
         raise InvalidInput(f"'{given[:80]}' is not a whole number, 0 or more, or off")
     return int(given)

@@ -1,6 +1,11 @@
-"""Cuts JSON into values: one a line, spanning lines, or the elements of one array.
+"""Splits JSON input into the values that become messages.
 
-Only brackets and quotes are followed here. Whoever takes a value judges the rest.
+The input is either one array, whose elements are the messages, or a sequence of values. In a
+sequence, a value can take one line (JSON Lines) or several (as `jq` prints it).
+
+This module tracks only brackets and quotes, and leaves it to the caller to validate each value. It
+is a hot path, so regular expressions skip the bytes between brackets, and a line that looks like a
+complete value is not scanned at all.
 """
 
 import codecs
@@ -9,226 +14,293 @@ from collections.abc import Iterator
 
 from qctl.errors import InvalidInput
 from qctl.input import lines
-from qctl.input.stream import Record, Stream, too_long
+from qctl.input.stream import Record, Stream, too_long_error
 
-_STRING = rb'"[^"\\]*(?:\\.[^"\\]*)*"'
-_to_bracket = re.compile(rb'[^"\[\]{}]*(?:%s[^"\[\]{}]*)*' % _STRING, re.DOTALL).match
-_to_comma = re.compile(rb'[^"\[\]{},]*').match
-_to_quote = re.compile(rb'[^"\\]*(?:\\.[^"\\]*)*', re.DOTALL).match
-_is_array_a_line = re.compile(rb"\s*+\[[^\r\n]*[^\[,:\s][ \t]*+[\r\n]++\[").match
-_begins_with_a_container = re.compile(rb"\s*\[\s*[\[{]").match
-_ENDS = {b"{": b"}", b"[": b"]"}
-_SPACE = b" \t\r\n"
-_ROOM = 1024  # bytes of white space around a value, beyond its limit
+_STRING = rb'"[^"\\]*(?:\\.[^"\\]*)*"'  # a complete JSON string, with any escapes
+# Skips to the next bracket, over complete strings. Stops at the quote of an unfinished string.
+_skip_to_bracket = re.compile(rb'[^"\[\]{}]*(?:%s[^"\[\]{}]*)*' % _STRING, re.DOTALL).match
+# Skips to the next comma, bracket or quote.
+_skip_to_comma = re.compile(rb'[^"\[\]{},]*').match
+# Inside a string, skips to the closing quote, or to a backslash that is the last byte of the data.
+_skip_to_quote = re.compile(rb'[^"\\]*(?:\\.[^"\\]*)*', re.DOTALL).match
+# Matches if the first two lines both begin with "[", and the first does not end with "[", "," or
+# ":". The second array then cannot be nested in the first, so the input has one array per line.
+_has_one_array_per_line = re.compile(rb"\s*+\[[^\r\n]*[^\[,:\s][ \t]*+[\r\n]++\[").match
+# Matches an array whose first element is an object or an array.
+_first_element_is_container = re.compile(rb"\s*\[\s*[\[{]").match
+
+_CLOSING_BRACKET = {b"{": b"}", b"[": b"]"}
+_WHITESPACE = b" \t\r\n"
+# Files that were joined with cat can each begin with a byte-order mark.
+_WHITESPACE_AND_BOM = _WHITESPACE + codecs.BOM_UTF8
+_MAX_PADDING_BYTES = 1024  # white space around an element, which does not count toward its limit
+_LOOKAHEAD_BYTES = 8  # how far past an array of the maximum size to look for another value
 
 
-class _Brackets:
-    """Follows the nesting of JSON that comes in pieces."""
+class _BracketTracker:
+    """Tracks the nesting depth of JSON that arrives in pieces."""
 
     def __init__(self) -> None:
         self.depth = 0
-        self.in_string = self._is_escaped = False
+        self.in_string = False
+        self._ended_with_backslash = False
 
-    def find(self, data: bytes, at: int = 0, commas: bool = False) -> int:
-        """Where the outermost value closes or, with `commas`, has a comma. -1 if not in here."""
-        at, self._is_escaped = at + self._is_escaped, False
-        while at < len(data):
-            skip = _to_quote if self.in_string else _to_bracket
-            skip = _to_comma if commas and self.depth == 1 and not self.in_string else skip
-            at = found.end() if (found := skip(data, at)) else at
-            byte = data[at : at + 1]
+    def find_end(self, data: bytes, position: int = 0, stop_at_comma: bool = False) -> int:
+        """Return the offset of the bracket that closes the outermost value, or -1 if none is here.
+
+        With `stop_at_comma`, also stop at a comma between two elements of the outermost value.
+        """
+        if self._ended_with_backslash:  # the previous piece did, so skip the escaped byte
+            self._ended_with_backslash = False
+            position += 1
+        while position < len(data):
+            if self.in_string:
+                skip = _skip_to_quote
+            elif stop_at_comma and self.depth == 1:
+                skip = _skip_to_comma
+            else:
+                skip = _skip_to_bracket
+            if skipped := skip(data, position):
+                position = skipped.end()
+            byte = data[position : position + 1]
             if byte == b'"':
                 self.in_string = not self.in_string
             elif byte == b"\\":
-                self._is_escaped = True
+                self._ended_with_backslash = True
             elif byte == b",":
-                return at
+                return position
             elif byte:
                 self.depth += 1 if byte in b"[{" else -1
                 if self.depth <= 0:
-                    return at
-            at += 1
+                    return position
+            position += 1
         return -1
 
 
 def records(stream: Stream, longest: int) -> Iterator[list[Record]]:
+    """Yield the records that each chunk completes, and set `stream.is_array`."""
     stream.is_array = _is_one_array(stream, longest)
-    yield from (_elements if stream.is_array else _values)(stream, longest)
+    if stream.is_array:
+        yield from _read_array_elements(stream, longest)
+    else:
+        yield from _read_sequence(stream, longest)
 
 
-def _is_one_array(stream: Stream, longest: int) -> bool:
-    """An array that other values follow is a message itself, so this reads on to its end.
+def _is_one_array(stream: Stream, max_bytes: int) -> bool:
+    """Whether the input is a single array to split into elements. Consumes no input.
 
-    Only the bytes decide, never how fast they come or how they are cut into chunks.
+    If another value follows the first array, that array is itself one message. So this function
+    reads past the array's end, unless the array is too large to be a message. The answer depends
+    only on the bytes, and never on how fast they arrive or how they are divided into chunks.
     """
-    held: list[bytes] = []
+    chunks: list[bytes] = []
     try:
-        data, end = _through_first_array(stream, held, longest + 8)  # and what follows
+        data, array_end = _read_past_first_array(stream, chunks, max_bytes + _LOOKAHEAD_BYTES)
     finally:
-        stream.unread(held)
-    if data.lstrip()[:1] != b"[" or _is_array_a_line(data):
+        stream.unread(chunks)
+    if data.lstrip()[:1] != b"[" or _has_one_array_per_line(data):
         return False
-    if not end or not (rest := data[end:]).strip():
+    rest = data[array_end:] if array_end else b""
+    if not rest.strip():
         return True
-    is_next_value = rest[:1] in _SPACE and _first_byte(rest) in _ENDS
-    return not is_next_value and bool(_begins_with_a_container(data))
+    next_byte = rest.lstrip(_WHITESPACE_AND_BOM)[:1]
+    if rest[:1] in _WHITESPACE and next_byte in _CLOSING_BRACKET:
+        return False
+    # Stray text follows the array. It is still one array if its elements could be messages.
+    return bool(_first_element_is_container(data))
 
 
-def _through_first_array(stream: Stream, held: list[bytes], most: int) -> tuple[bytes, int]:
-    """Read into `held` until something follows the first array, but at most so many bytes.
+def _read_past_first_array(
+    stream: Stream, chunks: list[bytes], max_bytes: int
+) -> tuple[bytes, int]:
+    """Read until something follows the first array, but at most `max_bytes`.
 
-    Returns those bytes, and where the array ends in them. That is 0 if it does not.
+    Appends each chunk to `chunks`. Returns the bytes read, and the offset just after the array.
+    That offset is 0 if the array has not ended, or if the input does not begin with an array.
     """
-    brackets, size, end, first = _Brackets(), 0, 0, b""
+    brackets = _BracketTracker()
+    size = array_end = 0
+    first_byte = b""
     for whole_chunk in stream:
-        held.append(whole_chunk)
-        chunk = whole_chunk[: most - size]
-        first = first or chunk.lstrip()[:1]
-        if not size and first not in _ENDS:
+        chunks.append(whole_chunk)
+        chunk = whole_chunk[: max_bytes - size]
+        first_byte = first_byte or chunk.lstrip()[:1]
+        if not size and first_byte not in _CLOSING_BRACKET:
             lines.refuse_nul(chunk)
-        if first not in (b"", b"["):
-            return first, 0
-        if not end and (closes_at := brackets.find(chunk)) >= 0:
-            end = size + closes_at + 1
-        has_more = end and chunk[max(0, end - size) :].strip(_SPACE + codecs.BOM_UTF8)
+        if first_byte not in (b"", b"["):
+            return first_byte, 0
+        if not array_end and (closing := brackets.find_end(chunk)) >= 0:
+            array_end = size + closing + 1
+        has_more = array_end and chunk[max(0, array_end - size) :].strip(_WHITESPACE_AND_BOM)
         size += len(chunk)
-        if has_more or size >= most:
+        if has_more or size >= max_bytes:
             break
-    return b"".join(held)[:most], end
+    return b"".join(chunks)[:max_bytes], array_end
 
 
-def _first_byte(data: bytes) -> bytes:
-    """Files that were joined with cat have several byte-order marks."""
-    return data.lstrip(_SPACE + codecs.BOM_UTF8)[:1]
-
-
-def _elements(stream: Stream, longest: int) -> Iterator[list[Record]]:
-    brackets, pieces = _Brackets(), list[bytes]()
-    line, size, count, has_begun, has_ended = 1, 0, 0, False, False
+def _read_array_elements(stream: Stream, max_bytes: int) -> Iterator[list[Record]]:
+    """Split one array at its top-level commas."""
+    brackets = _BracketTracker()
+    max_padded_bytes = max_bytes + _MAX_PADDING_BYTES
+    pieces: list[bytes] = []  # of the current element
+    size = 0  # of the current element, with the white space around it
+    count = 0
+    line = 1
+    has_begun = has_ended = False
     for chunk in lines.with_whole_crlf(stream):
         found: list[Record] = []
-        at = 0
+        position = 0
         if not has_begun:
-            at = chunk.find(b"[") + 1
-            has_begun, brackets.depth = at > 0, 1
-            line += _line_ends(chunk[: at or None])
+            position = chunk.find(b"[") + 1
+            has_begun = position > 0
+            brackets.depth = 1
+            line += _count_line_endings(chunk[:position] if has_begun else chunk)
         while has_begun and not has_ended:
-            end = brackets.find(chunk, at, commas=True)
-            piece = chunk[at:] if end < 0 else chunk[at:end]
-            is_refused, size = size > longest + _ROOM, size + len(piece)
-            if is_refused:
-                line += _line_ends(piece)
+            end = brackets.find_end(chunk, position, stop_at_comma=True)
+            piece = chunk[position:] if end < 0 else chunk[position:end]
+            if size > max_padded_bytes:  # already reported as too long, so discard the rest
+                line += _count_line_endings(piece)
             else:
                 pieces.append(piece)
+            size += len(piece)
             has_ended = end >= 0 and brackets.depth <= 0
-            if pieces and (end >= 0 or size > longest + _ROOM):  # refused without waiting for more
-                spaced, pieces = b"".join(pieces), []
-                data = spaced.strip(_SPACE)
-                first = line + _line_ends(spaced[: len(spaced) - len(spaced.lstrip(_SPACE))])
-                line += _line_ends(spaced)
-                if data or count or not has_ended:
+            # Report an element that is too long at once, without waiting for its end.
+            if pieces and (end >= 0 or size > max_padded_bytes):
+                padded = b"".join(pieces)
+                pieces = []
+                element = padded.strip(_WHITESPACE)
+                leading_space = padded[: len(padded) - len(padded.lstrip(_WHITESPACE))]
+                first_line = line + _count_line_endings(leading_space)
+                line += _count_line_endings(padded)
+                if element or count or not has_ended:  # otherwise the array is empty
                     count += 1
-                    fits = size <= longest + _ROOM and len(data) <= longest
-                    found.append((first, line - 1, data if fits else too_long(longest)))
+                    fits = size <= max_padded_bytes and len(element) <= max_bytes
+                    data = element if fits else too_long_error(max_bytes)
+                    # The current line is not finished: the next element may begin on it.
+                    found.append((first_line, line - 1, data))
             if end < 0:
                 break
-            at, size = end + 1, 0
+            position = end + 1
+            size = 0
         yield found
-        if has_ended and chunk[at:].strip(_SPACE):
+        if has_ended and chunk[position:].strip(_WHITESPACE):
             raise lines.WrongFormat(
-                f"line {line}: more follows the array", "Remove it, or split with jq -c '.[]'."
+                f"line {line}: more follows the end of the JSON array",
+                "Remove the extra input, or split the arrays with jq -c '.[]'.",
             )
     if not has_ended:
         raise InvalidInput(
-            f"the JSON array is cut off, or has a bracket too few, after element {count}"
+            f"the JSON array is cut off, or lacks a closing bracket, after element {count}"
         )
     stream.lines = line
 
 
-def _values(stream: Stream, longest: int) -> Iterator[list[Record]]:
-    joiner = _Joiner(longest)
-    for some in lines.split(stream, longest):
-        yield joiner.feed(some)
+def _read_sequence(stream: Stream, max_bytes: int) -> Iterator[list[Record]]:
+    joiner = _LineJoiner(max_bytes)
+    for new_lines in lines.split(stream, max_bytes):
+        yield joiner.feed(new_lines)
     yield joiner.finish()
 
 
-def _line_ends(data: bytes) -> int:
+def _count_line_endings(data: bytes) -> int:
     return data.count(b"\n") or data.count(b"\r")
 
 
-class _Joiner:
-    """Joins the lines of one value. A line that only looks like a beginning costs no other line."""
+class _LineJoiner:
+    """Joins lines into JSON values.
 
-    def __init__(self, longest: int) -> None:
-        self._longest = longest
-        self._number = 0
-        self._open: list[bytes] = []  # the lines of a value that has not closed
-        self._size = 0
-        self._last = b""  # the last of its bytes that is not white space
-        self._brackets = _Brackets()
-        self._broken_at: int | None = None  # the indentation of a value that is being passed over
+    A truncated line in JSON Lines looks like the start of a value that spans lines. It must not
+    swallow the good lines after it. So if a value turns out never to close, the joiner reports only
+    its first line, and reads the other lines again.
+    """
 
-    def feed(self, some: lines.Lines) -> list[Record]:
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._line_number = 0
+        # The state of the open value, which has begun and has not closed yet.
+        self._open_lines: list[bytes] = []
+        self._open_size = 0
+        self._last_byte = b""  # not counting white space
+        self._brackets = _BracketTracker()
+        # The indentation of a broken value's first line, while its other lines are being skipped.
+        self._broken_indentation: int | None = None
+
+    def feed(self, new_lines: lines.Lines) -> list[Record]:
+        """Return the records that these lines complete."""
         found: list[Record] = []
-        for line in some:
-            self._number += 1
-            is_plain = not self._open and self._broken_at is None
-            if is_plain and line and (data := line.rstrip(b"\r\n"))[-1:] == _ENDS.get(data[:1]):
-                found.append((self._number, self._number, data))
-            else:
-                found += self._other(line)
+        for line in new_lines:
+            self._line_number += 1
+            if line and not self._open_lines and self._broken_indentation is None:
+                # The fast path: a line that begins and ends with matching brackets is one value.
+                data = line.rstrip(b"\r\n")
+                if data[-1:] == _CLOSING_BRACKET.get(data[:1]):
+                    found.append((self._line_number, self._line_number, data))
+                    continue
+            found += self._continue_value(line) if self._open_lines else self._start_value(line)
         return found
 
     def finish(self) -> list[Record]:
+        """Return the records that remain at the end of the input."""
         found: list[Record] = []
-        while self._open:
-            found += self._give_up()
+        while self._open_lines:
+            found += self._abandon_value()
         return found
 
-    def _other(self, line: bytes | None) -> list[Record]:
-        if self._open:
-            return self._continue(line)
+    def _start_value(self, line: bytes | None) -> list[Record]:
         if line is None:
-            return [(self._number, self._number, too_long(self._longest))]
-        line = line.removeprefix(codecs.BOM_UTF8)  # files that were joined with cat have several
-        bare = line.strip()
-        if not bare or self._is_rest_of_broken(line, bare):
+            return [(self._line_number, self._line_number, too_long_error(self._max_bytes))]
+        line = line.removeprefix(codecs.BOM_UTF8)
+        stripped = line.strip()
+        if not stripped or self._belongs_to_broken_value(line, stripped):
             return []
-        self._broken_at = None
-        if bare[:1] in _ENDS and bare[-1:] != _ENDS[bare[:1]]:
-            self._brackets = _Brackets()
-            if self._brackets.find(line) < 0 and not self._brackets.in_string:
-                self._open, self._size, self._last = [line], len(line), bare[-1:]
+        self._broken_indentation = None
+        closing_bracket = _CLOSING_BRACKET.get(stripped[:1])
+        if closing_bracket and stripped[-1:] != closing_bracket:
+            self._brackets = _BracketTracker()
+            if self._brackets.find_end(line) < 0 and not self._brackets.in_string:
+                self._open_lines = [line]
+                self._open_size = len(line)
+                self._last_byte = stripped[-1:]
                 return []
-        return [(self._number, self._number, line.rstrip(b"\r\n"))]
+        return [(self._line_number, self._line_number, line.rstrip(b"\r\n"))]
 
-    def _is_rest_of_broken(self, line: bytes, bare: bytes) -> bool:
-        return self._broken_at is not None and (
-            _indentation(line) > self._broken_at or bare[:1] in b'"]}'
-        )
+    def _belongs_to_broken_value(self, line: bytes, stripped: bytes) -> bool:
+        if self._broken_indentation is None:
+            return False
+        return _indentation(line) > self._broken_indentation or stripped[:1] in b'"]}'
 
-    def _continue(self, line: bytes | None) -> list[Record]:
-        bare = (line or b"").strip()
-        self._size += len(line or b"")
-        is_next_value = bare[:1] in _ENDS and self._last not in b"[,:"
-        if line is None or is_next_value or self._size > self._longest + 2:
-            self._number -= 1
-            return self._give_up() + self.feed([line])
-        self._open.append(line)
-        self._last = bare[-1:] or self._last
-        if self._brackets.find(line) < 0:
-            return self._give_up() if self._brackets.in_string else []
-        whole, self._open = self._open, []
-        return [(self._number + 1 - len(whole), self._number, b"".join(whole).rstrip(b"\r\n"))]
+    def _continue_value(self, line: bytes | None) -> list[Record]:
+        stripped = (line or b"").strip()
+        self._open_size += len(line or b"")
+        # Inside a value, an opening bracket can follow only "[", "," or ":".
+        starts_new_value = stripped[:1] in _CLOSING_BRACKET and self._last_byte not in b"[,:"
+        if line is None or starts_new_value or self._is_too_long():
+            self._line_number -= 1  # `feed` counts this line again
+            return self._abandon_value() + self.feed([line])
+        self._open_lines.append(line)
+        self._last_byte = stripped[-1:] or self._last_byte
+        if self._brackets.find_end(line) < 0:
+            # A JSON string cannot span lines.
+            return self._abandon_value() if self._brackets.in_string else []
+        first_line = self._line_number + 1 - len(self._open_lines)
+        value = b"".join(self._open_lines).rstrip(b"\r\n")
+        self._open_lines = []
+        return [(first_line, self._line_number, value)]
 
-    def _give_up(self) -> list[Record]:
-        """Report the open value, and read all but its first line again."""
-        (head, *rest), self._open = self._open, []
-        self._number -= len(rest)
-        self._broken_at = _indentation(head)
-        fault = InvalidInput("not valid JSON: the value that begins here is never closed")
-        fault = too_long(self._longest) if self._size > self._longest + 2 else fault
-        return [(self._number, self._number, fault), *self.feed(list(rest))]
+    def _is_too_long(self) -> bool:
+        return self._open_size > self._max_bytes + len(b"\r\n")
+
+    def _abandon_value(self) -> list[Record]:
+        """Report the open value as an error, and read all its lines but the first again."""
+        first, *rest = self._open_lines
+        self._open_lines = []
+        self._line_number -= len(rest)
+        self._broken_indentation = _indentation(first)
+        if self._is_too_long():
+            error = too_long_error(self._max_bytes)
+        else:
+            error = InvalidInput("not valid JSON: the value that begins here is never closed")
+        return [(self._line_number, self._line_number, error), *self.feed(list(rest))]
 
 
 def _indentation(line: bytes) -> int:

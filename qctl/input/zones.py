@@ -1,12 +1,12 @@
-"""Time zones as people write them. A time that could be two instants is refused."""
+"""Resolves the time zone of a written time. A time that could mean two instants is refused."""
 
 import time
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 from qctl.errors import InvalidInput
 
-# Hours from UTC, of the abbreviations that mean one zone only. CST, IST and BST do not.
-_HOURS = {
+# Only abbreviations that mean a single zone are listed. CST, IST and BST each mean several zones.
+_UTC_OFFSET_HOURS = {
     "z": 0,
     "ut": 0,
     "utc": 0,
@@ -40,61 +40,72 @@ _HOURS = {
 }
 
 
-def named(name: str) -> tzinfo | None:
-    """The zone of an abbreviation or of a name such as europe/berlin, given in lower case."""
+def _find_zone(name: str) -> tzinfo | None:
+    """Look up a lower-case abbreviation, or a name such as europe/berlin. None if it is unknown."""
     if "/" in name:
         import zoneinfo
 
         keys = {key.lower(): key for key in zoneinfo.available_timezones()}
         return zoneinfo.ZoneInfo(keys[name]) if name in keys else None
-    # This machine's own names come first: `date` has most likely written it.
-    for local, west in zip(time.tzname, (time.timezone, time.altzone), strict=True):
-        if local.lower() == name and name not in ("utc", "gmt"):
-            return timezone(timedelta(seconds=-west))
-    return timezone(timedelta(hours=_HOURS[name])) if name in _HOURS else None
+    # Prefer this machine's own abbreviations, because the text most likely comes from `date`.
+    for local_name, seconds_west in zip(time.tzname, (time.timezone, time.altzone), strict=True):
+        if local_name.lower() == name and name not in ("utc", "gmt"):
+            return timezone(timedelta(seconds=-seconds_west))
+    return timezone(timedelta(hours=_UTC_OFFSET_HOURS[name])) if name in _UTC_OFFSET_HOURS else None
 
 
-def instant(written: datetime, names: list[str]) -> datetime:
-    """The instant of a date and time, with its offset if it had one, and the zones beside it."""
+def to_utc(written: datetime, names: list[str]) -> datetime:
+    """Convert a written time to UTC. `names` are the zones that the text has named.
+
+    The named zones, and the offset of `written` if it has one, must all agree.
+    """
     for name in names:
-        zone = named(name)
+        zone = _find_zone(name)
         if written.tzinfo is None:
             if zone is None:
                 raise InvalidInput(
-                    f"names a zone, {name.upper()}, that is unknown or not unique",
+                    f"names a zone, {name.upper()}, that is unknown or stands for several zones",
                     "Give its offset, or a name such as Europe/Berlin.",
                 )
-            _check_season(written, name, zone)
-            written = _in_zone(written, zone)
+            _check_daylight_saving(written, name, zone)
+            written = _attach_zone(written, zone)
         elif zone and written.astimezone(zone).utcoffset() != written.utcoffset():
             problem = f"has an offset that is not that of {name.upper()}"
-            raise _ambiguous(problem, written, written.replace(tzinfo=zone))
+            raise _ambiguity_error(problem, written, written.replace(tzinfo=zone))
     if written.tzinfo is None:
-        as_utc, as_local = written.replace(tzinfo=UTC), written.astimezone()
+        as_utc = written.replace(tzinfo=UTC)
+        as_local = written.astimezone()
         if as_local != as_utc:
-            raise _ambiguous("names no zone, so it could be UTC or local time", as_utc, as_local)
+            raise _ambiguity_error(
+                "names no zone, so it could be UTC or local time", as_utc, as_local
+            )
         return as_utc
     return written.astimezone(UTC)
 
 
-def _check_season(written: datetime, name: str, zone: tzinfo) -> None:
-    """People write this machine's winter abbreviation in summer too, and mean local time."""
+def _check_daylight_saving(written: datetime, name: str, zone: tzinfo) -> None:
+    """Refuse this machine's own abbreviation for a day on which that abbreviation does not apply.
+
+    People write CET in summer too, when they mean local time and that is CEST.
+    """
     if name in map(str.lower, time.tzname) and name not in ("utc", "gmt"):
-        literal = written.replace(tzinfo=zone)
-        if literal.astimezone().utcoffset() != literal.utcoffset():
-            problem = f"names {name.upper()}, which is not in force here on that day"
-            raise _ambiguous(problem, literal, written.astimezone())
+        in_named_zone = written.replace(tzinfo=zone)
+        if in_named_zone.astimezone().utcoffset() != in_named_zone.utcoffset():
+            problem = f"names {name.upper()}, but this machine has another offset on that day"
+            raise _ambiguity_error(problem, in_named_zone, written.astimezone())
 
 
-def _in_zone(written: datetime, zone: tzinfo) -> datetime:
+def _attach_zone(written: datetime, zone: tzinfo) -> datetime:
+    """Refuse a time that is repeated or skipped when daylight saving time starts or ends."""
     first, second = (written.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
     if first.utcoffset() != second.utcoffset():
         is_repeated = first.timestamp() < second.timestamp()
         problem = "comes twice" if is_repeated else "never comes"
-        raise _ambiguous(f"{problem}, because the clocks change then", first, second)
+        raise _ambiguity_error(f"{problem}, because the clocks change then", first, second)
     return first
 
 
-def _ambiguous(problem: str, *readings: datetime) -> InvalidInput:
+def _ambiguity_error(problem: str, *readings: datetime) -> InvalidInput:
+    """An error whose hint gives an exact spelling for each possible reading."""
     spellings = (reading.isoformat().replace("+00:00", "Z") for reading in readings)
     return InvalidInput(problem, f"Write {' or '.join(spellings)}.")

@@ -1,4 +1,4 @@
-"""Reads what a queue has done lately, who has done what to it, and signs that it has lost a key."""
+"""Reads a queue's recent rates, who has paused or swept it, and signs of lost Redis keys."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -6,27 +6,41 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from qctl.connection.store import Store, text
+from qctl.connection.store import Store, pairs_of, text
 from qctl.input import thresholds
 from qctl.models import moment
 from qctl.storage import samples
-from qctl.storage.samples import Durations, Sample
+from qctl.storage.samples import CounterSample, Durations
 
-_STORED_THRESHOLDS = {thresholds.stored_field(name): name for name in thresholds.FIGURES}
-_FIELDS = (
-    *(*samples.ARRIVALS, *samples.DEPARTURES, *_STORED_THRESHOLDS),
-    *("paused", "paused_at", "paused_by", "pause_reason", "rate", "rate_period", "id_retention"),
-    *("outbox_latest", "outbox_vanished", "outbox_lost", "uncounted"),
+_PARAMETER_BY_FIELD = {thresholds.stored_field(name): name for name in thresholds.FIGURES}
+_META_FIELDS = (
+    *samples.ARRIVAL_COUNTERS,
+    *samples.DEPARTURE_COUNTERS,
+    *_PARAMETER_BY_FIELD,
+    "paused",
+    "paused_at",
+    "paused_by",
+    "pause_reason",
+    "rate",
+    "rate_period",
+    "id_retention",
+    "outbox_latest",
+    "outbox_vanished",
+    "outbox_lost",
+    "uncounted",
 )
+_MAX_DIGITS = 19
 
 
 @dataclass(frozen=True, slots=True)
 class Activity:
-    """None is what has not happened, or was not recorded. `now` is the time of the read.
+    """A queue's recent activity. A field is None if its event has not happened or was not recorded.
 
-    `thresholds` has the text of each stored threshold, by parameter. `vanished` has batches that
-    have left the outbox with no record of their delivery, and `outbox_lost` counts the messages
-    of earlier batches that are known to be lost.
+    `now` is the server's time of the read. `thresholds` has the text of each stored threshold, by
+    parameter.
+
+    `vanished` describes the batches that have disappeared from the outbox with no record of being
+    forwarded. `outbox_lost` counts the messages of earlier batches that are known to be lost.
     """
 
     now: datetime | None
@@ -48,56 +62,64 @@ class Activity:
     has_broken_stats: bool
     vanished: tuple[str, ...]
     outbox_lost: int
-    uncounted: int  # messages that were there when the counters started again
+    uncounted: int  # messages that were in the queue when its counters restarted from zero
 
     def seconds_since(self, time: datetime | None) -> float | None:
+        """The age of `time` when this activity was read, or None if `time` is None."""
         return max(0, (self.now - time).total_seconds()) if time and self.now else None
 
 
 async def activity(store: Store) -> Activity:
-    now, backlog, values, stored, has_outbox, has_lost_meta = await store.read(
-        "inspect.activity", *_FIELDS
+    now, backlog, values, flat_stats, has_outbox, has_lost_meta = await store.read(
+        "inspect.activity", *_META_FIELDS
     )
-    meta = {name: text(value) for name, value in zip(_FIELDS, values, strict=True) if value}
-    flat = stored or []
-    stats = dict(zip(map(text, flat[::2]), map(text, flat[1::2]), strict=True))
-    numbers = _numbers(meta | stats) | {"at": now, "backlog": backlog}
-    recorded = samples.usable(list(_samples(stats)), numbers)
+    meta = {name: text(value) for name, value in zip(_META_FIELDS, values, strict=True) if value}
+    stats = {text(name): text(value) for name, value in pairs_of(flat_stats or [])}
+    numbers = _integer_fields(meta | stats) | {"at": now, "backlog": backlog}
+    history = samples.usable(list(_parse_samples(stats)), numbers)
+    rates = samples.rates(history, numbers)
     is_paused = meta.get("paused") == "1"
-    batches = meta.get("outbox_vanished"), None if has_outbox else meta.get("outbox_latest")
-    rate, period = numbers.get("rate"), numbers.get("rate_period")
+    # `outbox_latest` is deleted with the last batch. Without an outbox, it names a vanished batch.
+    vanished = meta.get("outbox_vanished"), None if has_outbox else meta.get("outbox_latest")
+    rate = numbers.get("rate")
+    period_ms = numbers.get("rate_period")
+    next_queues = stats.get("next_queues", "").split("\t")[1:]  # a tab precedes each name
     return Activity(
-        moment(now),
-        *samples.rates(recorded, numbers),
-        wait=samples.durations("wait", recorded, numbers),
-        run=samples.durations("run", recorded, numbers),
+        now=moment(now),
+        in_per_second=rates.in_per_second,
+        out_per_second=rates.out_per_second,
+        clears_in_seconds=rates.clears_in_seconds,
+        wait=samples.durations("wait", history, numbers),
+        run=samples.durations("run", history, numbers),
         paused_at=moment(numbers.get("paused_at", 0)) if is_paused else None,
         paused_by=meta.get("paused_by") if is_paused else None,
         pause_reason=meta.get("pause_reason") if is_paused else None,
         swept_at=moment(numbers.get("swept_at", 0)),
         swept_by=stats.get("swept_by"),
-        hands_on_to=tuple(sorted(stats.get("next_queues", "").split("\t")[1:])),
+        hands_on_to=tuple(sorted(next_queues)),
         thresholds={
-            name: meta[field] for field, name in _STORED_THRESHOLDS.items() if field in meta
+            name: meta[field] for field, name in _PARAMETER_BY_FIELD.items() if field in meta
         },
-        rate_limit_per_second=1000 * rate / period if rate and period else None,
+        rate_limit_per_second=1000 * rate / period_ms if rate and period_ms else None,
         keeps_ids_for_ever=not numbers.get("id_retention"),
         has_lost_meta=has_lost_meta == 1,
-        has_broken_stats=stored is None,
-        vanished=tuple(filter(None, batches)),
+        has_broken_stats=flat_stats is None,
+        vanished=tuple(filter(None, vanished)),
         outbox_lost=numbers.get("outbox_lost", 0),
         uncounted=numbers.get("uncounted", 0),
     )
 
 
-def _numbers(stored: Mapping[str, object]) -> dict[str, int]:
-    """The fields that hold a whole number. Other clients may have written anything."""
+def _integer_fields(stored: Mapping[str, object]) -> dict[str, int]:
+    """Keep only the fields with a whole number, because other clients may have written anything."""
     texts = ((name, str(value)) for name, value in stored.items())
-    return {name: int(value) for name, value in texts if value.isdecimal() and len(value) < 20}
+    return {
+        name: int(value) for name, value in texts if value.isdecimal() and len(value) <= _MAX_DIGITS
+    }
 
 
-def _samples(stats: Mapping[str, str]) -> Iterator[Sample]:
+def _parse_samples(stats: Mapping[str, str]) -> Iterator[CounterSample]:
     for name, value in stats.items():
         if name.startswith("sample:"):
             with suppress(ValueError, AttributeError):
-                yield _numbers(json.loads(value))
+                yield _integer_fields(json.loads(value))

@@ -1,4 +1,9 @@
-"""The file that holds messages before they are deleted."""
+"""Writes the backup file of a purge, a delete or a rescue.
+
+A page of messages is written and synced to disk before it is deleted from Redis. A "deleted" record
+then notes the outcome. So after a crash at any point, each message is in Redis, in the file, or in
+both.
+"""
 
 import errno
 import fcntl
@@ -14,23 +19,29 @@ from qctl.errors import InvalidInput, Unavailable
 from qctl.files import private_opener
 from qctl.format import export_file
 from qctl.format.entry import Entry
-from qctl.format.index_record import Record
+from qctl.format.index_record import IndexRecord
 from qctl.storage.exporting import source_of
 from qctl.text import write_all
 
-_KEEP = "Keep that file: it holds all that was taken so far. Go on with another."
-_NEEDS_A_FILE = "a backup needs a file: only what is on disk is deleted"
-_NEW = os.O_CREAT | os.O_EXCL
+_KEEP_FILE_HINT = "Keep that file: it has all that was removed so far. Continue with a new file."
+_NEEDS_A_FILE = "a backup needs a file, because messages are deleted only once they are on disk"
+_CREATE_NEW = os.O_CREAT | os.O_EXCL
+_COPY_CHUNK_BYTES = 1024 * 1024
+# Enough to read the first record of a file, and its "end" record.
+_MAX_HEADER_BYTES = 4096
+_MAX_END_RECORD_BYTES = 100
 
 
-class _Page(NamedTuple):
+class _PageSpan(NamedTuple):
+    """The byte offsets of a page in the file, and the numbers of its messages."""
+
     start: int
     end: int
     numbers: range
 
 
 class File:
-    """A file whose content can be put on disk, with errors that say what to do."""
+    """An unbuffered, append-only file that can be synced to disk."""
 
     def __init__(self, descriptor: int, path: str, transport: Transport) -> None:
         self.path = path
@@ -39,88 +50,98 @@ class File:
         self._descriptor = descriptor
 
     @contextmanager
-    def disk(self, hint: str = _KEEP) -> Iterator[None]:
+    def translate_errors(self, hint: str = _KEEP_FILE_HINT) -> Iterator[None]:
+        """Turn an `OSError` into an `InvalidInput` that names the file and says what to do."""
         try:
             yield
         except OSError as error:
             raise InvalidInput(f"cannot write {self.path}: {error.strerror}", hint) from None
 
     def append(self, data: bytes) -> None:
-        with self.disk():
+        with self.translate_errors():
             write_all(self._descriptor, data)
         self.size += len(data)
 
     async def sync(self) -> None:
-        with self.disk():
+        with self.translate_errors():
             await self.offload(_sync, self._descriptor)
 
 
 class Backup(export_file.Writer):
-    """A file whose messages are on disk before they are deleted."""
+    """An export file whose messages are on disk before they are deleted from Redis."""
 
-    def __init__(self, file: File, source: export_file.Source) -> None:
+    def __init__(self, file: File, source: export_file.ExportSource) -> None:
         self.sync = file.sync
         self._file = file
-        self._reversed: list[_Page] = []
+        # Adjacent pages that were written back to front. `close` puts them in queue order.
+        self._reversed_pages: list[_PageSpan] = []
         super().__init__(file.append, "backup", source)
 
     async def guard(
         self,
         entries: list[Entry],
         delete: Callable[[], Awaitable[list[int]]],
-        ids: Iterable[tuple[bytes, Record]] = (),
+        ids: Iterable[tuple[bytes, IndexRecord]] = (),
         is_earlier: bool = False,
     ) -> list[int]:
-        """Save entries, then run `delete`, which gives 1 or 0 for each, and note its outcome.
+        """Save the entries and their index records to disk, run `delete`, and record the outcome.
 
-        With `is_earlier`, this page belongs before the last one that was so marked.
+        `delete` returns 1 for each entry that it has deleted and 0 for each other, and this method
+        returns that list. `is_reversed` means that the caller is walking the queue backwards, so
+        this page belongs before the previous page.
         """
-        start, numbers = self._file.size, self.messages(entries)
-        is_sent, kept, confirmed = False, numbers, True
+        start = self._file.size
+        numbers = self.messages(entries)
+        not_deleted = numbers
+        is_sent = False
+        is_confirmed = True
         try:
             self.ids(ids)
             await self._file.sync()
             is_sent = True
-            gone = await delete()
-            kept = [n for n, flag in zip(numbers, gone, strict=True) if not flag]
+            flags = await delete()
+            not_deleted = [number for number, flag in zip(numbers, flags, strict=True) if not flag]
         except BaseException as error:
-            # Redis can refuse a command in the middle of a script, unlike the script's own checks.
-            is_undone = isinstance(error, Unavailable) or "Nothing was changed" in str(error)
-            if is_sent and not is_undone:
-                kept, confirmed = [], False
+            # A script's own checks come before its writes, but Redis can refuse a command halfway
+            # through. Unless the error rules that out, any of the messages may be deleted.
+            changed_nothing = isinstance(error, Unavailable) or "Nothing was changed" in str(error)
+            if is_sent and not changed_nothing:
+                not_deleted = []
+                is_confirmed = False
             raise
         finally:
-            self.deleted(kept, confirmed)
-            follows = not self._reversed or self._reversed[-1].end == start
-            if is_earlier and follows:
-                self._reversed.append(
-                    _Page(start, self._file.size, range(numbers[0], numbers[-1] + 1))
-                )
-        return gone
+            self.deleted(not_deleted, is_confirmed)
+            is_adjacent = not self._reversed_pages or self._reversed_pages[-1].end == start
+            if is_earlier and is_adjacent:
+                page = _PageSpan(start, self._file.size, range(numbers[0], numbers[-1] + 1))
+                self._reversed_pages.append(page)
+        return flags
 
     async def close(self) -> None:
         self.end()
         await self._file.sync()
-        if len(self._reversed) > 1:
-            await self._file.offload(self._put_in_order)
+        if len(self._reversed_pages) > 1:
+            await self._file.offload(self._rewrite_in_queue_order)
 
-    def _put_in_order(self) -> None:
-        """Replace the file by a copy with its pages in order. It is whole at every moment."""
-        pages, folder = self._reversed, os.path.dirname(self._file.path) or "."
+    def _rewrite_in_queue_order(self) -> None:
+        """Atomically replace the file with a copy that has the reversed pages in queue order."""
+        pages = self._reversed_pages
+        folder = os.path.dirname(self._file.path) or "."
+        hint = "The file has all that was deleted, but its pages are not in order."
         with (
-            self._file.disk("It holds all that was deleted, but its pages are not in order."),
+            self._file.translate_errors(hint),
             open(self._file.path, "rb") as old,
             tempfile.NamedTemporaryFile(dir=folder, prefix=".qctl-", delete=False) as new,
         ):
             try:
-                _copy(old, new.write, 0, pages[0].start)
+                _copy_range(old, new.write, 0, pages[0].start)
                 number = pages[0].numbers.start
                 for page in reversed(pages):
                     old.seek(page.start)
                     data = old.read(page.end - page.start)
-                    new.write(export_file.renumbered(data, number - page.numbers.start))
+                    new.write(export_file.renumber_page(data, number - page.numbers.start))
                     number += len(page.numbers)
-                _copy(old, new.write, pages[-1].end, self._file.size)
+                _copy_range(old, new.write, pages[-1].end, self._file.size)
                 new.flush()
                 _sync(new.fileno())
                 os.replace(new.name, self._file.path)
@@ -130,17 +151,21 @@ class Backup(export_file.Writer):
             _sync_folder(self._file.path)
 
 
-def _copy(file: BinaryIO, write: Callable[[bytes], object], start: int, end: int) -> None:
+def _copy_range(file: BinaryIO, write: Callable[[bytes], object], start: int, end: int) -> None:
     file.seek(start)
-    for at in range(start, end, 1 << 20):
-        write(file.read(min(1 << 20, end - at)))
+    for offset in range(start, end, _COPY_CHUNK_BYTES):
+        write(file.read(min(_COPY_CHUNK_BYTES, end - offset)))
 
 
 def _sync(descriptor: int) -> None:
-    """On macOS, fsync leaves the data in the drive's cache. Not every file system can do more."""
-    if full := getattr(fcntl, "F_FULLFSYNC", None):
+    """Flush a file to the disk.
+
+    On macOS, fsync leaves the data in the drive's cache, so F_FULLFSYNC is tried first. Some file
+    systems do not support it.
+    """
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
         try:
-            fcntl.fcntl(descriptor, full)
+            fcntl.fcntl(descriptor, full_sync)
             return
         except OSError as error:
             if error.errno not in (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY):
@@ -149,6 +174,7 @@ def _sync(descriptor: int) -> None:
 
 
 def _sync_folder(path: str) -> None:
+    """Sync the folder that contains `path`, so that the file's name survives a crash."""
     folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
     try:
         _sync(folder)
@@ -156,16 +182,17 @@ def _sync_folder(path: str) -> None:
         os.close(folder)
 
 
-def _holds_several(path: str) -> bool:
+def _is_complete_multi_queue_file(path: str) -> bool:
+    """Whether the file is meant for several queues, and its latest queue has an "end" record."""
     with suppress(OSError), open(path, "rb") as file:
-        is_shared = file.readline(4096).endswith(b'"several":true}\n')
-        file.seek(max(0, file.seek(0, os.SEEK_END) - 100))
+        is_shared = file.readline(_MAX_HEADER_BYTES).endswith(b'"several":true}\n')
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _MAX_END_RECORD_BYTES))
         return is_shared and b'{"type":"end",' in file.read()
     return False
 
 
 def check_new(path: str) -> None:
-    """Raise what creating this backup would, as far as that can be told without creating it."""
+    """Raise the error that creating this backup would raise, as far as that can be predicted."""
     folder = os.path.dirname(path) or "."
     if path == "-":
         raise InvalidInput(_NEEDS_A_FILE)
@@ -178,11 +205,11 @@ def check_new(path: str) -> None:
 
 @contextmanager
 def opened(path: str, transport: Transport, appends: bool = False) -> Iterator[File]:
-    """A new file, for its owner only."""
+    """Create a file that only its owner can read. With `append`, open an existing file instead."""
     if path == "-":
         raise InvalidInput(_NEEDS_A_FILE)
     try:
-        descriptor = private_opener(path, os.O_WRONLY | (os.O_APPEND if appends else _NEW))
+        descriptor = private_opener(path, os.O_WRONLY | (os.O_APPEND if appends else _CREATE_NEW))
         _sync_folder(path)
     except FileExistsError:
         raise InvalidInput(f"{path} exists, and a backup never overwrites") from None
@@ -196,12 +223,13 @@ def opened(path: str, transport: Transport, appends: bool = False) -> Iterator[F
 
 @asynccontextmanager
 async def create(path: str, store: Store, several: bool = False) -> AsyncIterator[Backup]:
-    """It gets its end record however the work ends.
+    """Create a backup. It gets its "end" record even if the block raises.
 
-    With `several` the file may be there already, with the backups of other queues.
+    With `several`, the file may already exist with the backups of other queues.
     """
     source = await source_of(store, several)
-    with opened(path, store.transport, several and _holds_several(path)) as file:
+    adds_to_file = several and _is_complete_multi_queue_file(path)
+    with opened(path, store.transport, adds_to_file) as file:
         backup = Backup(file, source)
         try:
             yield backup

@@ -1,17 +1,17 @@
-"""Names the failed and quarantined messages that block their keys."""
+"""Describes blocked ordering keys, and the dead letters that block them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from qctl.connection.store import Store
+from qctl.connection.store import Store, pairs_of
 from qctl.format import order_entry, reasons
 from qctl.models import State
 from qctl.storage import lookup
 
 
 @dataclass(frozen=True, slots=True)
-class Blocked:
-    """A key, and the failed or quarantined message that blocks it."""
+class BlockedKey:
+    """An ordering key, and the failed or quarantined message that blocks it."""
 
     key: str
     id: str
@@ -19,19 +19,25 @@ class Blocked:
     reason: str | None = None
 
 
-def parse(flat: Sequence[bytes]) -> tuple[Blocked, ...]:
-    """From tickets, each followed by its score in `blocked`."""
-    return tuple(
-        Blocked(
-            t.key, t.id, State.FAILED if float(score) == order_entry.FAILED else State.QUARANTINED
-        )
-        for t, score in zip(map(order_entry.parse, flat[::2]), flat[1::2], strict=True)
-    )
+def parse(flat: Sequence[bytes]) -> tuple[BlockedKey, ...]:
+    """Parse a flat list of order entries and their scores in the sorted set `blocked`."""
+    blocked = []
+    for stored, score in pairs_of(flat):
+        head = order_entry.parse(stored)
+        state = State.FAILED if float(score) == order_entry.FAILED_SCORE else State.QUARANTINED
+        blocked.append(BlockedKey(head.key, head.id, state))
+    return tuple(blocked)
 
 
-async def with_reasons(store: Store, flat: Sequence[bytes]) -> tuple[Blocked, ...]:
-    """As `parse`. A reason is None until the migration has indexed its message."""
+async def parse_with_reasons(store: Store, flat: Sequence[bytes]) -> tuple[BlockedKey, ...]:
+    """Like `parse`, and also look up why each message has failed.
+
+    A reason is None if the migration from an older format has not indexed the message yet.
+    """
     blocked = parse(flat)
-    entries = await lookup.without_scan(store, sorted({each.id for each in blocked if each.id}))
-    found = {entry.ticket: reasons.summary(entry.message.reason or "") for entry in entries}
-    return tuple(replace(b, reason=found.get(t)) for t, b in zip(flat[::2], blocked, strict=True))
+    entries = await lookup.find_without_scan(store, sorted({key.id for key in blocked if key.id}))
+    reason_of = {entry.ticket: reasons.summary(entry.message.reason or "") for entry in entries}
+    return tuple(
+        replace(key, reason=reason_of.get(stored))
+        for key, (stored, _) in zip(blocked, pairs_of(flat), strict=True)
+    )

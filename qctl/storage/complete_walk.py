@@ -1,7 +1,17 @@
-"""Meets each message that lives throughout the walk exactly once, whatever qctl moves meanwhile.
+"""Reads every message of a live queue exactly once, for an export or an import.
 
-It walks the states, and leaves out a message that it meets again. If the queue has moved, it then
-walks the index, and fetches by id what the first walk has missed.
+The problem: a walk reads one state at a time. A message that changes its state meanwhile can be
+read twice, or can slip into a state that has already been read.
+
+The approach:
+
+1. Walk the states, and remember a hash of each id and of each envelope.
+2. If an id appears again and the queue has changed, skip the message. It has probably moved.
+3. If the queue has changed by the end, read the whole index. Fetch by id the messages that step 1
+   has missed, and those that step 2 has skipped although they were distinct messages with one id.
+
+This covers each message that exists from the start of the walk to its end, as long as only qctl
+moves messages. Other clients do not update the index.
 """
 
 import re
@@ -16,43 +26,70 @@ from qctl.storage.compact_set import Seen
 from qctl.storage.filters import EVERYTHING
 from qctl.storage.summary import summary
 
-_marks_at_the_end = re.compile(rb'(?:,"(?:ready_at|rejected_attempt|attempts)":[0-9]+)*\}$').search
-_LETTERS = {State.PENDING: b"pb", State.DELAYED: b"d", State.FAILED: b"f", State.QUARANTINED: b"q"}
+# The members that scripts append to an envelope when they move it, and the closing brace.
+_find_appended_members = re.compile(
+    rb'(?:,"(?:ready_at|rejected_attempt|attempts)":[0-9]+)*\}$'
+).search
+_MAX_APPENDED_BYTES = 128
+_TIMESTAMP_RESOLUTION_MS = 1000  # an envelope's timestamp is in whole seconds
+
+# The letters with which the index's locations begin, for each state. None stands for all states.
+_LOCATION_LETTERS = {
+    None: b"pbdcfq",
+    State.PENDING: b"pb",
+    State.DELAYED: b"d",
+    State.CLAIMED: b"c",
+    State.EXPIRED: b"c",
+    State.UNLEASED: b"c",
+    State.FAILED: b"f",
+    State.QUARANTINED: b"q",
+}
 
 
 class WholeWalk:
-    """Each key's messages come in their order.
+    """Walks one state, or by default all. The messages of each ordering key come in their order.
 
-    Afterwards, `is_sure` is false if the queue has moved and not only by qctl's hand, or if it may
-    have. A message may then have been missed.
+    After the walk, `is_complete` is false if a message may have been missed. That is when the queue
+    has changed, and a client that does not update the index may have caused some of the change.
     """
 
     def __init__(self, store: Store, state: State | None = None) -> None:
         self.is_sure = False
         self._store = store
         self._state = state
-        self._ids, self._contents, self._unreadable = Seen(), Seen(), Seen()
-        self._met_again: set[str] = set()
+        self._seen_ids = Seen()
+        self._seen_contents = Seen()
+        self._seen_unreadable = Seen()  # envelopes outside the quarantine
+        self._skipped_ids: set[str] = set()
 
-    async def pages(self, fetches_missed: bool = True) -> AsyncIterator[list[Entry]]:
-        """Fetching what was missed reads the whole index, with the ids that have ended."""
+    async def pages(self, fetch_missed: bool = True) -> AsyncIterator[list[Entry]]:
+        """Yield entries with their envelopes.
+
+        `fetch_missed=False` leaves out step 3, which reads every id that the queue still keeps.
+        """
         store = self._store
-        self._started, self._before = await store.now(), await self._marks()
+        self._started_ms = await store.now()
+        self._initial_snapshot = await self._snapshot()
         coverage = await store.read("inspect.index_coverage")
         states = [self._state] if self._state else walks.FLOW
         async for page in walks.in_order(store, states, EVERYTHING, envelopes=True):
-            yield await self._new_among(page)
-        self.is_sure = await self._marks() == self._before
-        if fetches_missed and not self.is_sure:
-            async for page in self._missed():
+            yield await self._without_repeats(page)
+        self.is_sure = not await self._has_queue_changed()
+        if fetch_missed and not self.is_sure:
+            async for page in self._missed_pages():
                 yield page
-            is_current, is_indexed, _ = coverage
-            is_unchanged = await store.read("inspect.index_coverage") == coverage
-            self.is_sure = bool(is_current and is_indexed and is_unchanged)
+            is_current_format, is_all_indexed, _ = coverage
+            # The coverage changes when another client pushes or pops a pending entry.
+            is_same_coverage = await store.read("inspect.index_coverage") == coverage
+            self.is_sure = bool(is_current_format and is_all_indexed and is_same_coverage)
 
-    async def _marks(self) -> dict[str, Any]:
-        """Differs after any move. The list's two ends show those of PHP, which counts nothing."""
-        store, counts = self._store, await summary(self._store)
+    async def _snapshot(self) -> dict[str, Any]:
+        """Values that differ after any message has moved.
+
+        PHP workers update no counters, so the two ends of the pending list are included.
+        """
+        store = self._store
+        counts = await summary(store)
         ends = await store.transport.each([("LINDEX", store.keys.pending, end) for end in (0, -1)])
         return {
             **counts.counters,
@@ -60,86 +97,107 @@ class WholeWalk:
             "ends": ends,
         }
 
-    def _note(self, entry: Entry) -> Entry:
-        self._ids.add((entry.message.id or "").encode())
-        self._contents.add(_content(entry))
+    async def _has_queue_changed(self) -> bool:
+        return await self._snapshot() != self._initial_snapshot
+
+    def _remember(self, entry: Entry) -> Entry:
+        self._seen_ids.add((entry.message.id or "").encode())
+        self._seen_contents.add(_stable_content(entry))
         return entry
 
-    async def _new_among(self, page: list[Entry]) -> list[Entry]:
+    async def _without_repeats(self, page: list[Entry]) -> list[Entry]:
+        """Drop the entries that were seen in an earlier state, and insert missed predecessors."""
+        cached_has_changed = None
+
+        async def has_changed() -> bool:  # asks Redis at most once for each page
+            nonlocal cached_has_changed
+            if cached_has_changed is None:
+                cached_has_changed = await self._has_queue_changed()
+            return cached_has_changed
+
         new: list[Entry] = []
-        has_moved = None  # asked at most once a page
-
-        async def moved() -> bool:
-            nonlocal has_moved
-            has_moved = await self._marks() != self._before if has_moved is None else has_moved
-            return has_moved
-
-        missed = await self._missed_ahead(page)
+        predecessors = await self._missed_predecessors(page)
         for entry in page:
             id = entry.message.id
-            new += map(self._note, missed.pop(entry.ahead, ()))
-            if id is None:  # an unreadable entry moves only to the quarantine
+            new += map(self._remember, predecessors.pop(entry.ahead, ()))
+            if id is None:
+                # An unreadable entry is known by its bytes, and can only move to the quarantine.
                 if entry.message.state != State.QUARANTINED:
-                    self._unreadable.add(entry.envelope)
-                elif self._unreadable.take(entry.envelope) and await moved():
+                    self._seen_unreadable.add(entry.envelope)
+                elif self._seen_unreadable.take(entry.envelope) and await has_changed():
                     continue
                 new.append(entry)
-            elif id.encode() in self._ids and await moved():
-                self._met_again.add(id)  # or it is a second message with that id
+            elif id.encode() in self._seen_ids and await has_changed():
+                # This could also be a second message with the same id, so step 3 checks the id.
+                self._skipped_ids.add(id)
             else:
-                new.append(self._note(entry))
+                new.append(self._remember(entry))
         return new
 
-    async def _missed_ahead(self, page: list[Entry]) -> dict[str, list[Entry]]:
-        """By id, the messages that the walk has missed and that come before these in their key."""
-        ahead = {entry.ahead for entry in page if entry.ahead}
-        ahead -= {entry.message.id for entry in page}
-        ids = {id for id in ahead if id.encode() not in self._ids}
-        return _by_id(await self._unmet(ids)) if ids else {}
+    async def _missed_predecessors(self, page: list[Entry]) -> dict[str, list[Entry]]:
+        """Fetch the unseen messages that come directly before this page's in their ordering keys.
 
-    async def _missed(self) -> AsyncIterator[list[Entry]]:
-        letters = _LETTERS.get(self._state, b"c") if self._state else b"pbdcfq"
-        ids, behind = self._met_again, list[Entry]()
-        async for page in index_records.live(self._store):
+        They cannot wait for step 3, because they must be yielded before their successors.
+        """
+        predecessor_ids = {entry.ahead for entry in page if entry.ahead}
+        predecessor_ids -= {entry.message.id for entry in page}
+        unseen_ids = {id for id in predecessor_ids if id.encode() not in self._seen_ids}
+        return _group_by_id(await self._fetch_unseen(unseen_ids)) if unseen_ids else {}
+
+    async def _missed_pages(self) -> AsyncIterator[list[Entry]]:
+        """Step 3: fetch each id that has more live messages than were seen. Successors are last."""
+        letters = _LOCATION_LETTERS[self._state]
+        ids = set(self._skipped_ids)
+        async for page in index_records.live_pages(self._store):
             for id, record in page:
-                places = sum(place[:1] in letters for place in record.places)
-                if places and places > self._ids.count(id):
+                live_count = sum(1 for location in record.places if location[:1] in letters)
+                if live_count and live_count > self._seen_ids.count(id):
                     ids.add(text(id))
-        listed = sorted(ids)
-        for first in range(0, len(listed), lookup.SHORT_BATCH):
-            found = await self._unmet(set(listed[first : first + lookup.SHORT_BATCH]))
-            behind += (entry for entry in found if entry.message.behind)
+        sorted_ids = sorted(ids)
+        successors: list[Entry] = []
+        for start in range(0, len(sorted_ids), lookup.SHORT_BATCH):
+            found = await self._fetch_unseen(set(sorted_ids[start : start + lookup.SHORT_BATCH]))
+            successors += (entry for entry in found if entry.message.behind)
             yield [entry for entry in found if not entry.message.behind]
-        yield sorted(behind, key=lambda entry: entry.ticket)
+        yield sorted(successors, key=lambda entry: entry.ticket)
 
-    async def _unmet(self, ids: Set[str]) -> list[Entry]:
-        """The messages of these ids that have not been met, apart from new ones."""
+    async def _fetch_unseen(self, ids: Set[str]) -> list[Entry]:
+        """Fetch the unseen messages with these ids, except those published during the walk."""
         found = await lookup.find(self._store, ids, envelopes=True)
-        found = await lookup.only(self._store, self._state, found) if self._state else found
-        edited = (await summary(self._store)).counters["edited"] != self._before["edited"]
-        now, unmet = await self._store.now(), list[Entry]()
-        for id, entries in _by_id(found).items():
-            surplus = len(entries) - self._ids.count(id.encode())
-            for entry in (each for each in entries if not self._contents.take(_content(each))):
-                published = entry.message.published_at
-                published_ms = published.timestamp() * 1000 if published else 0
-                # Without an edit, other content under a known id means another message.
-                is_another = surplus > 0 or (not edited and published_ms <= self._started - 1000)
-                if is_another and not self._started < published_ms <= now:
-                    unmet.append(entry)
+        if self._state:
+            found = await lookup.filter_by_state(self._store, self._state, found)
+        edit_count = (await summary(self._store)).counters["edited"]
+        has_edits = edit_count != self._initial_snapshot["edited"]
+        now = await self._store.now()
+        unseen: list[Entry] = []
+        for id, entries in _group_by_id(found).items():
+            surplus = len(entries) - self._seen_ids.count(id.encode())
+            for entry in entries:
+                if self._seen_contents.take(_stable_content(entry)):
+                    continue
+                # The content is unseen. This is a different message if the id has more messages
+                # than were seen, or if no edit and no new publish can explain the content.
+                published_ms = entry.published_ms
+                predates_walk = published_ms <= self._started_ms - _TIMESTAMP_RESOLUTION_MS
+                is_different = surplus > 0 or (predates_walk and not has_edits)
+                is_new = self._started_ms < published_ms <= now
+                if is_different and not is_new:
+                    unseen.append(entry)
                     surplus -= 1
-        return unmet
+        return unseen
 
 
-def _by_id(entries: list[Entry]) -> dict[str, list[Entry]]:
+def _group_by_id(entries: list[Entry]) -> dict[str, list[Entry]]:
     groups: dict[str, list[Entry]] = {}
     for entry in entries:
         groups.setdefault(entry.message.id or "", []).append(entry)
     return groups
 
 
-def _content(entry: Entry) -> bytes:
-    """The envelope, without what a move adds at its end."""
+def _stable_content(entry: Entry) -> bytes:
+    """The part of the envelope that stays the same when the message changes its state."""
     data = entry.envelope
-    marks = None if data[-2:-1] in b"}]" else _marks_at_the_end(data, max(0, len(data) - 128))
-    return data[: marks.start()] if marks else data[:-1]
+    if data[-2:-1] in b"}]":  # the payload is the last member, so nothing has been appended
+        return data[:-1]
+    appended = _find_appended_members(data, max(0, len(data) - _MAX_APPENDED_BYTES))
+    return data[: appended.start()] if appended else data[:-1]

@@ -1,4 +1,4 @@
-"""What exports and backups share."""
+"""Helpers that exports and backups share."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -14,12 +14,13 @@ from qctl.models import Path
 from qctl.storage.policy import read_policy
 
 
-async def source_of(store: Store, several: bool) -> export_file.Source:
-    return export_file.Source(store.namespace, store.name, await store.now(), several)
+async def source_of(store: Store, several: bool) -> export_file.ExportSource:
+    return export_file.ExportSource(store.namespace, store.name, await store.now(), several)
 
 
 @contextmanager
 def writing(target: Path | BinaryIO, appends: bool) -> Iterator[Callable[[bytes], object]]:
+    """Yield a function that writes to a path, or to a binary file that is already open."""
     if isinstance(target, str | os.PathLike):
         try:
             with open(target, "ab" if appends else "wb", opener=private_opener) as file:
@@ -31,14 +32,16 @@ def writing(target: Path | BinaryIO, appends: bool) -> Iterator[Callable[[bytes]
 
 
 def is_whole_entry(entry: Entry) -> bool:
-    """False for a claim or a delayed message whose envelope is gone."""
+    """False for a claimed or delayed message whose envelope is missing from Redis."""
     return bool(entry.size) or not (entry.message.receipt or entry.message.due_at)
 
 
 async def stored_policy(store: Store) -> dict[str, object]:
-    """The settings that were set. Defaults are not among them."""
+    """The policy settings that were set explicitly, for the "policy" record. No defaults."""
     values = await store.ask("HMGET", store.keys.part("meta"), *export_file.POLICY_FIELDS)
     found = zip(export_file.POLICY_FIELDS, values, strict=True)
     policy: dict[str, object] = {name: int(value) for name, value in found if value is not None}
     stored_thresholds = (await read_policy(store)).thresholds
-    return policy | ({"thresholds": stored_thresholds} if stored_thresholds else {})
+    if stored_thresholds:
+        policy["thresholds"] = stored_thresholds
+    return policy

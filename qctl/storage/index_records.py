@@ -1,43 +1,46 @@
-"""Reads the records of the index."""
+"""Reads records from the index, which is the Redis hash `ids`."""
 
 from collections.abc import AsyncIterator, Sequence
 
-from qctl.connection.store import Store
+from qctl.connection.store import Store, pairs_of
 from qctl.format import checks, index_record
-from qctl.format.index_record import Record
+from qctl.format.index_record import IndexRecord
 
 
-async def of(store: Store, ids: Sequence[str]) -> list[Record]:
-    """An id that is unknown has an empty record."""
-    found: list[Record] = []
-    for first in range(0, len(ids), checks.BATCH_COUNT):
-        fields = [id.encode(errors="replace") for id in ids[first : first + checks.BATCH_COUNT]]
-        found += map(index_record.parse, await store.ask("HMGET", store.keys.part("ids"), *fields))
-    return found
+async def of(store: Store, ids: Sequence[str]) -> list[IndexRecord]:
+    """Return one record for each id, in order. An unknown id has an empty record."""
+    records: list[IndexRecord] = []
+    for start in range(0, len(ids), checks.BATCH_COUNT):
+        fields = [id.encode(errors="replace") for id in ids[start : start + checks.BATCH_COUNT]]
+        stored = await store.ask("HMGET", store.keys.part("ids"), *fields)
+        records += map(index_record.parse, stored)
+    return records
 
 
-async def live(store: Store) -> AsyncIterator[list[tuple[bytes, Record]]]:
-    """Every id that has a live message throughout, with its record. An id may come twice."""
+async def live_pages(store: Store) -> AsyncIterator[list[tuple[bytes, IndexRecord]]]:
+    """Yield every id that has a live message throughout the scan. An id may appear twice.
+
+    A script does the scan, so that the records of ended messages never leave the server.
+    """
     cursor = b"0"
     while True:
         cursor, flat = await store.read("inspect.live_ids", cursor)
-        yield list(zip(flat[::2], map(index_record.parse, flat[1::2]), strict=True))
+        yield [(id, index_record.parse(stored)) for id, stored in pairs_of(flat)]
         if cursor == b"0":
             return
 
 
-async def published(store: Store, until_ms: int) -> AsyncIterator[list[tuple[bytes, Record]]]:
-    """The ids published by then. A later id would stand for a message that is not there."""
-    cursor = b"0"
-    while True:
-        command = ("HSCAN", store.keys.part("ids"), cursor, "COUNT", checks.BATCH_COUNT // 2)
-        cursor, flat = await store.ask(*command)
+async def published(store: Store, until_ms: int) -> AsyncIterator[list[tuple[bytes, IndexRecord]]]:
+    """Yield the ids that were published up to `until_ms`, live or ended, with their records.
+
+    An export passes its start time. It must not have a later id, since it may lack that message.
+    """
+    async for page in store.scan("HSCAN", "ids", count=checks.BATCH_COUNT // 2):
+        records = ((id, index_record.parse(stored)) for id, stored in page)
         yield [
-            (id, each)
-            for id, each in zip(flat[::2], map(index_record.parse, flat[1::2]), strict=True)
-            if each.head
-            and each.published_ms <= until_ms
+            (id, record)
+            for id, record in records
+            if record.head
+            and record.published_ms <= until_ms
             and not id.startswith(index_record.OWN_FIELD)
         ]
-        if cursor == b"0":
-            return

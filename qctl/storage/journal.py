@@ -1,4 +1,8 @@
-"""Reads a queue's journal. lua/lib/history/write_journal.lua writes it."""
+"""Reads a queue's journal, which lua/lib/history/write_journal.lua writes.
+
+The journal is a Redis stream. One stream entry covers all the messages of one script, and this
+module turns it into one event for each message.
+"""
 
 import json
 import re
@@ -7,20 +11,25 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from qctl.connection.store import Store, text
+from qctl.connection.store import Store, pairs_of, text
 from qctl.models import moment
 from qctl.storage.filters import Filter
 
-TRIMMED = "trimmed"  # no event, but the place from which on the journal is whole
+# The name of a pseudo-event that stands where earlier entries have been trimmed away.
+TRIMMED = "trimmed"
 
-_PAGE = 100  # entries
-_LONG_PAGE = 5000  # for a search by id, which would otherwise take a script for each page
-_is_plain = re.compile(r"[-A-Za-z0-9_.:@#]+").fullmatch
+_PAGE_ENTRIES = 100
+# A search by id reads the whole journal, so after its first page it uses a few large XRANGEs.
+_SEARCH_PAGE_ENTRIES = 5000
+_MAX_SEQUENCE = 2**64 - 1  # the highest second half of a stream entry id
+_needs_no_json_escapes = re.compile(r"[-A-Za-z0-9_.:@#]+").fullmatch
+
+_EntryId = tuple[int, int]  # a stream entry id: the time in ms, and a sequence number
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """`owner` held the claim or, as USER@HOST, gave the command."""
+    """One event of one message. `owner` is the claim's owner, or the operator as USER@HOST."""
 
     time: datetime
     queue: str
@@ -32,54 +41,74 @@ class Event:
 
 
 class Reader:
-    """Each call of `events` goes on to what is then the last entry."""
+    """A cursor in the journal. Call `events` again to get the events that are new since then."""
 
     def __init__(self, store: Store, wanted: Filter) -> None:
-        """Only the ids and the start of the filter apply. It must be anchored."""
+        """Only the filter's `ids` and `since` apply. `since` must be an absolute time."""
         self._store = store
         self._ids = wanted.ids
-        # An id that JSON has no need to escape can be looked for without decoding an entry.
-        only_id = next(iter(wanted.ids)) if len(wanted.ids) == 1 else ""
-        self._needle = only_id.encode() if _is_plain(only_id) else b""
+        # If a single id appears unchanged in JSON, most entries can be skipped without parsing.
+        single_id = next(iter(wanted.ids)) if len(wanted.ids) == 1 else ""
+        self._required_text = single_id.encode() if _needs_no_json_escapes(single_id) else b""
         since = wanted.since.timestamp() if isinstance(wanted.since, datetime) else 0
-        self._after = max(0, round(since * 1000) - 1), 2**64 - 1
+        self._cursor: _EntryId = max(0, round(since * 1000) - 1), _MAX_SEQUENCE
 
     async def events(self) -> AsyncIterator[Event]:
-        last, count, entries = b"+", _PAGE, None
+        """Yield the events after the cursor, up to the entry that is the last one at this call."""
+        store = self._store
+        last = b"+"  # the first reply replaces this with the journal's last entry
+        count = _PAGE_ENTRIES
+        entries = None
         while entries is None or len(entries) == count:
-            first = b"(%d-%d" % self._after
+            first = b"(%d-%d" % self._cursor
             if self._ids and entries:
-                key, count = self._store.keys.part("journal"), _LONG_PAGE
-                entries = await self._store.ask("XRANGE", key, first, last, "COUNT", count)
-                trimmed = await self._store.ask(
-                    "HGET", self._store.keys.part("meta"), "journal_trimmed"
-                )
+                count = _SEARCH_PAGE_ENTRIES
+                key = store.keys.part("journal")
+                entries = await store.ask("XRANGE", key, first, last, "COUNT", count)
+                trimmed = await store.ask("HGET", store.keys.part("meta"), "journal_trimmed")
             else:
-                last, trimmed, entries = await self._store.read(
-                    "inspect.journal", first, last, count
-                )
-            if self._after < (whole_from := _place(trimmed or b"")):
-                yield Event(_time(whole_from), self._store.name, TRIMMED)
-            for entry, flat in entries:
-                self._after = _place(entry)
-                if self._needle and self._needle not in flat[-1]:
+                last, trimmed, entries = await store.read("inspect.journal", first, last, count)
+            trimmed_before = _parse_entry_id(trimmed or b"")
+            if self._cursor < trimmed_before:
+                yield Event(_time_of(trimmed_before), store.name, TRIMMED)
+            for entry_id, flat in entries:
+                self._cursor = _parse_entry_id(entry_id)
+                messages_field = flat[-1]
+                if self._required_text and self._required_text not in messages_field:
                     continue
-                for event in self._unpacked(dict(zip(flat[::2], flat[1::2], strict=True))):
+                for event in self._events_of(self._cursor, dict(pairs_of(flat))):
                     yield event
 
-    def _unpacked(self, fields: dict[bytes, bytes]) -> Iterator[Event]:
-        name, reason, operator = (text(fields.get(k, b"")) for k in (b"event", b"reason", b"owner"))
-        time, queue = _time(self._after), self._store.name
-        for id, attempt, owner in _messages(fields.get(b"messages", b"")) or [("", 0, "")]:
+    def _events_of(self, entry_id: _EntryId, fields: dict[bytes, bytes]) -> Iterator[Event]:
+        time = _time_of(entry_id)
+        name = text(fields.get(b"event", b""))
+        reason = text(fields.get(b"reason", b""))
+        operator = text(fields.get(b"owner", b""))
+        # An entry without messages, such as a pause, still gives one event.
+        messages = _parse_messages(fields.get(b"messages", b"")) or [("", 0, "")]
+        for id, attempt, owner in messages:
             if not self._ids or id in self._ids:
-                who = operator or owner or None
-                yield Event(time, queue, name, id or None, attempt or None, who, reason or None)
+                yield Event(
+                    time=time,
+                    queue=self._store.name,
+                    event=name,
+                    id=id or None,
+                    attempt=attempt or None,
+                    owner=operator or owner or None,
+                    reason=reason or None,
+                )
 
 
-def _messages(packed: bytes) -> list[tuple[str, int, str]]:
-    messages, attempt, owner = [], 0, ""
-    with suppress(ValueError, TypeError):  # another client's entry
-        for item in json.loads(text(packed), strict=False):
+def _parse_messages(stored: bytes) -> list[tuple[str, int, str]]:
+    """Return the id, the attempt and the owner of each message of an entry.
+
+    `stored` is a JSON array of ids, in which a pair [attempt, owner] applies to the ids after it.
+    """
+    messages = []
+    attempt = 0
+    owner = ""
+    with suppress(ValueError, TypeError):  # another client may have written the entry
+        for item in json.loads(text(stored), strict=False):
             if isinstance(item, str):
                 messages.append((item, attempt, owner))
             else:
@@ -87,16 +116,20 @@ def _messages(packed: bytes) -> list[tuple[str, int, str]]:
     return messages
 
 
-def _place(entry: bytes) -> tuple[int, int]:
-    time, _, index = entry.partition(b"-")
-    return (int(time), int(index)) if time.isdigit() and index.isdigit() else (0, 0)
+def _parse_entry_id(entry_id: bytes) -> _EntryId:
+    time, _, sequence = entry_id.partition(b"-")
+    return (int(time), int(sequence)) if time.isdigit() and sequence.isdigit() else (0, 0)
 
 
-def _time(place: tuple[int, int]) -> datetime:
-    return moment(place[0]) or datetime.fromtimestamp(0, UTC)
+def _time_of(entry_id: _EntryId) -> datetime:
+    time_ms, _ = entry_id
+    return moment(time_ms) or datetime.fromtimestamp(0, UTC)
 
 
-async def reasons(store: Store) -> dict[tuple[str | None, int], str | None]:
-    """Why each attempt that was retried had failed, by id and attempt."""
-    events = Reader(store, Filter()).events()
-    return {(e.id, e.attempt or 0): e.reason async for e in events if e.event == "retrying"}
+async def retry_reasons(store: Store) -> dict[tuple[str | None, int], str | None]:
+    """The reason for each failure that led to a retry, by id and attempt."""
+    return {
+        (event.id, event.attempt or 0): event.reason
+        async for event in Reader(store, Filter()).events()
+        if event.event == "retrying"
+    }

@@ -1,4 +1,4 @@
-"""How messages have ended."""
+"""Finds out what became of messages that are no longer in the queue."""
 
 from collections.abc import Set
 
@@ -8,16 +8,21 @@ from qctl.storage.filters import Filter
 
 
 async def of(store: Store, ids: Set[str]) -> dict[str, tuple[str, str]]:
-    """For each id, its ending or last event, and the queue that a move has taken it to.
+    """For each id with no live message, return its final state or last event, and a detail.
 
-    The journal knows what no record does: the end of a message that was published without an id,
-    and an end in format 1 or 2.
+    After a move, the detail is the target queue. Ids about which nothing is known are left out.
+
+    The index has no final state for a message that was published without an id, or that ended in
+    format 1 or 2. For those ids this function searches the journal.
     """
-    listed = list(ids)
-    known = dict(zip(listed, await index_records.of(store, listed), strict=True))
-    found = {id: (record.ending, record.detail) for id, record in known.items() if record.ending}
-    if others := {id for id, record in known.items() if not (record.ending or record.places)}:
-        async for event in journal.Reader(store, Filter(others)).events():
-            if event.id and event.time.timestamp() * 1000 >= known[event.id].published_ms - 0.5:
+    id_list = list(ids)
+    records = dict(zip(id_list, await index_records.of(store, id_list), strict=True))
+    found = {id: (record.ending, record.detail) for id, record in records.items() if record.ending}
+    unknown = {id for id, record in records.items() if not (record.ending or record.places)}
+    if unknown:
+        async for event in journal.Reader(store, Filter(unknown)).events():
+            # An event from before the publish is about an earlier message with the same id.
+            event_ms = round(event.time.timestamp() * 1000)
+            if event.id and event_ms >= records[event.id].published_ms:
                 found[event.id] = event.event, (event.reason or "").removeprefix("to ")
     return found

@@ -1,5 +1,6 @@
-"""Lists a queue's messages."""
+"""Lists a queue's messages, and groups them by the reason for their failure."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -11,51 +12,64 @@ from qctl.models import WHOLE_STATES, State
 from qctl.storage import index_records, lookup, walks, worker_reports
 from qctl.storage.filters import EVERYTHING, Filter
 
-_MOST_REASONS = 10_000
-_HEADS_FIRST = WHOLE_STATES[::-1]  # and before them the failures that were skipped
+_MAX_REASON_GROUPS = 10_000  # any further patterns share the group "(others)"
+# The order of states for listing one ordering key. Dead letters come first: such a message is
+# either the key's first message, or an earlier failure that the key has skipped.
+_KEY_LISTING_ORDER = WHOLE_STATES[::-1]
 
 
 async def messages(
     store: Store, state: State | None, wanted: Filter = EVERYTHING, payloads: bool = False
 ) -> AsyncIterator[Message]:
-    progress = None
-    async for page in _pages(store, state, await wanted.anchored(store), payloads):
+    """Yield the messages that match the filter, from one state or, with None, from all states."""
+    progress = None  # read at the first claimed message
+    async for page in _matching_pages(store, state, await wanted.anchored(store), payloads):
         for entry in page:
             message = with_payload(entry.message, entry.envelope) if payloads else entry.message
             if message.receipt:
-                progress = await worker_reports.progress(store) if progress is None else progress
+                if progress is None:
+                    progress = await worker_reports.progress(store)
                 message = with_progress(message, progress)
             yield message
 
 
 def with_progress(message: Message, progress: Mapping[str, tuple[datetime | None, str]]) -> Message:
+    """Add a claimed message's latest progress. `progress` has a time and a text, by receipt."""
     latest = progress.get(message.receipt or "")
-    return replace(message, progress_at=latest[0], progress=latest[1]) if latest else message
+    if not latest:
+        return message
+    time, text = latest
+    return replace(message, progress_at=time, progress=text)
 
 
-async def _pages(
-    store: Store, state: State | None, wanted: Filter, envelopes: bool
+async def _matching_pages(
+    store: Store, state: State | None, message_filter: Filter, with_envelopes: bool
 ) -> AsyncIterator[list[Entry]]:
-    if wanted.ids and not state:
-        yield wanted.sift(await lookup.find(store, wanted.ids, envelopes or bool(wanted.content)))
+    if message_filter.ids and not state:
+        with_envelopes = with_envelopes or bool(message_filter.content)
+        yield message_filter.sift(await lookup.find(store, message_filter.ids, with_envelopes))
         return
-    if wanted.key and not state:
-        async for page in walks.in_order(store, _HEADS_FIRST, wanted, envelopes):
+    if message_filter.key and not state:
+        async for page in walks.in_order(store, _KEY_LISTING_ORDER, message_filter, with_envelopes):
             yield page
         return
-    for each in [state] if state else WHOLE_STATES:
-        if not state and each not in STREAMS and (wanted.reason or wanted.entries):
+    only_dead_letters = not state and (message_filter.reason or message_filter.entries)
+    for current in [state] if state else WHOLE_STATES:
+        if only_dead_letters and current not in STREAMS:
             continue
-        if each in (State.PENDING, State.DELAYED) and wanted.owner:
-            continue
-        async for page in lookup.in_state(store, each, wanted, envelopes, alone=bool(state)):
+        if message_filter.owner and current in (State.PENDING, State.DELAYED):
+            continue  # these messages have no owner
+        async for page in lookup.in_state(
+            store, current, message_filter, with_envelopes, alone=state is not None
+        ):
             yield page
 
 
 class ReasonGroup(tuple[str, int]):
-    """The pair of a pattern and a count. `example` is the latest of its reasons, on one line.
+    """A pair of a reason's pattern and the number of messages with that pattern.
 
-    `first_at` and `last_at` are when its messages failed, as far as that is known.
+    `example` is the summary of the last reason that was listed. `first_at` and `last_at` are the
+    earliest and the latest time of failure, or None if no time is known.
     """
 
     example: str
@@ -63,23 +77,33 @@ class ReasonGroup(tuple[str, int]):
     last_at: datetime | None
 
 
-async def by_reason(found: AsyncIterator[Message]) -> list[ReasonGroup]:
-    """How many messages have each pattern of reason, commonest first."""
-    groups: dict[str, tuple[int, str, list[datetime]]] = {}
-    async for message in found:
+async def by_reason(listed: AsyncIterator[Message]) -> list[ReasonGroup]:
+    """Group messages by the pattern of their reason, with the most common pattern first."""
+    counts: Counter[str] = Counter()
+    last_reasons: dict[str, str] = {}
+    first_times: dict[str, datetime] = {}
+    last_times: dict[str, datetime] = {}
+    async for message in listed:
         reason = message.reason or ""
         pattern = reasons.pattern(reason)
-        pattern = pattern if pattern in groups or len(groups) < _MOST_REASONS else "(others)"
-        count, _, times = groups.get(pattern, (0, "", []))
-        times = sorted(filter(None, [*times, message.failed_at or message.rejected_at]))
-        groups[pattern] = count + 1, reason, times[:1] + times[-1:]
-    result = []
-    for pattern, (count, reason, times) in groups.items():
-        result.append(group := ReasonGroup((pattern, count)))
-        group.example = reasons.summary(reason)
-        group.first_at, group.last_at = times or (None, None)
-    return sorted(result, key=lambda group: -group[1])
+        if pattern not in counts and len(counts) >= _MAX_REASON_GROUPS:
+            pattern = "(others)"
+        counts[pattern] += 1
+        last_reasons[pattern] = reason
+        if time := message.failed_at or message.rejected_at:
+            first_times[pattern] = min(time, first_times.get(pattern, time))
+            last_times[pattern] = max(time, last_times.get(pattern, time))
+    groups = []
+    for pattern, count in counts.most_common():
+        group = ReasonGroup((pattern, count))
+        group.example = reasons.summary(last_reasons[pattern])
+        group.first_at = first_times.get(pattern)
+        group.last_at = last_times.get(pattern)
+        groups.append(group)
+    return groups
 
 
 async def knows_id(store: Store, id: str) -> bool:
-    return bool((await index_records.of(store, [id]))[0].head)
+    """Whether this id was published to the queue, and its record is still kept."""
+    (record,) = await index_records.of(store, [id])
+    return bool(record.head)

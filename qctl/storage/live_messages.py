@@ -1,4 +1,7 @@
-"""Which messages a queue holds, by id and payload, for an import to compare its own with."""
+"""Remembers which messages are live in a queue, so that an import does not duplicate them.
+
+Only hashes are kept. A message's "content" here is its id together with its payload.
+"""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -10,65 +13,82 @@ from qctl.storage import index_records, lookup
 from qctl.storage.compact_set import Seen
 from qctl.storage.complete_walk import WholeWalk
 
+_ID_PREFIX = b"id "  # keeps ids apart from contents, which share a set with them
+
 
 class Census:
-    """Take it once. Then `check` each batch of a file, and `match` its messages, in order."""
+    """The messages that a queue contains when an import begins.
+
+    Call `load` once. Then, for each batch of the file, call `load_missed` with the batch's ids, and
+    `classify` with each of its messages in order.
+
+    `loaded_at_ms` is the server's time at the start of `load`, or 0 before that.
+    """
 
     def __init__(self, store: Store) -> None:
         self.taken_at = 0
         self._store = store
-        self._known = Seen()  # ids, and contents
-        self._copies = Seen()  # each content as often as the queue holds it
-        self._restored = Seen()  # ids that an earlier run of this import has brought
-        self._checked = Seen()  # ids
+        self._known = Seen()  # the ids and the contents of the live messages
+        self._unmatched_copies = Seen()  # each content, as many times as the queue contains it
+        self._imported_ids = Seen()  # ids whose message an earlier run of this import has added
+        self._checked_ids = Seen()  # ids that `load_missed` has handled
         self._is_empty = True
 
     async def take(self) -> None:
-        began = await self._store.now()
-        async for page in WholeWalk(self._store).pages(fetches_missed=False):
-            self._note(page)
-        self.taken_at = began
+        """Walk the whole queue."""
+        started_ms = await self._store.now()
+        async for page in WholeWalk(self._store).pages(fetch_missed=False):
+            self._remember(page)
+        self.taken_at = started_ms
 
     async def check(self, ids: Iterable[bytes]) -> None:
-        """Look in the index for messages that were moving during the walk, and so were missed.
+        """Look these ids up in the index, in case `load` missed their messages while they moved.
 
-        Each id is checked only once, since a later message with that id may be the import's own.
+        Each id is looked up only once, because a later lookup could find the import's own message.
         """
-        first_met = (id for id in ids if id and self._checked.add(id, once=True))
-        unknown = [text(id) for id in first_met if b"id " + id not in self._known]
-        found = zip(unknown, await index_records.of(self._store, unknown), strict=True)
-        live = {id for id, record in found if record.places}
+        unchecked = (id for id in ids if id and self._checked_ids.add(id, once=True))
+        unknown = [text(id) for id in unchecked if _ID_PREFIX + id not in self._known]
+        records = await index_records.of(self._store, unknown)
+        live = {id for id, record in zip(unknown, records, strict=True) if record.places}
         async for page in lookup.pages(self._store, live, envelopes=True):
-            self._note(page)
+            self._remember(page)
 
-    def _note(self, page: list[Entry]) -> None:
+    def _remember(self, page: list[Entry]) -> None:
         for entry in page:
-            id, content = _identity(entry.envelope)
+            id, content = _id_and_content(entry.envelope)
             self._is_empty = False
             self._known.add(id, once=True)
             self._known.add(content, once=True)
-            self._copies.add(content)
+            self._unmatched_copies.add(content)
 
     def match(self, data: bytes, was_imported: bool) -> Literal["", "live", "conflict"]:
-        """Whether the queue holds this envelope's id. An import's own earlier copies are no bar."""
+        """Compare an envelope from the file with the queue.
+
+        Returns "live" if the queue has the same message, "conflict" if it has that id with another
+        payload, and "" if nothing stands in the way of the import.
+
+        `was_imported` means that an earlier run of this import has handled this record. The file
+        can have several messages with one id. Those that the earlier run has added must not block
+        the rest.
+        """
         if self._is_empty:
             return ""
-        id, content = _identity(data)
+        id, content = _id_and_content(data)
         if id not in self._known:
             return ""
-        has_copy = self._copies.take(content)
-        if id in self._restored:
+        has_copy = self._unmatched_copies.take(content)
+        if id in self._imported_ids:
             return "live" if has_copy else ""
         if has_copy and was_imported:
-            self._restored.add(id)
+            self._imported_ids.add(id)
         return "live" if content in self._known else "conflict"
 
 
-def _identity(data: bytes) -> tuple[bytes, bytes]:
-    """An unreadable entry is known by its bytes."""
+def _id_and_content(data: bytes) -> tuple[bytes, bytes]:
+    """The two values that identify an envelope. For an unreadable one, both are its bytes."""
     try:
         parsed = envelope.parse(data)
     except envelope.Unreadable:
-        return b"id " + data, b"? " + data
+        return _ID_PREFIX + data, b"? " + data
     id = parsed.id.encode()
-    return b"id " + id, b"%d %s%s" % (len(id), id, parsed.payload)
+    return _ID_PREFIX + id, b"%d %s%s" % (len(id), id, parsed.payload)

@@ -1,35 +1,64 @@
-"""Delivers what a queue's outbox holds. Any step may be the last, and anyone may take it up."""
+"""Forwards the batches in a queue's outbox to their target queues.
+
+The problem: `move` and a hand-on (`--then`) take messages from a source queue to a target queue.
+The two queues may be on different shards, so no single script can change both. A crash at any point
+must neither lose a message nor duplicate one.
+
+The approach: one script on the source removes the messages, or acks the claim, and adds a batch to
+the source's outbox. That script is lua/remove.lua for a move, and lua/ack.lua or lua/dispatch.lua
+for a hand-on. Each batch has a unique token. This module then forwards the batch, with the scripts
+in lua/outbox/:
+
+1. On the source, list_batches.lua lists the batches for one target, oldest first.
+2. On the source, HMGET reads their messages.
+3. On the target, receive.lua adds the messages, and records each token in the sorted set `arrived`.
+   It ignores a batch whose token is there already.
+4. On the source, remove_delivered.lua deletes the batches from the outbox.
+5. On the target, confirm_removed.lua notes that the tokens may expire.
+
+Each step is safe to repeat. If the process dies, any worker, `reclaim` or `drain` of the source
+starts again at step 1. If the batch's creator asked for replicas or an fsync, steps 2, 3 and 4 each
+wait for that, so that a failover cannot undo a step after the next one has run.
+
+Two more scripts repair the loss of a Redis key. add_routes.lua rebuilds `routes`, which step 1
+reads. resolve_missing.lua counts the messages that were lost with the outbox itself.
+"""
 
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
-from itertools import starmap
+from itertools import chain
 from typing import NamedTuple
 
 from qctl.connection.durability import Durability
 from qctl.connection.links import Command
-from qctl.connection.store import Store, text
+from qctl.connection.store import Store, pairs_of, text
 from qctl.connection.transport import Call
 from qctl.errors import QctlError, Unavailable, keeping
 from qctl.format import checks
+from qctl.format.receipts import MILLISECOND_DIGITS
 
-# Hears the queue of each delivery, and how many of its messages were quarantined as conflicts.
+# Called after handed-on messages have arrived. The arguments are the target queue, and how many of
+# the messages were quarantined there because their ids conflict.
 OnHandedOn = Callable[[str, int], object]
 
-_MESSAGES_A_SCRIPT = 250  # unless a single batch has more
+_MAX_MESSAGES_PER_SCRIPT = 250  # unless a single batch has more
+_HEADER_NUMBERS = 4  # a batch's header is COUNT, BYTES, REPLICAS, FSYNC and QUEUE, joined by tabs
 
 
 class Relayed(NamedTuple):
-    """How many messages were delivered."""
+    """How many messages were forwarded, from moves and from hand-ons."""
 
     moved: int = 0
     handed_on: int = 0
 
 
-class Batch(NamedTuple):
+class OutboxBatch(NamedTuple):
+    """The token and the header of a batch. lua/lib/transfer/outbox.lua describes them."""
+
     token: bytes
-    messages: int
-    size: int
+    message_count: int
+    size: int  # in bytes
     replicas: int
     fsync: int
     to: str
@@ -38,44 +67,48 @@ class Batch(NamedTuple):
 async def relay(
     store: Store, to: str | None = None, on_handed_on: OnHandedOn | None = None
 ) -> Relayed:
-    """For all queues, or for one. The result is also an error's `partial`.
+    """Forward the outbox's batches to one target queue, or by default to all their targets.
 
-    Each queue gets its batches in order. A queue that is down has its turn last, so it holds up
-    no other.
+    Each target gets its batches in order. A target that fails does not stop the others. The first
+    error is raised at the end, with the counts in its `partial`.
     """
-    done, errors = Relayed(), dict[str, QctlError]()
+    forwarded = Relayed()
+    errors: list[QctlError] = []
     for name in [to] if to else await _reachable_first(store, await targets(store)):
         try:
-            async for group in _groups(store, name):
-                moved, handed_on, quarantined = await _deliver(store, group, name)
-                done = Relayed(done.moved + moved, done.handed_on + handed_on)
+            async for group in _batch_groups(store, name):
+                moved, handed_on, conflicts = await _deliver(store, group, name)
+                forwarded = Relayed(forwarded.moved + moved, forwarded.handed_on + handed_on)
                 if handed_on and on_handed_on:
-                    on_handed_on(name, quarantined)
+                    on_handed_on(name, conflicts)
         except QctlError as error:
-            errors[name] = error
-    for name, failure in errors.items():
-        with keeping(done):
-            raise _undeliverable(store, name, failure)
-    return done
+            errors.append(_explain_failure(store, name, error))
+    if errors:
+        with keeping(forwarded):
+            raise errors[0]
+    return forwarded
 
 
 async def check_deliverable(store: Store) -> None:
-    """Raise what a `relay` would, and change nothing."""
+    """Raise the error that `forward` would raise for an unusable target. This changes nothing."""
     for name in {batch.to for batch in await all_batches(store)}:
         try:
             await probe(Store(store.transport, name))
         except QctlError as error:
-            raise _undeliverable(store, name, error) from None
+            raise _explain_failure(store, name, error) from None
 
 
-def _undeliverable(store: Store, name: str, failure: QctlError) -> QctlError:
-    failure.cause = f"cannot deliver from {store.name} to {name}: {failure.cause}"
-    failure.hint = f"The messages are safe in {store.name}, and a worker or a drain goes on."
-    return failure
+def _explain_failure(store: Store, target_name: str, error: QctlError) -> QctlError:
+    error.cause = f"cannot deliver from {store.name} to {target_name}: {error.cause}"
+    error.hint = f"The messages are safe in {store.name}. A worker or a drain will forward them."
+    return error
 
 
 async def probe(store: Store, needs_room: bool = False) -> bool:
-    """Raise whatever would keep a batch from leaving or arriving. Returns if the queue exists."""
+    """Raise if this queue could not send or receive a batch. Returns whether the queue exists.
+
+    With `needs_room`, also raise if the queue's server is at maxmemory.
+    """
     return bool(await store.read("outbox.check_access", int(needs_room)))
 
 
@@ -84,107 +117,178 @@ async def has_room(store: Store) -> bool:
     return bool(await store.read("outbox.has_room"))
 
 
-async def all_batches(store: Store) -> list[Batch]:
-    """In order. Later ones are left out, since a scan may meet one and miss the one before."""
-    key, heads = store.keys.part("outbox"), dict[bytes, bytes]()
-    last = await store.ask("HGET", key, "last")
-    cursor, options = None if last else b"0", ("MATCH", "*[0-9]", "COUNT", checks.BATCH_COUNT)
-    while cursor != b"0":
-        cursor, flat = await store.ask("HSCAN", key, cursor or 0, *options)
-        heads |= zip(flat[::2], flat[1::2], strict=True)
-    found = (_batch(*pair) for pair in sorted(heads.items()) if pair[0][: len(last)] <= last)
-    return [batch for batch in found if batch]
-
-
-def _batch(token: bytes, head: bytes) -> Batch | None:
-    *numbers, name = head.split(b"\t", 4)
-    if sum(map(bytes.isdigit, numbers)) != 4:
-        return None
-    messages, size, replicas, fsync = map(int, numbers)
-    return Batch(token, messages, size, replicas, fsync, text(name))
-
-
-async def _next(store: Store, to: str = "", after: bytes = b"") -> tuple[bytes, list[bytes]]:
-    is_routed, last, found = await store.read("outbox.list_batches", to, after)
-    if not is_routed:
-        tokens = [batch.token for batch in await all_batches(store)]
-        # The earliest first, so that no other sender finds a batch and misses the one before.
-        for first in range(0, len(tokens), checks.BATCH_COUNT):
-            await store.write("outbox.add_routes", *tokens[first : first + checks.BATCH_COUNT])
-        _, last, found = await store.read("outbox.list_batches", to, after)
-    return last, found
-
-
 async def targets(store: Store) -> list[str]:
-    """The queues that the outbox has batches for."""
-    return list(map(text, (await _next(store))[1]))
+    """The names of the queues that the outbox has batches for."""
+    _, names = await _list_batches(store)
+    return list(map(text, names))
+
+
+async def all_batches(store: Store) -> list[OutboxBatch]:
+    """The outbox's batches for all targets, oldest first.
+
+    Batches that are added during the scan are left out. The scan could find one of those and miss
+    an earlier one, which would break the order.
+    """
+    last_number = await store.ask("HGET", store.keys.part("outbox"), "last")
+    if not last_number:
+        return []
+    headers: dict[bytes, bytes] = {}
+    # Of the hash's fields, only the tokens end with a digit.
+    async for page in store.scan("HSCAN", "outbox", count=checks.BATCH_COUNT, match="*[0-9]"):
+        headers.update(page)
+    return [
+        batch
+        for token, header in sorted(headers.items())
+        if token[: len(last_number)] <= last_number and (batch := _parse_batch(token, header))
+    ]
+
+
+def _parse_batch(token: bytes, header: bytes) -> OutboxBatch | None:
+    """Returns None if the header is empty or damaged."""
+    *numbers, target_name = header.split(b"\t", _HEADER_NUMBERS)
+    if len(numbers) != _HEADER_NUMBERS or not all(map(bytes.isdigit, numbers)):
+        return None
+    message_count, size, replicas, fsync = map(int, numbers)
+    return OutboxBatch(token, message_count, size, replicas, fsync, text(target_name))
+
+
+async def _list_batches(
+    store: Store, target_name: str = "", after_token: bytes = b""
+) -> tuple[bytes, list[bytes]]:
+    """Step 1. Rebuilds `routes` first if a batch is missing from it.
+
+    Returns the number with which the outbox's newest token begins, and a list. That list has tokens
+    and headers in turn or, without a `target_name`, the names of the targets.
+    """
+    arguments = target_name, after_token
+    has_all_routes, last_number, listed = await store.read("outbox.list_batches", *arguments)
+    if not has_all_routes:
+        tokens = [batch.token for batch in await all_batches(store)]
+        # Add the oldest first, so that no other process finds a batch and misses an earlier one.
+        for start in range(0, len(tokens), checks.BATCH_COUNT):
+            await store.write("outbox.add_routes", *tokens[start : start + checks.BATCH_COUNT])
+        _, last_number, listed = await store.read("outbox.list_batches", *arguments)
+    return last_number, listed
 
 
 async def _reachable_first(store: Store, names: list[str]) -> list[str]:
-    down: list[str] = []
-    for name in names if len(names) > 1 else ():
+    """Put unreachable targets last, so that waiting for them delays no other target."""
+    if len(names) <= 1:
+        return names
+    reachable: list[str] = []
+    unreachable: list[str] = []
+    for name in names:
         try:
             await Store(store.transport.impatient(), name).now()
         except QctlError:
-            down.append(name)
-    return [name for name in names if name not in down] + down
+            unreachable.append(name)
+        else:
+            reachable.append(name)
+    return reachable + unreachable
 
 
-async def _groups(store: Store, to: str) -> AsyncIterator[list[Batch]]:
-    """As many batches as one script takes, up to the latest that the outbox has at the start."""
-    last, flat = await _next(store, to)
-    while flat:
-        group, messages, size = list[Batch](), 0, 0
-        heads = dict(zip(flat[::2], flat[1::2], strict=True))
-        if lost := [token for token, head in heads.items() if not head]:  # with the outbox's key
-            await store.write("outbox.remove_delivered", to, 0, *lost)
-        for batch in filter(None, starmap(_batch, heads.items())):
-            messages, size = messages + batch.messages, size + batch.size
-            if group and (messages > _MESSAGES_A_SCRIPT or size > checks.BATCH_BYTES):
-                yield group
-                group, messages, size = [], batch.messages, batch.size
-            group.append(batch)
-        if group:
+async def _batch_groups(store: Store, target_name: str) -> AsyncIterator[list[OutboxBatch]]:
+    """Yield a target's batches in order, in groups that fit one script.
+
+    It lists no further page once it has reached the batch that was the newest at the start. So the
+    forwarding ends even while more batches are added.
+    """
+    last_number, listed = await _list_batches(store, target_name)
+    while listed:
+        page = pairs_of(listed)
+        # A route without a header is left over from an outbox whose Redis key was lost.
+        if stale := [token for token, header in page if not header]:
+            await store.write("outbox.remove_delivered", target_name, 0, *stale)
+        batches = [batch for token, header in page if (batch := _parse_batch(token, header))]
+        for group in _group_by_size(batches):
             yield group
-        has_more = len(heads) == checks.BATCH_COUNT and flat[-2][: len(last)] < last
-        flat = (await _next(store, to, flat[-2]))[1] if has_more else []
+        last_token, _ = page[-1]
+        if len(page) < checks.BATCH_COUNT or last_token[: len(last_number)] >= last_number:
+            return
+        _, listed = await _list_batches(store, target_name, after_token=last_token)
 
 
-async def _deliver(store: Store, group: list[Batch], name: str) -> tuple[int, int, int]:
-    asked = Durability(max(b.replicas for b in group), any(b.fsync for b in group))
-    transport = store.transport.at_least(asked)
-    source, target = Store(transport, store.name), Store(transport, name)
-    read_at = await target.now()
-    # Only a batch that a failover cannot take back may go, or its messages would be in both queues.
+def _group_by_size(batches: list[OutboxBatch]) -> Iterator[list[OutboxBatch]]:
+    group: list[OutboxBatch] = []
+    message_count = size = 0
+    for batch in batches:
+        has_too_many = message_count + batch.message_count > _MAX_MESSAGES_PER_SCRIPT
+        if group and (has_too_many or size + batch.size > checks.BATCH_BYTES):
+            yield group
+            group = []
+            message_count = size = 0
+        group.append(batch)
+        message_count += batch.message_count
+        size += batch.size
+    if group:
+        yield group
+
+
+async def _deliver(
+    store: Store, group: list[OutboxBatch], target_name: str
+) -> tuple[int, int, int]:
+    """Steps 2 to 5. Returns the numbers of moved, of handed-on, and of conflicting messages."""
+    replicas = max(batch.replicas for batch in group)
+    fsync = any(batch.fsync for batch in group)
+    transport = store.transport.at_least(Durability(replicas, fsync))
+    source = Store(transport, store.name)
+    target = Store(transport, target_name)
+
+    # The target forgets old tokens. With this time, it can refuse a caller that has stalled for so
+    # long that another process may have forwarded these batches, and their tokens are forgotten.
+    read_at_ms = await target.now()
+    messages_by_token = await _read_messages(source, group)
+    if not messages_by_token:
+        return 0, 0, 0
+    counts = await target.write_durably(
+        "outbox.receive",
+        read_at_ms,
+        source.name,
+        json.dumps(target_name, ensure_ascii=False),
+        *chain.from_iterable(messages_by_token.items()),
+    )
+    if counts is None:
+        raise Unavailable(
+            "this delivery stalled for too long to tell whether another process has made it"
+        )
+    moved, handed_on, conflicts = counts
+
+    tokens = list(messages_by_token)
+    vanished = await source.write_durably(
+        "outbox.remove_delivered", target_name, int(handed_on > 0), *tokens
+    )
+    with suppress(QctlError):  # a token that never expires costs only a few bytes
+        await target.write("outbox.confirm_removed", *tokens)
+    if vanished:
+        with suppress(QctlError):  # the next forwarding tries again
+            lost_count = await undelivered(source, text(vanished))
+            await source.write("outbox.resolve_missing", vanished, lost_count)
+    return moved, handed_on, conflicts
+
+
+async def _read_messages(source: Store, group: list[OutboxBatch]) -> dict[bytes, bytes]:
+    """Step 2. Returns each batch in MessagePack, unless another process has just forwarded it.
+
+    Although this is a read, it waits for durability. If a failover undid the creation of a batch
+    that was already forwarded, the batch's messages would be in both queues.
+    """
     fields = [batch.token + b":messages" for batch in group]
     command: Command = ("HMGET", source.keys.part("outbox"), *fields)
     stored = await source.run(Call(command, source.keys.slot, confirm=source.keys.part("meta")))
-    found = {batch.token: packed for batch, packed in zip(group, stored, strict=True) if packed}
-    if not found:
-        return 0, 0, 0
-    names = source.name, json.dumps(name, ensure_ascii=False)
-    flat = (each for pair in found.items() for each in pair)
-    counts = await target.write_durably("outbox.receive", read_at, *names, *flat)
-    if counts is None:
-        raise Unavailable("this delivery stalled for too long to tell if another has made it")
-    vanished = await source.write_durably(
-        "outbox.remove_delivered", name, int(counts[1] > 0), *found
-    )
-    with suppress(QctlError):  # a marker that stays costs a few bytes
-        await target.write("outbox.confirm_removed", *found)
-    if vanished:
-        with suppress(QctlError):  # the next delivery tries again
-            await source.write(
-                "outbox.resolve_missing", vanished, await undelivered(source, text(vanished))
-            )
-    return counts[0], counts[1], counts[2]
+    return {batch.token: packed for batch, packed in zip(group, stored, strict=True) if packed}
 
 
 async def undelivered(store: Store, vanished: str) -> int:
-    """How many messages of a batch that has vanished from the outbox never reached their queue."""
-    token, count, name = [*vanished.split("\t"), "", ""][:3]
-    target = Store(store.transport.impatient(), name)
+    """How many messages were lost with a batch that has vanished from the outbox.
+
+    `vanished` is the batch's TOKEN, COUNT and QUEUE from `meta`, joined by tabs. The result is 0 if
+    the target has received the batch, or if the target no longer remembers tokens of that age.
+    """
+    token, count, target_name = [*vanished.split("\t"), "", ""][:3]  # it may be damaged
+    target = Store(store.transport.impatient(), target_name)
     if not count.isdecimal() or await target.ask("ZSCORE", target.keys.part("arrived"), token):
         return 0
-    forgotten_until = await target.ask("HGET", target.keys.part("meta"), "arrived_until")
-    return 0 if forgotten_until and text(forgotten_until) >= token[:13] else int(count)
+    forgotten_until_ms = await target.ask("HGET", target.keys.part("meta"), "arrived_until")
+    if forgotten_until_ms and text(forgotten_until_ms) >= token[:MILLISECOND_DIGITS]:
+        return 0
+    return int(count)

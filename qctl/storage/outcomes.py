@@ -1,4 +1,7 @@
-"""What is kept about an id. lua/lib/history/outcomes.lua keeps it."""
+"""Reads an id's index record, together with the outcome and the result of a tracked message.
+
+lua/lib/history/outcomes.lua stores the outcomes.
+"""
 
 import json
 from collections.abc import Sequence
@@ -7,42 +10,59 @@ from typing import Any, NamedTuple
 from qctl.connection.store import Store, text
 from qctl.format import index_record
 from qctl.format.entry import Entry
-from qctl.format.index_record import Record
+from qctl.format.index_record import IndexRecord
+
+# The modes of lua/inspect/outcome.lua.
+_READ_ONLY = 0
+_WAIT = 1
+_WAIT_FOR_LIVE_MESSAGE = 2
 
 
 class Kept(NamedTuple):
-    """`outcome` is that of a tracked message, and empty for any other.
+    """All that a queue stores about one id, apart from its messages."""
 
-    `woken_from_ms` is the server's time, if a wait will be woken by the message's end.
-    """
-
-    queue_tracks: bool
-    tracks_all: bool
-    record: Record
-    outcome: dict[str, Any]
+    queue_tracks: bool  # whether the queue has ever used tracking
+    tracks_all: bool  # whether its policy tracks every message
+    record: IndexRecord
+    outcome: dict[str, Any]  # empty unless the message is tracked
     result: bytes | None
+    # If the caller is now registered to be woken when the message ends: the server's time.
     woken_from_ms: int | None
-    may_read_messages: bool
+    may_read_messages: bool  # whether the caller's ACL allows a lookup of the message
 
 
 async def read(store: Store, id: str, is_wait: bool = False, is_live: bool = False) -> Kept:
-    tracks, tracks_all, stored, outcome, result, woken_from_ms, may_read = await store.read(
-        "inspect.outcome", id.encode(), 2 if is_live else int(is_wait)
+    """Read an id's state. With `for_wait`, also ask to be woken when its message ends.
+
+    `known_live` implies `for_wait`, and says that the caller has already seen the message live.
+    """
+    if is_live:
+        mode = _WAIT_FOR_LIVE_MESSAGE
+    elif is_wait:
+        mode = _WAIT
+    else:
+        mode = _READ_ONLY
+    tracks, tracks_all, record, outcome, result, registered_ms, may_read = await store.read(
+        "inspect.outcome", id.encode(), mode
     )
-    parsed = json.loads(text(outcome), strict=False) if outcome else {}
     return Kept(
-        tracks == 1,
-        tracks_all == 1,
-        index_record.parse(stored),
-        parsed,
-        result,
-        woken_from_ms,
-        may_read == 1,
+        queue_tracks=tracks == 1,
+        tracks_all=tracks_all == 1,
+        record=index_record.parse(record),
+        outcome=json.loads(text(outcome), strict=False) if outcome else {},
+        result=result,
+        woken_from_ms=registered_ms,
+        may_read_messages=may_read == 1,
     )
 
 
 async def marked(store: Store, entries: Sequence[Entry]) -> list[Entry]:
-    """These entries, with `is_tracked` set."""
+    """Return these entries, with `is_tracked` set on those that have a stored outcome."""
+    if not entries:
+        return []
     fields = [f"state:{entry.message.id or ''}".encode() for entry in entries]
-    records = await store.ask("HMGET", store.keys.part("outcomes"), *fields) if fields else []
-    return [e._replace(is_tracked=bool(r)) for e, r in zip(entries, records, strict=True)]
+    stored = await store.ask("HMGET", store.keys.part("outcomes"), *fields)
+    return [
+        entry._replace(is_tracked=bool(outcome))
+        for entry, outcome in zip(entries, stored, strict=True)
+    ]

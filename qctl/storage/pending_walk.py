@@ -1,45 +1,58 @@
-"""Walks the pending list while others push and pop at both of its ends.
+"""Reads the pending list page by page, while other clients push and pop at both of its ends.
 
-An index from either end goes stale between two pages. So what is left to read is a window: so many
-entries that end at a mark, which is the last of them. Pushes and pops cannot move an unread entry
-out of that window. A removal from the middle can let a read one in, and only then are envelopes
-compared with those that were read, since two messages may have the same bytes.
+The problem: a position in a Redis list changes with every push and pop, so a position is no good
+as a cursor. Nor can the walk simply skip envelopes that it has seen, because two messages may have
+the same bytes.
+
+The approach: the unread part of the list is a *window*, which is described by its size and by an
+*anchor*, the envelope at its back end. For each page, lua/inspect/pending.lua finds the anchor
+again and counts from there.
+
+    front (consumers pop here)                               back (producers push here)
+    | already read | window of unread entries, anchor last | published later |
+
+Pushes and pops never move an unread entry out of the window. Messages that are published later land
+behind the anchor, so the walk ends even under constant publishing.
+
+A removal from the middle of the window lets an entry that was already read slide into the window.
+The script reports such removals, and only then does the walk drop envelopes that it has seen.
+
+An entry's *depth* is its distance from the front of the list.
 """
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Set
-from typing import Any
 
-from qctl.connection.store import Store
+from qctl.connection.store import Store, pairs_of
 from qctl.format import checks
 from qctl.format.entry import Entry, waiting
 from qctl.models import State
 from qctl.storage.compact_set import Seen
 from qctl.storage.filters import for_script
 
-Stored = tuple[int, bytes]  # a depth and an envelope
+PendingItem = tuple[int, bytes]  # a depth and an envelope
 
-_FIRST_PAGE = 64  # most listings are short
+_FIRST_PAGE_SIZE = 64  # small, because most listings show only a few messages
+_NO_WINDOW = -1  # as the window's size, this makes the script start with the whole list
 
 
 def page_sizes() -> Iterator[int]:
-    size = _FIRST_PAGE
+    """Endless page sizes, which double up to the limit of one script."""
+    size = _FIRST_PAGE_SIZE
     while True:
         yield size
         size = min(2 * size, checks.BATCH_COUNT)
 
 
-def paired(flat: list[Any]) -> list[Stored]:
-    return list(zip(flat[::2], flat[1::2], strict=True))
-
-
-def entries_of(page: Iterable[Stored]) -> list[Entry]:
+def pending_entries(page: Iterable[PendingItem]) -> list[Entry]:
     return [waiting(State.PENDING, depth, data) for depth, data in page]
 
 
 class PendingWalk:
-    """Meets each entry that stands still: once or, with `repeats`, at least once.
+    """Yields exactly once each entry that stays in the pending list during the walk.
 
-    Later publishes cannot keep it going.
+    With `allow_repeats` it yields each such entry at least once, and does not have to remember
+    them. With `backwards` it starts at the back of the list. `ids` lets the script leave out other
+    messages, but the caller must still filter the pages.
     """
 
     def __init__(
@@ -47,60 +60,86 @@ class PendingWalk:
         store: Store,
         ids: Set[str] = frozenset(),
         backwards: bool = False,
-        repeats: bool = False,
+        allow_repeats: bool = False,
     ) -> None:
-        self.length = 0
-        self.is_unbroken = True  # each page began where the last had ended
-        self.met_removals = False
+        self.list_length = 0  # as of the latest page
+        self.is_contiguous = True  # whether each page began where the previous page had ended
+        self.saw_removals = False  # whether anyone else has removed entries from the middle
         self._store = store
         self._ids = for_script(ids)
-        self._step = -1 if backwards else 1
-        self._size = -1  # of the window; -1 before there is one
-        self._mark = b""
-        self._behind = 0  # entries behind the mark
-        self._next: bytes | None = None  # the head of the entry that should come next
-        self._removals: int | None = None
-        self._doubtful = 0  # how many of the coming entries may have been read before
-        self._seen = None if repeats else Seen()
+        self._backwards = backwards
+        self._window_size = _NO_WINDOW
+        self._anchor = b""
+        self._entries_behind_anchor = 0  # where the script starts its search for the anchor
+        self._expected_prefix: bytes | None = None  # the first bytes of the next entry to read
+        self._removal_count: int | None = None  # the queue's total, as of the latest page
+        self._possible_repeats = 0  # how many of the next entries may have been read before
+        self._seen = None if allow_repeats else Seen()
 
-    async def look(self) -> None:
-        """Read no entry, but learn of removals."""
-        await self._read(0)
+    async def check_for_removals(self) -> None:
+        """Update `saw_removals`, without reading any entry."""
+        await self._read_page(0)
 
-    def has_removed(self, count: int) -> None:
-        """The caller has removed some of the last page."""
-        self._removals = (self._removals or 0) + count
-        self._behind -= count if self._step == -1 else 0
+    def note_own_removals(self, count: int) -> None:
+        """Record that the caller has removed `count` entries of the latest page."""
+        self._removal_count = (self._removal_count or 0) + count
+        if self._backwards:
+            self._entries_behind_anchor -= count
 
-    async def pages(self) -> AsyncIterator[list[Stored]]:
-        """Each page is in the list's order, front first."""
+    async def pages(self) -> AsyncIterator[list[PendingItem]]:
+        """Yield the pages. Within a page, the entries are front first, even in a backward walk."""
         sizes = page_sizes()
-        while self._size:
-            yield await self._read(next(sizes))
+        while self._window_size != 0:
+            yield await self._read_page(next(sizes))
 
-    async def _read(self, count: int) -> list[Stored]:
-        is_restart = self._size < 0 and self.met_removals
-        window = self._step, self._size, self._mark, self._behind
-        removals, *reply = await self._store.read("inspect.pending", count, *window, *self._ids)
-        removed = 0 if self._removals is None else abs(removals - self._removals)
-        self._removals, self.met_removals = removals, self.met_removals or removed > 0
-        if not reply:  # consumed, and so were all before it; or removed, and the walk starts over
-            self._size, self.is_unbroken = -1 if removed else 0, False
+    async def _read_page(self, count: int) -> list[PendingItem]:
+        is_restart = self._window_size == _NO_WINDOW and self.saw_removals
+        step = -1 if self._backwards else 1
+        window = self._window_size, self._anchor, self._entries_behind_anchor
+        removal_count, *reply = await self._store.read(
+            "inspect.pending", count, step, *window, *self._ids
+        )
+        removed = 0 if self._removal_count is None else abs(removal_count - self._removal_count)
+        self._removal_count = removal_count
+        if removed:
+            self.saw_removals = True
+        if not reply:
+            # The anchor is gone. If it may have been removed, the walk starts over. Otherwise a
+            # consumer has taken it, and so has taken the whole window.
+            self._window_size = _NO_WINDOW if removed else 0
+            self.is_contiguous = False
             return []
-        self.length, first, size, read, head, following, mark, flat = reply
-        self._store.on_read(read)
-        if is_restart:
-            self._doubtful = size
-        elif self._next not in (None, head):
-            self.is_unbroken = False
-            by_hand = read if first else 0  # such a removal is not counted
-            self._doubtful = max(self._doubtful + removed, by_hand)
 
-        page, start = paired(flat), first if self._step == 1 else first + size - 1
-        if seen := self._seen:
-            page = [(d, e) for d, e in page if seen.add(e, once=abs(d - start) < self._doubtful)]
-        self._doubtful = max(0, self._doubtful - read)
-        self._size, self._next = size - read, following
-        self._mark = self._mark if mark is None else mark
-        self._behind = self.length - first - (size if self._step == 1 else self._size)
-        return page[:: self._step]
+        length, front_depth, size, read_count, first_prefix, next_prefix, new_anchor, flat = reply
+        self.list_length = length
+        self._store.on_read(read_count)
+        if is_restart:
+            self._possible_repeats = size
+        elif self._expected_prefix not in (None, first_prefix):
+            self.is_contiguous = False
+            # If entries remain in front of the window, consumers cannot explain the shift. Another
+            # client may have removed entries, which no counter shows, so check the whole page.
+            uncounted = read_count if front_depth > 0 else 0
+            self._possible_repeats = max(self._possible_repeats + removed, uncounted)
+
+        start_depth = front_depth + size - 1 if self._backwards else front_depth
+        page = self._without_repeats(pairs_of(flat), start_depth)
+        self._possible_repeats = max(0, self._possible_repeats - read_count)
+        self._expected_prefix = next_prefix
+        self._window_size = size - read_count
+        if new_anchor is not None:
+            self._anchor = new_anchor
+        # A backward walk shrinks the window from the back, so its anchor moves with each page.
+        up_to_anchor = self._window_size if self._backwards else size
+        self._entries_behind_anchor = length - front_depth - up_to_anchor
+        return page[::step]
+
+    def _without_repeats(self, page: list[PendingItem], start_depth: int) -> list[PendingItem]:
+        """Remember each envelope, and drop a known envelope if it is among the possible repeats."""
+        if self._seen is None:
+            return page
+        return [
+            (depth, data)
+            for depth, data in page
+            if self._seen.add(data, once=abs(depth - start_depth) < self._possible_repeats)
+        ]

@@ -12,10 +12,10 @@ from qctl.models import OUTCOME_RETENTION
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    """A queue's settings. Times are seconds, and an `id_retention` of infinity is for ever.
+    """A queue's settings. Durations are in seconds. An infinite `id_retention` keeps ids for ever.
 
     `thresholds` has the text of each stored threshold, by parameter, as in {"max_age": "5m,15m"}.
-    A queue is not `indexed` until its migration from an older format has ended.
+    `indexed` is false until the queue's migration from an older format has ended.
     """
 
     max_attempts: int
@@ -35,22 +35,39 @@ class Policy:
 
 
 def parse_policy(reply: list[Any]) -> Policy:
-    paused, attempts, least, most, retention, track, outcome_retention, *rest = reply
-    features, skips, max_running, rate, period, burst, format, is_indexed, stored = rest
-    stored_thresholds = zip(thresholds.FIGURES, stored, strict=True)
+    """Parse the reply of lua/config.lua."""
+    (
+        paused,
+        max_attempts,
+        backoff_min_ms,
+        backoff_max_ms,
+        id_retention_ms,
+        track,
+        outcome_retention_ms,
+        features,
+        skips_failures,
+        max_running,
+        rate_count,
+        rate_period_ms,
+        burst,
+        format,
+        is_indexed,
+        threshold_texts,
+    ) = reply
+    stored_thresholds = zip(thresholds.FIGURES, threshold_texts, strict=True)
     return Policy(
-        max_attempts=attempts,
-        backoff=(least / 1000, most / 1000),
-        id_retention=retention / 1000 or math.inf,
+        max_attempts=max_attempts,
+        backoff=(backoff_min_ms / 1000, backoff_max_ms / 1000),
+        id_retention=id_retention_ms / 1000 or math.inf,
         paused=paused == 1,
         track=track == 1,
-        outcome_retention=outcome_retention / 1000,
+        outcome_retention=outcome_retention_ms / 1000,
         format=format,
         indexed=is_indexed == 1,
         features=tuple(text(features).split(",")) if features else (),
-        on_key_failure="skip" if skips else "block",
+        on_key_failure="skip" if skips_failures else "block",
         max_running=max_running or None,
-        rate=rates.exact(rate, period) if rate and period else None,
+        rate=rates.exact(rate_count, rate_period_ms) if rate_count and rate_period_ms else None,
         burst=burst or 1,
         thresholds={name: text(value) for name, value in stored_thresholds if value},
     )

@@ -1,4 +1,4 @@
-"""The names under which this process holds claims and gives commands."""
+"""The names that identify this process in claims and in the journal."""
 
 import os
 import socket
@@ -8,20 +8,22 @@ from qctl.format import checks
 
 
 def owner() -> str:
-    return _owner(os.getpid())
+    """HOST:PID, the default owner of claims. It is cached by pid, because a fork changes it."""
+    return _owner_for_pid(os.getpid())
 
 
 @lru_cache(maxsize=1)
-def _owner(pid: int) -> str:
+def _owner_for_pid(pid: int) -> str:
     return f"{socket.gethostname()}:{pid}"
 
 
 @cache
 def operator() -> bytes:
+    """USER@HOST, which the journal records for an operator's command."""
     import getpass
 
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         user = str(os.getuid())
-    return checks.cut(f"{user}@{socket.gethostname()}", checks.NAME_BYTES)
+    return checks.truncate_utf8(f"{user}@{socket.gethostname()}", checks.NAME_BYTES)

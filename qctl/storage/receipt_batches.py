@@ -1,4 +1,4 @@
-"""Renews and settles claims. Each function returns one status a receipt, in order."""
+"""Runs a script that renews or settles claims, on any number of receipts."""
 
 from collections.abc import Sequence
 
@@ -18,11 +18,15 @@ async def run_for_receipts(
     effect: Effect = "durable",
     batch_size: int = checks.BATCH_COUNT,
 ) -> list[Status]:
+    """Run `script` on each batch of receipts, and return one status for each receipt, in order.
+
+    Each batch follows `arguments` in ARGV. After an error, its `partial` has the statuses so far.
+    """
     for receipt in receipts:
         check_receipt(receipt)
     statuses: list[Status] = []
     try:
-        while len(statuses) < len(receipts):  # a script may stop early at its byte bound
+        while len(statuses) < len(receipts):  # a script may stop early, at its byte limit
             batch = receipts[len(statuses) : len(statuses) + batch_size]
             reply = await store.run(store.call(script, [*arguments, *batch], effect))
             statuses += map(STATUSES.__getitem__, reply)

@@ -1,4 +1,4 @@
-"""Counts what a queue has left to do. Unlike a summary, it needs only a worker's rights."""
+"""Counts a queue's unfinished work. Unlike a summary, this needs only a worker's permissions."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,11 @@ from qctl.connection.store import Store
 
 
 class Remaining(NamedTuple):
-    """lua/inspect/remaining.lua says what each field means."""
+    """The reply of lua/inspect/remaining.lua."""
 
-    exists: int
-    messages: int
-    unleased: int
+    exists: int  # 0 or 1
+    messages: int  # pending, delayed, claimed, or in the outbox
+    unleased: int  # claims without a lease
     blocked_keys: int
     ever_failed: int
     ever_quarantined: int

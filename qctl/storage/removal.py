@@ -1,198 +1,284 @@
-"""Takes chosen messages out of a queue, a page at a time: what purge, cancel and move share."""
+"""Removes selected messages from a live queue. Purge, cancel and move are built on this.
+
+A removal reads a page of messages, and lua/remove.lua then removes those that are still there. The
+queue keeps running between these steps, which causes three problems:
+
+- Producers keep publishing, and the removal must end anyway. So it covers only the messages that
+  existed when it began. Most states store a time of arrival. The pending list does not, so
+  `removal_pending` takes a snapshot of that list first.
+- Removing the head (the first message) of an ordering key would start its successor, which may be
+  selected too. So the script locks the key, the successors are removed after all the heads, and the
+  locks are released at the end. `removal_successors` covers the successors that start anyway,
+  because a worker has finished their head.
+- A message can move between the read and the script. A removal by state or by filter may leave such
+  a message. A removal by id uses the index instead of walks, and looks the message up again.
+"""
 
 from collections.abc import AsyncIterator, Sequence, Set
 from dataclasses import replace
 from hashlib import sha1
-from itertools import compress
 
 from qctl.connection.links import Argument
 from qctl.connection.store import SAFE_TO_REPEAT, Effect, Store
 from qctl.format.entry import STREAMS, Entry, part_of
-from qctl.format.hand_on import postmark
+from qctl.format.hand_on import nonce_and_durability
+from qctl.format.receipts import MILLISECOND_DIGITS
 from qctl.models import Progress, State
 from qctl.storage import exporting, lookup, successors, walks
 from qctl.storage.filters import EVERYTHING, Filter
 from qctl.storage.process_names import operator
-from qctl.storage.removal_pending import Noted
-from qctl.storage.removal_successors import NotedFollowers
+from qctl.storage.removal_pending import PendingSnapshot
+from qctl.storage.removal_successors import SuccessorSnapshot
 from qctl.storage.summary import summary
+
+# Two of the results of lua/remove.lua for a message. The third, 0, means that it was not there.
+_REMOVED = 1
+_STAYS_BEHIND_KEY = -1
 
 
 class Removal:
-    """Covers what was there when it began, so it ends under live publishing.
+    """The base class of purge, cancel and move. Call `begin`, and then `_remove_all`.
 
-    With ids, it asks the index instead, and follows those messages through their moves.
-    Heads go before their followers, and hold their keys to the end, so that none of those starts.
+    A subclass configures the removal through the class attributes, and can extend `_remove_batch`.
     """
 
-    _event: str  # these as lua/remove.lua takes them
-    _reason = b""
-    _forget_ids = False
+    _event: str  # for the journal: "purged", "cancelled" or "moved"
+    _reason = b""  # for the journal. For a move, this is the name of the target queue.
+    _forget_ids = False  # whether to delete the index records of the removed messages
     _effect: Effect = "durable"
-    _repeat = SAFE_TO_REPEAT
-    _in_order = False
-    _needs_envelopes = False
+    _repeat = SAFE_TO_REPEAT  # the hint for the user if a reply is lost
+    _in_order = False  # whether messages must be removed in queue order, as for a move
+    _needs_envelopes = False  # whether `_remove_batch` needs the envelopes, as for a backup
 
     def __init__(
         self, store: Store, states: Sequence[State], wanted: Filter, on_progress: Progress | None
     ) -> None:
-        self._store = store.watched(
-            lambda *_: on_progress and on_progress(self._count, self._total)
-        )
         self._on_progress = on_progress
+        self._store = store.watched(lambda *_: self._report_progress())
         self._states = states
         self._wanted = wanted
-        self._is_alone = len(states) == 1
-        self._unmet = set(wanted.ids)
-        self._count = self._total = self._forgotten = self._unblocked = 0
-        self._order = successors.InOrder()
-        self._wants_more = len(wanted.ids) != 1 and State.PENDING in states
-        self._name = _name_of(self._event, states, wanted)
-        self._has_keys = False
-        self._staying: set[bytes] = set()  # of those that a move leaves behind their key
+        self._is_single_state = len(states) == 1
+
+        self._count = 0  # messages removed so far
+        self._total = 0  # messages in the selected states at the start, ignoring the filter
+        self._forgotten = 0  # index records deleted
+        self._unblocked = 0  # ordering keys whose blocking message was removed
+        self._unmet = set(wanted.ids)  # the selected ids of which no message has been removed yet
+        # The order entries of the messages that a move has to leave, because an earlier message of
+        # their ordering key stays.
+        self._staying: set[bytes] = set()
+
+        self._merger = successors.KeyOrderMerger()
+        self._may_remove_successors = len(wanted.ids) != 1 and State.PENDING in states
+        self._lock_name = _key_lock_name(self._event, states, wanted)
+        self._may_have_locked_keys = False
 
     async def begin(self, is_dry: bool = False) -> None:
+        """Record which messages the removal covers. This changes nothing."""
         self._wanted = await self._wanted.anchored(self._store)
         self._started = await self._store.now()
         self._before = await summary(self._store)
         self._total = sum(getattr(self._before, state) for state in self._states)
-        self._pending = Noted(self._store, self._wanted, self._in_order)
+        self._pending = PendingSnapshot(self._store, self._wanted, self._in_order)
         if self._wanted.ids:
             return
-        self._newest = {state: await self._newest_in(state) for state in self._states}
-        self._followers = NotedFollowers(self._store, self._wanted)
-        if State.PENDING in self._states and not (is_dry and self._wanted == EVERYTHING):
+        self._cutoff_ms = {state: await self._read_cutoff_ms(state) for state in self._states}
+        self._successors = SuccessorSnapshot(self._store, self._wanted)
+        only_needs_total = is_dry and self._wanted == EVERYTHING
+        if State.PENDING in self._states and not only_needs_total:
             if self._before.behind:
-                await self._followers.note(self._started)
-            await self._pending.note(self._started)
+                await self._successors.capture(self._started)
+            await self._pending.capture(self._started)
 
-    async def _newest_in(self, state: State) -> int:
-        """The latest arrival that is covered. Another server's clock may have run ahead."""
+    async def _read_cutoff_ms(self, state: State) -> int:
+        """The latest time of arrival in `state` that the removal covers.
+
+        For a stream, this is the time of its last entry instead of the present time. That entry
+        can be in the future, if it was written by a server whose clock ran ahead.
+        """
         if state not in STREAMS:
             return self._started
+        # With a count of 0, the script returns only the id of the last entry.
         last, *_ = await self._store.read("inspect.dead_letters", STREAMS[state], 0, "-", "+", 0)
         return int(last.partition(b"-")[0])
 
     async def _how_many(self) -> int:
-        """Those that it would take."""
+        """How many messages the removal would remove."""
         if self._wanted == EVERYTHING:
             return self._total
         if self._wanted.ids:
             return sum([len(page) async for page in self._by_id(self._wanted.ids)])
-        count = self._pending.count + self._followers.count
+        count = self._pending.count + self._successors.count
         for state in set(self._states) - {State.PENDING}:
-            async for page in walks.pages(self._store, state, self._wanted, alone=self._is_alone):
+            async for page in walks.pages(
+                self._store, state, self._wanted, alone=self._is_single_state
+            ):
                 count += len(page)
         return count
 
     async def _remaining(self) -> int:
+        """How many messages are in the selected states now, ignoring the filter."""
         counts = await summary(self._store)
         return sum(getattr(counts, state) for state in self._states)
 
     async def _take_all(self) -> None:
-        await (self._take_by_id() if self._wanted.ids else self._take_by_walking())
-        # Not after an error: a repeat should still find the followers, and then frees their keys.
-        is_whole = self._wanted == EVERYTHING and len(self._states) == len(walks.FLOW)
-        name = "" if is_whole else self._name
-        while (self._before.held_keys or self._has_keys) and await self._store.write(
-            "free_keys", "held", name
-        ):
-            pass
+        if self._wanted.ids:
+            await self._remove_by_id()
+        else:
+            await self._remove_by_walking()
+        # After an error the keys stay locked on purpose. A repeat of the command then still finds
+        # the successors waiting, and unlocks the keys when it ends.
+        await self._unlock_keys()
+
+    async def _unlock_keys(self) -> None:
+        """Release this removal's key locks. Emptying the queue releases those of all removals."""
+        if not (self._before.held_keys or self._may_have_locked_keys):
+            return
+        is_whole_queue = self._wanted == EVERYTHING and len(self._states) == len(walks.FLOW)
+        name = "" if is_whole_queue else self._lock_name
+        has_more = True
+        while has_more:
+            has_more = await self._store.write("free_keys", "held", name)
 
     async def _by_id(self, ids: Set[str]) -> AsyncIterator[list[Entry]]:
-        """Pages of the wanted messages with these ids. Any behind their key come last."""
-        store, wanted = self._store, replace(self._wanted, ids=ids)
-        envelopes, behind = self._needs_envelopes or bool(wanted.content), list[Entry]()
-        if self._is_alone:
-            pages = lookup.in_state(store, self._states[0], wanted, envelopes, alone=True)
+        """Yield the selected messages with these ids. Successors come last, in their order."""
+        by_ids = replace(self._wanted, ids=ids)
+        with_envelopes = self._needs_envelopes or bool(by_ids.content)
+        if self._is_single_state:
+            state = self._states[0]
+            pages = lookup.in_state(self._store, state, by_ids, with_envelopes, alone=True)
         else:
-            pages = lookup.pages(store, ids, envelopes)
+            pages = lookup.pages(self._store, ids, with_envelopes)
+        later: list[Entry] = []
         async for page in pages:
-            page = [each for each in page if self._is_wanted(each)]
-            behind += (each for each in page if each.message.behind)
-            yield [each for each in page if not each.message.behind]
-        yield sorted(behind, key=lambda each: each.ticket)
-
-    async def _take_by_id(self) -> None:
-        left = set(self._wanted.ids)
-        for _ in range(lookup.ROUNDS):
-            missed, count, self._staying = list[Entry](), self._count, set()
-            async for page in self._by_id(left):
-                for batch in lookup.batches(page):
-                    gone = await self._take(batch)
-                    missed += (each for each, flag in zip(batch, gone, strict=True) if not flag)
-            # A message that has stayed behind its key may be free now, if any other has gone.
-            if not missed or (len(missed) == len(self._staying) and count == self._count):
-                return
-            left = {each.message.id or "" for each in missed}
-        raise lookup.TooFast(self._store, left)
-
-    async def _take_by_walking(self) -> None:
-        for state in self._states:
-            await (
-                self._pending.delete(self._take) if state is State.PENDING else self._other(state)
-            )
-        await self._new_heads()
-        behind = successors.pages(self._store, self._wanted, self._started)
-        async for page in self._order.merged(behind if self._followers.count else None):
-            await self._take(page)
-        if not (self._in_order or self._needs_envelopes):  # now they would come after later ones
-            await self._new_heads()
-
-    async def _new_heads(self) -> None:
-        async for page in self._followers.now_heads(self._states, self._needs_envelopes):
-            await self._take(page)
-
-    async def _other(self, state: State) -> None:
-        left = getattr(self._before, state)
-        async for page in walks.pages(
-            self._store, state, self._wanted, self._needs_envelopes, self._is_alone
-        ):
-            # Tokens, receipts and entry ids all begin with the time.
-            stamps = (entry.handle.partition(b"-")[0][:13] for entry in page)
-            covered = [
-                entry
-                for entry, stamp in zip(page, stamps, strict=True)
-                if exporting.is_whole_entry(entry)
-                and not (stamp.isdigit() and int(stamp) > self._newest[state])
-            ]
-            now = self._order.without_followers(covered := covered[:left])
-            left -= len(covered) - len(now) + sum(await self._take(now))
-            if not left:
-                return
+            selected = [entry for entry in page if self._is_wanted(entry)]
+            later += (entry for entry in selected if entry.message.behind)
+            yield [entry for entry in selected if not entry.message.behind]
+        yield sorted(later, key=lambda entry: entry.ticket)
 
     def _is_wanted(self, entry: Entry) -> bool:
-        is_there = entry.message.state in self._states and exporting.is_whole_entry(entry)
-        return is_there and self._wanted.takes(entry)
+        is_removable = entry.message.state in self._states and exporting.is_whole_entry(entry)
+        return is_removable and self._wanted.takes(entry)
 
-    async def _take(self, entries: list[Entry]) -> list[int]:
-        gone: list[int] = []
-        is_pending = not entries or part_of(entries[0]) == "pending"  # then the caller has divided
-        for batch in [entries] if is_pending else lookup.batches(entries):
-            gone += await self._remove(batch) if batch else []
-            if self._on_progress:
-                self._on_progress(self._count, self._total)
-        return gone
+    async def _remove_by_id(self) -> None:
+        """Look the ids up and remove their messages. Try again for any message that has moved."""
+        ids = set(self._wanted.ids)
+        for _ in range(lookup.ROUNDS):
+            count_before = self._count
+            self._staying = set()
+            missed: list[Entry] = []
+            async for page in self._by_id(ids):
+                for batch in lookup.batches(page):
+                    flags = await self._remove_page(batch)
+                    missed += (entry for entry, flag in zip(batch, flags, strict=True) if not flag)
+            # A message that had to stay behind its key may be removable once another has gone. So
+            # give up on such messages only after a round that has removed nothing.
+            only_staying_are_left = len(missed) == len(self._staying)
+            if not missed or (only_staying_are_left and self._count == count_before):
+                return
+            ids = {entry.message.id or "" for entry in missed}
+        raise lookup.TooFast(self._store, ids)
+
+    async def _remove_by_walking(self) -> None:
+        """Remove the heads and the messages without a key, state by state. Then the successors."""
+        for state in self._states:
+            if state is State.PENDING:
+                await self._pending.remove_all(self._remove_page)
+            else:
+                await self._remove_state(state)
+        await self._remove_started_successors()
+        successor_pages = None
+        if self._successors.count:
+            successor_pages = successors.pages(self._store, self._wanted, self._started)
+        async for page in self._merger.merge(successor_pages):
+            await self._remove_page(page)
+        # More successors may have started meanwhile. A move or a backup has to leave them, because
+        # they would come after later messages of their own ordering key.
+        if not (self._in_order or self._needs_envelopes):
+            await self._remove_started_successors()
+
+    async def _remove_started_successors(self) -> None:
+        async for page in self._successors.started_pages(self._states, self._needs_envelopes):
+            await self._remove_page(page)
+
+    async def _remove_state(self, state: State) -> None:
+        """Remove from a state other than pending, at most as many as that state had at first."""
+        quota = getattr(self._before, state)
+        async for page in walks.pages(
+            self._store, state, self._wanted, self._needs_envelopes, alone=self._is_single_state
+        ):
+            covered = [
+                entry
+                for entry in page
+                if exporting.is_whole_entry(entry) and _arrival_ms(entry) <= self._cutoff_ms[state]
+            ][:quota]
+            to_remove = self._merger.defer_successors(covered)
+            deferred_count = len(covered) - len(to_remove)
+            quota -= deferred_count + sum(await self._remove_page(to_remove))
+            if not quota:
+                return
+
+    async def _remove_page(self, entries: list[Entry]) -> list[int]:
+        """Remove entries in batches, and report progress. Returns a flag as `_remove_batch` does.
+
+        Entries of the pending list must already be divided into a single batch.
+        """
+        is_one_batch = not entries or part_of(entries[0]) == "pending"
+        flags: list[int] = []
+        for batch in [entries] if is_one_batch else lookup.batches(entries):
+            if batch:
+                flags += await self._remove(batch)
+            self._report_progress()
+        return flags
 
     async def _remove(self, entries: list[Entry]) -> list[int]:
-        """They are of one state. Returns 1 for each that it removed, and 0 for one that is gone."""
-        mark, names = postmark(self._store.transport.durability), lookup.names(entries)
-        if self._needs_envelopes and names[0] == "claimed":  # a replace may change the envelope
-            names[2::2] = [sha1(e.envelope, usedforsecurity=False).hexdigest() for e in entries]
-        arguments: list[Argument] = [self._event, operator(), self._reason, mark]
-        arguments += (int(self._forget_ids), int(self._wants_more), self._name, *names)
+        """Run lua/remove.lua once, on entries of one state.
+
+        Returns a flag for each entry: 1 if it was removed, and 0 if it was gone or had to stay.
+        """
+        arguments: list[Argument] = [
+            self._event,
+            operator(),
+            self._reason,
+            nonce_and_durability(self._store.transport.durability),
+            int(self._forget_ids),
+            int(self._may_remove_successors),
+            self._lock_name,
+            *lookup.names(entries, pin_envelopes=self._needs_envelopes),
+        ]
         call = self._store.call("remove", arguments, self._effect)
-        flags, forgotten = await self._store.run(call, self._repeat)
-        gone = [int(flag > 0) for flag in flags]
-        self._has_keys |= any(entry.message.key for entry in entries)
-        self._unblocked += sum(e.message.blocking for e in compress(entries, gone))
-        self._staying |= {e.ticket for e, flag in zip(entries, flags, strict=True) if flag < 0}
-        self._unmet -= {entry.message.id for entry in compress(entries, gone)}
-        self._count, self._forgotten = self._count + sum(gone), self._forgotten + forgotten
-        return gone
+        results, forgotten_count = await self._store.run(call, self._repeat)
+        self._forgotten += forgotten_count
+        for entry, result in zip(entries, results, strict=True):
+            message = entry.message
+            if message.key:
+                self._may_have_locked_keys = True
+            if result == _STAYS_BEHIND_KEY:
+                self._staying.add(entry.ticket)
+            elif result == _REMOVED:
+                self._count += 1
+                self._unmet -= {message.id}
+                if message.blocking:
+                    self._unblocked += 1
+        return [1 if result == _REMOVED else 0 for result in results]
+
+    def _report_progress(self) -> None:
+        if self._on_progress:
+            self._on_progress(self._count, self._total)
 
 
-def _name_of(event: str, states: Sequence[State], wanted: Filter) -> str:
-    """The same for a repeat of the same command. lua/lib/ordering/keyed_removal.lua says why."""
-    choice = event, states, sorted(wanted.ids), replace(wanted, ids=frozenset())
-    return sha1(ascii(choice).encode(), usedforsecurity=False).hexdigest()[:16]
+def _arrival_ms(entry: Entry) -> int:
+    """The time with which a delay token, a receipt or a stream entry id begins, or else 0."""
+    digits = entry.handle.partition(b"-")[0][:MILLISECOND_DIGITS]
+    return int(digits) if digits.isdigit() else 0
+
+
+def _key_lock_name(event: str, states: Sequence[State], message_filter: Filter) -> str:
+    """The name under which a removal locks ordering keys. See lua/lib/ordering/keyed_removal.lua.
+
+    The name depends only on the command and its selection. So a repeat of an interrupted command
+    has the same name, and releases the locks that the first run has left.
+    """
+    without_ids = replace(message_filter, ids=frozenset())
+    selection = event, states, sorted(message_filter.ids), without_ids
+    return sha1(ascii(selection).encode(), usedforsecurity=False).hexdigest()[:16]

@@ -1,79 +1,108 @@
-"""The pending messages of a removal. Nothing stored says when one came into the list, so they
-are noted first, and only those are deleted."""
+"""The part of a removal that handles the pending list.
+
+A removal covers only the messages that existed when it began, but the list does not store when an
+entry was pushed. So a first walk records a hash of each selected envelope, and a second walk
+removes only the envelopes that were recorded.
+"""
 
 from collections.abc import Awaitable, Callable
 
 from qctl.connection.store import Store
 from qctl.format import checks
 from qctl.format.entry import Entry
-from qctl.storage import lookup, walks
+from qctl.storage import lookup
 from qctl.storage.compact_set import Seen
 from qctl.storage.filters import EVERYTHING, Filter
-from qctl.storage.pending_walk import PendingWalk, Stored, entries_of
+from qctl.storage.pending_walk import PendingItem, PendingWalk, pending_entries
 
-Delete = Callable[[list[Entry]], Awaitable[list[int]]]  # gives 1 or 0 for each
+# Removes one batch of entries, and returns 1 for each entry that it removed and 0 for each other.
+RemoveBatch = Callable[[list[Entry]], Awaitable[list[int]]]
 
 
-class Noted:
-    def __init__(self, store: Store, wanted: Filter, in_order: bool) -> None:
+class PendingSnapshot:
+    """The selected entries of the pending list. `count` is how many are not removed yet."""
+
+    def __init__(self, store: Store, message_filter: Filter, in_queue_order: bool) -> None:
         self.count = 0
-        # Deleting is cheap only near an end of the list, and the latest messages are at its back.
-        self._is_backwards = wanted.since is not None and not in_order
-        self.is_walking_backwards = False
+        self.is_walking_backwards = False  # true while `remove_all` works from the back
         self._store = store
-        self._wanted = wanted
+        self._filter = message_filter
         self._envelopes = Seen()
+        # Removing is cheap only near an end of the list. `--since` selects the latest messages,
+        # which are at the back.
+        self._removes_from_back = message_filter.since is not None and not in_queue_order
 
-    async def note(self, started_ms: int) -> None:
+    async def capture(self, started_ms: int) -> None:
+        """Walk the list, and record the entries that match the filter."""
         walk = PendingWalk(self._store)
         async for page in walk.pages():
-            if self._wanted != EVERYTHING or not walk.is_unbroken:
-                entries = self._wanted.sift(entries_of(page))
-                if not walk.is_unbroken:  # arrivals may have taken the places of those consumed
+            if self._filter == EVERYTHING and walk.is_contiguous:
+                envelopes = [data for _, data in page]  # no need to parse them
+            else:
+                entries = self._filter.sift(pending_entries(page))
+                if not walk.is_contiguous:
+                    # New messages may have entered the window in place of consumed ones.
                     now = await self._store.now()
-                    entries = [e for e in entries if not started_ms < _published(e) <= now]
-                page = [(entry.handle, entry.envelope) for entry in entries]
-            self.count += sum(self._envelopes.add(data) for _, data in page)
+                    entries = [
+                        entry for entry in entries if not started_ms < entry.published_ms <= now
+                    ]
+                envelopes = [entry.envelope for entry in entries]
+            for data in envelopes:
+                self._envelopes.add(data)
+            self.count += len(envelopes)
 
-    async def delete(self, delete: Delete) -> None:
-        self.is_walking_backwards = self._is_backwards
-        await self._delete(delete)
+    async def remove_all(self, remove_batch: RemoveBatch) -> None:
+        """Remove the recorded entries that are still in the list."""
+        self.is_walking_backwards = self._removes_from_back
+        needs_walk = self.count > 0
+        while needs_walk:
+            needs_walk = await self._walk_and_remove(remove_batch)
         self.is_walking_backwards = False
 
-    async def _delete(self, delete: Delete) -> None:
-        while self.count:
-            walk = PendingWalk(self._store, backwards=self._is_backwards, repeats=True)
-            has_missed = False
-            async for page in walk.pages():
-                chosen = [stored for stored in page if self._envelopes.take(stored[1])]
-                deleted = await self._delete_page(chosen, walk.length, delete)
-                walk.has_removed(deleted)
-                has_missed |= deleted < len(chosen)
-                if not self.count:
-                    return
-            if not has_missed:
-                return
-            await walk.look()
-            # Those that were missed were consumed, unless someone else's removal has hidden them.
-            if not walk.met_removals:
-                return
+    async def _walk_and_remove(self, remove_batch: RemoveBatch) -> bool:
+        """Walk the list once. Returns whether another walk could remove more."""
+        walk = PendingWalk(self._store, backwards=self._removes_from_back, allow_repeats=True)
+        has_missed = False
+        async for page in walk.pages():
+            selected = [(depth, data) for depth, data in page if self._envelopes.take(data)]
+            removed_count = await self._remove_page(selected, walk.list_length, remove_batch)
+            walk.note_own_removals(removed_count)
+            if not self.count:
+                return False
+            if removed_count < len(selected):
+                has_missed = True
+        if not has_missed:
+            return False
+        # The script did not find some entries. Usually consumers have taken those. But if someone
+        # else has removed entries meanwhile, the missed entries may only have shifted.
+        await walk.check_for_removals()
+        return walk.saw_removals
 
-    async def _delete_page(self, page: list[Stored], length: int, delete: Delete) -> int:
-        distance = min(page[0][0], length - page[-1][0]) if page else 0
-        # Each script compares all entries up to its page, so deep in the list few scripts are best.
-        size = checks.BATCH_COUNT if distance > walks.DEEP else lookup.SHORT_BATCH
-        parts = [page[first : first + size] for first in range(0, len(page) or 1, size)]
-        deleted = 0
-        for part in reversed(parts) if self._is_backwards else parts:
-            nearer = 0 if self._is_backwards else deleted
-            gone = await delete(entries_of((depth - nearer, data) for depth, data in part))
-            for (_, data), flag in zip(part, gone, strict=True):
-                if not flag:
-                    self._envelopes.add(data)
-            deleted, self.count = deleted + sum(gone), self.count - sum(gone)
-        return deleted
+    async def _remove_page(
+        self, page: list[PendingItem], list_length: int, remove_batch: RemoveBatch
+    ) -> int:
+        """Remove a page in batches, and return how many entries were removed."""
+        batches = _split_into_batches(page, list_length)
+        removed_count = 0
+        for batch in reversed(batches) if self._removes_from_back else batches:
+            # Each entry that was removed in front of this batch has reduced the batch's depths.
+            shift = 0 if self._removes_from_back else removed_count
+            entries = pending_entries((depth - shift, data) for depth, data in batch)
+            flags = await remove_batch(entries)
+            for (_, data), was_removed in zip(batch, flags, strict=True):
+                if was_removed:
+                    removed_count += 1
+                    self.count -= 1
+                else:
+                    self._envelopes.add(data)  # for the next walk
+        return removed_count
 
 
-def _published(entry: Entry) -> float:
-    time = entry.message.published_at
-    return time.timestamp() * 1000 if time else 0
+def _split_into_batches(page: list[PendingItem], list_length: int) -> list[list[PendingItem]]:
+    if not page:
+        return [[]]  # so that the removal still reports its progress
+    first_depth, _ = page[0]
+    last_depth, _ = page[-1]
+    is_deep = min(first_depth, list_length - last_depth) > lookup.DEEP_IN_PENDING
+    size = checks.BATCH_COUNT if is_deep else lookup.SHORT_BATCH
+    return [page[start : start + size] for start in range(0, len(page), size)]

@@ -1,5 +1,10 @@
-"""The followers of a removal. One whose turn comes meanwhile is a head by then, and is still
-wanted, so they are noted first."""
+"""The part of a removal that tracks successors.
+
+While a removal runs, a worker can finish the first message of an ordering key. The next message of
+that key then *starts*: it moves from the successors to a state that the removal may already have
+walked. So the removal records the selected successors first, and later searches for those that
+have started.
+"""
 
 from collections.abc import AsyncIterator, Sequence
 
@@ -11,41 +16,61 @@ from qctl.storage.compact_set import Seen
 from qctl.storage.filters import Filter
 from qctl.storage.summary import summary
 
-_PASS_A_KEY_ON = ("acked", "failed", "quarantined")  # counters
-_ROUNDS = 5
+# The counters of the events that can start a successor.
+_KEY_ADVANCE_COUNTERS = ("acked", "failed", "quarantined")
+_MAX_SEARCHES = 5
 
 
-class NotedFollowers:
-    def __init__(self, store: Store, wanted: Filter) -> None:
+class SuccessorSnapshot:
+    """The successors that a removal has selected. `count` is how many there were at its start."""
+
+    def __init__(self, store: Store, message_filter: Filter) -> None:
         self.count = 0
         self._store = store
-        self._wanted = wanted
-        self._noted = Seen()
-        self._turns = 0
+        self._filter = message_filter
+        self._keys_and_ids = Seen()
+        self._advance_count = 0
 
-    async def note(self, started_ms: int) -> None:
-        self._turns = await self._turns_so_far()
-        async for page in successors.pages(self._store, self._wanted, started_ms):
-            self.count += sum(self._noted.add(_name(entry)) for entry in page)
+    async def capture(self, started_ms: int) -> None:
+        """Walk the successors, and record those that match the filter."""
+        self._advance_count = await self._read_advance_count()
+        async for page in successors.pages(self._store, self._filter, started_ms):
+            for entry in page:
+                self._keys_and_ids.add(_key_and_id(entry))
+            self.count += len(page)
 
-    async def now_heads(
-        self, states: Sequence[State], envelopes: bool
+    async def started_pages(
+        self, states: Sequence[State], with_envelopes: bool
     ) -> AsyncIterator[list[Entry]]:
-        """Pages of those that have become heads in these states, while consumers pass keys on."""
-        for _ in range(_ROUNDS if self.count else 0):
-            before, self._turns = self._turns, await self._turns_so_far()
-            if self._turns == before:
+        """Yield the recorded successors that have started, and are now in one of these states.
+
+        Dead letters are not searched. The search is repeated while workers finish more messages.
+        """
+        if not self.count:
+            return
+        for _ in range(_MAX_SEARCHES):
+            previous_count = self._advance_count
+            self._advance_count = await self._read_advance_count()
+            if self._advance_count == previous_count:
                 return
-            for state in (each for each in states if each not in STREAMS):
-                pages = walks.pages(self._store, state, self._wanted, envelopes, False, False)
-                found = [[e for e in page if _name(e) in self._noted] async for page in pages]
-                for page in filter(None, found):
-                    yield page
+            for state in states:
+                if state not in STREAMS:
+                    for page in await self._find_started(state, with_envelopes):
+                        yield page
 
-    async def _turns_so_far(self) -> int:
+    async def _find_started(self, state: State, with_envelopes: bool) -> list[list[Entry]]:
+        found = []
+        async for page in walks.pages(
+            self._store, state, self._filter, with_envelopes, with_successors=False
+        ):
+            if started := [entry for entry in page if _key_and_id(entry) in self._keys_and_ids]:
+                found.append(started)
+        return found
+
+    async def _read_advance_count(self) -> int:
         counters = (await summary(self._store)).counters
-        return sum(counters[name] or 0 for name in _PASS_A_KEY_ON)
+        return sum(counters[name] or 0 for name in _KEY_ADVANCE_COUNTERS)
 
 
-def _name(entry: Entry) -> bytes:
+def _key_and_id(entry: Entry) -> bytes:
     return f"{entry.message.key or ''}\t{entry.message.id}".encode()

@@ -1,4 +1,8 @@
-"""Finds ordering keys that have stopped, and lets those go on whose head is gone."""
+"""Finds and frees stranded ordering keys.
+
+A key is stranded when another client, such as a PHP worker, has taken its head (its first message).
+qctl never sees that message end, so the key's later messages would wait for ever.
+"""
 
 from collections.abc import Sequence
 
@@ -7,21 +11,26 @@ from qctl.format import checks, order_entry
 from qctl.storage import lookup
 from qctl.storage.summary import summary
 
-SHORT = 2000  # messages: such a queue is searched even if its counts add up
+# A queue with up to this many runnable, delayed and claimed messages is searched even if its counts
+# show no stranded key.
+SHORT = 2000
+
+_HEADS_PER_PAGE = 300
 
 
 async def free(store: Store, heads: Sequence[bytes]) -> int:
-    """Returns how many keys went on."""
+    """Start the next message after each of these order entries. Returns how many keys it freed."""
     handled = freed = 0
     while handled < len(heads):
         batch = heads[handled : handled + checks.BATCH_COUNT]
-        count, more = await store.write("free_keys", "stranded", *batch)
-        handled, freed = handled + count, freed + more
+        batch_handled, batch_freed = await store.write("free_keys", "stranded", *batch)
+        handled += batch_handled
+        freed += batch_freed
     return freed
 
 
 async def stranded(store: Store) -> list[bytes] | None:
-    """The tickets of heads that another client has taken. None if it cannot tell cheaply."""
+    """Like `search_for_stranded`, but return None for a large queue with no sign of such a key."""
     counts = await summary(store)
     if counts.runnable + counts.delayed + counts.claimed > SHORT and not counts.stranded_keys:
         return None
@@ -29,17 +38,20 @@ async def stranded(store: Store) -> list[bytes] | None:
 
 
 async def search_for_stranded(store: Store) -> list[bytes]:
-    """As `stranded`, however long the queue is."""
-    heads: dict[tuple[str | None, str | None], bytes] = {}
-    after = b""
-    while after is not None:
-        _, after, _, page = await store.read("inspect.order_entries", "heads", 300, after, 0, "")
-        heads |= {
-            (ticket.key, ticket.id): raw for raw in page for ticket in [order_entry.parse(raw)]
-        }
+    """Return the order entries of the heads whose message is not in the queue."""
+    heads: dict[tuple[str | None, str | None], bytes] = {}  # by ordering key and id
+    cursor = b""
+    while cursor is not None:
+        _, cursor, _, stored_heads = await store.read(
+            "inspect.order_entries", "heads", _HEADS_PER_PAGE, cursor, 0, ""
+        )
+        for stored in stored_heads:
+            head = order_entry.parse(stored)
+            heads[head.key, head.id] = stored
     async for page in lookup.pages(store, {id for _, id in heads if id}, envelopes=False):
         for entry in page:
-            is_skipped = entry.message.entry and not entry.ticket
-            if not (is_skipped or entry.message.behind):
+            # A successor, or a dead letter that its key has skipped, only shares the head's id.
+            is_skipped_dead_letter = entry.message.entry and not entry.ticket
+            if not (is_skipped_dead_letter or entry.message.behind):
                 heads.pop((entry.message.key, entry.message.id), None)
     return list(heads.values())

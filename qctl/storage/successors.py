@@ -1,4 +1,7 @@
-"""Reads the messages that wait behind their key. lua/lib/ordering/order_entries.lua keeps them."""
+"""Reads successors: the messages that wait for an earlier message of their ordering key.
+
+Their envelopes are in the Redis hash `followers`. lua/lib/ordering/order_entries.lua describes it.
+"""
 
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
@@ -12,48 +15,79 @@ from qctl.storage.filters import Filter, for_script
 from qctl.storage.pending_walk import page_sizes
 
 
-async def pages(store: Store, wanted: Filter, until_ms: int = 0) -> AsyncIterator[list[Entry]]:
-    """Key by key, each in order, and without later ones. The filter must be anchored."""
-    began, after, sizes = until_ms and until_ms * 1000 + 999, b"", page_sizes()
-    choice = (wanted.key or "").encode(), *for_script(wanted.ids)
-    while after is not None:
-        began, after, read, rows = await store.read(
-            "inspect.order_entries", "followers", next(sizes), after, began, *choice
+async def pages(
+    store: Store, message_filter: Filter, until_ms: int = 0
+) -> AsyncIterator[list[Entry]]:
+    """Yield the successors that match, key by key, and in order within each ordering key.
+
+    Successors that are published after `until_ms`, or by default after the start of the walk, are
+    left out. The filter's times must be absolute.
+    """
+    until_microseconds = until_ms * 1000 + 999 if until_ms else 0
+    key = (message_filter.key or "").encode()
+    ids = for_script(message_filter.ids)
+    cursor = b""
+    sizes = page_sizes()
+    while cursor is not None:
+        until_microseconds, cursor, read_count, rows = await store.read(
+            "inspect.order_entries", "followers", next(sizes), cursor, until_microseconds, key, *ids
         )
-        if read:
-            store.on_read(read)
-            yield wanted.sift([entry(*row) for row in rows])
+        if read_count:
+            store.on_read(read_count)
+            yield message_filter.sift([successor_entry(*row) for row in rows])
 
 
-def entry(ticket: bytes, data: bytes, ahead: bytes) -> Entry:
-    key, due_ms, _, _ = order_entry.parse(ticket)
-    found = waiting(State.PENDING, ticket, data, moment(due_ms))
-    message = replace(found.message, key=key, behind=True)
-    return found._replace(message=message, ticket=ticket, ahead=text(ahead))
+def successor_entry(stored_order_entry: bytes, data: bytes, predecessor_id: bytes) -> Entry:
+    """Build an entry from a successor's row. lua/lib/states/pages.lua describes the row."""
+    key, due_ms, _, _ = order_entry.parse(stored_order_entry)
+    entry = waiting(State.PENDING, stored_order_entry, data, moment(due_ms))
+    return Entry(
+        replace(entry.message, key=key, behind=True),
+        entry.handle,
+        entry.envelope,
+        entry.size,
+        entry.readable,
+        ticket=stored_order_entry,
+        ahead=text(predecessor_id),
+    )
 
 
-class InOrder:
-    """Puts a follower that was quarantined, and is met among those, back among its key's."""
+class KeyOrderMerger:
+    """Restores the order of an ordering key in which a successor has been quarantined.
+
+    Such a successor keeps its turn, but a walk finds it among the dead letters. Pass the pages of
+    each state through `defer_successors`, and then the pages of the successors through `merge`.
+    """
 
     def __init__(self) -> None:
-        self._parked: list[Entry] = []
+        self._deferred: list[Entry] = []
 
-    def without_followers(self, page: Iterable[Entry]) -> list[Entry]:
+    def defer_successors(self, page: Iterable[Entry]) -> list[Entry]:
+        """Save the page's successors for `merge`, and return its other entries."""
         others: list[Entry] = []
-        for each in page:
-            (self._parked if each.message.behind else others).append(each)
+        for entry in page:
+            if entry.message.behind:
+                self._deferred.append(entry)
+            else:
+                others.append(entry)
         return others
 
-    async def merged(self, found: AsyncIterator[list[Entry]] | None) -> AsyncIterator[list[Entry]]:
-        """Each page is of one state."""
-        parked = deque(sorted(self._parked, key=lambda each: each.ticket))
-        while found and (page := await anext(found, None)) is not None:
-            first = 0
-            for at, follower in enumerate(page):
-                while parked and parked[0].ticket < follower.ticket:
-                    yield page[first:at]
-                    yield [parked.popleft()]
-                    first = at
-            yield page[first:]
-        for each in parked:
-            yield [each]
+    async def merge(
+        self, successor_pages: AsyncIterator[list[Entry]] | None
+    ) -> AsyncIterator[list[Entry]]:
+        """Yield these pages, with each deferred entry inserted at its turn.
+
+        A deferred entry gets a page of its own, so that no page mixes states.
+        """
+        deferred = deque(sorted(self._deferred, key=lambda entry: entry.ticket))
+        if successor_pages is not None:
+            async for page in successor_pages:
+                start = 0
+                for index, successor in enumerate(page):
+                    while deferred and deferred[0].ticket < successor.ticket:
+                        yield page[start:index]
+                        yield [deferred.popleft()]
+                        start = index
+                yield page[start:]
+        for entry in deferred:
+            yield [entry]

@@ -4,38 +4,72 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from qctl.connection.store import Store, text
+from qctl.connection.store import Store, pairs_of, text
 from qctl.format import checks, igbinary
 from qctl.format.envelope import Unreadable
 from qctl.format.receipts import claimed_at
 from qctl.storage import blocked_keys
-from qctl.storage.blocked_keys import Blocked
+from qctl.storage.blocked_keys import BlockedKey
 
-COUNTERS = (
-    *("published", "claimed", "acked", "rescheduled", "failed", "released"),
-    *("reclaimed", "quarantined", "retried", "imported", "purged"),
-    *("cancelled", "edited", "moved", "arrived"),
+# The lifetime totals in the hash `meta`.
+_COUNTERS = (
+    "published",
+    "claimed",
+    "acked",
+    "rescheduled",
+    "failed",
+    "released",
+    "reclaimed",
+    "quarantined",
+    "retried",
+    "imported",
+    "purged",
+    "cancelled",
+    "edited",
+    "moved",
+    "arrived",
 )
-RECENT_SECONDS = 60  # for so long after its last move, a consumer that is no worker counts as there
+# The fields that are copied unchanged from the script's reply to the `Summary`.
+_COUNT_FIELDS = (
+    "pending",
+    "delayed",
+    "claimed",
+    "expired",
+    "unleased",
+    "failed",
+    "quarantined",
+    "ids",
+    "inconsistent",
+    "workers",
+    "due",
+    "moving",
+    "behind",
+    "blocked_keys",
+    "held_keys",
+    "stranded_keys",
+)
+# A consumer that is not a qctl worker counts as present for this long after its last activity.
+RECENT_SECONDS = 60
 
-_COUNTS = (
-    *("pending", "delayed", "claimed", "expired", "unleased", "failed", "quarantined", "ids"),
-    *("inconsistent", "workers", "due", "moving"),
-    *("behind", "blocked_keys", "held_keys", "stranded_keys"),
-)
+_MAX_COUNTER_DIGITS = 19
+_OWNER_FIELD = 3  # a claim's header is deadline, lease, attempt, owner and id, joined by tabs
 
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """A queue's counts at one instant. A counter that is not a number is None.
+    """A queue's counts at one instant. A counter whose stored value is not a number is None.
 
-    `idle_seconds` is the time since a consumer last claimed, settled or told of progress, or None
-    if none is known to have. `served` is whether any is there, be it a worker or not.
-    `last_worker_seconds` is the time since the last worker stopped or came to count as dead.
+    `idle_seconds` is the time since a consumer last claimed, settled or reported progress, or None
+    if that is unknown. `served` is whether any consumer is present, be it a qctl worker or not.
+    `last_worker_seconds` is the time since the last worker stopped or began to count as dead.
 
-    `behind` is the part of `pending` that waits behind a key. `blocked` names the first of the
-    `blocked_keys`. `held_keys` wait for a removal to end or its job to stop, and `stranded_keys`
-    for a message that another client has taken. `limited_by` is "max-running" or "rate".
+    `behind` is the part of `pending` that waits for an earlier message of its ordering key.
+    `blocked` describes the first few of the `blocked_keys`. `held_keys` are locked until a removal
+    ends, or until the job of a removed message stops. `stranded_keys` wait for a message that
+    another client has taken.
+
+    `due` counts the delayed messages whose time has come, and `moving` the messages in the outbox.
+    `limited_by` is "max-running" or "rate" while that limit prevents a claim.
     """
 
     queue: str
@@ -66,7 +100,7 @@ class Summary:
     served: bool = False
     behind: int = 0
     blocked_keys: int = 0
-    blocked: tuple[Blocked, ...] = ()
+    blocked: tuple[BlockedKey, ...] = ()
     held_keys: int = 0
     stranded_keys: int = 0
     limited_by: str | None = None
@@ -80,69 +114,86 @@ class Summary:
 
 
 async def summary(store: Store, thorough: bool = False) -> Summary:
-    """Only a `thorough` summary has the oldest of many claims, and why keys are blocked."""
-    reply = await store.read("inspect.summary", *COUNTERS)
-    found = {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
-    oldest, newest, owner = found["oldest_receipt"], found["newest_receipt"], None
-    if thorough and not found["has_all_receipts"]:
-        oldest, newest = await _receipts(store, oldest, newest)
-    if thorough and oldest:
-        header = await store.ask("HGET", store.keys.part("claims"), oldest) or b""
-        owner = text(b"".join(header.split(b"\t")[3:4]).partition(b"\x1f")[0])
+    """Read a queue's summary with one script.
+
+    A `thorough` summary takes more reads. It finds the oldest claim even among very many, and adds
+    that claim's owner and the reasons of the blocked keys.
+    """
+    flat = await store.read("inspect.summary", *_COUNTERS)
+    reply = {name.decode(): value for name, value in pairs_of(flat)}
+    oldest = reply["oldest_receipt"]
+    newest = reply["newest_receipt"]
+    if thorough and not reply["has_all_receipts"]:
+        oldest, newest = await _scan_receipt_range(store, oldest, newest)
+    owner = await _read_owner(store, oldest) if thorough and oldest else None
+    if thorough:
+        blocked = await blocked_keys.parse_with_reasons(store, reply["blockers"])
+    else:
+        blocked = blocked_keys.parse(reply["blockers"])
 
     def age(milliseconds: int) -> float | None:
-        return max(0, found["now"] - milliseconds) / 1000 if milliseconds else None
+        return max(0, reply["now"] - milliseconds) / 1000 if milliseconds else None
 
-    # A move that a worker may have made says nothing of others, once that worker is gone.
-    moved_at = max(found["settled_at"], found["progress_at"], claimed_at(text(newest)))
-    has_moved = moved_at > max(found["workers_until"], found["now"] - 1000 * RECENT_SECONDS)
-    blockers = found["blockers"]
-    ready = found["ready_at"], _published_at(found["igbinary"])
-    leased = found["claimed"] - found["expired"] - found["unleased"]
+    active_ms = max(reply["settled_at"], reply["progress_at"], claimed_at(text(newest)))
+    # Activity from before the last worker went away may have been that worker's own. It does not
+    # show that another consumer is present.
+    is_active = active_ms > max(reply["workers_until"], reply["now"] - 1000 * RECENT_SECONDS)
+    ready_times = reply["ready_at"], _igbinary_published_ms(reply["igbinary"])
+    leased = reply["claimed"] - reply["expired"] - reply["unleased"]
     return Summary(
         queue=store.name,
-        **{name: found[name] for name in _COUNTS},
-        paused=found["paused"] == 1,
-        oldest_pending_seconds=age(min(filter(None, ready), default=0)),
-        oldest_due_seconds=age(found["due_at"]),
+        **{name: reply[name] for name in _COUNT_FIELDS},
+        paused=reply["paused"] == 1,
+        oldest_pending_seconds=age(min(filter(None, ready_times), default=0)),
+        oldest_due_seconds=age(reply["due_at"]),
         oldest_claim_seconds=age(claimed_at(text(oldest))),
         oldest_claim_owner=owner or None,
-        oldest_expired_seconds=age(found["expired_at"]),
-        oldest_expired_owner=text(found["expired_owner"]) or None,
-        oldest_unleased_seconds=age(claimed_at(text(found["unleased_receipt"]))),
-        oldest_unleased_owner=text(found["unleased_owner"]) or None,
-        idle_seconds=age(moved_at),
-        served=bool(found["workers"] or leased or has_moved),
-        counters=dict(zip(COUNTERS, map(_counter, found["counters"]), strict=True)),
-        exists=found["keys"] > 0,
-        blocked=await blocked_keys.with_reasons(store, blockers)
-        if thorough
-        else blocked_keys.parse(blockers),
-        limited_by=text(found["limited_by"]) or None,
-        oldest_moving_seconds=age(found["moving_at"]),
-        last_worker_seconds=age(found["workers_until"]),
+        oldest_expired_seconds=age(reply["expired_at"]),
+        oldest_expired_owner=text(reply["expired_owner"]) or None,
+        oldest_unleased_seconds=age(claimed_at(text(reply["unleased_receipt"]))),
+        oldest_unleased_owner=text(reply["unleased_owner"]) or None,
+        idle_seconds=age(active_ms),
+        served=bool(reply["workers"] or leased or is_active),
+        counters=dict(zip(_COUNTERS, map(_parse_counter, reply["counters"]), strict=True)),
+        exists=reply["keys"] > 0,
+        blocked=blocked,
+        limited_by=text(reply["limited_by"]) or None,
+        oldest_moving_seconds=age(reply["moving_at"]),
+        last_worker_seconds=age(reply["workers_until"]),
     )
 
 
-def _published_at(data: bytes) -> int:
+def _igbinary_published_ms(data: bytes) -> int:
+    """The timestamp of an igbinary envelope, which Lua cannot read. 0 if there is none."""
     with suppress(Unreadable):
         seconds = igbinary.members(data).values.get(b"timestamp") if data else None
         return 1000 * seconds if isinstance(seconds, int) else 0
     return 0
 
 
-async def _receipts(store: Store, oldest: bytes, newest: bytes) -> tuple[bytes, bytes]:
-    """A renewal changes a claim's rank, and hides it from no ZSCAN."""
-    cursor = b"0"
-    while True:
-        command = ("ZSCAN", store.keys.part("leases"), cursor, "COUNT", checks.BATCH_COUNT)
-        cursor, flat = await store.ask(*command)
-        oldest, newest = min([oldest, *flat[::2]]), max([newest, *flat[::2]])
-        if cursor == b"0":
-            return oldest, newest
+async def _scan_receipt_range(store: Store, oldest: bytes, newest: bytes) -> tuple[bytes, bytes]:
+    """Widen this range to the oldest and the newest of all receipts.
+
+    This uses ZSCAN, because paging by rank could miss a claim whose renewal changes its rank.
+    """
+    async for page in store.scan("ZSCAN", "leases", count=checks.BATCH_COUNT):
+        receipts = [receipt for receipt, _ in page]
+        oldest = min([oldest, *receipts])
+        newest = max([newest, *receipts])
+    return oldest, newest
 
 
-def _counter(stored: bytes | None) -> int | None:
+async def _read_owner(store: Store, receipt: bytes) -> str:
+    """The owner of a claim, or "" if the claim is gone."""
+    header = await store.ask("HGET", store.keys.part("claims"), receipt) or b""
+    fields = header.split(b"\t")
+    if len(fields) <= _OWNER_FIELD:
+        return ""
+    owner, _, _ordering_key = fields[_OWNER_FIELD].partition(b"\x1f")
+    return text(owner)
+
+
+def _parse_counter(stored: bytes | None) -> int | None:
     if stored is None:
         return 0
-    return int(stored) if len(stored) < 20 and stored.isdigit() else None
+    return int(stored) if len(stored) <= _MAX_COUNTER_DIGITS and stored.isdigit() else None

@@ -1,4 +1,4 @@
-"""Runs lua/reclaim.lua once."""
+"""Runs one sweep: lua/reclaim.lua, which reclaims expired claims and does maintenance."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,23 +8,25 @@ from qctl.format import checks
 from qctl.models import Duration
 from qctl.storage.process_names import operator
 
+_KEEP_UNLEASED = -1  # as the age, this makes the script leave all claims without a lease
+
 
 class Sweep(NamedTuple):
-    """One run of lua/reclaim.lua, which says what each field means."""
+    """The reply of lua/reclaim.lua. The `has_` fields are 0 or 1."""
 
-    cutoff: int
+    cutoff: int  # leases that ended by this time in ms counted as expired
     now: int
-    requeued: list[bytes]
-    quarantined: list[bytes]
-    remaining: int
-    unleased: int
-    repaired: int
-    has_upkeep: int
-    has_outbox: int
-    promoted: int
-    has_keys: int
-    freed_keys: int
-    has_migrated: int
+    requeued: list[bytes]  # ids
+    quarantined: list[bytes]  # ids
+    remaining: int  # claims that qualify and were not reclaimed yet
+    unleased: int  # claims without a lease
+    repaired: int  # index entries that were restored
+    has_upkeep: int  # whether maintenance is left for another sweep
+    has_outbox: int  # whether the outbox has batches to forward
+    promoted: int  # delayed messages that became pending
+    has_keys: int  # whether the queue uses ordering keys
+    freed_keys: int  # stranded ordering keys that were freed
+    has_migrated: int  # whether this sweep has completed the index
 
 
 async def sweep(
@@ -35,5 +37,11 @@ async def sweep(
     mode: str = "any",
     receipts: Sequence[bytes] = (),
 ) -> Sweep:
-    age = -1 if older_than is None else checks.offset("age", older_than)
-    return Sweep(*await store.write("reclaim", limit, cutoff, age, mode, operator(), *receipts))
+    """Reclaim up to `limit` claims whose lease ended by `cutoff`, in ms. 0 stands for now.
+
+    With `older_than`, also reclaim the claims without a lease that are at least that old. `mode` is
+    "any", or "chosen" for only those `receipts` that qualify, or "forced" for all the `receipts`.
+    """
+    age_ms = _KEEP_UNLEASED if older_than is None else checks.offset("age", older_than)
+    reply = await store.write("reclaim", limit, cutoff, age_ms, mode, operator(), *receipts)
+    return Sweep(*reply)

@@ -1,15 +1,25 @@
-"""Blocks until a script says that an awaited message has ended. lua/lib/history/waiters.lua says that."""
+"""Blocks until an awaited message ends, fails or is quarantined.
+
+lua/lib/history/waiters.lua announces these events in the Redis stream `endings`.
+"""
 
 import time
 
 from qctl.connection.store import Store, text
 from qctl.errors import Refused
 
-_TICK = 0.1  # Redis ends a blocked command at the next of its ten ticks a second
+# Redis checks the timeouts of blocked commands ten times a second, so a block can overrun by this.
+_TICK_SECONDS = 0.1
+_POLL_SECONDS = _TICK_SECONDS / 5
+_MAX_SEQUENCE = 2**64 - 1  # the highest second half of a stream entry id
 
 
 class Wakeup:
-    """`ending` is the latest that was heard for the id: an ending of the index, or a part."""
+    """Listens for announcements about one id.
+
+    `last_announcement` is the latest one: a final state as the index stores it, or the name of the
+    dead-letter stream that the message has entered. It is "" if there has been none.
+    """
 
     def __init__(self, store: Store, id: str) -> None:
         self.ending = ""
@@ -19,33 +29,43 @@ class Wakeup:
         self._is_refused = False
 
     def listen_from(self, milliseconds: int) -> None:
-        self._cursor = self._cursor or b"%d-%d" % (milliseconds - 1, 2**64 - 1)
+        """Start at this time of the server. Only the first call has an effect."""
+        self._cursor = self._cursor or b"%d-%d" % (milliseconds - 1, _MAX_SEQUENCE)
 
     @property
     def is_listening(self) -> bool:
+        """False before `listen_from`, and once Redis has refused to read the stream."""
         return bool(self._cursor) and not self._is_refused
 
     async def wait(self, seconds: float) -> None:
-        """Returns early if an ending is heard. With 0 seconds, it only reads what has come."""
-        give_up = time.monotonic() + seconds
+        """Wait up to `seconds` for an announcement. With 0, only read those that have arrived."""
+        deadline = time.monotonic() + seconds
         while self.is_listening:
-            left = give_up - time.monotonic()
-            if 0 < left < 2 * _TICK:
-                await self._store.transport.sleep(min(left, _TICK / 5))
-            if await self._read(left - _TICK if left >= 2 * _TICK else 0) or left <= 0:
+            left = deadline - time.monotonic()
+            # Close to the deadline a block could overrun it, so poll instead.
+            can_block = left >= 2 * _TICK_SECONDS
+            if left > 0 and not can_block:
+                await self._store.transport.sleep(min(left, _POLL_SECONDS))
+            block_seconds = left - _TICK_SECONDS if can_block else 0
+            if await self._read_announcements(block_seconds) or left <= 0:
                 return
 
-    async def _read(self, seconds: float) -> bool:
-        blocking = ("BLOCK", round(seconds * 1000)) if seconds else ()
+    async def _read_announcements(self, seconds: float) -> bool:
+        """Read the stream, blocking up to `seconds`. Returns whether it had news of this id."""
+        block = ("BLOCK", round(seconds * 1000)) if seconds else ()
         streams = "STREAMS", self._store.keys.part("endings"), self._cursor
         try:
-            reply = await self._store.ask("XREAD", *blocking, *streams, blocks=seconds + _TICK)
+            reply = await self._store.ask("XREAD", *block, *streams, blocks=seconds + _TICK_SECONDS)
         except Refused:  # by an ACL
             self._is_refused = True
             return False
-        has_heard = False
-        for entry, fields in reply[0][1] if reply else ():
-            self._cursor = entry
+        if not reply:
+            return False
+        _, entries = reply[0]
+        has_news = False
+        for entry_id, fields in entries:  # the fields are "id", the id, "ending" and its value
+            self._cursor = entry_id
             if fields[1] == self._id:
-                self.ending, has_heard = text(fields[-1]), True
-        return has_heard
+                self.ending = text(fields[-1])
+                has_news = True
+        return has_news

@@ -1,4 +1,8 @@
-"""Waits until a claim may succeed. lua/lib/states/pending.lua has the waking side."""
+"""Waits until a claim may succeed.
+
+When a message becomes pending, lua/lib/states/pending.lua pushes a token to the list `wake`, on
+which this module blocks. Other producers push no token, so the pending list is also polled.
+"""
 
 import math
 import time
@@ -6,25 +10,31 @@ import time
 from qctl.connection.store import Store
 from qctl.errors import Refused
 
-# Redis ends a blocked command at the next of its ten ticks a second, so a block of just over one
-# tick lasts two. Between blocks, the list is polled for producers that wake nobody.
+# Redis checks the timeouts of blocked commands once in each tick.
 _TICK = 0.1
+# The timeout in seconds of each block. It is just over one tick, so a block lasts about two ticks.
 _BLOCK = 0.11
-_LONGEST = 1.0  # then a claim looks at what wakes nobody: a pause, another client's delay
+# The longest wait in seconds. The caller's next claim then notices the changes that push no token,
+# such as a pause or a message that another client has delayed.
+_LONGEST = 1.0
 
 
 async def wait(store: Store, most: float = math.inf, polls: bool = True) -> None:
-    """Takes nothing, and returns within `most` seconds. If it `polls`, a backlog ends it too."""
-    keys, began = store.keys, time.monotonic()
-    while (waited := time.monotonic() - began) < min(most, _LONGEST):
-        if most - waited < _BLOCK + _TICK:
+    """Return when a claim is worth trying, or after `max_seconds`. This claims nothing.
+
+    With `poll_pending`, also return as soon as the pending list is not empty.
+    """
+    keys = store.keys
+    started = time.monotonic()
+    while (waited := time.monotonic() - started) < min(most, _LONGEST):
+        if most - waited < _BLOCK + _TICK:  # a block could overrun the deadline
             await store.transport.sleep(min(most - waited, _TICK))
         else:
             move = ("BLMOVE", keys.part("wake"), keys.part("woken"), "RIGHT", "LEFT", _BLOCK)
             try:
                 if await store.ask(*move, blocks=_BLOCK + _TICK) is not None:
                     return
-            except Refused:  # at maxmemory; anything worse shows at the next claim
+            except Refused:  # as at maxmemory. The next claim reports any worse problem.
                 await store.transport.sleep(2 * _TICK)
         if polls and await store.ask("LLEN", keys.pending):
             return

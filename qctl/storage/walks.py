@@ -1,4 +1,19 @@
-"""Reads one state page by page, oldest first. A message that stays in it is met exactly once."""
+"""Reads the messages of one state page by page, oldest first. Such an iteration is a *walk*.
+
+The problem: one script reads only a bounded page, and the queue changes between pages. A walk must
+still yield exactly once each message that stays in its state, and must end while producers go on.
+
+The approach depends on the Redis structure of the state:
+
+- pending is a list. `pending_walk` explains that walk. Pending successors come from `successors`.
+- delayed and claimed are sorted sets. The cursor is the last score and member. Members that were
+  created after the start of the walk are left out.
+- failed and quarantined are streams. The cursor is an entry id, and the last entry is fixed at the
+  start of the walk.
+
+A message that changes its state during a walk may be yielded twice or not at all. `complete_walk`
+closes that gap for exports.
+"""
 
 import math
 from collections.abc import AsyncIterator, Sequence
@@ -8,19 +23,21 @@ from typing import Any, Literal
 from qctl.connection.links import Argument
 from qctl.connection.store import Store, text
 from qctl.format.entry import STREAMS, Entry, Message, waiting
-from qctl.format.receipts import claimed_at
+from qctl.format.receipts import MICROSECOND_DIGITS, MILLISECOND_DIGITS, claimed_at
 from qctl.models import State, moment
 from qctl.storage import journal, successors
 from qctl.storage.compact_set import Seen
 from qctl.storage.filters import EVERYTHING, Filter, for_script
-from qctl.storage.pending_walk import PendingWalk, entries_of, page_sizes
+from qctl.storage.pending_walk import PendingWalk, page_sizes, pending_entries
 
-Row = list[Any]  # as lua/lib/states/pages.lua describes it
-Detail = Literal["receipts", "headers", "envelopes"]
+Row = list[Any]  # one message in a script's reply, as lua/lib/states/pages.lua describes it
+Detail = Literal["receipts", "headers", "envelopes"]  # how much of each claim a row contains
 
-# The way messages flow, so that one that moves meanwhile is more likely met twice than missed.
+# The states in the order in which messages flow through them. If they are walked in this order, a
+# message that moves meanwhile is more likely to be found twice than to be missed.
 FLOW = (State.DELAYED, State.PENDING, State.CLAIMED, State.FAILED, State.QUARANTINED)
-DEEP = 100_000  # entries from an end of pending, from where on a removal's cost is mostly its walk
+
+_MAX_ENTRY_TIME_DIGITS = 20  # a stream entry id begins with a 64-bit time
 
 
 async def pages(
@@ -29,28 +46,32 @@ async def pages(
     wanted: Filter = EVERYTHING,
     envelopes: bool = False,
     alone: bool = False,
-    with_followers: bool = True,
+    with_successors: bool = True,
 ) -> AsyncIterator[list[Entry]]:
-    """The entries that match. A page may be empty.
+    """Yield the entries of a state that match the filter. A page may be empty.
 
-    Where that state `alone` was asked for, a delayed retry has the reason that the journal gives.
+    Pending and delayed entries always have their envelopes, and the others only `with_envelopes`.
+    With `with_retry_reasons`, each delayed retry gets the reason for its failure from the journal.
     """
-    wanted, envelopes = await wanted.anchored(store), envelopes or bool(wanted.content)
-    found: AsyncIterator[list[Entry]]
+    wanted = await wanted.anchored(store)
+    envelopes = envelopes or bool(wanted.content)
+    unfiltered: AsyncIterator[list[Entry]]
     if state is State.PENDING:
-        found = (entries_of(page) async for page in PendingWalk(store, wanted.ids).pages())
+        walk = PendingWalk(store, wanted.ids)
+        unfiltered = (pending_entries(page) async for page in walk.pages())
     elif state is State.DELAYED:
-        rows = _sorted_set(store, "inspect.delayed", b"-inf", math.inf, *for_script(wanted.ids))
-        found = ([delayed_entry(row) for row in page] async for page, _ in rows)
-        found = with_reasons(store, found) if alone else found
+        row_pages = _sorted_set_pages(store, "inspect.delayed", for_script(wanted.ids))
+        unfiltered = ([delayed_entry(row) for row in rows] async for rows, _ in row_pages)
+        if alone:
+            unfiltered = add_retry_reasons(store, unfiltered)
     elif state in STREAMS:
-        found = _stream(store, state, wanted, envelopes)
+        unfiltered = _dead_letter_pages(store, state, wanted, envelopes)
     else:
-        claims = claim_rows(store, state, wanted, detail(envelopes))
-        found = ([claim_entry(row, state) for row in page] async for page in claims)
-    async for page in found:
+        claims = claim_rows(store, state, wanted, "envelopes" if envelopes else "headers")
+        unfiltered = ([claim_entry(row, state) for row in rows] async for rows in claims)
+    async for page in unfiltered:
         yield wanted.sift(page)
-    if state is State.PENDING and with_followers:
+    if state is State.PENDING and with_successors:
         async for page in successors.pages(store, wanted):
             yield page
 
@@ -58,41 +79,127 @@ async def pages(
 async def in_order(
     store: Store, states: Sequence[State], wanted: Filter, envelopes: bool = False
 ) -> AsyncIterator[list[Entry]]:
-    """The pages of these states, with the followers last. So each key's come in its order."""
-    wanted, order = await wanted.anchored(store), successors.InOrder()
+    """Walk several states, with all successors last, so that each ordering key stays in order."""
+    wanted = await wanted.anchored(store)
+    merger = successors.KeyOrderMerger()
     for state in states:
-        async for page in pages(store, state, wanted, envelopes, len(states) == 1, False):
-            yield order.without_followers(page)
-    behind = successors.pages(store, wanted) if State.PENDING in states else None
-    async for page in order.merged(behind):
+        async for page in pages(
+            store, state, wanted, envelopes, alone=len(states) == 1, with_successors=False
+        ):
+            yield merger.defer_successors(page)
+    successor_pages = successors.pages(store, wanted) if State.PENDING in states else None
+    async for page in merger.merge(successor_pages):
         yield page
 
 
-async def with_reasons(
-    store: Store, found: AsyncIterator[list[Entry]]
+async def add_retry_reasons(
+    store: Store, delayed_pages: AsyncIterator[list[Entry]]
 ) -> AsyncIterator[list[Entry]]:
-    reasons = None
-    async for page in found:
-        for number, entry in enumerate(page):
-            if (message := entry.message).attempt > 1:
-                reasons = await journal.reasons(store) if reasons is None else reasons
-                reason = reasons.get((message.id, message.attempt - 1))
-                stamp = entry.handle[:13]  # a token begins with the time at which it was made
-                time = moment(int(stamp)) if reason and stamp.isdigit() else None
-                page[number] = entry._replace(
-                    message=replace(message, reason=reason, rejected_at=time)
-                )
+    """Give each delayed retry the reason and the time of its last failure."""
+    reasons = None  # this reads the whole journal, so it waits for the first retry
+    async for page in delayed_pages:
+        for index, entry in enumerate(page):
+            message = entry.message
+            if message.attempt <= 1:
+                continue
+            if reasons is None:
+                reasons = await journal.retry_reasons(store)
+            reason = reasons.get((message.id, message.attempt - 1))
+            delayed_ms = entry.handle[:MILLISECOND_DIGITS]  # the reject created the delay token
+            rejected_at = moment(int(delayed_ms)) if reason and delayed_ms.isdigit() else None
+            message = replace(message, reason=reason, rejected_at=rejected_at)
+            page[index] = entry._replace(message=message)
         yield page
+
+
+async def claim_rows(
+    store: Store, state: State, wanted: Filter, detail: Detail
+) -> AsyncIterator[list[Row]]:
+    """Yield the rows of the claimed, expired or unleased messages, earliest deadline first.
+
+    Only the ids and the owner of the filter apply.
+
+    A renewal changes a claim's score. If it moves the claim ahead of the cursor, the claim is read
+    again, and is dropped as a repeat. A renewal with a shorter lease can move an unread claim
+    behind the cursor. So if the first pass does not account for every claim, a second pass follows.
+    """
+    min_score = b"+inf" if state is State.UNLEASED else b"-inf"
+    max_score = await store.now() if state is State.EXPIRED else math.inf
+    owner = (wanted.owner or "").encode(errors="replace")
+    arguments: list[Argument] = [detail, owner, *for_script(wanted.ids)]
+    seen_receipts = Seen()
+    unaccounted = await store.ask("ZCARD", store.keys.part("leases"))
+    page_count = 0
+    for _ in range(2):
+        async for rows, read_count in _sorted_set_pages(
+            store, "inspect.claims", arguments, min_score, max_score
+        ):
+            new_rows = [row for row in rows if seen_receipts.add(row[0], once=True)]
+            repeats = len(rows) - len(new_rows)
+            unaccounted -= read_count - repeats
+            page_count += 1
+            yield new_rows
+        if state is not State.CLAIMED or page_count == 1 or unaccounted == 0:
+            return
+
+
+async def _sorted_set_pages(
+    store: Store,
+    script: str,
+    arguments: Sequence[Argument],
+    min_score: bytes = b"-inf",
+    max_score: float = math.inf,
+) -> AsyncIterator[tuple[list[Row], int]]:
+    """Yield each page's rows, and how many members the page covers. A row begins member, score.
+
+    Members that were created after the first page are dropped, so that a slow reader still reaches
+    the end. The count includes the members that the script's own filter has left out, but not the
+    members that are dropped here.
+    """
+    score = min_score
+    member = b""
+    started = b""  # in microseconds
+    for size in page_sizes():
+        now, page = await store.read(script, size, score, member, *arguments)
+        rows, score, member, read_count, has_more = page
+        started = started or now
+        store.on_read(read_count)
+        # A member is a delay token or a receipt, and both begin with the time of their creation.
+        kept = [row for row in rows if not started < row[0][:MICROSECOND_DIGITS] <= now]
+        is_past_range = float(score) > max_score
+        if is_past_range:
+            kept = [row for row in kept if float(row[1]) <= max_score]
+        dropped_count = len(rows) - len(kept)
+        yield kept, read_count - dropped_count
+        if is_past_range or not has_more:
+            return
+
+
+async def _dead_letter_pages(
+    store: Store, state: State, message_filter: Filter, with_envelopes: bool
+) -> AsyncIterator[list[Entry]]:
+    ids_or_entries = for_script(message_filter.ids or message_filter.entries)
+    arguments: list[Argument] = [int(with_envelopes), *ids_or_entries]
+    first = b"-"
+    last = b"+"  # the first reply replaces this with the stream's last entry at that time
+    sizes = page_sizes()
+    while first:
+        last, first, rows, read_count = await store.read(
+            "inspect.dead_letters", STREAMS[state], next(sizes), first, last, *arguments
+        )
+        store.on_read(read_count)
+        yield [dead_letter_entry(state, row) for row in rows]
 
 
 def delayed_entry(row: Row) -> Entry:
-    token, due, data = row
-    return waiting(State.DELAYED, token, data, moment(float(due)))
+    token, due_ms, data = row
+    return waiting(State.DELAYED, token, data, moment(float(due_ms)))
 
 
 def claim_entry(row: Row, state: State = State.CLAIMED) -> Entry:
-    receipt, deadline, id, attempt, owner, data, size, key, mark = row
-    due_ms, _, front = mark[1:].partition(b",")
+    receipt, deadline, id, attempt, owner, data, size, key, replacement = row
+    # `replacement` is "+DUE,FRONT," for a message that was replaced during its claim, or else "".
+    due_ms, _, front = replacement[1:].partition(b",")
     message = Message(
         state,
         text(id) or None,
@@ -102,85 +209,48 @@ def claim_entry(row: Row, state: State = State.CLAIMED) -> Entry:
         claimed_at=moment(claimed_at(text(receipt))),
         lease_until=moment(float(deadline)),
         key=text(key) or None,
-        replaced=bool(mark),
+        replaced=bool(replacement),
         due_at=moment(int(due_ms or 0)),
     )
     return Entry(message, receipt, data, size, front=front == b"1,")
 
 
-def detail(envelopes: bool) -> Detail:
-    return "envelopes" if envelopes else "headers"
-
-
-async def claim_rows(
-    store: Store, state: State, wanted: Filter, detail: Detail
-) -> AsyncIterator[list[Row]]:
-    """Only the ids and the owner of the filter apply."""
-    lowest = b"+inf" if state is State.UNLEASED else b"-inf"
-    highest = await store.now() if state is State.EXPIRED else math.inf
-    owner = (wanted.owner or "").encode(errors="replace")
-    choice: list[Argument] = [detail, owner, *for_script(wanted.ids)]
-    seen, total, pages = Seen(), await store.ask("ZCARD", store.keys.part("leases")), 0
-    # A renewal moves a claim ahead, where it is met again. One with a shorter lease moves it back,
-    # and if that may have happened, it takes a second walk.
-    for _ in range(2):
-        async for rows, read in _sorted_set(store, "inspect.claims", lowest, highest, *choice):
-            new = [row for row in rows if seen.add(row[0], once=True)]
-            total, pages = total - read + len(rows) - len(new), pages + 1
-            yield new
-        if state is not State.CLAIMED or pages == 1 or total == 0:
-            return
-
-
-async def _sorted_set(
-    store: Store, script: str, score: bytes, highest: float, *choice: Argument
-) -> AsyncIterator[tuple[list[Row], int]]:
-    """Pages, each with how many members it read, apart from rows that it has left out.
-
-    Those are arrivals, so that they cannot keep a slow reader going.
-    """
-    member, began = b"", b""
-    for size in page_sizes():
-        now, (rows, score, member, read, more) = await store.read(
-            script, size, score, member, *choice
-        )
-        began = began or now
-        store.on_read(read)
-        # Tokens and receipts begin with the time at which they were made.
-        kept = [row for row in rows if not began < row[0][:16] <= now]
-        if is_past := float(score) > highest:
-            kept = [row for row in kept if float(row[1]) <= highest]
-        yield kept, read - len(rows) + len(kept)
-        if is_past or not more:
-            return
-
-
-async def _stream(
-    store: Store, state: State, wanted: Filter, envelopes: bool
-) -> AsyncIterator[list[Entry]]:
-    choice: list[Argument] = [int(envelopes), *for_script(wanted.ids or wanted.entries)]
-    first, last, sizes = b"-", b"+", page_sizes()
-    while first:
-        last, first, rows, read = await store.read(
-            "inspect.dead_letters", STREAMS[state], next(sizes), first, last, *choice
-        )
-        store.on_read(read)
-        yield [parked_entry(state, row) for row in rows]
-
-
-def parked_entry(state: State, row: Row) -> Entry:
-    entry, id, attempt, owner, reason, unreadable, origin, data, size, key, ticket, ahead = row
-    time = (origin or entry).partition(b"-")[0]
+def dead_letter_entry(state: State, row: Row) -> Entry:
+    (
+        entry_id,
+        id,
+        attempt,
+        owner,
+        reason,
+        is_unreadable,
+        original_entry_id,
+        data,
+        size,
+        key,
+        stored_order_entry,
+        predecessor_id,
+    ) = row
+    failed_ms = (original_entry_id or entry_id).partition(b"-")[0]
+    has_time = failed_ms.isdigit() and len(failed_ms) <= _MAX_ENTRY_TIME_DIGITS
     message = Message(
         state,
         text(id) or None,
         attempt,
         owner=text(owner) or None,
-        failed_at=moment(int(time)) if time.isdigit() and len(time) < 21 else None,
-        entry=text(entry),
+        failed_at=moment(int(failed_ms)) if has_time else None,
+        entry=text(entry_id),
         reason=text(reason),
         key=text(key) or None,
-        behind=bool(ahead),
-        blocking=bool(ticket and not ahead),
+        behind=bool(predecessor_id),
+        blocking=bool(stored_order_entry and not predecessor_id),
     )
-    return Entry(message, entry, data, size, not unreadable, origin, False, ticket, text(ahead))
+    return Entry(
+        message,
+        entry_id,
+        data,
+        size,
+        readable=not is_unreadable,
+        original_entry_id=original_entry_id,
+        ticket=stored_order_entry,
+        ahead=text(predecessor_id),
+    )

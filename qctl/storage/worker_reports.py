@@ -1,4 +1,4 @@
-"""What workers say of themselves and of their jobs. lua/report.lua stores it."""
+"""Sends and reads the status reports of workers, which lua/report.lua stores."""
 
 import json
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -12,16 +12,19 @@ from qctl.models import State, moment
 from qctl.storage import walks
 from qctl.storage.filters import Filter
 
-Progress = Mapping[str, tuple[int, str]]  # by receipt: a time in ms, and the text
+ProgressByReceipt = Mapping[str, tuple[int, str]]  # a time in ms, and the job's progress text
 
-_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError)
+# Any client may have written a report, so parsing one can raise any of these.
+_PARSE_ERRORS = (ValueError, TypeError, LookupError, AttributeError)
+_MAX_TIME_DIGITS = 19
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """One worker on one queue, as of `seen_at`. One that is not alive has `stopped`, or died.
+    """The latest report of one worker on one queue, which it sent at `seen_at`.
 
-    `running` are its jobs of this queue. Its `slots` also serve its other queues.
+    A worker that is not `alive` has either `stopped` or died. `running` counts its jobs from this
+    queue. Its `slots` are shared with any other queues that it serves.
     """
 
     queue: str
@@ -43,23 +46,42 @@ async def send(
     worker: str,
     alive_ms: int,
     said: Mapping[str, Any],
-    progress: Progress,
+    progress: ProgressByReceipt,
     timings: tuple[Sequence[float], Sequence[float]] = ((), ()),
 ) -> int:
-    """Returns the server's time. `timings` are the waits and the run times to record."""
-    latest = max((time for time, _ in progress.values()), default=0)
-    details = json.dumps(said), json.dumps(progress) if progress else "", latest
-    return int(await store.write("report", worker, alive_ms, *details, *map(json.dumps, timings)))
+    """Store a worker's report, and return the server's time in milliseconds.
+
+    The worker counts as alive for `alive_ms` more. `timings` are the wait times and the run times
+    since its previous report.
+    """
+    waits, run_times = timings
+    latest_progress_ms = max((time for time, _ in progress.values()), default=0)
+    now = await store.write(
+        "report",
+        worker,
+        alive_ms,
+        json.dumps(said),
+        json.dumps(progress) if progress else "",
+        latest_progress_ms,
+        json.dumps(waits),
+        json.dumps(run_times),
+    )
+    return int(now)
 
 
 async def reports(store: Store) -> list[Report]:
-    """The living first, and then by owner."""
-    found = {row[0]: _report(store.name, *row[:3]) async for row in _rows(store, False)}
-    return sorted(found.values(), key=lambda each: (not each.alive, each.owner or "", each.worker))
+    """The reports of all workers. Living workers come first, and each group is sorted by owner."""
+    by_worker = {
+        worker: _parse_report(store.name, worker, alive, stored)
+        async for worker, alive, stored, _ in _scan_workers(store, with_progress=False)
+    }
+    return sorted(
+        by_worker.values(), key=lambda report: (not report.alive, report.owner or "", report.worker)
+    )
 
 
 class DeadWorker(NamedTuple):
-    """A worker that has gone, how many leases it still holds, and when the last of them ends."""
+    """A worker that is gone, how many of its leases are still valid, and when the last one ends."""
 
     owner: str
     leases: int
@@ -67,59 +89,77 @@ class DeadWorker(NamedTuple):
 
 
 async def dead_with_leases(store: Store) -> list[DeadWorker]:
-    everyone, found = await reports(store), dict[str, DeadWorker]()
-    alive = {report.owner for report in everyone if report.alive}  # a restart may have the same pid
-    gone = [r for r in everyone if r.owner not in alive and (r.running or not r.stopped)]
-    now = await store.now() / 1000 if gone else 0
-    for r in gone:
-        if r.owner and r.seen_at and now < r.seen_at.timestamp() + 2 * (r.lease_seconds or 0):
-            pages = walks.claim_rows(store, State.CLAIMED, Filter(owner=r.owner), "receipts")
-            left = [float(row[1]) / 1000 - now async for rows in pages for row in rows]
-            if running := [seconds for seconds in left if seconds > 0]:
-                found[r.owner] = DeadWorker(r.owner, len(running), max(running))
-    return list(found.values())
+    """The workers that are gone and whose claims cannot be reclaimed yet."""
+    all_reports = await reports(store)
+    # A restarted worker can have the same HOST:PID as before, as in a container.
+    living_owners = {report.owner for report in all_reports if report.alive}
+    gone = [
+        report
+        for report in all_reports
+        if report.owner not in living_owners and (report.running or not report.stopped)
+    ]
+    if not gone:
+        return []
+    now = await store.now() / 1000
+    dead: dict[str, DeadWorker] = {}
+    for report in gone:
+        if not (report.owner and report.seen_at):
+            continue
+        if now >= report.seen_at.timestamp() + 2 * (report.lease_seconds or 0):
+            continue  # its leases have ended, so skip the walk
+        pages = walks.claim_rows(store, State.CLAIMED, Filter(owner=report.owner), "receipts")
+        deadlines = [float(deadline_ms) / 1000 async for rows in pages for _, deadline_ms in rows]
+        if valid := [deadline for deadline in deadlines if deadline > now]:
+            dead[report.owner] = DeadWorker(report.owner, len(valid), max(valid) - now)
+    return list(dead.values())
 
 
 async def progress(store: Store) -> dict[str, tuple[datetime | None, str]]:
-    """The latest of each job that has told of any, by receipt."""
-    found: dict[str, tuple[datetime | None, str]] = {}
-    async for *_, stored in _rows(store, True):
-        with suppress(*_UNREADABLE):
-            found |= {
-                r: (moment(time), str(said)) for r, (time, said) in json.loads(stored).items()
+    """The time and the text of each job's latest progress, by receipt."""
+    by_receipt: dict[str, tuple[datetime | None, str]] = {}
+    async for *_, stored in _scan_workers(store, with_progress=True):
+        with suppress(*_PARSE_ERRORS):
+            by_receipt |= {
+                receipt: (moment(time), str(note))
+                for receipt, (time, note) in json.loads(stored).items()
             }
-    return found
+    return by_receipt
 
 
-async def _rows(store: Store, with_progress: bool) -> AsyncIterator[list[Any]]:
-    cursor = None
-    while cursor != b"0":
-        cursor, rows = await store.read("inspect.workers", cursor or 0, int(with_progress))
+async def _scan_workers(store: Store, with_progress: bool) -> AsyncIterator[list[Any]]:
+    """Yield each worker's id, whether it is alive, its report and its progress. Ids may repeat."""
+    cursor = b"0"
+    while True:
+        cursor, rows = await store.read("inspect.workers", cursor, int(with_progress))
         for row in rows:
             yield row
+        if cursor == b"0":
+            return
 
 
-def _report(queue: str, worker: bytes, alive: int, stored: bytes) -> Report:
-    seen, _, rest = stored.partition(b"\t")
+def _parse_report(queue: str, worker: bytes, alive: int, stored: bytes) -> Report:
+    """`stored` is a time in ms, a tab, and JSON. A field that is missing or invalid is None."""
+    seen_ms, _, report_json = stored.partition(b"\t")
+    has_time = seen_ms.isdigit() and len(seen_ms) <= _MAX_TIME_DIGITS
     try:
-        said = dict(json.loads(rest))
-    except _UNREADABLE:
-        said = {}
+        fields = dict(json.loads(report_json))
+    except _PARSE_ERRORS:
+        fields = {}
 
-    def known(name: str, kind: type) -> Any:
-        return said[name] if isinstance(said.get(name), kind) else None
+    def field(name: str, expected_type: type) -> Any:
+        return fields[name] if isinstance(fields.get(name), expected_type) else None
 
     return Report(
         queue=queue,
         worker=text(worker),
-        owner=known("owner", str),
+        owner=field("owner", str),
         alive=alive == 1,
-        stopped=bool(said.get("stopped")),
-        version=known("version", str),
-        slots=known("slots", int),
-        running=known("running", int),
-        lease_seconds=(known("lease_ms", int) or 0) / 1000 or None,
-        started_at=moment(known("started_at", int) or 0),
-        seen_at=moment(int(seen)) if seen.isdigit() and len(seen) < 20 else None,
-        last_finished_at=moment(known("last_finished_at", int) or 0),
+        stopped=bool(fields.get("stopped")),
+        version=field("version", str),
+        slots=field("slots", int),
+        running=field("running", int),
+        lease_seconds=(field("lease_ms", int) or 0) / 1000 or None,
+        started_at=moment(field("started_at", int) or 0),
+        seen_at=moment(int(seen_ms)) if has_time else None,
+        last_finished_at=moment(field("last_finished_at", int) or 0),
     )

@@ -1,4 +1,12 @@
-"""Reads CSV. A file gives the rows that its author meant, or a refusal that names a flag.
+"""Reads CSV files, and turns each row into a JSON object.
 
-Python's `csv` module splits the rows. Only the first rows and the last rows can be in doubt.
+Real files have titles, rows of units and totals around their data. Where a file can be read in two
+ways, qctl does not guess: it raises an error that names the flag that decides. Only the first and
+the last rows of a file are checked for this. Python's `csv` module splits the rows into cells.
+
+- `options` has the flags.
+- `source` supplies the lines.
+- `layout` finds the separator and the header.
+- `rows` has the heuristics that tell data from a header or a footer.
+- `reader` uses all of these to produce the records.
 """

@@ -1,128 +1,159 @@
-"""Tells a row of data from a header or a footer, by what its cells look like."""
+"""Heuristics that tell a row of data from a header or a footer.
+
+They all rest on one distinction. A cell is a "value" if it is a number, a date, an address or the
+like, which is hardly ever the name of a column. Any other cell with content is a "word".
+"""
 
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 _VALUE = re.compile(
-    r"[-+(]?[$€£]? ?[0-9][-0-9 .,:/+'()]*(?:[tze][-0-9 .,:+]*)*(?:[%$€£]|[ap]m|utc)?"  # or a date
+    # a number, an amount of money, a date or a time
+    r"[-+(]?[$€£]? ?[0-9][-0-9 .,:/+'()]*(?:[tze][-0-9 .,:+]*)*(?:[%$€£]|[ap]m|utc)?"
     r"|[^@\s]+@[^@\s]+\.\w+|\w+://\S+|[.~]*/\S+"  # an e-mail address, a URL or a path
-    r"|(?=.*[0-9])[-0-9a-f]{16,}|true|false",  # a UUID, a hash or a truth value
+    r"|(?=.*[0-9])[-0-9a-f]{16,}|true|false",  # a UUID, a hash or a boolean
     re.IGNORECASE,
 )
-_NO_VALUE = frozenset({"", "-", "?", "n/a", "na", "nan", "nil", "none", "null", "unknown", "\\n"})
-_TOTAL = re.compile(
+_NULL_MARKERS = frozenset(
+    {"", "-", "?", "n/a", "na", "nan", "nil", "none", "null", "unknown", "\\n"}
+)
+# The label of a row of totals, such as "Grand total" or "Average", in several languages.
+_TOTAL_LABEL = re.compile(
     r"(?:\w+ )?(?:sub-?)?"
     r"(?:totaa?l[ei]?s?|sum|summe|gesamt\w*|somme|suma|razem|итого|合計|合计)\b.*"
     r"|(?:all|overall|average|mean|vat)\b[^a-z]*",
     re.IGNORECASE,
 )
+# The last line that a database client prints, such as "(2 rows)".
 _ROW_COUNT = re.compile(r"\(?[0-9]+ (rows?|records?)( affected| selected)?\.?\)?", re.I)
 
+_MAX_CELL_CHARACTERS = 200  # the heuristics read only this much of a cell
+_MIN_ID_LENGTH = 10
+_MIN_SENTENCE_SPACES = 4
 
-class Row(NamedTuple):
-    """A row that is not empty. `is_apart` means that an empty row comes before it."""
+
+class TableRow(NamedTuple):
+    """A row that is not empty. A quoted cell can make it span from `line` to `last_line`."""
 
     line: int
     last_line: int
     cells: list[str]
-    is_apart: bool
+    follows_empty_row: bool
 
     @property
-    def trimmed(self) -> list[str]:
+    def trimmed_cells(self) -> list[str]:
         return [cell.strip() for cell in self.cells]
 
     @property
-    def filled(self) -> list[str]:
-        return list(filter(None, self.trimmed))
+    def filled_cells(self) -> list[str]:
+        return list(filter(None, self.trimmed_cells))
 
     @property
     def width(self) -> int:
-        """Up to its last cell that is not empty."""
-        return max(n for n, cell in enumerate(self.trimmed, 1) if cell)
+        """The number of cells, not counting the empty cells at the end."""
+        return max(number for number, cell in enumerate(self.trimmed_cells, 1) if cell)
 
     @property
-    def is_spaced(self) -> bool:
-        """Whether a space follows each separator. In a header that is layout, or a sentence."""
+    def has_spaces_after_separators(self) -> bool:
+        """In a header, such spaces are either formatting, or a sign that the row is a sentence."""
         return all(cell[:1] == " " for cell in self.cells[1:] or [""])
 
     @property
-    def is_summary(self) -> bool:
-        """Whether it is a label and its value, as in `Account:,DE1`."""
-        return self.filled[0].endswith(":") and not self.filled[-1].endswith(":")
+    def is_label_and_value(self) -> bool:
+        """Whether the row is a line of a summary above the table, as in `Account:,DE1`."""
+        return self.filled_cells[0].endswith(":") and not self.filled_cells[-1].endswith(":")
 
-    def fits(self, header: "Row") -> bool:
+    def fits(self, header: "TableRow") -> bool:
+        """Whether this row has a cell for each name in `header`, and no data beyond them."""
         return header.width <= len(self.cells) and self.width <= len(header.cells)
 
 
 def is_value(cell: str) -> bool:
-    """Whether it is a number, a date, an address or the like, as hardly any column's name is."""
-    return _VALUE.fullmatch(cell[:200]) is not None
+    """Whether the cell is a number, a date, an address or the like."""
+    return _VALUE.fullmatch(cell[:_MAX_CELL_CHARACTERS]) is not None
 
 
 def _is_word(cell: str) -> bool:
-    return cell.lower() not in _NO_VALUE and not is_value(cell)
+    return cell.lower() not in _NULL_MARKERS and not is_value(cell)
 
 
-def _columns(row: Row, below: Sequence[Row]) -> list[tuple[str, list[str]]]:
-    """Each cell of the row with the filled cells under it. Repeats of the row are left out."""
-    others = [cells for each in below if (cells := each.trimmed) != row.trimmed]
+def _cells_with_columns(row: TableRow, below: Sequence[TableRow]) -> list[tuple[str, list[str]]]:
+    """Pair each cell of `row` with the non-empty cells under it, ignoring repeats of `row`."""
+    own_cells = row.trimmed_cells
+    other_rows = [cells for other in below if (cells := other.trimmed_cells) != own_cells]
     return [
-        (cell, [cells[n] for cells in others if cells[n : n + 1] not in ([], [""])])
-        for n, cell in enumerate(row.trimmed)
+        (cell, [cells[index] for cells in other_rows if index < len(cells) and cells[index]])
+        for index, cell in enumerate(own_cells)
     ]
 
 
-def labels_values(row: Row, below: Sequence[Row], least: int = 1) -> bool:
-    """Whether the row has no value, and has a word over a column of at least so many values."""
-    if any(map(is_value, row.filled)):
+def looks_like_header(row: TableRow, below: Sequence[TableRow], min_values: int = 1) -> bool:
+    """Whether `row` contains no value, and has a word above a column that is mostly values."""
+    if any(map(is_value, row.filled_cells)):
         return False
-    for cell, column in _columns(row, below):
-        values, words = sum(map(is_value, column)), sum(map(_is_word, column))
-        if _is_word(cell) and values >= max(least, 2 * words):
+    for cell, column in _cells_with_columns(row, below):
+        value_count = sum(map(is_value, column))
+        word_count = sum(map(_is_word, column))
+        if _is_word(cell) and value_count >= max(min_values, 2 * word_count):
             return True
     return False
 
 
-def cell_like_data(row: Row, below: Sequence[Row]) -> str | None:
-    """A cell that is a value, that stands again in its column, or that is formed like the rest."""
-    for place, (cell, column) in enumerate(_columns(row, below)):
-        if place and column and not cell:  # only an index has no name
+def find_data_like_cell(row: TableRow, below: Sequence[TableRow]) -> str | None:
+    """Return the first cell which suggests that `row` is data and not a header, for an error.
+
+    Such a cell is a value, or occurs again in its column, or has the same shape as its column.
+    """
+    for index, (cell, column) in enumerate(_cells_with_columns(row, below)):
+        if index > 0 and column and not cell:  # only the first column, an index, may lack a name
             return "an empty cell"
-        form = _form(cell)
-        is_formed_alike = re.search("[9./]", form) and {form} == set(map(_form, column))
-        is_as_long = len(cell) > 9 and column[1:] and {len(cell)} == set(map(len, column))
-        is_an_id = is_as_long and re.search("[0-9]", cell)
-        if is_value(cell) or cell in column or is_formed_alike or is_an_id or cell == "N/A":
+        shape = _shape(cell)
+        has_column_shape = re.search("[9./]", shape) and {shape} == set(map(_shape, column))
+        has_column_length = len(column) > 1 and {len(cell)} == set(map(len, column))
+        is_id = has_column_length and len(cell) >= _MIN_ID_LENGTH and re.search("[0-9]", cell)
+        if is_value(cell) or cell in column or has_column_shape or is_id or cell == "N/A":
             return cell
     return None
 
 
-def _form(cell: str) -> str:
-    """INV-2041 becomes a-9."""
-    return re.sub("[0-9]+", "9", re.sub(r"[^\W0-9]+", "a", cell[:200]))
+def _shape(cell: str) -> str:
+    """Replace each run of letters by "a" and each run of digits by "9". INV-2041 becomes a-9."""
+    return re.sub("[0-9]+", "9", re.sub(r"[^\W0-9]+", "a", cell[:_MAX_CELL_CHARACTERS]))
 
 
-def may_be_units(row: Row) -> bool:
-    """Whether only the rows below can tell that it is no row of units, such as `,,EUR`."""
-    has_mark = any(cell[:1] in ("", "(", "[") for cell in row.trimmed)
-    return has_mark and not any(map(is_value, row.filled))
+def may_be_units(row: TableRow) -> bool:
+    """Whether the row could give units, as `,,EUR` does. Only the rows below can rule that out."""
+    has_empty_or_bracketed = any(cell[:1] in ("", "(", "[") for cell in row.trimmed_cells)
+    return has_empty_or_bracketed and not any(map(is_value, row.filled_cells))
 
 
-def kind_of_footer(row: Row, previous: Row | None, follows_a_footer: bool) -> str | None:
-    """What this row may be in place of data, if the file ends with it. `previous` is data."""
-    label, *rest = row.filled
+def footer_description(
+    row: TableRow, previous: TableRow | None, follows_footer: bool
+) -> str | None:
+    """Describe the footer that `row` could be if the file ends with it. None if it is plain data.
+
+    `previous` is the latest row of data. `follows_footer` is true if the row before `row` could be
+    a footer too.
+    """
+    label, *rest = row.filled_cells
     if not rest and _ROW_COUNT.fullmatch(label):
         return "a count of the rows"
-    if _TOTAL.fullmatch(label[:200]) and (rest or label[-1].isdigit()) and all(map(is_value, rest)):
+    is_total_label = _TOTAL_LABEL.fullmatch(label[:_MAX_CELL_CHARACTERS])
+    if is_total_label and (rest or label[-1].isdigit()) and all(map(is_value, rest)):
         return "a row of totals"
-    if previous is None or len(row.filled) >= len(previous.filled):
+
+    # Any other footer has fewer filled cells than the data above it.
+    if previous is None or len(row.filled_cells) >= len(previous.filled_cells):
         return None
-    first, first_above = row.cells[0].strip(), previous.cells[0].strip()
+    first = row.cells[0].strip()
+    first_above = previous.cells[0].strip()
     if not rest and _is_word(label):
-        stands_out = row.is_apart or follows_a_footer or len(row.cells) < previous.width
-        is_sentence = ": " in label or label.count(" ") > 3
+        stands_out = row.follows_empty_row or follows_footer or len(row.cells) < previous.width
+        is_sentence = ": " in label or label.count(" ") >= _MIN_SENTENCE_SPACES
         return "a note" if stands_out or is_sentence or (first and is_value(first_above)) else None
-    # Numbers alone, or a word where the rows above have their id.
-    is_summary = _is_word(first) and is_value(first_above) if first else is_value(label)
-    return "a row of totals" if is_summary and first_above and all(map(is_value, rest)) else None
+    # Totals begin with a word where the data has its id, or they consist of numbers alone.
+    starts_like_totals = (_is_word(first) and is_value(first_above)) if first else is_value(label)
+    if starts_like_totals and first_above and all(map(is_value, rest)):
+        return "a row of totals"
+    return None

@@ -1,4 +1,4 @@
-"""A table's lines as text: first as a sample, and then one by one for the `csv` module."""
+"""Supplies the lines of a CSV file: first to detect the layout, then to the `csv` module."""
 
 import codecs
 from collections import deque
@@ -7,67 +7,74 @@ from qctl.input import lines
 from qctl.input.lines import WrongFormat
 from qctl.input.stream import Stream
 
-LONGEST_ROW = 8 * 1024 * 1024  # the csv module holds four bytes for each
+MAX_ROW_BYTES = 8 * 1024 * 1024  # the csv module needs four bytes of memory for each character
 
 
-class Source:
-    """`number` is that of the line that was taken last."""
+class LineSource:
+    """An iterator over decoded lines, which can also peek at the first lines of the file."""
 
     def __init__(self, stream: Stream) -> None:
-        self.number = 0
+        self.line_number = 0  # of the last line that was consumed
         self.has_ended = False
-        self.has_mark = False  # whether the row begins with a byte-order mark
-        self.waiting: deque[bytes | None] = deque()  # read, and not yet taken
-        self._reads = lines.split(stream, LONGEST_ROW)
+        self.row_has_bom = False  # whether the current row begins with a byte-order mark
+        self.buffered: deque[bytes | None] = deque()  # lines that were read but not consumed
+        self._line_batches = lines.split(stream, MAX_ROW_BYTES)
         self._row_size = 0
 
-    def read(self) -> None:
-        """Wait for more input, which may end within a line."""
-        more = next(self._reads, None)
+    def read_more(self) -> None:
+        """Wait for the next chunk of input, and buffer the lines that it completes, if any."""
+        more = next(self._line_batches, None)
         self.has_ended = more is None
-        self.waiting += more or ()
+        self.buffered += more or ()
 
-    def _has(self, count: int) -> bool:
-        while len(self.waiting) < count and not self.has_ended:
-            self.read()
-        return len(self.waiting) >= count
+    def _fill_buffer(self, count: int) -> bool:
+        """Read until `count` lines are buffered. Returns false if the input ends before that."""
+        while len(self.buffered) < count and not self.has_ended:
+            self.read_more()
+        return len(self.buffered) >= count
 
     def peek(self, number: int) -> str | None:
-        """A line of the file's start, before any is taken. None if the file is shorter."""
-        if not self._has(number):
+        """Return line `number`, counted from 1, or None if the file is shorter.
+
+        Call this only before any line has been consumed.
+        """
+        if not self._fill_buffer(number):
             return None
-        if (line := self.waiting[number - 1]) is None:
+        if (line := self.buffered[number - 1]) is None:
             raise WrongFormat(f"line {number}: the row is longer than 8 MiB")
-        return _text(line.removeprefix(codecs.BOM_UTF8))
+        return _decode(line.removeprefix(codecs.BOM_UTF8))
 
     def skip(self, count: int) -> None:
-        """Pass over lines that were peeked at."""
+        """Consume `count` lines, which must have been peeked at."""
         for _ in range(count):
-            self.waiting.popleft()
-        self.number += count
+            self.buffered.popleft()
+        self.line_number += count
 
     def begin_row(self) -> int:
-        """Returns the number of the row's first line."""
+        """Call this before each row, which can span lines. Returns the number of its first line."""
         self._row_size = 0
-        return self.number + 1
+        return self.line_number + 1
 
-    def __iter__(self) -> "Source":
+    def __iter__(self) -> "LineSource":
         return self
 
     def __next__(self) -> str:
-        if not (self.waiting or self._has(1)):
+        if not (self.buffered or self._fill_buffer(1)):
             raise StopIteration
-        line, self.number = self.waiting.popleft(), self.number + 1
+        line = self.buffered.popleft()
+        self.line_number += 1
         self._row_size += len(line or b"")
-        if line is None or self._row_size > LONGEST_ROW:
+        if line is None or self._row_size > MAX_ROW_BYTES:
             raise WrongFormat("the row is longer than 8 MiB", "Is a quote never closed?")
-        if self._row_size == len(line):  # files that were joined with cat have several marks
-            self.has_mark = line.startswith(codecs.BOM_UTF8)
+        is_first_line_of_row = self._row_size == len(line)
+        if is_first_line_of_row:
+            # Files that were joined with cat can each begin with a byte-order mark.
+            self.row_has_bom = line.startswith(codecs.BOM_UTF8)
             line = line.removeprefix(codecs.BOM_UTF8)
-        return _text(line)
+        return _decode(line)
 
 
-def _text(line: bytes) -> str:
-    """Bytes that are not UTF-8 become surrogates, so that they cost only their own row."""
+def _decode(line: bytes) -> str:
+    """Bytes that are not UTF-8 become surrogates, so that they spoil only their own row."""
     lines.refuse_nul(line)
     return line.decode(errors="surrogateescape")
