@@ -1,4 +1,7 @@
-"""The public face of what the workers of utopia-php/queue hold of one queue."""
+"""The API for the messages that utopia-php/queue workers keep in their own Redis keys.
+
+Every publish imports this module, so each method imports its operation only when it is called.
+"""
 
 from __future__ import annotations
 
@@ -6,33 +9,33 @@ from collections.abc import AsyncIterator, Iterable
 from typing import TYPE_CHECKING
 
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, NotFound
+from qctl.errors import InvalidInput
 from qctl.format import checks
 from qctl.models import Duration, Path, Progress
 
 if TYPE_CHECKING:
     from qctl.foreign.rescue_counts import Rescued
-    from qctl.foreign.utopia.state import Job, Stock
+    from qctl.foreign.utopia.state import Stock
     from qctl.ops.utopia.orphans import Deleted, Orphan
 
 
 class Utopia:
-    """Get it from `Queue.utopia`. Its methods do what the `qctl utopia` commands do."""
+    """The `qctl utopia` commands for one queue. Get an instance from `Queue.utopia`."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
 
     async def inspect(self) -> Stock | None:
-        """The lengths of the lists. None outside Utopia's namespaces, if they are all empty."""
-        from qctl.foreign.utopia import state as lists
+        """Count the PHP workers' lists. Outside Utopia's namespaces, None if all are empty."""
+        from qctl.foreign.utopia import state
 
-        return await lists.stock(self._store)
+        return await state.stock(self._store)
 
     async def is_shared(self) -> bool:
-        """Whether PHP workers have used this queue, or its namespace is theirs."""
-        from qctl.foreign.utopia import state as lists
+        """Whether PHP workers have used this queue, or it is in one of Utopia's namespaces."""
+        from qctl.foreign.utopia import state
 
-        return await lists.is_shared(self._store)
+        return await state.is_shared(self._store)
 
     async def reclaim(
         self,
@@ -43,19 +46,21 @@ class Utopia:
         dry_run: bool = False,
         on_progress: Progress | None = None,
     ) -> Rescued:
-        """Requeue what has been in processing for `older_than`, since qctl first saw it there.
+        """Requeue the jobs that qctl first saw in processing at least `older_than` ago.
 
-        The messages of reservations that have run out go to the front, whatever their age.
+        The messages of expired reservations are requeued too, at the front and at any age.
         """
-        from qctl.foreign.utopia import sweep
-        from qctl.ops import not_found
+        from qctl.ops.utopia.reclaim import reclaim
 
         checks.flags(front=front, dry_run=dry_run)
         checks.callbacks(on_progress=on_progress)
-        checks.offset("age", older_than)
-        await not_found.expect_used(self._store)
-        return await sweep.reclaim(
-            self._store, older_than, bool(front), limit, dry_run, on_progress
+        return await reclaim(
+            self._store,
+            older_than,
+            front=bool(front),
+            limit=limit,
+            dry_run=dry_run,
+            on_progress=on_progress,
         )
 
     async def retry(
@@ -69,50 +74,48 @@ class Utopia:
         dry_run: bool = False,
         on_progress: Progress | None = None,
     ) -> Rescued:
-        """Requeue entries of the failed or the dead list."""
-        from qctl.foreign.utopia import sweep
-        from qctl.ops import not_found
+        """Requeue the jobs with these `ids`, or `all` jobs, of the list "failed" or "dead"."""
+        from qctl.ops.utopia.retry import retry
 
         checks.flags(front=front, dry_run=dry_run)
         checks.callbacks(on_progress=on_progress)
-        pids, source = _chosen(ids, all), str(state).removeprefix("utopia-")
-        await not_found.expect_used(self._store)
-        return await sweep.retry(
-            self._store, source, pids, bool(front), limit, dry_run, on_progress
+        return await retry(
+            self._store,
+            list_name=str(state).removeprefix("utopia-"),
+            pids=_check_ids_or_all(ids, all),
+            front=bool(front),
+            limit=limit,
+            dry_run=dry_run,
+            on_progress=on_progress,
         )
 
     async def ack(self, id: str) -> bool:
-        """Complete an entry of processing. False if it is not there."""
-        from qctl.ops.utopia import ack
+        """Complete a job as its worker would have. Returns False if it is not in processing."""
+        from qctl.ops.utopia.ack import ack
 
-        return await ack.ack(self._store, id)
+        return await ack(self._store, id)
 
     async def orphans(
         self, *, ids: Iterable[str] | None = None, payloads: bool = False
     ) -> AsyncIterator[Orphan]:
-        """The jobs keys that no list refers to. Ends in `NotFound` if any of `ids` is none."""
-        from qctl.foreign.utopia import listing
-        from qctl.ops.utopia.orphans import Orphan
+        """Yield the jobs keys that no list refers to.
+
+        After the last orphan, raises `NotFound` if any of `ids` is not an orphan.
+        """
+        from qctl.ops.utopia import orphans
 
         checks.flags(payloads=payloads)
-        found, unknown = await self._find(checks.strings("ids", ids))
-        async for page in listing.described(self._store, "orphan", found):
-            for entry in page:
-                yield Orphan(listing.shown(entry, payloads), entry.handle.size)
-        if unknown:
-            raise NotFound(f"not orphans of {self._store.name}: {', '.join(unknown)}")
+        async for orphan in orphans.list_orphans(self._store, checks.strings("ids", ids), payloads):
+            yield orphan
 
     async def requeue_orphans(
         self, *, ids: Iterable[str] | None = None, all: bool = False, dry_run: bool = False
     ) -> Rescued:
-        """Put chosen orphans back in pending."""
+        """Put the orphans with these `ids`, or `all` orphans, back in pending."""
         from qctl.ops.utopia import orphans
 
         checks.flags(dry_run=dry_run)
-        found, unknown = await self._find(_chosen(ids, all))
-        result = await orphans.requeue(self._store, found, dry_run)
-        result.unknown_ids = unknown
-        return result
+        return await orphans.requeue(self._store, _check_ids_or_all(ids, all), dry_run)
 
     async def delete_orphans(
         self,
@@ -122,28 +125,16 @@ class Utopia:
         all: bool = False,
         dry_run: bool = False,
     ) -> Deleted:
-        """Delete chosen orphans, once the new file `backup` holds them."""
+        """Save the orphans with these `ids`, or `all`, in the new file `backup`; delete them."""
         from qctl.ops.utopia import orphans
-        from qctl.ops.utopia.orphans import Deleted
 
         checks.flags(dry_run=dry_run)
         path = checks.path("backup", backup)
-        found, unknown = await self._find(_chosen(ids, all))
-        result = Deleted(len(found)) if dry_run else await orphans.delete(self._store, found, path)
-        result.unknown_ids = unknown
-        return result
-
-    async def _find(self, pids: tuple[str, ...]) -> tuple[list[Job], list[str]]:
-        from qctl.ops import not_found
-        from qctl.ops.utopia import orphans
-
-        found, unknown = await orphans.find(self._store, pids)
-        if not found:
-            await not_found.expect_used(self._store)
-        return found, unknown
+        return await orphans.delete(self._store, _check_ids_or_all(ids, all), path, dry_run)
 
 
-def _chosen(ids: Iterable[str] | None, all: bool) -> tuple[str, ...]:
+def _check_ids_or_all(ids: Iterable[str] | None, all: bool) -> tuple[str, ...]:
+    """Require exactly one of the two arguments. Returns the ids, which are empty for `all`."""
     checks.flags(all=all)
     pids = checks.strings("ids", ids)
     if bool(pids) == bool(all):

@@ -1,1 +1,1 @@
-"""The state that other queue systems keep. `system.py` has the interface of one."""
+"""Reads and changes the Redis keys of other queue systems. Start with `system.py`."""

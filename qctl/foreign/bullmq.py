@@ -1,4 +1,10 @@
-"""BullMQ. An active job has a lock, which its worker renews, and without which it cannot finish."""
+"""BullMQ.
+
+A running job's id is in the list `active`, and the job has a lock key that its worker renews. A
+worker cannot finish a job without the lock, so an active job with no lock is stuck.
+
+`BullMQQueue.move_batch` runs lua/foreign/bullmq.lua.
+"""
 
 import json
 import re
@@ -10,212 +16,280 @@ from qctl.connection.links import Argument
 from qctl.connection.scan import Page
 from qctl.connection.transport import Keyed
 from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.server import Server, bytes_of, name_of, pages_of
+from qctl.foreign.server import PTTL_NO_KEY, Server, encode_name, name_of, pages_of
 from qctl.foreign.system import (
     Choice,
-    Counts,
     Job,
     OtherSystem,
+    QueueCounts,
     Sample,
     Sign,
-    Stored,
+    StoredJob,
     Verdict,
-    count_each,
-    hashes,
-    number,
+    count_outcomes,
     oldest_first,
 )
+from qctl.format import checks
 
-_KNOWN = re.compile(rb"bullmq:[56]\.").match
-_SIGN = re.compile(rb".*:.+:(meta|wait|paused|active|failed|delayed)", re.DOTALL).fullmatch
-_ENDINGS = (b":meta", b":wait", b":paused", b":active", b":failed", b":delayed")
-_SCORE_OF_A_MS = 4096
-_MARKER = b"0:"  # begins an entry that only wakes a worker, before version 5
+_is_supported_version = re.compile(rb"bullmq:[56]\.").match
+_is_queue_key = re.compile(rb".*:.+:(meta|wait|paused|active|failed|delayed)", re.DOTALL).fullmatch
+# A fast test that comes before `_is_queue_key`.
+_QUEUE_KEY_ENDINGS = (b":meta", b":wait", b":paused", b":active", b":failed", b":delayed")
+_DELAYED_SCORE_PER_MS = 4096
+_MARKER_PREFIX = b"0:"  # before version 5, a list entry that is no job and only wakes a worker
+_MAX_TIME_DIGITS = 15
+# The first KEYS of bullmq.lua.
+_SCRIPT_PARTS = (
+    "meta",
+    "wait",
+    "paused",
+    "active",
+    "failed",
+    "prioritized",
+    "pc",
+    "marker",
+    "events",
+    "stalled",
+)
 
 
-class _Fields(NamedTuple):
-    """Of a job's hash."""
+class _JobFields(NamedTuple):
+    """The fields that are read from a job's hash, under BullMQ's names."""
 
     name: bytes | None
     timestamp: bytes | None
     processedOn: bytes | None
     finishedOn: bytes | None
-    pb: bytes | None  # processed by
+    pb: bytes | None  # "processed by": the worker's name
     parentKey: bytes | None
 
 
 class _Handle(NamedTuple):
-    depth: int  # in active
-    taken: bytes  # its processedOn
-    parent: bytes | None
+    depth: int  # the position in `active`, from the right end
+    processed_on: bytes  # changes if another worker takes the job
+    parent_key: bytes | None
 
 
-class BullMQ(OtherSystem):
+class BullMQQueue(OtherSystem):
     name = "bullmq"
     usual_prefix = "bull"
     evidence = "active, and their worker's lock has run out"
     risk = (
-        "An old worker can no longer finish these, but what it has done so far is done again. Each "
-        "counts as one stall."
+        "The old worker can no longer finish these jobs, but its work so far is done again. Each "
+        "job counts as having stalled once more."
     )
 
-    def __init__(self, server: Server, prefix: str, queue: str) -> None:
-        super().__init__(server, prefix, queue)
+    def __init__(self, server: Server, prefix: str, queue_name: str) -> None:
+        super().__init__(server, prefix, queue_name)
         self._version = b""
         self._is_paused = False
-        self.need_one_slot(*map(self._key, ("meta", "wait", "active")))
+        self.require_one_slot(self._key("meta"), self._key("wait"), self._key("active"))
 
-    def _key(self, part: str) -> bytes:
-        return bytes_of(f"{self.prefix}:{self.queue}:{part}")
+    def _key(self, part_or_job_id: str) -> bytes:
+        return encode_name(f"{self.prefix}:{self.queue}:{part_or_job_id}")
 
     @classmethod
-    async def recognize(cls, server: Server, page: Page) -> Iterable[Sign]:
-        """By its meta hash, or by a listed job, since classic Bull has no such hash."""
-        keys = [key for key in page.keys if key.endswith(_ENDINGS) and _SIGN(key)]
-        bases, jobs = [], []
-        for key, reply in zip(keys, await server.probe(list(map(_question, keys))), strict=True):
+    async def detect(cls, server: Server, page: Page) -> Iterable[Sign]:
+        """A queue is detected by its meta hash or, as classic Bull has none, by a listed job."""
+        keys = [key for key in page.keys if key.endswith(_QUEUE_KEY_ENDINGS) and _is_queue_key(key)]
+        replies = await server.probe([_probe_command(key) for key in keys])
+        confirmed = []  # each is PREFIX:QUEUE
+        listed_jobs = []
+        for key, reply in zip(keys, replies, strict=True):
+            if not reply:
+                continue
             base, _, part = key.rpartition(b":")
-            if reply and part != b"meta":
-                jobs.append((base, reply[0]))
-            elif reply and (reply[0] or (reply[1] or b"").startswith(b"bullmq")):
-                bases.append(base)
-        rows = await server.probe([("HMGET", b":".join(j), "opts", "timestamp") for j in jobs])
-        bases += (base for (base, _), row in zip(jobs, rows, strict=True) if row and all(row))
-        names = (name_of(base).rpartition(":") for base in bases)
-        return [Sign(prefix, name) for prefix, _, name in names]
+            if part != b"meta":
+                listed_jobs.append((base, reply[0]))
+                continue
+            max_events, version = reply
+            if max_events or (version or b"").startswith(b"bullmq"):
+                confirmed.append(base)
+        rows = await server.probe(
+            [("HMGET", base + b":" + job_id, "opts", "timestamp") for base, job_id in listed_jobs]
+        )
+        for (base, _), row in zip(listed_jobs, rows, strict=True):
+            if row and all(row):
+                confirmed.append(base)
+        parts = (name_of(base).rpartition(":") for base in confirmed)
+        return [Sign(prefix, name) for prefix, _, name in parts]
 
     @classmethod
-    async def at(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
+    async def load(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
         queue = cls(server, prefix, name)
-        (version, paused, events), groups = await server.each(
+        (version, paused, max_events), groups_type = await server.ask_many(
             [
                 ("HMGET", queue._key("meta"), "version", "paused", "opts.maxLenEvents"),
                 ("TYPE", queue._key("groups")),
             ]
         )
-        queue._version, queue._is_paused = version or b"", bool(paused)
-        if groups == b"zset" or b"pro" in queue._version:
-            queue.unsupported, queue.is_readable = "qctl does not know BullMQ Pro", False
-        elif not version:
+        queue._version = version or b""
+        queue._is_paused = bool(paused)
+        if groups_type == b"zset" or b"pro" in queue._version:
+            queue.unsupported = "qctl does not know BullMQ Pro"
+            queue.is_readable = False
+        elif not version and max_events:
             queue.unsupported = (
-                "it names no version. From 5.21.2 on, BullMQ for Node.js writes that whenever a "
-                "Queue object is opened"
-                if events
-                else "it is of classic Bull, which qctl can only read"
+                "it names no version. From 5.21.2 on, BullMQ for Node.js stores its version "
+                "whenever a Queue object is opened"
             )
-        elif not _KNOWN(version):
-            said = f"qctl does not know the version {name_of(version[:40])}"
-            queue.unsupported, queue.is_readable = said, False
+        elif not version:
+            queue.unsupported = "it belongs to classic Bull, which qctl can only read"
+        elif not _is_supported_version(version):
+            queue.unsupported = f"qctl does not know the version {name_of(version[:40])}"
+            queue.is_readable = False
         return [queue]
 
-    async def counts(self, choice: Choice) -> Counts:
-        lists, sets = ("wait", "paused"), ("prioritized", "delayed", "waiting-children", "failed")
-        *lengths, prioritized, delayed, parents, failed = await self.server.each(
-            [("LLEN", self._key(part)) for part in lists] + [("ZCARD", self._key(p)) for p in sets]
-        )
-        ends = await self.server.each([("LINDEX", self._key(p), n) for p in lists for n in (0, -1)])
-        markers = len({end for end in ends if end and end.startswith(_MARKER)})
-        pending = max(0, sum(lengths) - markers) + prioritized
-        firsts = [*ends[1::2], *await self.server.ask("ZRANGE", self._key("prioritized"), 0, 0)]
-        oldest = min(filter(None, await self._ready_times(filter(None, firsts))), default=None)
-        due = (
-            None if self._is_paused else await self.due_since(self._key("delayed"), _SCORE_OF_A_MS)
-        )
-        is_limited = bool(await self.server.ask("EXISTS", self._key("limiter")))  # by a worker
-        return Counts(
-            pending, delayed + parents, failed, None, oldest, due, self._is_paused, is_limited
-        )
-
-    async def _ready_times(self, ids: Iterable[bytes]) -> list[float]:
-        """As far as that is stored: the end of a backoff, or of a wait for children, is not."""
-        keys, times = (self._key(name_of(id)) for id in ids), []
-        asked: list[Keyed] = [("HMGET", k, "timestamp", "processedOn", "opts") for k in keys]
-        for added, taken, options in await self.server.each(asked):
-            times.append(max((number(added) or 0) + _delay(options), number(taken) or 0))
-        return times
-
-    async def _fields(self, ids: Sequence[bytes]) -> list[_Fields]:
-        keys = (self._key(name_of(id)) for id in ids)
-        rows = await self.server.each([("HMGET", key, *_Fields._fields) for key in keys])
-        return [_Fields(*row) for row in rows]
-
-    async def jobs(self, choice: Choice) -> AsyncIterator[list[Job]]:
-        if not choice.failed:
-            yield oldest_first(await self._held(choice))
+    async def jobs(self, options: Choice) -> AsyncIterator[list[Job]]:
+        if not options.failed:
+            yield oldest_first(await self._read_active_jobs(options))
             return
-        failed = await self.server.scores(self._key("failed"))
-        for ids in pages_of([id for id in failed if choice.wants(name_of(id))]):
-            found = zip(ids, await self._fields(ids), strict=True)
-            yield [_job(id, fields, "stuck", 0)._replace(since=failed[id]) for id, fields in found]
+        failed_at = await self.server.read_sorted_set(self._key("failed"))
+        for ids in pages_of([job_id for job_id in failed_at if options.includes(name_of(job_id))]):
+            yield [
+                _build_job(job_id, fields, "stuck", depth=0)._replace(since=failed_at[job_id])
+                for job_id, fields in zip(ids, await self._read_fields(ids), strict=True)
+            ]
 
-    async def _active(self) -> dict[bytes, int]:
-        """Ids, with their depths."""
-        pages = self.server.pages(self._key("active"), 1000)
-        return {id: n async for page in pages for n, id in page if not id.startswith(_MARKER)}
-
-    async def _held(self, choice: Choice) -> list[Job]:
-        """A job that has just finished has no lock either. So one without is looked at again."""
-        depths, jobs, unlocked = await self._active(), [], {}
-        for ids in pages_of([id for id in depths if choice.wants(name_of(id))]):
-            found = await self._fields(ids)
-            locks = await self.server.each([("PTTL", self._key(f"{name_of(i)}:lock")) for i in ids])
-            for id, fields, left in zip(ids, found, locks, strict=True):
-                if left != -2:
-                    jobs.append(_job(id, fields, "live", depths[id])._replace(live_for=left))
+    async def _read_active_jobs(self, options: Choice) -> list[Job]:
+        """A job that has just finished has no lock either, so unlocked jobs are read twice."""
+        jobs = []
+        unlocked: dict[bytes, _JobFields] = {}
+        depths = await self._read_active_depths()
+        for ids in pages_of([job_id for job_id in depths if options.includes(name_of(job_id))]):
+            rows = await self._read_fields(ids)
+            lock_keys = (self._key(f"{name_of(job_id)}:lock") for job_id in ids)
+            lock_ttls = await self.server.ask_many([("PTTL", key) for key in lock_keys])
+            for job_id, fields, lock_ttl in zip(ids, rows, lock_ttls, strict=True):
+                if lock_ttl == PTTL_NO_KEY:
+                    unlocked[job_id] = fields
                 else:
-                    unlocked[id] = fields
-        depths = await self._active() if unlocked else {}
-        for ids in pages_of([id for id in unlocked if id in depths]):
-            for id, fields in zip(ids, await self._fields(ids), strict=True):
-                jobs.append(
-                    _job(id, fields, "stuck" if fields == unlocked[id] else "live", depths[id])
-                )
+                    job = _build_job(job_id, fields, "live", depths[job_id])
+                    jobs.append(job._replace(live_for_ms=lock_ttl))
+        if not unlocked:
+            return jobs
+
+        depths = await self._read_active_depths()
+        for ids in pages_of([job_id for job_id in unlocked if job_id in depths]):
+            for job_id, fields in zip(ids, await self._read_fields(ids), strict=True):
+                verdict: Verdict = "stuck" if fields == unlocked[job_id] else "live"
+                jobs.append(_build_job(job_id, fields, verdict, depths[job_id]))
         return jobs
 
-    async def stored(self, jobs: Sequence[Job]) -> list[Stored]:
-        found = await hashes(self.server, [self._key(job.id) for job in jobs])
-        return [Stored(fields, fields.get(b"data")) for fields in found]
+    async def _read_active_depths(self) -> dict[bytes, int]:
+        """The depth of each job id in the list `active`."""
+        return {
+            job_id: depth
+            async for page in self.server.list_pages(self._key("active"), checks.BATCH_COUNT)
+            for depth, job_id in page
+            if not job_id.startswith(_MARKER_PREFIX)
+        }
 
-    async def reasons(self, jobs: Sequence[Job]) -> list[str | None]:
-        found = await self.server.each([("HGET", self._key(j.id), "failedReason") for j in jobs])
-        return [reason and name_of(reason) for reason in found]
+    async def _read_fields(self, ids: Sequence[bytes]) -> list[_JobFields]:
+        keys = (self._key(name_of(job_id)) for job_id in ids)
+        rows = await self.server.ask_many([("HMGET", key, *_JobFields._fields) for key in keys])
+        return [_JobFields(*row) for row in rows]
 
-    def is_for_the_front(self, choice: Choice) -> bool:
-        return not choice.failed
+    async def counts(self, options: Choice) -> QueueCounts:
+        lists = [self._key("wait"), self._key("paused")]
+        sets = map(self._key, ("prioritized", "delayed", "waiting-children", "failed"))
+        *list_lengths, prioritized, delayed, waiting_parents, failed = await self.server.ask_many(
+            [("LLEN", key) for key in lists] + [("ZCARD", key) for key in sets]
+        )
+        ends = await self.server.ask_many([("LINDEX", key, i) for key in lists for i in (0, -1)])
+        markers = {end for end in ends if end and end.startswith(_MARKER_PREFIX)}
+        _, next_waiting, _, next_paused = ends
+        next_prioritized = await self.server.ask("ZRANGE", self._key("prioritized"), 0, 0)
+        next_ids = filter(None, [next_waiting, next_paused, *next_prioritized])
+        ready_times = await self._read_ready_times(next_ids)
+        oldest_due = None
+        if not self._is_paused:
+            oldest_due = await self.read_oldest_due(self._key("delayed"), _DELAYED_SCORE_PER_MS)
+        # Only a worker creates the rate limiter's key.
+        is_rate_limited = bool(await self.server.ask("EXISTS", self._key("limiter")))
+        return QueueCounts(
+            pending=max(0, sum(list_lengths) - len(markers)) + prioritized,
+            delayed=delayed + waiting_parents,
+            failed=failed,
+            oldest_pending=min(filter(None, ready_times), default=None),
+            oldest_due=oldest_due,
+            is_paused=self._is_paused,
+            is_served=is_rate_limited,
+        )
 
-    async def rescue(self, jobs: Sequence[Job], choice: Choice, tally: Rescued) -> None:
-        parts = "meta wait paused active failed prioritized pc marker events stalled"
-        keys = list(map(self._key, parts.split()))
-        arguments: list[Argument] = [self._version, int(choice.failed)]
+    async def _read_ready_times(self, ids: Iterable[bytes]) -> list[float]:
+        """When each job became ready to run, in ms, or 0 if unknown.
+
+        The result can be too early: the end of a backoff or of a wait for children is not stored.
+        """
+        keys = (self._key(name_of(job_id)) for job_id in ids)
+        rows = await self.server.ask_many(
+            [("HMGET", key, "timestamp", "processedOn", "opts") for key in keys]
+        )
+        times = []
+        for added_at, processed_on, job_options in rows:
+            first_due = (_parse_time(added_at) or 0) + _parse_delay(job_options)
+            times.append(max(first_due, _parse_time(processed_on) or 0))
+        return times
+
+    async def read_stored(self, jobs: Sequence[Job]) -> list[StoredJob]:
+        hashes = await self.server.read_hashes([self._key(job.id) for job in jobs])
+        return [StoredJob(fields, fields.get(b"data")) for fields in hashes]
+
+    async def read_failure_reasons(self, jobs: Sequence[Job]) -> list[str | None]:
+        keys = (self._key(job.id) for job in jobs)
+        reasons = await self.server.ask_many([("HGET", key, "failedReason") for key in keys])
+        return [reason and name_of(reason) for reason in reasons]
+
+    def requeues_at_front(self, options: Choice) -> bool:
+        return not options.failed
+
+    async def move_batch(self, jobs: Sequence[Job], options: Choice, counts: Rescued) -> None:
+        keys = [self._key(part) for part in _SCRIPT_PARTS]
+        arguments: list[Argument] = [self._version, int(options.failed)]
         for job in jobs:
-            depth, taken, parent = job.handle
-            own = self._key(job.id)
-            parent = parent if parent and choice.failed else own
-            keys += (own, own + b":lock", parent)
-            keys += (parent + part for part in (b":unsuccessful", b":failed", b":dependencies"))
-            arguments += (bytes_of(job.id), taken, depth)
-        count_each(tally, jobs, await self.server.run("bullmq", keys, *arguments, durable=True))
+            depth, processed_on, parent_key = job.handle
+            job_key = self._key(job.id)
+            if not (parent_key and options.failed):
+                parent_key = job_key  # tells the script that there is no parent to update
+            keys += (job_key, job_key + b":lock", parent_key)
+            keys += (parent_key + part for part in (b":unsuccessful", b":failed", b":dependencies"))
+            arguments += (encode_name(job.id), processed_on, depth)
+        outcomes = await self.server.run_script("bullmq", keys, *arguments, durable=True)
+        count_outcomes(counts, jobs, outcomes)
 
 
-def _delay(options: bytes | None) -> float:
-    with suppress(ValueError, LookupError, TypeError, RecursionError, OverflowError):
-        return max(0, min(float(json.loads(options or b"")["delay"]), 1e15))
-    return 0
-
-
-def _question(key: bytes) -> Keyed:
+def _probe_command(key: bytes) -> Keyed:
+    """The command that reads a meta hash, or one job id from a list or a sorted set."""
     if key.endswith(b":meta"):
         return "HMGET", key, "opts.maxLenEvents", "version"
-    return "ZRANGE" if key.endswith((b":failed", b":delayed")) else "LRANGE", key, 0, 0
+    if key.endswith((b":failed", b":delayed")):
+        return "ZRANGE", key, 0, 0
+    return "LRANGE", key, 0, 0
 
 
-def _job(id: bytes, fields: _Fields, verdict: Verdict, depth: int) -> Job:
+def _build_job(job_id: bytes, fields: _JobFields, verdict: Verdict, depth: int) -> Job:
     return Job(
-        name_of(id),
+        name_of(job_id),
         verdict,
         _Handle(depth, fields.processedOn or b"", fields.parentKey),
-        number(fields.processedOn),
-        name_of(fields.name or b"") or None,
-        name_of(fields.pb or b"") or None,
-        outcome="requeued" if fields.timestamp else "missing",
+        since=_parse_time(fields.processedOn),
+        task=name_of(fields.name or b"") or None,
+        holder=name_of(fields.pb or b"") or None,
+        expected_outcome="requeued" if fields.timestamp else "missing",
     )
+
+
+def _parse_time(stored: bytes | None) -> float | None:
+    """A time in ms, or None if the field is missing or damaged."""
+    if stored and stored.isdigit() and len(stored) <= _MAX_TIME_DIGITS:
+        return float(stored)
+    return None
+
+
+def _parse_delay(job_options: bytes | None) -> float:
+    """The delay in ms from a job's `opts` JSON, or 0."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError, OverflowError):
+        delay = float(json.loads(job_options or b"")["delay"])
+        return max(0, min(delay, 10.0**_MAX_TIME_DIGITS))
+    return 0

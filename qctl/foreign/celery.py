@@ -1,4 +1,11 @@
-"""Celery. What its workers hold is in one hash for all queues, with no owner and no deadline."""
+"""Celery, whose Redis keys are those of its transport library, kombu.
+
+A queue is one list for each priority step. When a worker takes a task, the message moves to the
+hash `unacked`, under a delivery tag, and the time goes in the sorted set `unacked_index`. All
+queues share those two keys. No owner and no deadline is stored, so only age shows a stuck task.
+
+`CeleryQueue.move_batch` runs lua/foreign/celery.lua, which moves messages back to their list.
+"""
 
 import re
 from collections import defaultdict
@@ -13,192 +20,237 @@ from qctl.errors import InvalidInput
 from qctl.foreign import kombu
 from qctl.foreign.kombu import Binding
 from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.server import Server, bytes_of, name_of
+from qctl.foreign.server import Server, encode_name, name_of, pairs_to_dict
 from qctl.foreign.system import (
-    CAUTIOUS_AGE,
+    DEFAULT_STUCK_AGE,
     Choice,
-    Counts,
     Job,
     OtherSystem,
+    QueueCounts,
     Sample,
     Sign,
-    Stored,
+    StoredJob,
     Verdict,
-    count_each,
+    count_outcomes,
     oldest_first,
 )
 
-_BINDINGS = b"_kombu.binding."
-_USUAL_QUEUE = b"celery"
-_USUAL_STEPS = {0, 3, 6, 9}
-_NO_QUEUE = "(unknown)"
-_is_for_control = re.compile(r"celeryev(\..*)?|.*\.pidbox", re.DOTALL).fullmatch
+_BINDING_KEY = b"_kombu.binding."  # followed by the name of an exchange
+_DEFAULT_QUEUE = b"celery"
+_DEFAULT_PRIORITY_STEPS = {0, 3, 6, 9}
+_FIRST_NONZERO_STEP = 3
+_UNKNOWN_QUEUE = "(unknown)"  # a survey lists tasks under this name if their queue is unknown
+_UNACKED_PER_READ = 200
+# Matches the exchanges and queues of Celery's events and remote control, which carry no tasks.
+_is_control_name = re.compile(r"celeryev(\..*)?|.*\.pidbox", re.DOTALL).fullmatch
 
 
 class _Handle(NamedTuple):
-    tag: bytes
-    score: bytes  # when it was delivered, as stored; empty if that is lost
-    digest: bytes
+    tag: bytes  # the field in `unacked`
+    score: bytes  # the delivery time in `unacked_index`, as stored. Empty if it is missing
+    digest: bytes  # of the entry in `unacked`, so that the script can detect a change
     priority: int
 
 
-class Celery(OtherSystem):
+class CeleryQueue(OtherSystem):
     name = "celery"
     usual_prefix = ""
     goes_by_age = True
-    least_age = CAUTIOUS_AGE
-    keys_kept = inf  # its bindings
-    evidence = "taken, and not acked for over {age}. Celery stores no owner, so only age tells"
+    least_age = DEFAULT_STUCK_AGE
+    max_sampled_keys = inf  # `load` needs every binding key
+    evidence = "taken, and not acked for over {age}. Celery stores no owner, so qctl goes by age"
     risk = (
-        "Celery has no fence: if a worker is alive and still holds one of these, running or "
-        "prefetched, that task runs twice."
+        "Celery has no fence: if a live worker is still running one of these tasks, or has "
+        "prefetched it, that task runs twice."
     )
 
-    def __init__(self, server: Server, prefix: str, queue: str) -> None:
-        super().__init__(server, prefix, queue)
-        self._separators = [kombu.SEPARATOR]  # bindings outlast a change of it
-        self._held: list[Job] = []
-        self._unacked = bytes_of(f"{prefix}unacked")
-        self._index = self._unacked + b"_index"
-        self.need_one_slot(self._unacked, self._index, self._lists()[0])
+    def __init__(self, server: Server, prefix: str, queue_name: str) -> None:
+        super().__init__(server, prefix, queue_name)
+        # There can be several, because old bindings stay when the separator is reconfigured.
+        self._separators = [kombu.DEFAULT_SEPARATOR]
+        self._unacked_jobs: list[Job] = []  # read by `load`, once for all queues of the prefix
+        self._unacked_key = encode_name(f"{prefix}unacked")
+        self._index_key = self._unacked_key + b"_index"
+        self._list_key = encode_name(prefix + queue_name)  # the list of priority 0
+        self.require_one_slot(self._unacked_key, self._index_key, self._list_key)
 
     @classmethod
-    async def recognize(cls, server: Server, page: Page) -> Iterable[Sign]:
-        sets = [key for key in page.keys if _BINDINGS in key]
-        hashes = [key for key in page.keys if key.endswith(b"unacked")]
-        members = await server.probe([("SRANDMEMBER", key) for key in sets])
-        entries = await server.probe([("HRANDFIELD", key, 3, "WITHVALUES") for key in hashes])
-        signs = [
-            Sign(name_of(key.partition(_BINDINGS)[0]), "", key)
-            for key, member in zip(sets, members, strict=True)
-            if member and kombu.binding(member)
-        ]
-        signs += (
-            Sign(name_of(key.removesuffix(b"unacked")), "")
-            for key, flat in zip(hashes, entries, strict=True)
-            if flat and any(map(kombu.delivery, flat[1::2]))
-        )
-        if _USUAL_QUEUE in page.keys:  # its binding may have been evicted
-            (entry,) = await server.probe([("LINDEX", _USUAL_QUEUE, -1)])
-            signs += [Sign("", "", _USUAL_QUEUE)] if kombu.is_message(entry) else []
-        return signs
+    async def detect(cls, server: Server, page: Page) -> Iterable[Sign]:
+        """Detects only prefixes. `load` then finds the names of each prefix's queues."""
+        detected = []
+        binding_keys = [key for key in page.keys if _BINDING_KEY in key]
+        members = await server.probe([("SRANDMEMBER", key) for key in binding_keys])
+        for key, member in zip(binding_keys, members, strict=True):
+            if member and kombu.binding(member):
+                prefix, _, _ = key.partition(_BINDING_KEY)
+                detected.append(Sign(name_of(prefix), name="", key=key))
+
+        unacked_keys = [key for key in page.keys if key.endswith(b"unacked")]
+        samples = await server.probe([("HRANDFIELD", key, 3, "WITHVALUES") for key in unacked_keys])
+        for key, sample in zip(unacked_keys, samples, strict=True):
+            if sample and any(kombu.delivery(entry) for entry in pairs_to_dict(sample).values()):
+                detected.append(Sign(name_of(key.removesuffix(b"unacked")), name=""))
+
+        if _DEFAULT_QUEUE in page.keys:  # its binding may have been evicted
+            (oldest,) = await server.probe([("LINDEX", _DEFAULT_QUEUE, -1)])
+            if kombu.is_message(oldest):
+                detected.append(Sign(prefix="", name="", key=_DEFAULT_QUEUE))
+        return detected
 
     @classmethod
-    async def at(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
-        bindings: dict[str, list[Binding]] = {}
-        for key in keys.keys - {_USUAL_QUEUE}:
-            found = filter(None, map(kombu.binding, await server.members(key)))
-            bindings[name_of(key.partition(_BINDINGS)[2])] = list(found)
-        held = await _held(server, bytes_of(f"{prefix}unacked"), bindings)
-        bound = [b for name, some in bindings.items() if not _is_for_control(name) for b in some]
-        names = {*held, *(each.queue for each in bound), *map(name_of, keys.keys & {_USUAL_QUEUE})}
-        separators = defaultdict(set)
-        for each in bound:
-            separators[each.queue].add(each.separator)
-        queues = [cls(server, prefix, name) for name in names if not _is_for_control(name)]
+    async def load(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
+        """Build every queue of the prefix that has a binding or an unacked task."""
+        bindings = await _read_bindings(server, keys.keys - {_DEFAULT_QUEUE})
+        unacked = await _read_unacked(server, encode_name(f"{prefix}unacked"), bindings)
+        separators: defaultdict[str, set[str]] = defaultdict(set)  # by queue name
+        for exchange, exchange_bindings in bindings.items():
+            if not _is_control_name(exchange):
+                for binding in exchange_bindings:
+                    separators[binding.queue].add(binding.separator)
+        queue_names = {*unacked, *separators}
+        if _DEFAULT_QUEUE in keys.keys:
+            queue_names.add(name_of(_DEFAULT_QUEUE))
+
+        queues = [cls(server, prefix, each) for each in queue_names if not _is_control_name(each)]
         for queue in queues:
-            queue._held = oldest_first(held.get(queue.queue, ()))
+            queue._unacked_jobs = oldest_first(unacked.get(queue.queue, ()))
             queue._separators = sorted(separators[queue.queue]) or queue._separators
-            if prefix and not bindings:  # it may be an unacked_key of another name
-                queue.unsupported = "no binding has its prefix, so its list is unknown"
+            if prefix and not bindings:  # the "prefix" may only be part of a custom `unacked_key`
+                queue.unsupported = "no binding has its prefix, so the key of its list is unknown"
         return queues
 
-    def _lists(self, separator: str = "") -> list[bytes]:
-        """By priority."""
-        steps = ("", *(f"{separator}{step}" for step in range(1, 10)))
-        return [bytes_of(self.prefix + self.queue + step) for step in steps]
+    async def jobs(self, options: Choice) -> AsyncIterator[list[Job]]:
+        if not options.failed:
+            yield [job for job in self._unacked_jobs if options.includes(job.id)]
 
-    async def _lengths(self, separator: str) -> list[int]:
-        """From priority 1 on. With a separator of its own, a key of such a name may be anything."""
-        found = await self.server.probe([("LLEN", key) for key in self._lists(separator)[1:]])
-        return [length or 0 for length in found]
-
-    async def _steps(self) -> set[int]:
-        """The priorities whose lists workers can be taken to read."""
-        separator, *others = self._separators
-        in_use = {n for n, length in enumerate(await self._lengths(separator), 1) if length}
-        is_usual = separator == kombu.SEPARATOR and in_use <= _USUAL_STEPS
-        return {0} if others else _USUAL_STEPS if is_usual else in_use | {0}
-
-    async def counts(self, choice: Choice) -> Counts:
-        scheduled = sum(job.verdict == "scheduled" for job in self._held)
-        (pending,) = await self.server.each([("LLEN", self._lists()[0])])
+    async def counts(self, options: Choice) -> QueueCounts:
+        scheduled = [job for job in self._unacked_jobs if job.verdict == "scheduled"]
+        (pending,) = await self.server.ask_many([("LLEN", self._list_key)])
         for separator in self._separators:
-            pending += sum(await self._lengths(separator))
-        return Counts(pending, scheduled)
+            pending += sum(await self._read_priority_lengths(separator))
+        return QueueCounts(pending, delayed=len(scheduled))
 
-    async def jobs(self, choice: Choice) -> AsyncIterator[list[Job]]:
-        yield [] if choice.failed else [job for job in self._held if choice.wants(job.id)]
-
-    async def _entries(self, jobs: Sequence[Job]) -> list[bytes | None]:
-        return list(await self.server.ask("HMGET", self._unacked, *(j.handle.tag for j in jobs)))
-
-    async def stored(self, jobs: Sequence[Job]) -> list[Stored]:
+    async def read_stored(self, jobs: Sequence[Job]) -> list[StoredJob]:
         return [
-            Stored({job.handle.tag: entry}, kombu.body(entry)) if entry else Stored({}, None)
-            for job, entry in zip(jobs, await self._entries(jobs), strict=True)
+            StoredJob({job.handle.tag: entry}, kombu.body(entry)) if entry else StoredJob({}, None)
+            for job, entry in zip(jobs, await self._read_entries(jobs), strict=True)
         ]
 
-    def check(self, choice: Choice) -> None:
-        super().check(choice)
-        if choice.failed:
+    def validate_options(self, options: Choice) -> None:
+        super().validate_options(options)
+        if options.failed:
             raise InvalidInput("Celery keeps no failed tasks in its broker")
 
-    async def risk_of(self, choice: Choice) -> str:
-        has_priority = any(job.handle.priority >= 3 for job in self._held)
-        if not has_priority or await self._steps() != _USUAL_STEPS:
+    async def describe_risk(self, options: Choice) -> str:
+        has_priority = any(job.handle.priority >= _FIRST_NONZERO_STEP for job in self._unacked_jobs)
+        if not has_priority or await self._infer_priority_steps() != _DEFAULT_PRIORITY_STEPS:
             return self.risk
-        return f"{self.risk} If its priority_steps lack 3, 6 or 9, no worker reads those lists."
+        return (
+            f"{self.risk} If your priority_steps lack 3, 6 or 9, a task can land in a list that "
+            "no worker reads."
+        )
 
-    def is_for_the_front(self, choice: Choice) -> bool:
+    def requeues_at_front(self, options: Choice) -> bool:
         return True
 
-    async def rescue(self, jobs: Sequence[Job], choice: Choice, tally: Rescued) -> None:
-        steps = await self._steps()
+    async def move_batch(self, jobs: Sequence[Job], options: Choice, counts: Rescued) -> None:
+        priority_steps = await self._infer_priority_steps()
         arguments: list[Argument] = []
-        for job, entry in zip(jobs, await self._entries(jobs), strict=True):
+        for job, entry in zip(jobs, await self._read_entries(jobs), strict=True):
             tag, score, digest, priority = job.handle
+            step = max(step for step in priority_steps if step <= priority)
+            # The script answers "raced" for an empty message.
             message = kombu.redelivered(entry) if entry and _digest(entry) == digest else b""
-            arguments += (tag, score, digest, max(s for s in steps if s <= priority), message)
-        keys = [self._unacked, self._index, *self._lists(self._separators[0])]
-        count_each(tally, jobs, await self.server.run("celery", keys, *arguments, durable=True))
+            arguments += (tag, score, digest, step, message)
+        priority_keys = self._priority_keys(self._separators[0])
+        keys = [self._unacked_key, self._index_key, self._list_key, *priority_keys]
+        outcomes = await self.server.run_script("celery", keys, *arguments, durable=True)
+        count_outcomes(counts, jobs, outcomes)
+
+    async def _read_entries(self, jobs: Sequence[Job]) -> list[bytes | None]:
+        tags = (job.handle.tag for job in jobs)
+        return list(await self.server.ask("HMGET", self._unacked_key, *tags))
+
+    def _priority_keys(self, separator: str) -> list[bytes]:
+        """The keys of the lists for the priorities 1 to 9."""
+        priorities = range(1, kombu.MAX_PRIORITY + 1)
+        return [self._list_key + encode_name(f"{separator}{priority}") for priority in priorities]
+
+    async def _read_priority_lengths(self, separator: str) -> list[int]:
+        """With a custom separator, an unrelated key can have such a name. It counts as empty."""
+        lengths = await self.server.probe([("LLEN", key) for key in self._priority_keys(separator)])
+        return [length or 0 for length in lengths]
+
+    async def _infer_priority_steps(self) -> set[int]:
+        """The priorities whose lists the workers can be assumed to read. Redis does not say."""
+        separator, *other_separators = self._separators
+        lengths = await self._read_priority_lengths(separator)
+        in_use = {priority for priority, length in enumerate(lengths, 1) if length}
+        if other_separators:
+            return {0}
+        if separator == kombu.DEFAULT_SEPARATOR and in_use <= _DEFAULT_PRIORITY_STEPS:
+            return _DEFAULT_PRIORITY_STEPS
+        return in_use | {0}
 
 
 def _digest(entry: bytes) -> bytes:
     return sha1(entry, usedforsecurity=False).hexdigest().encode()
 
 
-async def _held(
-    server: Server, unacked: bytes, bindings: Mapping[str, list[Binding]]
+async def _read_bindings(server: Server, keys: Iterable[bytes]) -> dict[str, list[Binding]]:
+    """The bindings in the sets `keys`, by exchange."""
+    bindings = {}
+    for key in keys:
+        _, _, exchange = key.partition(_BINDING_KEY)
+        parsed = (kombu.binding(member) for member in await server.read_set(key))
+        bindings[name_of(exchange)] = [binding for binding in parsed if binding]
+    return bindings
+
+
+async def _read_unacked(
+    server: Server, unacked_key: bytes, bindings: Mapping[str, list[Binding]]
 ) -> dict[str, list[Job]]:
-    """By queue. Only its message tells whose a task is, and whether it is scheduled."""
-    found: defaultdict[str, dict[bytes, Job]] = defaultdict(dict)
-    async for page in server.scan("HSCAN", unacked, 200):
-        tags = page[::2]
-        scores = await server.ask("ZMSCORE", unacked + b"_index", *tags) if tags else []
-        for tag, entry, score in zip(tags, page[1::2], scores, strict=True):
-            if score or await server.ask("HEXISTS", unacked, tag):  # else it has just been acked
-                queues, job = _job(tag, entry, score or b"", bindings, server.now)
-                for queue in queues:
-                    found[queue][tag] = job
-    return {queue: list(jobs.values()) for queue, jobs in found.items()}
+    """Every unacked task, by queue name. Only the message itself shows a task's queue and eta."""
+    by_queue: defaultdict[str, dict[bytes, Job]] = defaultdict(dict)  # HSCAN may repeat a tag
+    async for page in server.scan_key("HSCAN", unacked_key, _UNACKED_PER_READ):
+        entries = pairs_to_dict(page)
+        scores = await server.ask("ZMSCORE", unacked_key + b"_index", *entries) if entries else []
+        for (tag, entry), score in zip(entries.items(), scores, strict=True):
+            if not score and not await server.ask("HEXISTS", unacked_key, tag):
+                continue  # the task was acked after the HSCAN
+            queue_names, job = _parse_task(tag, entry, score or b"", bindings, server.now_ms)
+            for queue_name in queue_names:
+                by_queue[queue_name][tag] = job
+    return {queue_name: list(jobs.values()) for queue_name, jobs in by_queue.items()}
 
 
-def _job(
-    tag: bytes, entry: bytes, score: bytes, bindings: Mapping[str, list[Binding]], now: int
+def _parse_task(
+    tag: bytes, entry: bytes, score: bytes, bindings: Mapping[str, list[Binding]], now_ms: int
 ) -> tuple[list[str], Job]:
-    delivery, taken = kombu.delivery(entry), 1000 * float(score) if score else None
+    """Returns the names of the queues that an entry of `unacked` is listed under, and its job."""
+    delivery = kombu.delivery(entry)
+    taken_ms = 1000 * float(score) if score else None
     handle = _Handle(tag, score, _digest(entry), delivery.priority if delivery else 0)
     if not delivery:
-        obstacle: str | None = "it is no message of kombu's"
-        return [_NO_QUEUE], Job(name_of(tag), "doubtful", handle, taken, obstacle=obstacle)
-    queues = kombu.queues_of(delivery, bindings.get(delivery.exchange, ()))
-    verdict: Verdict = "doubtful" if delivery.doubt else "stuck"
+        job = Job(name_of(tag), "doubtful", handle, taken_ms, obstacle="it is not a kombu message")
+        return [_UNKNOWN_QUEUE], job
+
+    queue_names = kombu.route(delivery, bindings.get(delivery.exchange, ()))
     obstacle = delivery.doubt
-    if len(queues) != 1:
-        obstacle = f"its exchange routes it to {'several queues' if queues else 'no queue'}"
-    since = None if taken is None else max(taken, delivery.eta)
-    verdict = "scheduled" if delivery.eta > now else verdict
-    id = delivery.id or name_of(tag)
-    job = Job(id, verdict, handle, since, delivery.task, None, obstacle, len(entry))
-    return [queue or _NO_QUEUE for queue in queues or [delivery.routing_key]], job
+    if len(queue_names) != 1:
+        obstacle = f"its exchange routes it to {'several queues' if queue_names else 'no queue'}"
+    verdict: Verdict = "stuck"
+    if delivery.eta_ms > now_ms:
+        verdict = "scheduled"
+    elif delivery.doubt:
+        verdict = "doubtful"
+    job = Job(
+        delivery.id or name_of(tag),
+        verdict,
+        handle,
+        since=None if taken_ms is None else max(taken_ms, delivery.eta_ms),
+        task=delivery.task,
+        obstacle=obstacle,
+        size=len(entry),
+    )
+    return [name or _UNKNOWN_QUEUE for name in queue_names or [delivery.routing_key]], job

@@ -1,4 +1,4 @@
-"""Reads the messages and the bindings of kombu, which carries Celery's tasks."""
+"""Parses the messages and the bindings of kombu, the library that carries Celery's tasks."""
 
 import binascii
 import json
@@ -12,127 +12,180 @@ from typing import Any, NamedTuple
 from qctl.foreign.server import name_of
 from qctl.format import envelope
 
-SEPARATOR = "\x06\x16"  # unless the transport option `sep` is set
+DEFAULT_SEPARATOR = "\x06\x16"  # the transport option `sep` overrides this
+MAX_PRIORITY = 9
 
-_LATEST_ZONE = 12 * 3600  # seconds after UTC
-_value_at = json.JSONDecoder(parse_int=float).raw_decode
-_SEPARATED = [re.compile(rf"(.*?)({c}{{1,4}}?)(\^.*\$|)\2(.+)", re.DOTALL) for c in (r"\W", "_")]
+_MAX_BINDING_BYTES = 2048
+_LATEST_ZONE_SECONDS = 12 * 3600  # no time zone is further behind UTC
+_TOPIC_WILDCARDS = {"#": "*", "*": "?*"}  # as glob patterns
+_decode_json_at = json.JSONDecoder(parse_int=float).raw_decode
+# A binding is ROUTING_KEY SEP PATTERN SEP QUEUE, where PATTERN is empty or "^...$". A custom SEP
+# is guessed: 1 to 4 non-word characters or, failing that, underscores.
+_CUSTOM_BINDINGS = [
+    re.compile(rf"(.*?)({character}{{1,4}}?)(\^.*\$|)\2(.+)", re.DOTALL)
+    for character in (r"\W", "_")
+]
 
 
 class Binding(NamedTuple):
+    """A rule by which an exchange routes messages to a queue."""
+
     routing_key: str
     is_topic: bool
     queue: str
     separator: str
 
     def takes(self, routing_key: str) -> bool:
-        """A topic's stored pattern is not run, since it could be any regular expression."""
+        """Whether this binding routes a message with `routing_key` to its queue.
+
+        A topic binding also stores a regular expression. That is never run, as it is untrusted.
+        """
         if not self.is_topic:
             return routing_key == self.routing_key
         words = self.routing_key.split(".")
         if "#" not in words and len(words) != routing_key.count(".") + 1:
             return False
-        globs = {"#": "*", "*": "?*"}
-        pattern = (globs.get(word) or re.sub(r"[*?\[]", r"[\g<0>]", word) for word in words)
-        return fnmatchcase(routing_key, ".".join(pattern))
+        globs = (_TOPIC_WILDCARDS.get(word) or _escape_glob(word) for word in words)
+        return fnmatchcase(routing_key, ".".join(globs))
 
 
 class Delivery(NamedTuple):
-    """A message that a worker has taken. With a `doubt`, its `eta` (in ms) is unknown."""
+    """A message that a worker has taken: one entry of the hash `unacked`."""
 
     exchange: str
     routing_key: str
     id: str | None
     task: str | None
-    eta: float
+    eta_ms: float  # 0 if there is no eta, or if it is unreadable
     priority: int
-    doubt: str | None
+    doubt: str | None  # if set, why qctl cannot tell when the task is due
+
+
+def _escape_glob(word: str) -> str:
+    return re.sub(r"[*?\[]", r"[\g<0>]", word)
 
 
 def binding(member: bytes) -> Binding | None:
-    text = name_of(member[:2048])
-    if len(parts := text.split(SEPARATOR)) == 3:
-        return Binding(parts[0], bool(parts[1]), parts[2], SEPARATOR)
-    match = next(filter(None, (pattern.fullmatch(text) for pattern in _SEPARATED)), None)
-    return match and Binding(match[1], bool(match[3]), match[4], match[2])
-
-
-def queues_of(delivery: Delivery, bindings: Iterable[Binding]) -> list[str]:
-    """`bindings` are those of its exchange."""
-    if not delivery.exchange:
-        return [delivery.routing_key]
-    return sorted({each.queue for each in bindings if each.takes(delivery.routing_key)})
-
-
-def _loaded(data: bytes) -> Any:
-    with suppress(ValueError, RecursionError):
-        return _value_at(data.decode())[0]
+    """Parse a member of a `_kombu.binding.*` set. Returns None if it is not a binding."""
+    text = name_of(member[:_MAX_BINDING_BYTES])
+    match text.split(DEFAULT_SEPARATOR):
+        case [routing_key, pattern, queue]:
+            return Binding(routing_key, bool(pattern), queue, DEFAULT_SEPARATOR)
+    for custom in _CUSTOM_BINDINGS:
+        if parts := custom.fullmatch(text):
+            routing_key, separator, pattern, queue = parts.groups()
+            return Binding(routing_key, bool(pattern), queue, separator)
     return None
 
 
-def _is_message(value: Any) -> bool:
+def route(delivery: Delivery, exchange_bindings: Iterable[Binding]) -> list[str]:
+    """The names of the queues that the delivery's exchange routes it to."""
+    if not delivery.exchange:
+        return [delivery.routing_key]
+    return sorted({each.queue for each in exchange_bindings if each.takes(delivery.routing_key)})
+
+
+def _parse_json(data: bytes) -> Any:
+    """Returns None for invalid JSON."""
+    with suppress(ValueError, RecursionError):
+        value, _ = _decode_json_at(data.decode())
+        return value
+    return None
+
+
+def _has_message_shape(value: Any) -> bool:
     return isinstance(value, dict) and "body" in value and type(value.get("properties")) is dict
 
 
 def is_message(data: bytes | None) -> bool:
-    return _is_message(_loaded(data or b""))
+    return _has_message_shape(_parse_json(data or b""))
 
 
-def delivery(data: bytes) -> Delivery | None:
-    """Of an entry of the hash `unacked`."""
-    match _loaded(data):
-        case [message, str() | None as exchange, str() as routing_key] if _is_message(message):
-            headers = message["headers"] if type(message.get("headers")) is dict else {}
-            id, task = (v if type(v := headers.get(n)) is str else None for n in ("id", "task"))
-            eta, priority = _eta(headers.get("eta")), _priority(message["properties"])
-            doubt = "its eta cannot be read" if eta is None else None
-            doubt = doubt if task else "it is no task of Celery's message protocol 2"
-            return Delivery(exchange or "", routing_key, id, task, eta or 0, priority, doubt)
+def delivery(entry: bytes) -> Delivery | None:
+    """Parse an entry of the hash `unacked`. Returns None if kombu did not write the entry."""
+    match _parse_json(entry):
+        case [message, str() | None as exchange, str() as routing_key]:
+            if _has_message_shape(message):
+                return _build_delivery(message, exchange or "", routing_key)
     return None
 
 
-def _eta(value: object) -> float | None:
-    """One with no zone is in the application's, which may be any."""
-    with suppress(ValueError, OverflowError):
-        if isinstance(value, str):
+def _build_delivery(message: dict[str, Any], exchange: str, routing_key: str) -> Delivery:
+    headers = message["headers"] if type(message.get("headers")) is dict else {}
+    task = _string_or_none(headers.get("task"))
+    eta_ms = _parse_eta(headers.get("eta"))
+    doubt = None
+    if not task:
+        doubt = "it is not a task of Celery's message protocol 2"
+    elif eta_ms is None:
+        doubt = "its eta cannot be read"
+    return Delivery(
+        exchange,
+        routing_key,
+        id=_string_or_none(headers.get("id")),
+        task=task,
+        eta_ms=eta_ms or 0,
+        priority=_parse_priority(message["properties"]),
+        doubt=doubt,
+    )
+
+
+def _string_or_none(value: object) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _parse_eta(value: object) -> float | None:
+    """Returns the time in ms, 0 if there is no eta, or None if the eta is unreadable.
+
+    An eta without a zone is in the application's unknown zone, so the latest zone is assumed.
+    """
+    if value is None:
+        return 0
+    if isinstance(value, str):
+        with suppress(ValueError, OverflowError):
             time = datetime.fromisoformat(value)
-            late = 0 if time.tzinfo else _LATEST_ZONE
-            return 1000 * (time.replace(tzinfo=time.tzinfo or UTC).timestamp() + late)
-    return 0 if value is None else None
+            if time.tzinfo:
+                return 1000 * time.timestamp()
+            return 1000 * (time.replace(tzinfo=UTC).timestamp() + _LATEST_ZONE_SECONDS)
+    return None
 
 
-def _priority(properties: dict[str, Any]) -> int:
+def _parse_priority(properties: dict[str, Any]) -> int:
     with suppress(TypeError, ValueError, OverflowError):
-        return max(0, min(9, int(properties.get("priority", 0))))
+        return max(0, min(MAX_PRIORITY, int(properties.get("priority", 0))))
     return 0
 
 
-def redelivered(data: bytes) -> bytes:
-    """The message of a `delivery`, marked as kombu marks it, with every other byte kept."""
-    text = data.decode()
+def redelivered(entry: bytes) -> bytes:
+    """The message in an entry of `unacked`, with kombu's `redelivered` flags set.
+
+    The JSON is edited as text, so that every other byte stays the same.
+    """
+    text = entry.decode()
     start = text.index("{")
-    message = text[start : _value_at(text, start)[1]]
-    with suppress(ValueError, KeyError):  # kombu too does without the mark
-        message = _marked(message, "headers")
-        message = _marked(message, "properties", "delivery_info")
+    _, end = _decode_json_at(text, start)
+    message = text[start:end]
+    with suppress(ValueError, KeyError):  # kombu also omits a flag whose object is missing
+        message = _set_redelivered(message, "headers")
+        message = _set_redelivered(message, "properties", "delivery_info")
     return message.encode()
 
 
-def _marked(text: str, *path: str) -> str:
+def _set_redelivered(text: str, *path: str) -> str:
+    """Set `"redelivered": true` in the object at `path` within the JSON object `text`."""
     if not path:
         if not text.strip().startswith('{"'):
             raise ValueError
-        found = envelope.members(text) if '"redelivered"' in text else {}
-        return envelope.with_members(text, found, {"redelivered": "true"})
-    found = envelope.members(text)
-    _, start, end = found[path[0]]
-    return text[:start] + _marked(text[start:end], *path[1:]) + text[end:]
+        members = envelope.members(text) if '"redelivered"' in text else {}
+        return envelope.with_members(text, members, {"redelivered": "true"})
+    _, start, end = envelope.members(text)[path[0]]
+    return text[:start] + _set_redelivered(text[start:end], *path[1:]) + text[end:]
 
 
-def body(data: bytes) -> bytes | None:
-    """The arguments of a `delivery`, as its serializer and any compression left them."""
+def body(entry: bytes) -> bytes | None:
+    """The task's arguments in an entry of `unacked`, still serialized and perhaps compressed."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):
-        message = _loaded(data)[0]
+        message = _parse_json(entry)[0]
         stored: bytes = message["body"].encode()
         is_base64 = message["properties"].get("body_encoding") == "base64"
         return binascii.a2b_base64(stored) if is_base64 else stored

@@ -1,15 +1,14 @@
-"""qctl's own queues, as one system among the others, for `survey --stuck` and `rescue`."""
+"""qctl's own queues behind the `SystemQueue` interface, for `survey --stuck` and `rescue`."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import Self
 
 from qctl.connection.scan import Page
 from qctl.connection.store import Store, text
 from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.server import Server, fields_of, name_of
-from qctl.foreign.system import Choice, Job, Sample, Sign, Stored, System, Verdict
+from qctl.foreign.server import Server, name_of, pairs_to_dict
+from qctl.foreign.system import Choice, Job, Sample, Sign, StoredJob, System
 from qctl.foreign.utopia import state as utopia
 from qctl.format import envelope, keys
 from qctl.format.entry import Entry
@@ -19,114 +18,143 @@ from qctl.storage.filters import Filter
 from qctl.storage.process_names import operator
 from qctl.storage.sweep import sweep
 
+_KNOWN_FORMATS = (None, b"1", b"2", b"3")
+# If any of these keys exists, qctl itself has messages or workers in the queue.
+_PARTS_IN_USE = ("leases", "delayed", "failed", "quarantine", "followers", "workers")
+
 
 class OnPendingList(System):
-    """A system whose prefix is a namespace, and whose messages are envelopes."""
+    """The base of qctl's and Utopia's queues: the prefix is a namespace, and jobs are envelopes."""
 
-    def __init__(self, server: Server, prefix: str, queue: str) -> None:
-        super().__init__(server, prefix, queue)
-        self.store = Store(server.transport.in_namespace(prefix), queue)
+    def __init__(self, server: Server, prefix: str, queue_name: str) -> None:
+        super().__init__(server, prefix, queue_name)
+        self.store = Store(server.transport.in_namespace(prefix), queue_name)
 
     @classmethod
     def likely_prefixes(cls, server: Server) -> Sequence[str]:
         return [server.transport.settings.namespace, cls.usual_prefix]
 
     @staticmethod
-    def stored_of(data: bytes | None) -> Stored:
-        with suppress(envelope.Unreadable):
-            data = data or b""
-            return Stored({b"envelope": data}, envelope.parse(data).payload)
-        return Stored({b"envelope": data} if data else {}, data or None)
+    def parse_stored(data: bytes | None) -> StoredJob:
+        """The payload of an unreadable envelope is the whole envelope."""
+        if not data:
+            return StoredJob({}, None)
+        try:
+            payload = envelope.parse(data).payload
+        except envelope.Unreadable:
+            payload = data
+        return StoredJob({b"envelope": data}, payload)
 
 
-class Own(OnPendingList):
-    """A job's handle is its `Entry`."""
+class QctlQueue(OnPendingList):
+    """A queue of qctl. Each job's `handle` is an `Entry`."""
 
     name = "qctl"
     usual_prefix = "qctl"
     evidence = "their lease has run out"
-    risk = "An old holder can no longer settle these, but what it has done so far is done again."
+    risk = "The old owner can no longer settle these jobs, but its work so far is done again."
 
     @classmethod
-    async def recognize(cls, server: Server, page: Page) -> Iterable[Sign]:
-        own = [name_of(key) for key in page.keys if key.startswith(b"qctl:")]
-        lists = {
-            pending
-            for key in own
-            if (pending := keys.pending_key_of(key, with_workers=True)) != key
+    async def detect(cls, server: Server, page: Page) -> Iterable[Sign]:
+        qctl_keys = [name_of(key) for key in page.keys if key.startswith(b"qctl:")]
+        pending_keys = {
+            pending_key
+            for key in qctl_keys
+            if (pending_key := keys.pending_key_of(key, with_workers=True)) != key
         }
-        names = (pending.partition(".queue.") for pending in lists)
-        return [Sign(namespace, name) for namespace, _, name in names if namespace and name]
+        parts = (pending_key.partition(".queue.") for pending_key in pending_keys)
+        return [Sign(namespace, name) for namespace, _, name in parts if namespace and name]
 
     @classmethod
-    async def at(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
-        """A queue of PHP workers counts here too only while qctl holds part of it."""
+    async def load(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
+        """A queue that is shared with PHP workers counts as qctl's only while qctl uses it."""
         queue = cls(server, prefix, name)
-        part = queue.store.keys.part
-        version = await server.ask("HGET", part("meta"), "version")
-        if version not in (None, b"1", b"2", b"3"):
+        part_key = queue.store.keys.part
+        version = await server.ask("HGET", part_key("meta"), "version")
+        if version not in _KNOWN_FORMATS:
             queue.unsupported = f"it has format {text(version[:20])}, which needs a later qctl"
             queue.is_readable = False
-        parts = "leases", "delayed", "failed", "quarantine", "followers", "workers"
-        is_in_use = await server.ask("EXISTS", *map(part, parts))
+        is_in_use = await server.ask("EXISTS", *map(part_key, _PARTS_IN_USE))
         return [queue] if is_in_use or not await utopia.is_shared(queue.store) else []
 
-    async def jobs(self, choice: Choice) -> AsyncIterator[list[Job]]:
-        state = State.FAILED if choice.failed else State.CLAIMED
-        async for page in walks.pages(self.store, state, Filter(ids=choice.ids)):
-            yield [_failed_job(each) if choice.failed else self._held_job(each) for each in page]
+    async def jobs(self, options: Choice) -> AsyncIterator[list[Job]]:
+        state = State.FAILED if options.failed else State.CLAIMED
+        to_job = _failed_job if options.failed else self._claimed_job
+        async for page in walks.pages(self.store, state, Filter(ids=options.ids)):
+            yield [to_job(entry) for entry in page]
 
-    def _held_job(self, entry: Entry) -> Job:
-        claim, deadline = entry.message, _milliseconds(entry.message.lease_until)
-        left = 0 if deadline is None else deadline - self.server.now
-        verdict: Verdict = "live" if deadline is None or left > 0 else "stuck"
-        since = _milliseconds(claim.claimed_at)
-        return Job(claim.id or "", verdict, entry, since, None, claim.owner, live_for=max(0, left))
+    def _claimed_job(self, entry: Entry) -> Job:
+        claim = entry.message
+        deadline_ms = _to_milliseconds(claim.lease_until)
+        lease_left_ms = 0 if deadline_ms is None else deadline_ms - self.server.now_ms
+        return Job(
+            claim.id or "",
+            verdict="live" if deadline_ms is None or lease_left_ms > 0 else "stuck",
+            handle=entry,
+            since=_to_milliseconds(claim.claimed_at),
+            holder=claim.owner,
+            live_for_ms=max(0, lease_left_ms),
+        )
 
-    async def stored(self, jobs: Sequence[Job]) -> list[Stored]:
-        part, found = self.store.keys.part, []
-        for entry in (job.handle for job in jobs):
-            if entry.message.receipt:
-                data = await self.server.ask("HGET", part("claims"), entry.handle + b":envelope")
-            else:
-                rows = await self.server.ask("XRANGE", part("failed"), entry.handle, entry.handle)
-                data = fields_of(rows[0][1]).get(b"envelope") if rows else None
-            found.append(self.stored_of(data))
-        return found
+    async def read_stored(self, jobs: Sequence[Job]) -> list[StoredJob]:
+        return [self.parse_stored(await self._read_envelope(job.handle)) for job in jobs]
 
-    async def reasons(self, jobs: Sequence[Job]) -> list[str | None]:
+    async def _read_envelope(self, entry: Entry) -> bytes | None:
+        part_key = self.store.keys.part
+        if entry.message.receipt:
+            field = entry.handle + b":envelope"
+            data: bytes | None = await self.server.ask("HGET", part_key("claims"), field)
+            return data
+        rows = await self.server.ask("XRANGE", part_key("failed"), entry.handle, entry.handle)
+        if not rows:
+            return None
+        _, fields = rows[0]
+        return pairs_to_dict(fields).get(b"envelope")
+
+    async def read_failure_reasons(self, jobs: Sequence[Job]) -> list[str | None]:
         return [job.handle.message.reason or None for job in jobs]
 
-    async def rescue(self, jobs: Sequence[Job], choice: Choice, tally: Rescued) -> None:
-        """Either script may stop early, at its bound of bytes."""
-        await (self._retry if choice.failed else self._reclaim)(jobs, tally)
+    async def move_batch(self, jobs: Sequence[Job], options: Choice, counts: Rescued) -> None:
+        """Runs retry.lua or reclaim.lua in a loop, because both stop early at their byte limit."""
+        if options.failed:
+            await self._retry(jobs, counts)
+        else:
+            await self._reclaim(jobs, counts)
 
-    async def _retry(self, jobs: Sequence[Job], tally: Rescued) -> None:
+    async def _retry(self, jobs: Sequence[Job], counts: Rescued) -> None:
         while jobs:
-            entries = (job.handle.handle for job in jobs)
-            moved = await self.store.write("retry", operator(), "failed", *entries)
+            entry_ids = (job.handle.handle for job in jobs)
+            moved = await self.store.write("retry", operator(), "failed", *entry_ids)
             for job, has_moved in zip(jobs, moved, strict=False):
-                tally.count(job.id, "requeued" if has_moved else "raced")
+                counts.count(job.id, "requeued" if has_moved else "raced")
             jobs = jobs[len(moved) :]
 
-    async def _reclaim(self, jobs: Sequence[Job], tally: Rescued) -> None:
-        receipts, left = [job.handle.handle for job in jobs], len(jobs)
-        while left > 0:
-            done = await sweep(self.store, len(receipts), mode="chosen", receipts=receipts)
-            if not (done.requeued or done.quarantined):
-                tally.raced += left
+    async def _reclaim(self, jobs: Sequence[Job], counts: Rescued) -> None:
+        receipts = [job.handle.handle for job in jobs]
+        remaining = len(jobs)
+        while remaining > 0:
+            swept = await sweep(self.store, len(receipts), mode="chosen", receipts=receipts)
+            if not (swept.requeued or swept.quarantined):
+                counts.raced += remaining
                 return
-            for outcome, ids in (("requeued", done.requeued), ("quarantined", done.quarantined)):
-                left -= len(ids)
-                for id in ids:
-                    tally.count(text(id), outcome)
+            for message_id in swept.requeued:
+                counts.count(text(message_id), "requeued")
+            for message_id in swept.quarantined:
+                counts.count(text(message_id), "quarantined")
+            remaining -= len(swept.requeued) + len(swept.quarantined)
 
 
 def _failed_job(entry: Entry) -> Job:
-    failed, obstacle = entry.message, None if entry.readable else "it is unreadable"
-    since = _milliseconds(failed.failed_at)
-    return Job(failed.id or "", "stuck", entry, since, None, failed.owner, obstacle)
+    message = entry.message
+    return Job(
+        message.id or "",
+        verdict="stuck",
+        handle=entry,
+        since=_to_milliseconds(message.failed_at),
+        holder=message.owner,
+        obstacle=None if entry.readable else "it is unreadable",
+    )
 
 
-def _milliseconds(time: datetime | None) -> float | None:
+def _to_milliseconds(time: datetime | None) -> float | None:
     return round(1000 * time.timestamp()) if time else None

@@ -1,14 +1,14 @@
-"""What a rescue has done."""
+"""The counts that `rescue` and the `utopia` commands report."""
 
 import math
 from dataclasses import dataclass, field
 
-_NAMED = 20
+_MAX_MISSING_IDS = 20
 
 
 @dataclass
 class Rescued:
-    """docs/how-to/foreign.md says what each count means."""
+    """How many jobs had each outcome. docs/how-to/foreign.md explains each count."""
 
     requeued: int = 0
     quarantined: int = 0
@@ -27,12 +27,16 @@ class Rescued:
     def waiting(self) -> int:
         return self.live + self.too_young
 
-    def count(self, id: str, outcome: str) -> None:
-        """The outcome is the name of a count."""
+    def count(self, job_id: str, outcome: str) -> None:
+        """Add one job to the count whose field is named `outcome`."""
         setattr(self, outcome, getattr(self, outcome) + 1)
-        if outcome == "missing" and len(self.missing_ids) < _NAMED:
-            self.missing_ids.append(id)
+        if outcome == "missing" and len(self.missing_ids) < _MAX_MISSING_IDS:
+            self.missing_ids.append(job_id)
 
-    def wait(self, milliseconds: float) -> None:
-        """Note that a job can be taken in so long, unless its worker is alive."""
+    def count_skipped(self, obstacle: str) -> None:
+        """Add one job that is left in place. `RescueResult` also records the `obstacle`."""
+        self.skipped += 1
+
+    def record_wait(self, milliseconds: float) -> None:
+        """Record that a job can be rescued after this long, unless its worker is alive."""
         self.run_again_seconds = max(self.run_again_seconds, math.ceil(milliseconds / 1000))

@@ -1,4 +1,4 @@
-"""Finds the queues of every system, in one pass over the keys."""
+"""Finds the queues of every system with one SCAN of the database."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,22 +10,32 @@ from typing import NamedTuple
 from qctl.connection.scan import Page, ShardsDown, scan_all
 from qctl.connection.transport import Call, Transport
 from qctl.errors import InvalidInput, QctlError, Refused, Unavailable
-from qctl.foreign.bullmq import BullMQ
-from qctl.foreign.celery import Celery
-from qctl.foreign.qctl_queues import Own
-from qctl.foreign.rq import RQ
+from qctl.foreign.bullmq import BullMQQueue
+from qctl.foreign.celery import CeleryQueue
+from qctl.foreign.qctl_queues import QctlQueue
+from qctl.foreign.rq import RQQueue
 from qctl.foreign.server import Server
-from qctl.foreign.streams import Streams
+from qctl.foreign.streams import StreamGroup
 from qctl.foreign.system import Sample, Sign, System
-from qctl.foreign.utopia.system import Utopia
+from qctl.foreign.utopia.system import UtopiaQueue
 from qctl.format import checks
 from qctl.models import Progress
 from qctl.text import counted
 
-SYSTEMS: Sequence[type[System]] = (Own, Utopia, Celery, RQ, BullMQ, Streams)
+# The class of each supported system, in the order in which a survey lists their queues.
+SYSTEMS: Sequence[type[System]] = (
+    QctlQueue,
+    UtopiaQueue,
+    CeleryQueue,
+    RQQueue,
+    BullMQQueue,
+    StreamGroup,
+)
 
 
 class Place(NamedTuple):
+    """A `DetectedQueue`, together with the class of the system that detected it."""
+
     system: type[System]
     prefix: str
     name: str
@@ -33,17 +43,17 @@ class Place(NamedTuple):
 
 @dataclass
 class Scanned:
-    """`denied` keys could not be read. With `down`, the places are those of the other shards."""
+    """The queues that a scan has detected, and the errors that make the result incomplete."""
 
     places: dict[Place, Sample] = field(default_factory=dict)
-    keys: int = 0
-    denied: Refused | None = None
-    down: ShardsDown | None = None
+    keys: int = 0  # how many keys were scanned
+    denied: Refused | None = None  # set if an ACL denied some keys
+    down: ShardsDown | None = None  # if set, the result covers only the reachable shards
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """Which queues to look at. By default all."""
+    """Selects queues by names or by a glob pattern, and by system. The default is all queues."""
 
     names: Sequence[str] = ()
     match: str | None = None
@@ -56,81 +66,100 @@ class Wanted:
             raise InvalidInput("the queue name is empty", "Is a variable unset?")
         if self.match is not None:
             checks.label("pattern", self.match, checks.NAME_BYTES)
-        if not self.systems:
-            known = ", ".join(each.name for each in SYSTEMS)
+        if not self.queue_classes:
+            known = ", ".join(queue_class.name for queue_class in SYSTEMS)
             raise InvalidInput(f"'{self.system}' is not a system that qctl knows", f"Use {known}.")
 
     @property
-    def systems(self) -> list[type[System]]:
-        return [s for s in SYSTEMS if self.system is None or s.name == str(self.system).lower()]
+    def queue_classes(self) -> list[type[System]]:
+        if self.system is None:
+            return list(SYSTEMS)
+        return [each for each in SYSTEMS if each.name == str(self.system).lower()]
 
-    def takes(self, name: str) -> bool:
+    def includes(self, name: str) -> bool:
         return name in self.names if self.names else fnmatchcase(name, self.match or "*")
 
-    def absence(self, found: Collection[str], keys: int) -> str | None:
-        """What to say if a name that was asked for is not among the `found`, or none at all."""
-        missing = sorted(set(self.names) - set(found))
-        which = f" named {', '.join(missing)}" if missing else " that matches" * bool(self.match)
-        where = f"among {counted(keys, 'key')}" if keys else "in this database, which is empty"
-        return f"no queue{which} {where}" if missing or not found else None
+    def absence(self, found_names: Collection[str], key_count: int) -> str | None:
+        """A message if a requested queue was not found, or if no queue was found at all."""
+        if missing := sorted(set(self.names) - set(found_names)):
+            subject = f"no queue named {', '.join(missing)}"
+        elif found_names:
+            return None
+        else:
+            subject = "no queue that matches" if self.match else "no queue"
+        if not key_count:
+            return f"{subject} in this database, which is empty"
+        return f"{subject} among {counted(key_count, 'key')}"
 
 
 async def scan(
-    transport: Transport, wanted: Wanted, on_progress: Progress | None = None
+    transport: Transport, selection: Wanted, on_progress: Progress | None = None
 ) -> Scanned:
-    found, total = Scanned(), await _key_count(transport) if on_progress else None
+    """Offer every page of keys to each selected system's `detect`."""
+    result = Scanned()
+    total_keys = await _count_keys(transport) if on_progress else None
     server = Server(transport)
     try:
         async for page in scan_all(transport):
-            for system in wanted.systems:
-                for prefix, name, key in await _signs(system, server, page, found):
-                    if not name or wanted.takes(name):
-                        place = Place(system, prefix, name)
-                        found.places.setdefault(place, Sample(system.keys_kept)).add(key)
-            found.keys += len(page.keys)
+            for queue_class in selection.queue_classes:
+                for prefix, name, key in await _detect(queue_class, server, page, result):
+                    if not name or selection.includes(name):
+                        ref = Place(queue_class, prefix, name)
+                        result.places.setdefault(ref, Sample(queue_class.max_sampled_keys)).add(key)
+            result.keys += len(page.keys)
             if on_progress:
-                on_progress(found.keys, total)
+                on_progress(result.keys, total_keys)
     except ShardsDown as down:
-        found.down = down
-    found.denied = server.denial()
-    return found
+        result.down = down
+    result.denied = server.denial()
+    return result
 
 
-async def _signs(
-    system: type[System], server: Server, page: Page, found: Scanned
+async def _detect(
+    queue_class: type[System], server: Server, page: Page, result: Scanned
 ) -> Iterable[Sign]:
-    """A key may refer to one on a shard that is down."""
+    """`detect` may read a related key on a shard that is down. That does not end the scan."""
     try:
-        return await system.recognize(server, page)
+        return await queue_class.detect(server, page)
     except Unavailable as error:
         if not server.transport.is_known_cluster:
             raise
-        server.transport, found.down = server.transport.impatient(), ShardsDown({None: error})
+        server.transport = server.transport.impatient()
+        result.down = ShardsDown({None: error})
         return ()
 
 
-async def _key_count(transport: Transport) -> int | None:
+async def _count_keys(transport: Transport) -> int | None:
+    """The total for a progress bar, or None if some node does not answer."""
     with suppress(QctlError):
-        nodes, quick = await transport.primaries(), transport.impatient()
-        return sum([await quick.run(Call(("DBSIZE",), node=node)) for node in nodes])
+        nodes = await transport.primaries()
+        impatient = transport.impatient()
+        return sum([await impatient.run(Call(("DBSIZE",), node=node)) for node in nodes])
     return None
 
 
 async def queues(
-    server: Server, found: Scanned, wanted: Wanted, on_error: Callable[[Place, QctlError], object]
+    server: Server,
+    scanned: Scanned,
+    selection: Wanted,
+    on_error: Callable[[Place, QctlError], object],
 ) -> AsyncIterator[System]:
-    """In the order of `SYSTEMS`, and then by name."""
-    for place in sorted(found.places, key=lambda each: (SYSTEMS.index(each.system), *each[1:])):
-        with isolated(server, partial(on_error, place)):
-            there = await place.system.at(server, place.prefix, place.name, found.places[place])
-            for queue in sorted(there, key=lambda each: (each.queue, each.group or "")):
-                if wanted.takes(queue.queue):
+    """Load the detected queues, in the order of `SYSTEMS` and then by prefix and name."""
+    refs = sorted(scanned.places, key=lambda ref: (SYSTEMS.index(ref.system), ref.prefix, ref.name))
+    for ref in refs:
+        with isolated(server, partial(on_error, ref)):
+            loaded = await ref.system.load(server, ref.prefix, ref.name, scanned.places[ref])
+            for queue in sorted(loaded, key=lambda each: (each.queue, each.group or "")):
+                if selection.includes(queue.queue):
                     yield queue
 
 
 @contextmanager
 def isolated(server: Server, on_error: Callable[[QctlError], object]) -> Iterator[None]:
-    """A queue that cannot be read stops no other, unless the next would wait as long."""
+    """Pass the error of one queue to `on_error`, so that the caller can go on to the next queue.
+
+    An unreachable server that is not a cluster still raises, since every queue would time out.
+    """
     try:
         yield
     except Unavailable as error:

@@ -1,12 +1,13 @@
-"""Reads and changes the keys of other systems.
+"""Access to the Redis keys of other systems, which may have any name, type and content.
 
-Reading takes plain commands only, since a read-only user may not run scripts.
+All reads use plain commands, because a read-only user may not run scripts.
 """
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Protocol, TypeVar
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from redis.crc import key_slot
 
@@ -20,24 +21,18 @@ from qctl.format.keys import beside
 from qctl.storage.compact_set import Seen
 from qctl.text import counted
 
-BATCH = 250  # jobs a script
-
-
-class _Sized(Protocol):
-    @property
-    def size(self) -> int: ...
-
+MAX_JOBS_PER_SCRIPT = 250
+PTTL_NO_KEY = -2  # the reply of PTTL for a key that does not exist
 
 T = TypeVar("T")
-S = TypeVar("S", bound=_Sized)
 
 
 def name_of(data: bytes) -> str:
-    """A stored name. `bytes_of` gives its bytes back, whatever they are."""
+    """Decode a stored name, even if it is not UTF-8. `encode_name` restores the exact bytes."""
     return data.decode(errors="surrogateescape")
 
 
-def bytes_of(name: str) -> bytes:
+def encode_name(name: str) -> bytes:
     return name.encode(errors="surrogateescape")
 
 
@@ -46,50 +41,57 @@ def pages_of(items: Sequence[T], size: int = checks.BATCH_COUNT) -> Iterator[Seq
 
 
 def batches_of(
-    items: Iterable[S], are_apart: Callable[[S, S], bool] = lambda first, item: False
-) -> Iterator[list[S]]:
-    """Groups that one script may move, bounded by count and by bytes."""
-    batch: list[S] = []
-    size = 0
+    items: Iterable[T],
+    starts_new_batch: Callable[[T, T], bool] = lambda first, item: False,
+    size_of: Callable[[T], int] = attrgetter("size"),
+) -> Iterator[list[T]]:
+    """Split `items` into batches that are small enough for one script, by count and by bytes.
+
+    `starts_new_batch` is called with the first item of the current batch and the next item.
+    """
+    batch: list[T] = []
+    batch_bytes = 0
     for item in items:
-        if (
-            len(batch) >= BATCH
-            or size >= checks.BATCH_BYTES
-            or (batch and are_apart(batch[0], item))
-        ):
+        is_full = len(batch) >= MAX_JOBS_PER_SCRIPT or batch_bytes >= checks.BATCH_BYTES
+        if is_full or (batch and starts_new_batch(batch[0], item)):
             yield batch
-            batch, size = [], 0
+            batch = []
+            batch_bytes = 0
         batch.append(item)
-        size += item.size
+        batch_bytes += size_of(item)
     if batch:
         yield batch
 
 
-def fields_of(flat: Sequence[Any]) -> dict[bytes, Any]:
-    return dict(zip(flat[::2], flat[1::2], strict=True))
+def pairs_to_dict(reply: Sequence[Any]) -> dict[bytes, Any]:
+    """Convert a reply of alternating names and values."""
+    return dict(zip(reply[::2], reply[1::2], strict=True))
 
 
 class Server:
+    """A transport, with the server's time and a record of the keys that an ACL has denied."""
+
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
-        self.now = 0  # ms
-        self._denied = 0
-        self._first_denial = ""
+        self.now_ms = 0  # set by `read_clock`
+        self._denied_count = 0
+        self._first_denied = ""
 
     async def set_clock(self) -> bool:
-        """False if this user may not ask for the time. Then it is this machine's."""
-        self.now = time.time_ns() // 10**6
+        """Set `now_ms` to the server's time. If TIME is denied, use local time and return False."""
+        self.now_ms = time.time_ns() // 10**6
         with suppress(Refused):
             seconds, microseconds = await self.transport.run(Call(("TIME",)))
-            self.now = int(seconds) * 1000 + int(microseconds) // 1000
+            self.now_ms = int(seconds) * 1000 + int(microseconds) // 1000
             return True
         return False
 
     async def ask(self, *command: *Keyed) -> Any:
+        """Run one read command."""
         return await self.transport.run(Call(command, slot_of(command)))
 
-    async def each(self, commands: Sequence[Keyed]) -> list[Any]:
-        """Any refusal is raised."""
+    async def ask_many(self, commands: Sequence[Keyed]) -> list[Any]:
+        """Run read commands on keys of any slots. Raises `Refused` if Redis refuses any of them."""
         replies = await self.transport.each(commands)
         for command, reply in zip(commands, replies, strict=True):
             if isinstance(reply, Refused):
@@ -97,29 +99,32 @@ class Server:
         return replies
 
     async def probe(self, commands: Sequence[Keyed]) -> list[Any]:
-        """For keys that may be anything. None stands for each that cannot be read so."""
+        """Like `ask_many`, for keys of unknown type. The reply of a refused command is None."""
         replies = await self.transport.each(commands, returns_refusals=True)
-        for number, reply in enumerate(replies):
-            if isinstance(reply, Refused):
-                replies[number] = None
-                if not any(word in reply.cause for word in ("WRONGTYPE", "no such key")):
-                    self._denied += 1
-                    said = f"{name_of(key_of(commands[number]))} ({reply.cause})"
-                    self._first_denial = self._first_denial or said
+        for index, reply in enumerate(replies):
+            if not isinstance(reply, Refused):
+                continue
+            replies[index] = None
+            if "WRONGTYPE" not in reply.cause and "no such key" not in reply.cause:
+                self._denied_count += 1
+                if not self._first_denied:
+                    self._first_denied = f"{name_of(key_of(commands[index]))} ({reply.cause})"
         return replies
 
     def denial(self) -> Refused | None:
-        """Of what `probe` was refused for another reason than a key's type."""
-        if not self._denied:
+        """An error if `probe` was refused for another reason than a wrong type or a missing key."""
+        if not self._denied_count:
             return None
         return Refused(
-            f"{counted(self._denied, 'key')} that may belong to a queue could not be read, "
-            f"such as {self._first_denial}",
+            f"{counted(self._denied_count, 'key')} that may belong to a queue could not be read, "
+            f"such as {self._first_denied}",
             "qctl's docs/how-to/foreign.md has the ACL that a survey needs.",
         )
 
-    async def scan(self, command: str, key: bytes, count: int = 1000) -> AsyncIterator[list[Any]]:
-        """The pages of an SSCAN, an HSCAN or a ZSCAN. A member may come more than once."""
+    async def scan_key(
+        self, command: str, key: bytes, count: int = 1000
+    ) -> AsyncIterator[list[Any]]:
+        """Yield the pages of an SSCAN, an HSCAN or a ZSCAN. A member may appear more than once."""
         cursor = b"0"
         while True:
             cursor, page = await self.ask(command, key, cursor, "COUNT", count)
@@ -127,57 +132,72 @@ class Server:
             if cursor == b"0":
                 return
 
-    async def members(self, key: bytes) -> set[bytes]:
-        return {member async for page in self.scan("SSCAN", key) for member in page}
+    async def read_hashes(self, keys: Sequence[bytes]) -> list[dict[bytes, bytes]]:
+        replies = await self.ask_many([("HGETALL", key) for key in keys])
+        return [pairs_to_dict(reply) for reply in replies]
 
-    async def scores(self, key: bytes) -> dict[bytes, float]:
-        """A sorted set, in its order."""
-        found: dict[bytes, float] = {}
-        async for page in self.scan("ZSCAN", key):
-            found.update(zip(page[::2], map(float, page[1::2]), strict=True))
-        return dict(sorted(found.items(), key=lambda pair: (pair[1], len(pair[0]), pair[0])))
+    async def read_set(self, key: bytes) -> set[bytes]:
+        return {member async for page in self.scan_key("SSCAN", key) for member in page}
 
-    async def window(self, key: bytes, depth: int, count: int) -> list[bytes]:
-        """Up to `count` entries of a list, from `depth` on. Depth 0 is its right end."""
-        found: list[bytes] = await self.ask("LRANGE", key, -depth - count, -depth - 1)
-        return found[::-1]
+    async def read_sorted_set(self, key: bytes) -> dict[bytes, float]:
+        """Members and scores, lowest score first. Ties put numeric ids in numeric order."""
+        scores: dict[bytes, float] = {}
+        async for page in self.scan_key("ZSCAN", key):
+            scores.update((member, float(score)) for member, score in pairs_to_dict(page).items())
+        members = sorted(scores, key=lambda member: (scores[member], len(member), member))
+        return {member: scores[member] for member in members}
 
-    async def pages(self, key: bytes, size: int) -> AsyncIterator[list[tuple[int, bytes]]]:
-        """A list's depths and entries, from the right, and no more than it held at the start.
+    async def read_list_window(self, key: bytes, depth: int, count: int) -> list[bytes]:
+        """Up to `count` entries of a list, from `depth` on. Depth 0 is the right, oldest end."""
+        entries: list[bytes] = await self.ask("LRANGE", key, -depth - count, -depth - 1)
+        return entries[::-1]
 
-        Workers push at the left and remove anywhere, so entries only ever move to the right. A
-        page that does not begin with the last one's end is read again from further ahead.
+    async def list_pages(
+        self, key: bytes, page_size: int
+    ) -> AsyncIterator[list[tuple[int, bytes]]]:
+        """Yield a list's (depth, entry) pairs, oldest first, and at most its initial length.
+
+        Workers push at the left and remove anywhere, so an entry's depth can only decrease. Each
+        read therefore starts one entry early. If that entry is not the last of the previous read,
+        the list has shifted, and the read steps back until it starts at an entry already seen.
         """
-        left = await self.ask("LLEN", key)
-        depth, last, seen = 0, None, Seen()
-        while left > 0:
-            start, back = max(0, depth - 1), 1
-            found = await self.window(key, start, size + depth - start)
-            skip = depth - start
-            if depth and found[:1] != [last]:
-                while start and not (found and found[0] in seen):
-                    start, back = max(0, start - back), 2 * back
-                    found = await self.window(key, start, size + 1)
-                skip = next((n for n, entry in enumerate(found) if entry not in seen), len(found))
-            if len(found) <= min(skip, 1):
+        remaining = await self.ask("LLEN", key)
+        depth = 0
+        last_entry = None
+        seen = Seen()
+        while remaining > 0:
+            start = max(0, depth - 1)
+            overlap = depth - start  # how many entries at the start of `window` were seen before
+            window = await self.read_list_window(key, start, page_size + overlap)
+            if depth and window[:1] != [last_entry]:
+                step_back = 1
+                while start and not (window and window[0] in seen):
+                    start = max(0, start - step_back)
+                    step_back *= 2
+                    window = await self.read_list_window(key, start, page_size + 1)
+                unseen = (index for index, entry in enumerate(window) if entry not in seen)
+                overlap = next(unseen, len(window))
+            if len(window) <= min(overlap, 1):
                 return
-            page = list(enumerate(found, start))[skip:][:left]
+            page = list(enumerate(window, start))[overlap:][:remaining]
             for _, entry in page:
                 seen.add(entry)
-            depth, last, left = start + len(found), found[-1], left - len(page)
-            if skip == len(found):  # all were read before, and so may be the next
-                last = None
+            depth = start + len(window)
+            remaining -= len(page)
+            # After a window of only seen entries, the next window may start with seen entries too.
+            last_entry = window[-1] if page else None
             yield page
 
-    async def run(
-        self, script: str, keys: Sequence[bytes], *arguments: Argument, durable: bool = False
+    async def run_script(
+        self, name: str, keys: Sequence[bytes], *arguments: Argument, durable: bool = False
     ) -> Any:
-        """Run one of lua/foreign/. Each of those may be repeated."""
-        source, sha = scripts.load(f"foreign.{script}")
+        """Run lua/foreign/NAME.lua. With `durable`, wait for the requested replicas or fsync."""
+        source, sha = scripts.load(f"foreign.{name}")
         command = ("EVALSHA", sha, len(keys), *keys, *arguments)
         barrier = beside(keys[0], "barrier") if durable else None
+        call = Call(command, key_slot(keys[0]), writes=True, source=source, confirm=barrier)
         try:
-            return await self.transport.run(Call(command, key_slot(keys[0]), True, source, barrier))
+            return await self.transport.run(call)
         except OutcomeUnknown as error:
             error.hint = SAFE_TO_REPEAT
             raise

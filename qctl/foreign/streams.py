@@ -1,165 +1,248 @@
-"""Redis Streams. A group knows who was given each entry and when, but not what came of it."""
+"""Redis Streams, where each consumer group of a stream counts as one queue.
+
+A group stores which consumer received each unacked entry, and when. It does not store whether that
+consumer is alive, so only idle time shows a stuck entry.
+
+`StreamGroup.move_batch` runs lua/foreign/streams.lua.
+"""
 
 import json
 from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from qctl.connection.links import Argument
 from qctl.connection.scan import Page
 from qctl.errors import InvalidInput
 from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.server import Server, bytes_of, fields_of, name_of, pages_of
+from qctl.foreign.server import Server, encode_name, name_of, pages_of, pairs_to_dict
 from qctl.foreign.system import (
-    CAUTIOUS_AGE,
+    DEFAULT_STUCK_AGE,
     Choice,
-    Counts,
     Job,
     OtherSystem,
+    QueueCounts,
     Remark,
     Sample,
     Sign,
-    Stored,
-    count_each,
+    StoredJob,
+    count_outcomes,
 )
 from qctl.format import checks
 from qctl.input.durations import exact
 from qctl.text import counted, shell_word
 
-_GONE = "its body was deleted or trimmed"
-_BODIES_A_READ = 100
+_BODIES_PER_READ = 100
+_SUGGESTED_CONSUMER_IDLE_SECONDS = 60  # a suggested --to must have been active within this time
 
 
-class Streams(OtherSystem):
+class _Consumer(NamedTuple):
+    name: str
+    idle_ms: int
+    pending: int  # how many entries it has received and not acked
+
+
+class _Handle(NamedTuple):
+    """An entry's state in XPENDING, so that the script can detect a change."""
+
+    idle_ms: int = 0
+    deliveries: int = 0
+
+
+class StreamGroup(OtherSystem):
+    """With `drop_consumers`, the "jobs" are consumers, and their `handle` is None."""
+
     name = "streams"
     usual_prefix = ""
     goes_by_age = True
-    least_age = CAUTIOUS_AGE
-    evidence = "delivered, and not acked for over {age}. Only idle time tells"
+    least_age = DEFAULT_STUCK_AGE
+    evidence = "delivered, and not acked for over {age}. qctl goes by idle time alone"
     risk = (
-        "If their consumer is alive, it may still process these too. The new one gets them only if "
-        "it reads its own pending entries, with XREADGROUP from 0: reading > never brings them."
+        "If the old consumer is alive, it may still process these entries too. The new consumer "
+        "gets them only if it reads its own pending entries, with XREADGROUP from 0: reading > "
+        "never returns them."
     )
 
-    def __init__(self, server: Server, prefix: str, queue: str) -> None:
-        super().__init__(server, prefix, queue)
-        self._key = bytes_of(queue)
-        self._info: dict[bytes, Any] = {}  # as XINFO has them
-        self._consumers: list[dict[bytes, Any]] = []
-        self._holders: set[str | None] = set()  # of stuck entries
-
-    @classmethod
-    async def recognize(cls, server: Server, page: Page) -> Iterable[Sign]:
-        groups = await server.probe([("XINFO", "GROUPS", key) for key in page.streams])
-        return [Sign("", name_of(k)) for k, some in zip(page.streams, groups, strict=True) if some]
-
-    @classmethod
-    async def at(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
-        queues = []
-        for flat in (await server.probe([("XINFO", "GROUPS", bytes_of(name))]))[0] or ():
-            queues.append(queue := cls(server, prefix, name))
-            queue._info = fields_of(flat)
-            queue.group = name_of(queue._group)
-            consumers = await server.ask("XINFO", "CONSUMERS", queue._key, queue._group)
-            queue._consumers = sorted(map(fields_of, consumers), key=lambda each: each[b"idle"])
-        return queues
+    def __init__(self, server: Server, prefix: str, queue_name: str) -> None:
+        super().__init__(server, prefix, queue_name)
+        self._key = encode_name(queue_name)
+        self._group_info: dict[bytes, Any] = {}  # from XINFO GROUPS
+        self._consumers: list[_Consumer] = []  # most recently active first
+        self._stuck_owners: set[str | None] = set()  # the consumers that have stuck entries
 
     @property
-    def _group(self) -> bytes:
-        return bytes(self._info[b"name"])
+    def _group_name(self) -> bytes:
+        return bytes(self._group_info[b"name"])
 
-    def _awake(self, seconds: float) -> list[dict[bytes, Any]]:
-        return [each for each in self._consumers if each[b"idle"] < 1000 * seconds]
+    @classmethod
+    async def detect(cls, server: Server, page: Page) -> Iterable[Sign]:
+        replies = await server.probe([("XINFO", "GROUPS", key) for key in page.streams])
+        streams = zip(page.streams, replies, strict=True)
+        return [Sign(prefix="", name=name_of(key)) for key, groups in streams if groups]
 
-    async def counts(self, choice: Choice) -> Counts:
-        after = b"(" + self._info[b"last-delivered-id"]
-        (unread,) = await self.server.probe([("XRANGE", self._key, after, "+", "COUNT", 1)])
-        oldest = float(unread[0][0].partition(b"-")[0]) if unread else None
-        long = max(choice.older_than, CAUTIOUS_AGE)
+    @classmethod
+    async def load(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
+        """Build one queue for each group of the stream."""
+        (groups,) = await server.probe([("XINFO", "GROUPS", encode_name(name))])
+        queues = []
+        for group in groups or ():
+            queue = cls(server, prefix, name)
+            queue._group_info = pairs_to_dict(group)
+            queue.group = name_of(queue._group_name)
+            rows = await server.ask("XINFO", "CONSUMERS", queue._key, queue._group_name)
+            consumers = [
+                _Consumer(name_of(info[b"name"]), info[b"idle"], info[b"pending"])
+                for info in map(pairs_to_dict, rows)
+            ]
+            queue._consumers = sorted(consumers, key=lambda consumer: consumer.idle_ms)
+            queues.append(queue)
+        return queues
+
+    def _active_consumers(self, within_seconds: float) -> list[_Consumer]:
+        return [each for each in self._consumers if each.idle_ms < 1000 * within_seconds]
+
+    async def counts(self, options: Choice) -> QueueCounts:
+        after_last = b"(" + self._group_info[b"last-delivered-id"]
+        (unread,) = await self.server.probe([("XRANGE", self._key, after_last, "+", "COUNT", 1)])
+        oldest_pending = None
+        if unread:
+            entry_id, _ = unread[0]
+            added_ms, _, _ = entry_id.partition(b"-")
+            oldest_pending = float(added_ms)
+
+        idle_seconds = max(options.older_than, DEFAULT_STUCK_AGE)
+        unused = [c for c in self._consumers if not c.pending and c.idle_ms >= 1000 * idle_seconds]
         remarks = []
-        if idle := sum(not c[b"pending"] and c[b"idle"] >= 1000 * long for c in self._consumers):
-            said = f"{counted(idle, 'consumer')} with no entry, idle for over {exact(long)}"
-            remarks.append(Remark("consumers", said, self.command("--drop-consumers")))
-        pending = 0 if unread == [] else self._info.get(b"lag")
-        return Counts(pending, None, None, len(self._awake(long)), oldest, remarks=tuple(remarks))
-
-    async def jobs(self, choice: Choice) -> AsyncIterator[list[Job]]:
-        if choice.drop_consumers:
-            found = (self._consumer(each) for each in self._consumers[::-1] if not each[b"pending"])
-            yield [job for job in found if choice.wants(job.id)]
-            return
-        left, after = 0 if choice.failed else self._info[b"pending"], b"-"
-        while left > 0 and (  # with IDLE, one command could walk them all
-            page := await self.server.ask(
-                "XPENDING", self._key, self._group, after, "+", checks.BATCH_COUNT
-            )
-        ):
-            left, after = left - len(page), b"(" + page[-1][0]
-            jobs = [self._entry(*row) for row in page if choice.wants(name_of(row[0]))]
-            old = [job for job in jobs if self.verdict(job, choice) == "stuck"]
-            self._holders.update(job.holder for job in old)
-            gone = {j.id for j, s in zip(old, await self.stored(old), strict=True) if not s.fields}
-            yield [_for(choice, job, job.id in gone) for job in jobs]
-
-    def _entry(self, id: bytes, consumer: bytes, idle: int, deliveries: int) -> Job:
-        since = self.server.now - idle
-        return Job(name_of(id), "stuck", (idle, deliveries), since, holder=name_of(consumer))
-
-    def _consumer(self, info: dict[bytes, Any]) -> Job:
-        since = self.server.now - info[b"idle"]
-        return Job(name_of(info[b"name"]), "stuck", None, since, outcome="deleted")
-
-    async def stored(self, jobs: Sequence[Job]) -> list[Stored]:
-        found = []
-        for some in pages_of(jobs, _BODIES_A_READ):
-            if some[0].handle is None:  # consumers
-                return [Stored({}, None)] * len(jobs)
-            for reply in await self.server.each([("XRANGE", self._key, j.id, j.id) for j in some]):
-                fields = fields_of(reply[0][1]) if reply else {}
-                as_text = {name_of(name): name_of(value) for name, value in fields.items()}
-                found.append(Stored(fields, json.dumps(as_text).encode() if reply else None))
-        return found
-
-    def check(self, choice: Choice) -> None:
-        if choice.failed:
-            raise InvalidInput("a stream keeps no failed entries")
-        if (choice.to is not None) + choice.ack_gone + choice.drop_consumers != 1:
-            raise InvalidInput(
-                "a stream has no one right rescue: choose one",
-                "--to CONSUMER hands entries over, --ack-gone acks those whose bodies are gone, "
-                "and --drop-consumers deletes consumers that hold nothing.",
-            )
-
-    async def risk_of(self, choice: Choice) -> str:
-        if choice.ack_gone:
-            return "Their bodies are gone, so they cannot be run. After this, nothing names them."
-        if choice.to is None:
-            return "None holds an entry. One that is alive comes back with its next read."
-        is_known = any(each[b"name"] == bytes_of(choice.to) for each in self._consumers)
-        warning = (
-            f" The group has no consumer {choice.to} yet: if that is a typo, nobody gets them."
+        if unused:
+            subject = counted(len(unused), "consumer")
+            text = f"{subject} with no entry, idle for over {exact(idle_seconds)}"
+            remarks.append(Remark("consumers", text, self.command("--drop-consumers")))
+        return QueueCounts(
+            pending=0 if unread == [] else self._group_info.get(b"lag"),
+            workers=len(self._active_consumers(idle_seconds)),
+            oldest_pending=oldest_pending,
+            remarks=tuple(remarks),
         )
-        return self.risk + warning * (not is_known)
+
+    async def jobs(self, options: Choice) -> AsyncIterator[list[Job]]:
+        if options.drop_consumers:
+            yield [
+                self._consumer_job(consumer)
+                for consumer in reversed(self._consumers)
+                if not consumer.pending and options.includes(consumer.name)
+            ]
+            return
+        if options.failed:
+            return
+        async for rows in self._pending_pages():
+            entries = (self._entry_job(*row) for row in rows)
+            jobs = [job for job in entries if options.includes(job.id)]
+            stuck = [job for job in jobs if self.verdict(job, options) == "stuck"]
+            self._stuck_owners.update(job.holder for job in stuck)
+            bodies = zip(stuck, await self.read_stored(stuck), strict=True)
+            ids_without_body = {job.id for job, stored in bodies if not stored.fields}
+            yield [_plan_entry(job, options, job.id in ids_without_body) for job in jobs]
+
+    async def _pending_pages(self) -> AsyncIterator[list[Any]]:
+        """XPENDING's IDLE filter is not used, because one call could then walk every entry."""
+        remaining = self._group_info[b"pending"]
+        start = b"-"
+        while remaining > 0:
+            rows = await self.server.ask(
+                "XPENDING", self._key, self._group_name, start, "+", checks.BATCH_COUNT
+            )
+            if not rows:
+                return
+            remaining -= len(rows)
+            last_id, *_ = rows[-1]
+            start = b"(" + last_id
+            yield rows
+
+    def _entry_job(self, entry_id: bytes, consumer: bytes, idle_ms: int, deliveries: int) -> Job:
+        return Job(
+            name_of(entry_id),
+            verdict="stuck",
+            handle=_Handle(idle_ms, deliveries),
+            since=self.server.now_ms - idle_ms,
+            holder=name_of(consumer),
+        )
+
+    def _consumer_job(self, consumer: _Consumer) -> Job:
+        last_active_ms = self.server.now_ms - consumer.idle_ms
+        return Job(consumer.name, "stuck", since=last_active_ms, expected_outcome="deleted")
+
+    async def read_stored(self, jobs: Sequence[Job]) -> list[StoredJob]:
+        """The payload of an entry is its fields, as a JSON object."""
+        if jobs and jobs[0].handle is None:  # consumers have no data
+            return [StoredJob({}, None)] * len(jobs)
+        stored: list[StoredJob] = []
+        for page in pages_of(jobs, _BODIES_PER_READ):
+            replies = await self.server.ask_many(
+                [("XRANGE", self._key, job.id, job.id) for job in page]
+            )
+            stored += map(_parse_entry, replies)
+        return stored
+
+    def validate_options(self, options: Choice) -> None:
+        if options.failed:
+            raise InvalidInput("a stream keeps no failed entries")
+        if [options.to is not None, options.ack_gone, options.drop_consumers].count(True) != 1:
+            raise InvalidInput(
+                "a stream can be rescued in three ways: choose one",
+                "--to CONSUMER hands entries over, --ack-gone acks the entries whose bodies are "
+                "gone, and --drop-consumers deletes the consumers that have no entries.",
+            )
+
+    async def describe_risk(self, options: Choice) -> str:
+        if options.ack_gone:
+            return (
+                "The bodies of these entries are gone, so they cannot be run. After the ack, no "
+                "record of them remains."
+            )
+        if options.to is None:
+            return (
+                "These consumers have no entries. A consumer that is alive is created again by "
+                "its next read."
+            )
+        if any(encode_name(each.name) == encode_name(options.to) for each in self._consumers):
+            return self.risk
+        return (
+            f"{self.risk} The group has no consumer {options.to} yet: if that is a typo, nobody "
+            "gets the entries."
+        )
 
     def remedy(self, obstacle: str | None, *flags: str) -> str:
-        if obstacle:
+        if obstacle:  # in a survey, the only obstacle is a missing body
             return self.command(*flags, "--ack-gone")
-        names = (name_of(each[b"name"]) for each in self._awake(60))
-        awake = [name for name in names if name not in self._holders]
-        return self.command(*flags, f"--to {shell_word(awake[0]) if awake else 'CONSUMER'}")
+        active = self._active_consumers(_SUGGESTED_CONSUMER_IDLE_SECONDS)
+        healthy = [consumer.name for consumer in active if consumer.name not in self._stuck_owners]
+        return self.command(*flags, f"--to {shell_word(healthy[0]) if healthy else 'CONSUMER'}")
 
-    async def rescue(self, jobs: Sequence[Job], choice: Choice, tally: Rescued) -> None:
-        arguments: list[Argument] = [self._group, jobs[0].outcome, bytes_of(choice.to or "")]
+    async def move_batch(self, jobs: Sequence[Job], options: Choice, counts: Rescued) -> None:
+        action = jobs[0].expected_outcome  # the same for every job of one rescue
+        arguments: list[Argument] = [self._group_name, action, encode_name(options.to or "")]
         for job in jobs:
-            arguments += (bytes_of(job.id), bytes_of(job.holder or ""), *(job.handle or (0, 0)))
-        reply = await self.server.run("streams", [self._key], *arguments, durable=True)
-        count_each(tally, jobs, reply)
+            idle_ms, deliveries = job.handle or _Handle()
+            arguments += (encode_name(job.id), encode_name(job.holder or ""), idle_ms, deliveries)
+        outcomes = await self.server.run_script("streams", [self._key], *arguments, durable=True)
+        count_outcomes(counts, jobs, outcomes)
 
 
-def _for(choice: Choice, job: Job, is_gone: bool) -> Job:
-    if choice.ack_gone:
-        reason = None if is_gone else "its body is still there"
-    elif job.holder == choice.to:
-        reason = "that consumer holds it already"
+def _parse_entry(xrange_reply: list[Any]) -> StoredJob:
+    if not xrange_reply:
+        return StoredJob({}, None)
+    _, pairs = xrange_reply[0]
+    fields = pairs_to_dict(pairs)
+    as_text = {name_of(name): name_of(value) for name, value in fields.items()}
+    return StoredJob(fields, json.dumps(as_text).encode())
+
+
+def _plan_entry(job: Job, options: Choice, is_body_gone: bool) -> Job:
+    """Set the job's expected outcome and its obstacle, for `--ack-gone` or for `--to`."""
+    if options.ack_gone:
+        obstacle = None if is_body_gone else "its body is still there"
+        return job._replace(obstacle=obstacle, expected_outcome="acked")
+    if job.holder == options.to:
+        obstacle = "that consumer already owns it"
     else:
-        reason = _GONE if is_gone else None
-    return job._replace(obstacle=reason, outcome="acked" if choice.ack_gone else "handed")
+        obstacle = "its body was deleted or trimmed" if is_body_gone else None
+    return job._replace(obstacle=obstacle, expected_outcome="handed")

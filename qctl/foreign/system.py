@@ -1,14 +1,31 @@
-"""What a queue system has to tell and to do, for `survey` and `rescue`.
+"""The interface that a queue system implements for `survey`, `survey --stuck` and `rescue`.
 
-A new system is a subclass of `OtherSystem`, a script in lua/foreign/ and a `scan.SYSTEMS` entry.
+Each system is one subclass of `ForeignQueue`, and an instance of that class is one queue. To add
+a system, follow these steps. `celery.py` is a complete example.
+
+1. Subclass `ForeignQueue` in a new module here, and set the class attributes of `SystemQueue`.
+2. Implement the abstract methods, which are called in this order:
+
+   - `detect` finds the system's queues in one page of a SCAN.
+   - `load` builds an instance for each detected queue. The default may be enough.
+   - `list_jobs` lists the in-flight or the failed jobs, with a `Verdict` on each.
+   - `read_counts` reads the other figures of a survey.
+   - `read_stored` reads jobs for `--payloads` and `--backup`.
+   - `move_batch` runs the script that gives jobs back to the system's workers.
+
+   Read with plain commands, because a read-only user may not run scripts.
+3. Write that script as `lua/foreign/NAME.lua`. Workers keep running during a rescue, so the script
+   must check each job again before it moves the job, and must be safe to repeat.
+4. Add the class to `scan.SYSTEMS`, and its name to `cli.options.SYSTEMS`.
+
+`ops/rescue.py` does the rest for every system: ages, limits, confirmation, backups and batches.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import inf
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from redis.crc import key_slot
@@ -16,22 +33,34 @@ from redis.crc import key_slot
 from qctl.connection.scan import Page
 from qctl.errors import InvalidInput
 from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.server import Server, fields_of
+from qctl.foreign.server import Server, batches_of
 from qctl.input.durations import exact
 from qctl.text import command, shell_word
 
 if TYPE_CHECKING:
     from qctl.foreign.utopia.state import Stock
 
-CAUTIOUS_AGE = 3600  # seconds. Celery's own default, and longer than Appwrite's builds
+# In seconds. This is Celery's default visibility timeout, and is longer than Appwrite's builds.
+DEFAULT_STUCK_AGE = 3600
 UNKNOWN_AGE = "its age is unknown"
 
-# "doubtful" is a job that may be stuck. It is not rescued, and no check passes over it.
-Verdict = Literal["stuck", "doubtful", "live", "too_young", "scheduled", "done"]
+_MAX_AGE_SECONDS = 1e10  # limits the age that a damaged timestamp gives
+
+Verdict = Literal[
+    "stuck",  # its worker appears dead. A failed job that can be requeued has this verdict too
+    "doubtful",  # it may be stuck. A rescue leaves it, and `check` reports unknown
+    "live",  # its worker appears alive
+    "too_young",  # it has not been in flight for `older_than` yet
+    "scheduled",  # a worker has taken it, but its time to run has not come
+    "done",  # it is still listed, but is no longer in flight. It is not counted
+]
 
 
 class Sign(NamedTuple):
-    """There is a queue or, with no name, there may be some. A `key` is for its `Sample`."""
+    """A queue that a scan has found. An empty `name` means that the prefix may have queues.
+
+    If `key` is set, the scan adds that Redis key to the `KeySample` that `load` receives.
+    """
 
     prefix: str
     name: str
@@ -40,229 +69,253 @@ class Sign(NamedTuple):
 
 @dataclass
 class Sample:
-    """How many keys of some kind a scan has met, and the first of them."""
+    """Counts the Redis keys that are added, and keeps the first `max_keys` of them."""
 
-    most: float = 1000
+    max_keys: float = 1000
     count: int = 0
     keys: set[bytes] = field(default_factory=set)
 
     def add(self, key: bytes) -> None:
         if key and key not in self.keys:
             self.count += 1
-            if self.count <= self.most:
+            if self.count <= self.max_keys:
                 self.keys.add(key)
 
 
 class Job(NamedTuple):
-    """A job that is held or has failed. The `verdict` is all that can be said apart from its age.
-
-    An `obstacle` says why a rescue has to leave it. The `handle` is its system's own affair. A live
-    one stays so for `live_for` ms, even if its worker is dead.
-    """
+    """An in-flight or failed job of any system."""
 
     id: str
-    verdict: Verdict
-    handle: Any = None
-    since: float | None = None  # ms
+    verdict: Verdict  # regardless of the job's age, which `SystemQueue.judge` applies
+    handle: Any = None  # whatever the system's class needs to read or move the job later
+    since: float | None = None  # when the job was taken or failed, in ms
     task: str | None = None
-    holder: str | None = None
-    obstacle: str | None = None
-    size: int = 0  # of what a rescue has to read or send
-    outcome: str = "requeued"  # that a rescue is expected to have
-    live_for: float = 0
+    holder: str | None = None  # the worker that took the job
+    obstacle: str | None = None  # why a rescue must leave the job in place
+    size: int = 0  # the bytes that moving the job reads or sends, which limit a batch
+    expected_outcome: str = "requeued"  # the count that a dry run adds the job to
+    live_for_ms: float = 0  # how long a live job stays live, even if its worker is dead
 
 
-class Stored(NamedTuple):
-    """What a backup keeps of a job, and the part of it that is its payload."""
+class StoredJob(NamedTuple):
+    """A job's data in Redis. A backup saves the `fields`, and `--payloads` shows the `payload`."""
 
     fields: Mapping[bytes, bytes]
     payload: bytes | None
 
 
 class Remark(NamedTuple):
-    """What else a system has to say of a queue. It becomes a finding of the level "note"."""
+    """A system-specific observation about a queue. It becomes a finding of the level "note"."""
 
     topic: str
     text: str
     fix: str = ""
 
 
-class Counts(NamedTuple):
-    """None is what the system does not store.
-
-    `is_served` is for a sign of workers other than their number and their jobs.
-    """
+class QueueCounts(NamedTuple):
+    """The figures of a survey, apart from in-flight jobs. A figure that is not stored is None."""
 
     pending: int | None
     delayed: int | None = None
     failed: int | None = None
     workers: int | None = None
-    oldest_pending: float | None = None  # ms, since when it could run
-    oldest_due: float | None = None  # ms, of the delayed, if that has passed
+    oldest_pending: float | None = None  # when the oldest pending job became ready, in ms
+    oldest_due: float | None = None  # when the first overdue delayed job was due, in ms
     is_paused: bool = False
-    is_served: bool = False
+    is_served: bool = False  # something other than `workers` and live jobs shows an active worker
     remarks: tuple[Remark, ...] = ()
     utopia: Stock | None = None
 
 
 class Choice(NamedTuple):
-    """Which jobs to look at, and what is to become of them. The last three are for streams."""
+    """Which jobs to list, and what a rescue does with them."""
 
-    older_than: float = 0  # seconds
-    failed: bool = False
-    ids: frozenset[str] = frozenset()
-    purpose: Literal["look", "dry run", "rescue"] = "look"
+    older_than: float = 0  # the minimum age of a stuck job, in seconds
+    failed: bool = False  # list failed jobs instead of in-flight jobs
+    ids: frozenset[str] = frozenset()  # empty for all jobs
+    purpose: Literal["survey", "dry run", "rescue"] = "survey"  # only "rescue" may write
+    # For streams: the flags --to, --ack-gone and --drop-consumers.
     to: str | None = None
     ack_gone: bool = False
     drop_consumers: bool = False
+    # For Utopia:
+    front: bool | None = None  # requeue ahead of the backlog. None leaves this to the system
+    failed_lists: tuple[str, ...] = ("failed", "dead")  # the lists that `failed` reads
 
-    def wants(self, id: str) -> bool:
-        return not self.ids or id in self.ids
+    def includes(self, job_id: str) -> bool:
+        return not self.ids or job_id in self.ids
 
 
 class System(ABC):
-    """The class is a system, and an instance is one of its queues, at one look."""
+    """One queue of some queue system. An instance may keep what it reads, so do not reuse it.
 
-    name: ClassVar[str]
-    usual_prefix: ClassVar[str]
-    evidence: ClassVar[str]  # why a job counts as stuck. {age} is the age that is asked for
-    risk: ClassVar[str]  # of rescuing a stuck job
-    goes_by_age: ClassVar[bool] = False  # nothing else tells that a job is stuck
-    least_age: ClassVar[float] = 0  # seconds, for a rescue that is given none
-    keys_kept: ClassVar[float] = 1000  # of those that its signs name
+    The class attributes and class methods describe the system as a whole.
+    """
 
-    def __init__(self, server: Server, prefix: str, queue: str) -> None:
+    name: ClassVar[str]  # the system's name on the command line
+    usual_prefix: ClassVar[str]  # the system's default prefix for Redis keys
+    evidence: ClassVar[str]  # tells the user why a job is stuck. {age} stands for `older_than`
+    risk: ClassVar[str]  # tells the user what can go wrong when a stuck job is rescued
+    goes_by_age: ClassVar[bool] = False  # only its age shows that a job is stuck
+    least_age: ClassVar[float] = 0  # the default of `rescue --older-than`, in seconds
+    max_sampled_keys: ClassVar[float] = 1000  # the size of the `KeySample` that `load` receives
+
+    def __init__(self, server: Server, prefix: str, queue_name: str) -> None:
         self.server = server
         self.prefix = prefix
-        self.queue = queue
-        self.group: str | None = None
-        self.unsupported: str | None = None  # why nothing of it is rescued
-        self.is_readable = True  # or else its keys may mean anything
+        self.queue = queue_name
+        self.group: str | None = None  # the consumer group of a stream
+        self.unsupported: str | None = None  # if set, a rescue is refused with this reason
+        self.is_readable = True  # False if qctl cannot even interpret the queue's keys
+
+    # Finding queues
 
     @classmethod
     @abstractmethod
-    async def recognize(cls, server: Server, page: Page) -> Iterable[Sign]:
-        """The signs of its queues among some keys. It reads those that may only look like one."""
+    async def detect(cls, server: Server, page: Page) -> Iterable[Sign]:
+        """Find this system's queues among one page of scanned keys.
+
+        An unrelated key may have a matching name, so check its content with `server.probe`.
+        """
 
     @classmethod
-    async def at(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
-        """The queues that a sign stands for."""
+    async def load(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
+        """Build the queues for one `DetectedQueue`. There may be none, or several."""
         return [cls(server, prefix, name)]
 
     @classmethod
     def likely_prefixes(cls, server: Server) -> Sequence[str]:
-        """Those that a rescue means if it names none, in order."""
+        """The prefixes that a rescue without --prefix prefers, best first."""
         return [cls.usual_prefix]
 
-    @abstractmethod
-    def jobs(self, choice: Choice) -> AsyncIterator[list[Job]]:
-        """Those that are held, or that have failed, oldest first."""
+    # Reading jobs
 
     @abstractmethod
-    async def stored(self, jobs: Sequence[Job]) -> list[Stored]: ...
+    def jobs(self, options: Choice) -> AsyncIterator[list[Job]]:
+        """Yield pages of the in-flight jobs, or the failed jobs, in `options.ids`, oldest first."""
 
-    @abstractmethod
-    async def rescue(self, jobs: Sequence[Job], choice: Choice, tally: Rescued) -> None:
-        """Move one batch, checking each job again in the script that moves it."""
-
-    async def reasons(self, jobs: Sequence[Job]) -> list[str | None]:
-        """Why these have failed."""
-        return [None] * len(jobs)
-
-    def check(self, choice: Choice) -> None:
-        """Refuse a rescue that makes no sense here."""
-        if choice.to is not None or choice.ack_gone or choice.drop_consumers:
-            raise InvalidInput("--to, --ack-gone and --drop-consumers are for streams")
-
-    async def risk_of(self, choice: Choice) -> str:
-        return "A job that failed may have done part of its work." if choice.failed else self.risk
-
-    def need_one_slot(self, *keys: bytes) -> None:
-        if self.server.transport.is_known_cluster and len({*map(key_slot, keys)}) > 1:
-            self.unsupported = "its keys lie in several cluster slots, which no script can span"
-
-    def is_for_the_front(self, choice: Choice) -> bool:
-        """Then the newest is moved first, so that the oldest runs first."""
-        return False
-
-    def verdict(self, job: Job, choice: Choice) -> Verdict:
-        if job.verdict not in ("stuck", "doubtful") or not choice.older_than:
+    def verdict(self, job: Job, options: Choice) -> Verdict:
+        """The job's verdict after `options.older_than` is applied."""
+        if job.verdict not in ("stuck", "doubtful") or not options.older_than:
             return job.verdict
         if job.since is None:
             return "doubtful"
-        return (
-            "too_young" if self.server.now - job.since < 1000 * choice.older_than else job.verdict
-        )
+        if self.server.now_ms - job.since < 1000 * options.older_than:
+            return "too_young"
+        return job.verdict
 
-    def wait_for(self, job: Job, choice: Choice) -> float:
-        """The ms after which a job that was left could be taken, as far as that is known."""
-        if self.verdict(job, choice) != "too_young" or job.since is None:
-            return job.live_for
-        return job.since + 1000 * choice.older_than - self.server.now
+    @abstractmethod
+    async def read_stored(self, jobs: Sequence[Job]) -> list[StoredJob]:
+        """Read the data of each job. A job that is gone has no fields."""
 
-    async def due_since(self, key: bytes, score_of_a_ms: float = 1) -> float | None:
-        """The first time in a sorted set of delayed jobs, if that has passed."""
-        first = await self.server.ask("ZRANGE", key, 0, 0, "WITHSCORES")
-        time = float(first[1]) / score_of_a_ms if first else inf
-        return time if time < self.server.now else None
+    async def read_failure_reasons(self, jobs: Sequence[Job]) -> list[str | None]:
+        return [None] * len(jobs)
 
-    def age(self, since: float | None) -> float | None:
-        return (
-            None if since is None else round(min(1e10, max(0, self.server.now - since) / 1000), 3)
-        )
+    # Rescuing jobs, in the order in which ops/rescue.py calls these methods
+
+    def validate_options(self, options: Choice) -> None:
+        """Raise `InvalidInput` for options that do not apply to this system."""
+        if options.to is not None or options.ack_gone or options.drop_consumers:
+            raise InvalidInput("--to, --ack-gone and --drop-consumers are for streams only")
+
+    async def describe_risk(self, options: Choice) -> str:
+        return "A job that failed may have done part of its work." if options.failed else self.risk
+
+    async def check_candidates(self, jobs: list[Job], options: Choice) -> list[Job]:
+        """Update a page of `list_jobs` with reads that are not worth making past the limit."""
+        return jobs
+
+    def ms_until_rescuable(self, job: Job, options: Choice) -> float:
+        """How long until a rescue could take a job that it has to leave, or 0 if unknown."""
+        if self.verdict(job, options) != "too_young" or job.since is None:
+            return job.live_for_ms
+        return job.since + 1000 * options.older_than - self.server.now_ms
+
+    def requeues_at_front(self, options: Choice) -> bool:
+        """If True, jobs are moved newest first, so that the oldest job ends up at the front."""
+        return False
+
+    def split_into_batches(self, jobs: Sequence[Job]) -> Iterator[list[Job]]:
+        return batches_of(jobs)
+
+    @abstractmethod
+    async def move_batch(self, jobs: Sequence[Job], options: Choice, counts: Rescued) -> None:
+        """Run the system's script on one batch, and add each job's outcome to `counts`."""
+
+    # Text for the user
 
     @classmethod
-    def title_of(cls, prefix: str, queue: str) -> str:
-        return f"{cls.name} {queue}" + ("" if prefix == cls.usual_prefix else f" ({prefix})")
+    def title_of(cls, prefix: str, queue_name: str) -> str:
+        title = f"{cls.name} {queue_name}"
+        return title if prefix == cls.usual_prefix else f"{title} ({prefix})"
 
     @property
     def title(self) -> str:
-        return self.title_of(self.prefix, self.queue) + (f" {self.group}" if self.group else "")
+        title = self.title_of(self.prefix, self.queue)
+        return f"{title} {self.group}" if self.group else title
 
     def command(self, *flags: str) -> str:
-        """The rescue of this queue."""
-        is_implied = self.prefix == self.likely_prefixes(self.server)[0]
-        place = [] if is_implied else [f"--prefix {shell_word(self.prefix)}"]
-        place += [] if self.group is None else [f"--group {shell_word(self.group)}"]
-        return command(f"rescue {self.name}", self.queue, " ".join([*place, *flags]))
+        """The `qctl rescue` command line for this queue, with extra `flags`."""
+        queue_flags = []
+        if self.prefix != self.likely_prefixes(self.server)[0]:
+            queue_flags.append(f"--prefix {shell_word(self.prefix)}")
+        if self.group is not None:
+            queue_flags.append(f"--group {shell_word(self.group)}")
+        return command(f"rescue {self.name}", self.queue, " ".join([*queue_flags, *flags]))
 
     def remedy(self, obstacle: str | None, *flags: str) -> str:
-        """What to suggest for stuck jobs."""
+        """The command to suggest for stuck jobs with this `obstacle`, or "" if none helps."""
         return "" if obstacle else self.command(*flags)
+
+    def age(self, since_ms: float | None) -> float | None:
+        """The seconds that have passed since a time, by the server's clock."""
+        if since_ms is None:
+            return None
+        seconds = max(0, self.server.now_ms - since_ms) / 1000
+        return round(min(_MAX_AGE_SECONDS, seconds), 3)
+
+    # Helpers for subclasses
+
+    def require_one_slot(self, *keys: bytes) -> None:
+        """Mark the queue as unsupported if one script could not use all of `keys`."""
+        if self.server.transport.is_known_cluster and len({key_slot(key) for key in keys}) > 1:
+            self.unsupported = "its keys lie in several cluster slots, which no script can span"
+
+    async def read_oldest_due(self, key: bytes, score_per_ms: float = 1) -> float | None:
+        """The earliest time in a sorted set of delayed jobs, in ms, if that time has passed."""
+        first = await self.server.ask("ZRANGE", key, 0, 0, "WITHSCORES")
+        if not first:
+            return None
+        _, score = first
+        due_ms = float(score) / score_per_ms
+        return due_ms if due_ms < self.server.now_ms else None
 
 
 class OtherSystem(System):
-    """Any system but qctl itself, whose queues a survey reads as `inspect` does."""
+    """A queue of any system but qctl. A survey reads qctl's own queues as `inspect` does."""
 
     @abstractmethod
-    async def counts(self, choice: Choice) -> Counts:
-        """A survey asks for these after the `jobs`."""
+    async def counts(self, options: Choice) -> QueueCounts:
+        """A survey calls this after `list_jobs`, so it can use what `list_jobs` has read."""
 
 
 def choice_for(queue: System, older_than: float | None, failed: bool = False) -> Choice:
-    """In a survey, an age counts only where nothing else can tell."""
-    age = CAUTIOUS_AGE if older_than is None else older_than
-    return Choice(age if queue.goes_by_age else 0, failed)
+    """The options of a survey. `older_than` applies only to systems that judge by age alone."""
+    if not queue.goes_by_age:
+        return Choice(failed=failed)
+    return Choice(DEFAULT_STUCK_AGE if older_than is None else older_than, failed=failed)
 
 
 def age_rule(older_than: float) -> str:
     age = exact(older_than)
-    return f"in Celery and Streams, stuck means held for over {age}; --older-than sets that"
+    return f"in Celery and Streams, stuck means held for over {age}; --older-than sets that age"
 
 
 def oldest_first(jobs: Iterable[Job]) -> list[Job]:
     return sorted(jobs, key=lambda job: job.since or 0)
 
 
-def number(stored: bytes | None) -> float | None:
-    """A time or a count that another program has written."""
-    return float(stored) if stored and stored.isdigit() and len(stored) < 16 else None
-
-
-def count_each(tally: Rescued, jobs: Sequence[Job], outcomes: Sequence[bytes]) -> None:
+def count_outcomes(counts: Rescued, jobs: Sequence[Job], outcomes: Sequence[bytes]) -> None:
+    """Count a script's reply, which has the name of one count for each job."""
     for job, outcome in zip(jobs, outcomes, strict=True):
-        tally.count(job.id, outcome.decode())
-
-
-async def hashes(server: Server, keys: Sequence[bytes]) -> list[dict[bytes, bytes]]:
-    return list(map(fields_of, await server.each([("HGETALL", key) for key in keys])))
+        counts.count(job.id, outcome.decode())

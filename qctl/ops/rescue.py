@@ -1,17 +1,28 @@
-"""Gives the stuck jobs of one queue back to its own system's workers."""
+"""The rescue engine: gives the stuck or failed jobs of one queue back to that queue's workers.
+
+`qctl rescue` calls `find_queue` and then `run_rescue`, which has two steps:
+
+1. `select_jobs` picks jobs from the queue's `list_jobs`, by verdict, age and limit.
+2. `move_jobs` passes them in batches to the queue's `move_batch`, which runs a Lua script.
+
+The queue is a `SystemQueue`, whose class is in qctl/foreign/. For Celery, the path is
+`move_jobs` -> `CeleryQueue.move_batch` in foreign/celery.py -> lua/foreign/celery.lua.
+
+`qctl utopia reclaim` and `qctl utopia retry` call the two steps directly, from ops/utopia/.
+"""
 
 import copy
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 from qctl.connection.transport import Call, Transport
 from qctl.errors import InvalidInput, NotFound, QctlError, Refused, keeping
 from qctl.foreign import scan
 from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.scan import Wanted
-from qctl.foreign.server import Server, batches_of, pages_of
+from qctl.foreign.scan import Scanned, Wanted
+from qctl.foreign.server import Server, pages_of
 from qctl.foreign.server_info import surroundings
 from qctl.foreign.system import UNKNOWN_AGE, Choice, Job, System
 from qctl.format import export_file
@@ -19,13 +30,14 @@ from qctl.models import Progress, moment
 from qctl.storage import backup as backups
 from qctl.text import shell_word
 
-_DONE = ("requeued", "handed", "acked", "deleted")
-_SAVED_A_READ = 25
+_SUCCESSFUL_OUTCOMES = ("requeued", "handed", "acked", "deleted")
+_JOBS_PER_BACKUP_READ = 25
+_MAX_SUGGESTIONS = 10
 
 
 @dataclass(kw_only=True)
 class Rescue(Rescued):
-    """`ids` are the jobs that it has given back, and `obstacles` the reasons of the `skipped`."""
+    """The result of `qctl rescue`: the counts, and the queue that they belong to."""
 
     system: str
     prefix: str
@@ -38,13 +50,152 @@ class Rescue(Rescued):
     acked: int = 0
     deleted: int = 0
     scheduled: int = 0
-    ids: list[str] = field(default_factory=list)
-    obstacles: dict[str, int] = field(default_factory=dict)
+    ids: list[str] = field(default_factory=list)  # of the rescued jobs, oldest first
+    obstacles: dict[str, int] = field(default_factory=dict)  # `skipped`, split by reason
 
-    def count(self, id: str, outcome: str) -> None:
-        super().count(id, outcome)
-        if outcome in _DONE:
-            self.ids.append(id)
+    def count(self, job_id: str, outcome: str) -> None:
+        super().count(job_id, outcome)
+        if outcome in _SUCCESSFUL_OUTCOMES:
+            self.ids.append(job_id)
+
+    def count_skipped(self, obstacle: str) -> None:
+        super().count_skipped(obstacle)
+        self.obstacles[obstacle] = self.obstacles.get(obstacle, 0) + 1
+
+
+async def rescue(
+    queue: System,
+    options: Choice,
+    limit: float,
+    backup_path: str | None,
+    confirm: Callable[[Rescue], bool] | None,
+    on_progress: Progress | None,
+) -> Rescue:
+    """Select up to `limit` jobs, call `confirm` with the predicted result, and move the jobs."""
+    queue.validate_options(options)
+    if queue.unsupported:
+        raise Refused(f"{queue.title} is not rescued: {queue.unsupported}", "Nothing was changed.")
+    result = Rescue(
+        system=queue.name,
+        prefix=queue.prefix,
+        queue=queue.queue,
+        group=queue.group,
+        title=queue.title,
+        risk=await queue.describe_risk(options),
+        older_than_seconds=options.older_than,
+    )
+    jobs = await select_jobs(queue, options, limit, result)
+    prediction = _predict_result(result, jobs)
+    if options.purpose == "dry run":
+        return prediction
+    if jobs and confirm and not confirm(prediction):
+        raise InvalidInput("not confirmed, so nothing was changed")
+    await queue.server.set_clock()  # the confirmation may have taken a long time
+    with keeping(result):
+        async with _open_backup(queue, backup_path) as backup:
+            await move_jobs(queue, jobs, options, result, on_progress, backup)
+    if queue.requeues_at_front(options):
+        result.ids.reverse()  # the jobs were moved newest first
+    return result
+
+
+async def select_jobs(
+    queue: System, options: Choice, limit: float | None, counts: Rescued
+) -> list[Job]:
+    """Return the oldest jobs that can be rescued, up to `limit`.
+
+    Every job that can be rescued is added to `counts.remaining`, until `move_jobs` subtracts it.
+    Every other job is counted by the reason why it stays.
+    """
+    selected: list[Job] = []
+    unknown_ids = set(options.ids)
+
+    def has_room() -> bool:
+        return limit is None or len(selected) < limit
+
+    async for page in queue.jobs(options):
+        jobs = await queue.check_candidates(page, options) if has_room() else page
+        for job in jobs:
+            verdict = queue.verdict(job, options)
+            if verdict == "done":
+                continue
+            unknown_ids.discard(job.id)
+            if verdict in ("live", "too_young", "scheduled"):
+                counts.count(job.id, verdict)
+                counts.record_wait(queue.ms_until_rescuable(job, options))
+            elif verdict == "doubtful" or job.obstacle:
+                counts.count_skipped(job.obstacle or UNKNOWN_AGE)
+            else:
+                counts.remaining += 1
+                if has_room():
+                    selected.append(job)
+    counts.unknown_ids = sorted(unknown_ids)
+    return selected
+
+
+async def move_jobs(
+    queue: System,
+    jobs: Sequence[Job],
+    options: Choice,
+    counts: Rescued,
+    on_progress: Progress | None = None,
+    backup: backups.File | None = None,
+) -> None:
+    """Move the `jobs` that `select_jobs` returned, in batches, and count their outcomes."""
+    if queue.requeues_at_front(options):
+        jobs = jobs[::-1]  # each job lands ahead of the job that was moved before it
+    handled = 0
+    for batch in queue.split_into_batches(jobs):
+        if backup:
+            await _back_up(queue, batch, backup)
+        await queue.move_batch(batch, options, counts)
+        counts.remaining -= len(batch)
+        handled += len(batch)
+        if on_progress:
+            on_progress(handled, len(jobs))
+
+
+def _predict_result(result: Rescue, jobs: Sequence[Job]) -> Rescue:
+    """A copy of `result`, as it will be if no job changes before it is moved."""
+    prediction = copy.deepcopy(result)
+    for job in jobs:
+        prediction.count(job.id, job.expected_outcome)
+    prediction.remaining -= len(jobs)
+    return prediction
+
+
+@asynccontextmanager
+async def _open_backup(queue: System, path: str | None) -> AsyncIterator[backups.File | None]:
+    """Create the backup file and write its header. Yields None if there is no `path`."""
+    if path is None:
+        yield None
+        return
+    header = {
+        "type": export_file.OF_A_RESCUE,
+        "version": 1,
+        "system": queue.name,
+        "prefix": queue.prefix,
+        "queue": queue.queue,
+        "group": queue.group,
+        "created_at": f"{moment(queue.server.now_ms):%Y-%m-%dT%H:%M:%SZ}",
+    }
+    with backups.opened(path, queue.server.transport) as file:
+        file.append(export_file.lines([header]))
+        await file.sync()
+        yield file
+
+
+async def _back_up(queue: System, batch: Sequence[Job], file: backups.File) -> None:
+    for jobs in pages_of(batch, _JOBS_PER_BACKUP_READ):
+        records = []
+        for job, stored in zip(jobs, await queue.read_stored(jobs), strict=True):
+            fields = [
+                export_file.packed("name", name) | export_file.packed("value", value)
+                for name, value in stored.fields.items()
+            ]
+            records.append({"type": "job", "id": job.id, "holder": job.holder, "stored": fields})
+        file.append(export_file.lines(records))
+    await file.sync()
 
 
 async def locate(
@@ -55,139 +206,62 @@ async def locate(
     group: str | None,
     on_progress: Progress | None,
 ) -> System:
-    """With no prefix, that is the client's namespace, else the usual one, else the only one."""
-    wanted, server = Wanted([name], system=system), Server(transport)
-    found = await scan.scan(transport, Wanted(system=system), on_progress)
-    others = sorted({place.name for place in found.places})
-    found.places = {
-        place: keys
-        for place, keys in found.places.items()
-        if place.name in ("", name) and prefix in (None, place.prefix)
+    """Scan the database for the one queue that the arguments of `qctl rescue` name.
+
+    Without a `prefix`, the first of the system's `likely_prefixes` that has the queue is used.
+    If none has it, the queue must exist under exactly one prefix.
+    """
+    selection = Wanted([name], system=system)
+    scanned = await scan.scan(transport, Wanted(system=system), on_progress)
+    candidates = {
+        ref: keys
+        for ref, keys in scanned.places.items()
+        if ref.name in ("", name) and prefix in (None, ref.prefix)
     }
-    await transport.run(Call(("TIME",)))  # only the server's clock will do
+    # `read_clock` falls back on the local clock. A rescue must fail instead if TIME is denied.
+    await transport.run(Call(("TIME",)))
+    server = Server(transport)
     await server.set_clock()
     errors: list[QctlError] = []
-    queues = [q async for q in scan.queues(server, found, wanted, lambda _, e: errors.append(e))]
+    narrowed = replace(scanned, places=candidates)
+    loading = scan.queues(server, narrowed, selection, lambda _, error: errors.append(error))
+    queues = [queue async for queue in loading]
     if errors:
         raise errors[0]
-    for likely in wanted.systems[0].likely_prefixes(server):
-        queues = [each for each in queues if each.prefix == likely] or queues
     if not queues:
-        near = get_close_matches(name, [other for other in others if other != name])
-        hint = f"Did you mean {' or '.join(near)}?" if near else "qctl survey lists them all."
-        notes, _ = await surroundings(transport)
-        hint += "".join(f" Also, {note}." for note in notes)
-        where = "" if prefix is None else f" under the prefix {prefix}"
-        raise (
-            found.down
-            or found.denied
-            or NotFound(f"{system} has no queue named {name}{where}", hint)
-        )
-    return _only(queues, group)
+        raise await _not_found_error(transport, scanned, system, name, prefix)
+    for likely_prefix in queues[0].likely_prefixes(server):
+        queues = [queue for queue in queues if queue.prefix == likely_prefix] or queues
+    return _pick_one(queues, group)
 
 
-def _only(queues: list[System], group: str | None) -> System:
-    first, chosen = queues[0], [each for each in queues if group in (None, each.group)]
-    if first.group is None and group is not None:
-        raise InvalidInput("--group is for streams")
-    if len(chosen) == 1:
-        return chosen[0]
-    option = "prefix" if first.group is None else "group"
-    choices = " or ".join(f"--{option} {shell_word(getattr(each, option))}" for each in queues[:10])
-    if not chosen:
-        raise NotFound(f"{first.queue} has no group named {group}", f"Give {choices}.")
-    raise InvalidInput(f"more than one {option} has {first.queue}", f"Give {choices}.")
+async def _not_found_error(
+    transport: Transport, scanned: Scanned, system: str, name: str, prefix: str | None
+) -> QctlError:
+    """If the scan was incomplete, the queue may exist, so the scan's own error is returned."""
+    other_names = sorted({ref.name for ref in scanned.places} - {name})
+    similar = get_close_matches(name, other_names)
+    hint = f"Did you mean {' or '.join(similar)}?" if similar else "qctl survey lists all queues."
+    notes, _ = await surroundings(transport)
+    hint += "".join(f" Also, {note}." for note in notes)
+    where = "" if prefix is None else f" under the prefix {prefix}"
+    not_found = NotFound(f"{system} has no queue named {name}{where}", hint)
+    return scanned.down or scanned.denied or not_found
 
 
-async def rescue(
-    queue: System,
-    choice: Choice,
-    limit: float,
-    backup: str | None,
-    confirm: Callable[[Rescue], bool] | None,
-    on_progress: Progress | None,
-) -> Rescue:
-    queue.check(choice)
-    if queue.unsupported:
-        raise Refused(f"{queue.title} is not rescued: {queue.unsupported}", "Nothing was changed.")
-    result = Rescue(
-        system=queue.name,
-        prefix=queue.prefix,
-        queue=queue.queue,
-        group=queue.group,
-        title=queue.title,
-        risk=await queue.risk_of(choice),
-        older_than_seconds=choice.older_than,
+def _pick_one(queues: list[System], group: str | None) -> System:
+    """Pick among queues of the same name, or raise an error that lists the flags to choose by."""
+    name = queues[0].queue
+    is_stream = queues[0].group is not None
+    if group is not None and not is_stream:
+        raise InvalidInput("--group is for streams only")
+    matching = [queue for queue in queues if group in (None, queue.group)]
+    if len(matching) == 1:
+        return matching[0]
+    option = "group" if is_stream else "prefix"
+    flags = " or ".join(
+        f"--{option} {shell_word(getattr(queue, option))}" for queue in queues[:_MAX_SUGGESTIONS]
     )
-    chosen = await _choose(queue, choice, limit, result)
-    foretold = copy.deepcopy(result)
-    for job in chosen:
-        foretold.count(job.id, job.outcome)
-    foretold.remaining -= len(chosen)
-    if choice.purpose == "dry run":
-        return foretold
-    if chosen and confirm and not confirm(foretold):
-        raise InvalidInput("not confirmed, so nothing was changed")
-    await queue.server.set_clock()
-    is_for_the_front, done = queue.is_for_the_front(choice), 0
-    with keeping(result):
-        async with _opened(queue, backup) as file:
-            for batch in batches_of(chosen[::-1] if is_for_the_front else chosen):
-                if file:
-                    await _save(queue, batch, file)
-                await queue.rescue(batch, choice, result)
-                result.remaining, done = result.remaining - len(batch), done + len(batch)
-                if on_progress:
-                    on_progress(done, len(chosen))
-    result.ids = result.ids[::-1] if is_for_the_front else result.ids
-    return result
-
-
-async def _choose(queue: System, choice: Choice, limit: float, result: Rescue) -> list[Job]:
-    """The oldest that can be taken. The others are counted by why they are left."""
-    chosen: list[Job] = []
-    unmet = set(choice.ids)
-    async for page in queue.jobs(choice):
-        for job in page:
-            if (verdict := queue.verdict(job, choice)) == "done":
-                continue
-            unmet.discard(job.id)
-            if verdict in ("live", "too_young", "scheduled"):
-                result.count(job.id, verdict)
-                result.wait(queue.wait_for(job, choice))
-            elif verdict == "doubtful" or job.obstacle:
-                obstacle = job.obstacle or UNKNOWN_AGE
-                result.obstacles[obstacle] = result.obstacles.get(obstacle, 0) + 1
-                result.skipped += 1
-            else:
-                result.remaining += 1
-                chosen += [job] if len(chosen) < limit else []
-    result.unknown_ids = sorted(unmet)
-    return chosen
-
-
-@asynccontextmanager
-async def _opened(queue: System, path: str | None) -> AsyncIterator[backups.File | None]:
-    if path is None:
-        yield None
-        return
-    with backups.opened(path, queue.server.transport) as file:
-        names = {"system": queue.name, "prefix": queue.prefix, "queue": queue.queue}
-        created = f"{moment(queue.server.now):%Y-%m-%dT%H:%M:%SZ}"
-        head = {"type": export_file.OF_A_RESCUE, "version": 1, **names, "group": queue.group}
-        file.append(export_file.lines([head | {"created_at": created}]))
-        await file.sync()
-        yield file
-
-
-async def _save(queue: System, batch: Sequence[Job], file: backups.File) -> None:
-    for jobs in pages_of(batch, _SAVED_A_READ):
-        records = []
-        for job, (fields, _) in zip(jobs, await queue.stored(jobs), strict=True):
-            stored = [
-                export_file.packed("name", n) | export_file.packed("value", v)
-                for n, v in fields.items()
-            ]
-            records.append({"type": "job", "id": job.id, "holder": job.holder, "stored": stored})
-        file.append(export_file.lines(records))
-    await file.sync()
+    if not matching:
+        raise NotFound(f"{name} has no group named {group}", f"Give {flags}.")
+    raise InvalidInput(f"{name} exists with more than one {option}", f"Give {flags}.")

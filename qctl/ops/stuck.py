@@ -16,104 +16,124 @@ from qctl.foreign.system import UNKNOWN_AGE, Choice, System, age_rule, choice_fo
 from qctl.format import reasons
 from qctl.models import Encoding
 
-_PAYLOADS_A_READ = 16
+_PAYLOADS_PER_READ = 16
 
 
 @dataclass(frozen=True, slots=True)
 class Stuck:
-    """`state` is "stuck", "doubtful" or "failed". An `obstacle` is why a rescue would leave it.
-
-    The `reason` is why it has failed, on one line.
-    """
+    """One row of `survey --stuck` or `survey --failed`."""
 
     system: str
     prefix: str
     queue: str
     group: str | None
-    state: str
+    state: str  # "stuck", "doubtful" or "failed"
     id: str
     task: str | None
     age_seconds: float | None
-    holder: str | None
-    obstacle: str | None
-    reason: str | None = None
+    holder: str | None  # the worker that took the job
+    obstacle: str | None  # why a rescue would leave the job in place
+    reason: str | None = None  # why the job failed, on one line
     encoding: Encoding | None = None
     payload: bytes | None = field(default=None, repr=False)
 
 
 async def stuck(
     transport: Transport,
-    found: Scanned,
-    wanted: Wanted,
+    scanned: Scanned,
+    selection: Wanted,
     older_than: float | None,
     failed: bool,
     payloads: bool,
     on_problem: Callable[[QctlError], object] | None,
     on_note: Callable[[str], object] | None,
 ) -> AsyncIterator[Stuck]:
-    def met(title: str, error: QctlError) -> None:
-        error.cause = f"{title}: {error.cause}" if title else error.cause
+    """Yield the stuck or `failed` jobs of the scanned queues.
+
+    Errors go to `on_problem`, or are raised if it is None. `on_note` is called with other facts
+    that limit the result, such as keys in other databases.
+    """
+    found_names: set[str] = set()
+
+    def note(message: str) -> None:
+        if on_note:
+            on_note(message)
+
+    def report(error: QctlError) -> None:
         if not on_problem:
             raise error
         on_problem(error)
 
-    def unreadable(place: Place, error: QctlError) -> None:
-        names.add(place.name)
-        met(place.system.title_of(place.prefix, place.name), error)
+    def report_for_queue(title: str, error: QctlError) -> None:
+        error.cause = f"{title}: {error.cause}"
+        report(error)
 
-    names, has_stated_age, on_note = set[str](), False, on_note or (lambda note: None)
-    server = Server(transport.impatient() if found.down else transport)
+    def report_load_error(ref: Place, error: QctlError) -> None:
+        found_names.add(ref.name)
+        report_for_queue(ref.system.title_of(ref.prefix, ref.name), error)
+
+    server = Server(transport.impatient() if scanned.down else transport)
     await server.set_clock()
-    notes, stale = await surroundings(server.transport)
-    for note in notes:
-        on_note(note)
-    async for queue in scan.queues(server, found, wanted, unreadable):
-        names.add(queue.queue)
-        choice = choice_for(queue, older_than, failed)
-        if queue.goes_by_age and not (failed or has_stated_age):
-            on_note(age_rule(choice.older_than))
-            has_stated_age = True
-        with scan.isolated(server, partial(met, queue.title)):
+    server_notes, stale_error = await surroundings(server.transport)
+    for server_note in server_notes:
+        note(server_note)
+    has_noted_age_rule = False
+    async for queue in scan.queues(server, scanned, selection, report_load_error):
+        found_names.add(queue.queue)
+        options = choice_for(queue, older_than, failed)
+        if queue.goes_by_age and not failed and not has_noted_age_rule:
+            note(age_rule(options.older_than))
+            has_noted_age_rule = True
+        with scan.isolated(server, partial(report_for_queue, queue.title)):
             if not queue.is_readable:
-                raise Refused(f"its jobs are unknown: {queue.unsupported}")
-            async for job in _of(queue, choice, payloads):
+                raise Refused(f"its jobs cannot be read: {queue.unsupported}")
+            async for job in _list_queue(queue, options, payloads):
                 yield job
-    for error in filter(None, (found.down, found.denied, stale)):
-        met("", error)
-    if said := wanted.absence(names, found.keys):
-        if wanted.names or wanted.match:
-            met("", NotFound(said))
+    for error in (scanned.down, scanned.denied, stale_error):
+        if error:
+            report(error)
+    if missing := selection.absence(found_names, scanned.keys):
+        if selection.names or selection.match:
+            report(NotFound(missing))
         else:
-            on_note(said)
+            note(missing)
 
 
-async def _of(queue: System, choice: Choice, payloads: bool) -> AsyncIterator[Stuck]:
-    async for page in queue.jobs(choice):
-        chosen = [job for job in page if queue.verdict(job, choice) in ("stuck", "doubtful")]
-        for jobs in pages_of(chosen, _PAYLOADS_A_READ):
-            bodies = [each.payload for each in await queue.stored(jobs)] if payloads else []
-            whys = await queue.reasons(jobs) if choice.failed else []
-            for job, body, reason in zip_longest(jobs, bodies, whys):
-                verdict = queue.verdict(job, choice)
+async def _list_queue(queue: System, options: Choice, payloads: bool) -> AsyncIterator[Stuck]:
+    async for page in queue.jobs(options):
+        listed = [job for job in page if queue.verdict(job, options) in ("stuck", "doubtful")]
+        for jobs in pages_of(listed, _PAYLOADS_PER_READ):
+            stored_jobs = await queue.read_stored(jobs) if payloads else []
+            failure_reasons = await queue.read_failure_reasons(jobs) if options.failed else []
+            for job, stored, reason in zip_longest(jobs, stored_jobs, failure_reasons):
+                verdict = queue.verdict(job, options)
                 doubt = UNKNOWN_AGE if verdict == "doubtful" else None
+                payload = stored.payload if stored else None
                 yield Stuck(
-                    *(queue.name, queue.prefix, queue.queue, queue.group),
-                    "failed" if choice.failed else verdict,
-                    *(job.id, job.task, queue.age(job.since), job.holder),
-                    queue.unsupported or job.obstacle or doubt,
-                    reason and reasons.summary(reason),
-                    None if body is None else _encoding(body),
-                    body,
+                    system=queue.name,
+                    prefix=queue.prefix,
+                    queue=queue.queue,
+                    group=queue.group,
+                    state="failed" if options.failed else verdict,
+                    id=job.id,
+                    task=job.task,
+                    age_seconds=queue.age(job.since),
+                    holder=job.holder,
+                    obstacle=queue.unsupported or job.obstacle or doubt,
+                    reason=reason and reasons.summary(reason),
+                    encoding=None if payload is None else _detect_encoding(payload),
+                    payload=payload,
                 )
 
 
-def _encoding(data: bytes) -> Encoding:
+def _detect_encoding(data: bytes) -> Encoding:
     try:
         text = data.decode()
     except UnicodeDecodeError:
         return "base64"
     try:
-        json.loads(text, parse_int=len, parse_constant=int)  # which refuses NaN
+        # Only validity matters. `len` accepts integers of any length, and `int` rejects NaN.
+        json.loads(text, parse_int=len, parse_constant=int)
     except (ValueError, RecursionError):
         return "text"
     return "json"

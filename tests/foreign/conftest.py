@@ -14,7 +14,7 @@ def _sites():
         yield cache(lambda kind: getattr(boxes.enter_context(Sandbox()), kind)())
 
 
-def _emptied(url):
+def _flushed_site(url):
     site = systems.Site(url)
     site.on_each("FLUSHALL")
     with site.client:
@@ -23,18 +23,18 @@ def _emptied(url):
 
 @pytest.fixture(params=["standalone", "cluster"])
 def site(request, _sites):
-    yield from _emptied(_sites(request.param))
+    yield from _flushed_site(_sites(request.param))
 
 
 @pytest.fixture
 def single(_sites):
-    yield from _emptied(_sites("standalone"))
+    yield from _flushed_site(_sites("standalone"))
 
 
 @pytest.fixture
 def private(box):
     """For a test that reconfigures its server."""
-    yield from _emptied(box.standalone())
+    yield from _flushed_site(box.standalone())
 
 
 @pytest.fixture(params=[systems.Celery, systems.RQ, systems.BullMQ], ids=lambda kind: kind.system)

@@ -17,7 +17,7 @@ def events(bull):
     ]
 
 
-def test_it_is_put_back_as_the_stall_check_would(bull):
+def test_a_job_is_put_back_as_the_stall_check_would(bull):
     bull.strand("a", stc=1)
     bull.site.ask("SADD", bull.key("stalled"), "a")
     bull.rescue()
@@ -84,7 +84,7 @@ def test_a_live_worker_that_hangs_is_reported_and_left(bull):
     assert (bull.rescue(older_than=0, ids=["a"]).live, bull.queued()) == (1, [])
 
 
-def test_markers_are_no_jobs(bull):
+def test_markers_are_not_counted_as_jobs(bull):
     bull.pend("a")
     bull.site.send(("LPUSH", bull.key("wait"), "0:0"), ("LPUSH", bull.key("active"), "0:17"))
     assert bull.site.rows("pending", "held") == [(1, 0)]
@@ -110,7 +110,7 @@ def test_other_versions_and_editions_are_named_and_not_rescued(bull, change, nam
     assert bull.site.client.check(foreign=True).status == ("critical" if stuck else "unknown")
 
 
-def test_an_upgrade_in_between_stops_it(bull):
+def test_an_upgrade_during_a_rescue_stops_the_rescue(bull):
     bull.strand("a")
     with pytest.raises(qctl.Refused, match="version has changed"):
         bull.rescue(confirm=lambda plan: not bull.declare("bullmq:7.0.0"))
@@ -129,7 +129,7 @@ def test_a_job_is_pending_since_its_delay_or_its_last_attempt(bull, command):
     assert ages == (900, 600, 200)
 
 
-def test_it_says_when_a_lock_runs_out(bull):
+def test_a_rescue_says_when_a_lock_runs_out(bull):
     bull.hold("a")
     bull.site.ask("EXPIRE", bull.key("a:lock"), 900)
     assert 800 < bull.rescue().run_again_seconds <= 900
@@ -140,7 +140,7 @@ def test_a_failure_has_its_reason(bull):
     assert "boom" in bull.site.qctl("survey", "--failed").out
 
 
-def test_an_empty_prefix_is_one(single):
+def test_the_empty_prefix_is_a_valid_prefix(single):
     queue = BullMQ(single, prefix="")
     queue.strand("a")
     assert (single.rows("prefix", "stuck"), queue.rescue(prefix="").ids) == ([("", 1)], ["a"])

@@ -50,7 +50,7 @@ def test_a_scheduled_task_is_never_stuck_and_a_due_one_ages_from_its_eta(celery)
     assert (result.ids, result.scheduled) == (["just due"], 2)
 
 
-def test_each_goes_to_the_list_of_its_priority(celery):
+def test_each_task_goes_to_the_list_of_its_priority(celery):
     for priority in (0, 2, 3, 8, 9, 200):
         celery.strand(f"p{priority}", priority=priority)
     celery.rescue()
@@ -59,7 +59,7 @@ def test_each_goes_to_the_list_of_its_priority(celery):
     assert celery.site.rows("pending") == [(6,)]
 
 
-def test_with_its_own_separator_only_lists_in_use_are_trusted(celery):
+def test_with_a_custom_separator_only_lists_in_use_are_trusted(celery):
     celery.site.ask("DEL", "_kombu.binding.mail")
     celery.bind("mail", "mail", separator=":")
     celery.pend("next", step=":4")
@@ -69,7 +69,7 @@ def test_with_its_own_separator_only_lists_in_use_are_trusted(celery):
     assert (celery.queued(), celery.queued(":4")) == (["p3"], ["p5", "next"])
 
 
-def test_the_bindings_say_whose_a_task_is(celery):
+def test_the_bindings_determine_the_queue_of_a_task(celery):
     celery.bind("tasks", "eu.#", r"^eu\..*?$")
     celery.bind("tasks", "*.urgent", r"^.*?[^\.]\.urgent$", "fast")
     celery.bind("celeryev", "#", "^.*?$", "celeryev.1234")
@@ -94,14 +94,14 @@ def test_what_cannot_be_judged_is_doubtful_and_is_left(celery):
     assert celery.rescue(older_than=0).ids == ["no time"]
 
 
-def test_it_is_found_with_its_bindings_evicted(celery):
+def test_a_queue_is_found_with_its_bindings_evicted(celery):
     celery.strand("a")
     celery.site.ask("LPUSH", "celery", json.dumps(celery.message("b")))
     celery.site.ask("DEL", "_kombu.binding.mail")
     assert celery.site.rows("queue", "pending", "stuck") == [("celery", 1, 0), ("mail", 0, 1)]
 
 
-def test_it_keeps_no_failed_tasks(celery):
+def test_celery_keeps_no_failed_tasks(celery):
     assert "no failed tasks" in celery.run("--failed", "--yes", code=2).err
 
 

@@ -1,4 +1,4 @@
-"""What holds for the rescue of any system."""
+"""The behaviour of a rescue that is the same for every system."""
 
 import asyncio
 import base64
@@ -30,7 +30,7 @@ def test_the_oldest_runs_first_and_a_live_job_is_left(site, kind):
     assert queue.rescue().requeued == 0
 
 
-def test_limit_id_and_age_choose(single, kind):
+def test_limit_id_and_age_select_the_jobs(single, kind):
     queue = kind(single)
     queue.strand(*"abcde")
     queue.hold("busy")
@@ -44,17 +44,17 @@ def test_limit_id_and_age_choose(single, kind):
     assert sorted(queue.queued()) == ["a", "b", "d"]
 
 
-def test_a_dry_run_foretells_it_and_writes_nothing(site, kind, tmp_path):
+def test_a_dry_run_predicts_the_result_and_writes_nothing(site, kind, tmp_path):
     queue = kind(site)
     queue.strand(*"abc")
     before = site.dump()
-    foretold = queue.run("--dry-run", "--limit", 2, "--backup", tmp_path / "saved")
+    predicted = queue.run("--dry-run", "--limit", 2, "--backup", tmp_path / "saved")
     assert (site.dump(), list(tmp_path.iterdir())) == (before, [])
-    assert foretold.record["risk"] in foretold.err
-    assert foretold.record == queue.run("--yes", "--limit", 2).record | {"dry_run": True}
+    assert predicted.record["risk"] in predicted.err
+    assert predicted.record == queue.run("--yes", "--limit", 2).record | {"dry_run": True}
 
 
-def test_it_states_the_risk_and_asks(single):
+def test_a_rescue_states_the_risk_and_asks(single):
     queue = Celery(single)
     queue.strand("a")
     assert "Add --yes" in queue.run(code=2).err
@@ -92,7 +92,7 @@ def test_a_job_that_was_rescued_and_taken_again_meanwhile_is_left(single, kind):
     assert (queue.rescue(confirm=meanwhile).raced, queue.queued()) == (1, [])
 
 
-def test_rescues_at_once_requeue_each_once(site, kind):
+def test_concurrent_rescues_requeue_each_job_once(site, kind):
     queue, ids = kind(site), numbered(1200)
     queue.strand(*ids)
     with ThreadPoolExecutor(3) as pool:
@@ -136,7 +136,7 @@ def test_a_denied_command_or_a_wrong_type_loses_nothing(private, kind):
     assert private.dump().items() >= before.items()
 
 
-def test_it_waits_for_replicas(box, kind):
+def test_a_rescue_waits_for_replicas(box, kind):
     primary, replica = servers.replicated(box)
     site = Site(primary.url)
     with site.client:
@@ -185,7 +185,7 @@ def test_an_id_whose_job_is_gone_is_named_and_removed(single, kind):
     assert "gone" in result.err and single.rows("held") == [(0,)]
 
 
-def test_the_queue_has_to_be_clear(single):
+def test_an_ambiguous_or_unknown_queue_is_refused(single):
     for prefix in ("eu", "us"):
         RQ(single, prefix=prefix).strand(prefix)
     rescue = "rescue", "--yes", "rq"

@@ -12,7 +12,7 @@ def rq(single):
     return RQ(single)
 
 
-def test_it_is_enqueued_as_a_retry_would(rq):
+def test_a_job_is_enqueued_as_rqs_own_retry_would(rq):
     rq.pend("next")
     rq.strand("a", retries_left=2, ttl=500)
     rq.strand("front", enqueue_at_front_on_retry=1, retries_left=0)
@@ -29,7 +29,7 @@ def test_it_is_enqueued_as_a_retry_would(rq):
     assert rq.site.ask("TTL", "rq:job:a") == -1
 
 
-def test_a_failed_job_no_longer_expires_as_one(rq):
+def test_a_requeued_failed_job_no_longer_expires(rq):
     rq.fail("a")
     rq.site.ask("EXPIRE", "rq:job:a", 100)
     rq.rescue(failed=True)
@@ -37,7 +37,7 @@ def test_a_failed_job_no_longer_expires_as_one(rq):
 
 
 @pytest.mark.parametrize("deadline", ["+inf", -1, 4e9])
-def test_any_execution_with_a_deadline_ahead_keeps_it_live(rq, deadline):
+def test_any_execution_with_a_deadline_ahead_keeps_a_job_live(rq, deadline):
     def run_again(plan):
         rq.site.ask("ZADD", "rq:executions:a", 1, "run2")
         return rq.site.ask("ZADD", "rq:wip:mail", deadline, "a:run2")
@@ -79,7 +79,7 @@ def test_a_worker_whose_job_is_stuck_is_not_counted(rq):
 
 
 @pytest.mark.parametrize("lock", ["clean_registries", "clean_started_registry"])
-def test_it_does_not_run_beside_rqs_cleanup(rq, lock):
+def test_a_rescue_waits_for_rqs_cleanup(rq, lock):
     rq.strand("a")
     rq.site.ask("SET", f"rq:{lock}:mail", 1, "EX", 600)
     assert "own cleanup" in rq.run("--yes", "--timeout", "300ms", code=6).err
@@ -102,7 +102,7 @@ def test_an_unknown_version_is_named_and_not_rescued(rq):
 
 
 @pytest.mark.parametrize("failed", [False, True])
-def test_a_job_that_is_now_of_another_queue_is_left(rq, failed):
+def test_a_job_that_has_moved_to_another_queue_is_left(rq, failed):
     def move(id):
         return rq.site.ask("HSET", f"rq:job:{id}", "origin", "other") == 0
 
@@ -119,13 +119,13 @@ def test_a_job_that_a_simple_worker_may_still_run_has_to_be_named(rq):
     assert (rq.rescue().ids, rq.rescue(ids=["simple"]).ids) == (["forked"], ["simple"])
 
 
-def test_few_jobs_a_script_are_looked_for_in_a_long_queue(rq):
+def test_batches_are_small_when_the_script_must_search_a_long_queue(rq):
     rq.site.send(*[("RPUSH", "rq:queue:mail", *["x"] * 10_000)] * 30)
     for id in "abcdef":
         rq.site.send(rq.job(id, "queued", 1e9), ("RPUSH", "rq:queue:mail:intermediate", id))
-    heard = []
-    rq.rescue(on_progress=lambda *counts: heard.append(counts))
-    assert heard[-2:] == [(4, 6), (6, 6)]
+    progress = []
+    rq.rescue(on_progress=lambda *counts: progress.append(counts))
+    assert progress[-2:] == [(4, 6), (6, 6)]
 
 
 def test_jobs_behind_a_rate_limit_count_as_delayed(rq):

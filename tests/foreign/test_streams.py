@@ -5,7 +5,7 @@ from tests.support.systems import Stream
 
 @pytest.fixture
 def stream(site):
-    """1 and 2 are stuck, 3 is too and has lost its body, and 4 is live."""
+    """Entries 1, 2 and 3 are stuck, and the body of 3 is deleted. Entry 4 is live."""
     stream = Stream(site)
     stream.strand(1, 2, 3)
     stream.hold(4, consumer="w2")
@@ -13,7 +13,7 @@ def stream(site):
     return stream
 
 
-def test_entries_are_handed_over_but_for_those_with_no_body(stream):
+def test_entries_are_handed_over_unless_their_body_is_gone(stream):
     result = stream.run("--yes", "--to", "w3")
     assert (result.record["handed"], result.record["skipped"]) == (2, 1)
     assert "no consumer w3 yet" in result.err and "deleted or trimmed" in result.err
@@ -21,11 +21,11 @@ def test_entries_are_handed_over_but_for_those_with_no_body(stream):
     assert stream.rescue(to="w3").ids == []
 
 
-def test_only_those_with_no_body_are_acked(stream):
+def test_only_entries_with_no_body_are_acked(stream):
     assert (stream.rescue(ack_gone=True).ids, list(stream.holders())) == (["3-0"], [1, 2, 4])
 
 
-def test_only_idle_consumers_that_hold_nothing_are_deleted(stream):
+def test_only_idle_consumers_with_no_entries_are_deleted(stream):
     def wake(plan):
         return stream.site.ask("XCLAIM", stream.name, stream.group, "woken", 0, "1-0")
 
@@ -66,7 +66,7 @@ def test_the_operator_has_to_choose(single):
     assert stream.rescue(to="w3", group="billing").ids == ["1-0"]
 
 
-def test_the_fix_hands_them_to_a_consumer_that_is_not_stuck(single):
+def test_the_fix_hands_entries_to_a_consumer_that_is_not_stuck(single):
     def fix():
         return single.rows("findings")[0][0][0].fix
 

@@ -16,7 +16,7 @@ PID = "6b2dcd35189208.00000001"
 
 
 def populate(site):
-    """Each system has one job that is pending, one that is stuck, and but for Utopia one live."""
+    """Give each system one pending job, one stuck job and, except for Utopia, one live job."""
     queues = Celery(site), RQ(site), BullMQ(site)
     for queue in queues:
         queue.strand("lost")
@@ -60,7 +60,7 @@ def figures(result):
     return {record["system"]: tuple(record[n] for n in FIGURES) for record in result.records}
 
 
-def test_it_finds_every_system_and_writes_nothing(site):
+def test_a_survey_finds_every_system_and_writes_nothing(site):
     populate(site)
     before, found = site.dump(), site.qctl("survey", "--json")
     assert figures(found) == expected(site)
@@ -110,16 +110,16 @@ def test_the_table_gives_the_evidence_and_commands_that_fix_it(site):
     assert site.rows("stuck") == [(0,)] * 6
 
 
-def test_it_scans_once(private):
+def test_a_survey_scans_once(private):
     populate(private)
     private.on_each("CONFIG", "RESETSTAT")
     private.client.survey()
     stats = private.on_each("INFO", "commandstats")[0]
-    assert stats["cmdstat_scan"]["calls"] <= 2  # the second is for the same page's streams
+    assert stats["cmdstat_scan"]["calls"] <= 2  # the second SCAN finds the page's streams
     assert "cmdstat_keys" not in stats
 
 
-def test_it_runs_no_script_where_qctl_has_no_queue(private):
+def test_a_survey_runs_no_script_where_qctl_has_no_queue(private):
     RQ(private).strand("a")
     private.on_each("CONFIG", "RESETSTAT")
     assert private.rows("stuck") == [(1,)]
@@ -129,9 +129,9 @@ def test_it_runs_no_script_where_qctl_has_no_queue(private):
 def test_a_large_database_has_progress(single):
     single.ask("MSET", *(x for n in range(30_000) for x in (f"cache:{n}", "")))
     RQ(single).strand("a")
-    heard = []
-    found = single.client.survey(on_progress=lambda *counts: heard.append(counts))
-    assert len(heard) > 2 and heard[-1] == (30_003, 30_003)
+    progress = []
+    found = single.client.survey(on_progress=lambda *counts: progress.append(counts))
+    assert len(progress) > 2 and progress[-1] == (30_003, 30_003)
     assert (found.keys, [row.stuck for row in found.queues]) == (30_003, [1])
 
 
@@ -158,7 +158,7 @@ def test_the_documented_users_are_enough(box, layout):
         assert "denied" in run("surveyor", "rescue", "rq", "mail", "--yes", code=1).err
         assert site.dump() == before
         if layout == "standalone":
-            found = run("bare", "survey", code=1)  # qctl's own queue takes a script to read
+            found = run("bare", "survey", code=1)  # qctl's own queue is read by a script
             assert figures(found) == expected(site) | {"qctl": (None,) * 6}
             assert "INFO is denied" in found.err and "evalsha" in found.err
         for system in ("qctl", "utopia", "celery", "rq", "bullmq"):
@@ -181,7 +181,7 @@ def test_the_documented_users_are_enough(box, layout):
         )
 
 
-def test_keys_that_it_may_not_read_are_no_empty_result(private):
+def test_denied_keys_are_an_error_and_not_an_empty_result(private):
     populate(private)
     private.on_each(
         *["ACL", "SETUSER", "part", "on", "nopass", "~rq:*", "+@read", "+time", "+info"]
@@ -223,8 +223,8 @@ def test_other_databases_are_named(single):
     with qctl.connect(f"{single.url}/3") as other:
         other.queue("mail").publish("x")
     for flags in ([], ["--stuck"]):
-        said = single.qctl("survey", *flags).err
-        assert "database 3 holds" in said and "no queue in this database" in said
+        output = single.qctl("survey", *flags).err
+        assert "database 3 holds" in output and "no queue in this database" in output
     assert "database 3 holds" in single.qctl("rescue", "rq", "mail", "-y", code=3).err
     assert "database 3 holds" in single.qctl("check", "--foreign", code=3).out
     assert "qctl survey" in single.qctl("inspect").err
@@ -248,25 +248,25 @@ def test_keys_that_only_look_like_queues(site):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_damaged_keys_never_crash_it(single, seed):
-    chance = random.Random(seed)
+def test_damaged_keys_never_crash_a_survey(single, seed):
+    rng = random.Random(seed)
     populate(single)
-    whole = single.dump()
+    snapshot = single.dump()
     junk = [b"", b"\xff\x00", b"-1", b"1e999", b"nan", b"[]", b"[{},1,2]", b"{", b"9" * 400]
-    for key in whole:
-        value, is_hash = chance.choice(junk), single.ask("TYPE", key) == b"hash"
-        if is_hash and chance.random() < 0.8:
+    for key in snapshot:
+        value, is_hash = rng.choice(junk), single.ask("TYPE", key) == b"hash"
+        if is_hash and rng.random() < 0.8:
             for field in single.ask("HKEYS", key):
-                if chance.random() < 0.6:
-                    single.ask("HSET", key, field, chance.choice(junk))
+                if rng.random() < 0.6:
+                    single.ask("HSET", key, field, rng.choice(junk))
         else:
-            write = chance.choice([("SET",), ("RPUSH",), ("SADD",), ("ZADD", "inf"), ("HSET", "a")])
+            write = rng.choice([("SET",), ("RPUSH",), ("SADD",), ("ZADD", "inf"), ("HSET", "a")])
             single.send(("DEL", key), (write[0], key, *write[1:], value))
         rows = single.client.survey().queues
         assert len(rows) >= 5 and sum(row.error is not None for row in rows) <= 1
         for failed in (False, True):
             list(single.client.stuck(failed=failed, payloads=True, on_problem=lambda error: None))
-        single.ask("RESTORE", key, 0, whole[key], "REPLACE")
+        single.ask("RESTORE", key, 0, snapshot[key], "REPLACE")
 
 
 def test_any_prefix_and_name_is_found_and_stays_text(single, kind):
@@ -281,7 +281,7 @@ def test_any_prefix_and_name_is_found_and_stays_text(single, kind):
     assert queue.queued() == ["lost"]
 
 
-def test_older_than_counts_only_where_nothing_else_tells(single):
+def test_older_than_applies_only_to_systems_that_judge_by_age(single):
     populate(single)
     stuck = {"0s": [1, 1, 2, 1, 1, 2], "3h": [1, 1, 0, 1, 1, 0]}
     for age, counts in stuck.items():
@@ -290,7 +290,7 @@ def test_older_than_counts_only_where_nothing_else_tells(single):
     assert single.rows("older_than_seconds") == [(n,) for n in (None, None, 3600) * 2]
 
 
-def test_it_can_be_narrowed(single):
+def test_a_survey_can_be_narrowed(single):
     populate(single)
     assert single.rows("system", match="ord*") == [("streams",)]
     assert single.rows("queue", system="rq") == [("mail",)]
@@ -305,7 +305,7 @@ def test_it_can_be_narrowed(single):
     assert "held for over" not in single.qctl("survey", "--stuck", "--system", "rq").err
 
 
-def test_none_of_their_libraries_and_no_pickle_is_loaded(single):
+def test_no_foreign_library_and_no_pickle_is_loaded(single):
     populate(single)
     program = """if True:
         import json, sys, qctl
@@ -346,7 +346,7 @@ def test_the_fix_for_utopia_keeps_the_age_and_a_rescue_says_how_to_set_it(single
     assert "first saw a job" in single.qctl("rescue", "utopia", "mail", "--yes").err
 
 
-def test_its_own_failures_have_their_reason(single):
+def test_qctls_own_failures_have_their_reason(single):
     queue = single.client.queue("mail")
     queue.publish("x")
     queue.reject(queue.claim()[0], reason="no such user")

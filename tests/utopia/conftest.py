@@ -9,7 +9,7 @@ from tests.support import servers
 from tests.support.rig import Rig, envelope
 
 
-class Stock(Rig):
+class PhpQueue(Rig):
     """A queue with the keys that PHP workers keep beside it."""
 
     def __init__(self, url, name="jobs", namespace=None, seed_port=None):
@@ -20,12 +20,12 @@ class Stock(Rig):
         return ".".join(filter(None, (self.namespace, part, self.name, suffix))).encode()
 
     def send(self, *commands):
-        """Commands on keys of any slot."""
+        """Run commands on keys of any slot."""
         blocking.run(self.store.transport.clustered())
         return blocking.run(self.store.transport.each(commands, writes=True))
 
     def strand(self, pids, into="processing", **members):
-        """What workers leave when they die on these, or reject them, in this order."""
+        """Create the keys that workers leave when they die on `pids`, or reject them, in order."""
         pids = list(map(str, pids))
         self.send(*(("SET", self.key("jobs", pid), envelope(pid, **members)) for pid in pids))
         self.send(
@@ -34,7 +34,7 @@ class Stock(Rig):
         self.send(("INCRBY", self.key("stats", into), len(pids)))
 
     def reserve(self, pids, token="t", left=-5, **members):
-        """What a worker has popped, with so many seconds left to claim it."""
+        """Create a reservation of `pids` whose deadline is `left` seconds away."""
         name = self.key("reservations", token)
         bodies = [envelope(str(pid), **members) for pid in pids]
         deadline = int(time.time() + left)
@@ -56,19 +56,19 @@ class Stock(Rig):
         return sorted(key.removeprefix(prefix).decode() for key in found)
 
     def origins(self):
-        """The pending messages in order, each by the pid that it first had."""
+        """The pid that each pending message had before its requeue, in queue order."""
         found = map(json.loads, self.envelopes()["pending"])
         return [fields.get("recovered_from", fields["pid"]) for fields in found]
 
-    def sweep(self, **options):
+    def reclaim_now(self, **options):
         return self.queue.utopia.reclaim(0, **options)
 
 
 @pytest.fixture(params=["standalone", "tagged", "several slots"])
-def stock(request):
+def php(request):
     url = request.getfixturevalue("standalone" if request.param == "standalone" else "cluster")
     namespace = f"u{os.urandom(6).hex()}"
-    with Stock(
+    with PhpQueue(
         url, namespace=f"{{{namespace}}}" if request.param == "tagged" else namespace
     ) as rig:
         yield rig
@@ -76,5 +76,5 @@ def stock(request):
 
 @pytest.fixture
 def appwrite(box):
-    with Stock(box.standalone(), "v1-mails", "utopia-queue") as rig:
+    with PhpQueue(box.standalone(), "v1-mails", "utopia-queue") as rig:
         yield rig

@@ -1,4 +1,4 @@
-"""Coalescing keys, igbinary, and jobs keys that no list has."""
+"""Coalescing keys, igbinary, and jobs keys that are in no list."""
 
 import json
 import random
@@ -13,7 +13,7 @@ from tests.support.rig import envelope
 
 PID = "6b2e1dbf053de5.27122443"
 HEAD = b"\0\0\0\2\x14\x05\x11\x03pid\x11\x17" + PID.encode()
-# A timestamp, a coalescing key, and a payload whose member "pid" is a string that it knows already.
+# A timestamp, a coalescing key, and a payload whose member name "pid" is a back-reference.
 REST = (
     b"\x11\x05queue\x11\x04jobs\x11\x09timestamp\x0a\x6b\x2e\x1d\xbf"
     b"\x11\x07payload\x14\x02\x0e\x00\x06\x07\x11\x01f\x0c\x3f\xf8\0\0\0\0\0\0\x11\x03key\x11\x02p1"
@@ -21,60 +21,62 @@ REST = (
 
 
 @pytest.fixture
-def marker(stock):
-    """Of the coalescing key p1, which the pid `a` holds."""
-    stock.send(("SET", stock.key("pending", "7031"), "a", "EX", 86400))
-    return lambda: stock.send(("GET", stock.key("pending", "7031")))[0]
+def marker(php):
+    """Sets the marker of the coalescing key p1 to the pid `a`. Returns a function to read it."""
+    php.send(("SET", php.key("pending", "7031"), "a", "EX", 86400))
+    return lambda: php.send(("GET", php.key("pending", "7031")))[0]
 
 
 @pytest.mark.parametrize("source", ["processing", "failed", "orphan"])
-def test_a_requeue_never_leaves_the_marker_with_the_old_pid(stock, marker, source):
-    stock.strand("a", source, key="p1")
-    utopia = stock.queue.utopia
+def test_a_requeue_never_leaves_the_marker_with_the_old_pid(php, marker, source):
+    php.strand("a", source, key="p1")
+    utopia = php.queue.utopia
     if source == "processing":
-        stock.sweep()
+        php.reclaim_now()
     else:
         (utopia.retry if source == "failed" else utopia.requeue_orphans)(all=True)
-    (body,) = stock.envelopes()["pending"]
-    if blocking.run(move.in_one_slot(stock.store)):
+    (body,) = php.envelopes()["pending"]
+    if blocking.run(move.in_one_slot(php.store)):
         assert marker().decode() == json.loads(body)["pid"]
-        assert 0 < stock.send(("TTL", stock.key("pending", "7031")))[0] <= 86400
+        assert 0 < php.send(("TTL", php.key("pending", "7031")))[0] <= 86400
     else:
         assert marker() is None
 
 
-@pytest.mark.parametrize("holder", ["a", "other"])
+@pytest.mark.parametrize("marker_pid", ["a", "other"])
 @pytest.mark.parametrize("end", ["ack", "purge", "purge reserved", "delete orphan", "quarantine"])
-def test_an_end_frees_the_marker_if_it_is_its_own(stock, marker, end, holder, tmp_path):
-    stock.send(("SET", stock.key("pending", "7031"), holder))
-    stock.queue.config(max_attempts=1)
+def test_removing_a_job_deletes_the_marker_only_if_it_has_the_jobs_pid(
+    php, marker, end, marker_pid, tmp_path
+):
+    php.send(("SET", php.key("pending", "7031"), marker_pid))
+    php.queue.config(max_attempts=1)
     if end == "purge reserved":
-        stock.reserve("a", key="p1")
+        php.reserve("a", key="p1")
     else:
-        stock.strand("a", "orphan" if end == "delete orphan" else "processing", key="p1")
+        php.strand("a", "orphan" if end == "delete orphan" else "processing", key="p1")
     {
-        "ack": lambda: stock.queue.utopia.ack("a"),
-        "purge": lambda: stock.queue.purge("utopia-processing"),
-        "purge reserved": lambda: stock.queue.purge("utopia-reserved"),
-        "delete orphan": lambda: stock.queue.utopia.delete_orphans(tmp_path / "saved", all=True),
-        "quarantine": stock.sweep,
+        "ack": lambda: php.queue.utopia.ack("a"),
+        "purge": lambda: php.queue.purge("utopia-processing"),
+        "purge reserved": lambda: php.queue.purge("utopia-reserved"),
+        "delete orphan": lambda: php.queue.utopia.delete_orphans(tmp_path / "saved", all=True),
+        "quarantine": php.reclaim_now,
     }[end]()
-    assert marker() == (None if holder == "a" else b"other")
+    assert marker() == (None if marker_pid == "a" else b"other")
 
 
-def test_igbinary_is_rescued_with_only_its_pid_changed(stock, marker):
-    stock.queue.config(max_attempts=1)
-    stock.strand([PID, "damaged"])
-    stock.send(
-        ("SET", stock.key("jobs", PID), HEAD + REST),
-        ("SET", stock.key("jobs", "damaged"), HEAD + REST[:20]),
-        ("SET", stock.key("pending", "7031"), PID),
+def test_igbinary_is_rescued_with_only_its_pid_changed(php, marker):
+    php.queue.config(max_attempts=1)
+    php.strand([PID, "damaged"])
+    php.send(
+        ("SET", php.key("jobs", PID), HEAD + REST),
+        ("SET", php.key("jobs", "damaged"), HEAD + REST[:20]),
+        ("SET", php.key("pending", "7031"), PID),
     )
-    listed = stock.run("inspect", "--state", "utopia-processing").records[0]
+    listed = php.run("inspect", "--state", "utopia-processing").records[0]
     assert (listed["id"], listed["published_at"][:10]) == (PID, "2026-12-25")
-    result = stock.sweep()
-    assert (result.requeued, result.skipped, stock.listed()) == (1, 1, ["damaged"])
-    (body,) = stock.envelopes()["pending"]
+    result = php.reclaim_now()
+    assert (result.requeued, result.skipped, php.listed()) == (1, 1, ["damaged"])
+    (body,) = php.envelopes()["pending"]
     pid = body[len(HEAD) - len(PID) : len(HEAD)]
     assert bodies.is_uniqid(pid) and pid != PID.encode() and marker() in (pid, None)
     assert body.replace(pid, PID.encode()) == HEAD + REST
@@ -86,10 +88,10 @@ def test_igbinary_whose_payload_repeats_the_pid_is_not_renamed():
 
 
 def test_damaged_igbinary_is_unreadable_or_keeps_its_other_bytes():
-    chance, renamed = random.Random(1), 0
+    rng, renamed = random.Random(1), 0
     for _ in range(3000):
-        rest = bytearray(REST[: chance.choice([999, 999, chance.randrange(len(REST))])] or b"\0")
-        rest[chance.randrange(len(rest))] = chance.choice([chance.randrange(0x29), 0xFF])
+        rest = bytearray(REST[: rng.choice([999, 999, rng.randrange(len(REST))])] or b"\0")
+        rest[rng.randrange(len(rest))] = rng.choice([rng.randrange(0x29), 0xFF])
         try:
             assert (
                 bodies.renamed(HEAD + rest, PID[::-1], 1) == HEAD[:-23] + PID[::-1].encode() + rest
@@ -128,9 +130,9 @@ def test_the_documented_user_can_follow_the_guide(appwrite, tmp_path):
     assert (appwrite.origins(), appwrite.jobs_keys()) == (["c", "a", "d", PID], [])
 
 
-def test_a_backlog_has_the_age_of_its_igbinary_or_an_unknown_one(stock):
-    stock.send(("LPUSH", stock.store.keys.pending, "no envelope"))
-    assert "the oldest of unknown age" in stock.run("check", "--max-age", "1h", code=3).out
+def test_the_age_of_a_backlog_is_read_from_igbinary_or_is_unknown(php):
+    php.send(("LPUSH", php.store.keys.pending, "no envelope"))
+    assert "the oldest of unknown age" in php.run("check", "--max-age", "1h", code=3).out
     old = REST.replace(b"\x6b\x2e\x1d\xbf", (10**9).to_bytes(4))
-    stock.send(("LPUSH", stock.store.keys.pending, HEAD + old))
-    stock.run("check", "--max-age", "1h", code=2)
+    php.send(("LPUSH", php.store.keys.pending, HEAD + old))
+    php.run("check", "--max-age", "1h", code=2)

@@ -1,4 +1,4 @@
-"""Cuts a command off at each request in turn, and then runs it again."""
+"""Interrupts a command at each of its requests in turn, and then runs the command again."""
 
 import itertools
 import time
@@ -11,18 +11,21 @@ from qctl.connection import blocking
 from qctl.connection.links import BlockingLink
 
 COMMANDS = {
-    "reclaim": ("processing", lambda held: held.reclaim(0)),
-    "retry": ("failed", lambda held: held.retry(all=True)),
-    "orphans": (None, lambda held: held.requeue_orphans(all=True)),
+    "reclaim": ("processing", lambda utopia: utopia.reclaim(0)),
+    "retry": ("failed", lambda utopia: utopia.retry(all=True)),
+    "orphans": (None, lambda utopia: utopia.requeue_orphans(all=True)),
 }
 
 
 class Crash(BaseException):
-    """The process ends here."""
+    """Simulates the death of the process."""
 
 
-def interrupted(command, held, at, failure):
-    """The real server runs request `at`, and its reply never arrives. False if there is none."""
+def interrupted(command, utopia, at, failure):
+    """Run `command`, and lose the reply to request number `at`, which the server has executed.
+
+    Returns False if the command makes fewer requests.
+    """
     requests, read = itertools.count(1), BlockingLink.read
     reached = []
 
@@ -38,7 +41,7 @@ def interrupted(command, held, at, failure):
         patch.setattr(BlockingLink, "read", read_or_fail)
         patch.setattr(time, "sleep", lambda seconds: None)
         try:
-            command(held)
+            command(utopia)
         except (Crash, QctlError) as error:
             assert reached, error
     return bool(reached)
@@ -46,10 +49,10 @@ def interrupted(command, held, at, failure):
 
 @pytest.mark.parametrize("failure", [Crash, redis.ConnectionError])
 @pytest.mark.parametrize("name", COMMANDS)
-def test_at_every_step_nothing_is_lost_and_each_is_enqueued_once(stock, name, failure):
+def test_at_every_step_nothing_is_lost_and_each_is_enqueued_once(php, name, failure):
     source, command = COMMANDS[name]
     for at in itertools.count(1):
-        with type(stock)(stock.url, f"q{at}", stock.namespace) as each:
+        with type(php)(php.url, f"q{at}", php.namespace) as each:
             each.strand("ab", source or "nowhere")
             was_cut = interrupted(command, each.queue.utopia, at, failure)
             command(each.queue.utopia)
@@ -61,11 +64,11 @@ def test_at_every_step_nothing_is_lost_and_each_is_enqueued_once(stock, name, fa
 
 
 @pytest.mark.parametrize("failure", [Crash, redis.ConnectionError])
-def test_an_ack_that_is_cut_off_counts_at_most_once(stock, failure):
+def test_an_ack_that_is_cut_off_counts_at_most_once(php, failure):
     for at in itertools.count(1):
-        each = stock.sibling(f"q{at}")
+        each = php.sibling(f"q{at}")
         each.strand("ab")
-        was_cut = interrupted(lambda held: held.ack("a"), each.queue.utopia, at, failure)
+        was_cut = interrupted(lambda utopia: utopia.ack("a"), each.queue.utopia, at, failure)
         each.queue.utopia.ack("a")
         assert (each.listed(), each.jobs_keys()) == (["b"], ["b"])
         assert each.stat("success") <= 1 <= each.stat("processing")
@@ -73,8 +76,8 @@ def test_an_ack_that_is_cut_off_counts_at_most_once(stock, failure):
             break
 
 
-def test_a_copy_whose_read_is_over_a_minute_old_is_refused(stock):
-    keys = [stock.store.keys.part(part) for part in ("utopia-seen", "utopia-moved")]
+def test_a_copy_whose_read_is_over_a_minute_old_is_refused(php):
+    keys = [php.store.keys.part(part) for part in ("utopia-seen", "utopia-moved")]
     step = ["pid", "requeued", "digest", "envelope", "id", 1, ""]
-    call = stock.store.call("foreign.utopia.copy", [stock.now() - 61_000, 0, *step], "writes", keys)
-    assert (blocking.run(stock.store.run(call)), stock.counts()) == (None, {})
+    call = php.store.call("foreign.utopia.copy", [php.now() - 61_000, 0, *step], "writes", keys)
+    assert (blocking.run(php.store.run(call)), php.counts()) == (None, {})

@@ -15,112 +15,110 @@ BODY = (
 )
 
 
-def reclaim(stock, *flags, age="0s", **options):
-    return stock.run("utopia reclaim", "--older-than", age, *flags, **options)
+def reclaim(php, *flags, age="0s", **options):
+    return php.run("utopia reclaim", "--older-than", age, *flags, **options)
 
 
-def test_a_stranded_message_returns_under_a_fresh_pid_with_its_bytes(stock):
-    stock.strand([PID])
-    stock.send(("SET", stock.key("jobs", PID), BODY), ("SET", stock.key("owners", PID), "token"))
-    assert reclaim(stock).record["reclaimed"] == 1
-    (data,) = stock.envelopes()["pending"]
+def test_a_stranded_message_returns_under_a_fresh_pid_with_its_bytes(php):
+    php.strand([PID])
+    php.send(("SET", php.key("jobs", PID), BODY), ("SET", php.key("owners", PID), "token"))
+    assert reclaim(php).record["reclaimed"] == 1
+    (data,) = php.envelopes()["pending"]
     fresh = json.loads(data)["pid"]
     added = b',"recovered_from":"%s","attempts":1}' % PID.encode()
     assert fresh != PID and data == BODY[:-1].replace(PID.encode(), fresh.encode()) + added
-    assert (stock.listed(), stock.jobs_keys(), stock.stat("processing")) == ([], [], 0)
-    assert stock.send(("EXISTS", stock.key("owners", PID))) == [0]
+    assert (php.listed(), php.jobs_keys(), php.stat("processing")) == ([], [], 0)
+    assert php.send(("EXISTS", php.key("owners", PID))) == [0]
 
 
-def test_age_counts_from_the_first_sighting_and_never_from_the_timestamp(stock):
-    stock.strand("ab", timestamp=1)
-    first = reclaim(stock, age="15m").record
+def test_age_counts_from_the_first_sighting_and_never_from_the_timestamp(php):
+    php.strand("ab", timestamp=1)
+    first = reclaim(php, age="15m").record
     assert (first["reclaimed"], first["too_young"], first["run_again_seconds"]) == (0, 2, 900)
-    seen = stock.store.keys.part("utopia-seen")
-    stock.redis.hset(seen, "a", f"{stock.now() - 900_000} {stock.now()}")
-    said = stock.qctl("utopia", "reclaim", "--all", "--older-than", "15m").out
-    assert "1 reclaimed, 1 too young" in said and "run again in 1" in said
-    assert (stock.origins(), stock.listed(), stock.redis.hkeys(seen)) == (["a"], ["b"], [b"b"])
+    seen = php.store.keys.part("utopia-seen")
+    php.redis.hset(seen, "a", f"{php.now() - 900_000} {php.now()}")
+    output = php.qctl("utopia", "reclaim", "--all", "--older-than", "15m").out
+    assert "1 reclaimed, 1 too young" in output and "run again in 1" in output
+    assert (php.origins(), php.listed(), php.redis.hkeys(seen)) == (["a"], ["b"], [b"b"])
 
 
-def test_a_live_heartbeat_always_protects(stock):
-    stock.strand("abc")
-    stock.send(("SET", stock.key("claims", "b"), "1", "EX", 90))
-    assert reclaim(stock).record["live"] == 1
-    assert (stock.origins(), stock.listed(), stock.stat("processing")) == (["a", "c"], ["b"], 1)
+def test_a_job_with_a_heartbeat_is_never_reclaimed(php):
+    php.strand("abc")
+    php.send(("SET", php.key("claims", "b"), "1", "EX", 90))
+    assert reclaim(php).record["live"] == 1
+    assert (php.origins(), php.listed(), php.stat("processing")) == (["a", "c"], ["b"], 1)
 
 
 @pytest.mark.parametrize("front", [False, True])
-def test_the_original_order_is_kept_across_batches(stock, front):
+def test_the_original_order_is_kept_across_batches(php, front):
     pids = [f"p{n}" for n in range(1300)]
-    stock.strand(pids)
-    stock.push(envelope("backlog"))
-    tally = stock.sweep(front=front, limit=1100)
-    assert (tally.requeued, tally.remaining, stock.listed()) == (1100, 200, pids[1100:])
-    assert stock.origins() == ([*pids[:1100], "backlog"] if front else ["backlog", *pids[:1100]])
+    php.strand(pids)
+    php.push(envelope("backlog"))
+    result = php.reclaim_now(front=front, limit=1100)
+    assert (result.requeued, result.remaining, php.listed()) == (1100, 200, pids[1100:])
+    assert php.origins() == ([*pids[:1100], "backlog"] if front else ["backlog", *pids[:1100]])
 
 
-def test_max_attempts_holds(stock):
-    stock.queue.config(max_attempts=3)
-    stock.strand("a", attempts=1)
-    stock.strand("b", attempts=2)
-    assert reclaim(stock).record["quarantined"] == 1
-    assert stock.origins() == ["a"]
-    assert [m.payload for m in stock.queue.messages("quarantined", payloads=True)] == [b'{"n":"b"}']
+def test_a_job_that_has_used_max_attempts_is_quarantined(php):
+    php.queue.config(max_attempts=3)
+    php.strand("a", attempts=1)
+    php.strand("b", attempts=2)
+    assert reclaim(php).record["quarantined"] == 1
+    assert php.origins() == ["a"]
+    assert [m.payload for m in php.queue.messages("quarantined", payloads=True)] == [b'{"n":"b"}']
 
 
-def test_odd_entries_are_each_handled_and_none_stops_the_sweep(stock):
-    longer = stock.sibling("jobs.x")
+def test_damaged_and_duplicate_entries_do_not_stop_a_reclaim(php):
+    longer = php.sibling("jobs.x")
     longer.strand(["own"])
-    stock.strand(["gone", "twice", "igbinary", "junk", "twice", "last"])
-    stock.send(
-        ("DEL", stock.key("jobs", "gone")),
-        ("SET", stock.key("jobs", "igbinary"), b"\0\0\0\2\x14"),
-        ("SET", stock.key("jobs", "junk"), "junk"),
-        ("SET", stock.key("stats", "processing"), 2),
+    php.strand(["gone", "twice", "igbinary", "junk", "twice", "last"])
+    php.send(
+        ("DEL", php.key("jobs", "gone")),
+        ("SET", php.key("jobs", "igbinary"), b"\0\0\0\2\x14"),
+        ("SET", php.key("jobs", "junk"), "junk"),
+        ("SET", php.key("stats", "processing"), 2),
     )
-    foretold = reclaim(stock, "--dry-run").record
-    assert len(stock.listed()) == 6 and not stock.queue.inspect().exists
-    record = reclaim(stock).record
-    assert foretold == record | {"dry_run": True}
+    predicted = reclaim(php, "--dry-run").record
+    assert len(php.listed()) == 6 and not php.queue.inspect().exists
+    record = reclaim(php).record
+    assert predicted == record | {"dry_run": True}
     counts = {"reclaimed": 2, "missing": 1, "duplicate": 1, "skipped": 1, "quarantined": 1}
     assert record.items() >= (counts | {"missing_ids": ["gone"]}).items()
-    assert (stock.origins(), stock.listed()) == (["twice", "last"], ["igbinary"])
-    assert (stock.envelopes()["quarantined"], stock.stat("processing")) == ([b"junk"], 0)
+    assert (php.origins(), php.listed()) == (["twice", "last"], ["igbinary"])
+    assert (php.envelopes()["quarantined"], php.stat("processing")) == ([b"junk"], 0)
     assert (longer.listed(), longer.jobs_keys()) == (["own"], ["own"])
 
 
-def test_concurrent_sweeps_enqueue_each_once(stock):
+def test_concurrent_reclaims_enqueue_each_job_once(php):
     pids = [f"p{n}" for n in range(2000)]
-    stock.strand(pids)
+    php.strand(pids)
     with ThreadPoolExecutor(4) as pool:
-        requeued = sum(pool.map(lambda _: stock.sweep().requeued, range(4)))
-    requeued += stock.sweep().requeued  # a sweep may count as raced what another only shifted
-    assert (requeued, sorted(stock.origins())) == (2000, sorted(pids))
-    assert (stock.listed(), stock.jobs_keys(), stock.stat("processing")) == ([], [], 0)
+        requeued = sum(pool.map(lambda _: php.reclaim_now().requeued, range(4)))
+    requeued += php.reclaim_now().requeued  # a job that was only shifted can count as raced
+    assert (requeued, sorted(php.origins())) == (2000, sorted(pids))
+    assert (php.listed(), php.jobs_keys(), php.stat("processing")) == ([], [], 0)
 
 
 @pytest.mark.parametrize("beyond", [0, 1, 5000])
-def test_a_sweep_that_is_overtaken_looks_at_the_front_and_not_at_the_whole_list(beyond):
-    at_the_front = move.stretch_of([0])
-    assert move.stretch_of([-at_the_front[1] - beyond]) == at_the_front
+def test_an_overtaken_reclaim_searches_only_the_oldest_end_of_the_list(beyond):
+    at_the_front = move.stretch_around([0])
+    assert move.stretch_around([-at_the_front[1] - beyond]) == at_the_front
 
 
-def test_a_job_that_its_worker_finishes_after_the_choice_is_not_requeued(stock, monkeypatch):
-    stock.strand("ab")
-    read = state.bodies
+def test_a_job_that_finishes_after_its_selection_is_not_requeued(php, monkeypatch):
+    php.strand("ab")
+    read = state.read_bodies
 
     def commit_then_read(store, batch):
-        stock.send(("DEL", stock.key("jobs", "a")), ("LREM", stock.key("processing"), 1, "a"))
+        php.send(("DEL", php.key("jobs", "a")), ("LREM", php.key("processing"), 1, "a"))
         return read(store, batch)
 
-    monkeypatch.setattr(state, "bodies", commit_then_read)
-    assert (stock.sweep().raced, stock.origins()) == (1, ["b"])
+    monkeypatch.setattr(state, "read_bodies", commit_then_read)
+    assert (php.reclaim_now().raced, php.origins()) == (1, ["b"])
 
 
-def test_a_full_server_is_swept(stock):
-    stock.strand("ab")
-    for port in servers.ports_of(stock.url):
-        stock.cleanup.callback(
-            servers.fill_memory(stock.cleanup.enter_context(servers.client(port)))
-        )
-    assert (stock.sweep().requeued, stock.listed(), stock.stat("processing")) == (2, [], 0)
+def test_reclaim_works_on_a_full_server(php):
+    php.strand("ab")
+    for port in servers.ports_of(php.url):
+        php.cleanup.callback(servers.fill_memory(php.cleanup.enter_context(servers.client(port))))
+    assert (php.reclaim_now().requeued, php.listed(), php.stat("processing")) == (2, [], 0)

@@ -1,4 +1,4 @@
-"""Reads and renames the envelopes of PHP workers, in JSON or igbinary."""
+"""Reads the envelopes of PHP workers, in JSON or igbinary, and replaces their pids."""
 
 import json
 import os
@@ -11,33 +11,45 @@ from qctl.connection.store import text
 from qctl.format import envelope, igbinary
 from qctl.format.envelope import IGBINARY, Unreadable
 
-UNIQID = r"[0-9a-f]{14}\.[0-9]{8}"  # the pids that PHP makes
+UNIQID = r"[0-9a-f]{14}\.[0-9]{8}"  # the pattern of the pids that PHP's uniqid() makes
 is_uniqid = re.compile(UNIQID.encode()).fullmatch
 
+_MAX_NUMBER = 10**11  # limits a damaged timestamp or attempt count
 
-class Head(NamedTuple):
+
+class BodyHeader(NamedTuple):
     pid: str
-    timestamp: float
+    timestamp: float  # in seconds
     attempts: int
 
 
-def head(body: bytes) -> Head:
-    """Raises Unreadable."""
+def parse_header(body: bytes) -> BodyHeader:
+    """Raises `Unreadable` if the body is neither a JSON nor an igbinary envelope."""
     if not body.startswith(IGBINARY):
-        return Head(*envelope.parse(body)[:3])
+        parsed = envelope.parse(body)
+        return BodyHeader(parsed.id, parsed.timestamp, parsed.attempts)
     values = igbinary.members(body).values
-    pid, *numbers = (values.get(name) for name in (b"pid", b"timestamp", b"attempts"))
-    timestamp, attempts = (min(n, 10**11) if isinstance(n, int) else 0 for n in numbers)
-    return Head(text(pid) if isinstance(pid, bytes) else "", timestamp, attempts)
+    pid = values.get(b"pid")
+    return BodyHeader(
+        pid=text(pid) if isinstance(pid, bytes) else "",
+        timestamp=_number_or_zero(values.get(b"timestamp")),
+        attempts=_number_or_zero(values.get(b"attempts")),
+    )
+
+
+def _number_or_zero(value: object) -> int:
+    return min(value, _MAX_NUMBER) if isinstance(value, int) else 0
 
 
 def pid_of(body: bytes) -> str | None:
+    """Returns None if the body is unreadable."""
     with suppress(Unreadable):
-        return head(body).pid
+        return parse_header(body).pid
     return None
 
 
 def coalescing_key(body: bytes) -> bytes | None:
+    """The envelope's `key` member, if that is a string."""
     value: object = None
     with suppress(ValueError, RecursionError):
         if body.startswith(IGBINARY):
@@ -48,21 +60,22 @@ def coalescing_key(body: bytes) -> bytes | None:
 
 
 def renamed(body: bytes, pid: str, attempts: int) -> bytes:
-    """The envelope under a new pid, with every other byte kept. igbinary gets the pid alone.
+    """Set `pid` and, in JSON only, `recovered_from` and `attempts`. All other bytes are kept.
 
-    Under the old pid, a slow worker's commit would delete the records of the new delivery.
+    A requeued job needs a new pid. Under the old pid, a slow worker that finishes the old delivery
+    would delete the keys of the new delivery.
     """
     if body.startswith(IGBINARY):
         return igbinary.with_pid(body, pid.encode())
     source = body.decode()
-    found = envelope.members(source)
-    values = {"pid": pid, "recovered_from": found["pid"].value, "attempts": attempts}
+    members = envelope.members(source)
+    values = {"pid": pid, "recovered_from": members["pid"].value, "attempts": attempts}
     as_json = {name: json.dumps(value) for name, value in values.items()}
-    return envelope.with_members(source, found, as_json).encode()
+    return envelope.with_members(source, members, as_json).encode()
 
 
-def fresh_pid() -> str:
-    """Shaped like PHP's uniqid, which is what its tools expect."""
+def new_pid() -> str:
+    """A pid in the format of PHP's uniqid(), which Utopia's tools expect."""
     seconds, microseconds = divmod(time.time_ns() // 1000, 10**6)
-    high, low = divmod(int.from_bytes(os.urandom(8)) % 10**9, 10**8)
-    return f"{seconds:08x}{microseconds:05x}{high}.{low:08d}"
+    random_digits = f"{int.from_bytes(os.urandom(8)) % 10**9:09d}"
+    return f"{seconds:08x}{microseconds:05x}{random_digits[0]}.{random_digits[1:]}"

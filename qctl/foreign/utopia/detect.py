@@ -1,4 +1,4 @@
-"""Knows the queues of PHP workers by their keys."""
+"""Detects the queues of PHP workers among scanned keys."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -14,79 +14,97 @@ from qctl.foreign.system import Sample, Sign
 from qctl.foreign.utopia import bodies, state
 from qctl.format.keys import literal
 
-HOLDING = (*state.LISTS, "reservations", "jobs")  # the parts that can hold a message
+HOLDING = (*state.LISTS, "reservations", "jobs")  # the parts whose keys can contain a message
 
-_PART = re.compile(rf"\.({'|'.join(('queue', 'stats', *HOLDING))})(?=\.)".encode())
-_has_uniqid = re.compile(rf"(.+)\.{bodies.UNIQID}", re.DOTALL).fullmatch
-_pid_in = re.compile(rb'\{\s*"pid":\s*"([^"]+)"').match
+_PART_IN_KEY = re.compile(rf"\.({'|'.join(('queue', 'stats', *HOLDING))})(?=\.)".encode())
+_match_queue_and_uniqid = re.compile(rf"(?P<queue>.+)\.{bodies.UNIQID}", re.DOTALL).fullmatch
+_match_leading_pid = re.compile(rb'\{\s*"pid":\s*"(?P<pid>[^"]+)"').match
+_BODY_PROBE_BYTES = 1024
 
 
-class _Reading(NamedTuple):
-    """One way to take a key apart. A namespace and a name may have dots of their own."""
+class _SplitKey(NamedTuple):
+    """One way to read a key as NAMESPACE.PART.REST."""
 
     key: bytes
     namespace: str
     part: str
-    rest: str
+    rest: str  # the queue's name, and any suffix
 
 
-def _readings(keys: Sequence[bytes]) -> Iterator[_Reading]:
-    for key in filter(_PART.search, keys):
-        for match in _PART.finditer(key):
-            namespace, rest = key[: match.start()], key[match.end() + 1 :]
+def _split_keys(keys: Sequence[bytes]) -> Iterator[_SplitKey]:
+    """A key can be split in several ways, because namespaces and names may contain dots."""
+    for key in filter(_PART_IN_KEY.search, keys):
+        for match in _PART_IN_KEY.finditer(key):
+            namespace = key[: match.start()]
+            rest = key[match.end() + 1 :]
             if namespace and rest:
-                yield _Reading(key, name_of(namespace), match[1].decode(), name_of(rest))
+                yield _SplitKey(key, name_of(namespace), match[1].decode(), name_of(rest))
 
 
-async def recognize(server: Server, keys: Sequence[bytes], trusted: Collection[str]) -> list[Sign]:
-    """Outside the `trusted` namespaces, a key's name and type are not enough."""
-    signs, doubtful = [], []
-    for reading in _readings(keys):
-        key, namespace, part, rest = reading
-        if part == "jobs" and (match := _has_uniqid(rest)):
-            signs.append(Sign(namespace, match[1], key))
+async def recognize(
+    server: Server, keys: Sequence[bytes], trusted_namespaces: Collection[str]
+) -> list[Sign]:
+    """Find the queues that `keys` belong to. A jobs key is passed on as `DetectedQueue.key`.
+
+    In `trusted_namespaces`, any list with a matching name counts. Elsewhere, the list must also
+    contain an envelope or a pid.
+    """
+    detected = []
+    unconfirmed = []
+    for split in _split_keys(keys):
+        key, namespace, part, rest = split
+        if part == "jobs" and (match := _match_queue_and_uniqid(rest)):
+            detected.append(Sign(namespace, match["queue"], key))
         elif part == "stats":
-            if namespace in trusted and rest.endswith(".total"):
-                signs.append(Sign(namespace, rest.removesuffix(".total")))
+            if namespace in trusted_namespaces and rest.endswith(".total"):
+                detected.append(Sign(namespace, rest.removesuffix(".total")))
         elif not key.startswith(b"qctl:"):
-            doubtful.append(reading)
-    replies = await server.probe([_question(each, trusted) for each in doubtful])
-    for reading, reply in zip(doubtful, replies, strict=True):
-        if reply and (sign := _judged(reading, reply, reading.namespace in trusted)):
-            signs.append(sign)
-    return signs
+            unconfirmed.append(split)
+    replies = await server.probe(
+        [_probe_command(split, split.namespace in trusted_namespaces) for split in unconfirmed]
+    )
+    for split, reply in zip(unconfirmed, replies, strict=True):
+        if reply and (queue := _confirm(split, reply, split.namespace in trusted_namespaces)):
+            detected.append(queue)
+    return detected
 
 
-def _question(reading: _Reading, trusted: Collection[str]) -> Keyed:
-    if reading.part == "jobs":
-        return "GETRANGE", reading.key, 0, 1023
-    if reading.part == "reservations":
-        return "ZRANGE", reading.key, 0, 0
-    return ("LLEN", reading.key) if reading.namespace in trusted else ("LINDEX", reading.key, 0)
+def _probe_command(split: _SplitKey, is_trusted: bool) -> Keyed:
+    if split.part == "jobs":
+        return "GETRANGE", split.key, 0, _BODY_PROBE_BYTES - 1
+    if split.part == "reservations":
+        return "ZRANGE", split.key, 0, 0
+    return ("LLEN", split.key) if is_trusted else ("LINDEX", split.key, 0)
 
 
-def _judged(reading: _Reading, reply: Any, is_trusted: bool) -> Sign | None:
-    key, namespace, part, rest = reading
-    if part == "jobs":
-        ending = f".{name_of(match[1])}" if (match := _pid_in(reply)) else ""
-        is_own = ending and rest.endswith(ending) and rest != ending
-        return Sign(namespace, rest.removesuffix(ending), key) if is_own else None
+def _confirm(split: _SplitKey, reply: Any, is_trusted: bool) -> Sign | None:
+    """Decide from the reply to `_probe_command` whether the key belongs to a queue."""
+    key, namespace, part, rest = split
+    if part == "jobs":  # the key must end in the pid that its body has
+        match = _match_leading_pid(reply)
+        if not match:
+            return None
+        name = rest.removesuffix(f".{name_of(match['pid'])}")
+        return Sign(namespace, name, key) if name and name != rest else None
     if part == "reservations":
-        is_sign = reply[0].startswith(key + b".")
+        is_confirmed = reply[0].startswith(key + b".")
+    elif part == "queue":
+        is_confirmed = is_trusted or bodies.pid_of(reply)
     else:
-        is_sign = is_trusted or (bodies.pid_of if part == "queue" else bodies.is_uniqid)(reply)
-    return Sign(namespace, rest) if is_sign else None
+        is_confirmed = is_trusted or bodies.is_uniqid(reply)
+    return Sign(namespace, rest) if is_confirmed else None
 
 
 async def job_keys(store: Store) -> Sample:
-    """Scans for one queue's, where PHP workers may have left any."""
-    found, server = Sample(), Server(store.transport)
-    pattern = literal(name_of(state.key(store, "jobs", b""))) + "*"
-    with suppress(Refused, Unavailable):  # they are under other rights, or on other shards
+    """Scan for one queue's jobs keys. The scan is skipped if PHP workers do not use the queue."""
+    sample = Sample()
+    server = Server(store.transport)
+    pattern = literal(name_of(state.php_key(store, "jobs", b""))) + "*"
+    with suppress(Refused, Unavailable):  # an ACL may not cover the keys, or their shard is down
         if not await state.is_shared(Store(store.transport.impatient(), store.name)):
-            return found
+            return sample
         async for page in scan(store.transport, pattern):
-            for sign in await recognize(server, page, [store.namespace]):
-                if (sign.prefix, sign.name) == (store.namespace, store.name):
-                    found.add(sign.key)
-    return found
+            for queue in await recognize(server, page, [store.namespace]):
+                if (queue.prefix, queue.name) == (store.namespace, store.name):
+                    sample.add(queue.key)
+    return sample

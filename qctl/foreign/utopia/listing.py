@@ -1,4 +1,4 @@
-"""Lists what PHP workers hold."""
+"""Lists the messages in the keys of PHP workers, as qctl's `Entry` and `Message`."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
@@ -8,14 +8,14 @@ from typing import NamedTuple
 from qctl.connection.store import Store, text
 from qctl.foreign.server import Server
 from qctl.foreign.utopia import bodies, state
-from qctl.foreign.utopia.state import Job
+from qctl.foreign.utopia.state import PhpJob, Reservation
 from qctl.format import checks
 from qctl.format.entry import Entry, Message, waiting, with_payload
 from qctl.format.envelope import IGBINARY, Unreadable
 from qctl.models import UTOPIA_STATES, State, moment
 from qctl.storage.filters import EVERYTHING, Filter
 
-# The nearest of qctl's own states.
+# For each of Utopia's states, the nearest of qctl's own states.
 LIKE = {
     "utopia-processing": State.CLAIMED,
     "utopia-reserved": State.CLAIMED,
@@ -23,97 +23,110 @@ LIKE = {
     "utopia-dead": State.FAILED,
     "utopia-poison": State.QUARANTINED,
 }
-OF_ENVELOPES = ("reserved", "poison")  # the other lists hold pids
+ENVELOPE_LISTS = ("reserved", "poison")  # these contain whole envelopes, and the other lists pids
 
-_ENVELOPES_A_READ = 8
+_ENVELOPES_PER_READ = 8
 
 
-class Spot(NamedTuple):
-    """Where an envelope is listed. `left` is the ms until its reservation runs out."""
-
-    key: bytes
+class EnvelopeLocation(NamedTuple):
+    key: bytes  # of the list
     depth: int
-    left: float = 0
+    ms_left: float = 0  # until the deadline of the reservation
 
 
-def named(state: str | None) -> str | None:
-    """What PHP workers call a state, if it is one of theirs."""
-    return state.removeprefix("utopia-") if state and state in UTOPIA_STATES else None
+def named(state_name: str | None) -> str | None:
+    """Turn "utopia-failed" into "failed", and so on. Returns None for any other state."""
+    if state_name and state_name in UTOPIA_STATES:
+        return state_name.removeprefix("utopia-")
+    return None
 
 
 async def messages(
-    store: Store, name: str, wanted: Filter, payloads: bool
+    store: Store, list_name: str, message_filter: Filter, payloads: bool
 ) -> AsyncIterator[Message]:
-    async for page in pages(store, name, wanted):
+    async for page in pages(store, list_name, message_filter):
         for entry in page:
-            yield shown(entry, payloads)
+            yield to_message(entry, payloads)
 
 
-def shown(entry: Entry, payloads: bool) -> Message:
+def to_message(entry: Entry, payloads: bool) -> Message:
     return with_payload(entry.message, entry.envelope) if payloads and entry.size else entry.message
 
 
-async def pages(store: Store, name: str, wanted: Filter) -> AsyncIterator[list[Entry]]:
-    """Oldest first. An entry's handle is its `Job`, or in a list of envelopes its `Spot`."""
-    wanted = await wanted.anchored(store)
-    if name in OF_ENVELOPES:
-        async for entries in _of_envelopes(store, name):
+async def pages(store: Store, list_name: str, message_filter: Filter) -> AsyncIterator[list[Entry]]:
+    """Yield the matching entries, oldest first.
+
+    An entry's `handle` is an `EnvelopeLocation` in the `ENVELOPE_LISTS`, and otherwise a `PhpJob`.
+    """
+    message_filter = await message_filter.anchored(store)
+    if list_name in ENVELOPE_LISTS:
+        read_pages = _poison_pages if list_name == "poison" else _reserved_pages
+        async for entries in read_pages(store):
             store.on_read(len(entries))
-            yield wanted.sift(entries)
+            yield message_filter.sift(entries)
         return
-    async for page in state.pages(store, name, checks.BATCH_COUNT):
-        chosen = [entry for entry in page if not wanted.ids or text(entry[1]) in wanted.ids]
+    ids = message_filter.ids
+    async for page in state.list_pages(store, list_name, checks.BATCH_COUNT):
         store.on_read(len(page))
-        jobs = await state.probe(store, chosen)
-        async for entries in described(store, f"utopia-{name}", jobs, wanted):
+        jobs = await state.probe_jobs(store, [j for j in page if not ids or text(j.pid) in ids])
+        async for entries in read_entries(store, f"utopia-{list_name}", jobs, message_filter):
             yield entries
 
 
-async def described(
-    store: Store, name: str, jobs: Iterable[Job], wanted: Filter = EVERYTHING
+async def read_entries(
+    store: Store, state_name: str, jobs: Iterable[PhpJob], message_filter: Filter = EVERYTHING
 ) -> AsyncIterator[list[Entry]]:
+    """Read the bodies of `jobs` in batches, and yield the matching entries of each batch."""
     for batch in state.batches(jobs):
         entries = []
-        for job, body in zip(batch, await state.bodies(store, batch), strict=True):
-            entry = _entry(name, job, body or b"")
+        for job, body in zip(batch, await state.read_bodies(store, batch), strict=True):
+            entry = _parse_entry(state_name, job, body or b"")
             message = replace(entry.message, id=text(job.pid))
             if body is None:
                 message = replace(message, reason="its jobs key is missing")
-            elif job.heartbeat:
+            elif job.heartbeat_ms:
                 message = replace(message, owner="(live heartbeat)")
             entries.append(entry._replace(message=message))
-        yield wanted.sift(entries)
+        yield message_filter.sift(entries)
 
 
-async def _of_envelopes(store: Store, name: str) -> AsyncIterator[list[Entry]]:
+async def _poison_pages(store: Store) -> AsyncIterator[list[Entry]]:
+    key = state.php_key(store, "poison")
+    async for page in Server(store.transport).list_pages(key, _ENVELOPES_PER_READ):
+        yield [
+            _parse_entry("utopia-poison", EnvelopeLocation(key, depth), data)
+            for depth, data in page
+        ]
+
+
+async def _reserved_pages(store: Store) -> AsyncIterator[list[Entry]]:
     server = Server(store.transport)
-    lists = [(state.key(store, name), 0.0)] if name == "poison" else await _in_order(store, server)
-    for key, left in lists:
-        async for page in server.pages(key, _ENVELOPES_A_READ):
-            entries = [_entry(f"utopia-{name}", Spot(key, n, left), data) for n, data in page]
-            if name == "reserved":
-                deadline = moment(server.now + left)
-                entries = [
-                    e._replace(message=replace(e.message, lease_until=deadline)) for e in entries
-                ]
+    for key, ms_left, _ in await _reservations_oldest_first(store, server):
+        deadline = moment(server.now_ms + ms_left)
+        async for page in server.list_pages(key, _ENVELOPES_PER_READ):
+            entries = []
+            for depth, data in page:
+                entry = _parse_entry("utopia-reserved", EnvelopeLocation(key, depth, ms_left), data)
+                entries.append(entry._replace(message=replace(entry.message, lease_until=deadline)))
             yield entries
 
 
-async def _in_order(store: Store, server: Server) -> list[tuple[bytes, float]]:
-    """Deadlines are whole seconds. Within one, the pids tell, since they begin with the time."""
-    held = [each for each in await state.reservations(store, server) if each.length]
-    oldest = [bodies.pid_of(await server.ask("LINDEX", each.key, -1) or b"") for each in held]
-    ranked = sorted(zip(held, oldest, strict=True), key=lambda pair: (pair[0].left, pair[1] or ""))
-    return [(each.key, each.left) for each, _ in ranked]
+async def _reservations_oldest_first(store: Store, server: Server) -> list[Reservation]:
+    """Deadlines are whole seconds, so the oldest pid breaks a tie: a pid begins with its time."""
+    reservations = [each for each in await state.read_reservations(store, server) if each.length]
+    oldest_pids = {}
+    for reservation in reservations:
+        oldest = await server.ask("LINDEX", reservation.key, -1)
+        oldest_pids[reservation.key] = bodies.pid_of(oldest or b"") or ""
+    return sorted(reservations, key=lambda each: (each.ms_left, oldest_pids[each.key]))
 
 
-def _entry(name: str, handle: Job | Spot, data: bytes) -> Entry:
-    """An igbinary message is named, though it stays unreadable for qctl's own consumers."""
-    entry = waiting(name, handle, data)
+def _parse_entry(state_name: str, handle: PhpJob | EnvelopeLocation, data: bytes) -> Entry:
+    """An igbinary entry gets its id and time, but stays marked as unreadable for qctl's workers."""
+    entry = waiting(state_name, handle, data)
     if data.startswith(IGBINARY):
         with suppress(Unreadable):
-            pid, timestamp, attempts = bodies.head(data)
-            return entry._replace(
-                message=Message(name, pid, attempts + 1, moment(timestamp * 1000))
-            )
+            pid, timestamp, attempts = bodies.parse_header(data)
+            message = Message(state_name, pid, attempts + 1, published_at=moment(timestamp * 1000))
+            return entry._replace(message=message)
     return entry

@@ -1,54 +1,82 @@
-"""Moves entries out of the lists that hold whole envelopes: reservations, and poison."""
+"""Moves entries out of the lists that contain whole envelopes: reservations, and poison."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
-from qctl.connection.links import Argument
 from qctl.connection.store import Store, text
 from qctl.foreign.server import Server, batches_of
-from qctl.foreign.utopia import move, state
-from qctl.foreign.utopia.move import Step
+from qctl.foreign.utopia import state
+from qctl.foreign.utopia.move import (
+    ListStretch,
+    MoveStep,
+    copy_across_slots,
+    delete_marker,
+    digest_of,
+    finish_copy,
+    flatten,
+    in_one_slot,
+    run_on_php_keys,
+    stretch_around,
+)
 from qctl.format.entry import Entry
 from qctl.storage.process_names import operator
 
 
+def are_in_different_lists(first: Entry, entry: Entry) -> bool:
+    return bool(first.handle.key != entry.handle.key)
+
+
 def batches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
-    """Each is of one list."""
-    return batches_of(entries, lambda first, entry: first.handle.key != entry.handle.key)
+    return batches_of(entries, are_in_different_lists)
 
 
-async def outcomes(store: Store, batch: Sequence[Entry], outcome: str, shift: int = 0) -> list[str]:
-    """Have them "purged", or "requeued" at the front, unchanged and the last of them first.
+async def move(
+    store: Store,
+    batch: Sequence[Entry],
+    action: Literal["requeued", "purged"],
+    removed_before: int = 0,
+) -> list[str]:
+    """Purge entries of one list, or requeue them unchanged. Returns the outcome of each entry.
 
-    `shift` is how many entries before them have been removed since they were read.
+    Each requeued entry goes to the front of pending, so the last entry of `batch` runs first.
+    `removed_before` is how many older entries have left the list since `batch` was read.
     """
-    source, depths = batch[0].handle.key, [entry.handle.depth - shift for entry in batch]
+    list_key = batch[0].handle.key
+    stretch = stretch_around([entry.handle.depth - removed_before for entry in batch])
     steps = []
-    for message, _, data, *_ in batch:
-        id = (message.id or "").encode()
-        steps.append(Step(id, outcome, move.digest_of(data), data, id, message.attempt))
-    stretch, registry = move.stretch_of(depths), state.key(store, "reservations")
-    if await move.in_one_slot(store):
-        arguments: list[Argument] = [*stretch, operator(), *(x for step in steps for x in step)]
-        call = store.call("foreign.utopia.move_envelopes", arguments, "durable", [source, registry])
-        done = list(map(text, await store.run(call)))
+    for entry in batch:
+        pid = (entry.message.id or "").encode()
+        digest = digest_of(entry.envelope)
+        steps.append(
+            MoveStep(pid, action, digest, entry.envelope, id=pid, attempt=entry.message.attempt)
+        )
+    if await in_one_slot(store):
+        keys = [list_key, state.php_key(store, "reservations")]
+        arguments = [*stretch, operator(), *flatten(steps)]
+        call = store.call("foreign.utopia.move_envelopes", arguments, "durable", keys)
+        outcomes = [text(outcome) for outcome in await store.run(call)]
     else:
-        done = await _copy_then_delete(store, source, steps, stretch)
-    for step in steps if outcome == "purged" else ():
-        await move.free(store, state.marker(store, step.envelope), step.pid)
-    return done
+        outcomes = await _copy_then_delete(store, list_key, steps, stretch)
+    if action == "purged":
+        for step in steps:
+            await delete_marker(store, state.coalescing_marker(store, step.envelope), step.pid)
+    return outcomes
 
 
 async def _copy_then_delete(
-    store: Store, source: bytes, steps: list[Step], stretch: tuple[int, int]
+    store: Store, list_key: bytes, steps: list[MoveStep], stretch: ListStretch
 ) -> list[str]:
-    """No worker can renew a reservation here: its own scripts need one slot."""
-    read_at = await store.now()
-    listed = set(await Server(store.transport).window(source, *stretch))
-    there = [step for step in steps if step.envelope in listed]
-    if not there:
+    """The deadline is not checked again: a worker's scripts can renew it only within one slot."""
+    read_at_ms = await store.now()
+    listed = set(await Server(store.transport).read_list_window(list_key, *stretch))
+    present = [step for step in steps if step.envelope in listed]
+    if not present:
         return ["raced"] * len(steps)
-    copied = await move.copy(store, there, read_at, front=True)
-    await move.run_on(store, "unlist", [source], *stretch, *(step.envelope for step in there))
-    await move.finish(store, there)
-    done = iter(copied if steps[0].outcome == "requeued" else ["purged"] * len(there))
-    return [next(done) if step.envelope in listed else "raced" for step in steps]
+    outcomes = await copy_across_slots(store, present, read_at_ms, front=True)
+    envelopes = (step.envelope for step in present)
+    await run_on_php_keys(store, "unlist", [list_key], *stretch, *envelopes)
+    await finish_copy(store, present)
+    if steps[0].outcome == "purged":
+        outcomes = ["purged"] * len(present)  # even where copy.lua answered "duplicate"
+    present_outcomes = iter(outcomes)
+    return [next(present_outcomes) if step.envelope in listed else "raced" for step in steps]

@@ -1,4 +1,4 @@
-"""Names and counts the keys of PHP workers. Changes nothing."""
+"""Names, counts and reads the keys of PHP workers. Writes nothing."""
 
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
@@ -8,40 +8,38 @@ from typing import NamedTuple
 from qctl.connection.store import Store, text
 from qctl.connection.transport import Keyed
 from qctl.errors import Refused, Unavailable
-from qctl.foreign.server import Server, batches_of, pages_of
+from qctl.foreign.server import PTTL_NO_KEY, Server, batches_of, pages_of
 from qctl.foreign.system import Sample
-from qctl.foreign.utopia import bodies as envelopes
+from qctl.foreign.utopia import bodies
 from qctl.format import checks
 from qctl.text import counted
 
 NAMESPACES = ("utopia-queue", "{utopia-queue}")
 LISTS = ("processing", "failed", "dead", "poison")
 IN_ORDER = "To keep this queue in order, stop its workers first"
+PIDS_PER_READ = 5000
 
-is_ordered = re.compile(r"database_.*|v1-database").fullmatch  # Appwrite's schema changes
+# Matches the queues of Appwrite's schema changes, whose jobs must run in order.
+is_ordered = re.compile(r"database_.*|v1-database").fullmatch
 
-_PAGE = 5000  # pids a read
-_HEARTBEATS_CHECKED = 1000
+_MAX_HEARTBEATS_CHECKED = 1000
+_MAX_DEADLINE_SECONDS = 1e11  # a score in a sorted set can be infinite
 
 
 @dataclass(frozen=True, slots=True)
 class Stock:
-    """`unattended` are the entries of processing that are not known to have a live heartbeat.
-
-    `expired` is the part of `reserved` that is past its deadline. There are at least so many
-    `orphans`: only a scan finds them, and `job_keys` is what it has met.
-    """
+    """How many of one queue's messages are in the keys of PHP workers."""
 
     processing: int
     failed: int
     dead: int
     poison: int
-    unattended: int
+    unattended: int  # the part of `processing` that is not known to have a heartbeat
     succeeded: int
     reserved: int = 0
-    expired: int = 0
-    orphans: int = 0
-    job_keys: Sample = field(default_factory=Sample, repr=False, compare=False)
+    expired: int = 0  # the part of `reserved` that is past its deadline
+    orphans: int = 0  # a lower bound on the jobs keys in no list, which only a scan can find
+    job_keys: Sample = field(default_factory=Sample, repr=False, compare=False)  # from that scan
 
     @property
     def lists(self) -> dict[str, int]:
@@ -68,160 +66,195 @@ class Stock:
         return self.unattended + self.expired
 
 
-class Job(NamedTuple):
-    """A pid, where it was listed (from the oldest end), and what its keys say."""
+class PhpJob(NamedTuple):
+    """A pid in one of the lists. `probe_jobs` reads the other fields from the job's own keys."""
 
     pid: bytes
     depth: int
-    size: int
-    heartbeat: int  # the ms that it has left, or 0 if there is none
-    is_broken: bool  # its jobs key is no string
+    size: int = 0  # of the body, or 0 if there is none
+    heartbeat_ms: int = 0  # until the heartbeat expires, or 0 if there is none
+    has_wrong_type: bool = False  # the jobs key is not a string
 
 
 class Reservation(NamedTuple):
-    """The envelopes that a worker has popped and not yet claimed. `left` is in ms."""
+    """A list of the envelopes that a worker has popped and not yet claimed."""
 
     key: bytes
-    left: float
+    ms_left: float  # until the deadline. Negative after it
     length: int
 
 
-def key(store: Store, part: str, suffix: bytes | None = None) -> bytes:
-    name = f"{store.namespace}.{part}.{store.name}".encode()
-    return name if suffix is None else b"%s.%s" % (name, suffix)
+def php_key(store: Store, part: str, suffix: bytes | None = None) -> bytes:
+    """NAMESPACE.PART.QUEUE, or NAMESPACE.PART.QUEUE.SUFFIX."""
+    key = f"{store.namespace}.{part}.{store.name}".encode()
+    return key if suffix is None else b"%s.%s" % (key, suffix)
 
 
-def marker(store: Store, body: bytes | None) -> bytes | None:
-    """The key that makes producers drop other messages with this one's coalescing key."""
-    coalescing = body and envelopes.coalescing_key(body)
-    return key(store, "pending", coalescing.hex().encode()) if coalescing else None
+def bookkeeping_keys(store: Store) -> list[bytes]:
+    """qctl's own keys for rescues: the first sightings, and the markers of cross-slot copies."""
+    return [store.keys.part("utopia-seen"), store.keys.part("utopia-moved")]
 
 
-async def stock(store: Store, jobs: Sample | None = None) -> Stock | None:
-    """None in a namespace that is not Utopia's and shows no sign of it."""
+def coalescing_marker(store: Store, body: bytes | None) -> bytes | None:
+    """The Redis key that makes producers drop other messages with this body's coalescing key."""
+    coalescing_key = body and bodies.coalescing_key(body)
+    return php_key(store, "pending", coalescing_key.hex().encode()) if coalescing_key else None
+
+
+async def stock(store: Store, job_keys: Sample | None = None) -> Stock | None:
+    """Like `read_counts`, but outside Utopia's namespaces, empty or unreadable keys give None."""
     if store.namespace in NAMESPACES:
-        return await count(store, Server(store.transport), jobs)
-    # On a cluster these keys lie on other shards, and a dead one must not hold up this queue.
+        return await read_counts(store, Server(store.transport), job_keys)
+    # On a cluster these keys are on other shards, and a dead shard must not delay this queue.
     transport = store.transport.impatient()
     try:
-        found = await count(store, Server(transport), jobs)
-    except (Refused, Unavailable) as error:  # an ACL need not cover keys that nobody uses
-        if isinstance(error, Unavailable) and not transport.is_known_cluster:
+        counts = await read_counts(store, Server(transport), job_keys)
+    except Refused:  # an ACL need not cover keys that nobody uses
+        return None
+    except Unavailable:
+        if not transport.is_known_cluster:
             raise
         return None
-    return found if found.exists else None
+    return counts if counts.exists else None
 
 
-async def count(store: Store, server: Server, jobs: Sample | None) -> Stock:
+async def read_counts(store: Store, server: Server, job_keys: Sample | None = None) -> Stock:
+    """`job_keys` are the queue's jobs keys, if a scan has collected them. They reveal orphans."""
     *lengths, has_reservations, succeeded = await server.transport.each(
         [
-            *(("LLEN", key(store, name)) for name in LISTS),
-            ("EXISTS", key(store, "reservations")),
-            ("GET", key(store, "stats", b"success")),
+            *(("LLEN", php_key(store, name)) for name in LISTS),
+            ("EXISTS", php_key(store, "reservations")),
+            ("GET", php_key(store, "stats", b"success")),
         ]
     )
     for name, length in zip(LISTS, lengths, strict=True):
         if isinstance(length, Refused):
-            raise Refused(f"key {text(key(store, name))} is not a list", "Rename or delete it.")
+            raise Refused(f"key {text(php_key(store, name))} is not a list", "Rename or delete it.")
     processing, failed, dead, poison = lengths
-    newest = processing and await server.ask(
-        "LRANGE", key(store, "processing"), 0, _HEARTBEATS_CHECKED - 1
-    )
-    live = sum(await server.each([("EXISTS", key(store, "claims", pid)) for pid in newest or ()]))
-    held = await reservations(store, server) if has_reservations else []
-    jobs = jobs or Sample()
-    if (orphans := jobs.count - processing - failed - dead) > 0:  # unless those are done by now
-        orphans -= (await server.each([("EXISTS", name) for name in jobs.keys])).count(0)
+    live = await _count_heartbeats(store, server) if processing else 0
+    reservations = await read_reservations(store, server) if has_reservations else []
+    job_keys = job_keys or Sample()
+    orphans = job_keys.count - processing - failed - dead
+    if orphans > 0:  # some of the jobs may have finished since the scan
+        still_exist = await server.ask_many([("EXISTS", key) for key in job_keys.keys])
+        orphans -= still_exist.count(0)
     return Stock(
-        *(processing, failed, dead, poison),
+        processing=processing,
+        failed=failed,
+        dead=dead,
+        poison=poison,
         unattended=max(0, processing - live),
         succeeded=int(succeeded) if isinstance(succeeded, bytes) and succeeded.isdigit() else 0,
-        reserved=sum(each.length for each in held),
-        expired=sum(each.length for each in held if each.left <= 0),
+        reserved=sum(each.length for each in reservations),
+        expired=sum(each.length for each in reservations if each.ms_left <= 0),
         orphans=max(0, orphans),
-        job_keys=jobs,
+        job_keys=job_keys,
     )
 
 
-async def reservations(store: Store, server: Server) -> list[Reservation]:
-    """By deadline. An idle worker's holds nothing."""
-    registry, found = key(store, "reservations"), []
-    if not server.now:
+async def _count_heartbeats(store: Store, server: Server) -> int:
+    """How many of the newest entries of processing have a heartbeat."""
+    pids = await server.ask("LRANGE", php_key(store, "processing"), 0, _MAX_HEARTBEATS_CHECKED - 1)
+    return sum(await server.ask_many([("EXISTS", php_key(store, "claims", pid)) for pid in pids]))
+
+
+async def read_reservations(store: Store, server: Server) -> list[Reservation]:
+    """Earliest deadline first. The reservation of an idle worker is empty."""
+    if not server.now_ms:
         await server.set_clock()
-    listed = [
-        e for e in (await server.scores(registry)).items() if e[0].startswith(registry + b".")
-    ]
-    for page in pages_of(listed):
-        lengths = await server.each([("LLEN", name) for name, _ in page])
-        for (name, deadline), length in zip(page, lengths, strict=True):
-            found.append(Reservation(name, min(deadline, 1e11) * 1000 - server.now, length))
-    return found
+    registry_key = php_key(store, "reservations")
+    deadlines = await server.read_sorted_set(registry_key)
+    reservations = []
+    for keys in pages_of([key for key in deadlines if key.startswith(registry_key + b".")]):
+        lengths = await server.ask_many([("LLEN", key) for key in keys])
+        for key, length in zip(keys, lengths, strict=True):
+            ms_left = min(deadlines[key], _MAX_DEADLINE_SECONDS) * 1000 - server.now_ms
+            reservations.append(Reservation(key, ms_left, length))
+    return reservations
 
 
-async def size(store: Store, held: Stock) -> int:
-    """In bytes. That of many jobs keys is judged from some."""
-    server, jobs = Server(store.transport), held.job_keys
+async def size(store: Store, counts: Stock) -> int:
+    """The bytes that the PHP workers' keys use. The jobs keys are extrapolated from a sample."""
+    server = Server(store.transport)
 
-    async def usage(names: Iterable[bytes]) -> int:
-        return sum(used or 0 for used in await server.each([("MEMORY", "USAGE", n) for n in names]))
+    async def total_usage(keys: Iterable[bytes]) -> int:
+        usages = await server.ask_many([("MEMORY", "USAGE", key) for key in keys])
+        return sum(usage or 0 for usage in usages)
 
-    lists = [key(store, name) for name in LISTS]
-    lists += (each.key for each in await reservations(store, server) if each.length)
-    return await usage(lists) + await usage(jobs.keys) * jobs.count // (len(jobs.keys) or 1)
+    list_keys = [php_key(store, name) for name in LISTS]
+    list_keys += (each.key for each in await read_reservations(store, server) if each.length)
+    list_bytes = await total_usage(list_keys)
+    sample = counts.job_keys
+    job_bytes = await total_usage(sample.keys) * sample.count // (len(sample.keys) or 1)
+    return list_bytes + job_bytes
 
 
-async def keys_to_delete(store: Store, jobs: Sample) -> list[bytes]:
-    """What qctl's rescues have stored. It refuses while PHP workers hold part of the queue."""
-    if (held := await stock(store, jobs)) and held.total:
+async def keys_to_delete(store: Store, job_keys: Sample) -> list[bytes]:
+    """The extra keys for `qctl delete`. Raises `Refused` while PHP workers' keys have messages."""
+    counts = await stock(store, job_keys)
+    if counts and counts.total:
         raise Refused(
-            f"PHP workers hold {held.total:,} of this queue's messages in their own lists",
+            f"PHP workers hold {counts.total:,} of this queue's messages in their own lists",
             "Nothing was changed. qctl utopia reclaim and retry bring them to pending.",
         )
-    if held and held.orphans:
+    if counts and counts.orphans:
         raise Refused(
-            f"PHP workers have left {counted(held.orphans, 'jobs key')} of this queue",
+            f"PHP workers have left {counted(counts.orphans, 'jobs key')} of this queue",
             "Nothing was changed. qctl utopia orphans requeues or deletes them.",
         )
-    return [store.keys.part("utopia-seen"), store.keys.part("utopia-moved")]
+    return bookkeeping_keys(store)
 
 
 async def was_used(store: Store) -> bool:
     """Whether a PHP worker has ever taken a message from this queue."""
-    return bool(await Server(store.transport).ask("EXISTS", key(store, "stats", b"total")))
+    return bool(await Server(store.transport).ask("EXISTS", php_key(store, "stats", b"total")))
 
 
 async def is_shared(store: Store) -> bool:
+    """Whether the queue is in one of Utopia's namespaces, or PHP workers have used it."""
     return store.namespace in NAMESPACES or await was_used(store)
 
 
-def pages(store: Store, name: str, size: int = _PAGE) -> AsyncIterator[list[tuple[int, bytes]]]:
-    """One of the `LISTS`, oldest first."""
-    return Server(store.transport).pages(key(store, name), size)
+async def list_pages(
+    store: Store, list_name: str, page_size: int = PIDS_PER_READ
+) -> AsyncIterator[list[PhpJob]]:
+    """Yield the jobs in a list of pids, oldest first. Only their `pid` and `depth` are set."""
+    async for page in Server(store.transport).list_pages(php_key(store, list_name), page_size):
+        yield [PhpJob(pid, depth) for depth, pid in page]
 
 
-async def pids(store: Store, name: str) -> set[bytes]:
-    return {pid async for page in pages(store, name) for _, pid in page}
+async def read_pids(store: Store, list_name: str) -> set[bytes]:
+    pages = Server(store.transport).list_pages(php_key(store, list_name), PIDS_PER_READ)
+    return {pid async for page in pages for _, pid in page}
 
 
-async def probe(store: Store, entries: Sequence[tuple[int, bytes]]) -> list[Job]:
-    """Learn the size and the heartbeat of each, without fetching a body."""
-    jobs = []
-    for some in pages_of(entries):
+async def probe_jobs(store: Store, jobs: Sequence[PhpJob]) -> list[PhpJob]:
+    """Return the jobs with their sizes and heartbeats, without fetching any body."""
+    probed = []
+    for page in pages_of(jobs):
         commands: list[Keyed] = []
-        for _, pid in some:
-            commands += (("STRLEN", key(store, "jobs", pid)), ("PTTL", key(store, "claims", pid)))
-        replies = iter(await store.transport.each(commands))
-        for (depth, pid), size, left in zip(some, replies, replies, strict=True):
-            is_broken, heartbeat = isinstance(size, Refused), 0 if left == -2 else max(1, left)
-            jobs.append(Job(pid, depth, 0 if is_broken else size, heartbeat, is_broken))
-    return jobs
+        for job in page:
+            commands.append(("STRLEN", php_key(store, "jobs", job.pid)))
+            commands.append(("PTTL", php_key(store, "claims", job.pid)))
+        replies = await store.transport.each(commands)
+        for job, length, ttl in zip(page, replies[::2], replies[1::2], strict=True):
+            has_wrong_type = isinstance(length, Refused)
+            body_size = 0 if has_wrong_type else length
+            heartbeat_ms = 0 if ttl == PTTL_NO_KEY else max(1, ttl)  # -1 is a key with no expiry
+            probed.append(PhpJob(job.pid, job.depth, body_size, heartbeat_ms, has_wrong_type))
+    return probed
 
 
-def batches(jobs: Iterable[Job]) -> Iterator[list[Job]]:
-    """Each spans a bounded stretch of its list."""
-    return batches_of(jobs, lambda first, job: abs(job.depth - first.depth) >= checks.BATCH_COUNT)
+def are_far_apart(first: PhpJob, job: PhpJob) -> bool:
+    """A script reads the whole stretch of the list between its jobs, so that must be short."""
+    return abs(job.depth - first.depth) >= checks.BATCH_COUNT
 
 
-async def bodies(store: Store, batch: Sequence[Job]) -> list[bytes | None]:
-    replies = await store.transport.each([("GET", key(store, "jobs", job.pid)) for job in batch])
+def batches(jobs: Iterable[PhpJob]) -> Iterator[list[PhpJob]]:
+    return batches_of(jobs, are_far_apart)
+
+
+async def read_bodies(store: Store, jobs: Sequence[PhpJob]) -> list[bytes | None]:
+    """A body is None if its jobs key is missing or is not a string."""
+    replies = await store.transport.each([("GET", php_key(store, "jobs", job.pid)) for job in jobs])
     return [reply if isinstance(reply, bytes) else None for reply in replies]

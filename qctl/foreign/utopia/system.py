@@ -1,184 +1,297 @@
-"""Utopia, as one system among the others. Its rescue makes the moves of `qctl utopia`."""
+"""Utopia behind the `ForeignQueue` interface. `move.py` and `move_envelopes.py` run its scripts.
+
+`UtopiaQueue` serves `qctl survey` and `qctl rescue utopia`. Its subclass `StreamingUtopiaQueue`
+serves `qctl utopia reclaim` and `qctl utopia retry`.
+"""
 
 import re
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from qctl.connection.scan import Page
-from qctl.connection.store import text
+from qctl.connection.store import Store, text
 from qctl.foreign.qctl_queues import OnPendingList
 from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.server import Server, pages_of
+from qctl.foreign.server import Server, batches_of
 from qctl.foreign.system import (
-    CAUTIOUS_AGE,
+    DEFAULT_STUCK_AGE,
     Choice,
-    Counts,
     Job,
     OtherSystem,
+    QueueCounts,
     Remark,
     Sample,
     Sign,
-    Stored,
+    StoredJob,
     Verdict,
 )
-from qctl.foreign.utopia import bodies, detect, listing, move_envelopes, state, sweep
+from qctl.foreign.utopia import bodies, detect, listing, move_envelopes, sightings, state
 from qctl.foreign.utopia.move import Mover
-from qctl.format import envelope
+from qctl.foreign.utopia.state import PhpJob
+from qctl.format import checks, envelope
 from qctl.storage.filters import EVERYTHING
 from qctl.storage.policy import read_policy
 
-# As lua/lib/format/ready_at.lua has it.
-_ready_at = re.compile(rb',"ready_at":([0-9]+)[\w":,\s]*}\s*$').search
+# Finds `ready_at` at the end of an envelope, as lua/lib/format/ready_at.lua does.
+_find_ready_at = re.compile(rb',"ready_at":([0-9]+)[\w":,\s]*}\s*$').search
+_READY_AT_SEARCH_BYTES = 128
 
 
-class Utopia(OnPendingList, OtherSystem):
-    """A job's handle is the name of its list, and its `state.Job` or, if reserved, its `Entry`."""
+class _Handle(NamedTuple):
+    list_name: str  # "processing", "failed", "dead" or "reserved"
+    item: Any  # an `Entry` if the job is reserved, and otherwise a `PhpJob`
 
+
+class UtopiaQueue(OnPendingList, OtherSystem):
     name = "utopia"
     usual_prefix = state.NAMESPACES[0]
-    least_age = CAUTIOUS_AGE
+    least_age = DEFAULT_STUCK_AGE
     evidence = (
         "in a reservation that has run out, or in processing with no heartbeat. Up to version 1.4, "
-        "a job at work has none either"
+        "a running job has no heartbeat either"
     )
     risk = (
-        "Up to version 1.4, nothing tells a live worker from a dead one: if one is still at work "
-        "on these, its job runs twice. Ages count from when a rescue first saw a job."
+        "Up to version 1.4, a live worker looks the same as a dead one: if a worker is still "
+        "running one of these jobs, that job runs twice. Ages count from when a rescue first saw "
+        "a job."
     )
 
-    def __init__(self, server: Server, prefix: str, queue: str) -> None:
-        super().__init__(server, prefix, queue)
+    def __init__(self, server: Server, prefix: str, queue_name: str) -> None:
+        super().__init__(server, prefix, queue_name)
         self._job_keys = Sample()
-        self._movers: dict[str, Mover] = {}
+        self._movers: dict[str, Mover] = {}  # by list name
 
     @classmethod
-    async def recognize(cls, server: Server, page: Page) -> Iterable[Sign]:
+    async def detect(cls, server: Server, page: Page) -> Iterable[Sign]:
         return await detect.recognize(server, page.keys, state.NAMESPACES)
 
     @classmethod
-    async def at(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
-        """A pending list that only qctl has used is not Utopia's."""
+    async def load(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
+        """qctl's pending list has the same name, so skip a queue that only qctl has used."""
         queue = cls(server, prefix, name)
-        queue._job_keys, store = keys, queue.store
-        is_theirs = (
+        queue._job_keys = keys
+        _, *qctl_keys = queue.store.keys.all  # all but the pending list
+        is_utopia_queue = (
             keys.count
-            or await state.is_shared(store)
-            or not await server.ask("EXISTS", *store.keys.all[1:])
-            or (await state.count(store, server, None)).total
+            or await state.is_shared(queue.store)
+            or not await server.ask("EXISTS", *qctl_keys)
+            or (await state.read_counts(queue.store, server)).total
         )
-        return [queue] if is_theirs else []
+        return [queue] if is_utopia_queue else []
 
-    async def counts(self, choice: Choice) -> Counts:
-        stock = await state.count(self.store, self.server, self._job_keys)
-        pending, workers = self.store.keys.pending, self.store.keys.part("workers")
-        length, first, own_workers = await self.server.each(
+    async def counts(self, options: Choice) -> QueueCounts:
+        counts = await state.read_counts(self.store, self.server, self._job_keys)
+        pending, oldest_envelope, qctl_workers = await self.server.ask_many(
             [
-                ("LLEN", pending),
-                ("LINDEX", pending, -1),
-                ("ZCOUNT", workers, f"({self.server.now}", "+inf"),
+                ("LLEN", self.store.keys.pending),
+                ("LINDEX", self.store.keys.pending, -1),
+                ("ZCOUNT", self.store.keys.part("workers"), f"({self.server.now_ms}", "+inf"),
             ]
         )
-        is_in_order = stock.stuck and state.is_ordered(self.queue)
-        return Counts(
-            length,
-            failed=stock.failed + stock.dead,
-            oldest_pending=_ready_since(first or b""),
-            is_served=bool(stock.processing or own_workers),
-            remarks=(Remark("order", state.IN_ORDER),) if is_in_order else (),
-            utopia=stock,
+        is_order_at_risk = counts.stuck and state.is_ordered(self.queue)
+        return QueueCounts(
+            pending,
+            failed=counts.failed + counts.dead,
+            oldest_pending=_ready_time(oldest_envelope or b""),
+            is_served=bool(counts.processing or qctl_workers),
+            remarks=(Remark("order", state.IN_ORDER),) if is_order_at_risk else (),
+            utopia=counts,
         )
 
-    async def jobs(self, choice: Choice) -> AsyncIterator[list[Job]]:
-        if choice.failed:
-            in_flight = await state.pids(self.store, "processing")  # being rejected just now
-            for name in ("failed", "dead"):
-                jobs = await self._listed(name, choice)
-                yield [
-                    j._replace(verdict="live") if j.handle[1].pid in in_flight else j for j in jobs
-                ]
+    async def jobs(self, options: Choice) -> AsyncIterator[list[Job]]:
+        if options.failed:
+            async for jobs in self._failed_pages(options):
+                yield jobs
             return
-        jobs = await self._listed("processing", choice)
-        still = await state.pids(self.store, "processing") if jobs else set()  # or done by now
-        jobs = [job for job in jobs if job.handle[1].pid in still]
-        yield jobs if choice.purpose == "look" else await self._aged(jobs, choice)
-        async for page in listing.pages(self.store, "reserved", EVERYTHING):
-            found = (
+        async for jobs in self._processing_pages(options):
+            yield jobs
+        if options.purpose == "rescue" and not options.ids:
+            await sightings.forget_unseen(self.store, self.server.now_ms)
+        async for jobs in self._reserved_pages(options):
+            yield jobs
+
+    async def _processing_pages(self, options: Choice) -> AsyncIterator[list[Job]]:
+        jobs = await self._read_whole_list("processing", options)
+        if jobs:  # a job that has just finished has no heartbeat either
+            unfinished = await state.read_pids(self.store, "processing")
+            jobs = [job for job in jobs if job.handle.item.pid in unfinished]
+        yield jobs if options.purpose == "survey" else await self._with_ages(jobs, options)
+
+    async def _failed_pages(self, options: Choice) -> AsyncIterator[list[Job]]:
+        """If a failed pid is still in processing, its worker is midway through rejecting it."""
+        processing = await state.read_pids(self.store, "processing")
+        for list_name in options.failed_lists:
+            yield [
+                job._replace(verdict="live") if job.handle.item.pid in processing else job
+                for job in await self._read_whole_list(list_name, options)
+            ]
+
+    async def _reserved_pages(self, options: Choice) -> AsyncIterator[list[Job]]:
+        async for entries in listing.pages(self.store, "reserved", EVERYTHING):
+            jobs = (
                 Job(
-                    e.message.id or "",
-                    "live" if e.handle.left > 0 else "stuck",
-                    ("reserved", e),
-                    live_for=e.handle.left,
+                    entry.message.id or "",
+                    verdict="live" if entry.handle.ms_left > 0 else "stuck",
+                    handle=_Handle("reserved", entry),
+                    live_for_ms=entry.handle.ms_left,
                 )
-                for e in page
+                for entry in entries
             )
-            yield [job for job in found if choice.wants(job.id)]
+            yield [job for job in jobs if options.includes(job.id)]
 
-    async def _listed(self, name: str, choice: Choice) -> list[Job]:
-        return [
-            Job(
-                text(job.pid),
-                "live" if job.heartbeat else "stuck",
-                (name, job),
-                obstacle="its jobs key is no string" if job.is_broken else None,
-                size=job.size,
-                outcome="requeued" if job.size else "missing",
-                live_for=job.heartbeat,
+    async def _unprobed_pages(
+        self, list_name: str, options: Choice, page_size: int = state.PIDS_PER_READ
+    ) -> AsyncIterator[list[Job]]:
+        """Every job is "stuck" until `_probe` has read its heartbeat."""
+        async for page in state.list_pages(self.store, list_name, page_size):
+            yield [
+                Job(job_id, "stuck", _Handle(list_name, php_job))
+                for php_job in page
+                if options.includes(job_id := text(php_job.pid))
+            ]
+
+    async def _read_whole_list(self, list_name: str, options: Choice) -> list[Job]:
+        pages = self._unprobed_pages(list_name, options)
+        return [job async for page in pages for job in await self._probe(page)]
+
+    async def _probe(self, jobs: list[Job]) -> list[Job]:
+        """Complete jobs from `_unprobed_pages` with their heartbeats and sizes."""
+        probed = await state.probe_jobs(self.store, [job.handle.item for job in jobs])
+        return [_with_probe(job, php_job) for job, php_job in zip(jobs, probed, strict=True)]
+
+    async def _with_ages(self, jobs: list[Job], options: Choice) -> list[Job]:
+        pids = [job.handle.item.pid for job in jobs]
+        ages = await sightings.read_ages(self.store, pids, record=options.purpose == "rescue")
+        now_ms = self.server.now_ms
+        return [job._replace(since=now_ms - age) for job, age in zip(jobs, ages, strict=True)]
+
+    def verdict(self, job: Job, options: Choice) -> Verdict:
+        """A reservation has a deadline of its own, so `older_than` does not apply to it."""
+        return job.verdict if is_reserved(job) else super().verdict(job, options)
+
+    async def read_stored(self, jobs: Sequence[Job]) -> list[StoredJob]:
+        envelopes: list[bytes | None] = []
+        for are_reserved, group in groupby(jobs, is_reserved):
+            items = [job.handle.item for job in group]
+            if are_reserved:
+                envelopes += (entry.envelope for entry in items)
+            else:
+                envelopes += await state.read_bodies(self.store, items)
+        return [self.parse_stored(data) for data in envelopes]
+
+    def requeues_at_front(self, options: Choice) -> bool:
+        if options.front is not None:
+            return options.front
+        return not options.failed or bool(state.is_ordered(self.queue))
+
+    async def move_batch(self, jobs: Sequence[Job], options: Choice, counts: Rescued) -> None:
+        """In a dry run, this only predicts the outcomes. Reserved jobs always go to the front."""
+        for batch in _script_batches(jobs):
+            items = [job.handle.item for job in batch]
+            if not is_reserved(batch[0]):
+                mover = await self._mover_for(batch[0].handle.list_name, options)
+                outcomes = await mover.move(items)
+            elif options.purpose == "dry run":
+                outcomes = ["requeued"] * len(batch)
+            else:
+                outcomes = await move_envelopes.move(self.store, items, "requeued")
+            for job, outcome in zip(batch, outcomes, strict=True):
+                counts.count(job.id, outcome)
+
+    async def _mover_for(self, list_name: str, options: Choice) -> Mover:
+        """All batches of a list share one `Mover`, because it tracks what was already removed."""
+        if list_name not in self._movers:
+            max_attempts = None if options.failed else (await read_policy(self.store)).max_attempts
+            self._movers[list_name] = Mover(
+                self.store,
+                list_name,
+                dry_run=options.purpose == "dry run",
+                front=self.requeues_at_front(options),
+                max_attempts=max_attempts,
             )
-            async for page in state.pages(self.store, name)
-            for job in await state.probe(self.store, [e for e in page if choice.wants(text(e[1]))])
-        ]
-
-    async def _aged(self, jobs: list[Job], choice: Choice) -> list[Job]:
-        aged, is_real = list[Job](), choice.purpose == "rescue"
-        for some in pages_of(jobs):
-            ages = await sweep.ages(self.store, [job.handle[1].pid for job in some], is_real)
-            found = zip(some, ages, strict=True)
-            aged += (job._replace(since=self.server.now - age) for job, age in found)
-        if is_real and not choice.ids:
-            await sweep.forget(self.store, self.server.now)
-        return aged
-
-    def verdict(self, job: Job, choice: Choice) -> Verdict:
-        return job.verdict if job.handle[0] == "reserved" else super().verdict(job, choice)
-
-    async def stored(self, jobs: Sequence[Job]) -> list[Stored]:
-        found: list[bytes | None] = []
-        for name, handles in _by_list(jobs):
-            is_listed = name != "reserved"
-            found += (
-                await state.bodies(self.store, handles)
-                if is_listed
-                else [e.envelope for e in handles]
-            )
-        return list(map(self.stored_of, found))
-
-    def is_for_the_front(self, choice: Choice) -> bool:
-        return not choice.failed or bool(state.is_ordered(self.queue))
-
-    async def rescue(self, jobs: Sequence[Job], choice: Choice, tally: Rescued) -> None:
-        for name, handles in _by_list(jobs):
-            if name == "reserved":
-                for entries in move_envelopes.batches(handles):
-                    await sweep.unreserve(self.store, entries, tally, dry_run=False)
-                continue
-            if name not in self._movers:
-                most = None if choice.failed else (await read_policy(self.store)).max_attempts
-                front = self.is_for_the_front(choice)
-                self._movers[name] = Mover(self.store, name, front=front, max_attempts=most)
-            for batch in state.batches(handles):
-                await self._movers[name].move(batch, tally)
+        return self._movers[list_name]
 
 
-def _ready_since(data: bytes) -> float | None:
-    """Since when a pending message could run, in ms."""
+class StreamingUtopiaQueue(UtopiaQueue):
+    """Reads a list one page at a time, so that only the selected jobs stay in memory.
+
+    A job's heartbeat is read last, and only if the job could be selected. So a young job with a
+    heartbeat counts as `too_young`, and the pages past the limit count as `remaining`, where
+    `UtopiaQueue` would count `live`.
+    """
+
+    @classmethod
+    def from_store(cls, store: Store) -> Self:
+        """Build the queue without a scan."""
+        return cls(Server(store.transport), store.namespace, store.name)
+
+    async def _processing_pages(self, options: Choice) -> AsyncIterator[list[Job]]:
+        # This reads the queue's policy, so an unreadable policy fails before anything is written.
+        await self._mover_for("processing", options)
+        self.server.now_ms = await self.store.now()
+        async for jobs in self._unprobed_pages("processing", options, checks.BATCH_COUNT):
+            yield await self._with_ages(jobs, options)
+
+    async def _failed_pages(self, options: Choice) -> AsyncIterator[list[Job]]:
+        """A failed pid that is still in processing counts as `skipped` here, not as `live`."""
+        processing = await state.read_pids(self.store, "processing")
+        obstacle = "its worker is still rejecting it"
+        for list_name in options.failed_lists:
+            async for jobs in self._unprobed_pages(list_name, options):
+                yield [
+                    job._replace(obstacle=obstacle) if job.handle.item.pid in processing else job
+                    for job in jobs
+                ]
+
+    async def check_candidates(self, jobs: list[Job], options: Choice) -> list[Job]:
+        candidates = []
+        others = []
+        for job in jobs:
+            if is_reserved(job) or job.obstacle or self.verdict(job, options) != "stuck":
+                others.append(job)
+            else:
+                candidates.append(job)
+        return others + await self._probe(candidates)
+
+    def split_into_batches(self, jobs: Sequence[Job]) -> Iterator[list[Job]]:
+        """Each batch is one script, so progress is reported after every script."""
+        return _script_batches(jobs)
+
+
+def is_reserved(job: Job) -> bool:
+    return bool(job.handle.list_name == "reserved")
+
+
+def _with_probe(job: Job, probed: PhpJob) -> Job:
+    return job._replace(
+        verdict="live" if probed.heartbeat_ms else "stuck",
+        handle=_Handle(job.handle.list_name, probed),
+        obstacle="its jobs key is not a string" if probed.has_wrong_type else None,
+        size=probed.size,
+        expected_outcome="requeued" if probed.size else "missing",
+        live_for_ms=probed.heartbeat_ms,
+    )
+
+
+def _script_batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    """Split jobs so that each batch is from one short stretch of one Redis list."""
+
+    def starts_new_batch(first: Job, job: Job) -> bool:
+        if first.handle.list_name != job.handle.list_name:
+            return True
+        if is_reserved(job):
+            return move_envelopes.are_in_different_lists(first.handle.item, job.handle.item)
+        return state.are_far_apart(first.handle.item, job.handle.item)
+
+    return batches_of(jobs, starts_new_batch, size_of=lambda job: job.handle.item.size)
+
+
+def _ready_time(data: bytes) -> float | None:
+    """When a pending envelope became ready to run, in ms, or None if that is unknown."""
     with suppress(envelope.Unreadable):
-        noted = _ready_at(data[-128:])
-        return 1000 * (int(noted[1]) if noted else bodies.head(data).timestamp) or None
+        ready_at = _find_ready_at(data[-_READY_AT_SEARCH_BYTES:])
+        seconds = int(ready_at[1]) if ready_at else bodies.parse_header(data).timestamp
+        return 1000 * seconds or None
     return None
-
-
-def _by_list(jobs: Sequence[Job]) -> list[tuple[str, list[Any]]]:
-    runs = groupby((job.handle for job in jobs), lambda handle: handle[0])
-    return [(name, [handle for _, handle in run]) for name, run in runs]

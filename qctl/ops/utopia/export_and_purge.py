@@ -1,4 +1,4 @@
-"""Exports and purges what PHP workers hold. A file has each message in the nearest own state."""
+"""`export` and `purge` for the utopia-* states. A file has each message in qctl's nearest state."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -21,112 +21,150 @@ from qctl.storage.exporting import source_of, writing
 from qctl.storage.filters import Filter
 
 
-def _for_a_file(entries: Sequence[Entry]) -> list[Entry]:
-    """A pid whose body is gone has nothing to save."""
-    saved = []
+def _to_file_entries(entries: Sequence[Entry]) -> list[Entry]:
+    """Convert entries to qctl's own states. A pid whose body is gone is left out."""
+    converted = []
     for entry in entries:
-        message, like = entry.message, listing.LIKE[entry.message.state]
-        reason = (message.reason or f"it was in {message.state}") if like in STREAMS else None
-        message = replace(message, state=like, reason=reason, owner=None)
-        saved += [entry._replace(message=message)] if entry.size else []
-    return saved
-
-
-async def _length(store: Store, name: str) -> int:
-    return (await state.count(store, Server(store.transport), None)).states[name]
+        if not entry.size:
+            continue
+        nearest_state = listing.LIKE[entry.message.state]
+        reason = None
+        if nearest_state in STREAMS:  # a dead letter needs a reason
+            reason = entry.message.reason or f"it was in {entry.message.state}"
+        message = replace(entry.message, state=nearest_state, reason=reason, owner=None)
+        converted.append(entry._replace(message=message))
+    return converted
 
 
 async def export(
     store: Store,
     target: Path | BinaryIO,
-    name: str,
-    wanted: Filter,
+    list_name: str,
+    message_filter: Filter,
     several: bool,
     on_progress: Progress | None,
 ) -> Exported:
-    offload, source = store.transport.offload, await source_of(store, several)
-    before, missing = await state.count(store, Server(store.transport), None), 0
+    """With `several`, the file also receives the exports of other queues."""
+    offload = store.transport.offload
+    source = await source_of(store, several)
+    counts_before = await state.read_counts(store, Server(store.transport))
+    without_body = 0
     with writing(target, several) as write:
         file = await offload(export_file.Writer, write, "export", source)
-        async for page in listing.pages(store, name, wanted):
-            await offload(file.messages, saved := _for_a_file(page))
-            missing += len(page) - len(saved)
+        async for page in listing.pages(store, list_name, message_filter):
+            entries = _to_file_entries(page)
+            await offload(file.messages, entries)
+            without_body += len(page) - len(entries)
             if on_progress:
-                on_progress(file.count, before.states[name])
-        moved = await state.count(store, Server(store.transport), None) != before
-        await offload(file.end, moved)
-    return Exported(file.count, 0, moved, missing, 0)
+                on_progress(file.count, counts_before.states[list_name])
+        has_changed = await state.read_counts(store, Server(store.transport)) != counts_before
+        await offload(file.end, has_changed)
+    return Exported(file.count, ids=0, moved=has_changed, inconsistent=without_body, moving=0)
 
 
 class Purge:
-    """Never takes a job with a heartbeat, nor a reservation that still runs."""
+    """Purges one of Utopia's lists, except for jobs with a heartbeat and unexpired reservations."""
 
-    def __init__(self, store: Store, name: str, wanted: Filter, on_progress: Progress | None):
+    def __init__(
+        self, store: Store, list_name: str, message_filter: Filter, on_progress: Progress | None
+    ) -> None:
         self._store = store
-        self._name = name
-        self._wanted = wanted
+        self._list_name = list_name
+        self._has_envelopes = list_name in listing.ENVELOPE_LISTS
+        self._filter = message_filter
         self._on_progress = on_progress
-        self._mover = Mover(store, name, purges=True)
-        self._removed: Counter[bytes] = Counter()  # by list
+        self._mover = Mover(store, list_name, purge=True)
+        self._removed_envelopes: Counter[bytes] = Counter()  # by the key of their list
 
     async def run(
-        self, path: str | None, several: bool, dry_run: bool, confirm: Callable[[int], bool] | None
+        self,
+        backup_path: str | None,
+        several: bool,
+        dry_run: bool,
+        confirm: Callable[[int], bool] | None,
     ) -> Purged:
-        total, chosen = await _length(self._store, self._name), await self._choose()
+        """`confirm` is called with the number of messages to purge, and can refuse."""
+        total = await self._read_length()
+        selected = await self._select()
         if dry_run:
-            return Purged(len(chosen), max(0, total - len(chosen)))
-        if confirm and not confirm(len(chosen)):
+            return Purged(len(selected), remaining=max(0, total - len(selected)))
+        if confirm and not confirm(len(selected)):
             raise InvalidInput("not confirmed, so nothing was deleted")
-        result, unmet = Purged(0, total), set(self._wanted.ids)
+        result = Purged(purged=0, remaining=total)
+        missing_ids = set(self._filter.ids)
         with keeping(result):
-            file = nullcontext() if path is None else backups.create(path, self._store, several)
-            async with file as backup:
-                async for batch in self._batches(chosen):
-                    for entry, is_gone in zip(batch, await self._take(batch, backup), strict=True):
-                        result.purged += is_gone
-                        result.remaining -= is_gone
-                        unmet -= {entry.message.id} if is_gone else set()
+            opening = (
+                nullcontext()
+                if backup_path is None
+                else backups.create(backup_path, self._store, several)
+            )
+            async with opening as backup:
+                async for batch in self._batches(selected):
+                    deleted = await self._back_up_and_delete(batch, backup)
+                    result.purged += len(deleted)
+                    result.remaining -= len(deleted)
+                    missing_ids -= {entry.message.id for entry in deleted}
                     if self._on_progress:
-                        self._on_progress(result.purged, len(chosen))
-        return Purged(result.purged, await _length(self._store, self._name), missing=sorted(unmet))
+                        self._on_progress(result.purged, len(selected))
+        remaining = await self._read_length()
+        return Purged(result.purged, remaining=remaining, missing=sorted(missing_ids))
 
-    async def _choose(self) -> list[Entry]:
-        """Of a list of pids, it keeps no bodies."""
-        chosen: list[Entry] = []
-        async for page in listing.pages(self._store, self._name, self._wanted):
-            if self._name in listing.OF_ENVELOPES:
-                chosen += (entry for entry in page if entry.handle.left <= 0)
+    async def _read_length(self) -> int:
+        counts = await state.read_counts(self._store, Server(self._store.transport))
+        return counts.states[self._list_name]
+
+    async def _select(self) -> list[Entry]:
+        """To save memory, the bodies of pids are dropped here. `_batches` reads them again."""
+        selected: list[Entry] = []
+        async for page in listing.pages(self._store, self._list_name, self._filter):
+            if self._has_envelopes:
+                selected += (entry for entry in page if entry.handle.ms_left <= 0)
             else:
-                free = (e for e in page if not (e.handle.heartbeat or e.handle.is_broken))
-                chosen += (entry._replace(envelope=b"") for entry in free)
-        return chosen
+                selected += (
+                    entry._replace(envelope=b"")
+                    for entry in page
+                    if not (entry.handle.heartbeat_ms or entry.handle.has_wrong_type)
+                )
+        return selected
 
-    async def _batches(self, chosen: list[Entry]) -> AsyncIterator[list[Entry]]:
-        if self._name in listing.OF_ENVELOPES:
-            for batch in move_envelopes.batches(chosen):
+    async def _batches(self, selected: list[Entry]) -> AsyncIterator[list[Entry]]:
+        if self._has_envelopes:
+            for batch in move_envelopes.batches(selected):
                 yield batch
         else:
-            jobs = (entry.handle for entry in chosen)
-            async for batch in listing.described(self._store, f"utopia-{self._name}", jobs):
+            jobs = (entry.handle for entry in selected)
+            async for batch in listing.read_entries(self._store, f"utopia-{self._list_name}", jobs):
                 yield batch
 
-    async def _take(self, batch: list[Entry], backup: backups.Backup | None) -> list[int]:
-        gone: list[int] = []
+    async def _back_up_and_delete(
+        self, batch: list[Entry], backup: backups.Backup | None
+    ) -> list[Entry]:
+        """Returns the entries that were deleted."""
+        deleted: list[Entry] = []
 
         async def delete() -> list[int]:
-            gone.extend(await self._delete(batch))
-            return [flag for entry, flag in zip(batch, gone, strict=True) if entry.size]
+            """Returns what `Backup.guard` expects: 1 or 0 for each entry in the backup."""
+            flags = []
+            for entry, outcome in zip(batch, await self._delete(batch), strict=True):
+                is_deleted = outcome not in ("live", "raced")
+                if is_deleted:
+                    deleted.append(entry)
+                if entry.size:
+                    flags.append(int(is_deleted))
+            return flags
 
-        await (backup.guard(_for_a_file(batch), delete) if backup else delete())
-        return gone
-
-    async def _delete(self, batch: list[Entry]) -> list[int]:
-        if self._name in listing.OF_ENVELOPES:
-            source = batch[0].handle.key
-            done = await move_envelopes.outcomes(
-                self._store, batch, "purged", self._removed[source]
-            )
-            self._removed[source] += len(done) - done.count("live")
+        if backup:
+            await backup.guard(_to_file_entries(batch), delete)
         else:
-            done = await self._mover.outcomes([entry.handle for entry in batch])
-        return [int(outcome not in ("live", "raced")) for outcome in done]
+            await delete()
+        return deleted
+
+    async def _delete(self, batch: list[Entry]) -> list[str]:
+        """Returns the outcome of each entry."""
+        if not self._has_envelopes:
+            return await self._mover.move([entry.handle for entry in batch])
+        list_key = batch[0].handle.key
+        removed_before = self._removed_envelopes[list_key]
+        outcomes = await move_envelopes.move(self._store, batch, "purged", removed_before)
+        self._removed_envelopes[list_key] += len(outcomes) - outcomes.count("live")
+        return outcomes

@@ -1,90 +1,127 @@
-"""utopia orphans: jobs keys that no list refers to.
+"""utopia orphans: lists, requeues or deletes the jobs keys that no list refers to.
 
-One may be the leftover of a retry or a message that was dropped, and nothing stored tells which.
-So only those that the operator picks are requeued or deleted.
+An orphan is either the leftover of a retry or a dropped message, and Redis does not store which.
+So only the orphans that the operator picks are requeued or deleted. In every function here, an
+empty `ids` means all orphans.
 """
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from qctl.connection.scan import scan
 from qctl.connection.store import Store, text
-from qctl.errors import keeping
+from qctl.errors import NotFound, keeping
 from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.utopia import bodies, move, state
-from qctl.foreign.utopia.state import Job, key
+from qctl.foreign.server import encode_name
+from qctl.foreign.utopia import bodies, listing, move, state
+from qctl.foreign.utopia.state import PhpJob, php_key
 from qctl.format import keys
 from qctl.format.entry import Entry, Message, waiting
 from qctl.models import State
+from qctl.ops import not_found
 from qctl.storage import backup
 
 
 @dataclass(frozen=True, slots=True)
 class Orphan:
     message: Message
-    bytes: int
+    bytes: int  # the size of its jobs key's value
 
 
 @dataclass
 class Deleted:
     deleted: int = 0
-    unknown_ids: list[str] = field(default_factory=list)
+    unknown_ids: list[str] = field(default_factory=list)  # the requested ids that are no orphans
 
 
-async def find(store: Store, ids: Sequence[str] = ()) -> tuple[list[Job], list[str]]:
-    """The orphans, in the order of their pids, and those of `ids` that are none."""
-    prefix = key(store, "jobs", b"")
-    # The lists are read before and after the keys: a pid that moves is in one of the two reads.
-    referenced = await _referenced(store)
-    pids = {id.encode(errors="surrogateescape") for id in ids}
-    if not ids:
-        async for page in scan(store.transport, f"{keys.literal(text(prefix))}*"):
-            pids.update(name[len(prefix) :] for name in page)
-    pids -= referenced
-    pids -= await _referenced(store) if pids else set()
-    jobs = await state.probe(store, [(0, pid) for pid in sorted(pids)])
-    found = [
-        job
-        for batch in state.batches(job for job in jobs if not job.heartbeat)
-        for job, body in zip(batch, await state.bodies(store, batch), strict=True)
-        if body is not None and _is_own(job.pid, body)
-    ]
-    return found, sorted(set(ids) - {text(job.pid) for job in found})
+async def list_orphans(store: Store, ids: Sequence[str], payloads: bool) -> AsyncIterator[Orphan]:
+    """After the last orphan, raises `NotFound` if any of `ids` is not an orphan."""
+    jobs, unknown_ids = await _find(store, ids)
+    async for entries in listing.read_entries(store, "orphan", jobs):
+        for entry in entries:
+            yield Orphan(listing.to_message(entry, payloads), entry.handle.size)
+    if unknown_ids:
+        raise NotFound(f"not orphans of {store.name}: {', '.join(unknown_ids)}")
 
 
-async def _referenced(store: Store) -> set[bytes]:
-    names = ("processing", "failed", "dead")
-    return {pid for name in names for pid in await state.pids(store, name)}
-
-
-def _is_own(pid: bytes, body: bytes) -> bool:
-    """jobs.a.b.PID is queue a.b's, not queue a's with the pid b.PID. The body tells."""
-    own = bodies.pid_of(body)
-    return bool(bodies.is_uniqid(pid)) if own is None else own.encode() == pid
-
-
-async def requeue(store: Store, jobs: Sequence[Job], dry_run: bool = False) -> Rescued:
-    tally, mover = Rescued(), move.Mover(store, None, dry_run)
-    with keeping(tally):
+async def requeue(store: Store, ids: Sequence[str], dry_run: bool) -> Rescued:
+    jobs, unknown_ids = await _find(store, ids)
+    counts = Rescued()
+    mover = move.Mover(store, list_name=None, dry_run=dry_run)
+    with keeping(counts):
         for batch in state.batches(jobs):
-            await mover.move(batch, tally)
-    return tally
+            for job, outcome in zip(batch, await mover.move(batch), strict=True):
+                counts.count(text(job.pid), outcome)
+    counts.unknown_ids = unknown_ids
+    return counts
 
 
-async def delete(store: Store, jobs: Sequence[Job], path: str) -> Deleted:
-    """Delete them once a backup holds them, as pending messages for `qctl import`."""
+async def delete(store: Store, ids: Sequence[str], backup_path: str, dry_run: bool) -> Deleted:
+    """Each orphan is first saved in the backup, as a pending message for `qctl import`."""
+    jobs, unknown_ids = await _find(store, ids)
+    if dry_run:
+        return Deleted(len(jobs), unknown_ids)
     result = Deleted()
     with keeping(result):
-        async with backup.create(path, store) as file:
+        async with backup.create(backup_path, store) as file:
             for batch in state.batches(jobs):
-                found = zip(batch, await state.bodies(store, batch), strict=True)
-                entries = [waiting(State.PENDING, j.pid, b) for j, b in found if b is not None]
-                result.deleted += sum(await file.guard(entries, partial(_delete, store, entries)))
+                entries = [
+                    waiting(State.PENDING, job.pid, body)
+                    for job, body in zip(batch, await state.read_bodies(store, batch), strict=True)
+                    if body is not None
+                ]
+                deleted = await file.guard(entries, partial(_delete_entries, store, entries))
+                result.deleted += sum(deleted)
+    result.unknown_ids = unknown_ids
     return result
 
 
-async def _delete(store: Store, entries: Sequence[Entry]) -> list[int]:
+async def _delete_entries(store: Store, entries: Sequence[Entry]) -> list[int]:
+    """Each entry's `handle` is its pid."""
     for entry in entries:
-        await move.free(store, state.marker(store, entry.envelope), entry.handle)
-    return await move.delete(store, [key(store, "jobs", entry.handle) for entry in entries])
+        marker = state.coalescing_marker(store, entry.envelope)
+        await move.delete_marker(store, marker, entry.handle)
+    job_keys = [php_key(store, "jobs", entry.handle) for entry in entries]
+    return await move.delete_keys(store, job_keys)
+
+
+async def _find(store: Store, ids: Sequence[str]) -> tuple[list[PhpJob], list[str]]:
+    """Returns the orphans, sorted by pid, and the `ids` that are not orphans."""
+    # The lists are read both before and after the keys. A pid that is moving between two lists
+    # can be missed by one of those reads, but is then in the other.
+    listed_before = await _read_listed_pids(store)
+    pids = {encode_name(each) for each in ids} if ids else await _scan_pids(store)
+    pids -= listed_before
+    if pids:
+        pids -= await _read_listed_pids(store)
+    candidates = await state.probe_jobs(store, [PhpJob(pid, depth=0) for pid in sorted(pids)])
+    orphans = [
+        job
+        for batch in state.batches(job for job in candidates if not job.heartbeat_ms)
+        for job, body in zip(batch, await state.read_bodies(store, batch), strict=True)
+        if body is not None and _belongs_to_queue(job.pid, body)
+    ]
+    if not orphans:
+        await not_found.expect_used(store)
+    return orphans, sorted(set(ids) - {text(job.pid) for job in orphans})
+
+
+async def _scan_pids(store: Store) -> set[bytes]:
+    """The pids of all jobs keys that are named like this queue's."""
+    prefix = php_key(store, "jobs", b"")
+    pages = scan(store.transport, f"{keys.literal(text(prefix))}*")
+    return {key[len(prefix) :] async for page in pages for key in page}
+
+
+async def _read_listed_pids(store: Store) -> set[bytes]:
+    list_names = ("processing", "failed", "dead")
+    return {pid for list_name in list_names for pid in await state.read_pids(store, list_name)}
+
+
+def _belongs_to_queue(pid: bytes, body: bytes) -> bool:
+    """The key jobs.a.b.X may be the pid b.X of queue a, or X of queue a.b. The body decides."""
+    stored_pid = bodies.pid_of(body)
+    if stored_pid is None:
+        return bool(bodies.is_uniqid(pid))
+    return stored_pid.encode() == pid

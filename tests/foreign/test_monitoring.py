@@ -15,13 +15,13 @@ from tests.support.systems import RQ, BullMQ, Celery
 from tests.support.top import drive
 
 
-def test_check_covers_them_only_when_asked(site, kind):
+def test_check_covers_other_systems_only_with_the_foreign_flag(site, kind):
     site.client.queue("own").publish("x")
     queue = kind(site)
     queue.strand("a")
     site.qctl("check")
-    said = site.qctl("check", "--foreign", code=2).out
-    assert f"CRITICAL - {kind.system} mail" in said and ": 1 stuck" in said
+    output = site.qctl("check", "--foreign", code=2).out
+    assert f"CRITICAL - {kind.system} mail" in output and ": 1 stuck" in output
     site.qctl("check", "--foreign", "--max-expired", "0,5", code=1)
     site.qctl("check", "--foreign", "own")
     queue.rescue()
@@ -33,7 +33,7 @@ def test_check_covers_them_only_when_asked(site, kind):
     )
 
 
-def test_what_a_system_does_not_store_passes_no_threshold(single):
+def test_a_threshold_on_a_figure_that_is_not_stored_is_unknown(single):
     Celery(single).strand("a")
     assert single.client.check(foreign=True, older_than=10**4).status == "ok"
     flags = "--foreign", "--min-workers", 1, "--older-than", "1d"
@@ -104,13 +104,13 @@ def test_metrics_have_no_series_for_what_is_not_stored(site):
     Celery(site).strand("a")
     BullMQ(site).declare("bullmq:9.0.0")
     jobs = {"pending": 0, "delayed": 0, "held": 1, "stuck": 1, "doubtful": 0}
-    wanted = {("jobs", "celery", state): count for state, count in jobs.items()}
-    wanted |= {("up", None, None): 1, ("readable", "celery", None): 1}
-    wanted["readable", "bullmq", None] = 0
-    assert samples(site.qctl("metrics", "--foreign").out) == wanted
+    expected = {("jobs", "celery", state): count for state, count in jobs.items()}
+    expected |= {("up", None, None): 1, ("readable", "celery", None): 1}
+    expected["readable", "bullmq", None] = 0
+    assert samples(site.qctl("metrics", "--foreign").out) == expected
     assert samples(site.client.metrics()) == {}
     with urlopen(f"http://{HOST}:{site.client.serve_metrics(0, foreign=True)}") as scrape:
-        assert samples(scrape.read().decode()) == wanted
+        assert samples(scrape.read().decode()) == expected
 
 
 def test_the_alert_rules_use_metrics_that_exist(single):
@@ -123,7 +123,7 @@ def test_the_alert_rules_use_metrics_that_exist(single):
     assert used and used <= {sample.name for family in families for sample in family.samples}
 
 
-def test_top_shows_and_rescues_them(single):
+def test_top_shows_and_rescues_foreign_queues(single):
     async def steps(top):
         await top.see("2 queues, 1 with a problem", "! rq mail", "qctl rescue rq mail")
         await top.press("enter", "1 stuck job", "mail.send")
@@ -149,6 +149,6 @@ def test_systems_and_their_queues_are_completed(single):
     assert completed("survey", "") == ["mail", "reports"]
 
 
-def test_the_markers_of_a_rescue_are_no_namespace(single):
+def test_the_markers_of_a_rescue_do_not_suggest_a_namespace(single):
     single.ask("ZADD", "qctl:utopia-moved:{utopia-queue.queue.mail}", 1, "a")
     assert "--namespace" not in single.qctl("inspect", "mail", code=3).err

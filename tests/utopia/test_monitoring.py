@@ -3,20 +3,18 @@ import pytest
 from tests.support.processes import qctl
 
 
-def test_a_queue_with_only_php_lists_is_found_and_decoded(stock):
-    stock.strand("ab")
-    stock.sibling("only.failed").strand("c", "failed")
-    stock.send(("LPUSH", stock.key("poison"), "junk"))
-    found = {
-        record["queue"]: record["utopia"] for record in stock.qctl("inspect", "--json").records
-    }
+def test_a_queue_with_only_php_lists_is_found_and_decoded(php):
+    php.strand("ab")
+    php.sibling("only.failed").strand("c", "failed")
+    php.send(("LPUSH", php.key("poison"), "junk"))
+    found = {record["queue"]: record["utopia"] for record in php.qctl("inspect", "--json").records}
     assert found == {
         "jobs": {"processing": 2, "failed": 0, "dead": 0, "poison": 1},
         "only.failed": {"processing": 0, "failed": 1, "dead": 0, "poison": 0},
     }
-    listed = stock.run("inspect", "--state", "processing", "--payloads").records
+    listed = php.run("inspect", "--state", "processing", "--payloads").records
     assert [(r["id"], r["payload"]) for r in listed] == [("a", {"n": "a"}), ("b", {"n": "b"})]
-    assert stock.run("inspect", "--state", "poison", "--payloads").record["payload"] == "anVuaw=="
+    assert php.run("inspect", "--state", "poison", "--payloads").record["payload"] == "anVuaw=="
 
 
 @pytest.mark.parametrize("part", ["processing", "failed", "dead", "poison"])
@@ -38,7 +36,7 @@ def test_a_job_with_a_live_heartbeat_is_healthy(appwrite):
     assert "QCTL OK" in appwrite.qctl("check").out
 
 
-def test_core_commands_leave_it_alone_and_say_what_php_ignores(appwrite):
+def test_core_commands_leave_php_lists_alone_and_say_what_php_ignores(appwrite):
     appwrite.strand("a")
     for verb in ("drain", "reclaim"):
         assert "qctl utopia reclaim v1-mails" in appwrite.run(verb).err

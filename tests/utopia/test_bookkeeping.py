@@ -1,0 +1,79 @@
+"""The counters, journal events, sightings and markers that a rescue writes, and their expiry."""
+
+import pytest
+
+from qctl.connection.store import Store
+from tests.support import servers
+from tests.utopia.conftest import PhpQueue
+
+HOUR_MS = 3600_000
+
+
+@pytest.fixture
+def cross_slot(cluster):
+    """A queue whose keys are in several cluster slots."""
+    with PhpQueue(cluster) as php:
+        yield php
+
+
+def journal_events(php):
+    return sorted(event.event for event in php.queue.log() if event.event != "configured")
+
+
+def test_a_rescue_is_counted_and_journaled(php):
+    php.queue.config(max_attempts=3)
+    php.strand("a")
+    php.strand("b", attempts=2)
+    php.reclaim_now()
+    counters = php.queue.inspect().counters
+    assert (counters["reclaimed"], counters["quarantined"]) == (1, 1)
+    assert journal_events(php) == ["quarantined", "reclaimed"]
+
+
+def test_a_reservation_is_rescued_from_a_full_server_and_then_is_gone(php):
+    php.reserve("a")
+    for port in servers.ports_of(php.url):
+        node = php.cleanup.enter_context(servers.client(port))
+        php.cleanup.callback(servers.fill_memory(node))
+    assert (php.reclaim_now().requeued, journal_events(php)) == (1, ["reclaimed"])
+    if "cluster" not in php.url or "{" in php.namespace:  # PHP reserves only in one slot
+        assert php.send(("EXISTS", php.key("reservations"))) == [0]
+
+
+def test_a_purge_is_journaled(php):
+    php.strand("a", "failed")
+    php.queue.purge("utopia-failed")
+    assert journal_events(php) == ["purged"]
+
+
+def test_a_sighting_stores_the_format_version_and_is_deleted_after_its_job(php):
+    seen = php.store.keys.part("utopia-seen")
+    php.strand("a")
+    php.redis.hset(seen, "finished", "1000 2000")
+    php.queue.utopia.reclaim(3600)
+    assert php.redis.hkeys(seen) == [b"a"]
+    assert php.redis.hget(php.keys["meta"], "version") == b"3"
+
+
+def test_the_markers_of_a_copy_stay_an_hour(cross_slot):
+    markers = cross_slot.store.keys.part("utopia-moved")
+    cross_slot.redis.zadd(markers, {"pid:expired": 1})
+    cross_slot.strand("a")
+    cross_slot.reclaim_now()
+    assert cross_slot.redis.zscore(markers, "pid:expired") is None
+    assert 0 < cross_slot.redis.pttl(markers) <= HOUR_MS
+
+
+def test_the_markers_of_an_unfinished_copy_expire_later(cross_slot, monkeypatch):
+    call = Store.call
+
+    def interrupted(store, script, *more):
+        if script == "foreign.utopia.finish":
+            raise KeyboardInterrupt
+        return call(store, script, *more)
+
+    cross_slot.strand("a")
+    monkeypatch.setattr(Store, "call", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        cross_slot.reclaim_now()
+    assert cross_slot.redis.pttl(cross_slot.store.keys.part("utopia-moved")) > 24 * HOUR_MS

@@ -1,0 +1,52 @@
+"""export and purge, for Utopia's states."""
+
+import pytest
+
+from tests.support.rig import envelope
+
+NEAREST = {"processing": "pending", "reserved": "pending", "failed": "failed", "dead": "failed"}
+NEAREST["poison"] = "quarantined"
+
+
+def fill(php, state, ids):
+    if state == "reserved":
+        php.reserve(ids)
+    elif state == "poison":
+        php.send(("LPUSH", php.key("poison"), *map(envelope, ids)))
+    else:
+        php.strand(ids, state)
+
+
+def listed_ids(php, state):
+    return [message.id for message in php.queue.messages(f"utopia-{state}")]
+
+
+@pytest.mark.parametrize("state", NEAREST)
+def test_an_export_and_a_purge_backup_can_be_imported(php, state, tmp_path):
+    ids, flags = [f"m{n}" for n in range(600)], ("--state", f"utopia-{state}")
+    fill(php, state, ids)
+    exported = php.qctl("export", "jobs", *flags).stdout
+    assert php.queue.purge(f"utopia-{state}", where={"n": "m7"}, dry_run=True).purged == 1
+    assert listed_ids(php, state) == ids
+    record = php.run("purge", *flags, "--yes", "--backup", tmp_path / "saved").record
+    assert (record["purged"], record["remaining"]) == (600, 0)
+    assert (listed_ids(php, state), php.jobs_keys(), php.stat("processing")) == ([], [], 0)
+    for name, data in (("a", exported), ("b", (tmp_path / "saved").read_bytes())):
+        copy = php.sibling(name)
+        copy.run("import", stdin=data)
+        assert copy.envelopes()[NEAREST[state]] == [envelope(id).encode() for id in ids]
+
+
+def test_a_purge_leaves_what_is_live(php):
+    php.strand("ab")
+    php.reserve("c", left=600)
+    php.send(("SET", php.key("claims", "a"), "token"))
+    for state, left in (("processing", ["a"]), ("reserved", ["c"])):
+        assert php.queue.purge(f"utopia-{state}").remaining == 1
+        assert listed_ids(php, state) == left
+
+
+def test_state_all_excludes_php_lists_and_says_so(appwrite):
+    appwrite.strand("a", "failed")
+    assert "Utopia's own lists" in appwrite.run("purge", "--state", "all", "--yes").err
+    assert appwrite.listed("failed") == ["a"]
