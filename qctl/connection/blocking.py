@@ -1,22 +1,23 @@
 """Runs operations without an event loop.
 
-Every operation is written once, as a coroutine. On a blocking transport nothing in it ever
-suspends, so a single `send` takes it to its end.
+Every operation is written once, as a coroutine. On a blocking transport, the coroutine never
+suspends, so a single call of its `send` method runs it to its end.
 """
 
+import asyncio
 import functools
 import sys
-from asyncio import _get_running_loop
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
-S = TypeVar("S")
-Source = TypeVar("Source", covariant=True)
+Owner = TypeVar("Owner")
+Wrapped = TypeVar("Wrapped", covariant=True)
 T = TypeVar("T")
 
 
 def run(operation: Coroutine[Any, Any, T]) -> T:
+    """Run an operation on a blocking transport, and return its result."""
     try:
         operation.send(None)
     except StopIteration as end:
@@ -27,13 +28,17 @@ def run(operation: Coroutine[Any, Any, T]) -> T:
 
 
 def iterate(items: AsyncIterator[T]) -> Iterator[T]:
-    step: Callable[[], Any] = items.__anext__
+    """Iterate over an async iterator that uses a blocking transport."""
+    next_item: Callable[[], Any] = items.__anext__
     while True:
-        # A loop in this thread would adopt the generators, and end them in silence when it closes.
-        if hooks := _get_running_loop() and sys.get_asyncgen_hooks():
+        # A loop that is running in this thread would register the async generators through its
+        # hooks. When that loop closed, it would close them too, and the iteration would end early
+        # with no error. So the hooks are turned off for each step.
+        hooks = sys.get_asyncgen_hooks() if _is_loop_running() else None
+        if hooks:
             sys.set_asyncgen_hooks(None, None)
         try:
-            item: T = run(step())
+            item: T = run(next_item())
         except StopAsyncIteration:
             return
         finally:
@@ -42,28 +47,43 @@ def iterate(items: AsyncIterator[T]) -> Iterator[T]:
         yield item
 
 
-class Facade(Generic[Source]):
-    """The blocking form of a class of `qctl.aio`. `method` and `stream` lend it the methods."""
+def _is_loop_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
-    def __init__(self, source: Source) -> None:
+
+class Facade(Generic[Wrapped]):
+    """The base of the blocking API's classes. Each wraps an object of the async API, `_source`.
+
+    A subclass defines its methods with `blocking_method` and `blocking_iterator`.
+    """
+
+    def __init__(self, source: Wrapped) -> None:
         self._source = source
 
 
 def method(
-    source: Callable[Concatenate[S, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate[Facade[S], P], T]:
-    @functools.wraps(source)
-    def call(self: Facade[S], /, *arguments: P.args, **options: P.kwargs) -> T:
-        return run(source(self._source, *arguments, **options))
+    async_method: Callable[Concatenate[Owner, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Facade[Owner], P], T]:
+    """Turn a coroutine method of the wrapped class into a blocking method of its `Facade`."""
+
+    @functools.wraps(async_method)
+    def call(self: Facade[Owner], /, *arguments: P.args, **options: P.kwargs) -> T:
+        return run(async_method(self._source, *arguments, **options))
 
     return call
 
 
 def stream(
-    source: Callable[Concatenate[S, P], AsyncIterator[T]],
-) -> Callable[Concatenate[Facade[S], P], Iterator[T]]:
-    @functools.wraps(source)
-    def call(self: Facade[S], /, *arguments: P.args, **options: P.kwargs) -> Iterator[T]:
-        return iterate(source(self._source, *arguments, **options))
+    async_method: Callable[Concatenate[Owner, P], AsyncIterator[T]],
+) -> Callable[Concatenate[Facade[Owner], P], Iterator[T]]:
+    """Like `blocking_method`, for a method that returns an async iterator."""
+
+    @functools.wraps(async_method)
+    def call(self: Facade[Owner], /, *arguments: P.args, **options: P.kwargs) -> Iterator[T]:
+        return iterate(async_method(self._source, *arguments, **options))
 
     return call

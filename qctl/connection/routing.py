@@ -1,8 +1,10 @@
-"""Finds the server that holds a slot.
+"""Finds the server that owns a hash slot.
 
-redis-py's own cluster and Sentinel clients cannot say whether a failed command was sent, nor keep
-a WAIT on the connection that wrote. So only the routing is done here. Threads share a router
-without a lock: each change replaces a whole value, and a stale route only costs a redirect.
+redis-py's own cluster and Sentinel clients cannot report whether a failed command was sent, and
+cannot keep a WAIT on the connection that wrote. So qctl does its own routing.
+
+Threads share a router without a lock. Each change replaces a whole value, and a stale route only
+costs a redirect.
 """
 
 import time
@@ -12,83 +14,104 @@ from typing import Any
 
 from qctl.connection import failures
 from qctl.connection.failures import NotReady
-from qctl.connection.links import Link, Pool
+from qctl.connection.links import Link, LinkPool
 from qctl.connection.urls import Address, Endpoint
 from qctl.errors import Refused
 
-_SENTINEL_ANSWER_SECONDS = 1.0
+_PRIMARY_CACHE_SECONDS = 1.0  # how long a sentinel's answer is used
+_REFRESH_TIMEOUT_SECONDS = 1.0  # for asking a sentinel again, when there is an earlier answer
 
 
 class Router:
-    """Routes to a standalone server or a cluster. It goes where the URL says until redirected."""
+    """Routes to a standalone server or a cluster. Uses the URL's address until a redirect comes."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self.nodes = list(endpoint.addresses)
-        self.clustered = False
-        self.names: dict[Address, str] = {}  # that nodes announce beside their addresses
-        self.failed_at: dict[Address, float] = {}
-        self._owners: dict[int, Address] = {}
+        self.nodes = list(endpoint.addresses)  # the first is used when a slot's owner is unknown
+        self.is_cluster = False
+        self.hostnames: dict[Address, str] = {}  # that cluster nodes announce, for TLS
+        self.connect_failed_at: dict[Address, float] = {}  # monotonic time
+        self._slot_owners: dict[int, Address] = {}
 
-    def known(self, slot: int) -> Address | None:
-        """Where the slot is, unless somebody has to be asked."""
-        return self._owners.get(slot) or self.nodes[0]
+    def cached_address(self, slot: int) -> Address | None:
+        """Return the server for a slot, or None if `locate` has to ask for it."""
+        return self._slot_owners.get(slot) or self.nodes[0]
 
-    async def locate(self, slot: int, wait: float) -> Address:
-        return self._owners.get(slot) or self.nodes[0]
+    async def locate(self, slot: int, timeout: float) -> Address:
+        """Return the server for a slot. Only a `SentinelRouter` has to ask for it."""
+        return self._slot_owners.get(slot) or self.nodes[0]
 
-    async def admit(self, link: Link, wait: float) -> None:
-        """Look at a new link. The first to a cluster names the nodes to fall back on."""
-        if link.hello.get(b"mode") == b"sentinel":
+    async def check_new_link(self, link: Link, timeout: float) -> None:
+        """Raise if the link leads to the wrong kind of server.
+
+        The first link to a cluster is also used to find the other nodes, to fall back on.
+        """
+        mode = link.server_info.get(b"mode")
+        if mode == b"sentinel":
             raise Refused(f"{link.address} is a sentinel", "Use redis+sentinel://HOSTS/MASTER.")
-        if link.hello.get(b"mode") == b"cluster" and not self.clustered:
-            await self._try_slots(link, wait)
-            self.clustered = True
+        if mode == b"cluster" and not self.is_cluster:
+            await self._fetch_slot_owners(link, timeout)
+            self.is_cluster = True
 
-    async def moved(self, link: Link, slot: int, owner: Address, wait: float) -> None:
-        self.clustered = True
-        self._owners = await self._try_slots(link, wait) | {slot: owner}
+    async def slot_moved(self, link: Link, slot: int, owner: Address, timeout: float) -> None:
+        """Handle a MOVED redirect. Other slots may have moved too, so all are read again."""
+        self.is_cluster = True
+        self._slot_owners = await self._fetch_slot_owners(link, timeout) | {slot: owner}
 
-    def suspect(self, address: Address) -> None:
+    def report_failure(self, address: Address) -> None:
         """Try other nodes first from now on."""
-        self.nodes = sorted(self.nodes, key=lambda node: node == address)
-        if address in self._owners.values():
-            self._owners = {}
+        self.nodes = sorted(self.nodes, key=lambda node: node == address)  # moves it to the end
+        if address in self._slot_owners.values():
+            self._slot_owners = {}
 
-    def learn(self, ranges: list[Any], asked: Address) -> dict[int, Address]:
-        """The primary of each slot, from a node's reply to CLUSTER SLOTS."""
-        owners: dict[int, Address] = {}
+    def read_slot_ranges(self, slot_ranges: list[Any], sender: Address) -> dict[int, Address]:
+        """Return the primary of each slot, from the reply of `sender` to CLUSTER SLOTS.
+
+        Also adds the reply's nodes to `nodes` and `hostnames`.
+        """
+        slot_owners: dict[int, Address] = {}
         nodes = self.nodes.copy()
-        for first, last, *servers in ranges:
-            addresses = [self.address(asked, (s[0] or b"").decode(), s[1]) for s in servers]
-            for address, server in zip(addresses, servers, strict=True):
-                facts = server[3] if server[3:] else []
-                if name := dict(zip(facts[::2], facts[1::2], strict=False)).get(b"hostname"):
-                    self.names[address] = name.decode()
-            owners |= dict.fromkeys(range(first, last + 1), addresses[0])
+        for first_slot, last_slot, *servers in slot_ranges:
+            addresses = []
+            for host, port, *id_and_metadata in servers:
+                address = announced_address(sender, (host or b"").decode(), port)
+                addresses.append(address)
+                if hostname := _announced_hostname(id_and_metadata):
+                    self.hostnames[address] = hostname.decode()
+            primary = addresses[0]  # the replicas follow
+            slot_owners |= dict.fromkeys(range(first_slot, last_slot + 1), primary)
             nodes += addresses
-        self.nodes = list(dict.fromkeys(nodes))
-        return owners
+        self.nodes = list(dict.fromkeys(nodes))  # without duplicates
+        return slot_owners
 
-    @staticmethod
-    def address(asked: Address, host: str, port: int) -> Address:
-        """A node that does not know its own host is on the one that was asked."""
-        return Address(asked.host if host in ("", "?") else host, port)
-
-    async def _try_slots(self, link: Link, wait: float) -> dict[int, Address]:
+    async def _fetch_slot_owners(self, link: Link, timeout: float) -> dict[int, Address]:
         try:
-            return self.learn(await link.ask(("CLUSTER", "SLOTS"), wait), link.address)
-        except failures.BROKEN:  # redirects alone will do
-            return self._owners
+            slot_ranges = await link.request(("CLUSTER", "SLOTS"), timeout)
+            return self.read_slot_ranges(slot_ranges, link.address)
+        except failures.REDIS_ERRORS:  # routing also works by redirects alone
+            return self._slot_owners
 
     def close(self) -> None:
-        """Release what the router holds open."""
+        """Close the router's own connections, if it has any."""
+
+
+def announced_address(sender: Address, host: str, port: int) -> Address:
+    """Return the address that `sender` has announced. An unknown host means the sender's host."""
+    return Address(sender.host if host in ("", "?") else host, port)
+
+
+def _announced_hostname(id_and_metadata: list[Any]) -> bytes | None:
+    """From Redis 7 on, a node's id in CLUSTER SLOTS is followed by a list of names and values."""
+    if len(id_and_metadata) < 2:
+        return None
+    metadata = id_and_metadata[1]
+    return dict(zip(metadata[::2], metadata[1::2], strict=False)).get(b"hostname")
 
 
 class SentinelRouter(Router):
-    """Routes to the primary that the sentinels name.
+    """Routes to the primary that the sentinels name. Here, `nodes` are the sentinels.
 
-    It asks again every second, because after a planned failover the old primary goes on
-    accepting writes for a while, and then discards them.
+    The router asks again every second. After a planned failover, the old primary goes on accepting
+    writes for a while and then discards them, so waiting for an error would lose writes.
     """
 
     def __init__(
@@ -97,63 +120,82 @@ class SentinelRouter(Router):
         super().__init__(endpoint)
         self._connect = connect
         self._endpoint = endpoint
-        self._pool = Pool()
+        self._pool = LinkPool()  # of links to the sentinels
         self._primary: Address | None = None
-        self._asked = 0.0
-        self._refusing = frozenset[Address]()
+        self._asked_at = 0.0
+        self._refusing_sentinels = frozenset[Address]()  # since the last answer
 
-    def known(self, slot: int) -> Address | None:
-        return self._primary if time.monotonic() - self._asked < _SENTINEL_ANSWER_SECONDS else None
+    def cached_address(self, slot: int) -> Address | None:
+        is_fresh = time.monotonic() - self._asked_at < _PRIMARY_CACHE_SECONDS
+        return self._primary if is_fresh else None
 
-    async def locate(self, slot: int, wait: float) -> Address:
-        if known := self.known(slot):
-            return known
-        primary, sentinel = self._primary, self.nodes[0]
+    async def locate(self, slot: int, timeout: float) -> Address:
+        """Ask one sentinel. If that fails, use the earlier answer, or else raise.
+
+        The error is `NotReady`, so that the caller tries the next sentinel, until every sentinel
+        has refused.
+        """
+        if cached := self.cached_address(slot):
+            return cached
+        primary = self._primary
+        sentinel = self.nodes[0]
+        if primary:
+            timeout = min(timeout, _REFRESH_TIMEOUT_SECONDS)
         try:
-            primary = self._primary = await self._ask(sentinel, min(wait, 1.0) if primary else wait)
-            self._refusing = frozenset()
+            primary = self._primary = await self._ask_for_primary(sentinel, timeout)
+            self._refusing_sentinels = frozenset()
         except (NotReady, Refused) as error:
-            super().suspect(sentinel)
-            self._refusing |= {sentinel} if isinstance(error, Refused) else set()
-            if not primary and self._refusing >= set(self.nodes):
-                self._refusing = frozenset()
+            super().report_failure(sentinel)
+            if isinstance(error, Refused):
+                self._refusing_sentinels |= {sentinel}
+            if not primary and self._refusing_sentinels >= set(self.nodes):
+                self._refusing_sentinels = frozenset()
                 raise
             if not primary:
                 raise NotReady(f"sentinel {sentinel}: {error}") from None
-        self._asked = time.monotonic()
+        self._asked_at = time.monotonic()
         return primary
 
-    async def admit(self, link: Link, wait: float) -> None:
-        if link.hello.get(b"role", b"master") != b"master":
+    async def check_new_link(self, link: Link, timeout: float) -> None:
+        if link.server_info.get(b"role", b"master") != b"master":
             raise NotReady("the sentinels name a server that is not a primary")
 
-    def suspect(self, address: Address) -> None:
+    def report_failure(self, address: Address) -> None:
+        """Forget the primary. Ask another sentinel, since this one may be out of date."""
         self._primary = None
-        self.nodes = [*self.nodes[1:], *self.nodes[:1]]  # this sentinel may be the one cut off
+        self.nodes = [*self.nodes[1:], *self.nodes[:1]]
 
-    async def _ask(self, sentinel: Address, wait: float) -> Address:
-        link = self._pool.take(sentinel) or await self._open(sentinel, wait)
+    async def _ask_for_primary(self, sentinel: Address, timeout: float) -> Address:
+        link = self._pool.acquire(sentinel) or await self._open(sentinel, timeout)
         master = self._endpoint.master or ""
         try:
-            reply = await link.ask(("SENTINEL", "GET-MASTER-ADDR-BY-NAME", master), wait)
-        except failures.BROKEN as error:
+            reply = await link.request(("SENTINEL", "GET-MASTER-ADDR-BY-NAME", master), timeout)
+        except failures.REDIS_ERRORS as error:
             link.close()
-            raise failures.of_connecting(error, sentinel) from None
-        self._pool.give(link)
+            raise failures.classify_connect_error(error, sentinel) from None
+        self._pool.release(link)
         if not reply:
             raise NotReady(f"it knows no master named {master}")
-        return Address(reply[0].decode(), int(reply[1]))
+        host, port = reply
+        return Address(host.decode(), int(port))
 
-    async def _open(self, sentinel: Address, wait: float) -> Link:
-        """Log in with the sentinels' own password, else with none, else with the primary's."""
-        shared = replace(self._endpoint, db=0)
-        own = replace(shared, username=shared.sentinel_username, password=shared.sentinel_password)
+    async def _open(self, sentinel: Address, timeout: float) -> Link:
+        """Open a link to a sentinel, with the sentinels' own password if the URL has one.
+
+        Otherwise try without a password first, and then with the primary's password.
+        """
+        primary_login = replace(self._endpoint, db=0)
+        sentinel_login = replace(
+            primary_login,
+            username=self._endpoint.sentinel_username,
+            password=self._endpoint.sentinel_password,
+        )
         try:
-            return await self._connect(own, sentinel, wait)
+            return await self._connect(sentinel_login, sentinel, timeout)
         except Refused:
-            if own.password or not shared.password:
+            if sentinel_login.password or not primary_login.password:
                 raise
-            return await self._connect(shared, sentinel, wait)
+            return await self._connect(primary_login, sentinel, timeout)
 
     def close(self) -> None:
         self._pool.close()

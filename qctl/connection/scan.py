@@ -1,4 +1,4 @@
-"""Finds keys on every primary."""
+"""Scans the Redis keys of every primary."""
 
 import math
 import time
@@ -11,12 +11,12 @@ from qctl.errors import Unavailable
 
 T = TypeVar("T")
 
-_PAGE = 2000
-_PATIENCE = 1.0  # seconds for one of several primaries, so that the others are not kept waiting
+_SCAN_COUNT = 2000
+_RETRY_SECONDS_PER_SHARD = 1.0  # short, so that a shard that is down does not delay the others
 
 
 class ShardsDown(Unavailable):
-    """Some primaries of a cluster could not be read. All the others were."""
+    """Some primaries of a cluster could not be read. All the other primaries were read."""
 
     def __init__(self, errors: dict[Address | None, Unavailable]) -> None:
         causes = "; ".join(error.cause for error in errors.values())
@@ -27,57 +27,71 @@ class ShardsDown(Unavailable):
 async def scan(
     transport: Transport, pattern: str, until: float = math.inf
 ) -> AsyncIterator[list[bytes]]:
-    """Pages of the keys that match. A key may come more than once.
+    """Yield pages of the Redis keys that match. As with SCAN, a key may come more than once.
 
-    It gives up, and says nothing, at the monotonic time `until`.
+    At the monotonic time `deadline`, the scan ends early, with no error.
     """
 
-    async def read(view: Transport, call: Call) -> tuple[bytes, list[bytes]]:
-        cursor, keys = await view.run(_narrowed(call, "MATCH", pattern))
+    async def read_page(view: Transport, call: Call) -> tuple[bytes, list[bytes]]:
+        cursor, keys = await view.run(_with_option(call, "MATCH", pattern))
         return cursor, keys
 
-    async for keys in _walk(transport, read, until):
+    async for keys in _scan_primaries(transport, read_page, until):
         yield keys
 
 
 class Page(NamedTuple):
+    """One page of a scan of all Redis keys."""
+
     keys: list[bytes]
-    streams: list[bytes]  # the part of them that may be streams, which no name gives away
+    streams: list[bytes]  # those of `keys` that may be streams, which a key's name does not show
 
 
 def scan_all(transport: Transport) -> AsyncIterator[Page]:
-    """Every key. Asking for each page's streams costs far less than asking for each key's type."""
+    """Yield pages of all Redis keys.
 
-    async def read(view: Transport, call: Call) -> tuple[bytes, Page]:
+    Each page is scanned twice, the second time for streams only. That costs far less than asking
+    for the type of each key.
+    """
+
+    async def read_page(view: Transport, call: Call) -> tuple[bytes, Page]:
         cursor, keys = await view.run(call)
-        reached, streams = await view.run(_narrowed(call, "TYPE", "stream"))
-        # After a change in between, the second reply may cover another stretch.
-        return cursor, Page(keys, streams if reached == cursor else keys)
+        streams_cursor, streams = await view.run(_with_option(call, "TYPE", "stream"))
+        if streams_cursor != cursor:
+            # The keyspace changed in between, so the second scan may have covered other keys.
+            streams = keys
+        return cursor, Page(keys, streams)
 
-    return _walk(transport, read, math.inf)
+    return _scan_primaries(transport, read_page, math.inf)
 
 
-def _narrowed(call: Call, *option: str) -> Call:
+def _with_option(call: Call, *option: str) -> Call:
     return call._replace(command=(*call.command, *option))
 
 
-async def _walk(
+async def _scan_primaries(
     transport: Transport,
-    read: Callable[[Transport, Call], Awaitable[tuple[bytes, T]]],
-    until: float,
+    read_page: Callable[[Transport, Call], Awaitable[tuple[bytes, T]]],
+    deadline: float,
 ) -> AsyncIterator[T]:
+    """Yield each page that `read_page` returns, for one primary after another.
+
+    Primaries that are down are reported at the end, after all the others were read.
+    """
     tried: set[Address | None] = set()
     errors: dict[Address | None, Unavailable] = {}
     nodes = await transport.primaries()
-    view = transport.with_timeouts(_PATIENCE, math.inf) if len(nodes) > 1 else transport
+    view = (
+        transport.with_timeouts(_RETRY_SECONDS_PER_SHARD, math.inf) if len(nodes) > 1 else transport
+    )
     while untried := [node for node in nodes if node not in tried]:
         for node in untried:
             tried.add(node)
             cursor = b"0"
             try:
-                while time.monotonic() < until:
-                    call = Call(("SCAN", cursor, "COUNT", _PAGE), node=node)
-                    cursor, page = await read(view, call)
+                while time.monotonic() < deadline:
+                    call = Call(("SCAN", cursor, "COUNT", _SCAN_COUNT), node=node)
+                    cursor, page = await read_page(view, call)
                     yield page
                     if cursor == b"0":
                         break
@@ -85,6 +99,10 @@ async def _walk(
                 errors[node] = error
         if errors and len(nodes) > 1:  # a replica may have taken over
             nodes = await transport.primaries()
+    # Ignore the errors of nodes that are no longer primaries.
     errors = {node: error for node, error in errors.items() if node in nodes}
     if errors:
-        raise ShardsDown(errors) if len(errors) < len(nodes) else errors.popitem()[1]
+        if len(errors) < len(nodes):
+            raise ShardsDown(errors)
+        _, last_error = errors.popitem()  # no primary could be read
+        raise last_error

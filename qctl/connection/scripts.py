@@ -1,4 +1,4 @@
-"""Loads the Lua scripts, with the shared modules that they require written in."""
+"""Loads the Lua scripts, and bundles into each script the modules that it requires."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 _REQUIRE = re.compile(r'require\("([\w.]+)"\)')
 _FUNCTION = re.compile(r"^function (\w+)\.(\w+)", re.MULTILINE)
+# The start of every script that requires a module. `load` explains it.
 _LOADER = """\
 local loaded, require = {{{slots}}}, nil
 local function set_up(number)
@@ -18,7 +19,7 @@ require = function(number)
 end
 """
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-# A wheel carries the Lua inside the package. A checkout has it beside the package.
+# In a wheel, the folder lua/ is inside the package. In a checkout, it is beside the package.
 _ROOT = os.path.join(_PACKAGE, "lua")
 if not os.path.isdir(_ROOT):
     _ROOT = os.path.join(os.path.dirname(_PACKAGE), "lua")
@@ -30,41 +31,51 @@ class Script(NamedTuple):
 
 
 def read(name: str) -> str:
+    """Return the text of one Lua file, without the modules that it requires."""
     with open(os.path.join(_ROOT, *name.split(".")) + ".lua", encoding="utf-8") as file:
         return file.read()
 
 
-def _with_room(module: str) -> str:
-    """Name a module's functions where its table is made, which then does not have to grow."""
-    functions: list[tuple[str, str]] = _FUNCTION.findall(module)
+def _presize_table(source: str) -> str:
+    """List a module's functions in its table constructor, as in `local queue = {open=nil,...}`.
+
+    Lua then allocates the table once, and does not have to grow it for each function.
+    """
+    functions: list[tuple[str, str]] = _FUNCTION.findall(source)
     if not functions:
-        return module
-    start = f"\nlocal {functions[0][0]} = {{"
-    return module.replace(start, start + "".join(f"{name}=nil," for _, name in functions), 1)
+        return source
+    table_name, _ = functions[0]
+    constructor = f"\nlocal {table_name} = {{"
+    fields = "".join(f"{function_name}=nil," for _, function_name in functions)
+    return source.replace(constructor, constructor + fields, 1)
 
 
 @cache
 def load(name: str) -> Script:
-    """The script `lua/NAME.lua`. Dots in the name are folders, as in Lua's own `require`.
+    """Return the script `lua/NAME.lua`. Dots in the name are folders, as in Lua's own `require`.
 
-    Redis has no `require`, so the script gets each module's text once, as a branch of the function
-    `set_up`. As in Lua, a module is set up when it is first required, and at most once in a run.
-    A function for each module would cost every run an allocation, also for unused modules.
+    Redis has no `require`. So each module gets a number, and its text becomes one branch of the Lua
+    function `set_up`. As in Lua, a module is set up when it is first required, and at most once in
+    a run. A separate function for each module would cost an allocation in every run, even for
+    modules that the run does not use.
     """
-    modules: list[str] = []
+    modules: list[str] = []  # a module's number is its position here, counted from 1
 
-    def link(text: str) -> str:
-        return _REQUIRE.sub(lambda match: reference(match[1]), text)
+    def replace_requires(source: str) -> str:
+        return _REQUIRE.sub(lambda match: expression_for(match[1]), source)
 
-    def reference(module: str) -> str:
+    def expression_for(module: str) -> str:
         if module not in modules:
             modules.append(module)
         number = modules.index(module) + 1
         return f"(loaded[{number}] or require({number}))"
 
-    main, branches = link(read(name)), []
-    for number, module in enumerate(modules, 1):  # linking a module adds the modules that it needs
-        branches.append(f"if number == {number} then\n{link(_with_room(read(module)))}end\n")
-    loader = _LOADER.format(slots="false," * len(modules), branches="".join(branches))
-    source = ((loader if modules else "") + main).encode()
+    script = replace_requires(read(name))
+    branches = []
+    for number, module in enumerate(modules, 1):  # the list grows as modules require other modules
+        body = replace_requires(_presize_table(read(module)))
+        branches.append(f"if number == {number} then\n{body}end\n")
+    if modules:
+        script = _LOADER.format(slots="false," * len(modules), branches="".join(branches)) + script
+    source = script.encode()
     return Script(source, sha1(source, usedforsecurity=False).hexdigest().encode())

@@ -1,4 +1,4 @@
-"""What a connection is made from. Only this module reads the QCTL_ variables that describe one."""
+"""The settings of a connection. No other module reads the QCTL_ variables for these settings."""
 
 import os
 from dataclasses import dataclass, field
@@ -11,7 +11,10 @@ from qctl.format import checks, keys
 from qctl.input import durations
 from qctl.models import Duration
 
-_SWITCH = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
+_DEFAULT_TIMEOUT_SECONDS = 10
+_MAX_REPLICAS = 1000
+_MAX_REPLICAS_DIGITS = len(str(_MAX_REPLICAS))
+_BOOLEANS = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,17 @@ class Settings:
     replicas: int
     fsync: bool
 
-    def variables(self) -> dict[str, str]:
-        """What leads another qctl to the same server. A password given apart is not among them."""
+    def to_environment(self) -> dict[str, str]:
+        """Return the environment variables that give another qctl process these settings.
+
+        A password is included only if it is part of the URL.
+        """
         return {
             "QCTL_URL": self.url,
             "QCTL_NAMESPACE": self.namespace,
             "QCTL_TIMEOUT": durations.exact(max(self.timeout, 0.001)),
             "QCTL_REPLICAS": str(self.replicas),
-            "QCTL_FSYNC": str(int(self.fsync)),
+            "QCTL_FSYNC": "1" if self.fsync else "0",
         }
 
 
@@ -42,42 +48,50 @@ def resolve(
     replicas: int | None,
     fsync: bool | None,
 ) -> Settings:
-    """The environment fills in what is None, and then the defaults do."""
-    variable = os.environ.get
-    url = variable("QCTL_URL", urls.DEFAULT_URL) if url is None else url
-    namespace = variable("QCTL_NAMESPACE", "qctl") if namespace is None else namespace
-    if timeout is None and (given := variable("QCTL_TIMEOUT")) is not None:
+    """Check the settings. An argument that is None comes from the environment, or is a default."""
+    if url is None:
+        url = os.environ.get("QCTL_URL", urls.DEFAULT_URL)
+    if namespace is None:
+        namespace = os.environ.get("QCTL_NAMESPACE", "qctl")
+    if timeout is None and (given := os.environ.get("QCTL_TIMEOUT")) is not None:
         timeout = parse_timeout("QCTL_TIMEOUT", given)
     if replicas is None:
-        replicas = parse_replicas("QCTL_REPLICAS", variable("QCTL_REPLICAS", "0"))
-    if fsync is None and (fsync := _SWITCH.get(variable("QCTL_FSYNC", "0").lower())) is None:
-        raise InvalidInput("QCTL_FSYNC must be 1 or 0")
+        replicas = parse_replicas("QCTL_REPLICAS", os.environ.get("QCTL_REPLICAS", "0"))
+    if fsync is None:
+        fsync = _BOOLEANS.get(os.environ.get("QCTL_FSYNC", "0").lower())
+        if fsync is None:
+            raise InvalidInput("QCTL_FSYNC must be 1 or 0")
 
     if not isinstance(url, str):
         raise InvalidInput(f"the URL must be a string, not {type(url).__name__}")
     if not (password is None or isinstance(password, str | bytes) or callable(password)):
         raise InvalidInput("the password must be a string, or a function that returns one")
-    if type(replicas) not in (int, bool) or not 0 <= replicas <= 1000:
-        raise InvalidInput("the number of replicas must be a whole number from 0 to 1,000")
+    if type(replicas) not in (int, bool) or not 0 <= replicas <= _MAX_REPLICAS:
+        raise InvalidInput(
+            f"the number of replicas must be a whole number from 0 to {_MAX_REPLICAS:,}"
+        )
     checks.flags(fsync=fsync)
-    endpoint = urls.parse(url, password, variable("QCTL_PASSWORD"))
-    key_password = (endpoint.tls or {}).get("ssl_password")
-    for each in (endpoint.password, endpoint.sentinel_password, key_password):
-        redaction.remember(each)
+    endpoint = urls.parse(url, password, os.environ.get("QCTL_PASSWORD"))
+    # Register every password, so that it is redacted from the reasons that jobs produce.
+    tls_key_password = (endpoint.tls or {}).get("ssl_password")
+    for secret in (endpoint.password, endpoint.sentinel_password, tls_key_password):
+        redaction.remember(secret)
     redaction.remember_url(url)
-    redaction.remember(variable("QCTL_PASSWORD"))  # a job inherits it, even if it is not in use
-    timeout = (endpoint.timeout or 10) if timeout is None else timeout
+    redaction.remember(os.environ.get("QCTL_PASSWORD"))  # jobs inherit it, even if it is unused
+    if timeout is None:
+        timeout = endpoint.timeout or _DEFAULT_TIMEOUT_SECONDS
     return Settings(
-        url,
-        endpoint,
-        keys.check_name("namespace", namespace),
-        checks.seconds("timeout", timeout, zero=False),
-        int(replicas),
-        bool(fsync),
+        url=url,
+        endpoint=endpoint,
+        namespace=keys.check_name("namespace", namespace),
+        timeout=checks.seconds("timeout", timeout, zero=False),
+        replicas=int(replicas),
+        fsync=bool(fsync),
     )
 
 
 def parse_timeout(source: str, text: str) -> float:
+    """`source` is the flag or the variable that an error names."""
     try:
         return durations.parse(text)
     except InvalidInput as error:
@@ -85,6 +99,7 @@ def parse_timeout(source: str, text: str) -> float:
 
 
 def parse_replicas(source: str, text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 5):
+    """`source` is the flag or the variable that an error names."""
+    if not (text.isascii() and text.isdigit() and len(text) <= _MAX_REPLICAS_DIGITS):
         raise InvalidInput(f"{source} must be a whole number")
     return int(text)

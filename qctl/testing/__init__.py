@@ -1,8 +1,9 @@
-"""For the tests of programs that use qctl: a private server, and a way to run a queue's jobs."""
+"""Helps to test programs that use qctl: a private server, and a way to run a queue's jobs."""
 
 from importlib import import_module
 
-# pytest imports this wherever qctl is installed, so nothing is loaded before it is asked for.
+# pytest imports this module as a plugin wherever qctl is installed. So each name is imported only
+# on first use, and even `typing` is not imported.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from qctl.testing.jobs import run_jobs, run_jobs_async

@@ -1,4 +1,4 @@
-"""pytest finds these by itself, once qctl is installed."""
+"""Fixtures that pytest finds automatically, once qctl is installed."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _qctl_server() -> Iterator[Server]:
 
 @pytest.fixture
 def qctl_client(_qctl_server: Server, monkeypatch: pytest.MonkeyPatch) -> Iterator[qctl.Client]:
-    """A client of an empty, private Redis. QCTL_URL leads the code under test to it too."""
+    """A client of an empty, private Redis. QCTL_URL is set, so the code under test uses it too."""
     from qctl.testing.sandbox import OF_ANOTHER_SERVER
 
     _qctl_server.command("FLUSHALL")

@@ -1,4 +1,4 @@
-"""Runs a queue's jobs to the end in a real worker, without waiting for delays or a rate."""
+"""Runs all of a queue's jobs in a real worker, without waiting for delays or a rate limit."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -9,41 +9,43 @@ from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import NotFound, QctlError, keeping
 from qctl.storage.summary import summary
-from qctl.worker.log import Event
+from qctl.worker.log import LogEvent
 from qctl.worker.worker import AnyQueue, Handler, Worker, store_of
 
-_ENDS = frozenset({"acked", "retrying", "failed", "snoozed", "released", "lost", "cancelled"})
+_END_EVENTS = frozenset({"acked", "retrying", "failed", "snoozed", "released", "lost", "cancelled"})
 
 
 def run_jobs(
     queue: AnyQueue, handler: Handler, *, max_jobs: int = 10_000, then: str | None = None
-) -> list[Event]:
-    """Run jobs one at a time until none is pending or delayed, and return how each attempt ended.
+) -> list[LogEvent]:
+    """Run jobs one at a time until none is pending or delayed, and return each job's last event.
 
-    Whenever only delayed messages are left, the earliest becomes due. Messages that are still
-    there after `max_jobs` are an error, since a job may snooze or publish for ever.
+    Whenever only delayed messages are left, the earliest is made due. A job could snooze or publish
+    for ever, so the run ends after `max_jobs` jobs, and raises `QctlError` if messages are left.
     """
-    # In a thread, the worker leaves Ctrl-C and the other signals to the tests.
-    with closing(_Run(queue, handler, max_jobs, then)) as run, ThreadPoolExecutor() as pool:
+    # Outside the main thread, the worker installs no signal handlers, so Ctrl-C stops the tests.
+    with closing(_TestRun(queue, handler, max_jobs, then)) as run, ThreadPoolExecutor() as pool:
         try:
             with suppress(NotFound):  # nothing was ever published
                 pool.submit(copy_context().run, run.worker.run).result()
         finally:
             run.worker.stop()
-        return run.ends()
+        return run.end_events()
 
 
 async def run_jobs_async(
     queue: AnyQueue, handler: Handler, *, max_jobs: int = 10_000, then: str | None = None
-) -> list[Event]:
-    """`run_jobs`, with an `async def` handler's tasks in the running loop."""
-    with closing(_Run(queue, handler, max_jobs, then)) as run:
+) -> list[LogEvent]:
+    """Like `run_jobs`, but the tasks of an `async def` handler run in the current event loop."""
+    with closing(_TestRun(queue, handler, max_jobs, then)) as run:
         with suppress(NotFound):
             await run.worker.run_async()
-        return run.ends()
+        return run.end_events()
 
 
-class _Run:
+class _TestRun:
+    """A worker, and the `on_event` callback that collects its events and skips its waits."""
+
     def __init__(self, queue: AnyQueue, handler: Handler, max_jobs: int, then: str | None) -> None:
         self.worker = Worker(
             queue,
@@ -52,34 +54,40 @@ class _Run:
             grace=0,
             max_jobs=max_jobs,
             then=then,
-            on_event=self._hear,
+            on_event=self._on_event,
         )
         self._store = Store(Transport(store_of(queue).transport.settings), queue.name)
         counts = blocking.run(summary(self._store))
-        if held := counts.claimed - counts.expired - counts.unleased:
+        if leased := counts.claimed - counts.expired - counts.unleased:
             self.close()
-            raise QctlError(f"{queue.name} has {held:,} under a lease", "Settle those first.")
-        self._ends: list[Event] = []
-        self._why_stopped = f"{max_jobs:,} jobs have run"
+            raise QctlError(
+                f"{queue.name} has claimed messages: {leased:,} under a lease",
+                "Settle those claims first, or the run would wait for their leases to expire.",
+            )
+        self._end_events: list[LogEvent] = []
+        self._stop_reason = f"{max_jobs:,} jobs have run"
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: LogEvent) -> None:
         name = event["event"]
-        if name in _ENDS:
-            self._ends.append(event)
+        if name in _END_EVENTS:
+            self._end_events.append(event)
+        # The worker would wait for ever in these cases. A rate limit can be skipped instead.
         is_limited = event.get("limit") in ("max-running", "maxmemory")
-        if name in ("paused", "outage") or is_limited:  # for ever
-            self._why_stopped = event.get("error", f"it is {name}")
+        if name in ("paused", "outage") or is_limited:
+            self._stop_reason = event.get("error", f"it is {name}")
             self.worker.stop()
         elif name != "started":
             blocking.run(self._store.write("skip_delay"))
-            self.worker._supervisor.look_now()
+            self.worker._supervisor.recheck_limits()
 
-    def ends(self) -> list[Event]:
+    def end_events(self) -> list[LogEvent]:
+        """Return the event that ended each job. Raises if messages are left that could run."""
         counts = blocking.run(summary(self._store))
+        # Successors that are left are waiting for a blocked ordering key, so they cannot run.
         if left := counts.pending - counts.behind + counts.delayed:
-            with keeping(self._ends):
-                raise QctlError(f"{counts.queue} still has {left:,} to run: {self._why_stopped}")
-        return self._ends
+            with keeping(self._end_events):
+                raise QctlError(f"{counts.queue} still has {left:,} to run: {self._stop_reason}")
+        return self._end_events
 
     def close(self) -> None:
         self._store.transport.close()

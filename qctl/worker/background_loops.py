@@ -1,4 +1,7 @@
-"""What a worker does for each queue beside dispatching, each in a thread of its own."""
+"""The threads that listen for messages, renew leases and sweep. Each queue has one of each.
+
+A short-lived fourth thread reports a queue that does not exist.
+"""
 
 import time
 from contextlib import suppress
@@ -9,111 +12,149 @@ from qctl.errors import NotFound, QctlError
 from qctl.foreign.utopia import state as utopia
 from qctl.models import SWEEP_BATCH, Status
 from qctl.ops import not_found
-from qctl.ops.renew import renew as renew_leases
-from qctl.storage.sweep import sweep as sweep_once
+from qctl.ops.renew import renew
+from qctl.storage.sweep import Sweep, sweep
 from qctl.storage.wait_for_pending import wait
-from qctl.worker.consumer import PATIENCE, Lane
+from qctl.worker.consumer import TRANSPORT_RETRY_SECONDS, QueueConsumer
 from qctl.worker.dispatcher import Dispatcher
-from qctl.worker.outage import FAILURES, LONGEST_RECONNECT
+from qctl.worker.log import WorkerLog
+from qctl.worker.outage import MAX_RECONNECT_SECONDS, OUTAGE_ERRORS
 
-# After an outage every lease may look expired. This gives living workers time to renew.
-_TRUCE = 3 * LONGEST_RECONNECT
-_PRUNING_PAUSE = 0.02  # seconds between sweeps, while they have upkeep left
-SEARCH_SECONDS = 1.0  # for the near names of a queue that does not exist
+NAME_SEARCH_SECONDS = 1.0  # the time limit for finding names similar to that of a missing queue
+
+# After an outage, every lease may have expired. This pause lets living workers renew theirs first.
+_PAUSE_AFTER_OUTAGE_SECONDS = 3 * MAX_RECONNECT_SECONDS
+_MAINTENANCE_PAUSE_SECONDS = 0.02  # between sweeps, while there is maintenance left to do
+_MAX_SWEEP_INTERVAL_SECONDS = 1.0
+_MIN_SLOW_SWEEP_SECONDS = 0.25  # a quicker sweep is never taken as a sign of an outage
+# Special values of a sweep's cutoff, which is otherwise the server's time in ms.
+_CUTOFF_NOW = 0
+_CUTOFF_RECLAIM_NOTHING = 1
 
 
-def listen(dispatcher: Dispatcher, lane: Lane) -> None:
-    """Wait for messages, but only while the queue is known to have none to give."""
+def listen_loop(dispatcher: Dispatcher, consumer: QueueConsumer) -> None:
+    """Wait in Redis for new messages, but only while the queue has nothing to claim."""
     threads = dispatcher.threads
     while not threads.is_stopping:
-        if lane.hunger or lane.is_timing:
-            lane.emptied.wait()
+        if consumer.claim_hints or consumer.is_on_limit_timer:
+            consumer.listen_wakeup.wait()
             continue
         try:
-            blocking.run(wait(lane.store, polls=not lane.limited_until))
-        except FAILURES:  # the claim that follows tells if it is an outage
-            threads.over.wait(2 * PATIENCE)
-        dispatcher.wake(lane)
+            blocking.run(wait(consumer.store, polls=not consumer.limited_until))
+        except OUTAGE_ERRORS:  # if this is an outage, the dispatch that follows will report it
+            threads.ended.wait(2 * TRANSPORT_RETRY_SECONDS)
+        dispatcher.wake(consumer)
 
 
-def renew(lane: Lane, timeout: float) -> None:
-    sent, jobs = time.monotonic(), list(lane.held.copy().values())
-    store = lane.store.with_timeouts(PATIENCE, timeout)
-    statuses = blocking.run(renew_leases(store, [job._receipt for job in jobs]))
+def renew_leases(consumer: QueueConsumer, timeout: float) -> None:
+    """Renew the consumer's claims, and cancel the jobs whose claims are gone."""
+    sent_at = time.monotonic()
+    jobs = list(consumer.claimed_jobs.copy().values())
+    store = consumer.store.with_timeouts(TRANSPORT_RETRY_SECONDS, timeout)
+    statuses = blocking.run(renew(store, [job._receipt for job in jobs]))
     for job, status in zip(jobs, statuses, strict=True):
         if status is Status.RENEWED:
-            job._renewed = sent
-        else:  # a cancelled claim is gone too. Its settlement will tell which it was
+            job._renewed_at = sent_at
+        else:  # the claim was lost or cancelled. The job's settlement will report which
             job._cancellation = "lost"
 
 
-def heartbeat(dispatcher: Dispatcher, lane: Lane) -> None:
-    beat = dispatcher.rules.heartbeat
-    due = time.monotonic() + beat
-    while not dispatcher.threads.over.wait(due - time.monotonic()):
-        sent = time.monotonic()
+def heartbeat_loop(dispatcher: Dispatcher, consumer: QueueConsumer) -> None:
+    """Renew the consumer's claims at every heartbeat, and sooner after a failure."""
+    interval = dispatcher.options.heartbeat
+    timeout = max(interval, 1.0)  # short, so that a dead connection does not use up the lease
+    due_at = time.monotonic() + interval
+    while not dispatcher.threads.ended.wait(due_at - time.monotonic()):
+        sent_at = time.monotonic()
         try:
-            renew(lane, max(beat, 1.0))  # a dead link must not cost the lease
-        except FAILURES as error:
-            due = time.monotonic() + lane.outage.failed("renew", error, sent)
+            renew_leases(consumer, timeout)
+        except OUTAGE_ERRORS as error:
+            due_at = time.monotonic() + consumer.outage.record_failure("renew", error, sent_at)
         else:
-            lane.outage.passed("renew")
-            due = sent + beat
+            consumer.outage.record_success("renew")
+            due_at = sent_at + interval
 
 
-def sweep(dispatcher: Dispatcher, lane: Lane) -> None:
-    """Reclaim the leases of the dead. Each sweep takes only what had expired by the one before.
+def sweep_loop(dispatcher: Dispatcher, consumer: QueueConsumer) -> None:
+    """Reclaim the expired claims of dead workers, and do the queue's maintenance.
 
-    So one that Redis runs late, after a freeze or a restart, cannot take a lease that expired
-    only because nobody could renew it.
+    Each sweep reclaims only the leases that had expired by the time of the previous sweep. So a
+    sweep that Redis runs late, after a freeze or a restart, cannot reclaim a lease that expired
+    only because no worker could reach Redis to renew it.
     """
-    threads, log = dispatcher.threads, dispatcher.log
-    interval = min(1.0, dispatcher.rules.lease / 3)
-    cutoff, pause, has_failed = 0, 0.0, False
-    while not (threads.over.wait(pause) or threads.is_stopping):
-        sent = time.monotonic()
+    threads = dispatcher.threads
+    interval = min(_MAX_SWEEP_INTERVAL_SECONDS, dispatcher.options.lease / 3)
+    cutoff = _CUTOFF_NOW
+    pause = 0.0
+    previous_sweep_failed = False
+    while not (threads.ended.wait(pause) or threads.is_stopping):
+        sent_at = time.monotonic()
         try:
-            done = blocking.run(sweep_once(lane.store, SWEEP_BATCH, cutoff))
-        except FAILURES as error:
-            # With no sweep before it, only a first try may judge by the present time.
-            cutoff, pause, has_failed = cutoff or 1, lane.outage.failed("sweep", error, sent), True
+            swept = blocking.run(sweep(consumer.store, SWEEP_BATCH, cutoff))
+        except OUTAGE_ERRORS as error:
+            pause = consumer.outage.record_failure("sweep", error, sent_at)
+            if cutoff == _CUTOFF_NOW:  # only the very first try may use the present time
+                cutoff = _CUTOFF_RECLAIM_NOTHING
+            previous_sweep_failed = True
             continue
-        lane.outage.passed("sweep")
-        if done.requeued:
-            log.event("reclaimed", lane.name, count=len(done.requeued))
-        if done.repaired:
-            log.event("repaired", lane.name, count=done.repaired)
-        lane.count("quarantined", len(done.quarantined))
-        for id in done.quarantined:
-            log.event("quarantined", lane.name, id=text(id), reason="out of attempts, or broken")
-        if done.freed_keys:
-            log.event("stranded", lane.name, count=done.freed_keys)
-        if done.has_outbox:
-            lane.deliver()
-        was_held_up = has_failed or time.monotonic() - sent > max(interval, 0.25)
-        cutoff, has_failed = done.cutoff if done.remaining else done.now, False
-        pause = min(interval, _PRUNING_PAUSE) if done.has_upkeep else interval
-        pause = _TRUCE if was_held_up else 0 if done.remaining else pause
-    lane.outage.passed("sweep")  # it tries no more, and must not keep an outage from ending
+        consumer.outage.record_success("sweep")
+        _log_sweep(swept, consumer, dispatcher.log)
+        if swept.has_outbox:
+            consumer.wake_forwarder()
+
+        was_slow = time.monotonic() - sent_at > max(interval, _MIN_SLOW_SWEEP_SECONDS)
+        if previous_sweep_failed or was_slow:
+            pause = _PAUSE_AFTER_OUTAGE_SECONDS
+        elif swept.remaining:
+            pause = 0
+        elif swept.has_upkeep:
+            pause = min(interval, _MAINTENANCE_PAUSE_SECONDS)
+        else:
+            pause = interval
+        cutoff = swept.cutoff if swept.remaining else swept.now
+        previous_sweep_failed = False
+    # No more sweeps follow, so a failed last sweep must not keep an outage from ending.
+    consumer.outage.record_success("sweep")
 
 
-def find_absence(lane: Lane) -> NotFound | None:
-    """The error for a queue that has no key, with near names. None if PHP workers use the queue."""
-    store = lane.store.with_timeouts(PATIENCE, SEARCH_SECONDS)
+def _log_sweep(swept: Sweep, consumer: QueueConsumer, log: WorkerLog) -> None:
+    if swept.requeued:
+        log.event("reclaimed", consumer.name, count=len(swept.requeued))
+    if swept.repaired:
+        log.event("repaired", consumer.name, count=swept.repaired)
+    consumer.count_event("quarantined", len(swept.quarantined))
+    for id in swept.quarantined:
+        log.event("quarantined", consumer.name, id=text(id), reason="out of attempts, or broken")
+    if swept.freed_keys:
+        log.event("stranded", consumer.name, count=swept.freed_keys)
+
+
+def missing_queue_error(consumer: QueueConsumer) -> NotFound | None:
+    """Return the error for a queue that has no Redis keys. The error suggests similar names.
+
+    Returns None if PHP workers have used the queue, because such a queue is only empty.
+    """
+    store = consumer.store.with_timeouts(TRANSPORT_RETRY_SECONDS, NAME_SEARCH_SECONDS)
     with suppress(QctlError):
         if blocking.run(utopia.was_used(store)):
             return None
     with suppress(QctlError):
-        return blocking.run(not_found.error(store.transport, lane.name, SEARCH_SECONDS))
-    return not_found.not_found(store.namespace, lane.name)
+        return blocking.run(not_found.error(store.transport, consumer.name, NAME_SEARCH_SECONDS))
+    return not_found.not_found(store.namespace, consumer.name)
 
 
-def report_absence(dispatcher: Dispatcher, lane: Lane) -> None:
-    """A service waits for its queue to appear. A finite run ends if none of its queues exists."""
-    if not (error := find_absence(lane)):
+def report_missing_queue(dispatcher: Dispatcher, consumer: QueueConsumer) -> None:
+    """Log that the consumer's queue does not exist.
+
+    A service then waits for the queue to appear. A finite run fails if none of its queues exists.
+    """
+    error = missing_queue_error(consumer)
+    if not error:
         return
-    lane.absence = error
-    reason = f"namespace {lane.store.namespace} has no such queue yet. {error.hint}".rstrip(" .")
-    dispatcher.log.event("absent", lane.name, reason=reason)
-    if dispatcher.rules.is_finite and all(e.absence and not e.exists for e in dispatcher.lanes):
+    consumer.not_found_error = error
+    reason = f"namespace {consumer.store.namespace} has no such queue yet. {error.hint}"
+    dispatcher.log.event("absent", consumer.name, reason=reason.rstrip(" ."))
+    if dispatcher.options.is_finite and all(
+        each.not_found_error and not each.queue_exists for each in dispatcher.consumers
+    ):
         dispatcher.threads.fail(error)

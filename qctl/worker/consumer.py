@@ -1,10 +1,9 @@
-"""One queue of a worker: the claims held on it, and the script that settles and makes them."""
+"""A worker's state for one queue, and the call that settles and claims on that queue."""
 
 import math
 import threading
 from collections import Counter
 from contextlib import suppress
-from itertools import accumulate
 from time import monotonic
 
 from qctl.connection import blocking
@@ -18,215 +17,308 @@ from qctl.ops.claim import Claimer, Taken
 from qctl.ops.dispatch import MOST_SETTLEMENTS, Room, Settlement, dispatch
 from qctl.storage import outbox
 from qctl.storage.remaining import Remaining, remaining
-from qctl.worker.job import DONE, Job, Outcome
-from qctl.worker.log import Log
-from qctl.worker.options import Rules
-from qctl.worker.outage import Outage
-from qctl.worker.threads import Bell
+from qctl.worker.job import PLAIN_SUCCESS, Job, JobOutcome
+from qctl.worker.log import WorkerLog
+from qctl.worker.options import WorkerOptions
+from qctl.worker.outage import OutageTracker
+from qctl.worker.threads import Wakeup
 from qctl.worker.timings import Timings
 
-Ended = tuple[Job, Outcome, float]  # with the seconds that it took
+EndedJob = tuple[Job, JobOutcome, float]  # the float is the job's run time in seconds
 
-PATIENCE = 0.1  # of the transport; beyond it, a failure is an outage, and the worker's business
-_TELL_LIMIT_EVERY = 600  # seconds
-_ACKED = Status.ACKED  # an enum's member is slow to look up
+# How long the transport retries a call. A longer failure is an outage, which the worker handles.
+TRANSPORT_RETRY_SECONDS = 0.1
+
+_LOG_LIMIT_EVERY_SECONDS = 600
+_ACKED = Status.ACKED  # looking up an enum's member is too slow for the hot path
 _REJECTED = (Status.FAILED, Status.RETRYING)
-# Outcomes that give the message back. Releasing a lost claim only confirms the loss.
-_RELEASED = ("shutdown", "unstarted", "outage", "lost")
+# The kinds of outcome that release the message. Releasing a lost claim only confirms the loss.
+_RELEASING_KINDS = ("shutdown", "unstarted", "outage", "lost")
+# `Status.ALREADY` does not say how the claim was settled. For these kinds, the outcome does.
+_EVENT_IF_ALREADY_SETTLED = {"done": "acked", "fail": "failed"}
 
 
-class Lane:
-    def __init__(self, place: int, store: Store, rules: Rules, log: Log) -> None:
-        self.place = place
+class QueueConsumer:
+    """The worker's claims on one queue, and the state that the queue's threads share.
+
+    The `Dispatcher` decides when to call `settle_and_claim`, and lets only one thread at a time
+    do so. All times are monotonic.
+    """
+
+    def __init__(self, index: int, store: Store, options: WorkerOptions, log: WorkerLog) -> None:
+        self.index = index  # into `Dispatcher.consumers`
         self.name = store.name
-        self.store = store.with_timeouts(PATIENCE, store.transport.timeout)
-        self.outage = Outage(log, store.name, rules.heartbeat)
-        self.held: dict[str, Job] = {}  # by receipt, from claim to settlement
-        self.settled_at: float | None = None
+        self.store = store.with_timeouts(TRANSPORT_RETRY_SECONDS, store.transport.timeout)
+        self.outage = OutageTracker(log, store.name, options.heartbeat)
+        # By receipt, from claim to settlement. Only a dispatch changes it. Other threads copy it.
+        self.claimed_jobs: dict[str, Job] = {}
+        self.last_settled_at: float | None = None
         self.timings = Timings()
-        self.bell = Bell()  # of the thread that dispatches for it
-        self.emptied = Bell()  # of the thread that waits for its messages
-        self.outgoing = Bell()  # of the thread that delivers its outbox
-        self.has_outbox = False
-        self.exists = False  # as far as its last claim has seen
-        self.absence: NotFound | None = None  # set if it was found not to exist
-        self.at_start: Remaining | None = None  # read before the first claim of a finite run
-        self.full_queues: set[str] = set()  # next queues whose server is at maxmemory
-        self.conflicts: Counter[str] = Counter()  # hand-ons that each next queue has quarantined
+        self.queue_exists = False  # according to the last claim
+        self.not_found_error: NotFound | None = None  # set if the queue was found not to exist
+        self.remaining_at_start: Remaining | None = None  # read before a finite run's first claim
 
-        # The dispatcher's lock covers these.
-        self.ended: list[Ended] = []  # and not yet settled
-        self.hunger = 1  # reasons to think that it has messages, since a claim last found none
-        self.was_woken = False  # it has taken a wake-up, and must use it or pass it on
-        self.asking: int | None = None  # the slots that a script under way may fill
-        self.asked_at = 0.0
-        self.has_failed = False  # its last script did
-        self.look_at = math.inf  # when a delayed message is due, or a failed script's next try
-        self.has_suspect = False  # at its front: a last attempt that has to be isolated
-        self.is_finished = False  # nothing can come up without an operator's help
-        self.limited_until = 0.0  # if a limit has stopped its last claim
-        self.is_timing = False  # it sleeps until then, and waits for no wake-up
+        self.dispatch_wakeup = Wakeup()  # for `Dispatcher.dispatch_loop`
+        self.listen_wakeup = Wakeup()  # for `background_loops.listen_loop`
+        self.forwarder_wakeup = Wakeup()  # for `OutboxForwarder.run`
 
-        self._claimer = Claimer(self.store, rules.lease, None)
-        self._counts_outbox = False  # its key costs every script time, so not before it matters
-        self._until_empty, self._is_finite = rules.until_empty, rules.is_finite
-        self._hands_on = rules.then is not None
-        self._counts: Counter[str] = Counter()
-        self._counting = threading.Lock()
+        # Shared with the `OutboxForwarder`.
+        self.needs_forwarding = False  # the outbox may contain batches that are new
+        self.full_next_queues: set[str] = set()  # next queues whose server is at maxmemory
+        # For each next queue, how many handed-on messages it has quarantined as conflicts.
+        self.hand_on_conflicts: Counter[str] = Counter()
+
+        # `Dispatcher._lock` guards changes to the attributes of this group.
+        self.ended_jobs: list[EndedJob] = []  # waiting to be settled
+        # Counts the signs that a claim may succeed, such as a wake-up or a job that has ended. The
+        # worker claims only while the count is above 0. A claim that finds no more messages
+        # subtracts only the hints from before it was sent, so a later hint is never lost.
+        self.claim_hints = 1
+        # A publish wakes only one worker. After a wake-up, this worker must dispatch even with no
+        # free slot, so that the script can pass the wake-up on to another worker.
+        self.was_woken = False
+        # How many slots the dispatch in progress may fill. None if no dispatch is in progress.
+        self.slots_requested: int | None = None
+        self.dispatch_sent_at = 0.0
+        self.last_dispatch_failed = False
+        # When to dispatch without a wake-up: a delayed message is due, a limit may allow more
+        # claims, or a failed dispatch is to be tried again.
+        self.next_poll_at = math.inf
+        self.front_needs_isolation = False  # the next message is on its last attempt
+        self.is_drained = False  # no message can become claimable without an operator
+        self.limited_until = 0.0  # above 0 if a limit stopped the last claim
+        self.is_on_limit_timer = False  # waits for `next_poll_at`, and not for a wake-up
+
+        self._claimer = Claimer(self.store, options.lease, owner=None)
+        # Whether a dispatch counts the outbox as outstanding work. The outbox's Redis key slows
+        # down every dispatch, so this stays off until the rest of the queue is empty.
+        self._includes_outbox = False
+        self._until_empty = options.until_empty
+        self._is_finite = options.is_finite
+        self._hands_on = options.next_queue is not None  # or a handler has called `Job.then`
+        self._event_counts: Counter[str] = Counter()
+        self._event_counts_lock = threading.Lock()  # the sweep thread counts events too
         self._log = log
-        self._unprobed = rules.then
-        self._limit_told_at = -math.inf
+        self._unchecked_next_queue = options.next_queue
+        self._limit_logged_at = -math.inf
         self._is_paused = False
 
-    def count(self, event: str, more: int = 1) -> None:
-        """Add to the worker's totals."""
-        with self._counting:
-            self._counts[event] += more
+    def count_event(self, event: str, count: int = 1) -> None:
+        """Add to the counts from which the worker's totals are made."""
+        with self._event_counts_lock:
+            self._event_counts[event] += count
 
-    def counts(self) -> Counter[str]:
-        with self._counting:
-            return self._counts.copy()
+    def event_counts(self) -> Counter[str]:
+        with self._event_counts_lock:
+            return self._event_counts.copy()
 
-    def dispatch(self, ended: list[Ended], count: int, holding: bool) -> tuple[list[Ended], Taken]:
-        """Settle, and claim up to `count`. Returns those that are left to settle."""
-        if self._unprobed:
-            self._probe(self._unprobed)
-        if self._is_finite and self.at_start is None:
-            self.at_start = blocking.run(remaining(self.store))
-        acks: list[str] = []
-        settlements: list[Settlement] = []
-        for job, outcome, _ in ended:
-            if outcome is DONE:
-                acks.append(job._receipt)
-            else:
-                settlements.append(_settlement(job, outcome, self.store))
-        if settlements:
-            if (fitting := _fitting(settlements)) < len(settlements):
-                settlements, count = settlements[:fitting], 0
-            ended = sorted(ended, key=lambda each: each[1] is not DONE)  # as the statuses come
-        has_next = bool(settlements) and any(packed for *_, packed in settlements)
-        self._hands_on |= has_next
-        room: Room = "" if not self._hands_on else "full" if self.full_queues else "check"
-        call = dispatch(self._claimer, acks, settlements, count, holding, self._counts_outbox, room)
-        try:
-            statuses, taken = blocking.run(call)
-        finally:
-            if has_next:
-                self.deliver()
-        if statuses:
-            self.settled_at = self.asked_at
-            self.count("acked", statuses.count(_ACKED))
-        is_heard, run_times = self._log.wants_routine(), self.timings.runs
-        self.timings.waits.extend(taken.waits)
-        for at, status in enumerate(statuses):
-            job, outcome, seconds = ended[at]
-            del self.held[job._receipt]
-            if status is _ACKED or status in _REJECTED:
-                run_times.append(seconds)
-            if is_heard or status is not _ACKED:
-                self._note_settlement(job, outcome, seconds, status)
-        if (taken.stop == b"paused") != self._is_paused:
-            self._is_paused = not self._is_paused
-            self._log.event("paused" if self._is_paused else "resumed", self.name)
-        return ended[len(statuses) :], taken
+    def settle_and_claim(
+        self, ended_jobs: list[EndedJob], claim_count: int, may_isolate: bool
+    ) -> tuple[list[EndedJob], Taken]:
+        """Run lua/dispatch.lua once, to settle `ended_jobs` and claim up to `claim_count` messages.
 
-    def _probe(self, then: str) -> None:
-        """No job may run whose output would be refused."""
-        blocking.run(outbox.probe(self.store))
-        if not blocking.run(outbox.probe(Store(self.store.transport, then))) and not self.place:
-            self._log.event("absent", then, reason="the first hand-on will create this queue")
-        self.look_for_room(then)
-        self._unprobed = None
-
-    def look_for_room(self, next_queue: str) -> None:
-        """No job is claimed while the server of a queue that jobs hand on to is full."""
-        if blocking.run(outbox.has_room(Store(self.store.transport, next_queue))):
-            self.full_queues.discard(next_queue)
-        elif next_queue not in self.full_queues:
-            self.full_queues.add(next_queue)
-            self.outgoing.ring()  # that thread looks again
-
-    def rest(self, taken: Taken) -> None:
-        """A claim has taken all that it could. Decide when to look again.
-
-        Under a rate, a worker that woke in time and found its turn taken stops timing. Each claim
-        wakes one such, so a turn has few contenders, however large the fleet.
+        Only with `may_isolate` does the script claim a message that has to run in isolation.
+        Returns the ended jobs that did not fit in this script, and the reply to the claim.
         """
-        self.is_finished = taken.outstanding == 0 and self._counts_outbox
-        if taken.outstanding == 0 and self._until_empty and not self._counts_outbox:
-            self._counts_outbox, self.hunger = True, self.hunger + 1
-        now, is_limited = monotonic(), taken.stop in claim.LIMITS
-        if is_limited and now > self._limit_told_at + _TELL_LIMIT_EVERY:
-            self._limit_told_at = now
+        if self._unchecked_next_queue:
+            self._check_can_hand_on(self._unchecked_next_queue)
+        if self._is_finite and self.remaining_at_start is None:
+            self.remaining_at_start = blocking.run(remaining(self.store))
+
+        plain_acks: list[str] = []
+        settlements: list[Settlement] = []
+        for job, outcome, _ in ended_jobs:
+            if outcome is PLAIN_SUCCESS:
+                plain_acks.append(job._receipt)
+            else:
+                settlements.append(_to_settlement(job, outcome, self.store))
+        has_hand_ons = False
+        if settlements:
+            fitting = _count_fitting(settlements)
+            if fitting < len(settlements):
+                settlements = settlements[:fitting]
+                claim_count = 0
+            # The script returns the statuses of the plain acks first.
+            ended_jobs = sorted(ended_jobs, key=_needs_own_settlement)
+            has_hand_ons = any(next_messages for *_, next_messages in settlements)
+        if has_hand_ons:
+            self._hands_on = True
+
+        # Jobs that hand on add data, so the script claims none while a server is at maxmemory.
+        memory_check: Room = ""
+        if self._hands_on:
+            memory_check = "full" if self.full_next_queues else "check"
+        operation = dispatch(
+            self._claimer,
+            plain_acks,
+            settlements,
+            claim_count,
+            not may_isolate,
+            self._includes_outbox,
+            memory_check,
+        )
+        try:
+            statuses, taken = blocking.run(operation)
+        finally:
+            if has_hand_ons:  # even after an error, since the script may have run
+                self.wake_forwarder()
+
+        if statuses:
+            self.last_settled_at = self.dispatch_sent_at
+            self.count_event("acked", statuses.count(_ACKED))
+        logs_acks = self._log.wants_routine_events()
+        run_seconds = self.timings.run_seconds
+        self.timings.waits.extend(taken.waits)
+        for position, status in enumerate(statuses):
+            job, outcome, seconds = ended_jobs[position]
+            del self.claimed_jobs[job._receipt]
+            if status is _ACKED or status in _REJECTED:
+                run_seconds.append(seconds)
+            if logs_acks or status is not _ACKED:
+                self._log_settlement(job, outcome, seconds, status)
+        is_paused = taken.stop == b"paused"
+        if is_paused != self._is_paused:
+            self._is_paused = is_paused
+            self._log.event("paused" if is_paused else "resumed", self.name)
+        return ended_jobs[len(statuses) :], taken
+
+    def _check_can_hand_on(self, next_queue: str) -> None:
+        """Raise if Redis would refuse a hand-on, so that no job runs only to lose its output."""
+        blocking.run(outbox.probe(self.store))
+        next_queue_exists = blocking.run(outbox.probe(Store(self.store.transport, next_queue)))
+        if not next_queue_exists and self.index == 0:  # log it once, not for every consumer
+            self._log.event("absent", next_queue, reason="the first hand-on will create this queue")
+        self.check_memory_of(next_queue)
+        self._unchecked_next_queue = None
+
+    def check_memory_of(self, next_queue: str) -> None:
+        """Update `full_next_queues`. While that set is not empty, this consumer claims nothing."""
+        if blocking.run(outbox.has_room(Store(self.store.transport, next_queue))):
+            self.full_next_queues.discard(next_queue)
+        elif next_queue not in self.full_next_queues:
+            self.full_next_queues.add(next_queue)
+            self.forwarder_wakeup.notify()  # the forwarder polls until the server has room again
+
+    def wake_forwarder(self) -> None:
+        """Make the `OutboxForwarder` forward this queue's outbox. Returns at once."""
+        self.needs_forwarding = True
+        self.forwarder_wakeup.notify()
+
+    def schedule_next_poll(self, taken: Taken) -> None:
+        """Decide when to claim again, after a claim that took every message that it could.
+
+        Under a rate limit, a worker sets a timer for the next free turn. If another worker takes
+        that turn first, this worker drops its timer and waits for a wake-up. Each claim wakes one
+        such worker, so only a few workers compete for a turn, however large the fleet is.
+        """
+        self.is_drained = taken.outstanding == 0 and self._includes_outbox
+        if taken.outstanding == 0 and self._until_empty and not self._includes_outbox:
+            self._includes_outbox = True
+            self.claim_hints += 1  # dispatch once more, to count the outbox too
+
+        now = monotonic()
+        is_limited = taken.stop in claim.LIMITS
+        if is_limited and now > self._limit_logged_at + _LOG_LIMIT_EVERY_SECONDS:
+            self._limit_logged_at = now
             self._log.event("limited", self.name, limit=taken.stop.decode())
-        was_beaten = taken.stop == b"rate" and not taken.messages and self.is_timing
-        self.is_timing = is_limited and not (was_beaten and now >= self.limited_until)
-        self.limited_until = now + taken.due_in / 1000 if is_limited else 0
-        if self.is_timing:
-            self.look_at = min(self.limited_until, now + claim.LONGEST_LIMITED)
+
+        timer_has_expired = self.is_on_limit_timer and now >= self.limited_until
+        lost_its_turn = timer_has_expired and taken.stop == b"rate" and not taken.messages
+        due_at = now + taken.due_in / 1000
+        self.is_on_limit_timer = is_limited and not lost_its_turn
+        self.limited_until = due_at if is_limited else 0
+        if self.is_on_limit_timer:
+            self.next_poll_at = min(due_at, now + claim.LONGEST_LIMITED)
+        elif taken.due_in > 0 and not is_limited:  # a delayed message becomes due
+            self.next_poll_at = due_at
         else:
-            is_due = taken.due_in > 0 and not is_limited
-            self.look_at = now + taken.due_in / 1000 if is_due else math.inf
+            self.next_poll_at = math.inf
 
-    def deliver(self) -> None:
-        self.has_outbox = True
-        self.outgoing.ring()
+    def register_claims(self, taken: Taken, sent_at: float) -> list[Job]:
+        """Make a job for each new claim, and add it to `claimed_jobs` so that it is renewed.
 
-    def hold(self, taken: Taken, sent: float) -> list[Job]:
-        """Put new claims under the heartbeat."""
+        Also quarantines the claimed messages that turned out to be unreadable.
+        """
         jobs = []
         for receipt, attempt, (id, _, _, _, payload, key) in taken.messages:
-            job = Job.__new__(Job)._set(self.name, id, attempt, payload, receipt, self.place, sent)
-            job.key = key
-            self.held[receipt] = job
+            job = Job.__new__(Job)._initialize(
+                self.name, id, attempt, payload, key, receipt, self.index, sent_at
+            )
+            self.claimed_jobs[receipt] = job
             jobs.append(job)
-        for receipt_bytes in taken.tracked:
-            if tracked := self.held.get(receipt_bytes.decode()):
-                tracked._is_tracked = True
-        if taken.quarantined:
-            with suppress(QctlError):  # they then come back with their leases
+        for tracked_receipt in taken.tracked:
+            if tracked_job := self.claimed_jobs.get(tracked_receipt.decode()):
+                tracked_job._is_tracked = True
+        if count := taken.quarantined:
+            with suppress(QctlError):  # the messages then come back when their leases expire
                 blocking.run(claim.set_aside_unreadable(self.store, taken))
-                self.count("quarantined", count := taken.quarantined)
+                self.count_event("quarantined", count)
                 self._log.event("quarantined", self.name, count=count, reason="unreadable")
         return jobs
 
-    def _note_settlement(self, job: Job, outcome: Outcome, seconds: float, status: Status) -> None:
-        """Log it, and count it unless `dispatch` has counted it as acked."""
-        kind, event = outcome.kind, status.value
-        if status is Status.ALREADY:  # a repeat, after a reply was lost
-            event = {"done": "acked", "fail": "failed"}.get(kind, event)
-        if kind == "snooze" and event not in ("lost", "cancelled"):
+    def _log_settlement(
+        self, job: Job, outcome: JobOutcome, seconds: float, status: Status
+    ) -> None:
+        """Log a settlement, and count it unless `settle_and_claim` has counted it as acked."""
+        event = status.value
+        if status is Status.ALREADY:  # the settlement was resent, after its reply was lost
+            event = _EVENT_IF_ALREADY_SETTLED.get(outcome.kind, event)
+        if outcome.kind == "snooze" and event not in ("lost", "cancelled"):
             event = "snoozed"
+
         fields: dict[str, object] = {"seconds": round(seconds, 3)}
         if event == "snoozed":
             fields["delay"] = outcome.delay
         elif event == "acked":
-            fields |= {"handed_on": len(outcome.next)} if outcome.next else {}
+            if outcome.next_messages:
+                fields["handed_on"] = len(outcome.next_messages)
         elif event != "cancelled":
-            fields["reason"] = outcome.cause or kind
+            fields["reason"] = outcome.cause or outcome.kind
         self._log.about(job, event, **fields)
-        if status is not _ACKED:
-            self.count("released" if event == "already" and kind in _RELEASED else event)
+
+        if event == "already" and outcome.kind in _RELEASING_KINDS:
+            self.count_event("released")
+        elif status is not _ACKED:
+            self.count_event(event)
 
 
-def _fitting(settlements: list[Settlement]) -> int:
-    """How many one script takes. Results and what is handed on can be large."""
-    sizes = accumulate(
-        len(packed) + (len(detail) if isinstance(detail, bytes) else 0)
-        for _, _, detail, packed in settlements[:MOST_SETTLEMENTS]
-    )
-    return max(1, sum(size <= checks.BATCH_BYTES for size in sizes))
+def _needs_own_settlement(ended_job: EndedJob) -> bool:
+    _, outcome, _ = ended_job
+    return outcome is not PLAIN_SUCCESS
 
 
-def _settlement(job: Job, outcome: Outcome, store: Store) -> Settlement:
-    if outcome.kind == "done":
+def _count_fitting(settlements: list[Settlement]) -> int:
+    """Return how many settlements fit in one script, which is at least one.
+
+    Results and handed-on messages can be large, so bytes are limited as well as the count.
+    """
+    count = 0
+    total_bytes = 0
+    for _, _, detail, next_messages in settlements[:MOST_SETTLEMENTS]:
+        total_bytes += len(next_messages)
+        if isinstance(detail, bytes):
+            total_bytes += len(detail)
+        if total_bytes > checks.BATCH_BYTES:
+            break
+        count += 1
+    return max(1, count)
+
+
+def _to_settlement(job: Job, outcome: JobOutcome, store: Store) -> Settlement:
+    """Return the four arguments with which lua/dispatch.lua settles the job's claim."""
+    kind = outcome.kind
+    if kind == "done":  # for an ack, the verb is the kind of result
         verb, result = outcome.result or NO_RESULT
-        packed = outcome.next.packed(store.transport.durability) if outcome.next else b""
-        return verb, job._receipt, result, packed
-    kind, cause = outcome.kind, outcome.cause or outcome.kind
+        next_messages = b""
+        if outcome.next_messages:
+            next_messages = outcome.next_messages.packed(store.transport.durability)
+        return verb, job._receipt, result, next_messages
     if kind == "snooze":
         return "snooze", job._receipt, checks.milliseconds("snooze", outcome.delay), b""
-    if kind in _RELEASED:
+    if kind in _RELEASING_KINDS:
         return "release", job._receipt, 0, b""
+    cause = outcome.cause or kind
     reason = checks.reason(f"{cause}: {outcome.detail}" if outcome.detail else cause)
-    return "reject" if kind == "fail" else "retry", job._receipt, reason, b""
+    if kind == "fail":
+        return "reject", job._receipt, reason, b""
+    return "retry", job._receipt, reason, b""

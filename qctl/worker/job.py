@@ -1,4 +1,4 @@
-"""A job, and how it can end."""
+"""A job, and the ways in which a job can end."""
 
 import json
 import time
@@ -14,12 +14,16 @@ from qctl.format.hand_on import Handing
 from qctl.format.result import Result
 from qctl.models import Claim, Duration, Payload
 
-# Why a job is stopped. "outage" is that its lease can no longer be shown to hold.
+# Why the worker stops a job. "lost" also covers a message that an operator has cancelled. "outage"
+# means that the lease is about to expire, because no renewal has been confirmed in time.
 Cancellation = Literal["lost", "timeout", "shutdown", "outage"]
 
-TAIL_BYTES = 2048  # of a job's stderr or traceback, kept in its reason
-KILL_AFTER = 2.0  # seconds between asking a job to stop and making it
-STOP_WITHIN = KILL_AFTER + 0.5  # seconds in which a job that can be killed has ended
+# A job's latest progress: the monotonic time at which it was reported, and the text.
+JobProgress = tuple[float, str]
+
+REASON_TAIL_BYTES = 2048  # how much of the end of a job's stderr or traceback goes in its reason
+KILL_AFTER_SECONDS = 2.0  # between asking a job to stop and forcing it to
+STOP_WITHIN_SECONDS = KILL_AFTER_SECONDS + 0.5  # by then, a job that can be killed has ended
 
 
 class Snooze(Exception):
@@ -31,43 +35,53 @@ class Snooze(Exception):
 
 
 class _CannotHandOn(InvalidInput, PermanentFailure):
-    """Another attempt would repeat the job's work, and then fail again."""
+    """`Job.then` got an invalid message.
+
+    The failure is permanent, because a retry would repeat the job's work and then fail again.
+    """
 
 
-class Outcome(NamedTuple):
-    """`cause` goes to the log. `detail` may quote the payload, so it goes only to the reason.
+class JobOutcome(NamedTuple):
+    """How a job ended. The `kind` decides how the job's claim is settled:
 
-    "unstarted" is a job that never ran, and `delay` the seconds of a "snooze". A tracked job that
-    is "done" has a `result`, and any may have messages that are `next`.
+    - "done": ack.
+    - "retry" and "timeout": reject, and retry if the message has attempts left.
+    - "fail": reject for good.
+    - "snooze": release, with a delay.
+    - "unstarted" (the job could not be started), "shutdown", "outage" and "lost": release.
     """
 
     kind: Literal["done", "retry", "fail", "snooze", "unstarted", Cancellation]
-    cause: str = ""
-    detail: str = ""
-    delay: float = 0
-    result: Result | None = None
-    next: Handing | None = None
+    cause: str = ""  # goes to the log, and begins the reason that Redis stores
+    detail: str = ""  # may quote the payload, so it goes only to the stored reason
+    delay: float = 0  # in seconds, for "snooze"
+    result: Result | None = None  # for "done", if the message is tracked
+    next_messages: Handing | None = None  # for "done": the messages to hand on with the ack
 
 
-DONE = Outcome("done")
-NEVER_STARTED = Outcome("unstarted", "it was never started")
+# A success with no result and nothing to hand on. The hot path tests for it with `is`.
+PLAIN_SUCCESS = JobOutcome("done")
+NEVER_STARTED = JobOutcome("unstarted", "it was never started")
 
 
 class Job:
     """One run of a message, as a handler gets it."""
 
+    # The underscore members of Job are hidden from handlers, but every module of qctl.worker may
+    # use them. They are the worker's state for the job. That state is not a separate object,
+    # because each job would then cost a second allocation, and each access a second lookup.
     __slots__ = (
         "_cancellation",
-        "_excused",
-        "_has_begun",
+        "_consumer_index",
+        "_excluded_seconds",
+        "_has_started",
         "_is_tracked",
-        "_lane",
-        "_next",
+        "_next_messages",
         "_progress",
         "_receipt",
-        "_renewed",
+        "_renewed_at",
         "_seen_cancellation",
-        "_started",
+        "_started_at",
         "attempt",
         "id",
         "key",
@@ -76,36 +90,58 @@ class Job:
     )
 
     def __init__(self, claim: Claim) -> None:
-        """For calling a handler by hand."""
-        self._set(claim.queue, claim.id, claim.attempt, claim.payload, claim.receipt, 0, 0)
-        self.key = claim.key
+        """Make a job from a claim, to call a handler without a worker."""
+        self._initialize(
+            queue=claim.queue,
+            id=claim.id,
+            attempt=claim.attempt,
+            payload=claim.payload,
+            key=claim.key,
+            receipt=claim.receipt,
+            consumer_index=0,
+            claimed_at=0,
+        )
 
-    def _set(
-        self, queue: str, id: str, attempt: int, payload: bytes, receipt: str, lane: int, now: float
+    def _initialize(
+        self,
+        queue: str,
+        id: str,
+        attempt: int,
+        payload: bytes,
+        key: str | None,
+        receipt: str,
+        consumer_index: int,
+        claimed_at: float,
     ) -> Self:
-        """A worker calls this on a blank job, since a `Claim` is slow to make."""
+        """Set every attribute. A worker skips `__init__`, because a `Claim` is slow to make."""
         self.queue = queue
         self.id = id
         self.attempt = attempt
         self.payload = payload
+        self.key = key
         self._receipt = receipt
-        self._lane = lane  # the place of its queue among the worker's
-        self._renewed = now  # when the call that last set its deadline was sent
-        self._started = now
-        self._excused = 0.0  # seconds for which others have kept the job from running
-        self._has_begun = self._is_tracked = False
-        self._next: Handing | None = None
-        self._progress: tuple[float, str] | None = None  # with its monotonic time
-        self._cancellation: Cancellation | None = None
-        self._seen_cancellation: Cancellation | None = None  # once it has reached the job
+        self._consumer_index = consumer_index  # into `Dispatcher.consumers`
+        # When the claim, or its last confirmed renewal, was sent. All times are monotonic.
+        self._renewed_at = claimed_at
+        self._started_at = claimed_at  # `Dispatcher.begin_job` sets the real start
+        self._has_started = False
+        # Time that does not count toward the timeout, because other code blocked the event loop.
+        self._excluded_seconds = 0.0
+        self._is_tracked = False
+        self._next_messages: Handing | None = None
+        self._progress: JobProgress | None = None
+        self._cancellation: Cancellation | None = None  # set when the job has to stop
+        # Set once the cancellation has reached the job: the handler read `cancelled`, its task was
+        # cancelled, or its processes were signalled. From then on the job is never acked.
+        self._seen_cancellation: Cancellation | None = None
         return self
 
     def json(self) -> Any:
-        """The payload, parsed."""
+        """Return the payload, parsed as JSON."""
         return json.loads(self.payload)
 
     def progress(self, text: str) -> None:
-        """Say how far the job has come, for `qctl inspect`. It waits for nothing."""
+        """Report how far the job has come, for `qctl inspect`. This call never blocks."""
         self._progress = time.monotonic(), str(text)[: checks.PROGRESS_BYTES + redaction.MARGIN]
 
     def then(
@@ -117,42 +153,50 @@ class Job:
         key: str | EllipsisType | None = ...,
         raw: bool = False,
     ) -> None:
-        """Hand a message on to the queue of that name, if and when this job is acked.
+        """Hand a message on to the queue named `queue`, if and when this job is acked.
 
-        The message keeps this job's id and key, unless it is given others. The second message to
-        one queue adds "#2" to that id, and so on. The first adds "#1" if the id already ends in
-        such a number. `key=None` is no key. An empty payload is left out, unless `raw`.
+        By default the message gets this job's id and ordering key. The second message to the same
+        queue gets the id with "#2" added, and so on. If the job's id already ends in such a number,
+        the first message gets "#1" added. Pass `key=None` for a message without an ordering key.
+        An empty payload is skipped, unless `raw` is true.
         """
         try:
             checks.flags(raw=raw)
             if raw or not hand_on.is_empty(payload):
-                self._handing().add(queue, payloads.encode(payload, raw=raw), id, key)
+                next_messages = self._ensure_next_messages()
+                next_messages.add(queue, payloads.encode(payload, raw=raw), id, key)
         except InvalidInput as error:
             raise _CannotHandOn(f"cannot hand on: {error.cause}") from None
 
-    def _handing(self) -> Handing:
-        if self._next is None:
-            self._next = Handing(self.queue, self.id)
-        return self._next
+    def _ensure_next_messages(self) -> Handing:
+        """Return `_next_messages`, which is created on first use."""
+        if self._next_messages is None:
+            self._next_messages = Handing(self.queue, self.id)
+        return self._next_messages
 
-    def _done(self, output: Any, then: str | None) -> Outcome:
-        """It has succeeded, and its stdout or its handler gave this."""
-        if then is not None and not hand_on.is_empty(output):
+    def _success_outcome(self, output: Any, next_queue: str | None) -> JobOutcome:
+        """Return the outcome of a job that has succeeded.
+
+        `output` is the command's stdout or the handler's return value. It is the result of a
+        tracked job. It is also handed on to `next_queue`, the worker's `then` option, and the
+        outcome is a failure if `output` is not a valid payload.
+        """
+        if next_queue is not None and not hand_on.is_empty(output):
             try:
-                self._handing().add(then, hand_on.encode_output(output))
+                self._ensure_next_messages().add(next_queue, hand_on.encode_output(output))
             except InvalidInput as error:
-                return Outcome("fail", f"cannot hand on: {error.cause}")
-        if not (self._is_tracked or self._next):
-            return DONE
+                return JobOutcome("fail", f"cannot hand on: {error.cause}")
+        if not (self._is_tracked or self._next_messages):
+            return PLAIN_SUCCESS
         result = results.of(output) if self._is_tracked else None
-        return Outcome("done", result=result, next=self._next or None)
+        return JobOutcome("done", result=result, next_messages=self._next_messages or None)
 
     @property
     def cancelled(self) -> bool:
         """True once the claim is lost or cancelled, the timeout has passed or the grace is over.
 
-        A long handler should then return. Once this has been True for the handler, qctl takes the
-        job as unfinished, whatever the handler returns or raises.
+        A long handler should then return. Once the handler has read True here, qctl treats the job
+        as unfinished, whatever the handler returns or raises.
         """
         if cause := self._cancellation:
             self._seen_cancellation = cause

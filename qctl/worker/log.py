@@ -1,7 +1,11 @@
-"""A worker's log. Only its own thread ever waits for the listener or for stderr.
+"""A worker's log: its events, its handlers' tracebacks and its jobs' stderr.
 
-A reader that is merely slow loses nothing: jobs' output and new claims wait for it. One that has
-stalled holds up nothing: what does not fit is dropped, and counted in an event of its own.
+Other threads only add entries to a backlog. The log thread writes them, so only that thread ever
+blocks on the reader, which is the `on_event` callback, a `logging` handler or stderr.
+
+A slow reader loses nothing: jobs' output and new claims wait until the backlog shrinks. A reader
+that has stalled delays nothing: entries that do not fit are dropped, and a "dropped" event counts
+them.
 """
 
 import logging
@@ -18,138 +22,168 @@ from typing import Any
 
 from qctl.text import write_all
 from qctl.worker.job import Job
-from qctl.worker.threads import Bell
+from qctl.worker.threads import Wakeup
 
-Event = dict[str, Any]
+LogEvent = dict[str, Any]
+_Entry = Callable[[], object]  # the log thread calls an entry to write it
 
-CHUNK = 16384  # the most bytes of one `output`
+MAX_CHUNK_BYTES = 16384  # for one call of `WorkerLog.job_stderr`
 
-_STALLED_AFTER = 2.0  # seconds in one write
-_FLOOD = 100  # entries a second
-_MOST_CHUNKS = 256
+_STALLED_AFTER_SECONDS = 2.0  # the reader has stalled once a single write takes this long
+_BATCH_ABOVE_RATE = 100  # entries a second, above which the log thread writes in batches
+_BATCH_PAUSE_SECONDS = 0.02
+_STDERR = 2
+# The backlog lengths at which a stalled reader loses chunks of stderr, and events.
+_MAX_CHUNKS = 256
 _MOST_EVENTS = 10_000
-_ROUTINE = frozenset(
+# `logging` gets these events at the level INFO, and all others at WARNING.
+_ROUTINE_EVENTS = frozenset(
     {"ready", "started", "acked", "released", "snoozed", "limited", "stopping", "stopped"}
 )
 
 _logger = logging.getLogger("qctl.worker")
 
 
-class Log:
-    def __init__(self, on_event: Callable[[Event], object] | None, queue: str) -> None:
-        """`queue` is named in events that concern the whole worker."""
-        self.has_listener = on_event is not None
-        self._on_event = on_event
-        self._is_waited_for = False
-        self._queue = queue
-        self._backlog: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._busy_since = math.inf
-        self._dropped = 0
-        self._dropping = threading.Lock()
-        self._has_ended = threading.Event()
+class WorkerLog:
+    """Any thread may add to the log. Events that concern the whole worker name `default_queue`."""
 
-    def wants_routine(self) -> bool:
-        """The events of each job are not worth making for nobody."""
-        return self.has_listener or _logger.isEnabledFor(logging.INFO)
+    def __init__(self, on_event: Callable[[LogEvent], object] | None, default_queue: str) -> None:
+        self.has_callback = on_event is not None
+        self._on_event = on_event
+        self._is_flushed_often = False  # once `flush` is in use, batching would delay every job
+        self._default_queue = default_queue
+        self._backlog: SimpleQueue[_Entry | None] = SimpleQueue()  # None ends the log thread
+        self._writing_since = math.inf
+        self._dropped = 0
+        self._dropped_lock = threading.Lock()  # guards `_dropped`
+        self._thread_ended = threading.Event()
+
+    def wants_routine_events(self) -> bool:
+        """False if nothing reads "started" and "acked", so that callers can skip making them."""
+        return self.has_callback or _logger.isEnabledFor(logging.INFO)
 
     def event(self, name: str, queue: str = "", **fields: object) -> None:
-        event = {"time": time.time(), "event": name, "queue": queue or self._queue, **fields}
-        self._put(partial(self._tell, event), _MOST_EVENTS)
+        queue = queue or self._default_queue
+        event = {"time": time.time(), "event": name, "queue": queue, **fields}
+        self._enqueue(partial(self._write_event, event), _MOST_EVENTS)
 
     def about(self, job: Job, name: str, **fields: object) -> None:
+        """Log an event about a job, with the job's id, attempt and ordering key."""
         if job.key is not None:
             fields = {"key": job.key, **fields}
         self.event(name, job.queue, id=job.id, attempt=job.attempt, **fields)
 
     def traceback(self, job: Job, error: BaseException) -> None:
         text = f"the handler failed on {job.id!r} of {job.queue!r}, attempt {job.attempt}"
-        self._put(partial(self._to_logger, logging.ERROR, text, error), _MOST_EVENTS)
+        self._enqueue(partial(self._write_to_logger, logging.ERROR, text, error), _MOST_EVENTS)
 
-    def output(self, data: bytes, is_urgent: Callable[[], bool]) -> None:
-        """Pass on a job's stderr. This waits for room, unless the job has to end."""
-        while self._backlog.qsize() >= _MOST_CHUNKS and not self._is_stalled():
-            if is_urgent():
-                self._drop()
+    def job_stderr(self, data: bytes, must_not_wait: Callable[[], bool]) -> None:
+        """Copy a chunk of a job's stderr to the worker's stderr.
+
+        Waits while the backlog is full. Drops the chunk if `must_not_wait` returns True meanwhile.
+        """
+        while self._backlog.qsize() >= _MAX_CHUNKS and not self._is_stalled():
+            if must_not_wait():
+                self._count_dropped()
                 return
             time.sleep(0.002)
-        self._put(partial(self._to_stderr, data), _MOST_CHUNKS)
+        self._enqueue(partial(self._write_to_stderr, data), _MAX_CHUNKS)
 
-    def catch_up(self) -> None:
-        """Wait until all events so far are heard, unless the listener has stalled."""
-        self._is_waited_for = True
+    def flush(self) -> None:
+        """Wait until all entries so far are written, unless the reader has stalled."""
+        self._is_flushed_often = True
         if not self._is_stalled():
-            heard = Bell()
-            self._backlog.put(heard.ring)
-            heard.wait(_STALLED_AFTER)
+            flushed = Wakeup()
+            self._backlog.put(flushed.notify)
+            flushed.wait(_STALLED_AFTER_SECONDS)
 
-    def is_behind(self) -> bool:
+    def is_lagging(self) -> bool:
+        """Whether a slow reader is so far behind that the worker should not claim."""
         return self._backlog.qsize() >= _MOST_EVENTS // 2 and not self._is_stalled()
 
     def _is_stalled(self) -> bool:
-        return time.monotonic() - self._busy_since > _STALLED_AFTER
+        return time.monotonic() - self._writing_since > _STALLED_AFTER_SECONDS
 
-    def _put(self, entry: Callable[[], object], most: int) -> None:
-        if self._backlog.qsize() < most or not self._is_stalled():
+    def _enqueue(self, entry: _Entry, max_backlog: int) -> None:
+        if self._backlog.qsize() < max_backlog or not self._is_stalled():
             self._backlog.put(entry)
         else:
-            self._drop()
+            self._count_dropped()
 
-    def _drop(self) -> None:
-        with self._dropping:
+    def _count_dropped(self) -> None:
+        with self._dropped_lock:
             self._dropped += 1
 
-    def serve(self) -> None:
-        second, entries = 0, 0
+    def write_loop(self) -> None:
+        """The log thread. Writes the entries in order, until `close`."""
+        current_second = 0
+        entries_this_second = 0
         try:
             while entry := self._backlog.get():
-                now = self._busy_since = time.monotonic()
+                now = self._writing_since = time.monotonic()
                 entry()
-                self._busy_since = math.inf
+                self._writing_since = math.inf
                 if self._dropped:
-                    with self._dropping:
-                        count, self._dropped = self._dropped, 0
+                    with self._dropped_lock:
+                        count = self._dropped
+                        self._dropped = 0
                     self.event("dropped", count=count)
-                second, entries = int(now), entries + 1 if int(now) == second else 1
-                if entries > _FLOOD and self._backlog.empty() and not self._is_waited_for:
-                    time.sleep(0.02)  # waking for each entry would cost a seventh of `work`'s rate
+                if int(now) != current_second:
+                    current_second = int(now)
+                    entries_this_second = 0
+                entries_this_second += 1
+                is_busy = entries_this_second > _BATCH_ABOVE_RATE
+                if is_busy and self._backlog.empty() and not self._is_flushed_often:
+                    # Waking for each entry would cost `qctl work` a seventh of its throughput.
+                    time.sleep(_BATCH_PAUSE_SECONDS)
         finally:
-            self._has_ended.set()
+            self._thread_ended.set()
 
-    def _tell(self, event: Event) -> None:
+    def _write_event(self, event: LogEvent) -> None:
         seconds, fraction = divmod(event["time"], 1)
-        event["time"] = f"{_to_the_second(seconds)}.{int(fraction * 1000):03d}Z"
+        event["time"] = f"{_format_whole_seconds(seconds)}.{int(fraction * 1000):03d}Z"
         if self._on_event is None:
-            level = logging.INFO if event["event"] in _ROUTINE else logging.WARNING
-            self._to_logger(level, event)
+            level = logging.INFO if event["event"] in _ROUTINE_EVENTS else logging.WARNING
+            self._write_to_logger(level, event)
             return
         try:
             self._on_event(event)
         except Exception as error:
-            self._to_logger(logging.ERROR, "on_event failed", error)
+            self._write_to_logger(logging.ERROR, "on_event failed", error)
 
-    def _to_logger(self, level: int, said: object, error: BaseException | None = None) -> None:
+    def _write_to_logger(
+        self, level: int, message: object, error: BaseException | None = None
+    ) -> None:
         if _logger.hasHandlers():
-            _logger.log(level, "%s", said, exc_info=error)
+            _logger.log(level, "%s", message, exc_info=error)
         elif level >= logging.WARNING and _logger.isEnabledFor(level):
-            # As logging would, but without a lock that Python needs in order to exit.
-            lines = [f"{said}\n", *(traceback.format_exception(error) if error else ())]
-            self._to_stderr("".join(lines).encode(errors="replace"))
+            # Do what `logging.lastResort` does, but without its lock. Python takes that lock when
+            # it exits, so a write to a stalled stderr would keep the process from exiting.
+            text = f"{message}\n"
+            if error:
+                text += "".join(traceback.format_exception(error))
+            self._write_to_stderr(text.encode(errors="replace"))
 
-    def _to_stderr(self, data: bytes) -> None:
+    def _write_to_stderr(self, data: bytes) -> None:
         with suppress(OSError):
-            for at in range(0, len(data), select.PIPE_BUF):  # so that a slow reader shows progress
-                write_all(2, data[at : at + select.PIPE_BUF])
-                self._busy_since = time.monotonic()
+            # Write in small pieces, so that a slow reader is not mistaken for a stalled reader.
+            for start in range(0, len(data), select.PIPE_BUF):
+                write_all(_STDERR, data[start : start + select.PIPE_BUF])
+                self._writing_since = time.monotonic()
 
-    def close(self, must_end: Callable[[], bool]) -> None:
-        """Wait for the rest to be written, unless the reader has stalled or the worker must end."""
-        self._backlog.put(partial(self._backlog.put, None))  # after a last "dropped"
-        give_up = time.monotonic() + _STALLED_AFTER
-        while not (self._has_ended.wait(0.05) or self._is_stalled()):
-            if must_end() and time.monotonic() > give_up:
+    def close(self, must_hurry: Callable[[], bool]) -> None:
+        """Wait until the backlog is written, or until the reader has stalled.
+
+        If `must_hurry` returns True, wait no longer than `_STALLED_AFTER_SECONDS` in all.
+        """
+        # The log thread adds the final None itself, so that None follows a last "dropped" event.
+        self._backlog.put(partial(self._backlog.put, None))
+        deadline = time.monotonic() + _STALLED_AFTER_SECONDS
+        while not (self._thread_ended.wait(0.05) or self._is_stalled()):
+            if must_hurry() and time.monotonic() > deadline:
                 return
 
 
 @lru_cache(maxsize=1)
-def _to_the_second(seconds: float) -> str:
+def _format_whole_seconds(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))

@@ -1,16 +1,16 @@
-"""How a worker was told to work."""
+"""A worker's options, and the values that are derived from them."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from qctl.errors import InvalidInput
 from qctl.format import checks
-from qctl.worker.job import KILL_AFTER, STOP_WITHIN, Job
+from qctl.worker.job import KILL_AFTER_SECONDS, STOP_WITHIN_SECONDS, Job
 
 
 @dataclass(frozen=True)
-class Rules:
-    """Durations are seconds."""
+class WorkerOptions:
+    """The checked options of `Worker`. All durations are in seconds."""
 
     concurrency: int
     lease: float
@@ -21,7 +21,7 @@ class Rules:
     until_empty: bool
     in_order: bool
     on_outage: Literal["continue", "stop"] | None
-    then: str | None
+    next_queue: str | None  # `then`: the queue to which each job's output is handed on
 
     def __post_init__(self) -> None:
         checks.whole("concurrency", self.concurrency, checks.BATCH_COUNT)
@@ -29,10 +29,11 @@ class Rules:
         if self.max_jobs is not None:
             checks.whole("max-jobs", self.max_jobs)
         if self.on_outage not in ("continue", "stop", None):
-            raise InvalidInput("on-outage is continue or stop")
+            raise InvalidInput("on-outage must be continue or stop")
         if self.heartbeat >= self.lease:
             raise InvalidInput(
-                "the heartbeat must be shorter than the lease", "A third of it is the default."
+                "the heartbeat must be shorter than the lease",
+                "The default heartbeat is a third of the lease.",
             )
 
     @property
@@ -42,14 +43,20 @@ class Rules:
 
     @property
     def abandon_after(self) -> float:
-        """How long a job keeps its claim and its slot once it has been asked to stop."""
-        return max(self.grace, STOP_WITHIN)
+        """How long a job keeps its claim and its slot after it has been asked to stop."""
+        return max(self.grace, STOP_WITHIN_SECONDS)
 
     def stops_in_outage(self, job: Job) -> bool:
-        """By default a job with an ordering key does, since its successor could overtake it."""
-        return job.key is not None if self.on_outage is None else self.on_outage == "stop"
+        """Whether the job must be stopped when its lease cannot be renewed.
+
+        By default only a job with an ordering key is stopped, because its successor could
+        otherwise overtake it.
+        """
+        if self.on_outage is None:
+            return job.key is not None
+        return self.on_outage == "stop"
 
     @property
-    def margin(self) -> float:
-        """A job that stops in an outage is asked to end this long before its lease does."""
-        return min(1.5 * KILL_AFTER, (self.lease - self.heartbeat) / 2)
+    def outage_margin(self) -> float:
+        """How long before its lease expires a job is asked to stop, if it `stops_in_outage`."""
+        return min(1.5 * KILL_AFTER_SECONDS, (self.lease - self.heartbeat) / 2)

@@ -1,8 +1,17 @@
-"""Starts processes that do not outlive this one, even if it gets SIGKILL.
+"""Starts child processes that do not outlive this process, even if this process gets SIGKILL.
 
-Each leads a session of its own. A watcher, a second Python, reads its program from a pipe that
-only this process holds. So it runs when this process has died, and kills the sessions that a
-shared table names. Until then nothing wakes it, and keeping the table costs no system call.
+Each child leads a session of its own, and the session is recorded in a table in shared memory.
+A watcher process, a second Python, reads its program from a pipe that only this process has open
+for writing. Python runs a program only at the end of its input, so the watcher's program runs when
+this process has died. It then kills the sessions in the table. Until then the watcher sleeps, and
+updating the table costs no system call.
+
+The table is an array of C ints. Each entry is one of these:
+
+- 0: the entry is free.
+- A positive number: the id of a session, which is also the pid of its leader.
+- A negative number: a child is being started, and has no known pid yet. The child's environment
+  contains that number, without its sign, in `sessions.MARKER_VARIABLE`.
 """
 
 import itertools
@@ -18,96 +27,112 @@ from weakref import WeakSet
 
 from qctl.worker import sessions
 
-_PLACES = 4096  # each is 0, a session, or the negative marker of a process that is being started
-_MARKER = sessions.MARKER.encode()
-# A service manager may signal every process of a unit, and the watcher has to be the last.
-_WATCHER = ["/bin/sh", "-c", "trap '' HUP INT QUIT TERM USR1 USR2; exec \"$0\" -I -S -"]
+_TABLE_ENTRIES = 4096
+_ENTRY_BYTES = 4
+_MAX_MARKER = 2**30  # so that a marker fits in an entry
+_MARKER_VARIABLE = sessions.MARKER_VARIABLE.encode()
+# The watcher ignores the usual stop signals. A service manager may send one to every process of a
+# unit, and the watcher has to outlive the others.
+_WATCHER_COMMAND = ["/bin/sh", "-c", "trap '' HUP INT QUIT TERM USR1 USR2; exec \"$0\" -I -S -"]
 
-_pipes: WeakSet[IO[bytes]] = WeakSet()
+_watcher_pipes: WeakSet[IO[bytes]] = WeakSet()
 
 
-def _let_go_in_child() -> None:
-    """Or a forked child would keep the watcher waiting after its parent has died."""
-    for pipe in _pipes:
+def _close_watcher_pipes() -> None:
+    """A forked child that kept a pipe open would keep the watcher asleep after the parent died."""
+    for pipe in _watcher_pipes:
         pipe.close()
 
 
-os.register_at_fork(after_in_child=_let_go_in_child)
+os.register_at_fork(after_in_child=_close_watcher_pipes)
 
 
 class Lifeline:
-    """`folder` is removed if this process dies."""
+    """Starts children that are killed if this process dies. `folder` is then removed too.
+
+    Several threads may call `start` and `forget` at once. No lock is needed, because each call
+    uses its own entry of the table.
+    """
 
     def __init__(self, folder: str = "") -> None:
-        if hasattr(os, "memfd_create"):  # a container may have no folder to write to
-            self._file = os.memfd_create("lifeline")
+        if hasattr(os, "memfd_create"):  # preferred, since a container may have no writable folder
+            self._table_descriptor = os.memfd_create("orphan_killer")
         else:
             with tempfile.TemporaryFile() as file:
-                self._file = os.dup(file.fileno())
-        os.ftruncate(self._file, 4 * _PLACES)
-        self._table = memoryview(mmap.mmap(self._file, 0)).cast("i")
-        self._free = list(range(_PLACES))
-        self._places: dict[int, int] = {}
-        self._name, self._markers = os.urandom(8).hex(), itertools.count()
+                self._table_descriptor = os.dup(file.fileno())
+        os.ftruncate(self._table_descriptor, _ENTRY_BYTES * _TABLE_ENTRIES)
+        self._table = memoryview(mmap.mmap(self._table_descriptor, 0)).cast("i")
+        self._free_indexes = list(range(_TABLE_ENTRIES))
+        self._index_by_pid: dict[int, int] = {}
+        self._marker_prefix = os.urandom(8).hex()  # keeps the markers of different workers apart
+        self._marker_counter = itertools.count()
+        call = f"\nkill_orphans({self._table_descriptor}, {self._marker_prefix!a}, {folder!a})\n"
         with open(sessions.__file__, "rb") as source:
-            call = f"\nclear_up({self._file}, {self._name!a}, {folder!a})\n"
-            self._program = source.read() + call.encode()
+            self._watcher_program = source.read() + call.encode()
         self._watcher = self._start_watcher()
 
     def _start_watcher(self) -> subprocess.Popen[bytes]:
         watcher = subprocess.Popen(
-            [*_WATCHER, sys.executable],
+            [*_WATCHER_COMMAND, sys.executable],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=[self._file],
+            pass_fds=[self._table_descriptor],
             start_new_session=True,
         )
         assert watcher.stdin
-        _pipes.add(watcher.stdin)
-        watcher.stdin.write(self._program)
+        _watcher_pipes.add(watcher.stdin)
+        watcher.stdin.write(self._watcher_program)
         return watcher
 
-    def keep_up(self) -> None:
+    def restart_watcher_if_dead(self) -> None:
         """Replace a watcher that was killed. Only one thread may call this."""
         if self._watcher.poll() is not None:
             with suppress(OSError):  # the next call tries again
-                dead, self._watcher = self._watcher, self._start_watcher()
-                dead.communicate()
+                dead_watcher = self._watcher
+                self._watcher = self._start_watcher()
+                dead_watcher.communicate()  # closes its pipe
 
     def start(
         self, command: Sequence[str], env: Mapping[bytes, bytes] = os.environb, **options: Any
     ) -> subprocess.Popen[bytes]:
-        """Call `forget` once its session is empty, since the number may then be used again."""
-        place, marker = self._free.pop(), next(self._markers) % 2**30 + 1
-        self._table[place] = -marker
+        """Start a child in a new session. `options` are those of `subprocess.Popen`.
+
+        Call `forget` once the session is empty, because the kernel may then reuse the pid.
+        """
+        index = self._free_indexes.pop()
+        marker = next(self._marker_counter) % _MAX_MARKER + 1
+        self._table[index] = -marker
         try:
-            # Not os.posix_spawn: that holds the GIL until the exec, and so stops the other slots.
+            # os.posix_spawn would keep the GIL until the exec, and so stop all other threads.
             process = subprocess.Popen(
                 command,
-                env={**env, _MARKER: f"{self._name}.{marker}".encode()},
+                env={**env, _MARKER_VARIABLE: f"{self._marker_prefix}.{marker}".encode()},
                 start_new_session=True,
                 **options,
             )
         except BaseException:
-            self._clear(place)
+            self._free_entry(index)
             raise
-        self._table[place], self._places[process.pid] = process.pid, place
+        self._table[index] = process.pid
+        self._index_by_pid[process.pid] = index
         return process
 
     def forget(self, pid: int) -> None:
-        if (place := self._places.pop(pid, None)) is not None:
-            self._clear(place)
+        """Remove a child's session from the table, so that it is never killed."""
+        index = self._index_by_pid.pop(pid, None)
+        if index is not None:
+            self._free_entry(index)
 
-    def _clear(self, place: int) -> None:
-        self._table[place] = 0
-        self._free.append(place)
+    def _free_entry(self, index: int) -> None:
+        self._table[index] = 0
+        self._free_indexes.append(index)
 
     def close(self) -> None:
-        """Kill whatever is left."""
-        if self._places:
-            sessions.kill(set(self._places.copy()))
+        """Kill the sessions that are still in the table, and then the watcher."""
+        if self._index_by_pid:
+            sessions.kill(set(self._index_by_pid.copy()))
         self._watcher.kill()
         self._watcher.communicate()
-        os.close(self._file)
+        os.close(self._table_descriptor)

@@ -1,4 +1,7 @@
-"""Tells a queue that this worker is there, and how far its jobs have come."""
+"""Reports to each queue that this worker is alive, with its jobs' progress and durations.
+
+`qctl workers` and `qctl inspect` read the reports.
+"""
 
 import math
 import os
@@ -6,81 +9,127 @@ from time import monotonic
 
 from qctl import __version__
 from qctl.connection import blocking
+from qctl.connection.store import Store
 from qctl.errors import QctlError, Refused
 from qctl.format import checks
 from qctl.storage import process_names, worker_reports
-from qctl.worker.consumer import PATIENCE, Lane
+from qctl.worker.consumer import TRANSPORT_RETRY_SECONDS, QueueConsumer
 from qctl.worker.dispatcher import Dispatcher
+from qctl.worker.job import Job, JobProgress
 from qctl.worker.runners import Runner
 
-LAST_WORD_SECONDS = 0.5  # that a worker's end waits for its last reports
+FINAL_REPORT_SECONDS = 0.5  # how long a shutdown waits for the last reports
 
-_LONGEST_BEAT = 5.0  # seconds between reports, when nothing changes
-_LOOK_EVERY = 0.5  # for changes
-_BEATS_TO_DEATH = 3
+_MAX_INTERVAL_SECONDS = 5.0  # between reports, when nothing changes
+_CHECK_FOR_CHANGES_SECONDS = 0.5
+_MISSED_REPORTS_UNTIL_DEAD = 3
+_MAX_CLOCK_ERROR_MS = 1000
 
 
-class Presence:
-    """No job depends on it, so a report that fails is only tried again."""
+class _ServerClock:
+    """Converts this machine's monotonic times to one server's Unix times in milliseconds."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._offset_ms = 0  # 0 while unknown
+
+    def synchronize(self) -> None:
+        """Ask the server for its time, unless the offset is known."""
+        if not self._offset_ms:
+            self._offset_ms = blocking.run(self._store.now()) - round(monotonic() * 1000)
+
+    def to_server_ms(self, monotonic_time: float) -> int:
+        return round(monotonic_time * 1000) + self._offset_ms
+
+    def verify(self, server_ms: int, sent_at: float) -> None:
+        """Forget the offset if it does not match the time in a reply that has just arrived.
+
+        That happens when a clock was set, or when another server has taken over.
+        """
+        earliest = self.to_server_ms(sent_at) - _MAX_CLOCK_ERROR_MS
+        latest = self.to_server_ms(monotonic()) + _MAX_CLOCK_ERROR_MS
+        if not earliest < server_ms < latest:
+            self._offset_ms = 0
+
+
+class StatusReporter:
+    """No job depends on the reports, so a failed report is simply tried again."""
 
     def __init__(self, dispatcher: Dispatcher, runner: Runner) -> None:
-        rules = dispatcher.rules
+        options = dispatcher.options
         self._dispatcher = dispatcher
         self._runner = runner
-        self._id = os.urandom(6).hex()  # HOST:PID collides between containers
-        self._began = monotonic()
-        self._beat = max(_LOOK_EVERY, min(rules.lease / _BEATS_TO_DEATH, _LONGEST_BEAT))
-        self._self = {
+        self._worker_id = os.urandom(6).hex()  # HOST:PID is not unique between containers
+        self._started_at = monotonic()
+        interval = min(options.lease / _MISSED_REPORTS_UNTIL_DEAD, _MAX_INTERVAL_SECONDS)
+        self._interval = max(_CHECK_FOR_CHANGES_SECONDS, interval)
+        self._constant_fields = {
             "owner": process_names.owner(),
             "version": __version__,
-            "slots": rules.concurrency,
-            "lease_ms": round(rules.lease * 1000),
+            "slots": options.concurrency,
+            "lease_ms": round(options.lease * 1000),
         }
 
-    def keep(self, lane: Lane) -> None:
-        """The thread that reports to one queue."""
-        store = lane.store.with_timeouts(PATIENCE, max(self._beat, 1.0))
-        over = self._dispatcher.threads.over
-        alive_ms = math.ceil(_BEATS_TO_DEATH * self._beat * 1000)
-        offset = started_at = 0  # from this machine's monotonic time to the server's, in ms
-        said, due, has_complained = None, 0.0, False
-
-        def dated(time: float) -> int:
-            return round(time * 1000) + offset
+    def report_loop(self, consumer: QueueConsumer) -> None:
+        """The thread that reports to one queue: at intervals, after changes, and at the end."""
+        store = consumer.store.with_timeouts(TRANSPORT_RETRY_SECONDS, max(self._interval, 1.0))
+        clock = _ServerClock(store)
+        worker_ended = self._dispatcher.threads.ended
+        alive_ms = math.ceil(_MISSED_REPORTS_UNTIL_DEAD * self._interval * 1000)
+        started_at_ms = 0
+        reported_state = None
+        due_at = 0.0
+        has_logged_refusal = False
 
         while True:
-            has_stopped, jobs = over.is_set(), lane.held.copy()
-            progress = {r: told for r, job in jobs.items() if (told := self._runner.progress(job))}
-            news = len(jobs), lane.settled_at, progress
-            is_due = has_stopped or news != said or lane.timings.waits or monotonic() >= due
-            # A finite run leaves no key behind for a mistyped name.
-            if is_due and (lane.exists or not self._dispatcher.rules.is_finite):
+            has_stopped = worker_ended.is_set()
+            jobs = consumer.claimed_jobs.copy()
+            progress = self._progress_by_receipt(jobs)
+            state = (len(jobs), consumer.last_settled_at, progress)
+            has_changed = state != reported_state or consumer.timings.waits
+            is_due = has_stopped or has_changed or monotonic() >= due_at
+            # A finite run must not leave a Redis key behind if the queue's name was mistyped.
+            if is_due and (consumer.queue_exists or not self._dispatcher.options.is_finite):
                 try:
-                    offset = offset or blocking.run(store.now()) - round(monotonic() * 1000)
-                    started_at = started_at or dated(self._began)
-                    report = self._self | {
+                    clock.synchronize()
+                    started_at_ms = started_at_ms or clock.to_server_ms(self._started_at)
+                    settled_at = consumer.last_settled_at
+                    report = self._constant_fields | {
                         "running": len(jobs),
                         "stopped": has_stopped,
-                        "started_at": started_at,
-                        "last_finished_at": lane.settled_at and dated(lane.settled_at),
+                        "started_at": started_at_ms,
+                        "last_finished_at": settled_at and clock.to_server_ms(settled_at),
                     }
-                    texts = {r: (dated(time), _line(text)) for r, (time, text) in progress.items()}
-                    span, sent = 0 if has_stopped else alive_ms, monotonic()
-                    timings = lane.timings.take()  # they are lost with a report that fails
-                    now = blocking.run(
-                        worker_reports.send(store, self._id, span, report, texts, timings)
+                    progress_lines = {
+                        receipt: (clock.to_server_ms(reported_at), _redact_and_shorten(text))
+                        for receipt, (reported_at, text) in progress.items()
+                    }
+                    valid_for_ms = 0 if has_stopped else alive_ms
+                    sent_at = monotonic()
+                    timings = consumer.timings.take()  # these are lost if the report fails
+                    operation = worker_reports.send(
+                        store, self._worker_id, valid_for_ms, report, progress_lines, timings
                     )
-                    said, due = news, sent + self._beat
-                    if not dated(sent) - 1000 < now < dated(monotonic()) + 1000:
-                        offset = 0  # a clock was set, or another server has taken over
+                    server_ms = blocking.run(operation)
+                    reported_state = state
+                    due_at = sent_at + self._interval
+                    clock.verify(server_ms, sent_at)
                 except QctlError as error:
-                    if isinstance(error, Refused) and lane.outage.is_well and not has_complained:
-                        has_complained = True
-                        self._dispatcher.log.event("unlisted", lane.name, error=error.cause)
+                    only_reports_fail = isinstance(error, Refused) and consumer.outage.is_healthy
+                    if only_reports_fail and not has_logged_refusal:
+                        has_logged_refusal = True
+                        self._dispatcher.log.event("unlisted", consumer.name, error=error.cause)
             if has_stopped:
                 return
-            over.wait(_LOOK_EVERY)
+            worker_ended.wait(_CHECK_FOR_CHANGES_SECONDS)
+
+    def _progress_by_receipt(self, jobs: dict[str, Job]) -> dict[str, JobProgress]:
+        return {
+            receipt: progress
+            for receipt, job in jobs.items()
+            if (progress := self._runner.progress(job))
+        }
 
 
-def _line(text: str) -> str:
+def _redact_and_shorten(text: str) -> str:
     return checks.reason(text, checks.PROGRESS_BYTES).decode()

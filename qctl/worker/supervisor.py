@@ -1,4 +1,4 @@
-"""Starts a worker's threads, stops overdue jobs, and brings it all to an orderly end."""
+"""Starts a worker's threads, stops overdue jobs, and shuts the worker down in order."""
 
 import math
 import signal
@@ -11,234 +11,308 @@ from dataclasses import asdict
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, QctlError, Wedged, keeping
 from qctl.worker import background_loops, signals, totals
-from qctl.worker.consumer import Lane
+from qctl.worker.consumer import QueueConsumer
 from qctl.worker.dispatcher import Dispatcher
-from qctl.worker.job import KILL_AFTER, NEVER_STARTED, STOP_WITHIN, Cancellation, Job, Outcome
-from qctl.worker.log import Log
-from qctl.worker.options import Rules
-from qctl.worker.outbox_forwarder import Relay
+from qctl.worker.job import (
+    KILL_AFTER_SECONDS,
+    NEVER_STARTED,
+    STOP_WITHIN_SECONDS,
+    Cancellation,
+    Job,
+    JobOutcome,
+)
+from qctl.worker.log import WorkerLog
+from qctl.worker.options import WorkerOptions
+from qctl.worker.outbox_forwarder import OutboxForwarder
 from qctl.worker.runners import Runner
-from qctl.worker.status_reporter import LAST_WORD_SECONDS, Presence
-from qctl.worker.threads import Threads
+from qctl.worker.status_reporter import FINAL_REPORT_SECONDS, StatusReporter
+from qctl.worker.threads import WorkerThreads
 from qctl.worker.totals import Totals
 
-_SETTLE_AFTER = STOP_WITHIN + 0.5
-_LAST_DELIVERY = 3.0  # seconds that a worker's end waits for its outbox
-_SPARE_THREADS = 4  # abandoned jobs that a worker bears, beyond one a slot
-_ONE_SIGNAL = 0.25  # seconds: timeout(1) sends its signal twice, and wrappers pass on Ctrl-C
+# How long a shutdown goes on after the grace, to stop the last jobs and settle their claims.
+_SETTLE_WITHIN_SECONDS = STOP_WITHIN_SECONDS + 0.5
+_FINAL_FORWARD_SECONDS = 3.0  # how long a shutdown waits for the outboxes to be forwarded
+_EXTRA_ABANDONED_JOBS = 4  # the worker gives up at `concurrency` plus this many abandoned jobs
+# Stop signals this close together count as one. timeout(1) sends its signal twice, and a wrapper
+# program may forward a Ctrl-C that the worker has already received.
+_DUPLICATE_SIGNAL_SECONDS = 0.25
+_BUSY_CHECK_SECONDS = 0.05  # between the supervisor's checks, while jobs run or the worker stops
+_IDLE_CHECK_SECONDS = 0.2
+_ALWAYS_LOGGED_TOTALS = ("acked", "retried", "failed", "quarantined")
 
 
 class Supervisor:
-    """Its thread waits for neither the log nor a job, and for Redis only briefly after Ctrl-Z."""
+    """Supervises one run of a worker, in the thread that calls `run`.
+
+    While the worker runs, that thread never waits for the log or for a job, and waits for Redis
+    only briefly after Ctrl-Z. So it can enforce deadlines whatever else hangs. All times are
+    monotonic.
+    """
 
     _runner: Runner
 
-    def __init__(self, stores: Sequence[Store], rules: Rules, log: Log) -> None:
-        self._rules, self._log, self._threads = rules, log, Threads()
-        self._dispatcher = Dispatcher(stores, rules, log, self._threads)
-        self._has_run = threading.Lock()
-        self._stopped_at = math.inf
-        self._signal: int | None = None  # the one that stopped the worker
-        self._quiet_until = 0.0  # more signals count as the first
-        self._has_announced = False
+    def __init__(self, stores: Sequence[Store], options: WorkerOptions, log: WorkerLog) -> None:
+        self._options = options
+        self._log = log
+        self._threads = WorkerThreads()
+        self._dispatcher = Dispatcher(stores, options, log, self._threads)
+        self._run_once = threading.Lock()  # acquired by the first `run`, and never released
+        self._stop_requested_at = math.inf  # the grace counts from here
+        self._stop_signal: int | None = None  # the signal that stopped the worker
+        self._duplicate_signals_until = 0.0
+        self._has_logged_stopping = False
         self._skips_grace = False
         self._must_suspend = False
-        self._asked: dict[Job, float] = {}  # when each was asked to stop
-        self._reporters: list[threading.Thread] = []
-        self._relays: dict[Lane, threading.Thread] = {}
-        self._searches: dict[Lane, threading.Thread] = {}
+        self._asked_to_stop_at: dict[Job, float] = {}
+        self._reporter_threads: list[threading.Thread] = []
+        self._forwarder_threads: dict[QueueConsumer, threading.Thread] = {}
+        self._missing_queue_threads: dict[QueueConsumer, threading.Thread] = {}
 
     def stop(self) -> None:
-        """Safe in a signal handler: it takes no lock."""
-        self._skips_grace = self._stopped_at < math.inf
-        self._stopped_at = min(self._stopped_at, time.monotonic())
+        """Begin the shutdown. A second call skips the grace.
+
+        This takes no lock, so it is safe in a signal handler.
+        """
+        self._skips_grace = self._stop_requested_at < math.inf
+        self._stop_requested_at = min(self._stop_requested_at, time.monotonic())
         self._threads.stop()
 
-    def look_now(self) -> None:
-        """A limit that it sleeps for has been lifted."""
-        for lane in self._dispatcher.lanes:
-            if lane.is_timing:
-                self._dispatcher.wake(lane)
+    def _is_stop_requested(self) -> bool:
+        return self._stop_requested_at < math.inf
 
-    def _on_stop_signal(self, number: int) -> None:
+    def recheck_limits(self) -> None:
+        """Dispatch now on each queue that is waiting out a limit, which the caller has lifted."""
+        for consumer in self._dispatcher.consumers:
+            if consumer.is_on_limit_timer:
+                self._dispatcher.wake(consumer)
+
+    def _on_stop_signal(self, signal_number: int) -> None:
         now = time.monotonic()
-        if self._stopped_at == math.inf:
-            self._quiet_until, self._signal = now + _ONE_SIGNAL, number
+        if self._stop_requested_at == math.inf:
+            self._duplicate_signals_until = now + _DUPLICATE_SIGNAL_SECONDS
+            self._stop_signal = signal_number
             self.stop()
-        # A closing terminal and its shell each send SIGHUP, and systemd can add one to SIGTERM.
-        elif now >= self._quiet_until and number != signal.SIGHUP:
+        # SIGHUP never counts as a second signal. A closing terminal and its shell each send one,
+        # and systemd can send one after SIGTERM.
+        elif now >= self._duplicate_signals_until and signal_number != signal.SIGHUP:
             self.stop()
 
-    def _on_suspend_signal(self, number: int) -> None:
+    def _on_suspend_signal(self, signal_number: int) -> None:
         self._must_suspend = True
-        self._threads.supervisor.ring()
+        self._threads.supervisor_wakeup.notify()
 
-    def run(self, new_runner: Callable[[Dispatcher], Runner], has_processes: bool) -> Totals:
-        if not self._has_run.acquire(blocking=False):
+    def run(self, make_runner: Callable[[Dispatcher], Runner], has_processes: bool) -> Totals:
+        """Run the worker to its end. `has_processes` is true if jobs are separate processes."""
+        if not self._run_once.acquire(blocking=False):
             raise InvalidInput("a worker runs only once")
         on_suspend = self._on_suspend_signal if has_processes else None
-        with signals.handled(self._on_stop_signal, on_suspend):
-            self._threads.start(self._log.serve)
+        with signals.handlers_installed(self._on_stop_signal, on_suspend):
+            self._threads.start(self._log.write_loop)
             try:
-                with closing(new_runner(self._dispatcher)) as self._runner:
+                with closing(make_runner(self._dispatcher)) as self._runner:
                     self._work()
-                return self._conclude()
+                return self._report_totals()
             finally:
-                self._log.close(must_end=lambda: self._stopped_at < math.inf)
-                # The twin of a signal must still find its handler.
-                time.sleep(max(0, self._quiet_until - time.monotonic()))
+                self._log.close(must_hurry=self._is_stop_requested)
+                # Keep the handlers a little longer, or a duplicate signal would kill the process.
+                time.sleep(max(0, self._duplicate_signals_until - time.monotonic()))
 
-    def _conclude(self) -> Totals:
+    def _report_totals(self) -> Totals:
         """Log the totals. Return them, or raise the worker's error with them as its `partial`."""
-        lanes, error = self._dispatcher.lanes, self._threads.error
-        result = totals.of_jobs(lanes, self._signal)
-        if self._rules.is_finite and not error:
-            was_stopped = self._stopped_at < math.inf and not self._dispatcher.is_finished
+        consumers = self._dispatcher.consumers
+        error = self._threads.error
+        result = totals.local_totals(consumers, self._stop_signal)
+        if self._options.is_finite and not error:
+            was_stopped = self._is_stop_requested() and not self._dispatcher.is_drained
             try:
-                result = totals.confirmed(result, lanes, self._rules, was_stopped, self._log)
-            except QctlError as failure:
-                error, result = failure, failure.partial
-        always = "acked", "retried", "failed", "quarantined"
-        counts = {name: n for name, n in asdict(result).items() if n or name in always}
-        self._log.event("stopped", **counts)
+                result = totals.add_queue_state(
+                    result, consumers, self._options, was_stopped, self._log
+                )
+            except QctlError as final_check_error:
+                error = final_check_error
+                result = final_check_error.partial
+        fields = {
+            name: value
+            for name, value in asdict(result).items()
+            if value or name in _ALWAYS_LOGGED_TOTALS
+        }
+        self._log.event("stopped", **fields)
         if error:
             with keeping(result):
                 raise error
         return result
 
     def _work(self) -> None:
-        dispatcher, rules = self._dispatcher, self._rules
-        dispatcher.start_jobs, dispatcher.on_absent = self._runner.start, self._search
-        for lane in dispatcher.lanes:
-            self._log.event("ready", lane.name, concurrency=rules.concurrency, lease=rules.lease)
-        presence = Presence(dispatcher, self._runner)
+        """Start each queue's threads, supervise the jobs, and end the threads."""
+        dispatcher = self._dispatcher
+        threads = self._threads
+        concurrency = self._options.concurrency
+        lease = self._options.lease
+        dispatcher.start_jobs = self._runner.start
+        dispatcher.on_queue_absent = self._report_missing_queue_once
+        for consumer in dispatcher.consumers:
+            self._log.event("ready", consumer.name, concurrency=concurrency, lease=lease)
+        reporter = StatusReporter(dispatcher, self._runner)
         try:
-            for lane in dispatcher.lanes:
-                self._reporters.append(self._threads.start(presence.keep, lane))
-                self._relays[lane] = self._threads.start(Relay(dispatcher, lane).run)
-                self._threads.start(dispatcher.serve, lane)
-                for work in (
-                    background_loops.listen,
-                    background_loops.heartbeat,
-                    background_loops.sweep,
-                ):
-                    self._threads.start(work, dispatcher, lane)
-            self._watch()
+            for consumer in dispatcher.consumers:
+                self._reporter_threads.append(threads.start(reporter.report_loop, consumer))
+                forwarder = OutboxForwarder(dispatcher, consumer)
+                self._forwarder_threads[consumer] = threads.start(forwarder.run)
+                threads.start(dispatcher.dispatch_loop, consumer)
+                threads.start(background_loops.listen_loop, dispatcher, consumer)
+                threads.start(background_loops.heartbeat_loop, dispatcher, consumer)
+                threads.start(background_loops.sweep_loop, dispatcher, consumer)
+            self._supervise()
         finally:
             self._end()
 
-    def _search(self, lane: Lane) -> None:
-        if lane not in self._searches:
-            self._searches[lane] = self._threads.start(
-                background_loops.report_absence, self._dispatcher, lane
+    def _report_missing_queue_once(self, consumer: QueueConsumer) -> None:
+        if consumer not in self._missing_queue_threads:
+            self._missing_queue_threads[consumer] = self._threads.start(
+                background_loops.report_missing_queue, self._dispatcher, consumer
             )
 
-    def _watch(self) -> None:
-        dispatcher, threads = self._dispatcher, self._threads
-        while not dispatcher.is_through():
+    def _supervise(self) -> None:
+        """The supervisor's loop. Returns when all is settled, or a shutdown has run out of time."""
+        dispatcher = self._dispatcher
+        threads = self._threads
+        grace = self._options.grace
+        while not dispatcher.is_done():
             if self._must_suspend:
                 self._suspend()
-            if threads.is_stopping and self._stopped_at == math.inf:
+            if threads.is_stopping and self._stop_requested_at == math.inf:  # a thread has failed
                 self.stop()
             now = time.monotonic()
-            self._announce(now)
-            if self._skips_grace and self._stopped_at + self._rules.grace > now:
-                self._stopped_at = now - self._rules.grace
-            cut_off = self._stopped_at + self._rules.grace
-            if now > cut_off + _SETTLE_AFTER:
+            self._log_stopping(now)
+            if self._skips_grace and self._stop_requested_at + grace > now:
+                self._stop_requested_at = now - grace
+            grace_ends_at = self._stop_requested_at + grace
+            if now > grace_ends_at + _SETTLE_WITHIN_SECONDS:
                 return
-            self._enforce(now, cut_off)
-            self._runner.keep_up()
-            dispatcher.prompt()  # for what had to wait: a back-off, a slow log, a slow queue
-            threads.supervisor.wait(0.05 if dispatcher.running or threads.is_stopping else 0.2)
+            self._stop_overdue_jobs(now, grace_ends_at)
+            self._runner.tick()
+            # Nothing else wakes a dispatch that was put off by a backoff, a slow log or slow queue.
+            dispatcher.request_dispatch()
+            is_busy = dispatcher.running or threads.is_stopping
+            threads.supervisor_wakeup.wait(_BUSY_CHECK_SECONDS if is_busy else _IDLE_CHECK_SECONDS)
 
-    def _announce(self, now: float) -> None:
-        """Not before the quiet time is over, so that a signal in answer is always a second one."""
-        if self._stopped_at < math.inf and now > self._quiet_until and not self._has_announced:
-            self._has_announced = True
+    def _log_stopping(self, now: float) -> None:
+        """Log "stopping" once, but not while a signal would still count as a duplicate.
+
+        So a signal that a user sends after seeing the event always counts as the second signal.
+        """
+        is_due = self._is_stop_requested() and now > self._duplicate_signals_until
+        if is_due and not self._has_logged_stopping:
+            self._has_logged_stopping = True
             self._log.event("stopping", running=len(self._dispatcher.running))
 
-    def _enforce(self, now: float, cut_off: float) -> None:
-        """Stop the jobs that must end. `cut_off` is when the grace of a shutdown is over."""
-        rules, margin, asked = self._rules, self._rules.margin, {}
+    def _stop_overdue_jobs(self, now: float, grace_ends_at: float) -> None:
+        """Stop each job that has to end: first ask it, then force it, and finally abandon it.
+
+        `grace_ends_at` is infinite unless the worker is shutting down.
+        """
+        options = self._options
+        margin = options.outage_margin
+        asked_to_stop_at: dict[Job, float] = {}
         for job in self._dispatcher.running.copy():
-            left = job._renewed + rules.lease - now if rules.stops_in_outage(job) else math.inf
-            if job._cancellation == "outage" and left >= margin and not job._seen_cancellation:
-                job._cancellation = None  # its lease was renewed before the job had noticed
+            lease_left = math.inf
+            if options.stops_in_outage(job):
+                lease_left = job._renewed_at + options.lease - now
+            is_lease_ending = lease_left < margin
+            if job._cancellation == "outage" and not is_lease_ending and not job._seen_cancellation:
+                job._cancellation = None  # the lease was renewed before the job noticed
                 continue
-            if job not in self._asked:
-                cause: Cancellation | None = None
-                if now >= cut_off or left < margin:
-                    cause = "shutdown" if now >= cut_off else "outage"
-                elif rules.job_timeout and self._runner.seconds_run(job, now) > rules.job_timeout:
-                    cause = "timeout"
+            if job not in self._asked_to_stop_at:
+                cause = self._cause_to_stop(job, now, grace_ends_at, is_lease_ending)
                 if cause and job._cancellation != "lost":
                     job._cancellation = cause
-                if not (job._cancellation and self._runner.stop(job, hard=False)):
+                if not (job._cancellation and self._runner.stop(job, force=False)):
                     continue
-            asked[job] = self._asked.get(job, now)
-            if now - asked[job] > KILL_AFTER or left < margin / 3:
-                self._runner.stop(job, hard=True)
-            if now > min(asked[job] + rules.abandon_after, cut_off + STOP_WITHIN):
+            asked_at = asked_to_stop_at[job] = self._asked_to_stop_at.get(job, now)
+            if now - asked_at > KILL_AFTER_SECONDS or lease_left < margin / 3:
+                self._runner.stop(job, force=True)
+            if now > min(asked_at + options.abandon_after, grace_ends_at + STOP_WITHIN_SECONDS):
                 self._abandon(job)
-        self._asked = asked
+        self._asked_to_stop_at = asked_to_stop_at  # without the jobs that have ended
+
+    def _cause_to_stop(
+        self, job: Job, now: float, grace_ends_at: float, is_lease_ending: bool
+    ) -> Cancellation | None:
+        if now >= grace_ends_at:
+            return "shutdown"
+        if is_lease_ending:
+            return "outage"
+        timeout = self._options.job_timeout
+        if timeout and self._runner.seconds_run(job, now) > timeout:
+            return "timeout"
+        return None
 
     def _abandon(self, job: Job) -> None:
         """Free the slot of a job that cannot be stopped, and settle its message."""
-        dispatcher, cause = self._dispatcher, job._cancellation or "shutdown"
-        outcome = Outcome(cause, detail="it would not stop")
-        if not job._has_begun and cause == "timeout":
+        cause = job._cancellation or "shutdown"
+        outcome = JobOutcome(cause, detail="it would not stop")
+        if not job._has_started and cause == "timeout":
             outcome = NEVER_STARTED
-        elif job._has_begun and job.key is not None:  # a failure blocks the key
-            outcome = Outcome("fail", cause, "it would not stop, and may still be running")
-        if not dispatcher.finish(job, outcome, abandon=True):
+        elif job._has_started and job.key is not None:
+            # A failure blocks the ordering key, so that no successor runs beside this job.
+            outcome = JobOutcome("fail", cause, "it would not stop, and may still be running")
+        if not self._dispatcher.finish_job(job, outcome, abandon=True):
             return
         self._runner.abandon(job)
         self._log.about(job, "abandoned", reason=cause)
-        count = len(dispatcher.abandoned)
-        if count >= self._rules.concurrency + _SPARE_THREADS and not self._threads.is_stopping:
+        count = len(self._dispatcher.abandoned)
+        has_too_many = count >= self._options.concurrency + _EXTRA_ABANDONED_JOBS
+        if has_too_many and not self._threads.is_stopping:
             self._threads.fail(
                 Wedged(
                     f"{count} jobs would not stop, and are still running",
-                    "Their messages are settled. Restart this process to be rid of them, and make "
-                    "the handler watch job.cancelled, or run it as a command.",
+                    "Their messages are settled. Restart this process to end those jobs. Then make "
+                    "the handler check job.cancelled, or run the handler as a command.",
                 )
             )
 
     def _suspend(self) -> None:
-        """Jobs sleep with the worker, and wake only after it has learnt which claims are left."""
-        with self._runner.frozen():
-            began = time.monotonic()
-            signals.suspend()
-            self._must_suspend, away = False, time.monotonic() - began
-            self._asked = {job: when + away for job, when in self._asked.items()}
-            self._log.event("suspended", seconds=round(away, 3))
-            for lane in self._dispatcher.lanes:
+        """Handle Ctrl-Z: suspend the jobs, and then the worker itself.
+
+        Leases may expire meanwhile. So when the worker is continued, it first renews its claims,
+        and kills the jobs whose claims are gone. Only then do the other jobs continue.
+        """
+        with self._runner.jobs_suspended():
+            began_at = time.monotonic()
+            signals.suspend_this_process()
+            seconds = time.monotonic() - began_at
+            self._must_suspend = False
+            self._asked_to_stop_at = {
+                job: asked_at + seconds for job, asked_at in self._asked_to_stop_at.items()
+            }
+            self._log.event("suspended", seconds=round(seconds, 3))
+            for consumer in self._dispatcher.consumers:
                 with suppress(QctlError):
-                    background_loops.renew(lane, 1.0)
+                    background_loops.renew_leases(consumer, timeout=1.0)
             for job in self._dispatcher.running.copy():
-                job._started += away
+                job._started_at += seconds  # the suspension does not count toward the timeout
                 if job._cancellation == "lost":
-                    self._runner.stop(job, hard=True)
-            self._enforce(time.monotonic(), cut_off=math.inf)
+                    self._runner.stop(job, force=True)
+            self._stop_overdue_jobs(time.monotonic(), grace_ends_at=math.inf)
 
     def _end(self) -> None:
+        """End the queues' threads, and wait briefly for the last forwards and status reports."""
         self._threads.is_stopping = True
-        for search in self._searches.copy().values():
-            search.join(2 * background_loops.SEARCH_SECONDS)
-        self._threads.over.set()
-        self._announce(math.inf)
-        for lane in self._dispatcher.lanes:
-            lane.bell.ring()
-            lane.emptied.ring()
-            lane.outgoing.ring()
-            for job in lane.held.copy().values():
+        for thread in self._missing_queue_threads.copy().values():
+            thread.join(2 * background_loops.NAME_SEARCH_SECONDS)
+        self._threads.ended.set()
+        self._log_stopping(now=math.inf)
+        for consumer in self._dispatcher.consumers:
+            consumer.dispatch_wakeup.notify()
+            consumer.listen_wakeup.notify()
+            consumer.forwarder_wakeup.notify()
+            for job in consumer.claimed_jobs.copy().values():
                 self._log.about(job, "unsettled", reason="returns with its lease")
-        give_up = time.monotonic() + _LAST_DELIVERY
-        for lane, relay in self._relays.items():
-            relay.join(max(0, give_up - time.monotonic()))
-            if relay.is_alive():
-                self._log.event("unmoved", lane.name, error="the rest is left for a sweep")
-        give_up = time.monotonic() + LAST_WORD_SECONDS
-        for reporter in self._reporters:
-            reporter.join(max(0, give_up - time.monotonic()))
+        deadline = time.monotonic() + _FINAL_FORWARD_SECONDS
+        for consumer, thread in self._forwarder_threads.items():
+            thread.join(max(0, deadline - time.monotonic()))
+            if thread.is_alive():
+                self._log.event("unmoved", consumer.name, error="the rest is left for a sweep")
+        deadline = time.monotonic() + FINAL_REPORT_SECONDS
+        for thread in self._reporter_threads:
+            thread.join(max(0, deadline - time.monotonic()))

@@ -1,4 +1,4 @@
-"""The public face of the worker."""
+"""`Worker`, the public API of this package."""
 
 import asyncio
 import contextvars
@@ -20,12 +20,12 @@ from qctl.models import Duration
 from qctl.worker import signals
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job
-from qctl.worker.log import Log
-from qctl.worker.options import Rules
+from qctl.worker.log import WorkerLog
+from qctl.worker.options import WorkerOptions
 from qctl.worker.runners import Runner
-from qctl.worker.runners.command import Commands
-from qctl.worker.runners.coroutine import Coroutines
-from qctl.worker.runners.function import Functions
+from qctl.worker.runners.command import CommandRunner
+from qctl.worker.runners.coroutine import CoroutineRunner
+from qctl.worker.runners.function import FunctionRunner
 from qctl.worker.runners.program import Program
 from qctl.worker.supervisor import Supervisor
 from qctl.worker.totals import Totals
@@ -37,10 +37,13 @@ Handler = Callable[[Job], object] | Sequence[str | os.PathLike[str]]
 class Worker:
     """Runs `handler` for each message, `concurrency` at a time, renewing the leases.
 
-    A function runs in a thread and an `async def` as a task. Returning acks the message,
-    `PermanentFailure` fails it, `Snooze` puts it off, and any other exception retries it. A list
-    of words is a command, run as `qctl work` does. With `then`, what a job returns or prints is
-    handed on to that queue. Events go to `on_event` as dicts, or else to the logger `qctl.worker`.
+    A function runs in a thread, and an `async def` runs as a task. If the handler returns, the
+    message is acked. Raising `PermanentFailure` fails the message, raising `Snooze` delays it, and
+    any other exception retries it. A handler that is a list of words is a command, and is run as
+    by `qctl work`.
+
+    `then` names a queue, to which each job's return value or stdout is handed on. Events go to
+    `on_event` as dicts. Without `on_event`, they go to the logger `qctl.worker`.
     """
 
     def __init__(
@@ -63,36 +66,46 @@ class Worker:
         on_event: Callable[[dict[str, Any]], object] | None = None,
     ) -> None:
         checks.callbacks(on_event=on_event)
-        seconds = partial(checks.seconds, zero=False)
-        lease = seconds("lease", lease)
-        rules = Rules(
-            concurrency,
-            lease,
-            lease / 3 if heartbeat is None else seconds("heartbeat", heartbeat),
-            None if job_timeout is None else seconds("job timeout", job_timeout),
-            checks.seconds("grace", grace),
-            max_jobs,
-            until_empty,
-            in_order,
-            on_outage,
-            then,
+        lease = checks.seconds("lease", lease, zero=False)
+        if heartbeat is None:
+            heartbeat = lease / 3
+        else:
+            heartbeat = checks.seconds("heartbeat", heartbeat, zero=False)
+        if job_timeout is not None:
+            job_timeout = checks.seconds("job timeout", job_timeout, zero=False)
+        options = WorkerOptions(
+            concurrency=concurrency,
+            lease=lease,
+            heartbeat=heartbeat,
+            job_timeout=job_timeout,
+            grace=checks.seconds("grace", grace),
+            max_jobs=max_jobs,
+            until_empty=until_empty,
+            in_order=in_order,
+            on_outage=on_outage,
+            next_queue=then,
         )
-        self._handler = _checked(handler, snooze)
+        self._handler = _check_handler(handler, snooze)
+        # The blocking transport that this worker made, and must close, for each asyncio transport.
         self._own_transports: dict[Transport, Transport] = {}
-        stores = self._stores(queue, also)
+        stores = self._blocking_stores(queue, also)
         if then is not None:
             for store in stores:
                 hand_on.check_next(store.name, then)
-        self._supervisor = Supervisor(stores, rules, Log(on_event, stores[0].name))
+        self._supervisor = Supervisor(stores, options, WorkerLog(on_event, stores[0].name))
 
-    def _stores(self, queue: AnyQueue, also: Iterable[AnyQueue | str]) -> list[Store]:
-        """The worker's threads need blocking connections, even for a queue of qctl.aio."""
-        first = store_of(queue)
+    def _blocking_stores(self, queue: AnyQueue, also: Iterable[AnyQueue | str]) -> list[Store]:
+        """Return a store for each distinct queue, in the order given.
+
+        The worker's threads need blocking connections, even for a queue from `qctl.aio`.
+        """
+        main_store = store_of(queue)
         others = [also] if isinstance(also, str) or not isinstance(also, Iterable) else also
         stores: dict[tuple[str, bytes], Store] = {}
         for each in (queue, *others):
-            store = Store(first.transport, each) if isinstance(each, str) else store_of(each)
-            if (transport := store.transport.blocking()) is not store.transport:
+            store = Store(main_store.transport, each) if isinstance(each, str) else store_of(each)
+            transport = store.transport.blocking()
+            if transport is not store.transport:
                 transport = self._own_transports.setdefault(store.transport, transport)
             identity = transport.settings.url, store.keys.pending
             stores.setdefault(identity, Store(transport, store.name))
@@ -101,32 +114,36 @@ class Worker:
     def run(self) -> Totals:
         """Work until stopped. In the main thread, the signals of `qctl work` apply.
 
-        A failed message raises nothing: look at `ok` of the totals. Under `until_empty` or
-        `max_jobs`, a queue that does not exist raises `NotFound`.
+        A failed message raises no error, so check `ok` on the returned totals. Under
+        `until_empty` or `max_jobs`, a queue that does not exist raises `NotFound`.
         """
         return self._run(None, contextvars.copy_context())
 
     async def run_async(self) -> Totals:
-        """`run`, with an `async def` handler's tasks in the running loop.
+        """Like `run`, but the tasks of an `async def` handler run in the current event loop.
 
-        Signals are left to the program. Cancelling this calls `stop`, and waits for the end.
+        The worker installs no signal handlers. If this call is cancelled, it calls `stop`, and
+        raises `CancelledError` once the worker has ended.
         """
-        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-        outcome: Future[Totals] = Future()
+        loop = asyncio.get_running_loop()
+        context = contextvars.copy_context()
+        future: Future[Totals] = Future()
 
-        def work() -> None:
+        def supervise() -> None:
             try:
-                outcome.set_result(self._run(loop, context))
+                future.set_result(self._run(loop, context))
             except BaseException as error:
-                outcome.set_exception(error)
+                future.set_exception(error)
 
-        threading.Thread(target=work, name="qctl-supervisor", daemon=True).start()
-        ended, cancellation = asyncio.wrap_future(outcome), None
+        threading.Thread(target=supervise, name="qctl-supervisor", daemon=True).start()
+        ended = asyncio.wrap_future(future)
+        cancellation = None
         while not ended.done():
             try:
                 await asyncio.wait([ended])
             except asyncio.CancelledError as error:
-                if cancellation is None:  # anyio cancels again at every await, until it has ended
+                # anyio cancels again at every await, and a second `stop` would skip the grace.
+                if cancellation is None:
                     self.stop()
                 cancellation = error
         totals = ended.result()
@@ -135,50 +152,60 @@ class Worker:
         return totals
 
     def stop(self) -> None:
-        """Claim no more, and let jobs finish within the grace. A second call skips the wait."""
+        """Claim no more, and let jobs finish within the grace. A second call skips the grace."""
         self._supervisor.stop()
 
     def _run(self, loop: asyncio.AbstractEventLoop | None, context: contextvars.Context) -> Totals:
         handler = self._handler
         context.run(signals.IN_A_JOB.set, True)
 
-        def new_runner(dispatcher: Dispatcher) -> Runner:
+        def make_runner(dispatcher: Dispatcher) -> Runner:
             if isinstance(handler, Program):
-                return Commands(dispatcher, handler)
-            if _is(inspect.iscoroutinefunction, handler):
-                return Coroutines(dispatcher, handler, loop, context)
-            return Functions(dispatcher, handler, context)
+                return CommandRunner(dispatcher, handler)
+            if _is_kind_of_function(inspect.iscoroutinefunction, handler):
+                return CoroutineRunner(dispatcher, handler, loop, context)
+            return FunctionRunner(dispatcher, handler, context)
 
         try:
-            return self._supervisor.run(new_runner, has_processes=isinstance(handler, Program))
+            return self._supervisor.run(make_runner, has_processes=isinstance(handler, Program))
         finally:
             for transport in self._own_transports.values():
                 transport.close()
 
 
 def store_of(queue: AnyQueue) -> Store:
+    """Return the `Store` inside a blocking or an asyncio queue, which the public API hides."""
     if not isinstance(queue, Queue | aio.Queue):
         raise InvalidInput("a worker takes a Queue", "Get it from connect().queue(NAME).")
-    return (queue._source if isinstance(queue, Queue) else queue)._store
+    async_queue = queue._source if isinstance(queue, Queue) else queue
+    return async_queue._store
 
 
-def _is(kind: Callable[[object], bool], handler: object) -> bool:
-    """Also of an object's `__call__`, and through `partial`."""
+def _is_kind_of_function(predicate: Callable[[object], bool], handler: object) -> bool:
+    """Apply a predicate from `inspect` to a function, a `partial` or a callable object."""
     while isinstance(handler, partial):
         handler = handler.func
-    return kind(handler) or kind(type(handler).__call__)
+    return predicate(handler) or predicate(type(handler).__call__)
 
 
-def _checked(handler: Handler, snooze: Duration | None) -> Callable[[Job], Any] | Program:
+def _check_handler(handler: Handler, snooze: Duration | None) -> Callable[[Job], Any] | Program:
+    """Return a function as it is, or a command as a `Program`. Raises for anything else."""
     if isinstance(handler, list | tuple) and handler:
         words = [checks.path("command's words", word) for word in handler]
-        return Program(words, None if snooze is None else checks.offset("snooze", snooze) / 1000)
-    lazy = inspect.isgeneratorfunction, inspect.isasyncgenfunction
-    if not callable(handler) or any(_is(kind, handler) for kind in lazy):
+        snooze_seconds = None if snooze is None else checks.offset("snooze", snooze) / 1000
+        return Program(words, snooze_seconds)
+    if (
+        not callable(handler)
+        or _is_kind_of_function(inspect.isgeneratorfunction, handler)
+        or _is_kind_of_function(inspect.isasyncgenfunction, handler)
+    ):
         raise InvalidInput(
             "the handler must be a function, an async function or a command as a list of words, "
-            "and no generator"
+            "and no generator function is allowed"
         )
     if snooze is not None:
-        raise InvalidInput("snooze is for a command", "A handler raises qctl.Snooze.")
+        raise InvalidInput(
+            "snooze is only for a handler that is a command",
+            "In a function, raise qctl.Snooze instead.",
+        )
     return handler

@@ -1,4 +1,4 @@
-"""Jobs that are commands."""
+"""Runs jobs that are commands: one new process for each job."""
 
 import errno
 import os
@@ -13,163 +13,200 @@ from functools import partial
 from qctl.format.hand_on import Handing
 from qctl.redaction import redacted_tail
 from qctl.worker import sessions, signals
+from qctl.worker.consumer import QueueConsumer
 from qctl.worker.dispatcher import Dispatcher
-from qctl.worker.job import TAIL_BYTES, Job, Outcome
+from qctl.worker.job import REASON_TAIL_BYTES, Job, JobOutcome, JobProgress
 from qctl.worker.orphan_killer import Lifeline
-from qctl.worker.runners.process import Processes
+from qctl.worker.runners.job_pipes import WORKER_STDOUT, JobPipes
+from qctl.worker.runners.process import JobProcesses
 from qctl.worker.runners.program import Program
 from qctl.worker.runners.progress import ProgressFiles
-from qctl.worker.runners.threaded import Threaded
+from qctl.worker.runners.threaded import ThreadedRunner
 
-FAIL_FOR_GOOD = 65  # EX_DATAERR
-SNOOZE = 75  # EX_TEMPFAIL
+_EXIT_FAIL_FOR_GOOD = 65  # EX_DATAERR
+_EXIT_SNOOZE = 75  # EX_TEMPFAIL
+_EXIT_SIGNAL_BASE = 128  # a shell exits with this plus the signal that killed its child
 
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-_SIGNAL_LAG = 0.5  # a service manager may signal a job just before its worker
+# A service manager signals a worker and its jobs separately, up to about this long apart.
+_SIGNAL_LAG_SECONDS = 0.5
+_MAX_VARIABLE_BYTES = 4096
 
 
-class Commands(Threaded):
+class CommandRunner(ThreadedRunner):
+    """Each job's thread starts the command, serves its pipes, and waits for all its processes."""
+
     def __init__(self, dispatcher: Dispatcher, program: Program) -> None:
         super().__init__(dispatcher)
         self._program = program
-        self._environments = [
-            dict(os.environb)
-            | {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
-            | {b"QCTL_QUEUE": lane.name.encode()}
-            for lane in dispatcher.lanes
-            for variables in [lane.store.transport.settings.variables()]
-        ]
-        # The main thread has seen to both. Elsewhere it takes a fork, which is slower than a vfork.
-        ignored, blocked = signals.ignored(), signal.pthread_sigmask(signal.SIG_BLOCK, ())
-        self._reset = partial(_reset_signals, ignored) if ignored or blocked else None
-        self._files = ProgressFiles()
-        self._lifeline = Lifeline(self._files.folder)
-        self._processes: dict[Job, Processes] = {}
-        self._is_awake = threading.Event()
-        self._is_awake.set()
+        self._environments = [_base_environment(consumer) for consumer in dispatcher.consumers]
+        # A job must start with no signal ignored or blocked. In the main thread,
+        # `signals.handlers_installed` has ensured that. Otherwise the child has to reset them, with
+        # a `preexec_fn`. That is avoided where possible, because it needs fork instead of vfork.
+        ignored = signals.ignored_signals()
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        self._preexec_fn = partial(_reset_signals, ignored) if ignored or blocked else None
+        self._progress_files = ProgressFiles()
+        self._orphan_killer = Lifeline(self._progress_files.folder)
+        self._processes: dict[Job, JobProcesses] = {}  # each job's thread adds and removes its own
+        self._may_start_jobs = threading.Event()  # cleared while the worker is suspended
+        self._may_start_jobs.set()
 
-    def perform(self, job: Job) -> Outcome:
-        if refusal := self._dispatcher.begin(job):
-            return refusal
-        log, hands_on = self._dispatcher.log, self._dispatcher.rules.then is not None
-        processes = self._processes[job] = Processes(job, log, hands_on, self._on_unwritable)
+    def run_job(self, job: Job) -> JobOutcome:
+        if not_run := self._dispatcher.begin_job(job):
+            return not_run
+        log = self._dispatcher.log
+        hands_on = self._dispatcher.options.next_queue is not None
+        pipes = JobPipes(job, log, hands_on, self._on_stdout_error)
+        processes = self._processes[job] = JobProcesses(job, log, pipes)
         try:
-            if unstarted := self._start(job, processes):
-                return unstarted
+            if not_run := self._start_command(job, processes):
+                return not_run
             processes.wait_for_exit()
-            processes.clear_up()
-            if processes.killed:
-                log.about(job, "killed", reason=_outlived(processes))
-            self._lifeline.forget(processes.pid)
+            processes.clean_up()
+            if processes.killed_programs:
+                log.about(job, "killed", reason=_describe_killed(processes))
+            self._orphan_killer.forget(processes.pid)
         finally:
             del self._processes[job]
         return self._outcome(job, processes)
 
-    def _on_unwritable(self, error: OSError) -> None:
+    def _on_stdout_error(self, error: OSError) -> None:
+        """A job's output could not be copied to the worker's own stdout."""
         if isinstance(error, BrokenPipeError):
             self._dispatcher.threads.fail(error)
         else:
             self._dispatcher.log.event("dropped", count=1)
 
-    def _start(self, job: Job, processes: Processes) -> Outcome | None:
-        id = job.id.encode().replace(b"\0", b"")[:4096]  # other producers' ids are free
-        environment = self._environments[job._lane] | {
+    def _start_command(self, job: Job, processes: JobProcesses) -> JobOutcome | None:
+        """Return None if the command was started, and otherwise the job's outcome."""
+        # An id from a producer other than qctl may be of any length, and may contain NUL bytes.
+        id = job.id.encode().replace(b"\0", b"")[:_MAX_VARIABLE_BYTES]
+        environment = self._environments[job._consumer_index] | {
             b"QCTL_ID": id,
-            b"QCTL_KEY": (job.key or "").encode()[:4096],
+            b"QCTL_KEY": (job.key or "").encode()[:_MAX_VARIABLE_BYTES],
             b"QCTL_ATTEMPT": b"%d" % job.attempt,
-            b"QCTL_PROGRESS": os.fsencode(self._files.path(job)),
+            b"QCTL_PROGRESS": os.fsencode(self._progress_files.path(job)),
         }
         spawn = partial(
-            self._lifeline.start,
+            self._orphan_killer.start,
             self._program.words,
             environment,
             executable=self._program.path,
-            preexec_fn=self._reset,
+            preexec_fn=self._preexec_fn,
         )
         while True:
-            with processes.lock:
-                if self._dispatcher.threads.over.is_set() or job._cancellation == "lost":
-                    return Outcome(job._cancellation or "shutdown")
-                if self._is_awake.is_set():
+            with processes.start_lock:
+                if self._dispatcher.threads.ended.is_set() or job._cancellation == "lost":
+                    return JobOutcome(job._cancellation or "shutdown")
+                if self._may_start_jobs.is_set():
                     try:
                         processes.start(spawn)
                     except OSError as error:
-                        return Outcome("unstarted", f"cannot start the job: {error.strerror}")
+                        return JobOutcome("unstarted", f"cannot start the job: {error.strerror}")
                     return None
-            self._is_awake.wait()
+            self._may_start_jobs.wait()
 
-    def _outcome(self, job: Job, processes: Processes) -> Outcome:
-        code, threads = processes.code, self._dispatcher.threads
-        # The worker's stop signal may also have ended the processes that the job was waiting for.
-        if processes.has_waited and 0 <= time.monotonic() - threads.stopping_since < _SIGNAL_LAG:
-            return Outcome("shutdown")
-        if (code == 0 or processes.has_said_too_much) and not processes.was_stopped:
-            if self._dispatcher.rules.then is not None:
-                job._next = Handing(job.queue)  # a command hands on one message, which keeps the id
-            return job._done(bytes(processes.stdout), self._dispatcher.rules.then)
-        detail = redacted_tail(processes.tail, TAIL_BYTES).strip()
+    def _outcome(self, job: Job, processes: JobProcesses) -> JobOutcome:
+        """Decide the outcome of a job, all of whose processes have ended."""
+        exit_code = processes.exit_code
+        pipes = processes.pipes
+        next_queue = self._dispatcher.options.next_queue
+        if processes.had_background_processes:
+            # The signal that stopped the worker may also have killed those processes.
+            since_stop = time.monotonic() - self._dispatcher.threads.stopping_since
+            if 0 <= since_stop < _SIGNAL_LAG_SECONDS:
+                return JobOutcome("shutdown")
+        # With too much output, the exit code may only reflect that the worker closed the pipe.
+        # `_success_outcome` then fails the job with the real reason.
+        if (exit_code == 0 or pipes.is_stdout_too_large) and not processes.was_stopped:
+            if next_queue is not None:
+                # A command hands on a single message, so the message always keeps the job's id.
+                # Leaving out the id here turns off the suffixes such as "#1".
+                job._next_messages = Handing(job.queue)
+            return job._success_outcome(bytes(pipes.stdout), next_queue)
+        detail = redacted_tail(pipes.stderr_tail, REASON_TAIL_BYTES).strip()
         if processes.was_stopped:
-            detail = f"{detail}\n{_outlived(processes)}".strip() if processes.killed else detail
-            return Outcome(job._cancellation or job._seen_cancellation or "shutdown", detail=detail)
-        if code is None:
-            return Outcome("retry", "exit status unknown", detail)
-        if code == SNOOZE and self._program.snooze is not None:
-            return Outcome("snooze", delay=self._program.snooze)
-        cause = f"exit {code}" if code > 0 else f"signal {_signal_name(-code)}"
-        if code == FAIL_FOR_GOOD:
-            return Outcome("fail", cause, detail)
-        # Every job would fail, through no fault of its message.
-        if self._dispatcher.rules.then is None and _has_no_reader(1):
+            if processes.killed_programs:
+                detail = f"{detail}\n{_describe_killed(processes)}".strip()
+            cause = job._cancellation or job._seen_cancellation or "shutdown"
+            return JobOutcome(cause, detail=detail)
+        return self._failure_outcome(exit_code, detail)
+
+    def _failure_outcome(self, exit_code: int | None, detail: str) -> JobOutcome:
+        """Decide the outcome of a command that ended by itself, and not with exit code 0."""
+        threads = self._dispatcher.threads
+        if exit_code is None:
+            return JobOutcome("retry", "exit status unknown", detail)
+        if exit_code == _EXIT_SNOOZE and self._program.snooze_seconds is not None:
+            return JobOutcome("snooze", delay=self._program.snooze_seconds)
+        cause = f"exit {exit_code}" if exit_code > 0 else f"signal {_signal_name(-exit_code)}"
+        if exit_code == _EXIT_FAIL_FOR_GOOD:
+            return JobOutcome("fail", cause, detail)
+        # If nothing reads the worker's stdout, every job would fail, whatever its message.
+        if self._dispatcher.options.next_queue is None and _has_no_reader(WORKER_STDOUT):
             threads.fail(BrokenPipeError(errno.EPIPE, "the reader of stdout has gone"))
-            return Outcome("shutdown")
-        if -code in _SHUTDOWN_SIGNALS or code - 128 in _SHUTDOWN_SIGNALS:
-            give_up = time.monotonic() + _SIGNAL_LAG
-            while not threads.is_stopping and time.monotonic() < give_up:
+            return JobOutcome("shutdown")
+        if -exit_code in _SHUTDOWN_SIGNALS or exit_code - _EXIT_SIGNAL_BASE in _SHUTDOWN_SIGNALS:
+            # If the worker gets a stop signal too, the job is not at fault, and is released.
+            deadline = time.monotonic() + _SIGNAL_LAG_SECONDS
+            while not threads.is_stopping and time.monotonic() < deadline:
                 time.sleep(0.01)
             if threads.is_stopping:
-                return Outcome("shutdown")
-        return Outcome("retry", cause, detail)
+                return JobOutcome("shutdown")
+        return JobOutcome("retry", cause, detail)
 
-    def stop(self, job: Job, hard: bool) -> bool:
+    def stop(self, job: Job, force: bool) -> bool:
         processes = self._processes.get(job)
-        return bool(processes and processes.pid and processes.stop(hard))
+        if not processes or not processes.pid:
+            return False
+        return processes.stop(force)
 
     @contextmanager
-    def frozen(self) -> Iterator[None]:
-        self._is_awake.clear()
+    def jobs_suspended(self) -> Iterator[None]:
+        self._may_start_jobs.clear()
         try:
-            for _ in range(2):  # one may have made a new group during the first search
-                self._signal_all(signal.SIGSTOP)
+            for _ in range(2):  # a job may have made a new process group during the first search
+                self._signal_all_jobs(signal.SIGSTOP)
             yield
         finally:
-            self._signal_all(signal.SIGCONT)
-            self._is_awake.set()
+            self._signal_all_jobs(signal.SIGCONT)
+            self._may_start_jobs.set()
 
-    def _signal_all(self, number: int) -> None:
+    def _signal_all_jobs(self, signal_number: int) -> None:
         for processes in self._processes.copy().values():
-            with processes.lock:
+            with processes.start_lock:
                 if processes.pid:
-                    sessions.send(processes.groups(), number)
+                    sessions.signal_groups(processes.live_groups(), signal_number)
 
-    def progress(self, job: Job) -> tuple[float, str] | None:
-        self._files.read(job)
+    def progress(self, job: Job) -> JobProgress | None:
+        self._progress_files.update_progress(job)
         return job._progress
 
-    def keep_up(self) -> None:
-        self._files.keep_up(self._processes)
-        self._lifeline.keep_up()
+    def tick(self) -> None:
+        self._progress_files.remove_stale_files(self._processes)
+        self._orphan_killer.restart_watcher_if_dead()
 
     def close(self) -> None:
         super().close()
         for processes in self._processes.copy().values():
             processes.was_stopped = True  # so that a job is never acked after this kill
-        self._signal_all(signal.SIGKILL)
-        self._lifeline.close()
-        self._files.close()
+        self._signal_all_jobs(signal.SIGKILL)
+        self._orphan_killer.close()
+        self._progress_files.close()
 
 
-def _outlived(processes: Processes) -> str:
-    return f"still running after the command had exited: {', '.join(processes.killed)}"
+def _base_environment(consumer: QueueConsumer) -> dict[bytes, bytes]:
+    """Return the environment variables that are the same for all jobs of a queue."""
+    environment = dict(os.environb)
+    for name, value in consumer.store.transport.settings.to_environment().items():
+        environment[os.fsencode(name)] = os.fsencode(value)
+    environment[b"QCTL_QUEUE"] = consumer.name.encode()
+    return environment
+
+
+def _describe_killed(processes: JobProcesses) -> str:
+    return f"still running after the command had exited: {', '.join(processes.killed_programs)}"
 
 
 def _reset_signals(ignored: list[int]) -> None:

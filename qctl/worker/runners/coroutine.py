@@ -1,4 +1,4 @@
-"""Jobs that are tasks of an event loop."""
+"""Runs the jobs of an `async def` handler as tasks of an event loop."""
 
 import asyncio
 import contextvars
@@ -9,15 +9,19 @@ from time import monotonic
 
 from qctl.errors import Wedged
 from qctl.worker.dispatcher import Dispatcher
-from qctl.worker.job import Job, Outcome
+from qctl.worker.job import Job, JobOutcome
 from qctl.worker.runners import Runner
-from qctl.worker.runners.handler_outcome import Judge, require_finished
+from qctl.worker.runners.handler_outcome import OutcomeClassifier, require_finished
 from qctl.worker.runners.job_tasks import JobTasks, TaskFactory
 from qctl.worker.runners.loop_clock import LoopClock
 
 
-class Coroutines(Runner):
-    """With no loop given, it runs one in a thread."""
+class CoroutineRunner(Runner):
+    """Uses the caller's `loop`. If that is None, the runner runs its own loop in a new thread.
+
+    The methods of `Runner` are called from other threads, and pass their work to the loop's thread.
+    Only that thread changes `_tasks`, so no lock is needed.
+    """
 
     def __init__(
         self,
@@ -29,18 +33,18 @@ class Coroutines(Runner):
         self._dispatcher = dispatcher
         self._handler = handler
         self._context = context
-        self._judge = Judge(dispatcher.log, dispatcher.rules.then)
+        self._classifier = OutcomeClassifier(dispatcher.log, dispatcher.options.next_queue)
         self._tasks: dict[Job, asyncio.Task[None]] = {}
-        self._will_prompt = False
-        self._closed = asyncio.Event()
-        self._thread = None
+        self._is_dispatch_scheduled = False
+        self._closed = asyncio.Event()  # ends the runner's own loop
+        self._loop_thread = None
         if loop is None:
             started: Future[asyncio.AbstractEventLoop] = Future()
-            self._thread = dispatcher.threads.start(self._run_own_loop, started)
+            self._loop_thread = dispatcher.threads.start(self._run_own_loop, started)
             loop = started.result()
         self._loop = loop
         self._clock = LoopClock(dispatcher, loop)
-        self._factory: TaskFactory | None = None
+        self._task_factory: TaskFactory | None = None
 
     def _run_own_loop(self, started: Future[asyncio.AbstractEventLoop]) -> None:
         with closing(asyncio.Runner()) as runner:
@@ -48,9 +52,12 @@ class Coroutines(Runner):
                 started.set_result(runner.get_loop())
                 runner.run(self._closed.wait())
             except BaseException as error:
-                if isinstance(error, SystemExit):  # raised again, it could end a program with 0
+                # If the worker raised a SystemExit, the program could exit with code 0.
+                if isinstance(error, SystemExit):
                     error = Wedged("a callback called sys.exit, which has ended the event loop")
-                self._dispatcher.threads.fail(error)  # first, so that the other jobs are released
+                # Begin the shutdown before closing the loop cancels the other jobs, so that
+                # those jobs are released and not retried.
+                self._dispatcher.threads.fail(error)
                 if not started.done():
                     started.set_exception(error)
 
@@ -59,97 +66,114 @@ class Coroutines(Runner):
 
     def _create_tasks(self, jobs: list[Job]) -> None:
         self._clock.start()
-        self._factory = self._factory or TaskFactory.install(self._loop)
+        self._task_factory = self._task_factory or TaskFactory.install(self._loop)
         for job in jobs:
-            tasks = JobTasks(job, self._clock, self._judge)
-            task = self._loop.create_task(tasks.wrapped(self._perform(job, tasks)))
+            tasks = JobTasks(job, self._clock, self._classifier)
+            task = self._loop.create_task(tasks.wrap(self._run_job(job, tasks)))
             if not task.done():  # an eager task factory may have run it already
                 self._tasks[job] = task
 
-    async def _perform(self, job: Job, tasks: JobTasks) -> None:
-        if outcome := self._dispatcher.begin(job):
-            self._finish(job, outcome)
+    async def _run_job(self, job: Job, tasks: JobTasks) -> None:
+        if not_run := self._dispatcher.begin_job(job):
+            self._finish(job, not_run)
             return
-        tasks.adopt()
+        tasks.make_current()
         error: BaseException | None = None
         result = None
         try:
-            if (result := await self._handler(job)) is not None:
+            result = await self._handler(job)
+            if result is not None:
                 require_finished(result)
         except (KeyboardInterrupt, GeneratorExit) as fatal:
-            self._finish(job, self._judge.outcome(job, fatal))
+            self._finish(job, self._classifier.classify(job, fatal))
             raise
         except BaseException as raised:
             error = raised
-        self._judge.end_if_forked(error)
+        self._classifier.exit_if_forked(error)
         task = self._tasks.get(job)
         if not job._cancellation and task and task.cancelling():
+            # Something other than the worker has cancelled this task. If the loop is closing, it
+            # has also cancelled `run_async`. Yield once, so that `run_async` can stop the worker.
             with suppress(asyncio.CancelledError):
-                await asyncio.sleep(0)  # a closing loop cancels the worker in the same turn
+                await asyncio.sleep(0)
             if self._dispatcher.threads.is_stopping:
                 job._cancellation = job._seen_cancellation = "shutdown"
-        outcome = self._judge.outcome(job, error or tasks.exited, result)
+        outcome = self._classifier.classify(job, error or tasks.exit_error, result)
         if tasks.unfinished and outcome.kind != "done":
-            outcome = await self._after_its_tasks(tasks, outcome)
+            outcome = await self._wait_for_child_tasks(tasks, outcome)
         self._finish(job, outcome)
 
-    async def _after_its_tasks(self, tasks: JobTasks, outcome: Outcome) -> Outcome:
-        """A job with a key is not retried beside its own tasks, as those of a failed `gather`."""
-        give_up = monotonic() + self._dispatcher.rules.abandon_after
-        while tasks.unfinished and (seconds := give_up - monotonic()) > 0:
+    async def _wait_for_child_tasks(self, tasks: JobTasks, outcome: JobOutcome) -> JobOutcome:
+        """Wait for the tasks that a job has left running, such as the rest of a failed `gather`.
+
+        A job with an ordering key must not overlap with its own retry. So if the tasks do not end
+        in time, the outcome becomes a permanent failure.
+        """
+        deadline = monotonic() + self._dispatcher.options.abandon_after
+        while tasks.unfinished and (seconds_left := deadline - monotonic()) > 0:
             with suppress(asyncio.CancelledError):
-                await asyncio.wait(tasks.unfinished.copy(), timeout=seconds)
+                await asyncio.wait(tasks.unfinished.copy(), timeout=seconds_left)
         if tasks.unfinished and outcome.kind != "fail":
             detail = f"its tasks are still running. {outcome.detail}".strip()
-            return Outcome("fail", outcome.cause or outcome.kind, detail)
+            return JobOutcome("fail", outcome.cause or outcome.kind, detail)
         return outcome
 
-    def _finish(self, job: Job, outcome: Outcome) -> None:
+    def _finish(self, job: Job, outcome: JobOutcome) -> None:
         self._tasks.pop(job, None)
-        self._dispatcher.finish(job, outcome)
-        if not (self._will_prompt or self._loop.is_closed()):
-            self._will_prompt = True  # jobs that end in one turn of the loop share a script
-            self._loop.call_soon(self._prompt)
+        self._dispatcher.finish_job(job, outcome)
+        if not (self._is_dispatch_scheduled or self._loop.is_closed()):
+            # Deferred, so that jobs that end in one iteration of the loop share a dispatch.
+            self._is_dispatch_scheduled = True
+            self._loop.call_soon(self._request_dispatch)
 
-    def _prompt(self) -> None:
-        self._will_prompt = False
-        self._dispatcher.prompt()
+    def _request_dispatch(self) -> None:
+        self._is_dispatch_scheduled = False
+        self._dispatcher.request_dispatch()
 
-    def stop(self, job: Job, hard: bool) -> bool:
-        if not hard:
-            self._soon(self._cancel, job)
+    def stop(self, job: Job, force: bool) -> bool:
+        if not force:
+            self._call_in_loop(self._cancel, job)
         return True
 
     def _cancel(self, job: Job) -> None:
         task = self._tasks.get(job)
-        if task and job._has_begun and job.cancelled:  # a job that has not begun never will
+        # A job that has not started needs no cancelling, because `begin_job` will refuse it.
+        # Reading `job.cancelled` also records that the cancellation has reached the job.
+        if task and job._has_started and job.cancelled:
             task.cancel()
 
     def seconds_run(self, job: Job, now: float) -> float:
-        held_up = self._clock.held_up(job, now)  # first, or a tick in between would hide it
-        return now - job._started - job._excused - held_up
+        # A tick of the clock moves the blocked time into `_excluded_seconds`. Read the blocked time
+        # first, because in the other order a tick in between would make that time disappear.
+        blocked = self._clock.seconds_blocked_by_others(job, now)
+        return now - job._started_at - job._excluded_seconds - blocked
 
-    def keep_up(self) -> None:
-        self._clock.name_the_blocker()
-        rules, threads, now = self._dispatcher.rules, self._dispatcher.threads, monotonic()
-        if rules.job_timeout and not threads.is_stopping:
-            # The job that blocks the loop is abandoned halfway through this time.
-            longest = rules.job_timeout + 2 * rules.abandon_after
+    def tick(self) -> None:
+        """Log a job that blocks the loop, and end the worker if the loop stays blocked."""
+        self._clock.log_if_blocked()
+        options = self._dispatcher.options
+        threads = self._dispatcher.threads
+        now = monotonic()
+        if options.job_timeout and not threads.is_stopping:
+            # The blocking job is abandoned after its timeout and one `abandon_after`. The loop then
+            # gets another `abandon_after` in which to recover.
+            limit = options.job_timeout + 2 * options.abandon_after
             jobs = self._dispatcher.running.copy()
-            if any(self._clock.blocked_for(job, now) > longest for job in jobs):
-                cause = f"the event loop has been blocked for {longest:g}s"
+            if any(self._clock.seconds_blocked(job, now) > limit for job in jobs):
+                cause = f"the event loop has been blocked for {limit:g}s"
                 threads.fail(Wedged(cause, "Run blocking calls with asyncio.to_thread."))
 
     def abandon(self, job: Job) -> None:
-        self._soon(self._cancel, job)
+        self._call_in_loop(self._cancel, job)
 
     def close(self) -> None:
-        if self._factory:
-            self._soon(self._factory.uninstall, self._loop)
-        if self._thread:
-            self._soon(self._closed.set)
-            self._thread.join(0.1 if self._tasks else 2)
+        if self._task_factory:
+            self._call_in_loop(self._task_factory.uninstall, self._loop)
+        if self._loop_thread:
+            self._call_in_loop(self._closed.set)
+            # A task that is left has not reacted to its cancellation, so wait only briefly.
+            self._loop_thread.join(0.1 if self._tasks else 2)
 
-    def _soon(self, callback: Callable[..., object], *arguments: object) -> None:
+    def _call_in_loop(self, callback: Callable[..., object], *arguments: object) -> None:
         with suppress(RuntimeError):  # the loop is closed
             self._loop.call_soon_threadsafe(callback, *arguments)

@@ -1,15 +1,15 @@
-"""Jobs that are calls of a function."""
+"""Runs jobs that are calls of a plain function."""
 
 from collections.abc import Callable
 from contextvars import Context
 
 from qctl.worker.dispatcher import Dispatcher
-from qctl.worker.job import Job, Outcome
-from qctl.worker.runners.handler_outcome import Judge, require_finished
-from qctl.worker.runners.threaded import Threaded
+from qctl.worker.job import Job, JobOutcome
+from qctl.worker.runners.handler_outcome import OutcomeClassifier, require_finished
+from qctl.worker.runners.threaded import ThreadedRunner
 
 
-class Functions(Threaded):
+class FunctionRunner(ThreadedRunner):
     """Each job runs in its own copy of `context`."""
 
     def __init__(
@@ -18,22 +18,23 @@ class Functions(Threaded):
         super().__init__(dispatcher)
         self._context = context
         self._handler = handler
-        self._judge = Judge(dispatcher.log, dispatcher.rules.then)
-        # So that a listener which stops the worker does so before the next job.
-        self._keeps_step = dispatcher.rules.concurrency == 1 and dispatcher.log.has_listener
+        self._classifier = OutcomeClassifier(dispatcher.log, dispatcher.options.next_queue)
+        # With one slot, an `on_event` callback that stops the worker does so before the next job.
+        self._flushes_log = dispatcher.options.concurrency == 1 and dispatcher.log.has_callback
 
-    def perform(self, job: Job) -> Outcome:
-        if self._keeps_step:
-            self._dispatcher.log.catch_up()
-        if refusal := self._dispatcher.begin(job):
-            return refusal
+    def run_job(self, job: Job) -> JobOutcome:
+        if self._flushes_log:
+            self._dispatcher.log.flush()
+        if not_run := self._dispatcher.begin_job(job):
+            return not_run
         try:
-            if (result := self._context.copy().run(self._handler, job)) is not None:
+            result = self._context.copy().run(self._handler, job)
+            if result is not None:
                 require_finished(result)
         except BaseException as error:
-            return self._judge.outcome(job, error)
-        return self._judge.outcome(job, None, result)
+            return self._classifier.classify(job, error)
+        return self._classifier.classify(job, None, result)
 
-    def stop(self, job: Job, hard: bool) -> bool:
-        """A thread cannot be stopped. The handler sees `job.cancelled`."""
+    def stop(self, job: Job, force: bool) -> bool:
+        """A thread cannot be stopped from outside. The handler has to check `job.cancelled`."""
         return True

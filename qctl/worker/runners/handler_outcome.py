@@ -1,4 +1,4 @@
-"""What the way in which a handler ended means for its message."""
+"""Turns a handler's return value or exception into the outcome of its job."""
 
 import asyncio
 import concurrent.futures
@@ -14,27 +14,31 @@ from typing import Any, NoReturn
 from qctl.errors import PermanentFailure
 from qctl.format import checks
 from qctl.redaction import redacted_tail
-from qctl.worker.job import DONE, TAIL_BYTES, Job, Outcome, Snooze
-from qctl.worker.log import Log
+from qctl.worker.job import PLAIN_SUCCESS, REASON_TAIL_BYTES, Job, JobOutcome, Snooze
+from qctl.worker.log import WorkerLog
 
-_LAZY = (Generator, AsyncGenerator, map, filter)
-_FUTURES = (concurrent.futures.Future, asyncio.Future)
-_PLAIN = frozenset({bool, bytes, float, int, str, type(None)})
+_LAZY_TYPES = (Generator, AsyncGenerator, map, filter)  # these do their work only when iterated
+_FUTURE_TYPES = (concurrent.futures.Future, asyncio.Future)
+_PLAIN_TYPES = frozenset({bool, bytes, float, int, str, type(None)})
 
 
 def require_finished(result: object, depth: int = 2) -> None:
-    """Raise if a handler's result, or an item in it, is unfinished work or a failed future."""
-    if type(result) in _PLAIN:
+    """Raise if a handler's result, or an item in it, is unfinished work or a failed future.
+
+    Acking such a job would lose its work. `depth` is how many levels of containers are searched.
+    """
+    if type(result) in _PLAIN_TYPES:
         return
     if isinstance(result, list | tuple | set | dict):
-        items = (*result, *result.values()) if isinstance(result, dict) else result
-        for item in items if depth else ():
-            require_finished(item, depth - 1)
-    elif isinstance(result, _FUTURES) and result.done():
+        if depth:
+            items = (*result.keys(), *result.values()) if isinstance(result, dict) else result
+            for item in items:
+                require_finished(item, depth - 1)
+    elif isinstance(result, _FUTURE_TYPES) and result.done():
         require_finished(result.result(), depth)
     elif _is_unfinished(result):
         if inspect.iscoroutine(result):
-            result.close()
+            result.close()  # avoids the warning that it was never awaited
         raise TypeError(
             f"the handler returned an unfinished {type(result).__name__}, so its work is not "
             "done. Finish it before returning; to await it, make the handler an async def"
@@ -42,85 +46,101 @@ def require_finished(result: object, depth: int = 2) -> None:
 
 
 def _is_unfinished(value: Any) -> bool:
-    if isinstance(value, (*_LAZY, *_FUTURES)) or inspect.isawaitable(value):
+    if isinstance(value, (*_LAZY_TYPES, *_FUTURE_TYPES)) or inspect.isawaitable(value):
         return True
     if isinstance(value, threading.Thread):
-        return value.is_alive() or value.ident is None
+        return value.is_alive() or value.ident is None  # running, or never started
     if isinstance(value, subprocess.Popen):
         return value.poll() is None
     if isinstance(value, asyncio.subprocess.Process):
         return value.returncode is None
-    # Nothing can be one of the rest unless its module is loaded.
-    pool, process = (sys.modules.get(f"multiprocessing.{name}") for name in ("pool", "process"))
+    # No need to import multiprocessing: unless it is loaded, `value` cannot be one of its objects.
+    pool = sys.modules.get("multiprocessing.pool")
+    process = sys.modules.get("multiprocessing.process")
     if pool and isinstance(value, pool.ApplyResult):
         if not value.ready():
             return True
-        value.get()
+        value.get()  # raises if the work has failed
     if process and isinstance(value, process.BaseProcess):
         return value.exitcode is None
     return bool(pool and isinstance(value, pool.IMapIterator))
 
 
-class Judge:
-    def __init__(self, log: Log, then: str | None) -> None:
+class OutcomeClassifier:
+    """Decides the outcomes of function and coroutine handlers."""
+
+    def __init__(self, log: WorkerLog, next_queue: str | None) -> None:
         self._log = log
-        self._then = then
-        self._pid = os.getpid()
+        self._next_queue = next_queue
+        self._worker_pid = os.getpid()
 
-    def outcome(self, job: Job, error: BaseException | None, value: object = None) -> Outcome:
-        self.end_if_forked(error)
-        # A handler that never learnt of its cancellation has not cut its work short.
+    def classify(self, job: Job, error: BaseException | None, value: object = None) -> JobOutcome:
+        """Return the outcome of a handler that raised `error`, or else returned `value`."""
+        self.exit_if_forked(error)
+        # Only a handler that has seen its cancellation can have cut its work short because of it.
         if job._seen_cancellation:
-            return Outcome(job._cancellation or job._seen_cancellation)
+            return JobOutcome(job._cancellation or job._seen_cancellation)
         if error is None:
-            is_plain = value is None and job._next is None and not job._is_tracked
-            return DONE if is_plain else job._done(value, self._then)
-        errors = list(_leaves(error))
+            if value is None and job._next_messages is None and not job._is_tracked:
+                return PLAIN_SUCCESS
+            return job._success_outcome(value, self._next_queue)
+        errors = list(_flatten_group(error))
         snoozes = [each.seconds for each in errors if isinstance(each, Snooze)]
-        failures = [str(each) for each in errors if isinstance(each, PermanentFailure)]
+        permanent_failures = [str(each) for each in errors if isinstance(each, PermanentFailure)]
         if len(snoozes) == len(errors):
-            return Outcome("snooze", delay=max(snoozes))
-        if (cause := job._cancellation) and not failures:  # a shutdown may have broken the handler
-            return Outcome(cause)
-        if len(snoozes) + len(failures) < len(errors):
+            return JobOutcome("snooze", delay=max(snoozes))
+        cancellation = job._cancellation
+        if cancellation and not permanent_failures:  # a shutdown may have caused the exception
+            return JobOutcome(cancellation)
+        has_unexpected_errors = len(snoozes) + len(permanent_failures) < len(errors)
+        if has_unexpected_errors:
             self._log.traceback(job, error)
-        if failures:
-            return Outcome("fail", "permanent failure", "; ".join(failures))
-        detail = _end_of_traceback(error)
-        return Outcome("retry", f"exception {type(error).__name__}", detail)
+        if permanent_failures:
+            return JobOutcome("fail", "permanent failure", "; ".join(permanent_failures))
+        return JobOutcome("retry", f"exception {type(error).__name__}", _traceback_tail(error))
 
-    def end_if_forked(self, error: BaseException | None) -> None:
-        if os.getpid() != self._pid:
-            _leave_forked_child(error)
+    def exit_if_forked(self, error: BaseException | None) -> None:
+        """End this process if it is a child that the handler forked.
 
-
-def _end_of_traceback(error: BaseException) -> str:
-    """The text of an exception is cut at its end, so that its type and its first lines are kept."""
-    *frames, last = traceback.format_exception(error)
-    start = checks.reason(last, TAIL_BYTES // 2)
-    return redacted_tail("".join(frames).encode(errors="replace") + start, TAIL_BYTES).strip()
+        Such a child returns from the handler just as its parent does, but only the parent may
+        settle the message.
+        """
+        if os.getpid() != self._worker_pid:
+            _exit_forked_child(error)
 
 
-def _leaves(error: BaseException) -> Iterator[BaseException]:
-    """The exceptions in a group, such as that of a TaskGroup, at any depth."""
+def _traceback_tail(error: BaseException) -> str:
+    """Return the end of the traceback, for a reason.
+
+    A long exception message is shortened first, so that the exception's type and the start of its
+    message are kept.
+    """
+    *frames, message = traceback.format_exception(error)
+    short_message = checks.reason(message, REASON_TAIL_BYTES // 2)
+    whole = "".join(frames).encode(errors="replace") + short_message
+    return redacted_tail(whole, REASON_TAIL_BYTES).strip()
+
+
+def _flatten_group(error: BaseException) -> Iterator[BaseException]:
+    """Yield the exceptions in a group at any depth, or `error` itself if it is not a group."""
     if isinstance(error, BaseExceptionGroup):
         for each in error.exceptions:
-            yield from _leaves(each)
+            yield from _flatten_group(each)
     else:
         yield error
 
 
-def _leave_forked_child(error: BaseException | None) -> NoReturn:
-    """It has come back from the handler as its parent will. Only the parent may settle."""
-    code = 1
+def _exit_forked_child(error: BaseException | None) -> NoReturn:
+    """Exit with the code of a program that ended in this way, but run no exit handlers."""
+    exit_code = 1
     try:
         if isinstance(error, SystemExit) and isinstance(error.code, int | None):
-            code = error.code or 0
+            exit_code = error.code or 0
         elif error is None:
-            code = 0
+            exit_code = 0
         else:
             traceback.print_exception(error)
         sys.stdout.flush()
         sys.stderr.flush()
     finally:
-        os._exit(code)
+        os._exit(exit_code)

@@ -1,7 +1,8 @@
 """Keeps the tasks that a job starts from harming the other jobs of an event loop.
 
-asyncio lets the SystemExit of any task end the whole loop, and does not say which task blocks it.
-So the coroutine of each task of a job is wrapped, by a task factory.
+In asyncio, a SystemExit in any task ends the whole loop, and nothing reports which task is blocking
+the loop. So a task factory wraps the coroutine of each task that a job starts. The wrapper catches
+SystemExit, and times each step of the task. All of this runs in the loop's thread.
 """
 
 import asyncio
@@ -10,70 +11,83 @@ from contextvars import ContextVar
 from typing import Any
 
 from qctl.worker.job import Job
-from qctl.worker.runners.handler_outcome import Judge
+from qctl.worker.runners.handler_outcome import OutcomeClassifier
 from qctl.worker.runners.loop_clock import LoopClock
 
 
 class TaskExited(Exception):
-    """Stands in for the SystemExit of a task that a job has started."""
+    """Raised in place of a SystemExit in a task that a job has started."""
 
 
 class JobTasks:
     """The tasks of one job."""
 
-    __slots__ = ("_clock", "_judge", "exited", "job", "unfinished")
+    __slots__ = ("_classifier", "_clock", "exit_error", "job", "unfinished")
 
-    def __init__(self, job: Job, clock: LoopClock, judge: Judge) -> None:
-        self.job, self._clock, self._judge = job, clock, judge
-        self.exited: TaskExited | None = None
-        self.unfinished: set[asyncio.Future[Any]] = set()  # kept only if the job has a key
+    def __init__(self, job: Job, clock: LoopClock, classifier: OutcomeClassifier) -> None:
+        self.job = job
+        self._clock = clock
+        self._classifier = classifier
+        self.exit_error: TaskExited | None = None  # set if any of the tasks called sys.exit
+        # The tasks that are not done. They are tracked only if the job has an ordering key.
+        self.unfinished: set[asyncio.Future[Any]] = set()
 
-    def adopt(self) -> None:
-        """The tasks that the current task starts belong to this job."""
-        _CURRENT.set(self)
+    def make_current(self) -> None:
+        """From now on, the tasks that the current task starts belong to this job."""
+        _CURRENT_JOB_TASKS.set(self)
 
-    def wrapped(self, coroutine: Coroutine[Any, Any, Any]) -> Coroutine[Any, Any, Any]:
-        return _Wrapped(self, coroutine)
+    def wrap(self, coroutine: Coroutine[Any, Any, Any]) -> Coroutine[Any, Any, Any]:
+        return _WrappedCoroutine(self, coroutine)
 
-    def step(self, resume: Callable[..., Any], *arguments: Any) -> Any:
+    def run_step(self, resume: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return self._clock.timed(self.job, resume, *arguments)
+            return self._clock.run_step(self.job, resume, *arguments)
         except SystemExit as error:
-            self._judge.end_if_forked(error)
-            self.exited = TaskExited(f"a task called sys.exit({error.code!r})")
-            raise self.exited from error
+            self._classifier.exit_if_forked(error)
+            self.exit_error = TaskExited(f"a task called sys.exit({error.code!r})")
+            raise self.exit_error from error
 
 
-_CURRENT = ContextVar[JobTasks | None]("qctl_job_tasks", default=None)
+_CURRENT_JOB_TASKS = ContextVar[JobTasks | None]("qctl_job_tasks", default=None)
 
 
 class TaskFactory:
-    """All the workers of a loop share one. Tasks that belong to no job are left as they are."""
+    """A loop's task factory, which wraps the tasks of jobs and leaves all other tasks unchanged.
 
-    def __init__(self, previous: Callable[..., Any] | None) -> None:
-        self._previous = previous
-        self._workers = 0
+    All workers that use the same loop share one factory.
+    """
+
+    def __init__(self, previous_factory: Callable[..., Any] | None) -> None:
+        self._previous_factory = previous_factory
+        self._worker_count = 0
 
     @classmethod
     def install(cls, loop: asyncio.AbstractEventLoop) -> "TaskFactory":
         current = loop.get_task_factory()
         factory = current if isinstance(current, cls) else cls(current)
-        factory._workers += 1
+        factory._worker_count += 1
         loop.set_task_factory(factory)
         return factory
 
     def uninstall(self, loop: asyncio.AbstractEventLoop) -> None:
-        """It has to stay while another worker uses it, or a later factory wraps it."""
-        self._workers -= 1
-        if not self._workers and loop.get_task_factory() is self:
-            loop.set_task_factory(self._previous)
+        """Restore the previous factory, unless this factory is still needed.
+
+        It is needed while another worker uses it, and if a factory installed later calls it.
+        """
+        self._worker_count -= 1
+        if not self._worker_count and loop.get_task_factory() is self:
+            loop.set_task_factory(self._previous_factory)
 
     def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-        tasks = _CURRENT.get()
-        if tasks and isinstance(coroutine, Coroutine) and not isinstance(coroutine, _Wrapped):
-            coroutine = tasks.wrapped(coroutine)
-        if self._previous:
-            task = self._previous(loop, coroutine, **options)
+        tasks = _CURRENT_JOB_TASKS.get()
+        if (
+            tasks
+            and isinstance(coroutine, Coroutine)
+            and not isinstance(coroutine, _WrappedCoroutine)
+        ):
+            coroutine = tasks.wrap(coroutine)
+        if self._previous_factory:
+            task = self._previous_factory(loop, coroutine, **options)
         else:
             task = asyncio.Task(coroutine, loop=loop, **options)
         if tasks and tasks.job.key is not None:
@@ -82,19 +96,24 @@ class TaskFactory:
         return task
 
 
-class _Wrapped(Coroutine[Any, Any, Any]):
-    """Unlike an `async def`, it passes on even a cancellation that comes before the first step."""
+class _WrappedCoroutine(Coroutine[Any, Any, Any]):
+    """A coroutine that runs each step of another coroutine through `JobTasks.run_step`.
+
+    An `async def` wrapper will not do. It would not forward a cancellation that comes before the
+    first step.
+    """
 
     __slots__ = ("_coroutine", "_tasks")
 
     def __init__(self, tasks: JobTasks, coroutine: Coroutine[Any, Any, Any]) -> None:
-        self._tasks, self._coroutine = tasks, coroutine
+        self._tasks = tasks
+        self._coroutine = coroutine
 
     def send(self, value: Any) -> Any:
-        return self._tasks.step(self._coroutine.send, value)
+        return self._tasks.run_step(self._coroutine.send, value)
 
     def throw(self, *error: Any) -> Any:
-        return self._tasks.step(self._coroutine.throw, *error)
+        return self._tasks.run_step(self._coroutine.throw, *error)
 
     def close(self) -> None:
         self._coroutine.close()
@@ -106,5 +125,5 @@ class _Wrapped(Coroutine[Any, Any, Any]):
         return self.send(None)
 
     def __getattr__(self, name: str) -> Any:
-        """Debuggers and anyio read `cr_frame` and its like."""
+        """Debuggers and anyio read attributes of the coroutine, such as `cr_frame`."""
         return getattr(self._coroutine, name)

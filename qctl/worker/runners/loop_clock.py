@@ -1,7 +1,7 @@
 """Measures for how long an event loop was blocked, and by which job.
 
-A job's timeout leaves out the time for which something else has blocked the loop. A timer in the
-loop finds that time: it is how late the timer runs, less what the job's own tasks have used.
+A job's timeout excludes the time for which other code blocked the loop. A timer in the loop
+measures that time: it is how late the timer runs, minus the time that the job's own tasks used.
 """
 
 import asyncio
@@ -13,83 +13,96 @@ from typing import Any, NamedTuple
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job
 
-_TICK = 0.01  # seconds between runs of the timer. A lateness below this is no block
-_LOG_AFTER = 1.0  # seconds for which a job may block the loop before it is named
+_TICK_SECONDS = 0.01  # between runs of the timer. A smaller delay does not count as blocking
+_LOG_AFTER_SECONDS = 1.0  # a job that blocks the loop for longer is logged as "stalling"
 
 
 class _Step(NamedTuple):
-    """A task's run from one await to the next."""
+    """The run of one of a job's tasks from one `await` to the next."""
 
     job: Job
-    began: float
+    began_at: float
 
 
 class LoopClock:
-    """The loop's thread calls `start` and `timed`. The supervisor's thread calls the rest."""
+    """The loop's thread calls `start` and `run_step`. The supervisor's thread calls the rest.
+
+    Only the loop's thread changes the measurements, so they need no lock.
+    """
 
     def __init__(self, dispatcher: Dispatcher, loop: asyncio.AbstractEventLoop) -> None:
         self._dispatcher = dispatcher
         self._loop = loop
-        self._timeout = dispatcher.rules.job_timeout
-        self._log_after = min(_LOG_AFTER, (self._timeout or _LOG_AFTER * 2) / 2)
+        self._job_timeout = dispatcher.options.job_timeout
+        self._log_after = _LOG_AFTER_SECONDS
+        if self._job_timeout:
+            self._log_after = min(_LOG_AFTER_SECONDS, self._job_timeout / 2)
         self._is_ticking = False
-        self._tick_due = 0.0
-        self._used: dict[Job, float] = {}  # the seconds of each job's steps since the last tick
-        self._step: _Step | None = None  # that is running now
-        self._logged: _Step | None = None
-        self._logging = threading.Lock()
+        self._tick_due_at = 0.0
+        self._step_seconds: dict[Job, float] = {}  # used by each job's steps since the last tick
+        self._current_step: _Step | None = None
+        self._logged_step: _Step | None = None
+        self._logged_step_lock = threading.Lock()  # so that only one of the threads logs a step
 
     def start(self) -> None:
-        """Jobs are about to run. The timer runs only while there are jobs that can time out."""
-        if self._timeout and not self._is_ticking:
+        """Call this before jobs start. The timer runs only while there are jobs with a timeout."""
+        if self._job_timeout and not self._is_ticking:
             self._tick()
 
     def _tick(self) -> None:
-        now, running = monotonic(), self._dispatcher.running
-        if now - self._tick_due > _TICK:
+        now = monotonic()
+        running = self._dispatcher.running
+        if now - self._tick_due_at > _TICK_SECONDS:
             for job in running.copy():
-                job._excused += self.held_up(job, now)
-        self._used, self._tick_due = {}, now + _TICK
-        self._is_ticking = bool(running) and not self._dispatcher.threads.over.is_set()
+                job._excluded_seconds += self.seconds_blocked_by_others(job, now)
+        self._step_seconds = {}
+        self._tick_due_at = now + _TICK_SECONDS
+        self._is_ticking = bool(running) and not self._dispatcher.threads.ended.is_set()
         if self._is_ticking:
-            self._loop.call_later(_TICK, self._tick)
+            self._loop.call_later(_TICK_SECONDS, self._tick)
 
-    def timed(self, job: Job, resume: Callable[..., Any], *arguments: Any) -> Any:
-        """Run one step of one of the job's tasks."""
-        if self._step:  # an eager task, within a step of its parent
+    def run_step(self, job: Job, resume: Callable[..., Any], *arguments: Any) -> Any:
+        """Run and time one step of one of the job's tasks. `resume` is `send` or `throw`."""
+        if self._current_step:  # an eager task, which runs inside a step of its parent
             return resume(*arguments)
-        step = self._step = _Step(job, monotonic())
+        step = self._current_step = _Step(job, monotonic())
         try:
             return resume(*arguments)
         finally:
-            self._step, seconds = None, monotonic() - step.began
+            seconds = monotonic() - step.began_at
+            self._current_step = None
             if self._is_ticking:
-                self._used[job] = self._used.get(job, 0) + seconds
+                self._step_seconds[job] = self._step_seconds.get(job, 0) + seconds
             if seconds > self._log_after:
-                self._log(step, seconds)
+                self._log_once(step, seconds)
 
-    def blocked_for(self, job: Job, now: float) -> float:
-        """For how long the loop has been blocked while this job was there, up to now."""
-        late = now - max(self._tick_due, job._started)
-        return late if late > _TICK else 0
+    def seconds_blocked(self, job: Job, now: float) -> float:
+        """Return how overdue the timer is, counting only the time since the job started."""
+        overdue = now - max(self._tick_due_at, job._started_at)
+        return overdue if overdue > _TICK_SECONDS else 0
 
-    def held_up(self, job: Job, now: float) -> float:
-        """The part of `blocked_for` that is not the job's own doing."""
-        # In this order, a step that ends meanwhile is never counted twice.
-        blocked, own, step = self.blocked_for(job, now), self._used.get(job, 0), self._step
+    def seconds_blocked_by_others(self, job: Job, now: float) -> float:
+        """Return the part of `seconds_blocked` that the job's own tasks did not cause."""
+        # Read in this order, so that a step that ends meanwhile is never counted twice.
+        blocked = self.seconds_blocked(job, now)
+        own_seconds = self._step_seconds.get(job, 0)
+        step = self._current_step
         if step and step.job is job:
-            own += now - step.began
-        return max(0, blocked - own)
+            own_seconds += now - step.began_at
+        return max(0, blocked - own_seconds)
 
-    def name_the_blocker(self) -> None:
-        """Log the job whose step is blocking the loop now, since that step may never end."""
-        if (step := self._step) and (seconds := monotonic() - step.began) > self._log_after:
-            self._log(step, seconds)
+    def log_if_blocked(self) -> None:
+        """Log the job whose step is blocking the loop right now, since the step may never end."""
+        if step := self._current_step:
+            seconds = monotonic() - step.began_at
+            if seconds > self._log_after:
+                self._log_once(step, seconds)
 
-    def _log(self, step: _Step, seconds: float) -> None:
-        with self._logging:
-            if step is not self._logged:
-                self._logged, reason = step, "it blocks the event loop"
-                self._dispatcher.log.about(
-                    step.job, "stalling", seconds=round(seconds, 3), reason=reason
-                )
+    def _log_once(self, step: _Step, seconds: float) -> None:
+        job = step.job
+        log = self._dispatcher.log
+        with self._logged_step_lock:
+            if step is not self._logged_step:
+                self._logged_step = step
+                reason = "it blocks the event loop"
+                log.about(job, "stalling", seconds=round(seconds, 3), reason=reason)

@@ -1,46 +1,62 @@
-"""The command of a worker, checked before any message is claimed for it."""
+"""The command of a worker. It is checked before the worker claims any message."""
 
 import os
 import shutil
 
 from qctl.errors import InvalidInput
 
-_BINARIES = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")  # ELF and Mach-O
+_BINARY_MAGIC_NUMBERS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")  # ELF and Mach-O
+_MAX_FIRST_LINE_BYTES = 256
 
 
 class Program:
-    """`snooze` is the seconds for which exit 75 puts a message off, if it does."""
+    """A command line whose executable has been found.
 
-    def __init__(self, words: list[str], snooze: float | None) -> None:
+    If `snooze_seconds` is given, exit code 75 delays the job's message by that long.
+    """
+
+    def __init__(self, words: list[str], snooze_seconds: float | None) -> None:
         if any("\0" in word for word in words):
-            raise InvalidInput("a word of the command holds a NUL byte")
+            raise InvalidInput("a word of the command contains a NUL byte")
         self.words = words
-        self.path = _find(words[0])
-        self.snooze = snooze
+        self.path = _find_executable(words[0])
+        self.snooze_seconds = snooze_seconds
 
 
-def _find(name: str) -> str:
-    """The path of a command, once it is known that it can be run."""
+def _find_executable(name: str) -> str:
+    """Return the path of a command. Raises `InvalidInput` if the command cannot be run."""
     path = shutil.which(name)
     if path is None:
-        if os.path.isfile(name):
-            hint = "Make it executable with chmod +x." if os.sep in name else f"Write ./{name}."
-        else:
-            hint = "No shell is involved: for one, write -- sh -c '...'." if " " in name else ""
-        raise InvalidInput(f"cannot run {name}: not found, or not executable", hint)
+        raise InvalidInput(f"cannot run {name}: not found, or not executable", _hint_for(name))
     try:
         with open(path, "rb") as file:
-            first = file.readline(256)
-    except OSError:  # a binary may be executable and not readable
+            first_line = file.readline(_MAX_FIRST_LINE_BYTES)
+    except OSError:  # a binary may be executable but not readable
         return path
-    if first.startswith(b"#!"):
-        if first.endswith(b"\r\n"):
-            raise InvalidInput(f"cannot run {name}: its #! line ends in CRLF", "Save it with LF.")
-        words = os.fsdecode(first[2:]).split() or [""]
-        through_env = words[0].endswith("/env") and len(words) == 2 and words[1][0] != "-"
-        for interpreter in words[: 2 if through_env else 1]:
-            if not shutil.which(interpreter):
-                raise InvalidInput(f"cannot run {name}: its interpreter {interpreter} is missing")
-    elif not first.startswith(_BINARIES):
+    if first_line.startswith(b"#!"):
+        _check_shebang(name, first_line)
+    elif not first_line.startswith(_BINARY_MAGIC_NUMBERS):
         raise InvalidInput(f"cannot run {name}: it has no #! line", "Begin it with #!/bin/sh.")
     return path
+
+
+def _hint_for(missing_command: str) -> str:
+    if os.path.isfile(missing_command):
+        if os.sep in missing_command:
+            return "Make it executable with chmod +x."
+        return f"Write ./{missing_command}."
+    if " " in missing_command:
+        return "No shell is involved. To use a shell, write -- sh -c '...'."
+    return ""
+
+
+def _check_shebang(name: str, line: bytes) -> None:
+    if line.endswith(b"\r\n"):
+        raise InvalidInput(f"cannot run {name}: its #! line ends in CRLF", "Save it with LF.")
+    interpreter, *arguments = os.fsdecode(line.removeprefix(b"#!")).split() or [""]
+    programs = [interpreter]
+    if interpreter.endswith("/env") and len(arguments) == 1 and not arguments[0].startswith("-"):
+        programs += arguments  # as in "#!/usr/bin/env python3"
+    for program in programs:
+        if not shutil.which(program):
+            raise InvalidInput(f"cannot run {name}: its interpreter {program} is missing")

@@ -1,62 +1,84 @@
-"""The files that $QCTL_PROGRESS names. One exists only once its job has written to it."""
+"""The files that $QCTL_PROGRESS names. A file exists only once its job has written to it."""
 
 import os
 import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 
 from qctl.worker.job import Job
 
-_TAIL_BYTES = 4096
+_TAIL_BYTES = 4096  # how much of the end of a file is read
+_CLEAN_EVERY_SECONDS = 1
+# A file's time is converted from wall-clock time on each read, so it varies a little. An unchanged
+# line counts as a new report only if its time is later by more than this.
+_TIME_TOLERANCE_SECONDS = 0.1
 
 
 class ProgressFiles:
-    """With no folder to write to, as in a read-only container, progress goes nowhere."""
+    """A private folder with a file for each job.
+
+    If no folder can be created, as in a read-only container, jobs write to /dev/null.
+    """
 
     def __init__(self) -> None:
         self.folder = ""
-        self._checked = time.monotonic()
-        for parent in (None, "/dev/shm"):
+        self._cleaned_at = time.monotonic()
+        for parent in (None, "/dev/shm"):  # None is the default folder for temporary files
             with suppress(OSError):
-                self.folder = self.folder or tempfile.mkdtemp(prefix="qctl-progress-", dir=parent)
+                self.folder = tempfile.mkdtemp(prefix="qctl-progress-", dir=parent)
+                break
 
     def path(self, job: Job) -> str:
-        return f"{self.folder}/{job._lane}-{job._receipt}" if self.folder else os.devnull
+        if not self.folder:
+            return os.devnull
+        return f"{self.folder}/{job._consumer_index}-{job._receipt}"
 
-    def read(self, job: Job) -> None:
-        """Give the job the last line of its file, if that is new."""
+    def update_progress(self, job: Job) -> None:
+        """Set `job._progress` to the last line of the job's file, if that line is new."""
         with suppress(OSError):
             descriptor = os.open(self.path(job), os.O_RDONLY | os.O_NONBLOCK)
             try:
-                self._read(job, descriptor)
+                self._update_from(descriptor, job)
             finally:
                 os.close(descriptor)
 
-    def _read(self, job: Job, descriptor: int) -> None:
+    def _update_from(self, descriptor: int, job: Job) -> None:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             return
         tail = os.pread(descriptor, _TAIL_BYTES, max(0, status.st_size - _TAIL_BYTES))
-        if lines := tail.strip().splitlines():  # none, in the middle of an `echo >`
-            written = time.monotonic() - max(0, time.time() - status.st_mtime)
-            told = written, lines[-1].decode(errors="replace")
-            if not job._progress or told[1] != job._progress[1] or written > job._progress[0] + 0.1:
-                job._progress = told
+        lines = tail.strip().splitlines()
+        if not lines:  # `echo >` has truncated the file, and has not written yet
+            return
+        written_at = time.monotonic() - max(0, time.time() - status.st_mtime)
+        text = lines[-1].decode(errors="replace")
+        if job._progress:
+            previous_at, previous_text = job._progress
+            if text == previous_text and written_at <= previous_at + _TIME_TOLERANCE_SECONDS:
+                return
+        job._progress = written_at, text
 
-    def keep_up(self, running: Mapping[Job, object]) -> None:
-        """Remove the files of ended jobs, and keep the folder from cleaners of old files."""
-        if self.folder and time.monotonic() > self._checked + 1:
-            self._checked = time.monotonic()
-            with suppress(OSError):
-                os.makedirs(self.folder, 0o700, exist_ok=True)
-                os.utime(self.folder)
-                found = {entry.path for entry in os.scandir(self.folder)}
-                for path in found - set(map(self.path, list(running))):
-                    with suppress(OSError):
-                        os.unlink(path)
+    def remove_stale_files(self, running_jobs: Iterable[Job]) -> None:
+        """Remove the files of jobs that have ended, at most once a second.
+
+        Also touches the folder, or creates it again, since some systems delete old temporary files.
+        """
+        if not self.folder or time.monotonic() <= self._cleaned_at + _CLEAN_EVERY_SECONDS:
+            return
+        self._cleaned_at = time.monotonic()
+        with suppress(OSError):
+            os.makedirs(self.folder, mode=0o700, exist_ok=True)
+            os.utime(self.folder)
+            existing = {entry.path for entry in os.scandir(self.folder)}
+            # Read the jobs after the folder, so that the file of a job that is just starting is
+            # kept. The list is a copy, because other threads change `running_jobs`.
+            in_use = {self.path(job) for job in list(running_jobs)}
+            for path in existing - in_use:
+                with suppress(OSError):
+                    os.unlink(path)
 
     def close(self) -> None:
         if self.folder:

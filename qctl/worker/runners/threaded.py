@@ -1,4 +1,4 @@
-"""What functions and commands share: a thread for each job that runs."""
+"""The thread pool that the runners of functions and of commands share."""
 
 import threading
 from abc import abstractmethod
@@ -6,53 +6,65 @@ from queue import SimpleQueue
 
 from qctl.worker import signals
 from qctl.worker.dispatcher import Dispatcher
-from qctl.worker.job import Job, Outcome
+from qctl.worker.job import Job, JobOutcome
 from qctl.worker.runners import Runner
 
 
-class Threaded(Runner):
+class ThreadedRunner(Runner):
+    """Runs each job in a thread of a pool, which grows to one thread for each running job.
+
+    A subclass implements `run_job` and `stop`.
+    """
+
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
-        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
-        self._threads = 0  # without those that are abandoned
-        self._counting = threading.Lock()
+        self._waiting_jobs: SimpleQueue[Job | None] = SimpleQueue()  # None ends the threads
+        self._thread_count = 0  # without the threads of abandoned jobs
+        self._thread_count_lock = threading.Lock()  # guards changes to `_thread_count`
 
     @abstractmethod
-    def perform(self, job: Job) -> Outcome:
-        """Begins by asking the dispatcher's `begin`."""
+    def run_job(self, job: Job) -> JobOutcome:
+        """Call `Dispatcher.begin_job`, run the job in this thread, and return its outcome."""
 
     def start(self, jobs: list[Job]) -> None:
         for job in jobs:
-            self._jobs.put(job)
-        if self._threads < len(self._dispatcher.running):
-            self._add_threads()
+            self._waiting_jobs.put(job)
+        if self._thread_count < len(self._dispatcher.running):
+            self._grow_pool()
 
-    def _add_threads(self, abandoned: int = 0) -> None:
-        with self._counting:
-            self._threads -= abandoned
-            for _ in range(len(self._dispatcher.running) - self._threads):
-                self._dispatcher.threads.start(self._serve)
-                self._threads += 1
+    def _grow_pool(self, lost_threads: int = 0) -> None:
+        with self._thread_count_lock:
+            self._thread_count -= lost_threads
+            for _ in range(len(self._dispatcher.running) - self._thread_count):
+                self._dispatcher.threads.start(self._job_loop)
+                self._thread_count += 1
 
-    def _serve(self) -> None:
-        dispatcher, jobs = self._dispatcher, self._jobs
+    def _job_loop(self) -> None:
+        """A thread of the pool. Runs one job after another."""
+        dispatcher = self._dispatcher
+        waiting_jobs = self._waiting_jobs
         signals.IN_A_JOB.set(True)
-        # Dispatching here saves two changes of thread a script. With several queues, one whose
-        # server hangs would keep this thread from the jobs of the others.
-        only_lane = dispatcher.lanes[0] if len(dispatcher.lanes) == 1 else None
-        while job := jobs.get():
-            # While jobs wait for a thread, those that end gather for one script.
-            if jobs.empty() and (only_lane is None or only_lane.ended):
-                dispatcher.prompt()
-            if not dispatcher.finish(job, self.perform(job)):
-                return
+        # With a single queue, this thread dispatches by itself, which saves two thread switches for
+        # each dispatch. With several queues it must not: a server that hangs would keep the thread
+        # from running the jobs of the other queues.
+        only_consumer = dispatcher.consumers[0] if len(dispatcher.consumers) == 1 else None
+        while job := waiting_jobs.get():
+            # No dispatch is requested while jobs are waiting for a thread, so that the jobs that
+            # end meanwhile are settled in one script. Whoever takes the last job makes up for it.
+            if waiting_jobs.empty() and (only_consumer is None or only_consumer.ended_jobs):
+                dispatcher.request_dispatch()
+            if not dispatcher.finish_job(job, self.run_job(job)):
+                return  # the job was abandoned, so this thread no longer belongs to the pool
             del job  # its payload may be large
-            if jobs.empty():
-                dispatcher.dispatch(only_lane) if only_lane else dispatcher.prompt()
-        jobs.put(None)
+            if waiting_jobs.empty():
+                if only_consumer:
+                    dispatcher.dispatch(only_consumer)
+                else:
+                    dispatcher.request_dispatch()
+        waiting_jobs.put(None)  # for the next thread
 
     def abandon(self, job: Job) -> None:
-        self._add_threads(abandoned=1)
+        self._grow_pool(lost_threads=1)
 
     def close(self) -> None:
-        self._jobs.put(None)
+        self._waiting_jobs.put(None)
