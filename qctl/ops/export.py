@@ -135,16 +135,11 @@ async def _write_arrived_tokens(store: Store, writer: export_file.Writer, now_ms
     The export of a sending queue may still have such a batch in its outbox. After both files are
     imported, the token keeps the batch from arriving a second time.
     """
-    key = store.keys.part("arrived")
-    cursor = b"0"
-    while True:
-        cursor, members = await store.ask("ZSCAN", key, cursor, "COUNT", checks.BATCH_COUNT // 2)
+    async for members in store.scan("ZSCAN", "arrived", count=checks.BATCH_COUNT // 2):
         # The score is +inf until the sender confirms the batch. The file then gets `now_ms`.
         time_by_token = {
             text(token): int(min(float(score), now_ms))
-            for token, score in zip(members[::2], members[1::2], strict=True)
+            for token, score in members
         }
         if time_by_token:
             await store.transport.offload(writer.arrived, time_by_token)
-        if cursor == b"0":
-            return

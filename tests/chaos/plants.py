@@ -70,8 +70,8 @@ PLANTS = {
         "acked without success",
         _ANY,
         "qctl.worker.runners.command",
-        "(code == 0 or processes",
-        "(code <= 0 or processes",
+        "(exit_code == 0 or pipes",
+        "(exit_code <= 0 or pipes",
     ),
     "acked-timeout": Plant(
         "acked without success",
@@ -80,11 +80,11 @@ PLANTS = {
         "if job._seen_cancellation:",
         "if 0:",
     ),
-    "no-clear-up": Plant(
+    "no-clean-up": Plant(
         "a process outlived its job",
         _ANY,
         "qctl.worker.runners.command",
-        "processes.clear_up()",
+        "processes.clean_up()",
         "pass",
     ),
     "no-successors": Plant(
@@ -107,8 +107,8 @@ PLANTS = {
         "handed on without its ack",
         _ANY,
         "qctl.worker.job",
-        "handing.encode_output(output)",
-        "handing.encode_output(self.payload)",
+        "hand_on.encode_output(output)",
+        "hand_on.encode_output(self.payload)",
     ),
     "double-move": Plant(
         "a move did not arrive once",
@@ -135,7 +135,7 @@ PLANTS = {
         "not once in an export",
         _ANY,
         "qctl.ops.export",
-        "filter(is_whole_entry, page)",
+        "filter(is_intact, page)",
         "page[:-1]",
     ),
     "no-edit": Plant(

@@ -81,6 +81,13 @@ def test_links_lead_somewhere(page):
             assert anchor in [each.lower().replace(" ", "-").replace("'", "") for each in headings]
 
 
+def test_the_development_page_names_files_that_exist():
+    paths = re.findall(r"`([\w/]+/[\w.]*)`", text_of("development.md"))
+    folders = ["", "qctl", "lua", "lua/lib", "tests"]
+    assert len(paths) > 50
+    assert [p for p in paths if not any((ROOT / folder / p).exists() for folder in folders)] == []
+
+
 def test_the_deploy_hook_publishes_once_through_a_lost_reply(solo, tmp_path):
     deploys = solo.sibling("deploys")
     proxy = deploys.proxy()

@@ -20,7 +20,7 @@ ELSEWHERE = (
     r"runbook\.md",  # test_runbook.py
     r"python\.md|recipes\.md: (A (deploy|backfill|claim|cron)|.* systemd)",  # test_docs.py
     r"recipes\.md: (Migrations|Calls to an API|A pipeline)",  # test_recipes_under_kills.py
-    r".*: Least rights|appwrite\.md: Recover .* 2$",  # where acl_rules is called
+    r".*: Minimal ACL permissions|appwrite\.md: Recover .* 2$",  # where acl_rules is called
 )
 NEED_CONTAINERS = r"docker\.md|appwrite\.md: Recover .*Appwrite$|recipes\.md: Long jobs under Kub"
 _here = set()
@@ -135,7 +135,7 @@ def test_the_readmes_worker(site, text):
     ],
     ids=["one queue", "several"],
 )
-@about("job", "workers.md: Being seen")
+@about("job", "workers.md: Worker status and job progress")
 def test_a_worker_whose_jobs_tell_of_progress(site, tmp_path, script, names, job):
     queues = [site.client.queue(name) for name in names]
     for name in ("resize.sh", "run.sh"):

@@ -41,7 +41,7 @@ local function find_boundary(next_number, foreign_count, length, max_entries)
   return nil, passed - numbered
 end
 
--- Returns up to `count` entries, from `depth` towards the front. A worker with the least rights may
+-- Returns up to `count` entries, from `depth` towards the front. A worker with minimal ACL permissions may
 -- not run LRANGE, so it reads one entry at a time, and fewer entries.
 local function read_towards_front(depth, count, length)
   if depth >= 0 and is_allowed("LRANGE", pending_key, "1", "0") then

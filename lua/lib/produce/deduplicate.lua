@@ -11,7 +11,7 @@ local queue = require("lib.queue")
 local redis_keys = queue.redis_keys
 local deduplicate = {}
 
--- A producer with the least rights may not read messages, and so has to trust the record.
+-- A producer with minimal ACL permissions may not read messages, and so has to trust the record.
 deduplicate.may_read = is_allowed("LLEN", redis_keys.pending)
   and is_allowed("HEXISTS", redis_keys.claims, "")
   and is_allowed("XRANGE", redis_keys.failed, "0-1", "0-1")
