@@ -3,7 +3,8 @@
 
 _qctl() {
     local candidate quoted word words=() line=${COMP_LINE:0:COMP_POINT}
-    # COMP_WORDS is split at : and =, which cuts URLs apart. Without -r, read undoes backslashes.
+    # Split the line here, because COMP_WORDS is also split at : and =, which cuts URLs apart.
+    # read has no -r on purpose, so that it removes backslash escapes.
     # shellcheck disable=SC2162
     read -a words <<<"$line"
     [[ $line != *[^\\]' ' ]] || words+=('')

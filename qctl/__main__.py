@@ -1,4 +1,8 @@
-"""The `qctl` executable. Most of a short command's time is imports and exit; both are cut here."""
+"""The `qctl` executable.
+
+A short command spends most of its time on imports and on interpreter shutdown. This module pauses
+the garbage collector during the imports, and skips the shutdown.
+"""
 
 import contextlib
 import gc
@@ -6,13 +10,17 @@ import os
 import signal
 import sys
 
+_STDIN, _STDOUT, _STDERR = 0, 1, 2
 
-def _fill_closed_streams() -> None:
-    """A connection must not get the number of one: the output would be sent to Redis.
 
-    Each stand-in is opened the wrong way round, so that using it fails as it did before.
+def _reserve_closed_standard_streams() -> None:
+    """Open /dev/null in place of each standard stream that is closed.
+
+    Otherwise a Redis connection could get the stream's descriptor, and output would go to Redis.
+    /dev/null is opened in the wrong direction, so that using the stream still fails.
     """
-    for descriptor, mode in enumerate((os.O_WRONLY, os.O_RDONLY, os.O_RDONLY)):
+    wrong_directions = {_STDIN: os.O_WRONLY, _STDOUT: os.O_RDONLY, _STDERR: os.O_RDONLY}
+    for descriptor, mode in wrong_directions.items():
         try:
             os.fstat(descriptor)
         except OSError:
@@ -20,16 +28,16 @@ def _fill_closed_streams() -> None:
 
 
 def main() -> None:
-    _fill_closed_streams()
-    # While it is ignored, as some supervisors leave it, every child seems to have exited with 0.
+    _reserve_closed_standard_streams()
+    # Some supervisors start qctl with SIGCHLD ignored. Every child would then seem to exit with 0.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    gc.disable()  # cli.app turns it back on once the command is loaded
+    gc.disable()  # cli.app enables the collector again once the command is loaded
     try:
         from qctl.cli.app import run
 
         code = run(sys.argv[1:])
     except KeyboardInterrupt:
-        code = 130
+        code = 128 + signal.SIGINT
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, AttributeError):
             stream.flush()

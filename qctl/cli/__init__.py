@@ -1,1 +1,1 @@
-"""The command line. A command parses, calls the library and renders."""
+"""The command line. Each command parses its options, calls the library and prints the result."""

@@ -1,7 +1,6 @@
-"""The question before a change that cannot be undone."""
+"""Asks the user before a change that cannot be undone."""
 
 import os
-from contextlib import suppress
 
 import typer
 
@@ -10,15 +9,20 @@ from qctl.errors import InvalidInput
 from qctl.text import printable
 
 
-def need(why: str, has_it: bool) -> None:
-    if not (has_it or os.isatty(0)):
-        raise InvalidInput(f"{why}, and there is no terminal to ask on", "Add --yes.")
+def require_terminal(risk: str) -> None:
+    """Refuse to start if the user cannot be asked. `risk` says why the command has to ask."""
+    if not os.isatty(output.STDIN):
+        raise InvalidInput(
+            f"{risk}, and there is no terminal to ask for confirmation", "Add --yes."
+        )
 
 
-def ask(what: str, backup: str | None) -> bool:
-    safety = f"with a backup in {backup}" if backup else "with no backup"
+def ask(action: str, backup: str | None) -> bool:
+    """Ask whether to carry out `action`. Ctrl-C and the end of input count as no."""
+    backup_clause = f"with a backup in {backup}" if backup else "with no backup"
     if output.before_write:
         output.before_write()
-    with suppress(typer.Abort):
-        return typer.confirm(printable(f"{what}, {safety}?"), err=True)
-    return False
+    try:
+        return typer.confirm(printable(f"{action}, {backup_clause}?"), err=True)
+    except typer.Abort:
+        return False

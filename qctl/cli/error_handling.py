@@ -9,118 +9,136 @@ from typing import Any, TypeVar
 import typer
 
 from qctl import errors
-from qctl.cli import output
+from qctl.cli import exit_codes, output
 
 T = TypeVar("T")
 
 EXIT_CODES: dict[type[errors.QctlError], int] = {
-    errors.Refused: 1,
-    errors.InvalidInput: 2,
-    errors.NotFound: 3,
-    errors.Conflict: 4,
-    errors.ClaimLost: 5,
-    errors.Unavailable: 6,
-    errors.OutcomeUnknown: 7,
-    errors.NotDurable: 7,
-    errors.Wedged: 8,
-    errors.NotDone: 9,
-    errors.TimedOut: 10,
-    errors.NoResult: 11,
+    errors.Refused: exit_codes.REFUSED,
+    errors.InvalidInput: exit_codes.INVALID_INPUT,
+    errors.NotFound: exit_codes.NOT_FOUND,
+    errors.Conflict: exit_codes.CONFLICT,
+    errors.ClaimLost: exit_codes.CLAIM_LOST,
+    errors.Unavailable: exit_codes.UNAVAILABLE,
+    errors.OutcomeUnknown: exit_codes.OUTCOME_UNKNOWN,
+    errors.NotDurable: exit_codes.OUTCOME_UNKNOWN,
+    errors.Wedged: exit_codes.NEEDS_ATTENTION,
+    errors.NotDone: exit_codes.NOT_DONE,
+    errors.TimedOut: exit_codes.TIMED_OUT,
+    errors.NoResult: exit_codes.NO_RESULT,
 }
-NOTHING = 3
-CONFLICT = 4
-NEEDS_ATTENTION = 8
-NOT_DONE = 9
-BUG = 70
-INTERRUPTED = 130
-PIPE_CLOSED = 141
-TERMINATED = 143
-PLUGIN_UNKNOWN = 3
 
-# Click's own up to some release of Typer, and then Typer's copy of it.
-_UsageError: Any = next(c for c in typer.BadParameter.__mro__ if c.__name__ == "ClickException")
-_PRECEDENCE = (7, 6, 1, 2, 4, 5, 3, 8)
+# The base class of usage errors. Older releases of Typer use Click's class and newer releases have
+# their own copy, so no single import works for all of them.
+_UsageError: Any = next(
+    base for base in typer.BadParameter.__mro__ if base.__name__ == "ClickException"
+)
 
 
-def code_of(error: errors.QctlError) -> int:
+def _exit_code_for(error: errors.QctlError) -> int:
     return next(code for kind, code in EXIT_CODES.items() if isinstance(error, kind))
 
 
-def report(error: errors.QctlError, about: str = "") -> int:
-    """Print an error that does not end the command, and return its exit code."""
-    output.error(f"{about}: {error.cause}" if about else error.cause, error.hint)
-    return code_of(error)
+def report(error: errors.QctlError, subject: str = "") -> int:
+    """Print an error that does not end the command, and return the error's exit code."""
+    output.error(f"{subject}: {error.cause}" if subject else error.cause, error.hint)
+    return _exit_code_for(error)
 
 
-def finish(codes: Iterable[int]) -> None:
-    """End with the most serious of several outcomes."""
-    found = set(codes)
-    raise typer.Exit(next((code for code in _PRECEDENCE if code in found), 0))
+def problem_reporter(codes: list[int]) -> Callable[[errors.QctlError], None]:
+    """Return an `on_problem` callback that prints each error and adds its exit code to `codes`."""
+    return lambda error: codes.append(report(error))
+
+
+def exit_with_most_serious(codes: Iterable[int]) -> None:
+    """End the command with the most serious of these exit codes, or with 0 if there is none."""
+    occurred = set(codes)
+    for code in exit_codes.MOST_SERIOUS_FIRST:
+        if code in occurred:
+            raise typer.Exit(code)
+    raise typer.Exit(exit_codes.OK)
 
 
 @contextmanager
-def showing_partial(show: Callable[[Any], object]) -> Iterator[None]:
-    """Print what a command had done when it failed or was interrupted."""
+def show_partial_on_error(show: Callable[[Any], object]) -> Iterator[None]:
+    """If the block fails or is interrupted, call `show` with the result that it had so far."""
     try:
         yield
     except (errors.QctlError, KeyboardInterrupt) as error:
-        if (partial := getattr(error, "partial", None)) is not None:
-            show(partial)
+        if (partial_result := getattr(error, "partial", None)) is not None:
+            show(partial_result)
         raise
 
 
-def despite_dead_shards(call: Callable[[], T], codes: list[int]) -> T:
-    """The result of the other shards, if some are down. Those are reported, and go in `codes`."""
+def tolerate_dead_shards(call: Callable[[], T], codes: list[int]) -> T:
+    """Return `call()`, or the result of the remaining shards if some shards are down.
+
+    In that case the error is printed, and its exit code is added to `codes`.
+    """
     try:
         return call()
     except errors.Unavailable as error:
         if error.partial is None:
             raise
         codes.append(report(error))
-        partial: T = error.partial
-        return partial
+        partial_result: T = error.partial
+        return partial_result
 
 
-def guard(command: Callable[[], object], as_plugin: bool = False) -> int:
-    """Run a command. A monitoring plugin says every failure on stdout, as UNKNOWN."""
-    signals: list[int] = []
+def guard(command: Callable[[], object], as_monitoring_plugin: bool = False) -> int:
+    """Run a command, print any failure, and return the exit code.
 
-    def interrupt(number: int, frame: object) -> None:
-        signals.append(number)
+    A monitoring plugin prints every failure on stdout, with the status UNKNOWN.
+    """
+    received_sigterm = False
+
+    def on_sigterm(signal_number: int, frame: object) -> None:
+        """Treat SIGTERM like Ctrl-C, so that the command still prints its counts."""
+        nonlocal received_sigterm
+        received_sigterm = True
         raise KeyboardInterrupt
 
-    before = signal.signal(signal.SIGTERM, interrupt)  # so that it too ends with the counts
+    previous_handler = signal.signal(signal.SIGTERM, on_sigterm)
     try:
         result = command()
     except (KeyboardInterrupt, typer.Abort):
-        result = INTERRUPTED
+        result = exit_codes.INTERRUPTED
     except output.PipeClosed:
-        return PIPE_CLOSED
+        return exit_codes.PIPE_CLOSED
     except Exception as error:
-        code, cause, hint = _explain(error)
-        if as_plugin:
+        code, cause, hint = _describe(error)
+        if as_monitoring_plugin:
+            # In a plugin's output, "|" would start the performance data.
             output.line(output.concealed(f"QCTL UNKNOWN - {cause}").replace("|", "/"))
-            return PLUGIN_UNKNOWN
+            return exit_codes.MONITORING_PLUGIN["unknown"]
         output.error(cause, hint)
         return code
     finally:
-        signal.signal(signal.SIGTERM, before)
-    if result == INTERRUPTED:
-        output.note("interrupted; a step that was under way ran whole or not at all")
-        return TERMINATED if signals else INTERRUPTED
-    return result if isinstance(result, int) else 0
+        signal.signal(signal.SIGTERM, previous_handler)
+    if result == exit_codes.INTERRUPTED:
+        output.note("interrupted; any step in progress either ran completely or did not run")
+        return exit_codes.TERMINATED if received_sigterm else exit_codes.INTERRUPTED
+    return result if isinstance(result, int) else exit_codes.OK
 
 
-def _explain(error: Exception) -> tuple[int, str, str]:
+def _describe(error: Exception) -> tuple[int, str, str]:
+    """Return the exit code, the cause and the hint for any exception."""
     if isinstance(error, errors.QctlError):
-        return code_of(error), error.cause, error.hint
+        return _exit_code_for(error), error.cause, error.hint
     if isinstance(error, _UsageError):
-        path = getattr(getattr(error, "ctx", None), "command_path", "qctl")
-        return 2, error.format_message().replace("\n\t", " ").rstrip("."), f"See {path} --help."
-    frame = error.__traceback__
-    while frame and frame.tb_next:
-        frame = frame.tb_next
-    place = (
-        f"{os.path.basename(frame.tb_frame.f_code.co_filename)}:{frame.tb_lineno}" if frame else ""
-    )
-    return BUG, f"a bug in qctl: {type(error).__name__} at {place}: {error}", "Please report it."
+        context = getattr(error, "ctx", None)
+        command_path = getattr(context, "command_path", "qctl")
+        cause = error.format_message().replace("\n\t", " ").rstrip(".")
+        return exit_codes.INVALID_INPUT, cause, f"See {command_path} --help."
+    cause = f"a bug in qctl: {type(error).__name__} at {_source_location(error)}: {error}"
+    return exit_codes.BUG, cause, "Please report it."
+
+
+def _source_location(error: Exception) -> str:
+    """Return the file name and the line number at which `error` was raised."""
+    traceback = error.__traceback__
+    if traceback is None:
+        return ""
+    while traceback.tb_next:
+        traceback = traceback.tb_next
+    return f"{os.path.basename(traceback.tb_frame.f_code.co_filename)}:{traceback.tb_lineno}"

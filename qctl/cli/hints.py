@@ -1,4 +1,8 @@
-"""What a command adds on stderr once it has done its work. A failure here changes nothing."""
+"""Advice that a command prints on stderr after it has done its work.
+
+Each function checks whether its advice applies. If that check fails, the error is ignored, because
+the command itself has succeeded.
+"""
 
 from contextlib import suppress
 
@@ -9,105 +13,117 @@ from qctl.models import UTOPIA_RECLAIM, UTOPIA_STATES
 from qctl.text import counted, shell_word
 
 
-def if_absent(queue: str | None) -> None:
-    """Say if there is no such queue or, with no name, none at all."""
+def note_missing_queue(queue_name: str | None) -> None:
+    """Say so if the queue does not exist. With None, say so if the namespace has no queue."""
     try:
-        global_options.client().expect(queue)
+        global_options.client().expect(queue_name)
     except NotFound as error:
         output.note(str(error))
     except QctlError:
         pass
 
 
-def if_first_publish_was_untracked(queue: str, id: str) -> None:
+def note_untracked_message(queue_name: str, id: str) -> None:
     with suppress(QctlError):
-        if not global_options.queue(queue).status(id).tracked:
+        if not global_options.queue(queue_name).status(id).tracked:
             output.note(
-                f"no result of {id} is kept: the first publish of an id decides its tracking"
+                f"no result of {id} is kept: the first publish of this id did not track it, "
+                "and a repeat cannot turn tracking on"
             )
 
 
-def if_retries_wait(queue: str) -> None:
+def note_untracked_queue(queue_name: str) -> None:
     with suppress(QctlError):
-        if global_options.queue(queue).inspect().delayed:
-            retries = global_options.command("inspect", queue, "--by-reason --state delayed")
-            output.note(f"for those that wait for another attempt: {retries}")
+        if "track" not in global_options.queue(queue_name).config().features:
+            output.note(f"the result was not kept: no message of {queue_name} is tracked")
 
 
-def if_unblocked(queue: Queue, count: int) -> None:
+def note_delayed_retries(queue_name: str) -> None:
     with suppress(QctlError):
-        if count and queue.inspect().pending:
-            keys = counted(count, "key goes", "keys go")
-            output.note(f"{queue.name}: {keys} on without the message that was blocking")
+        if global_options.queue(queue_name).inspect().delayed:
+            command = global_options.command("inspect", queue_name, "--by-reason --state delayed")
+            output.note(f"to count the messages that are waiting for a retry, run: {command}")
 
 
-def if_key_is_blocked_otherwise(queue: Queue, key: str, state: str) -> None:
+def note_unblocked_keys(queue: Queue, key_count: int) -> None:
     with suppress(QctlError):
-        for other in {"failed", "quarantined"} - {state}:
-            if any(message.blocking for message in queue.messages(other, key=key)):
-                flags = f"--key {shell_word(key)} --state {other}"
-                output.note(
-                    f"for what blocks it: {global_options.command('retry', queue.name, flags)}"
-                )
+        if key_count and queue.inspect().pending:
+            keys_go = counted(key_count, "key goes", "keys go")
+            output.note(
+                f"{queue.name}: {keys_go} on, because the dead letter that blocked the "
+                "ordering key was removed"
+            )
 
 
-def if_quarantined_stay(queue: Queue) -> None:
+def note_key_blocked_in_other_state(queue: Queue, key: str, retried_state: str) -> None:
+    """Say so if the ordering key is blocked by a dead letter in a state that was not retried."""
+    with suppress(QctlError):
+        for state in {"failed", "quarantined"} - {retried_state}:
+            if any(message.blocking for message in queue.messages(state, key=key)):
+                flags = f"--key {shell_word(key)} --state {state}"
+                command = global_options.command("retry", queue.name, flags)
+                output.note(f"a {state} message blocks this ordering key. To retry it: {command}")
+
+
+def note_quarantined_not_retried(queue: Queue) -> None:
     with suppress(QctlError):
         if count := queue.inspect().quarantined:
-            retry = global_options.command("retry", queue.name, "--all --state quarantined")
-            left = counted(count, "quarantined message")
-            output.note(f"{queue.name}: left {left} alone. For the quarantine, run: {retry}")
+            command = global_options.command("retry", queue.name, "--all --state quarantined")
+            messages = counted(count, "quarantined message")
+            output.note(
+                f"{queue.name}: left {messages} alone. "
+                f"To retry quarantined messages, run: {command}"
+            )
 
 
-def if_untracked(queue: str) -> None:
+def _note_if_shared_with_php(queue_name: str, note: str) -> None:
     with suppress(QctlError):
-        if "track" not in global_options.queue(queue).config().features:
-            output.note(f"the result was not kept: no message of {queue} is tracked")
-
-
-def _if_shared_with_php(queue: str, note: str) -> None:
-    with suppress(QctlError):
-        if global_options.queue(queue).utopia.is_shared():
+        if global_options.queue(queue_name).utopia.is_shared():
             output.note(note)
 
 
-def php_ignores_delays(queue: str) -> None:
-    sweep = global_options.command("drain", queue, "--every 1s")
-    _if_shared_with_php(
-        queue,
-        "PHP workers ignore delayed messages: they see one only after a qctl claim, work, reclaim "
-        f"or drain has moved it. Keep this running: {sweep}",
+def note_php_ignores_delays(queue_name: str) -> None:
+    command = global_options.command("drain", queue_name, "--every 1s")
+    _note_if_shared_with_php(
+        queue_name,
+        "PHP workers ignore delayed messages. They see a delayed message only after qctl claim, "
+        f"work, reclaim or drain has made it pending. Keep this running: {command}",
     )
 
 
-def php_ignores_a_pause(queue: str) -> None:
-    _if_shared_with_php(
-        queue, "PHP workers ignore a pause, and go on consuming. Stop them to stop the queue."
+def note_php_ignores_pause(queue_name: str) -> None:
+    _note_if_shared_with_php(
+        queue_name,
+        "PHP workers ignore a pause, and keep consuming. To stop the queue, stop those workers.",
     )
 
 
-def php_ignores_limits(queue: str) -> None:
-    _if_shared_with_php(queue, "PHP workers ignore limits, and do not count toward them.")
+def note_php_ignores_limits(queue_name: str) -> None:
+    _note_if_shared_with_php(
+        queue_name, "PHP workers ignore limits, and their jobs do not count toward the limits."
+    )
 
 
-def php_processing(queue: str) -> None:
+def note_php_jobs_not_reclaimed(queue_name: str) -> None:
     with suppress(QctlError):
-        if (stock := global_options.queue(queue).utopia.inspect()) and stock.held:
+        utopia = global_options.queue(queue_name).utopia.inspect()
+        if utopia and utopia.held:
+            entries = counted(utopia.held, "entry", "entries")
+            command = global_options.command("utopia reclaim", queue_name, UTOPIA_RECLAIM)
             output.note(
-                f"{queue}: left alone {counted(stock.held, 'entry', 'entries')} in "
-                "Utopia's processing list and reservations. For those, see: "
-                + global_options.command("utopia reclaim", queue, UTOPIA_RECLAIM)
+                f"{queue_name}: did not reclaim {entries} in Utopia's processing list and "
+                f"reservations. To reclaim from PHP workers, see: {command}"
             )
 
 
-def php_lists(queue: str, state: str = "all") -> None:
+def note_php_lists_not_included(queue_name: str, state: str = "all") -> None:
+    if state in UTOPIA_STATES:
+        return
     with suppress(QctlError):
-        if (
-            state not in UTOPIA_STATES
-            and (stock := global_options.queue(queue).utopia.inspect())
-            and stock.total
-        ):
+        utopia = global_options.queue(queue_name).utopia.inspect()
+        if utopia and utopia.total:
+            entries = counted(utopia.total, "entry", "entries")
             output.note(
-                f"not included: {counted(stock.total, 'entry', 'entries')} in Utopia's own lists. "
-                "qctl utopia reclaim and retry bring them to pending."
+                f"not included: {entries} in Utopia's own lists. "
+                "To make them pending, use qctl utopia reclaim or qctl utopia retry."
             )

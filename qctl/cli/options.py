@@ -1,157 +1,171 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share, and helpers that declare options."""
 
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Annotated, Any, BinaryIO
 
 import typer
 
+from qctl.cli import completers
+from qctl.cli.parsing import ONCE
 from qctl.errors import InvalidInput
-from qctl.format import payload as payloads
-from qctl.format.checks import LIKE_A_UNIX_TIME, PAYLOAD_BYTES
-from qctl.input import durations, stream
-from qctl.models import STATES, Duration, State
+from qctl.format.checks import LIKE_A_UNIX_TIME
+from qctl.input import durations
+from qctl.models import STATES, Duration
+
+SYSTEMS = ("qctl", "utopia", "celery", "rq", "bullmq", "streams")
+STATES_OR_ALL = (*STATES, "all")
 
 
 def _parse_duration(text: str | float) -> float:
+    """Return seconds. Typer also passes the option's default, which is already a number."""
     try:
         return durations.parse(text) if isinstance(text, str) else text
     except InvalidInput as error:
         raise typer.BadParameter(str(error)) from None
 
 
-def _parse_offset(text: str | float) -> Duration:
-    """The library refuses a number that looks like a Unix time. One with a unit is none."""
+def _parse_duration_from_now(text: str | float) -> Duration:
+    """Return seconds, or a `timedelta` if the duration is huge but was written with a unit.
+
+    The library refuses a number of seconds that looks like a Unix time. A value with a unit cannot
+    be that mistake, and a `timedelta` passes the library's check.
+    """
     seconds = _parse_duration(text)
-    is_meant = seconds >= LIKE_A_UNIX_TIME and not str(text).strip()[-1].isdigit()
-    return timedelta(seconds=seconds) if is_meant else seconds
+    has_unit = not str(text).strip()[-1].isdigit()
+    if seconds >= LIKE_A_UNIX_TIME and has_unit:
+        return timedelta(seconds=seconds)
+    return seconds
 
 
-def duration(help: str, *names: str, default: str | bool = False) -> Any:
+def duration(help: str, *flags: str, shown_default: str | bool = False) -> Any:
     return typer.Option(
-        *names, parser=_parse_duration, metavar="D", help=help, show_default=default
+        *flags, parser=_parse_duration, metavar="DURATION", help=help, show_default=shown_default
     )
 
 
-def offset(help: str) -> Any:
-    """A duration that counts from now."""
-    return typer.Option(parser=_parse_offset, metavar="D", help=help, show_default=False)
+def duration_from_now(help: str) -> Any:
+    """Declare a delay, a lease or an age, where a user might give a Unix time by mistake."""
+    return typer.Option(
+        parser=_parse_duration_from_now, metavar="DURATION", help=help, show_default=False
+    )
 
 
-def number(help: str, least: int = 1) -> Any:
-    return typer.Option(metavar="N", min=least, help=help)
+def number(help: str, minimum: int = 1) -> Any:
+    return typer.Option(metavar="N", min=minimum, help=help)
 
 
 def flag(name: str, help: str) -> Any:
     return typer.Option(name, help=help)
 
 
-STATE_OR_ALL = f"{', '.join(State)} or all."
-SYSTEMS = "qctl, utopia, celery, rq, bullmq or streams."
-ANY_STATE_OR_ALL = f"{', '.join(STATES)} or all."
+def choice(metavar: str, values: Sequence[str], help: str, *flags: str) -> Any:
+    """Declare an option with fixed values, for the help and for Tab. The library validates it."""
+    return typer.Option(
+        *flags,
+        metavar=metavar,
+        help=f"{help} One of: {', '.join(values)}.",
+        autocompletion=completers.fixed(values),
+    )
 
-Queue = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]
-OptionalQueue = Annotated[
-    str | None, typer.Argument(metavar="[QUEUE]", help="Default: every queue of the namespace.")
-]
-QueueOrMatch = Annotated[
-    str | None, typer.Argument(metavar="[QUEUE]", help="The queue's name, unless --match is given.")
-]
-Match = Annotated[
-    str | None, typer.Option(metavar="GLOB", help="The queues that match, as in 'mail-*'.")
-]
-Queues = Annotated[list[str] | None, typer.Argument(metavar="[QUEUE]...", help="Queue names.")]
-AllQueues = Annotated[bool, flag("--all", "Every queue of the namespace.")]
-DryRun = Annotated[bool, flag("--dry-run", "Say what would happen, and change nothing.")]
-Limit = Annotated[int | None, number("Stop after this many.")]
-Payloads = Annotated[bool, flag("--payloads", "Show payloads, which may hold secrets.")]
-Reason = Annotated[
+
+def state(states: Sequence[str], help: str) -> Any:
+    return choice("STATE", states, help, "--state")
+
+
+def file_path(help: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar="FILE", help=help, autocompletion=completers.files)
+
+
+def other_queue(help: str) -> Any:
+    """Declare an option whose value is the name of a queue."""
+    return typer.Option(metavar="QUEUE", help=help, autocompletion=completers.queue_names)
+
+
+def _queue_argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help, autocompletion=completers.queue_names)
+
+
+QueueName = Annotated[str, _queue_argument("QUEUE", "The name of the queue.")]
+QueueNameOrAll = Annotated[
     str | None,
-    typer.Option(metavar="TEXT", help="Only those whose reason has this text or pattern."),
+    _queue_argument("[QUEUE]", "The name of the queue. Default: every queue in the namespace."),
 ]
-Since = Annotated[
-    str | None, typer.Option(metavar="WHEN", help="Only from this time, or this long ago.")
+QueueNameUnlessMatch = Annotated[
+    str | None, _queue_argument("[QUEUE]", "The name of the queue. Leave it out with --match.")
 ]
-Until = Annotated[
-    str | None, typer.Option(metavar="WHEN", help="Only up to this time, or this long ago.")
+QueueNames = Annotated[list[str] | None, _queue_argument("[QUEUE]...", "The names of the queues.")]
+QueuePattern = Annotated[
+    str | None,
+    typer.Option(
+        metavar="GLOB", help="Use every queue whose name matches this pattern, such as 'mail-*'."
+    ),
+    ONCE,
 ]
-Where = Annotated[
+AllQueuesFlag = Annotated[bool, flag("--all", "Use every queue in the namespace.")]
+
+MessageId = Annotated[str, typer.Argument(metavar="ID", help="The id of the message.")]
+MessageIds = Annotated[
     list[str] | None,
-    typer.Option(metavar="A.B=VALUE", help="Only those whose payload has this. Repeatable."),
+    typer.Option(
+        "--id", metavar="ID...", help="Select the messages with these ids. Use - to read stdin."
+    ),
 ]
-Grep = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="Only those whose payload has this text.")
+# Collects the b and c of `--id a b c`, which Typer parses as arguments. See `with_extra_values`.
+ExtraValues = Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)]
+
+DryRunFlag = Annotated[bool, flag("--dry-run", "Show what would happen, and change nothing.")]
+YesFlag = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+PayloadsFlag = Annotated[bool, flag("--payloads", "Show the payloads, which may contain secrets.")]
+RawFlag = Annotated[
+    bool, flag("--raw", "Store the payload's bytes as they are, even if empty or invalid JSON.")
 ]
-Key = Annotated[str | None, typer.Option(metavar="K", help="Only those with this ordering key.")]
-Encoding = Annotated[
+MessageLimit = Annotated[int | None, number("Stop after this many messages.")]
+InputEncoding = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="The encoding of the file or stdin, as in cp1252."),
+    typer.Option(
+        metavar="NAME", help="Convert the file or stdin from this encoding, such as cp1252."
+    ),
 ]
-Backup = Annotated[
-    str | None, typer.Option(metavar="FILE", help="Save them here first, for import.")
+BackupFile = Annotated[
+    str | None,
+    file_path("Save the messages to this new file first. qctl import can restore them."),
+    ONCE,
 ]
-Foreign = Annotated[bool, flag("--foreign", "Also every other queue that survey finds.")]
+ForeignFlag = Annotated[
+    bool,
+    flag("--foreign", "Include the queues of other systems and namespaces that qctl survey finds."),
+]
 StuckAfter = Annotated[
-    float | None, offset("For systems without leases: a job held this long is stuck. Default: 1h.")
+    float | None,
+    duration_from_now(
+        "In systems without leases, such as Celery, count a job as stuck once it has been "
+        "in flight this long. Default: 1h."
+    ),
+    ONCE,
 ]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
-Ids = Annotated[
-    list[str] | None,
-    typer.Option("--id", metavar="ID...", help="These ids. - reads them from stdin."),
-]
-# Lets an option such as --id be followed by several values.
-MoreValues = Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)]
 
 
-def one_of(**choices: object) -> None:
-    """Refuse unless exactly one of these options was given."""
-    if sum(map(bool, choices.values())) != 1:
-        *first, last = (name if name.isupper() else f"--{name}" for name in choices)
-        raise InvalidInput(f"give exactly one of {', '.join(first)} and {last}")
+def require_exactly_one(**options: object) -> None:
+    """Refuse unless exactly one value is truthy. A keyword in capitals names an argument."""
+    given = [name for name, value in options.items() if value]
+    if len(given) != 1:
+        names = [name if name.isupper() else f"--{name}" for name in options]
+        raise InvalidInput(f"give exactly one of {', '.join(names[:-1])} and {names[-1]}")
 
 
-@contextmanager
-def open_input(path: str | None) -> Iterator[BinaryIO]:
-    """A file, or stdin for None and `-`."""
-    try:
-        source = open(0, "rb", closefd=False) if path is None or path == "-" else path  # noqa: SIM115
-    except OSError as error:
-        raise InvalidInput(f"cannot read stdin: {error.strerror}") from None
-    with stream.opened(source) as file:
-        yield file
-
-
-def payload(text: str | None, path: str | None, raw: bool, encoding: str | None = None) -> bytes:
-    """The argument, or else the file or stdin."""
-    if text is not None and text != "-":
-        data = os.fsencode(text)
-    else:
-        with open_input(path) as file:
-            payloads.check_size(size_of(file) or 0)
-            try:
-                data = file.read(PAYLOAD_BYTES + 1)
-            except OSError as error:
-                raise InvalidInput(f"cannot read the input: {error.strerror}") from None
-    if encoding is not None:
-        payloads.check_size(len(data))
-        data = b"".join(stream.recoded([data], stream.checked_encoding(encoding)))
-    if not raw:
-        payloads.check_size(len(data))
-        payloads.refuse_misencoded(data)
-    return data
+def with_extra_values(values: list[str] | None, extra_values: list[str] | None) -> list[str] | None:
+    """Return the values of an option such as --id, followed by the command's `ExtraValues`."""
+    if not extra_values:
+        return values
+    if not values:
+        raise InvalidInput(f"unexpected argument {extra_values[0]}")
+    return values + extra_values
 
 
 def size_of(file: BinaryIO) -> int | None:
+    """Return the size of a regular file in bytes, or None for a pipe or a terminal."""
     status = os.fstat(file.fileno())
     return status.st_size if stat.S_ISREG(status.st_mode) else None
-
-
-def extend(values: list[str] | None, more: list[str] | None) -> None:
-    """Add `MoreValues` to the option that they follow."""
-    if more and not values:
-        raise InvalidInput(f"unexpected argument {more[0]}")
-    if values:
-        values += more or []

@@ -1,4 +1,7 @@
-"""Results to stdout, and everything else to stderr. Nothing is markup, and nothing is wrapped."""
+"""Writes results to stdout, and everything else to stderr.
+
+Text is never interpreted as markup, and lines are never wrapped.
+"""
 
 import contextlib
 import json
@@ -16,22 +19,28 @@ from qctl.errors import InvalidInput
 from qctl.models import Encoding
 from qctl.text import printable, without_passwords, write_all
 
-as_json = False
-stderr_patience: float | None = None  # seconds to wait for its reader, if not for ever
-before_write: Callable[[], None] | None = None  # takes a progress bar out of the way
+STDIN, STDOUT, STDERR = 0, 1, 2
 
-_BLANKS = str.maketrans("", "", "\t\r\n")  # in valid JSON these can only be white space
+as_json = False  # whether --json was given
+stderr_timeout: float | None = None  # seconds to wait for a blocked stderr; None waits forever
+before_write: Callable[[], None] | None = None  # set by a progress bar, to erase the bar
+
+# In valid JSON, a literal tab or line break can only be white space between tokens.
+_DELETE_TABS_AND_NEWLINES = str.maketrans("", "", "\t\r\n")
+# The password in `scheme://user:password@host` or `user:password@host`, unless that is inside JSON.
+_URL_PASSWORD = r"[^{\[]*?(?:://[^:]*|^[^:@/]*):(?!//)(?P<password>.+)@"
 
 
 class PipeClosed(Exception):
-    """Whoever read stdout has gone."""
+    """The program that was reading stdout has closed the pipe."""
 
 
 def write(data: bytes) -> None:
-    if before_write and os.isatty(1):
+    """Write bytes to stdout, unchanged and unbuffered."""
+    if before_write and os.isatty(STDOUT):
         before_write()
     try:
-        write_all(1, data)
+        write_all(STDOUT, data)
     except BrokenPipeError:
         raise PipeClosed from None
     except OSError as error:
@@ -39,32 +48,46 @@ def write(data: bytes) -> None:
 
 
 def line(text: str) -> None:
+    """Print one line on stdout, with control characters escaped."""
     write(printable(text).encode() + b"\n")
 
 
-def result(record: Mapping[str, Any], for_people: str, dry_run: bool = False) -> None:
+def result(record: Mapping[str, Any], text: str, dry_run: bool = False) -> None:
+    """Print one result: `record` if --json was given, and `text` otherwise."""
     if as_json:
         write(json_line({**record, "dry_run": True} if dry_run else record))
     else:
-        line(f"{for_people} (dry run)" if dry_run else for_people)
+        line(f"{text} (dry run)" if dry_run else text)
 
 
-def statuses(queue: str, ids: Iterable[str], found: Mapping[str, str]) -> None:
-    """A result for each of these ids that has a status."""
-    for id in filter(found.__contains__, ids):
-        result({"status": found[id], "queue": queue, "id": id}, f"{found[id]} {id}")
+def print_statuses(queue_name: str, ids: Iterable[str], status_by_id: Mapping[str, str]) -> None:
+    """Print a result for each id that has a status, in the order of `ids`."""
+    for id in ids:
+        if id in status_by_id:
+            status = status_by_id[id]
+            result({"status": status, "queue": queue_name, "id": id}, f"{status} {id}")
 
 
-def fields_of(result: Any, *seldom: str) -> dict[str, Any]:
-    """A result's fields. The `seldom` ones are left out where they are zero or empty."""
-    return {name: value for name, value in asdict(result).items() if value or name not in seldom}
+def print_pause_state(queue_name: str, is_paused: bool) -> None:
+    status = "paused" if is_paused else "resumed"
+    result({"status": status, "queue": queue_name, "paused": is_paused}, f"{status} {queue_name}")
 
 
-def _time(value: datetime) -> str:
+def print_json_lines(records: Iterable[Mapping[str, Any]]) -> None:
+    write(b"".join(map(json_line, records)))
+
+
+def fields_of(result: Any, omit_if_empty: Iterable[str] = ()) -> dict[str, Any]:
+    """Return a dataclass as a JSON record, without the named fields if they are zero or empty."""
+    optional = set(omit_if_empty)
+    return {name: value for name, value in asdict(result).items() if value or name not in optional}
+
+
+def _format_time(value: datetime) -> str:
     return value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-_encode = json.JSONEncoder(separators=(",", ":"), default=_time, check_circular=False).encode
+_encode = json.JSONEncoder(separators=(",", ":"), default=_format_time, check_circular=False).encode
 
 
 def json_line(record: Mapping[str, Any]) -> bytes:
@@ -72,50 +95,66 @@ def json_line(record: Mapping[str, Any]) -> bytes:
 
 
 def json_line_with_payload(record: Mapping[str, Any], encoding: Encoding, payload: bytes) -> bytes:
-    head = _encode({**record, "encoding": encoding})[:-1]
-    return f'{head},"payload":{payload_as_json(encoding, payload)}}}\n'.encode()
+    """Return `json_line(record)`, with the fields `encoding` and `payload` added at the end."""
+    unclosed_object = _encode({**record, "encoding": encoding}).removesuffix("}")
+    return f'{unclosed_object},"payload":{payload_as_json(encoding, payload)}}}\n'.encode()
 
 
 def payload_as_json(encoding: Encoding, payload: bytes) -> str:
-    """JSON on one line. A JSON payload is not parsed, so its numbers keep their digits."""
+    """Return a payload as one printable line of JSON.
+
+    A JSON payload is not parsed, so that its numbers keep all their digits.
+    """
     if encoding == "base64":
         return f'"{b2a_base64(payload, newline=False).decode()}"'
-    text = payload.decode()
-    text = text.translate(_BLANKS) if encoding == "json" else json.dumps(text, ensure_ascii=False)
+    if encoding == "json":
+        text = payload.decode().translate(_DELETE_TABS_AND_NEWLINES)
+    else:
+        text = json.dumps(payload.decode(), ensure_ascii=False)
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else _escape(c) for c in text)
+    return "".join(c if c.isprintable() else _json_escape(c) for c in text)
 
 
-def _escape(character: str) -> str:
-    return "\\u007f" if character == "\x7f" else json.dumps(character)[1:-1]
+def _json_escape(character: str) -> str:
+    return json.dumps(character).strip('"')
 
 
-def to_stderr(data: bytes) -> None:
+def write_stderr(data: bytes) -> None:
+    """Write bytes to stderr. They are dropped if stderr is closed, or is blocked for too long."""
     if before_write:
         before_write()
     with contextlib.suppress(OSError):
-        if stderr_patience is None or select.select([], [2], [], stderr_patience)[1]:
-            write_all(2, data)
+        if stderr_timeout is not None:
+            _, writable, _ = select.select([], [STDERR], [], stderr_timeout)
+            if not writable:
+                return
+        write_all(STDERR, data)
 
 
 def note(text: str) -> None:
-    to_stderr(f"qctl: {printable(concealed(text))}\n".encode())
+    """Print one line on stderr, with passwords hidden."""
+    write_stderr(f"qctl: {printable(concealed(text))}\n".encode())
 
 
 def error(cause: str, hint: str = "") -> None:
+    """Print an error on stderr, with its hint on a second line."""
     note(cause)
     if hint:
-        to_stderr(f"      {printable(concealed(hint))}\n".encode())
+        write_stderr(f"      {printable(concealed(hint))}\n".encode())
 
 
-def hide_secrets_of(arguments: Iterable[str]) -> None:
-    """Learn the passwords that an error might echo, such as that of a misplaced URL."""
+def remember_passwords(arguments: Iterable[str]) -> None:
+    """Register the passwords in the arguments and the environment, for `redact_secrets`.
+
+    An error may quote any argument, such as a URL that was typed in the wrong position.
+    """
     redaction.remember(os.environ.get("QCTL_PASSWORD"))
     for word in [*arguments, os.environ.get("QCTL_URL", "")]:
-        if match := re.match(r"[^{\[]*?(?:://[^:]*|^[^:@/]*):(?!//)(.+)@", word, re.DOTALL):
-            redaction.remember(match[1])
+        if match := re.match(_URL_PASSWORD, word, re.DOTALL):
+            redaction.remember(match["password"])
 
 
 def concealed(text: str) -> str:
+    """Return `text` with known passwords, and the credentials of any URL, replaced by stars."""
     return without_passwords(redaction.redacted(text))

@@ -1,105 +1,72 @@
-"""The options that choose messages and queues."""
+"""Selects the queues that a command works on: one by its name, or several with --match."""
 
-import json
-import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from qctl.blocking import Queue
-from qctl.cli import error_handling, global_options, options, stdin_ids, time_options
+from qctl.cli import error_handling, global_options, options
 from qctl.errors import InvalidInput, NotFound, QctlError, Refused
 
 
-def filters(
-    reason: str | None,
-    since: str | None,
-    until: str | None,
-    where: list[str] | None,
-    grep: str | None,
-    key: str | None,
-) -> dict[str, Any]:
-    """The library's arguments for the options of these names."""
-    times = {
-        "since": time_options.past("--since", since),
-        "until": time_options.past("--until", until),
-    }
-    fields = _fields(where) if where else None
-    return {"reason": reason, **times, "where": fields, "grep": grep, "key": key}
+def filters(*values: Any) -> dict[str, Any]:
+    """Parse the values of the filter options, given in the order of `FilterOptions`."""
+    from qctl.cli.filters import FilterOptions
+
+    return FilterOptions(*values).parse()
 
 
-def _fields(comparisons: list[str]) -> dict[str, str]:
-    fields: dict[str, str] = {}
-    for comparison in comparisons:
-        path, equals, value = comparison.partition("=")
-        if not (path and equals) or path[-1] in "!<>~ " or value.startswith("="):
-            raise InvalidInput(
-                f"--where takes a field, = and a value, not '{comparison[:80]}'",
-                "As in --where user.id=42. There is no other comparison.",
-            )
-        if not value:
-            raise InvalidInput(
-                f"--where gives {path} no value", 'Is a variable unset? Or write "".'
-            )
-        if re.fullmatch(r'".*"', value):
-            with suppress(ValueError):
-                value = json.loads(value)
-        path = re.sub(r"^\$?\.", "", re.sub(r"\[([0-9]+)\]", r".\1", path))  # as jq or JSONPath
-        if fields.setdefault(path, value) != value:
-            raise InvalidInput(f"--where gives {path} two values, and no message has both")
-    return fields
+def refuse_name_with_match(*, has_name: bool, match: str | None) -> None:
+    if has_name and match is not None:
+        raise InvalidInput(
+            "give either QUEUE or --match",
+            "Quote the pattern, so that the shell does not expand it.",
+        )
 
 
-def ids(queue: str | None, words: list[str] | None, field: str = "id") -> list[str] | None:
-    if queue is None and "-" in (words or ()):
-        raise InvalidInput("- reads the messages of one queue, so it needs that queue's name")
-    return stdin_ids.whole(queue or "", words, field)
+def no_match_error(match: str | None) -> NotFound:
+    namespace = global_options.client().namespace
+    return NotFound(f"namespace {namespace} has no queue that matches {match}")
 
 
-def at_most_one(queue: object, match: str | None) -> None:
-    if queue and match is not None:
-        raise InvalidInput("give either QUEUE or --match", "Quote the pattern, against the shell.")
+class SelectedQueues:
+    """One queue by its name, or every queue that matches a pattern.
 
+    `codes` collects the exit codes of the problems that did not end the command.
+    """
 
-def unmatched(match: str | None) -> NotFound:
-    return NotFound(
-        f"namespace {global_options.client().namespace} has no queue that matches {match}"
-    )
-
-
-class Chosen:
-    """One queue by its name, or all that a pattern matches. A broken one stops no other."""
-
-    def __init__(self, queue: str | None, match: str | None) -> None:
-        at_most_one(queue is not None, match)
-        options.one_of(QUEUE=queue is not None, match=match is not None)
-        self.is_many = queue is None
+    def __init__(self, queue_name: str | None, match: str | None) -> None:
+        refuse_name_with_match(has_name=queue_name is not None, match=match)
+        options.require_exactly_one(QUEUE=queue_name is not None, match=match is not None)
+        self.is_pattern = queue_name is None
         self.codes: list[int] = []
-        self._queue, self._match = queue, match
+        self._queue_name = queue_name
+        self._match = match
 
-    def each(self, act: Callable[[Queue], object]) -> None:
-        if self._queue is not None:
-            act(global_options.queue(self._queue))
+    def for_each(self, action: Callable[[Queue], object]) -> None:
+        """Call `action` with each queue. With a pattern, a broken queue does not stop the rest."""
+        if self._queue_name is not None:
+            action(global_options.queue(self._queue_name))
             return
         client = global_options.client()
-        names = error_handling.despite_dead_shards(
+        names = error_handling.tolerate_dead_shards(
             lambda: client.queues(match=self._match), self.codes
         )
-        if not (names or self.codes):
-            raise unmatched(self._match)
+        if not names and not self.codes:
+            raise no_match_error(self._match)
         for name in names:
-            queue = None
             try:
-                act(queue := client.queue(name))  # another client may have made up any name
-            except (Refused, NotFound, InvalidInput) as error:
-                if queue and isinstance(error, InvalidInput):
-                    raise
-                self.codes.append(error_handling.report(error, name))
+                queue = client.queue(name)
+            except InvalidInput as error:  # another client may have created a name that is invalid
+                self.report(error, name)
+                continue
+            try:
+                action(queue)
+            except (Refused, NotFound) as error:
+                self.report(error, name)
+
+    def report(self, error: QctlError, subject: str = "") -> None:
+        """Print an error that does not end the command, and record its exit code."""
+        self.codes.append(error_handling.report(error, subject))
 
     def __str__(self) -> str:
-        return self._queue or self._match or ""
-
-
-def reporter(codes: list[int]) -> Callable[[QctlError], None]:
-    """An `on_problem` that prints, and notes the exit code."""
-    return lambda error: codes.append(error_handling.report(error))
+        return self._queue_name or self._match or ""

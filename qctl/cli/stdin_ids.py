@@ -1,78 +1,105 @@
-"""Reads the ids, entries or receipts that `-` stands for: bare, or in qctl's own JSON lines."""
+"""Reads ids, entries or receipts from stdin, where the user gave `-` in their place.
+
+Each line is either a bare value, or a JSON line that qctl has printed. `field` names the value to
+take from a JSON line: "id", "entry" or "receipt".
+"""
 
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 import typer
 
-from qctl.cli import options, output
+from qctl.cli import input_files, output
 from qctl.errors import InvalidInput
 from qctl.format import checks
 from qctl.input import lines
 from qctl.input.stream import Stream
 
-_LONGEST = 8 * checks.PAYLOAD_BYTES  # a line may carry a payload
+_MAX_LINE_BYTES = 8 * checks.PAYLOAD_BYTES  # a JSON line may include an escaped payload
 
 
-def batches(
-    queue: str, words: list[str], field: str, check: Callable[[str], str] = str
+def read_batches(
+    queue_name: str, words: list[str], field: str, validate: Callable[[str], str] = str
 ) -> Iterator[list[str]]:
-    """The words, and then what stdin holds, as it comes."""
+    """Yield the values in `words`, and then the values on stdin as they arrive.
+
+    At an invalid line, the values before that line are yielded before the error is raised.
+    """
     yield [word for word in words if word != "-"]
     if "-" not in words:
         return
-    with options.open_input("-") as stdin:
-        for records in lines.records(Stream(stdin), _LONGEST):
+    with input_files.open_input("-") as stdin:
+        for records in lines.records(Stream(stdin), _MAX_LINE_BYTES):
             batch: list[str] = []
-            for number, _, line in records:
+            for line_number, _, line in records:
                 try:
-                    batch.append(check(_value_in(queue, line, field)))
+                    batch.append(validate(_parse_line(queue_name, line, field)))
                 except InvalidInput as error:
                     yield batch
-                    cause = f"line {number} of stdin: {error.cause}"
+                    cause = f"line {line_number} of stdin: {error.cause}"
                     raise InvalidInput(cause, error.hint) from None
             yield batch
 
 
-def whole(queue: str, words: list[str] | None, field: str = "id") -> list[str] | None:
-    """All of them. An empty stdin ends the command, since choosing none must not choose all."""
+def read_all(
+    queue_name: str | None, words: list[str] | None, field: str = "id"
+) -> list[str] | None:
+    """Return `words` with `-` replaced by the values on stdin, or None if there are no words.
+
+    If that leaves no value, the command ends here: an empty selection must not select everything.
+    """
     if not words:
         return None
-    found = [value for batch in batches(queue, words, field) for value in batch]
-    if not found:
-        output.note(f"stdin holds no {field}, so there is nothing to do")
+    if queue_name is None and "-" in words:
+        raise InvalidInput("- reads the messages of one queue, so give that queue's name")
+    values = [value for batch in read_batches(queue_name or "", words, field) for value in batch]
+    if not values:
+        output.note(f"stdin contains no {field}, so there is nothing to do")
         raise typer.Exit
-    return found
+    return values
 
 
-def one(queue: str, id: str) -> str:
-    if id != "-":
-        return id
-    ids = [each for batch in batches(queue, [id], "id") for each in batch]
+def read_distinct_ids(queue_name: str, words: list[str] | None) -> list[str]:
+    """Like `read_all`, but without repeated ids."""
+    return list(dict.fromkeys(read_all(queue_name, words) or []))
+
+
+def read_one_id(queue_name: str, word: str) -> str:
+    """Return `word`, or the only id on stdin if `word` is `-`."""
+    if word != "-":
+        return word
+    ids = [id for batch in read_batches(queue_name, [word], "id") for id in batch]
     if len(ids) != 1:
-        raise InvalidInput(f"a message has one id, and stdin holds {len(ids)}")
+        raise InvalidInput(f"--id needs exactly one id here, and stdin contains {len(ids)}")
     return ids[0]
 
 
-def _value_in(queue: str, line: bytes | InvalidInput, field: str) -> str:
+def _parse_line(queue_name: str, line: bytes | InvalidInput, field: str) -> str:
     if isinstance(line, InvalidInput):
         raise line
     text = line.decode(errors="replace")
-    bare = text.strip()
-    if re.match(r"(QUEUE +)?STATE +ID +TRY", bare):
-        raise InvalidInput("it is inspect's table", "Give inspect --json.")
-    if not bare.startswith(('{"', '{ "')) and bare != "{":
-        with suppress(ValueError):  # as jq prints it without -r
-            return str(json.loads(bare)) if bare[:1] == '"' else text if field == "id" else bare
-        return text
+    stripped = text.strip()
+    if re.match(r"(QUEUE +)?STATE +ID +TRY", stripped):
+        raise InvalidInput("it is the header of inspect's table", "Pipe in inspect --json instead.")
+    if stripped.startswith(('{"', '{ "')) or stripped == "{":
+        return _parse_json_line(queue_name, stripped, field)
+    if stripped.startswith('"'):  # a JSON string, as jq prints it without -r
+        try:
+            return str(json.loads(stripped))
+        except ValueError:
+            return text
+    return text if field == "id" else stripped  # spaces can be part of an id
+
+
+def _parse_json_line(queue_name: str, text: str, field: str) -> str:
     try:
-        record = json.loads(bare, parse_int=str, parse_float=str)
+        record = json.loads(text, parse_int=str, parse_float=str)
     except (ValueError, RecursionError):
         raise InvalidInput("it is not one line of JSON", "With jq, pass -c.") from None
-    if record.get("queue", queue) != queue:
-        raise InvalidInput(f"it is about the queue {record['queue']}, not {queue}")
-    if not isinstance(value := record.get(field), str):
+    if record.get("queue", queue_name) != queue_name:
+        raise InvalidInput(f"it is about the queue {record['queue']}, not {queue_name}")
+    value = record.get(field)
+    if not isinstance(value, str):
         raise InvalidInput(f"it has no {field}", "Pipe in lines from inspect --json or claim.")
     return value

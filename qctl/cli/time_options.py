@@ -1,77 +1,79 @@
-"""The options that take a time: --since, --until and --at."""
+"""Parses the options that take a time: --since, --until and --at."""
 
 import re
 from datetime import datetime, timedelta
-from typing import Any
 
-from qctl.blocking import Queue
 from qctl.errors import InvalidInput
 from qctl.format.checks import LIKE_A_UNIX_TIME
 from qctl.input import durations
 
-_YEAR, _MONTH, _DAY = "((?:19|20)[0-9]{2})", "(0[1-9]|1[0-2])", "(0[1-9]|[12][0-9]|3[01])"
-_ANY_TIME = "a whole date such as 2026-12-25T09:00Z"
-_NUMBERS_LIKE_A_TIME = {  # each with its spelling as a time
-    _YEAR: r"\1-01-01T00:00Z",
-    rf"{_YEAR}\.?{_MONTH}": r"\1-\2-01T00:00Z",
-    _YEAR + _MONTH + _DAY: r"\1-\2-\3T00:00Z",
-    f"([0-9]{{2}}){_MONTH}{_DAY}": r"20\1-\2-\3T00:00Z",
-    r"[0-9]{8,}(\.[0-9]*)?": r"@\g<0>",
-    r"0[0-9]+|(1[0-9]|2[0-3])[0-5][0-9]|(0?[1-9]|[12][0-9]|3[01])\.[0-9]{1,2}": _ANY_TIME,
+_MAX_QUOTED_LENGTH = 80
+_YEAR = "((?:19|20)[0-9]{2})"
+_MONTH = "(0[1-9]|1[0-2])"
+_DAY = "(0[1-9]|[12][0-9]|3[01])"
+_ANY_FULL_TIME = "a whole date such as 2026-12-25T09:00Z"
+
+# Each pattern matches bare numbers that could also be a date or a time. Its value is the
+# unambiguous spelling of that time, which the error suggests.
+_AMBIGUOUS_NUMBERS = {
+    _YEAR: r"\1-01-01T00:00Z",  # 2025
+    rf"{_YEAR}\.?{_MONTH}": r"\1-\2-01T00:00Z",  # 202512 or 2025.12
+    _YEAR + _MONTH + _DAY: r"\1-\2-\3T00:00Z",  # 20251224
+    f"([0-9]{{2}}){_MONTH}{_DAY}": r"20\1-\2-\3T00:00Z",  # 251224
+    r"[0-9]{8,}(\.[0-9]*)?": r"@\g<0>",  # a Unix time
+    r"0[0-9]+": _ANY_FULL_TIME,  # 0930
+    r"(1[0-9]|2[0-3])[0-5][0-9]": _ANY_FULL_TIME,  # 1430
+    r"(0?[1-9]|[12][0-9]|3[01])\.[0-9]{1,2}": _ANY_FULL_TIME,  # 24.12
 }
 
 
-def fix_cutoffs(wanted: dict[str, Any], queue: Queue) -> dict[str, datetime]:
-    """Turn the durations among the filters into times, and return those that were given."""
-    for name in ("since", "until"):
-        if isinstance(ago := wanted[name], timedelta):
-            wanted[name] = queue.now() - ago
-    return {name: wanted[name] for name in ("since", "until") if wanted[name]}
-
-
-def stated(times: dict[str, datetime]) -> str:
-    """To follow a result or a question."""
-    return "".join(f", {name} {time:%F %T} UTC" for name, time in times.items())
-
-
-def at(text: str) -> datetime:
+def parse_due_time(text: str) -> datetime:
+    """Parse the value of --at, which must be a time and not a duration."""
     try:
         seconds = durations.parse(text)
     except InvalidInput:
-        return _time("--at", text, ahead=True)
-    hint = f"Write @{text.strip()}." if seconds >= LIKE_A_UNIX_TIME else "For that, use --delay."
+        return _parse_time("--at", text, is_future=True)
+    if seconds >= LIKE_A_UNIX_TIME:
+        hint = f"Write @{text.strip()} for a Unix time."
+    else:
+        hint = "For a duration, use --delay."
     raise InvalidInput(f"--at takes a time, and {text.strip()} is a duration", hint)
 
 
 def past(option: str, text: str | None) -> datetime | timedelta | None:
+    """Parse the value of --since or --until: a time, or a duration that means "this long ago"."""
     if text is None:
         return None
-    _refuse_number_like_a_time(option, text.strip())
+    _refuse_ambiguous_number(option, text.strip())
+    without_ago = re.sub(r"(?i)\s+ago\s*$", "", text)
     try:
-        return timedelta(seconds=durations.parse(re.sub(r"(?i)\s+ago\s*$", "", text)))
+        return timedelta(seconds=durations.parse(without_ago))
     except InvalidInput as error:
-        if not error.cause.endswith(durations.UNKNOWN):
+        looks_like_duration = not error.cause.endswith(durations.UNKNOWN)
+        if looks_like_duration:
             raise InvalidInput(f"{option}: {error.cause}", error.hint) from None
-    return _time(option, text)
+    return _parse_time(option, text, is_future=False)
 
 
-def _refuse_number_like_a_time(option: str, text: str) -> None:
-    """A bare number is seconds ago, unless it could also be a year, a date or a time."""
-    for pattern, as_time in _NUMBERS_LIKE_A_TIME.items():
+def _refuse_ambiguous_number(option: str, text: str) -> None:
+    """A bare number means seconds ago. Refuse it if it could also be a year, a date or a time."""
+    for pattern, time_template in _AMBIGUOUS_NUMBERS.items():
         if match := re.fullmatch(pattern, text):
+            number = text[:_MAX_QUOTED_LENGTH]
+            as_time = match.expand(time_template)[:_MAX_QUOTED_LENGTH]
             raise InvalidInput(
-                f"{option}: {text[:80]} could be a time or seconds ago",
-                f"Write {text[:80]}s for seconds ago, or {match.expand(as_time)[:80]} for a time.",
+                f"{option}: {number} could be a time or seconds ago",
+                f"Write {number}s for seconds ago, or {as_time} for a time.",
             )
 
 
-def _time(option: str, text: str, ahead: bool = False) -> datetime:
+def _parse_time(option: str, text: str, *, is_future: bool) -> datetime:
     from qctl.input import times
 
     try:
-        return times.parse(text, ahead)
+        return times.parse(text, is_future)
     except InvalidInput as error:
         cause = error.cause
-        if not ahead:
+        if not is_future:  # --since and --until take durations too
             cause = re.sub("is not a time$", "is neither a time nor a duration", cause)
         raise InvalidInput(f"{option}: {cause}", error.hint) from None

@@ -1,11 +1,15 @@
+"""What all commands share: help, global options, usage errors and exit codes."""
+
 import re
 import shlex
 import socket
+from collections import defaultdict
 
 import pytest
 
 import qctl as library
 from qctl.cli import app, error_handling
+from qctl.cli.filters import FilterOptions
 from qctl.testing.sandbox import HOST
 from tests.support.commands import every_command
 from tests.support.processes import qctl, run
@@ -27,22 +31,38 @@ def test_each_command_has_an_example_with_options_that_exist(name):
     command = every_command()[name]
     examples = [line for line in command.help.splitlines() if line.strip().startswith("Example:")]
     assert examples
-    known = {option for param in command.params for option in param.opts}
+    known_flags = {flag for param in command.params for flag in param.opts}
     for example in examples:
-        words = shlex.split(example.rpartition("qctl ")[2].partition(" -- ")[0])
+        _, _, last_qctl_call = example.rpartition("qctl ")
+        qctl_arguments, _, _job_command = last_qctl_call.partition(" -- ")
+        words = shlex.split(qctl_arguments)
         assert name.split()[-1] in words
-        assert {word for word in words if word.startswith("-") and word != "-"} <= known
+        assert {word for word in words if word.startswith("-") and word != "-"} <= known_flags
 
 
-def test_shared_options_work_before_and_after_the_name_and_beat_variables(solo):
-    shared = ["--url", solo.url, "-n", solo.namespace, "--json"]
-    other = {"QCTL_NAMESPACE": "other"}
-    assert (
-        qctl(*shared, "publish", "jobs", "x", "--id", "a", env=other).record["status"] == "enqueued"
-    )
-    assert (
-        qctl("publish", "jobs", "x", "--id", "a", *shared, env=other).record["status"] == "existing"
-    )
+@pytest.mark.parametrize("name", ["inspect", "retry", "move", "export", "purge"])
+def test_the_filtering_commands_take_every_filter(name):
+    flags = {flag for param in every_command()[name].params for flag in param.opts}
+    assert {f"--{field.replace('_', '-')}" for field in FilterOptions._fields} <= flags
+
+
+def test_a_flag_that_is_once_only_in_one_command_is_so_in_every_command():
+    markings = defaultdict(set)
+    for command in every_command().values():
+        for param in command.params:
+            is_own_option = param.param_type_name == "option" and param.expose_value
+            if is_own_option and not param.multiple:
+                markings[param.opts[0]].add(command.is_once_only(param.name))
+    assert (markings["--grep"], markings["--limit"]) == ({True}, {False})
+    assert [flag for flag, values in markings.items() if len(values) > 1] == []
+
+
+def test_global_options_work_before_and_after_the_command_and_override_variables(solo):
+    global_options = ["--url", solo.url, "-n", solo.namespace, "--json"]
+    publish = ["publish", "jobs", "x", "--id", "a"]
+    variables = {"QCTL_NAMESPACE": "other"}
+    assert qctl(*global_options, *publish, env=variables).record["status"] == "enqueued"
+    assert qctl(*publish, *global_options, env=variables).record["status"] == "existing"
 
 
 def test_an_unreachable_server_is_exit_6_in_two_lines():
@@ -73,7 +93,7 @@ def test_wrong_usage_is_exit_2(arguments, variables, cause):
 
 
 @pytest.mark.parametrize("verb", ["pause", "resume"])
-def test_a_silent_server_is_waited_for_once(verb):
+def test_a_server_that_never_replies_gets_only_one_connection(verb):
     with socket.create_server((HOST, 0)) as silent:
         url = f"redis://{HOST}:{silent.getsockname()[1]}"
         qctl(verb, "jobs", "-u", url, "--timeout", "200ms", code=6)
@@ -102,7 +122,7 @@ def test_a_closed_stream_is_never_confused_with_the_connection(own, command, cod
 @pytest.mark.parametrize(
     "command", ["pause", "resume", "config", "retry --all", "reclaim", "drain"]
 )
-def test_a_mistyped_queue_is_pointed_out(solo, command):
+def test_a_mistyped_queue_name_gets_a_suggestion(solo, command):
     solo.sibling("job").fill("a")
     result = solo.run(*command.split(), code=0 if command == "config" else 3)
     assert "no queue named jobs" in result.err and "Did you mean job?" in result.err

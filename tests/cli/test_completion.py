@@ -1,5 +1,8 @@
+"""Tab completion: the shell scripts, and the `qctl --complete` that they call."""
+
 import contextlib
 import socket
+from functools import partial
 
 import pytest
 
@@ -16,8 +19,13 @@ SHELLS = {
 
 
 @pytest.mark.parametrize("shell", FILES)
-def test_the_files_have_not_drifted(shell):
+def test_the_checked_in_scripts_match_the_generated_scripts(shell):
     assert (FOLDER / FILES[shell]).read_text() == qctl("completion", shell).out, "make completions"
+
+
+def is_paused(rig, terminal):
+    terminal.read()  # a shell stalls if nothing reads its output
+    return rig.queue.config().paused
 
 
 @pytest.mark.parametrize("shell", SHELLS)
@@ -28,11 +36,12 @@ def test_tab_completes_commands_flags_and_hostile_queue_names(solo, shell, tmp_p
     command, setup = SHELLS[shell]
     variables = {"HOME": str(tmp_path), "QCTL_URL": solo.url}
     with contextlib.closing(Terminal(command, variables)) as terminal:
+        # "SET" appears only once the setup has run, and never in the echo of the typed line.
         terminal.type(f"{setup}; echo set$PATH | cut -c-3 | tr a-z A-Z\n")
         terminal.expect("SET")
         for rig, start in ((solo, "jo"), (hostile, "od")):
             terminal.type(f"qctl paus\t--namesp\t{solo.namespace} {start}\t\n")
-            wait_until(lambda rig=rig: (terminal.read(), rig.queue.config().paused)[1], "the pause")
+            wait_until(partial(is_paused, rig, terminal), "the pause")
     assert not (tmp_path / "ran").exists()
 
 
@@ -46,6 +55,23 @@ def test_states_and_subcommands_complete():
     assert qctl("--complete", "utopia", "re").out.split() == ["reclaim", "retry"]
 
 
+@pytest.mark.parametrize(
+    ("words", "candidates"),
+    [
+        (["publish", "jobs", "--separator", ""], ["comma", "semicolon", "tab"]),
+        (["publish", "jobs", "--file", ""], [":files"]),
+        (["publish", "jobs", ""], []),
+        (["--password-file", "pa"], [":files"]),
+        (["work", "jobs", "--", "./send", "--ver"], [":files"]),
+        (["sandbox", "--", ""], [":files"]),
+        (["completion", ""], ["bash", "zsh", "fish"]),
+        (["purge", "jobs", "--gr"], ["--grep"]),
+    ],
+)
+def test_values_complete_as_their_parameter_declares(words, candidates):
+    assert qctl("--complete", *words).out.splitlines() == candidates
+
+
 def test_the_options_of_work_complete(solo):
     solo.fill("a")
     for option in ("--also", "--then"):
@@ -53,14 +79,14 @@ def test_the_options_of_work_complete(solo):
     assert solo.qctl("--complete", "work", "a", "--on-outage", "").out == "continue\nstop\n"
 
 
-def test_a_silent_server_gives_no_names_and_no_noise():
+def test_a_server_that_never_replies_gives_no_names_and_no_error():
     with socket.create_server((HOST, 0)) as silent:
         url = f"redis://{HOST}:{silent.getsockname()[1]}"
         result = qctl("--complete", "--timeout", "1h", "-u", url, "inspect", "")
     assert (result.out, result.err) == ("", "")
 
 
-def test_the_queue_of_a_move_and_the_flags_that_turn_something_off_complete(solo):
+def test_the_target_of_a_move_and_negated_flags_complete(solo):
     solo.fill("a")
     assert solo.qctl("--complete", "move", "x", "--to", "j").out == "jobs\n"
     assert solo.qctl("--complete", "config", "jobs", "--no").out == "--no-track\n"

@@ -1,4 +1,4 @@
-"""The command line's own table of commands."""
+"""Gives tests the command line's own list of commands."""
 
 from functools import cache
 
@@ -7,9 +7,12 @@ from qctl.cli import app
 
 @cache
 def every_command():
-    """By full name, such as `utopia ack`."""
-    found = {}
+    """Return every runnable command by its full name, such as `publish` or `utopia ack`."""
+    commands = {}
     for name, command in app.build().commands.items():
-        children = getattr(command, "commands", {"": command})
-        found |= {f"{name} {child}".strip(): each for child, each in children.items()}
-    return found
+        if hasattr(command, "commands"):
+            for subcommand_name, subcommand in command.commands.items():
+                commands[f"{name} {subcommand_name}"] = subcommand
+        else:
+            commands[name] = command
+    return commands

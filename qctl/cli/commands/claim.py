@@ -1,14 +1,15 @@
-"""claim"""
+"""`qctl claim`: take messages from a queue, for a script to process."""
 
 import os
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from qctl.blocking import Queue
-from qctl.cli import error_handling, global_options, options, output
-from qctl.cli.options import duration, number
+from qctl.cli import error_handling, exit_codes, global_options, options, output
+from qctl.cli.parsing import ONCE
 from qctl.errors import ClaimLost, InvalidInput, QctlError
 from qctl.files import private_opener
 from qctl.models import Claim
@@ -16,76 +17,103 @@ from qctl.text import counted
 
 
 def claim(
-    queue: options.Queue,
+    queue_name: options.QueueName,
     lease: Annotated[
         float | None,
-        options.offset("Until a sweep may take it back. Without one, only an operator can."),
-    ] = None,
-    count: Annotated[int, number("Claim up to this many.")] = 1,
-    wait: Annotated[float, duration("Wait this long for the first message.")] = 0,
-    owner: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Who holds it. Default: HOST:PID.")
-    ] = None,
-    file: Annotated[
-        str | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="Write the payload here; print the receipt."
+        options.duration_from_now(
+            "How long the claim is valid (the visibility timeout). After that, the message can be "
+            "reclaimed. Without a lease, only an operator can reclaim the message."
         ),
     ] = None,
+    count: Annotated[int, options.number("Claim up to this many messages.")] = 1,
+    wait: Annotated[float, options.duration("Wait up to this long for the first message.")] = 0,
+    owner: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The owner to record on the claim. Default: HOST:PID."),
+        ONCE,
+    ] = None,
+    output_file: Annotated[
+        str | None,
+        options.file_path(
+            "Write the payload to this file, and print only the receipt.", "--output", "-o"
+        ),
+        ONCE,
+    ] = None,
 ) -> None:
-    """Take messages, and print each as a JSON line with its receipt.
+    """Claim messages, and print each as a JSON line with its payload and receipt.
+
+    Pass the receipt to ack, reject or release when the job has ended.
 
     Example: receipt=$(qctl claim mail --lease 1m --wait 30s -o job.json)
     """
-    if file is not None and count > 1:
-        raise InvalidInput("--output takes one payload, so it does not go with --count")
-    if file == "-":
-        raise InvalidInput("--output needs a file: stdout carries the receipt")
-    source, delivered, obstacle = global_options.queue(queue), 0, ""
-    batches = source.claim_batches(lease=lease, count=count, wait=wait, owner=owner)
-    with error_handling.showing_partial(lambda claims: _deliver(source, claims, file)):
+    if output_file is not None and count > 1:
+        raise InvalidInput("--output writes one payload, so it cannot be used with --count")
+    if output_file == "-":
+        raise InvalidInput("--output needs a file, because the receipt is printed on stdout")
+    queue = global_options.queue(queue_name)
+    write_claims = partial(_write_or_release, queue, output_file=output_file)
+    claimed_count = 0
+    obstacle = ""
+    batches = queue.claim_batches(lease=lease, count=count, wait=wait, owner=owner)
+    with error_handling.show_partial_on_error(write_claims):
         for batch in batches:
             if batch.quarantined:
                 entries = counted(batch.quarantined, "unreadable entry", "unreadable entries")
                 output.note(f"quarantined {entries}")
-            _deliver(source, batch.claims, file)
-            delivered += len(batch.claims)
-            limit = batch.limited_by and f"held back by its {batch.limited_by}"
-            obstacle = "paused" if batch.paused else limit or ""
-    if not delivered:
-        if obstacle or os.isatty(2):
-            output.note(f"nothing to claim: {queue} is {obstacle or _emptiness(source)}")
-        raise typer.Exit(error_handling.NOTHING)
-    if lease is None and os.isatty(2):
-        output.note("no --lease: if this claim is never settled, only an operator brings it back")
+            write_claims(batch.claims)
+            claimed_count += len(batch.claims)
+            obstacle = _describe_obstacle(is_paused=batch.paused, limit=batch.limited_by)
+    if not claimed_count:
+        if obstacle or os.isatty(output.STDERR):
+            output.note(f"nothing to claim: {queue_name} is {obstacle or _describe_empty(queue)}")
+        raise typer.Exit(exit_codes.NOT_FOUND)
+    if lease is None and os.isatty(output.STDERR):
+        output.note("no --lease: if this claim is never settled, only an operator can reclaim it")
 
 
-def _emptiness(queue: Queue) -> str:
+def _describe_obstacle(*, is_paused: bool, limit: str | None) -> str:
+    """Return what prevents claims, or "" if nothing does."""
+    if is_paused:
+        return "paused"
+    if limit:
+        return f"held back by its {limit} limit"
+    return ""
+
+
+def _describe_empty(queue: Queue) -> str:
     with suppress(QctlError):
-        if behind := queue.inspect().behind:
-            return f"empty, but for {behind:,} behind their keys"
+        if successors := queue.inspect().behind:
+            messages = counted(successors, "message")
+            return f"empty, except for {messages} waiting for an earlier message of the same key"
     return "empty"
 
 
-def _deliver(queue: Queue, claims: list[Claim], file: str | None) -> None:
-    """Write claims out, and release those that could not be."""
-    for at, claim in enumerate(claims):
+def _write_or_release(queue: Queue, claims: list[Claim], output_file: str | None) -> None:
+    """Write out each claim. If that fails, release the claims that were not written."""
+    for index, claim in enumerate(claims):
         try:
-            _write(claim, file)
+            _write_claim(claim, output_file)
         except (InvalidInput, output.PipeClosed, KeyboardInterrupt) as error:
-            try:
-                with suppress(ClaimLost):
-                    queue.release(*claims[at:], front=True)
-            except QctlError as failure:
-                failure.cause = f"could not release what was not written out: {failure.cause}"
-                failure.hint, failure.partial = "It comes back with a reclaim.", None
-                raise
+            unwritten = claims[index:]
+            _release_unwritten(queue, unwritten)
             if isinstance(error, InvalidInput):
-                error.hint = f"Released {counted(len(claims) - at, 'message')} to the front."
+                messages = counted(len(unwritten), "message")
+                error.hint = f"Released {messages} to the front of the queue."
             raise
 
 
-def _write(claim: Claim, file: str | None) -> None:
+def _release_unwritten(queue: Queue, claims: list[Claim]) -> None:
+    try:
+        with suppress(ClaimLost):
+            queue.release(*claims, front=True)
+    except QctlError as error:
+        error.cause = f"could not release the claims that were not written out: {error.cause}"
+        error.hint = "A reclaim returns those messages to the queue."
+        error.partial = None  # the caller would mistake the release's statuses for claims
+        raise
+
+
+def _write_claim(claim: Claim, output_file: str | None) -> None:
     record: dict[str, Any] = {
         "queue": claim.queue,
         "id": claim.id,
@@ -93,14 +121,15 @@ def _write(claim: Claim, file: str | None) -> None:
         "attempt": claim.attempt,
         "published_at": claim.published_at,
         "lease_until": claim.lease_until,
-        **({} if claim.key is None else {"key": claim.key}),
     }
-    if file is None:
+    if claim.key is not None:
+        record["key"] = claim.key
+    if output_file is None:
         output.write(output.json_line_with_payload(record, claim.encoding, claim.payload))
         return
     try:
-        with open(file, "wb", opener=private_opener) as target:
-            target.write(claim.payload)
+        with open(output_file, "wb", opener=private_opener) as file:
+            file.write(claim.payload)
     except OSError as error:
-        raise InvalidInput(f"cannot write {file}: {error.strerror}") from None
+        raise InvalidInput(f"cannot write {output_file}: {error.strerror}") from None
     output.result({**record, "encoding": claim.encoding}, claim.receipt)

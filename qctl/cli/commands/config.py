@@ -1,65 +1,95 @@
-"""config, pause, resume"""
+"""`qctl config`: show or change a queue's policy."""
 
 import math
 import re
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 
 import typer
 
-from qctl.cli import global_options, hints, options, output, thresholds
+from qctl.cli import global_options, hints, options, output
+from qctl.cli.parsing import expand_option_groups
+from qctl.cli.thresholds import ThresholdOptions
 from qctl.errors import InvalidInput
 from qctl.input import durations
-from qctl.input.thresholds import among
 from qctl.models import OUTCOME_RETENTION
 from qctl.storage.policy import Policy
 
 
+@expand_option_groups
 def config(
-    queue: options.Queue,
+    *,
+    queue_name: options.QueueName,
     max_attempts: Annotated[
-        int | None, options.number("Deliveries a message. Initially 10.")
+        int | None,
+        options.number("How many attempts a message gets before it is a dead letter. Default: 10."),
     ] = None,
     backoff: Annotated[
-        str | None, typer.Option(metavar="D..D", help="Waits between attempts. Initially 1s..15m.")
+        str | None,
+        typer.Option(
+            metavar="MIN..MAX",
+            help="The wait before a retry. It doubles with each attempt, within this range. "
+            "Default: 1s..15m.",
+        ),
     ] = None,
     id_retention: Annotated[
-        str | None, typer.Option(metavar="D", help="How long ids are kept. Initially forever.")
+        str | None,
+        typer.Option(
+            metavar="DURATION",
+            help="How long ids are kept to deduplicate publishes. Default: forever.",
+        ),
     ] = None,
     track: Annotated[
         bool | None,
         typer.Option(
-            "--track/--no-track", help="Keep every message's outcome.", show_default=False
+            "--track/--no-track",
+            help="Keep the outcome and result of every message, for qctl wait and qctl status.",
+            show_default=False,
         ),
     ] = None,
     outcome_retention: Annotated[
-        float | None, options.duration("How long outcomes are kept. Initially 1d.")
+        float | None,
+        options.duration("How long the outcome of a tracked message is kept. Default: 1d."),
     ] = None,
     max_running: Annotated[
-        str | None, typer.Option(metavar="N", help="Most claims at once, in all workers; or off.")
+        str | None,
+        typer.Option(
+            metavar="N",
+            help="Concurrency limit: how many messages all workers together may have claimed at "
+            "once. Use off for no limit.",
+        ),
     ] = None,
     rate: Annotated[
-        str | None, typer.Option(metavar="N/s", help="Most claims a second, /m or /h; or off.")
+        str | None,
+        typer.Option(
+            metavar="N/s",
+            help="Rate limit on the claims of all workers together, such as 5/s, 100/m or 20/h. "
+            "Use off for no limit.",
+        ),
     ] = None,
-    burst: Annotated[int | None, options.number("With a rate: claims at once. Default 1.")] = None,
+    burst: Annotated[
+        int | None,
+        options.number(
+            "With a rate limit: how many claims are allowed at once after a quiet time. Default: 1."
+        ),
+    ] = None,
     on_key_failure: Annotated[
         str | None,
-        typer.Option(metavar="WHAT", help="What a failure does to its key: block or skip."),
+        options.choice(
+            "ACTION",
+            ("block", "skip"),
+            "Whether a dead letter blocks the later messages of its ordering key (the default), "
+            "or is skipped.",
+        ),
     ] = None,
-    max_pending: thresholds.MaxPending = None,
-    max_age: thresholds.MaxAge = None,
-    max_expired: thresholds.MaxExpired = None,
-    max_failed: thresholds.MaxFailed = None,
-    max_quarantined: thresholds.MaxQuarantined = None,
-    max_blocked_keys: thresholds.MaxBlockedKeys = None,
-    max_job_time: thresholds.MaxJobTime = None,
-    min_workers: thresholds.MinWorkers = None,
-    max_pause: thresholds.MaxPause = None,
-    max_ids: thresholds.MaxIds = None,
-    max_missing: thresholds.MaxMissing = None,
+    thresholds: ThresholdOptions,
 ) -> None:
-    """Show or set a queue's policy, which every worker and sweep follows.
+    """Show or change a queue's policy: retries, retention, limits and thresholds.
 
-    Thresholds only change what check, inspect and the like report. The value default removes one.
+    The policy is stored in Redis, so every worker follows it. A setting that
+    you leave out stays as it is.
+
+    Thresholds only change what commands such as check and inspect report. To
+    remove a stored threshold, give it the value "default".
 
     Example: qctl config mail --max-attempts 5 --backoff 10s..1h --id-retention 30d
 
@@ -67,95 +97,114 @@ def config(
 
     Example: qctl config nightly --max-age 24h --max-failed off
     """
-    given: dict[str, Any] = among(locals())
-    span = retention = None
-    if backoff is not None:
-        ends = backoff.split("..")
-        if len(ends) > 2:
-            raise InvalidInput("--backoff takes one duration, or a range such as 1s..15m")
-        span = durations.parse(ends[0]), durations.parse(ends[-1])
-    if id_retention is not None:
-        retention = math.inf if id_retention == "forever" else durations.parse(id_retention)
-    max_running, rate = ("off" if t and t.lower() == "off" else t for t in (max_running, rate))
-    if max_running is not None and not re.fullmatch("off|[0-9]{1,15}", max_running):
-        raise InvalidInput("--max-running takes a whole number, or off for no limit")
-    most: Any = int(max_running) if max_running and max_running != "off" else max_running
-    policy = global_options.queue(queue).config(
+    backoff_range = _parse_backoff(backoff)
+    id_retention_seconds = _parse_id_retention(id_retention)
+    running_limit = _parse_max_running(max_running)
+    if rate is not None and rate.lower() == "off":
+        rate = "off"
+    policy = global_options.queue(queue_name).config(
         max_attempts=max_attempts,
-        backoff=span,
-        id_retention=retention,
+        backoff=backoff_range,
+        id_retention=id_retention_seconds,
         track=track,
         outcome_retention=outcome_retention,
-        max_running=most,
+        max_running=running_limit,
         rate=rate,
         burst=burst,
-        on_key_failure=cast(Any, on_key_failure),
-        **given,
+        on_key_failure=cast(Any, on_key_failure),  # the library validates the value
+        **thresholds.given(),
     )
-    hints.if_absent(queue)  # setting anything has just made it exist
-    asked = {"track": track, "limit": max_running or rate, "order": on_key_failure}
-    _show(queue, policy, {feature for feature, value in asked.items() if value is not None})
-    if (policy.rate or policy.max_running) and asked["limit"]:
-        hints.php_ignores_limits(queue)
+    hints.note_missing_queue(queue_name)  # only if nothing was set: a setting creates the queue
+    sets_limit = max_running is not None or rate is not None
+    shown_features = set(policy.features)
+    if track is not None:
+        shown_features.add("track")
+    if sets_limit:
+        shown_features.add("limit")
+    if on_key_failure is not None:
+        shown_features.add("order")
+    _print_policy(queue_name, policy, shown_features)
+    if sets_limit and (policy.rate or policy.max_running):
+        hints.note_php_ignores_limits(queue_name)
 
 
-def _show(queue: str, policy: Policy, asked: set[str]) -> None:
-    """The settings of a feature show only where it is in use, or was asked about."""
-    forever, shown = policy.id_retention == math.inf, {*asked, *policy.features}
-    fields: dict[str, Any] = {
+def _parse_backoff(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    bounds = text.split("..")
+    if len(bounds) > 2:
+        raise InvalidInput("--backoff takes one duration, or a range such as 1s..15m")
+    return durations.parse(bounds[0]), durations.parse(bounds[-1])
+
+
+def _parse_id_retention(text: str | None) -> float | None:
+    if text is None:
+        return None
+    return math.inf if text == "forever" else durations.parse(text)
+
+
+def _parse_max_running(text: str | None) -> int | Literal["off"] | None:
+    if text is None:
+        return None
+    if text.lower() == "off":
+        return "off"
+    if not re.fullmatch("[0-9]{1,15}", text):
+        raise InvalidInput("--max-running takes a whole number, or off for no limit")
+    return int(text)
+
+
+def _print_policy(queue_name: str, policy: Policy, shown_features: set[str]) -> None:
+    feature_settings = _feature_settings(policy, shown_features)
+    settings = _basic_settings(policy) | feature_settings
+
+    record: dict[str, Any] = {"queue": queue_name, **settings}
+    if policy.thresholds:
+        record["thresholds"] = policy.thresholds
+    record["paused"] = policy.paused
+    if feature_settings or policy.features or not policy.indexed:
+        record["format"] = policy.format
+    if not policy.indexed:
+        record["indexed"] = False
+
+    output.result(record, f"{queue_name}: {_describe_policy(queue_name, policy, settings)}")
+
+
+def _basic_settings(policy: Policy) -> dict[str, Any]:
+    keeps_ids_forever = policy.id_retention == math.inf
+    return {
         "max_attempts": policy.max_attempts,
         "backoff": "..".join(map(durations.exact, policy.backoff)),
-        "id_retention": "forever" if forever else durations.exact(policy.id_retention),
+        "id_retention": "forever" if keeps_ids_forever else durations.exact(policy.id_retention),
     }
-    if "track" in shown or policy.outcome_retention != OUTCOME_RETENTION:
-        fields["track"] = policy.track
-        fields["outcome_retention"] = durations.exact(policy.outcome_retention)
-    if "order" in shown or policy.on_key_failure == "skip":
-        fields["on_key_failure"] = policy.on_key_failure
-    if "limit" in shown:
-        fields |= {"max_running": policy.max_running, "rate": policy.rate}
-        fields["burst"] = policy.burst if policy.rate else None
-    words = fields | (
-        {"track": "all" if policy.track else "on request"} if "track" in fields else {}
-    )
-    said = [
-        f"{name.replace('_', '-')} {value or 'off'}"
-        for name, value in words.items()
-        if value or name != "burst"
-    ]
-    format = {"format": policy.format} if len(fields) > 3 or policy.features else {}
+
+
+def _feature_settings(policy: Policy, shown_features: set[str]) -> dict[str, Any]:
+    """Return the settings of the optional features that are in use, or that this command set."""
+    settings: dict[str, Any] = {}
+    if "track" in shown_features or policy.outcome_retention != OUTCOME_RETENTION:
+        settings["track"] = policy.track
+        settings["outcome_retention"] = durations.exact(policy.outcome_retention)
+    if "order" in shown_features or policy.on_key_failure == "skip":
+        settings["on_key_failure"] = policy.on_key_failure
+    if "limit" in shown_features:
+        settings["max_running"] = policy.max_running
+        settings["rate"] = policy.rate
+        settings["burst"] = policy.burst if policy.rate else None
+    return settings
+
+
+def _describe_policy(queue_name: str, policy: Policy, settings: dict[str, Any]) -> str:
+    parts = []
+    for name, value in settings.items():
+        if name == "track":
+            parts.append("track all" if value else "track on request")
+        elif value or name != "burst":  # a burst means nothing without a rate
+            parts.append(f"{name.replace('_', '-')} {value or 'off'}")
     if not policy.indexed:
-        format = {"format": policy.format, "indexed": False}
-        said.append(f"not yet indexed (run: {global_options.command('drain', queue)})")
-    if policy.thresholds:
-        fields["thresholds"] = policy.thresholds
-        said += (f"{name.replace('_', '-')} {text}" for name, text in policy.thresholds.items())
-    output.result(
-        {"queue": queue, **fields, "paused": policy.paused, **format},
-        f"{queue}: {', '.join(said + ['paused'] * policy.paused)}",
-    )
-
-
-def pause(
-    queue: options.Queue,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for inspect to show.")] = "",
-) -> None:
-    """Stop claims on a queue. Publishing goes on.
-
-    Example: qctl pause mail --reason 'SMTP outage'
-    """
-    _show_pause(queue, global_options.queue(queue).pause(reason=reason).paused)
-    hints.php_ignores_a_pause(queue)
-
-
-def resume(queue: options.Queue) -> None:
-    """Allow claims again.
-
-    Example: qctl resume mail
-    """
-    _show_pause(queue, global_options.queue(queue).resume().paused)
-
-
-def _show_pause(queue: str, paused: bool) -> None:
-    status = "paused" if paused else "resumed"
-    output.result({"status": status, "queue": queue, "paused": paused}, f"{status} {queue}")
+        command = global_options.command("drain", queue_name)
+        parts.append(f"not yet indexed (run: {command})")
+    for name, bounds in policy.thresholds.items():
+        parts.append(f"{name.replace('_', '-')} {bounds}")
+    if policy.paused:
+        parts.append("paused")
+    return ", ".join(parts)

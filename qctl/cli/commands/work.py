@@ -1,4 +1,4 @@
-"""work"""
+"""`qctl work`: run a command for each message of a queue."""
 
 import json
 import signal
@@ -6,71 +6,116 @@ from typing import Annotated, Any
 
 import typer
 
-from qctl.cli import error_handling, global_options, options, output
-from qctl.cli.options import duration, flag, number
+from qctl.cli import completers, exit_codes, global_options, options, output
+from qctl.cli.parsing import ONCE
 from qctl.errors import InvalidInput
 from qctl.text import counted, printable
 from qctl.worker.totals import Totals
 from qctl.worker.worker import Worker
 
+_FINAL_STDERR_TIMEOUT_SECONDS = 1
+
 
 def work(
-    queue: options.Queue,
+    queue_name: options.QueueName,
     command: Annotated[
         list[str] | None,
-        typer.Argument(metavar="-- CMD...", help="Run once a message, with no shell."),
+        typer.Argument(
+            metavar="-- CMD...",
+            help="The command to run for each message. It is run directly, without a shell.",
+            autocompletion=completers.files,
+        ),
     ] = None,
     concurrency: Annotated[
-        int, typer.Option("--concurrency", "-c", metavar="N", min=1, help="Jobs at a time.")
+        int,
+        typer.Option(
+            "--concurrency", "-c", metavar="N", min=1, help="How many jobs to run at a time."
+        ),
     ] = 1,
-    lease: Annotated[float, duration("How soon a dead worker's job returns.", default="30s")] = 30,
-    heartbeat: Annotated[float | None, duration("Between renewals. Default: lease/3.")] = None,
-    job_timeout: Annotated[float | None, duration("Stop and retry a job after this long.")] = None,
-    grace: Annotated[float, duration("For jobs to finish at shutdown.", default="25s")] = 25,
-    max_jobs: Annotated[int | None, number("Exit after this many jobs.")] = None,
+    lease: Annotated[
+        float,
+        options.duration(
+            "The visibility timeout: if this worker dies, its messages can run elsewhere after "
+            "this long. The worker renews the lease while a job runs.",
+            shown_default="30s",
+        ),
+    ] = 30,
+    heartbeat: Annotated[
+        float | None,
+        options.duration("The time between lease renewals. Default: a third of --lease."),
+    ] = None,
+    job_timeout: Annotated[
+        float | None, options.duration("Stop a job that runs this long, and retry its message.")
+    ] = None,
+    grace: Annotated[
+        float,
+        options.duration(
+            "At shutdown, give running jobs this long to finish.", shown_default="25s"
+        ),
+    ] = 25,
+    max_jobs: Annotated[
+        int | None, options.number("Exit after this many jobs. Each attempt counts as a job.")
+    ] = None,
     until_empty: Annotated[
-        bool, flag("--until-empty", "Exit when nothing is left that can run, retries included.")
+        bool,
+        options.flag(
+            "--until-empty", "Exit when no message is left to run, now or after a delay or retry."
+        ),
     ] = False,
     also: Annotated[
         list[str] | None,
-        typer.Option(metavar="QUEUE", help="Serve this queue too, in turns. Repeatable."),
+        options.other_queue(
+            "Take messages from this queue too. The queues take turns. Repeatable."
+        ),
     ] = None,
     in_order: Annotated[
-        bool, flag("--in-order", "With --also: empty earlier queues first.")
+        bool,
+        options.flag(
+            "--in-order", "With --also: instead of taking turns, prefer the queues named earlier."
+        ),
     ] = False,
     snooze: Annotated[
-        float | None, duration("Exit 75 brings a job back after this long, spending no attempt.")
+        float | None,
+        options.duration(
+            "If a job exits 75, run its message again after this long, without using up an attempt."
+        ),
     ] = None,
     on_outage: Annotated[
         str | None,
-        typer.Option(
-            metavar="WHAT",
-            help="For a job whose lease cannot be renewed. By default a job with an ordering key "
-            "stops, and any other continues. Takes: continue or stop.",
+        options.choice(
+            "ACTION",
+            ("continue", "stop"),
+            "What happens to a running job when its lease cannot be renewed. By default, a job "
+            "with an ordering key stops, and any other job continues.",
         ),
     ] = None,
     then: Annotated[
         str | None,
-        typer.Option(metavar="QUEUE", help="Publish a job's stdout there, together with its ack."),
+        options.other_queue("Publish each job's stdout to this queue, together with the ack."),
+        ONCE,
     ] = None,
 ) -> None:
-    """Run a command for each message, with heartbeats, retries and recovery.
+    """Run a command for each message, with heartbeats, retries and crash recovery.
 
-    The payload is on its stdin. Exit 0 acks, 65 fails the message, anything else retries.
+    The command gets the payload on stdin. Exit code 0 acks the message, 65
+    makes it a dead letter at once, and any other code retries it.
 
-    Its variables QCTL_QUEUE, QCTL_ID, QCTL_ATTEMPT and QCTL_KEY name the message.
+    The environment variables QCTL_QUEUE, QCTL_ID, QCTL_ATTEMPT and QCTL_KEY
+    describe the message.
 
-    With --until-empty or --max-jobs, it exits 9 if a message has failed or a key is blocked.
+    With --until-empty or --max-jobs, qctl exits 9 if a message has failed or an
+    ordering key is blocked.
 
     Example: qctl work thumbnails --concurrency 4 -- ./resize.sh
     """
-    if not command or not (queue.startswith("-") or _is_set_apart(command)):
+    # A queue name that starts with a dash has to come after "--" too, so the check cannot apply.
+    if not command or not (queue_name.startswith("-") or _is_command_intact(command)):
         raise InvalidInput(
             "give the queue and qctl's options, then --, then the command",
             "For example: qctl work mail --concurrency 4 -- ./send --verbose",
         )
     worker = Worker(
-        global_options.queue(queue),
+        global_options.queue(queue_name),
         command,
         concurrency=concurrency,
         lease=lease,
@@ -82,61 +127,76 @@ def work(
         also=also or (),
         in_order=in_order,
         snooze=snooze,
-        on_outage=on_outage,  # type: ignore[arg-type]  # the worker checks it
+        on_outage=on_outage,  # type: ignore[arg-type]  # the worker validates the value
         then=then,
-        on_event=_log,
+        on_event=_log_event,
     )
     try:
         totals = worker.run()
     except BrokenPipeError:
         raise output.PipeClosed from None
     finally:
-        output.stderr_patience = 1  # a last error must not keep this process from ending
+        # If nothing reads stderr, printing a last error must not keep the process from exiting.
+        output.stderr_timeout = _FINAL_STDERR_TIMEOUT_SECONDS
     if (until_empty or max_jobs) and not totals.ok:
-        raise typer.Exit(_report(totals, queue if not also else None))
+        _report_unfinished_work(totals, only_queue=None if also else queue_name)
+        raise typer.Exit(_exit_code_for_unfinished_work(totals))
 
 
-def _report(totals: Totals, queue: str | None) -> int:
-    """Say what a finite run has left undone, and return the exit code."""
-    counts = {
-        ("message has failed", "messages have failed"): totals.failed,
-        ("message was quarantined", "messages were quarantined"): totals.quarantined,
-        ("key is blocked", "keys are blocked"): totals.blocked_keys,
-        ("claim without a lease is open", "claims without a lease are open"): totals.unleased,
-    }
-    faults = [counted(count, *nouns) for nouns, count in counts.items() if count]
+def _is_command_intact(command: list[str]) -> bool:
+    """Return False if Typer parsed a word of the job's command as an option or as the queue."""
+    words = global_options.raw_arguments
+    if "--" in words:
+        return command == words[words.index("--") + 1 :]
+    return command == words[-len(command) :]
+
+
+def _report_unfinished_work(totals: Totals, only_queue: str | None) -> None:
+    """Print what a run with --until-empty or --max-jobs has left undone."""
+    problems = []
     if totals.stopped_early:
-        left = "work perhaps" if totals.remaining is None else counted(totals.remaining, "message")
-        faults.insert(0, f"stopped with {left} left")
-    # A conflict is quarantined in the queue that it was handed on to.
-    name = None if totals.quarantined else queue
-    look = global_options.command("inspect", name) if name else global_options.aimed("qctl inspect")
-    output.error(", and ".join(faults), f"See: {look}")
+        if totals.remaining is None:
+            problems.append("stopped with an unknown number of messages left")
+        else:
+            problems.append(f"stopped with {counted(totals.remaining, 'message')} left")
+    for count, singular, plural in (
+        (totals.failed, "message has failed", "messages have failed"),
+        (totals.quarantined, "message was quarantined", "messages were quarantined"),
+        (totals.blocked_keys, "key is blocked", "keys are blocked"),
+        (totals.unleased, "claim without a lease is open", "claims without a lease are open"),
+    ):
+        if count:
+            problems.append(counted(count, singular, plural))
+    # A hand-on with an id conflict is quarantined in the target queue, so suggest all queues then.
+    if only_queue and not totals.quarantined:
+        command = global_options.command("inspect", only_queue)
+    else:
+        command = global_options.aimed("qctl inspect")
+    output.error(", and ".join(problems), f"See: {command}")
+
+
+def _exit_code_for_unfinished_work(totals: Totals) -> int:
     if totals.stopped_early:
-        return 128 + (totals.signal or signal.SIGTERM)
-    has_failures = totals.failed or totals.quarantined or totals.blocked_keys
-    return error_handling.NOT_DONE if has_failures else error_handling.NEEDS_ATTENTION
+        return exit_codes.SIGNAL_BASE + (totals.signal or signal.SIGTERM)
+    if totals.failed or totals.quarantined or totals.blocked_keys:
+        return exit_codes.NOT_DONE
+    return exit_codes.NEEDS_ATTENTION
 
 
-def _is_set_apart(command: list[str]) -> bool:
-    """False if the parser took a word of the command for an option or for the queue."""
-    words = global_options.arguments
-    return command == (words[words.index("--") + 1 :] if "--" in words else words[-len(command) :])
-
-
-def _log(event: dict[str, Any]) -> None:
+def _log_event(event: dict[str, Any]) -> None:
+    """Print one of the worker's events on stderr, as JSON or as name=value pairs."""
     if "error" in event:
         event["error"] = output.concealed(event["error"])
     if output.as_json:
-        output.to_stderr(output.json_line(event))
+        output.write_stderr(output.json_line(event))
         return
-    head = f"{event.pop('time')} {event.pop('event')}"
-    fields = " ".join(f"{key}={_word(value)}" for key, value in event.items())
-    output.to_stderr(f"{head} {printable(fields)}\n".encode())
+    prefix = f"{event.pop('time')} {event.pop('event')}"
+    fields = " ".join(f"{name}={_quote_if_needed(value)}" for name, value in event.items())
+    output.write_stderr(f"{prefix} {printable(fields)}\n".encode())
 
 
-def _word(value: object) -> str:
+def _quote_if_needed(value: object) -> str:
     text = str(value)
-    return (
-        json.dumps(text, ensure_ascii=False) if " " in text or '"' in text or "=" in text else text
-    )
+    if " " in text or '"' in text or "=" in text:
+        return json.dumps(text, ensure_ascii=False)
+    return text

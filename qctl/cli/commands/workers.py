@@ -1,4 +1,4 @@
-"""workers"""
+"""`qctl workers`: list the workers of queues."""
 
 from dataclasses import asdict
 
@@ -7,25 +7,29 @@ from qctl.cli.render import listing
 from qctl.cli.render.workers import cells
 
 
-def workers(queue: options.OptionalQueue = None, match: options.Match = None) -> None:
-    """List who is working, and who has stopped or died within the last hour.
+def workers(queue_name: options.QueueNameOrAll = None, match: options.QueuePattern = None) -> None:
+    """List the running workers, and workers that stopped or died within the last hour.
 
     Example: qctl workers mail
     """
-    selection.at_most_one(queue is not None, match)
-    client, codes = global_options.client(), list[int]()
-    if queue is None:
-        reports = client.workers(match=match, on_problem=selection.reporter(codes))
-    elif not (reports := client.queue(queue).workers()):
-        client.expect(queue)
+    selection.refuse_name_with_match(has_name=queue_name is not None, match=match)
+    client = global_options.client()
+    codes: list[int] = []
+    if queue_name is None:
+        reports = client.workers(match=match, on_problem=error_handling.problem_reporter(codes))
+    else:
+        reports = client.queue(queue_name).workers()
+        if not reports:
+            client.expect(queue_name)
     if output.as_json:
-        output.write(b"".join(output.json_line(asdict(report)) for report in reports))
+        output.print_json_lines(asdict(report) for report in reports)
     elif reports:
         now = client.queue(reports[0].queue).now()
         rows = [cells(report, now) for report in reports]
         widths = listing.widths_of(rows)
-        for row in [{name: name for name in widths}, *rows]:
+        header = {column: column for column in widths}
+        for row in [header, *rows]:
             output.line(listing.line(row, widths))
     if not (output.as_json or codes or any(report.alive for report in reports)):
-        output.note("no worker is alive. Claim loops and PHP workers are not listed")
-    error_handling.finish(codes)
+        output.note("no worker is alive. PHP workers and scripts that use claim are not listed")
+    error_handling.exit_with_most_serious(codes)

@@ -1,0 +1,80 @@
+"""`qctl import`: restore messages from an export or a backup."""
+
+import os
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from qctl.cli import error_handling, exit_codes, global_options, input_files, options, output
+from qctl.cli.parsing import ONCE
+from qctl.cli.render.progress import Bar
+from qctl.errors import InvalidInput
+from qctl.ops.import_ import Imported
+from qctl.text import counted
+
+
+def import_(
+    queue_name: options.QueueName,
+    file: Annotated[
+        str | None,
+        options.file_path("The export or backup to read. Default: stdin.", "--file", "-f"),
+        ONCE,
+    ] = None,
+    again: Annotated[
+        bool,
+        options.flag("--again", "Import the file even if it was imported into this queue before."),
+    ] = False,
+) -> None:
+    """Restore messages from an export or a backup.
+
+    Importing the same file a second time adds nothing, unless you give --again.
+
+    Example: qctl import mail -f mail.jsonl -u redis+cluster://new-1:6379
+    """
+    if file is None and os.isatty(output.STDIN):
+        raise InvalidInput("nothing to import: give --file, or pipe an export in")
+    queue = global_options.queue(queue_name)
+    show = partial(_print_imported, queue_name)
+    with (
+        error_handling.show_partial_on_error(show),
+        input_files.open_input(file) as source,
+        Bar("importing", source) as bar,
+    ):
+        counts = queue.import_(source, again=again, on_progress=bar.update)
+    show(counts)
+    if counts.conflict:
+        raise typer.Exit(exit_codes.CONFLICT)
+
+
+def _print_imported(queue_name: str, counts: Imported) -> None:
+    fields = output.fields_of(
+        counts, omit_if_empty=("live", "conflict", "conflict_ids", "behind", "outbox")
+    )
+    output.result(
+        {"queue": queue_name, **fields},
+        f"{queue_name}: {counts.imported:,} imported, {counts.already:,} imported before, "
+        f"{counted(counts.ids, 'new id')}",
+    )
+    if counts.outbox:
+        messages = counted(counts.outbox, "message")
+        command = global_options.command("drain", queue_name)
+        output.note(f"the outbox has {messages} for other queues. To forward them, run: {command}")
+    if counts.live:
+        output.note(f"left out {counted(counts.live, 'message')} that {queue_name} already has")
+    if counts.conflict:
+        output.error(
+            f"left out {counted(counts.conflict, 'message')}, because {queue_name} has the same "
+            f"id with another payload: {', '.join(counts.conflict_ids)}",
+            "Keep the file. Once the queue's messages with these ids have ended, import it again.",
+        )
+    if counts.behind:
+        output.note(
+            f"also left out {counted(counts.behind, 'later message')} with the same ordering key "
+            "as a conflicting message"
+        )
+    if counts.unconfirmed:
+        output.note(
+            "the purge that wrote this backup was interrupted, so the last "
+            f"{counts.unconfirmed:,} may also still be in their old queue"
+        )

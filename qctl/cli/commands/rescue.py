@@ -1,0 +1,150 @@
+"""`qctl rescue`: give the stuck jobs of any supported system back to that system's workers."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from qctl.cli import (
+    completers,
+    confirmation,
+    error_handling,
+    exit_codes,
+    global_options,
+    options,
+    output,
+    stdin_ids,
+)
+from qctl.cli.parsing import ONCE
+from qctl.cli.render import rescue as render_rescue
+from qctl.cli.render.progress import Bar
+from qctl.errors import NotFound
+from qctl.ops.rescue import Rescue
+
+
+def rescue(
+    system: Annotated[
+        str,
+        typer.Argument(
+            metavar="SYSTEM",
+            help=f"The queue system. One of: {', '.join(options.SYSTEMS)}.",
+            autocompletion=completers.fixed(options.SYSTEMS),
+        ),
+    ],
+    queue_name: Annotated[
+        str,
+        typer.Argument(
+            metavar="QUEUE",
+            help="The name of the queue, as qctl survey shows it.",
+            autocompletion=completers.surveyed_queue_names,
+        ),
+    ],
+    extra_values: options.ExtraValues = None,
+    prefix: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT",
+            help="The Redis key prefix. Needed only if the queue exists under several prefixes.",
+        ),
+        ONCE,
+    ] = None,
+    older_than: Annotated[
+        float | None,
+        options.duration_from_now(
+            "Only jobs that have been in flight at least this long. Default: 1h for celery, "
+            "streams and utopia, and any age for the other systems."
+        ),
+        ONCE,
+    ] = None,
+    ids: options.MessageIds = None,
+    failed: Annotated[
+        bool, options.flag("--failed", "Requeue the failed jobs instead of the stuck jobs.")
+    ] = False,
+    limit: Annotated[int | None, options.number("Stop after this many jobs.")] = None,
+    backup: Annotated[
+        str | None,
+        options.file_path("Save the jobs to this file first, exactly as they are stored."),
+        ONCE,
+    ] = None,
+    dry_run: options.DryRunFlag = False,
+    yes: options.YesFlag = False,
+    group: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="For streams: the consumer group, if the stream has several."
+        ),
+        ONCE,
+    ] = None,
+    to: Annotated[
+        str | None,
+        typer.Option(metavar="CONSUMER", help="For streams: give idle entries to this consumer."),
+        ONCE,
+    ] = None,
+    ack_gone: Annotated[
+        bool,
+        options.flag(
+            "--ack-gone", "For streams: ack idle entries whose bodies were deleted or trimmed."
+        ),
+    ] = False,
+    drop_consumers: Annotated[
+        bool,
+        options.flag(
+            "--drop-consumers", "For streams: delete idle consumers that have no pending entries."
+        ),
+    ] = False,
+) -> None:
+    """Requeue the stuck jobs of any supported system, for that system's own workers.
+
+    A rescue can make a job run twice, so qctl explains the risk and asks first.
+
+    Example: qctl rescue celery celery --older-than 2h --dry-run
+
+    Example: qctl rescue streams orders --group billing --to worker-2
+    """
+    if not (dry_run or yes):
+        confirmation.require_terminal("rescue can make a job run twice")
+    ids = stdin_ids.read_all(queue_name, options.with_extra_values(ids, extra_values))
+    if to:
+        verb = "handed"
+    elif ack_gone:
+        verb = "acked"
+    elif drop_consumers:
+        verb = "deleted"
+    else:
+        verb = "requeued"
+    show = partial(render_rescue.show, verb, dry_run)
+
+    def confirm(plan: Rescue) -> bool:
+        output.note(plan.risk)
+        return yes or confirmation.ask(render_rescue.question(plan, verb, failed, to), backup)
+
+    with error_handling.show_partial_on_error(show), Bar("rescuing") as bar:
+        result = global_options.client().rescue(
+            system,
+            queue_name,
+            prefix=prefix,
+            group=group,
+            older_than=older_than,
+            ids=ids,
+            failed=failed,
+            limit=limit,
+            to=to,
+            ack_gone=ack_gone,
+            drop_consumers=drop_consumers,
+            backup=backup,
+            dry_run=dry_run,
+            confirm=confirm,
+            on_progress=bar.update,
+        )
+    if dry_run and result.ids:
+        output.note(result.risk)
+    show(result)
+    if result.too_young and not result.ids:
+        output.note(f"to rescue younger jobs, lower --older-than; 0s takes any age. {result.risk}")
+    if result.unknown_ids:
+        state = "failed" if failed else "held"
+        raise NotFound(f"{result.title} has no {state} job with id {', '.join(result.unknown_ids)}")
+    left_in_place = result.waiting + result.scheduled + result.skipped
+    if ids and left_in_place:
+        output.note(f"left {left_in_place:,} of the named jobs in place")
+        raise typer.Exit(exit_codes.NEEDS_ATTENTION)
