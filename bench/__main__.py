@@ -1,4 +1,7 @@
-"""Measures qctl beside its peers, on one private server. docs/reference/performance.md has the method."""
+"""Measures qctl beside its peers, on one private server.
+
+docs/reference/performance.md describes the method.
+"""
 
 import argparse
 import compileall

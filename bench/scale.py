@@ -62,7 +62,7 @@ def utopia(s: Setting) -> Iterator[Row]:
             servers.client(port).flushall()
         queue = qctl.connect(url, namespace="utopia-queue").queue("jobs")
         transport = queue._source._store.transport
-        blocking.run(transport.clustered())
+        blocking.run(transport.detect_cluster())
         for first in range(0, count, 1000):
             pids = [f"6b2dcd35189208.{n:08d}" for n in range(first, first + 1000)]
             bodies = [
@@ -70,7 +70,7 @@ def utopia(s: Setting) -> Iterator[Row]:
                 for pid in pids
             ]
             listing = ("LPUSH", b"utopia-queue.processing.jobs", *pids)
-            blocking.run(transport.each([*bodies, listing], True))
+            blocking.run(transport.run_pipelined([*bodies, listing], True))
         measured = with_script_times(servers.ports_of(url), partial(queue.utopia.reclaim, 0))
         assert queue.inspect().pending == count
         return measured

@@ -88,7 +88,7 @@ class PermanentFailure(Exception):
     """Raised by a worker's handler to fail its message without further attempts."""
 
 
-def claim_lost(count: int) -> ClaimLost:
+def claim_lost_error(count: int) -> ClaimLost:
     """Return the error for `count` receipts whose claims are no longer valid."""
     subject = "claim was" if count == 1 else "claims were"
     return ClaimLost(
@@ -99,7 +99,7 @@ def claim_lost(count: int) -> ClaimLost:
 
 
 @contextmanager
-def keeping(partial: object) -> Iterator[None]:
+def attach_partial(partial: object) -> Iterator[None]:
     """Set `partial` on any exception that leaves the block, including KeyboardInterrupt.
 
     Pass a mutable result that the block fills in, and the exception shows how far the block got.

@@ -26,10 +26,10 @@ Payload = bytes | str | Mapping[str, Any] | list[Any] | Dataclass  # a TypedDict
 OutgoingMessage = tuple[str | None, Payload] | tuple[str | None, Payload, str | None]
 Duration = float | timedelta  # a number is seconds
 TimeOrAge = datetime | Duration  # a duration means that long ago
-Path = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 FieldValues = Mapping[str, str | float | bool | None]  # by path, as in {"user.id": 42}
 # Called with the number of items done so far, and the total (None if the total is unknown).
-Progress = Callable[[int, int | None], object]
+ProgressCallback = Callable[[int, int | None], object]
 
 RECLAIM_LIMIT = 500  # the default number of claims that one `reclaim` takes back
 SWEEP_BATCH = 250  # claims per sweep of a drain or a worker; such a sweep takes under 5 ms
@@ -37,7 +37,7 @@ OUTCOME_RETENTION = 86400  # seconds; the default of a queue's policy
 QUARANTINE_REASON = "set aside by an operator"
 # The flags that hints suggest for `qctl utopia reclaim`. An hour is longer than Appwrite's builds
 # take, and --front keeps the messages in their order.
-UTOPIA_RECLAIM = "--older-than 1h --front"
+UTOPIA_RECLAIM_FLAGS = "--older-than 1h --front"
 
 
 class State(StrEnum):
@@ -53,7 +53,7 @@ class State(StrEnum):
 
 
 # Every message is in exactly one of these states.
-WHOLE_STATES = (State.PENDING, State.DELAYED, State.CLAIMED, State.FAILED, State.QUARANTINED)
+MAIN_STATES = (State.PENDING, State.DELAYED, State.CLAIMED, State.FAILED, State.QUARANTINED)
 # The state names for the messages that utopia-php/queue workers keep in Redis keys of their own.
 UTOPIA_STATES: tuple[str, ...] = (
     "utopia-processing",
@@ -63,7 +63,7 @@ UTOPIA_STATES: tuple[str, ...] = (
     "utopia-poison",
 )
 # Every state name that a listing accepts.
-STATES = (*State, *UTOPIA_STATES)
+LISTABLE_STATES = (*State, *UTOPIA_STATES)
 
 
 class Status(StrEnum):
@@ -85,7 +85,7 @@ class Status(StrEnum):
 
 
 # Converts a status in a Lua script's reply to a `Status`.
-STATUSES = {status.encode(): status for status in Status}
+STATUS_BY_REPLY = {status.encode(): status for status in Status}
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +124,7 @@ _MAX_TIMESTAMP_MS = 1e14  # in the year 5138
 
 
 @lru_cache(maxsize=256)
-def moment(milliseconds: float) -> datetime | None:
+def datetime_from_ms(milliseconds: float) -> datetime | None:
     """Convert a stored Unix time to a datetime. Zero and out-of-range values give None."""
     if 0 < milliseconds < _MAX_TIMESTAMP_MS:
         return datetime.fromtimestamp(milliseconds / 1000, UTC)

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 # Code that truncates text must keep this many extra bytes until the text has been redacted.
 # Otherwise the cut could split a password, and the remaining part would not be recognized.
-MARGIN = 8192
+MARGIN_BYTES = 8192
 
 # The registry is bounded because a password function can return a new token for each connection.
 _MAX_PASSWORDS = 64
@@ -28,7 +28,7 @@ _WHOLE_WORD_TEMPLATE = "(?:(?<![A-Za-z0-9])|(?<=[0-9]m))({})(?![A-Za-z0-9])"
 _passwords: dict[str, None] = {}  # an ordered set, oldest first
 
 
-def remember(password: object) -> None:
+def register_password(password: object) -> None:
     """Redact this password from now on, in the whole process."""
     if isinstance(password, bytes):
         password = password.decode(errors="surrogateescape")
@@ -40,10 +40,10 @@ def remember(password: object) -> None:
             _passwords.pop(oldest, None)
 
 
-def remember_url(url: str) -> None:
+def register_url_passwords(url: str) -> None:
     """Redact the passwords in this URL from now on, exactly as the URL spells them."""
     for before_host, in_query in re.findall(r"://[^/:@]*:([^/?#]+)@|(?i:password)=([^&]+)", url):
-        remember(before_host or in_query)
+        register_password(before_host or in_query)
 
 
 def _spellings(password: str) -> set[str]:
@@ -96,6 +96,6 @@ def redacted_tail(data: bytes, max_bytes: int) -> str:
 
     `data` should include up to `MARGIN_BYTES` before that tail, if the output had them.
     """
-    with_margin = data[-max_bytes - MARGIN :].decode(errors="replace")
+    with_margin = data[-max_bytes - MARGIN_BYTES :].decode(errors="replace")
     tail_length = len(data[-max_bytes:].decode(errors="replace"))
     return redacted(with_margin, start=max(0, len(with_margin) - tail_length))

@@ -8,14 +8,14 @@ import shlex
 _URL_CREDENTIALS = re.compile(r"(?<=://).*@|(?<=password=)[^&\n]*", re.IGNORECASE)
 
 
-def printable(text: str) -> str:
+def escape_unprintable(text: str) -> str:
     """Return the text as one line, with control, format and invalid characters as escapes."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def shell_word(text: str) -> str:
+def shell_quote(text: str) -> str:
     """Quote the text so that a shell reads it as one word, and so that it is safe to print."""
     if text.isprintable():
         return shlex.quote(text)
@@ -28,10 +28,10 @@ def _escape_byte(byte: int) -> str:
     return character if character.isascii() and character.isalnum() else f"\\x{byte:02x}"
 
 
-def command(verb: str, queue: str, flags: str = "", id: str | None = None) -> str:
+def suggest_command(verb: str, queue: str, flags: str = "", id: str | None = None) -> str:
     """Return a qctl command line to suggest to the user. An `id` follows the queue's name."""
     arguments = [queue] if id is None else [queue, id]
-    quoted = [shell_word(argument) for argument in arguments]
+    quoted = [shell_quote(argument) for argument in arguments]
     if any(argument.startswith("-") for argument in arguments):  # would be parsed as a flag
         words = ["qctl", verb, flags, "--", *quoted]
     else:
@@ -44,14 +44,14 @@ def without_passwords(text: str) -> str:
     return _URL_CREDENTIALS.sub(lambda match: "***@" if match[0].endswith("@") else "***", text)
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
+def format_count(count: int, noun: str, plural: str = "") -> str:
     """Return, for example, "1 message" or "2,000 messages". Give `plural` if it is irregular."""
     if count == 1:
         return f"{count:,} {noun}"
     return f"{count:,} {plural or noun + 's'}"
 
 
-def size(count: float) -> str:
+def format_bytes(count: float) -> str:
     """Format a number of bytes, for example as "512 B" or "1.5 MiB"."""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024 or unit == "GiB":

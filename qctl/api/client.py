@@ -15,22 +15,22 @@ from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
-from qctl.models import SWEEP_BATCH, Duration, Path, Progress, TimeOrAge
+from qctl.models import SWEEP_BATCH, Duration, FilePath, ProgressCallback, TimeOrAge
 
 if TYPE_CHECKING:
     from qctl.format.entry import Message
-    from qctl.health.check import Checked
+    from qctl.health.check import CheckResult
     from qctl.health.finding import Finding
-    from qctl.health.foreign_queues import Others
+    from qctl.health.foreign_queues import ForeignQueueSource
     from qctl.health.overview import Overview
     from qctl.health.survey import Survey
     from qctl.ops.config import ThresholdKeywords
     from qctl.ops.reclaim import Reclaimed
-    from qctl.ops.rescue import Rescue
-    from qctl.ops.stuck import Stuck
+    from qctl.ops.rescue import RescueResult
+    from qctl.ops.stuck import StuckJob
     from qctl.storage.filters import MessageFilters
-    from qctl.storage.journal import Event
-    from qctl.storage.worker_reports import Report
+    from qctl.storage.journal import JournalEvent
+    from qctl.storage.worker_reports import WorkerReport
 
 
 class Client:
@@ -85,11 +85,11 @@ class Client:
         If a shard is down, raises `Unavailable`, with the other shards' results in `partial`.
         """
         from qctl.health import overview
-        from qctl.health.read_server import Servers
+        from qctl.health.read_server import ServerReader
 
         names = self._check_names(queues, match)
-        servers = Servers(self._transport)
-        results, shard_error = await overview.of(self._transport, servers, names, match)
+        servers = ServerReader(self._transport)
+        results, shard_error = await overview.read_overviews(self._transport, servers, names, match)
         return ops.discover.result_or_raise(results, shard_error)
 
     def messages(
@@ -101,7 +101,7 @@ class Client:
         owner: str | None = None,
         payloads: bool = False,
         on_problem: Callable[[QctlError], object] | None = None,
-        on_progress: Progress | None = None,
+        on_progress: ProgressCallback | None = None,
         **filters: Unpack[MessageFilters],
     ) -> AsyncIterator[tuple[str, Message]]:
         """Like `Queue.messages`, for every queue. Yields pairs of a queue's name and a message.
@@ -122,7 +122,7 @@ class Client:
 
     async def workers(
         self, *, match: str | None = None, on_problem: Callable[[QctlError], object] | None = None
-    ) -> list[Report]:
+    ) -> list[WorkerReport]:
         """Like `Queue.workers`, for every queue."""
         return await ops.workers.workers_of_all_queues(
             self._transport, match=match, on_problem=on_problem
@@ -136,7 +136,7 @@ class Client:
         since: TimeOrAge | None = None,
         follow: bool = False,
         on_problem: Callable[[QctlError], object] | None = None,
-    ) -> AsyncIterator[Event]:
+    ) -> AsyncIterator[JournalEvent]:
         """Like `Queue.log`, for these queues or for all. The events are merged in order of time."""
         return ops.log.log(
             self._transport,
@@ -159,7 +159,7 @@ class Client:
         owner: str | None = None,
         force: bool = False,
         dry_run: bool = False,
-        on_progress: Progress | None = None,
+        on_progress: ProgressCallback | None = None,
     ) -> dict[str, Reclaimed | QctlError]:
         """Like `Queue.drain`, for these queues or for all. The queues take turns, batch by batch.
 
@@ -186,7 +186,7 @@ class Client:
         foreign: bool = False,
         older_than: Duration | None = None,
         **thresholds: Unpack[ThresholdKeywords],
-    ) -> Checked:
+    ) -> CheckResult:
         """Sum up the health findings of these queues, or of all queues, as one status.
 
         Args:
@@ -218,7 +218,7 @@ class Client:
         """Return the metrics of every queue, as Prometheus text. The options are as in `check`."""
         from qctl.health import exporter
 
-        return await exporter.text(self._transport, _foreign_queues(foreign, older_than))
+        return await exporter.render_metrics(self._transport, _foreign_queues(foreign, older_than))
 
     async def serve_metrics(
         self,
@@ -234,8 +234,8 @@ class Client:
         """
         from qctl.health import exporter
 
-        checks.label("host", host, checks.NAME_BYTES)
-        checks.whole("port", port, 65535, least=0)
+        checks.identifier("host", host, checks.MAX_NAME_BYTES)
+        checks.whole_number("port", port, 65535, minimum=0)
         return exporter.serve(self._transport, host, port, _foreign_queues(foreign, older_than))
 
     async def survey(
@@ -244,7 +244,7 @@ class Client:
         match: str | None = None,
         system: str | None = None,
         older_than: Duration | None = None,
-        on_progress: Progress | None = None,
+        on_progress: ProgressCallback | None = None,
     ) -> Survey:
         """Count the jobs in the queues of every supported queue system. Writes nothing.
 
@@ -253,13 +253,15 @@ class Client:
         """
         from qctl.foreign import scan
         from qctl.health import survey
-        from qctl.health.read_server import Servers
+        from qctl.health.read_server import ServerReader
 
         checks.callbacks(on_progress=on_progress)
-        selection = scan.Wanted(queues, match, system)
+        selection = scan.QueueSelection(queues, match, system)
         age = _age_in_seconds(older_than)
-        found = await scan.scan(self._transport, selection, on_progress)
-        return await survey.survey(self._transport, Servers(self._transport), found, selection, age)
+        found = await scan.scan_database(self._transport, selection, on_progress)
+        return await survey.run_survey(
+            self._transport, ServerReader(self._transport), found, selection, age
+        )
 
     async def stuck(
         self,
@@ -271,8 +273,8 @@ class Client:
         payloads: bool = False,
         on_problem: Callable[[QctlError], object] | None = None,
         on_note: Callable[[str], object] | None = None,
-        on_progress: Progress | None = None,
-    ) -> AsyncIterator[Stuck]:
+        on_progress: ProgressCallback | None = None,
+    ) -> AsyncIterator[StuckJob]:
         """Iterate over the jobs that `survey` counts as stuck, oldest first.
 
         With `failed`, iterate over the failed jobs instead. `on_note` is called with each note on
@@ -283,10 +285,10 @@ class Client:
 
         checks.flags(failed=failed, payloads=payloads)
         checks.callbacks(on_problem=on_problem, on_note=on_note, on_progress=on_progress)
-        selection = scan.Wanted(queues, match, system)
+        selection = scan.QueueSelection(queues, match, system)
         age = _age_in_seconds(older_than)
-        found = await scan.scan(self._transport, selection, on_progress)
-        jobs = stuck.stuck(
+        found = await scan.scan_database(self._transport, selection, on_progress)
+        jobs = stuck.list_stuck_jobs(
             self._transport, found, selection, age, failed, payloads, on_problem, on_note
         )
         async for job in jobs:
@@ -306,11 +308,11 @@ class Client:
         to: str | None = None,
         ack_gone: bool = False,
         drop_consumers: bool = False,
-        backup: Path | None = None,
+        backup: FilePath | None = None,
         dry_run: bool = False,
-        confirm: Callable[[Rescue], bool] | None = None,
-        on_progress: Progress | None = None,
-    ) -> Rescue:
+        confirm: Callable[[RescueResult], bool] | None = None,
+        on_progress: ProgressCallback | None = None,
+    ) -> RescueResult:
         """Give a queue's stuck jobs back to the workers of its own queue system.
 
         A Redis stream needs `to`, `ack_gone` or `drop_consumers`.
@@ -327,7 +329,7 @@ class Client:
             confirm: Called with the result of a dry run, which includes the `risk`, before any job
                 is moved. Return False to refuse.
         """
-        from qctl.foreign.system import Choice
+        from qctl.foreign.system import RescueOptions
         from qctl.ops import rescue
 
         checks.flags(
@@ -340,17 +342,19 @@ class Client:
         age = _age_in_seconds(older_than)
         if to == "" or "" in id_set or (ids is not None and not id_set):
             raise InvalidInput("the consumer, an id or the ids are empty", "Is a variable unset?")
-        max_jobs = math.inf if limit is None else checks.whole("limit", limit)
+        max_jobs = math.inf if limit is None else checks.whole_number("limit", limit)
         backup_path = None if backup is None else checks.path("backup", backup)
 
-        found = await rescue.locate(self._transport, system, queue, prefix, group, on_progress)
+        found = await rescue.find_queue(self._transport, system, queue, prefix, group, on_progress)
         if age is None:
-            age = 0 if failed else found.least_age
+            age = 0 if failed else found.default_older_than
         purpose: Literal["dry run", "rescue"] = "dry run" if dry_run else "rescue"
-        selection = Choice(
+        selection = RescueOptions(
             age, bool(failed), id_set, purpose, to, bool(ack_gone), bool(drop_consumers)
         )
-        return await rescue.rescue(found, selection, max_jobs, backup_path, confirm, on_progress)
+        return await rescue.run_rescue(
+            found, selection, max_jobs, backup_path, confirm, on_progress
+        )
 
     async def close(self) -> None:
         """Close the idle connections."""
@@ -370,17 +374,17 @@ class Client:
         return [self.queue(name).name for name in queues]
 
 
-def _foreign_queues(foreign: bool, older_than: Duration | None) -> Others | None:
+def _foreign_queues(foreign: bool, older_than: Duration | None) -> ForeignQueueSource | None:
     """Return the selection of other systems' queues, or None if `foreign` is not set."""
     checks.flags(foreign=foreign)
     if not foreign:
         if older_than is not None:
             raise InvalidInput("--older-than needs --foreign")
         return None
-    from qctl.health.foreign_queues import Others
+    from qctl.health.foreign_queues import ForeignQueueSource
 
-    return Others(_age_in_seconds(older_than))
+    return ForeignQueueSource(_age_in_seconds(older_than))
 
 
 def _age_in_seconds(older_than: Duration | None) -> float | None:
-    return None if older_than is None else checks.offset("age", older_than) / 1000
+    return None if older_than is None else checks.relative_milliseconds("age", older_than) / 1000

@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, BinaryIO, Literal, Unpack
 from qctl import ops
 from qctl.api.utopia import Utopia
 from qctl.connection.store import Store
-from qctl.errors import claim_lost, keeping
+from qctl.errors import attach_partial, claim_lost_error
 from qctl.models import (
     QUARANTINE_REASON,
     RECLAIM_LIMIT,
     SWEEP_BATCH,
     Claim,
     Duration,
+    FilePath,
     OutgoingMessage,
-    Path,
     Payload,
-    Progress,
+    ProgressCallback,
     Published,
     Status,
     TimeOrAge,
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from qctl.format.entry import Message
     from qctl.ops.claim import ClaimBatch
     from qctl.ops.config import ThresholdKeywords
-    from qctl.ops.delete import Deleted
+    from qctl.ops.delete import DeletedQueue
     from qctl.ops.export import Exported
     from qctl.ops.import_ import Imported
     from qctl.ops.move import Moved
@@ -41,13 +41,13 @@ if TYPE_CHECKING:
     from qctl.ops.purge import Purged
     from qctl.ops.reclaim import Reclaimed
     from qctl.ops.retry import Retried
-    from qctl.ops.status import Story
+    from qctl.ops.status import MessageStatus
     from qctl.storage.filters import MessageFilters
-    from qctl.storage.journal import Event
+    from qctl.storage.journal import JournalEvent
     from qctl.storage.listing import ReasonGroup
     from qctl.storage.policy import Policy
     from qctl.storage.summary import Summary
-    from qctl.storage.worker_reports import Report
+    from qctl.storage.worker_reports import WorkerReport
 
 
 class Queue:
@@ -139,7 +139,7 @@ class Queue:
 
     async def publish_lines(
         self,
-        file: Path | BinaryIO,
+        file: FilePath | BinaryIO,
         *,
         id_field: str | None = None,
         id_from_content: bool = False,
@@ -163,7 +163,7 @@ class Queue:
         encoding: str | None = None,
         keep_going: bool = False,
         on_problem: Callable[[int, str], object] | None = None,
-        on_progress: Progress | None = None,
+        on_progress: ProgressCallback | None = None,
     ) -> PublishedLines:
         """Publish a message for each JSON value in a file, and return the counts.
 
@@ -363,7 +363,7 @@ class Queue:
         owner: str | None = None,
         force: bool = False,
         dry_run: bool = False,
-        on_progress: Progress | None = None,
+        on_progress: ProgressCallback | None = None,
     ) -> Reclaimed:
         """Repeat `reclaim` for all the claims that had expired when the drain began.
 
@@ -390,7 +390,7 @@ class Queue:
         limit: int | None = None,
         force: bool = False,
         dry_run: bool = False,
-        on_progress: Progress | None = None,
+        on_progress: ProgressCallback | None = None,
         **filters: Unpack[MessageFilters],
     ) -> Retried:
         """Requeue failed or quarantined messages, oldest first, with their attempts reset.
@@ -419,7 +419,7 @@ class Queue:
         )
 
     async def cancel(
-        self, *ids: str, reason: str = "", on_progress: Progress | None = None
+        self, *ids: str, reason: str = "", on_progress: ProgressCallback | None = None
     ) -> dict[str, Status]:
         """Remove the messages with these ids, in any state. Returns the statuses by id.
 
@@ -445,7 +445,7 @@ class Queue:
         state: str | None = None,
         ids: Iterable[str] | None = None,
         dry_run: bool = False,
-        on_progress: Progress | None = None,
+        on_progress: ProgressCallback | None = None,
         **filters: Unpack[MessageFilters],
     ) -> Moved:
         """Move messages to the queue named `to`. Each arrives once, in the state that it has here.
@@ -477,7 +477,7 @@ class Queue:
         ids: Iterable[str] | None = None,
         owner: str | None = None,
         payloads: bool = False,
-        on_progress: Progress | None = None,
+        on_progress: ProgressCallback | None = None,
         **filters: Unpack[MessageFilters],
     ) -> AsyncIterator[Message]:
         """Iterate over messages, oldest first within each state.
@@ -508,7 +508,7 @@ class Queue:
         id: str | None = None,
         ids: Iterable[str] | None = None,
         owner: str | None = None,
-        on_progress: Progress | None = None,
+        on_progress: ProgressCallback | None = None,
         **filters: Unpack[MessageFilters],
     ) -> list[ReasonGroup]:
         """Group messages by the pattern of their failure reason. It selects as `messages` does.
@@ -531,9 +531,9 @@ class Queue:
 
     async def now(self) -> datetime:
         """Return the time on this queue's server, whose clock decides all deadlines."""
-        return datetime.fromtimestamp(await self._store.now() / 1000, UTC)
+        return datetime.fromtimestamp(await self._store.now_ms() / 1000, UTC)
 
-    async def workers(self) -> list[Report]:
+    async def workers(self) -> list[WorkerReport]:
         """Return a report for each worker that is running, or was within the last hour."""
         return await ops.workers.workers(self._store)
 
@@ -543,7 +543,7 @@ class Queue:
         ids: Iterable[str] | None = None,
         since: TimeOrAge | None = None,
         follow: bool = False,
-    ) -> AsyncIterator[Event]:
+    ) -> AsyncIterator[JournalEvent]:
         """Iterate over the journal, oldest event first. With `follow`, keep waiting for new events.
 
         `since` is a datetime with a time zone, or a duration ago. An event named "trimmed" means
@@ -551,14 +551,16 @@ class Queue:
         """
         return ops.log.log(self._store.transport, [self.name], ids=ids, since=since, follow=follow)
 
-    async def status(self, id: str, *, on_progress: Progress | None = None) -> Story:
+    async def status(
+        self, id: str, *, on_progress: ProgressCallback | None = None
+    ) -> MessageStatus:
         """Return where a message is or how it ended, with its journal events.
 
         Raises `NotFound` if the queue has no record of the id.
         """
         return await ops.status.status(self._store, id, on_progress=on_progress)
 
-    async def wait(self, id: str, *, timeout: Duration | None = None) -> Story:
+    async def wait(self, id: str, *, timeout: Duration | None = None) -> MessageStatus:
         """Wait until a message is done, and return its status, with its `result` if it is tracked.
 
         Raises:
@@ -624,11 +626,11 @@ class Queue:
 
     async def export(
         self,
-        file: Path | BinaryIO,
+        file: FilePath | BinaryIO,
         *,
         state: str = "all",
         several: bool = False,
-        on_progress: Progress | None = None,
+        on_progress: ProgressCallback | None = None,
         **filters: Unpack[MessageFilters],
     ) -> Exported:
         """Write the queue to a file that `import_` can restore. The queue does not change.
@@ -647,7 +649,11 @@ class Queue:
         )
 
     async def import_(
-        self, file: Path | BinaryIO, *, again: bool = False, on_progress: Progress | None = None
+        self,
+        file: FilePath | BinaryIO,
+        *,
+        again: bool = False,
+        on_progress: ProgressCallback | None = None,
     ) -> Imported:
         """Restore an export or a backup into this queue.
 
@@ -661,12 +667,12 @@ class Queue:
         state: str,
         *,
         ids: Iterable[str] | None = None,
-        backup: Path | None = None,
+        backup: FilePath | None = None,
         several: bool = False,
         forget_ids: bool = False,
         dry_run: bool = False,
         confirm: Callable[[int], bool] | None = None,
-        on_progress: Progress | None = None,
+        on_progress: ProgressCallback | None = None,
         **filters: Unpack[MessageFilters],
     ) -> Purged:
         """Delete the messages of one state, or of "all". Messages that arrive meanwhile stay.
@@ -696,11 +702,11 @@ class Queue:
     async def delete(
         self,
         *,
-        backup: Path | None = None,
+        backup: FilePath | None = None,
         dry_run: bool = False,
         confirm: Callable[[int], bool] | None = None,
-        on_progress: Progress | None = None,
-    ) -> Deleted:
+        on_progress: ProgressCallback | None = None,
+    ) -> DeletedQueue:
         """Delete the queue, with its messages, ids, policy and journal.
 
         `backup` and `confirm` are as in `purge`. If a message arrives while the backup is being
@@ -723,5 +729,5 @@ def _raise_if_lost(statuses: list[Status]) -> list[Status]:
     if _LOST_STATUSES.isdisjoint(statuses):
         return statuses
     lost = [status for status in statuses if status in _LOST_STATUSES]
-    with keeping(statuses):
-        raise claim_lost(len(lost))
+    with attach_partial(statuses):
+        raise claim_lost_error(len(lost))

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput
 from qctl.format import checks
-from qctl.models import Duration, Path, Progress
+from qctl.models import Duration, FilePath, ProgressCallback
 
 if TYPE_CHECKING:
-    from qctl.foreign.rescue_counts import Rescued
-    from qctl.foreign.utopia.state import Stock
-    from qctl.ops.utopia.orphans import Deleted, Orphan
+    from qctl.foreign.rescue_counts import RescueCounts
+    from qctl.foreign.utopia.state import UtopiaCounts
+    from qctl.ops.utopia.orphans import DeletedOrphans, Orphan
 
 
 class Utopia:
@@ -25,11 +25,11 @@ class Utopia:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def inspect(self) -> Stock | None:
+    async def inspect(self) -> UtopiaCounts | None:
         """Count the PHP workers' lists. Outside Utopia's namespaces, None if all are empty."""
         from qctl.foreign.utopia import state
 
-        return await state.stock(self._store)
+        return await state.read_counts_if_used(self._store)
 
     async def is_shared(self) -> bool:
         """Whether PHP workers have used this queue, or it is in one of Utopia's namespaces."""
@@ -44,8 +44,8 @@ class Utopia:
         front: bool = False,
         limit: int | None = None,
         dry_run: bool = False,
-        on_progress: Progress | None = None,
-    ) -> Rescued:
+        on_progress: ProgressCallback | None = None,
+    ) -> RescueCounts:
         """Requeue the jobs that qctl first saw in processing at least `older_than` ago.
 
         The messages of expired reservations are requeued too, at the front and at any age.
@@ -72,8 +72,8 @@ class Utopia:
         front: bool = False,
         limit: int | None = None,
         dry_run: bool = False,
-        on_progress: Progress | None = None,
-    ) -> Rescued:
+        on_progress: ProgressCallback | None = None,
+    ) -> RescueCounts:
         """Requeue the jobs with these `ids`, or `all` jobs, of the list "failed" or "dead"."""
         from qctl.ops.utopia.retry import retry
 
@@ -110,7 +110,7 @@ class Utopia:
 
     async def requeue_orphans(
         self, *, ids: Iterable[str] | None = None, all: bool = False, dry_run: bool = False
-    ) -> Rescued:
+    ) -> RescueCounts:
         """Put the orphans with these `ids`, or `all` orphans, back in pending."""
         from qctl.ops.utopia import orphans
 
@@ -119,12 +119,12 @@ class Utopia:
 
     async def delete_orphans(
         self,
-        backup: Path,
+        backup: FilePath,
         *,
         ids: Iterable[str] | None = None,
         all: bool = False,
         dry_run: bool = False,
-    ) -> Deleted:
+    ) -> DeletedOrphans:
         """Save the orphans with these `ids`, or `all`, in the new file `backup`; delete them."""
         from qctl.ops.utopia import orphans
 

@@ -113,6 +113,6 @@ def run(arguments: list[str]) -> int:
     command_name = _find_command_name(arguments)
     global_options.raw_arguments = arguments
     output.remember_passwords(arguments)
-    return error_handling.guard(
+    return error_handling.run_and_report_errors(
         lambda: _dispatch(command_name, arguments), as_monitoring_plugin=command_name == "check"
     )

@@ -6,7 +6,7 @@ import typer
 
 from qctl.cli import output
 from qctl.errors import InvalidInput
-from qctl.text import printable
+from qctl.text import escape_unprintable
 
 
 def require_terminal(risk: str) -> None:
@@ -23,6 +23,6 @@ def ask(action: str, backup: str | None) -> bool:
     if output.before_write:
         output.before_write()
     try:
-        return typer.confirm(printable(f"{action}, {backup_clause}?"), err=True)
+        return typer.confirm(escape_unprintable(f"{action}, {backup_clause}?"), err=True)
     except typer.Abort:
         return False

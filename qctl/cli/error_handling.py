@@ -85,7 +85,7 @@ def tolerate_dead_shards(call: Callable[[], T], codes: list[int]) -> T:
         return partial_result
 
 
-def guard(command: Callable[[], object], as_monitoring_plugin: bool = False) -> int:
+def run_and_report_errors(command: Callable[[], object], as_monitoring_plugin: bool = False) -> int:
     """Run a command, print any failure, and return the exit code.
 
     A monitoring plugin prints every failure on stdout, with the status UNKNOWN.
@@ -109,7 +109,7 @@ def guard(command: Callable[[], object], as_monitoring_plugin: bool = False) -> 
         code, cause, hint = _describe(error)
         if as_monitoring_plugin:
             # In a plugin's output, "|" would start the performance data.
-            output.line(output.concealed(f"QCTL UNKNOWN - {cause}").replace("|", "/"))
+            output.line(output.redact_secrets(f"QCTL UNKNOWN - {cause}").replace("|", "/"))
             return exit_codes.MONITORING_PLUGIN["unknown"]
         output.error(cause, hint)
         return code

@@ -77,8 +77,8 @@ class FilterOptions(NamedTuple):
     def parse(self) -> dict[str, Any]:
         """Return the filters as keyword arguments for the library."""
         return self._asdict() | {
-            "since": time_options.past("--since", self.since),
-            "until": time_options.past("--until", self.until),
+            "since": time_options.parse_cutoff("--since", self.since),
+            "until": time_options.parse_cutoff("--until", self.until),
             "where": _parse_where(self.where) if self.where else None,
         }
 

@@ -17,8 +17,8 @@ from qctl.cli import completers, output
 from qctl.connection.settings import parse_replicas, parse_timeout
 from qctl.connection.urls import DEFAULT_URL, Password
 from qctl.errors import InvalidInput
-from qctl.text import command as plain_command
-from qctl.text import shell_word, without_passwords
+from qctl.text import shell_quote, without_passwords
+from qctl.text import suggest_command as plain_command
 
 _MAX_PASSWORD_LENGTH = 65536
 
@@ -134,7 +134,7 @@ def _read_password(path: str) -> str:
         raise InvalidInput(f"cannot read the --password-file: {error.strerror}") from None
     if not password:
         raise InvalidInput("the --password-file is empty")
-    redaction.remember(password)
+    redaction.register_password(password)
     return password
 
 
@@ -157,7 +157,7 @@ def queue(name: str) -> Queue:
     return client().queue(name)
 
 
-def aimed(fix: str) -> str:
+def with_connection_flags(fix: str) -> str:
     """Add the user's --url and --namespace to a suggested qctl command.
 
     A URL with a password is written as the word URL. Text that is not a qctl command is returned
@@ -168,12 +168,12 @@ def aimed(fix: str) -> str:
     words = ["qctl"]
     if url := values.get("url"):
         has_password = without_passwords(url) != url
-        words += ["-u", "URL" if has_password else shell_word(url)]
+        words += ["-u", "URL" if has_password else shell_quote(url)]
     if "namespace" in values and not fix.startswith("qctl -n "):
-        words += ["-n", shell_word(values["namespace"])]
+        words += ["-n", shell_quote(values["namespace"])]
     return " ".join([*words, fix.removeprefix("qctl ")])
 
 
-def command(verb: str, queue: str, flags: str = "", id: str | None = None) -> str:
+def suggest_command(verb: str, queue: str, flags: str = "", id: str | None = None) -> str:
     """Return a qctl command to suggest, for the same server and namespace as this command."""
-    return aimed(plain_command(verb, queue, flags, id))
+    return with_connection_flags(plain_command(verb, queue, flags, id))

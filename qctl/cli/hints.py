@@ -9,8 +9,8 @@ from contextlib import suppress
 from qctl.blocking import Queue
 from qctl.cli import global_options, output
 from qctl.errors import NotFound, QctlError
-from qctl.models import UTOPIA_RECLAIM, UTOPIA_STATES
-from qctl.text import counted, shell_word
+from qctl.models import UTOPIA_RECLAIM_FLAGS, UTOPIA_STATES
+from qctl.text import format_count, shell_quote
 
 
 def note_missing_queue(queue_name: str | None) -> None:
@@ -41,14 +41,16 @@ def note_untracked_queue(queue_name: str) -> None:
 def note_delayed_retries(queue_name: str) -> None:
     with suppress(QctlError):
         if global_options.queue(queue_name).inspect().delayed:
-            command = global_options.command("inspect", queue_name, "--by-reason --state delayed")
+            command = global_options.suggest_command(
+                "inspect", queue_name, "--by-reason --state delayed"
+            )
             output.note(f"to count the messages that are waiting for a retry, run: {command}")
 
 
 def note_unblocked_keys(queue: Queue, key_count: int) -> None:
     with suppress(QctlError):
         if key_count and queue.inspect().pending:
-            keys_go = counted(key_count, "key goes", "keys go")
+            keys_go = format_count(key_count, "key goes", "keys go")
             output.note(
                 f"{queue.name}: {keys_go} on, because the dead letter that blocked the "
                 "ordering key was removed"
@@ -60,16 +62,18 @@ def note_key_blocked_in_other_state(queue: Queue, key: str, retried_state: str) 
     with suppress(QctlError):
         for state in {"failed", "quarantined"} - {retried_state}:
             if any(message.blocking for message in queue.messages(state, key=key)):
-                flags = f"--key {shell_word(key)} --state {state}"
-                command = global_options.command("retry", queue.name, flags)
+                flags = f"--key {shell_quote(key)} --state {state}"
+                command = global_options.suggest_command("retry", queue.name, flags)
                 output.note(f"a {state} message blocks this ordering key. To retry it: {command}")
 
 
 def note_quarantined_not_retried(queue: Queue) -> None:
     with suppress(QctlError):
         if count := queue.inspect().quarantined:
-            command = global_options.command("retry", queue.name, "--all --state quarantined")
-            messages = counted(count, "quarantined message")
+            command = global_options.suggest_command(
+                "retry", queue.name, "--all --state quarantined"
+            )
+            messages = format_count(count, "quarantined message")
             output.note(
                 f"{queue.name}: left {messages} alone. "
                 f"To retry quarantined messages, run: {command}"
@@ -83,7 +87,7 @@ def _note_if_shared_with_php(queue_name: str, note: str) -> None:
 
 
 def note_php_ignores_delays(queue_name: str) -> None:
-    command = global_options.command("drain", queue_name, "--every 1s")
+    command = global_options.suggest_command("drain", queue_name, "--every 1s")
     _note_if_shared_with_php(
         queue_name,
         "PHP workers ignore delayed messages. They see a delayed message only after qctl claim, "
@@ -107,9 +111,11 @@ def note_php_ignores_limits(queue_name: str) -> None:
 def note_php_jobs_not_reclaimed(queue_name: str) -> None:
     with suppress(QctlError):
         utopia = global_options.queue(queue_name).utopia.inspect()
-        if utopia and utopia.held:
-            entries = counted(utopia.held, "entry", "entries")
-            command = global_options.command("utopia reclaim", queue_name, UTOPIA_RECLAIM)
+        if utopia and utopia.in_flight:
+            entries = format_count(utopia.in_flight, "entry", "entries")
+            command = global_options.suggest_command(
+                "utopia reclaim", queue_name, UTOPIA_RECLAIM_FLAGS
+            )
             output.note(
                 f"{queue_name}: did not reclaim {entries} in Utopia's processing list and "
                 f"reservations. To reclaim from PHP workers, see: {command}"
@@ -122,7 +128,7 @@ def note_php_lists_not_included(queue_name: str, state: str = "all") -> None:
     with suppress(QctlError):
         utopia = global_options.queue(queue_name).utopia.inspect()
         if utopia and utopia.total:
-            entries = counted(utopia.total, "entry", "entries")
+            entries = format_count(utopia.total, "entry", "entries")
             output.note(
                 f"not included: {entries} in Utopia's own lists. "
                 "To make them pending, use qctl utopia reclaim or qctl utopia retry."

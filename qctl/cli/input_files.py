@@ -1,14 +1,15 @@
 """Reads a command's input from an argument, a file or stdin."""
 
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from qctl.cli import options, output
+from qctl.cli import output
 from qctl.errors import InvalidInput
 from qctl.format import payload as payloads
-from qctl.format.checks import PAYLOAD_BYTES
+from qctl.format.checks import MAX_PAYLOAD_BYTES
 from qctl.input import stream
 
 
@@ -16,7 +17,7 @@ from qctl.input import stream
 def open_input(path: str | None) -> Iterator[BinaryIO]:
     """Open the file at `path`, or stdin if `path` is None or `-`."""
     source = _open_stdin() if path is None or path == "-" else path
-    with stream.opened(source) as file:
+    with stream.open_binary(source) as file:
         yield file
 
 
@@ -35,17 +36,19 @@ def read_payload(
         payload = os.fsencode(argument)
     else:
         with open_input(path) as file:
-            payloads.check_size(options.size_of(file) or 0)
+            payloads.check_size(regular_file_size(file) or 0)
             try:
-                payload = file.read(PAYLOAD_BYTES + 1)  # the extra byte reveals an oversized input
+                payload = file.read(
+                    MAX_PAYLOAD_BYTES + 1
+                )  # the extra byte reveals an oversized input
             except OSError as error:
                 raise InvalidInput(f"cannot read the input: {error.strerror}") from None
     if encoding is not None:
         payloads.check_size(len(payload))
-        payload = b"".join(stream.recoded([payload], stream.checked_encoding(encoding)))
+        payload = b"".join(stream.to_utf8([payload], stream.check_encoding(encoding)))
     if not raw:
         payloads.check_size(len(payload))
-        payloads.refuse_misencoded(payload)
+        payloads.refuse_misencoded_json(payload)
     return payload
 
 
@@ -57,3 +60,9 @@ def refuse_two_payloads(argument: str | None, path: str | None) -> None:
 def refuse_id_and_payload_on_stdin(id: str | None, argument: str | None, path: str | None) -> None:
     if id == "-" and argument in (None, "-") and path in (None, "-"):
         raise InvalidInput("--id - reads stdin, so give the payload as an argument or a file")
+
+
+def regular_file_size(file: BinaryIO) -> int | None:
+    """Return the size of a regular file in bytes, or None for a pipe or a terminal."""
+    status = os.fstat(file.fileno())
+    return status.st_size if stat.S_ISREG(status.st_mode) else None

@@ -1,22 +1,20 @@
 """Arguments and options that several commands share, and helpers that declare options."""
 
-import os
-import stat
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, Any
 
 import typer
 
 from qctl.cli import completers
 from qctl.cli.parsing import ONCE
 from qctl.errors import InvalidInput
-from qctl.format.checks import LIKE_A_UNIX_TIME
+from qctl.format.checks import UNIX_TIME_THRESHOLD
 from qctl.input import durations
-from qctl.models import STATES, Duration
+from qctl.models import LISTABLE_STATES, Duration
 
 SYSTEMS = ("qctl", "utopia", "celery", "rq", "bullmq", "streams")
-STATES_OR_ALL = (*STATES, "all")
+STATES_OR_ALL = (*LISTABLE_STATES, "all")
 
 
 def _parse_duration(text: str | float) -> float:
@@ -35,7 +33,7 @@ def _parse_duration_from_now(text: str | float) -> Duration:
     """
     seconds = _parse_duration(text)
     has_unit = not str(text).strip()[-1].isdigit()
-    if seconds >= LIKE_A_UNIX_TIME and has_unit:
+    if seconds >= UNIX_TIME_THRESHOLD and has_unit:
         return timedelta(seconds=seconds)
     return seconds
 
@@ -163,9 +161,3 @@ def with_extra_values(values: list[str] | None, extra_values: list[str] | None) 
     if not values:
         raise InvalidInput(f"unexpected argument {extra_values[0]}")
     return values + extra_values
-
-
-def size_of(file: BinaryIO) -> int | None:
-    """Return the size of a regular file in bytes, or None for a pipe or a terminal."""
-    status = os.fstat(file.fileno())
-    return status.st_size if stat.S_ISREG(status.st_mode) else None

@@ -17,7 +17,7 @@ from typing import Any
 from qctl import redaction
 from qctl.errors import InvalidInput
 from qctl.models import Encoding
-from qctl.text import printable, without_passwords, write_all
+from qctl.text import escape_unprintable, without_passwords, write_all
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 
@@ -49,7 +49,7 @@ def write(data: bytes) -> None:
 
 def line(text: str) -> None:
     """Print one line on stdout, with control characters escaped."""
-    write(printable(text).encode() + b"\n")
+    write(escape_unprintable(text).encode() + b"\n")
 
 
 def result(record: Mapping[str, Any], text: str, dry_run: bool = False) -> None:
@@ -134,14 +134,14 @@ def write_stderr(data: bytes) -> None:
 
 def note(text: str) -> None:
     """Print one line on stderr, with passwords hidden."""
-    write_stderr(f"qctl: {printable(concealed(text))}\n".encode())
+    write_stderr(f"qctl: {escape_unprintable(redact_secrets(text))}\n".encode())
 
 
 def error(cause: str, hint: str = "") -> None:
     """Print an error on stderr, with its hint on a second line."""
     note(cause)
     if hint:
-        write_stderr(f"      {printable(concealed(hint))}\n".encode())
+        write_stderr(f"      {escape_unprintable(redact_secrets(hint))}\n".encode())
 
 
 def remember_passwords(arguments: Iterable[str]) -> None:
@@ -149,12 +149,12 @@ def remember_passwords(arguments: Iterable[str]) -> None:
 
     An error may quote any argument, such as a URL that was typed in the wrong position.
     """
-    redaction.remember(os.environ.get("QCTL_PASSWORD"))
+    redaction.register_password(os.environ.get("QCTL_PASSWORD"))
     for word in [*arguments, os.environ.get("QCTL_URL", "")]:
         if match := re.match(_URL_PASSWORD, word, re.DOTALL):
-            redaction.remember(match["password"])
+            redaction.register_password(match["password"])
 
 
-def concealed(text: str) -> str:
+def redact_secrets(text: str) -> str:
     """Return `text` with known passwords, and the credentials of any URL, replaced by stars."""
     return without_passwords(redaction.redacted(text))

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from qctl.cli import error_handling, output, stdin_ids
-from qctl.errors import ClaimLost, claim_lost
+from qctl.errors import ClaimLost, claim_lost_error
 from qctl.format.receipts import check_receipt
 from qctl.models import Status
 
@@ -49,7 +49,7 @@ def apply_to_receipts(
         show(statuses)
         lost_count += statuses.count(Status.LOST) + statuses.count(Status.CANCELLED)
     if lost_count:
-        raise claim_lost(lost_count)
+        raise claim_lost_error(lost_count)
 
 
 def _print_statuses(queue_name: str, receipts: Sequence[str], statuses: Sequence[Status]) -> None:

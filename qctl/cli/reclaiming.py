@@ -7,7 +7,7 @@ import typer
 from qctl.cli import options, output
 from qctl.cli.parsing import ONCE
 from qctl.ops.reclaim import Reclaimed
-from qctl.text import counted
+from qctl.text import format_count
 
 UnleasedOlderThan = Annotated[
     float | None,
@@ -48,7 +48,7 @@ def print_reclaimed(queue_name: str, result: Reclaimed, *, dry_run: bool, with_i
     if result.promoted:
         parts.append(f"{result.promoted:,} due and now pending")
     if result.freed_keys:
-        parts.append(f"{counted(result.freed_keys, 'stranded key')} freed")
+        parts.append(f"{format_count(result.freed_keys, 'stranded key')} freed")
     if result.migrated:
         parts.append("migrated to the current format")
     output.result({"queue": queue_name, **fields}, f"{queue_name}: {', '.join(parts)}", dry_run)

@@ -1,18 +1,10 @@
 """Selects the queues that a command works on: one by its name, or several with --match."""
 
 from collections.abc import Callable
-from typing import Any
 
 from qctl.blocking import Queue
 from qctl.cli import error_handling, global_options, options
 from qctl.errors import InvalidInput, NotFound, QctlError, Refused
-
-
-def filters(*values: Any) -> dict[str, Any]:
-    """Parse the values of the filter options, given in the order of `FilterOptions`."""
-    from qctl.cli.filters import FilterOptions
-
-    return FilterOptions(*values).parse()
 
 
 def refuse_name_with_match(*, has_name: bool, match: str | None) -> None:

@@ -14,9 +14,9 @@ from qctl.cli import input_files, output
 from qctl.errors import InvalidInput
 from qctl.format import checks
 from qctl.input import lines
-from qctl.input.stream import Stream
+from qctl.input.stream import InputStream
 
-_MAX_LINE_BYTES = 8 * checks.PAYLOAD_BYTES  # a JSON line may include an escaped payload
+_MAX_LINE_BYTES = 8 * checks.MAX_PAYLOAD_BYTES  # a JSON line may include an escaped payload
 
 
 def read_batches(
@@ -30,7 +30,7 @@ def read_batches(
     if "-" not in words:
         return
     with input_files.open_input("-") as stdin:
-        for records in lines.records(Stream(stdin), _MAX_LINE_BYTES):
+        for records in lines.read_records(InputStream(stdin), _MAX_LINE_BYTES):
             batch: list[str] = []
             for line_number, _, line in records:
                 try:

@@ -4,7 +4,7 @@ import re
 from datetime import datetime, timedelta
 
 from qctl.errors import InvalidInput
-from qctl.format.checks import LIKE_A_UNIX_TIME
+from qctl.format.checks import UNIX_TIME_THRESHOLD
 from qctl.input import durations
 
 _MAX_QUOTED_LENGTH = 80
@@ -33,14 +33,14 @@ def parse_due_time(text: str) -> datetime:
         seconds = durations.parse(text)
     except InvalidInput:
         return _parse_time("--at", text, is_future=True)
-    if seconds >= LIKE_A_UNIX_TIME:
+    if seconds >= UNIX_TIME_THRESHOLD:
         hint = f"Write @{text.strip()} for a Unix time."
     else:
         hint = "For a duration, use --delay."
     raise InvalidInput(f"--at takes a time, and {text.strip()} is a duration", hint)
 
 
-def past(option: str, text: str | None) -> datetime | timedelta | None:
+def parse_cutoff(option: str, text: str | None) -> datetime | timedelta | None:
     """Parse the value of --since or --until: a time, or a duration that means "this long ago"."""
     if text is None:
         return None
@@ -49,7 +49,7 @@ def past(option: str, text: str | None) -> datetime | timedelta | None:
     try:
         return timedelta(seconds=durations.parse(without_ago))
     except InvalidInput as error:
-        looks_like_duration = not error.cause.endswith(durations.UNKNOWN)
+        looks_like_duration = not error.cause.endswith(durations.NOT_A_DURATION)
         if looks_like_duration:
             raise InvalidInput(f"{option}: {error.cause}", error.hint) from None
     return _parse_time(option, text, is_future=False)

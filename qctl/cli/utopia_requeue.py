@@ -7,7 +7,7 @@ import typer
 
 from qctl.cli import options, output
 from qctl.cli.render import rescue as render_rescue
-from qctl.foreign.rescue_counts import Rescued
+from qctl.foreign.rescue_counts import RescueCounts
 
 Pids = Annotated[
     list[str] | None,
@@ -23,7 +23,7 @@ FrontFlag = Annotated[
 ]
 
 
-def print_requeued(queue_name: str, counts: Rescued, *, verb: str, dry_run: bool) -> None:
+def print_requeued(queue_name: str, counts: RescueCounts, *, verb: str, dry_run: bool) -> None:
     """Print the counts. `verb` names the count of requeued messages, in the JSON too."""
     fields = asdict(counts)
     del fields["requeued"], fields["unknown_ids"]
@@ -32,5 +32,7 @@ def print_requeued(queue_name: str, counts: Rescued, *, verb: str, dry_run: bool
     else:  # only a reclaim waits for messages to reach an age
         del fields["too_young"], fields["run_again_seconds"]
     record = {"queue": queue_name, verb: counts.requeued, **fields}
-    output.result(record, render_rescue.counts(queue_name, counts.requeued, verb, counts), dry_run)
-    render_rescue.note_missing(queue_name, counts)
+    output.result(
+        record, render_rescue.format_counts(queue_name, counts.requeued, verb, counts), dry_run
+    )
+    render_rescue.report_missing_payloads(queue_name, counts)

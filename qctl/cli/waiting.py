@@ -6,7 +6,7 @@ from typing import Any
 from qctl.blocking import Queue
 from qctl.cli import global_options, output
 from qctl.cli.render import status as render_status
-from qctl.errors import NoResult, NotDone, NotFound, TimedOut, keeping
+from qctl.errors import NoResult, NotDone, NotFound, TimedOut, attach_partial
 
 
 def wait_and_print_result(
@@ -29,21 +29,21 @@ def wait_and_print_result(
         status = queue.wait(id, timeout=timeout)
         if require_result and not status.tracked:
             reason = "no result was kept, since the first publish of this id was not tracked"
-            with keeping(replace(status, result_error=reason)):
+            with attach_partial(replace(status, result_error=reason)):
                 raise NoResult(f"{id} is done, but {reason}")
     except (NoResult, NotDone, NotFound, TimedOut) as error:
         if output.as_json and error.partial:
-            print_record(render_status.end_record(error.partial))
+            print_record(render_status.outcome_record(error.partial))
         elif output.as_json and isinstance(error, TimedOut):
             print_record({"queue": queue.name, "id": id, "state": None})
         if isinstance(error, NotFound) and not error.partial:
             global_options.client().expect(queue.name)  # a mistyped queue is the better error
         if isinstance(error, TimedOut):
-            command = global_options.command("status", queue.name, id=id)
+            command = global_options.suggest_command("status", queue.name, id=id)
             error.hint += f" To see the message's state, run: {command}"
         raise
     if output.as_json:
-        print_record(render_status.end_record(status))
+        print_record(render_status.outcome_record(status))
         return
     output.write(status.result or b"")
     if not status.tracked:

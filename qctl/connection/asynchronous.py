@@ -130,14 +130,14 @@ class AsyncioTransport(Transport):
     async def offload(self, work: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.to_thread(work, *arguments)
 
-    def blocking(self) -> Transport:
+    def as_blocking(self) -> Transport:
         return Transport(self.settings)
 
-    async def run(self, call: Call, sent: Link | None = None, started_at: float = 0) -> Any:
+    async def run(self, call: Call, sent_on: Link | None = None, started_at: float = 0) -> Any:
         # Calls that block in Redis could occupy the whole semaphore, so they are not limited. A
         # call that was sent ahead already has its connection.
-        if call.blocks or sent:
-            return await super().run(call, sent)
+        if call.block_seconds or sent_on:
+            return await super().run(call, sent_on)
         started_at = time.monotonic()  # the wait for the semaphore counts toward the timeout
         loop = asyncio.get_running_loop()
         if self._loop_and_semaphore is None or self._loop_and_semaphore[0] is not loop:

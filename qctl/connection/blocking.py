@@ -65,7 +65,7 @@ class Facade(Generic[Wrapped]):
         self._source = source
 
 
-def method(
+def blocking_method(
     async_method: Callable[Concatenate[Owner, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Facade[Owner], P], T]:
     """Turn a coroutine method of the wrapped class into a blocking method of its `Facade`."""
@@ -77,7 +77,7 @@ def method(
     return call
 
 
-def stream(
+def blocking_iterator(
     async_method: Callable[Concatenate[Owner, P], AsyncIterator[T]],
 ) -> Callable[Concatenate[Facade[Owner], P], Iterator[T]]:
     """Like `blocking_method`, for a method that returns an async iterator."""

@@ -37,7 +37,7 @@ class Durability(NamedTuple):
                 what = "replicas"
                 requirement = "--replicas needs the command WAIT"
             raise Refused(
-                f"this server cannot confirm {what}: {failures.text_of(error)}",
+                f"this server cannot confirm {what}: {failures.error_text(error)}",
                 f"Nothing was written. {requirement}.",
             ) from None
         link.supports_durability = True
@@ -58,7 +58,7 @@ class Durability(NamedTuple):
         except failures.REDIS_ERRORS as error:
             link.close()
             raise NotDurable(
-                f"Redis made the change, but did not confirm it: {failures.text_of(error)}"
+                f"Redis made the change, but did not confirm it: {failures.error_text(error)}"
             ) from None
         if self.fsync:
             is_on_disk, confirmed_replicas = replies[-1]

@@ -34,18 +34,18 @@ def is_error_reply(error: Exception) -> bool:
 
 def may_be_unavailable_command(error: Exception) -> bool:
     """Whether an error reply may mean only that this command is unknown, disabled or denied."""
-    text = text_of(error)
+    text = error_text(error)
     return not (_NOT_READY.search(text) or _BAD_LOGIN.search(text))
 
 
-def text_of(error: Exception) -> str:
+def error_text(error: Exception) -> str:
     """Return the error's message, trimmed so that it can be quoted inside a sentence."""
     return str(error).removeprefix("ERR ").rstrip(". ")
 
 
 def classify_error_reply(error: Exception) -> NotReady | Refused:
     """Return the exception to raise for an error reply."""
-    text = text_of(error)
+    text = error_text(error)
     if refusal := _SCRIPT_REFUSAL.search(text):
         cause, separator, advice = refusal[1].rpartition(". Nothing was changed. ")
         return Refused(cause, hint=separator.removeprefix(". ") + advice)
@@ -80,4 +80,4 @@ def classify_connect_error(error: Exception, address: Address) -> NotReady | Qct
             f"TLS with {address} failed: {origin}",
             "Check the URL's scheme and its ssl_ca_certs, ssl_certfile and ssl_keyfile.",
         )
-    return NotReady(getattr(origin, "strerror", None) or text_of(error))
+    return NotReady(getattr(origin, "strerror", None) or error_text(error))

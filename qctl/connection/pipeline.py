@@ -31,7 +31,7 @@ async def run_pipeline(
         link.close()
         if writes:
             raise OutcomeUnknown(
-                f"outcome unknown: {link.address} did not answer ({failures.text_of(error)})"
+                f"outcome unknown: {link.address} did not answer ({failures.error_text(error)})"
             ) from None
     else:
         pool.release(link)

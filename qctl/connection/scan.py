@@ -25,7 +25,7 @@ class ShardsDown(Unavailable):
 
 
 async def scan(
-    transport: Transport, pattern: str, until: float = math.inf
+    transport: Transport, pattern: str, deadline: float = math.inf
 ) -> AsyncIterator[list[bytes]]:
     """Yield pages of the Redis keys that match. As with SCAN, a key may come more than once.
 
@@ -36,31 +36,33 @@ async def scan(
         cursor, keys = await view.run(_with_option(call, "MATCH", pattern))
         return cursor, keys
 
-    async for keys in _scan_primaries(transport, read_page, until):
+    async for keys in _scan_primaries(transport, read_page, deadline):
         yield keys
 
 
-class Page(NamedTuple):
+class KeyPage(NamedTuple):
     """One page of a scan of all Redis keys."""
 
     keys: list[bytes]
-    streams: list[bytes]  # those of `keys` that may be streams, which a key's name does not show
+    possible_streams: list[
+        bytes
+    ]  # those of `keys` that may be streams, which a key's name does not show
 
 
-def scan_all(transport: Transport) -> AsyncIterator[Page]:
+def scan_all(transport: Transport) -> AsyncIterator[KeyPage]:
     """Yield pages of all Redis keys.
 
     Each page is scanned twice, the second time for streams only. That costs far less than asking
     for the type of each key.
     """
 
-    async def read_page(view: Transport, call: Call) -> tuple[bytes, Page]:
+    async def read_page(view: Transport, call: Call) -> tuple[bytes, KeyPage]:
         cursor, keys = await view.run(call)
         streams_cursor, streams = await view.run(_with_option(call, "TYPE", "stream"))
         if streams_cursor != cursor:
             # The keyspace changed in between, so the second scan may have covered other keys.
             streams = keys
-        return cursor, Page(keys, streams)
+        return cursor, KeyPage(keys, streams)
 
     return _scan_primaries(transport, read_page, math.inf)
 

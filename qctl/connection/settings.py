@@ -34,7 +34,7 @@ class Settings:
         return {
             "QCTL_URL": self.url,
             "QCTL_NAMESPACE": self.namespace,
-            "QCTL_TIMEOUT": durations.exact(max(self.timeout, 0.001)),
+            "QCTL_TIMEOUT": durations.format_exact(max(self.timeout, 0.001)),
             "QCTL_REPLICAS": str(self.replicas),
             "QCTL_FSYNC": "1" if self.fsync else "0",
         }
@@ -75,16 +75,18 @@ def resolve(
     # Register every password, so that it is redacted from the reasons that jobs produce.
     tls_key_password = (endpoint.tls or {}).get("ssl_password")
     for secret in (endpoint.password, endpoint.sentinel_password, tls_key_password):
-        redaction.remember(secret)
-    redaction.remember_url(url)
-    redaction.remember(os.environ.get("QCTL_PASSWORD"))  # jobs inherit it, even if it is unused
+        redaction.register_password(secret)
+    redaction.register_url_passwords(url)
+    redaction.register_password(
+        os.environ.get("QCTL_PASSWORD")
+    )  # jobs inherit it, even if it is unused
     if timeout is None:
         timeout = endpoint.timeout or _DEFAULT_TIMEOUT_SECONDS
     return Settings(
         url=url,
         endpoint=endpoint,
         namespace=keys.check_name("namespace", namespace),
-        timeout=checks.seconds("timeout", timeout, zero=False),
+        timeout=checks.seconds("timeout", timeout, allow_zero=False),
         replicas=int(replicas),
         fsync=bool(fsync),
     )

@@ -7,8 +7,8 @@ from qctl.connection import scripts
 from qctl.connection.links import Argument, Link
 from qctl.connection.transport import Call, Transport
 from qctl.errors import OutcomeUnknown
-from qctl.format.keys import Keys
-from qctl.models import Progress
+from qctl.format.keys import QueueKeys
+from qctl.models import ProgressCallback
 
 # What a script does to the queue. "durable" is a write that also waits for the replicas or the
 # fsync that the caller asked for.
@@ -32,10 +32,10 @@ class Store:
         self.transport = transport
         self.namespace = transport.settings.namespace
         self.name = name
-        self.keys = Keys(self.namespace, name)
+        self.keys = QueueKeys(self.namespace, name)
         self.on_read: Callable[[int], object] = lambda count: None
 
-    def watched(self, on_progress: Progress | None) -> "Store":
+    def with_progress(self, on_progress: ProgressCallback | None) -> "Store":
         """A copy of this store that calls `on_progress` with the number of messages read so far."""
         total = 0
 
@@ -53,12 +53,12 @@ class Store:
         """The same queue with other time limits. See `Transport.with_timeouts`."""
         return Store(self.transport.with_timeouts(patience, timeout), self.name)
 
-    def call(
+    def build_call(
         self,
         script: str,
         arguments: Sequence[Argument],
         effect: Effect,
-        more_keys: Sequence[bytes] = (),
+        extra_keys: Sequence[bytes] = (),
         with_outbox: bool = False,
     ) -> Call:
         """Build the EVALSHA command for a script, without sending it.
@@ -69,41 +69,45 @@ class Store:
         source, sha = scripts.load(script)
         is_hot_path = script in _HOT_PATH_SCRIPTS and not with_outbox
         keys = self.keys.hot_path if is_hot_path else self.keys.all
-        command = (b"EVALSHA", sha, len(keys) + len(more_keys), *keys, *more_keys, *arguments)
+        command = (b"EVALSHA", sha, len(keys) + len(extra_keys), *keys, *extra_keys, *arguments)
         writes = effect != "reads"
         meta_key = keys[_META_KEY_INDEX] if effect == "durable" else None
         return Call(command, self.keys.slot, writes, source, meta_key)
 
-    async def run(self, call: Call, repeat: str = SAFE_TO_REPEAT, sent: Link | None = None) -> Any:
+    async def run(
+        self, call: Call, repeat_hint: str = SAFE_TO_REPEAT, sent_on: Link | None = None
+    ) -> Any:
         """Send a call and return its reply.
 
         `repeat_hint` becomes the hint of an `OutcomeUnknown`, and says how to go on safely. If the
         call was sent earlier, `sent_on` is the connection on which its reply will arrive.
         """
         try:
-            return await self.transport.run(call, sent)
+            return await self.transport.run(call, sent_on)
         except OutcomeUnknown as error:
-            error.hint = repeat
+            error.hint = repeat_hint
             raise
 
     async def read(self, script: str, *arguments: Argument) -> Any:
         """Run a script that is safe to send again if its reply is lost."""
-        return await self.run(self.call(script, arguments, "reads"))
+        return await self.run(self.build_call(script, arguments, "reads"))
 
-    async def write(self, script: str, *arguments: Argument, repeat: str = SAFE_TO_REPEAT) -> Any:
+    async def write(
+        self, script: str, *arguments: Argument, repeat_hint: str = SAFE_TO_REPEAT
+    ) -> Any:
         """Run a script that changes the queue. A lost reply raises `OutcomeUnknown`."""
-        return await self.run(self.call(script, arguments, "writes"), repeat)
+        return await self.run(self.build_call(script, arguments, "writes"), repeat_hint)
 
     async def write_durably(self, script: str, *arguments: Argument) -> Any:
         """Like `write`, but also wait for the replicas or the fsync that the caller asked for."""
-        return await self.run(self.call(script, arguments, "durable"))
+        return await self.run(self.build_call(script, arguments, "durable"))
 
-    async def ask(self, *command: Argument, blocks: float = 0) -> Any:
+    async def run_command(self, *command: Argument, block_seconds: float = 0) -> Any:
         """Run a plain Redis command on this queue's server. It must be safe to send again.
 
         For a blocking command, `block_seconds` is how long the server may delay the reply.
         """
-        return await self.transport.run(Call(command, self.keys.slot, blocks=blocks))
+        return await self.transport.run(Call(command, self.keys.slot, block_seconds=block_seconds))
 
     async def scan(
         self, command: Literal["HSCAN", "ZSCAN"], part: str, *, count: int, match: str | None = None
@@ -117,14 +121,14 @@ class Store:
         pattern = () if match is None else ("MATCH", match)
         cursor = b"0"
         while True:
-            cursor, flat = await self.ask(command, key, cursor, *pattern, "COUNT", count)
+            cursor, flat = await self.run_command(command, key, cursor, *pattern, "COUNT", count)
             yield pairs_of(flat)
             if cursor == b"0":
                 return
 
-    async def now(self) -> int:
+    async def now_ms(self) -> int:
         """The server's time in milliseconds."""
-        seconds, microseconds = await self.ask("TIME")
+        seconds, microseconds = await self.run_command("TIME")
         return int(seconds) * 1000 + int(microseconds) // 1000
 
 
@@ -133,6 +137,6 @@ def pairs_of(flat: Sequence[Any]) -> list[tuple[Any, Any]]:
     return list(zip(flat[::2], flat[1::2], strict=True))
 
 
-def text(data: bytes) -> str:
+def decode_text(data: bytes) -> str:
     """Decode stored text. This never fails, because other clients may have written any bytes."""
     return data.decode(errors="replace")

@@ -26,7 +26,7 @@ from qctl.connection.urls import Address, Endpoint
 from qctl.errors import OutcomeUnknown, Refused, Unavailable
 
 T = TypeVar("T")
-Keyed = tuple[str, *Command]  # a command on a single Redis key
+SingleKeyCommand = tuple[str, *Command]  # a command on a single Redis key
 
 _match_redirect = re.compile(r"(MOVED|ASK) ([0-9]+) (.*):([0-9]+)").fullmatch
 _REDIRECTS_WITHOUT_PAUSE = 4
@@ -45,10 +45,12 @@ class Call(NamedTuple):
     command: Command
     slot: int = 0  # the cluster's hash slot of the command's keys
     writes: bool = False  # if true, the command is never resent once it may have run
-    source: bytes | None = None  # the script of an EVALSHA, in case the server does not have it
+    script_source: bytes | None = (
+        None  # the script of an EVALSHA, in case the server does not have it
+    )
     # The queue's `meta` key, if the call must wait for the transport's `durability`.
-    confirm: bytes | None = None
-    blocks: float = 0.0  # seconds for which the command may block in Redis, as BLMOVE does
+    durability_key: bytes | None = None
+    block_seconds: float = 0.0  # seconds for which the command may block in Redis, as BLMOVE does
     node: Address | None = None  # send the command to this server, whatever its slot
     returns_errors: bool = False  # return an error reply and do not raise it, except a redirect
 
@@ -70,7 +72,7 @@ class Transport:
         """Call a function that may block, such as a file read. Under asyncio, it gets a thread."""
         return work(*arguments)
 
-    def blocking(self) -> "Transport":
+    def as_blocking(self) -> "Transport":
         """Return a blocking transport to the same server."""
         return self
 
@@ -87,14 +89,14 @@ class Transport:
         )
         self._pool = LinkPool()
 
-    def with_timeouts(self, patience: float, timeout: float) -> Self:
+    def with_timeouts(self, retry_for: float, timeout: float) -> Self:
         """Return a view that retries for `retry_for` seconds, and waits `timeout` for a reply.
 
         Neither can exceed this transport's own timeout.
         """
         view = copy.copy(self)
         view.timeout = min(self.timeout, timeout)
-        view._retry_for = min(view.timeout, patience)
+        view._retry_for = min(view.timeout, retry_for)
         return view
 
     def in_namespace(self, namespace: str) -> Self:
@@ -103,16 +105,16 @@ class Transport:
         view.settings = replace(self.settings, namespace=namespace)
         return view
 
-    def at_least(self, asked: Durability) -> Self:
+    def with_durability(self, required: Durability) -> Self:
         """Return a view that waits for `required` as well as for this transport's durability."""
         own = self.durability or Durability(replicas=0, fsync=False)
-        replicas = max(own.replicas, asked.replicas)
-        fsync = own.fsync or asked.fsync
+        replicas = max(own.replicas, required.replicas)
+        fsync = own.fsync or required.fsync
         view = copy.copy(self)
         view.durability = Durability(replicas, fsync) if replicas or fsync else None
         return view
 
-    def impatient(self) -> Self:
+    def fail_fast(self) -> Self:
         """On a cluster, return a view that never retries, and skips nodes that were just down."""
         return self.with_timeouts(0, _MAX_SECONDS_PER_NODE) if self._router.is_cluster else self
 
@@ -120,7 +122,7 @@ class Transport:
         self._pool.close()
         self._router.close()
 
-    async def send(self, call: Call) -> Link | None:
+    async def send_ahead(self, call: Call) -> Link | None:
         """Send a call on an idle link, without reading the reply. Pass the result to `run`.
 
         Returns None if the call was not sent, for example because no link was idle.
@@ -134,7 +136,7 @@ class Transport:
             return None
         return link
 
-    async def run(self, call: Call, sent: Link | None = None, started_at: float = 0) -> Any:
+    async def run(self, call: Call, sent_on: Link | None = None, started_at: float = 0) -> Any:
         """Run a call, and return its reply.
 
         `sent_on` is the result of `send_ahead`. The timeout counts from `started_at`, or else from
@@ -143,8 +145,8 @@ class Transport:
         """
         started_at = started_at or time.monotonic()
         command = call.command
-        link = sent
-        address = sent.address if sent else None
+        link = sent_on
+        address = sent_on.address if sent_on else None
         ask_target: Address | None = None  # set by an ASK redirect
         tries = 0
         problem = "Redis is unreachable or not ready: the slot keeps moving"
@@ -162,7 +164,11 @@ class Transport:
                     await self._send(link, call, command, asking)
                 return await self._receive(link, call, asking, started_at)
             except _NoScript:
-                command = ("EVAL", call.source or b"", *command[2:])  # in place of EVALSHA SHA
+                command = (
+                    "EVAL",
+                    call.script_source or b"",
+                    *command[2:],
+                )  # in place of EVALSHA SHA
             except _Redirect as redirect:
                 ask_target = redirect.ask_target
             except NotReady as error:
@@ -211,7 +217,7 @@ class Transport:
         password = endpoint.password
         if callable(password):
             password = await self.offload(call_password_function, password)
-        redaction.remember(password)
+        redaction.register_password(password)
         link = self.link_class(address)
         server_names = tls.acceptable_names(endpoint, address, self._router.hostnames.get(address))
         await link.open(endpoint, password, timeout, server_names)
@@ -237,7 +243,7 @@ class Transport:
 
     async def _send(self, link: Link, call: Call, command: Command, asking: bool) -> None:
         try:
-            if call.confirm and self.durability:
+            if call.durability_key and self.durability:
                 await self.durability.check_supported(link, self.timeout)
             if asking:
                 await link.request(("ASKING",), self.timeout)
@@ -251,7 +257,7 @@ class Transport:
     async def _receive(self, link: Link, call: Call, asking: bool, started_at: float) -> Any:
         """Read the reply, wait for durability if that is needed, and release or close the link."""
         try:
-            reply = await link.read(self._reply_timeout(started_at) + call.blocks)
+            reply = await link.read(self._reply_timeout(started_at) + call.block_seconds)
         except failures.REDIS_ERRORS as error:
             if not failures.is_error_reply(error):
                 raise self._on_connection_lost(link, call, error) from None
@@ -259,9 +265,9 @@ class Transport:
                 raise await self._on_error_reply(link, error) from None
             reply = error
         try:
-            if call.confirm and self.durability:
+            if call.durability_key and self.durability:
                 timeout = self._reply_timeout(started_at)
-                await self.durability.confirm(link, call.confirm, asking, timeout)
+                await self.durability.confirm(link, call.durability_key, asking, timeout)
         except OutcomeUnknown:
             self._router.report_failure(link.address)
             link.close()
@@ -274,11 +280,11 @@ class Transport:
         link.close()
         self._pool.close(only_to=link.address)  # the server's other links are probably dead too
         if not call.writes:
-            return NotReady(failures.text_of(error))
+            return NotReady(failures.error_text(error))
         self._router.report_failure(link.address)
         return OutcomeUnknown(
             f"outcome unknown: the command was sent to {link.address}, and no reply came "
-            f"({failures.text_of(error)})"
+            f"({failures.error_text(error)})"
         )
 
     async def _on_error_reply(self, link: Link, error: Exception) -> Exception:
@@ -305,28 +311,31 @@ class Transport:
         """Like `detect_cluster`, but never connects. So it is False before the first call."""
         return self._router.is_cluster
 
-    async def clustered(self) -> bool:
+    async def detect_cluster(self) -> bool:
         """Return whether the server is part of a cluster."""
         if not self._router.is_cluster:
             await self.run(Call(("TIME",), returns_errors=True))  # opening any link finds that out
         return self._router.is_cluster
 
-    async def owners(self) -> Mapping[int, Address]:
+    async def slot_owners(self) -> Mapping[int, Address]:
         """Return the primary of each slot. Empty unless this is a cluster."""
-        if not await self.clustered():
+        if not await self.detect_cluster():
             return {}
         slot_ranges = await self.run(Call(("CLUSTER", "SLOTS"), slot=_ANY_SLOT))
         return self._router.read_slot_ranges(slot_ranges, self._router.nodes[0])
 
     async def primaries(self) -> Sequence[Address | None]:
         """Return a value for `Call.node` for each primary. Without a cluster, that is [None]."""
-        if not await self.clustered():
+        if not await self.detect_cluster():
             return [None]
-        slot_owners = await self.owners()
+        slot_owners = await self.slot_owners()
         return sorted(set(slot_owners.values()))
 
-    async def each(
-        self, commands: Sequence[Keyed], writes: bool = False, returns_refusals: bool = False
+    async def run_pipelined(
+        self,
+        commands: Sequence[SingleKeyCommand],
+        writes: bool = False,
+        returns_refusals: bool = False,
     ) -> list[Any]:
         """Run single-key commands, in one pipeline for each server, and return their replies.
 
@@ -334,7 +343,7 @@ class Transport:
         `returns_refusals`, so is every other refusal.
         """
         indexes_by_server: dict[Address, list[int]] = {}
-        slots = [slot_of(command) if self._router.is_cluster else 0 for command in commands]
+        slots = [command_slot(command) if self._router.is_cluster else 0 for command in commands]
         try:
             for index, slot in enumerate(slots):
                 address = await self._router.locate(slot, timeout=1.0)
@@ -350,7 +359,9 @@ class Transport:
         for index, command in enumerate(commands):
             if index not in replies:
                 try:
-                    replies[index] = await self.run(Call(command, slot_of(command), writes=writes))
+                    replies[index] = await self.run(
+                        Call(command, command_slot(command), writes=writes)
+                    )
                 except Refused as error:
                     if not (returns_refusals or "WRONGTYPE" in error.cause):
                         raise
@@ -358,15 +369,15 @@ class Transport:
         return [replies[index] for index in range(len(commands))]
 
 
-def key_of(command: Keyed) -> bytes:
+def command_key(command: SingleKeyCommand) -> bytes:
     """Return the Redis key that a command works on."""
     has_subcommand = command[0] in ("XINFO", "MEMORY")
     key = command[2 if has_subcommand else 1]
     return key if isinstance(key, bytes) else str(key).encode()
 
 
-def slot_of(command: Keyed) -> int:
-    return key_slot(key_of(command))
+def command_slot(command: SingleKeyCommand) -> int:
+    return key_slot(command_key(command))
 
 
 class _NoScript(Exception):

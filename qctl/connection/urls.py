@@ -76,7 +76,9 @@ class Endpoint:
     timeout: float | None = None
 
 
-def parse(url: str, password: Password | None = None, fallback: str | None = None) -> Endpoint:
+def parse(
+    url: str, password: Password | None = None, fallback_password: str | None = None
+) -> Endpoint:
     """Parse a URL.
 
     The password is the first that exists of: `password`, the URL's own, and `fallback_password`.
@@ -127,7 +129,12 @@ def parse(url: str, password: Password | None = None, fallback: str | None = Non
     has_tls = not match["unix"] and (match["tls"] or _is_enabled(options, "ssl"))
     if not has_tls and any(re.match("(ssl|tls).", name) for name in options):
         _refuse("has TLS options, but no TLS scheme", "Use rediss://.")
-    password = password or _unquote(match["password"] or "") or options.get("password") or fallback
+    password = (
+        password
+        or _unquote(match["password"] or "")
+        or options.get("password")
+        or fallback_password
+    )
     username = _unquote(match["user"] or "") or options.get("username")
     if username and not password and match["password"] is None:
         _refuse(

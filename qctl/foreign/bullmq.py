@@ -13,17 +13,17 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from qctl.connection.links import Argument
-from qctl.connection.scan import Page
-from qctl.connection.transport import Keyed
-from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.server import PTTL_NO_KEY, Server, encode_name, name_of, pages_of
+from qctl.connection.scan import KeyPage
+from qctl.connection.transport import SingleKeyCommand
+from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.server import PTTL_NO_KEY, ForeignServer, decode_name, encode_name, pages_of
 from qctl.foreign.system import (
-    Choice,
-    Job,
-    OtherSystem,
+    DetectedQueue,
+    ForeignJob,
+    ForeignQueue,
+    KeySample,
     QueueCounts,
-    Sample,
-    Sign,
+    RescueOptions,
     StoredJob,
     Verdict,
     count_outcomes,
@@ -70,26 +70,26 @@ class _Handle(NamedTuple):
     parent_key: bytes | None
 
 
-class BullMQQueue(OtherSystem):
-    name = "bullmq"
+class BullMQQueue(ForeignQueue):
+    system_name = "bullmq"
     usual_prefix = "bull"
-    evidence = "active, and their worker's lock has run out"
+    stuck_evidence = "active, and their worker's lock has run out"
     risk = (
         "The old worker can no longer finish these jobs, but its work so far is done again. Each "
         "job counts as having stalled once more."
     )
 
-    def __init__(self, server: Server, prefix: str, queue_name: str) -> None:
+    def __init__(self, server: ForeignServer, prefix: str, queue_name: str) -> None:
         super().__init__(server, prefix, queue_name)
         self._version = b""
         self._is_paused = False
         self.require_one_slot(self._key("meta"), self._key("wait"), self._key("active"))
 
     def _key(self, part_or_job_id: str) -> bytes:
-        return encode_name(f"{self.prefix}:{self.queue}:{part_or_job_id}")
+        return encode_name(f"{self.prefix}:{self.queue_name}:{part_or_job_id}")
 
     @classmethod
-    async def detect(cls, server: Server, page: Page) -> Iterable[Sign]:
+    async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
         """A queue is detected by its meta hash or, as classic Bull has none, by a listed job."""
         keys = [key for key in page.keys if key.endswith(_QUEUE_KEY_ENDINGS) and _is_queue_key(key)]
         replies = await server.probe([_probe_command(key) for key in keys])
@@ -111,11 +111,13 @@ class BullMQQueue(OtherSystem):
         for (base, _), row in zip(listed_jobs, rows, strict=True):
             if row and all(row):
                 confirmed.append(base)
-        parts = (name_of(base).rpartition(":") for base in confirmed)
-        return [Sign(prefix, name) for prefix, _, name in parts]
+        parts = (decode_name(base).rpartition(":") for base in confirmed)
+        return [DetectedQueue(prefix, name) for prefix, _, name in parts]
 
     @classmethod
-    async def load(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
+    async def load(
+        cls, server: ForeignServer, prefix: str, name: str, keys: KeySample
+    ) -> Sequence[Self]:
         queue = cls(server, prefix, name)
         (version, paused, max_events), groups_type = await server.ask_many(
             [
@@ -126,39 +128,41 @@ class BullMQQueue(OtherSystem):
         queue._version = version or b""
         queue._is_paused = bool(paused)
         if groups_type == b"zset" or b"pro" in queue._version:
-            queue.unsupported = "qctl does not know BullMQ Pro"
+            queue.unsupported_reason = "qctl does not know BullMQ Pro"
             queue.is_readable = False
         elif not version and max_events:
-            queue.unsupported = (
+            queue.unsupported_reason = (
                 "it names no version. From 5.21.2 on, BullMQ for Node.js stores its version "
                 "whenever a Queue object is opened"
             )
         elif not version:
-            queue.unsupported = "it belongs to classic Bull, which qctl can only read"
+            queue.unsupported_reason = "it belongs to classic Bull, which qctl can only read"
         elif not _is_supported_version(version):
-            queue.unsupported = f"qctl does not know the version {name_of(version[:40])}"
+            queue.unsupported_reason = f"qctl does not know the version {decode_name(version[:40])}"
             queue.is_readable = False
         return [queue]
 
-    async def jobs(self, options: Choice) -> AsyncIterator[list[Job]]:
+    async def list_jobs(self, options: RescueOptions) -> AsyncIterator[list[ForeignJob]]:
         if not options.failed:
             yield oldest_first(await self._read_active_jobs(options))
             return
         failed_at = await self.server.read_sorted_set(self._key("failed"))
-        for ids in pages_of([job_id for job_id in failed_at if options.includes(name_of(job_id))]):
+        for ids in pages_of(
+            [job_id for job_id in failed_at if options.includes(decode_name(job_id))]
+        ):
             yield [
-                _build_job(job_id, fields, "stuck", depth=0)._replace(since=failed_at[job_id])
+                _build_job(job_id, fields, "stuck", depth=0)._replace(since_ms=failed_at[job_id])
                 for job_id, fields in zip(ids, await self._read_fields(ids), strict=True)
             ]
 
-    async def _read_active_jobs(self, options: Choice) -> list[Job]:
+    async def _read_active_jobs(self, options: RescueOptions) -> list[ForeignJob]:
         """A job that has just finished has no lock either, so unlocked jobs are read twice."""
         jobs = []
         unlocked: dict[bytes, _JobFields] = {}
         depths = await self._read_active_depths()
-        for ids in pages_of([job_id for job_id in depths if options.includes(name_of(job_id))]):
+        for ids in pages_of([job_id for job_id in depths if options.includes(decode_name(job_id))]):
             rows = await self._read_fields(ids)
-            lock_keys = (self._key(f"{name_of(job_id)}:lock") for job_id in ids)
+            lock_keys = (self._key(f"{decode_name(job_id)}:lock") for job_id in ids)
             lock_ttls = await self.server.ask_many([("PTTL", key) for key in lock_keys])
             for job_id, fields, lock_ttl in zip(ids, rows, lock_ttls, strict=True):
                 if lock_ttl == PTTL_NO_KEY:
@@ -186,11 +190,11 @@ class BullMQQueue(OtherSystem):
         }
 
     async def _read_fields(self, ids: Sequence[bytes]) -> list[_JobFields]:
-        keys = (self._key(name_of(job_id)) for job_id in ids)
+        keys = (self._key(decode_name(job_id)) for job_id in ids)
         rows = await self.server.ask_many([("HMGET", key, *_JobFields._fields) for key in keys])
         return [_JobFields(*row) for row in rows]
 
-    async def counts(self, options: Choice) -> QueueCounts:
+    async def read_counts(self, options: RescueOptions) -> QueueCounts:
         lists = [self._key("wait"), self._key("paused")]
         sets = map(self._key, ("prioritized", "delayed", "waiting-children", "failed"))
         *list_lengths, prioritized, delayed, waiting_parents, failed = await self.server.ask_many(
@@ -211,8 +215,8 @@ class BullMQQueue(OtherSystem):
             pending=max(0, sum(list_lengths) - len(markers)) + prioritized,
             delayed=delayed + waiting_parents,
             failed=failed,
-            oldest_pending=min(filter(None, ready_times), default=None),
-            oldest_due=oldest_due,
+            oldest_pending_ms=min(filter(None, ready_times), default=None),
+            oldest_due_ms=oldest_due,
             is_paused=self._is_paused,
             is_served=is_rate_limited,
         )
@@ -222,7 +226,7 @@ class BullMQQueue(OtherSystem):
 
         The result can be too early: the end of a backoff or of a wait for children is not stored.
         """
-        keys = (self._key(name_of(job_id)) for job_id in ids)
+        keys = (self._key(decode_name(job_id)) for job_id in ids)
         rows = await self.server.ask_many(
             [("HMGET", key, "timestamp", "processedOn", "opts") for key in keys]
         )
@@ -232,19 +236,21 @@ class BullMQQueue(OtherSystem):
             times.append(max(first_due, _parse_time(processed_on) or 0))
         return times
 
-    async def read_stored(self, jobs: Sequence[Job]) -> list[StoredJob]:
+    async def read_stored(self, jobs: Sequence[ForeignJob]) -> list[StoredJob]:
         hashes = await self.server.read_hashes([self._key(job.id) for job in jobs])
         return [StoredJob(fields, fields.get(b"data")) for fields in hashes]
 
-    async def read_failure_reasons(self, jobs: Sequence[Job]) -> list[str | None]:
+    async def read_failure_reasons(self, jobs: Sequence[ForeignJob]) -> list[str | None]:
         keys = (self._key(job.id) for job in jobs)
         reasons = await self.server.ask_many([("HGET", key, "failedReason") for key in keys])
-        return [reason and name_of(reason) for reason in reasons]
+        return [reason and decode_name(reason) for reason in reasons]
 
-    def requeues_at_front(self, options: Choice) -> bool:
+    def requeues_at_front(self, options: RescueOptions) -> bool:
         return not options.failed
 
-    async def move_batch(self, jobs: Sequence[Job], options: Choice, counts: Rescued) -> None:
+    async def move_batch(
+        self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
+    ) -> None:
         keys = [self._key(part) for part in _SCRIPT_PARTS]
         arguments: list[Argument] = [self._version, int(options.failed)]
         for job in jobs:
@@ -259,7 +265,7 @@ class BullMQQueue(OtherSystem):
         count_outcomes(counts, jobs, outcomes)
 
 
-def _probe_command(key: bytes) -> Keyed:
+def _probe_command(key: bytes) -> SingleKeyCommand:
     """The command that reads a meta hash, or one job id from a list or a sorted set."""
     if key.endswith(b":meta"):
         return "HMGET", key, "opts.maxLenEvents", "version"
@@ -268,14 +274,14 @@ def _probe_command(key: bytes) -> Keyed:
     return "LRANGE", key, 0, 0
 
 
-def _build_job(job_id: bytes, fields: _JobFields, verdict: Verdict, depth: int) -> Job:
-    return Job(
-        name_of(job_id),
+def _build_job(job_id: bytes, fields: _JobFields, verdict: Verdict, depth: int) -> ForeignJob:
+    return ForeignJob(
+        decode_name(job_id),
         verdict,
         _Handle(depth, fields.processedOn or b"", fields.parentKey),
-        since=_parse_time(fields.processedOn),
-        task=name_of(fields.name or b"") or None,
-        holder=name_of(fields.pb or b"") or None,
+        since_ms=_parse_time(fields.processedOn),
+        task=decode_name(fields.name or b"") or None,
+        owner=decode_name(fields.pb or b"") or None,
         expected_outcome="requeued" if fields.timestamp else "missing",
     )
 

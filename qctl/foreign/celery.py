@@ -15,20 +15,20 @@ from math import inf
 from typing import NamedTuple, Self
 
 from qctl.connection.links import Argument
-from qctl.connection.scan import Page
+from qctl.connection.scan import KeyPage
 from qctl.errors import InvalidInput
 from qctl.foreign import kombu
 from qctl.foreign.kombu import Binding
-from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.server import Server, encode_name, name_of, pairs_to_dict
+from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.server import ForeignServer, decode_name, encode_name, pairs_to_dict
 from qctl.foreign.system import (
     DEFAULT_STUCK_AGE,
-    Choice,
-    Job,
-    OtherSystem,
+    DetectedQueue,
+    ForeignJob,
+    ForeignQueue,
+    KeySample,
     QueueCounts,
-    Sample,
-    Sign,
+    RescueOptions,
     StoredJob,
     Verdict,
     count_outcomes,
@@ -52,53 +52,61 @@ class _Handle(NamedTuple):
     priority: int
 
 
-class CeleryQueue(OtherSystem):
-    name = "celery"
+class CeleryQueue(ForeignQueue):
+    system_name = "celery"
     usual_prefix = ""
-    goes_by_age = True
-    least_age = DEFAULT_STUCK_AGE
+    judges_by_age = True
+    default_older_than = DEFAULT_STUCK_AGE
     max_sampled_keys = inf  # `load` needs every binding key
-    evidence = "taken, and not acked for over {age}. Celery stores no owner, so qctl goes by age"
+    stuck_evidence = (
+        "taken, and not acked for over {age}. Celery stores no owner, so qctl goes by age"
+    )
     risk = (
         "Celery has no fence: if a live worker is still running one of these tasks, or has "
         "prefetched it, that task runs twice."
     )
 
-    def __init__(self, server: Server, prefix: str, queue_name: str) -> None:
+    def __init__(self, server: ForeignServer, prefix: str, queue_name: str) -> None:
         super().__init__(server, prefix, queue_name)
         # There can be several, because old bindings stay when the separator is reconfigured.
         self._separators = [kombu.DEFAULT_SEPARATOR]
-        self._unacked_jobs: list[Job] = []  # read by `load`, once for all queues of the prefix
+        self._unacked_jobs: list[
+            ForeignJob
+        ] = []  # read by `load`, once for all queues of the prefix
         self._unacked_key = encode_name(f"{prefix}unacked")
         self._index_key = self._unacked_key + b"_index"
         self._list_key = encode_name(prefix + queue_name)  # the list of priority 0
         self.require_one_slot(self._unacked_key, self._index_key, self._list_key)
 
     @classmethod
-    async def detect(cls, server: Server, page: Page) -> Iterable[Sign]:
+    async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
         """Detects only prefixes. `load` then finds the names of each prefix's queues."""
         detected = []
         binding_keys = [key for key in page.keys if _BINDING_KEY in key]
         members = await server.probe([("SRANDMEMBER", key) for key in binding_keys])
         for key, member in zip(binding_keys, members, strict=True):
-            if member and kombu.binding(member):
+            if member and kombu.parse_binding(member):
                 prefix, _, _ = key.partition(_BINDING_KEY)
-                detected.append(Sign(name_of(prefix), name="", key=key))
+                detected.append(DetectedQueue(decode_name(prefix), name="", key=key))
 
         unacked_keys = [key for key in page.keys if key.endswith(b"unacked")]
         samples = await server.probe([("HRANDFIELD", key, 3, "WITHVALUES") for key in unacked_keys])
         for key, sample in zip(unacked_keys, samples, strict=True):
-            if sample and any(kombu.delivery(entry) for entry in pairs_to_dict(sample).values()):
-                detected.append(Sign(name_of(key.removesuffix(b"unacked")), name=""))
+            if sample and any(
+                kombu.parse_delivery(entry) for entry in pairs_to_dict(sample).values()
+            ):
+                detected.append(DetectedQueue(decode_name(key.removesuffix(b"unacked")), name=""))
 
         if _DEFAULT_QUEUE in page.keys:  # its binding may have been evicted
             (oldest,) = await server.probe([("LINDEX", _DEFAULT_QUEUE, -1)])
             if kombu.is_message(oldest):
-                detected.append(Sign(prefix="", name="", key=_DEFAULT_QUEUE))
+                detected.append(DetectedQueue(prefix="", name="", key=_DEFAULT_QUEUE))
         return detected
 
     @classmethod
-    async def load(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
+    async def load(
+        cls, server: ForeignServer, prefix: str, name: str, keys: KeySample
+    ) -> Sequence[Self]:
         """Build every queue of the prefix that has a binding or an unacked task."""
         bindings = await _read_bindings(server, keys.keys - {_DEFAULT_QUEUE})
         unacked = await _read_unacked(server, encode_name(f"{prefix}unacked"), bindings)
@@ -109,39 +117,43 @@ class CeleryQueue(OtherSystem):
                     separators[binding.queue].add(binding.separator)
         queue_names = {*unacked, *separators}
         if _DEFAULT_QUEUE in keys.keys:
-            queue_names.add(name_of(_DEFAULT_QUEUE))
+            queue_names.add(decode_name(_DEFAULT_QUEUE))
 
         queues = [cls(server, prefix, each) for each in queue_names if not _is_control_name(each)]
         for queue in queues:
-            queue._unacked_jobs = oldest_first(unacked.get(queue.queue, ()))
-            queue._separators = sorted(separators[queue.queue]) or queue._separators
+            queue._unacked_jobs = oldest_first(unacked.get(queue.queue_name, ()))
+            queue._separators = sorted(separators[queue.queue_name]) or queue._separators
             if prefix and not bindings:  # the "prefix" may only be part of a custom `unacked_key`
-                queue.unsupported = "no binding has its prefix, so the key of its list is unknown"
+                queue.unsupported_reason = (
+                    "no binding has its prefix, so the key of its list is unknown"
+                )
         return queues
 
-    async def jobs(self, options: Choice) -> AsyncIterator[list[Job]]:
+    async def list_jobs(self, options: RescueOptions) -> AsyncIterator[list[ForeignJob]]:
         if not options.failed:
             yield [job for job in self._unacked_jobs if options.includes(job.id)]
 
-    async def counts(self, options: Choice) -> QueueCounts:
+    async def read_counts(self, options: RescueOptions) -> QueueCounts:
         scheduled = [job for job in self._unacked_jobs if job.verdict == "scheduled"]
         (pending,) = await self.server.ask_many([("LLEN", self._list_key)])
         for separator in self._separators:
             pending += sum(await self._read_priority_lengths(separator))
         return QueueCounts(pending, delayed=len(scheduled))
 
-    async def read_stored(self, jobs: Sequence[Job]) -> list[StoredJob]:
+    async def read_stored(self, jobs: Sequence[ForeignJob]) -> list[StoredJob]:
         return [
-            StoredJob({job.handle.tag: entry}, kombu.body(entry)) if entry else StoredJob({}, None)
+            StoredJob({job.handle.tag: entry}, kombu.parse_body(entry))
+            if entry
+            else StoredJob({}, None)
             for job, entry in zip(jobs, await self._read_entries(jobs), strict=True)
         ]
 
-    def validate_options(self, options: Choice) -> None:
+    def validate_options(self, options: RescueOptions) -> None:
         super().validate_options(options)
         if options.failed:
             raise InvalidInput("Celery keeps no failed tasks in its broker")
 
-    async def describe_risk(self, options: Choice) -> str:
+    async def describe_risk(self, options: RescueOptions) -> str:
         has_priority = any(job.handle.priority >= _FIRST_NONZERO_STEP for job in self._unacked_jobs)
         if not has_priority or await self._infer_priority_steps() != _DEFAULT_PRIORITY_STEPS:
             return self.risk
@@ -150,24 +162,26 @@ class CeleryQueue(OtherSystem):
             "no worker reads."
         )
 
-    def requeues_at_front(self, options: Choice) -> bool:
+    def requeues_at_front(self, options: RescueOptions) -> bool:
         return True
 
-    async def move_batch(self, jobs: Sequence[Job], options: Choice, counts: Rescued) -> None:
+    async def move_batch(
+        self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
+    ) -> None:
         priority_steps = await self._infer_priority_steps()
         arguments: list[Argument] = []
         for job, entry in zip(jobs, await self._read_entries(jobs), strict=True):
             tag, score, digest, priority = job.handle
             step = max(step for step in priority_steps if step <= priority)
             # The script answers "raced" for an empty message.
-            message = kombu.redelivered(entry) if entry and _digest(entry) == digest else b""
+            message = kombu.mark_redelivered(entry) if entry and _digest(entry) == digest else b""
             arguments += (tag, score, digest, step, message)
         priority_keys = self._priority_keys(self._separators[0])
         keys = [self._unacked_key, self._index_key, self._list_key, *priority_keys]
         outcomes = await self.server.run_script("celery", keys, *arguments, durable=True)
         count_outcomes(counts, jobs, outcomes)
 
-    async def _read_entries(self, jobs: Sequence[Job]) -> list[bytes | None]:
+    async def _read_entries(self, jobs: Sequence[ForeignJob]) -> list[bytes | None]:
         tags = (job.handle.tag for job in jobs)
         return list(await self.server.ask("HMGET", self._unacked_key, *tags))
 
@@ -197,21 +211,23 @@ def _digest(entry: bytes) -> bytes:
     return sha1(entry, usedforsecurity=False).hexdigest().encode()
 
 
-async def _read_bindings(server: Server, keys: Iterable[bytes]) -> dict[str, list[Binding]]:
+async def _read_bindings(server: ForeignServer, keys: Iterable[bytes]) -> dict[str, list[Binding]]:
     """The bindings in the sets `keys`, by exchange."""
     bindings = {}
     for key in keys:
         _, _, exchange = key.partition(_BINDING_KEY)
-        parsed = (kombu.binding(member) for member in await server.read_set(key))
-        bindings[name_of(exchange)] = [binding for binding in parsed if binding]
+        parsed = (kombu.parse_binding(member) for member in await server.read_set(key))
+        bindings[decode_name(exchange)] = [binding for binding in parsed if binding]
     return bindings
 
 
 async def _read_unacked(
-    server: Server, unacked_key: bytes, bindings: Mapping[str, list[Binding]]
-) -> dict[str, list[Job]]:
+    server: ForeignServer, unacked_key: bytes, bindings: Mapping[str, list[Binding]]
+) -> dict[str, list[ForeignJob]]:
     """Every unacked task, by queue name. Only the message itself shows a task's queue and eta."""
-    by_queue: defaultdict[str, dict[bytes, Job]] = defaultdict(dict)  # HSCAN may repeat a tag
+    by_queue: defaultdict[str, dict[bytes, ForeignJob]] = defaultdict(
+        dict
+    )  # HSCAN may repeat a tag
     async for page in server.scan_key("HSCAN", unacked_key, _UNACKED_PER_READ):
         entries = pairs_to_dict(page)
         scores = await server.ask("ZMSCORE", unacked_key + b"_index", *entries) if entries else []
@@ -226,13 +242,15 @@ async def _read_unacked(
 
 def _parse_task(
     tag: bytes, entry: bytes, score: bytes, bindings: Mapping[str, list[Binding]], now_ms: int
-) -> tuple[list[str], Job]:
+) -> tuple[list[str], ForeignJob]:
     """Returns the names of the queues that an entry of `unacked` is listed under, and its job."""
-    delivery = kombu.delivery(entry)
+    delivery = kombu.parse_delivery(entry)
     taken_ms = 1000 * float(score) if score else None
     handle = _Handle(tag, score, _digest(entry), delivery.priority if delivery else 0)
     if not delivery:
-        job = Job(name_of(tag), "doubtful", handle, taken_ms, obstacle="it is not a kombu message")
+        job = ForeignJob(
+            decode_name(tag), "doubtful", handle, taken_ms, obstacle="it is not a kombu message"
+        )
         return [_UNKNOWN_QUEUE], job
 
     queue_names = kombu.route(delivery, bindings.get(delivery.exchange, ()))
@@ -244,11 +262,11 @@ def _parse_task(
         verdict = "scheduled"
     elif delivery.doubt:
         verdict = "doubtful"
-    job = Job(
-        delivery.id or name_of(tag),
+    job = ForeignJob(
+        delivery.id or decode_name(tag),
         verdict,
         handle,
-        since=None if taken_ms is None else max(taken_ms, delivery.eta_ms),
+        since_ms=None if taken_ms is None else max(taken_ms, delivery.eta_ms),
         task=delivery.task,
         obstacle=obstacle,
         size=len(entry),

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from qctl.foreign.server import name_of
+from qctl.foreign.server import decode_name
 from qctl.format import envelope
 
 DEFAULT_SEPARATOR = "\x06\x16"  # the transport option `sep` overrides this
@@ -35,7 +35,7 @@ class Binding(NamedTuple):
     queue: str
     separator: str
 
-    def takes(self, routing_key: str) -> bool:
+    def matches(self, routing_key: str) -> bool:
         """Whether this binding routes a message with `routing_key` to its queue.
 
         A topic binding also stores a regular expression. That is never run, as it is untrusted.
@@ -65,9 +65,9 @@ def _escape_glob(word: str) -> str:
     return re.sub(r"[*?\[]", r"[\g<0>]", word)
 
 
-def binding(member: bytes) -> Binding | None:
+def parse_binding(member: bytes) -> Binding | None:
     """Parse a member of a `_kombu.binding.*` set. Returns None if it is not a binding."""
-    text = name_of(member[:_MAX_BINDING_BYTES])
+    text = decode_name(member[:_MAX_BINDING_BYTES])
     match text.split(DEFAULT_SEPARATOR):
         case [routing_key, pattern, queue]:
             return Binding(routing_key, bool(pattern), queue, DEFAULT_SEPARATOR)
@@ -82,7 +82,7 @@ def route(delivery: Delivery, exchange_bindings: Iterable[Binding]) -> list[str]
     """The names of the queues that the delivery's exchange routes it to."""
     if not delivery.exchange:
         return [delivery.routing_key]
-    return sorted({each.queue for each in exchange_bindings if each.takes(delivery.routing_key)})
+    return sorted({each.queue for each in exchange_bindings if each.matches(delivery.routing_key)})
 
 
 def _parse_json(data: bytes) -> Any:
@@ -101,7 +101,7 @@ def is_message(data: bytes | None) -> bool:
     return _has_message_shape(_parse_json(data or b""))
 
 
-def delivery(entry: bytes) -> Delivery | None:
+def parse_delivery(entry: bytes) -> Delivery | None:
     """Parse an entry of the hash `unacked`. Returns None if kombu did not write the entry."""
     match _parse_json(entry):
         case [message, str() | None as exchange, str() as routing_key]:
@@ -156,7 +156,7 @@ def _parse_priority(properties: dict[str, Any]) -> int:
     return 0
 
 
-def redelivered(entry: bytes) -> bytes:
+def mark_redelivered(entry: bytes) -> bytes:
     """The message in an entry of `unacked`, with kombu's `redelivered` flags set.
 
     The JSON is edited as text, so that every other byte stays the same.
@@ -176,13 +176,13 @@ def _set_redelivered(text: str, *path: str) -> str:
     if not path:
         if not text.strip().startswith('{"'):
             raise ValueError
-        members = envelope.members(text) if '"redelivered"' in text else {}
+        members = envelope.parse_members(text) if '"redelivered"' in text else {}
         return envelope.with_members(text, members, {"redelivered": "true"})
-    _, start, end = envelope.members(text)[path[0]]
+    _, start, end = envelope.parse_members(text)[path[0]]
     return text[:start] + _set_redelivered(text[start:end], *path[1:]) + text[end:]
 
 
-def body(entry: bytes) -> bytes | None:
+def parse_body(entry: bytes) -> bytes | None:
     """The task's arguments in an entry of `unacked`, still serialized and perhaps compressed."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         message = _parse_json(entry)[0]

@@ -7,7 +7,7 @@ _MAX_MISSING_IDS = 20
 
 
 @dataclass
-class Rescued:
+class RescueCounts:
     """How many jobs had each outcome. docs/how-to/foreign.md explains each count."""
 
     requeued: int = 0

@@ -20,25 +20,25 @@ from math import inf
 from typing import NamedTuple, Self
 
 from qctl.connection.links import Argument
-from qctl.connection.scan import Page
-from qctl.connection.transport import Keyed
+from qctl.connection.scan import KeyPage
+from qctl.connection.transport import SingleKeyCommand
 from qctl.errors import Unavailable
-from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.server import Server, encode_name, name_of, pages_of, pairs_to_dict
+from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.server import ForeignServer, decode_name, encode_name, pages_of, pairs_to_dict
 from qctl.foreign.system import (
-    Choice,
-    Job,
-    OtherSystem,
+    DetectedQueue,
+    ForeignJob,
+    ForeignQueue,
+    KeySample,
     QueueCounts,
-    Sample,
-    Sign,
+    RescueOptions,
     StoredJob,
     Verdict,
     count_outcomes,
     oldest_first,
 )
 from qctl.format import checks
-from qctl.input.durations import rough
+from qctl.input.durations import format_rough
 
 _is_supported_version = re.compile(rb"[123]\.").match
 # Matches the colon after the prefix in one of RQ's keys. A prefix may itself contain ":queue:", so
@@ -87,16 +87,16 @@ class _Handle(NamedTuple):
     members: Sequence[bytes]  # the job's members in the started registry
 
 
-class RQQueue(OtherSystem):
-    name = "rq"
+class RQQueue(ForeignQueue):
+    system_name = "rq"
     usual_prefix = "rq"
-    evidence = "their worker has stopped renewing their deadline"
+    stuck_evidence = "their worker has stopped renewing their deadline"
     risk = (
         "The failure callbacks of these jobs are not run. RQ has no fence: if a worker is only "
         "frozen or cut off, its job runs twice."
     )
 
-    def __init__(self, server: Server, prefix: str, queue_name: str) -> None:
+    def __init__(self, server: ForeignServer, prefix: str, queue_name: str) -> None:
         super().__init__(server, prefix, queue_name)
         self._live_workers: set[bytes] = set()
         self._list_key = self._key("queue")
@@ -105,10 +105,10 @@ class RQQueue(OtherSystem):
 
     def _key(self, part: str, name: str | None = None) -> bytes:
         """PREFIX:PART:NAME, where NAME defaults to the queue's name."""
-        return encode_name(f"{self.prefix}:{part}:{self.queue if name is None else name}")
+        return encode_name(f"{self.prefix}:{part}:{self.queue_name if name is None else name}")
 
     @classmethod
-    async def detect(cls, server: Server, page: Page) -> Iterable[Sign]:
+    async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
         """A queue is in the set PREFIX:queues, or it lists a job whose `origin` is that queue."""
         detected = []
         candidates = []
@@ -116,14 +116,21 @@ class RQQueue(OtherSystem):
             key = match.string
             prefix = key[: match.start()]
             if match["part"]:
-                read_first: Keyed = ("LRANGE" if match["part"] == b"queue" else "ZRANGE", key, 0, 0)
+                read_first: SingleKeyCommand = (
+                    "LRANGE" if match["part"] == b"queue" else "ZRANGE",
+                    key,
+                    0,
+                    0,
+                )
                 candidates.append(_Candidate(prefix, match["name"], read_first))
             else:
                 detected += await _read_registered_queues(server, prefix, key)
         return detected + await _confirm_candidates(server, candidates)
 
     @classmethod
-    async def load(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
+    async def load(
+        cls, server: ForeignServer, prefix: str, name: str, keys: KeySample
+    ) -> Sequence[Self]:
         queue = cls(server, prefix, name)
         worker_keys = list(await server.read_set(queue._key("workers")))
         rows = await server.ask_many(
@@ -133,22 +140,22 @@ class RQQueue(OtherSystem):
             if birth and not death:
                 queue._live_workers.add(key.removeprefix(queue._key("worker", "")))
             if version and not _is_supported_version(version):
-                queue.unsupported = f"qctl does not know RQ {name_of(version[:40])}"
+                queue.unsupported_reason = f"qctl does not know RQ {decode_name(version[:40])}"
         return [queue]
 
-    async def jobs(self, options: Choice) -> AsyncIterator[list[Job]]:
+    async def list_jobs(self, options: RescueOptions) -> AsyncIterator[list[ForeignJob]]:
         if not options.failed:
             yield oldest_first(await self._read_in_flight_jobs(options))
             return
         failed = await self.server.read_sorted_set(self._key("failed"))
-        for ids in pages_of([job_id for job_id in failed if options.includes(name_of(job_id))]):
+        for ids in pages_of([job_id for job_id in failed if options.includes(decode_name(job_id))]):
             yield [
                 _build_job(job_id, fields, "stuck", members=())
                 for job_id, fields in zip(ids, await self._read_fields(ids), strict=True)
                 if fields.status in (None, *_FAILED_STATUSES) and not self._has_moved(fields)
             ]
 
-    async def _read_in_flight_jobs(self, options: Choice) -> list[Job]:
+    async def _read_in_flight_jobs(self, options: RescueOptions) -> list[ForeignJob]:
         """Also removes the workers of stuck jobs from `_live_workers`."""
         deadlines = await self.server.read_sorted_set(self._key("wip"))
         members = await self._group_by_job(list(deadlines))
@@ -158,7 +165,9 @@ class RQQueue(OtherSystem):
                 members.setdefault(job_id, [])
 
         jobs = []
-        for ids in pages_of([job_id for job_id in members if options.includes(name_of(job_id))]):
+        for ids in pages_of(
+            [job_id for job_id in members if options.includes(decode_name(job_id))]
+        ):
             for job_id, fields in zip(ids, await self._read_fields(ids), strict=True):
                 deadlines_ms = [1000 * deadlines[member] for member in members[job_id]]
                 verdict = await self._judge_in_flight(job_id, fields, deadlines_ms)
@@ -183,7 +192,7 @@ class RQQueue(OtherSystem):
         """
         by_job = defaultdict(list)
         for page in pages_of(members):
-            job_keys = (self._key("job", name_of(member)) for member in page)
+            job_keys = (self._key("job", decode_name(member)) for member in page)
             are_job_ids = await self.server.ask_many([("EXISTS", key) for key in job_keys])
             for member, is_job_id in zip(page, are_job_ids, strict=True):
                 by_job[member if is_job_id else _job_id_of(member)].append(member)
@@ -218,14 +227,14 @@ class RQQueue(OtherSystem):
 
     def _has_moved(self, fields: _JobFields) -> bool:
         """Whether the job was enqueued in another queue. RQ leaves it in this one's registries."""
-        return fields.origin not in (None, encode_name(self.queue))
+        return fields.origin not in (None, encode_name(self.queue_name))
 
     async def _read_fields(self, ids: Sequence[bytes]) -> list[_JobFields]:
-        keys = (self._key("job", name_of(job_id)) for job_id in ids)
+        keys = (self._key("job", decode_name(job_id)) for job_id in ids)
         rows = await self.server.ask_many([("HMGET", key, *_JobFields._fields) for key in keys])
         return [_JobFields(*row) for row in rows]
 
-    async def counts(self, options: Choice) -> QueueCounts:
+    async def read_counts(self, options: RescueOptions) -> QueueCounts:
         pending, next_id, failed, is_suspended, *delayed_counts = await self.server.ask_many(
             [
                 ("LLEN", self._list_key),
@@ -248,8 +257,8 @@ class RQQueue(OtherSystem):
             delayed=None if rate_limited is None else sum(delayed_counts) + rate_limited,
             failed=failed,
             workers=len(self._live_workers),
-            oldest_pending=oldest_pending,
-            oldest_due=oldest_due,
+            oldest_pending_ms=oldest_pending,
+            oldest_due_ms=oldest_due,
             is_paused=bool(is_suspended),
         )
 
@@ -259,19 +268,19 @@ class RQQueue(OtherSystem):
         All queues share the rate limits, so each waiting job has to be read to find its queue.
         """
         limits = await self.server.read_set(encode_name(f"{self.prefix}:rl-keys"))
-        keys = [self._key("rl", f"{name_of(limit)}:rate_limited") for limit in limits]
+        keys = [self._key("rl", f"{decode_name(limit)}:rate_limited") for limit in limits]
         if sum(await self.server.ask_many([("ZCARD", key) for key in keys])) > _MAX_RATE_LIMITED:
             return None
         ids = await self.server.ask_many([("ZRANGE", key, 0, _MAX_RATE_LIMITED) for key in keys])
         rows = await self._read_fields(list(chain.from_iterable(ids)))
         return sum(1 for row in rows if row.status == b"rate_limited" and not self._has_moved(row))
 
-    async def read_stored(self, jobs: Sequence[Job]) -> list[StoredJob]:
+    async def read_stored(self, jobs: Sequence[ForeignJob]) -> list[StoredJob]:
         """A job's `data` is a pickle, so its `description`, the call as text, is the payload."""
         hashes = await self.server.read_hashes([self._key("job", job.id) for job in jobs])
         return [StoredJob(fields, fields.get(b"description")) for fields in hashes]
 
-    async def read_failure_reasons(self, jobs: Sequence[Job]) -> list[str | None]:
+    async def read_failure_reasons(self, jobs: Sequence[ForeignJob]) -> list[str | None]:
         keys = (self._key("results", job.id) for job in jobs)
         replies = await self.server.probe([("XREVRANGE", k, "+", "-", "COUNT", 1) for k in keys])
         reasons = []
@@ -280,7 +289,9 @@ class RQQueue(OtherSystem):
             reasons.append(_last_traceback_line(pairs_to_dict(last_result).get(b"exc_string")))
         return reasons
 
-    async def move_batch(self, jobs: Sequence[Job], options: Choice, counts: Rescued) -> None:
+    async def move_batch(
+        self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
+    ) -> None:
         keys = [
             self._list_key,
             self._key("wip"),
@@ -307,9 +318,9 @@ class RQQueue(OtherSystem):
                 return list(reply)
             if time.monotonic() > give_up_at:
                 raise Unavailable(
-                    f"RQ's own cleanup has locked {self.queue}",
+                    f"RQ's own cleanup has locked {self.queue_name}",
                     "Run the rescue again. If the worker with the lock is dead, the lock expires "
-                    f"in {rough(reply / 1000)}.",
+                    f"in {format_rough(reply / 1000)}.",
                 )
             await self.server.transport.sleep(_CLEANUP_POLL_SECONDS)
 
@@ -319,32 +330,38 @@ class _Candidate(NamedTuple):
 
     prefix: bytes
     name: bytes
-    read_first: Keyed  # the command that reads its first member
+    read_first: SingleKeyCommand  # the command that reads its first member
 
 
-async def _read_registered_queues(server: Server, prefix: bytes, key: bytes) -> list[Sign]:
+async def _read_registered_queues(
+    server: ForeignServer, prefix: bytes, key: bytes
+) -> list[DetectedQueue]:
     """The queues in `key`, if it is RQ's set of queue keys."""
     (size,) = await server.probe([("SCARD", key)])
     if not size:
         return []
     parts = (member.partition(prefix + b":queue:") for member in await server.read_set(key))
     return [
-        Sign(name_of(prefix), name_of(name)) for before, _, name in parts if name and not before
+        DetectedQueue(decode_name(prefix), decode_name(name))
+        for before, _, name in parts
+        if name and not before
     ]
 
 
-async def _confirm_candidates(server: Server, candidates: list[_Candidate]) -> list[Sign]:
+async def _confirm_candidates(
+    server: ForeignServer, candidates: list[_Candidate]
+) -> list[DetectedQueue]:
     """Keep the candidates whose first member is a job with the right `origin`."""
     replies = await server.probe([candidate.read_first for candidate in candidates])
     nonempty = []
-    commands: list[Keyed] = []
+    commands: list[SingleKeyCommand] = []
     for candidate, reply in zip(candidates, replies, strict=True):
         if reply:
             job_key = b"%s:job:%s" % (candidate.prefix, _job_id_of(reply[0]))
             nonempty.append(candidate)
             commands.append(("HGET", job_key, "origin"))
     return [
-        Sign(name_of(candidate.prefix), name_of(candidate.name))
+        DetectedQueue(decode_name(candidate.prefix), decode_name(candidate.name))
         for candidate, origin in zip(nonempty, await server.probe(commands), strict=True)
         if origin == candidate.name
     ]
@@ -357,19 +374,19 @@ def _job_id_of(member: bytes) -> bytes:
 
 def _build_job(
     job_id: bytes, fields: _JobFields, verdict: Verdict, members: Sequence[bytes]
-) -> Job:
+) -> ForeignJob:
     has_started = fields.status != b"queued"
     failed_ms = _parse_time(fields.ended_at) if fields.status in _FAILED_STATUSES else None
     function_name, _, _ = (fields.description or b"").partition(b"(")
     worker_name = fields.worker_name if has_started else None
     obstacle = "it has a rate limit, whose slot only RQ can free" if fields.rate_limit_key else None
-    return Job(
-        name_of(job_id),
+    return ForeignJob(
+        decode_name(job_id),
         verdict,
         _Handle(fields.fingerprint, members),
-        since=failed_ms or _parse_time(fields.started_at if has_started else fields.enqueued_at),
-        task=name_of(function_name) or None,
-        holder=name_of(worker_name) if worker_name else None,
+        since_ms=failed_ms or _parse_time(fields.started_at if has_started else fields.enqueued_at),
+        task=decode_name(function_name) or None,
+        owner=decode_name(worker_name) if worker_name else None,
         obstacle=obstacle,
         expected_outcome="requeued" if fields.status else "missing",
     )
@@ -386,12 +403,15 @@ def _last_traceback_line(stored: bytes | None) -> str | None:
     with suppress(ValueError, zlib.error):
         traceback = zlib.decompressobj().decompress(a2b_base64(stored or b""), _MAX_TRACEBACK_BYTES)
         _, _, last_line = traceback.strip().rpartition(b"\n")
-        return name_of(last_line) or None
+        return decode_name(last_line) or None
     return None
 
 
 def _parse_time(stored: bytes | None) -> float | None:
     """An ISO time in UTC as ms, or None if the field is missing or damaged."""
     with suppress(ValueError, OverflowError):
-        return 1000 * datetime.fromisoformat(name_of(stored or b"")).replace(tzinfo=UTC).timestamp()
+        return (
+            1000
+            * datetime.fromisoformat(decode_name(stored or b"")).replace(tzinfo=UTC).timestamp()
+        )
     return None

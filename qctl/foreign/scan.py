@@ -7,23 +7,23 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import NamedTuple
 
-from qctl.connection.scan import Page, ShardsDown, scan_all
+from qctl.connection.scan import KeyPage, ShardsDown, scan_all
 from qctl.connection.transport import Call, Transport
 from qctl.errors import InvalidInput, QctlError, Refused, Unavailable
 from qctl.foreign.bullmq import BullMQQueue
 from qctl.foreign.celery import CeleryQueue
 from qctl.foreign.qctl_queues import QctlQueue
 from qctl.foreign.rq import RQQueue
-from qctl.foreign.server import Server
+from qctl.foreign.server import ForeignServer
 from qctl.foreign.streams import StreamGroup
-from qctl.foreign.system import Sample, Sign, System
+from qctl.foreign.system import DetectedQueue, KeySample, SystemQueue
 from qctl.foreign.utopia.system import UtopiaQueue
 from qctl.format import checks
-from qctl.models import Progress
-from qctl.text import counted
+from qctl.models import ProgressCallback
+from qctl.text import format_count
 
 # The class of each supported system, in the order in which a survey lists their queues.
-SYSTEMS: Sequence[type[System]] = (
+SYSTEMS: Sequence[type[SystemQueue]] = (
     QctlQueue,
     UtopiaQueue,
     CeleryQueue,
@@ -33,26 +33,26 @@ SYSTEMS: Sequence[type[System]] = (
 )
 
 
-class Place(NamedTuple):
+class QueueRef(NamedTuple):
     """A `DetectedQueue`, together with the class of the system that detected it."""
 
-    system: type[System]
+    queue_class: type[SystemQueue]
     prefix: str
     name: str
 
 
 @dataclass
-class Scanned:
+class ScanResult:
     """The queues that a scan has detected, and the errors that make the result incomplete."""
 
-    places: dict[Place, Sample] = field(default_factory=dict)
-    keys: int = 0  # how many keys were scanned
+    detected: dict[QueueRef, KeySample] = field(default_factory=dict)
+    key_count: int = 0  # how many keys were scanned
     denied: Refused | None = None  # set if an ACL denied some keys
     down: ShardsDown | None = None  # if set, the result covers only the reachable shards
 
 
 @dataclass(frozen=True)
-class Wanted:
+class QueueSelection:
     """Selects queues by names or by a glob pattern, and by system. The default is all queues."""
 
     names: Sequence[str] = ()
@@ -65,21 +65,21 @@ class Wanted:
         if not all(checks.strings("queues", self.names)):
             raise InvalidInput("the queue name is empty", "Is a variable unset?")
         if self.match is not None:
-            checks.label("pattern", self.match, checks.NAME_BYTES)
+            checks.identifier("pattern", self.match, checks.MAX_NAME_BYTES)
         if not self.queue_classes:
-            known = ", ".join(queue_class.name for queue_class in SYSTEMS)
+            known = ", ".join(queue_class.system_name for queue_class in SYSTEMS)
             raise InvalidInput(f"'{self.system}' is not a system that qctl knows", f"Use {known}.")
 
     @property
-    def queue_classes(self) -> list[type[System]]:
+    def queue_classes(self) -> list[type[SystemQueue]]:
         if self.system is None:
             return list(SYSTEMS)
-        return [each for each in SYSTEMS if each.name == str(self.system).lower()]
+        return [each for each in SYSTEMS if each.system_name == str(self.system).lower()]
 
     def includes(self, name: str) -> bool:
         return name in self.names if self.names else fnmatchcase(name, self.match or "*")
 
-    def absence(self, found_names: Collection[str], key_count: int) -> str | None:
+    def describe_missing(self, found_names: Collection[str], key_count: int) -> str | None:
         """A message if a requested queue was not found, or if no queue was found at all."""
         if missing := sorted(set(self.names) - set(found_names)):
             subject = f"no queue named {', '.join(missing)}"
@@ -89,42 +89,44 @@ class Wanted:
             subject = "no queue that matches" if self.match else "no queue"
         if not key_count:
             return f"{subject} in this database, which is empty"
-        return f"{subject} among {counted(key_count, 'key')}"
+        return f"{subject} among {format_count(key_count, 'key')}"
 
 
-async def scan(
-    transport: Transport, selection: Wanted, on_progress: Progress | None = None
-) -> Scanned:
+async def scan_database(
+    transport: Transport, selection: QueueSelection, on_progress: ProgressCallback | None = None
+) -> ScanResult:
     """Offer every page of keys to each selected system's `detect`."""
-    result = Scanned()
+    result = ScanResult()
     total_keys = await _count_keys(transport) if on_progress else None
-    server = Server(transport)
+    server = ForeignServer(transport)
     try:
         async for page in scan_all(transport):
             for queue_class in selection.queue_classes:
                 for prefix, name, key in await _detect(queue_class, server, page, result):
                     if not name or selection.includes(name):
-                        ref = Place(queue_class, prefix, name)
-                        result.places.setdefault(ref, Sample(queue_class.max_sampled_keys)).add(key)
-            result.keys += len(page.keys)
+                        ref = QueueRef(queue_class, prefix, name)
+                        result.detected.setdefault(
+                            ref, KeySample(queue_class.max_sampled_keys)
+                        ).add(key)
+            result.key_count += len(page.keys)
             if on_progress:
-                on_progress(result.keys, total_keys)
+                on_progress(result.key_count, total_keys)
     except ShardsDown as down:
         result.down = down
-    result.denied = server.denial()
+    result.denied = server.denied_keys_error()
     return result
 
 
 async def _detect(
-    queue_class: type[System], server: Server, page: Page, result: Scanned
-) -> Iterable[Sign]:
+    queue_class: type[SystemQueue], server: ForeignServer, page: KeyPage, result: ScanResult
+) -> Iterable[DetectedQueue]:
     """`detect` may read a related key on a shard that is down. That does not end the scan."""
     try:
         return await queue_class.detect(server, page)
     except Unavailable as error:
         if not server.transport.is_known_cluster:
             raise
-        server.transport = server.transport.impatient()
+        server.transport = server.transport.fail_fast()
         result.down = ShardsDown({None: error})
         return ()
 
@@ -133,29 +135,33 @@ async def _count_keys(transport: Transport) -> int | None:
     """The total for a progress bar, or None if some node does not answer."""
     with suppress(QctlError):
         nodes = await transport.primaries()
-        impatient = transport.impatient()
+        impatient = transport.fail_fast()
         return sum([await impatient.run(Call(("DBSIZE",), node=node)) for node in nodes])
     return None
 
 
-async def queues(
-    server: Server,
-    scanned: Scanned,
-    selection: Wanted,
-    on_error: Callable[[Place, QctlError], object],
-) -> AsyncIterator[System]:
+async def load_queues(
+    server: ForeignServer,
+    scanned: ScanResult,
+    selection: QueueSelection,
+    on_error: Callable[[QueueRef, QctlError], object],
+) -> AsyncIterator[SystemQueue]:
     """Load the detected queues, in the order of `SYSTEMS` and then by prefix and name."""
-    refs = sorted(scanned.places, key=lambda ref: (SYSTEMS.index(ref.system), ref.prefix, ref.name))
+    refs = sorted(
+        scanned.detected, key=lambda ref: (SYSTEMS.index(ref.queue_class), ref.prefix, ref.name)
+    )
     for ref in refs:
-        with isolated(server, partial(on_error, ref)):
-            loaded = await ref.system.load(server, ref.prefix, ref.name, scanned.places[ref])
-            for queue in sorted(loaded, key=lambda each: (each.queue, each.group or "")):
-                if selection.includes(queue.queue):
+        with isolate_errors(server, partial(on_error, ref)):
+            loaded = await ref.queue_class.load(server, ref.prefix, ref.name, scanned.detected[ref])
+            for queue in sorted(loaded, key=lambda each: (each.queue_name, each.group or "")):
+                if selection.includes(queue.queue_name):
                     yield queue
 
 
 @contextmanager
-def isolated(server: Server, on_error: Callable[[QctlError], object]) -> Iterator[None]:
+def isolate_errors(
+    server: ForeignServer, on_error: Callable[[QctlError], object]
+) -> Iterator[None]:
     """Pass the error of one queue to `on_error`, so that the caller can go on to the next queue.
 
     An unreachable server that is not a cluster still raises, since every queue would time out.
@@ -165,7 +171,7 @@ def isolated(server: Server, on_error: Callable[[QctlError], object]) -> Iterato
     except Unavailable as error:
         if not server.transport.is_known_cluster:
             raise
-        server.transport = server.transport.impatient()
+        server.transport = server.transport.fail_fast()
         on_error(error)
     except (Refused, InvalidInput) as error:
         on_error(error)

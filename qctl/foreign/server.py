@@ -14,12 +14,12 @@ from redis.crc import key_slot
 from qctl.connection import scripts
 from qctl.connection.links import Argument
 from qctl.connection.store import SAFE_TO_REPEAT
-from qctl.connection.transport import Call, Keyed, Transport, key_of, slot_of
+from qctl.connection.transport import Call, SingleKeyCommand, Transport, command_key, command_slot
 from qctl.errors import OutcomeUnknown, Refused
 from qctl.format import checks
-from qctl.format.keys import beside
-from qctl.storage.compact_set import Seen
-from qctl.text import counted
+from qctl.format.keys import companion_key
+from qctl.storage.compact_set import CompactMultiset
+from qctl.text import format_count
 
 MAX_JOBS_PER_SCRIPT = 250
 PTTL_NO_KEY = -2  # the reply of PTTL for a key that does not exist
@@ -27,7 +27,7 @@ PTTL_NO_KEY = -2  # the reply of PTTL for a key that does not exist
 T = TypeVar("T")
 
 
-def name_of(data: bytes) -> str:
+def decode_name(data: bytes) -> str:
     """Decode a stored name, even if it is not UTF-8. `encode_name` restores the exact bytes."""
     return data.decode(errors="surrogateescape")
 
@@ -68,7 +68,7 @@ def pairs_to_dict(reply: Sequence[Any]) -> dict[bytes, Any]:
     return dict(zip(reply[::2], reply[1::2], strict=True))
 
 
-class Server:
+class ForeignServer:
     """A transport, with the server's time and a record of the keys that an ACL has denied."""
 
     def __init__(self, transport: Transport) -> None:
@@ -77,7 +77,7 @@ class Server:
         self._denied_count = 0
         self._first_denied = ""
 
-    async def set_clock(self) -> bool:
+    async def read_clock(self) -> bool:
         """Set `now_ms` to the server's time. If TIME is denied, use local time and return False."""
         self.now_ms = time.time_ns() // 10**6
         with suppress(Refused):
@@ -86,21 +86,21 @@ class Server:
             return True
         return False
 
-    async def ask(self, *command: *Keyed) -> Any:
+    async def ask(self, *command: *SingleKeyCommand) -> Any:
         """Run one read command."""
-        return await self.transport.run(Call(command, slot_of(command)))
+        return await self.transport.run(Call(command, command_slot(command)))
 
-    async def ask_many(self, commands: Sequence[Keyed]) -> list[Any]:
+    async def ask_many(self, commands: Sequence[SingleKeyCommand]) -> list[Any]:
         """Run read commands on keys of any slots. Raises `Refused` if Redis refuses any of them."""
-        replies = await self.transport.each(commands)
+        replies = await self.transport.run_pipelined(commands)
         for command, reply in zip(commands, replies, strict=True):
             if isinstance(reply, Refused):
-                raise Refused(f"key {name_of(key_of(command))} has the wrong type")
+                raise Refused(f"key {decode_name(command_key(command))} has the wrong type")
         return replies
 
-    async def probe(self, commands: Sequence[Keyed]) -> list[Any]:
+    async def probe(self, commands: Sequence[SingleKeyCommand]) -> list[Any]:
         """Like `ask_many`, for keys of unknown type. The reply of a refused command is None."""
-        replies = await self.transport.each(commands, returns_refusals=True)
+        replies = await self.transport.run_pipelined(commands, returns_refusals=True)
         for index, reply in enumerate(replies):
             if not isinstance(reply, Refused):
                 continue
@@ -108,15 +108,17 @@ class Server:
             if "WRONGTYPE" not in reply.cause and "no such key" not in reply.cause:
                 self._denied_count += 1
                 if not self._first_denied:
-                    self._first_denied = f"{name_of(key_of(commands[index]))} ({reply.cause})"
+                    self._first_denied = (
+                        f"{decode_name(command_key(commands[index]))} ({reply.cause})"
+                    )
         return replies
 
-    def denial(self) -> Refused | None:
+    def denied_keys_error(self) -> Refused | None:
         """An error if `probe` was refused for another reason than a wrong type or a missing key."""
         if not self._denied_count:
             return None
         return Refused(
-            f"{counted(self._denied_count, 'key')} that may belong to a queue could not be read, "
+            f"{format_count(self._denied_count, 'key')} that may belong to a queue could not be read, "
             f"such as {self._first_denied}",
             "qctl's docs/how-to/foreign.md has the ACL that a survey needs.",
         )
@@ -164,7 +166,7 @@ class Server:
         remaining = await self.ask("LLEN", key)
         depth = 0
         last_entry = None
-        seen = Seen()
+        seen = CompactMultiset()
         while remaining > 0:
             start = max(0, depth - 1)
             overlap = depth - start  # how many entries at the start of `window` were seen before
@@ -194,8 +196,10 @@ class Server:
         """Run lua/foreign/NAME.lua. With `durable`, wait for the requested replicas or fsync."""
         source, sha = scripts.load(f"foreign.{name}")
         command = ("EVALSHA", sha, len(keys), *keys, *arguments)
-        barrier = beside(keys[0], "barrier") if durable else None
-        call = Call(command, key_slot(keys[0]), writes=True, source=source, confirm=barrier)
+        barrier = companion_key(keys[0], "barrier") if durable else None
+        call = Call(
+            command, key_slot(keys[0]), writes=True, script_source=source, durability_key=barrier
+        )
         try:
             return await self.transport.run(call)
         except OutcomeUnknown as error:

@@ -4,26 +4,26 @@ import re
 
 from qctl.connection.transport import Call, Transport
 from qctl.errors import Refused, Unavailable
-from qctl.foreign.server import name_of
-from qctl.text import counted
+from qctl.foreign.server import decode_name
+from qctl.text import format_count
 
 _NONEMPTY_DATABASE = re.compile(r"^db([0-9]+):keys=([1-9][0-9]*)", re.MULTILINE)
 
 
-async def surroundings(transport: Transport) -> tuple[list[str], Unavailable | None]:
+async def read_server_notes(transport: Transport) -> tuple[list[str], Unavailable | None]:
     """Returns notes on other databases with keys, and an error if the server is a stale replica."""
     notes = []
     stale_error = None
     for node in await transport.primaries():
         try:
-            info = name_of(await transport.run(Call(("INFO",), node=node)))
+            info = decode_name(await transport.run(Call(("INFO",), node=node)))
         except Refused:
             notes.append("INFO is denied, so qctl cannot tell whether other databases have keys")
             continue
         except Unavailable:  # the scan has already reported this node
             continue
         notes += (
-            f"database {database} holds {counted(int(key_count), 'key')}. "
+            f"database {database} holds {format_count(int(key_count), 'key')}. "
             f"To survey it, end the URL with /{database}"
             for database, key_count in _NONEMPTY_DATABASE.findall(info)
             if int(database) != transport.settings.endpoint.db

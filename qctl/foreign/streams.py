@@ -11,25 +11,25 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 from qctl.connection.links import Argument
-from qctl.connection.scan import Page
+from qctl.connection.scan import KeyPage
 from qctl.errors import InvalidInput
-from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.server import Server, encode_name, name_of, pages_of, pairs_to_dict
+from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.server import ForeignServer, decode_name, encode_name, pages_of, pairs_to_dict
 from qctl.foreign.system import (
     DEFAULT_STUCK_AGE,
-    Choice,
-    Job,
-    OtherSystem,
+    DetectedQueue,
+    ForeignJob,
+    ForeignQueue,
+    KeySample,
     QueueCounts,
     Remark,
-    Sample,
-    Sign,
+    RescueOptions,
     StoredJob,
     count_outcomes,
 )
 from qctl.format import checks
-from qctl.input.durations import exact
-from qctl.text import counted, shell_word
+from qctl.input.durations import format_exact
+from qctl.text import format_count, shell_quote
 
 _BODIES_PER_READ = 100
 _SUGGESTED_CONSUMER_IDLE_SECONDS = 60  # a suggested --to must have been active within this time
@@ -48,21 +48,21 @@ class _Handle(NamedTuple):
     deliveries: int = 0
 
 
-class StreamGroup(OtherSystem):
+class StreamGroup(ForeignQueue):
     """With `drop_consumers`, the "jobs" are consumers, and their `handle` is None."""
 
-    name = "streams"
+    system_name = "streams"
     usual_prefix = ""
-    goes_by_age = True
-    least_age = DEFAULT_STUCK_AGE
-    evidence = "delivered, and not acked for over {age}. qctl goes by idle time alone"
+    judges_by_age = True
+    default_older_than = DEFAULT_STUCK_AGE
+    stuck_evidence = "delivered, and not acked for over {age}. qctl goes by idle time alone"
     risk = (
         "If the old consumer is alive, it may still process these entries too. The new consumer "
         "gets them only if it reads its own pending entries, with XREADGROUP from 0: reading > "
         "never returns them."
     )
 
-    def __init__(self, server: Server, prefix: str, queue_name: str) -> None:
+    def __init__(self, server: ForeignServer, prefix: str, queue_name: str) -> None:
         super().__init__(server, prefix, queue_name)
         self._key = encode_name(queue_name)
         self._group_info: dict[bytes, Any] = {}  # from XINFO GROUPS
@@ -74,23 +74,27 @@ class StreamGroup(OtherSystem):
         return bytes(self._group_info[b"name"])
 
     @classmethod
-    async def detect(cls, server: Server, page: Page) -> Iterable[Sign]:
-        replies = await server.probe([("XINFO", "GROUPS", key) for key in page.streams])
-        streams = zip(page.streams, replies, strict=True)
-        return [Sign(prefix="", name=name_of(key)) for key, groups in streams if groups]
+    async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
+        replies = await server.probe([("XINFO", "GROUPS", key) for key in page.possible_streams])
+        streams = zip(page.possible_streams, replies, strict=True)
+        return [
+            DetectedQueue(prefix="", name=decode_name(key)) for key, groups in streams if groups
+        ]
 
     @classmethod
-    async def load(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
+    async def load(
+        cls, server: ForeignServer, prefix: str, name: str, keys: KeySample
+    ) -> Sequence[Self]:
         """Build one queue for each group of the stream."""
         (groups,) = await server.probe([("XINFO", "GROUPS", encode_name(name))])
         queues = []
         for group in groups or ():
             queue = cls(server, prefix, name)
             queue._group_info = pairs_to_dict(group)
-            queue.group = name_of(queue._group_name)
+            queue.group = decode_name(queue._group_name)
             rows = await server.ask("XINFO", "CONSUMERS", queue._key, queue._group_name)
             consumers = [
-                _Consumer(name_of(info[b"name"]), info[b"idle"], info[b"pending"])
+                _Consumer(decode_name(info[b"name"]), info[b"idle"], info[b"pending"])
                 for info in map(pairs_to_dict, rows)
             ]
             queue._consumers = sorted(consumers, key=lambda consumer: consumer.idle_ms)
@@ -100,7 +104,7 @@ class StreamGroup(OtherSystem):
     def _active_consumers(self, within_seconds: float) -> list[_Consumer]:
         return [each for each in self._consumers if each.idle_ms < 1000 * within_seconds]
 
-    async def counts(self, options: Choice) -> QueueCounts:
+    async def read_counts(self, options: RescueOptions) -> QueueCounts:
         after_last = b"(" + self._group_info[b"last-delivered-id"]
         (unread,) = await self.server.probe([("XRANGE", self._key, after_last, "+", "COUNT", 1)])
         oldest_pending = None
@@ -113,17 +117,17 @@ class StreamGroup(OtherSystem):
         unused = [c for c in self._consumers if not c.pending and c.idle_ms >= 1000 * idle_seconds]
         remarks = []
         if unused:
-            subject = counted(len(unused), "consumer")
-            text = f"{subject} with no entry, idle for over {exact(idle_seconds)}"
-            remarks.append(Remark("consumers", text, self.command("--drop-consumers")))
+            subject = format_count(len(unused), "consumer")
+            text = f"{subject} with no entry, idle for over {format_exact(idle_seconds)}"
+            remarks.append(Remark("consumers", text, self.rescue_command("--drop-consumers")))
         return QueueCounts(
             pending=0 if unread == [] else self._group_info.get(b"lag"),
             workers=len(self._active_consumers(idle_seconds)),
-            oldest_pending=oldest_pending,
+            oldest_pending_ms=oldest_pending,
             remarks=tuple(remarks),
         )
 
-    async def jobs(self, options: Choice) -> AsyncIterator[list[Job]]:
+    async def list_jobs(self, options: RescueOptions) -> AsyncIterator[list[ForeignJob]]:
         if options.drop_consumers:
             yield [
                 self._consumer_job(consumer)
@@ -136,8 +140,8 @@ class StreamGroup(OtherSystem):
         async for rows in self._pending_pages():
             entries = (self._entry_job(*row) for row in rows)
             jobs = [job for job in entries if options.includes(job.id)]
-            stuck = [job for job in jobs if self.verdict(job, options) == "stuck"]
-            self._stuck_owners.update(job.holder for job in stuck)
+            stuck = [job for job in jobs if self.judge(job, options) == "stuck"]
+            self._stuck_owners.update(job.owner for job in stuck)
             bodies = zip(stuck, await self.read_stored(stuck), strict=True)
             ids_without_body = {job.id for job, stored in bodies if not stored.fields}
             yield [_plan_entry(job, options, job.id in ids_without_body) for job in jobs]
@@ -157,20 +161,24 @@ class StreamGroup(OtherSystem):
             start = b"(" + last_id
             yield rows
 
-    def _entry_job(self, entry_id: bytes, consumer: bytes, idle_ms: int, deliveries: int) -> Job:
-        return Job(
-            name_of(entry_id),
+    def _entry_job(
+        self, entry_id: bytes, consumer: bytes, idle_ms: int, deliveries: int
+    ) -> ForeignJob:
+        return ForeignJob(
+            decode_name(entry_id),
             verdict="stuck",
             handle=_Handle(idle_ms, deliveries),
-            since=self.server.now_ms - idle_ms,
-            holder=name_of(consumer),
+            since_ms=self.server.now_ms - idle_ms,
+            owner=decode_name(consumer),
         )
 
-    def _consumer_job(self, consumer: _Consumer) -> Job:
+    def _consumer_job(self, consumer: _Consumer) -> ForeignJob:
         last_active_ms = self.server.now_ms - consumer.idle_ms
-        return Job(consumer.name, "stuck", since=last_active_ms, expected_outcome="deleted")
+        return ForeignJob(
+            consumer.name, "stuck", since_ms=last_active_ms, expected_outcome="deleted"
+        )
 
-    async def read_stored(self, jobs: Sequence[Job]) -> list[StoredJob]:
+    async def read_stored(self, jobs: Sequence[ForeignJob]) -> list[StoredJob]:
         """The payload of an entry is its fields, as a JSON object."""
         if jobs and jobs[0].handle is None:  # consumers have no data
             return [StoredJob({}, None)] * len(jobs)
@@ -182,7 +190,7 @@ class StreamGroup(OtherSystem):
             stored += map(_parse_entry, replies)
         return stored
 
-    def validate_options(self, options: Choice) -> None:
+    def validate_options(self, options: RescueOptions) -> None:
         if options.failed:
             raise InvalidInput("a stream keeps no failed entries")
         if [options.to is not None, options.ack_gone, options.drop_consumers].count(True) != 1:
@@ -192,7 +200,7 @@ class StreamGroup(OtherSystem):
                 "gone, and --drop-consumers deletes the consumers that have no entries.",
             )
 
-    async def describe_risk(self, options: Choice) -> str:
+    async def describe_risk(self, options: RescueOptions) -> str:
         if options.ack_gone:
             return (
                 "The bodies of these entries are gone, so they cannot be run. After the ack, no "
@@ -210,19 +218,23 @@ class StreamGroup(OtherSystem):
             "gets the entries."
         )
 
-    def remedy(self, obstacle: str | None, *flags: str) -> str:
+    def suggest_fix(self, obstacle: str | None, *flags: str) -> str:
         if obstacle:  # in a survey, the only obstacle is a missing body
-            return self.command(*flags, "--ack-gone")
+            return self.rescue_command(*flags, "--ack-gone")
         active = self._active_consumers(_SUGGESTED_CONSUMER_IDLE_SECONDS)
         healthy = [consumer.name for consumer in active if consumer.name not in self._stuck_owners]
-        return self.command(*flags, f"--to {shell_word(healthy[0]) if healthy else 'CONSUMER'}")
+        return self.rescue_command(
+            *flags, f"--to {shell_quote(healthy[0]) if healthy else 'CONSUMER'}"
+        )
 
-    async def move_batch(self, jobs: Sequence[Job], options: Choice, counts: Rescued) -> None:
+    async def move_batch(
+        self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
+    ) -> None:
         action = jobs[0].expected_outcome  # the same for every job of one rescue
         arguments: list[Argument] = [self._group_name, action, encode_name(options.to or "")]
         for job in jobs:
             idle_ms, deliveries = job.handle or _Handle()
-            arguments += (encode_name(job.id), encode_name(job.holder or ""), idle_ms, deliveries)
+            arguments += (encode_name(job.id), encode_name(job.owner or ""), idle_ms, deliveries)
         outcomes = await self.server.run_script("streams", [self._key], *arguments, durable=True)
         count_outcomes(counts, jobs, outcomes)
 
@@ -232,16 +244,16 @@ def _parse_entry(xrange_reply: list[Any]) -> StoredJob:
         return StoredJob({}, None)
     _, pairs = xrange_reply[0]
     fields = pairs_to_dict(pairs)
-    as_text = {name_of(name): name_of(value) for name, value in fields.items()}
+    as_text = {decode_name(name): decode_name(value) for name, value in fields.items()}
     return StoredJob(fields, json.dumps(as_text).encode())
 
 
-def _plan_entry(job: Job, options: Choice, is_body_gone: bool) -> Job:
+def _plan_entry(job: ForeignJob, options: RescueOptions, is_body_gone: bool) -> ForeignJob:
     """Set the job's expected outcome and its obstacle, for `--ack-gone` or for `--to`."""
     if options.ack_gone:
         obstacle = None if is_body_gone else "its body is still there"
         return job._replace(obstacle=obstacle, expected_outcome="acked")
-    if job.holder == options.to:
+    if job.owner == options.to:
         obstacle = "that consumer already owns it"
     else:
         obstacle = "its body was deleted or trimmed" if is_body_gone else None

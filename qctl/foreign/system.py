@@ -30,15 +30,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from redis.crc import key_slot
 
-from qctl.connection.scan import Page
+from qctl.connection.scan import KeyPage
 from qctl.errors import InvalidInput
-from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.server import Server, batches_of
-from qctl.input.durations import exact
-from qctl.text import command, shell_word
+from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.server import ForeignServer, batches_of
+from qctl.input.durations import format_exact
+from qctl.text import shell_quote, suggest_command
 
 if TYPE_CHECKING:
-    from qctl.foreign.utopia.state import Stock
+    from qctl.foreign.utopia.state import UtopiaCounts
 
 # In seconds. This is Celery's default visibility timeout, and is longer than Appwrite's builds.
 DEFAULT_STUCK_AGE = 3600
@@ -56,7 +56,7 @@ Verdict = Literal[
 ]
 
 
-class Sign(NamedTuple):
+class DetectedQueue(NamedTuple):
     """A queue that a scan has found. An empty `name` means that the prefix may have queues.
 
     If `key` is set, the scan adds that Redis key to the `KeySample` that `load` receives.
@@ -68,7 +68,7 @@ class Sign(NamedTuple):
 
 
 @dataclass
-class Sample:
+class KeySample:
     """Counts the Redis keys that are added, and keeps the first `max_keys` of them."""
 
     max_keys: float = 1000
@@ -82,15 +82,15 @@ class Sample:
                 self.keys.add(key)
 
 
-class Job(NamedTuple):
+class ForeignJob(NamedTuple):
     """An in-flight or failed job of any system."""
 
     id: str
     verdict: Verdict  # regardless of the job's age, which `SystemQueue.judge` applies
     handle: Any = None  # whatever the system's class needs to read or move the job later
-    since: float | None = None  # when the job was taken or failed, in ms
+    since_ms: float | None = None  # when the job was taken or failed, in ms
     task: str | None = None
-    holder: str | None = None  # the worker that took the job
+    owner: str | None = None  # the worker that took the job
     obstacle: str | None = None  # why a rescue must leave the job in place
     size: int = 0  # the bytes that moving the job reads or sends, which limit a batch
     expected_outcome: str = "requeued"  # the count that a dry run adds the job to
@@ -119,15 +119,15 @@ class QueueCounts(NamedTuple):
     delayed: int | None = None
     failed: int | None = None
     workers: int | None = None
-    oldest_pending: float | None = None  # when the oldest pending job became ready, in ms
-    oldest_due: float | None = None  # when the first overdue delayed job was due, in ms
+    oldest_pending_ms: float | None = None  # when the oldest pending job became ready, in ms
+    oldest_due_ms: float | None = None  # when the first overdue delayed job was due, in ms
     is_paused: bool = False
     is_served: bool = False  # something other than `workers` and live jobs shows an active worker
     remarks: tuple[Remark, ...] = ()
-    utopia: Stock | None = None
+    utopia: UtopiaCounts | None = None
 
 
-class Choice(NamedTuple):
+class RescueOptions(NamedTuple):
     """Which jobs to list, and what a rescue does with them."""
 
     older_than: float = 0  # the minimum age of a stuck job, in seconds
@@ -146,128 +146,138 @@ class Choice(NamedTuple):
         return not self.ids or job_id in self.ids
 
 
-class System(ABC):
+class SystemQueue(ABC):
     """One queue of some queue system. An instance may keep what it reads, so do not reuse it.
 
     The class attributes and class methods describe the system as a whole.
     """
 
-    name: ClassVar[str]  # the system's name on the command line
+    system_name: ClassVar[str]  # the system's name on the command line
     usual_prefix: ClassVar[str]  # the system's default prefix for Redis keys
-    evidence: ClassVar[str]  # tells the user why a job is stuck. {age} stands for `older_than`
+    stuck_evidence: ClassVar[
+        str
+    ]  # tells the user why a job is stuck. {age} stands for `older_than`
     risk: ClassVar[str]  # tells the user what can go wrong when a stuck job is rescued
-    goes_by_age: ClassVar[bool] = False  # only its age shows that a job is stuck
-    least_age: ClassVar[float] = 0  # the default of `rescue --older-than`, in seconds
+    judges_by_age: ClassVar[bool] = False  # only its age shows that a job is stuck
+    default_older_than: ClassVar[float] = 0  # the default of `rescue --older-than`, in seconds
     max_sampled_keys: ClassVar[float] = 1000  # the size of the `KeySample` that `load` receives
 
-    def __init__(self, server: Server, prefix: str, queue_name: str) -> None:
+    def __init__(self, server: ForeignServer, prefix: str, queue_name: str) -> None:
         self.server = server
         self.prefix = prefix
-        self.queue = queue_name
+        self.queue_name = queue_name
         self.group: str | None = None  # the consumer group of a stream
-        self.unsupported: str | None = None  # if set, a rescue is refused with this reason
+        self.unsupported_reason: str | None = None  # if set, a rescue is refused with this reason
         self.is_readable = True  # False if qctl cannot even interpret the queue's keys
 
     # Finding queues
 
     @classmethod
     @abstractmethod
-    async def detect(cls, server: Server, page: Page) -> Iterable[Sign]:
+    async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
         """Find this system's queues among one page of scanned keys.
 
         An unrelated key may have a matching name, so check its content with `server.probe`.
         """
 
     @classmethod
-    async def load(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
+    async def load(
+        cls, server: ForeignServer, prefix: str, name: str, keys: KeySample
+    ) -> Sequence[Self]:
         """Build the queues for one `DetectedQueue`. There may be none, or several."""
         return [cls(server, prefix, name)]
 
     @classmethod
-    def likely_prefixes(cls, server: Server) -> Sequence[str]:
+    def likely_prefixes(cls, server: ForeignServer) -> Sequence[str]:
         """The prefixes that a rescue without --prefix prefers, best first."""
         return [cls.usual_prefix]
 
     # Reading jobs
 
     @abstractmethod
-    def jobs(self, options: Choice) -> AsyncIterator[list[Job]]:
+    def list_jobs(self, options: RescueOptions) -> AsyncIterator[list[ForeignJob]]:
         """Yield pages of the in-flight jobs, or the failed jobs, in `options.ids`, oldest first."""
 
-    def verdict(self, job: Job, options: Choice) -> Verdict:
+    def judge(self, job: ForeignJob, options: RescueOptions) -> Verdict:
         """The job's verdict after `options.older_than` is applied."""
         if job.verdict not in ("stuck", "doubtful") or not options.older_than:
             return job.verdict
-        if job.since is None:
+        if job.since_ms is None:
             return "doubtful"
-        if self.server.now_ms - job.since < 1000 * options.older_than:
+        if self.server.now_ms - job.since_ms < 1000 * options.older_than:
             return "too_young"
         return job.verdict
 
     @abstractmethod
-    async def read_stored(self, jobs: Sequence[Job]) -> list[StoredJob]:
+    async def read_stored(self, jobs: Sequence[ForeignJob]) -> list[StoredJob]:
         """Read the data of each job. A job that is gone has no fields."""
 
-    async def read_failure_reasons(self, jobs: Sequence[Job]) -> list[str | None]:
+    async def read_failure_reasons(self, jobs: Sequence[ForeignJob]) -> list[str | None]:
         return [None] * len(jobs)
 
     # Rescuing jobs, in the order in which ops/rescue.py calls these methods
 
-    def validate_options(self, options: Choice) -> None:
+    def validate_options(self, options: RescueOptions) -> None:
         """Raise `InvalidInput` for options that do not apply to this system."""
         if options.to is not None or options.ack_gone or options.drop_consumers:
             raise InvalidInput("--to, --ack-gone and --drop-consumers are for streams only")
 
-    async def describe_risk(self, options: Choice) -> str:
+    async def describe_risk(self, options: RescueOptions) -> str:
         return "A job that failed may have done part of its work." if options.failed else self.risk
 
-    async def check_candidates(self, jobs: list[Job], options: Choice) -> list[Job]:
+    async def check_candidates(
+        self, jobs: list[ForeignJob], options: RescueOptions
+    ) -> list[ForeignJob]:
         """Update a page of `list_jobs` with reads that are not worth making past the limit."""
         return jobs
 
-    def ms_until_rescuable(self, job: Job, options: Choice) -> float:
+    def ms_until_rescuable(self, job: ForeignJob, options: RescueOptions) -> float:
         """How long until a rescue could take a job that it has to leave, or 0 if unknown."""
-        if self.verdict(job, options) != "too_young" or job.since is None:
+        if self.judge(job, options) != "too_young" or job.since_ms is None:
             return job.live_for_ms
-        return job.since + 1000 * options.older_than - self.server.now_ms
+        return job.since_ms + 1000 * options.older_than - self.server.now_ms
 
-    def requeues_at_front(self, options: Choice) -> bool:
+    def requeues_at_front(self, options: RescueOptions) -> bool:
         """If True, jobs are moved newest first, so that the oldest job ends up at the front."""
         return False
 
-    def split_into_batches(self, jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    def split_into_batches(self, jobs: Sequence[ForeignJob]) -> Iterator[list[ForeignJob]]:
         return batches_of(jobs)
 
     @abstractmethod
-    async def move_batch(self, jobs: Sequence[Job], options: Choice, counts: Rescued) -> None:
+    async def move_batch(
+        self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
+    ) -> None:
         """Run the system's script on one batch, and add each job's outcome to `counts`."""
 
     # Text for the user
 
     @classmethod
-    def title_of(cls, prefix: str, queue_name: str) -> str:
-        title = f"{cls.name} {queue_name}"
+    def format_title(cls, prefix: str, queue_name: str) -> str:
+        title = f"{cls.system_name} {queue_name}"
         return title if prefix == cls.usual_prefix else f"{title} ({prefix})"
 
     @property
     def title(self) -> str:
-        title = self.title_of(self.prefix, self.queue)
+        title = self.format_title(self.prefix, self.queue_name)
         return f"{title} {self.group}" if self.group else title
 
-    def command(self, *flags: str) -> str:
+    def rescue_command(self, *flags: str) -> str:
         """The `qctl rescue` command line for this queue, with extra `flags`."""
         queue_flags = []
         if self.prefix != self.likely_prefixes(self.server)[0]:
-            queue_flags.append(f"--prefix {shell_word(self.prefix)}")
+            queue_flags.append(f"--prefix {shell_quote(self.prefix)}")
         if self.group is not None:
-            queue_flags.append(f"--group {shell_word(self.group)}")
-        return command(f"rescue {self.name}", self.queue, " ".join([*queue_flags, *flags]))
+            queue_flags.append(f"--group {shell_quote(self.group)}")
+        return suggest_command(
+            f"rescue {self.system_name}", self.queue_name, " ".join([*queue_flags, *flags])
+        )
 
-    def remedy(self, obstacle: str | None, *flags: str) -> str:
+    def suggest_fix(self, obstacle: str | None, *flags: str) -> str:
         """The command to suggest for stuck jobs with this `obstacle`, or "" if none helps."""
-        return "" if obstacle else self.command(*flags)
+        return "" if obstacle else self.rescue_command(*flags)
 
-    def age(self, since_ms: float | None) -> float | None:
+    def age_seconds(self, since_ms: float | None) -> float | None:
         """The seconds that have passed since a time, by the server's clock."""
         if since_ms is None:
             return None
@@ -279,7 +289,9 @@ class System(ABC):
     def require_one_slot(self, *keys: bytes) -> None:
         """Mark the queue as unsupported if one script could not use all of `keys`."""
         if self.server.transport.is_known_cluster and len({key_slot(key) for key in keys}) > 1:
-            self.unsupported = "its keys lie in several cluster slots, which no script can span"
+            self.unsupported_reason = (
+                "its keys lie in several cluster slots, which no script can span"
+            )
 
     async def read_oldest_due(self, key: bytes, score_per_ms: float = 1) -> float | None:
         """The earliest time in a sorted set of delayed jobs, in ms, if that time has passed."""
@@ -291,31 +303,35 @@ class System(ABC):
         return due_ms if due_ms < self.server.now_ms else None
 
 
-class OtherSystem(System):
+class ForeignQueue(SystemQueue):
     """A queue of any system but qctl. A survey reads qctl's own queues as `inspect` does."""
 
     @abstractmethod
-    async def counts(self, options: Choice) -> QueueCounts:
+    async def read_counts(self, options: RescueOptions) -> QueueCounts:
         """A survey calls this after `list_jobs`, so it can use what `list_jobs` has read."""
 
 
-def choice_for(queue: System, older_than: float | None, failed: bool = False) -> Choice:
+def survey_options(
+    queue: SystemQueue, older_than: float | None, failed: bool = False
+) -> RescueOptions:
     """The options of a survey. `older_than` applies only to systems that judge by age alone."""
-    if not queue.goes_by_age:
-        return Choice(failed=failed)
-    return Choice(DEFAULT_STUCK_AGE if older_than is None else older_than, failed=failed)
+    if not queue.judges_by_age:
+        return RescueOptions(failed=failed)
+    return RescueOptions(DEFAULT_STUCK_AGE if older_than is None else older_than, failed=failed)
 
 
-def age_rule(older_than: float) -> str:
-    age = exact(older_than)
+def describe_age_rule(older_than: float) -> str:
+    age = format_exact(older_than)
     return f"in Celery and Streams, stuck means held for over {age}; --older-than sets that age"
 
 
-def oldest_first(jobs: Iterable[Job]) -> list[Job]:
-    return sorted(jobs, key=lambda job: job.since or 0)
+def oldest_first(jobs: Iterable[ForeignJob]) -> list[ForeignJob]:
+    return sorted(jobs, key=lambda job: job.since_ms or 0)
 
 
-def count_outcomes(counts: Rescued, jobs: Sequence[Job], outcomes: Sequence[bytes]) -> None:
+def count_outcomes(
+    counts: RescueCounts, jobs: Sequence[ForeignJob], outcomes: Sequence[bytes]
+) -> None:
     """Count a script's reply, which has the name of one count for each job."""
     for job, outcome in zip(jobs, outcomes, strict=True):
         counts.count(job.id, outcome.decode())

@@ -15,19 +15,19 @@ from typing import BinaryIO, Literal
 
 from qctl import redaction
 from qctl.errors import InvalidInput
-from qctl.models import Duration, Path
+from qctl.models import Duration, FilePath
 
-PAYLOAD_BYTES = 16 * 1024 * 1024
+MAX_PAYLOAD_BYTES = 16 * 1024 * 1024
 MAX_NESTING = 500
-ID_BYTES = 512
-NAME_BYTES = 256
+MAX_ID_BYTES = 512
+MAX_NAME_BYTES = 256
 MAX_REASON_BYTES = 4096
-RESULT_BYTES = PAYLOAD_BYTES
-PROGRESS_BYTES = 256
+MAX_RESULT_BYTES = MAX_PAYLOAD_BYTES
+MAX_PROGRESS_BYTES = 256
 _YEAR_SECONDS = 365 * 86400
-LONGEST_SECONDS = 100 * _YEAR_SECONDS
+MAX_DURATION_SECONDS = 100 * _YEAR_SECONDS
 # A duration of this many seconds (over 31 years) or more is probably a Unix time given by mistake.
-LIKE_A_UNIX_TIME = 1e9
+UNIX_TIME_THRESHOLD = 1e9
 
 # The most messages and bytes that one script handles. lua/lib/util/bounds.lua has the same limits.
 BATCH_COUNT = 1000
@@ -37,7 +37,7 @@ _DEFAULT_MAXIMUM = 10**15  # so large that an error does not mention it
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
-def label(what: str, text: str, most_bytes: int) -> bytes:
+def identifier(what: str, text: str, max_bytes: int) -> bytes:
     """Check a short identifier, such as an id, a name or an owner, and return it as UTF-8."""
     if not isinstance(text, str):
         raise _wrong_type(what, "a string", text)
@@ -47,23 +47,23 @@ def label(what: str, text: str, most_bytes: int) -> bytes:
         encoded = text.encode()
     except UnicodeEncodeError:
         raise InvalidInput(f"the {what} is not valid UTF-8") from None
-    if len(encoded) > most_bytes:
-        raise InvalidInput(f"the {what} is longer than {most_bytes} bytes")
+    if len(encoded) > max_bytes:
+        raise InvalidInput(f"the {what} is longer than {max_bytes} bytes")
     if not text.isprintable() and _CONTROL_CHARACTER.search(text):
         raise InvalidInput(f"the {what} contains a control character")
     return encoded
 
 
-def key(text: str) -> bytes:
+def ordering_key(text: str) -> bytes:
     """Check an ordering key, and return it as UTF-8."""
-    return label("key", text, NAME_BYTES)
+    return identifier("key", text, MAX_NAME_BYTES)
 
 
-def reason(why: object, most_bytes: int = MAX_REASON_BYTES) -> bytes:
+def encode_reason(value: object, max_bytes: int = MAX_REASON_BYTES) -> bytes:
     """Encode a reason as UTF-8, with passwords redacted. Truncate it if it is too long."""
     # The margin lets the redaction recognize a password that extends past the limit.
-    text = "" if why is None else str(why)[: most_bytes + redaction.MARGIN]
-    return truncate_utf8(redaction.redacted(text, end=most_bytes), most_bytes)
+    text = "" if value is None else str(value)[: max_bytes + redaction.MARGIN_BYTES]
+    return truncate_utf8(redaction.redacted(text, end=max_bytes), max_bytes)
 
 
 def truncate_utf8(text: str, max_bytes: int) -> bytes:
@@ -71,22 +71,22 @@ def truncate_utf8(text: str, max_bytes: int) -> bytes:
     return text.encode(errors="replace")[:max_bytes].decode(errors="ignore").encode()
 
 
-def seconds(what: str, duration: Duration, *, zero: bool = True) -> float:
+def seconds(what: str, duration: Duration, *, allow_zero: bool = True) -> float:
     """Check a duration, and return it in seconds."""
     if isinstance(duration, timedelta):
         duration = duration.total_seconds()
     if not isinstance(duration, int | float) or isinstance(duration, bool):
         raise _wrong_type(what, "a number of seconds or a timedelta", duration)
-    if not 0 <= duration <= LONGEST_SECONDS:
+    if not 0 <= duration <= MAX_DURATION_SECONDS:
         raise InvalidInput(f"the {what} must be between 0 and 100 years")
-    if duration == 0 and not zero:
+    if duration == 0 and not allow_zero:
         raise InvalidInput(f"the {what} must be longer than 0")
     return duration
 
 
-def milliseconds(what: str, duration: Duration, *, zero: bool = True) -> int:
+def milliseconds(what: str, duration: Duration, *, allow_zero: bool = True) -> int:
     """Check a duration, and return it in milliseconds, rounded up."""
-    length = seconds(what, duration, zero=zero)
+    length = seconds(what, duration, allow_zero=allow_zero)
     # The inner rounding removes float error, which would otherwise add a whole millisecond.
     rounded = math.ceil(round(length * 1000, 6))
     if rounded == 0 and length > 0:
@@ -94,24 +94,32 @@ def milliseconds(what: str, duration: Duration, *, zero: bool = True) -> int:
     return rounded
 
 
-def offset(what: str, duration: Duration, hint: str = "", *, zero: bool = True) -> int:
+def relative_milliseconds(
+    what: str, duration: Duration, hint: str = "", *, allow_zero: bool = True
+) -> int:
     """Like `milliseconds`, for a duration that counts from now, such as a delay or a lease.
 
     People often pass a Unix time by mistake, so a number that looks like one is refused.
     """
-    if isinstance(duration, int | float) and LIKE_A_UNIX_TIME <= duration < math.inf:
+    if isinstance(duration, int | float) and UNIX_TIME_THRESHOLD <= duration < math.inf:
         years = round(duration / _YEAR_SECONDS)
         raise InvalidInput(
             f"the {what} looks like a Unix time, and would be {years:,} years",
             hint or "Give it as a duration.",
         )
-    return milliseconds(what, duration, zero=zero)
+    return milliseconds(what, duration, allow_zero=allow_zero)
 
 
-def whole(what: str, number: int, most: int = _DEFAULT_MAXIMUM, *, least: int = 1) -> int:
+def whole_number(
+    what: str, number: int, maximum: int = _DEFAULT_MAXIMUM, *, minimum: int = 1
+) -> int:
     """Check that `number` is an int from `minimum` to `maximum`, and return it."""
-    if not isinstance(number, int) or isinstance(number, bool) or not least <= number <= most:
-        allowed = f"{least} or more" if most == _DEFAULT_MAXIMUM else f"from {least} to {most:,}"
+    if not isinstance(number, int) or isinstance(number, bool) or not minimum <= number <= maximum:
+        allowed = (
+            f"{minimum} or more"
+            if maximum == _DEFAULT_MAXIMUM
+            else f"from {minimum} to {maximum:,}"
+        )
         raise InvalidInput(f"the {what} must be a whole number, {allowed}")
     return number
 
@@ -143,7 +151,7 @@ def strings(what: str, values: Iterable[str] | None) -> tuple[str, ...]:
     return items
 
 
-def path(what: str, given: Path) -> str:
+def path(what: str, given: FilePath) -> str:
     """Check a file path, and return it as a string."""
     if not isinstance(given, str | os.PathLike):
         raise _wrong_type(what, "a path", given)

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from qctl.errors import InvalidInput
 from qctl.format import envelope
-from qctl.models import Encoding, State, moment
+from qctl.models import Encoding, State, datetime_from_ms
 
 # The Redis stream that stores the dead letters of each state.
-STREAMS = {State.FAILED: "failed", State.QUARANTINED: "quarantine"}
+DEAD_LETTER_STREAMS = {State.FAILED: "failed", State.QUARANTINED: "quarantine"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,9 +75,9 @@ class Entry(NamedTuple):
     original_entry_id: bytes = b""
     is_tracked: bool = False  # set only by `outcomes.with_tracked_flags`, for an export or a backup
     # The order entry of a successor, or of a dead letter that keeps its turn in its ordering key.
-    ticket: bytes = b""
+    order_entry: bytes = b""
     # The id of the previous message of the same ordering key. Empty if that message is gone.
-    ahead: str = ""
+    predecessor_id: str = ""
     front: bool = False  # for a replaced claim: whether its next run has priority
 
     @property
@@ -87,24 +87,28 @@ class Entry(NamedTuple):
         return time.timestamp() * 1000 if time else 0
 
 
-def part_of(entry: Entry) -> str:
+def queue_part_of(entry: Entry) -> str:
     """The part of the queue that stores this message, as lua/lib/states/locations.lua names it."""
     state = State(entry.message.state)
-    if state is State.PENDING and entry.ticket:
+    if state is State.PENDING and entry.order_entry:
         return "followers"
     if entry.message.receipt:
         return "claimed"
-    return STREAMS.get(state, state.value)
+    return DEAD_LETTER_STREAMS.get(state, state.value)
 
 
-def waiting(state: str, handle: object, data: bytes, due_at: datetime | None = None) -> Entry:
+def entry_from_envelope(
+    state: str, handle: object, data: bytes, due_at: datetime | None = None
+) -> Entry:
     """Build the entry of a message that is stored as a bare envelope, such as a pending one."""
     try:
         id, timestamp, attempts, _, _, key = envelope.parse(data)
-    except envelope.Unreadable as problem:
+    except envelope.UnreadableEnvelope as problem:
         message = Message(state, id=None, attempt=0, due_at=due_at, reason=f"unreadable: {problem}")
         return Entry(message, handle, data, len(data), readable=False)
-    message = Message(state, id, attempts + 1, moment(timestamp * 1000), due_at=due_at, key=key)
+    message = Message(
+        state, id, attempts + 1, datetime_from_ms(timestamp * 1000), due_at=due_at, key=key
+    )
     return Entry(message, handle, data, len(data))
 
 
@@ -112,6 +116,6 @@ def with_payload(message: Message, data: bytes) -> Message:
     """Add the payload from the envelope `data`. An unreadable envelope is itself the payload."""
     try:
         parsed = envelope.parse(data)
-    except envelope.Unreadable:
+    except envelope.UnreadableEnvelope:
         return replace(message, encoding="base64", payload=data)
     return replace(message, encoding=parsed.encoding, payload=parsed.payload)

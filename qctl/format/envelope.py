@@ -17,14 +17,14 @@ from typing import Any, NamedTuple, NoReturn
 
 from qctl.models import Encoding
 
-IGBINARY = b"\0\0\0\2"  # the first bytes of data in PHP's igbinary format
+IGBINARY_HEADER = b"\0\0\0\2"  # the first bytes of data in PHP's igbinary format
 
 _MAX_TIMESTAMP = 1e11
 _MAX_ATTEMPTS = 1e9
 _ORDERING_KEY_SEARCH_BYTES = 4096  # the ordering key is near the start of an envelope
 
 
-class Unreadable(ValueError):
+class UnreadableEnvelope(ValueError):
     """The bytes are not a valid envelope. The message of this error says why."""
 
 
@@ -97,10 +97,10 @@ def parse(data: bytes) -> Envelope:
                 return tuple.__new__(Envelope, fields)  # faster than Envelope(*fields)
         return _parse_any_layout(text)
     except (ValueError, RecursionError) as error:
-        raise Unreadable(_describe_error(data, error)) from None
+        raise UnreadableEnvelope(_describe_error(data, error)) from None
 
 
-def members(text: str) -> dict[str, Member]:
+def parse_members(text: str) -> dict[str, Member]:
     """Parse the top-level members of a JSON object. If a name is repeated, the last one counts."""
     found: dict[str, Member] = {}
     position = _skip_whitespace(text, 0)
@@ -126,14 +126,14 @@ def with_payload(data: bytes, encoded: bytes) -> bytes:
     """
     text = data.decode()
     parts = {"pid": b""}  # reserves the first position for the pid
-    for name, (_, start, end) in members(text).items():
+    for name, (_, start, end) in parse_members(text).items():
         if name != "encoding":
             parts[name] = f"{json.dumps(name)}:{text[start:end].strip()}".encode()
     parts["payload"] = encoded
     return b"{%s}" % b",".join(parts.values())
 
 
-def with_members(text: str, found: Mapping[str, Member], values: Mapping[str, str]) -> str:
+def with_members(text: str, existing: Mapping[str, Member], values: Mapping[str, str]) -> str:
     """Set members of the JSON object `text`, and leave the rest of the text unchanged.
 
     `existing` is the result of `parse_members(text)`. `values` maps each name to its new value as
@@ -142,8 +142,8 @@ def with_members(text: str, found: Mapping[str, Member], values: Mapping[str, st
     edits = []
     appended = ""
     for name, value in values.items():
-        if name in found:
-            edits.append((found[name].start, found[name].end, value))
+        if name in existing:
+            edits.append((existing[name].start, existing[name].end, value))
         else:
             appended += f',"{name}":{value}'
     closing_brace = len(text.rstrip()) - 1
@@ -154,7 +154,7 @@ def with_members(text: str, found: Mapping[str, Member], values: Mapping[str, st
     return text
 
 
-def key_of(data: bytes) -> str | None:
+def ordering_key_of(data: bytes) -> str | None:
     """The envelope's ordering key, if any. The rest of the envelope may be unreadable."""
     try:
         return _find_ordering_key(data[:_ORDERING_KEY_SEARCH_BYTES].decode(errors="replace"))
@@ -179,7 +179,7 @@ def _skip_whitespace(text: str, position: int) -> int:
 
 def _parse_any_layout(text: str) -> Envelope:
     """The slow path, for opaque payloads, escaped strings and the layouts of other producers."""
-    found = members(text)
+    found = parse_members(text)
     values = {name: member.value for name, member in found.items()}
     pid = values.get("pid")
     if not isinstance(pid, str) or not pid or "payload" not in found:
@@ -215,7 +215,7 @@ def _clamped_number(value: object, maximum: float) -> float:
 
 
 def _describe_error(data: bytes, error: Exception) -> str:
-    if data.startswith(IGBINARY):
+    if data.startswith(IGBINARY_HEADER):
         return "it is in PHP's igbinary format"
     if isinstance(error, UnicodeError):
         return "it is not valid Unicode"

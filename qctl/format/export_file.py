@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from qctl.format import checks, order_entry
-from qctl.format.entry import STREAMS, Entry
+from qctl.format.entry import DEAD_LETTER_STREAMS, Entry
 from qctl.format.index_record import IndexRecord
-from qctl.models import State, moment
+from qctl.models import State, datetime_from_ms
 
 # The "type" of a file's first record.
-FORMAT = "qctl-export"
-OF_A_RESCUE = "qctl-rescue"
+EXPORT_TYPE = "qctl-export"
+RESCUE_BACKUP_TYPE = "qctl-rescue"
 
 VERSIONS = (1, 2, 3)  # the versions that can be imported. New files have the last version.
 POLICY_FIELDS = (
@@ -31,7 +31,7 @@ POLICY_FIELDS = (
     "burst",
 )
 # A record contains an envelope as a JSON string, and the escapes can multiply its size.
-LONGEST_LINE = 8 * checks.PAYLOAD_BYTES
+MAX_LINE_BYTES = 8 * checks.MAX_PAYLOAD_BYTES
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 # The value of "n" in each message record.
@@ -47,7 +47,7 @@ class ExportSource(NamedTuple):
     several: bool = False
 
 
-class Writer:
+class ExportWriter:
     """Writes the records of one queue. The constructor writes the first record.
 
     `kind` is "export" or "backup". `count` is the number of messages written so far.
@@ -56,9 +56,9 @@ class Writer:
     def __init__(self, write: Callable[[bytes], object], kind: str, source: ExportSource) -> None:
         self.count = 0
         self._write = write
-        created = moment(source.now_ms)
+        created = datetime_from_ms(source.now_ms)
         header: dict[str, Any] = {
-            "type": FORMAT,
+            "type": EXPORT_TYPE,
             "version": VERSIONS[-1],
             "kind": kind,
             "export": os.urandom(16).hex(),
@@ -71,15 +71,15 @@ class Writer:
         self._write_records(header)
 
     def _write_records(self, *records: Mapping[str, Any]) -> None:
-        self._write(lines(records))
+        self._write(encode_lines(records))
 
-    def policy(self, stored: Mapping[str, object]) -> None:
+    def write_policy(self, stored: Mapping[str, object]) -> None:
         self._write_records({"type": "policy", **stored})
 
-    def ids(self, records: Iterable[tuple[bytes, IndexRecord]]) -> None:
+    def write_ids(self, records: Iterable[tuple[bytes, IndexRecord]]) -> None:
         self._write_records(*(_id_record(id, record) for id, record in records))
 
-    def outbox(self, token: bytes, to: str, ids: list[str], batch: bytes) -> None:
+    def write_outbox_batch(self, token: bytes, to: str, ids: list[str], batch: bytes) -> None:
         """Write a batch that is on its way to the queue `to`. `batch` is in MessagePack."""
         self._write_records(
             {
@@ -91,11 +91,11 @@ class Writer:
             }
         )
 
-    def arrived(self, tokens: Mapping[str, int]) -> None:
+    def write_arrived_tokens(self, tokens: Mapping[str, int]) -> None:
         """Write the tokens of batches that this queue has received, each with a time in ms."""
         self._write_records({"type": "arrived", "tokens": tokens})
 
-    def messages(self, entries: Iterable[Entry]) -> list[int]:
+    def write_messages(self, entries: Iterable[Entry]) -> list[int]:
         """Write messages, and return the numbers that they have in the file."""
         numbered = enumerate(entries, self.count + 1)
         records = [_message_record(number, entry) for number, entry in numbered]
@@ -103,7 +103,7 @@ class Writer:
         self.count += len(records)
         return [record["n"] for record in records]
 
-    def deleted(self, kept: list[int], confirmed: bool = True) -> None:
+    def write_deleted(self, kept: list[int], confirmed: bool = True) -> None:
         """End a page of a backup with the outcome of its deletion.
 
         `kept` has the numbers of the messages that were not deleted, which an import skips.
@@ -111,12 +111,12 @@ class Writer:
         """
         self._write_records({"type": "deleted", "except": kept, "confirmed": confirmed})
 
-    def end(self, moved: bool = False) -> None:
+    def write_end(self, moved: bool = False) -> None:
         """Write the last record. `moved` means that a message may be missing from the file."""
         self._write_records({"type": "end", "messages": self.count, "moved": moved})
 
 
-def lines(records: Iterable[Mapping[str, Any]]) -> bytes:
+def encode_lines(records: Iterable[Mapping[str, Any]]) -> bytes:
     """Encode records as JSON Lines."""
     return "".join(_to_json(record) + "\n" for record in records).encode()
 
@@ -131,9 +131,13 @@ def renumber_page(page: bytes, shift: int) -> bytes:
 
 
 def _id_record(id: bytes, record: IndexRecord) -> dict[str, str]:
-    fields = {"type": "id", **packed("id", id), **packed("record", record.head)}
-    if record.ending:
-        fields["ending"] = f"{record.ending} {record.detail}".strip()
+    fields = {
+        "type": "id",
+        **encode_bytes_field("id", id),
+        **encode_bytes_field("record", record.publish_info),
+    }
+    if record.final_state:
+        fields["ending"] = f"{record.final_state} {record.detail}".strip()
     return fields
 
 
@@ -144,29 +148,29 @@ def _message_record(number: int, entry: Entry) -> dict[str, Any]:
     if state == State.DELAYED:
         record["due_ms"] = round(message.due_at.timestamp() * 1000) if message.due_at else 0
         record["front"] = entry.handle.endswith(b"-front")
-    elif state == State.PENDING and entry.ticket:
-        successor = order_entry.parse(entry.ticket)
+    elif state == State.PENDING and entry.order_entry:
+        successor = order_entry.parse(entry.order_entry)
         if successor.due_ms or successor.front:
             record["due_ms"] = successor.due_ms
             record["front"] = successor.front
     elif message.due_at and message.replaced:
         record["due_ms"] = round(message.due_at.timestamp() * 1000)
         record["front"] = entry.front
-    elif state in STREAMS:
+    elif state in DEAD_LETTER_STREAMS:
         # Prefer the original stream entry id, because it contains the time of the failure.
         record["entry"] = entry.original_entry_id.decode(errors="replace") or message.entry
         record["attempt"] = message.attempt
         record["owner"] = message.owner
         record["reason"] = message.reason
         record["unreadable"] = not entry.readable
-        if entry.ticket:
+        if entry.order_entry:
             record["blocks"] = True
     if entry.is_tracked:
         record["tracked"] = True
-    return record | packed("envelope", entry.envelope)
+    return record | encode_bytes_field("envelope", entry.envelope)
 
 
-def packed(name: str, data: bytes) -> dict[str, str]:
+def encode_bytes_field(name: str, data: bytes) -> dict[str, str]:
     """Store bytes as text under `name`, or under `NAME_base64` if they are not UTF-8."""
     try:
         return {name: data.decode()}
@@ -174,7 +178,7 @@ def packed(name: str, data: bytes) -> dict[str, str]:
         return {f"{name}_base64": binascii.b2a_base64(data, newline=False).decode()}
 
 
-def unpacked(record: Mapping[str, Any], name: str) -> bytes:
+def decode_bytes_field(record: Mapping[str, Any], name: str) -> bytes:
     """Read the bytes that `encode_bytes_field` has stored."""
     if name in record:
         return str.encode(record[name])

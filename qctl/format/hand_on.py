@@ -17,7 +17,7 @@ from qctl.models import Payload
 _has_derived_suffix = re.compile(r"#[1-9][0-9]*\Z").search
 
 
-def check_next(source: str, queue: str) -> str:
+def check_next_queue(source: str, queue: str) -> str:
     """Check that the queue `source` can hand a message on to `queue` under the same id."""
     if check_name("next queue's name", queue) == source:
         raise InvalidInput(
@@ -26,17 +26,17 @@ def check_next(source: str, queue: str) -> str:
     return queue
 
 
-def is_empty(output: object) -> bool:
+def is_blank_output(output: object) -> bool:
     """Whether a job's output is None or only white space, so that there is nothing to hand on.
 
     Output over the payload limit never counts as blank, because it may have been truncated.
     """
     if not isinstance(output, bytes | str):
         return output is None
-    return len(output) <= checks.PAYLOAD_BYTES and not output.strip()
+    return len(output) <= checks.MAX_PAYLOAD_BYTES and not output.strip()
 
 
-def encode_output(output: Payload) -> payload.Encoded:
+def encode_output(output: Payload) -> payload.EncodedPayload:
     """Encode a job's output as the payload of the next message.
 
     A publish refuses text that begins like JSON and is not valid. Here the job has already run, so
@@ -50,7 +50,7 @@ def encode_output(output: Payload) -> payload.Encoded:
         return payload.encode(output, raw=True)
 
 
-class Handing:
+class HandOnMessages:
     """Collects the messages that one claim hands on, in order.
 
     `source` is the claim's queue. `id` is the id of the claimed message. It is needed only if the
@@ -72,13 +72,13 @@ class Handing:
         """
         if number == 1 and not _has_derived_suffix(self._claimed_id):
             return b""
-        checks.label("id", f"{self._claimed_id}#{number}", checks.ID_BYTES)
+        checks.identifier("id", f"{self._claimed_id}#{number}", checks.MAX_ID_BYTES)
         return b"#%d" % number
 
     def add(
         self,
         queue: str,
-        encoded: payload.Encoded,
+        encoded: payload.EncodedPayload,
         id: str | None = None,
         key: str | EllipsisType | None = ...,
     ) -> None:
@@ -89,20 +89,20 @@ class Handing:
         """
         members, digest, _ = encoded
         if id is None or id == self._claimed_id:
-            check_next(self._source, queue)
+            check_next_queue(self._source, queue)
         else:
             check_name("next queue's name", queue)
         if id is None:
             id_or_suffix = self._id_suffix(self._derived_id_counts[queue] + 1)
         else:
-            id_or_suffix = checks.label("id", id, checks.ID_BYTES)
+            id_or_suffix = checks.identifier("id", id, checks.MAX_ID_BYTES)
 
         count = len(self._encoded_messages)
         total_bytes = self._total_bytes + len(members)
-        if count >= checks.BATCH_COUNT or (count and total_bytes > checks.PAYLOAD_BYTES):
+        if count >= checks.BATCH_COUNT or (count and total_bytes > checks.MAX_PAYLOAD_BYTES):
             raise InvalidInput("a job can hand on at most 1,000 messages, and 16 MiB in total")
         if key is not None and key is not ...:
-            members = payload.with_key(members, key)
+            members = payload.with_ordering_key(members, key)
 
         derives_id = id is None
         inherits_key = key is ...
@@ -116,7 +116,7 @@ class Handing:
     def __len__(self) -> int:
         return len(self._encoded_messages)
 
-    def packed(self, durability: tuple[int, bool] | None) -> bytes:
+    def pack(self, durability: tuple[int, bool] | None) -> bytes:
         """All the messages as one argument for lua/lib/transfer/ack_and_hand_on.lua."""
         return b"".join([nonce_and_durability(durability), b"\n", *self._encoded_messages])
 

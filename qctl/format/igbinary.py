@@ -8,7 +8,7 @@ the type says what that number is: the value itself, a length, or the index of a
 
 from typing import NamedTuple
 
-from qctl.format.envelope import IGBINARY, Unreadable
+from qctl.format.envelope import IGBINARY_HEADER, UnreadableEnvelope
 
 
 def _three_widths(kind: str, first_type: int, step: int = 1) -> dict[int, tuple[str, int]]:
@@ -61,7 +61,7 @@ class _IgbinaryReader:
     """
 
     def __init__(self, data: bytes) -> None:
-        self.position = len(IGBINARY)
+        self.position = len(IGBINARY_HEADER)
         self.reused_strings: set[bytes] = set()
         self._data = data
         self._strings: list[bytes] = []
@@ -107,7 +107,7 @@ class _IgbinaryReader:
         return value
 
 
-def members(data: bytes) -> IgbinaryMembers:
+def parse_members(data: bytes) -> IgbinaryMembers:
     """Parse an igbinary envelope. Raises `UnreadableEnvelope` unless it has a replaceable pid."""
     reader = _IgbinaryReader(data)
     values = {}
@@ -123,16 +123,16 @@ def members(data: bytes) -> IgbinaryMembers:
             if name == b"pid":
                 pid_span = (start, reader.position)
     except LookupError:
-        raise Unreadable("it is damaged igbinary") from None
+        raise UnreadableEnvelope("it is damaged igbinary") from None
     pid = values.get(b"pid")
     if not isinstance(pid, bytes):
-        raise Unreadable("it is igbinary with no pid")
+        raise UnreadableEnvelope("it is igbinary with no pid")
     if pid in reader.reused_strings:
-        raise Unreadable("it is igbinary whose payload would change with its pid")
+        raise UnreadableEnvelope("it is igbinary whose payload would change with its pid")
     return IgbinaryMembers(values, *pid_span)
 
 
 def with_pid(data: bytes, pid: bytes) -> bytes:
     """Replace the envelope's pid with one of up to 255 bytes, and keep every other byte."""
-    _, start, end = members(data)
+    _, start, end = parse_members(data)
     return data[:start] + b"%c%c%s" % (_SHORT_STRING_TYPE, len(pid), pid) + data[end:]

@@ -6,7 +6,7 @@ lua/lib/index/index_record.lua describes the text of a record.
 from typing import NamedTuple
 
 # The hash `ids` also stores the index's own counters, in fields that begin with this prefix.
-OWN_FIELD = b"\0qctl:"
+INTERNAL_FIELD_PREFIX = b"\0qctl:"
 
 _MAX_TIME_DIGITS = 19
 
@@ -24,15 +24,15 @@ class IndexRecord(NamedTuple):
     target queue after "moved", or "tracked" after "done".
     """
 
-    head: bytes = b""
-    places: tuple[bytes, ...] = ()
-    ending: str = ""
+    publish_info: bytes = b""
+    locations: tuple[bytes, ...] = ()
+    final_state: str = ""
     detail: str = ""
 
     @property
     def published_ms(self) -> int:
         """The time of the publish, or 0 if the record has none."""
-        time = self.head.rpartition(b" ")[2]
+        time = self.publish_info.rpartition(b" ")[2]
         return int(time) if time.isdigit() and len(time) <= _MAX_TIME_DIGITS else 0
 
 

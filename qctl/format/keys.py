@@ -44,7 +44,7 @@ PARTS = (
     "removals",
 )
 # These parts only wake blocked clients. Deleting them loses no data.
-HINTS = ("wake", "woken", "waits", "endings")
+WAKEUP_PARTS = ("wake", "woken", "waits", "endings")
 
 # A worker creates these parts for any queue name that it is given, even a misspelled one.
 _WORKER_PARTS = ("workers", "reports")
@@ -65,7 +65,7 @@ _COMPANION_KEY = re.compile(
 
 def check_name(what: str, name: str) -> str:
     """Check the name of a queue or a namespace, and return it."""
-    checks.label(what, name, checks.NAME_BYTES)
+    checks.identifier(what, name, checks.MAX_NAME_BYTES)
     if "://" in name:
         raise InvalidInput(f"the {what} looks like a URL", "Give the URL with --url.")
     if not _BALANCED_BRACES.fullmatch(name):
@@ -76,14 +76,14 @@ def check_name(what: str, name: str) -> str:
     return name
 
 
-class Keys:
+class QueueKeys:
     """The Redis keys of one queue. All are in the cluster slot of the pending list."""
 
     def __init__(self, namespace: str, name: str) -> None:
         check_name("namespace", namespace)
         check_name("queue name", name)
         self.pending = f"{namespace}.queue.{name}".encode()
-        self.tagged = b"{" in self.pending
+        self.has_hash_tag = b"{" in self.pending
         self.slot = key_slot(self.pending)
         self.all = (self.pending, *map(self.part, PARTS))
         # The keys that publish, claim, dispatch and ack need.
@@ -91,10 +91,10 @@ class Keys:
 
     def part(self, part: str) -> bytes:
         """The Redis key of a part, such as "meta"."""
-        return beside(self.pending, part)
+        return companion_key(self.pending, part)
 
 
-def beside(key: bytes, part: str) -> bytes:
+def companion_key(key: bytes, part: str) -> bytes:
     """The name of qctl's own Redis key for `part`, in the same cluster slot as `key`."""
     return b"qctl:%s:%s" % (part.encode(), key if b"{" in key else b"{%s}" % key)
 
@@ -113,6 +113,6 @@ def pending_key_of(key: str, with_workers: bool = False) -> str:
     return match["wrapped"] or match["tagged"] or ""
 
 
-def literal(text: str) -> str:
+def escape_glob(text: str) -> str:
     """Escape text so that, in a SCAN pattern, it matches only itself."""
     return re.sub(r"[\\*?\[\]]", r"\\\g<0>", text)

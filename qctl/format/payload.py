@@ -22,11 +22,11 @@ from qctl.models import Payload
 # - the envelope's members that store the payload, such as b'"payload":{"to":"ada"}';
 # - the SHA-256 digest of the content;
 # - the parsed value of a JSON payload, or None for an opaque payload.
-Encoded = tuple[bytes, bytes, Any]
+EncodedPayload = tuple[bytes, bytes, Any]
 
 # In a parsed value, each JSON number is a string of this prefix and the original digits, so that no
 # digit is lost. A real string never begins with this prefix, because lone surrogates are refused.
-NUMBER = "\ud800"
+NUMBER_PREFIX = "\ud800"
 _WHITESPACE = " \t\r\n"
 RAW_HINT = "Fix the JSON, or pass --raw to publish the bytes as they are."
 ENCODING_HINT = "Give the encoding with --encoding, as in --encoding cp1252."
@@ -72,8 +72,8 @@ def _dict_without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _decoder = json.JSONDecoder(
-    parse_int=NUMBER.__add__,
-    parse_float=NUMBER.__add__,
+    parse_int=NUMBER_PREFIX.__add__,
+    parse_float=NUMBER_PREFIX.__add__,
     parse_constant=lambda name: _refuse_json(f"holds {name}, which JSON does not allow"),
     object_pairs_hook=_dict_without_duplicates,
 )
@@ -89,7 +89,7 @@ def _bom_encoding(data: bytes) -> str | None:
     return codec if codec in ("utf-8-sig", "utf-16", "utf-32") else None
 
 
-def encode(payload: Payload, *, raw: bool = False) -> Encoded:
+def encode(payload: Payload, *, raw: bool = False) -> EncodedPayload:
     """Encode a payload as JSON if it is text that begins with { or [, and otherwise as opaque."""
     data = _to_bytes(payload)
     check_size(len(data))
@@ -103,7 +103,7 @@ def encode(payload: Payload, *, raw: bool = False) -> Encoded:
         raise
 
 
-def refuse_misencoded(data: bytes) -> None:
+def refuse_misencoded_json(data: bytes) -> None:
     """Raise if `data` begins like JSON, but is in the wrong encoding or contains binary bytes.
 
     `encode` accepts such bytes as an opaque payload. On the command line they are more likely a
@@ -120,7 +120,7 @@ def _is_text(data: bytes) -> bool:
         return False
 
 
-def _encode_text(data: bytes) -> Encoded:
+def _encode_text(data: bytes) -> EncodedPayload:
     if not data.strip():
         raise InvalidInput(
             "the payload is empty", "Is a variable unset? To publish it anyway, pass --raw."
@@ -132,19 +132,19 @@ def _encode_text(data: bytes) -> Encoded:
     return encode_opaque(data)
 
 
-def is_comment(data: bytes) -> bool:
+def starts_with_comment(data: bytes) -> bool:
     """Whether `data` begins with a comment or a Markdown code fence, as pasted JSON often does."""
     return bool(re.match(rb"\s*(#|//|/\*|```)", data))
 
 
 def check_size(size: int) -> None:
-    if size > checks.PAYLOAD_BYTES:
+    if size > checks.MAX_PAYLOAD_BYTES:
         raise InvalidInput(
             "the payload is larger than 16 MiB", "Store it elsewhere, and publish a reference."
         )
 
 
-def encode_json(data: bytes) -> Encoded:
+def encode_json(data: bytes) -> EncodedPayload:
     """Validate a JSON payload, and encode it without changing its bytes."""
     try:
         text = data.decode()
@@ -166,7 +166,7 @@ def encode_json(data: bytes) -> Encoded:
     return b'"payload":' + data, digest, value
 
 
-def encode_opaque(data: bytes) -> Encoded:
+def encode_opaque(data: bytes) -> EncodedPayload:
     """Wrap any bytes as a JSON string: as text, or as base64 if text is impossible or longer."""
     encoding = b"base64"
     quoted = b'"%s"' % b2a_base64(data, newline=False)
@@ -190,7 +190,7 @@ def fingerprint(digest: bytes, priority: bool) -> bytes:
     return (b"1p" if priority else b"1n") + b2a_base64(digest[:18], newline=False)
 
 
-def field(value: Any, path: Sequence[str]) -> Any:
+def value_at_path(value: Any, path: Sequence[str]) -> Any:
     """Follow a path of member names and array indexes. Raises `LookupError` if it is missing."""
     try:
         for name in path:
@@ -203,13 +203,13 @@ def field(value: Any, path: Sequence[str]) -> Any:
 def content_id(digest: bytes, key: str | None) -> str:
     """The id for --id-from-content. The same payload gets a different id for each ordering key."""
     if key is not None:
-        digest = sha256(b"key:%s\n%s" % (checks.key(key), digest)).digest()
+        digest = sha256(b"key:%s\n%s" % (checks.ordering_key(key), digest)).digest()
     return digest[:16].hex()
 
 
-def with_key(members: bytes, key: str) -> bytes:
+def with_ordering_key(members: bytes, key: str) -> bytes:
     """Put the "order_key" member before the members that store a payload."""
-    checks.key(key)
+    checks.ordering_key(key)
     return b'"order_key":%s,%s' % (json.dumps(key, ensure_ascii=False).encode(), members)
 
 

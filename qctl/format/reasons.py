@@ -9,7 +9,7 @@ import re
 from functools import lru_cache
 
 from qctl.format import checks
-from qctl.text import printable
+from qctl.text import escape_unprintable
 
 _MASK = "<*>"  # replaces a part that differs from message to message
 _NO_REASON = "(no reason known)"
@@ -124,7 +124,7 @@ def pattern(reason: str) -> str:
     A short number that identifies the cause, such as an exit status or an HTTP code, is kept.
     """
     line = _mask_line(_to_one_line(reason)[: checks.MAX_REASON_BYTES])
-    return printable(_truncate(_ADJACENT_MASKS.sub(_MASK, line))) or _NO_REASON
+    return escape_unprintable(_truncate(_ADJACENT_MASKS.sub(_MASK, line))) or _NO_REASON
 
 
 def _mask_line(line: str) -> str:

@@ -27,6 +27,6 @@ def check_receipt(receipt: str) -> str:
     return receipt
 
 
-def claimed_at(receipt: str) -> int:
+def claim_time_ms(receipt: str) -> int:
     """The time of the claim in milliseconds, or 0 if `receipt` is not a valid receipt."""
     return int(receipt[:MILLISECOND_DIGITS]) if _is_receipt(receipt) else 0

@@ -9,13 +9,13 @@ from qctl.format.python_values import to_json
 # - "whole": the complete result;
 # - "tail": the last bytes of a result that is too large;
 # - "missing": the reason why there is no result.
-Result = tuple[Literal["whole", "tail", "missing"], bytes]
+EncodedResult = tuple[Literal["whole", "tail", "missing"], bytes]
 NO_RESULT: tuple[Literal["none"], bytes] = "none", b""
 
 _TAIL_BYTES = 64 * 1024
 
 
-def of(value: object) -> Result:
+def encode_result(value: object) -> EncodedResult:
     """Encode bytes and text as they are, and any other value as JSON.
 
     This never raises, because the job has succeeded and its message must still be acked.
@@ -23,8 +23,8 @@ def of(value: object) -> Result:
     try:
         data = _to_bytes(value)
     except Exception as error:
-        return "missing", checks.reason(f"the result cannot be encoded: {error}")
-    if len(data) > checks.RESULT_BYTES:
+        return "missing", checks.encode_reason(f"the result cannot be encoded: {error}")
+    if len(data) > checks.MAX_RESULT_BYTES:
         return "tail", data[-_TAIL_BYTES:]
     return "whole", data
 

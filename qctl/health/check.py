@@ -12,20 +12,20 @@ from qctl.errors import NotFound, QctlError, Unavailable
 from qctl.health import overview, server_rules
 from qctl.health.finding import Finding, Level, worst_first
 from qctl.health.levels import DEFAULT_THRESHOLDS
-from qctl.health.overview import Judged, Overview
-from qctl.health.read_server import Servers
+from qctl.health.overview import Overview, QueueHealth
+from qctl.health.read_server import ServerReader
 from qctl.health.verdict import judge
 from qctl.input import thresholds
 from qctl.input.thresholds import Thresholds
 from qctl.ops import not_found
 
 if TYPE_CHECKING:
-    from qctl.health.foreign_queues import Others
-    from qctl.health.survey import Surveyed
+    from qctl.health.foreign_queues import ForeignQueueSource
+    from qctl.health.survey import SurveyedQueue
 
 
 @dataclass(frozen=True, slots=True)
-class Checked:
+class CheckResult:
     """The result of a check. `status` is the level of the worst problem, or "ok".
 
     `problems` has one line of text for each finding that is worse than a note.
@@ -40,7 +40,7 @@ class Checked:
     queues: tuple[Overview, ...]
     warnings: Mapping[str, float]
     unchecked: tuple[str, ...]
-    foreign: tuple[Surveyed, ...] = ()
+    foreign: tuple[SurveyedQueue, ...] = ()
     findings: tuple[Finding, ...] = ()
 
 
@@ -50,23 +50,23 @@ async def check(
     match: str | None,
     threshold_arguments: Mapping[str, object],
     unreachable_level: Literal["unknown", "critical"],
-    foreign_source: Others | None = None,
-) -> Checked:
+    foreign_source: ForeignQueueSource | None = None,
+) -> CheckResult:
     """Check the named queues, or else all queues that fit `match`.
 
     `threshold_arguments` has unparsed thresholds by parameter name, such as "max_age".
     `unreachable_level` is the level of the finding for a server that cannot be reached.
     """
     overrides = {
-        thresholds.FIGURES[parameter]: thresholds.parse(parameter, value)
+        thresholds.METRIC_BY_PARAMETER[parameter]: thresholds.parse(parameter, value)
         for parameter, value in threshold_arguments.items()
     }
-    servers = Servers(transport)
+    servers = ServerReader(transport)
     queues: list[Overview] = []
-    foreign_queues: list[Surveyed] = []
+    foreign_queues: list[SurveyedQueue] = []
     findings: list[Finding] = []
     try:
-        queues, down = await overview.of(transport, servers, names, match)
+        queues, down = await overview.read_overviews(transport, servers, names, match)
         queues = [replace(queue, threshold_overrides=overrides) for queue in queues]
         if down:
             findings.append(_error_finding("down", down))
@@ -84,13 +84,16 @@ async def check(
                 # A survey makes no test write for foreign queues. Make one under a dummy name.
                 findings += server_rules.judge(await servers.read_for_queue(Store(transport, "-")))
             elif not (queues or findings):
-                reasons = [foreign_source.selection.absence((), survey.keys), *survey.notes]
+                reasons = [
+                    foreign_source.selection.describe_missing((), survey.keys),
+                    *survey.notes,
+                ]
                 raise NotFound("; ".join(reason for reason in reasons if reason))
 
         if not (queues or foreign_queues or findings):
             if match:
-                raise not_found.unmatched(transport, match)
-            raise await not_found.error(transport)
+                raise not_found.no_matching_queue(transport, match)
+            raise await not_found.error_with_suggestions(transport)
     except Unavailable as error:
         if unreachable_level == "unknown" and not queues:
             raise
@@ -112,10 +115,10 @@ def _error_finding(topic: str, error: QctlError) -> Finding:
 
 def _build_result(
     queues: list[Overview],
-    foreign_queues: list[Surveyed],
+    foreign_queues: list[SurveyedQueue],
     findings: list[Finding],
     overrides: Thresholds,
-) -> Checked:
+) -> CheckResult:
     """`findings` must be sorted with the worst first."""
     problems = [finding for finding in findings if finding.is_problem]
     unchecked = [item for queue in (*queues, *foreign_queues) for item in _unchecked_topics(queue)]
@@ -126,7 +129,7 @@ def _build_result(
             critical_bounds[figure] = threshold.critical
         if threshold.warning is not None:
             warning_bounds[figure] = threshold.warning
-    return Checked(
+    return CheckResult(
         status=problems[0].level if problems else "ok",
         problems=tuple(f"{p.subject}: {p.text}" if p.subject else p.text for p in problems),
         thresholds=critical_bounds,
@@ -138,7 +141,7 @@ def _build_result(
     )
 
 
-def _unchecked_topics(queue: Judged) -> Iterator[str]:
+def _unchecked_topics(queue: QueueHealth) -> Iterator[str]:
     """Yield "SUBJECT TOPIC" for each figure that is not stored, and each problem that "off" hides.
 
     To find the hidden problems, judge the queue again with the default in place of each "off".
@@ -146,7 +149,7 @@ def _unchecked_topics(queue: Judged) -> Iterator[str]:
     enabled = {
         figure: threshold
         for figure, threshold in queue.explicit_thresholds.items()
-        if threshold.first is not None
+        if threshold.first_bound is not None
     }
     reported_topics = {finding.topic for finding in queue.findings if finding.is_problem}
     for finding in judge(queue.snapshot, enabled):

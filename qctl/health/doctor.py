@@ -7,13 +7,15 @@ from qctl.foreign.utopia import state as utopia
 from qctl.health import overview, server_rules
 from qctl.health.finding import Finding
 from qctl.health.overview import Overview
-from qctl.health.read_server import Servers
-from qctl.text import counted, size
+from qctl.health.read_server import ServerReader
+from qctl.text import format_bytes, format_count
 
 
 async def examine(transport: Transport) -> list[Finding]:
-    servers = Servers(transport, audit=True)
-    queues, _ = await overview.of(transport, servers)  # a dead shard gets a server finding below
+    servers = ServerReader(transport, audit=True)
+    queues, _ = await overview.read_overviews(
+        transport, servers
+    )  # a dead shard gets a server finding below
     findings = []
     for server in await servers.read_primaries():
         findings += server_rules.judge(server)
@@ -26,13 +28,15 @@ async def examine(transport: Transport) -> list[Finding]:
 
 async def _memory_finding(store: Store, queue: Overview) -> Finding:
     try:
-        used_bytes = sum([await store.ask("MEMORY", "USAGE", key) or 0 for key in store.keys.all])
+        used_bytes = sum(
+            [await store.run_command("MEMORY", "USAGE", key) or 0 for key in store.keys.all]
+        )
         if queue.utopia:
-            used_bytes += await utopia.size(store, queue.utopia)
+            used_bytes += await utopia.memory_usage(store, queue.utopia)
     except Refused:
         fix = "Give this user +memory|usage."
         return Finding("note", "bytes", queue.name, "its memory use is unknown", fix)
-    text = f"uses about {size(used_bytes)}"
+    text = f"uses about {format_bytes(used_bytes)}"
     if queue.summary and queue.summary.ids:
-        text += f", with {counted(queue.summary.ids, 'id record')}"
+        text += f", with {format_count(queue.summary.ids, 'id record')}"
     return Finding("ok", "bytes", queue.name, text)

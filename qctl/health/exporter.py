@@ -17,23 +17,23 @@ from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput, QctlError
 from qctl.health import metrics, overview
 from qctl.health.overview import Overview
-from qctl.health.read_server import Servers
+from qctl.health.read_server import ServerReader
 from qctl.health.single_flight import SingleFlight
 from qctl.health.snapshot import ServerSnapshot
 from qctl.ops import discover
 
 if TYPE_CHECKING:
-    from qctl.foreign.scan import Scanned
-    from qctl.health.foreign_queues import Others
-    from qctl.health.survey import Survey, Surveyed
+    from qctl.foreign.scan import ScanResult
+    from qctl.health.foreign_queues import ForeignQueueSource
+    from qctl.health.survey import Survey, SurveyedQueue
 
 ScanT = TypeVar("ScanT")
 ResultT = TypeVar("ResultT")
 
 # A scrape waits this many seconds for a scan, and then uses the queue names of the previous scan.
-_WAIT_FOR_A_SCAN = 1.0
+_SCAN_WAIT_SECONDS = 1.0
 # A slow scan is reused for this many times its duration, so scans take at most a fifth of the time.
-_REST_OF_A_SCAN = 4
+_SCAN_REUSE_FACTOR = 4
 # A scrape's calls to Redis have to give up within Prometheus's default scrape timeout.
 _SCRAPE_RETRY_SECONDS = 1
 _SCRAPE_TIMEOUT_SECONDS = 4
@@ -45,16 +45,18 @@ class _NamespaceReading(NamedTuple):
     servers: Sequence[ServerSnapshot]
 
 
-async def _read_namespace(transport: Transport, discovered: discover.Found) -> _NamespaceReading:
-    servers = Servers(transport)
+async def _read_namespace(
+    transport: Transport, discovered: discover.DiscoveredQueues
+) -> _NamespaceReading:
+    servers = ServerReader(transport)
     queues, down = await overview.read_existing(transport, servers, discovered)
     return _NamespaceReading(queues, down, await servers.read_primaries())
 
 
 async def _read_foreign(
-    transport: Transport, foreign_source: Others, scanned: Scanned | None = None
+    transport: Transport, foreign_source: ForeignQueueSource, scanned: ScanResult | None = None
 ) -> Survey:
-    return await foreign_source.read(transport, Servers(transport), scanned)
+    return await foreign_source.read(transport, ServerReader(transport), scanned)
 
 
 class _QueueCollector(Collector):
@@ -91,7 +93,7 @@ class _QueueCollector(Collector):
         yield from metrics.queue_metrics(self._namespace, queues)
         yield from metrics.duration_histograms(self._namespace, queues)
 
-        foreign_queues: list[Surveyed] = []
+        foreign_queues: list[SurveyedQueue] = []
         if self._read_foreign:
             survey = self._read_foreign()
             if survey:
@@ -110,9 +112,11 @@ class _QueueCollector(Collector):
         return registry
 
 
-async def text(transport: Transport, foreign_source: Others | None) -> str:
+async def render_metrics(transport: Transport, foreign_source: ForeignQueueSource | None) -> str:
     """Read every queue once, and return the metrics in Prometheus's text format."""
-    reading = await _read_namespace(transport, await discover.names(transport, with_workers=True))
+    reading = await _read_namespace(
+        transport, await discover.find_queues(transport, with_workers=True)
+    )
     survey = await _read_foreign(transport, foreign_source) if foreign_source else None
     collector = _QueueCollector(
         transport.settings.namespace,
@@ -130,24 +134,26 @@ def _shared_reader(
 
     Scrapes that overlap share one read, and several reads in a row share one slow scan.
     """
-    shared_scan = SingleFlight(lambda: blocking.run(scan()), reuse_factor=_REST_OF_A_SCAN)
+    shared_scan = SingleFlight(lambda: blocking.run(scan()), reuse_factor=_SCAN_REUSE_FACTOR)
 
     def scan_and_read() -> ResultT | None:
         with suppress(QctlError):
-            scanned = shared_scan.get(max_wait=_WAIT_FOR_A_SCAN)
+            scanned = shared_scan.get(max_wait=_SCAN_WAIT_SECONDS)
             return blocking.run(read(scanned))
         return None
 
     return SingleFlight(scan_and_read).get
 
 
-def serve(transport: Transport, host: str, port: int, foreign_source: Others | None) -> int:
+def serve(
+    transport: Transport, host: str, port: int, foreign_source: ForeignQueueSource | None
+) -> int:
     """Serve from a background thread, and return the port. An outage shows as `qctl_up 0`."""
-    scrape_transport = transport.blocking().with_timeouts(
+    scrape_transport = transport.as_blocking().with_timeouts(
         _SCRAPE_RETRY_SECONDS, _SCRAPE_TIMEOUT_SECONDS
     )
     read_namespace = _shared_reader(
-        scan=partial(discover.names, scrape_transport, with_workers=True),
+        scan=partial(discover.find_queues, scrape_transport, with_workers=True),
         read=partial(_read_namespace, scrape_transport),
     )
     read_foreign = None

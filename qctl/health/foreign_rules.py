@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from qctl.foreign.utopia.state import IN_ORDER, Stock, is_ordered
+from qctl.foreign.utopia.state import ORDER_ADVICE, UtopiaCounts, is_ordered
 from qctl.health.finding import RawFinding
 from qctl.health.levels import EffectiveThresholds
 from qctl.health.snapshot import ForeignDetails, QueueSnapshot
-from qctl.input.durations import rough
-from qctl.models import UTOPIA_RECLAIM
-from qctl.text import counted
+from qctl.input.durations import format_rough
+from qctl.models import UTOPIA_RECLAIM_FLAGS
+from qctl.text import format_count
 
 
 def judge(foreign: ForeignDetails, thresholds: EffectiveThresholds) -> Iterator[RawFinding]:
@@ -16,14 +16,14 @@ def judge(foreign: ForeignDetails, thresholds: EffectiveThresholds) -> Iterator[
     if foreign.stuck:
         text = f"{foreign.stuck:,} stuck"
         if job := foreign.oldest_stuck:
-            text += f", the oldest taken {rough(job.seconds)} ago"
+            text += f", the oldest taken {format_rough(job.seconds)} ago"
             if job.owner:
                 text += f" by {job.owner}"
         yield stuck_level, "stuck", f"{text}: {foreign.stuck_reason}", foreign.stuck_fix
     for obstacle in foreign.obstacles:
         if obstacle.is_doubtful:
             text = f"{obstacle.job_count:,} may be stuck: {obstacle.reason}"
-            is_threshold_off = thresholds.get("expired").first is None
+            is_threshold_off = thresholds.get("expired").first_bound is None
             yield "note" if is_threshold_off else "unknown", "doubtful", text, obstacle.fix
         else:
             text = f"{obstacle.job_count:,} stuck jobs cannot be rescued: {obstacle.reason}"
@@ -36,7 +36,7 @@ def judge(foreign: ForeignDetails, thresholds: EffectiveThresholds) -> Iterator[
 
 
 def judge_utopia(
-    snapshot: QueueSnapshot, php: Stock, thresholds: EffectiveThresholds
+    snapshot: QueueSnapshot, php: UtopiaCounts, thresholds: EffectiveThresholds
 ) -> Iterator[RawFinding]:
     """Judge the lists in which PHP workers keep their jobs."""
     # A survey judges Utopia's stuck and failed jobs with the same rules as any other system's.
@@ -44,22 +44,22 @@ def judge_utopia(
         yield from _utopia_stuck(snapshot, php, thresholds)
         yield from _utopia_failed(snapshot, php, thresholds)
     if php.poison:
-        text = f"{counted(php.poison, 'message')} that PHP workers could not read"
+        text = f"{format_count(php.poison, 'message')} that PHP workers could not read"
         fix = snapshot.fix_command("inspect", "--state utopia-poison --payloads")
         level = thresholds.level_for("quarantined", snapshot.totals["quarantined"])
         yield level, "utopia-poison", text, fix
     if php.orphans:
-        keys = counted(php.orphans, "jobs key")
+        keys = format_count(php.orphans, "jobs key")
         text = f"at least {keys} in no list: the jobs were dropped, or the keys are leftovers"
         yield "note", "utopia-orphans", text, snapshot.fix_command("utopia orphans")
 
 
 def _utopia_stuck(
-    snapshot: QueueSnapshot, php: Stock, thresholds: EffectiveThresholds
+    snapshot: QueueSnapshot, php: UtopiaCounts, thresholds: EffectiveThresholds
 ) -> Iterator[RawFinding]:
-    order_warning = f". {IN_ORDER}" if is_ordered(snapshot.queue) else ""
+    order_warning = f". {ORDER_ADVICE}" if is_ordered(snapshot.queue) else ""
     level = thresholds.level_for("expired", snapshot.totals["expired"])
-    fix = snapshot.fix_command("utopia reclaim", UTOPIA_RECLAIM)
+    fix = snapshot.fix_command("utopia reclaim", UTOPIA_RECLAIM_FLAGS)
     if php.unattended:
         text = f"{php.unattended:,} in processing with no heartbeat: still running, or stuck"
         yield level, "utopia-processing", text + order_warning, fix
@@ -69,7 +69,7 @@ def _utopia_stuck(
 
 
 def _utopia_failed(
-    snapshot: QueueSnapshot, php: Stock, thresholds: EffectiveThresholds
+    snapshot: QueueSnapshot, php: UtopiaCounts, thresholds: EffectiveThresholds
 ) -> Iterator[RawFinding]:
     level = thresholds.level_for("failed", snapshot.totals["failed"])
     for state in ("failed", "dead"):

@@ -2,7 +2,7 @@
 
 from qctl.health.finding import Level
 from qctl.input import durations
-from qctl.input.thresholds import DURATIONS, Threshold, Thresholds, is_beyond
+from qctl.input.thresholds import DURATION_METRICS, Threshold, Thresholds, is_beyond
 
 _MINUTE = 60
 _HOUR = 3600
@@ -54,11 +54,11 @@ class EffectiveThresholds:
 
         The limit is the first bound of an explicit "age" threshold, or else `STALL_SECONDS`.
         """
-        limit = self.explicit["age"].first if "age" in self.explicit else STALL_SECONDS
+        limit = self.explicit["age"].first_bound if "age" in self.explicit else STALL_SECONDS
         return "critical" if is_beyond("age", seconds, limit) else "note"
 
     def format_bound(self, figure: str, level: Level) -> str:
         """Format the bound that the figure has crossed to reach `level`, for a finding's text."""
         threshold = self.get(figure)
         bound = (threshold.critical if level == "critical" else threshold.warning) or 0
-        return durations.exact(bound) if figure in DURATIONS else f"{bound:,.0f}"
+        return durations.format_exact(bound) if figure in DURATION_METRICS else f"{bound:,.0f}"

@@ -18,12 +18,12 @@ from qctl.health import server_rules
 from qctl.health.finding import Finding
 from qctl.health.overview import Overview
 from qctl.health.snapshot import ServerSnapshot
-from qctl.models import WHOLE_STATES
-from qctl.storage.samples import BOUNDS, Durations
-from qctl.text import printable
+from qctl.models import MAIN_STATES
+from qctl.storage.samples import BUCKET_BOUNDS_MS, Durations
+from qctl.text import escape_unprintable
 
 if TYPE_CHECKING:
-    from qctl.health.survey import Surveyed
+    from qctl.health.survey import SurveyedQueue
 
 # No label is called job, instance, namespace, pod, service or group: a scrape often adds those.
 _QUEUE_LABELS = ("queue_namespace", "queue")
@@ -90,12 +90,12 @@ def _foreign_gauge(name: str, help_text: str, *extra_labels: str) -> GaugeMetric
 
 
 def _queue_label_values(namespace: str, queue: Overview) -> list[str]:
-    return [printable(namespace), printable(queue.name)]
+    return [escape_unprintable(namespace), escape_unprintable(queue.name)]
 
 
-def _foreign_label_values(queue: Surveyed) -> list[str]:
+def _foreign_label_values(queue: SurveyedQueue) -> list[str]:
     values = (queue.system, queue.prefix, queue.queue, queue.group or "")
-    return [printable(value) for value in values]
+    return [escape_unprintable(value) for value in values]
 
 
 def queue_metrics(namespace: str, queues: list[Overview]) -> list[Metric]:
@@ -123,7 +123,7 @@ def queue_metrics(namespace: str, queues: list[Overview]) -> list[Metric]:
             continue
         unserved.add_metric(labels, queue.unserved)
         limited.add_metric(labels, bool(summary.limited_by))
-        for state in WHOLE_STATES:
+        for state in MAIN_STATES:
             messages.add_metric([*labels, state.value], getattr(summary, state))
         for field, gauge in gauge_by_field.items():
             gauge.add_metric(labels, float(getattr(summary, field) or 0))
@@ -178,12 +178,12 @@ def _cumulative_buckets(histogram: Durations, min_bound_ms: int = 0) -> list[tup
     """Return each bucket's upper bound in seconds, with the count of all values up to it."""
     return [
         ("+Inf" if bound_ms == math.inf else str(bound_ms / 1000), count)
-        for bound_ms, count in zip(BOUNDS, accumulate(histogram.counts), strict=True)
+        for bound_ms, count in zip(BUCKET_BOUNDS_MS, accumulate(histogram.counts), strict=True)
         if bound_ms >= min_bound_ms
     ]
 
 
-def foreign_metrics(queues: Sequence[Surveyed]) -> list[Metric]:
+def foreign_metrics(queues: Sequence[SurveyedQueue]) -> list[Metric]:
     """Build the gauges of surveyed queues. A figure that a system does not store has no series."""
     readable = _foreign_gauge(
         "readable",
@@ -213,7 +213,7 @@ def foreign_metrics(queues: Sequence[Surveyed]) -> list[Metric]:
 def finding_metric(
     namespace: str,
     queues: list[Overview],
-    foreign_queues: Sequence[Surveyed],
+    foreign_queues: Sequence[SurveyedQueue],
     servers: Sequence[ServerSnapshot],
 ) -> Metric:
     """Build `qctl_finding`. A server's series have the label `server` instead of queue labels."""

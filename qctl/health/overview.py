@@ -11,27 +11,27 @@ from qctl.connection.scan import ShardsDown
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput, QctlError, Refused, Unavailable
-from qctl.foreign.system import Sample
-from qctl.foreign.utopia.state import Stock
+from qctl.foreign.system import KeySample
+from qctl.foreign.utopia.state import UtopiaCounts
 from qctl.health import read_queue, server_rules
 from qctl.health.finding import LEVELS, Finding
 from qctl.health.levels import EffectiveThresholds
-from qctl.health.read_server import Servers
+from qctl.health.read_server import ServerReader
 from qctl.health.snapshot import QueueSnapshot
 from qctl.health.typos import TypoFinder
 from qctl.health.verdict import judge
 from qctl.input import thresholds
 from qctl.input.thresholds import Threshold, Thresholds
 from qctl.ops import discover, not_found
-from qctl.ops.discover import Found
+from qctl.ops.discover import DiscoveredQueues
 from qctl.storage.activity import Activity
-from qctl.storage.summary import RECENT_SECONDS, Summary, summary
+from qctl.storage.summary import CONSUMER_ACTIVE_SECONDS, Summary, read_summary
 
 _RECHECK_DELAY_SECONDS = 0.3  # from the start of the first read. See `needs_recheck`
 
 
 @dataclass(frozen=True)
-class Judged:
+class QueueHealth:
     """A queue's snapshot, with the findings that the rules derive from it.
 
     `threshold_overrides` come from the flags of `check`, and win over the stored thresholds.
@@ -47,7 +47,9 @@ class Judged:
         if native := self.snapshot.native:
             for parameter, text in native.activity.thresholds.items():
                 with suppress(InvalidInput):  # the "threshold" finding reports an unreadable one
-                    stored[thresholds.FIGURES[parameter]] = thresholds.parse(parameter, text)
+                    stored[thresholds.METRIC_BY_PARAMETER[parameter]] = thresholds.parse(
+                        parameter, text
+                    )
         return {**stored, **self.threshold_overrides}
 
     def threshold(self, figure: str) -> Threshold:
@@ -84,7 +86,7 @@ class Judged:
         return self.snapshot.totals
 
 
-class Overview(Judged):
+class Overview(QueueHealth):
     """The figures and findings of one qctl queue.
 
     If the queue cannot be read, `error` is set, and `summary` and `activity` are None.
@@ -110,7 +112,7 @@ class Overview(Judged):
         return self.snapshot.native.activity if self.snapshot.native else None
 
     @property
-    def utopia(self) -> Stock | None:
+    def utopia(self) -> UtopiaCounts | None:
         return self.snapshot.utopia
 
     @property
@@ -145,24 +147,28 @@ class NamespaceOverview(NamedTuple):
     down: ShardsDown | None
 
 
-async def of(
-    transport: Transport, servers: Servers, names: Sequence[str] = (), match: str | None = None
+async def read_overviews(
+    transport: Transport, servers: ServerReader, names: Sequence[str] = (), match: str | None = None
 ) -> NamespaceOverview:
     """Read the named queues. With no names, read all queues of the namespace that fit `match`."""
     if names:
         unique_names = list(dict.fromkeys(names))
-        return await read_named(transport, servers, Found(unique_names))
-    discovered = await discover.names(transport, with_workers=True)
-    return await read_existing(transport, servers, discover.matching(discovered, match))
+        return await read_named(transport, servers, DiscoveredQueues(unique_names))
+    discovered = await discover.find_queues(transport, with_workers=True)
+    return await read_existing(transport, servers, discover.filter_by_glob(discovered, match))
 
 
-async def read_existing(transport: Transport, servers: Servers, queues: Found) -> NamespaceOverview:
+async def read_existing(
+    transport: Transport, servers: ServerReader, queues: DiscoveredQueues
+) -> NamespaceOverview:
     """Like `read_named`, but omit queues that do not exist, such as those deleted since a scan."""
     overviews, down = await read_named(transport, servers, queues)
     return NamespaceOverview([overview for overview in overviews if overview.exists], down)
 
 
-async def read_named(transport: Transport, servers: Servers, queues: Found) -> NamespaceOverview:
+async def read_named(
+    transport: Transport, servers: ServerReader, queues: DiscoveredQueues
+) -> NamespaceOverview:
     """Read one overview for each name in `queues`, in order, whether or not the queue exists."""
     started = time.monotonic()
     snapshots = await _read_snapshots(transport, servers, queues)
@@ -174,12 +180,14 @@ async def read_named(transport: Transport, servers: Servers, queues: Found) -> N
         for name in to_recheck:
             snapshots[name] = merge_recheck(snapshots[name], later[name])
 
-    typo_finder = TypoFinder(transport, queues.with_workers)
+    typo_finder = TypoFinder(transport, queues.names_with_workers)
     for name, snapshot in snapshots.items():
         if snapshot.native and snapshot.unserved_seconds is not None:
             similar = await typo_finder.find_similar_queue(snapshot.native.summary)
             snapshots[name] = replace(snapshot, similar_queue=similar)
-    return NamespaceOverview([Overview(snapshot) for snapshot in snapshots.values()], queues.down)
+    return NamespaceOverview(
+        [Overview(snapshot) for snapshot in snapshots.values()], queues.shard_error
+    )
 
 
 def needs_recheck(snapshot: QueueSnapshot) -> bool:
@@ -187,7 +195,9 @@ def needs_recheck(snapshot: QueueSnapshot) -> bool:
 
     A consumer that pops the pending list directly leaves no trace, except that the backlog shrinks.
     """
-    may_be_old = snapshot.pending_seconds is None or snapshot.pending_seconds > RECENT_SECONDS
+    may_be_old = (
+        snapshot.pending_seconds is None or snapshot.pending_seconds > CONSUMER_ACTIVE_SECONDS
+    )
     return snapshot.unserved_seconds is not None and snapshot.has_backlog and may_be_old
 
 
@@ -217,7 +227,7 @@ def _php_successes(snapshot: QueueSnapshot) -> int:
 
 
 async def _read_snapshots(
-    transport: Transport, servers: Servers, queues: Found
+    transport: Transport, servers: ServerReader, queues: DiscoveredQueues
 ) -> dict[str, QueueSnapshot]:
     """Read each queue once. A queue that cannot be read gets a snapshot with an `error`.
 
@@ -225,18 +235,22 @@ async def _read_snapshots(
     then on reads give up quickly, so that a dead shard does not delay the other queues.
     """
     snapshots = {}
-    is_any_shard_down = queues.down is not None
+    is_any_shard_down = queues.shard_error is not None
     for name in queues.names:
-        php_job_keys = None if queues.jobs is None else queues.jobs.get(name, Sample())
+        php_job_keys = (
+            None
+            if queues.utopia_job_keys is None
+            else queues.utopia_job_keys.get(name, KeySample())
+        )
         try:
-            store = Store(transport.impatient() if is_any_shard_down else transport, name)
-            counts = await summary(store, thorough=True)
-            php = await not_found.stock_of(store, counts, php_job_keys)
+            store = Store(transport.fail_fast() if is_any_shard_down else transport, name)
+            counts = await read_summary(store, thorough=True)
+            php = await not_found.read_utopia_counts(store, counts, php_job_keys)
             snapshot = await read_queue.read_snapshot(store, counts, php)
             snapshots[name] = replace(snapshot, servers=(await servers.read_for_queue(store),))
         except (Refused, InvalidInput, Unavailable) as error:
             if isinstance(error, Unavailable):
-                is_one_of_many = queues.down or len(queues.names) > 1
+                is_one_of_many = queues.shard_error or len(queues.names) > 1
                 if not (transport.is_known_cluster and is_one_of_many):
                     raise
                 is_any_shard_down = True

@@ -7,8 +7,8 @@ from qctl.health.finding import RawFinding
 from qctl.health.levels import STALL_SECONDS, EffectiveThresholds
 from qctl.health.snapshot import NativeDetails, QueueSnapshot
 from qctl.input import thresholds as threshold_input
-from qctl.input.durations import exact, rough
-from qctl.text import counted, shell_word
+from qctl.input.durations import format_exact, format_rough
+from qctl.text import format_count, shell_quote
 
 # A live worker reclaims an expired claim, or empties the outbox, within this time.
 _SWEEP_SECONDS = 10
@@ -33,7 +33,7 @@ def _lost_redis_keys(
 ) -> Iterator[RawFinding]:
     if count := native.summary.inconsistent:
         text = (
-            f"a Redis key was lost, with the body or index entry of {counted(count, 'message')}. "
+            f"a Redis key was lost, with the body or index entry of {format_count(count, 'message')}. "
             "drain rebuilds lost index entries, and lists lost bodies as quarantined"
         )
         yield "critical", "inconsistent", text, snapshot.fix_command("drain")
@@ -45,7 +45,7 @@ def _lost_redis_keys(
         yield "critical", "lost-meta", text, snapshot.fix_command("config", "--max-attempts 10")
     if native.missing:
         text = (
-            f"{counted(native.missing, 'message is', 'messages are')} missing: "
+            f"{format_count(native.missing, 'message is', 'messages are')} missing: "
             "a Redis key was lost, or another client has taken messages"
         )
         level = thresholds.level_for("missing", native.missing)
@@ -63,7 +63,7 @@ def _claims(
     if summary.expired:
         seconds = summary.oldest_expired_seconds or 0
         text = (
-            f"{counted(summary.expired, 'lease')} expired, the oldest {rough(seconds)} ago on "
+            f"{format_count(summary.expired, 'lease')} expired, the oldest {format_rough(seconds)} ago on "
             f"{summary.oldest_expired_owner or _UNKNOWN_HOST}"
         )
         level = thresholds.level_for("expired", snapshot.totals["expired"])
@@ -73,16 +73,16 @@ def _claims(
     if summary.unleased:
         seconds = summary.oldest_unleased_seconds or 0
         text = (
-            f"{counted(summary.unleased, 'claim')} without a lease, the oldest open for "
-            f"{rough(seconds)} on {summary.oldest_unleased_owner or _UNKNOWN_HOST}. "
+            f"{format_count(summary.unleased, 'claim')} without a lease, the oldest open for "
+            f"{format_rough(seconds)} on {summary.oldest_unleased_owner or _UNKNOWN_HOST}. "
             "Only drain --older-than requeues such claims"
         )
-        fix = snapshot.fix_command("drain", f"--older-than {rough(seconds)}")
+        fix = snapshot.fix_command("drain", f"--older-than {format_rough(seconds)}")
         level = thresholds.level_for("job_time", seconds)
         yield level, "unleased", text, fix
     for owner, leases, seconds_left in native.dead_workers:
-        text = f"{counted(leases, 'lease')} not yet expired, though the worker {owner} is gone"
-        fix = snapshot.fix_command("drain", f"--owner {shell_word(owner)} --force")
+        text = f"{format_count(leases, 'lease')} not yet expired, though the worker {owner} is gone"
+        fix = snapshot.fix_command("drain", f"--owner {shell_quote(owner)} --force")
         will_be_taken_over = summary.workers and seconds_left < _TAKEOVER_SECONDS  # as in a deploy
         level = "note" if will_be_taken_over else "critical"
         yield level, "dead-worker", text, fix
@@ -92,7 +92,7 @@ def _quarantine(
     snapshot: QueueSnapshot, native: NativeDetails, thresholds: EffectiveThresholds
 ) -> Iterator[RawFinding]:
     if count := native.summary.quarantined:
-        text = f"{counted(count, 'message')} quarantined"
+        text = f"{format_count(count, 'message')} quarantined"
         level = thresholds.level_for("quarantined", snapshot.totals["quarantined"])
         yield level, "quarantined", text, snapshot.fix_command("inspect", "--state quarantined")
 
@@ -105,8 +105,8 @@ def _outbox(
     will_be_swept = summary.workers and seconds < _SWEEP_SECONDS
     if summary.moving and not will_be_swept:
         text = (
-            f"{counted(summary.moving, 'message')} on the way to another queue for "
-            f"{rough(seconds)}. A worker or drain finishes the move"
+            f"{format_count(summary.moving, 'message')} on the way to another queue for "
+            f"{format_rough(seconds)}. A worker or drain finishes the move"
         )
         yield thresholds.level_for_stall(seconds), "moving", text, snapshot.fix_command("drain")
 
@@ -120,21 +120,21 @@ def _ordering_keys(
         text = f"ordering key {blocker.key} is blocked by its {blocker.state} message {blocker.id}"
         if blocker.reason:
             text += f": {blocker.reason}"
-        flags = f"--key {shell_word(blocker.key)}"
+        flags = f"--key {shell_quote(blocker.key)}"
         if blocker.state != "failed":
             flags += f" --state {blocker.state}"
         yield level, "blocked-keys", text, snapshot.fix_command("retry", flags)
     if (unnamed := summary.blocked_keys - _MAX_NAMED_BLOCKED_KEYS) > 0:
-        text = f"{counted(unnamed, 'more ordering key is', 'more ordering keys are')} blocked"
+        text = f"{format_count(unnamed, 'more ordering key is', 'more ordering keys are')} blocked"
         first_unnamed = summary.blocked[_MAX_NAMED_BLOCKED_KEYS]
         fix = snapshot.fix_command("inspect", f"--state {first_unnamed.state}")
         yield level, "blocked-keys", text, fix
     if native.stranded_keys:
-        keys = counted(native.stranded_keys, "ordering key has", "ordering keys have")
+        keys = format_count(native.stranded_keys, "ordering key has", "ordering keys have")
         text = f"{keys} stopped: another client took the first message, or a Redis key was lost"
         yield "critical", "stranded-keys", text, snapshot.fix_command("drain")
     if summary.held_keys:
-        keys = counted(summary.held_keys, "ordering key is", "ordering keys are")
+        keys = format_count(summary.held_keys, "ordering key is", "ordering keys are")
         text = f"{keys} locked until a removed message's job stops, or until a later sweep"
         yield "note", "held-keys", text, ""
 
@@ -150,7 +150,7 @@ def _limits(
         yield "warning", "rate-too-low", text, fix
     elif summary.limited_by:
         limit = "rate" if summary.limited_by == "rate" else "max-running"
-        text = f"its {limit} limit holds back {counted(summary.runnable, 'message')}"
+        text = f"its {limit} limit holds back {format_count(summary.runnable, 'message')}"
         yield "note", "limited", text, fix
 
 
@@ -160,14 +160,14 @@ def _why_rate_is_too_low(
     """Return the text of the finding, or None if the rate limit is absent or high enough."""
     rate = native.activity.rate_limit_per_second
     backlog = native.summary.pending + native.summary.due
-    max_wait = thresholds.get("age").first
+    max_wait = thresholds.get("age").first_bound
     if not rate or max_wait is None or backlog <= _SMALL_BACKLOG:
         return None
     seconds_to_clear = backlog / rate
     if seconds_to_clear > max_wait:
         return (
-            f"at its rate limit, the backlog of {backlog:,} takes {rough(seconds_to_clear)}, "
-            f"more than {exact(max_wait)}"
+            f"at its rate limit, the backlog of {backlog:,} takes {format_rough(seconds_to_clear)}, "
+            f"more than {format_exact(max_wait)}"
         )
     arrival_rate = native.activity.in_per_second or 0
     has_built_up = min(snapshot.backlog_seconds or 0, seconds_to_clear) > STALL_SECONDS
@@ -183,17 +183,19 @@ def _metadata(
     id_count = native.summary.ids
     level = thresholds.level_for("ids", id_count)
     if native.activity.keeps_ids_for_ever and level != "note":
-        text = f"{counted(id_count, 'id record')}, kept for ever: every new id uses more memory"
+        text = (
+            f"{format_count(id_count, 'id record')}, kept for ever: every new id uses more memory"
+        )
         yield level, "id-retention", text, snapshot.fix_command("config", "--id-retention 30d")
 
     counters = native.summary.counters
     if broken := [name for name, value in counters.items() if value is None]:
         # The fix resets all counters together. Otherwise messages would seem to be missing.
-        fix = f"In redis-cli: HDEL {shell_word(native.redis_keys['meta'])} {' '.join(counters)}"
+        fix = f"In redis-cli: HDEL {shell_quote(native.redis_keys['meta'])} {' '.join(counters)}"
         yield "warning", "counter", f"counter {broken[0]} is not a number", fix
     if native.activity.has_broken_stats:
         text = "the Redis key stats is not a hash, so no rates are recorded"
-        fix = f"In redis-cli: DEL {shell_word(native.redis_keys['stats'])}"
+        fix = f"In redis-cli: DEL {shell_quote(native.redis_keys['stats'])}"
         yield "warning", "counter", text, fix
 
     for parameter, stored in native.activity.thresholds.items():

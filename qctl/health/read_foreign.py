@@ -5,9 +5,17 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from qctl.foreign.system import UNKNOWN_AGE, Choice, Job, OtherSystem, Remark, Verdict, choice_for
+from qctl.foreign.system import (
+    UNKNOWN_AGE,
+    ForeignJob,
+    ForeignQueue,
+    Remark,
+    RescueOptions,
+    Verdict,
+    survey_options,
+)
 from qctl.health.snapshot import ForeignDetails, InFlightJob, QueueSnapshot, RescueObstacle
-from qctl.input.durations import exact
+from qctl.input.durations import format_exact
 
 # A system may list such jobs among those that workers have taken, but they are not running.
 _NOT_IN_FLIGHT = ("scheduled", "done")
@@ -30,14 +38,14 @@ class _JobTotals:
     """Totals over the jobs that workers have taken, by verdict."""
 
     counts: Counter[Verdict] = field(default_factory=Counter)
-    oldest: dict[Verdict, Job] = field(default_factory=dict)
+    oldest: dict[Verdict, ForeignJob] = field(default_factory=dict)
     # The jobs that a rescue would skip, by verdict and reason.
     obstacles: Counter[tuple[Verdict, str]] = field(default_factory=Counter)
 
-    def add(self, job: Job, verdict: Verdict) -> None:
+    def add(self, job: ForeignJob, verdict: Verdict) -> None:
         self.counts[verdict] += 1
         oldest = self.oldest.get(verdict)
-        if job.since is not None and (oldest is None or job.since < (oldest.since or 0)):
+        if job.since_ms is not None and (oldest is None or job.since_ms < (oldest.since_ms or 0)):
             self.oldest[verdict] = job
         if verdict == "doubtful" or (verdict == "stuck" and job.obstacle):
             self.obstacles[verdict, job.obstacle or UNKNOWN_AGE] += 1
@@ -50,36 +58,36 @@ class _JobTotals:
     def earliest_start_ms(self) -> float | None:
         """When the oldest in-flight job was taken, if that is known."""
         jobs = (job for verdict, job in self.oldest.items() if verdict not in _NOT_IN_FLIGHT)
-        return min((job.since for job in jobs if job.since), default=None)
+        return min((job.since_ms for job in jobs if job.since_ms), default=None)
 
 
-async def read(queue: OtherSystem, older_than: float | None) -> SurveyReading:
+async def read(queue: ForeignQueue, older_than: float | None) -> SurveyReading:
     """Read one queue. `older_than` is the age at which a job is stuck, where only age can tell."""
-    criteria = choice_for(queue, older_than)
+    criteria = survey_options(queue, older_than)
     jobs = _JobTotals()
-    async for page in queue.jobs(criteria):
+    async for page in queue.list_jobs(criteria):
         for job in page:
-            jobs.add(job, queue.verdict(job, criteria))
-    counts = await queue.counts(criteria)
+            jobs.add(job, queue.judge(job, criteria))
+    counts = await queue.read_counts(criteria)
 
     # Detecting a stall needs either the number of workers or the age of the backlog.
-    can_detect_stall = counts.workers is not None or counts.oldest_pending is not None
+    can_detect_stall = counts.workers is not None or counts.oldest_pending_ms is not None
     is_served = (
         counts.workers or jobs.counts["live"] or jobs.counts["too_young"] or counts.is_served
     )
     is_unserved = can_detect_stall and not is_served and not counts.is_paused
     snapshot = QueueSnapshot(
-        queue=queue.queue,
+        queue=queue.queue_name,
         title=queue.title,
         namespace=queue.prefix,
         pending=counts.pending,
         runnable=counts.pending,
-        pending_seconds=queue.age(counts.oldest_pending),
-        overdue_seconds=queue.age(counts.oldest_due) or 0,
+        pending_seconds=queue.age_seconds(counts.oldest_pending_ms),
+        overdue_seconds=queue.age_seconds(counts.oldest_due_ms) or 0,
         failed=counts.failed,
         workers=counts.workers,
         is_paused=counts.is_paused,
-        oldest_claim_seconds=queue.age(jobs.earliest_start_ms) if jobs.in_flight else 0,
+        oldest_claim_seconds=queue.age_seconds(jobs.earliest_start_ms) if jobs.in_flight else 0,
         silent_job=_to_in_flight_job(queue, jobs.oldest.get("live")),
         unserved_seconds=math.inf if is_unserved else None,
         utopia=counts.utopia,
@@ -90,26 +98,26 @@ async def read(queue: OtherSystem, older_than: float | None) -> SurveyReading:
     )
 
 
-def _to_in_flight_job(queue: OtherSystem, job: Job | None) -> InFlightJob | None:
+def _to_in_flight_job(queue: ForeignQueue, job: ForeignJob | None) -> InFlightJob | None:
     if job is None:
         return None
-    return InFlightJob(queue.age(job.since) or 0, owner=job.holder, id=job.id)
+    return InFlightJob(queue.age_seconds(job.since_ms) or 0, owner=job.owner, id=job.id)
 
 
 def _foreign_details(
-    queue: OtherSystem,
+    queue: ForeignQueue,
     jobs: _JobTotals,
-    criteria: Choice,
+    criteria: RescueOptions,
     older_than: float | None,
     remarks: tuple[Remark, ...],
 ) -> ForeignDetails:
     # If a rescue of this system has a default age, suggest the age that the user gave instead.
     flags = []
-    if queue.least_age and older_than is not None:
-        flags.append(f"--older-than {exact(older_than)}")
+    if queue.default_older_than and older_than is not None:
+        flags.append(f"--older-than {format_exact(older_than)}")
 
     def fix_for(obstacle: str | None) -> str:
-        return "" if queue.unsupported else queue.remedy(obstacle, *flags)
+        return "" if queue.unsupported_reason else queue.suggest_fix(obstacle, *flags)
 
     obstacles = tuple(
         RescueObstacle(
@@ -122,10 +130,10 @@ def _foreign_details(
     return ForeignDetails(
         stuck=stuck,
         oldest_stuck=_to_in_flight_job(queue, jobs.oldest.get("stuck")),
-        stuck_reason=queue.evidence.format(age=exact(criteria.older_than)),
+        stuck_reason=queue.stuck_evidence.format(age=format_exact(criteria.older_than)),
         stuck_fix=fix_for(None) if unrescuable < stuck else "",
-        failed_fix="" if queue.unsupported else queue.command("--failed"),
+        failed_fix="" if queue.unsupported_reason else queue.rescue_command("--failed"),
         obstacles=obstacles,
         remarks=remarks,
-        unsupported=queue.unsupported,
+        unsupported=queue.unsupported_reason,
     )

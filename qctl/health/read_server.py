@@ -7,7 +7,7 @@ from redis import ResponseError
 
 from qctl.connection import failures
 from qctl.connection.links import Command
-from qctl.connection.store import Store, text
+from qctl.connection.store import Store, decode_text
 from qctl.connection.transport import Call, Transport
 from qctl.connection.urls import Address
 from qctl.errors import Refused, Unavailable
@@ -19,7 +19,7 @@ _SETTINGS = ("appendfsync", "no-appendfsync-on-rewrite", "save", "maxmemory", "m
 _WRITE_TEST_SCRIPT = "#!lua\nreturn 1"
 
 
-class Servers:
+class ServerReader:
     """Reads each server at most once, however many queues the server has.
 
     Snapshots are cached for the life of the instance, so create a new instance for every poll.
@@ -38,7 +38,7 @@ class Servers:
         """Read the server that stores this queue, and test whether that server accepts writes."""
         if self._node_by_slot is None:
             try:
-                self._node_by_slot = await self._transport.owners()
+                self._node_by_slot = await self._transport.slot_owners()
             except Refused as error:
                 return ServerSnapshot("server", error=error)
         node = self._node_by_slot.get(store.keys.slot)
@@ -62,9 +62,9 @@ class Servers:
 
     async def _read_info(self, node: Address | None) -> dict[str, str]:
         """Read INFO. Add `_SETTINGS` for an audit, or if INFO lacks the eviction policy."""
-        transport = self._transport.impatient()
+        transport = self._transport.fail_fast()
         info = {}
-        for line in text(await transport.run(Call(("INFO",), node=node))).splitlines():
+        for line in decode_text(await transport.run(Call(("INFO",), node=node))).splitlines():
             name, _, value = line.partition(":")
             if value:
                 info[name] = value
@@ -76,7 +76,7 @@ class Servers:
             except Refused:  # CONFIG is denied or renamed, as on most hosted servers
                 break
             if reply:
-                info.setdefault(name.replace("-", "_"), text(reply[1]))
+                info.setdefault(name.replace("-", "_"), decode_text(reply[1]))
         return info
 
 
@@ -91,4 +91,4 @@ async def _test_write(store: Store) -> str | None:
         # Before Redis 7, "#!lua" is a syntax error. LPUSHX does nothing to a key that does not
         # exist, and nothing ever creates this key.
         reply = await send("LPUSHX", store.keys.part("probe"), "")
-    return failures.text_of(reply) if isinstance(reply, ResponseError) else None
+    return failures.error_text(reply) if isinstance(reply, ResponseError) else None

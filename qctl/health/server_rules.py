@@ -11,7 +11,7 @@ from typing import NamedTuple
 from qctl.errors import Unavailable
 from qctl.health.finding import Finding, Level, RawFinding
 from qctl.health.snapshot import ServerSnapshot
-from qctl.text import counted, size
+from qctl.text import format_bytes, format_count
 
 _Info = Mapping[str, str]  # `ServerSnapshot.info`
 _RuleResult = tuple[Level, str, str]  # the level, text and fix of a finding
@@ -112,7 +112,7 @@ def _eviction_policy(info: _Info) -> _RuleResult:
 def _evicted_keys(info: _Info) -> _RuleResult:
     if count := int(info["evicted_keys"]):
         fix = "Raise maxmemory and stop eviction. CONFIG RESETSTAT then clears this count."
-        return "warning", f"{counted(count, 'key')} evicted: messages may have been lost", fix
+        return "warning", f"{format_count(count, 'key')} evicted: messages may have been lost", fix
     return "ok", "no key has been evicted", ""
 
 
@@ -124,7 +124,7 @@ def _persistence(info: _Info) -> _RuleResult:
         return "warning", "no persistence: a crash or a restart loses every message", fix
     text = "no AOF: a crash loses all writes since the last snapshot"
     if changes := info.get("rdb_changes_since_last_save"):
-        text += f", now {counted(int(changes), 'change')}"
+        text += f", now {format_count(int(changes), 'change')}"
     return "warning", text, fix
 
 
@@ -158,8 +158,8 @@ def _memory(info: _Info) -> _RuleResult:
     limit = int(info["maxmemory"])
     if not limit:
         fix = "Set maxmemory, so that Redis refuses new messages before the kernel kills it."
-        return "note", f"memory: {size(used)} used, with no limit", fix
-    text = f"memory: {size(used)} of {size(limit)} used, {size(max(0, limit - used))} free"
+        return "note", f"memory: {format_bytes(used)} used, with no limit", fix
+    text = f"memory: {format_bytes(used)} of {format_bytes(limit)} used, {format_bytes(max(0, limit - used))} free"
     if used >= _NEARLY_FULL_RATIO * limit:
         return "warning", text, _MAKE_ROOM
     return "ok", text, ""
@@ -173,7 +173,7 @@ def _replicas(info: _Info) -> _RuleResult:
     if not online:
         fix = "Add a replica, and publish with --replicas 1."
         return "note", "no replicas: if this machine's disk fails, the queues are lost", fix
-    return "ok", f"{counted(len(online), 'replica')} online", ""
+    return "ok", f"{format_count(len(online), 'replica')} online", ""
 
 
 class _InfoRule(NamedTuple):

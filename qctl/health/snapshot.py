@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from qctl.errors import QctlError
 from qctl.foreign.system import Remark
-from qctl.foreign.utopia.state import Stock
+from qctl.foreign.utopia.state import UtopiaCounts
 from qctl.storage.activity import Activity
 from qctl.storage.summary import Summary
 from qctl.storage.worker_reports import DeadWorker
-from qctl.text import command, shell_word
+from qctl.text import shell_quote, suggest_command
 
-_NO_PHP_JOBS = Stock(processing=0, failed=0, dead=0, poison=0, unattended=0, succeeded=0)
+_NO_PHP_JOBS = UtopiaCounts(processing=0, failed=0, dead=0, poison=0, unattended=0, succeeded=0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +128,7 @@ class QueueSnapshot:
     similar_queue: SimilarQueue | None = None
 
     native: NativeDetails | None = None
-    utopia: Stock | None = None
+    utopia: UtopiaCounts | None = None
     foreign: ForeignDetails | None = None
 
     @property
@@ -170,5 +170,5 @@ class QueueSnapshot:
 
     def fix_command(self, verb: str, flags: str = "") -> str:
         """Build a qctl command line for this queue, to suggest as a fix."""
-        namespace = "" if self.namespace is None else f"-n {shell_word(self.namespace)} "
-        return command(namespace + verb, self.queue, flags)
+        namespace = "" if self.namespace is None else f"-n {shell_quote(self.namespace)} "
+        return suggest_command(namespace + verb, self.queue, flags)

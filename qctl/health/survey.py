@@ -9,20 +9,20 @@ from qctl.connection.scan import ShardsDown
 from qctl.connection.transport import Transport
 from qctl.errors import QctlError
 from qctl.foreign import scan
-from qctl.foreign.scan import Place, Scanned, Wanted
-from qctl.foreign.server import Server
-from qctl.foreign.server_info import surroundings
-from qctl.foreign.system import OtherSystem, System, choice_for
+from qctl.foreign.scan import QueueRef, QueueSelection, ScanResult
+from qctl.foreign.server import ForeignServer
+from qctl.foreign.server_info import read_server_notes
+from qctl.foreign.system import ForeignQueue, SystemQueue, survey_options
 from qctl.health import overview, read_foreign
-from qctl.health.overview import Judged
+from qctl.health.overview import QueueHealth
 from qctl.health.read_foreign import SurveyReading
-from qctl.health.read_server import Servers
+from qctl.health.read_server import ServerReader
 from qctl.health.snapshot import ForeignDetails, QueueSnapshot
-from qctl.ops.discover import Found
+from qctl.ops.discover import DiscoveredQueues
 
 
 @dataclass(frozen=True, kw_only=True)
-class Surveyed(Judged):
+class SurveyedQueue(QueueHealth):
     """One queue, or one consumer group of a stream. A figure is None if not stored or unknown.
 
     `held` counts the in-flight jobs, which workers have taken and not finished. It includes the
@@ -56,7 +56,7 @@ class Survey:
     `errors` say what could not be read, and `notes` what else limits the result.
     """
 
-    queues: list[Surveyed]
+    queues: list[SurveyedQueue]
     keys: int
     errors: list[QctlError]
     notes: list[str]
@@ -67,33 +67,33 @@ class Survey:
         return next((error for error in self.errors if isinstance(error, ShardsDown)), None)
 
 
-async def survey(
+async def run_survey(
     transport: Transport,
-    servers: Servers,
-    scanned: Scanned,
-    selection: Wanted,
+    servers: ServerReader,
+    scanned: ScanResult,
+    selection: QueueSelection,
     older_than: float | None,
 ) -> Survey:
-    server = Server(transport.impatient() if scanned.down else transport)
+    server = ForeignServer(transport.fail_fast() if scanned.down else transport)
     notes = []
-    if not await server.set_clock():
+    if not await server.read_clock():
         notes.append("TIME is denied, so ages are measured with this machine's clock")
-    results: list[Surveyed] = []
+    results: list[SurveyedQueue] = []
 
-    def add_unreadable(location: Place, error: QctlError) -> None:
+    def add_unreadable(location: QueueRef, error: QctlError) -> None:
         name = location.name or "*"
-        title = location.system.title_of(location.prefix, name)
+        title = location.queue_class.format_title(location.prefix, name)
         results.append(
-            Surveyed(
+            SurveyedQueue(
                 QueueSnapshot(queue=name, title=title, error=error),
-                system=location.system.name,
+                system=location.queue_class.system_name,
                 prefix=location.prefix,
                 queue=name,
                 title=title,
             )
         )
 
-    queues = [queue async for queue in scan.queues(server, scanned, selection, add_unreadable)]
+    queues = [queue async for queue in scan.load_queues(server, scanned, selection, add_unreadable)]
     readings = await _read_native_queues(server, servers, queues)
     readings |= await _read_foreign_queues(server, queues, older_than)
     primaries = tuple(await servers.read_primaries())
@@ -105,28 +105,28 @@ async def survey(
             reading = reading._replace(snapshot=replace(reading.snapshot, servers=primaries))
         results.append(_to_surveyed_queue(queue, reading, older_than))
 
-    database_notes, stale_replica_error = await surroundings(server.transport)
-    errors = (scanned.down, scanned.denied or server.denial(), stale_replica_error)
+    database_notes, stale_replica_error = await read_server_notes(server.transport)
+    errors = (scanned.down, scanned.denied or server.denied_keys_error(), stale_replica_error)
     return Survey(
         queues=results,
-        keys=scanned.keys,
+        keys=scanned.key_count,
         errors=[error for error in errors if error],
         notes=notes + database_notes,
     )
 
 
 async def _read_native_queues(
-    server: Server, servers: Servers, queues: list[System]
-) -> dict[System, SurveyReading]:
+    server: ForeignServer, servers: ServerReader, queues: list[SystemQueue]
+) -> dict[SystemQueue, SurveyReading]:
     """Read qctl's own queues among `queues`, in the same way as `inspect` does."""
-    by_namespace: defaultdict[str, list[System]] = defaultdict(list)
+    by_namespace: defaultdict[str, list[SystemQueue]] = defaultdict(list)
     for queue in queues:
-        if queue.is_readable and not isinstance(queue, OtherSystem):
+        if queue.is_readable and not isinstance(queue, ForeignQueue):
             by_namespace[queue.prefix].append(queue)
     readings = {}
     for namespace, native_queues in by_namespace.items():
         transport = server.transport.in_namespace(namespace)
-        names = Found([queue.queue for queue in native_queues])
+        names = DiscoveredQueues([queue.queue_name for queue in native_queues])
         overviews, _ = await overview.read_named(transport, servers, names)
         for queue, health in zip(native_queues, overviews, strict=True):
             snapshot = replace(health.snapshot, title=queue.title, namespace=namespace)
@@ -140,50 +140,52 @@ async def _read_native_queues(
 
 
 async def _read_foreign_queues(
-    server: Server, queues: list[System], older_than: float | None
-) -> dict[System, SurveyReading]:
+    server: ForeignServer, queues: list[SystemQueue], older_than: float | None
+) -> dict[SystemQueue, SurveyReading]:
     """Read the queues of other systems among `queues`, and record those that are unreadable."""
-    readings: dict[System, SurveyReading] = {}
+    readings: dict[SystemQueue, SurveyReading] = {}
 
-    def record_error(queue: System, error: QctlError) -> None:
-        snapshot = QueueSnapshot(queue=queue.queue, title=queue.title, error=error)
+    def record_error(queue: SystemQueue, error: QctlError) -> None:
+        snapshot = QueueSnapshot(queue=queue.queue_name, title=queue.title, error=error)
         readings[queue] = SurveyReading(snapshot)
 
     started = time.monotonic()
     to_recheck = []
     for queue in queues:
         if not queue.is_readable:
-            details = ForeignDetails(unsupported=queue.unsupported, is_readable=False)
-            snapshot = QueueSnapshot(queue=queue.queue, title=queue.title, foreign=details)
+            details = ForeignDetails(unsupported=queue.unsupported_reason, is_readable=False)
+            snapshot = QueueSnapshot(queue=queue.queue_name, title=queue.title, foreign=details)
             readings[queue] = SurveyReading(snapshot)
-        elif isinstance(queue, OtherSystem):
-            with scan.isolated(server, partial(record_error, queue)):
+        elif isinstance(queue, ForeignQueue):
+            with scan.isolate_errors(server, partial(record_error, queue)):
                 readings[queue] = await read_foreign.read(queue, older_than)
                 if overview.needs_recheck(readings[queue].snapshot):
                     to_recheck.append(queue)
     if to_recheck:
         await overview.sleep_until_recheck(server.transport, started)
     for queue in to_recheck:
-        with scan.isolated(server, partial(record_error, queue)):
+        with scan.isolate_errors(server, partial(record_error, queue)):
             readings[queue] = await _recheck(queue, readings[queue], older_than)
     return readings
 
 
 async def _recheck(
-    queue: OtherSystem, first: SurveyReading, older_than: float | None
+    queue: ForeignQueue, first: SurveyReading, older_than: float | None
 ) -> SurveyReading:
     """Read the backlog again, to see whether it has shrunk. See `overview.needs_recheck`."""
-    counts = await queue.counts(choice_for(queue, older_than))
+    counts = await queue.read_counts(survey_options(queue, older_than))
     second = replace(
         first.snapshot,
         pending=counts.pending,
-        pending_seconds=queue.age(counts.oldest_pending),
+        pending_seconds=queue.age_seconds(counts.oldest_pending_ms),
         utopia=counts.utopia,
     )
     return first._replace(snapshot=overview.merge_recheck(first.snapshot, second))
 
 
-def _to_surveyed_queue(queue: System, reading: SurveyReading, older_than: float | None) -> Surveyed:
+def _to_surveyed_queue(
+    queue: SystemQueue, reading: SurveyReading, older_than: float | None
+) -> SurveyedQueue:
     snapshot = reading.snapshot
     stuck = None
     stuck_after_seconds = None
@@ -193,15 +195,15 @@ def _to_surveyed_queue(queue: System, reading: SurveyReading, older_than: float 
             stuck = snapshot.native.summary.expired
         elif snapshot.foreign:
             stuck = snapshot.foreign.stuck
-        if queue.goes_by_age:
-            stuck_after_seconds = choice_for(queue, older_than).older_than
+        if queue.judges_by_age:
+            stuck_after_seconds = survey_options(queue, older_than).older_than
     # With an empty queue, `backlog_seconds` is 0, whereas a survey reports no age.
     age = snapshot.backlog_seconds if snapshot.overdue_seconds else snapshot.pending_seconds
-    return Surveyed(
+    return SurveyedQueue(
         snapshot,
-        system=queue.name,
+        system=queue.system_name,
         prefix=queue.prefix,
-        queue=queue.queue,
+        queue=queue.queue_name,
         title=queue.title,
         group=queue.group,
         pending=snapshot.pending,
@@ -214,5 +216,5 @@ def _to_surveyed_queue(queue: System, reading: SurveyReading, older_than: float 
         oldest_pending_seconds=age,
         oldest_held_seconds=snapshot.oldest_claim_seconds if reading.in_flight else None,
         older_than_seconds=stuck_after_seconds,
-        unsupported=queue.unsupported,
+        unsupported=queue.unsupported_reason,
     )

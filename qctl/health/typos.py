@@ -10,7 +10,7 @@ from qctl.connection.transport import Transport
 from qctl.errors import QctlError
 from qctl.health.snapshot import SimilarQueue
 from qctl.ops import discover
-from qctl.storage.summary import Summary, summary
+from qctl.storage.summary import Summary, read_summary
 
 _MAX_SCAN_SECONDS = 0.5
 _MAX_CANDIDATES = 3
@@ -27,7 +27,7 @@ class TypoFinder:
     """
 
     def __init__(self, transport: Transport, queues_with_workers: Collection[str] | None) -> None:
-        self._transport = transport.impatient()
+        self._transport = transport.fail_fast()
         self._queues_with_workers = queues_with_workers
 
     async def find_similar_queue(self, unserved: Summary) -> SimilarQueue | None:
@@ -38,7 +38,7 @@ class TypoFinder:
         """
         with suppress(QctlError):
             for name in await self._similar_names(unserved.queue):
-                candidate = await summary(Store(self._transport, name))
+                candidate = await read_summary(Store(self._transport, name))
                 has_idle_workers = (
                     candidate.workers and not candidate.claimed and not candidate.runnable
                 )
@@ -52,8 +52,8 @@ class TypoFinder:
         if self._queues_with_workers is None:
             self._queues_with_workers = ()  # set first, so that a refused scan is not repeated
             deadline = time.monotonic() + _MAX_SCAN_SECONDS
-            discovered = await discover.names(self._transport, deadline, with_workers=True)
-            self._queues_with_workers = discovered.with_workers or ()
+            discovered = await discover.find_queues(self._transport, deadline, with_workers=True)
+            self._queues_with_workers = discovered.names_with_workers or ()
         similar = [other for other in self._queues_with_workers if _is_one_typo_apart(name, other)]
         return sorted(similar)[:_MAX_CANDIDATES]
 

@@ -10,9 +10,9 @@ from qctl.health import foreign_rules, queue_rules, server_rules
 from qctl.health.finding import Finding, RawFinding, worst_first
 from qctl.health.levels import EffectiveThresholds
 from qctl.health.snapshot import QueueSnapshot
-from qctl.input.durations import rough
-from qctl.input.thresholds import FIGURES, Thresholds
-from qctl.text import counted, shell_word
+from qctl.input.durations import format_rough
+from qctl.input.thresholds import METRIC_BY_PARAMETER, Thresholds
+from qctl.text import format_count, shell_quote
 
 LONG_JOB_SECONDS = 300  # a job that shows no progress for this long gets at least a note
 _OVERDUE_NOTE_SECONDS = 60  # a delayed message that is overdue by this much gets at least a note
@@ -74,7 +74,7 @@ def _backlog(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Iterat
     level = thresholds.level_for("age", snapshot.backlog_seconds)
     if level != "note":
         text = (
-            f"the oldest message has waited {rough(snapshot.backlog_seconds or 0)}, "
+            f"the oldest message has waited {format_rough(snapshot.backlog_seconds or 0)}, "
             f"more than {thresholds.format_bound('age', level)}"
         )
         fix = _native_fix(snapshot, "resume" if snapshot.is_paused else "workers")
@@ -88,7 +88,9 @@ def _unserved(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Itera
     text = "nobody serves its backlog"
     if snapshot.pending is not None:
         text += f" of {snapshot.pending:,}"
-    text += ", the oldest of unknown age" if age is None else f", the oldest {rough(age)} old"
+    text += (
+        ", the oldest of unknown age" if age is None else f", the oldest {format_rough(age)} old"
+    )
 
     level = thresholds.level_for_stall(min(snapshot.unserved_seconds, age or 0))
     if age is None and thresholds.level_for_stall(snapshot.unserved_seconds) != "note":
@@ -97,7 +99,7 @@ def _unserved(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Itera
     if similar := snapshot.similar_queue:
         text += f". The workers of {similar.name} are idle: one of the two names may be a typo"
         if similar.is_intended_name:
-            flags = f"--to {shell_word(similar.name)} --state pending --dry-run"
+            flags = f"--to {shell_quote(similar.name)} --state pending --dry-run"
             fix = snapshot.fix_command("move", flags)
     yield level, "unserved", text, fix
 
@@ -108,10 +110,10 @@ def _overdue(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Iterat
     if level == "note" and seconds <= _OVERDUE_NOTE_SECONDS:
         return
     if snapshot.native:
-        subject = counted(snapshot.native.summary.due, "delayed message")
+        subject = format_count(snapshot.native.summary.due, "delayed message")
     else:
         subject = "delayed jobs are"
-    text = f"{subject} overdue, by up to {rough(seconds)}: nothing moves due messages to pending"
+    text = f"{subject} overdue, by up to {format_rough(seconds)}: nothing moves due messages to pending"
     yield level, "overdue", text, _native_fix(snapshot, "drain")
 
 
@@ -120,7 +122,7 @@ def _long_job(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Itera
     fix = _native_fix(snapshot, "inspect", "--state claimed")
     level = thresholds.level_for("job_time", snapshot.oldest_claim_seconds)
     if "job_time" in thresholds.explicit and level != "note":
-        text = f"a job has run for {rough(snapshot.oldest_claim_seconds or 0)}"
+        text = f"a job has run for {format_rough(snapshot.oldest_claim_seconds or 0)}"
         if snapshot.native and (owner := snapshot.native.summary.oldest_claim_owner):
             text += f" on {owner}"
         text += f", more than {thresholds.format_bound('job_time', level)}"
@@ -135,9 +137,9 @@ def _long_job(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Itera
     if job.owner:
         subject += f" on {job.owner}"
     if snapshot.native:
-        text = f"{subject} has shown no progress for {rough(job.seconds)}"
+        text = f"{subject} has shown no progress for {format_rough(job.seconds)}"
     else:
-        text = f"{subject} has been running for {rough(job.seconds)}: its worker may hang"
+        text = f"{subject} has been running for {format_rough(job.seconds)}: its worker may hang"
         # A job of another system may report progress in a way that qctl does not read.
         if level == "critical":
             level = "warning"
@@ -148,10 +150,10 @@ def _failed(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Iterato
     if not snapshot.failed:
         return
     if snapshot.foreign:
-        text = f"{counted(snapshot.failed, 'job')} failed"
+        text = f"{format_count(snapshot.failed, 'job')} failed"
         fix = snapshot.foreign.failed_fix
     else:
-        text = f"{counted(snapshot.failed, 'message')} failed"
+        text = f"{format_count(snapshot.failed, 'message')} failed"
         fix = snapshot.fix_command("inspect", "--by-reason")
     level = thresholds.level_for("failed", snapshot.totals["failed"])
     yield level, "failed", text, fix
@@ -161,7 +163,7 @@ def _paused(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Iterato
     if not snapshot.is_paused:
         return
     seconds = snapshot.paused_seconds
-    text = "paused" if seconds is None else f"paused {rough(seconds)} ago"
+    text = "paused" if seconds is None else f"paused {format_rough(seconds)} ago"
     if snapshot.native and (operator := snapshot.native.activity.paused_by):
         text += f" by {operator}"
         if reason := snapshot.native.activity.pause_reason:
@@ -184,7 +186,7 @@ def _pending_and_worker_counts(
         yield level, "large-backlog", text, fix
     if (level := thresholds.level_for("workers", snapshot.workers)) != "note":
         bound = thresholds.format_bound("workers", level)
-        text = f"{counted(snapshot.workers or 0, 'worker')}, fewer than {bound}"
+        text = f"{format_count(snapshot.workers or 0, 'worker')}, fewer than {bound}"
         yield level, "few-workers", text, fix
 
 
@@ -193,9 +195,9 @@ def _figures_not_stored(
 ) -> Iterator[RawFinding]:
     """Report each threshold that is on but cannot be checked, since its figure is not stored."""
     totals = snapshot.totals
-    for parameter, figure in FIGURES.items():
+    for parameter, figure in METRIC_BY_PARAMETER.items():
         is_not_stored = figure in totals and totals[figure] is None
-        if not is_not_stored or thresholds.get(figure).first is None:
+        if not is_not_stored or thresholds.get(figure).first_bound is None:
             continue
         if figure in thresholds.explicit:
             flag = parameter.replace("_", "-")

@@ -4,9 +4,9 @@ import math
 import re
 
 from qctl.errors import InvalidInput
-from qctl.format.checks import LONGEST_SECONDS
+from qctl.format.checks import MAX_DURATION_SECONDS
 
-UNKNOWN = "is not a duration"  # callers look for this text in the error
+NOT_A_DURATION = "is not a duration"  # callers look for this text in the error
 
 # Milliseconds per unit, largest unit first.
 _UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
@@ -44,10 +44,10 @@ def parse(text: str) -> float:
         raise InvalidInput(f"{quoted} has no fixed length", "Write months and years as days.")
     if not terms or any(unit not in _MS_BY_WORD for _, unit in terms):
         raise InvalidInput(
-            f"{quoted} {UNKNOWN}", "Write 500ms, 30s, 5m, 1h30m, 7d or bare seconds."
+            f"{quoted} {NOT_A_DURATION}", "Write 500ms, 30s, 5m, 1h30m, 7d or bare seconds."
         )
     seconds = sum(float(number) * _MS_BY_WORD[unit] for number, unit in terms) / 1000
-    if seconds > LONGEST_SECONDS:
+    if seconds > MAX_DURATION_SECONDS:
         raise InvalidInput(f"{quoted} is longer than 100 years")
     return seconds
 
@@ -71,7 +71,7 @@ def refuse_capital_m(text: str) -> None:
         )
 
 
-def exact(seconds: float) -> str:
+def format_exact(seconds: float) -> str:
     """Format a duration to the millisecond, as text that `parse` accepts."""
     remaining_ms = round(seconds * 1000)
     terms = []
@@ -82,7 +82,7 @@ def exact(seconds: float) -> str:
     return "".join(terms) or "0s"
 
 
-def rough(seconds: float) -> str:
+def format_rough(seconds: float) -> str:
     """Format an age briefly, rounded down: `45s`, `3m20s`, `17h`.
 
     The second unit is shown only if the count of the largest unit is under 10.
@@ -91,5 +91,5 @@ def rough(seconds: float) -> str:
     for unit, next_unit in ((86400, 3600), (3600, 60), (60, 1)):
         if total >= unit:
             precision = next_unit if total < 10 * unit else unit
-            return exact(total - total % precision)
+            return format_exact(total - total % precision)
     return f"{total}s"

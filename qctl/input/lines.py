@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from qctl.errors import InvalidInput
-from qctl.input.stream import Record, Stream, too_long_error
+from qctl.input.stream import InputRecord, InputStream, too_long_error
 
 # Lines with their line endings. None stands for a line that is over the size limit.
 Lines = list[bytes | None]
@@ -30,7 +30,7 @@ def refuse_nul(data: bytes) -> None:
         raise WrongFormat("the input contains NUL bytes, so it is not lines of text", _NUL_HINT)
 
 
-def split(stream: Stream, max_bytes: int, ending: bytes | None = None) -> Iterator[Lines]:
+def split(stream: InputStream, max_bytes: int, ending: bytes | None = None) -> Iterator[Lines]:
     """For each chunk of the stream, yield the lines that the chunk completes, which may be none.
 
     `ending` is the byte that ends a line. By default, LF, CRLF and CR all end a line. A line that
@@ -65,14 +65,14 @@ def split(stream: Stream, max_bytes: int, ending: bytes | None = None) -> Iterat
                 complete.append(None)
                 unfinished = []
                 is_discarding = True
-        stream.lines += len(complete)
+        stream.line_count += len(complete)
         yield complete
     if last_line := b"".join(unfinished):
-        stream.lines += 1
+        stream.line_count += 1
         yield [_none_if_too_long(last_line, max_bytes)]
 
 
-def with_whole_crlf(stream: Stream) -> Iterator[bytes]:
+def with_whole_crlf(stream: InputStream) -> Iterator[bytes]:
     """Yield the stream's chunks, with any final CR moved to the next chunk, so no CRLF is split."""
     carried = b""
     for chunk in stream:
@@ -92,37 +92,39 @@ def _none_if_too_long(line: bytes, max_bytes: int) -> bytes | None:
     return line if fits else None
 
 
-def records(stream: Stream, longest: int, null: bool = False) -> Iterator[list[Record]]:
+def read_records(
+    stream: InputStream, max_bytes: int, nul_separated: bool = False
+) -> Iterator[list[InputRecord]]:
     """Yield a record for each line that is not blank.
 
     With `nul_separated`, as for `find -print0`, a NUL byte ends each record instead.
     """
-    ending = b"\0" if null else _detect_line_ending(stream)
+    ending = b"\0" if nul_separated else _detect_line_ending(stream)
     number = 0
-    for lines in split(stream, longest, ending):
-        if not null:
+    for lines in split(stream, max_bytes, ending):
+        if not nul_separated:
             refuse_nul(b"".join(filter(None, lines)))
-        found: list[Record] = []
+        found: list[InputRecord] = []
         for line in lines:
             number += 1
             if line is None:
-                found.append((number, number, too_long_error(longest)))
+                found.append((number, number, too_long_error(max_bytes)))
                 continue
-            if null and number == 1 and line.endswith(b"\n"):
+            if nul_separated and number == 1 and line.endswith(b"\n"):
                 raise WrongFormat(
                     "the input consists of lines, and has no NUL byte", "Drop -0, and pass --lines."
                 )
             line = line.removesuffix(ending)
-            if not null:
+            if not nul_separated:
                 # Files that were joined with cat can each begin with a byte-order mark.
                 line = line.removesuffix(b"\r").removeprefix(codecs.BOM_UTF8)
-            has_content = line if null else line.strip()
+            has_content = line if nul_separated else line.strip()
             if has_content:
                 found.append((number, number, line))
         yield found
 
 
-def _detect_line_ending(stream: Stream) -> bytes:
+def _detect_line_ending(stream: InputStream) -> bytes:
     """Lines end with LF, unless the start of the input has a CR and no LF. Consumes no input."""
     start = bytearray()
     for chunk in stream:

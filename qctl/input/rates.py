@@ -7,7 +7,7 @@ from qctl.errors import InvalidInput
 from qctl.format import checks
 from qctl.input import durations
 
-MOST = 1_000_000  # the most claims per second, and also the largest burst
+MAX_RATE = 1_000_000  # the most claims per second, and also the largest burst
 
 _HINT = "Write 5/s, 100/m, 1000/h or 20/15m, or off for no limit."
 # A count, then "/" or "per", then a period that ends with a unit.
@@ -25,8 +25,8 @@ def parse(text: str) -> tuple[int, int]:
     count = Fraction(match["count"])
     if not count:
         raise InvalidInput("a rate must be above 0", "To stop all claims, use pause.")
-    if count / period > MOST:
-        raise InvalidInput(f"a rate can be at most {MOST:,} per second", _HINT)
+    if count / period > MAX_RATE:
+        raise InvalidInput(f"a rate can be at most {MAX_RATE:,} per second", _HINT)
     return count.numerator, checks.milliseconds("rate's period", period * count.denominator)
 
 
@@ -38,9 +38,9 @@ def _period_seconds(text: str) -> float | None:
         return None
 
 
-def exact(count: int, period_ms: int) -> str:
+def format_exact(count: int, period_ms: int) -> str:
     """Format a rate as text that `parse` accepts."""
-    period = durations.exact(period_ms / 1000)
+    period = durations.format_exact(period_ms / 1000)
     single_unit = re.fullmatch("([0-9]+)([a-z]+)", period)
     if single_unit:
         length = int(single_unit[1])

@@ -16,13 +16,13 @@ from typing import BinaryIO
 
 from qctl.errors import InvalidInput
 from qctl.format import checks
-from qctl.models import Path
+from qctl.models import FilePath
 
 # The input for one message. The three items are:
 # - the number of its first line;
 # - the number of the last line that is fully consumed once this record is handled;
 # - its bytes, or the error that says why it cannot become a message.
-Record = tuple[int, int, bytes | InvalidInput]
+InputRecord = tuple[int, int, bytes | InvalidInput]
 
 _CHUNK_BYTES = 256 * 1024
 _GZIP_MAGIC = b"\x1f\x8b\x08"
@@ -39,7 +39,7 @@ _UNSUPPORTED_ARCHIVES = {
 }
 
 
-class Doubt(InvalidInput):
+class AmbiguousInput(InvalidInput):
     """The input can be read in two ways, and the hint names the flag that decides.
 
     The user will run the command again with that flag. So the publisher sends as few messages as it
@@ -48,7 +48,7 @@ class Doubt(InvalidInput):
 
 
 @contextlib.contextmanager
-def opened(source: Path | BinaryIO) -> Iterator[BinaryIO]:
+def open_binary(source: FilePath | BinaryIO) -> Iterator[BinaryIO]:
     """Open a path, and close it afterwards. A file that is already open is left open."""
     if not isinstance(source, str | os.PathLike):
         yield checks.binary_file(source, "read")
@@ -66,7 +66,7 @@ def too_long_error(max_bytes: int) -> InvalidInput:
     return InvalidInput(f"it is longer than {max_bytes // 1024**2} MiB")
 
 
-class Stream:
+class InputStream:
     """A one-pass iterator over the decompressed chunks of a file.
 
     If `is_text` is true, the chunks are converted to UTF-8. Without an `encoding`, the first bytes
@@ -84,12 +84,12 @@ class Stream:
         # Whether the input is one JSON array. Its elements can share a line, so an error has to
         # give the element's number too.
         self.is_array = False
-        self.lines = 0  # how many complete lines have been read
+        self.line_count = 0  # how many complete lines have been read
         self._gzip_has_more_output = False
         self._unread_chunks: list[bytes] = []
         self._chunks = self._utf8_chunks() if is_text else self._decompressed_chunks()
 
-    def __iter__(self) -> "Stream":
+    def __iter__(self) -> "InputStream":
         return self
 
     def __next__(self) -> bytes:
@@ -167,13 +167,13 @@ class Stream:
                 raise InvalidInput(
                     "the input is marked as UTF-8 by a byte-order mark", "Drop --encoding."
                 )
-            chunks = recoded(chunks, encoding)
+            chunks = to_utf8(chunks, encoding)
         if first := next(chunks, b"").removeprefix(codecs.BOM_UTF8):
             yield first
         yield from chunks
 
 
-def checked_encoding(name: str) -> str:
+def check_encoding(name: str) -> str:
     """Check that `name` is a text encoding, and return Python's canonical name for it."""
     try:
         "a".encode(name)
@@ -183,7 +183,7 @@ def checked_encoding(name: str) -> str:
         raise InvalidInput(f"'{str(name)[:80]}' is not a text encoding", hint) from None
 
 
-def recoded(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+def to_utf8(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
     """Convert chunks of text from `encoding` to UTF-8."""
     try:
         yield from map(str.encode, codecs.iterdecode(chunks, encoding))

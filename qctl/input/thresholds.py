@@ -16,12 +16,12 @@ from qctl.models import Duration
 
 # A threshold as a Python caller gives it: a critical bound, a pair (warning, critical), or the text
 # of the flag, such as "5m,15m".
-Given = Duration | str | tuple[Duration | str, Duration | str] | None
+ThresholdArgument = Duration | str | tuple[Duration | str, Duration | str] | None
 
 OFF = "off"
 DEFAULT = "default"  # as a value for `config`, this removes the stored threshold
 
-FIGURES = {
+METRIC_BY_PARAMETER = {
     "max_pending": "pending",
     "max_age": "age",
     "max_expired": "expired",
@@ -34,7 +34,7 @@ FIGURES = {
     "max_ids": "ids",
     "max_missing": "missing",
 }
-DURATIONS = ("age", "job_time", "pause")
+DURATION_METRICS = ("age", "job_time", "pause")
 
 
 class Threshold(NamedTuple):
@@ -44,7 +44,7 @@ class Threshold(NamedTuple):
     critical: float | None = None
 
     @property
-    def first(self) -> float | None:
+    def first_bound(self) -> float | None:
         """The bound that a worsening metric crosses first."""
         return self.critical if self.warning is None else self.warning
 
@@ -52,9 +52,9 @@ class Threshold(NamedTuple):
 Thresholds = Mapping[str, Threshold]  # by metric
 
 
-def among(arguments: Mapping[str, object]) -> dict[str, object]:
+def from_arguments(arguments: Mapping[str, object]) -> dict[str, object]:
     """Pick out of a function's arguments the threshold parameters that are not None."""
-    return {name: arguments[name] for name in FIGURES if arguments[name] is not None}
+    return {name: arguments[name] for name in METRIC_BY_PARAMETER if arguments[name] is not None}
 
 
 def stored_field(parameter: str) -> str:
@@ -70,7 +70,7 @@ def is_beyond(metric: str, value: float, bound: float | None) -> bool:
 
 
 def parse(parameter: str, given: object) -> Threshold:
-    metric = FIGURES[parameter]
+    metric = METRIC_BY_PARAMETER[parameter]
     flag = parameter.replace("_", "-")
     try:
         warning, critical = (_parse_bound(metric, each) for each in _split_bounds(metric, given))
@@ -87,13 +87,13 @@ def parse(parameter: str, given: object) -> Threshold:
 def _format_bound(metric: str, bound: float | None) -> str:
     if bound is None:
         return OFF
-    return durations.exact(bound) if metric in DURATIONS else f"{bound:.0f}"
+    return durations.format_exact(bound) if metric in DURATION_METRICS else f"{bound:.0f}"
 
 
-def text_of(parameter: str, threshold: Threshold) -> str:
+def format_threshold(parameter: str, threshold: Threshold) -> str:
     """Format a threshold as text that `parse` accepts."""
     bounds = (threshold.critical,) if threshold.warning is None else threshold
-    return ",".join(_format_bound(FIGURES[parameter], bound) for bound in bounds)
+    return ",".join(_format_bound(METRIC_BY_PARAMETER[parameter], bound) for bound in bounds)
 
 
 def _split_bounds(metric: str, given: object) -> tuple[object, object]:
@@ -112,12 +112,12 @@ def _split_bounds(metric: str, given: object) -> tuple[object, object]:
 
 def _parse_bound(metric: str, given: object) -> float | None:
     if not isinstance(given, str):
-        if metric in DURATIONS:
+        if metric in DURATION_METRICS:
             return checks.seconds("threshold", given)  # type: ignore[arg-type]
-        return checks.whole("threshold", given, least=0)  # type: ignore[arg-type]
+        return checks.whole_number("threshold", given, minimum=0)  # type: ignore[arg-type]
     if given.strip().lower() == OFF:
         return None
-    if metric in DURATIONS:
+    if metric in DURATION_METRICS:
         return durations.parse(given)
     if not re.fullmatch(r"\s*\+?[0-9](_?[0-9]){0,14}\s*", given):  # up to 15 digits, as in 1_000
         raise InvalidInput(f"'{given[:80]}' is not a whole number, 0 or more, or off")

@@ -44,7 +44,7 @@ _TIME_OF_DAY = re.compile(
 )
 
 
-def parse(text: str, ahead: bool = False) -> datetime:
+def parse(text: str, in_future: bool = False) -> datetime:
     """Parse a time, and return it in UTC.
 
     A time without a year is its most recent occurrence or, with `in_future`, its next occurrence.
@@ -54,7 +54,7 @@ def parse(text: str, ahead: bool = False) -> datetime:
         zone_names = ["".join(groups).strip() for groups in _ZONE_NAME.findall(lower)]
         zone_names = [name for name in zone_names if not _WEEKDAY.fullmatch(name)]
         rest = _ZONE_NAME.sub(" ", lower).strip().strip("[]\"' ")
-        written, abbreviation = _parse_as_written(rest, ahead)
+        written, abbreviation = _parse_as_written(rest, in_future)
         return zones.to_utc(written, [abbreviation, *zone_names] if abbreviation else zone_names)
     except InvalidInput as error:
         raise InvalidInput(f"'{text[:80]}' {error.cause}", error.hint) from None

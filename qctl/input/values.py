@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from qctl.errors import InvalidInput
 from qctl.input import lines
-from qctl.input.stream import Record, Stream, too_long_error
+from qctl.input.stream import InputRecord, InputStream, too_long_error
 
 _STRING = rb'"[^"\\]*(?:\\.[^"\\]*)*"'  # a complete JSON string, with any escapes
 # Skips to the next bracket, over complete strings. Stops at the quote of an unfinished string.
@@ -77,16 +77,16 @@ class _BracketTracker:
         return -1
 
 
-def records(stream: Stream, longest: int) -> Iterator[list[Record]]:
+def read_records(stream: InputStream, max_bytes: int) -> Iterator[list[InputRecord]]:
     """Yield the records that each chunk completes, and set `stream.is_array`."""
-    stream.is_array = _is_one_array(stream, longest)
+    stream.is_array = _is_one_array(stream, max_bytes)
     if stream.is_array:
-        yield from _read_array_elements(stream, longest)
+        yield from _read_array_elements(stream, max_bytes)
     else:
-        yield from _read_sequence(stream, longest)
+        yield from _read_sequence(stream, max_bytes)
 
 
-def _is_one_array(stream: Stream, max_bytes: int) -> bool:
+def _is_one_array(stream: InputStream, max_bytes: int) -> bool:
     """Whether the input is a single array to split into elements. Consumes no input.
 
     If another value follows the first array, that array is itself one message. So this function
@@ -111,7 +111,7 @@ def _is_one_array(stream: Stream, max_bytes: int) -> bool:
 
 
 def _read_past_first_array(
-    stream: Stream, chunks: list[bytes], max_bytes: int
+    stream: InputStream, chunks: list[bytes], max_bytes: int
 ) -> tuple[bytes, int]:
     """Read until something follows the first array, but at most `max_bytes`.
 
@@ -138,7 +138,7 @@ def _read_past_first_array(
     return b"".join(chunks)[:max_bytes], array_end
 
 
-def _read_array_elements(stream: Stream, max_bytes: int) -> Iterator[list[Record]]:
+def _read_array_elements(stream: InputStream, max_bytes: int) -> Iterator[list[InputRecord]]:
     """Split one array at its top-level commas."""
     brackets = _BracketTracker()
     max_padded_bytes = max_bytes + _MAX_PADDING_BYTES
@@ -148,7 +148,7 @@ def _read_array_elements(stream: Stream, max_bytes: int) -> Iterator[list[Record
     line = 1
     has_begun = has_ended = False
     for chunk in lines.with_whole_crlf(stream):
-        found: list[Record] = []
+        found: list[InputRecord] = []
         position = 0
         if not has_begun:
             position = chunk.find(b"[") + 1
@@ -192,10 +192,10 @@ def _read_array_elements(stream: Stream, max_bytes: int) -> Iterator[list[Record
         raise InvalidInput(
             f"the JSON array is cut off, or lacks a closing bracket, after element {count}"
         )
-    stream.lines = line
+    stream.line_count = line
 
 
-def _read_sequence(stream: Stream, max_bytes: int) -> Iterator[list[Record]]:
+def _read_sequence(stream: InputStream, max_bytes: int) -> Iterator[list[InputRecord]]:
     joiner = _LineJoiner(max_bytes)
     for new_lines in lines.split(stream, max_bytes):
         yield joiner.feed(new_lines)
@@ -225,9 +225,9 @@ class _LineJoiner:
         # The indentation of a broken value's first line, while its other lines are being skipped.
         self._broken_indentation: int | None = None
 
-    def feed(self, new_lines: lines.Lines) -> list[Record]:
+    def feed(self, new_lines: lines.Lines) -> list[InputRecord]:
         """Return the records that these lines complete."""
-        found: list[Record] = []
+        found: list[InputRecord] = []
         for line in new_lines:
             self._line_number += 1
             if line and not self._open_lines and self._broken_indentation is None:
@@ -239,14 +239,14 @@ class _LineJoiner:
             found += self._continue_value(line) if self._open_lines else self._start_value(line)
         return found
 
-    def finish(self) -> list[Record]:
+    def finish(self) -> list[InputRecord]:
         """Return the records that remain at the end of the input."""
-        found: list[Record] = []
+        found: list[InputRecord] = []
         while self._open_lines:
             found += self._abandon_value()
         return found
 
-    def _start_value(self, line: bytes | None) -> list[Record]:
+    def _start_value(self, line: bytes | None) -> list[InputRecord]:
         if line is None:
             return [(self._line_number, self._line_number, too_long_error(self._max_bytes))]
         line = line.removeprefix(codecs.BOM_UTF8)
@@ -269,7 +269,7 @@ class _LineJoiner:
             return False
         return _indentation(line) > self._broken_indentation or stripped[:1] in b'"]}'
 
-    def _continue_value(self, line: bytes | None) -> list[Record]:
+    def _continue_value(self, line: bytes | None) -> list[InputRecord]:
         stripped = (line or b"").strip()
         self._open_size += len(line or b"")
         # Inside a value, an opening bracket can follow only "[", "," or ":".
@@ -290,7 +290,7 @@ class _LineJoiner:
     def _is_too_long(self) -> bool:
         return self._open_size > self._max_bytes + len(b"\r\n")
 
-    def _abandon_value(self) -> list[Record]:
+    def _abandon_value(self) -> list[InputRecord]:
         """Report the open value as an error, and read all its lines but the first again."""
         first, *rest = self._open_lines
         self._open_lines = []

@@ -15,13 +15,13 @@ does step 1 in ops/dispatch.py, and step 2 in the background, in worker/outbox_f
 from collections.abc import Sequence
 
 from qctl.connection.store import Store
-from qctl.errors import Conflict, InvalidInput, QctlError, Refused, keeping
+from qctl.errors import Conflict, InvalidInput, QctlError, Refused, attach_partial
 from qctl.format import checks, hand_on
 from qctl.format import payload as payloads
 from qctl.format import result as results
 from qctl.format.receipts import check_receipt
-from qctl.format.result import NO_RESULT, Result
-from qctl.models import STATUSES, Payload, Status
+from qctl.format.result import NO_RESULT, EncodedResult
+from qctl.models import STATUS_BY_REPLY, Payload, Status
 from qctl.storage import outbox
 from qctl.storage.receipt_batches import run_for_receipts
 
@@ -38,17 +38,17 @@ async def ack(
     raw: bool,
 ) -> list[Status]:
     """Return one status for each receipt. A lost claim is a status here, not an error."""
-    encoded_result = None if result is None else results.of(result)
+    encoded_result = None if result is None else results.encode_result(result)
     if then is None and payload is None and raw is False:
         return await _ack_only(store, receipts, encoded_result)
 
     checks.flags(raw=raw)
     if then is None or payload is None:
         raise InvalidInput("to hand on, give both the next queue and a payload")
-    next_queue = Store(store.transport, hand_on.check_next(store.name, then))
+    next_queue = Store(store.transport, hand_on.check_next_queue(store.name, then))
     if len(receipts) != 1:
         raise InvalidInput(f"to hand on, give exactly one claim, not {len(receipts)}")
-    if hand_on.is_empty(payload) and not raw:
+    if hand_on.is_blank_output(payload) and not raw:
         return await _ack_only(store, receipts, encoded_result)
 
     encoded_payload = payloads.encode(payload, raw=raw)
@@ -59,7 +59,9 @@ async def ack(
     return [status]
 
 
-async def _ack_only(store: Store, receipts: Sequence[str], result: Result | None) -> list[Status]:
+async def _ack_only(
+    store: Store, receipts: Sequence[str], result: EncodedResult | None
+) -> list[Status]:
     kind, data = result or NO_RESULT
     # Each tracked message stores its own copy of the result, so a large result needs small batches.
     copies_that_fit = checks.BATCH_BYTES // (len(data) or 1)
@@ -70,32 +72,36 @@ async def _ack_only(store: Store, receipts: Sequence[str], result: Result | None
 
 
 async def _ack_into_outbox(
-    store: Store, receipt: str, result: Result | None, next_queue: Store, payload: payloads.Encoded
+    store: Store,
+    receipt: str,
+    result: EncodedResult | None,
+    next_queue: Store,
+    payload: payloads.EncodedPayload,
 ) -> Status:
     """Step 1 of a hand-on: ack the claim, and add the next message to this queue's outbox."""
-    next_messages = hand_on.Handing(store.name)
+    next_messages = hand_on.HandOnMessages(store.name)
     next_messages.add(next_queue.name, payload)
     kind, data = result or NO_RESULT
-    packed_messages = next_messages.packed(store.transport.durability)
-    call = store.call(
+    packed_messages = next_messages.pack(store.transport.durability)
+    call = store.build_call(
         "ack", [kind, data, packed_messages, check_receipt(receipt)], "durable", with_outbox=True
     )
     # An ack cannot be undone, so first check that the next queue would accept the message.
-    await outbox.probe(next_queue)
+    await outbox.check_access(next_queue)
     if not await outbox.has_room(next_queue):
         raise Refused(
             f"Redis is out of memory (maxmemory), so nothing can be handed on to {next_queue.name}",
             "This call has not acked the claim. Renew it, and repeat the ack once there is room.",
         )
     (status,) = await store.run(call)
-    return STATUSES[status]
+    return STATUS_BY_REPLY[status]
 
 
 async def _forward_outbox(store: Store, next_queue: str, ack_status: Status) -> None:
     """Step 2 of a hand-on: forward everything that the outbox has for the next queue."""
     conflict_counts: list[int] = []
     try:
-        await outbox.relay(store, next_queue, lambda _, count: conflict_counts.append(count))
+        await outbox.forward(store, next_queue, lambda _, count: conflict_counts.append(count))
     except QctlError as error:
         error.partial = [ack_status]
         error.hint = (
@@ -103,7 +109,7 @@ async def _forward_outbox(store: Store, next_queue: str, ack_status: Status) -> 
         )
         raise
     if any(conflict_counts):
-        with keeping([ack_status]):
+        with attach_partial([ack_status]):
             raise Conflict(
                 f"{next_queue} has quarantined the message, since its id has other content there",
                 "The claim is acked. Retry or cancel the quarantined message.",

@@ -22,12 +22,12 @@ class AllQueues(NamedTuple):
 
     async def names(self, with_workers: bool = False) -> list[str]:
         """Scan for the queues' names. Raises `NotFound` if `match` matches no queue."""
-        found = await discover.names(self.transport, with_workers=with_workers)
-        found = discover.matching(found, self.match)
-        if found.down:
-            self._report_or_raise(found.down)
+        found = await discover.find_queues(self.transport, with_workers=with_workers)
+        found = discover.filter_by_glob(found, self.match)
+        if found.shard_error:
+            self._report_or_raise(found.shard_error)
         elif self.match and not found.names:
-            raise not_found.unmatched(self.transport, self.match)
+            raise not_found.no_matching_queue(self.transport, self.match)
         return found.names
 
     @contextmanager

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from qctl.connection.links import Argument
 from qctl.connection.store import Store
-from qctl.errors import Refused, keeping
+from qctl.errors import Refused, attach_partial
 from qctl.format import checks, envelope
 from qctl.format.envelope import Envelope
-from qctl.models import Claim, Duration, moment
+from qctl.models import Claim, Duration, datetime_from_ms
 from qctl.storage import process_names, wait_for_pending
 
 _LOST_REPLY_HINT = (
@@ -20,12 +20,12 @@ _LOST_REPLY_HINT = (
 )
 
 # The header of lua/claim.lua lists every reason for which the script stops claiming.
-LIMITS = (b"rate", b"max-running", b"maxmemory")
+LIMIT_STOP_REASONS = (b"rate", b"max-running", b"maxmemory")
 _NOTHING_TO_CLAIM_STOP_REASONS = (b"empty", b"absent", b"paused")
 _CALL_AGAIN_STOP_REASONS = (b"bound", b"enough")
 
 # The longest sleep before a limited claim is tried again, since an operator may change the limit.
-LONGEST_LIMITED = 1.0
+MAX_LIMITED_SLEEP_SECONDS = 1.0
 
 # The positions of the two fields that a reply of lua/claim.lua may lack.
 _WAITS_INDEX = 6
@@ -42,20 +42,20 @@ class ClaimBatch:
     limited_by: str | None = None  # the limit that stopped the script, such as "rate"
 
 
-class Taken(NamedTuple):
+class ClaimReply(NamedTuple):
     """The parsed reply of lua/claim.lua, whose header describes the values in full."""
 
-    stop: bytes
+    stop_reason: bytes
     messages: list[tuple[str, int, Envelope]]  # the receipt, attempt and envelope of each claim
     deadline_ms: int  # when the leases expire; 0 for claims without a lease
     quarantined: int  # includes `unreadable`
-    due_in: int  # until a delayed message is due or a limit may allow more; -1 for neither
+    due_in_ms: int  # until a delayed message is due or a limit may allow more; -1 for neither
     outstanding: int  # the number of unfinished messages in the queue; -1 if not counted
     # Lua accepts some envelopes that Python cannot parse. These are the receipts and reasons of
     # such claims, which the caller still has to pass to `quarantine_unreadable`.
     unreadable: list[tuple[bytes, bytes]]
-    tracked: Sequence[bytes]
-    waits: Sequence[int]  # how long the messages waited before this claim
+    tracked_receipts: Sequence[bytes]
+    wait_times: Sequence[int]  # how long the messages waited before this claim
 
 
 async def claim(
@@ -67,7 +67,7 @@ async def claim(
             claims += batch.claims
     except BaseException as error:
         claims_of_failed_batch = getattr(error, "partial", None) or []
-        with keeping(claims + claims_of_failed_batch):
+        with attach_partial(claims + claims_of_failed_batch):
             raise
     return claims
 
@@ -77,10 +77,10 @@ def claim_batches(
 ) -> AsyncIterator[ClaimBatch]:
     """Not a generator, so that bad arguments raise at the call instead of at the first batch."""
     claimer = Claimer(store, lease, owner)
-    return claimer.batches(checks.whole("count", count), checks.seconds("wait", wait))
+    return claimer.batches(checks.whole_number("count", count), checks.seconds("wait", wait))
 
 
-def parse_claim_reply(reply: list[Any]) -> Taken:
+def parse_claim_reply(reply: list[Any]) -> ClaimReply:
     stop_reason, claimed, deadline_ms, quarantined, due_in_ms, outstanding = reply[:_WAITS_INDEX]
     messages = []
     unreadable = []
@@ -90,8 +90,8 @@ def parse_claim_reply(reply: list[Any]) -> Taken:
         stored_envelope = next(values)
         try:
             messages.append((receipt.decode(), attempt, envelope.parse(stored_envelope)))
-        except envelope.Unreadable as problem:
-            unreadable.append((receipt, checks.reason(f"unreadable: {problem}")))
+        except envelope.UnreadableEnvelope as problem:
+            unreadable.append((receipt, checks.encode_reason(f"unreadable: {problem}")))
             quarantined += 1
     fields = (
         stop_reason,
@@ -104,10 +104,12 @@ def parse_claim_reply(reply: list[Any]) -> Taken:
         reply[_TRACKED_INDEX] if len(reply) > _TRACKED_INDEX else (),
         reply[_WAITS_INDEX] if claimed else (),
     )
-    return tuple.__new__(Taken, fields)  # faster than the constructor, and this runs for every job
+    return tuple.__new__(
+        ClaimReply, fields
+    )  # faster than the constructor, and this runs for every job
 
 
-async def set_aside_unreadable(store: Store, reply: Taken) -> None:
+async def quarantine_unreadable(store: Store, reply: ClaimReply) -> None:
     """Quarantine the claimed messages whose envelopes Python could not parse."""
     is_unreadable = 1
     no_operator = ""
@@ -117,9 +119,9 @@ async def set_aside_unreadable(store: Store, reply: Taken) -> None:
         await store.write("quarantine", reason, is_unreadable, no_operator, is_by_id, *location)
 
 
-def refuse_igbinary(reply: Taken) -> None:
+def raise_if_igbinary(reply: ClaimReply) -> None:
     """Raise `Refused` if the claim made no progress because the next message is PHP-only."""
-    if reply.stop == b"igbinary" and not (reply.messages or reply.quarantined):
+    if reply.stop_reason == b"igbinary" and not (reply.messages or reply.quarantined):
         raise Refused(
             "the next message is in PHP's igbinary format, which qctl cannot read",
             "The message stays in the queue. Let a PHP worker take it, or use PHP's JSON codec.",
@@ -131,13 +133,15 @@ class Claimer:
 
     def __init__(self, store: Store, lease: Duration | None, owner: str | None) -> None:
         self.store = store
-        lease_ms = 0 if lease is None else checks.offset("lease", lease, zero=False)
+        lease_ms = (
+            0 if lease is None else checks.relative_milliseconds("lease", lease, allow_zero=False)
+        )
         self._lease_ms = b"%d" % lease_ms
         self._owner: Argument
         if owner is None:
-            self._owner = process_names.owner()
+            self._owner = process_names.owner_name()
         else:
-            self._owner = checks.label("owner", owner, checks.NAME_BYTES)
+            self._owner = checks.identifier("owner", owner, checks.MAX_NAME_BYTES)
         self._nonce = int.from_bytes(os.urandom(4))
 
     def script_arguments(self, count: int, avoid_isolated: bool) -> list[Argument]:
@@ -158,42 +162,46 @@ class Claimer:
         while claimed < count:
             batch_size = min(count - claimed, checks.BATCH_COUNT)
             arguments = self.script_arguments(batch_size, avoid_isolated=claimed > 0)
-            raw_reply = await self.store.write("claim", *arguments, repeat=_LOST_REPLY_HINT)
+            raw_reply = await self.store.write("claim", *arguments, repeat_hint=_LOST_REPLY_HINT)
             reply = parse_claim_reply(raw_reply)
             claims = self._build_claims(reply)
             if reply.unreadable:
-                with keeping(claims):
-                    await set_aside_unreadable(self.store, reply)
+                with attach_partial(claims):
+                    await quarantine_unreadable(self.store, reply)
             if not claimed:
-                refuse_igbinary(reply)
-            is_paused = reply.stop == b"paused"
-            limited_by = reply.stop.decode() if reply.stop in LIMITS else None
+                raise_if_igbinary(reply)
+            is_paused = reply.stop_reason == b"paused"
+            limited_by = (
+                reply.stop_reason.decode() if reply.stop_reason in LIMIT_STOP_REASONS else None
+            )
             yield ClaimBatch(claims, reply.quarantined, is_paused, limited_by)
 
             claimed += len(claims)
-            if claimed and reply.stop not in _CALL_AGAIN_STOP_REASONS:
+            if claimed and reply.stop_reason not in _CALL_AGAIN_STOP_REASONS:
                 return
-            if limited_by or reply.stop in _NOTHING_TO_CLAIM_STOP_REASONS:
+            if limited_by or reply.stop_reason in _NOTHING_TO_CLAIM_STOP_REASONS:
                 seconds_left = wait_until - time.monotonic()
                 if seconds_left <= 0:
                     return
                 await self._wait_until_claimable(reply, seconds_left)
 
-    async def _wait_until_claimable(self, reply: Taken, max_seconds: float) -> None:
-        due_in_seconds = reply.due_in / 1000
-        if reply.stop in LIMITS:
-            await self.store.transport.sleep(min(max_seconds, due_in_seconds, LONGEST_LIMITED))
+    async def _wait_until_claimable(self, reply: ClaimReply, max_seconds: float) -> None:
+        due_in_seconds = reply.due_in_ms / 1000
+        if reply.stop_reason in LIMIT_STOP_REASONS:
+            await self.store.transport.sleep(
+                min(max_seconds, due_in_seconds, MAX_LIMITED_SLEEP_SECONDS)
+            )
         elif 0 < due_in_seconds < max_seconds:
             await wait_for_pending.wait(self.store, due_in_seconds)
         else:
             await wait_for_pending.wait(self.store, max_seconds)
 
-    def _build_claims(self, reply: Taken) -> list[Claim]:
+    def _build_claims(self, reply: ClaimReply) -> list[Claim]:
         queue = self.store.name
-        lease_until = moment(reply.deadline_ms)
+        lease_until = datetime_from_ms(reply.deadline_ms)
         claims = []
         for receipt, attempt, (id, timestamp, _, encoding, payload, key) in reply.messages:
-            published_at = moment(timestamp * 1000)
+            published_at = datetime_from_ms(timestamp * 1000)
             claims.append(
                 Claim(
                     queue, id, receipt, attempt, published_at, lease_until, encoding, payload, key

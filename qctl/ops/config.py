@@ -10,10 +10,10 @@ from qctl.connection.store import Store
 from qctl.errors import InvalidInput
 from qctl.format import checks
 from qctl.input import durations, rates, thresholds
-from qctl.input.thresholds import Given
+from qctl.input.thresholds import ThresholdArgument
 from qctl.models import Duration
 from qctl.storage.policy import Policy, parse_policy, read_policy
-from qctl.storage.process_names import operator
+from qctl.storage.process_names import operator_name
 
 _MAX_COUNT = 10**9  # for max-attempts and max-running
 
@@ -25,17 +25,17 @@ class ThresholdKeywords(TypedDict, total=False):
     such as "5m,15m" or "off". docs/reference/health.md describes each threshold.
     """
 
-    max_pending: Given
-    max_age: Given
-    max_expired: Given
-    max_failed: Given
-    max_quarantined: Given
-    max_blocked_keys: Given
-    max_job_time: Given
-    min_workers: Given
-    max_pause: Given
-    max_ids: Given
-    max_missing: Given
+    max_pending: ThresholdArgument
+    max_age: ThresholdArgument
+    max_expired: ThresholdArgument
+    max_failed: ThresholdArgument
+    max_quarantined: ThresholdArgument
+    max_blocked_keys: ThresholdArgument
+    max_job_time: ThresholdArgument
+    min_workers: ThresholdArgument
+    max_pause: ThresholdArgument
+    max_ids: ThresholdArgument
+    max_missing: ThresholdArgument
 
 
 def given_thresholds(keywords: ThresholdKeywords) -> dict[str, object]:
@@ -92,7 +92,9 @@ async def config(store: Store, changes: PolicyChanges) -> Policy:
     for update in updates:
         for field, value in update.meta_fields.items():
             fields_and_values += (field, value)
-    reply = await store.write("config", operator(), "configured", journal_text, *fields_and_values)
+    reply = await store.write(
+        "config", operator_name(), "configured", journal_text, *fields_and_values
+    )
     policy = parse_policy(reply)
 
     if changes.on_key_failure == "skip":
@@ -105,7 +107,7 @@ async def config(store: Store, changes: PolicyChanges) -> Policy:
 
 def _retry_updates(changes: PolicyChanges) -> Iterator[_Update]:
     if (attempts := changes.max_attempts) is not None:
-        checks.whole("max-attempts", attempts, _MAX_COUNT)
+        checks.whole_number("max-attempts", attempts, _MAX_COUNT)
         yield _Update(f"max-attempts {attempts}", {"max_attempts": attempts})
     if (backoff := changes.backoff) is not None:
         if not isinstance(backoff, tuple | list) or len(backoff) != 2:
@@ -126,12 +128,12 @@ def _retention_updates(changes: PolicyChanges) -> Iterator[_Update]:
     if changes.id_retention == math.inf:
         yield _Update("id-retention forever", {"id_retention": 0})
     elif changes.id_retention is not None:
-        milliseconds = checks.milliseconds("id-retention", changes.id_retention, zero=False)
+        milliseconds = checks.milliseconds("id-retention", changes.id_retention, allow_zero=False)
         yield _duration_update("id_retention", milliseconds)
     if changes.track is not None:
         yield _Update("track on" if changes.track else "track off", {"track": int(changes.track)})
     if (retention := changes.outcome_retention) is not None:
-        milliseconds = checks.milliseconds("outcome-retention", retention, zero=False)
+        milliseconds = checks.milliseconds("outcome-retention", retention, allow_zero=False)
         yield _duration_update("outcome_retention", milliseconds)
 
 
@@ -143,16 +145,20 @@ def _limit_updates(changes: PolicyChanges) -> Iterator[_Update]:
     if max_running == "off":
         yield _Update("max-running off", {"max_running": 0})
     elif max_running is not None:
-        checks.whole("max-running", max_running, _MAX_COUNT)
+        checks.whole_number("max-running", max_running, _MAX_COUNT)
         yield _Update(f"max-running {max_running}", {"max_running": max_running})
 
-    burst = 1 if changes.burst is None else checks.whole("burst", changes.burst, rates.MOST)
+    burst = (
+        1 if changes.burst is None else checks.whole_number("burst", changes.burst, rates.MAX_RATE)
+    )
     if changes.rate == "off":
         yield _Update("rate off", {"rate": 0, "rate_period": 0, "burst": 0})
         return
     if changes.rate is not None:
         count, period = rates.parse(changes.rate)
-        yield _Update(f"rate {rates.exact(count, period)}", {"rate": count, "rate_period": period})
+        yield _Update(
+            f"rate {rates.format_exact(count, period)}", {"rate": count, "rate_period": period}
+        )
     # A new rate without a burst resets the burst to 1.
     if changes.rate is not None or changes.burst is not None:
         yield _Update(f"burst {burst}", {"burst": burst})
@@ -163,11 +169,11 @@ def _threshold_updates(changes: PolicyChanges) -> Iterator[_Update]:
         if isinstance(value, str) and value.strip().lower() == thresholds.DEFAULT:
             stored = ""  # removes the stored threshold
         else:
-            stored = thresholds.text_of(name, thresholds.parse(name, value))
+            stored = thresholds.format_threshold(name, thresholds.parse(name, value))
         journal_text = f"{name.replace('_', '-')} {stored or thresholds.DEFAULT}"
         yield _Update(journal_text, {thresholds.stored_field(name): stored})
 
 
 def _duration_update(field: str, milliseconds: int) -> _Update:
-    journal_text = f"{field.replace('_', '-')} {durations.exact(milliseconds / 1000)}"
+    journal_text = f"{field.replace('_', '-')} {durations.format_exact(milliseconds / 1000)}"
     return _Update(journal_text, {field: milliseconds})

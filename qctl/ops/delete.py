@@ -10,18 +10,18 @@ from qctl.connection.links import Argument
 from qctl.connection.scan import scan
 from qctl.connection.store import Store
 from qctl.connection.transport import Call
-from qctl.errors import InvalidInput, QctlError, keeping
+from qctl.errors import InvalidInput, QctlError, attach_partial
 from qctl.format import checks, keys
-from qctl.models import Path, Progress
+from qctl.models import FilePath, ProgressCallback
 from qctl.ops.purge import NOT_CONFIRMED, PurgeRemoval
 from qctl.storage import backup as backups
 from qctl.storage import outbox
-from qctl.storage.filters import EVERYTHING
-from qctl.storage.summary import summary
+from qctl.storage.filters import MATCH_ALL
+from qctl.storage.summary import read_summary
 
 
 @dataclass(frozen=True, slots=True)
-class Deleted:
+class DeletedQueue:
     """The result of deleting a queue."""
 
     deleted: bool
@@ -33,11 +33,11 @@ class Deleted:
 async def delete(
     store: Store,
     *,
-    backup: Path | None,
+    backup: FilePath | None,
     dry_run: bool,
     confirm: Callable[[int], bool] | None,
-    on_progress: Progress | None,
-) -> Deleted:
+    on_progress: ProgressCallback | None,
+) -> DeletedQueue:
     checks.flags(dry_run=dry_run)
     checks.callbacks(confirm=confirm, on_progress=on_progress)
     backup_path = None if backup is None else checks.path("backup", backup)
@@ -45,20 +45,22 @@ async def delete(
     utopia_keys = await _utopia_keys_to_delete(store)
 
     # The purge runs only to write the backup. Without a backup, delete.lua drops the messages.
-    purge = PurgeRemoval(store, None, EVERYTHING, forget_ids=False, on_progress=on_progress)
-    await purge.begin(is_dry=dry_run or backup_path is None)
+    purge = PurgeRemoval(store, None, MATCH_ALL, forget_ids=False, on_progress=on_progress)
+    await purge.begin(dry_run=dry_run or backup_path is None)
     total = await _count_messages(store)
     if backup_path is not None:
-        backups.check_new(backup_path)
+        backups.check_can_create(backup_path)
     if dry_run:
-        await outbox.check_deliverable(store)
-        return Deleted(deleted=True, purged=total, remaining=0, moved=(await summary(store)).moving)
+        await outbox.check_targets(store)
+        return DeletedQueue(
+            deleted=True, purged=total, remaining=0, moved=(await read_summary(store)).moving
+        )
     if confirm and not confirm(total):
         raise InvalidInput(NOT_CONFIRMED)
 
     purged = moved = 0
     try:
-        moved = sum(await outbox.relay(store))
+        moved = sum(await outbox.forward(store))
         if backup_path is not None:
             purged = (await purge.run(backup_path)).purged
         left, is_deleted = await _delete_keys(
@@ -68,11 +70,13 @@ async def delete(
         interrupted_purge = getattr(error, "partial", None)
         purged = getattr(interrupted_purge, "purged", purged)
         remaining = max(0, total - purged)
-        with keeping(Deleted(deleted=False, purged=purged, remaining=remaining, moved=moved)):
+        with attach_partial(
+            DeletedQueue(deleted=False, purged=purged, remaining=remaining, moved=moved)
+        ):
             raise
     if is_deleted:
-        return Deleted(deleted=True, purged=purged + left, remaining=0, moved=moved)
-    return Deleted(deleted=False, purged=purged, remaining=left, moved=moved)
+        return DeletedQueue(deleted=True, purged=purged + left, remaining=0, moved=moved)
+    return DeletedQueue(deleted=False, purged=purged, remaining=left, moved=moved)
 
 
 async def _utopia_keys_to_delete(store: Store) -> Sequence[bytes]:
@@ -83,7 +87,7 @@ async def _utopia_keys_to_delete(store: Store) -> Sequence[bytes]:
     from qctl.foreign.utopia import detect
     from qctl.foreign.utopia import state as utopia
 
-    return await utopia.keys_to_delete(store, await detect.job_keys(store))
+    return await utopia.keys_to_delete(store, await detect.scan_job_keys(store))
 
 
 async def _count_messages(store: Store) -> int:
@@ -100,7 +104,9 @@ async def _delete_keys(
     only_count = 0
     arguments: list[Argument] = [int(even_with_messages), only_count]
     arguments += await _obsolete_batch_tokens(store)
-    count, is_deleted = await store.run(store.call("delete", arguments, "writes", utopia_keys))
+    count, is_deleted = await store.run(
+        store.build_call("delete", arguments, "writes", utopia_keys)
+    )
     return count, bool(is_deleted)
 
 
@@ -112,7 +118,7 @@ async def _obsolete_batch_tokens(store: Store) -> list[bytes]:
     outbox has the batch, its sender died just before confirming, and the token is not needed.
     """
     try:
-        open_tokens: list[bytes] = await store.ask(
+        open_tokens: list[bytes] = await store.run_command(
             "ZRANGEBYSCORE",
             store.keys.part("arrived"),
             "+inf",
@@ -124,7 +130,7 @@ async def _obsolete_batch_tokens(store: Store) -> list[bytes]:
         if not open_tokens:
             return []
         obsolete = set(open_tokens)
-        outbox_pattern = f"qctl:outbox:*{keys.literal(store.namespace)}.queue.*"
+        outbox_pattern = f"qctl:outbox:*{keys.escape_glob(store.namespace)}.queue.*"
         async for outbox_keys in scan(store.transport, outbox_pattern):
             for key in outbox_keys:
                 call = Call(("HMGET", key, *open_tokens), key_slot(key))

@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 from qctl.connection.scan import ShardsDown, scan
 from qctl.connection.transport import Transport
 from qctl.errors import QctlError
-from qctl.foreign.server import Server, name_of
-from qctl.foreign.system import Sample, Sign
+from qctl.foreign.server import ForeignServer, decode_name
+from qctl.foreign.system import DetectedQueue, KeySample
 from qctl.foreign.utopia import detect
 from qctl.foreign.utopia.state import NAMESPACES
 from qctl.format import checks, keys
@@ -25,24 +25,24 @@ _WORKER_REPORTS_PREFIX = b"qctl:workers:"
 _KEY_KIND_GLOB = "[qpfdrj][uroae]*"
 
 
-class Found(NamedTuple):
+class DiscoveredQueues(NamedTuple):
     """The queues of a namespace."""
 
     names: list[str]
     # If this is set, `names` has only the queues of the shards that answered.
-    down: ShardsDown | None = None
+    shard_error: ShardsDown | None = None
     # The `jobs` keys of PHP workers, by queue. None if the names did not come from a scan.
-    jobs: Mapping[str, Sample] | None = None
+    utopia_job_keys: Mapping[str, KeySample] | None = None
     # The queues that have worker reports. `filter_by_glob` does not narrow this collection.
-    with_workers: Collection[str] | None = None
+    names_with_workers: Collection[str] | None = None
 
 
 async def queues(
     transport: Transport, *, match: str | None, max_time: Duration | None
 ) -> list[str]:
     max_seconds = math.inf if max_time is None else checks.seconds("max_time", max_time)
-    found = matching(await names(transport, time.monotonic() + max_seconds), match)
-    return result_or_raise(found.names, found.down)
+    found = filter_by_glob(await find_queues(transport, time.monotonic() + max_seconds), match)
+    return result_or_raise(found.names, found.shard_error)
 
 
 def result_or_raise(result: T, shards_down: QctlError | None) -> T:
@@ -53,23 +53,25 @@ def result_or_raise(result: T, shards_down: QctlError | None) -> T:
     return result
 
 
-def matching(found: Found, glob: str | None) -> Found:
+def filter_by_glob(found: DiscoveredQueues, glob: str | None) -> DiscoveredQueues:
     """Keep only the names that match the glob. None keeps every name."""
     if glob is None:
         return found
-    checks.label("pattern", glob, checks.NAME_BYTES)
+    checks.identifier("pattern", glob, checks.MAX_NAME_BYTES)
     return found._replace(names=[name for name in found.names if fnmatchcase(name, glob)])
 
 
-async def names(transport: Transport, until: float = math.inf, with_workers: bool = False) -> Found:
+async def find_queues(
+    transport: Transport, until: float = math.inf, with_workers: bool = False
+) -> DiscoveredQueues:
     """Scan for the queues of the client's namespace, including those with no pending message.
 
     The scan stops when `time.monotonic()` passes `until`. With `with_workers`, a queue also counts
     if its only Redis key is the one with its workers' reports.
     """
     namespace = transport.settings.namespace
-    pattern = f"*{keys.literal(namespace)}.{_KEY_KIND_GLOB}"
-    job_keys_by_queue = defaultdict[str, Sample](Sample)  # has an entry for every queue
+    pattern = f"*{keys.escape_glob(namespace)}.{_KEY_KIND_GLOB}"
+    job_keys_by_queue = defaultdict[str, KeySample](KeySample)  # has an entry for every queue
     names_with_reports = set()
     scan_error = None
     try:
@@ -83,10 +85,10 @@ async def names(transport: Transport, until: float = math.inf, with_workers: boo
     except ShardsDown as error:
         scan_error = error
     all_names = sorted({*job_keys_by_queue, *names_with_reports})
-    return Found(all_names, scan_error, job_keys_by_queue, names_with_reports)
+    return DiscoveredQueues(all_names, scan_error, job_keys_by_queue, names_with_reports)
 
 
-def scan_all_namespaces(transport: Transport, until: float) -> AsyncIterator[Sign]:
+def scan_all_namespaces(transport: Transport, until: float) -> AsyncIterator[DetectedQueue]:
     """Yield the namespace (as `prefix`) and the name of everything that looks like a queue."""
     return _scan_for_queues(transport, "*queue*.*", NAMESPACES, until)
 
@@ -97,27 +99,27 @@ async def _scan_for_queues(
     namespaces: Sequence[str],
     until: float,
     with_workers: bool = False,
-) -> AsyncIterator[Sign]:
+) -> AsyncIterator[DetectedQueue]:
     """Yield the queue of each Redis key that matches `pattern`. A queue may come many times.
 
     qctl's own keys are recognized in any namespace, and the keys of PHP workers only in
     `namespaces`. For a key with worker reports, the yielded `key` is `_WORKER_REPORTS_PREFIX`.
     """
-    server = Server(transport)
+    server = ForeignServer(transport)
     php_prefixes = tuple(
-        f"{namespace}.{kind}." for namespace in namespaces for kind in detect.HOLDING
+        f"{namespace}.{kind}." for namespace in namespaces for kind in detect.MESSAGE_PARTS
     )
     async for page in scan(transport, pattern, until):
         php_keys = []
         for key in page:
-            pending_key = keys.pending_key_of(name_of(key), with_workers)
+            pending_key = keys.pending_key_of(decode_name(key), with_workers)
             if pending_key.startswith(php_prefixes):
                 php_keys.append(key)
             elif namespace_and_name := _split_pending_key(pending_key, namespaces):
                 namespace, name = namespace_and_name
                 marker = _WORKER_REPORTS_PREFIX if key.startswith(_WORKER_REPORTS_PREFIX) else b""
-                yield Sign(namespace, name, marker)
-        for hit in await detect.recognize(server, php_keys, namespaces):
+                yield DetectedQueue(namespace, name, marker)
+        for hit in await detect.detect_queues(server, php_keys, namespaces):
             if hit.prefix in namespaces:
                 yield hit
 

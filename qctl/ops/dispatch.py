@@ -11,8 +11,8 @@ from typing import Literal
 
 from qctl.connection.links import Argument
 from qctl.connection.store import Effect
-from qctl.models import STATUSES, Status
-from qctl.ops.claim import Claimer, Taken, parse_claim_reply
+from qctl.models import STATUS_BY_REPLY, Status
+from qctl.ops.claim import Claimer, ClaimReply, parse_claim_reply
 
 # These verbs all ack the claim. They differ only in the kind of result that the job produced.
 AckVerb = Literal[
@@ -37,14 +37,14 @@ ReleaseVerb = Literal[
 Settlement = tuple[AckVerb | RejectVerb | ReleaseVerb, str, Argument, bytes]
 
 # A job that hands on adds data, so no such job is claimed while a server is at maxmemory.
-Room = Literal[
+MemoryCheck = Literal[
     "",  # the jobs do not hand on, so claim in any case
     "check",  # claim only if this queue's server is below maxmemory
     "full",  # claim nothing, because the server of a next queue is at maxmemory
 ]
 
 # Each settlement is 4 arguments, and ElastiCache Serverless allows 3,999 in one command.
-MOST_SETTLEMENTS = 900
+MAX_SETTLEMENTS = 900
 
 
 async def dispatch(
@@ -54,8 +54,8 @@ async def dispatch(
     count: int,
     avoid_isolated: bool,
     count_outbox: bool,
-    memory_check: Room,
-) -> tuple[list[Status], Taken]:
+    memory_check: MemoryCheck,
+) -> tuple[list[Status], ClaimReply]:
     """Settle `plain_acks` and `settlements`, and then claim up to `count` messages.
 
     `plain_acks` are the receipts of acks that have no result and hand nothing on. See
@@ -75,6 +75,6 @@ async def dispatch(
     effect: Effect = "durable" if only_settles else "writes"
     with_outbox = count_outbox or bool(settlements)
     store = claimer.store
-    call = store.call("dispatch", arguments, effect, with_outbox=with_outbox)
+    call = store.build_call("dispatch", arguments, effect, with_outbox=with_outbox)
     statuses, claim_reply = await store.transport.run(call)
-    return [STATUSES[status] for status in statuses], parse_claim_reply(claim_reply)
+    return [STATUS_BY_REPLY[status] for status in statuses], parse_claim_reply(claim_reply)

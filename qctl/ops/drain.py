@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from qctl import ops
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
-from qctl.errors import InvalidInput, QctlError, keeping
+from qctl.errors import InvalidInput, QctlError, attach_partial
 from qctl.format import checks
-from qctl.models import Duration, Progress
+from qctl.models import Duration, ProgressCallback
 from qctl.ops.reclaim import (
     ClaimSelection,
     Reclaimed,
@@ -21,7 +21,7 @@ from qctl.ops.reclaim import (
     sweep_receipts,
 )
 from qctl.storage import outbox, stranded_keys
-from qctl.storage.sweep import Sweep, sweep
+from qctl.storage.sweep import SweepResult, sweep
 
 # For each queue's name, its result, or the error that stopped its drain.
 DrainResults = dict[str, Reclaimed | QctlError]
@@ -36,7 +36,7 @@ class DrainOptions:
     limit: int | None
     max_time: Duration
     dry_run: bool
-    on_progress: Progress | None
+    on_progress: ProgressCallback | None
 
 
 async def drain(store: Store, options: DrainOptions) -> Reclaimed:
@@ -46,7 +46,7 @@ async def drain(store: Store, options: DrainOptions) -> Reclaimed:
     if isinstance(result, QctlError):
         raise result
     if result == Reclaimed():  # nothing to do, perhaps because the queue's name is mistyped
-        await ops.not_found.expect_used(store)
+        await ops.not_found.expect_ever_used(store)
     return result
 
 
@@ -57,11 +57,11 @@ async def drain_many(
     were_named = bool(names)
     shard_error = None
     if not were_named:
-        found = ops.discover.matching(await ops.discover.names(transport), match)
+        found = ops.discover.filter_by_glob(await ops.discover.find_queues(transport), match)
         names = found.names
-        shard_error = found.down
+        shard_error = found.shard_error
     if shard_error:  # do not wait for the dead shard again for each queue
-        transport = transport.impatient()
+        transport = transport.fail_fast()
 
     results: DrainResults = {}
     stores = []
@@ -70,7 +70,7 @@ async def drain_many(
             stores.append(Store(transport, name))
         except InvalidInput as error:  # another client created a key with an invalid queue name
             results[name] = error
-    with keeping(results):
+    with attach_partial(results):
         await _drain_in_turns(stores, options, results)
         if were_named:
             await _mark_missing_queues(stores, results)
@@ -82,7 +82,7 @@ async def _mark_missing_queues(stores: Sequence[Store], results: DrainResults) -
     for store in stores:
         if results[store.name] == Reclaimed():
             try:
-                await ops.not_found.expect_used(store)
+                await ops.not_found.expect_ever_used(store)
             except QctlError as error:
                 results[store.name] = error
 
@@ -94,8 +94,8 @@ async def _drain_in_turns(
 
     Every queue gets at least one batch, even after `max_time`. An error stops only its own queue.
     """
-    checks.whole("batch", options.batch, checks.BATCH_COUNT)
-    limit = math.inf if options.limit is None else checks.whole("limit", options.limit)
+    checks.whole_number("batch", options.batch, checks.BATCH_COUNT)
+    limit = math.inf if options.limit is None else checks.whole_number("limit", options.limit)
     checks.flags(dry_run=options.dry_run)
     checks.callbacks(on_progress=options.on_progress)
     deadline = time.monotonic() + checks.seconds("max-time", options.max_time)
@@ -153,15 +153,15 @@ class _QueueDrain:
             freed_keys=self.result.freed_keys + swept.freed_keys,
             migrated=self.result.migrated or bool(swept.has_migrated),
         )
-        self.is_finished = self._limit_left <= 0 or not (swept.remaining or swept.has_upkeep)
+        self.is_finished = self._limit_left <= 0 or not (swept.remaining or swept.has_maintenance)
         if self.is_finished and swept.has_keys:
-            stranded_entries = await stranded_keys.stranded(self.store) or []
+            stranded_entries = await stranded_keys.search_if_worthwhile(self.store) or []
             freed = await stranded_keys.free(self.store, stranded_entries)
             self.result = replace(self.result, freed_keys=self.result.freed_keys + freed)
         if self.is_finished and swept.has_outbox:
-            self.result = replace(self.result, moved=sum(await outbox.relay(self.store)))
+            self.result = replace(self.result, moved=sum(await outbox.forward(self.store)))
 
-    async def _sweep(self, count: int) -> Sweep:
+    async def _sweep(self, count: int) -> SweepResult:
         selection = self._options.selection
         if selection.owner is None:
             swept = await sweep(self.store, count, self._cutoff_ms, selection.older_than)

@@ -9,7 +9,7 @@ from qctl.format import payload as payloads
 from qctl.format.entry import Entry, Message, with_payload
 from qctl.models import Payload, State
 from qctl.storage import lookup
-from qctl.storage.process_names import operator
+from qctl.storage.process_names import operator_name
 
 # The new payload, or a function that returns the new payload for the current message.
 PayloadOrEditor = Payload | Callable[[Message], Payload]
@@ -23,7 +23,7 @@ async def edit(store: Store, id: str, payload: PayloadOrEditor, *, raw: bool) ->
     checks.flags(raw=raw)
     if callable(payload):
         checks.callbacks(payload=payload)
-    checks.label("id", id, checks.ID_BYTES)
+    checks.identifier("id", id, checks.MAX_ID_BYTES)
     original = await _find_editable(store, id)
     old_message = with_payload(original.message, original.envelope)
     encoded = await _encode_new_payload(store, old_message, payload, raw)
@@ -31,12 +31,14 @@ async def edit(store: Store, id: str, payload: PayloadOrEditor, *, raw: bool) ->
         return False
 
     entry = original
-    for _ in range(lookup.ROUNDS):
+    for _ in range(lookup.MAX_ROUNDS):
         new_envelope = envelope.with_payload(entry.envelope, encoded)
         if _has_same_content(new_envelope, entry.envelope):
             return False
-        location = lookup.names([entry])
-        if await store.write_durably("edit", operator(), entry.envelope, new_envelope, *location):
+        location = lookup.script_arguments([entry])
+        if await store.write_durably(
+            "edit", operator_name(), entry.envelope, new_envelope, *location
+        ):
             return True
         # The message has moved or changed. Try again if it has only moved, as when it became due.
         try:
@@ -66,7 +68,12 @@ async def _encode_new_payload(
         new = payload
     members, _, _ = payloads.encode(new, raw=raw)
     data = new.encode() if isinstance(new, str) else new
-    if old.encoding == "json" and not raw and isinstance(data, bytes) and payloads.is_comment(data):
+    if (
+        old.encoding == "json"
+        and not raw
+        and isinstance(data, bytes)
+        and payloads.starts_with_comment(data)
+    ):
         raise InvalidInput(
             "the payload begins with a comment or a fence, which JSON does not allow",
             payloads.RAW_HINT,
@@ -83,7 +90,7 @@ def _has_same_content(first_envelope: bytes, second_envelope: bytes) -> bool:
 
 async def _find_editable(store: Store, id: str) -> Entry:
     """Return the only message with this id. Raises if that message is claimed or unreadable."""
-    found = await lookup.find(store, {id}, envelopes=True)
+    found = await lookup.find(store, {id}, with_envelopes=True)
     if not found:
         raise NotFound(f"{store.name} has no message with id {id}")
     if len(found) > 1:
@@ -96,6 +103,6 @@ async def _find_editable(store: Store, id: str) -> Entry:
         )
     try:
         envelope.parse(entry.envelope)
-    except envelope.Unreadable as problem:
+    except envelope.UnreadableEnvelope as problem:
         raise Refused(f"{id} is unreadable: {problem}", "Publish the message again.") from None
     return entry

@@ -4,20 +4,20 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from qctl import ops
-from qctl.connection.store import Store, text
+from qctl.connection.store import Store, decode_text
 from qctl.format import checks, export_file
-from qctl.models import UTOPIA_STATES, Path, Progress, State
+from qctl.models import UTOPIA_STATES, FilePath, ProgressCallback, State
 from qctl.storage import index_records, outbox, outcomes, walks
-from qctl.storage.complete_walk import WholeWalk
-from qctl.storage.exporting import is_whole_entry, source_of, stored_policy, writing
+from qctl.storage.complete_walk import CompleteWalk
+from qctl.storage.exporting import export_source, is_intact, open_writer, read_stored_policy
 from qctl.storage.filters import (
-    EVERYTHING,
+    MATCH_ALL,
     Filter,
     MessageFilters,
     build_filter,
     parse_state_or_all,
 )
-from qctl.storage.summary import summary
+from qctl.storage.summary import read_summary
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,19 +44,19 @@ class Exported:
 
 async def export(
     store: Store,
-    file: Path | BinaryIO,
+    file: FilePath | BinaryIO,
     *,
     state: str,
     filters: MessageFilters,
     several: bool,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> Exported:
     from qctl.foreign.utopia import listing as php_listing
 
     checks.flags(several=several)
     checks.callbacks(on_progress=on_progress)
     selection = build_filter(filters)
-    if php_list := php_listing.named(state):
+    if php_list := php_listing.list_name_of(state):
         from qctl.ops.utopia import export_and_purge  # here, because it imports this module
 
         await ops.not_found.expect(store.transport, store.name)
@@ -68,26 +68,26 @@ async def export(
 
 async def _export_own_states(
     store: Store,
-    file: Path | BinaryIO,
+    file: FilePath | BinaryIO,
     state: State | None,
     selection: Filter,
     several: bool,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> Exported:
     """Export one state, or all states if `state` is None."""
     offload = store.transport.offload  # keeps the file's I/O out of the event loop
-    is_whole_queue = state is None and selection == EVERYTHING
-    source = await source_of(store, several)
-    counts = await summary(store)
-    selection = await selection.anchored(store)
-    walk = WholeWalk(store, state)
-    states = [state] if state else walks.FLOW
+    is_whole_queue = state is None and selection == MATCH_ALL
+    source = await export_source(store, several)
+    counts = await read_summary(store)
+    selection = await selection.with_absolute_times(store)
+    walk = CompleteWalk(store, state)
+    states = [state] if state else walks.STATES_IN_FLOW_ORDER
     total = sum(getattr(counts, name) for name in states)
     id_count = outbox_count = 0
-    with writing(file, several) as write:
-        writer = await offload(export_file.Writer, write, "export", source)
+    with open_writer(file, several) as write:
+        writer = await offload(export_file.ExportWriter, write, "export", source)
         if is_whole_queue:
-            await offload(writer.policy, await stored_policy(store))
+            await offload(writer.write_policy, await read_stored_policy(store))
             # The outbox goes before the messages. Otherwise a message that is moved to the outbox
             # during the export could be in the file twice.
             outbox_count = await _write_outbox(store, writer)
@@ -95,16 +95,16 @@ async def _export_own_states(
             # of the token's batch that are still in the queue.
             await _write_arrived_tokens(store, writer, source.now_ms)
         async for page in walk.pages():
-            page = await outcomes.marked(store, selection.sift(page))
-            await offload(writer.messages, filter(is_whole_entry, page))
+            page = await outcomes.with_tracked_flags(store, selection.select(page))
+            await offload(writer.write_messages, filter(is_intact, page))
             if on_progress:
                 on_progress(writer.count, total)
         if is_whole_queue:
-            async for id_records in index_records.published(store, source.now_ms):
-                await offload(writer.ids, id_records)
+            async for id_records in index_records.published_pages(store, source.now_ms):
+                await offload(writer.write_ids, id_records)
                 id_count += len(id_records)
-        may_lack_messages = not walk.is_sure
-        await offload(writer.end, may_lack_messages)
+        may_lack_messages = not walk.is_complete
+        await offload(writer.write_end, may_lack_messages)
     return Exported(
         messages=writer.count,
         ids=id_count,
@@ -115,7 +115,7 @@ async def _export_own_states(
     )
 
 
-async def _write_outbox(store: Store, writer: export_file.Writer) -> int:
+async def _write_outbox(store: Store, writer: export_file.ExportWriter) -> int:
     """Write the batches of the outbox, and return how many messages they have."""
     count = 0
     for batch in await outbox.all_batches(store):
@@ -123,13 +123,17 @@ async def _write_outbox(store: Store, writer: export_file.Writer) -> int:
         if not reply:  # the batch has been forwarded meanwhile
             continue
         packed_messages, stored_ids = reply
-        ids = [text(id) for id in stored_ids]
-        await store.transport.offload(writer.outbox, batch.token, batch.to, ids, packed_messages)
+        ids = [decode_text(id) for id in stored_ids]
+        await store.transport.offload(
+            writer.write_outbox_batch, batch.token, batch.to, ids, packed_messages
+        )
         count += len(ids)
     return count
 
 
-async def _write_arrived_tokens(store: Store, writer: export_file.Writer, now_ms: int) -> None:
+async def _write_arrived_tokens(
+    store: Store, writer: export_file.ExportWriter, now_ms: int
+) -> None:
     """Write the tokens of the batches that this queue has received from other queues.
 
     The export of a sending queue may still have such a batch in its outbox. After both files are
@@ -138,8 +142,7 @@ async def _write_arrived_tokens(store: Store, writer: export_file.Writer, now_ms
     async for members in store.scan("ZSCAN", "arrived", count=checks.BATCH_COUNT // 2):
         # The score is +inf until the sender confirms the batch. The file then gets `now_ms`.
         time_by_token = {
-            text(token): int(min(float(score), now_ms))
-            for token, score in members
+            decode_text(token): int(min(float(score), now_ms)) for token, score in members
         }
         if time_by_token:
-            await store.transport.offload(writer.arrived, time_by_token)
+            await store.transport.offload(writer.write_arrived_tokens, time_by_token)

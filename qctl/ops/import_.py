@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple
 
 from qctl.connection.links import Argument
-from qctl.connection.store import Store, text
-from qctl.errors import InvalidInput, OutcomeUnknown, keeping
+from qctl.connection.store import Store, decode_text
+from qctl.errors import InvalidInput, OutcomeUnknown, attach_partial
 from qctl.format import checks, envelope, export_file
-from qctl.format.index_record import OWN_FIELD
+from qctl.format.index_record import INTERNAL_FIELD_PREFIX
 from qctl.format.keys import check_name
 from qctl.input import stream, thresholds, values
-from qctl.models import WHOLE_STATES, Path, Progress
-from qctl.storage.live_messages import Census
-from qctl.storage.process_names import operator
+from qctl.models import MAIN_STATES, FilePath, ProgressCallback
+from qctl.storage.live_messages import LiveMessages
+from qctl.storage.process_names import operator_name
 
 _NOT_AN_EXPORT = "this is not a file from qctl export or purge --backup"
 _PUBLISH_HINT = "To enqueue one payload per line, use publish --lines."
@@ -64,13 +64,13 @@ class _FileMessage(NamedTuple):
 
 
 async def import_(
-    store: Store, file: Path | BinaryIO, *, again: bool, on_progress: Progress | None
+    store: Store, file: FilePath | BinaryIO, *, again: bool, on_progress: ProgressCallback | None
 ) -> Imported:
     checks.flags(again=again)
     checks.callbacks(on_progress=on_progress)
     importer = _Importer(store, again)
-    with stream.opened(file) as source, keeping(importer.result):
-        await importer.run(stream.Stream(source), on_progress)
+    with stream.open_binary(file) as source, attach_partial(importer.result):
+        await importer.run(stream.InputStream(source), on_progress)
     return importer.result
 
 
@@ -98,7 +98,7 @@ class _Importer:
         self._is_restarting = False
         self._messages_read = 0
         self._last_imported_number = 0  # how far an earlier import of this export got
-        self._live_messages = Census(store)
+        self._live_messages = LiveMessages(store)
         self._conflicting_ordering_keys: set[str | None] = set()
 
         # Records that have been read, and not yet sent.
@@ -107,10 +107,10 @@ class _Importer:
         self._unsent_id_arguments: list[Argument] = []
         self._unsent_token_arguments: list[Argument] = []
 
-    async def run(self, source: stream.Stream, on_progress: Progress | None) -> None:
+    async def run(self, source: stream.InputStream, on_progress: ProgressCallback | None) -> None:
         """A damaged file is imported up to the damage, because a backup may be the only copy."""
         offload = self._store.transport.offload
-        chunks = values.records(source, export_file.LONGEST_LINE)
+        chunks = values.read_records(source, export_file.MAX_LINE_BYTES)
         line_number = 0
         try:
             while (lines := await offload(next, chunks, None)) is not None:
@@ -167,7 +167,7 @@ class _Importer:
         self._export_id = header["export"]
         self._messages_read = 0
         self._has_end_record = False
-        self._live_messages = Census(self._store)
+        self._live_messages = LiveMessages(self._store)
         if self._again:
             self._is_restarting = True
             await self._run_script("restart", [])
@@ -265,33 +265,33 @@ class _Importer:
 
     async def _send_messages(self, batch: dict[int, _FileMessage]) -> None:
         live_messages = self._live_messages
-        if not live_messages.taken_at:
-            await live_messages.take()
+        if not live_messages.loaded_at_ms:
+            await live_messages.load()
             self._last_imported_number = await self._run_script("progress", [])
-        await live_messages.check(message.id for message in batch.values())
+        await live_messages.load_missed(message.id for message in batch.values())
 
-        arguments: list[Argument] = [live_messages.taken_at, operator()]
+        arguments: list[Argument] = [live_messages.loaded_at_ms, operator_name()]
         for number, message in batch.items():
             was_imported = number <= self._last_imported_number
-            skip_reason: str = live_messages.match(message.envelope, was_imported)
+            skip_reason: str = live_messages.classify(message.envelope, was_imported)
             if not skip_reason and self._follows_a_conflict(message):
                 skip_reason = "behind"
             arguments += (number, skip_reason, *message.script_arguments)
-        statuses = map(text, await self._run_script("messages", arguments))
+        statuses = map(decode_text, await self._run_script("messages", arguments))
 
         for message, status in zip(batch.values(), statuses, strict=True):
             # Each status is the name of a counter in `Imported`.
             setattr(self.result, status, getattr(self.result, status) + 1)
             if status == "conflict":
-                if ordering_key := envelope.key_of(message.envelope):
+                if ordering_key := envelope.ordering_key_of(message.envelope):
                     self._conflicting_ordering_keys.add(ordering_key)
                 if self.result.conflict <= _MAX_LISTED:
-                    self.result.conflict_ids.append(text(message.id))
+                    self.result.conflict_ids.append(decode_text(message.id))
 
     def _follows_a_conflict(self, message: _FileMessage) -> bool:
         if not self._conflicting_ordering_keys:  # the usual case, which needs no parsing
             return False
-        return envelope.key_of(message.envelope) in self._conflicting_ordering_keys
+        return envelope.ordering_key_of(message.envelope) in self._conflicting_ordering_keys
 
     async def _run_script(self, kind: str, arguments: list[Argument]) -> Any:
         try:
@@ -307,12 +307,12 @@ class _Importer:
 
 
 def _check_header(header: dict[str, Any]) -> None:
-    if header["type"] == export_file.OF_A_RESCUE:
+    if header["type"] == export_file.RESCUE_BACKUP_TYPE:
         raise InvalidInput(
             "this is the backup of a rescue, which is for reading and cannot be imported",
             "The rescue has put these jobs back in their own system's queue.",
         )
-    if header["type"] != export_file.FORMAT or not re.fullmatch(r"\w{1,64}", header["export"]):
+    if header["type"] != export_file.EXPORT_TYPE or not re.fullmatch(r"\w{1,64}", header["export"]):
         raise ValueError
     if header["version"] not in export_file.VERSIONS:
         raise InvalidInput(
@@ -329,9 +329,9 @@ def _parse_message(record: dict[str, Any]) -> _FileMessage:
     def flag(name: str) -> int:
         return 1 if record.get(name) else 0
 
-    if record["state"] not in WHOLE_STATES:
+    if record["state"] not in MAIN_STATES:
         raise ValueError
-    stored_envelope = export_file.unpacked(record, "envelope")
+    stored_envelope = export_file.decode_bytes_field(record, "envelope")
     script_arguments: list[Argument] = [
         record["state"],
         stored_envelope,
@@ -350,10 +350,10 @@ def _parse_message(record: dict[str, Any]) -> _FileMessage:
 
 
 def _id_arguments(record: dict[str, Any]) -> list[Argument]:
-    id = export_file.unpacked(record, "id")
-    first_line = export_file.unpacked(record, "record")  # of the id's record in the index
+    id = export_file.decode_bytes_field(record, "id")
+    first_line = export_file.decode_bytes_field(record, "record")  # of the id's record in the index
     final_state = str.encode(record.get("ending", ""))
-    if b"\n" in first_line + final_state or id.startswith(OWN_FIELD):
+    if b"\n" in first_line + final_state or id.startswith(INTERNAL_FIELD_PREFIX):
         raise ValueError
     return [id, first_line, final_state]
 
@@ -364,7 +364,12 @@ def _outbox_arguments(record: dict[str, Any], store: Store) -> list[Argument]:
     next_queue = check_name("next queue's name", record["to"])
     replicas, fsync = store.transport.durability or (0, False)
     packed_durability = b"%d\t%d" % (replicas, fsync)
-    return [record["token"], next_queue, packed_durability, export_file.unpacked(record, "batch")]
+    return [
+        record["token"],
+        next_queue,
+        packed_durability,
+        export_file.decode_bytes_field(record, "batch"),
+    ]
 
 
 def _policy_arguments(record: dict[str, Any]) -> list[Argument]:
@@ -374,8 +379,10 @@ def _policy_arguments(record: dict[str, Any]) -> list[Argument]:
         if name in record:
             arguments += (name, _whole_number(record[name]))
     for name, value in dict(record.get("thresholds", {})).items():
-        if name in thresholds.FIGURES:  # a later release may export thresholds that this one lacks
-            stored = thresholds.text_of(name, thresholds.parse(name, value))
+        if (
+            name in thresholds.METRIC_BY_PARAMETER
+        ):  # a later release may export thresholds that this one lacks
+            stored = thresholds.format_threshold(name, thresholds.parse(name, value))
             arguments += (thresholds.stored_field(name), stored)
     return arguments
 

@@ -11,7 +11,7 @@ from qctl.format import checks
 from qctl.models import TimeOrAge
 from qctl.ops import discover
 from qctl.storage.filters import Filter, build_filter
-from qctl.storage.journal import Event, Reader
+from qctl.storage.journal import JournalEvent, JournalReader
 
 # With `follow`, the pause after a poll or a scan is this many times as long as that step took,
 # within the bounds below. So a slow server is asked less often.
@@ -30,7 +30,7 @@ def log(
     since: TimeOrAge | None,
     follow: bool,
     on_problem: Callable[[QctlError], object] | None = None,
-) -> AsyncIterator[Event]:
+) -> AsyncIterator[JournalEvent]:
     """Read the named queues. With no names, read all queues, or those that `match` selects.
 
     Not a generator, so that bad arguments raise at the call instead of at the first event.
@@ -57,15 +57,15 @@ class _MergedJournals:
         self._match = match
         self._selection = selection
         self._on_problem = on_problem
-        self._readers: dict[str, Reader] = {}
+        self._readers: dict[str, JournalReader] = {}
         self._current_problems: dict[str, QctlError] = {}  # the errors of this poll, by cause
         self._reported_causes: set[str] = set()  # from earlier polls
         self._next_scan_at = 0.0
 
-    async def events(self, follow: bool) -> AsyncIterator[Event]:
+    async def events(self, follow: bool) -> AsyncIterator[JournalEvent]:
         # The store is used only to read a server's clock, so any queue name will do.
         any_store = Store(self._transport, self._names[0] if self._names else "-")
-        self._selection = await self._selection.anchored(any_store)
+        self._selection = await self._selection.with_absolute_times(any_store)
         while True:
             is_scan_due = time.monotonic() >= self._next_scan_at
             if is_scan_due:
@@ -90,27 +90,31 @@ class _MergedJournals:
         names = self._names
         try:
             if not names:
-                found = discover.matching(await discover.names(self._transport), self._match)
+                found = discover.filter_by_glob(
+                    await discover.find_queues(self._transport), self._match
+                )
                 names = found.names
-                if found.down:
-                    raise found.down
+                if found.shard_error:
+                    raise found.shard_error
         except QctlError as error:
             self._report_or_raise(error)
         for name in names:
             try:
                 if name not in self._readers:
-                    self._readers[name] = Reader(Store(self._transport, name), self._selection)
+                    self._readers[name] = JournalReader(
+                        Store(self._transport, name), self._selection
+                    )
             except QctlError as error:
                 self._report_or_raise(error, name)
         pause = max(_MIN_SCAN_PAUSE_SECONDS, _PAUSE_FACTOR * (time.monotonic() - began))
         self._next_scan_at = time.monotonic() + pause
 
-    async def _poll(self) -> AsyncIterator[Event]:
+    async def _poll(self) -> AsyncIterator[JournalEvent]:
         """Yield the new events of all queues, oldest first."""
         # For each queue: the time of its next event, its name, that event, and its later events.
-        heap: list[tuple[object, str, Event, AsyncIterator[Event]]] = []
+        heap: list[tuple[object, str, JournalEvent, AsyncIterator[JournalEvent]]] = []
 
-        async def push_next_event(name: str, events: AsyncIterator[Event]) -> None:
+        async def push_next_event(name: str, events: AsyncIterator[JournalEvent]) -> None:
             try:
                 if event := await anext(events, None):
                     heapq.heappush(heap, (event.time, name, event, events))

@@ -14,7 +14,7 @@ from qctl.foreign.utopia import listing as php_listing
 from qctl.foreign.utopia import state as utopia
 from qctl.format import checks
 from qctl.format.entry import Message
-from qctl.models import UTOPIA_STATES, Progress
+from qctl.models import UTOPIA_STATES, ProgressCallback
 from qctl.storage import listing
 from qctl.storage.filters import Filter, MessageFilters, build_filter, parse_state
 
@@ -31,14 +31,14 @@ def messages(
     owner: str | None,
     filters: MessageFilters,
     payloads: bool,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> AsyncIterator[Message]:
     checks.flags(payloads=payloads)
     checks.callbacks(on_progress=on_progress)
     if id is not None:
         ids = (id, *checks.strings("ids", ids))
     selection = build_filter(filters, ids=ids, owner=owner)
-    return _list_state(store.watched(on_progress), state, selection, payloads)
+    return _list_state(store.with_progress(on_progress), state, selection, payloads)
 
 
 async def reasons(
@@ -49,7 +49,7 @@ async def reasons(
     ids: Iterable[str] | None,
     owner: str | None,
     filters: MessageFilters,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> list[listing.ReasonGroup]:
     found = messages(
         store,
@@ -61,7 +61,7 @@ async def reasons(
         payloads=False,
         on_progress=on_progress,
     )
-    return await listing.by_reason(found)
+    return await listing.group_by_reason(found)
 
 
 def messages_of_all_queues(
@@ -74,7 +74,7 @@ def messages_of_all_queues(
     filters: MessageFilters,
     payloads: bool,
     on_problem: Callable[[QctlError], object] | None,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> AsyncIterator[tuple[str, Message]]:
     checks.flags(payloads=payloads)
     checks.callbacks(on_problem=on_problem, on_progress=on_progress)
@@ -83,7 +83,7 @@ def messages_of_all_queues(
 
     async def generate() -> AsyncIterator[tuple[str, Message]]:
         # No command is sent to this placeholder queue. All queues share its progress counter.
-        placeholder = Store(transport, "-").watched(on_progress)
+        placeholder = Store(transport, "-").with_progress(on_progress)
         _list_state(placeholder, state, selection, payloads)  # only validates `state`
         for name in await queues.names():
             with queues.handling_errors(name):
@@ -99,7 +99,7 @@ def messages_of_all_queues(
 
 async def _utopia_states(store: Store) -> list[str]:
     """Return the state names of the lists that PHP workers keep for this queue."""
-    php_counts = await utopia.stock(store)
+    php_counts = await utopia.read_counts_if_used(store)
     return [f"utopia-{name}" for name in php_counts.states] if php_counts else []
 
 
@@ -109,7 +109,7 @@ def _list_state(
     """List one of `LISTABLE_STATES`. If `state` is None, list all of qctl's own states."""
     if state in _UTOPIA_ONLY_STATES:
         state = f"utopia-{state}"
-    if php_list := php_listing.named(state):
+    if php_list := php_listing.list_name_of(state):
         return php_listing.messages(store, php_list, selection, payloads)
     own_state = None if state is None else parse_state(state, also_suggest=UTOPIA_STATES)
     return listing.messages(store, own_state, selection, payloads)

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 
 from qctl import ops
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, keeping
+from qctl.errors import InvalidInput, attach_partial
 from qctl.format import checks, order_entry
 from qctl.format.entry import Entry
-from qctl.models import Progress, State
+from qctl.models import ProgressCallback, State
 from qctl.storage import index_records, last_events, lookup, outbox, walks
 from qctl.storage.filters import (
-    EVERYTHING,
+    MATCH_ALL,
     Filter,
     MessageFilters,
     build_filter,
@@ -23,9 +23,9 @@ from qctl.storage.filters import (
 )
 from qctl.storage.policy import read_policy
 from qctl.storage.removal import Removal
-from qctl.storage.summary import summary
+from qctl.storage.summary import read_summary
 
-_MOVABLE_STATES = [state for state in walks.FLOW if state is not State.CLAIMED]
+_MOVABLE_STATES = [state for state in walks.STATES_IN_FLOW_ORDER if state is not State.CLAIMED]
 _MAX_CONFLICT_IDS = 20
 
 
@@ -63,12 +63,12 @@ async def move(
     ids: Iterable[str] | None,
     filters: MessageFilters,
     dry_run: bool,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> Moved:
     checks.flags(dry_run=dry_run)
     checks.callbacks(on_progress=on_progress)
     selection = build_filter(filters, ids=ids)
-    if state is None and selection == EVERYTHING:
+    if state is None and selection == MATCH_ALL:
         raise InvalidInput(
             "choose messages by id, state or filter", "To move every message, use the state all."
         )
@@ -90,7 +90,7 @@ async def move(
 
 class _MoveRemoval(Removal):
     _event = "moved"
-    _in_order = True
+    _in_queue_order = True
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class _MoveRemoval(Removal):
         target: Store,
         state: State | None,
         selection: Filter,
-        on_progress: Progress | None,
+        on_progress: ProgressCallback | None,
     ) -> None:
         super().__init__(store, [state] if state else _MOVABLE_STATES, selection, on_progress)
         self._target = target
@@ -109,40 +109,46 @@ class _MoveRemoval(Removal):
 
     async def preview(self) -> Moved:
         await self._exclude_conflicts()
-        await self.begin(is_dry=True)
+        await self.begin(dry_run=True)
         if "order" in (await read_policy(self._store)).features:
             await self._predict_staying_successors()
-        count = await self._how_many() - len(self._staying)
+        count = await self._count_selected() - len(self._staying_order_entries)
         return self._build_result(
             moved=count,
-            remaining=max(0, self._total - count),
+            remaining=max(0, self._initial_count - count),
             claimed=await self._count_claimed(),
             missing=[],
         )
 
     async def run(self) -> Moved:
-        await outbox.probe(self._target, needs_room=True)
+        await outbox.check_access(self._target, needs_room=True)
         forwarded_for_earlier_move = 0
-        if await self._store.ask("EXISTS", self._store.keys.part("outbox")):
-            forwarded_for_earlier_move = (await outbox.relay(self._store, self._target.name)).moved
+        if await self._store.run_command("EXISTS", self._store.keys.part("outbox")):
+            forwarded_for_earlier_move = (
+                await outbox.forward(self._store, self._target.name)
+            ).moved
         await self._exclude_conflicts()
         await self.begin()
         try:
-            await self._take_all()
+            await self._remove_all()
             claimed = await self._count_claimed()
             missing = await self._find_missing_ids()
             return self._build_result(
-                moved=self._count + forwarded_for_earlier_move,
-                remaining=await self._remaining(),
+                moved=self._removed_count + forwarded_for_earlier_move,
+                remaining=await self._count_remaining(),
                 claimed=claimed,
                 missing=missing,
             )
         except BaseException:
-            with keeping(Moved(moved=self._count, remaining=self._total - self._count)):
+            with attach_partial(
+                Moved(
+                    moved=self._removed_count, remaining=self._initial_count - self._removed_count
+                )
+            ):
                 raise
 
     def _build_result(self, moved: int, remaining: int, claimed: int, missing: list[str]) -> Moved:
-        conflict_ids = sorted(self._wanted.excepted)
+        conflict_ids = sorted(self._filter.excepted)
         return Moved(
             moved=moved,
             remaining=remaining,
@@ -150,21 +156,23 @@ class _MoveRemoval(Removal):
             missing=missing,
             conflict=len(conflict_ids),
             conflict_ids=conflict_ids[:_MAX_CONFLICT_IDS],
-            behind=len(self._staying),
-            unblocked_keys=self._unblocked,
+            behind=len(self._staying_order_entries),
+            unblocked_keys=self._unblocked_key_count,
         )
 
     async def _find_missing_ids(self) -> list[str]:
         """Return the requested ids that are not here, and were not moved to the target earlier."""
-        self._immovable_ids |= {order_entry.parse(stored).id for stored in self._staying}
-        absent = self._unmet - self._immovable_ids
-        final_events = await last_events.of(self._store, absent)
+        self._immovable_ids |= {
+            order_entry.parse(stored).id for stored in self._staying_order_entries
+        }
+        absent = self._unremoved_ids - self._immovable_ids
+        final_events = await last_events.read_last_events(self._store, absent)
         return sorted(id for id in absent if final_events.get(id) != ("moved", self._target.name))
 
     def _pages_to_move(self) -> AsyncIterator[list[Entry]]:
-        if self._wanted.ids:
-            return self._by_id(self._wanted.ids)
-        return walks.in_order(self._store, self._states, self._wanted)
+        if self._filter.ids:
+            return self._selected_by_id(self._filter.ids)
+        return walks.pages_in_key_order(self._store, self._states, self._filter)
 
     async def _predict_staying_successors(self) -> None:
         """For a dry run, find the messages that would stay because their predecessor stays.
@@ -176,9 +184,12 @@ class _MoveRemoval(Removal):
             for entry in page:
                 message = entry.message
                 # Under on-key-failure skip, a dead letter loses its order entry, and so its turn.
-                is_skipped_dead_letter = message.entry and not entry.ticket
-                if entry.ahead and last_moved_id_by_key.get(message.key) != entry.ahead:
-                    self._staying.add(entry.ticket)
+                is_skipped_dead_letter = message.entry and not entry.order_entry
+                if (
+                    entry.predecessor_id
+                    and last_moved_id_by_key.get(message.key) != entry.predecessor_id
+                ):
+                    self._staying_order_entries.add(entry.order_entry)
                 elif not is_skipped_dead_letter:
                     last_moved_id_by_key[message.key] = message.id
 
@@ -187,28 +198,32 @@ class _MoveRemoval(Removal):
 
         An id conflicts if the target has a live message with that id, from a different publish.
         """
-        self._wanted = await self._wanted.anchored(self._store)
+        self._filter = await self._filter.with_absolute_times(self._store)
         candidates: set[str] = set()
-        if self._wanted.ids or (await summary(self._target)).ids:
+        if self._filter.ids or (await read_summary(self._target)).ids:
             async for ids in self._ids_to_compare():
-                source_records = await index_records.of(self._store, ids)
-                target_records = await index_records.of(self._target, ids)
+                source_records = await index_records.read_records(self._store, ids)
+                target_records = await index_records.read_records(self._target, ids)
                 for id, here, there in zip(ids, source_records, target_records, strict=True):
-                    if there.head and there.head != here.head and not there.ending:
+                    if (
+                        there.publish_info
+                        and there.publish_info != here.publish_info
+                        and not there.final_state
+                    ):
                         candidates.add(id)
         conflicts = {
             entry.message.id or ""
-            async for page in lookup.pages(self._target, candidates, envelopes=False)
+            async for page in lookup.pages(self._target, candidates, with_envelopes=False)
             for entry in page
         }
-        self._wanted = replace(self._wanted, excepted=frozenset(conflicts))
-        self._unmet -= conflicts
+        self._filter = replace(self._filter, excepted=frozenset(conflicts))
+        self._unremoved_ids -= conflicts
 
     async def _ids_to_compare(self) -> AsyncIterator[list[str]]:
         """Yield pages of the ids to move, unless none of them can conflict."""
-        if requested_ids := list(self._wanted.ids):
-            target_records = await index_records.of(self._target, requested_ids)
-            if not any(record.head for record in target_records):
+        if requested_ids := list(self._filter.ids):
+            target_records = await index_records.read_records(self._target, requested_ids)
+            if not any(record.publish_info for record in target_records):
                 return  # the target has none of these ids, which saves looking them up here
         async for page in self._pages_to_move():
             yield [entry.message.id for entry in page if entry.message.id]
@@ -216,22 +231,22 @@ class _MoveRemoval(Removal):
     async def _count_claimed(self) -> int:
         """Count the matching messages that cannot move because they are claimed."""
         count = 0
-        has_moved_every_id = self._wanted.ids and not self._unmet
+        has_moved_every_id = self._filter.ids and not self._unremoved_ids
         if self._states == _MOVABLE_STATES and not has_moved_every_id:
-            async for page in lookup.in_state(self._store, State.CLAIMED, self._wanted):
+            async for page in lookup.pages_in_state(self._store, State.CLAIMED, self._filter):
                 count += len(page)
-                self._immovable_ids |= {entry.message.id for entry in page} & self._unmet
+                self._immovable_ids |= {entry.message.id for entry in page} & self._unremoved_ids
         # A message that was claimed when the move looked it up may have been settled since then.
-        return max(count, len(self._immovable_ids & self._unmet))
+        return max(count, len(self._immovable_ids & self._unremoved_ids))
 
-    def _is_wanted(self, entry: Entry) -> bool:
-        if entry.message.receipt and self._wanted.takes(entry):
+    def _is_selected(self, entry: Entry) -> bool:
+        if entry.message.receipt and self._filter.matches(entry):
             self._immovable_ids.add(entry.message.id)
-        return super()._is_wanted(entry)
+        return super()._is_selected(entry)
 
-    async def _remove(self, entries: list[Entry]) -> list[int]:
-        if self._count:  # the target's server may have filled up since the first batch
-            await outbox.probe(self._target, needs_room=True)
-        was_removed = await super()._remove(entries)
-        await outbox.relay(self._store, self._target.name)
+    async def _remove_batch(self, entries: list[Entry]) -> list[int]:
+        if self._removed_count:  # the target's server may have filled up since the first batch
+            await outbox.check_access(self._target, needs_room=True)
+        was_removed = await super()._remove_batch(entries)
+        await outbox.forward(self._store, self._target.name)
         return was_removed

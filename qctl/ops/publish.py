@@ -11,10 +11,10 @@ from typing import NamedTuple
 from qctl.connection.links import Argument, Link
 from qctl.connection.store import Store
 from qctl.connection.transport import Call
-from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, Refused, keeping
+from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, Refused, attach_partial
 from qctl.format import checks
 from qctl.format import payload as payloads
-from qctl.models import STATUSES, Duration, OutgoingMessage, Payload, Published, Status
+from qctl.models import STATUS_BY_REPLY, Duration, OutgoingMessage, Payload, Published, Status
 
 # What to tell the user when a reply is lost.
 _HINT_WITH_IDS = "Repeating the same command is safe: each id is enqueued once."
@@ -43,7 +43,9 @@ def check_options(
     *, priority: bool, delay: Duration, at: datetime | None, track: bool, replace: bool
 ) -> PublishOptions:
     checks.flags(priority=priority, track=track, replace=replace)
-    delay_ms = checks.offset("delay", delay, "For a time, use --at, or at= in Python.")
+    delay_ms = checks.relative_milliseconds(
+        "delay", delay, "For a time, use --at, or at= in Python."
+    )
     at_ms = 0
     if at is not None:
         if not isinstance(at, datetime) or at.utcoffset() is None:
@@ -52,7 +54,7 @@ def check_options(
             )
         if delay_ms:
             raise InvalidInput("give either a delay or a time to publish at")
-        if at.timestamp() > time.time() + checks.LONGEST_SECONDS:
+        if at.timestamp() > time.time() + checks.MAX_DURATION_SECONDS:
             raise InvalidInput("the time to publish at is more than 100 years away")
         # Round up, so that the message is never early. `round` first removes floating-point noise.
         at_ms = max(0, math.ceil(round(at.timestamp() * 1000, 3)))
@@ -87,7 +89,7 @@ async def publish(
             )
         raise
     if result.status is Status.CONFLICT:
-        with keeping(result):
+        with attach_partial(result):
             raise _conflict_error(result.id, options)
     return result
 
@@ -116,7 +118,7 @@ async def publish_many(
     if not isinstance(messages, Iterable):
         raise InvalidInput("the messages must be an iterable of tuples")
     results: list[Published] = []
-    with keeping(results):
+    with attach_partial(results):
         unread = iter(messages)
         may_have_more = True
         while may_have_more:
@@ -174,7 +176,7 @@ class PublishBatch:
     def add(self, members: bytes, digest: bytes, id: str | None, key: str | None) -> bool:
         """Add a payload, as format/payload.py encodes it. Returns whether the batch is now full."""
         if key is not None:
-            members = payloads.with_key(members, key)
+            members = payloads.with_ordering_key(members, key)
             self._has_ordering_keys = True
         if id is None and self._options.replace:
             raise InvalidInput("a replace needs an id", "The id says which message to replace.")
@@ -184,7 +186,11 @@ class PublishBatch:
             self._lost_reply_hint = _HINT_WITHOUT_IDS
         else:
             fingerprint = payloads.fingerprint(digest, self._options.priority)
-        self._message_arguments += (checks.label("id", id, checks.ID_BYTES), fingerprint, members)
+        self._message_arguments += (
+            checks.identifier("id", id, checks.MAX_ID_BYTES),
+            fingerprint,
+            members,
+        )
         self.ids.append(id)
         self._bytes += len(members)
         return len(self.ids) >= checks.BATCH_COUNT or self._bytes >= checks.BATCH_BYTES
@@ -199,7 +205,7 @@ class PublishBatch:
 
     async def send(self) -> None:
         """Send the batch without waiting for the reply."""
-        self._awaiting_reply_on = await self._store.transport.send(self._build_call(start=0))
+        self._awaiting_reply_on = await self._store.transport.send_ahead(self._build_call(start=0))
 
     async def receive(self) -> dict[int, Published]:
         """Wait for the reply, after sending the batch if `send` has not done so.
@@ -218,7 +224,9 @@ class PublishBatch:
                 triples[::3], triples[1::3], triples[2::3], strict=True
             ):
                 position = start + offset
-                result = Published(self.ids[position], STATUSES[status], state.decode() or None)
+                result = Published(
+                    self.ids[position], STATUS_BY_REPLY[status], state.decode() or None
+                )
                 not_enqueued[position] = result
             start += handled
             if request == b"migrate":
@@ -256,10 +264,12 @@ class PublishBatch:
         from qctl.storage import lookup
 
         store = self._store
-        if scan_count > lookup.ROUNDS:
-            raise lookup.TooFast(store, {ids[0]})
-        records = await store.ask("HMGET", store.keys.part("ids"), *(id.encode() for id in ids))
-        found = await lookup.find(store, set(ids), envelopes=False)
+        if scan_count > lookup.MAX_ROUNDS:
+            raise lookup.MessageKeepsMoving(store, {ids[0]})
+        records = await store.run_command(
+            "HMGET", store.keys.part("ids"), *(id.encode() for id in ids)
+        )
+        found = await lookup.find(store, set(ids), with_envelopes=False)
         envelope_by_id = {
             entry.message.id: entry.envelope for entry in found if entry.message.state == "pending"
         }
@@ -280,12 +290,14 @@ class PublishBatch:
             int(self._has_ordering_keys),
         ]
         if options.replace:
-            from qctl.storage.process_names import operator
+            from qctl.storage.process_names import operator_name
 
             was_scanned = self.ids[start] in self._scan_results
             record, pending_envelope = self._scan_results.get(self.ids[start], (b"", b""))
-            arguments += (operator(), int(was_scanned), record, pending_envelope)
+            arguments += (operator_name(), int(was_scanned), record, pending_envelope)
         else:
             arguments.append(int(self._may_migrate))
         arguments += self._message_arguments[_ARGUMENTS_PER_MESSAGE * start :]
-        return self._store.call("replace" if options.replace else "publish", arguments, "durable")
+        return self._store.build_call(
+            "replace" if options.replace else "publish", arguments, "durable"
+        )

@@ -7,19 +7,19 @@ from functools import cached_property
 from typing import Any, BinaryIO, NamedTuple
 
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, OutcomeUnknown, keeping
+from qctl.errors import InvalidInput, OutcomeUnknown, attach_partial
 from qctl.format import checks, export_file, payload
 from qctl.input import lines, stream, values
 from qctl.input.lines import WrongFormat
-from qctl.input.stream import Doubt, Record, Stream, checked_encoding
+from qctl.input.stream import AmbiguousInput, InputRecord, InputStream, check_encoding
 from qctl.input.table.options import TableOptions
-from qctl.input.table.reader import Table
-from qctl.models import Path, Progress, Status
+from qctl.input.table.reader import TableReader
+from qctl.models import FilePath, ProgressCallback, Status
 from qctl.ops.publish import PublishBatch, PublishOptions
 
 # Matches the header of an export file, or a message record, in case the header was cut off.
 _EXPORT_RECORD = re.compile(
-    rb'\s*\{[^{}]{0,999}"type"\s*:\s*"%s"' % export_file.FORMAT.encode()
+    rb'\s*\{[^{}]{0,999}"type"\s*:\s*"%s"' % export_file.EXPORT_TYPE.encode()
     + rb'|\{"type":"message","n":[0-9]+,"state":"\w+","id":.{0,9999}"envelope'
 )
 # Matches a line that does not begin like JSON, and has a field separator.
@@ -76,17 +76,17 @@ class LineOptions:
 
 async def publish_lines(
     store: Store,
-    file: Path | BinaryIO,
+    file: FilePath | BinaryIO,
     publish_options: PublishOptions,
     line_options: LineOptions,
     *,
     on_problem: LineProblemCallback | None,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> PublishedLines:
     checks.callbacks(on_problem=on_problem, on_progress=on_progress)
     _check_line_options(line_options, replace=publish_options.replace)
     publisher = _LinePublisher(store, publish_options, line_options, on_problem)
-    with keeping(publisher.result), stream.opened(file) as source:
+    with attach_partial(publisher.result), stream.open_binary(file) as source:
         await publisher.run(source, on_progress)
     return publisher.result
 
@@ -99,7 +99,7 @@ def _check_line_options(options: LineOptions, replace: bool) -> None:
         csv=options.csv,
         keep_going=options.keep_going,
     )
-    table_flags = options.table.given
+    table_flags = options.table.given_flags
     fields = [name for name in (options.id_field, options.key_field) if name is not None]
     if not all(isinstance(value, str) for value in (options.id_prefix, *fields)):
         raise InvalidInput("id_field, id_prefix and key_field must be strings")
@@ -123,7 +123,7 @@ def _check_line_options(options: LineOptions, replace: bool) -> None:
     if options.key_field and options.raw:
         raise InvalidInput("--key-field needs JSON, so it does not go with --raw")
     if options.key is not None:
-        checks.key(options.key)
+        checks.ordering_key(options.key)
 
     if options.null and not options.raw:
         raise InvalidInput("-0 needs --raw")
@@ -154,7 +154,7 @@ class _LinePublisher:
         self._publish_options = publish_options
         self._options = options
         self._on_problem = on_problem or (lambda line_number, problem: None)
-        self._encoding = None if options.encoding is None else checked_encoding(options.encoding)
+        self._encoding = None if options.encoding is None else check_encoding(options.encoding)
         # A dot separates the steps of a JSON path, but it can be part of a CSV column's name.
         self._field_paths = {
             name: [name] if options.csv else name.split(".")
@@ -170,9 +170,9 @@ class _LinePublisher:
         # called only from the caller's thread.
         self._table_notes: list[tuple[int, str]] = []
 
-    async def run(self, file: BinaryIO, on_progress: Progress | None) -> None:
+    async def run(self, file: BinaryIO, on_progress: ProgressCallback | None) -> None:
         is_text = bool(self._encoding) or not self._options.null
-        self._stream = Stream(file, is_text, self._encoding)
+        self._stream = InputStream(file, is_text, self._encoding)
         chunks = self._read_chunks()
         try:
             while (records := await self._store.transport.offload(next, chunks, None)) is not None:
@@ -188,21 +188,23 @@ class _LinePublisher:
         except BaseException:  # after Ctrl-C or a cancellation, the batch in flight still counts
             await self._receive_reply()
             raise
-        self._last_handled_line = self._stream.lines
+        self._last_handled_line = self._stream.line_count
         await self._flush()
 
-    def _read_chunks(self) -> Iterator[list[Record]]:
+    def _read_chunks(self) -> Iterator[list[InputRecord]]:
         def on_note(line_number: int, note: str) -> None:
             self._table_notes.append((line_number, note))
 
         options = self._options
         if options.csv:
-            return Table(options.table, list(self._field_paths), on_note).records(self._stream)
+            return TableReader(options.table, list(self._field_paths), on_note).read_records(
+                self._stream
+            )
         if options.raw:
-            return lines.records(self._stream, checks.PAYLOAD_BYTES, options.null)
-        return values.records(self._stream, checks.PAYLOAD_BYTES)
+            return lines.read_records(self._stream, checks.MAX_PAYLOAD_BYTES, options.null)
+        return values.read_records(self._stream, checks.MAX_PAYLOAD_BYTES)
 
-    async def _publish_chunk(self, records: list[Record]) -> None:
+    async def _publish_chunk(self, records: list[InputRecord]) -> None:
         while self._table_notes:
             self._on_problem(*self._table_notes.pop(0))
         if self._options.csv and not self._options.keep_going:
@@ -252,7 +254,7 @@ class _LinePublisher:
         if not self._options.keep_going or isinstance(error, WrongFormat):
             raise InvalidInput(f"line {line_number}: {cause}", error.hint) from None
         self.result.invalid += 1
-        self._on_problem(line_number, str(error) if isinstance(error, Doubt) else cause)
+        self._on_problem(line_number, str(error) if isinstance(error, AmbiguousInput) else cause)
 
     def _refuse_other_formats(self, first_record: bytes) -> None:
         if _EXPORT_RECORD.match(first_record) and not self._options.csv:
@@ -262,14 +264,14 @@ class _LinePublisher:
                 "this looks like CSV, not JSON", "Pass --csv, or --raw to publish each row as text."
             )
 
-    def _encode(self, data: bytes) -> payload.Encoded:
+    def _encode(self, data: bytes) -> payload.EncodedPayload:
         if self._options.raw:
             return payload.encode_opaque(data)
         # The first test is a shortcut for the usual case.
         if data[:1] != b"{" and data.lstrip()[:1] not in (b"{", b"["):
             if not data:
                 raise InvalidInput("it is empty: the array has a comma too many")
-            if payload.is_comment(data):
+            if payload.starts_with_comment(data):
                 raise InvalidInput("it is a comment or a fence, which JSON does not allow")
             if self._stream.is_array:
                 hint = "For text, split it with jq -r '.[]' and pass --raw."
@@ -282,12 +284,14 @@ class _LinePublisher:
     def _field_as_text(self, document: Any, field: str) -> str:
         """Return a field's string, or its number exactly as the JSON spells it."""
         try:
-            value = payload.field(document, self._field_paths[field])
+            value = payload.value_at_path(document, self._field_paths[field])
         except LookupError:
             raise InvalidInput(f"it has no field {field}") from None
         if not isinstance(value, str) or not value:
             raise InvalidInput(f"its {field} is empty, or neither a string nor a number")
-        return value.removeprefix(payload.NUMBER)  # the parser gives a number as a marked string
+        return value.removeprefix(
+            payload.NUMBER_PREFIX
+        )  # the parser gives a number as a marked string
 
     async def _send_batch(self) -> None:
         """Receive the previous batch's reply, and then send the current batch without waiting."""
@@ -333,14 +337,14 @@ class _LinePublisher:
         self.result.last_line = self._last_handled_line
 
 
-def _raise_if_ambiguous(records: list[Record]) -> None:
+def _raise_if_ambiguous(records: list[InputRecord]) -> None:
     """Raise if the first error in this chunk is one that a flag would resolve.
 
     The user will run the command again with that flag. So publish no row of this chunk, because
     the second run would publish that row again.
     """
     for line_number, _, data in records:
-        if isinstance(data, Doubt):
+        if isinstance(data, AmbiguousInput):
             raise InvalidInput(f"line {line_number}: {data.cause}", data.hint)
         if isinstance(data, InvalidInput):
             return

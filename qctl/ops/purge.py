@@ -7,14 +7,14 @@ from functools import partial
 
 from qctl import ops
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, keeping
+from qctl.errors import InvalidInput, attach_partial
 from qctl.format import checks
-from qctl.format.entry import Entry, part_of
-from qctl.models import UTOPIA_STATES, Path, Progress, State
+from qctl.format.entry import Entry, queue_part_of
+from qctl.models import UTOPIA_STATES, FilePath, ProgressCallback, State
 from qctl.storage import backup as backups
 from qctl.storage import exporting, index_records, outbox, outcomes, walks
 from qctl.storage.filters import (
-    EVERYTHING,
+    MATCH_ALL,
     Filter,
     MessageFilters,
     build_filter,
@@ -42,12 +42,12 @@ async def purge(
     *,
     ids: Iterable[str] | None,
     filters: MessageFilters,
-    backup: Path | None,
+    backup: FilePath | None,
     several: bool,
     forget_ids: bool,
     dry_run: bool,
     confirm: Callable[[int], bool] | None,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> Purged:
     from qctl.foreign.utopia import listing as php_listing
 
@@ -56,13 +56,13 @@ async def purge(
     backup_path = None if backup is None else checks.path("backup", backup)
     selection = build_filter(filters, ids=ids)
 
-    if php_list := php_listing.named(state):
+    if php_list := php_listing.list_name_of(state):
         from qctl.ops.utopia import export_and_purge  # here, because it imports this module
 
         if forget_ids:
             raise InvalidInput(f"{state} does not go with forgetting ids")
         await ops.not_found.expect(store.transport, store.name)
-        php_purge = export_and_purge.Purge(store, php_list, selection, on_progress)
+        php_purge = export_and_purge.UtopiaPurge(store, php_list, selection, on_progress)
         return await php_purge.run(backup_path, several, dry_run, confirm)
 
     own_state = parse_state_or_all(state, also_suggest=UTOPIA_STATES)
@@ -81,7 +81,9 @@ class PurgeRemoval(Removal):
 
     _event = "purged"
     _effect = "writes"
-    _repeat = "Repeating is safe. Keep the backup: its last page may or may not have been deleted."
+    _repeat_hint = (
+        "Repeating is safe. Keep the backup: its last page may or may not have been deleted."
+    )
 
     def __init__(
         self,
@@ -89,22 +91,24 @@ class PurgeRemoval(Removal):
         state: State | None,
         selection: Filter,
         forget_ids: bool,
-        on_progress: Progress | None,
+        on_progress: ProgressCallback | None,
     ) -> None:
-        super().__init__(store, [state] if state else walks.FLOW, selection, on_progress)
-        self._purges_whole_queue = state is None and selection == EVERYTHING
+        super().__init__(
+            store, [state] if state else walks.STATES_IN_FLOW_ORDER, selection, on_progress
+        )
+        self._purges_whole_queue = state is None and selection == MATCH_ALL
         self._forget_ids = bool(forget_ids)
         self._backup: backups.Backup | None = None
 
     async def preview(self) -> Purged:
-        count = await self._how_many()
+        count = await self._count_selected()
         if not self._forget_ids:
             ids_forgotten = 0
         elif self._purges_whole_queue:
-            ids_forgotten = self._before.ids
+            ids_forgotten = self._initial_summary.ids
         else:
-            ids_forgotten = min(count, self._before.ids)
-        remaining = max(0, self._total - count)
+            ids_forgotten = min(count, self._initial_summary.ids)
+        remaining = max(0, self._initial_count - count)
         return Purged(purged=count, remaining=remaining, ids_forgotten=ids_forgotten)
 
     async def run(self, backup_path: str | None, several: bool = False) -> Purged:
@@ -119,55 +123,63 @@ class PurgeRemoval(Removal):
                 return await self._purge()
         except BaseException:
             so_far = Purged(
-                purged=self._count,
-                remaining=self._total - self._count,
-                ids_forgotten=self._forgotten,
+                purged=self._removed_count,
+                remaining=self._initial_count - self._removed_count,
+                ids_forgotten=self._forgotten_id_count,
             )
-            with keeping(so_far):
+            with attach_partial(so_far):
                 raise
 
     async def _purge(self) -> Purged:
         self._needs_envelopes = self._backup is not None
         if self._backup and self._purges_whole_queue:
-            self._backup.policy(await exporting.stored_policy(self._store))
-        await self._take_all()
-        remaining = await self._remaining()
+            self._backup.write_policy(await exporting.read_stored_policy(self._store))
+        await self._remove_all()
+        remaining = await self._count_remaining()
         if self._purges_whole_queue:
             # A message that is left must keep its id, or a repeated publish would duplicate it.
             forget = self._forget_ids and not remaining
             if self._backup or forget:
                 await self._back_up_and_forget_other_ids(forget)
             # The messages in the outbox belong to other queues, and the backup lacks them.
-            if self._before.moving:
-                await outbox.relay(self._store)
+            if self._initial_summary.moving:
+                await outbox.forward(self._store)
         return Purged(
-            purged=self._count,
+            purged=self._removed_count,
             remaining=remaining,
-            ids_forgotten=self._forgotten,
-            missing=sorted(self._unmet),
-            unblocked_keys=self._unblocked,
+            ids_forgotten=self._forgotten_id_count,
+            missing=sorted(self._unremoved_ids),
+            unblocked_keys=self._unblocked_key_count,
         )
 
-    async def _remove(self, entries: list[Entry]) -> list[int]:
-        delete = partial(super()._remove, entries)
+    async def _remove_batch(self, entries: list[Entry]) -> list[int]:
+        delete = partial(super()._remove_batch, entries)
         if not self._backup:
             return await delete()
         ids = [entry.message.id or "" for entry in entries]
-        records = await index_records.of(self._store, ids)
+        records = await index_records.read_records(self._store, ids)
         published_ids = [
-            (id.encode(), record) for id, record in zip(ids, records, strict=True) if record.head
+            (id.encode(), record)
+            for id, record in zip(ids, records, strict=True)
+            if record.publish_info
         ]
         # A backward walk of pending reads later pages first, and the backup has to reorder them.
-        precedes_last_page = part_of(entries[0]) == "pending" and self._pending.is_walking_backwards
-        entries = await outcomes.marked(self._store, entries)
-        return await self._backup.guard(entries, delete, published_ids, precedes_last_page)
+        precedes_last_page = (
+            queue_part_of(entries[0]) == "pending" and self._pending.is_walking_backwards
+        )
+        entries = await outcomes.with_tracked_flags(self._store, entries)
+        return await self._backup.save_and_delete(
+            entries, delete, published_ids, precedes_last_page
+        )
 
     async def _back_up_and_forget_other_ids(self, forget: bool) -> None:
         """Handle the ids that are still in the index, such as those of messages that are done."""
-        async for page in index_records.published(self._store, self._started):
+        async for page in index_records.published_pages(self._store, self._started_ms):
             if self._backup:
-                self._backup.ids(page)
+                self._backup.write_ids(page)
                 await self._backup.sync()
             if forget and page:
                 ids = [id for id, _ in page]
-                self._forgotten += await self._store.write("forget_ids", *ids, repeat=self._repeat)
+                self._forgotten_id_count += await self._store.write(
+                    "forget_ids", *ids, repeat_hint=self._repeat_hint
+                )

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from qctl.connection.links import Argument
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, NotFound, keeping
+from qctl.errors import InvalidInput, NotFound, attach_partial
 from qctl.format import checks
-from qctl.format.entry import STREAMS, Entry
+from qctl.format.entry import DEAD_LETTER_STREAMS, Entry
 from qctl.format.receipts import check_receipt
-from qctl.models import STATUSES, State, Status
+from qctl.models import STATUS_BY_REPLY, State, Status
 from qctl.storage import lookup
-from qctl.storage.process_names import operator
+from qctl.storage.process_names import operator_name
 
 
 async def quarantine(store: Store, *, receipt: str | None, id: str | None, reason: str) -> Status:
@@ -20,7 +20,7 @@ async def quarantine(store: Store, *, receipt: str | None, id: str | None, reaso
         (status,) = await _run_script(store, location, reason, by_id=False)
         return status
     if id is not None and receipt is None:
-        checks.label("id", id, checks.ID_BYTES)
+        checks.identifier("id", id, checks.MAX_ID_BYTES)
         return (await quarantine_many(store, [id], reason=reason))[id]
     raise InvalidInput("give either a claim or an id")
 
@@ -32,16 +32,16 @@ async def quarantine_many(store: Store, ids: Iterable[str], *, reason: str) -> d
     """
     requested = checks.strings("ids", ids)
     for id in requested:
-        checks.label("id", id, checks.ID_BYTES)
+        checks.identifier("id", id, checks.MAX_ID_BYTES)
     statuses: dict[str, Status] = {}
-    with keeping(statuses):
+    with attach_partial(statuses):
         ids_to_try = set(requested)
-        for _ in range(lookup.ROUNDS):
+        for _ in range(lookup.MAX_ROUNDS):
             if not ids_to_try:
                 break
             ids_to_try = await _find_and_quarantine(store, ids_to_try, reason, statuses)
         if ids_to_try:
-            raise lookup.TooFast(store, ids_to_try)
+            raise lookup.MessageKeepsMoving(store, ids_to_try)
         if missing := sorted(set(requested) - statuses.keys()):
             raise NotFound(
                 f"{store.name} has no claimed, pending or delayed message with id "
@@ -58,20 +58,22 @@ async def _find_and_quarantine(
     Returns the ids to try again, whose messages moved between the lookup and the script.
     """
     tried: set[str] = set()
-    async for page in lookup.pages(store, ids, envelopes=False):
+    async for page in lookup.pages(store, ids, with_envelopes=False):
         to_quarantine: list[Entry] = []
         for entry in page:
             id = entry.message.id or ""
             state = State(entry.message.state)
             if state is State.QUARANTINED:
                 statuses.setdefault(id, Status.ALREADY)
-            is_dead_letter = state in STREAMS
+            is_dead_letter = state in DEAD_LETTER_STREAMS
             if not is_dead_letter and id not in tried:
                 tried.add(id)
                 to_quarantine.append(entry)
-        for batch in lookup.batches(to_quarantine):
+        for batch in lookup.script_batches(to_quarantine):
             while batch:  # a script may stop early, at its byte limit
-                handled = await _run_script(store, lookup.names(batch), reason, by_id=True)
+                handled = await _run_script(
+                    store, lookup.script_arguments(batch), reason, by_id=True
+                )
                 for entry, status in zip(batch, handled, strict=False):
                     if status not in (Status.LOST, Status.CANCELLED):
                         statuses[entry.message.id or ""] = status
@@ -84,6 +86,11 @@ async def _run_script(
 ) -> list[Status]:
     is_unreadable = 0
     reply = await store.write_durably(
-        "quarantine", checks.reason(reason), is_unreadable, operator(), int(by_id), *locations
+        "quarantine",
+        checks.encode_reason(reason),
+        is_unreadable,
+        operator_name(),
+        int(by_id),
+        *locations,
     )
-    return [STATUSES[status] for status in reply]
+    return [STATUS_BY_REPLY[status] for status in reply]

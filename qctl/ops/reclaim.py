@@ -5,16 +5,16 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
 from qctl import ops
-from qctl.connection.store import Store, text
+from qctl.connection.store import Store, decode_text
 from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
-from qctl.format.receipts import claimed_at
+from qctl.format.receipts import claim_time_ms
 from qctl.models import Duration, State
 from qctl.storage import outbox, walks
 from qctl.storage.filters import Filter
 from qctl.storage.policy import read_policy
-from qctl.storage.summary import summary
-from qctl.storage.sweep import Sweep, sweep
+from qctl.storage.summary import read_summary
+from qctl.storage.sweep import SweepResult, sweep
 
 _CUTOFF_NOW = 0  # tells lua/reclaim.lua to use the server's current time
 
@@ -60,7 +60,7 @@ class ClaimSelection:
         checks.flags(force=self.force)
         Filter(owner=self.owner)  # validates the owner
         if self.older_than is not None:
-            checks.offset("age", self.older_than)
+            checks.relative_milliseconds("age", self.older_than)
         if self.force and self.owner is None:
             raise InvalidInput("--force needs --owner", "Name the host that is known to be dead.")
 
@@ -69,14 +69,14 @@ async def reclaim(
     store: Store, selection: ClaimSelection, *, limit: int, dry_run: bool
 ) -> Reclaimed:
     checks.flags(dry_run=dry_run)
-    if checks.whole("limit", limit) > checks.BATCH_COUNT:
+    if checks.whole_number("limit", limit) > checks.BATCH_COUNT:
         raise InvalidInput("one reclaim takes at most 1,000 claims", "For more, use qctl drain.")
     if dry_run:
         result = await preview(store, limit, selection, with_ids=True)
     else:
         result = await _reclaim_batch(store, limit, selection)
     if result == Reclaimed():  # nothing to do, perhaps because the queue's name is mistyped
-        await ops.not_found.expect_used(store)
+        await ops.not_found.expect_ever_used(store)
     return result
 
 
@@ -98,7 +98,7 @@ async def _reclaim_batch(store: Store, limit: int, selection: ClaimSelection) ->
         quarantined=len(swept.quarantined),
         remaining=remaining,
         unleased=swept.unleased,
-        ids=tuple(map(text, swept.requeued)),
+        ids=tuple(map(decode_text, swept.requeued)),
         repaired=swept.repaired,
         promoted=swept.promoted,
         freed_keys=swept.freed_keys,
@@ -107,18 +107,20 @@ async def _reclaim_batch(store: Store, limit: int, selection: ClaimSelection) ->
     if not swept.has_outbox:
         return result
     try:
-        return replace(result, moved=sum(await outbox.relay(store)))
+        return replace(result, moved=sum(await outbox.forward(store)))
     except QctlError as error:
         error.partial = result
         raise
 
 
-def count_taken_back(swept: Sweep) -> int:
+def count_taken_back(swept: SweepResult) -> int:
     """Return how many claims a sweep ended."""
     return len(swept.requeued) + len(swept.quarantined)
 
 
-async def sweep_receipts(store: Store, selection: ClaimSelection, receipts: list[bytes]) -> Sweep:
+async def sweep_receipts(
+    store: Store, selection: ClaimSelection, receipts: list[bytes]
+) -> SweepResult:
     """Run a sweep that takes back only the claims with these receipts."""
     mode = "forced" if selection.force else "chosen"
     unique_receipts = list(dict.fromkeys(receipts))
@@ -135,17 +137,17 @@ async def reclaimable_receipts(store: Store, selection: ClaimSelection) -> Async
 
 
 async def _reclaimable_rows(
-    store: Store, selection: ClaimSelection, detail: walks.Detail
-) -> AsyncIterator[list[walks.Row]]:
+    store: Store, selection: ClaimSelection, detail: walks.ClaimDetail
+) -> AsyncIterator[list[walks.ReplyRow]]:
     """Yield pages of the selected claims. Each row begins with the claim's receipt."""
     owner_filter = Filter(owner=selection.owner)
     state = State.CLAIMED if selection.force else State.EXPIRED
     async for rows in walks.claim_rows(store, state, owner_filter, detail):
         yield rows
     if selection.older_than is not None and not selection.force:
-        cutoff_ms = await store.now() - checks.offset("age", selection.older_than)
+        cutoff_ms = await store.now_ms() - checks.relative_milliseconds("age", selection.older_than)
         async for rows in walks.claim_rows(store, State.UNLEASED, owner_filter, detail):
-            yield [row for row in rows if claimed_at(text(row[0])) <= cutoff_ms]
+            yield [row for row in rows if claim_time_ms(decode_text(row[0])) <= cutoff_ms]
 
 
 async def preview(
@@ -153,7 +155,7 @@ async def preview(
 ) -> Reclaimed:
     """Predict the result of taking back up to `limit` claims, without changing anything."""
     policy = await read_policy(store)
-    counts = await summary(store)
+    counts = await read_summary(store)
     unleased = counts.unleased
     ids: list[str] = []
     requeued = quarantined = remaining = 0
@@ -169,7 +171,7 @@ async def preview(
             else:
                 requeued += 1
                 if with_ids:
-                    ids.append(text(id))
+                    ids.append(decode_text(id))
     return Reclaimed(
         reclaimed=requeued,
         quarantined=quarantined,

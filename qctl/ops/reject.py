@@ -15,5 +15,5 @@ async def reject(
 ) -> list[Status]:
     checks.flags(retry=retry)
     jitter_seed = random.getrandbits(31)  # for the random part of the backoff
-    arguments: list[Argument] = [1 if retry else 0, checks.reason(reason), jitter_seed]
+    arguments: list[Argument] = [1 if retry else 0, checks.encode_reason(reason), jitter_seed]
     return await run_for_receipts(store, "reject", arguments, receipts)

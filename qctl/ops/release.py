@@ -14,7 +14,7 @@ async def release(
     store: Store, receipts: Sequence[str], *, delay: Duration, front: bool
 ) -> list[Status]:
     checks.flags(front=front)
-    arguments: list[Argument] = [checks.offset("delay", delay), 1 if front else 0]
+    arguments: list[Argument] = [checks.relative_milliseconds("delay", delay), 1 if front else 0]
     if not front:
         return await run_for_receipts(store, "release", arguments, receipts)
     # Each message is pushed in front of the previous one. So release them in reverse order.

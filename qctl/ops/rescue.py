@@ -18,17 +18,17 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 from qctl.connection.transport import Call, Transport
-from qctl.errors import InvalidInput, NotFound, QctlError, Refused, keeping
+from qctl.errors import InvalidInput, NotFound, QctlError, Refused, attach_partial
 from qctl.foreign import scan
-from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.scan import Scanned, Wanted
-from qctl.foreign.server import Server, pages_of
-from qctl.foreign.server_info import surroundings
-from qctl.foreign.system import UNKNOWN_AGE, Choice, Job, System
+from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.scan import QueueSelection, ScanResult
+from qctl.foreign.server import ForeignServer, pages_of
+from qctl.foreign.server_info import read_server_notes
+from qctl.foreign.system import UNKNOWN_AGE, ForeignJob, RescueOptions, SystemQueue
 from qctl.format import export_file
-from qctl.models import Progress, moment
+from qctl.models import ProgressCallback, datetime_from_ms
 from qctl.storage import backup as backups
-from qctl.text import shell_word
+from qctl.text import shell_quote
 
 _SUCCESSFUL_OUTCOMES = ("requeued", "handed", "acked", "deleted")
 _JOBS_PER_BACKUP_READ = 25
@@ -36,7 +36,7 @@ _MAX_SUGGESTIONS = 10
 
 
 @dataclass(kw_only=True)
-class Rescue(Rescued):
+class RescueResult(RescueCounts):
     """The result of `qctl rescue`: the counts, and the queue that they belong to."""
 
     system: str
@@ -63,22 +63,24 @@ class Rescue(Rescued):
         self.obstacles[obstacle] = self.obstacles.get(obstacle, 0) + 1
 
 
-async def rescue(
-    queue: System,
-    options: Choice,
+async def run_rescue(
+    queue: SystemQueue,
+    options: RescueOptions,
     limit: float,
     backup_path: str | None,
-    confirm: Callable[[Rescue], bool] | None,
-    on_progress: Progress | None,
-) -> Rescue:
+    confirm: Callable[[RescueResult], bool] | None,
+    on_progress: ProgressCallback | None,
+) -> RescueResult:
     """Select up to `limit` jobs, call `confirm` with the predicted result, and move the jobs."""
     queue.validate_options(options)
-    if queue.unsupported:
-        raise Refused(f"{queue.title} is not rescued: {queue.unsupported}", "Nothing was changed.")
-    result = Rescue(
-        system=queue.name,
+    if queue.unsupported_reason:
+        raise Refused(
+            f"{queue.title} is not rescued: {queue.unsupported_reason}", "Nothing was changed."
+        )
+    result = RescueResult(
+        system=queue.system_name,
         prefix=queue.prefix,
-        queue=queue.queue,
+        queue=queue.queue_name,
         group=queue.group,
         title=queue.title,
         risk=await queue.describe_risk(options),
@@ -90,8 +92,8 @@ async def rescue(
         return prediction
     if jobs and confirm and not confirm(prediction):
         raise InvalidInput("not confirmed, so nothing was changed")
-    await queue.server.set_clock()  # the confirmation may have taken a long time
-    with keeping(result):
+    await queue.server.read_clock()  # the confirmation may have taken a long time
+    with attach_partial(result):
         async with _open_backup(queue, backup_path) as backup:
             await move_jobs(queue, jobs, options, result, on_progress, backup)
     if queue.requeues_at_front(options):
@@ -100,23 +102,23 @@ async def rescue(
 
 
 async def select_jobs(
-    queue: System, options: Choice, limit: float | None, counts: Rescued
-) -> list[Job]:
+    queue: SystemQueue, options: RescueOptions, limit: float | None, counts: RescueCounts
+) -> list[ForeignJob]:
     """Return the oldest jobs that can be rescued, up to `limit`.
 
     Every job that can be rescued is added to `counts.remaining`, until `move_jobs` subtracts it.
     Every other job is counted by the reason why it stays.
     """
-    selected: list[Job] = []
+    selected: list[ForeignJob] = []
     unknown_ids = set(options.ids)
 
     def has_room() -> bool:
         return limit is None or len(selected) < limit
 
-    async for page in queue.jobs(options):
+    async for page in queue.list_jobs(options):
         jobs = await queue.check_candidates(page, options) if has_room() else page
         for job in jobs:
-            verdict = queue.verdict(job, options)
+            verdict = queue.judge(job, options)
             if verdict == "done":
                 continue
             unknown_ids.discard(job.id)
@@ -134,12 +136,12 @@ async def select_jobs(
 
 
 async def move_jobs(
-    queue: System,
-    jobs: Sequence[Job],
-    options: Choice,
-    counts: Rescued,
-    on_progress: Progress | None = None,
-    backup: backups.File | None = None,
+    queue: SystemQueue,
+    jobs: Sequence[ForeignJob],
+    options: RescueOptions,
+    counts: RescueCounts,
+    on_progress: ProgressCallback | None = None,
+    backup: backups.DurableFile | None = None,
 ) -> None:
     """Move the `jobs` that `select_jobs` returned, in batches, and count their outcomes."""
     if queue.requeues_at_front(options):
@@ -155,7 +157,7 @@ async def move_jobs(
             on_progress(handled, len(jobs))
 
 
-def _predict_result(result: Rescue, jobs: Sequence[Job]) -> Rescue:
+def _predict_result(result: RescueResult, jobs: Sequence[ForeignJob]) -> RescueResult:
     """A copy of `result`, as it will be if no job changes before it is moved."""
     prediction = copy.deepcopy(result)
     for job in jobs:
@@ -165,66 +167,71 @@ def _predict_result(result: Rescue, jobs: Sequence[Job]) -> Rescue:
 
 
 @asynccontextmanager
-async def _open_backup(queue: System, path: str | None) -> AsyncIterator[backups.File | None]:
+async def _open_backup(
+    queue: SystemQueue, path: str | None
+) -> AsyncIterator[backups.DurableFile | None]:
     """Create the backup file and write its header. Yields None if there is no `path`."""
     if path is None:
         yield None
         return
     header = {
-        "type": export_file.OF_A_RESCUE,
+        "type": export_file.RESCUE_BACKUP_TYPE,
         "version": 1,
-        "system": queue.name,
+        "system": queue.system_name,
         "prefix": queue.prefix,
-        "queue": queue.queue,
+        "queue": queue.queue_name,
         "group": queue.group,
-        "created_at": f"{moment(queue.server.now_ms):%Y-%m-%dT%H:%M:%SZ}",
+        "created_at": f"{datetime_from_ms(queue.server.now_ms):%Y-%m-%dT%H:%M:%SZ}",
     }
-    with backups.opened(path, queue.server.transport) as file:
-        file.append(export_file.lines([header]))
+    with backups.open_file(path, queue.server.transport) as file:
+        file.append(export_file.encode_lines([header]))
         await file.sync()
         yield file
 
 
-async def _back_up(queue: System, batch: Sequence[Job], file: backups.File) -> None:
+async def _back_up(
+    queue: SystemQueue, batch: Sequence[ForeignJob], file: backups.DurableFile
+) -> None:
     for jobs in pages_of(batch, _JOBS_PER_BACKUP_READ):
         records = []
         for job, stored in zip(jobs, await queue.read_stored(jobs), strict=True):
             fields = [
-                export_file.packed("name", name) | export_file.packed("value", value)
+                export_file.encode_bytes_field("name", name)
+                | export_file.encode_bytes_field("value", value)
                 for name, value in stored.fields.items()
             ]
-            records.append({"type": "job", "id": job.id, "holder": job.holder, "stored": fields})
-        file.append(export_file.lines(records))
+            records.append({"type": "job", "id": job.id, "holder": job.owner, "stored": fields})
+        file.append(export_file.encode_lines(records))
     await file.sync()
 
 
-async def locate(
+async def find_queue(
     transport: Transport,
     system: str,
     name: str,
     prefix: str | None,
     group: str | None,
-    on_progress: Progress | None,
-) -> System:
+    on_progress: ProgressCallback | None,
+) -> SystemQueue:
     """Scan the database for the one queue that the arguments of `qctl rescue` name.
 
     Without a `prefix`, the first of the system's `likely_prefixes` that has the queue is used.
     If none has it, the queue must exist under exactly one prefix.
     """
-    selection = Wanted([name], system=system)
-    scanned = await scan.scan(transport, Wanted(system=system), on_progress)
+    selection = QueueSelection([name], system=system)
+    scanned = await scan.scan_database(transport, QueueSelection(system=system), on_progress)
     candidates = {
         ref: keys
-        for ref, keys in scanned.places.items()
+        for ref, keys in scanned.detected.items()
         if ref.name in ("", name) and prefix in (None, ref.prefix)
     }
     # `read_clock` falls back on the local clock. A rescue must fail instead if TIME is denied.
     await transport.run(Call(("TIME",)))
-    server = Server(transport)
-    await server.set_clock()
+    server = ForeignServer(transport)
+    await server.read_clock()
     errors: list[QctlError] = []
-    narrowed = replace(scanned, places=candidates)
-    loading = scan.queues(server, narrowed, selection, lambda _, error: errors.append(error))
+    narrowed = replace(scanned, detected=candidates)
+    loading = scan.load_queues(server, narrowed, selection, lambda _, error: errors.append(error))
     queues = [queue async for queue in loading]
     if errors:
         raise errors[0]
@@ -236,22 +243,22 @@ async def locate(
 
 
 async def _not_found_error(
-    transport: Transport, scanned: Scanned, system: str, name: str, prefix: str | None
+    transport: Transport, scanned: ScanResult, system: str, name: str, prefix: str | None
 ) -> QctlError:
     """If the scan was incomplete, the queue may exist, so the scan's own error is returned."""
-    other_names = sorted({ref.name for ref in scanned.places} - {name})
+    other_names = sorted({ref.name for ref in scanned.detected} - {name})
     similar = get_close_matches(name, other_names)
     hint = f"Did you mean {' or '.join(similar)}?" if similar else "qctl survey lists all queues."
-    notes, _ = await surroundings(transport)
+    notes, _ = await read_server_notes(transport)
     hint += "".join(f" Also, {note}." for note in notes)
     where = "" if prefix is None else f" under the prefix {prefix}"
     not_found = NotFound(f"{system} has no queue named {name}{where}", hint)
     return scanned.down or scanned.denied or not_found
 
 
-def _pick_one(queues: list[System], group: str | None) -> System:
+def _pick_one(queues: list[SystemQueue], group: str | None) -> SystemQueue:
     """Pick among queues of the same name, or raise an error that lists the flags to choose by."""
-    name = queues[0].queue
+    name = queues[0].queue_name
     is_stream = queues[0].group is not None
     if group is not None and not is_stream:
         raise InvalidInput("--group is for streams only")
@@ -260,7 +267,7 @@ def _pick_one(queues: list[System], group: str | None) -> System:
         return matching[0]
     option = "group" if is_stream else "prefix"
     flags = " or ".join(
-        f"--{option} {shell_word(getattr(queue, option))}" for queue in queues[:_MAX_SUGGESTIONS]
+        f"--{option} {shell_quote(getattr(queue, option))}" for queue in queues[:_MAX_SUGGESTIONS]
     )
     if not matching:
         raise NotFound(f"{name} has no group named {group}", f"Give {flags}.")

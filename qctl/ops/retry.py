@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from qctl import ops
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, keeping
+from qctl.errors import InvalidInput, attach_partial
 from qctl.format import checks
-from qctl.format.entry import STREAMS
-from qctl.models import Progress, State
+from qctl.format.entry import DEAD_LETTER_STREAMS
+from qctl.models import ProgressCallback, State
 from qctl.storage import lookup
 from qctl.storage.filters import Filter, MessageFilters, build_filter, parse_state
-from qctl.storage.process_names import operator
-from qctl.storage.summary import summary
+from qctl.storage.process_names import operator_name
+from qctl.storage.summary import read_summary
 
 _RETRYABLE_STATES = (State.FAILED, State.QUARANTINED, State.DELAYED)
 
@@ -46,7 +46,7 @@ async def retry(
     limit: int | None,
     force: bool,
     dry_run: bool,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> Retried:
     checks.flags(all=all, force=force, dry_run=dry_run)
     checks.callbacks(on_progress=on_progress)
@@ -61,13 +61,13 @@ async def retry(
         store,
         from_state,
         selection,
-        limit=math.inf if limit is None else checks.whole("limit", limit),
+        limit=math.inf if limit is None else checks.whole_number("limit", limit),
         force=force,
         dry_run=dry_run,
         on_progress=on_progress,
     )
     if not (result.retried or result.remaining):  # perhaps the queue's name is mistyped
-        await ops.not_found.expect_used(store)
+        await ops.not_found.expect_ever_used(store)
     return result
 
 
@@ -79,14 +79,16 @@ async def _retry_matching(
     limit: float,
     force: bool,
     dry_run: bool,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> Retried:
-    location = STREAMS.get(state, state.value)  # the state's name in lua/retry.lua
-    total = getattr(await summary(store), state)
+    location = DEAD_LETTER_STREAMS.get(state, state.value)  # the state's name in lua/retry.lua
+    total = getattr(await read_summary(store), state)
     unseen_ids = {*selection.ids, *selection.entries}
     retried = skipped = 0
     # The reason of a delayed retry has to be read from the journal, so do that only to filter.
-    pages = lookup.in_state(store, state, selection, alone=bool(selection.reason))
+    pages = lookup.pages_in_state(
+        store, state, selection, with_retry_reasons=bool(selection.reason)
+    )
     try:
         async for page in pages:
             handles: list[bytes] = []
@@ -102,16 +104,16 @@ async def _retry_matching(
                 retried += len(handles)
             else:
                 while handles:  # a script may stop early, at its byte limit
-                    batch = handles[: lookup.SHORT_BATCH]
-                    was_moved = await store.write("retry", operator(), location, *batch)
+                    batch = handles[: lookup.SMALL_BATCH_COUNT]
+                    was_moved = await store.write("retry", operator_name(), location, *batch)
                     retried += sum(was_moved)
                     del handles[: len(was_moved)]
             if on_progress:
                 on_progress(retried, total)
             if retried >= limit and not unseen_ids:
                 break
-        remaining = total - retried if dry_run else getattr(await summary(store), state)
+        remaining = total - retried if dry_run else getattr(await read_summary(store), state)
     except BaseException:
-        with keeping(Retried(retried, max(0, total - retried), skipped)):
+        with attach_partial(Retried(retried, max(0, total - retried), skipped)):
             raise
     return Retried(retried, max(0, remaining), skipped, missing=tuple(sorted(unseen_ids)))

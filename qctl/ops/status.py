@@ -14,11 +14,11 @@ from qctl.foreign.utopia import listing as php_listing
 from qctl.foreign.utopia import state as utopia
 from qctl.format import checks
 from qctl.format.entry import Message
-from qctl.models import Progress, State, moment
+from qctl.models import ProgressCallback, State, datetime_from_ms
 from qctl.storage import journal, listing, lookup, outcomes, worker_reports
 from qctl.storage.filters import Filter
-from qctl.storage.journal import Event
-from qctl.storage.outcomes import Kept
+from qctl.storage.journal import JournalEvent
+from qctl.storage.outcomes import IdState
 
 # The state to report for the word that an index record, an outcome or a journal event uses for a
 # message that has left the queue.
@@ -29,7 +29,7 @@ _RESULT_TOO_LARGE = "the result was larger than the limit, and only its last 64 
 
 
 @dataclass(frozen=True, slots=True)
-class Story:
+class MessageStatus:
     """Where a message is or how it ended, and what happened to it.
 
     Attributes:
@@ -59,20 +59,24 @@ class Story:
     result: bytes | None = field(default=None, repr=False)
     truncated: bool = False
     message: Message | None = None
-    events: tuple[Event, ...] = ()
+    events: tuple[JournalEvent, ...] = ()
     trimmed: bool = False
     result_error: str | None = None
 
 
-async def status(store: Store, id: str, *, on_progress: Progress | None = None) -> Story:
+async def status(
+    store: Store, id: str, *, on_progress: ProgressCallback | None = None
+) -> MessageStatus:
     checks.callbacks(on_progress=on_progress)
-    checks.label("id", id, checks.ID_BYTES)
-    store = store.watched(on_progress)
+    checks.identifier("id", id, checks.MAX_ID_BYTES)
+    store = store.with_progress(on_progress)
     stored, message = await _locate(store, id)
     report = await _with_journal_events(store, status_from_records(store, id, stored))
     if message:
         return _with_live_message(report, message)
-    if not (stored.record.head or stored.record.places or stored.outcome or report.events):
+    if not (
+        stored.record.publish_info or stored.record.locations or stored.outcome or report.events
+    ):
         raise NotFound(
             f"{store.name} has no record of a message with id {id}",
             "A message that was published without an id, and not tracked, leaves no trace.",
@@ -80,39 +84,41 @@ async def status(store: Store, id: str, *, on_progress: Progress | None = None) 
     if stored.outcome or not report.events:
         return report
     from_journal = _with_final_event(report, report.events[-1])
-    contradicts_index = stored.record.ending and from_journal.state != report.state
+    contradicts_index = stored.record.final_state and from_journal.state != report.state
     return report if contradicts_index else from_journal
 
 
-def has_ended(stored: Kept) -> bool:
+def has_ended(stored: IdState) -> bool:
     """Whether qctl itself ended the id's latest message, as opposed to another client taking it."""
-    if stored.record.places:
+    if stored.record.locations:
         return False
     # An outcome gets its "bytes" field only when its message leaves the queue.
-    return stored.record.ending not in ("", "gone") or "bytes" in stored.outcome
+    return stored.record.final_state not in ("", "gone") or "bytes" in stored.outcome
 
 
-async def _locate(store: Store, id: str) -> tuple[Kept, Message | None]:
+async def _locate(store: Store, id: str) -> tuple[IdState, Message | None]:
     """Return the id's index record and outcome, and its message if that is still in the queue."""
-    stored = await outcomes.read(store, id)
-    for _ in range(lookup.ROUNDS):
-        found = await lookup.find(store, {id}, envelopes=False, scans_pending=not has_ended(stored))
+    stored = await outcomes.read_id_state(store, id)
+    for _ in range(lookup.MAX_ROUNDS):
+        found = await lookup.find(
+            store, {id}, with_envelopes=False, scan_pending=not has_ended(stored)
+        )
         if found:
             message = found[0].message
-            job_progress = await worker_reports.progress(store) if message.receipt else {}
+            job_progress = await worker_reports.read_progress(store) if message.receipt else {}
             return stored, listing.with_progress(message, job_progress)
         # The message may have ended or moved during the lookup. If it moved, look again.
         earlier_record = stored.record
-        stored = await outcomes.read(store, id)
+        stored = await outcomes.read_id_state(store, id)
         if has_ended(stored):
             return stored, None
-        if not stored.record.places or stored.record == earlier_record:
+        if not stored.record.locations or stored.record == earlier_record:
             return stored, await _find_in_php_lists(store, id)
-    raise lookup.TooFast(store, {id})
+    raise lookup.MessageKeepsMoving(store, {id})
 
 
 async def _find_in_php_lists(store: Store, id: str) -> Message | None:
-    php_counts = await utopia.stock(store)
+    php_counts = await utopia.read_counts_if_used(store)
     if not php_counts:
         return None
     with_payloads = False
@@ -123,7 +129,7 @@ async def _find_in_php_lists(store: Store, id: str) -> Message | None:
     return None
 
 
-def status_from_records(store: Store, id: str, stored: Kept) -> Story:
+def status_from_records(store: Store, id: str, stored: IdState) -> MessageStatus:
     """Build a status from the id's index record and outcome alone.
 
     The outcome of a tracked message has more detail than the record, so it wins if it is final.
@@ -132,18 +138,18 @@ def status_from_records(store: Store, id: str, stored: Kept) -> Story:
     outcome = stored.outcome
     result_error = outcome.get("result_error")
     if outcome.get("state", "open") in ("open", "gone"):  # no outcome says how the message ended
-        stored_state = record.ending
+        stored_state = record.final_state
         ended_at = None
         moved_to = record.detail if stored_state == "moved" else outcome.get("to")
         if stored_state == "done" and record.detail == "tracked":
             result_error = _RESULT_EXPIRED
     else:
         stored_state = outcome["state"]
-        ended_at = moment(int(outcome.get("at", 0)))
+        ended_at = datetime_from_ms(int(outcome.get("at", 0)))
         moved_to = outcome.get("to")
     is_dead_letter = stored_state in (State.FAILED, State.QUARANTINED)
     is_truncated = bool(outcome.get("truncated"))
-    return Story(
+    return MessageStatus(
         queue=store.name,
         id=id,
         state=stored_state if is_dead_letter else _FINAL_STATES.get(stored_state, "gone"),
@@ -151,7 +157,7 @@ def status_from_records(store: Store, id: str, stored: Kept) -> Story:
         attempt=outcome.get("attempt") or None,
         owner=outcome.get("owner") or None,
         reason=outcome.get("reason") or None,
-        published_at=moment(record.published_ms),
+        published_at=datetime_from_ms(record.published_ms),
         ended_at=ended_at,
         purged=stored_state == "purged",
         moved_to=moved_to,
@@ -161,8 +167,10 @@ def status_from_records(store: Store, id: str, stored: Kept) -> Story:
     )
 
 
-async def _with_journal_events(store: Store, report: Story) -> Story:
-    found = [event async for event in journal.Reader(store, Filter(ids={report.id})).events()]
+async def _with_journal_events(store: Store, report: MessageStatus) -> MessageStatus:
+    found = [
+        event async for event in journal.JournalReader(store, Filter(ids={report.id})).events()
+    ]
     # Events from before the publish belong to an earlier message with the same id. The exception
     # is a message that was moved or imported here, and so was published somewhere else.
     came_from_elsewhere = any(event.event in ("arrived", "imported") for event in found)
@@ -172,7 +180,7 @@ async def _with_journal_events(store: Store, report: Story) -> Story:
     return replace(report, events=events, trimmed=len(events) < len(found))
 
 
-def _with_live_message(report: Story, message: Message) -> Story:
+def _with_live_message(report: MessageStatus, message: Message) -> MessageStatus:
     """Override the stored status, which may describe an earlier message with the same id."""
     failure_reasons = [
         event.reason for event in report.events if event.event in _FAILURE_EVENTS and event.reason
@@ -180,7 +188,7 @@ def _with_live_message(report: Story, message: Message) -> Story:
     latest_reason = failure_reasons[-1] if failure_reasons else None
     return replace(
         report,
-        state=php_listing.LIKE.get(message.state, message.state),
+        state=php_listing.NEAREST_STATE.get(message.state, message.state),
         attempt=message.attempt,
         owner=message.owner,
         reason=message.reason or latest_reason,
@@ -195,7 +203,7 @@ def _with_live_message(report: Story, message: Message) -> Story:
     )
 
 
-def _with_final_event(report: Story, last: Event) -> Story:
+def _with_final_event(report: MessageStatus, last: JournalEvent) -> MessageStatus:
     """Take the message's end from its last journal event, if that event ended the message."""
     was_moved = last.event == "moved"
     if last.event not in _FINAL_STATES and not was_moved:

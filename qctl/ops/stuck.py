@@ -9,10 +9,16 @@ from itertools import zip_longest
 from qctl.connection.transport import Transport
 from qctl.errors import NotFound, QctlError, Refused
 from qctl.foreign import scan
-from qctl.foreign.scan import Place, Scanned, Wanted
-from qctl.foreign.server import Server, pages_of
-from qctl.foreign.server_info import surroundings
-from qctl.foreign.system import UNKNOWN_AGE, Choice, System, age_rule, choice_for
+from qctl.foreign.scan import QueueRef, QueueSelection, ScanResult
+from qctl.foreign.server import ForeignServer, pages_of
+from qctl.foreign.server_info import read_server_notes
+from qctl.foreign.system import (
+    UNKNOWN_AGE,
+    RescueOptions,
+    SystemQueue,
+    describe_age_rule,
+    survey_options,
+)
 from qctl.format import reasons
 from qctl.models import Encoding
 
@@ -20,7 +26,7 @@ _PAYLOADS_PER_READ = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Stuck:
+class StuckJob:
     """One row of `survey --stuck` or `survey --failed`."""
 
     system: str
@@ -38,16 +44,16 @@ class Stuck:
     payload: bytes | None = field(default=None, repr=False)
 
 
-async def stuck(
+async def list_stuck_jobs(
     transport: Transport,
-    scanned: Scanned,
-    selection: Wanted,
+    scanned: ScanResult,
+    selection: QueueSelection,
     older_than: float | None,
     failed: bool,
     payloads: bool,
     on_problem: Callable[[QctlError], object] | None,
     on_note: Callable[[str], object] | None,
-) -> AsyncIterator[Stuck]:
+) -> AsyncIterator[StuckJob]:
     """Yield the stuck or `failed` jobs of the scanned queues.
 
     Errors go to `on_problem`, or are raised if it is None. `on_note` is called with other facts
@@ -68,58 +74,60 @@ async def stuck(
         error.cause = f"{title}: {error.cause}"
         report(error)
 
-    def report_load_error(ref: Place, error: QctlError) -> None:
+    def report_load_error(ref: QueueRef, error: QctlError) -> None:
         found_names.add(ref.name)
-        report_for_queue(ref.system.title_of(ref.prefix, ref.name), error)
+        report_for_queue(ref.queue_class.format_title(ref.prefix, ref.name), error)
 
-    server = Server(transport.impatient() if scanned.down else transport)
-    await server.set_clock()
-    server_notes, stale_error = await surroundings(server.transport)
+    server = ForeignServer(transport.fail_fast() if scanned.down else transport)
+    await server.read_clock()
+    server_notes, stale_error = await read_server_notes(server.transport)
     for server_note in server_notes:
         note(server_note)
     has_noted_age_rule = False
-    async for queue in scan.queues(server, scanned, selection, report_load_error):
-        found_names.add(queue.queue)
-        options = choice_for(queue, older_than, failed)
-        if queue.goes_by_age and not failed and not has_noted_age_rule:
-            note(age_rule(options.older_than))
+    async for queue in scan.load_queues(server, scanned, selection, report_load_error):
+        found_names.add(queue.queue_name)
+        options = survey_options(queue, older_than, failed)
+        if queue.judges_by_age and not failed and not has_noted_age_rule:
+            note(describe_age_rule(options.older_than))
             has_noted_age_rule = True
-        with scan.isolated(server, partial(report_for_queue, queue.title)):
+        with scan.isolate_errors(server, partial(report_for_queue, queue.title)):
             if not queue.is_readable:
-                raise Refused(f"its jobs cannot be read: {queue.unsupported}")
+                raise Refused(f"its jobs cannot be read: {queue.unsupported_reason}")
             async for job in _list_queue(queue, options, payloads):
                 yield job
     for error in (scanned.down, scanned.denied, stale_error):
         if error:
             report(error)
-    if missing := selection.absence(found_names, scanned.keys):
+    if missing := selection.describe_missing(found_names, scanned.key_count):
         if selection.names or selection.match:
             report(NotFound(missing))
         else:
             note(missing)
 
 
-async def _list_queue(queue: System, options: Choice, payloads: bool) -> AsyncIterator[Stuck]:
-    async for page in queue.jobs(options):
-        listed = [job for job in page if queue.verdict(job, options) in ("stuck", "doubtful")]
+async def _list_queue(
+    queue: SystemQueue, options: RescueOptions, payloads: bool
+) -> AsyncIterator[StuckJob]:
+    async for page in queue.list_jobs(options):
+        listed = [job for job in page if queue.judge(job, options) in ("stuck", "doubtful")]
         for jobs in pages_of(listed, _PAYLOADS_PER_READ):
             stored_jobs = await queue.read_stored(jobs) if payloads else []
             failure_reasons = await queue.read_failure_reasons(jobs) if options.failed else []
             for job, stored, reason in zip_longest(jobs, stored_jobs, failure_reasons):
-                verdict = queue.verdict(job, options)
+                verdict = queue.judge(job, options)
                 doubt = UNKNOWN_AGE if verdict == "doubtful" else None
                 payload = stored.payload if stored else None
-                yield Stuck(
-                    system=queue.name,
+                yield StuckJob(
+                    system=queue.system_name,
                     prefix=queue.prefix,
-                    queue=queue.queue,
+                    queue=queue.queue_name,
                     group=queue.group,
                     state="failed" if options.failed else verdict,
                     id=job.id,
                     task=job.task,
-                    age_seconds=queue.age(job.since),
-                    holder=job.holder,
-                    obstacle=queue.unsupported or job.obstacle or doubt,
+                    age_seconds=queue.age_seconds(job.since_ms),
+                    holder=job.owner,
+                    obstacle=queue.unsupported_reason or job.obstacle or doubt,
                     reason=reason and reasons.summary(reason),
                     encoding=None if payload is None else _detect_encoding(payload),
                     payload=payload,

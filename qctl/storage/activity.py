@@ -6,13 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from qctl.connection.store import Store, pairs_of, text
+from qctl.connection.store import Store, decode_text, pairs_of
 from qctl.input import thresholds
-from qctl.models import moment
+from qctl.models import datetime_from_ms
 from qctl.storage import samples
 from qctl.storage.samples import CounterSample, Durations
 
-_PARAMETER_BY_FIELD = {thresholds.stored_field(name): name for name in thresholds.FIGURES}
+_PARAMETER_BY_FIELD = {
+    thresholds.stored_field(name): name for name in thresholds.METRIC_BY_PARAMETER
+}
 _META_FIELDS = (
     *samples.ARRIVAL_COUNTERS,
     *samples.DEPARTURE_COUNTERS,
@@ -69,14 +71,16 @@ class Activity:
         return max(0, (self.now - time).total_seconds()) if time and self.now else None
 
 
-async def activity(store: Store) -> Activity:
+async def read_activity(store: Store) -> Activity:
     now, backlog, values, flat_stats, has_outbox, has_lost_meta = await store.read(
         "inspect.activity", *_META_FIELDS
     )
-    meta = {name: text(value) for name, value in zip(_META_FIELDS, values, strict=True) if value}
-    stats = {text(name): text(value) for name, value in pairs_of(flat_stats or [])}
+    meta = {
+        name: decode_text(value) for name, value in zip(_META_FIELDS, values, strict=True) if value
+    }
+    stats = {decode_text(name): decode_text(value) for name, value in pairs_of(flat_stats or [])}
     numbers = _integer_fields(meta | stats) | {"at": now, "backlog": backlog}
-    history = samples.usable(list(_parse_samples(stats)), numbers)
+    history = samples.usable_samples(list(_parse_samples(stats)), numbers)
     rates = samples.rates(history, numbers)
     is_paused = meta.get("paused") == "1"
     # `outbox_latest` is deleted with the last batch. Without an outbox, it names a vanished batch.
@@ -85,16 +89,16 @@ async def activity(store: Store) -> Activity:
     period_ms = numbers.get("rate_period")
     next_queues = stats.get("next_queues", "").split("\t")[1:]  # a tab precedes each name
     return Activity(
-        now=moment(now),
+        now=datetime_from_ms(now),
         in_per_second=rates.in_per_second,
         out_per_second=rates.out_per_second,
         clears_in_seconds=rates.clears_in_seconds,
         wait=samples.durations("wait", history, numbers),
         run=samples.durations("run", history, numbers),
-        paused_at=moment(numbers.get("paused_at", 0)) if is_paused else None,
+        paused_at=datetime_from_ms(numbers.get("paused_at", 0)) if is_paused else None,
         paused_by=meta.get("paused_by") if is_paused else None,
         pause_reason=meta.get("pause_reason") if is_paused else None,
-        swept_at=moment(numbers.get("swept_at", 0)),
+        swept_at=datetime_from_ms(numbers.get("swept_at", 0)),
         swept_by=stats.get("swept_by"),
         hands_on_to=tuple(sorted(next_queues)),
         thresholds={

@@ -20,7 +20,7 @@ from qctl.files import private_opener
 from qctl.format import export_file
 from qctl.format.entry import Entry
 from qctl.format.index_record import IndexRecord
-from qctl.storage.exporting import source_of
+from qctl.storage.exporting import export_source
 from qctl.text import write_all
 
 _KEEP_FILE_HINT = "Keep that file: it has all that was removed so far. Continue with a new file."
@@ -40,7 +40,7 @@ class _PageSpan(NamedTuple):
     numbers: range
 
 
-class File:
+class DurableFile:
     """An unbuffered, append-only file that can be synced to disk."""
 
     def __init__(self, descriptor: int, path: str, transport: Transport) -> None:
@@ -67,22 +67,22 @@ class File:
             await self.offload(_sync, self._descriptor)
 
 
-class Backup(export_file.Writer):
+class Backup(export_file.ExportWriter):
     """An export file whose messages are on disk before they are deleted from Redis."""
 
-    def __init__(self, file: File, source: export_file.ExportSource) -> None:
+    def __init__(self, file: DurableFile, source: export_file.ExportSource) -> None:
         self.sync = file.sync
         self._file = file
         # Adjacent pages that were written back to front. `close` puts them in queue order.
         self._reversed_pages: list[_PageSpan] = []
         super().__init__(file.append, "backup", source)
 
-    async def guard(
+    async def save_and_delete(
         self,
         entries: list[Entry],
         delete: Callable[[], Awaitable[list[int]]],
         ids: Iterable[tuple[bytes, IndexRecord]] = (),
-        is_earlier: bool = False,
+        is_reversed: bool = False,
     ) -> list[int]:
         """Save the entries and their index records to disk, run `delete`, and record the outcome.
 
@@ -91,12 +91,12 @@ class Backup(export_file.Writer):
         this page belongs before the previous page.
         """
         start = self._file.size
-        numbers = self.messages(entries)
+        numbers = self.write_messages(entries)
         not_deleted = numbers
         is_sent = False
         is_confirmed = True
         try:
-            self.ids(ids)
+            self.write_ids(ids)
             await self._file.sync()
             is_sent = True
             flags = await delete()
@@ -110,15 +110,15 @@ class Backup(export_file.Writer):
                 is_confirmed = False
             raise
         finally:
-            self.deleted(not_deleted, is_confirmed)
+            self.write_deleted(not_deleted, is_confirmed)
             is_adjacent = not self._reversed_pages or self._reversed_pages[-1].end == start
-            if is_earlier and is_adjacent:
+            if is_reversed and is_adjacent:
                 page = _PageSpan(start, self._file.size, range(numbers[0], numbers[-1] + 1))
                 self._reversed_pages.append(page)
         return flags
 
     async def close(self) -> None:
-        self.end()
+        self.write_end()
         await self._file.sync()
         if len(self._reversed_pages) > 1:
             await self._file.offload(self._rewrite_in_queue_order)
@@ -191,7 +191,7 @@ def _is_complete_multi_queue_file(path: str) -> bool:
     return False
 
 
-def check_new(path: str) -> None:
+def check_can_create(path: str) -> None:
     """Raise the error that creating this backup would raise, as far as that can be predicted."""
     folder = os.path.dirname(path) or "."
     if path == "-":
@@ -204,19 +204,19 @@ def check_new(path: str) -> None:
 
 
 @contextmanager
-def opened(path: str, transport: Transport, appends: bool = False) -> Iterator[File]:
+def open_file(path: str, transport: Transport, append: bool = False) -> Iterator[DurableFile]:
     """Create a file that only its owner can read. With `append`, open an existing file instead."""
     if path == "-":
         raise InvalidInput(_NEEDS_A_FILE)
     try:
-        descriptor = private_opener(path, os.O_WRONLY | (os.O_APPEND if appends else _CREATE_NEW))
+        descriptor = private_opener(path, os.O_WRONLY | (os.O_APPEND if append else _CREATE_NEW))
         _sync_folder(path)
     except FileExistsError:
         raise InvalidInput(f"{path} exists, and a backup never overwrites") from None
     except OSError as error:
         raise InvalidInput(f"cannot create {path}: {error.strerror}") from None
     try:
-        yield File(descriptor, path, transport)
+        yield DurableFile(descriptor, path, transport)
     finally:
         os.close(descriptor)
 
@@ -227,9 +227,9 @@ async def create(path: str, store: Store, several: bool = False) -> AsyncIterato
 
     With `several`, the file may already exist with the backups of other queues.
     """
-    source = await source_of(store, several)
+    source = await export_source(store, several)
     adds_to_file = several and _is_complete_multi_queue_file(path)
-    with opened(path, store.transport, adds_to_file) as file:
+    with open_file(path, store.transport, adds_to_file) as file:
         backup = Backup(file, source)
         try:
             yield backup

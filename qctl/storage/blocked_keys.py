@@ -36,7 +36,9 @@ async def parse_with_reasons(store: Store, flat: Sequence[bytes]) -> tuple[Block
     """
     blocked = parse(flat)
     entries = await lookup.find_without_scan(store, sorted({key.id for key in blocked if key.id}))
-    reason_of = {entry.ticket: reasons.summary(entry.message.reason or "") for entry in entries}
+    reason_of = {
+        entry.order_entry: reasons.summary(entry.message.reason or "") for entry in entries
+    }
     return tuple(
         replace(key, reason=reason_of.get(stored))
         for key, (stored, _) in zip(blocked, pairs_of(flat), strict=True)

@@ -6,7 +6,7 @@ from hashlib import sha1
 _DIGEST_BYTES = 12
 
 
-class Seen:
+class CompactMultiset:
     """A set that can contain a value more than once. It stores hashes, so it cannot be iterated.
 
     12 bits of a value's SHA-1 choose a bucket, and 96 more bits are appended to that bucket. With
@@ -29,18 +29,18 @@ class Seen:
         bucket, digest = self._bucket_and_digest(value)
         return bucket.count(digest)
 
-    def add(self, value: bytes, once: bool = False) -> bool:
+    def add(self, value: bytes, if_absent: bool = False) -> bool:
         """Add a copy of `value`, and return whether it was added.
 
         With `if_absent`, a value that is already present is not added again.
         """
         bucket, digest = self._bucket_and_digest(value)
-        if once and digest in bucket:
+        if if_absent and digest in bucket:
             return False
         bucket += digest
         return True
 
-    def take(self, value: bytes) -> bool:
+    def remove_one(self, value: bytes) -> bool:
         """Remove one copy of `value`, and return whether there was one."""
         bucket, digest = self._bucket_and_digest(value)
         offset = bucket.find(digest)

@@ -18,13 +18,13 @@ import re
 from collections.abc import AsyncIterator, Set
 from typing import Any
 
-from qctl.connection.store import Store, text
+from qctl.connection.store import Store, decode_text
 from qctl.format.entry import Entry
 from qctl.models import State
 from qctl.storage import index_records, lookup, walks
-from qctl.storage.compact_set import Seen
-from qctl.storage.filters import EVERYTHING
-from qctl.storage.summary import summary
+from qctl.storage.compact_set import CompactMultiset
+from qctl.storage.filters import MATCH_ALL
+from qctl.storage.summary import read_summary
 
 # The members that scripts append to an envelope when they move it, and the closing brace.
 _find_appended_members = re.compile(
@@ -46,7 +46,7 @@ _LOCATION_LETTERS = {
 }
 
 
-class WholeWalk:
+class CompleteWalk:
     """Walks one state, or by default all. The messages of each ordering key come in their order.
 
     After the walk, `is_complete` is false if a message may have been missed. That is when the queue
@@ -54,12 +54,12 @@ class WholeWalk:
     """
 
     def __init__(self, store: Store, state: State | None = None) -> None:
-        self.is_sure = False
+        self.is_complete = False
         self._store = store
         self._state = state
-        self._seen_ids = Seen()
-        self._seen_contents = Seen()
-        self._seen_unreadable = Seen()  # envelopes outside the quarantine
+        self._seen_ids = CompactMultiset()
+        self._seen_contents = CompactMultiset()
+        self._seen_unreadable = CompactMultiset()  # envelopes outside the quarantine
         self._skipped_ids: set[str] = set()
 
     async def pages(self, fetch_missed: bool = True) -> AsyncIterator[list[Entry]]:
@@ -68,20 +68,20 @@ class WholeWalk:
         `fetch_missed=False` leaves out step 3, which reads every id that the queue still keeps.
         """
         store = self._store
-        self._started_ms = await store.now()
+        self._started_ms = await store.now_ms()
         self._initial_snapshot = await self._snapshot()
         coverage = await store.read("inspect.index_coverage")
-        states = [self._state] if self._state else walks.FLOW
-        async for page in walks.in_order(store, states, EVERYTHING, envelopes=True):
+        states = [self._state] if self._state else walks.STATES_IN_FLOW_ORDER
+        async for page in walks.pages_in_key_order(store, states, MATCH_ALL, with_envelopes=True):
             yield await self._without_repeats(page)
-        self.is_sure = not await self._has_queue_changed()
-        if fetch_missed and not self.is_sure:
+        self.is_complete = not await self._has_queue_changed()
+        if fetch_missed and not self.is_complete:
             async for page in self._missed_pages():
                 yield page
             is_current_format, is_all_indexed, _ = coverage
             # The coverage changes when another client pushes or pops a pending entry.
             is_same_coverage = await store.read("inspect.index_coverage") == coverage
-            self.is_sure = bool(is_current_format and is_all_indexed and is_same_coverage)
+            self.is_complete = bool(is_current_format and is_all_indexed and is_same_coverage)
 
     async def _snapshot(self) -> dict[str, Any]:
         """Values that differ after any message has moved.
@@ -89,11 +89,13 @@ class WholeWalk:
         PHP workers update no counters, so the two ends of the pending list are included.
         """
         store = self._store
-        counts = await summary(store)
-        ends = await store.transport.each([("LINDEX", store.keys.pending, end) for end in (0, -1)])
+        counts = await read_summary(store)
+        ends = await store.transport.run_pipelined(
+            [("LINDEX", store.keys.pending, end) for end in (0, -1)]
+        )
         return {
             **counts.counters,
-            "counts": [getattr(counts, state) for state in walks.FLOW],
+            "counts": [getattr(counts, state) for state in walks.STATES_IN_FLOW_ORDER],
             "ends": ends,
         }
 
@@ -119,12 +121,12 @@ class WholeWalk:
         predecessors = await self._missed_predecessors(page)
         for entry in page:
             id = entry.message.id
-            new += map(self._remember, predecessors.pop(entry.ahead, ()))
+            new += map(self._remember, predecessors.pop(entry.predecessor_id, ()))
             if id is None:
                 # An unreadable entry is known by its bytes, and can only move to the quarantine.
                 if entry.message.state != State.QUARANTINED:
                     self._seen_unreadable.add(entry.envelope)
-                elif self._seen_unreadable.take(entry.envelope) and await has_changed():
+                elif self._seen_unreadable.remove_one(entry.envelope) and await has_changed():
                     continue
                 new.append(entry)
             elif id.encode() in self._seen_ids and await has_changed():
@@ -139,7 +141,7 @@ class WholeWalk:
 
         They cannot wait for step 3, because they must be yielded before their successors.
         """
-        predecessor_ids = {entry.ahead for entry in page if entry.ahead}
+        predecessor_ids = {entry.predecessor_id for entry in page if entry.predecessor_id}
         predecessor_ids -= {entry.message.id for entry in page}
         unseen_ids = {id for id in predecessor_ids if id.encode() not in self._seen_ids}
         return _group_by_id(await self._fetch_unseen(unseen_ids)) if unseen_ids else {}
@@ -150,30 +152,32 @@ class WholeWalk:
         ids = set(self._skipped_ids)
         async for page in index_records.live_pages(self._store):
             for id, record in page:
-                live_count = sum(1 for location in record.places if location[:1] in letters)
+                live_count = sum(1 for location in record.locations if location[:1] in letters)
                 if live_count and live_count > self._seen_ids.count(id):
-                    ids.add(text(id))
+                    ids.add(decode_text(id))
         sorted_ids = sorted(ids)
         successors: list[Entry] = []
-        for start in range(0, len(sorted_ids), lookup.SHORT_BATCH):
-            found = await self._fetch_unseen(set(sorted_ids[start : start + lookup.SHORT_BATCH]))
+        for start in range(0, len(sorted_ids), lookup.SMALL_BATCH_COUNT):
+            found = await self._fetch_unseen(
+                set(sorted_ids[start : start + lookup.SMALL_BATCH_COUNT])
+            )
             successors += (entry for entry in found if entry.message.behind)
             yield [entry for entry in found if not entry.message.behind]
-        yield sorted(successors, key=lambda entry: entry.ticket)
+        yield sorted(successors, key=lambda entry: entry.order_entry)
 
     async def _fetch_unseen(self, ids: Set[str]) -> list[Entry]:
         """Fetch the unseen messages with these ids, except those published during the walk."""
-        found = await lookup.find(self._store, ids, envelopes=True)
+        found = await lookup.find(self._store, ids, with_envelopes=True)
         if self._state:
             found = await lookup.filter_by_state(self._store, self._state, found)
-        edit_count = (await summary(self._store)).counters["edited"]
+        edit_count = (await read_summary(self._store)).counters["edited"]
         has_edits = edit_count != self._initial_snapshot["edited"]
-        now = await self._store.now()
+        now = await self._store.now_ms()
         unseen: list[Entry] = []
         for id, entries in _group_by_id(found).items():
             surplus = len(entries) - self._seen_ids.count(id.encode())
             for entry in entries:
-                if self._seen_contents.take(_stable_content(entry)):
+                if self._seen_contents.remove_one(_stable_content(entry)):
                     continue
                 # The content is unseen. This is a different message if the id has more messages
                 # than were seen, or if no edit and no new publish can explain the content.

@@ -16,7 +16,7 @@ from qctl.connection.store import Store
 from qctl.errors import InvalidInput
 from qctl.format import checks, reasons
 from qctl.format.entry import Entry, Message
-from qctl.models import FieldValues, State, TimeOrAge, moment
+from qctl.models import FieldValues, State, TimeOrAge, datetime_from_ms
 from qctl.storage.payload_filter import Content, build_payload_filter
 
 
@@ -79,23 +79,23 @@ class Filter:
                 "an id, an entry, a reason or an owner is empty", "Is a variable unset?"
             )
         if self.key is not None:
-            checks.key(self.key)
+            checks.ordering_key(self.key)
         _check_time(self.since)
         _check_time(self.until)
 
-    async def anchored(self, store: Store) -> "Filter":
+    async def with_absolute_times(self, store: Store) -> "Filter":
         """Return this filter with `since` and `until` as datetimes, by the server's clock."""
         since = await _to_datetime(store, self.since)
         until = await _to_datetime(store, self.until)
         return replace(self, since=since, until=until)
 
-    def sift(self, page: list[Entry]) -> list[Entry]:
+    def select(self, page: list[Entry]) -> list[Entry]:
         """Return the entries of the page that match."""
-        if self == EVERYTHING:
+        if self == MATCH_ALL:
             return page
-        return [entry for entry in page if self.takes(entry)]
+        return [entry for entry in page if self.matches(entry)]
 
-    def takes(self, entry: Entry) -> bool:
+    def matches(self, entry: Entry) -> bool:
         """Whether the entry matches. Call `with_absolute_times` first: durations are ignored."""
         if not self._matches_message(entry.message):
             return False
@@ -134,7 +134,7 @@ def _check_time(time: TimeOrAge | None) -> None:
         return
     if not isinstance(time, timedelta | int | float):
         raise InvalidInput(f"a time must be a datetime or a duration, not {type(time).__name__}")
-    if not isinstance(time, timedelta) and time >= checks.LIKE_A_UNIX_TIME:
+    if not isinstance(time, timedelta) and time >= checks.UNIX_TIME_THRESHOLD:
         raise InvalidInput("a time that is a number means seconds ago, not a Unix time")
     checks.seconds("time", time)
 
@@ -142,11 +142,11 @@ def _check_time(time: TimeOrAge | None) -> None:
 async def _to_datetime(store: Store, time: TimeOrAge | None) -> datetime | None:
     if time is None or isinstance(time, datetime):
         return time
-    milliseconds = await store.now() - checks.milliseconds("time", time)
-    return moment(max(1, milliseconds))  # 0 or less would give None, which means no bound
+    milliseconds = await store.now_ms() - checks.milliseconds("time", time)
+    return datetime_from_ms(max(1, milliseconds))  # 0 or less would give None, which means no bound
 
 
-EVERYTHING = Filter()
+MATCH_ALL = Filter()
 
 
 def build_filter(
@@ -191,7 +191,7 @@ def parse_state_or_all(name: str, also_suggest: Iterable[str] = ()) -> State | N
     return None if name == "all" else parse_state(name, [*also_suggest, "all"])
 
 
-def for_script(names: Set[str]) -> list[bytes]:
+def script_filter_arguments(names: Set[str]) -> list[bytes]:
     """Encode ids or entry ids as the arguments of a listing script, which returns only those.
 
     Returns no arguments if the script cannot do the filtering. The script then returns every

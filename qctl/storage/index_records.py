@@ -7,12 +7,12 @@ from qctl.format import checks, index_record
 from qctl.format.index_record import IndexRecord
 
 
-async def of(store: Store, ids: Sequence[str]) -> list[IndexRecord]:
+async def read_records(store: Store, ids: Sequence[str]) -> list[IndexRecord]:
     """Return one record for each id, in order. An unknown id has an empty record."""
     records: list[IndexRecord] = []
     for start in range(0, len(ids), checks.BATCH_COUNT):
         fields = [id.encode(errors="replace") for id in ids[start : start + checks.BATCH_COUNT]]
-        stored = await store.ask("HMGET", store.keys.part("ids"), *fields)
+        stored = await store.run_command("HMGET", store.keys.part("ids"), *fields)
         records += map(index_record.parse, stored)
     return records
 
@@ -30,7 +30,9 @@ async def live_pages(store: Store) -> AsyncIterator[list[tuple[bytes, IndexRecor
             return
 
 
-async def published(store: Store, until_ms: int) -> AsyncIterator[list[tuple[bytes, IndexRecord]]]:
+async def published_pages(
+    store: Store, until_ms: int
+) -> AsyncIterator[list[tuple[bytes, IndexRecord]]]:
     """Yield the ids that were published up to `until_ms`, live or ended, with their records.
 
     An export passes its start time. It must not have a later id, since it may lack that message.
@@ -40,7 +42,7 @@ async def published(store: Store, until_ms: int) -> AsyncIterator[list[tuple[byt
         yield [
             (id, record)
             for id, record in records
-            if record.head
+            if record.publish_info
             and record.published_ms <= until_ms
-            and not id.startswith(index_record.OWN_FIELD)
+            and not id.startswith(index_record.INTERNAL_FIELD_PREFIX)
         ]

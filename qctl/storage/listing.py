@@ -7,28 +7,30 @@ from datetime import datetime
 
 from qctl.connection.store import Store
 from qctl.format import reasons
-from qctl.format.entry import STREAMS, Entry, Message, with_payload
-from qctl.models import WHOLE_STATES, State
+from qctl.format.entry import DEAD_LETTER_STREAMS, Entry, Message, with_payload
+from qctl.models import MAIN_STATES, State
 from qctl.storage import index_records, lookup, walks, worker_reports
-from qctl.storage.filters import EVERYTHING, Filter
+from qctl.storage.filters import MATCH_ALL, Filter
 
 _MAX_REASON_GROUPS = 10_000  # any further patterns share the group "(others)"
 # The order of states for listing one ordering key. Dead letters come first: such a message is
 # either the key's first message, or an earlier failure that the key has skipped.
-_KEY_LISTING_ORDER = WHOLE_STATES[::-1]
+_KEY_LISTING_ORDER = MAIN_STATES[::-1]
 
 
 async def messages(
-    store: Store, state: State | None, wanted: Filter = EVERYTHING, payloads: bool = False
+    store: Store, state: State | None, message_filter: Filter = MATCH_ALL, payloads: bool = False
 ) -> AsyncIterator[Message]:
     """Yield the messages that match the filter, from one state or, with None, from all states."""
     progress = None  # read at the first claimed message
-    async for page in _matching_pages(store, state, await wanted.anchored(store), payloads):
+    async for page in _matching_pages(
+        store, state, await message_filter.with_absolute_times(store), payloads
+    ):
         for entry in page:
             message = with_payload(entry.message, entry.envelope) if payloads else entry.message
             if message.receipt:
                 if progress is None:
-                    progress = await worker_reports.progress(store)
+                    progress = await worker_reports.read_progress(store)
                 message = with_progress(message, progress)
             yield message
 
@@ -47,20 +49,22 @@ async def _matching_pages(
 ) -> AsyncIterator[list[Entry]]:
     if message_filter.ids and not state:
         with_envelopes = with_envelopes or bool(message_filter.content)
-        yield message_filter.sift(await lookup.find(store, message_filter.ids, with_envelopes))
+        yield message_filter.select(await lookup.find(store, message_filter.ids, with_envelopes))
         return
     if message_filter.key and not state:
-        async for page in walks.in_order(store, _KEY_LISTING_ORDER, message_filter, with_envelopes):
+        async for page in walks.pages_in_key_order(
+            store, _KEY_LISTING_ORDER, message_filter, with_envelopes
+        ):
             yield page
         return
     only_dead_letters = not state and (message_filter.reason or message_filter.entries)
-    for current in [state] if state else WHOLE_STATES:
-        if only_dead_letters and current not in STREAMS:
+    for current in [state] if state else MAIN_STATES:
+        if only_dead_letters and current not in DEAD_LETTER_STREAMS:
             continue
         if message_filter.owner and current in (State.PENDING, State.DELAYED):
             continue  # these messages have no owner
-        async for page in lookup.in_state(
-            store, current, message_filter, with_envelopes, alone=state is not None
+        async for page in lookup.pages_in_state(
+            store, current, message_filter, with_envelopes, with_retry_reasons=state is not None
         ):
             yield page
 
@@ -77,7 +81,7 @@ class ReasonGroup(tuple[str, int]):
     last_at: datetime | None
 
 
-async def by_reason(listed: AsyncIterator[Message]) -> list[ReasonGroup]:
+async def group_by_reason(listed: AsyncIterator[Message]) -> list[ReasonGroup]:
     """Group messages by the pattern of their reason, with the most common pattern first."""
     counts: Counter[str] = Counter()
     last_reasons: dict[str, str] = {}
@@ -103,7 +107,7 @@ async def by_reason(listed: AsyncIterator[Message]) -> list[ReasonGroup]:
     return groups
 
 
-async def knows_id(store: Store, id: str) -> bool:
+async def is_id_known(store: Store, id: str) -> bool:
     """Whether this id was published to the queue, and its record is still kept."""
-    (record,) = await index_records.of(store, [id])
-    return bool(record.head)
+    (record,) = await index_records.read_records(store, [id])
+    return bool(record.publish_info)

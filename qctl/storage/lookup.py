@@ -27,15 +27,15 @@ from qctl.connection.links import Argument
 from qctl.connection.store import Store
 from qctl.errors import Unavailable
 from qctl.format import checks
-from qctl.format.entry import Entry, Message, part_of, waiting
-from qctl.models import WHOLE_STATES, State, moment
+from qctl.format.entry import Entry, Message, entry_from_envelope, queue_part_of
+from qctl.models import MAIN_STATES, State, datetime_from_ms
 from qctl.storage import index_records, successors, walks
 from qctl.storage.filters import Filter
 
 # An operation looks a message up and then changes it. The message can move in between, and the
 # operation then tries again, up to this many times.
-ROUNDS = 50
-SHORT_BATCH = 250  # the batch size for a script that does much work for each message
+MAX_ROUNDS = 50
+SMALL_BATCH_COUNT = 250  # the batch size for a script that does much work for each message
 # Beyond this distance from both ends of the pending list, most of a script's time goes into
 # reaching the entries. So few large batches are cheaper there than many small ones.
 DEEP_IN_PENDING = 100_000
@@ -47,8 +47,8 @@ _MAX_IDS_IN_ERROR = 10
 _LOCATION_ORDER = b"dpcfqb"
 # The counters in `meta` of the moves that take a message back to an earlier state.
 _BACKWARD_MOVE_COUNTERS = ("rescheduled", "released", "reclaimed", "retried")
-_ENTRY_FROM_ROW: dict[bytes, Callable[[walks.Row], Entry]] = {
-    b"pending": lambda row: waiting(State.PENDING, *row),
+_ENTRY_FROM_ROW: dict[bytes, Callable[[walks.ReplyRow], Entry]] = {
+    b"pending": lambda row: entry_from_envelope(State.PENDING, *row),
     b"followers": lambda row: successors.successor_entry(*row),
     b"delayed": walks.delayed_entry,
     b"claimed": walks.claim_entry,
@@ -71,7 +71,7 @@ class _LegacyMoveCounts(NamedTuple):
     backward_moves: list[bytes | None]
 
 
-class TooFast(Unavailable):
+class MessageKeepsMoving(Unavailable):
     """Messages changed their location on every try to find or to change them."""
 
     def __init__(self, store: Store, ids: Set[str]) -> None:
@@ -83,7 +83,7 @@ class TooFast(Unavailable):
 
 
 async def pages(
-    store: Store, ids: Set[str], envelopes: bool, scans_pending: bool = True
+    store: Store, ids: Set[str], with_envelopes: bool, scan_pending: bool = True
 ) -> AsyncIterator[list[Entry]]:
     """Yield each message with one of these ids once, state by state, oldest first in each state.
 
@@ -93,8 +93,8 @@ async def pages(
     uncertain: list[_IndexAnswer] = []
     page: list[Entry] = []
     page_bytes = 0
-    async for answer in _ask_index(store, await _sort_by_location(store, ids), envelopes):
-        if answer.needed_scan == b"all" or (answer.needed_scan and scans_pending):
+    async for answer in _ask_index(store, await _sort_by_location(store, ids), with_envelopes):
+        if answer.needed_scan == b"all" or (answer.needed_scan and scan_pending):
             uncertain.append(answer)
             continue
         page += answer.entries
@@ -107,19 +107,21 @@ async def pages(
     for _ in range(_MAX_SCANS):
         if not uncertain:
             return
-        found_pages, uncertain = await _scan_and_recheck(store, uncertain, envelopes)
+        found_pages, uncertain = await _scan_and_recheck(store, uncertain, with_envelopes)
         for page in found_pages:
             yield page
     if uncertain:
-        raise TooFast(store, {answer.id for answer in uncertain})
+        raise MessageKeepsMoving(store, {answer.id for answer in uncertain})
 
 
 async def find(
-    store: Store, ids: Set[str], envelopes: bool, scans_pending: bool = True
+    store: Store, ids: Set[str], with_envelopes: bool, scan_pending: bool = True
 ) -> list[Entry]:
     """Like `pages`, but return one list, sorted by state."""
-    found = [entry async for page in pages(store, ids, envelopes, scans_pending) for entry in page]
-    return sorted(found, key=lambda entry: WHOLE_STATES.index(State(entry.message.state)))
+    found = [
+        entry async for page in pages(store, ids, with_envelopes, scan_pending) for entry in page
+    ]
+    return sorted(found, key=lambda entry: MAIN_STATES.index(State(entry.message.state)))
 
 
 async def find_without_scan(store: Store, ids: Sequence[str]) -> list[Entry]:
@@ -128,30 +130,38 @@ async def find_without_scan(store: Store, ids: Sequence[str]) -> list[Entry]:
     return [entry async for answer in answers for entry in answer.entries]
 
 
-async def in_state(
-    store: Store, state: State, wanted: Filter, envelopes: bool = False, alone: bool = False
+async def pages_in_state(
+    store: Store,
+    state: State,
+    message_filter: Filter,
+    with_envelopes: bool = False,
+    with_retry_reasons: bool = False,
 ) -> AsyncIterator[list[Entry]]:
     """Like `walks.pages`, but use the index if the filter has ids."""
-    if not wanted.ids:
-        async for page in walks.pages(store, state, wanted, envelopes, alone):
+    if not message_filter.ids:
+        async for page in walks.pages(
+            store, state, message_filter, with_envelopes, with_retry_reasons
+        ):
             yield page
         return
-    wanted = await wanted.anchored(store)
-    envelopes = envelopes or bool(wanted.content)
-    any_state = pages(store, wanted.ids, envelopes, scans_pending=state is State.PENDING)
+    message_filter = await message_filter.with_absolute_times(store)
+    with_envelopes = with_envelopes or bool(message_filter.content)
+    any_state = pages(
+        store, message_filter.ids, with_envelopes, scan_pending=state is State.PENDING
+    )
     found: AsyncIterator[list[Entry]]
     found = (await filter_by_state(store, state, page) async for page in any_state)
-    if alone and state is State.DELAYED:
+    if with_retry_reasons and state is State.DELAYED:
         found = walks.add_retry_reasons(store, found)
     async for page in found:
-        yield wanted.sift(page)
+        yield message_filter.select(page)
 
 
 async def filter_by_state(store: Store, state: State, page: list[Entry]) -> list[Entry]:
     """Keep the entries in `state`. For "expired" and "unleased", matching claims get that state."""
-    if state in WHOLE_STATES:
+    if state in MAIN_STATES:
         return [entry for entry in page if entry.message.state == state]
-    now = moment(await store.now())
+    now = datetime_from_ms(await store.now_ms())
 
     def is_in_state(claim: Message) -> bool:
         if state is State.EXPIRED:
@@ -162,14 +172,14 @@ async def filter_by_state(store: Store, state: State, page: list[Entry]) -> list
     return [entry._replace(message=replace(entry.message, state=state)) for entry in claims]
 
 
-def batches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+def script_batches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
     """Divide entries into batches of the size of one script.
 
     All entries of a batch are in the same part of the queue. Pending entries are front first.
     """
-    for part, grouped in groupby(entries, part_of):
+    for part, grouped in groupby(entries, queue_part_of):
         group = list(grouped)
-        size = SHORT_BATCH
+        size = SMALL_BATCH_COUNT
         if part == "pending":
             group.sort(key=lambda entry: entry.handle)
             first_depth = group[0].handle
@@ -180,13 +190,13 @@ def batches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
             yield group[start : start + size]
 
 
-def names(entries: Sequence[Entry], pin_envelopes: bool = False) -> list[Argument]:
+def script_arguments(entries: Sequence[Entry], pin_envelopes: bool = False) -> list[Argument]:
     """The arguments that identify a batch to `read_all` in lua/lib/states/locations.lua.
 
     They are the part of the queue, and then two arguments for each message. With `pin_envelopes`,
     the script treats a claim as gone if `publish --replace` has changed its envelope meanwhile.
     """
-    part = part_of(entries[0])
+    part = queue_part_of(entries[0])
     arguments: list[Argument] = [part]
     for entry in entries:
         if part == "pending":
@@ -203,11 +213,11 @@ async def _sort_by_location(store: Store, ids: Set[str]) -> list[str]:
     sorted_ids = sorted(ids)
     if len(sorted_ids) == 1:
         return sorted_ids
-    records = await index_records.of(store, sorted_ids)
+    records = await index_records.read_records(store, sorted_ids)
     sort_keys = {
-        id: _location_sort_key(record.places[0])
+        id: _location_sort_key(record.locations[0])
         for id, record in zip(sorted_ids, records, strict=True)
-        if record.places
+        if record.locations
     }
     last = (len(_LOCATION_ORDER),)
     return sorted(sorted_ids, key=lambda id: sort_keys.get(id, last))
@@ -234,7 +244,7 @@ async def _ask_index(
     """Yield one answer for each id, in order."""
     answered = 0
     while answered < len(ids):
-        batch = ids[answered : answered + SHORT_BATCH]
+        batch = ids[answered : answered + SMALL_BATCH_COUNT]
         fields = (id.encode(errors="replace") for id in batch)
         reply = await store.read("inspect.find_by_id", int(with_envelopes), *fields)
         answered += len(reply)  # the script may stop early, at its byte limit
@@ -274,10 +284,14 @@ async def _scan_and_recheck(
         else:
             # If an older qctl has moved messages, an id that was seen in several parts is taken
             # to be one message that moved on. Its last sighting is the most recent.
-            is_one_message = moves_before != moves_after and len(set(map(part_of, scanned))) > 1
+            is_one_message = (
+                moves_before != moves_after and len(set(map(queue_part_of, scanned))) > 1
+            )
             from_scan += scanned[-1:] if is_one_message else scanned
             if not scans_all:  # the scan has covered only the pending list
-                from_index += [entry for entry in answer.entries if part_of(entry) != "pending"]
+                from_index += [
+                    entry for entry in answer.entries if queue_part_of(entry) != "pending"
+                ]
 
     # Keep the pages and the order of the scan. Two entries can be equal, so compare identities.
     accepted = {id(entry) for entry in from_scan}
@@ -294,7 +308,7 @@ async def _scan(
     """
     by_ids = Filter(ids)
     found = [page async for page in successors.pages(store, by_ids)] if scans_all else []
-    for state in walks.FLOW if scans_all else [State.PENDING]:
+    for state in walks.STATES_IN_FLOW_ORDER if scans_all else [State.PENDING]:
         async for page in walks.pages(store, state, by_ids, with_envelopes, with_successors=False):
             if page:
                 found.append(page)
@@ -303,7 +317,7 @@ async def _scan(
 
 async def _read_legacy_move_counts(store: Store) -> _LegacyMoveCounts:
     """The counts are empty for a queue in the current format, where every move is indexed."""
-    version, claims, *backward_moves = await store.ask(
+    version, claims, *backward_moves = await store.run_command(
         "HMGET", store.keys.part("meta"), "version", "claimed", *_BACKWARD_MOVE_COUNTERS
     )
     if version in (b"1", b"2"):

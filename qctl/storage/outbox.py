@@ -32,9 +32,9 @@ from typing import NamedTuple
 
 from qctl.connection.durability import Durability
 from qctl.connection.links import Command
-from qctl.connection.store import Store, pairs_of, text
+from qctl.connection.store import Store, decode_text, pairs_of
 from qctl.connection.transport import Call
-from qctl.errors import QctlError, Unavailable, keeping
+from qctl.errors import QctlError, Unavailable, attach_partial
 from qctl.format import checks
 from qctl.format.receipts import MILLISECOND_DIGITS
 
@@ -46,7 +46,7 @@ _MAX_MESSAGES_PER_SCRIPT = 250  # unless a single batch has more
 _HEADER_NUMBERS = 4  # a batch's header is COUNT, BYTES, REPLICAS, FSYNC and QUEUE, joined by tabs
 
 
-class Relayed(NamedTuple):
+class Forwarded(NamedTuple):
     """How many messages were forwarded, from moves and from hand-ons."""
 
     moved: int = 0
@@ -64,36 +64,36 @@ class OutboxBatch(NamedTuple):
     to: str
 
 
-async def relay(
+async def forward(
     store: Store, to: str | None = None, on_handed_on: OnHandedOn | None = None
-) -> Relayed:
+) -> Forwarded:
     """Forward the outbox's batches to one target queue, or by default to all their targets.
 
     Each target gets its batches in order. A target that fails does not stop the others. The first
     error is raised at the end, with the counts in its `partial`.
     """
-    forwarded = Relayed()
+    forwarded = Forwarded()
     errors: list[QctlError] = []
     for name in [to] if to else await _reachable_first(store, await targets(store)):
         try:
             async for group in _batch_groups(store, name):
-                moved, handed_on, conflicts = await _deliver(store, group, name)
-                forwarded = Relayed(forwarded.moved + moved, forwarded.handed_on + handed_on)
+                moved, handed_on, conflicts = await _forward_group(store, group, name)
+                forwarded = Forwarded(forwarded.moved + moved, forwarded.handed_on + handed_on)
                 if handed_on and on_handed_on:
                     on_handed_on(name, conflicts)
         except QctlError as error:
             errors.append(_explain_failure(store, name, error))
     if errors:
-        with keeping(forwarded):
+        with attach_partial(forwarded):
             raise errors[0]
     return forwarded
 
 
-async def check_deliverable(store: Store) -> None:
+async def check_targets(store: Store) -> None:
     """Raise the error that `forward` would raise for an unusable target. This changes nothing."""
     for name in {batch.to for batch in await all_batches(store)}:
         try:
-            await probe(Store(store.transport, name))
+            await check_access(Store(store.transport, name))
         except QctlError as error:
             raise _explain_failure(store, name, error) from None
 
@@ -104,7 +104,7 @@ def _explain_failure(store: Store, target_name: str, error: QctlError) -> QctlEr
     return error
 
 
-async def probe(store: Store, needs_room: bool = False) -> bool:
+async def check_access(store: Store, needs_room: bool = False) -> bool:
     """Raise if this queue could not send or receive a batch. Returns whether the queue exists.
 
     With `needs_room`, also raise if the queue's server is at maxmemory.
@@ -120,7 +120,7 @@ async def has_room(store: Store) -> bool:
 async def targets(store: Store) -> list[str]:
     """The names of the queues that the outbox has batches for."""
     _, names = await _list_batches(store)
-    return list(map(text, names))
+    return list(map(decode_text, names))
 
 
 async def all_batches(store: Store) -> list[OutboxBatch]:
@@ -129,7 +129,7 @@ async def all_batches(store: Store) -> list[OutboxBatch]:
     Batches that are added during the scan are left out. The scan could find one of those and miss
     an earlier one, which would break the order.
     """
-    last_number = await store.ask("HGET", store.keys.part("outbox"), "last")
+    last_number = await store.run_command("HGET", store.keys.part("outbox"), "last")
     if not last_number:
         return []
     headers: dict[bytes, bytes] = {}
@@ -149,7 +149,7 @@ def _parse_batch(token: bytes, header: bytes) -> OutboxBatch | None:
     if len(numbers) != _HEADER_NUMBERS or not all(map(bytes.isdigit, numbers)):
         return None
     message_count, size, replicas, fsync = map(int, numbers)
-    return OutboxBatch(token, message_count, size, replicas, fsync, text(target_name))
+    return OutboxBatch(token, message_count, size, replicas, fsync, decode_text(target_name))
 
 
 async def _list_batches(
@@ -179,7 +179,7 @@ async def _reachable_first(store: Store, names: list[str]) -> list[str]:
     unreachable: list[str] = []
     for name in names:
         try:
-            await Store(store.transport.impatient(), name).now()
+            await Store(store.transport.fail_fast(), name).now_ms()
         except QctlError:
             unreachable.append(name)
         else:
@@ -224,19 +224,19 @@ def _group_by_size(batches: list[OutboxBatch]) -> Iterator[list[OutboxBatch]]:
         yield group
 
 
-async def _deliver(
+async def _forward_group(
     store: Store, group: list[OutboxBatch], target_name: str
 ) -> tuple[int, int, int]:
     """Steps 2 to 5. Returns the numbers of moved, of handed-on, and of conflicting messages."""
     replicas = max(batch.replicas for batch in group)
     fsync = any(batch.fsync for batch in group)
-    transport = store.transport.at_least(Durability(replicas, fsync))
+    transport = store.transport.with_durability(Durability(replicas, fsync))
     source = Store(transport, store.name)
     target = Store(transport, target_name)
 
     # The target forgets old tokens. With this time, it can refuse a caller that has stalled for so
     # long that another process may have forwarded these batches, and their tokens are forgotten.
-    read_at_ms = await target.now()
+    read_at_ms = await target.now_ms()
     messages_by_token = await _read_messages(source, group)
     if not messages_by_token:
         return 0, 0, 0
@@ -261,7 +261,7 @@ async def _deliver(
         await target.write("outbox.confirm_removed", *tokens)
     if vanished:
         with suppress(QctlError):  # the next forwarding tries again
-            lost_count = await undelivered(source, text(vanished))
+            lost_count = await count_lost_messages(source, decode_text(vanished))
             await source.write("outbox.resolve_missing", vanished, lost_count)
     return moved, handed_on, conflicts
 
@@ -274,21 +274,25 @@ async def _read_messages(source: Store, group: list[OutboxBatch]) -> dict[bytes,
     """
     fields = [batch.token + b":messages" for batch in group]
     command: Command = ("HMGET", source.keys.part("outbox"), *fields)
-    stored = await source.run(Call(command, source.keys.slot, confirm=source.keys.part("meta")))
+    stored = await source.run(
+        Call(command, source.keys.slot, durability_key=source.keys.part("meta"))
+    )
     return {batch.token: packed for batch, packed in zip(group, stored, strict=True) if packed}
 
 
-async def undelivered(store: Store, vanished: str) -> int:
+async def count_lost_messages(store: Store, vanished: str) -> int:
     """How many messages were lost with a batch that has vanished from the outbox.
 
     `vanished` is the batch's TOKEN, COUNT and QUEUE from `meta`, joined by tabs. The result is 0 if
     the target has received the batch, or if the target no longer remembers tokens of that age.
     """
     token, count, target_name = [*vanished.split("\t"), "", ""][:3]  # it may be damaged
-    target = Store(store.transport.impatient(), target_name)
-    if not count.isdecimal() or await target.ask("ZSCORE", target.keys.part("arrived"), token):
+    target = Store(store.transport.fail_fast(), target_name)
+    if not count.isdecimal() or await target.run_command(
+        "ZSCORE", target.keys.part("arrived"), token
+    ):
         return 0
-    forgotten_until_ms = await target.ask("HGET", target.keys.part("meta"), "arrived_until")
-    if forgotten_until_ms and text(forgotten_until_ms) >= token[:MILLISECOND_DIGITS]:
+    forgotten_until_ms = await target.run_command("HGET", target.keys.part("meta"), "arrived_until")
+    if forgotten_until_ms and decode_text(forgotten_until_ms) >= token[:MILLISECOND_DIGITS]:
         return 0
     return int(count)

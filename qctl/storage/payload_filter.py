@@ -31,7 +31,7 @@ class Content:
         """
         try:
             parsed = envelope.parse(stored_envelope)
-        except envelope.Unreadable:
+        except envelope.UnreadableEnvelope:
             return not self.fields and self.grep in stored_envelope
         if parsed.encoding != "json":
             return not self.fields and self.grep in parsed.payload
@@ -62,7 +62,7 @@ def _value_at(document: object, path: str) -> object:
     A top-level field with exactly that name wins, because the name of a CSV column may have dots.
     """
     is_field_name = isinstance(document, dict) and path in document
-    return payload.field(document, [path] if is_field_name else path.split("."))
+    return payload.value_at_path(document, [path] if is_field_name else path.split("."))
 
 
 def _equals(value: object, expected: str) -> bool:

@@ -24,10 +24,10 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Set
 
 from qctl.connection.store import Store, pairs_of
 from qctl.format import checks
-from qctl.format.entry import Entry, waiting
+from qctl.format.entry import Entry, entry_from_envelope
 from qctl.models import State
-from qctl.storage.compact_set import Seen
-from qctl.storage.filters import for_script
+from qctl.storage.compact_set import CompactMultiset
+from qctl.storage.filters import script_filter_arguments
 
 PendingItem = tuple[int, bytes]  # a depth and an envelope
 
@@ -44,7 +44,7 @@ def page_sizes() -> Iterator[int]:
 
 
 def pending_entries(page: Iterable[PendingItem]) -> list[Entry]:
-    return [waiting(State.PENDING, depth, data) for depth, data in page]
+    return [entry_from_envelope(State.PENDING, depth, data) for depth, data in page]
 
 
 class PendingWalk:
@@ -66,7 +66,7 @@ class PendingWalk:
         self.is_contiguous = True  # whether each page began where the previous page had ended
         self.saw_removals = False  # whether anyone else has removed entries from the middle
         self._store = store
-        self._ids = for_script(ids)
+        self._ids = script_filter_arguments(ids)
         self._backwards = backwards
         self._window_size = _NO_WINDOW
         self._anchor = b""
@@ -74,7 +74,7 @@ class PendingWalk:
         self._expected_prefix: bytes | None = None  # the first bytes of the next entry to read
         self._removal_count: int | None = None  # the queue's total, as of the latest page
         self._possible_repeats = 0  # how many of the next entries may have been read before
-        self._seen = None if allow_repeats else Seen()
+        self._seen = None if allow_repeats else CompactMultiset()
 
     async def check_for_removals(self) -> None:
         """Update `saw_removals`, without reading any entry."""
@@ -141,5 +141,5 @@ class PendingWalk:
         return [
             (depth, data)
             for depth, data in page
-            if self._seen.add(data, once=abs(depth - start_depth) < self._possible_repeats)
+            if self._seen.add(data, if_absent=abs(depth - start_depth) < self._possible_repeats)
         ]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from qctl.connection.store import Store, text
+from qctl.connection.store import Store, decode_text
 from qctl.input import rates, thresholds
 from qctl.models import OUTCOME_RETENTION
 
@@ -54,7 +54,7 @@ def parse_policy(reply: list[Any]) -> Policy:
         is_indexed,
         threshold_texts,
     ) = reply
-    stored_thresholds = zip(thresholds.FIGURES, threshold_texts, strict=True)
+    stored_thresholds = zip(thresholds.METRIC_BY_PARAMETER, threshold_texts, strict=True)
     return Policy(
         max_attempts=max_attempts,
         backoff=(backoff_min_ms / 1000, backoff_max_ms / 1000),
@@ -64,12 +64,14 @@ def parse_policy(reply: list[Any]) -> Policy:
         outcome_retention=outcome_retention_ms / 1000,
         format=format,
         indexed=is_indexed == 1,
-        features=tuple(text(features).split(",")) if features else (),
+        features=tuple(decode_text(features).split(",")) if features else (),
         on_key_failure="skip" if skips_failures else "block",
         max_running=max_running or None,
-        rate=rates.exact(rate_count, rate_period_ms) if rate_count and rate_period_ms else None,
+        rate=rates.format_exact(rate_count, rate_period_ms)
+        if rate_count and rate_period_ms
+        else None,
         burst=burst or 1,
-        thresholds={name: text(value) for name, value in stored_thresholds if value},
+        thresholds={name: decode_text(value) for name, value in stored_thresholds if value},
     )
 
 

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from qctl.format import checks
 
 
-def owner() -> str:
+def owner_name() -> str:
     """HOST:PID, the default owner of claims. It is cached by pid, because a fork changes it."""
     return _owner_for_pid(os.getpid())
 
@@ -18,7 +18,7 @@ def _owner_for_pid(pid: int) -> str:
 
 
 @cache
-def operator() -> bytes:
+def operator_name() -> bytes:
     """USER@HOST, which the journal records for an operator's command."""
     import getpass
 
@@ -26,4 +26,4 @@ def operator() -> bytes:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         user = str(os.getuid())
-    return checks.truncate_utf8(f"{user}@{socket.gethostname()}", checks.NAME_BYTES)
+    return checks.truncate_utf8(f"{user}@{socket.gethostname()}", checks.MAX_NAME_BYTES)

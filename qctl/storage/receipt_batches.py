@@ -7,7 +7,7 @@ from qctl.connection.store import Effect, Store
 from qctl.errors import QctlError
 from qctl.format import checks
 from qctl.format.receipts import check_receipt
-from qctl.models import STATUSES, Status
+from qctl.models import STATUS_BY_REPLY, Status
 
 
 async def run_for_receipts(
@@ -28,8 +28,8 @@ async def run_for_receipts(
     try:
         while len(statuses) < len(receipts):  # a script may stop early, at its byte limit
             batch = receipts[len(statuses) : len(statuses) + batch_size]
-            reply = await store.run(store.call(script, [*arguments, *batch], effect))
-            statuses += map(STATUSES.__getitem__, reply)
+            reply = await store.run(store.build_call(script, [*arguments, *batch], effect))
+            statuses += map(STATUS_BY_REPLY.__getitem__, reply)
     except QctlError as error:
         error.partial = statuses
         raise

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from qctl.connection.store import Store
 
 
-class Remaining(NamedTuple):
+class RemainingWork(NamedTuple):
     """The reply of lua/inspect/remaining.lua."""
 
     exists: int  # 0 or 1
@@ -16,5 +16,5 @@ class Remaining(NamedTuple):
     ever_quarantined: int
 
 
-async def remaining(store: Store) -> Remaining:
-    return Remaining(*await store.read("inspect.remaining"))
+async def count_remaining_work(store: Store) -> RemainingWork:
+    return RemainingWork(*await store.read("inspect.remaining"))

@@ -20,16 +20,16 @@ from hashlib import sha1
 
 from qctl.connection.links import Argument
 from qctl.connection.store import SAFE_TO_REPEAT, Effect, Store
-from qctl.format.entry import STREAMS, Entry, part_of
+from qctl.format.entry import DEAD_LETTER_STREAMS, Entry, queue_part_of
 from qctl.format.hand_on import nonce_and_durability
 from qctl.format.receipts import MILLISECOND_DIGITS
-from qctl.models import Progress, State
+from qctl.models import ProgressCallback, State
 from qctl.storage import exporting, lookup, successors, walks
-from qctl.storage.filters import EVERYTHING, Filter
-from qctl.storage.process_names import operator
+from qctl.storage.filters import MATCH_ALL, Filter
+from qctl.storage.process_names import operator_name
 from qctl.storage.removal_pending import PendingSnapshot
 from qctl.storage.removal_successors import SuccessorSnapshot
-from qctl.storage.summary import summary
+from qctl.storage.summary import read_summary
 
 # Two of the results of lua/remove.lua for a message. The third, 0, means that it was not there.
 _REMOVED = 1
@@ -46,49 +46,55 @@ class Removal:
     _reason = b""  # for the journal. For a move, this is the name of the target queue.
     _forget_ids = False  # whether to delete the index records of the removed messages
     _effect: Effect = "durable"
-    _repeat = SAFE_TO_REPEAT  # the hint for the user if a reply is lost
-    _in_order = False  # whether messages must be removed in queue order, as for a move
+    _repeat_hint = SAFE_TO_REPEAT  # the hint for the user if a reply is lost
+    _in_queue_order = False  # whether messages must be removed in queue order, as for a move
     _needs_envelopes = False  # whether `_remove_batch` needs the envelopes, as for a backup
 
     def __init__(
-        self, store: Store, states: Sequence[State], wanted: Filter, on_progress: Progress | None
+        self,
+        store: Store,
+        states: Sequence[State],
+        message_filter: Filter,
+        on_progress: ProgressCallback | None,
     ) -> None:
         self._on_progress = on_progress
-        self._store = store.watched(lambda *_: self._report_progress())
+        self._store = store.with_progress(lambda *_: self._report_progress())
         self._states = states
-        self._wanted = wanted
+        self._filter = message_filter
         self._is_single_state = len(states) == 1
 
-        self._count = 0  # messages removed so far
-        self._total = 0  # messages in the selected states at the start, ignoring the filter
-        self._forgotten = 0  # index records deleted
-        self._unblocked = 0  # ordering keys whose blocking message was removed
-        self._unmet = set(wanted.ids)  # the selected ids of which no message has been removed yet
+        self._removed_count = 0  # messages removed so far
+        self._initial_count = 0  # messages in the selected states at the start, ignoring the filter
+        self._forgotten_id_count = 0  # index records deleted
+        self._unblocked_key_count = 0  # ordering keys whose blocking message was removed
+        self._unremoved_ids = set(
+            message_filter.ids
+        )  # the selected ids of which no message has been removed yet
         # The order entries of the messages that a move has to leave, because an earlier message of
         # their ordering key stays.
-        self._staying: set[bytes] = set()
+        self._staying_order_entries: set[bytes] = set()
 
         self._merger = successors.KeyOrderMerger()
-        self._may_remove_successors = len(wanted.ids) != 1 and State.PENDING in states
-        self._lock_name = _key_lock_name(self._event, states, wanted)
+        self._may_remove_successors = len(message_filter.ids) != 1 and State.PENDING in states
+        self._lock_name = _key_lock_name(self._event, states, message_filter)
         self._may_have_locked_keys = False
 
-    async def begin(self, is_dry: bool = False) -> None:
+    async def begin(self, dry_run: bool = False) -> None:
         """Record which messages the removal covers. This changes nothing."""
-        self._wanted = await self._wanted.anchored(self._store)
-        self._started = await self._store.now()
-        self._before = await summary(self._store)
-        self._total = sum(getattr(self._before, state) for state in self._states)
-        self._pending = PendingSnapshot(self._store, self._wanted, self._in_order)
-        if self._wanted.ids:
+        self._filter = await self._filter.with_absolute_times(self._store)
+        self._started_ms = await self._store.now_ms()
+        self._initial_summary = await read_summary(self._store)
+        self._initial_count = sum(getattr(self._initial_summary, state) for state in self._states)
+        self._pending = PendingSnapshot(self._store, self._filter, self._in_queue_order)
+        if self._filter.ids:
             return
         self._cutoff_ms = {state: await self._read_cutoff_ms(state) for state in self._states}
-        self._successors = SuccessorSnapshot(self._store, self._wanted)
-        only_needs_total = is_dry and self._wanted == EVERYTHING
+        self._successors = SuccessorSnapshot(self._store, self._filter)
+        only_needs_total = dry_run and self._filter == MATCH_ALL
         if State.PENDING in self._states and not only_needs_total:
-            if self._before.behind:
-                await self._successors.capture(self._started)
-            await self._pending.capture(self._started)
+            if self._initial_summary.behind:
+                await self._successors.capture(self._started_ms)
+            await self._pending.capture(self._started_ms)
 
     async def _read_cutoff_ms(self, state: State) -> int:
         """The latest time of arrival in `state` that the removal covers.
@@ -96,33 +102,35 @@ class Removal:
         For a stream, this is the time of its last entry instead of the present time. That entry
         can be in the future, if it was written by a server whose clock ran ahead.
         """
-        if state not in STREAMS:
-            return self._started
+        if state not in DEAD_LETTER_STREAMS:
+            return self._started_ms
         # With a count of 0, the script returns only the id of the last entry.
-        last, *_ = await self._store.read("inspect.dead_letters", STREAMS[state], 0, "-", "+", 0)
+        last, *_ = await self._store.read(
+            "inspect.dead_letters", DEAD_LETTER_STREAMS[state], 0, "-", "+", 0
+        )
         return int(last.partition(b"-")[0])
 
-    async def _how_many(self) -> int:
+    async def _count_selected(self) -> int:
         """How many messages the removal would remove."""
-        if self._wanted == EVERYTHING:
-            return self._total
-        if self._wanted.ids:
-            return sum([len(page) async for page in self._by_id(self._wanted.ids)])
+        if self._filter == MATCH_ALL:
+            return self._initial_count
+        if self._filter.ids:
+            return sum([len(page) async for page in self._selected_by_id(self._filter.ids)])
         count = self._pending.count + self._successors.count
         for state in set(self._states) - {State.PENDING}:
             async for page in walks.pages(
-                self._store, state, self._wanted, alone=self._is_single_state
+                self._store, state, self._filter, with_retry_reasons=self._is_single_state
             ):
                 count += len(page)
         return count
 
-    async def _remaining(self) -> int:
+    async def _count_remaining(self) -> int:
         """How many messages are in the selected states now, ignoring the filter."""
-        counts = await summary(self._store)
+        counts = await read_summary(self._store)
         return sum(getattr(counts, state) for state in self._states)
 
-    async def _take_all(self) -> None:
-        if self._wanted.ids:
+    async def _remove_all(self) -> None:
+        if self._filter.ids:
             await self._remove_by_id()
         else:
             await self._remove_by_walking()
@@ -132,52 +140,56 @@ class Removal:
 
     async def _unlock_keys(self) -> None:
         """Release this removal's key locks. Emptying the queue releases those of all removals."""
-        if not (self._before.held_keys or self._may_have_locked_keys):
+        if not (self._initial_summary.held_keys or self._may_have_locked_keys):
             return
-        is_whole_queue = self._wanted == EVERYTHING and len(self._states) == len(walks.FLOW)
+        is_whole_queue = self._filter == MATCH_ALL and len(self._states) == len(
+            walks.STATES_IN_FLOW_ORDER
+        )
         name = "" if is_whole_queue else self._lock_name
         has_more = True
         while has_more:
             has_more = await self._store.write("free_keys", "held", name)
 
-    async def _by_id(self, ids: Set[str]) -> AsyncIterator[list[Entry]]:
+    async def _selected_by_id(self, ids: Set[str]) -> AsyncIterator[list[Entry]]:
         """Yield the selected messages with these ids. Successors come last, in their order."""
-        by_ids = replace(self._wanted, ids=ids)
+        by_ids = replace(self._filter, ids=ids)
         with_envelopes = self._needs_envelopes or bool(by_ids.content)
         if self._is_single_state:
             state = self._states[0]
-            pages = lookup.in_state(self._store, state, by_ids, with_envelopes, alone=True)
+            pages = lookup.pages_in_state(
+                self._store, state, by_ids, with_envelopes, with_retry_reasons=True
+            )
         else:
             pages = lookup.pages(self._store, ids, with_envelopes)
         later: list[Entry] = []
         async for page in pages:
-            selected = [entry for entry in page if self._is_wanted(entry)]
+            selected = [entry for entry in page if self._is_selected(entry)]
             later += (entry for entry in selected if entry.message.behind)
             yield [entry for entry in selected if not entry.message.behind]
-        yield sorted(later, key=lambda entry: entry.ticket)
+        yield sorted(later, key=lambda entry: entry.order_entry)
 
-    def _is_wanted(self, entry: Entry) -> bool:
-        is_removable = entry.message.state in self._states and exporting.is_whole_entry(entry)
-        return is_removable and self._wanted.takes(entry)
+    def _is_selected(self, entry: Entry) -> bool:
+        is_removable = entry.message.state in self._states and exporting.is_intact(entry)
+        return is_removable and self._filter.matches(entry)
 
     async def _remove_by_id(self) -> None:
         """Look the ids up and remove their messages. Try again for any message that has moved."""
-        ids = set(self._wanted.ids)
-        for _ in range(lookup.ROUNDS):
-            count_before = self._count
-            self._staying = set()
+        ids = set(self._filter.ids)
+        for _ in range(lookup.MAX_ROUNDS):
+            count_before = self._removed_count
+            self._staying_order_entries = set()
             missed: list[Entry] = []
-            async for page in self._by_id(ids):
-                for batch in lookup.batches(page):
+            async for page in self._selected_by_id(ids):
+                for batch in lookup.script_batches(page):
                     flags = await self._remove_page(batch)
                     missed += (entry for entry, flag in zip(batch, flags, strict=True) if not flag)
             # A message that had to stay behind its key may be removable once another has gone. So
             # give up on such messages only after a round that has removed nothing.
-            only_staying_are_left = len(missed) == len(self._staying)
-            if not missed or (only_staying_are_left and self._count == count_before):
+            only_staying_are_left = len(missed) == len(self._staying_order_entries)
+            if not missed or (only_staying_are_left and self._removed_count == count_before):
                 return
             ids = {entry.message.id or "" for entry in missed}
-        raise lookup.TooFast(self._store, ids)
+        raise lookup.MessageKeepsMoving(self._store, ids)
 
     async def _remove_by_walking(self) -> None:
         """Remove the heads and the messages without a key, state by state. Then the successors."""
@@ -189,12 +201,12 @@ class Removal:
         await self._remove_started_successors()
         successor_pages = None
         if self._successors.count:
-            successor_pages = successors.pages(self._store, self._wanted, self._started)
+            successor_pages = successors.pages(self._store, self._filter, self._started_ms)
         async for page in self._merger.merge(successor_pages):
             await self._remove_page(page)
         # More successors may have started meanwhile. A move or a backup has to leave them, because
         # they would come after later messages of their own ordering key.
-        if not (self._in_order or self._needs_envelopes):
+        if not (self._in_queue_order or self._needs_envelopes):
             await self._remove_started_successors()
 
     async def _remove_started_successors(self) -> None:
@@ -203,14 +215,18 @@ class Removal:
 
     async def _remove_state(self, state: State) -> None:
         """Remove from a state other than pending, at most as many as that state had at first."""
-        quota = getattr(self._before, state)
+        quota = getattr(self._initial_summary, state)
         async for page in walks.pages(
-            self._store, state, self._wanted, self._needs_envelopes, alone=self._is_single_state
+            self._store,
+            state,
+            self._filter,
+            self._needs_envelopes,
+            with_retry_reasons=self._is_single_state,
         ):
             covered = [
                 entry
                 for entry in page
-                if exporting.is_whole_entry(entry) and _arrival_ms(entry) <= self._cutoff_ms[state]
+                if exporting.is_intact(entry) and _arrival_ms(entry) <= self._cutoff_ms[state]
             ][:quota]
             to_remove = self._merger.defer_successors(covered)
             deferred_count = len(covered) - len(to_remove)
@@ -223,48 +239,48 @@ class Removal:
 
         Entries of the pending list must already be divided into a single batch.
         """
-        is_one_batch = not entries or part_of(entries[0]) == "pending"
+        is_one_batch = not entries or queue_part_of(entries[0]) == "pending"
         flags: list[int] = []
-        for batch in [entries] if is_one_batch else lookup.batches(entries):
+        for batch in [entries] if is_one_batch else lookup.script_batches(entries):
             if batch:
-                flags += await self._remove(batch)
+                flags += await self._remove_batch(batch)
             self._report_progress()
         return flags
 
-    async def _remove(self, entries: list[Entry]) -> list[int]:
+    async def _remove_batch(self, entries: list[Entry]) -> list[int]:
         """Run lua/remove.lua once, on entries of one state.
 
         Returns a flag for each entry: 1 if it was removed, and 0 if it was gone or had to stay.
         """
         arguments: list[Argument] = [
             self._event,
-            operator(),
+            operator_name(),
             self._reason,
             nonce_and_durability(self._store.transport.durability),
             int(self._forget_ids),
             int(self._may_remove_successors),
             self._lock_name,
-            *lookup.names(entries, pin_envelopes=self._needs_envelopes),
+            *lookup.script_arguments(entries, pin_envelopes=self._needs_envelopes),
         ]
-        call = self._store.call("remove", arguments, self._effect)
-        results, forgotten_count = await self._store.run(call, self._repeat)
-        self._forgotten += forgotten_count
+        call = self._store.build_call("remove", arguments, self._effect)
+        results, forgotten_count = await self._store.run(call, self._repeat_hint)
+        self._forgotten_id_count += forgotten_count
         for entry, result in zip(entries, results, strict=True):
             message = entry.message
             if message.key:
                 self._may_have_locked_keys = True
             if result == _STAYS_BEHIND_KEY:
-                self._staying.add(entry.ticket)
+                self._staying_order_entries.add(entry.order_entry)
             elif result == _REMOVED:
-                self._count += 1
-                self._unmet -= {message.id}
+                self._removed_count += 1
+                self._unremoved_ids -= {message.id}
                 if message.blocking:
-                    self._unblocked += 1
+                    self._unblocked_key_count += 1
         return [1 if result == _REMOVED else 0 for result in results]
 
     def _report_progress(self) -> None:
         if self._on_progress:
-            self._on_progress(self._count, self._total)
+            self._on_progress(self._removed_count, self._initial_count)
 
 
 def _arrival_ms(entry: Entry) -> int:

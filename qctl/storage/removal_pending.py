@@ -11,8 +11,8 @@ from qctl.connection.store import Store
 from qctl.format import checks
 from qctl.format.entry import Entry
 from qctl.storage import lookup
-from qctl.storage.compact_set import Seen
-from qctl.storage.filters import EVERYTHING, Filter
+from qctl.storage.compact_set import CompactMultiset
+from qctl.storage.filters import MATCH_ALL, Filter
 from qctl.storage.pending_walk import PendingItem, PendingWalk, pending_entries
 
 # Removes one batch of entries, and returns 1 for each entry that it removed and 0 for each other.
@@ -27,7 +27,7 @@ class PendingSnapshot:
         self.is_walking_backwards = False  # true while `remove_all` works from the back
         self._store = store
         self._filter = message_filter
-        self._envelopes = Seen()
+        self._envelopes = CompactMultiset()
         # Removing is cheap only near an end of the list. `--since` selects the latest messages,
         # which are at the back.
         self._removes_from_back = message_filter.since is not None and not in_queue_order
@@ -36,13 +36,13 @@ class PendingSnapshot:
         """Walk the list, and record the entries that match the filter."""
         walk = PendingWalk(self._store)
         async for page in walk.pages():
-            if self._filter == EVERYTHING and walk.is_contiguous:
+            if self._filter == MATCH_ALL and walk.is_contiguous:
                 envelopes = [data for _, data in page]  # no need to parse them
             else:
-                entries = self._filter.sift(pending_entries(page))
+                entries = self._filter.select(pending_entries(page))
                 if not walk.is_contiguous:
                     # New messages may have entered the window in place of consumed ones.
-                    now = await self._store.now()
+                    now = await self._store.now_ms()
                     entries = [
                         entry for entry in entries if not started_ms < entry.published_ms <= now
                     ]
@@ -64,7 +64,7 @@ class PendingSnapshot:
         walk = PendingWalk(self._store, backwards=self._removes_from_back, allow_repeats=True)
         has_missed = False
         async for page in walk.pages():
-            selected = [(depth, data) for depth, data in page if self._envelopes.take(data)]
+            selected = [(depth, data) for depth, data in page if self._envelopes.remove_one(data)]
             removed_count = await self._remove_page(selected, walk.list_length, remove_batch)
             walk.note_own_removals(removed_count)
             if not self.count:
@@ -104,5 +104,5 @@ def _split_into_batches(page: list[PendingItem], list_length: int) -> list[list[
     first_depth, _ = page[0]
     last_depth, _ = page[-1]
     is_deep = min(first_depth, list_length - last_depth) > lookup.DEEP_IN_PENDING
-    size = checks.BATCH_COUNT if is_deep else lookup.SHORT_BATCH
+    size = checks.BATCH_COUNT if is_deep else lookup.SMALL_BATCH_COUNT
     return [page[start : start + size] for start in range(0, len(page), size)]

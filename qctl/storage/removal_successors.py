@@ -9,12 +9,12 @@ have started.
 from collections.abc import AsyncIterator, Sequence
 
 from qctl.connection.store import Store
-from qctl.format.entry import STREAMS, Entry
+from qctl.format.entry import DEAD_LETTER_STREAMS, Entry
 from qctl.models import State
 from qctl.storage import successors, walks
-from qctl.storage.compact_set import Seen
+from qctl.storage.compact_set import CompactMultiset
 from qctl.storage.filters import Filter
-from qctl.storage.summary import summary
+from qctl.storage.summary import read_summary
 
 # The counters of the events that can start a successor.
 _KEY_ADVANCE_COUNTERS = ("acked", "failed", "quarantined")
@@ -28,7 +28,7 @@ class SuccessorSnapshot:
         self.count = 0
         self._store = store
         self._filter = message_filter
-        self._keys_and_ids = Seen()
+        self._keys_and_ids = CompactMultiset()
         self._advance_count = 0
 
     async def capture(self, started_ms: int) -> None:
@@ -54,7 +54,7 @@ class SuccessorSnapshot:
             if self._advance_count == previous_count:
                 return
             for state in states:
-                if state not in STREAMS:
+                if state not in DEAD_LETTER_STREAMS:
                     for page in await self._find_started(state, with_envelopes):
                         yield page
 
@@ -68,7 +68,7 @@ class SuccessorSnapshot:
         return found
 
     async def _read_advance_count(self) -> int:
-        counters = (await summary(self._store)).counters
+        counters = (await read_summary(self._store)).counters
         return sum(counters[name] or 0 for name in _KEY_ADVANCE_COUNTERS)
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 CounterSample = Mapping[str, int]
 
 # The upper bound of each histogram bucket. lua/lib/stats/record_durations.lua has the same bounds.
-BOUNDS = (
+BUCKET_BOUNDS_MS = (
     5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000,
     60_000, 120_000, 300_000, 600_000, 1_800_000, 3_600_000, 14_400_000, math.inf,
 )  # fmt: skip
@@ -49,7 +49,7 @@ def _increase(names: Sequence[str], old: CounterSample, new: CounterSample) -> i
     return sum(new.get(name, 0) - old.get(name, 0) for name in names)
 
 
-def usable(samples: Sequence[CounterSample], now: CounterSample) -> list[CounterSample]:
+def usable_samples(samples: Sequence[CounterSample], now: CounterSample) -> list[CounterSample]:
     """Sort samples oldest first. Drop those taken before the clock or a counter was set back."""
     kept = (
         sample
@@ -119,7 +119,7 @@ def _time_to_clear(with_backlog: Sequence[CounterSample], now: CounterSample) ->
 
 def durations(kind: str, samples: Sequence[CounterSample], now: CounterSample) -> Durations:
     """`kind` is "wait" or "run". The percentiles cover the latest five minutes with any data."""
-    names = [f"{kind}:{number}" for number in range(1, len(BOUNDS) + 1)]
+    names = [f"{kind}:{number}" for number in range(1, len(BUCKET_BOUNDS_MS) + 1)]
     earlier = [
         sample for sample in samples if "backlog" in sample and _increase(names, sample, now) > 0
     ]

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from qctl.connection.store import Store
 from qctl.format import checks, order_entry
 from qctl.storage import lookup
-from qctl.storage.summary import summary
+from qctl.storage.summary import read_summary
 
 # A queue with up to this many runnable, delayed and claimed messages is searched even if its counts
 # show no stranded key.
-SHORT = 2000
+SMALL_QUEUE_SIZE = 2000
 
 _HEADS_PER_PAGE = 300
 
@@ -29,10 +29,13 @@ async def free(store: Store, heads: Sequence[bytes]) -> int:
     return freed
 
 
-async def stranded(store: Store) -> list[bytes] | None:
+async def search_if_worthwhile(store: Store) -> list[bytes] | None:
     """Like `search_for_stranded`, but return None for a large queue with no sign of such a key."""
-    counts = await summary(store)
-    if counts.runnable + counts.delayed + counts.claimed > SHORT and not counts.stranded_keys:
+    counts = await read_summary(store)
+    if (
+        counts.runnable + counts.delayed + counts.claimed > SMALL_QUEUE_SIZE
+        and not counts.stranded_keys
+    ):
         return None
     return await search_for_stranded(store)
 
@@ -48,10 +51,10 @@ async def search_for_stranded(store: Store) -> list[bytes]:
         for stored in stored_heads:
             head = order_entry.parse(stored)
             heads[head.key, head.id] = stored
-    async for page in lookup.pages(store, {id for _, id in heads if id}, envelopes=False):
+    async for page in lookup.pages(store, {id for _, id in heads if id}, with_envelopes=False):
         for entry in page:
             # A successor, or a dead letter that its key has skipped, only shares the head's id.
-            is_skipped_dead_letter = entry.message.entry and not entry.ticket
+            is_skipped_dead_letter = entry.message.entry and not entry.order_entry
             if not (is_skipped_dead_letter or entry.message.behind):
                 heads.pop((entry.message.key, entry.message.id), None)
     return list(heads.values())

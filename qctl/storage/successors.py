@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 
-from qctl.connection.store import Store, text
+from qctl.connection.store import Store, decode_text
 from qctl.format import order_entry
-from qctl.format.entry import Entry, waiting
-from qctl.models import State, moment
-from qctl.storage.filters import Filter, for_script
+from qctl.format.entry import Entry, entry_from_envelope
+from qctl.models import State, datetime_from_ms
+from qctl.storage.filters import Filter, script_filter_arguments
 from qctl.storage.pending_walk import page_sizes
 
 
@@ -25,7 +25,7 @@ async def pages(
     """
     until_microseconds = until_ms * 1000 + 999 if until_ms else 0
     key = (message_filter.key or "").encode()
-    ids = for_script(message_filter.ids)
+    ids = script_filter_arguments(message_filter.ids)
     cursor = b""
     sizes = page_sizes()
     while cursor is not None:
@@ -34,21 +34,21 @@ async def pages(
         )
         if read_count:
             store.on_read(read_count)
-            yield message_filter.sift([successor_entry(*row) for row in rows])
+            yield message_filter.select([successor_entry(*row) for row in rows])
 
 
 def successor_entry(stored_order_entry: bytes, data: bytes, predecessor_id: bytes) -> Entry:
     """Build an entry from a successor's row. lua/lib/states/pages.lua describes the row."""
     key, due_ms, _, _ = order_entry.parse(stored_order_entry)
-    entry = waiting(State.PENDING, stored_order_entry, data, moment(due_ms))
+    entry = entry_from_envelope(State.PENDING, stored_order_entry, data, datetime_from_ms(due_ms))
     return Entry(
         replace(entry.message, key=key, behind=True),
         entry.handle,
         entry.envelope,
         entry.size,
         entry.readable,
-        ticket=stored_order_entry,
-        ahead=text(predecessor_id),
+        order_entry=stored_order_entry,
+        predecessor_id=decode_text(predecessor_id),
     )
 
 
@@ -79,12 +79,12 @@ class KeyOrderMerger:
 
         A deferred entry gets a page of its own, so that no page mixes states.
         """
-        deferred = deque(sorted(self._deferred, key=lambda entry: entry.ticket))
+        deferred = deque(sorted(self._deferred, key=lambda entry: entry.order_entry))
         if successor_pages is not None:
             async for page in successor_pages:
                 start = 0
                 for index, successor in enumerate(page):
-                    while deferred and deferred[0].ticket < successor.ticket:
+                    while deferred and deferred[0].order_entry < successor.order_entry:
                         yield page[start:index]
                         yield [deferred.popleft()]
                         start = index

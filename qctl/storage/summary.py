@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from qctl.connection.store import Store, pairs_of, text
+from qctl.connection.store import Store, decode_text, pairs_of
 from qctl.format import checks, igbinary
-from qctl.format.envelope import Unreadable
-from qctl.format.receipts import claimed_at
+from qctl.format.envelope import UnreadableEnvelope
+from qctl.format.receipts import claim_time_ms
 from qctl.storage import blocked_keys
 from qctl.storage.blocked_keys import BlockedKey
 
@@ -49,7 +49,7 @@ _COUNT_FIELDS = (
     "stranded_keys",
 )
 # A consumer that is not a qctl worker counts as present for this long after its last activity.
-RECENT_SECONDS = 60
+CONSUMER_ACTIVE_SECONDS = 60
 
 _MAX_COUNTER_DIGITS = 19
 _OWNER_FIELD = 3  # a claim's header is deadline, lease, attempt, owner and id, joined by tabs
@@ -113,7 +113,7 @@ class Summary:
         return self.pending - self.behind + self.due
 
 
-async def summary(store: Store, thorough: bool = False) -> Summary:
+async def read_summary(store: Store, thorough: bool = False) -> Summary:
     """Read a queue's summary with one script.
 
     A `thorough` summary takes more reads. It finds the oldest claim even among very many, and adds
@@ -134,10 +134,12 @@ async def summary(store: Store, thorough: bool = False) -> Summary:
     def age(milliseconds: int) -> float | None:
         return max(0, reply["now"] - milliseconds) / 1000 if milliseconds else None
 
-    active_ms = max(reply["settled_at"], reply["progress_at"], claimed_at(text(newest)))
+    active_ms = max(reply["settled_at"], reply["progress_at"], claim_time_ms(decode_text(newest)))
     # Activity from before the last worker went away may have been that worker's own. It does not
     # show that another consumer is present.
-    is_active = active_ms > max(reply["workers_until"], reply["now"] - 1000 * RECENT_SECONDS)
+    is_active = active_ms > max(
+        reply["workers_until"], reply["now"] - 1000 * CONSUMER_ACTIVE_SECONDS
+    )
     ready_times = reply["ready_at"], _igbinary_published_ms(reply["igbinary"])
     leased = reply["claimed"] - reply["expired"] - reply["unleased"]
     return Summary(
@@ -146,18 +148,18 @@ async def summary(store: Store, thorough: bool = False) -> Summary:
         paused=reply["paused"] == 1,
         oldest_pending_seconds=age(min(filter(None, ready_times), default=0)),
         oldest_due_seconds=age(reply["due_at"]),
-        oldest_claim_seconds=age(claimed_at(text(oldest))),
+        oldest_claim_seconds=age(claim_time_ms(decode_text(oldest))),
         oldest_claim_owner=owner or None,
         oldest_expired_seconds=age(reply["expired_at"]),
-        oldest_expired_owner=text(reply["expired_owner"]) or None,
-        oldest_unleased_seconds=age(claimed_at(text(reply["unleased_receipt"]))),
-        oldest_unleased_owner=text(reply["unleased_owner"]) or None,
+        oldest_expired_owner=decode_text(reply["expired_owner"]) or None,
+        oldest_unleased_seconds=age(claim_time_ms(decode_text(reply["unleased_receipt"]))),
+        oldest_unleased_owner=decode_text(reply["unleased_owner"]) or None,
         idle_seconds=age(active_ms),
         served=bool(reply["workers"] or leased or is_active),
         counters=dict(zip(_COUNTERS, map(_parse_counter, reply["counters"]), strict=True)),
         exists=reply["keys"] > 0,
         blocked=blocked,
-        limited_by=text(reply["limited_by"]) or None,
+        limited_by=decode_text(reply["limited_by"]) or None,
         oldest_moving_seconds=age(reply["moving_at"]),
         last_worker_seconds=age(reply["workers_until"]),
     )
@@ -165,8 +167,8 @@ async def summary(store: Store, thorough: bool = False) -> Summary:
 
 def _igbinary_published_ms(data: bytes) -> int:
     """The timestamp of an igbinary envelope, which Lua cannot read. 0 if there is none."""
-    with suppress(Unreadable):
-        seconds = igbinary.members(data).values.get(b"timestamp") if data else None
+    with suppress(UnreadableEnvelope):
+        seconds = igbinary.parse_members(data).values.get(b"timestamp") if data else None
         return 1000 * seconds if isinstance(seconds, int) else 0
     return 0
 
@@ -185,12 +187,12 @@ async def _scan_receipt_range(store: Store, oldest: bytes, newest: bytes) -> tup
 
 async def _read_owner(store: Store, receipt: bytes) -> str:
     """The owner of a claim, or "" if the claim is gone."""
-    header = await store.ask("HGET", store.keys.part("claims"), receipt) or b""
+    header = await store.run_command("HGET", store.keys.part("claims"), receipt) or b""
     fields = header.split(b"\t")
     if len(fields) <= _OWNER_FIELD:
         return ""
     owner, _, _ordering_key = fields[_OWNER_FIELD].partition(b"\x1f")
-    return text(owner)
+    return decode_text(owner)
 
 
 def _parse_counter(stored: bytes | None) -> int | None:

@@ -5,7 +5,7 @@ lua/lib/history/waiters.lua announces these events in the Redis stream `endings`
 
 import time
 
-from qctl.connection.store import Store, text
+from qctl.connection.store import Store, decode_text
 from qctl.errors import Refused
 
 # Redis checks the timeouts of blocked commands ten times a second, so a block can overrun by this.
@@ -14,7 +14,7 @@ _POLL_SECONDS = _TICK_SECONDS / 5
 _MAX_SEQUENCE = 2**64 - 1  # the highest second half of a stream entry id
 
 
-class Wakeup:
+class OutcomeListener:
     """Listens for announcements about one id.
 
     `last_announcement` is the latest one: a final state as the index stores it, or the name of the
@@ -22,7 +22,7 @@ class Wakeup:
     """
 
     def __init__(self, store: Store, id: str) -> None:
-        self.ending = ""
+        self.last_announcement = ""
         self._store = store
         self._id = id.encode()
         self._cursor = b""
@@ -55,7 +55,9 @@ class Wakeup:
         block = ("BLOCK", round(seconds * 1000)) if seconds else ()
         streams = "STREAMS", self._store.keys.part("endings"), self._cursor
         try:
-            reply = await self._store.ask("XREAD", *block, *streams, blocks=seconds + _TICK_SECONDS)
+            reply = await self._store.run_command(
+                "XREAD", *block, *streams, block_seconds=seconds + _TICK_SECONDS
+            )
         except Refused:  # by an ACL
             self._is_refused = True
             return False
@@ -66,6 +68,6 @@ class Wakeup:
         for entry_id, fields in entries:  # the fields are "id", the id, "ending" and its value
             self._cursor = entry_id
             if fields[1] == self._id:
-                self.ending = text(fields[-1])
+                self.last_announcement = decode_text(fields[-1])
                 has_news = True
         return has_news

@@ -19,22 +19,22 @@ _BLOCK = 0.11
 _LONGEST = 1.0
 
 
-async def wait(store: Store, most: float = math.inf, polls: bool = True) -> None:
+async def wait(store: Store, max_seconds: float = math.inf, poll_pending: bool = True) -> None:
     """Return when a claim is worth trying, or after `max_seconds`. This claims nothing.
 
     With `poll_pending`, also return as soon as the pending list is not empty.
     """
     keys = store.keys
     started = time.monotonic()
-    while (waited := time.monotonic() - started) < min(most, _LONGEST):
-        if most - waited < _BLOCK + _TICK:  # a block could overrun the deadline
-            await store.transport.sleep(min(most - waited, _TICK))
+    while (waited := time.monotonic() - started) < min(max_seconds, _LONGEST):
+        if max_seconds - waited < _BLOCK + _TICK:  # a block could overrun the deadline
+            await store.transport.sleep(min(max_seconds - waited, _TICK))
         else:
             move = ("BLMOVE", keys.part("wake"), keys.part("woken"), "RIGHT", "LEFT", _BLOCK)
             try:
-                if await store.ask(*move, blocks=_BLOCK + _TICK) is not None:
+                if await store.run_command(*move, block_seconds=_BLOCK + _TICK) is not None:
                     return
             except Refused:  # as at maxmemory. The next claim reports any worse problem.
                 await store.transport.sleep(2 * _TICK)
-        if polls and await store.ask("LLEN", keys.pending):
+        if poll_pending and await store.run_command("LLEN", keys.pending):
             return

@@ -21,21 +21,27 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from qctl.connection.links import Argument
-from qctl.connection.store import Store, text
-from qctl.format.entry import STREAMS, Entry, Message, waiting
-from qctl.format.receipts import MICROSECOND_DIGITS, MILLISECOND_DIGITS, claimed_at
-from qctl.models import State, moment
+from qctl.connection.store import Store, decode_text
+from qctl.format.entry import DEAD_LETTER_STREAMS, Entry, Message, entry_from_envelope
+from qctl.format.receipts import MICROSECOND_DIGITS, MILLISECOND_DIGITS, claim_time_ms
+from qctl.models import State, datetime_from_ms
 from qctl.storage import journal, successors
-from qctl.storage.compact_set import Seen
-from qctl.storage.filters import EVERYTHING, Filter, for_script
+from qctl.storage.compact_set import CompactMultiset
+from qctl.storage.filters import MATCH_ALL, Filter, script_filter_arguments
 from qctl.storage.pending_walk import PendingWalk, page_sizes, pending_entries
 
-Row = list[Any]  # one message in a script's reply, as lua/lib/states/pages.lua describes it
-Detail = Literal["receipts", "headers", "envelopes"]  # how much of each claim a row contains
+ReplyRow = list[Any]  # one message in a script's reply, as lua/lib/states/pages.lua describes it
+ClaimDetail = Literal["receipts", "headers", "envelopes"]  # how much of each claim a row contains
 
 # The states in the order in which messages flow through them. If they are walked in this order, a
 # message that moves meanwhile is more likely to be found twice than to be missed.
-FLOW = (State.DELAYED, State.PENDING, State.CLAIMED, State.FAILED, State.QUARANTINED)
+STATES_IN_FLOW_ORDER = (
+    State.DELAYED,
+    State.PENDING,
+    State.CLAIMED,
+    State.FAILED,
+    State.QUARANTINED,
+)
 
 _MAX_ENTRY_TIME_DIGITS = 20  # a stream entry id begins with a 64-bit time
 
@@ -43,9 +49,9 @@ _MAX_ENTRY_TIME_DIGITS = 20  # a stream entry id begins with a 64-bit time
 async def pages(
     store: Store,
     state: State,
-    wanted: Filter = EVERYTHING,
-    envelopes: bool = False,
-    alone: bool = False,
+    message_filter: Filter = MATCH_ALL,
+    with_envelopes: bool = False,
+    with_retry_reasons: bool = False,
     with_successors: bool = True,
 ) -> AsyncIterator[list[Entry]]:
     """Yield the entries of a state that match the filter. A page may be empty.
@@ -53,41 +59,50 @@ async def pages(
     Pending and delayed entries always have their envelopes, and the others only `with_envelopes`.
     With `with_retry_reasons`, each delayed retry gets the reason for its failure from the journal.
     """
-    wanted = await wanted.anchored(store)
-    envelopes = envelopes or bool(wanted.content)
+    message_filter = await message_filter.with_absolute_times(store)
+    with_envelopes = with_envelopes or bool(message_filter.content)
     unfiltered: AsyncIterator[list[Entry]]
     if state is State.PENDING:
-        walk = PendingWalk(store, wanted.ids)
+        walk = PendingWalk(store, message_filter.ids)
         unfiltered = (pending_entries(page) async for page in walk.pages())
     elif state is State.DELAYED:
-        row_pages = _sorted_set_pages(store, "inspect.delayed", for_script(wanted.ids))
+        row_pages = _sorted_set_pages(
+            store, "inspect.delayed", script_filter_arguments(message_filter.ids)
+        )
         unfiltered = ([delayed_entry(row) for row in rows] async for rows, _ in row_pages)
-        if alone:
+        if with_retry_reasons:
             unfiltered = add_retry_reasons(store, unfiltered)
-    elif state in STREAMS:
-        unfiltered = _dead_letter_pages(store, state, wanted, envelopes)
+    elif state in DEAD_LETTER_STREAMS:
+        unfiltered = _dead_letter_pages(store, state, message_filter, with_envelopes)
     else:
-        claims = claim_rows(store, state, wanted, "envelopes" if envelopes else "headers")
+        claims = claim_rows(
+            store, state, message_filter, "envelopes" if with_envelopes else "headers"
+        )
         unfiltered = ([claim_entry(row, state) for row in rows] async for rows in claims)
     async for page in unfiltered:
-        yield wanted.sift(page)
+        yield message_filter.select(page)
     if state is State.PENDING and with_successors:
-        async for page in successors.pages(store, wanted):
+        async for page in successors.pages(store, message_filter):
             yield page
 
 
-async def in_order(
-    store: Store, states: Sequence[State], wanted: Filter, envelopes: bool = False
+async def pages_in_key_order(
+    store: Store, states: Sequence[State], message_filter: Filter, with_envelopes: bool = False
 ) -> AsyncIterator[list[Entry]]:
     """Walk several states, with all successors last, so that each ordering key stays in order."""
-    wanted = await wanted.anchored(store)
+    message_filter = await message_filter.with_absolute_times(store)
     merger = successors.KeyOrderMerger()
     for state in states:
         async for page in pages(
-            store, state, wanted, envelopes, alone=len(states) == 1, with_successors=False
+            store,
+            state,
+            message_filter,
+            with_envelopes,
+            with_retry_reasons=len(states) == 1,
+            with_successors=False,
         ):
             yield merger.defer_successors(page)
-    successor_pages = successors.pages(store, wanted) if State.PENDING in states else None
+    successor_pages = successors.pages(store, message_filter) if State.PENDING in states else None
     async for page in merger.merge(successor_pages):
         yield page
 
@@ -106,15 +121,17 @@ async def add_retry_reasons(
                 reasons = await journal.retry_reasons(store)
             reason = reasons.get((message.id, message.attempt - 1))
             delayed_ms = entry.handle[:MILLISECOND_DIGITS]  # the reject created the delay token
-            rejected_at = moment(int(delayed_ms)) if reason and delayed_ms.isdigit() else None
+            rejected_at = (
+                datetime_from_ms(int(delayed_ms)) if reason and delayed_ms.isdigit() else None
+            )
             message = replace(message, reason=reason, rejected_at=rejected_at)
             page[index] = entry._replace(message=message)
         yield page
 
 
 async def claim_rows(
-    store: Store, state: State, wanted: Filter, detail: Detail
-) -> AsyncIterator[list[Row]]:
+    store: Store, state: State, message_filter: Filter, detail: ClaimDetail
+) -> AsyncIterator[list[ReplyRow]]:
     """Yield the rows of the claimed, expired or unleased messages, earliest deadline first.
 
     Only the ids and the owner of the filter apply.
@@ -124,17 +141,17 @@ async def claim_rows(
     behind the cursor. So if the first pass does not account for every claim, a second pass follows.
     """
     min_score = b"+inf" if state is State.UNLEASED else b"-inf"
-    max_score = await store.now() if state is State.EXPIRED else math.inf
-    owner = (wanted.owner or "").encode(errors="replace")
-    arguments: list[Argument] = [detail, owner, *for_script(wanted.ids)]
-    seen_receipts = Seen()
-    unaccounted = await store.ask("ZCARD", store.keys.part("leases"))
+    max_score = await store.now_ms() if state is State.EXPIRED else math.inf
+    owner = (message_filter.owner or "").encode(errors="replace")
+    arguments: list[Argument] = [detail, owner, *script_filter_arguments(message_filter.ids)]
+    seen_receipts = CompactMultiset()
+    unaccounted = await store.run_command("ZCARD", store.keys.part("leases"))
     page_count = 0
     for _ in range(2):
         async for rows, read_count in _sorted_set_pages(
             store, "inspect.claims", arguments, min_score, max_score
         ):
-            new_rows = [row for row in rows if seen_receipts.add(row[0], once=True)]
+            new_rows = [row for row in rows if seen_receipts.add(row[0], if_absent=True)]
             repeats = len(rows) - len(new_rows)
             unaccounted -= read_count - repeats
             page_count += 1
@@ -149,7 +166,7 @@ async def _sorted_set_pages(
     arguments: Sequence[Argument],
     min_score: bytes = b"-inf",
     max_score: float = math.inf,
-) -> AsyncIterator[tuple[list[Row], int]]:
+) -> AsyncIterator[tuple[list[ReplyRow], int]]:
     """Yield each page's rows, and how many members the page covers. A row begins member, score.
 
     Members that were created after the first page are dropped, so that a slow reader still reaches
@@ -178,44 +195,44 @@ async def _sorted_set_pages(
 async def _dead_letter_pages(
     store: Store, state: State, message_filter: Filter, with_envelopes: bool
 ) -> AsyncIterator[list[Entry]]:
-    ids_or_entries = for_script(message_filter.ids or message_filter.entries)
+    ids_or_entries = script_filter_arguments(message_filter.ids or message_filter.entries)
     arguments: list[Argument] = [int(with_envelopes), *ids_or_entries]
     first = b"-"
     last = b"+"  # the first reply replaces this with the stream's last entry at that time
     sizes = page_sizes()
     while first:
         last, first, rows, read_count = await store.read(
-            "inspect.dead_letters", STREAMS[state], next(sizes), first, last, *arguments
+            "inspect.dead_letters", DEAD_LETTER_STREAMS[state], next(sizes), first, last, *arguments
         )
         store.on_read(read_count)
         yield [dead_letter_entry(state, row) for row in rows]
 
 
-def delayed_entry(row: Row) -> Entry:
+def delayed_entry(row: ReplyRow) -> Entry:
     token, due_ms, data = row
-    return waiting(State.DELAYED, token, data, moment(float(due_ms)))
+    return entry_from_envelope(State.DELAYED, token, data, datetime_from_ms(float(due_ms)))
 
 
-def claim_entry(row: Row, state: State = State.CLAIMED) -> Entry:
+def claim_entry(row: ReplyRow, state: State = State.CLAIMED) -> Entry:
     receipt, deadline, id, attempt, owner, data, size, key, replacement = row
     # `replacement` is "+DUE,FRONT," for a message that was replaced during its claim, or else "".
     due_ms, _, front = replacement[1:].partition(b",")
     message = Message(
         state,
-        text(id) or None,
+        decode_text(id) or None,
         attempt,
-        receipt=text(receipt),
-        owner=text(owner) or None,
-        claimed_at=moment(claimed_at(text(receipt))),
-        lease_until=moment(float(deadline)),
-        key=text(key) or None,
+        receipt=decode_text(receipt),
+        owner=decode_text(owner) or None,
+        claimed_at=datetime_from_ms(claim_time_ms(decode_text(receipt))),
+        lease_until=datetime_from_ms(float(deadline)),
+        key=decode_text(key) or None,
         replaced=bool(replacement),
-        due_at=moment(int(due_ms or 0)),
+        due_at=datetime_from_ms(int(due_ms or 0)),
     )
     return Entry(message, receipt, data, size, front=front == b"1,")
 
 
-def dead_letter_entry(state: State, row: Row) -> Entry:
+def dead_letter_entry(state: State, row: ReplyRow) -> Entry:
     (
         entry_id,
         id,
@@ -234,13 +251,13 @@ def dead_letter_entry(state: State, row: Row) -> Entry:
     has_time = failed_ms.isdigit() and len(failed_ms) <= _MAX_ENTRY_TIME_DIGITS
     message = Message(
         state,
-        text(id) or None,
+        decode_text(id) or None,
         attempt,
-        owner=text(owner) or None,
-        failed_at=moment(int(failed_ms)) if has_time else None,
-        entry=text(entry_id),
-        reason=text(reason),
-        key=text(key) or None,
+        owner=decode_text(owner) or None,
+        failed_at=datetime_from_ms(int(failed_ms)) if has_time else None,
+        entry=decode_text(entry_id),
+        reason=decode_text(reason),
+        key=decode_text(key) or None,
         behind=bool(predecessor_id),
         blocking=bool(stored_order_entry and not predecessor_id),
     )
@@ -251,6 +268,6 @@ def dead_letter_entry(state: State, row: Row) -> Entry:
         size,
         readable=not is_unreadable,
         original_entry_id=original_entry_id,
-        ticket=stored_order_entry,
-        ahead=text(predecessor_id),
+        order_entry=stored_order_entry,
+        predecessor_id=decode_text(predecessor_id),
     )

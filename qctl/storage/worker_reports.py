@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from qctl.connection.store import Store, text
-from qctl.models import State, moment
+from qctl.connection.store import Store, decode_text
+from qctl.models import State, datetime_from_ms
 from qctl.storage import walks
 from qctl.storage.filters import Filter
 
@@ -20,7 +20,7 @@ _MAX_TIME_DIGITS = 19
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class WorkerReport:
     """The latest report of one worker on one queue, which it sent at `seen_at`.
 
     A worker that is not `alive` has either `stopped` or died. `running` counts its jobs from this
@@ -41,11 +41,11 @@ class Report:
     last_finished_at: datetime | None
 
 
-async def send(
+async def send_report(
     store: Store,
     worker: str,
     alive_ms: int,
-    said: Mapping[str, Any],
+    report: Mapping[str, Any],
     progress: ProgressByReceipt,
     timings: tuple[Sequence[float], Sequence[float]] = ((), ()),
 ) -> int:
@@ -60,7 +60,7 @@ async def send(
         "report",
         worker,
         alive_ms,
-        json.dumps(said),
+        json.dumps(report),
         json.dumps(progress) if progress else "",
         latest_progress_ms,
         json.dumps(waits),
@@ -69,7 +69,7 @@ async def send(
     return int(now)
 
 
-async def reports(store: Store) -> list[Report]:
+async def read_reports(store: Store) -> list[WorkerReport]:
     """The reports of all workers. Living workers come first, and each group is sorted by owner."""
     by_worker = {
         worker: _parse_report(store.name, worker, alive, stored)
@@ -88,9 +88,9 @@ class DeadWorker(NamedTuple):
     seconds_left: float
 
 
-async def dead_with_leases(store: Store) -> list[DeadWorker]:
+async def dead_workers_with_leases(store: Store) -> list[DeadWorker]:
     """The workers that are gone and whose claims cannot be reclaimed yet."""
-    all_reports = await reports(store)
+    all_reports = await read_reports(store)
     # A restarted worker can have the same HOST:PID as before, as in a container.
     living_owners = {report.owner for report in all_reports if report.alive}
     gone = [
@@ -100,7 +100,7 @@ async def dead_with_leases(store: Store) -> list[DeadWorker]:
     ]
     if not gone:
         return []
-    now = await store.now() / 1000
+    now = await store.now_ms() / 1000
     dead: dict[str, DeadWorker] = {}
     for report in gone:
         if not (report.owner and report.seen_at):
@@ -114,13 +114,13 @@ async def dead_with_leases(store: Store) -> list[DeadWorker]:
     return list(dead.values())
 
 
-async def progress(store: Store) -> dict[str, tuple[datetime | None, str]]:
+async def read_progress(store: Store) -> dict[str, tuple[datetime | None, str]]:
     """The time and the text of each job's latest progress, by receipt."""
     by_receipt: dict[str, tuple[datetime | None, str]] = {}
     async for *_, stored in _scan_workers(store, with_progress=True):
         with suppress(*_PARSE_ERRORS):
             by_receipt |= {
-                receipt: (moment(time), str(note))
+                receipt: (datetime_from_ms(time), str(note))
                 for receipt, (time, note) in json.loads(stored).items()
             }
     return by_receipt
@@ -137,7 +137,7 @@ async def _scan_workers(store: Store, with_progress: bool) -> AsyncIterator[list
             return
 
 
-def _parse_report(queue: str, worker: bytes, alive: int, stored: bytes) -> Report:
+def _parse_report(queue: str, worker: bytes, alive: int, stored: bytes) -> WorkerReport:
     """`stored` is a time in ms, a tab, and JSON. A field that is missing or invalid is None."""
     seen_ms, _, report_json = stored.partition(b"\t")
     has_time = seen_ms.isdigit() and len(seen_ms) <= _MAX_TIME_DIGITS
@@ -149,9 +149,9 @@ def _parse_report(queue: str, worker: bytes, alive: int, stored: bytes) -> Repor
     def field(name: str, expected_type: type) -> Any:
         return fields[name] if isinstance(fields.get(name), expected_type) else None
 
-    return Report(
+    return WorkerReport(
         queue=queue,
-        worker=text(worker),
+        worker=decode_text(worker),
         owner=field("owner", str),
         alive=alive == 1,
         stopped=bool(fields.get("stopped")),
@@ -159,7 +159,7 @@ def _parse_report(queue: str, worker: bytes, alive: int, stored: bytes) -> Repor
         slots=field("slots", int),
         running=field("running", int),
         lease_seconds=(field("lease_ms", int) or 0) / 1000 or None,
-        started_at=moment(field("started_at", int) or 0),
-        seen_at=moment(int(seen_ms)) if has_time else None,
-        last_finished_at=moment(field("last_finished_at", int) or 0),
+        started_at=datetime_from_ms(field("started_at", int) or 0),
+        seen_at=datetime_from_ms(int(seen_ms)) if has_time else None,
+        last_finished_at=datetime_from_ms(field("last_finished_at", int) or 0),
     )

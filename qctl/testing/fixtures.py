@@ -22,11 +22,11 @@ def _qctl_server() -> Iterator[Server]:
 @pytest.fixture
 def qctl_client(_qctl_server: Server, monkeypatch: pytest.MonkeyPatch) -> Iterator[qctl.Client]:
     """A client of an empty, private Redis. QCTL_URL is set, so the code under test uses it too."""
-    from qctl.testing.sandbox import OF_ANOTHER_SERVER
+    from qctl.testing.sandbox import OTHER_SERVER_VARIABLES
 
     _qctl_server.command("FLUSHALL")
     monkeypatch.setenv("QCTL_URL", _qctl_server.url)
-    for name in OF_ANOTHER_SERVER:
+    for name in OTHER_SERVER_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     with qctl.connect() as client:
         yield client

@@ -7,8 +7,8 @@ from contextvars import copy_context
 from qctl.connection import blocking
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
-from qctl.errors import NotFound, QctlError, keeping
-from qctl.storage.summary import summary
+from qctl.errors import NotFound, QctlError, attach_partial
+from qctl.storage.summary import read_summary
 from qctl.worker.log import LogEvent
 from qctl.worker.worker import AnyQueue, Handler, Worker, store_of
 
@@ -57,7 +57,7 @@ class _TestRun:
             on_event=self._on_event,
         )
         self._store = Store(Transport(store_of(queue).transport.settings), queue.name)
-        counts = blocking.run(summary(self._store))
+        counts = blocking.run(read_summary(self._store))
         if leased := counts.claimed - counts.expired - counts.unleased:
             self.close()
             raise QctlError(
@@ -82,10 +82,10 @@ class _TestRun:
 
     def end_events(self) -> list[LogEvent]:
         """Return the event that ended each job. Raises if messages are left that could run."""
-        counts = blocking.run(summary(self._store))
+        counts = blocking.run(read_summary(self._store))
         # Successors that are left are waiting for a blocked ordering key, so they cannot run.
         if left := counts.pending - counts.behind + counts.delayed:
-            with keeping(self._end_events):
+            with attach_partial(self._end_events):
                 raise QctlError(f"{counts.queue} still has {left:,} to run: {self._stop_reason}")
         return self._end_events
 

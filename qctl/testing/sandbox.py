@@ -18,11 +18,11 @@ from redis.retry import Retry
 
 from qctl.connection.links import NO_DRIVER_INFO
 from qctl.errors import InvalidInput, Unavailable
-from qctl.worker.orphan_killer import Lifeline
+from qctl.worker.orphan_killer import OrphanKiller
 
 HOST = "127.0.0.1"
 # Environment variables that are meant for another server, and would break a sandbox's clients.
-OF_ANOTHER_SERVER = ("QCTL_PASSWORD", "QCTL_REPLICAS", "QCTL_FSYNC")
+OTHER_SERVER_VARIABLES = ("QCTL_PASSWORD", "QCTL_REPLICAS", "QCTL_FSYNC")
 _HASH_SLOTS = 16384
 _CLUSTER_SIZE = 3
 _BUS_OFFSET = 10000  # a cluster node also listens on its port plus this number
@@ -72,7 +72,7 @@ def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) 
 class Server:
     """One server process. It can be killed and started again, with the same data and port."""
 
-    def __init__(self, folder: Path, options: Sequence[str], orphan_killer: Lifeline) -> None:
+    def __init__(self, folder: Path, options: Sequence[str], orphan_killer: OrphanKiller) -> None:
         self.folder = folder
         self.process: subprocess.Popen[bytes] | None = None
         self._options = options
@@ -165,7 +165,7 @@ class Sandbox:
             else:
                 self.folder = folder.resolve()
                 self._lock_folder(cleanup)
-            self._orphan_killer = Lifeline("" if self._is_durable else str(self.folder))
+            self._orphan_killer = OrphanKiller("" if self._is_durable else str(self.folder))
             cleanup.callback(self._stop)
             self._cleanup = cleanup.pop_all()
 

@@ -7,13 +7,13 @@ import time
 from contextlib import suppress
 
 from qctl.connection import blocking
-from qctl.connection.store import text
+from qctl.connection.store import decode_text
 from qctl.errors import NotFound, QctlError
 from qctl.foreign.utopia import state as utopia
 from qctl.models import SWEEP_BATCH, Status
 from qctl.ops import not_found
 from qctl.ops.renew import renew
-from qctl.storage.sweep import Sweep, sweep
+from qctl.storage.sweep import SweepResult, sweep
 from qctl.storage.wait_for_pending import wait
 from qctl.worker.consumer import TRANSPORT_RETRY_SECONDS, QueueConsumer
 from qctl.worker.dispatcher import Dispatcher
@@ -40,7 +40,7 @@ def listen_loop(dispatcher: Dispatcher, consumer: QueueConsumer) -> None:
             consumer.listen_wakeup.wait()
             continue
         try:
-            blocking.run(wait(consumer.store, polls=not consumer.limited_until))
+            blocking.run(wait(consumer.store, poll_pending=not consumer.limited_until))
         except OUTAGE_ERRORS:  # if this is an outage, the dispatch that follows will report it
             threads.ended.wait(2 * TRANSPORT_RETRY_SECONDS)
         dispatcher.wake(consumer)
@@ -107,7 +107,7 @@ def sweep_loop(dispatcher: Dispatcher, consumer: QueueConsumer) -> None:
             pause = _PAUSE_AFTER_OUTAGE_SECONDS
         elif swept.remaining:
             pause = 0
-        elif swept.has_upkeep:
+        elif swept.has_maintenance:
             pause = min(interval, _MAINTENANCE_PAUSE_SECONDS)
         else:
             pause = interval
@@ -117,14 +117,16 @@ def sweep_loop(dispatcher: Dispatcher, consumer: QueueConsumer) -> None:
     consumer.outage.record_success("sweep")
 
 
-def _log_sweep(swept: Sweep, consumer: QueueConsumer, log: WorkerLog) -> None:
+def _log_sweep(swept: SweepResult, consumer: QueueConsumer, log: WorkerLog) -> None:
     if swept.requeued:
         log.event("reclaimed", consumer.name, count=len(swept.requeued))
     if swept.repaired:
         log.event("repaired", consumer.name, count=swept.repaired)
     consumer.count_event("quarantined", len(swept.quarantined))
     for id in swept.quarantined:
-        log.event("quarantined", consumer.name, id=text(id), reason="out of attempts, or broken")
+        log.event(
+            "quarantined", consumer.name, id=decode_text(id), reason="out of attempts, or broken"
+        )
     if swept.freed_keys:
         log.event("stranded", consumer.name, count=swept.freed_keys)
 
@@ -139,8 +141,10 @@ def missing_queue_error(consumer: QueueConsumer) -> NotFound | None:
         if blocking.run(utopia.was_used(store)):
             return None
     with suppress(QctlError):
-        return blocking.run(not_found.error(store.transport, consumer.name, NAME_SEARCH_SECONDS))
-    return not_found.not_found(store.namespace, consumer.name)
+        return blocking.run(
+            not_found.error_with_suggestions(store.transport, consumer.name, NAME_SEARCH_SECONDS)
+        )
+    return not_found.no_such_queue(store.namespace, consumer.name)
 
 
 def report_missing_queue(dispatcher: Dispatcher, consumer: QueueConsumer) -> None:

@@ -13,10 +13,10 @@ from qctl.format import checks
 from qctl.format.result import NO_RESULT
 from qctl.models import Status
 from qctl.ops import claim
-from qctl.ops.claim import Claimer, Taken
-from qctl.ops.dispatch import MOST_SETTLEMENTS, Room, Settlement, dispatch
+from qctl.ops.claim import Claimer, ClaimReply
+from qctl.ops.dispatch import MAX_SETTLEMENTS, MemoryCheck, Settlement, dispatch
 from qctl.storage import outbox
-from qctl.storage.remaining import Remaining, remaining
+from qctl.storage.remaining import RemainingWork, count_remaining_work
 from qctl.worker.job import PLAIN_SUCCESS, Job, JobOutcome
 from qctl.worker.log import WorkerLog
 from qctl.worker.options import WorkerOptions
@@ -56,7 +56,9 @@ class QueueConsumer:
         self.timings = Timings()
         self.queue_exists = False  # according to the last claim
         self.not_found_error: NotFound | None = None  # set if the queue was found not to exist
-        self.remaining_at_start: Remaining | None = None  # read before a finite run's first claim
+        self.remaining_at_start: RemainingWork | None = (
+            None  # read before a finite run's first claim
+        )
 
         self.dispatch_wakeup = Wakeup()  # for `Dispatcher.dispatch_loop`
         self.listen_wakeup = Wakeup()  # for `background_loops.listen_loop`
@@ -114,7 +116,7 @@ class QueueConsumer:
 
     def settle_and_claim(
         self, ended_jobs: list[EndedJob], claim_count: int, may_isolate: bool
-    ) -> tuple[list[EndedJob], Taken]:
+    ) -> tuple[list[EndedJob], ClaimReply]:
         """Run lua/dispatch.lua once, to settle `ended_jobs` and claim up to `claim_count` messages.
 
         Only with `may_isolate` does the script claim a message that has to run in isolation.
@@ -123,7 +125,7 @@ class QueueConsumer:
         if self._unchecked_next_queue:
             self._check_can_hand_on(self._unchecked_next_queue)
         if self._is_finite and self.remaining_at_start is None:
-            self.remaining_at_start = blocking.run(remaining(self.store))
+            self.remaining_at_start = blocking.run(count_remaining_work(self.store))
 
         plain_acks: list[str] = []
         settlements: list[Settlement] = []
@@ -145,7 +147,7 @@ class QueueConsumer:
             self._hands_on = True
 
         # Jobs that hand on add data, so the script claims none while a server is at maxmemory.
-        memory_check: Room = ""
+        memory_check: MemoryCheck = ""
         if self._hands_on:
             memory_check = "full" if self.full_next_queues else "check"
         operation = dispatch(
@@ -168,7 +170,7 @@ class QueueConsumer:
             self.count_event("acked", statuses.count(_ACKED))
         logs_acks = self._log.wants_routine_events()
         run_seconds = self.timings.run_seconds
-        self.timings.waits.extend(taken.waits)
+        self.timings.waits.extend(taken.wait_times)
         for position, status in enumerate(statuses):
             job, outcome, seconds = ended_jobs[position]
             del self.claimed_jobs[job._receipt]
@@ -176,7 +178,7 @@ class QueueConsumer:
                 run_seconds.append(seconds)
             if logs_acks or status is not _ACKED:
                 self._log_settlement(job, outcome, seconds, status)
-        is_paused = taken.stop == b"paused"
+        is_paused = taken.stop_reason == b"paused"
         if is_paused != self._is_paused:
             self._is_paused = is_paused
             self._log.event("paused" if is_paused else "resumed", self.name)
@@ -184,8 +186,10 @@ class QueueConsumer:
 
     def _check_can_hand_on(self, next_queue: str) -> None:
         """Raise if Redis would refuse a hand-on, so that no job runs only to lose its output."""
-        blocking.run(outbox.probe(self.store))
-        next_queue_exists = blocking.run(outbox.probe(Store(self.store.transport, next_queue)))
+        blocking.run(outbox.check_access(self.store))
+        next_queue_exists = blocking.run(
+            outbox.check_access(Store(self.store.transport, next_queue))
+        )
         if not next_queue_exists and self.index == 0:  # log it once, not for every consumer
             self._log.event("absent", next_queue, reason="the first hand-on will create this queue")
         self.check_memory_of(next_queue)
@@ -204,7 +208,7 @@ class QueueConsumer:
         self.needs_forwarding = True
         self.forwarder_wakeup.notify()
 
-    def schedule_next_poll(self, taken: Taken) -> None:
+    def schedule_next_poll(self, taken: ClaimReply) -> None:
         """Decide when to claim again, after a claim that took every message that it could.
 
         Under a rate limit, a worker sets a timer for the next free turn. If another worker takes
@@ -217,24 +221,24 @@ class QueueConsumer:
             self.claim_hints += 1  # dispatch once more, to count the outbox too
 
         now = monotonic()
-        is_limited = taken.stop in claim.LIMITS
+        is_limited = taken.stop_reason in claim.LIMIT_STOP_REASONS
         if is_limited and now > self._limit_logged_at + _LOG_LIMIT_EVERY_SECONDS:
             self._limit_logged_at = now
-            self._log.event("limited", self.name, limit=taken.stop.decode())
+            self._log.event("limited", self.name, limit=taken.stop_reason.decode())
 
         timer_has_expired = self.is_on_limit_timer and now >= self.limited_until
-        lost_its_turn = timer_has_expired and taken.stop == b"rate" and not taken.messages
-        due_at = now + taken.due_in / 1000
+        lost_its_turn = timer_has_expired and taken.stop_reason == b"rate" and not taken.messages
+        due_at = now + taken.due_in_ms / 1000
         self.is_on_limit_timer = is_limited and not lost_its_turn
         self.limited_until = due_at if is_limited else 0
         if self.is_on_limit_timer:
-            self.next_poll_at = min(due_at, now + claim.LONGEST_LIMITED)
-        elif taken.due_in > 0 and not is_limited:  # a delayed message becomes due
+            self.next_poll_at = min(due_at, now + claim.MAX_LIMITED_SLEEP_SECONDS)
+        elif taken.due_in_ms > 0 and not is_limited:  # a delayed message becomes due
             self.next_poll_at = due_at
         else:
             self.next_poll_at = math.inf
 
-    def register_claims(self, taken: Taken, sent_at: float) -> list[Job]:
+    def register_claims(self, taken: ClaimReply, sent_at: float) -> list[Job]:
         """Make a job for each new claim, and add it to `claimed_jobs` so that it is renewed.
 
         Also quarantines the claimed messages that turned out to be unreadable.
@@ -246,12 +250,12 @@ class QueueConsumer:
             )
             self.claimed_jobs[receipt] = job
             jobs.append(job)
-        for tracked_receipt in taken.tracked:
+        for tracked_receipt in taken.tracked_receipts:
             if tracked_job := self.claimed_jobs.get(tracked_receipt.decode()):
                 tracked_job._is_tracked = True
         if count := taken.quarantined:
             with suppress(QctlError):  # the messages then come back when their leases expire
-                blocking.run(claim.set_aside_unreadable(self.store, taken))
+                blocking.run(claim.quarantine_unreadable(self.store, taken))
                 self.count_event("quarantined", count)
                 self._log.event("quarantined", self.name, count=count, reason="unreadable")
         return jobs
@@ -294,7 +298,7 @@ def _count_fitting(settlements: list[Settlement]) -> int:
     """
     count = 0
     total_bytes = 0
-    for _, _, detail, next_messages in settlements[:MOST_SETTLEMENTS]:
+    for _, _, detail, next_messages in settlements[:MAX_SETTLEMENTS]:
         total_bytes += len(next_messages)
         if isinstance(detail, bytes):
             total_bytes += len(detail)
@@ -311,14 +315,14 @@ def _to_settlement(job: Job, outcome: JobOutcome, store: Store) -> Settlement:
         verb, result = outcome.result or NO_RESULT
         next_messages = b""
         if outcome.next_messages:
-            next_messages = outcome.next_messages.packed(store.transport.durability)
+            next_messages = outcome.next_messages.pack(store.transport.durability)
         return verb, job._receipt, result, next_messages
     if kind == "snooze":
         return "snooze", job._receipt, checks.milliseconds("snooze", outcome.delay), b""
     if kind in _RELEASING_KINDS:
         return "release", job._receipt, 0, b""
     cause = outcome.cause or kind
-    reason = checks.reason(f"{cause}: {outcome.detail}" if outcome.detail else cause)
+    reason = checks.encode_reason(f"{cause}: {outcome.detail}" if outcome.detail else cause)
     if kind == "fail":
         return "reject", job._receipt, reason, b""
     return "retry", job._receipt, reason, b""

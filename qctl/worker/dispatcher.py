@@ -15,7 +15,7 @@ from time import monotonic
 from qctl.connection.store import Store
 from qctl.format import checks
 from qctl.ops import claim
-from qctl.ops.claim import Taken
+from qctl.ops.claim import ClaimReply
 from qctl.worker.consumer import EndedJob, QueueConsumer
 from qctl.worker.job import NEVER_STARTED, Job, JobOutcome
 from qctl.worker.log import WorkerLog
@@ -195,15 +195,15 @@ class Dispatcher:
                 self._isolated = consumer
 
         jobs: list[Job] = []
-        taken: Taken | None = None  # stays None if the dispatch fails
+        taken: ClaimReply | None = None  # stays None if the dispatch fails
         retry_pause = 0.0
         try:
             unsettled, taken = consumer.settle_and_claim(unsettled, claim_count, may_isolate)
             jobs = consumer.register_claims(taken, sent_at)
-            claim.refuse_igbinary(taken)
+            claim.raise_if_igbinary(taken)
             consumer.outage.has_dispatched = True
             consumer.outage.record_success("dispatch")
-            if taken.stop == b"absent":
+            if taken.stop_reason == b"absent":
                 consumer.queue_exists = False
                 self.on_queue_absent(consumer)
             elif claim_count:
@@ -227,7 +227,7 @@ class Dispatcher:
             self.start_jobs(jobs)
         elif self.is_done():
             self.threads.supervisor_wakeup.notify()
-        if taken is None or taken.due_in > 0:
+        if taken is None or taken.due_in_ms > 0:
             consumer.dispatch_wakeup.notify()  # so that `dispatch_loop` sees the new `next_poll_at`
         self.request_dispatch()
 
@@ -300,7 +300,7 @@ class Dispatcher:
         return jobs
 
     def _record_claim_reply(
-        self, consumer: QueueConsumer, jobs: list[Job], taken: Taken | None, hints_used: int
+        self, consumer: QueueConsumer, jobs: list[Job], taken: ClaimReply | None, hints_used: int
     ) -> None:
         """Update the consumer from why its claim stopped. `taken` is None if no claim was tried.
 
@@ -308,9 +308,9 @@ class Dispatcher:
         "suspect" if it left such a message at the front of the queue.
         """
         if self._isolated is consumer:
-            self._isolated = jobs[0] if jobs and taken and taken.stop == b"alone" else None
-        consumer.front_needs_isolation = taken is not None and taken.stop == b"suspect"
-        if taken is None or taken.stop in _STOPS_WITH_MORE_MESSAGES:
+            self._isolated = jobs[0] if jobs and taken and taken.stop_reason == b"alone" else None
+        consumer.front_needs_isolation = taken is not None and taken.stop_reason == b"suspect"
+        if taken is None or taken.stop_reason in _STOPS_WITH_MORE_MESSAGES:
             return
         if consumer.front_needs_isolation and self._isolated is None:
             return  # the next dispatch can claim that message

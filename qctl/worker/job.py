@@ -10,8 +10,8 @@ from qctl.errors import InvalidInput, PermanentFailure
 from qctl.format import checks, hand_on
 from qctl.format import payload as payloads
 from qctl.format import result as results
-from qctl.format.hand_on import Handing
-from qctl.format.result import Result
+from qctl.format.hand_on import HandOnMessages
+from qctl.format.result import EncodedResult
 from qctl.models import Claim, Duration, Payload
 
 # Why the worker stops a job. "lost" also covers a message that an operator has cancelled. "outage"
@@ -30,7 +30,7 @@ class Snooze(Exception):
     """Raised by a handler to have its message come back after `seconds`, with no attempt spent."""
 
     def __init__(self, seconds: Duration) -> None:
-        self.seconds = checks.offset("snooze", seconds) / 1000
+        self.seconds = checks.relative_milliseconds("snooze", seconds) / 1000
         super().__init__(self.seconds)
 
 
@@ -55,8 +55,8 @@ class JobOutcome(NamedTuple):
     cause: str = ""  # goes to the log, and begins the reason that Redis stores
     detail: str = ""  # may quote the payload, so it goes only to the stored reason
     delay: float = 0  # in seconds, for "snooze"
-    result: Result | None = None  # for "done", if the message is tracked
-    next_messages: Handing | None = None  # for "done": the messages to hand on with the ack
+    result: EncodedResult | None = None  # for "done", if the message is tracked
+    next_messages: HandOnMessages | None = None  # for "done": the messages to hand on with the ack
 
 
 # A success with no result and nothing to hand on. The hot path tests for it with `is`.
@@ -128,7 +128,7 @@ class Job:
         # Time that does not count toward the timeout, because other code blocked the event loop.
         self._excluded_seconds = 0.0
         self._is_tracked = False
-        self._next_messages: Handing | None = None
+        self._next_messages: HandOnMessages | None = None
         self._progress: JobProgress | None = None
         self._cancellation: Cancellation | None = None  # set when the job has to stop
         # Set once the cancellation has reached the job: the handler read `cancelled`, its task was
@@ -142,7 +142,10 @@ class Job:
 
     def progress(self, text: str) -> None:
         """Report how far the job has come, for `qctl inspect`. This call never blocks."""
-        self._progress = time.monotonic(), str(text)[: checks.PROGRESS_BYTES + redaction.MARGIN]
+        self._progress = (
+            time.monotonic(),
+            str(text)[: checks.MAX_PROGRESS_BYTES + redaction.MARGIN_BYTES],
+        )
 
     def then(
         self,
@@ -162,16 +165,16 @@ class Job:
         """
         try:
             checks.flags(raw=raw)
-            if raw or not hand_on.is_empty(payload):
+            if raw or not hand_on.is_blank_output(payload):
                 next_messages = self._ensure_next_messages()
                 next_messages.add(queue, payloads.encode(payload, raw=raw), id, key)
         except InvalidInput as error:
             raise _CannotHandOn(f"cannot hand on: {error.cause}") from None
 
-    def _ensure_next_messages(self) -> Handing:
+    def _ensure_next_messages(self) -> HandOnMessages:
         """Return `_next_messages`, which is created on first use."""
         if self._next_messages is None:
-            self._next_messages = Handing(self.queue, self.id)
+            self._next_messages = HandOnMessages(self.queue, self.id)
         return self._next_messages
 
     def _success_outcome(self, output: Any, next_queue: str | None) -> JobOutcome:
@@ -181,14 +184,14 @@ class Job:
         tracked job. It is also handed on to `next_queue`, the worker's `then` option, and the
         outcome is a failure if `output` is not a valid payload.
         """
-        if next_queue is not None and not hand_on.is_empty(output):
+        if next_queue is not None and not hand_on.is_blank_output(output):
             try:
                 self._ensure_next_messages().add(next_queue, hand_on.encode_output(output))
             except InvalidInput as error:
                 return JobOutcome("fail", f"cannot hand on: {error.cause}")
         if not (self._is_tracked or self._next_messages):
             return PLAIN_SUCCESS
-        result = results.of(output) if self._is_tracked else None
+        result = results.encode_result(output) if self._is_tracked else None
         return JobOutcome("done", result=result, next_messages=self._next_messages or None)
 
     @property

@@ -24,10 +24,10 @@ class WorkerOptions:
     next_queue: str | None  # `then`: the queue to which each job's output is handed on
 
     def __post_init__(self) -> None:
-        checks.whole("concurrency", self.concurrency, checks.BATCH_COUNT)
+        checks.whole_number("concurrency", self.concurrency, checks.BATCH_COUNT)
         checks.flags(until_empty=self.until_empty, in_order=self.in_order)
         if self.max_jobs is not None:
-            checks.whole("max-jobs", self.max_jobs)
+            checks.whole_number("max-jobs", self.max_jobs)
         if self.on_outage not in ("continue", "stop", None):
             raise InvalidInput("on-outage must be continue or stop")
         if self.heartbeat >= self.lease:

@@ -47,7 +47,7 @@ def _close_watcher_pipes() -> None:
 os.register_at_fork(after_in_child=_close_watcher_pipes)
 
 
-class Lifeline:
+class OrphanKiller:
     """Starts children that are killed if this process dies. `folder` is then removed too.
 
     Several threads may call `start` and `forget` at once. No lock is needed, because each call

@@ -107,7 +107,7 @@ class OutboxForwarder:
         if next_queue in consumer.full_next_queues:
             with suppress(QctlError):
                 consumer.check_memory_of(next_queue)
-        forwarded = blocking.run(outbox.relay(consumer.store, next_queue, self._on_handed_on))
+        forwarded = blocking.run(outbox.forward(consumer.store, next_queue, self._on_handed_on))
         if forwarded.moved:  # the outbox also had messages of a `qctl move`
             self._dispatcher.log.event("moved", consumer.name, count=forwarded.moved)
         if self._dispatcher.options.until_empty:

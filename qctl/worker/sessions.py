@@ -29,7 +29,7 @@ _STAT_STATE = 0
 _STAT_THREAD_COUNT = 17
 
 
-def groups(sessions: Container[int], after: int = 0) -> dict[int, str]:
+def live_groups(sessions: Container[int], after_pid: int = 0) -> dict[int, str]:
     """Return the live process groups of the sessions, each with the name of one of its programs.
 
     Pass `after_pid` only if every process of the sessions was started after that pid, and only
@@ -41,10 +41,10 @@ def groups(sessions: Container[int], after: int = 0) -> dict[int, str]:
     # A process may fork and exit during the search, so each round covers the pids that are new.
     for _ in range(_SEARCH_ROUNDS):
         last_pid = _last_pid()
-        if after and after == last_pid:
+        if after_pid and after_pid == last_pid:
             break
-        has_few_new_pids = 0 < after < last_pid < after + _MAX_PIDS_TO_PROBE
-        pids = range(after + 1, last_pid + 1) if has_few_new_pids else _all_pids()
+        has_few_new_pids = 0 < after_pid < last_pid < after_pid + _MAX_PIDS_TO_PROBE
+        pids = range(after_pid + 1, last_pid + 1) if has_few_new_pids else _all_pids()
         for pid in pids:
             try:
                 if os.getsid(pid) in sessions and (name := _name_if_alive(pid)):
@@ -53,7 +53,7 @@ def groups(sessions: Container[int], after: int = 0) -> dict[int, str]:
                 pass
         if not last_pid:
             break
-        after = last_pid
+        after_pid = last_pid
     return found
 
 
@@ -68,7 +68,7 @@ def signal_groups(group_ids: Iterable[int], *signal_numbers: int) -> None:
 def kill(sessions: Container[int]) -> None:
     """Send SIGKILL until the sessions are empty, or until `_KILL_ROUNDS` are used up."""
     for _ in range(_KILL_ROUNDS):
-        found = groups(sessions)
+        found = live_groups(sessions)
         if not found:
             return
         signal_groups(found, signal.SIGKILL)

@@ -36,7 +36,7 @@ class _ServerClock:
     def synchronize(self) -> None:
         """Ask the server for its time, unless the offset is known."""
         if not self._offset_ms:
-            self._offset_ms = blocking.run(self._store.now()) - round(monotonic() * 1000)
+            self._offset_ms = blocking.run(self._store.now_ms()) - round(monotonic() * 1000)
 
     def to_server_ms(self, monotonic_time: float) -> int:
         return round(monotonic_time * 1000) + self._offset_ms
@@ -64,7 +64,7 @@ class StatusReporter:
         interval = min(options.lease / _MISSED_REPORTS_UNTIL_DEAD, _MAX_INTERVAL_SECONDS)
         self._interval = max(_CHECK_FOR_CHANGES_SECONDS, interval)
         self._constant_fields = {
-            "owner": process_names.owner(),
+            "owner": process_names.owner_name(),
             "version": __version__,
             "slots": options.concurrency,
             "lease_ms": round(options.lease * 1000),
@@ -107,7 +107,7 @@ class StatusReporter:
                     valid_for_ms = 0 if has_stopped else alive_ms
                     sent_at = monotonic()
                     timings = consumer.timings.take()  # these are lost if the report fails
-                    operation = worker_reports.send(
+                    operation = worker_reports.send_report(
                         store, self._worker_id, valid_for_ms, report, progress_lines, timings
                     )
                     server_ms = blocking.run(operation)
@@ -132,4 +132,4 @@ class StatusReporter:
 
 
 def _redact_and_shorten(text: str) -> str:
-    return checks.reason(text, checks.PROGRESS_BYTES).decode()
+    return checks.encode_reason(text, checks.MAX_PROGRESS_BYTES).decode()

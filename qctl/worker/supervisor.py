@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import asdict
 
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, QctlError, Wedged, keeping
+from qctl.errors import InvalidInput, QctlError, Wedged, attach_partial
 from qctl.worker import background_loops, signals, totals
 from qctl.worker.consumer import QueueConsumer
 from qctl.worker.dispatcher import Dispatcher
@@ -138,7 +138,7 @@ class Supervisor:
         }
         self._log.event("stopped", **fields)
         if error:
-            with keeping(result):
+            with attach_partial(result):
                 raise error
         return result
 

@@ -7,7 +7,7 @@ speed.
 from bisect import bisect_left, bisect_right
 from itertools import pairwise
 
-from qctl.storage.samples import BOUNDS
+from qctl.storage.samples import BUCKET_BOUNDS_MS
 
 
 class Timings:
@@ -31,10 +31,10 @@ class Timings:
 
 
 def _wait_histogram(waits: list[int]) -> list[float]:
-    counts = [0] * len(BOUNDS)
-    totals_ms = [0] * len(BOUNDS)
+    counts = [0] * len(BUCKET_BOUNDS_MS)
+    totals_ms = [0] * len(BUCKET_BOUNDS_MS)
     for wait_ms, count in zip(waits[::2], waits[1::2], strict=True):
-        bucket = bisect_left(BOUNDS, wait_ms)
+        bucket = bisect_left(BUCKET_BOUNDS_MS, wait_ms)
         counts[bucket] += count
         totals_ms[bucket] += wait_ms * count
     histogram: list[float] = []
@@ -45,7 +45,7 @@ def _wait_histogram(waits: list[int]) -> list[float]:
 
 
 def _run_histogram(sorted_seconds: list[float]) -> list[float]:
-    bucket_ends = [bisect_right(sorted_seconds, bound_ms / 1000) for bound_ms in BOUNDS]
+    bucket_ends = [bisect_right(sorted_seconds, bound_ms / 1000) for bound_ms in BUCKET_BOUNDS_MS]
     histogram: list[float] = []
     for start, end in pairwise([0, *bucket_ends]):
         if count := end - start:

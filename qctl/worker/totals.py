@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from qctl.connection import blocking
-from qctl.errors import QctlError, keeping
-from qctl.storage.remaining import Remaining, remaining
+from qctl.errors import QctlError, attach_partial
+from qctl.storage.remaining import RemainingWork, count_remaining_work
 from qctl.worker.background_loops import missing_queue_error
 from qctl.worker.consumer import TRANSPORT_RETRY_SECONDS, QueueConsumer
 from qctl.worker.log import WorkerLog
@@ -99,7 +99,7 @@ def add_queue_state(
             if was_interrupted:
                 return replace(totals, stopped_early=True)
             error.cause = f"cannot tell what is left in {consumer.name}: {error.cause}"
-            with keeping(totals):
+            with attach_partial(totals):
                 raise
         own_counts = consumer.event_counts()
         at_start = consumer.remaining_at_start or at_end
@@ -129,15 +129,15 @@ def add_queue_state(
         stopped_early=was_interrupted and messages > 0,
     )
     if not_found_error:
-        with keeping(totals):
+        with attach_partial(totals):
             raise not_found_error
     return totals
 
 
-def _read_remaining(consumer: QueueConsumer, must_hurry: bool) -> Remaining:
+def _read_remaining(consumer: QueueConsumer, must_hurry: bool) -> RemainingWork:
     if must_hurry:
         retry_for = TRANSPORT_RETRY_SECONDS
         timeout = 1.0
     else:
         retry_for = timeout = consumer.store.transport.timeout
-    return blocking.run(remaining(consumer.store.with_timeouts(retry_for, timeout)))
+    return blocking.run(count_remaining_work(consumer.store.with_timeouts(retry_for, timeout)))

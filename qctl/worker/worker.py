@@ -66,13 +66,13 @@ class Worker:
         on_event: Callable[[dict[str, Any]], object] | None = None,
     ) -> None:
         checks.callbacks(on_event=on_event)
-        lease = checks.seconds("lease", lease, zero=False)
+        lease = checks.seconds("lease", lease, allow_zero=False)
         if heartbeat is None:
             heartbeat = lease / 3
         else:
-            heartbeat = checks.seconds("heartbeat", heartbeat, zero=False)
+            heartbeat = checks.seconds("heartbeat", heartbeat, allow_zero=False)
         if job_timeout is not None:
-            job_timeout = checks.seconds("job timeout", job_timeout, zero=False)
+            job_timeout = checks.seconds("job timeout", job_timeout, allow_zero=False)
         options = WorkerOptions(
             concurrency=concurrency,
             lease=lease,
@@ -91,7 +91,7 @@ class Worker:
         stores = self._blocking_stores(queue, also)
         if then is not None:
             for store in stores:
-                hand_on.check_next(store.name, then)
+                hand_on.check_next_queue(store.name, then)
         self._supervisor = Supervisor(stores, options, WorkerLog(on_event, stores[0].name))
 
     def _blocking_stores(self, queue: AnyQueue, also: Iterable[AnyQueue | str]) -> list[Store]:
@@ -104,7 +104,7 @@ class Worker:
         stores: dict[tuple[str, bytes], Store] = {}
         for each in (queue, *others):
             store = Store(main_store.transport, each) if isinstance(each, str) else store_of(each)
-            transport = store.transport.blocking()
+            transport = store.transport.as_blocking()
             if transport is not store.transport:
                 transport = self._own_transports.setdefault(store.transport, transport)
             identity = transport.settings.url, store.keys.pending
@@ -192,7 +192,9 @@ def _check_handler(handler: Handler, snooze: Duration | None) -> Callable[[Job],
     """Return a function as it is, or a command as a `Program`. Raises for anything else."""
     if isinstance(handler, list | tuple) and handler:
         words = [checks.path("command's words", word) for word in handler]
-        snooze_seconds = None if snooze is None else checks.offset("snooze", snooze) / 1000
+        snooze_seconds = (
+            None if snooze is None else checks.relative_milliseconds("snooze", snooze) / 1000
+        )
         return Program(words, snooze_seconds)
     if (
         not callable(handler)

@@ -107,7 +107,7 @@ def test_every_declared_filter_is_checked_and_none_leaves_it_out(keyword):
 
 
 def test_every_threshold_has_a_keyword():
-    assert list(ThresholdKeywords.__annotations__) == list(thresholds.FIGURES)
+    assert list(ThresholdKeywords.__annotations__) == list(thresholds.METRIC_BY_PARAMETER)
 
 
 def test_an_exception_serves_as_a_reason(solo):

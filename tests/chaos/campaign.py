@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import qctl
-from qctl.format.keys import Keys
+from qctl.format.keys import QueueKeys
 from qctl.testing.sandbox import Sandbox, wait_until
 from tests.chaos import terms
 from tests.chaos.cast import Cast
@@ -69,7 +69,9 @@ def run(stage_name, folder, messages, fault_count, seed, plant="", only=None, pa
             signal.signal(number, lambda *_: None)
     with contextlib.ExitStack() as cleanup:
         box = cleanup.enter_context(Sandbox())
-        stage = STAGES[stage_name](box, [Keys(NAMESPACE, name).pending for name in QUEUES], chance)
+        stage = STAGES[stage_name](
+            box, [QueueKeys(NAMESPACE, name).pending for name in QUEUES], chance
+        )
         cleanup.callback(stage.close)
         client = qctl.connect(stage.direct_url, namespace=NAMESPACE, timeout=30)
         queues = {name: cleanup.enter_context(client).queue(name) for name in QUEUES}

@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 
 from qctl.testing.sandbox import wait_until
-from qctl.worker.orphan_killer import Lifeline
+from qctl.worker.orphan_killer import OrphanKiller
 from tests.chaos import history
 from tests.chaos.faults import Fault
 from tests.chaos.terms import LEASE, NAMESPACE
@@ -34,7 +34,7 @@ class Cast:
         self.exits = {}  # the name and the exit code of those that ended unasked
         self._stage, self._folder, self._plant = stage, folder, plant
         self._chance, self._faults = chance, faults
-        self._lifeline = Lifeline()
+        self._orphan_killer = OrphanKiller()
         self._timers = {}  # of the faults that are still under way, by name
         self._allowed_exits = {}
         self._readers = defaultdict(threading.Lock)  # held while a log is not read
@@ -63,7 +63,7 @@ class Cast:
         role, queue, *_ = name.split("-")
         arguments = [role, queue, self._path(name), str(self._stage.replicas), self._plant]
         variables = {b"QCTL_URL": self._stage.url.encode(), b"QCTL_NAMESPACE": NAMESPACE.encode()}
-        process = self._processes[name] = self._lifeline.start(
+        process = self._processes[name] = self._orphan_killer.start(
             [sys.executable, "-m", "tests.chaos.actors", *arguments],
             cwd=ROOT,
             env=os.environb | variables,
@@ -92,7 +92,7 @@ class Cast:
     def _bury(self, process):
         process.wait()
         self.ends[process.pid] = time.time()
-        self._lifeline.forget(process.pid)
+        self._orphan_killer.forget(process.pid)
 
     def _is_at_work(self, name):
         self.restart_the_dead()
@@ -171,4 +171,4 @@ class Cast:
             self._faults.append(self._end(name, "end"))
         for timer in self._timers.values():
             timer.cancel()
-        self._lifeline.close()
+        self._orphan_killer.close()

@@ -104,7 +104,7 @@ def test_a_server_that_never_replies_gets_only_one_connection(verb):
 
 
 def test_a_bug_is_exit_70_without_a_traceback(capfd):
-    assert error_handling.guard(lambda: 1 / 0) == 70
+    assert error_handling.run_and_report_errors(lambda: 1 / 0) == 70
     assert "a bug in qctl: ZeroDivisionError at test_app.py" in capfd.readouterr().err
 
 

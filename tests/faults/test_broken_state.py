@@ -59,7 +59,7 @@ def replaced(rig, key):
 
 # Only a move into the queue uses "arrived", and no message depends on "stats" or "gaps".
 @pytest.mark.parametrize(
-    "part", sorted({"pending", *keys.PARTS} - {*keys.HINTS, "arrived", "stats", "gaps"})
+    "part", sorted({"pending", *keys.PARTS} - {*keys.WAKEUP_PARTS, "arrived", "stats", "gaps"})
 )
 @pytest.mark.parametrize("key", [None, "k"])
 def test_a_key_of_the_wrong_type_loses_nothing(solo, part, key):

@@ -7,7 +7,7 @@ from urllib.request import urlopen
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from qctl.cli.top.foreign import AllQueues
+from qctl.cli.top.foreign import AllQueuesPage
 from qctl.testing.sandbox import HOST
 from tests.support.processes import ROOT, qctl
 from tests.support.rig import envelope
@@ -133,7 +133,7 @@ def test_top_shows_and_rescues_foreign_queues(single):
     single.client.queue("own").publish("x")
     queue = RQ(single)
     queue.strand("lost")
-    drive(single.client, steps, write=True, first=AllQueues(single.client, None, None))
+    drive(single.client, steps, write=True, first=AllQueuesPage(single.client, None, None))
     assert queue.queued() == ["lost"]
 
 

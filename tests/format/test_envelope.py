@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qctl.foreign.utopia.bodies import renamed
+from qctl.foreign.utopia.bodies import with_new_pid
 from qctl.format import envelope
 from tests.support.strategies import documents
 
@@ -33,7 +33,7 @@ def test_any_layout_is_read(case):
 @given(foreign_envelopes())
 def test_a_new_pid_keeps_every_other_member(case):
     fields, data = case
-    again = renamed(data, "new", 7)
+    again = with_new_pid(data, "new", 7)
     assert json.loads(again) == fields | {
         "pid": "new",
         "recovered_from": fields["pid"],
@@ -48,7 +48,7 @@ def test_a_damaged_envelope_is_unreadable_or_still_json(case, data):
     damaged = case[1][:at] + data.draw(st.binary(max_size=2)) + case[1][at + 1 :]
     try:
         read = envelope.parse(damaged)
-    except envelope.Unreadable as problem:
+    except envelope.UnreadableEnvelope as problem:
         assert str(problem)
     else:
         assert read.id == json.loads(damaged)["pid"]
@@ -73,5 +73,5 @@ def test_of_two_attempts_the_last_counts():
     ],
 )
 def test_unreadable(data):
-    with pytest.raises(envelope.Unreadable):
+    with pytest.raises(envelope.UnreadableEnvelope):
         envelope.parse(data)

@@ -16,15 +16,15 @@ def test_stored_names_never_change():
         "qctl.queue.mail",
         *(f"qctl:{p}:{{qctl.queue.mail}}" for p in parts),
     ]
-    assert [key.decode() for key in keys.Keys("qctl", "mail").all] == expected
-    assert keys.Keys("{utopia-queue}", "a").part("meta") == b"qctl:meta:{utopia-queue}.queue.a"
+    assert [key.decode() for key in keys.QueueKeys("qctl", "mail").all] == expected
+    assert keys.QueueKeys("{utopia-queue}", "a").part("meta") == b"qctl:meta:{utopia-queue}.queue.a"
 
 
 @pytest.mark.parametrize("name", ["", "a{", "a}", "{}", "{a{b}}", "}a{", "a\nb", "\x9b", "x" * 257])
 def test_bad_names_are_refused(name):
     for pair in (("qctl", name), (name, "mail")):
         with pytest.raises(InvalidInput):
-            keys.Keys(*pair)
+            keys.QueueKeys(*pair)
 
 
 names = st.from_regex(r"[a.:é]{1,3}(\{[a.:]{1,3}\})?[a.:]{0,2}|\{a\}", fullmatch=True)
@@ -32,7 +32,7 @@ names = st.from_regex(r"[a.:é]{1,3}(\{[a.:]{1,3}\})?[a.:]{0,2}|\{a\}", fullmatc
 
 @given(names, names)
 def test_every_key_lies_in_one_slot_and_leads_back_to_its_queue(namespace, name):
-    found = keys.Keys(namespace, name)
+    found = keys.QueueKeys(namespace, name)
     assert {key_slot(key) for key in found.all} == {found.slot}
     signs = {*found.all} - set(map(found.part, ("stats", "arrived", "waits", "endings")))
     assert {keys.pending_key_of(key.decode(), True) for key in signs} == {found.pending.decode()}

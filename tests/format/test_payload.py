@@ -78,7 +78,7 @@ def test_fingerprint_ignores_nothing_else():
 )
 def test_json_that_could_not_be_read_back_is_refused_unless_raw(data, cause):
     with pytest.raises(InvalidInput, match=cause) as refusal:
-        payload.refuse_misencoded(data) if type(data) is bytes else None  # as the command does
+        payload.refuse_misencoded_json(data) if type(data) is bytes else None  # as the command does
         payload.encode(data)
     assert "--raw" in refusal.value.hint
     assert round_trip(data, raw=True).payload == (data if type(data) is bytes else data.encode())

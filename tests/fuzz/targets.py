@@ -7,13 +7,13 @@ from contextlib import suppress
 from functools import cache
 
 from qctl import InvalidInput
-from qctl.cli import selection
+from qctl.cli.filters import FilterOptions
 from qctl.foreign import kombu
 from qctl.format import checks, envelope, igbinary
 from qctl.input import durations, rates, times, values
-from qctl.input.stream import Stream
+from qctl.input.stream import InputStream
 from qctl.input.table.options import TableOptions
-from qctl.input.table.reader import Table
+from qctl.input.table.reader import TableReader
 from qctl.storage.filters import build_filter
 from qctl.testing.sandbox import Sandbox
 from tests.support import systems
@@ -37,7 +37,7 @@ def _records(read, data):
     """What was read, with a fault's cause in its place. A fault that ends the file comes last."""
     found = []
     try:
-        for records in read(Stream(io.BytesIO(data))):
+        for records in read(InputStream(io.BytesIO(data))):
             found += (each if isinstance(each, bytes) else each.cause for *_, each in records)
     except InvalidInput as error:
         found.append(error.cause)
@@ -45,7 +45,7 @@ def _records(read, data):
 
 
 def _values(data):
-    return _records(lambda stream: values.records(stream, checks.PAYLOAD_BYTES), data)
+    return _records(lambda stream: values.read_records(stream, checks.MAX_PAYLOAD_BYTES), data)
 
 
 def _strict(data):
@@ -64,8 +64,8 @@ def arrays(data):
 
 @target(b'id,name\r\n1,"a,""b""\nc"\r\n2,\xc3\xa9\r\n', b"Report\n\nid;n\n1;2,5\n", b"id\tn\n1\t2")
 def csv(data):
-    table = Table(TableOptions(), [], lambda *note: None)
-    rows = [json.loads(row) for row in _records(table.records, data) if isinstance(row, bytes)]
+    table = TableReader(TableOptions(), [], lambda *note: None)
+    rows = [json.loads(row) for row in _records(table.read_records, data) if isinstance(row, bytes)]
     assert len({tuple(filter(None, row)) for row in rows}) <= 1  # one with no name may be left out
     assert all(isinstance(cell, str) for row in rows for cell in row.values())
 
@@ -93,7 +93,7 @@ def times_and_rates(data):
         with suppress(InvalidInput):
             assert times.parse(_text(data), ahead).utcoffset() is not None
     with suppress(InvalidInput):
-        assert 0 <= durations.parse(_text(data)) <= checks.LONGEST_SECONDS
+        assert 0 <= durations.parse(_text(data)) <= checks.MAX_DURATION_SECONDS
     with suppress(InvalidInput):
         assert min(rates.parse(_text(data))) > 0
 
@@ -105,9 +105,8 @@ def times_and_rates(data):
 def filters(data):
     where, since, grep, stored = [*data.split(b"\n", 3), b"", b"", b""][:4]
     with suppress(InvalidInput):
-        given = selection.filters(
-            None, _text(since) or None, None, [_text(where)], _text(grep), None
-        )
+        options = FilterOptions(since=_text(since) or None, where=[_text(where)], grep=_text(grep))
+        given = options.parse()
         if build_filter(given).content.matches(stored):
             payload = envelope.parse(stored).payload
             assert grep in payload or b"\\" in payload
@@ -117,12 +116,12 @@ def filters(data):
     b"\0\0\0\2\x14\x03\x11\x03pid\x11\x01a\x11\x01n\x06\x07\x11\x01p\x14\x01\x0e\x02\x17\x01C\x14\0"
 )
 def igbinaries(data):
-    with suppress(envelope.Unreadable):
-        before = igbinary.members(data)
+    with suppress(envelope.UnreadableEnvelope):
+        before = igbinary.parse_members(data)
         renamed = igbinary.with_pid(data, b"another pid")
         assert renamed.startswith(data[: before.pid_start])
         assert renamed.endswith(data[before.pid_end :])
-        assert igbinary.members(renamed).values[b"pid"] == b"another pid"
+        assert igbinary.parse_members(renamed).values[b"pid"] == b"another pid"
 
 
 @target(
@@ -131,13 +130,13 @@ def igbinaries(data):
     b"a.*.#\x06\x16^a\\..*$\x06\x16mail",
 )
 def celery(data):
-    if binding := kombu.binding(data):
-        binding.takes("a.b.c")
-    if kombu.delivery(data):
-        kombu.body(data)
+    if binding := kombu.parse_binding(data):
+        binding.matches("a.b.c")
+    if kombu.parse_delivery(data):
+        kombu.parse_body(data)
         before, after = (
             json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).raw_decode(text)[0]
-            for text in (data.decode(), kombu.redelivered(data).decode())
+            for text in (data.decode(), kombu.mark_redelivered(data).decode())
         )
         assert _unmarked(after) == _unmarked(before[0])
 

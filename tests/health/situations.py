@@ -30,7 +30,7 @@ def backlog(rig, seconds, count=3):
 def worker(rig, owner="web-1:7", gone_for=None, progress=None, **said):
     """A worker's report, sent as a worker sends it. It counts as dead `gone_for` seconds ago."""
     report = {"owner": owner, "running": 1, "lease_ms": 1000 * DAY} | said
-    blocking.run(worker_reports.send(rig.store, owner, 1000 * HOUR, report, progress or {}))
+    blocking.run(worker_reports.send_report(rig.store, owner, 1000 * HOUR, report, progress or {}))
     if gone_for is not None:
         rig.redis.zadd(rig.keys["workers"], {owner: rig.now() - 1000 * gone_for})
 

@@ -93,7 +93,7 @@ def sample(seconds_ago, **totals):
 )
 def test_rates(earlier, now, expected):
     now = sample(0, **now)
-    assert samples.rates(samples.usable(earlier, now), now) == expected
+    assert samples.rates(samples.usable_samples(earlier, now), now) == expected
 
 
 def test_waits_and_run_times_show_in_inspect_and_as_histograms(rig):
@@ -138,8 +138,12 @@ def test_a_workers_jobs_are_timed_too(solo):
 
 def test_lua_and_python_have_the_same_buckets():
     found = re.findall(r'ms <= (\d+) and "(\d+)"', scripts.read("lib.stats.record_durations"))
-    assert found == [(str(bound), str(n)) for n, bound in enumerate(samples.BOUNDS[:-1], 1)]
-    assert f"for bucket = 1, {len(samples.BOUNDS)} do" in scripts.read("lib.stats.sample_counters")
+    assert found == [
+        (str(bound), str(n)) for n, bound in enumerate(samples.BUCKET_BOUNDS_MS[:-1], 1)
+    ]
+    assert f"for bucket = 1, {len(samples.BUCKET_BOUNDS_MS)} do" in scripts.read(
+        "lib.stats.sample_counters"
+    )
 
 
 def test_the_samples_are_a_ring(solo):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from qctl.cli.top import pages
-from qctl.input.thresholds import FIGURES
+from qctl.input.thresholds import METRIC_BY_PARAMETER
 from tests.health.situations import HEALTHY, INCIDENTS, OF_THE_SERVER
 from tests.support.metrics import series
 from tests.support.rig import Rig
@@ -36,7 +36,7 @@ def verdicts(rig, code):
     checked = rig.qctl("check", "--json", code=code).record["findings"]
     topics = {re.sub("[0-9]+", "0", f["text"]): f["topic"] for f in checked}
     doctor = problems(rig.qctl("doctor", "--json", code=8).records)
-    (row,) = pages.Queues(rig.client, None).look()
+    (row,) = pages.QueuesPage(rig.client, None).load_rows()
     in_top = (
         re.fullmatch(r"(critical|unknown|warning): (?:server: )?(.*)", t.plain)
         for t in row.details()
@@ -75,7 +75,7 @@ def test_all_six_commands_agree_on_the_server(box, name):
 def test_a_threshold_that_is_off_hides_only_its_own_findings(solo, name):
     stage, expected = INCIDENTS[name]
     stage(solo)
-    for parameter in FIGURES:
+    for parameter in METRIC_BY_PARAMETER:
         result, hidden = solo.client.check(**{parameter: "off"}), GOVERNED_BY.get(parameter, set())
         found = {each.topic: each.level for each in result.findings if each.is_problem}
         kept = {topic: level for topic, level in expected.items() if topic not in hidden}

@@ -27,7 +27,7 @@ def hand_on_undelivered(rig, id, monkeypatch):
         return 0, 0, 0
 
     with monkeypatch.context() as patch:
-        patch.setattr(outbox, "_deliver", no_delivery)
+        patch.setattr(outbox, "_forward_group", no_delivery)
         rig.fill([id], priority=True)
         rig.queue.ack(*rig.queue.claim(), then="next", payload="x")
 

@@ -171,16 +171,16 @@ def test_doctor_calls_unknown_what_info_leaves_out(own, monkeypatch):
 
 def test_scrapes_share_one_scan_and_do_not_wait_for_the_next(own, monkeypatch):
     own.fill("a")
-    scans, may_end, names = [], threading.Semaphore(0), discover.names
+    scans, may_end, names = [], threading.Semaphore(0), discover.find_queues
 
     async def slow_scan(transport, **options):
         scans.append(transport)
         may_end.acquire()
         return await names(transport, **options)
 
-    monkeypatch.setattr(discover, "names", slow_scan)
-    monkeypatch.setattr(exporter, "_WAIT_FOR_A_SCAN", 0.05)
-    monkeypatch.setattr(exporter, "_REST_OF_A_SCAN", 0)
+    monkeypatch.setattr(discover, "find_queues", slow_scan)
+    monkeypatch.setattr(exporter, "_SCAN_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(exporter, "_SCAN_REUSE_FACTOR", 0)
     address = f"127.0.0.1:{own.client.serve_metrics(0)}"
     with ThreadPoolExecutor(8) as pool:
         first = pool.map(scrape, [address] * 8)

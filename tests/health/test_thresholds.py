@@ -9,7 +9,11 @@ from qctl import InvalidInput
 from qctl.input import thresholds
 from tests.health.situations import HOUR, backlog, running_job, worker
 
-ALL_OFF = [word for name in thresholds.FIGURES for word in (f"--{name.replace('_', '-')}", "off")]
+ALL_OFF = [
+    word
+    for name in thresholds.METRIC_BY_PARAMETER
+    for word in (f"--{name.replace('_', '-')}", "off")
+]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +82,7 @@ def test_stored_thresholds_travel_with_an_export(solo):
 
 
 def test_each_stored_threshold_reads_back_under_its_own_name(solo):
-    given = {name: str(n) for n, name in enumerate(thresholds.FIGURES, 1)}
+    given = {name: str(n) for n, name in enumerate(thresholds.METRIC_BY_PARAMETER, 1)}
     stored = solo.queue.config(**given).thresholds
     assert {name: text.rstrip("s") for name, text in stored.items()} == given
 

@@ -39,25 +39,25 @@ def test_a_length_that_varies_is_refused(text):
     [(0.4, "0s"), (200, "3m20s"), (700, "11m"), (61500, "17h"), (90000, "1d1h")],
 )
 def test_ages_as_people_say_them(seconds, said):
-    assert durations.rough(seconds) == said
+    assert durations.format_rough(seconds) == said
 
 
-@given(st.integers(0, checks.LONGEST_SECONDS * 1000))
+@given(st.integers(0, checks.MAX_DURATION_SECONDS * 1000))
 def test_exact_reads_back_to_the_millisecond(milliseconds):
-    seconds = durations.parse(durations.exact(milliseconds / 1000))
+    seconds = durations.parse(durations.format_exact(milliseconds / 1000))
     assert checks.milliseconds("time", seconds) == milliseconds
 
 
 @given(st.text("0123456789.smhd -e", max_size=12))
 def test_any_text_is_a_duration_in_range_or_refused(text):
     try:
-        assert 0 <= durations.parse(text) <= checks.LONGEST_SECONDS
+        assert 0 <= durations.parse(text) <= checks.MAX_DURATION_SECONDS
     except InvalidInput as error:
         assert "duration" in error.cause or "100 years" in error.cause
 
 
 def test_a_tiny_lease_does_not_become_no_lease():
-    assert checks.milliseconds("lease", 1e-12, zero=False) == 1
+    assert checks.milliseconds("lease", 1e-12, allow_zero=False) == 1
 
 
 @pytest.mark.parametrize(

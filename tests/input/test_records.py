@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from qctl import InvalidInput
 from qctl.input import lines, values
-from qctl.input.stream import Stream
+from qctl.input.stream import InputStream
 from qctl.input.table.options import TableOptions
-from qctl.input.table.reader import Table
+from qctl.input.table.reader import TableReader
 from tests.support.reading import Trickle, read
 
 endings = st.sampled_from(["\n", "\r\n", "\r"])
@@ -29,33 +29,33 @@ containers = st.recursive(
 )
 def test_lines_are_the_same_however_they_are_saved(texts, ending, final, codec, chunk, packed):
     data = (ending.join(texts) + ending * final).encode(codec)
-    found = read(lines.records, gzip.compress(data) if packed else data, 100, chunk=chunk)
+    found = read(lines.read_records, gzip.compress(data) if packed else data, 100, chunk=chunk)
     assert found == [text.encode() for text in texts]
 
 
 @pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be", "utf-32-le"])
 def test_wide_text_needs_no_mark_if_it_begins_with_ascii_and_is_never_misread(codec):
-    assert read(lines.records, "ada\n名前\n".encode(codec), 100) == [b"ada", "名前".encode()]
+    assert read(lines.read_records, "ada\n名前\n".encode(codec), 100) == [b"ada", "名前".encode()]
     data = "名前\nada\n".encode(codec)
     with pytest.raises(InvalidInput, match="--encoding"):
-        read(lines.records, data, 100)
-    assert read(lines.records, data, 100, encoding=codec) == ["名前".encode(), b"ada"]
+        read(lines.read_records, data, 100)
+    assert read(lines.read_records, data, 100, encoding=codec) == ["名前".encode(), b"ada"]
 
 
 @pytest.mark.parametrize("data", [b".\0./a\0./bc\0./d\0", b".\0./a\0./bc\0", b"a\0b\0"])
 def test_the_output_of_find_is_not_taken_for_utf_16(data):
     with pytest.raises(InvalidInput, match="--raw -0"):
-        read(lines.records, data, 100)
+        read(lines.read_records, data, 100)
 
 
 def test_a_cr_within_lines_of_text_stays():
-    assert read(lines.records, b"a\rb\nc\n", 100) == [b"a\rb", b"c"]
+    assert read(lines.read_records, b"a\rb\nc\n", 100) == [b"a\rb", b"c"]
 
 
 @pytest.mark.parametrize("chunk", [1, 3, 5, 100])
 def test_a_long_line_is_bad_once_and_the_next_is_whole(chunk):
     data = b"12345\r\n123456\n" + b"x" * 30 + b"\nok\n1234567"
-    assert read(lines.records, data, 5, chunk=chunk) == [b"12345", 2, 3, b"ok", 5]
+    assert read(lines.read_records, data, 5, chunk=chunk) == [b"12345", 2, 3, b"ok", 5]
 
 
 @given(st.lists(containers, max_size=5), st.sampled_from([None, 0, 2]), endings, marked, chunks)
@@ -63,10 +63,10 @@ def test_values_and_elements_keep_their_exact_bytes(items, indent, ending, codec
     parts = [json.dumps(i, indent=indent, ensure_ascii=False).replace("\n", ending) for i in items]
     expected, space = [part.encode() for part in parts], "" if indent is None else ending
     array = f"{space}[{space}{f',{space}'.join(parts)}{space}]{space}"
-    assert read(values.records, array.encode(codec), 10_000, chunk=chunk) == expected
+    assert read(values.read_records, array.encode(codec), 10_000, chunk=chunk) == expected
     if len(items) > 1:
         data = ending.join(parts).encode(codec)
-        assert read(values.records, data, 10_000, chunk=chunk) == expected
+        assert read(values.read_records, data, 10_000, chunk=chunk) == expected
 
 
 @pytest.mark.parametrize(
@@ -81,12 +81,12 @@ def test_values_and_elements_keep_their_exact_bytes(items, indent, ending, codec
     ],
 )
 def test_a_broken_value_costs_no_other_and_leaves_no_pieces(data, expected):
-    assert read(values.records, data, 1000) == expected
+    assert read(values.read_records, data, 1000) == expected
 
 
 def test_an_array_too_large_for_a_message_is_split_and_a_long_element_is_bad():
     data = '[{"a":1},\n{"long":"' + "x" * 2000 + '"},\n{"b":2}]'
-    assert read(values.records, data, 20, chunk=7) == [b'{"a":1}', 2, b'{"b":2}']
+    assert read(values.read_records, data, 20, chunk=7) == [b'{"a":1}', 2, b'{"b":2}']
 
 
 @pytest.mark.parametrize(
@@ -98,21 +98,21 @@ def test_an_array_too_large_for_a_message_is_split_and_a_long_element_is_bad():
 )
 def test_what_is_wrong_with_an_array_is_named(data, cause):
     with pytest.raises(InvalidInput, match=cause):
-        read(values.records, data, 10, chunk=4)
+        read(values.read_records, data, 10, chunk=4)
 
 
 @pytest.mark.parametrize("rest", ["\nDone in 2s\n", "200", '[{"a":3}]'])
 def test_an_array_with_something_else_after_it_is_no_message(rest):
     with pytest.raises(InvalidInput, match="more follows"):
-        read(values.records, '[{"a":1},{"a":2}]' + rest, 100)
+        read(values.read_records, '[{"a":1},{"a":2}]' + rest, 100)
 
 
 @given(st.text('{}[]",:\\\n\r a1;\0', max_size=30), chunks)
 def test_any_input_is_read_or_refused(text, chunk):
     for reader, *arguments in (
-        (values.records, 12),
-        (lines.records, 12),
-        (Table(TableOptions(), [], lambda *note: None).records,),
+        (values.read_records, 12),
+        (lines.read_records, 12),
+        (TableReader(TableOptions(), [], lambda *note: None).read_records,),
     ):
         try:
             found = read(reader, text, *arguments, chunk=chunk)
@@ -133,7 +133,7 @@ def outcome(reader, text, **options):
 @example(["[{},{}]", "\n", "[{}]"], 1)
 @example(["[1,2\n", "[3]\n"], 1)
 def test_how_the_input_is_cut_into_chunks_changes_no_message(pieces, chunk):
-    for reader in (values.records, lines.records):
+    for reader in (values.read_records, lines.read_records):
         text = "".join(pieces)
         slow, fast = outcome(reader, text, chunk=chunk), outcome(reader, text)
         assert [each for each in slow if not isinstance(each, int)] == [
@@ -145,7 +145,7 @@ def test_an_element_over_the_limit_is_refused_before_its_end_is_read():
     file = Trickle(b'[{"a":1},{"b":"' + b"x" * 100_000, 100, 0)
     faults = (
         data
-        for batch in values.records(Stream(file), 1000)
+        for batch in values.read_records(InputStream(file), 1000)
         for *_, data in batch
         if isinstance(data, InvalidInput)
     )

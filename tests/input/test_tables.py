@@ -10,14 +10,16 @@ from hypothesis import strategies as st
 
 from qctl import InvalidInput
 from qctl.input.table.options import TableOptions
-from qctl.input.table.reader import Table
+from qctl.input.table.reader import TableReader
 from tests.support.reading import records
 
 
 def table(data, field=None, notes=None, chunk=1 << 18, encoding=None, **options):
     """The rows. It raises at the first bad one, as `publish` does."""
     notes = {} if notes is None else notes
-    reader = Table(TableOptions(**options), [field] * bool(field), notes.__setitem__).records
+    reader = TableReader(
+        TableOptions(**options), [field] * bool(field), notes.__setitem__
+    ).read_records
     found = records(reader, data, chunk=chunk, encoding=encoding)
     for line, _, fault in found:
         if isinstance(fault, InvalidInput):
@@ -206,7 +208,7 @@ def test_what_is_no_table_is_named(data, cause):
 
 
 def test_a_bad_row_costs_no_other():
-    reader = Table(TableOptions(), [], lambda *note: None).records
+    reader = TableReader(TableOptions(), [], lambda *note: None).read_records
     found = records(reader, b"id,to\n1\n2,\xe9\n3,c,d\n4,e\n5,f\n")
     assert [line for line, _, data in found if isinstance(data, InvalidInput)] == [2, 3, 4]
     assert found[3][2] == b'{"id":"4","to":"e"}'

@@ -84,12 +84,12 @@ def test_a_time_with_no_zone_is_refused_where_local_time_is_not_utc(in_zone, tex
 )
 def test_a_cutoff_that_could_be_seconds_ago_or_a_time_is_refused(text, as_time):
     with pytest.raises(InvalidInput, match=f"{text}s for seconds ago, or {as_time}"):
-        time_options.past("--until", text)
+        time_options.parse_cutoff("--until", text)
 
 
 @pytest.mark.parametrize("seconds", [0.5, 30, 900, 3600, 86400, 604800])
 def test_any_other_bare_number_is_seconds_ago(seconds):
-    assert time_options.past("--until", str(seconds)) == timedelta(seconds=seconds)
+    assert time_options.parse_cutoff("--until", str(seconds)) == timedelta(seconds=seconds)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_a_time_with_no_year_is_the_latest_or_the_next():
     now = datetime.now(UTC)
     for text in ("Jan  1 00:00:01", "Jul  1 12:00:00", "Dec 31 23:59:59"):
         assert now - timedelta(367) < times.parse(text) < now + timedelta(1)
-        assert now - timedelta(1) < times.parse(text, ahead=True) < now + timedelta(367)
+        assert now - timedelta(1) < times.parse(text, in_future=True) < now + timedelta(367)
 
 
 @given(

@@ -1,7 +1,7 @@
 import pytest
 
 from qctl import Conflict
-from qctl.storage.backup import File
+from qctl.storage.backup import DurableFile
 from tests.ops.states import STATES, one_in_each_state
 from tests.support.rig import envelope
 
@@ -16,7 +16,7 @@ def test_a_purge_leaves_a_message_that_was_edited_after_it_was_saved(solo, tmp_p
         solo.queue.edit("a", lambda message: {**message.json(), "more": 1})
 
     solo.fill("ab", delay=3600)
-    monkeypatch.setattr(File, "sync", edit)
+    monkeypatch.setattr(DurableFile, "sync", edit)
     assert solo.queue.purge("delayed", backup=tmp_path / "file").purged == 1
     assert payloads(solo) == {"a": b'{"n":"a","more":1}'}
 

@@ -103,7 +103,7 @@ def undelivered(rig, monkeypatch):
         return 0, 0, 0
 
     with monkeypatch.context() as patch:
-        patch.setattr(outbox, "_deliver", no_delivery)
+        patch.setattr(outbox, "_forward_group", no_delivery)
         rig.queue.ack(*rig.claimed("h"), then="next", payload="output")
         rig.fill("m")
         rig.queue.move("next", state="pending")

@@ -17,7 +17,7 @@ def in_outbox(rig, monkeypatch, claims, to="next"):
     async def nothing(*arguments, **options): ...
 
     with monkeypatch.context() as patch:
-        patch.setattr(outbox, "relay", nothing)
+        patch.setattr(outbox, "forward", nothing)
         for claim in claims:
             rig.queue.ack(claim, then=to, payload=claim.id)
 

@@ -121,7 +121,7 @@ def test_a_bad_limit_changes_nothing(solo, flags):
     ],
 )
 def test_a_rate_reads_back(text, exact):
-    assert rates.exact(*rates.parse(text)) == exact
+    assert rates.format_exact(*rates.parse(text)) == exact
     assert rates.parse(exact) == rates.parse(text)
     with pytest.raises(InvalidInput):
         rates.parse(5)

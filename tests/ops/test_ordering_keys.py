@@ -68,7 +68,7 @@ def test_priority_and_delay_never_overtake_their_key(rig):
 @pytest.mark.parametrize("key", ['a"b', "a\\", "a/b", "é ✓", '","payload":{', "k" * 256, " "])
 @pytest.mark.parametrize("payload", [{"order_key": "inner"}, b"\xff", "text"])
 def test_any_key_and_id_come_back_as_they_were(solo, key, payload):
-    ids = ['x","queue":"y', "/" * checks.ID_BYTES]
+    ids = ['x","queue":"y', "/" * checks.MAX_ID_BYTES]
     solo.queue.publish_many([(id, payload) for id in ids], key=key)
     solo.queue.publish("x", id="other", key=key[:-1] + "!")
     assert [message.id for message in solo.queue.messages(key=key)] == ids

@@ -206,7 +206,9 @@ def test_a_full_server_or_too_few_rights_refuse_it_whole(box):
             replace(rig, "a", "new")
         lift()
         assert rig.snapshot() == before
-        more = re.search(r"add `(\+llen .*?)`", section("connections.md", "Minimal ACL permissions"))[1]
+        more = re.search(
+            r"add `(\+llen .*?)`", section("connections.md", "Minimal ACL permissions")
+        )[1]
         server.command("ACL", "SETUSER", "producer", *more.split())
         assert producer.publish("new", id="a", replace=True).status == "replaced"
         rig.queue.reject(*rig.queue.claim())

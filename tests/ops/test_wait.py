@@ -29,7 +29,7 @@ SOURCES = {
 @pytest.fixture
 def waiting(monkeypatch):
     """Starts a wait that only a wake-up can end, and returns once it blocks."""
-    monkeypatch.setattr(wait, "_LOOK_EVERY", 3600)
+    monkeypatch.setattr(wait, "_RECHECK_SECONDS", 3600)
 
     def state_of(queue, id):
         try:

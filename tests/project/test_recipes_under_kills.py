@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from qctl.format.receipts import claimed_at
+from qctl.format.receipts import claim_time_ms
 from qctl.testing.sandbox import wait_until
 from tests.support.docs import code, section
 from tests.support.processes import Background, is_running
@@ -86,7 +86,7 @@ def test_the_api_never_gets_more_than_five_calls_a_second(rig, fleet, tmp_path):
     log = fleet("Calls to an API", [queue], {"call-api": call}, kills_at=(4,))
     assert {id for (id,) in log} == {*map(str, range(12))}
     acks = queue.redis.zrange(queue.keys["settled"], 0, -1)
-    times = sorted(claimed_at(member.decode().partition(":")[0]) for member in acks)
+    times = sorted(claim_time_ms(member.decode().partition(":")[0]) for member in acks)
     assert len(times) == 12 and min(b - a for a, b in itertools.pairwise(times)) >= 222
     assert queue.queue.inspect().counters["reclaimed"] >= 4
 

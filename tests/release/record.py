@@ -71,7 +71,7 @@ def populate_features(rig):
     rig.fill(["later-2"], key="later", priority=True)
 
     rig.fill(["handing-on", "moving"])
-    with mock.patch.object(outbox, "relay", mock.AsyncMock(return_value=outbox.Relayed())):
+    with mock.patch.object(outbox, "forward", mock.AsyncMock(return_value=outbox.Forwarded())):
         queue.ack(*queue.claim(lease=60), then="next", payload={"in": "transit"})
         queue.move("next", ids=["moving"])
     rig.fill(["ready-1", "ready-2"], key="ready")

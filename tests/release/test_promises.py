@@ -58,7 +58,7 @@ def test_the_exit_codes_that_the_session_does_not_meet_stay(error, code):
     def fail():
         raise error
 
-    assert error_handling.guard(fail) == code
+    assert error_handling.run_and_report_errors(fail) == code
 
 
 @pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)

@@ -80,13 +80,13 @@ def test_a_renewal_outlives_the_loss_of_the_leases(solo):
 
 def test_what_an_idle_queue_need_not_keep_expires(solo):
     solo.queue.ack(*solo.claimed("a"))
-    blocking.run(worker_reports.send(solo.store, "w", 1000, {}, {}))
+    blocking.run(worker_reports.send_report(solo.store, "w", 1000, {}, {}))
     assert [solo.redis.ttl(solo.keys[part]) > 0 for part in ("settled", "workers")] == [True] * 2
 
 
 def test_a_report_without_progress_drops_the_one_before(solo):
     for progress, is_kept in (({"receipt": (1, "half")}, True), ({}, False)):
-        blocking.run(worker_reports.send(solo.store, "w", 1000, {}, progress))
+        blocking.run(worker_reports.send_report(solo.store, "w", 1000, {}, progress))
         assert solo.redis.hexists(solo.keys["reports"], "w:progress") == is_kept
 
 
@@ -168,7 +168,7 @@ def test_a_full_server_takes_failures_reports_and_the_freeing_of_keys(own):
         "failed",
         "retrying",
     ]
-    assert blocking.run(worker_reports.send(own.store, "w", 1000, {}, {})) > 0
+    assert blocking.run(worker_reports.send_report(own.store, "w", 1000, {}, {})) > 0
     own.queue.cancel("a", "b")
     assert [claim.id for claim in own.consume()] == ["c"]
 

@@ -34,7 +34,7 @@ def test_a_delivery_reads_nothing_that_waits_for_another_queue(solo, monkeypatch
         return 0, 0, 0
 
     with monkeypatch.context() as patch:
-        patch.setattr(outbox, "_deliver", no_delivery)
+        patch.setattr(outbox, "_forward_group", no_delivery)
         for claim in solo.claimed(range(100)):
             solo.queue.ack(claim, then="down", payload="x")
     (claim,), before = solo.claimed("a"), solo.redis.info("stats")["total_net_output_bytes"]

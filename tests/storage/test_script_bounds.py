@@ -59,7 +59,7 @@ def use_everything(rig, monkeypatch):
     queue.purge("all", forget_ids=True), rig.fill("ab"), queue.purge("all", ids=["a", "b"])
     queue.purge("all", forget_ids=True)
     with monkeypatch.context() as patch:  # so that the outbox keeps a batch for each message
-        patch.setattr(outbox, "_deliver", no_delivery)
+        patch.setattr(outbox, "_forward_group", no_delivery)
         for claim in claims():
             queue.ack(claim, then="next", payload="x")
     queue.export(io.BytesIO(), on_progress=lambda *_: queue.publish("x", delay=3600))

@@ -14,7 +14,7 @@ def commands_so_far(node):
 @contextlib.contextmanager
 def counted(rig, monkeypatch):
     """Gives a list that gets the name of each script, and how many commands that run has made."""
-    runs, names, call, run = [], {}, Store.call, Transport.run
+    runs, names, call, run = [], {}, Store.build_call, Transport.run
 
     def naming(store, script, *arguments, **options):
         made = call(store, script, *arguments, **options)
@@ -24,11 +24,11 @@ def counted(rig, monkeypatch):
     async def counting(transport, made, *arguments):
         before = commands_so_far(rig.redis)
         reply = await run(transport, made, *arguments)
-        if made.source:
+        if made.script_source:
             runs.append((names[made.command[1]], commands_so_far(rig.redis) - before))
         return reply
 
     with monkeypatch.context() as patch:
-        patch.setattr(Store, "call", naming)
+        patch.setattr(Store, "build_call", naming)
         patch.setattr(Transport, "run", counting)
         yield runs

@@ -8,7 +8,7 @@ from qctl.connection.store import Store
 
 def cut_short(monkeypatch, call, after_script, runs=1):
     """Runs `call`, and makes every script fail once `after_script` has run `runs` times."""
-    run, make, names, left = Store.run, Store.call, {}, [runs]
+    run, make, names, left = Store.run, Store.build_call, {}, [runs]
 
     def naming(store, script, *arguments, **options):
         made = make(store, script, *arguments, **options)
@@ -22,6 +22,6 @@ def cut_short(monkeypatch, call, after_script, runs=1):
         return await run(store, made, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr(Store, "call", naming)
+        patch.setattr(Store, "build_call", naming)
         patch.setattr(Store, "run", failing)
         call()

@@ -2,7 +2,7 @@
 
 import io
 
-from qctl.input.stream import Stream
+from qctl.input.stream import InputStream
 
 
 class Trickle(io.BytesIO):
@@ -18,7 +18,9 @@ class Trickle(io.BytesIO):
 
 def records(reader, data, *arguments, chunk=1 << 18, start=0, encoding=None):
     file = Trickle(data.encode() if isinstance(data, str) else data, chunk, start)
-    return [each for some in reader(Stream(file, encoding=encoding), *arguments) for each in some]
+    return [
+        each for some in reader(InputStream(file, encoding=encoding), *arguments) for each in some
+    ]
 
 
 def read(*arguments, **options):

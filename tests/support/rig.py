@@ -32,7 +32,7 @@ class Rig:
         self.client = self.cleanup.enter_context(qctl.connect(url, namespace=self.namespace))
         self.queue = self.client.queue(name)
         self.store = self.queue._source._store
-        names = key_names.Keys(self.namespace, name).all
+        names = key_names.QueueKeys(self.namespace, name).all
         self.keys = dict(zip(("pending", *key_names.PARTS), names, strict=True))
         self.relocate()
 
@@ -156,7 +156,7 @@ class Rig:
 
     def far_sibling(self):
         """On a cluster, it is on another shard."""
-        slots = {f"to-{n}": key_names.Keys(self.namespace, f"to-{n}").slot for n in range(50)}
+        slots = {f"to-{n}": key_names.QueueKeys(self.namespace, f"to-{n}").slot for n in range(50)}
         return self.sibling(max(slots, key=lambda name: abs(slots[name] - self.store.keys.slot)))
 
     def now(self):

@@ -19,11 +19,11 @@ class Site:
         self.url, self.ports = url, servers.ports_of(url)
         self.client = qctl.connect(url)
         self._transport = self.client.queue("any")._source._store.transport
-        self.is_cluster = blocking.run(self._transport.clustered())
+        self.is_cluster = blocking.run(self._transport.detect_cluster())
 
     def send(self, *commands):
         keyed = [(name, _bytes(key), *rest) for name, key, *rest in commands]
-        replies = blocking.run(self._transport.each(keyed, writes=True))
+        replies = blocking.run(self._transport.run_pipelined(keyed, writes=True))
         assert not any(isinstance(reply, Exception) for reply in replies), replies
         return replies
 

@@ -5,7 +5,7 @@ import shlex
 import time
 
 from qctl.cli.top import pages
-from qctl.cli.top.app import Top
+from qctl.cli.top.app import TopApp
 
 
 class Driver:
@@ -21,7 +21,7 @@ class Driver:
     async def see(self, *texts, absent="\0"):
         give_up = time.monotonic() + 60
         while absent in (screen := "\n".join(self.lines)) or not all(t in screen for t in texts):
-            assert time.monotonic() < give_up and not self.app.failure, screen
+            assert time.monotonic() < give_up and not self.app.unexpected_error, screen
             await self.pilot.pause(0.02)
 
     async def press(self, keys, *then):
@@ -35,7 +35,7 @@ class Driver:
 
 def drive(client, steps, write=False, first=None):
     async def main():
-        app = Top([first or pages.Queues(client, None)], client, write, 0.3)
+        app = TopApp([first or pages.QueuesPage(client, None)], client, write, 0.3)
         async with app.run_test(size=(80, 24)) as pilot:
             await steps(Driver(app, pilot))
 

@@ -21,8 +21,8 @@ class PhpQueue(Rig):
 
     def send(self, *commands):
         """Run commands on keys of any slot."""
-        blocking.run(self.store.transport.clustered())
-        return blocking.run(self.store.transport.each(commands, writes=True))
+        blocking.run(self.store.transport.detect_cluster())
+        return blocking.run(self.store.transport.run_pipelined(commands, writes=True))
 
     def strand(self, pids, into="processing", **members):
         """Create the keys that workers leave when they die on `pids`, or reject them, in order."""

@@ -7,7 +7,7 @@ import pytest
 
 from qctl.connection import blocking
 from qctl.foreign.utopia import bodies, move
-from qctl.format.envelope import Unreadable
+from qctl.format.envelope import UnreadableEnvelope
 from tests.support.docs import acl_rules
 from tests.support.rig import envelope
 
@@ -83,8 +83,8 @@ def test_igbinary_is_rescued_with_only_its_pid_changed(php, marker):
 
 
 def test_igbinary_whose_payload_repeats_the_pid_is_not_renamed():
-    with pytest.raises(Unreadable, match="would change"):
-        bodies.renamed(HEAD + REST.replace(b"\x06\x07", b"\x0e\x01"), "new", 1)
+    with pytest.raises(UnreadableEnvelope, match="would change"):
+        bodies.with_new_pid(HEAD + REST.replace(b"\x06\x07", b"\x0e\x01"), "new", 1)
 
 
 def test_damaged_igbinary_is_unreadable_or_keeps_its_other_bytes():
@@ -94,10 +94,11 @@ def test_damaged_igbinary_is_unreadable_or_keeps_its_other_bytes():
         rest[rng.randrange(len(rest))] = rng.choice([rng.randrange(0x29), 0xFF])
         try:
             assert (
-                bodies.renamed(HEAD + rest, PID[::-1], 1) == HEAD[:-23] + PID[::-1].encode() + rest
+                bodies.with_new_pid(HEAD + rest, PID[::-1], 1)
+                == HEAD[:-23] + PID[::-1].encode() + rest
             )
             renamed += 1
-        except Unreadable:
+        except UnreadableEnvelope:
             assert bodies.pid_of(HEAD + rest) is None
     assert 100 < renamed < 2900
 

@@ -65,7 +65,7 @@ def test_the_markers_of_a_copy_stay_an_hour(cross_slot):
 
 
 def test_the_markers_of_an_unfinished_copy_expire_later(cross_slot, monkeypatch):
-    call = Store.call
+    call = Store.build_call
 
     def interrupted(store, script, *more):
         if script == "foreign.utopia.finish":
@@ -73,7 +73,7 @@ def test_the_markers_of_an_unfinished_copy_expire_later(cross_slot, monkeypatch)
         return call(store, script, *more)
 
     cross_slot.strand("a")
-    monkeypatch.setattr(Store, "call", interrupted)
+    monkeypatch.setattr(Store, "build_call", interrupted)
     with pytest.raises(KeyboardInterrupt):
         cross_slot.reclaim_now()
     assert cross_slot.redis.pttl(cross_slot.store.keys.part("utopia-moved")) > 24 * HOUR_MS

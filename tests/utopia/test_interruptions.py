@@ -79,5 +79,7 @@ def test_an_ack_that_is_cut_off_counts_at_most_once(php, failure):
 def test_a_copy_whose_read_is_over_a_minute_old_is_refused(php):
     keys = [php.store.keys.part(part) for part in ("utopia-seen", "utopia-moved")]
     step = ["pid", "requeued", "digest", "envelope", "id", 1, ""]
-    call = php.store.call("foreign.utopia.copy", [php.now() - 61_000, 0, *step], "writes", keys)
+    call = php.store.build_call(
+        "foreign.utopia.copy", [php.now() - 61_000, 0, *step], "writes", keys
+    )
     assert (blocking.run(php.store.run(call)), php.counts()) == (None, {})

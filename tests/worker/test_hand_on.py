@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from qctl import InvalidInput, Worker
-from qctl.format.checks import PAYLOAD_BYTES
+from qctl.format.checks import MAX_PAYLOAD_BYTES
 from qctl.testing import run_jobs
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
@@ -31,10 +31,10 @@ def test_stdout_goes_to_the_next_queue_as_it_is(rig):
 
 def test_output_over_the_limit_fails_the_job_and_a_failure_hands_nothing_on(solo):
     solo.queue.config(max_attempts=1)
-    solo.fill([PAYLOAD_BYTES, PAYLOAD_BYTES + 1, 5])
+    solo.fill([MAX_PAYLOAD_BYTES, MAX_PAYLOAD_BYTES + 1, 5])
     script = 'head -c "$QCTL_ID" /dev/zero | tr "\\0" x; [ "$QCTL_ID" != 5 ]'
     solo.work(script, "--then", "next", "--until-empty").wait(9)
-    assert [len(claim.payload) for claim in solo.sibling("next").consume()] == [PAYLOAD_BYTES]
+    assert [len(claim.payload) for claim in solo.sibling("next").consume()] == [MAX_PAYLOAD_BYTES]
     assert [message.reason for message in solo.queue.messages("failed")] == [
         "cannot hand on: the payload is larger than 16 MiB",
         "exit 1",

@@ -3,7 +3,7 @@
 import itertools
 import threading
 
-from qctl.format.receipts import claimed_at
+from qctl.format.receipts import claim_time_ms
 from qctl.testing.sandbox import wait_until
 
 
@@ -29,7 +29,7 @@ def test_a_fleet_keeps_the_gap_of_its_rate(rig, running):
     rig.fill(range(6))
 
     def handler(job):
-        times.append(claimed_at(job._receipt))
+        times.append(claim_time_ms(job._receipt))
 
     fleet = [running(rig.queue, handler, concurrency=4, until_empty=True) for _ in range(3)]
     assert [worker.ended.exception(60) for worker in fleet] == [None] * 3

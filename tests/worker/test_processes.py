@@ -98,16 +98,16 @@ def test_jobs_die_with_a_killed_worker(solo, gate, wrapper):
 
 DIES_WHILE_STARTING = """
 import os, subprocess
-from qctl.worker.orphan_killer import Lifeline
+from qctl.worker.orphan_killer import OrphanKiller
 
-lifeline, start = Lifeline(), subprocess.Popen
+orphan_killer, start = OrphanKiller(), subprocess.Popen
 
 def start_and_die(*arguments, **options):
     print(start(*arguments, **options).pid, flush=True)
     os.kill(os.getpid(), 9)
 
 subprocess.Popen = start_and_die
-lifeline.start(["sleep", "100"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+orphan_killer.start(["sleep", "100"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 """
 
 
@@ -117,10 +117,10 @@ def test_a_job_dies_with_a_worker_that_had_not_yet_learnt_its_pid():
 
 FORKS = """
 import os, subprocess, sys
-from qctl.worker.orphan_killer import Lifeline
+from qctl.worker.orphan_killer import OrphanKiller
 
-lifeline = Lifeline()
-job = lifeline.start(["sleep", "100"])
+orphan_killer = OrphanKiller()
+job = orphan_killer.start(["sleep", "100"])
 if not os.fork():
     print(job.pid, flush=True)
     sys.stdin.read()
@@ -234,9 +234,11 @@ def test_a_session_is_found_in_each_way_and_without_its_zombies(monkeypatch, way
         ["sh", "-c", script], start_new_session=True, stdout=subprocess.PIPE
     ) as leader:
         group, after = int(leader.stdout.read()), 0 if way == "all pids" else leader.pid
-        wait_until(lambda: [*sessions.groups({leader.pid}, after)] == [group], "its own group", 20)
+        wait_until(
+            lambda: [*sessions.live_groups({leader.pid}, after)] == [group], "its own group", 20
+        )
         sessions.kill({leader.pid})
-        assert sessions.groups({leader.pid}, after) == {}
+        assert sessions.live_groups({leader.pid}, after) == {}
 
 
 def test_a_job_reaches_the_workers_server_but_gets_no_password_from_a_file(box, tmp_path):

@@ -9,7 +9,7 @@ from uuid import UUID
 import pytest
 
 from qctl import InvalidInput, NoResult, Worker
-from qctl.format.checks import RESULT_BYTES
+from qctl.format.checks import MAX_RESULT_BYTES
 from qctl.testing import run_jobs
 
 
@@ -63,10 +63,10 @@ def test_a_result_is_whole_where_stdout_cannot_be_written(solo):
 
 
 def test_a_stdout_past_the_limit_passes_through_and_fails_the_wait_but_not_the_job(solo):
-    worker = solo.work(f"head -c {RESULT_BYTES + 200_000} /dev/zero")
+    worker = solo.work(f"head -c {MAX_RESULT_BYTES + 200_000} /dev/zero")
     result = solo.qctl("publish", "jobs", "x", "--wait", "1m", code=11)
     assert (result.stdout, "up to 16 MiB" in result.err) == (b"", True)
-    assert (worker.wait_for("acked")["attempt"], len(worker.out)) == (1, RESULT_BYTES + 200_000)
+    assert (worker.wait_for("acked")["attempt"], len(worker.out)) == (1, MAX_RESULT_BYTES + 200_000)
 
 
 @pytest.mark.parametrize("flags", [[], ["--then", "next"]])

@@ -54,7 +54,7 @@ def test_a_reason_that_an_operator_gives(url):
 
 
 def test_no_cut_leaves_a_part_of_a_password():
-    redaction.remember(PASSWORD)
+    redaction.register_password(PASSWORD)
     text = f"before {PASSWORD} after"
     for length in range(1, len(text) + 1):
         assert not set(redaction.redacted(text, end=length)) & set("hun2/sc")
@@ -71,7 +71,7 @@ def test_no_cut_leaves_a_part_of_a_password():
     ],
 )
 def test_only_passwords_are_redacted(text, expected):
-    redaction.remember("pass")
+    redaction.register_password("pass")
     assert redaction.redacted(text) == expected
 
 
@@ -87,5 +87,5 @@ def test_only_passwords_are_redacted(text, expected):
 )
 def test_a_password_is_redacted_however_it_is_spelt(text):
     qctl.connect("redis://unused?password=ab,cd%40efgh", password="pässwort99")
-    redaction.remember("s3cret")
+    redaction.register_password("s3cret")
     assert not re.search("word99|efgh|wort99|s3cret", redaction.redacted(text))

@@ -77,8 +77,8 @@ local function index_stream(part, cursor)
   return cursor
 end
 
--- Takes one step. Returns whether another step would get further. A worker with minimal ACL permissions
--- may not read dead letters, so it leaves those parts to an operator's `qctl drain`.
+-- Takes one step. Returns whether another step would get further. A worker with minimal ACL
+-- permissions may not read dead letters, so it leaves those parts to an operator's `qctl drain`.
 function migration.step()
   if index.is_complete() then
     return false

@@ -41,8 +41,8 @@ local function find_boundary(next_number, foreign_count, length, max_entries)
   return nil, passed - numbered
 end
 
--- Returns up to `count` entries, from `depth` towards the front. A worker with minimal ACL permissions may
--- not run LRANGE, so it reads one entry at a time, and fewer entries.
+-- Returns up to `count` entries, from `depth` towards the front. A worker with minimal ACL
+-- permissions may not run LRANGE, so it reads one entry at a time, and fewer entries.
 local function read_towards_front(depth, count, length)
   if depth >= 0 and is_allowed("LRANGE", pending_key, "1", "0") then
     return lists.read(pending_key, depth, count, -1)

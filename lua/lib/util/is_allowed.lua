@@ -1,4 +1,4 @@
--- Tests whether the user's ACL allows a command. Optional work asks first, so that a user with the
+-- Tests whether the user's ACL allows a command. Optional work asks first, so that a user with
 -- minimal ACL permissions gets no error.
 -- Takes a command and its arguments. Choose a command that changes nothing, because on Redis 6.2
 -- the only way to find out is to run it.

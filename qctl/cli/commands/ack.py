@@ -10,8 +10,8 @@ from qctl.cli import global_options, hints, input_files, options, output
 from qctl.cli.parsing import ONCE
 from qctl.cli.receipts import Receipts, apply_to_receipts
 from qctl.errors import InvalidInput
-from qctl.format.checks import RESULT_BYTES
-from qctl.format.hand_on import is_empty
+from qctl.format.checks import MAX_RESULT_BYTES
+from qctl.format.hand_on import is_blank_output
 
 _READ_CHUNK_BYTES = 1024 * 1024
 
@@ -55,11 +55,11 @@ def ack(
     queue = global_options.queue(queue_name)
     operation = partial(queue.ack, result=result_bytes, then=then, payload=next_payload, raw=raw)
     apply_to_receipts(queue_name, receipts, operation, in_one_call=then is not None)
-    if then is not None and not raw and is_empty(next_payload):
+    if then is not None and not raw and is_blank_output(next_payload):
         output.note(f"the payload is empty, so nothing was handed on to {then}")
     if result_bytes is not None:
         hints.note_untracked_queue(queue_name)
-        if len(result_bytes) > RESULT_BYTES:
+        if len(result_bytes) > MAX_RESULT_BYTES:
             output.note("the result is larger than 16 MiB, so qctl wait will fail for this message")
 
 
@@ -74,5 +74,5 @@ def _read_result(argument: str) -> bytes:
     with input_files.open_input("-") as stdin:
         while chunk := stdin.read(_READ_CHUNK_BYTES):
             tail += chunk
-            del tail[: -(RESULT_BYTES + 1)]
+            del tail[: -(MAX_RESULT_BYTES + 1)]
     return bytes(tail)

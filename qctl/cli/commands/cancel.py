@@ -7,7 +7,7 @@ import typer
 
 from qctl.cli import error_handling, global_options, options, output, stdin_ids
 from qctl.cli.parsing import ONCE
-from qctl.cli.render.progress import Bar
+from qctl.cli.render.progress import ProgressBar
 from qctl.errors import InvalidInput
 
 
@@ -29,7 +29,7 @@ def cancel(
         raise InvalidInput("give the messages to cancel with --id")
     ids = stdin_ids.read_distinct_ids(queue_name, options.with_extra_values(ids, extra_values))
     show = partial(output.print_statuses, queue_name, ids)
-    with error_handling.show_partial_on_error(show), Bar("cancelling") as bar:
+    with error_handling.show_partial_on_error(show), ProgressBar("cancelling") as bar:
         queue = global_options.queue(queue_name)
         statuses = queue.cancel(*ids, reason=reason, on_progress=bar.update)
     show(statuses)

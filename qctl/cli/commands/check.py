@@ -10,9 +10,9 @@ from qctl.cli import exit_codes, global_options, options, output
 from qctl.cli.parsing import expand_option_groups
 from qctl.cli.render import findings
 from qctl.cli.thresholds import ThresholdOptions
-from qctl.health.overview import Judged
-from qctl.input.thresholds import DURATIONS, FIGURES
-from qctl.text import counted
+from qctl.health.overview import QueueHealth
+from qctl.input.thresholds import DURATION_METRICS, METRIC_BY_PARAMETER
+from qctl.text import format_count
 
 _MAX_LISTED_PROBLEMS = 20
 # The figures of these thresholds are in the performance data only if their flag is given. A monitor
@@ -61,7 +61,9 @@ def check(
         older_than=older_than,
         **given_thresholds,
     )
-    queues: list[tuple[str, Judged]] = [(overview.name, overview) for overview in result.queues]
+    queues: list[tuple[str, QueueHealth]] = [
+        (overview.name, overview) for overview in result.queues
+    ]
     queues += [(row.title, row) for row in result.foreign]
     summary = _summarize(result.problems, result.unchecked, queue_count=len(queues))
     performance_data = " ".join(
@@ -72,7 +74,7 @@ def check(
         "status": result.status,
         "problems": result.problems,
         "unchecked": result.unchecked,
-        "findings": findings.records(result.findings),
+        "findings": findings.finding_records(result.findings),
     }
     output.result(record, line.rstrip(" |"))
     raise typer.Exit(exit_codes.MONITORING_PLUGIN[result.status])
@@ -82,22 +84,26 @@ def _summarize(problems: Sequence[str], unchecked: Sequence[str], queue_count: i
     if problems:
         summary = "; ".join(problems[:_MAX_LISTED_PROBLEMS])
     else:
-        summary = f"{counted(queue_count, 'queue')} within bounds"
+        summary = f"{format_count(queue_count, 'queue')} within bounds"
     if len(problems) > _MAX_LISTED_PROBLEMS:
         summary += f"; and {len(problems) - _MAX_LISTED_PROBLEMS:,} more"
     if unchecked:
         summary += f"; not counted: {', '.join(unchecked[:_MAX_LISTED_PROBLEMS])}"
-    return output.concealed(summary).replace("|", "/")  # "|" would start the performance data
+    return output.redact_secrets(summary).replace("|", "/")  # "|" would start the performance data
 
 
-def _performance_data(name: str, queue: Judged, given_thresholds: Collection[str]) -> Iterator[str]:
+def _performance_data(
+    name: str, queue: QueueHealth, given_thresholds: Collection[str]
+) -> Iterator[str]:
     """Yield each figure of a queue as 'label'=value;warning;critical;minimum."""
     label = re.sub(r"['=|]", "_", name)
-    omitted = {FIGURES[flag] for flag in _OPT_IN_THRESHOLDS if flag not in given_thresholds}
+    omitted = {
+        METRIC_BY_PARAMETER[flag] for flag in _OPT_IN_THRESHOLDS if flag not in given_thresholds
+    }
     for figure, value in queue.totals.items():
         if value is None or figure in omitted:
             continue
-        unit = "s" if figure in DURATIONS else ""
+        unit = "s" if figure in DURATION_METRICS else ""
         warning, critical = (_format_bound(figure, bound) for bound in queue.threshold(figure))
         yield f"'{label}_{figure}'={value:.0f}{unit};{warning};{critical};0"
 

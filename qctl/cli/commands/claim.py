@@ -13,7 +13,7 @@ from qctl.cli.parsing import ONCE
 from qctl.errors import ClaimLost, InvalidInput, QctlError
 from qctl.files import private_opener
 from qctl.models import Claim
-from qctl.text import counted
+from qctl.text import format_count
 
 
 def claim(
@@ -58,7 +58,7 @@ def claim(
     with error_handling.show_partial_on_error(write_claims):
         for batch in batches:
             if batch.quarantined:
-                entries = counted(batch.quarantined, "unreadable entry", "unreadable entries")
+                entries = format_count(batch.quarantined, "unreadable entry", "unreadable entries")
                 output.note(f"quarantined {entries}")
             write_claims(batch.claims)
             claimed_count += len(batch.claims)
@@ -83,7 +83,7 @@ def _describe_obstacle(*, is_paused: bool, limit: str | None) -> str:
 def _describe_empty(queue: Queue) -> str:
     with suppress(QctlError):
         if successors := queue.inspect().behind:
-            messages = counted(successors, "message")
+            messages = format_count(successors, "message")
             return f"empty, except for {messages} waiting for an earlier message of the same key"
     return "empty"
 
@@ -97,7 +97,7 @@ def _write_or_release(queue: Queue, claims: list[Claim], output_file: str | None
             unwritten = claims[index:]
             _release_unwritten(queue, unwritten)
             if isinstance(error, InvalidInput):
-                messages = counted(len(unwritten), "message")
+                messages = format_count(len(unwritten), "message")
                 error.hint = f"Released {messages} to the front of the queue."
             raise
 

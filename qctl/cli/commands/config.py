@@ -173,8 +173,10 @@ def _basic_settings(policy: Policy) -> dict[str, Any]:
     keeps_ids_forever = policy.id_retention == math.inf
     return {
         "max_attempts": policy.max_attempts,
-        "backoff": "..".join(map(durations.exact, policy.backoff)),
-        "id_retention": "forever" if keeps_ids_forever else durations.exact(policy.id_retention),
+        "backoff": "..".join(map(durations.format_exact, policy.backoff)),
+        "id_retention": "forever"
+        if keeps_ids_forever
+        else durations.format_exact(policy.id_retention),
     }
 
 
@@ -183,7 +185,7 @@ def _feature_settings(policy: Policy, shown_features: set[str]) -> dict[str, Any
     settings: dict[str, Any] = {}
     if "track" in shown_features or policy.outcome_retention != OUTCOME_RETENTION:
         settings["track"] = policy.track
-        settings["outcome_retention"] = durations.exact(policy.outcome_retention)
+        settings["outcome_retention"] = durations.format_exact(policy.outcome_retention)
     if "order" in shown_features or policy.on_key_failure == "skip":
         settings["on_key_failure"] = policy.on_key_failure
     if "limit" in shown_features:
@@ -201,7 +203,7 @@ def _describe_policy(queue_name: str, policy: Policy, settings: dict[str, Any]) 
         elif value or name != "burst":  # a burst means nothing without a rate
             parts.append(f"{name.replace('_', '-')} {value or 'off'}")
     if not policy.indexed:
-        command = global_options.command("drain", queue_name)
+        command = global_options.suggest_command("drain", queue_name)
         parts.append(f"not yet indexed (run: {command})")
     for name, bounds in policy.thresholds.items():
         parts.append(f"{name.replace('_', '-')} {bounds}")

@@ -5,9 +5,9 @@ from functools import partial
 import typer
 
 from qctl.cli import confirmation, error_handling, exit_codes, global_options, options, output
-from qctl.cli.render.progress import Bar
-from qctl.ops.delete import Deleted
-from qctl.text import counted
+from qctl.cli.render.progress import ProgressBar
+from qctl.ops.delete import DeletedQueue
+from qctl.text import format_count
 
 
 def delete(
@@ -26,13 +26,13 @@ def delete(
     worker_count = queue.inspect().workers
 
     def confirm(message_count: int) -> bool:
-        action = f"Delete the queue {queue_name}, with {counted(message_count, 'message')}"
+        action = f"Delete the queue {queue_name}, with {format_count(message_count, 'message')}"
         if worker_count:
-            action += f" and {counted(worker_count, 'worker')} on it"
+            action += f" and {format_count(worker_count, 'worker')} on it"
         return confirmation.ask(action, backup)
 
     show = partial(_print_deleted, queue_name, dry_run=dry_run)
-    with error_handling.show_partial_on_error(show), Bar("purging") as bar:
+    with error_handling.show_partial_on_error(show), ProgressBar("purging") as bar:
         result = queue.delete(
             backup=backup, dry_run=dry_run, confirm=None if yes else confirm, on_progress=bar.update
         )
@@ -45,11 +45,11 @@ def delete(
         )
         raise typer.Exit(exit_codes.NEEDS_ATTENTION)
     if worker_count and not dry_run:
-        workers_are = counted(worker_count, "worker is", "workers are")
+        workers_are = format_count(worker_count, "worker is", "workers are")
         output.note(f"{workers_are} still waiting for {queue_name}")
 
 
-def _print_deleted(queue_name: str, result: Deleted, *, dry_run: bool) -> None:
+def _print_deleted(queue_name: str, result: DeletedQueue, *, dry_run: bool) -> None:
     if dry_run:
         outcome = "would be deleted"
     elif result.deleted:

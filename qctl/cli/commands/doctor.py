@@ -15,10 +15,10 @@ def doctor() -> None:
     """
     findings = global_options.client().doctor()
     if output.as_json:
-        output.print_json_lines(render_findings.records(findings))
+        output.print_json_lines(render_findings.finding_records(findings))
     else:
         from qctl.cli.render import table
 
-        table.draw(*table.findings(findings))
+        table.draw(*table.render_findings(findings))
     if any(finding.is_problem for finding in findings):
         raise typer.Exit(exit_codes.NEEDS_ATTENTION)

@@ -16,7 +16,7 @@ from qctl.cli import (
     reclaiming,
     selection,
 )
-from qctl.cli.render.progress import Bar
+from qctl.cli.render.progress import ProgressBar
 from qctl.errors import InvalidInput, NotFound, QctlError
 from qctl.models import SWEEP_BATCH
 from qctl.ops.reclaim import Reclaimed
@@ -71,7 +71,10 @@ def drain(
 
     def drain_once() -> list[int]:
         """Drain the queues, print the results, and return the exit codes."""
-        with error_handling.show_partial_on_error(reporter.report), Bar("reclaiming") as bar:
+        with (
+            error_handling.show_partial_on_error(reporter.report),
+            ProgressBar("reclaiming") as bar,
+        ):
             results = client.drain(
                 *(queue_names or []),
                 match=match,

@@ -7,10 +7,10 @@ from qctl.blocking import Queue
 from qctl.cli import error_handling, exit_codes, hints, options, output
 from qctl.cli.filters import FilterOptions
 from qctl.cli.parsing import ONCE, expand_option_groups
-from qctl.cli.render.progress import Bar
+from qctl.cli.render.progress import ProgressBar
 from qctl.cli.selection import SelectedQueues
 from qctl.models import UTOPIA_STATES
-from qctl.text import counted
+from qctl.text import format_count
 
 
 @expand_option_groups
@@ -46,13 +46,13 @@ def _export_queue(
 ) -> bool:
     """Export one queue. Return False if the export may lack a message."""
     stdout = cast(BinaryIO, output)  # the export calls only `write`, which that module has
-    with Bar("exporting") as bar:
+    with ProgressBar("exporting") as bar:
         result = queue.export(
             stdout, state=state, several=several, on_progress=bar.update, **filter_arguments
         )
     prefix = f"{queue.name}: " if several else ""
     if os.isatty(output.STDERR):
-        counts = f"{counted(result.messages, 'message')} and {counted(result.ids, 'id')}"
+        counts = f"{format_count(result.messages, 'message')} and {format_count(result.ids, 'id')}"
         if result.outbox:
             counts += f", and {result.outbox:,} in the outbox"
         output.note(f"{prefix}exported {counts}")

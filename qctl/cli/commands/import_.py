@@ -8,10 +8,10 @@ import typer
 
 from qctl.cli import error_handling, exit_codes, global_options, input_files, options, output
 from qctl.cli.parsing import ONCE
-from qctl.cli.render.progress import Bar
+from qctl.cli.render.progress import ProgressBar
 from qctl.errors import InvalidInput
 from qctl.ops.import_ import Imported
-from qctl.text import counted
+from qctl.text import format_count
 
 
 def import_(
@@ -39,7 +39,7 @@ def import_(
     with (
         error_handling.show_partial_on_error(show),
         input_files.open_input(file) as source,
-        Bar("importing", source) as bar,
+        ProgressBar("importing", source) as bar,
     ):
         counts = queue.import_(source, again=again, on_progress=bar.update)
     show(counts)
@@ -54,23 +54,25 @@ def _print_imported(queue_name: str, counts: Imported) -> None:
     output.result(
         {"queue": queue_name, **fields},
         f"{queue_name}: {counts.imported:,} imported, {counts.already:,} imported before, "
-        f"{counted(counts.ids, 'new id')}",
+        f"{format_count(counts.ids, 'new id')}",
     )
     if counts.outbox:
-        messages = counted(counts.outbox, "message")
-        command = global_options.command("drain", queue_name)
+        messages = format_count(counts.outbox, "message")
+        command = global_options.suggest_command("drain", queue_name)
         output.note(f"the outbox has {messages} for other queues. To forward them, run: {command}")
     if counts.live:
-        output.note(f"left out {counted(counts.live, 'message')} that {queue_name} already has")
+        output.note(
+            f"left out {format_count(counts.live, 'message')} that {queue_name} already has"
+        )
     if counts.conflict:
         output.error(
-            f"left out {counted(counts.conflict, 'message')}, because {queue_name} has the same "
+            f"left out {format_count(counts.conflict, 'message')}, because {queue_name} has the same "
             f"id with another payload: {', '.join(counts.conflict_ids)}",
             "Keep the file. Once the queue's messages with these ids have ended, import it again.",
         )
     if counts.behind:
         output.note(
-            f"also left out {counted(counts.behind, 'later message')} with the same ordering key "
+            f"also left out {format_count(counts.behind, 'later message')} with the same ordering key "
             "as a conflicting message"
         )
     if counts.unconfirmed:

@@ -21,11 +21,11 @@ from qctl.cli import (
 from qctl.cli.filters import FilterOptions
 from qctl.cli.parsing import ONCE, expand_option_groups
 from qctl.cli.render import activity, findings, listing, reasons
-from qctl.cli.render.progress import Bar
+from qctl.cli.render.progress import ProgressBar
 from qctl.errors import InvalidInput, NotFound
 from qctl.format.entry import Message
 from qctl.health.overview import Overview
-from qctl.models import STATES
+from qctl.models import LISTABLE_STATES
 from qctl.storage.listing import ReasonGroup
 
 _OMITTED_IF_EMPTY = ("behind", "blocked", "held_keys", "stranded_keys", "oldest_moving_seconds")
@@ -38,7 +38,7 @@ def inspect(
     queue_name: options.QueueNameOrAll = None,
     match: options.QueuePattern = None,
     state: Annotated[
-        str | None, options.state(STATES, "List the messages in this state."), ONCE
+        str | None, options.state(LISTABLE_STATES, "List the messages in this state."), ONCE
     ] = None,
     ids: Annotated[
         list[str] | None,
@@ -141,7 +141,7 @@ def _count_messages(queue_name: str | None, match: str | None, *, show_all: bool
 
 def _overview_record(overview: Overview) -> dict[str, Any]:
     """Return the JSON record of one queue."""
-    finding_records = findings.records(overview.findings)
+    finding_records = findings.finding_records(overview.findings)
     if overview.summary is None or overview.activity is None:
         cause = overview.error.cause if overview.error else None
         return {"queue": overview.name, "error": cause, "findings": finding_records}
@@ -158,7 +158,7 @@ def _overview_record(overview: Overview) -> dict[str, Any]:
             "utopia_orphans": utopia.orphans,
         }
         record |= {name: count for name, count in optional_counts.items() if count}
-    record |= activity.record_of(overview, overview.activity)
+    record |= activity.activity_record(overview, overview.activity)
     record["findings"] = finding_records
     return record
 
@@ -176,14 +176,14 @@ def _list_messages(
     codes: list[int] = []
     missing_ids = set(criteria["ids"] or ())
 
-    def mark_as_found(row: listing.Row) -> listing.Row:
+    def mark_as_found(row: listing.ListedMessage) -> listing.ListedMessage:
         _, message = row
         missing_ids.discard(message.id or "")
         return row
 
-    with Bar("searching") as bar:
+    with ProgressBar("searching") as bar:
         arguments: dict[str, Any] = {**criteria, "payloads": payloads, "on_progress": bar.update}
-        rows: Iterator[listing.Row]
+        rows: Iterator[listing.ListedMessage]
         if queue_name is None:
             on_problem = error_handling.problem_reporter(codes)
             client = global_options.client()
@@ -227,7 +227,7 @@ def _count_reasons(
         groups = queue.reasons(state, on_progress=bar.update, **criteria)
         rows.extend((queue.name, group) for group in groups)
 
-    with Bar("searching") as bar:
+    with ProgressBar("searching") as bar:
         queues.for_each(collect_groups)
     rows.sort(key=_message_count, reverse=True)
     max_rows = row_limit.effective_limit(limit)
@@ -262,7 +262,7 @@ def _explain_missing_messages(queue_name: str | None, missing_ids: list[str] | N
         raise NotFound(f"no queue has such a message with id {', '.join(missing_ids)}")
     hint = ""
     if len(missing_ids) == 1 and global_options.queue(queue_name).knows(missing_ids[0]):
-        command = global_options.command("status", queue_name, id=missing_ids[0])
+        command = global_options.suggest_command("status", queue_name, id=missing_ids[0])
         hint = (
             "That id was published here, but its message has ended or is filtered out. "
             f"See {command}"

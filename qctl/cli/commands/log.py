@@ -50,7 +50,7 @@ def log(
         *queue_names,
         match=match,
         ids=stdin_ids.read_all(queue_name, ids),
-        since=time_options.past("--since", since),
+        since=time_options.parse_cutoff("--since", since),
         follow=follow,
         on_problem=error_handling.problem_reporter(codes),
     )
@@ -65,7 +65,7 @@ def log(
                     f"it is complete only from {event.time:%F %T} UTC"
                 )
             else:
-                output.result(asdict(event), render_status.event_line(event))
+                output.result(asdict(event), render_status.format_event(event))
                 has_events = True
     except KeyboardInterrupt:
         if follow:

@@ -8,11 +8,11 @@ from qctl.blocking import Queue
 from qctl.cli import error_handling, global_options, hints, options, output, stdin_ids
 from qctl.cli.filters import FilterOptions, describe_cutoffs, resolve_cutoffs
 from qctl.cli.parsing import ONCE, expand_option_groups
-from qctl.cli.render.progress import Bar
+from qctl.cli.render.progress import ProgressBar
 from qctl.cli.selection import SelectedQueues
 from qctl.errors import Conflict, NotFound
 from qctl.ops.move import Moved
-from qctl.text import counted
+from qctl.text import format_count
 
 _MOVABLE_STATES = ("pending", "delayed", "failed", "quarantined", "all")
 
@@ -48,7 +48,7 @@ def move(
         if queues.is_pattern and source.name == to:
             return
         show = partial(_print_moved, source.name, to, cutoffs=cutoffs, dry_run=dry_run)
-        with error_handling.show_partial_on_error(show), Bar("moving") as bar:
+        with error_handling.show_partial_on_error(show), ProgressBar("moving") as bar:
             result = source.move(
                 to,
                 state=state,
@@ -91,13 +91,13 @@ def _report_unmoved(
     if result.conflict:
         cause = f"{target} has other messages with these ids: {', '.join(result.conflict_ids)}"
         hint = (
-            f"{source} keeps {counted(result.conflict, 'message')}. "
+            f"{source} keeps {format_count(result.conflict, 'message')}. "
             f"Move again once the messages in {target} have ended."
         )
         queues.report(Conflict(cause, hint))
     if result.behind:
         cause = (
-            f"{source} keeps {counted(result.behind, 'message')} behind earlier messages "
+            f"{source} keeps {format_count(result.behind, 'message')} behind earlier messages "
             "with the same ordering key"
         )
         hint = (
@@ -107,7 +107,7 @@ def _report_unmoved(
         queues.report(Conflict(cause, hint))
     if result.claimed:
         error = Conflict(
-            f"{source} keeps {counted(result.claimed, 'message')} that may be running",
+            f"{source} keeps {format_count(result.claimed, 'message')} that may be running",
             "A claimed message is not moved. Move it once its claim has ended.",
         )
         if selected_by_id:

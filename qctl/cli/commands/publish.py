@@ -306,7 +306,7 @@ def _print_published(queue_name: str, result: Published) -> None:
 def _publish_many(
     queue: Queue, path: str | None, bulk: BulkOptions, arguments: dict[str, Any]
 ) -> None:
-    from qctl.cli.render.progress import Bar
+    from qctl.cli.render.progress import ProgressBar
 
     show = partial(_print_counts, queue.name, replace=arguments["replace"])
 
@@ -317,7 +317,7 @@ def _publish_many(
         with (
             error_handling.show_partial_on_error(show),
             input_files.open_input(path) as file,
-            Bar("publishing", file) as bar,
+            ProgressBar("publishing", file) as bar,
         ):
             counts = queue.publish_lines(
                 file,

@@ -8,11 +8,11 @@ from qctl.blocking import Queue
 from qctl.cli import confirmation, error_handling, hints, options, output, stdin_ids
 from qctl.cli.filters import FilterOptions, describe_cutoffs, resolve_cutoffs
 from qctl.cli.parsing import ONCE, expand_option_groups
-from qctl.cli.render.progress import Bar
+from qctl.cli.render.progress import ProgressBar
 from qctl.cli.selection import SelectedQueues
 from qctl.errors import InvalidInput, NotFound
 from qctl.ops.purge import Purged
-from qctl.text import counted
+from qctl.text import format_count
 
 
 @expand_option_groups
@@ -64,18 +64,18 @@ def purge(
             f"{result.remaining:,} remaining"
         )
         if forget_ids:
-            text += f", {counted(result.ids_forgotten, 'id')} forgotten"
+            text += f", {format_count(result.ids_forgotten, 'id')} forgotten"
         output.result({"queue": name, **fields, **cutoffs}, text, dry_run)
 
     def confirm(name: str, count: int) -> bool:
         if queues.is_pattern and not count and not purges_everything:
             return True  # do not ask about each matching queue that has nothing to delete
-        messages = f"{counted(count, 'message')} ({state}{describe_cutoffs(cutoffs)})"
+        messages = f"{format_count(count, 'message')} ({state}{describe_cutoffs(cutoffs)})"
         return confirmation.ask(f"Delete {messages} from {name}", backup)
 
     def purge_in(queue: Queue) -> None:
         show = partial(print_purged, queue.name)
-        with error_handling.show_partial_on_error(show), Bar("purging") as bar:
+        with error_handling.show_partial_on_error(show), ProgressBar("purging") as bar:
             result = queue.purge(
                 state,
                 ids=ids,

@@ -9,7 +9,7 @@ from qctl.blocking import Queue
 from qctl.cli import error_handling, global_options, options, output, stdin_ids
 from qctl.cli.parsing import ONCE
 from qctl.cli.receipts import apply_to_receipts
-from qctl.errors import ClaimLost, InvalidInput, keeping
+from qctl.errors import ClaimLost, InvalidInput, attach_partial
 from qctl.format.receipts import check_receipt
 from qctl.models import QUARANTINE_REASON, Status
 
@@ -41,7 +41,7 @@ def quarantine(
     Example: qctl quarantine mail --id welcome-42 --reason 'crashes the renderer'
     """
     if bool(receipts) == bool(ids):
-        command = global_options.command("inspect", queue_name, "--state quarantined")
+        command = global_options.suggest_command("inspect", queue_name, "--state quarantined")
         raise InvalidInput(
             "give exactly one of --receipt and --id",
             f"To list the quarantined messages, run: {command}",
@@ -60,7 +60,7 @@ def quarantine(
 
 def _quarantine_claims(queue: Queue, reason: str, *receipts: str) -> list[Status]:
     statuses: list[Status] = []
-    with keeping(statuses):
+    with attach_partial(statuses):
         # Validate every receipt before the first claim is changed.
         valid_receipts = [check_receipt(receipt) for receipt in receipts]
         for receipt in valid_receipts:

@@ -32,5 +32,5 @@ def reclaim(
         if any(queue.messages(State.CLAIMED, owner=owner)):
             output.note(f"no lease of {owner} has expired; --force takes its claims anyway")
         else:
-            command = global_options.command("inspect", queue_name, "--state claimed")
+            command = global_options.suggest_command("inspect", queue_name, "--state claimed")
             output.note(f"{owner} holds no claim; to see the owners, run: {command}")

@@ -17,9 +17,9 @@ from qctl.cli import (
 )
 from qctl.cli.parsing import ONCE
 from qctl.cli.render import rescue as render_rescue
-from qctl.cli.render.progress import Bar
+from qctl.cli.render.progress import ProgressBar
 from qctl.errors import NotFound
-from qctl.ops.rescue import Rescue
+from qctl.ops.rescue import RescueResult
 
 
 def rescue(
@@ -114,11 +114,13 @@ def rescue(
         verb = "requeued"
     show = partial(render_rescue.show, verb, dry_run)
 
-    def confirm(plan: Rescue) -> bool:
+    def confirm(plan: RescueResult) -> bool:
         output.note(plan.risk)
-        return yes or confirmation.ask(render_rescue.question(plan, verb, failed, to), backup)
+        return yes or confirmation.ask(
+            render_rescue.confirmation_question(plan, verb, failed, to), backup
+        )
 
-    with error_handling.show_partial_on_error(show), Bar("rescuing") as bar:
+    with error_handling.show_partial_on_error(show), ProgressBar("rescuing") as bar:
         result = global_options.client().rescue(
             system,
             queue_name,

@@ -10,12 +10,12 @@ from qctl.blocking import Queue
 from qctl.cli import error_handling, exit_codes, hints, options, output, stdin_ids
 from qctl.cli.filters import FilterOptions, describe_cutoffs, resolve_cutoffs
 from qctl.cli.parsing import ONCE, expand_option_groups
-from qctl.cli.render.progress import Bar
+from qctl.cli.render.progress import ProgressBar
 from qctl.cli.selection import SelectedQueues
 from qctl.errors import InvalidInput, NotFound
 from qctl.models import State
 from qctl.ops.retry import Retried
-from qctl.text import counted
+from qctl.text import format_count
 
 _RETRYABLE_STATES = ("failed", "quarantined", "delayed")
 
@@ -80,7 +80,7 @@ def retry(
 
     def retry_in(queue: Queue) -> None:
         show = partial(print_retried, queue.name)
-        with error_handling.show_partial_on_error(show), Bar("retrying") as bar:
+        with error_handling.show_partial_on_error(show), ProgressBar("retrying") as bar:
             result = queue.retry(
                 ids=ids,
                 entries=entries,
@@ -95,7 +95,7 @@ def retry(
         show(result)
         not_found.intersection_update(result.missing)
         if result.skipped:
-            skipped = counted(result.skipped, "unreadable entry", "unreadable entries")
+            skipped = format_count(result.skipped, "unreadable entry", "unreadable entries")
             output.note(f"skipped {skipped}; --force requeues any that still have stored bytes")
             if ids or entries:
                 queues.codes.append(exit_codes.NEEDS_ATTENTION)

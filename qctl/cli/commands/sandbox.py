@@ -10,7 +10,7 @@ import typer
 
 from qctl.cli import completers, exit_codes, options, output
 from qctl.errors import InvalidInput
-from qctl.testing.sandbox import OF_ANOTHER_SERVER, Sandbox
+from qctl.testing.sandbox import OTHER_SERVER_VARIABLES, Sandbox
 
 
 def sandbox(
@@ -45,7 +45,7 @@ def sandbox(
     with Sandbox(data_folder) as servers:
         url = servers.cluster() if cluster else servers.standalone()
         environment = {
-            name: value for name, value in os.environ.items() if name not in OF_ANOTHER_SERVER
+            name: value for name, value in os.environ.items() if name not in OTHER_SERVER_VARIABLES
         }
         environment["QCTL_URL"] = url
         if not command:

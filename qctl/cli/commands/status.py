@@ -2,7 +2,7 @@
 
 from qctl.cli import global_options, options, output
 from qctl.cli.render import status as render_status
-from qctl.cli.render.progress import Bar
+from qctl.cli.render.progress import ProgressBar
 from qctl.errors import NotFound
 
 
@@ -13,19 +13,19 @@ def status(queue_name: options.QueueName, id: options.MessageId) -> None:
     """
     queue = global_options.queue(queue_name)
     try:
-        with Bar("searching") as bar:
+        with ProgressBar("searching") as bar:
             message_status = queue.status(id, on_progress=bar.update)
     except NotFound:
         global_options.client().expect(queue_name)  # a mistyped queue is the better error
         raise
     if output.as_json:
-        output.write(output.json_line(render_status.record_of(message_status, queue.now())))
+        output.write(output.json_line(render_status.status_record(message_status, queue.now())))
         return
-    for line in render_status.lines(message_status, queue.now()):
+    for line in render_status.format_status(message_status, queue.now()):
         output.line(line)
     if message_status.result and not message_status.result_error:
-        command = global_options.command("wait", queue_name, id=id)
+        command = global_options.suggest_command("wait", queue_name, id=id)
         output.note(f"to print the result, run: {command}")
     elif message_status.moved_to:
-        command = global_options.command("status", message_status.moved_to, id=id)
+        command = global_options.suggest_command("status", message_status.moved_to, id=id)
         output.note(f"to see what happened after the move, run: {command}")

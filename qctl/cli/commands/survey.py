@@ -16,7 +16,7 @@ from qctl.cli import (
     selection,
 )
 from qctl.cli.parsing import ONCE
-from qctl.cli.render.progress import Bar
+from qctl.cli.render.progress import ProgressBar
 from qctl.errors import InvalidInput
 
 
@@ -71,9 +71,9 @@ def _count_jobs(
     queue_names: list[str], *, match: str | None, system: str | None, older_than: float | None
 ) -> None:
     from qctl.cli.render import survey as render_survey
-    from qctl.foreign.scan import Wanted
+    from qctl.foreign.scan import QueueSelection
 
-    with Bar("scanning") as bar:
+    with ProgressBar("scanning") as bar:
         result = global_options.client().survey(
             *queue_names, match=match, system=system, older_than=older_than, on_progress=bar.update
         )
@@ -81,7 +81,9 @@ def _count_jobs(
     codes = [error_handling.report(row.error, row.title) for row in result.queues if row.error]
     codes += map(error_handling.report, result.errors)
     found_names = {row.queue for row in result.queues}
-    if not_found_note := Wanted(queue_names, match).absence(found_names, result.keys):
+    if not_found_note := QueueSelection(queue_names, match).describe_missing(
+        found_names, result.keys
+    ):
         output.note(not_found_note)
         if queue_names or match:
             codes.append(exit_codes.NOT_FOUND)
@@ -103,7 +105,7 @@ def _list_jobs(
     from qctl.cli.render import survey as render_survey
 
     codes: list[int] = []
-    with Bar("scanning") as bar:
+    with ProgressBar("scanning") as bar:
         jobs = global_options.client().stuck(
             *queue_names,
             match=match,

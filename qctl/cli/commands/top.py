@@ -37,15 +37,17 @@ def top(
             "For the same figures as JSON, run: qctl inspect --watch --json",
         )
     from qctl.cli.top import pages
-    from qctl.cli.top.app import Top
-    from qctl.cli.top.foreign import AllQueues
+    from qctl.cli.top.app import TopApp
+    from qctl.cli.top.foreign import AllQueuesPage
 
     client = global_options.client()
-    first_page = AllQueues(client, match, older_than) if foreign else pages.Queues(client, match)
-    page_stack: list[pages.Page] = [first_page]
+    first_page = (
+        AllQueuesPage(client, match, older_than) if foreign else pages.QueuesPage(client, match)
+    )
+    page_stack: list[pages.TopPage] = [first_page]
     if queue_name is not None:
-        page_stack.append(pages.States(client, client.queue(queue_name)))
-    app = Top(page_stack, client, write, interval)
+        page_stack.append(pages.StatesPage(client, client.queue(queue_name)))
+    app = TopApp(page_stack, client, write, interval)
     app.run()
-    if app.failure:
-        raise app.failure
+    if app.unexpected_error:
+        raise app.unexpected_error

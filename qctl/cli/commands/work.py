@@ -9,7 +9,7 @@ import typer
 from qctl.cli import completers, exit_codes, global_options, options, output
 from qctl.cli.parsing import ONCE
 from qctl.errors import InvalidInput
-from qctl.text import counted, printable
+from qctl.text import escape_unprintable, format_count
 from qctl.worker.totals import Totals
 from qctl.worker.worker import Worker
 
@@ -158,7 +158,7 @@ def _report_unfinished_work(totals: Totals, only_queue: str | None) -> None:
         if totals.remaining is None:
             problems.append("stopped with an unknown number of messages left")
         else:
-            problems.append(f"stopped with {counted(totals.remaining, 'message')} left")
+            problems.append(f"stopped with {format_count(totals.remaining, 'message')} left")
     for count, singular, plural in (
         (totals.failed, "message has failed", "messages have failed"),
         (totals.quarantined, "message was quarantined", "messages were quarantined"),
@@ -166,12 +166,12 @@ def _report_unfinished_work(totals: Totals, only_queue: str | None) -> None:
         (totals.unleased, "claim without a lease is open", "claims without a lease are open"),
     ):
         if count:
-            problems.append(counted(count, singular, plural))
+            problems.append(format_count(count, singular, plural))
     # A hand-on with an id conflict is quarantined in the target queue, so suggest all queues then.
     if only_queue and not totals.quarantined:
-        command = global_options.command("inspect", only_queue)
+        command = global_options.suggest_command("inspect", only_queue)
     else:
-        command = global_options.aimed("qctl inspect")
+        command = global_options.with_connection_flags("qctl inspect")
     output.error(", and ".join(problems), f"See: {command}")
 
 
@@ -186,13 +186,13 @@ def _exit_code_for_unfinished_work(totals: Totals) -> int:
 def _log_event(event: dict[str, Any]) -> None:
     """Print one of the worker's events on stderr, as JSON or as name=value pairs."""
     if "error" in event:
-        event["error"] = output.concealed(event["error"])
+        event["error"] = output.redact_secrets(event["error"])
     if output.as_json:
         output.write_stderr(output.json_line(event))
         return
     prefix = f"{event.pop('time')} {event.pop('event')}"
     fields = " ".join(f"{name}={_quote_if_needed(value)}" for name, value in event.items())
-    output.write_stderr(f"{prefix} {printable(fields)}\n".encode())
+    output.write_stderr(f"{prefix} {escape_unprintable(fields)}\n".encode())
 
 
 def _quote_if_needed(value: object) -> str:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from qctl.cli import error_handling, global_options, options, output, selection
 from qctl.cli.render import listing
-from qctl.cli.render.workers import cells
+from qctl.cli.render.workers import worker_cells
 
 
 def workers(queue_name: options.QueueNameOrAll = None, match: options.QueuePattern = None) -> None:
@@ -25,11 +25,11 @@ def workers(queue_name: options.QueueNameOrAll = None, match: options.QueuePatte
         output.print_json_lines(asdict(report) for report in reports)
     elif reports:
         now = client.queue(reports[0].queue).now()
-        rows = [cells(report, now) for report in reports]
-        widths = listing.widths_of(rows)
+        rows = [worker_cells(report, now) for report in reports]
+        widths = listing.column_widths(rows)
         header = {column: column for column in widths}
         for row in [header, *rows]:
-            output.line(listing.line(row, widths))
+            output.line(listing.format_row(row, widths))
     if not (output.as_json or codes or any(report.alive for report in reports)):
         output.note("no worker is alive. PHP workers and scripts that use claim are not listed")
     error_handling.exit_with_most_serious(codes)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from qctl.health.overview import Overview
-from qctl.input.durations import rough
+from qctl.input.durations import format_rough
 from qctl.storage.activity import Activity
 from qctl.storage.samples import Durations
 
@@ -20,7 +20,7 @@ _JSON_FIELDS = (
 _WAIT_RESOLUTION_SECONDS = 1  # an envelope stores its time in whole seconds
 
 
-def record_of(queue: Overview, activity: Activity) -> dict[str, Any]:
+def activity_record(queue: Overview, activity: Activity) -> dict[str, Any]:
     record = {name: getattr(activity, name) for name in _JSON_FIELDS}
     record["clears_in_seconds"] = queue.clears_in_seconds
     for name, histogram in (("wait", activity.wait), ("run", activity.run)):
@@ -38,7 +38,7 @@ def describe_rates(queue: Overview) -> str:
     rate_out = _format_rate(activity.out_per_second or 0)
     text = f"lately in {rate_in}, out {rate_out}"
     if queue.clears_in_seconds is not None:
-        text += f"; the backlog clears in about {rough(max(1, queue.clears_in_seconds))}"
+        text += f"; the backlog clears in about {format_rough(max(1, queue.clears_in_seconds))}"
     elif queue.summary.pending:
         text += "; the backlog is not shrinking"
     return text
@@ -67,7 +67,7 @@ def describe_all(queue: Overview) -> list[str]:
     lines = [describe_rates(queue), describe_durations(queue), describe_hand_ons(queue)]
     activity = queue.activity
     if activity and (seconds := activity.seconds_since(activity.swept_at)) is not None:
-        lines.append(f"last swept {rough(seconds)} ago by {activity.swept_by}")
+        lines.append(f"last swept {format_rough(seconds)} ago by {activity.swept_by}")
     elif queue.summary and (queue.summary.claimed or queue.summary.delayed):
         lines.append("no sweep is on record")
     return [line for line in lines if line]
@@ -94,4 +94,4 @@ def _format_seconds(seconds: float, resolution: float) -> str:
         return f"{1000 * seconds:.0f}ms"
     if seconds < 10:
         return f"{seconds:.2g}s"
-    return rough(seconds)
+    return format_rough(seconds)

@@ -8,6 +8,9 @@ from qctl.cli import global_options
 from qctl.health.finding import Finding
 
 
-def records(findings: Iterable[Finding]) -> list[dict[str, Any]]:
+def finding_records(findings: Iterable[Finding]) -> list[dict[str, Any]]:
     """A fix that is a qctl command gets the --url and --namespace of the running command."""
-    return [asdict(finding) | {"fix": global_options.aimed(finding.fix)} for finding in findings]
+    return [
+        asdict(finding) | {"fix": global_options.with_connection_flags(finding.fix)}
+        for finding in findings
+    ]

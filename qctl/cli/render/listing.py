@@ -9,11 +9,13 @@ from qctl.cli import output
 from qctl.format import reasons
 from qctl.format.entry import Message
 from qctl.input import durations
-from qctl.text import printable
+from qctl.text import escape_unprintable
 
 T = TypeVar("T")
 
-Row = tuple[str | None, Message]  # the queue's name is given only in a listing of several queues
+ListedMessage = tuple[
+    str | None, Message
+]  # the queue's name is given only in a listing of several queues
 
 _OPTIONAL_JSON_FIELDS = (
     "published_at",
@@ -34,7 +36,7 @@ _ROWS_PER_WRITE = 200
 _MAX_COLUMN_WIDTH = 40  # a longer cell is not cut, but shifts the rest of its own row
 
 
-def show(rows: Iterator[Row], now: datetime, with_payloads: bool) -> None:
+def show(rows: Iterator[ListedMessage], now: datetime, with_payloads: bool) -> None:
     printer = TablePrinter()
     for chunk in in_chunks(rows, with_payloads):
         if output.as_json:
@@ -80,7 +82,11 @@ def relative_time(time: datetime | None, now: datetime) -> str | None:
     if time is None:
         return None
     seconds = (time - now).total_seconds()
-    return f"in {durations.rough(seconds)}" if seconds > 0 else f"{durations.rough(-seconds)} ago"
+    return (
+        f"in {durations.format_rough(seconds)}"
+        if seconds > 0
+        else f"{durations.format_rough(-seconds)} ago"
+    )
 
 
 def time_ago(time: datetime | None, now: datetime) -> str | None:
@@ -133,17 +139,17 @@ class TablePrinter:
             cell and heading not in self._widths for row in rows for heading, cell in row.items()
         )
         if has_new_column:
-            self._widths = widths_of(rows)
+            self._widths = column_widths(rows)
             header = {heading: heading for heading in self._widths} | (labels or {})
-            output.line(line(header, self._widths))
-        output.write("".join(line(row, self._widths) + "\n" for row in rows).encode())
+            output.line(format_row(header, self._widths))
+        output.write("".join(format_row(row, self._widths) + "\n" for row in rows).encode())
 
 
-def _print_chunk(printer: TablePrinter, chunk: list[Row], now: datetime) -> None:
+def _print_chunk(printer: TablePrinter, chunk: list[ListedMessage], now: datetime) -> None:
     rows = []
     for queue, message in chunk:
         cells = {"QUEUE": queue} | message_cells(message, now)
-        rows.append({heading: printable(cell or "") for heading, cell in cells.items()})
+        rows.append({heading: escape_unprintable(cell or "") for heading, cell in cells.items()})
     _, first = chunk[0]
     printer.print_rows(rows, labels={"HANDLE": "RECEIPT" if first.receipt else "ENTRY"})
     if first.encoding and first.payload is not None:  # then this is the chunk's only message
@@ -151,7 +157,7 @@ def _print_chunk(printer: TablePrinter, chunk: list[Row], now: datetime) -> None
         output.write(f"  {first.encoding}: {payload}\n".encode())
 
 
-def widths_of(rows: list[dict[str, str]]) -> dict[str, int]:
+def column_widths(rows: list[dict[str, str]]) -> dict[str, int]:
     """Return the width of each column by heading, omitting columns that are empty in every row."""
     widths = {}
     for heading in rows[0]:
@@ -160,5 +166,5 @@ def widths_of(rows: list[dict[str, str]]) -> dict[str, int]:
     return widths
 
 
-def line(cells: dict[str, str], widths: dict[str, int]) -> str:
+def format_row(cells: dict[str, str], widths: dict[str, int]) -> str:
     return "  ".join(cells[heading].ljust(width) for heading, width in widths.items()).rstrip()

@@ -5,14 +5,14 @@ import os
 import time
 from typing import Any, BinaryIO, Self
 
-from qctl.cli import options, output
+from qctl.cli import input_files, output
 
 _STDERR = 2
 _FIRST_DRAW_DELAY_SECONDS = 0.3
 _REDRAW_INTERVAL_SECONDS = 0.1
 
 
-class Bar:
+class ProgressBar:
     """A context manager whose `update` method serves as an `on_progress` callback.
 
     If `source` is a file of known size, the bar shows how much of that file has been read.
@@ -21,7 +21,7 @@ class Bar:
     def __init__(self, label: str, source: BinaryIO | None = None) -> None:
         self._label = label
         self._source = source
-        self._source_size = options.size_of(source) if source else None
+        self._source_size = input_files.regular_file_size(source) if source else None
         self._next_draw_at = math.inf
         if os.isatty(_STDERR):
             self._next_draw_at = time.monotonic() + _FIRST_DRAW_DELAY_SECONDS

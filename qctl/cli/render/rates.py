@@ -82,7 +82,7 @@ def row_values(queue: Overview, history: PollHistory) -> dict[str, float | None]
         "IN/S": queue.activity.in_per_second if published_rate is None else published_rate,
         "DONE/S": queue.activity.out_per_second if done_rate is None else done_rate,
         "DELAYED": summary.delayed,
-        "CLAIMED": summary.claimed + (queue.utopia.held if queue.utopia else 0),
+        "CLAIMED": summary.claimed + (queue.utopia.in_flight if queue.utopia else 0),
         "EXPIRED": queue.totals["expired"],
         "FAILED": queue.totals["failed"],
         "QUARANT.": queue.totals["quarantined"],

@@ -3,10 +3,10 @@
 from dataclasses import asdict
 
 from qctl.cli import output
-from qctl.foreign.rescue_counts import Rescued
+from qctl.foreign.rescue_counts import RescueCounts
 from qctl.input import durations
-from qctl.ops.rescue import Rescue
-from qctl.text import counted
+from qctl.ops.rescue import RescueResult
+from qctl.text import format_count
 
 # A rescue does one of these things. The `verb` is also the field of `Rescue` that has the count.
 _VERBS = ("requeued", "handed", "acked", "deleted")
@@ -23,7 +23,7 @@ _OTHER_COUNT_LABELS = {
 }
 
 
-def counts(subject: str, count: int, verb: str, totals: Rescued) -> str:
+def format_counts(subject: str, count: int, verb: str, totals: RescueCounts) -> str:
     """Format a line such as "mail: 3 requeued, 1 live, 2 remaining"."""
     parts = [f"{subject}: {count:,} {verb}"]
     for field, label in _OTHER_COUNT_LABELS.items():
@@ -34,47 +34,47 @@ def counts(subject: str, count: int, verb: str, totals: Rescued) -> str:
         parts.append(f"{totals.remaining:,} remaining")
     text = ", ".join(parts)
     if totals.run_again_seconds:
-        delay = durations.exact(totals.run_again_seconds)
+        delay = durations.format_exact(totals.run_again_seconds)
         text += f"; {totals.waiting:,} waiting: run again in {delay}"
     return text
 
 
-def note_missing(subject: str, totals: Rescued) -> None:
+def report_missing_payloads(subject: str, totals: RescueCounts) -> None:
     if totals.missing_ids:
         ids = ", ".join(totals.missing_ids)
         output.note(f"{subject}: no payload (expired, evicted or done): {ids}")
 
 
-def question(plan: Rescue, verb: str, failed: bool, to: str | None) -> str:
+def confirmation_question(plan: RescueResult, verb: str, failed: bool, to: str | None) -> str:
     """Ask whether to carry out `plan`. `failed` and `to` are the values of --failed and --to."""
     count = len(plan.ids) + plan.missing
-    entries = counted(count, "entry", "entries")
+    entries = format_count(count, "entry", "entries")
     action_by_verb = {
-        "requeued": f"Requeue {counted(count, 'failed job' if failed else 'stuck job')} of",
+        "requeued": f"Requeue {format_count(count, 'failed job' if failed else 'stuck job')} of",
         "handed": f"Hand {entries} to {to} in",
         "acked": f"Ack {entries} of",
-        "deleted": f"Delete {counted(count, 'consumer')} of",
+        "deleted": f"Delete {format_count(count, 'consumer')} of",
     }
     return f"{action_by_verb[verb]} {_title_with_age(plan)}"
 
 
-def _title_with_age(result: Rescue) -> str:
+def _title_with_age(result: RescueResult) -> str:
     if age := result.older_than_seconds:
-        return f"{result.title} (older than {durations.exact(age)})"
+        return f"{result.title} (older than {durations.format_exact(age)})"
     return result.title
 
 
-def format_result(result: Rescue, verb: str = "requeued") -> str:
-    return counts(_title_with_age(result), getattr(result, verb), verb, result)
+def format_result(result: RescueResult, verb: str = "requeued") -> str:
+    return format_counts(_title_with_age(result), getattr(result, verb), verb, result)
 
 
-def show(verb: str, dry_run: bool, result: Rescue) -> None:
+def show(verb: str, dry_run: bool, result: RescueResult) -> None:
     fields = asdict(result)
     record = {name: fields[name] for name in ("system", "prefix", "queue", "group", verb)}
     omitted = (*_VERBS, "title", "unknown_ids")
     record |= {name: value for name, value in fields.items() if name not in omitted}
     record["waiting"] = result.waiting
     output.result(record, format_result(result, verb), dry_run)
-    note_missing(result.title, result)
+    report_missing_payloads(result.title, result)
     for obstacle, count in result.obstacles.items():
         output.note(f"{result.title}: left {count:,} in place: {obstacle}")

@@ -9,9 +9,9 @@ from qctl.cli import global_options
 from qctl.cli.render import listing
 from qctl.format import reasons
 from qctl.format.entry import Message
-from qctl.ops.status import Story
-from qctl.storage.journal import Event
-from qctl.text import shell_word, size
+from qctl.ops.status import MessageStatus
+from qctl.storage.journal import JournalEvent
+from qctl.text import format_bytes, shell_quote
 
 _OUTCOME_FIELDS = (
     "queue",
@@ -27,7 +27,7 @@ _OUTCOME_FIELDS = (
 )
 
 
-def end_record(status: Story) -> dict[str, Any]:
+def outcome_record(status: MessageStatus) -> dict[str, Any]:
     """Build the JSON record that `wait` prints: the message's state and its result."""
     record = {name: getattr(status, name) for name in _OUTCOME_FIELDS}
     record["result"], record["result_encoding"] = _encode_result(status.result)
@@ -47,9 +47,9 @@ def _encode_result(result: bytes | None) -> tuple[str | None, str | None]:
         return b2a_base64(result, newline=False).decode(), "base64"
 
 
-def record_of(status: Story, now: datetime) -> dict[str, Any]:
+def status_record(status: MessageStatus, now: datetime) -> dict[str, Any]:
     """Build the JSON record that `status` prints: the outcome, the live message and its events."""
-    record = end_record(status)
+    record = outcome_record(status)
     if status.message:
         for name, value in listing.message_record(status.message, now).items():
             record.setdefault(name, value)
@@ -57,7 +57,7 @@ def record_of(status: Story, now: datetime) -> dict[str, Any]:
     return record | {"tracked": status.tracked, "events": events, "trimmed": status.trimmed}
 
 
-def event_line(event: Event, with_queue_and_id: bool = True) -> str:
+def format_event(event: JournalEvent, with_queue_and_id: bool = True) -> str:
     words = [event.queue, event.id] if with_queue_and_id else []
     if event.attempt:
         words.append(f"attempt {event.attempt}")
@@ -69,7 +69,7 @@ def event_line(event: Event, with_queue_and_id: bool = True) -> str:
     return f"{event.time:%Y-%m-%dT%H:%M:%SZ} {event.event:<11} {details}"
 
 
-def lines(status: Story, now: datetime) -> list[str]:
+def format_status(status: MessageStatus, now: datetime) -> list[str]:
     """Format a status as a headline, then labelled fields, then the message's events."""
     headline = f"{status.queue} {status.id}: {status.state}"
     if status.state == "gone":
@@ -87,7 +87,7 @@ def lines(status: Story, now: datetime) -> list[str]:
     if status.message:
         fields |= _live_message_fields(status.queue, status.message, now)
     if status.result is not None or status.result_error:
-        fields["result"] = status.result_error or size(len(status.result or b""))
+        fields["result"] = status.result_error or format_bytes(len(status.result or b""))
 
     text = [headline]
     text += [_field_line(label, value) for label, value in fields.items() if value]
@@ -99,7 +99,7 @@ def lines(status: Story, now: datetime) -> list[str]:
         text.append("")
     if status.trimmed:
         text.append("(the journal was trimmed, so events may be missing)")
-    text += [event_line(event, with_queue_and_id=False) for event in status.events]
+    text += [format_event(event, with_queue_and_id=False) for event in status.events]
     return text
 
 
@@ -115,8 +115,8 @@ def _live_message_fields(queue: str, message: Message, now: datetime) -> dict[st
         "key": cells["KEY"],
     }
     if message.behind and message.key:
-        flags = f"--key {shell_word(message.key)}"
-        fields["waits for"] = global_options.command("inspect", queue, flags)
+        flags = f"--key {shell_quote(message.key)}"
+        fields["waits for"] = global_options.suggest_command("inspect", queue, flags)
     if message.state.startswith("utopia-"):
         fields["taken by"] = "PHP workers"
     return fields

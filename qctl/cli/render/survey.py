@@ -9,12 +9,12 @@ from rich.text import Text
 
 from qctl.cli import output
 from qctl.cli.render import findings, listing, table
-from qctl.foreign.system import age_rule
+from qctl.foreign.system import describe_age_rule
 from qctl.health.finding import worst_first
-from qctl.health.survey import Surveyed
+from qctl.health.survey import SurveyedQueue
 from qctl.input import durations
-from qctl.ops.stuck import Stuck
-from qctl.text import printable
+from qctl.ops.stuck import StuckJob
+from qctl.text import escape_unprintable
 
 # The fields of `SurveyedQueue` that are columns of the table.
 _COUNT_FIELDS = ("pending", "delayed", "held", "stuck", "failed", "workers")
@@ -34,20 +34,20 @@ _JSON_FIELDS = (
 _NOT_STORED = "-"
 
 
-def _queue_record(queue: Surveyed) -> dict[str, Any]:
+def _queue_record(queue: SurveyedQueue) -> dict[str, Any]:
     record = {name: getattr(queue, name) for name in _JSON_FIELDS}
-    record["findings"] = findings.records(queue.findings)
+    record["findings"] = findings.finding_records(queue.findings)
     if queue.error:
         record["error"] = queue.error.cause
     return record
 
 
-def name_cell(queue: Surveyed) -> Text:
+def name_cell(queue: SurveyedQueue) -> Text:
     mark = table.problem_mark(queue)
-    return Text(f"{mark.symbol} {printable(queue.title)}", mark.style)
+    return Text(f"{mark.symbol} {escape_unprintable(queue.title)}", mark.style)
 
 
-def field_cell(queue: Surveyed, field: str) -> Text:
+def field_cell(queue: SurveyedQueue, field: str) -> Text:
     """Format a count. "?" means that the queue is unreadable, and "-" that it has no such count."""
     count = getattr(queue, field)
     if count is not None:
@@ -56,14 +56,14 @@ def field_cell(queue: Surveyed, field: str) -> Text:
     return Text("?", "red") if is_unreadable else Text(_NOT_STORED, "dim")
 
 
-def show(queues: Sequence[Surveyed]) -> None:
+def show(queues: Sequence[SurveyedQueue]) -> None:
     if output.as_json:
         output.write(b"".join(output.json_line(_queue_record(queue)) for queue in queues))
     elif queues:
         _show_table(queues)
 
 
-def _show_table(queues: Sequence[Surveyed]) -> None:
+def _show_table(queues: Sequence[SurveyedQueue]) -> None:
     problems_first = sorted(queues, key=lambda queue: not queue.has_problem)
     rows = [
         (name_cell(queue), {field.upper(): field_cell(queue, field) for field in _COUNT_FIELDS})
@@ -73,17 +73,17 @@ def _show_table(queues: Sequence[Surveyed]) -> None:
     if any(cell.plain == _NOT_STORED for _, cells in rows for cell in cells.values()):
         legend.append("a dash means that the queue's system does not store that figure")
     stuck_ages = {age for queue in queues if (age := queue.older_than_seconds) is not None}
-    legend += [age_rule(age) for age in stuck_ages]
+    legend += [describe_age_rule(age) for age in stuck_ages]
 
     parts: list[RenderableType] = table.layout_grid("QUEUE", rows)
     parts += [Text(f"  {line}", "dim") for line in legend]
     readable = [queue for queue in problems_first if not queue.error]
     if all_findings := worst_first(finding for queue in readable for finding in queue.findings):
-        parts += ["", *table.findings(all_findings)]
+        parts += ["", *table.render_findings(all_findings)]
     table.draw(*parts)
 
 
-def job_cells(job: Stuck) -> dict[str, str]:
+def job_cells(job: StuckJob) -> dict[str, str]:
     cells = {
         "SYSTEM": job.system,
         "PREFIX": job.prefix,
@@ -91,15 +91,15 @@ def job_cells(job: Stuck) -> dict[str, str]:
         "GROUP": job.group,
         "ID": job.id,
         "TASK": job.task,
-        "AGE": None if job.age_seconds is None else durations.rough(job.age_seconds),
+        "AGE": None if job.age_seconds is None else durations.format_rough(job.age_seconds),
         "OWNER": job.holder,
         "REASON": job.reason,
         "WHY NOT RESCUABLE": job.obstacle,
     }
-    return {heading: printable(cell or "") for heading, cell in cells.items()}
+    return {heading: escape_unprintable(cell or "") for heading, cell in cells.items()}
 
 
-def show_jobs(jobs: Iterator[Stuck], with_payloads: bool) -> int:
+def show_jobs(jobs: Iterator[StuckJob], with_payloads: bool) -> int:
     """Print jobs as they are read, and return how many there were."""
     printer = listing.TablePrinter()
     count = 0
@@ -116,7 +116,7 @@ def show_jobs(jobs: Iterator[Stuck], with_payloads: bool) -> int:
     return count
 
 
-def _json_line(job: Stuck) -> bytes:
+def _json_line(job: StuckJob) -> bytes:
     record = asdict(job)
     del record["encoding"], record["payload"]
     if job.encoding is None or job.payload is None:

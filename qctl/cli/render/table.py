@@ -13,9 +13,9 @@ from rich.text import Text
 from qctl.cli import global_options, output
 from qctl.cli.render import activity
 from qctl.health.finding import Finding, worst_first
-from qctl.health.overview import Judged, Overview
+from qctl.health.overview import Overview, QueueHealth
 from qctl.input import durations
-from qctl.text import printable
+from qctl.text import escape_unprintable
 
 
 class LevelMark(NamedTuple):
@@ -79,7 +79,7 @@ def count_cell(count: float, style: str = "") -> Text:
 
 
 def age_cell(seconds: float | None) -> Text:
-    return Text("-", "dim") if seconds is None else Text(durations.rough(seconds))
+    return Text("-", "dim") if seconds is None else Text(durations.format_rough(seconds))
 
 
 def figure_cell(heading: str, value: float | None) -> Text:
@@ -94,7 +94,7 @@ def error_cells() -> CellsByHeading:
     return {"PENDING": Text("error", "red")}
 
 
-def problem_mark(queue: Judged) -> LevelMark:
+def problem_mark(queue: QueueHealth) -> LevelMark:
     """Return the mark of the queue's worst problem, or a blank mark if it has no problem."""
     return MARK_BY_LEVEL[queue.queue_findings[0].level] if queue.has_problem else _NO_MARK
 
@@ -106,7 +106,9 @@ def name_cell(queue: Overview) -> Text:
         suffix = " (paused)"
     elif queue.summary and queue.summary.limited_by:
         suffix = " (limited)"
-    return Text.assemble((f"{mark.symbol} {printable(queue.name)}", mark.style), (suffix, "yellow"))
+    return Text.assemble(
+        (f"{mark.symbol} {escape_unprintable(queue.name)}", mark.style), (suffix, "yellow")
+    )
 
 
 def layout_grid(title: str, rows: Sequence[GridRow]) -> list[RenderableType]:
@@ -221,7 +223,11 @@ def _activity_lines(queue: Overview, in_detail: bool) -> list[RenderableType]:
         lines = [activity.describe_rates(queue), activity.describe_hand_ons(queue)]
     else:
         lines = [activity.describe_hand_ons(queue)]
-    return [Padding.indent(Text(printable(f"{queue.name}: {line}")), 2) for line in lines if line]
+    return [
+        Padding.indent(Text(escape_unprintable(f"{queue.name}: {line}")), 2)
+        for line in lines
+        if line
+    ]
 
 
 def render_abridged_findings(
@@ -230,28 +236,30 @@ def render_abridged_findings(
     """Render findings, the worst first. On a screen, shorten long runs of similar findings."""
     ranked = worst_first(all_findings)
     if show_all or not _is_screen():
-        return findings(ranked)
+        return render_findings(ranked)
     groups: defaultdict[tuple[str, str], list[Finding]] = defaultdict(list)
     for finding in ranked:
         groups[finding.level, finding.topic].append(finding)
     parts: list[RenderableType] = []
     for (level, topic), group in groups.items():
         if len(group) <= _MAX_SIMILAR_FINDINGS:
-            parts += findings(group)
+            parts += render_findings(group)
             continue
         kept = _NOTES_KEPT if level == "note" else _PROBLEMS_KEPT
-        parts += findings(group[:kept])
+        parts += render_findings(group[:kept])
         remainder = f" {topic}: also in {len(group) - kept:,} more queues. --all shows them"
         parts.append(Text.assemble(MARK_BY_LEVEL[level], remainder))
     return parts
 
 
-def findings(all_findings: Sequence[Finding]) -> list[RenderableType]:
+def render_findings(all_findings: Sequence[Finding]) -> list[RenderableType]:
     """Render each finding as wrapped text, with its fix below it."""
     parts: list[RenderableType] = []
     for finding in all_findings:
         mark = MARK_BY_LEVEL[finding.level]
-        text = Text.assemble((printable(finding.subject), "bold"), f": {printable(finding.text)}")
+        text = Text.assemble(
+            (escape_unprintable(finding.subject), "bold"), f": {escape_unprintable(finding.text)}"
+        )
         if finding.is_problem:  # colour alone must not be what shows the level
             text.append(f" ({finding.level})", mark.style)
         row = Table.grid(padding=(0, 1))
@@ -260,7 +268,12 @@ def findings(all_findings: Sequence[Finding]) -> list[RenderableType]:
         row.add_row(Text(mark.symbol, mark.style), text)
         parts.append(row)
         if finding.fix.startswith("qctl "):  # a command is not wrapped, so that it can be copied
-            parts.append(Text(f"    {printable(global_options.aimed(finding.fix))}", "cyan"))
+            parts.append(
+                Text(
+                    f"    {escape_unprintable(global_options.with_connection_flags(finding.fix))}",
+                    "cyan",
+                )
+            )
         elif finding.fix:
-            parts.append(Padding.indent(Text(printable(finding.fix), "cyan"), 4))
+            parts.append(Padding.indent(Text(escape_unprintable(finding.fix), "cyan"), 4))
     return parts

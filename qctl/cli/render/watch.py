@@ -16,7 +16,7 @@ from qctl.cli.render.rates import PollHistory
 from qctl.errors import InvalidInput, QctlError
 from qctl.format import checks
 from qctl.health.overview import Overview
-from qctl.text import printable
+from qctl.text import escape_unprintable
 
 _STDOUT = 1
 
@@ -34,7 +34,7 @@ def watch(
     show_all: bool,
 ) -> None:
     """Poll until Ctrl-C. A terminal gets one table that is redrawn, and a pipe gets every poll."""
-    checks.milliseconds("interval", interval, zero=False)
+    checks.milliseconds("interval", interval, allow_zero=False)
     is_live = os.isatty(_STDOUT) and not output.as_json
     display = Live(console=table.make_console(), auto_refresh=False) if is_live else nullcontext()
     with suppress(KeyboardInterrupt), display as live:
@@ -91,7 +91,9 @@ def _render_frame(poll: _PollResult, show_all: bool) -> RenderableType:
     ]
     problems = [finding for queue in shown for finding in queue.findings if finding.is_problem]
     if poll.error:
-        status = Text(f"stale: {printable(output.concealed(poll.error.cause))}", "bold red")
+        status = Text(
+            f"stale: {escape_unprintable(output.redact_secrets(poll.error.cause))}", "bold red"
+        )
     else:
         status = Text(f"{time.strftime('%H:%M:%S')}  Ctrl-C to stop", "dim")
     return Group(

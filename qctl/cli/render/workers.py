@@ -3,11 +3,11 @@
 from datetime import datetime
 
 from qctl.cli.render.listing import time_ago
-from qctl.storage.worker_reports import Report
-from qctl.text import printable
+from qctl.storage.worker_reports import WorkerReport
+from qctl.text import escape_unprintable
 
 
-def cells(report: Report, now: datetime) -> dict[str, str]:
+def worker_cells(report: WorkerReport, now: datetime) -> dict[str, str]:
     if report.alive:
         state = "alive"
     elif report.stopped:
@@ -26,4 +26,4 @@ def cells(report: Report, now: datetime) -> dict[str, str]:
         "LAST JOB": time_ago(report.last_finished_at, now),
         "VERSION": report.version,
     }
-    return {heading: printable(cell or "-") for heading, cell in row.items()}
+    return {heading: escape_unprintable(cell or "-") for heading, cell in row.items()}

@@ -9,7 +9,7 @@ from qctl.cli import global_options
 from qctl.format.entry import Message
 from qctl.models import State
 from qctl.storage.summary import Summary
-from qctl.text import counted, shell_word
+from qctl.text import format_count, shell_quote
 
 Verb = Literal["retry", "cancel", "quarantine", "pause", "reclaim"]
 
@@ -55,7 +55,7 @@ def for_queue(queue: Queue, counts: Summary, retry_state: str = State.FAILED) ->
     if counts.expired:
         actions["reclaim"] = Action(
             question=f"Reclaim the expired claims of {name}?",
-            command=global_options.command("drain", name),
+            command=global_options.suggest_command("drain", name),
             run=partial(_drain, queue),
         )
     return actions
@@ -63,15 +63,15 @@ def for_queue(queue: Queue, counts: Summary, retry_state: str = State.FAILED) ->
 
 def for_reason(queue: Queue, state: str, reason: str) -> Actions:
     description = f"all {state} messages of {queue.name} whose reason matches or contains this text"
-    flags = f"--all --reason {shell_word(reason)}"
+    flags = f"--all --reason {shell_quote(reason)}"
     return {"retry": _retry_action(queue, state, description, flags, all=True, reason=reason)}
 
 
 def for_owner(queue: Queue, owner: str) -> Actions:
-    flags = f"--owner {shell_word(owner)} --force"
+    flags = f"--owner {shell_quote(owner)} --force"
     reclaim = Action(
         question=f"Reclaim all claims of {owner}? If that worker is alive, its jobs run twice.",
-        command=global_options.command("drain", queue.name, flags),
+        command=global_options.suggest_command("drain", queue.name, flags),
         run=partial(_drain, queue, owner=owner, force=True),
     )
     return {"reclaim": reclaim}
@@ -82,12 +82,12 @@ def for_message(queue: Queue, message: Message) -> Actions:
     message_id = message.id
     if not message_id or message.state not in list(State):
         return {}
-    flags = f"--id {shell_word(message_id)}"
+    flags = f"--id {shell_quote(message_id)}"
     subject = f"{message_id}, and stop its job" if message.receipt else message_id
     actions: Actions = {}
     actions["cancel"] = Action(
         question=f"Cancel {subject}? It will never run again.",
-        command=global_options.command("cancel", queue.name, flags),
+        command=global_options.suggest_command("cancel", queue.name, flags),
         run=lambda: f"{queue.cancel(message_id)[message_id]} {message_id}",
     )
     if message.state in _RETRIABLE_STATES:
@@ -95,7 +95,7 @@ def for_message(queue: Queue, message: Message) -> Actions:
     if message.state not in (State.FAILED, State.QUARANTINED):
         actions["quarantine"] = Action(
             question=f"Quarantine {subject}?",
-            command=global_options.command("quarantine", queue.name, flags),
+            command=global_options.suggest_command("quarantine", queue.name, flags),
             run=lambda: f"{queue.quarantine(id=message_id)} {message_id}",
         )
     if message.receipt and message.owner:
@@ -120,10 +120,10 @@ def _retry_action(
 
     def preview() -> str:
         count = queue.retry(state=state, dry_run=True, **selection).retried
-        return f"That is {counted(count, 'message')}."
+        return f"That is {format_count(count, 'message')}."
 
     question = f"Run {description} now?" if state == State.DELAYED else f"Retry {description}?"
-    command = global_options.command("retry", queue.name, f"--state {state} {flags}")
+    command = global_options.suggest_command("retry", queue.name, f"--state {state} {flags}")
     return Action(question, command, run, preview)
 
 
@@ -133,7 +133,9 @@ def _toggle_pause_action(queue: Queue, is_paused: bool) -> Action:
         return f"paused {queue.name}" if policy.paused else f"resumed {queue.name}"
 
     verb = "resume" if is_paused else "pause"
-    return Action(f"{verb.title()} {queue.name}?", global_options.command(verb, queue.name), run)
+    return Action(
+        f"{verb.title()} {queue.name}?", global_options.suggest_command(verb, queue.name), run
+    )
 
 
 def _drain(queue: Queue, **options: Any) -> str:

@@ -20,12 +20,12 @@ from qctl.blocking import Client
 from qctl.cli import output
 from qctl.cli.top.actions import SHORTCUT_BY_VERB, Action, Verb
 from qctl.cli.top.dialogs import ConfirmDialog, HelpDialog
-from qctl.cli.top.pages import Page
+from qctl.cli.top.pages import TopPage
 from qctl.cli.top.row import TableRow
 from qctl.cli.top.table_view import PageState, TableView
 from qctl.errors import QctlError, Unavailable
-from qctl.input.durations import rough
-from qctl.text import printable
+from qctl.input.durations import format_rough
+from qctl.text import escape_unprintable
 
 _MAX_TICK_SECONDS = 0.25
 # After a load, top waits at least this many times as long as the load took, to spare a busy server.
@@ -45,7 +45,7 @@ class ThreadFinished(Message):
         self.callback = callback
 
 
-class Top(App[None]):
+class TopApp(App[None]):
     """Shows the last of a stack of pages. Enter pushes a page, and Esc pops one."""
 
     ENABLE_COMMAND_PALETTE = False
@@ -77,15 +77,17 @@ class Top(App[None]):
         Binding("ctrl+c", "quit", priority=True),
     ]
 
-    def __init__(self, pages: list[Page], client: Client, may_write: bool, interval: float) -> None:
+    def __init__(
+        self, pages: list[TopPage], client: Client, may_write: bool, interval: float
+    ) -> None:
         super().__init__()
         # An exception other than a QctlError is a bug. It ends the app, and the caller raises it.
-        self.failure: Exception | None = None
+        self.unexpected_error: Exception | None = None
         self._client = client
         self._may_write = may_write
         self._refresh_interval = interval
         self._page_stack = [PageState(page) for page in pages]
-        self._load_started_at: dict[Page, float] = {}  # has only the pages that are loading
+        self._load_started_at: dict[TopPage, float] = {}  # has only the pages that are loading
         self._next_load_at = 0.0
         self._is_previewing = False  # whether a confirmation dialog waits for its preview
         self._notice = Text()
@@ -137,7 +139,7 @@ class Top(App[None]):
     def on_thread_finished(self, message: ThreadFinished) -> None:
         result = message.result
         if isinstance(result, Exception) and not isinstance(result, QctlError):
-            self.failure = result
+            self.unexpected_error = result
             self.exit()
         else:
             message.callback(result)
@@ -156,7 +158,7 @@ class Top(App[None]):
         now = time.monotonic()
         if now >= self._next_load_at and state.page not in self._load_started_at:
             self._load_started_at[state.page] = now
-            self._run_in_thread(state.page.look, partial(self._finish_load, state))
+            self._run_in_thread(state.page.load_rows, partial(self._finish_load, state))
         self._draw_server_bar(now)
         self._draw_status_line(now)
 
@@ -164,7 +166,7 @@ class Top(App[None]):
         now = time.monotonic()
         started = self._load_started_at.pop(state.page)
         error = result if isinstance(result, QctlError) else state.page.partial_error
-        state.error_text = output.concealed(error.cause) if error else ""
+        state.error_text = output.redact_secrets(error.cause) if error else ""
         state.is_outage = isinstance(error, Unavailable)
         if not isinstance(result, QctlError):
             state.loaded_at = now
@@ -193,7 +195,7 @@ class Top(App[None]):
         """Show the server and the namespace, after a warning if the figures are not current."""
         state = self._current_page
         is_slow = now - self._load_started_at.get(state.page, now) > _SLOW_LOAD_SECONDS
-        age = "" if state.rows is None else f", as of {rough(now - state.loaded_at)} ago"
+        age = "" if state.rows is None else f", as of {format_rough(now - state.loaded_at)} ago"
         text = Text(no_wrap=True, overflow="ellipsis")
         if state.error_text:
             label = "OUTAGE" if state.is_outage else "ERROR"
@@ -202,7 +204,9 @@ class Top(App[None]):
             text.append(f" waiting for Redis{age} ", "black on yellow")
         if text:
             text.append(" ")
-        text.append(printable(f"{self._client.address}  namespace {self._client.namespace}"))
+        text.append(
+            escape_unprintable(f"{self._client.address}  namespace {self._client.namespace}")
+        )
         self._server_bar.update(text)
 
     def _draw_status_line(self, now: float) -> None:
@@ -211,7 +215,7 @@ class Top(App[None]):
         if now < self._notice_until:
             lines.append(self._notice)
         if error_text := self._current_page.error_text:
-            lines.append(Text(f"stale: {printable(error_text)}", "bold red"))
+            lines.append(Text(f"stale: {escape_unprintable(error_text)}", "bold red"))
         self._status_line.update(Text("\n").join(lines))
 
     def _draw_title_bar(self) -> None:
@@ -223,10 +227,10 @@ class Top(App[None]):
         if state.is_reversed:
             order.append("reversed")
         active_filter = f"/{state.filter_text}" if state.filter_text else ""
-        text = Text.assemble((printable(breadcrumbs), "bold"), no_wrap=True)
+        text = Text.assemble((escape_unprintable(breadcrumbs), "bold"), no_wrap=True)
         for remark in (state.page.subtitle, active_filter, " ".join(order)):
             if remark:
-                text.append(f"  {printable(remark)}")
+                text.append(f"  {escape_unprintable(remark)}")
         self._title_bar.update(text)
 
     def _draw_shortcut_bar(self) -> None:
@@ -254,7 +258,7 @@ class Top(App[None]):
     def _show_notice(
         self, text: str, style: str = "yellow", seconds: float = _NOTICE_SECONDS
     ) -> None:
-        self._notice = Text(printable(output.concealed(text)), style)
+        self._notice = Text(escape_unprintable(output.redact_secrets(text)), style)
         self._notice_until = time.monotonic() + seconds
         self._redraw()
 
@@ -277,7 +281,7 @@ class Top(App[None]):
         else:
             self._show_notice("only a message has a payload")
 
-    def _push_page(self, page: Page) -> None:
+    def _push_page(self, page: TopPage) -> None:
         self._page_stack.append(PageState(page))
         self._reload_now()
 

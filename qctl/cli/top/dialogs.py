@@ -10,7 +10,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from qctl.cli.top.actions import Action
-from qctl.text import printable
+from qctl.text import escape_unprintable
 
 # To fit a terminal of 80 by 24, this has at most 22 lines of 74 characters.
 _HELP_TEXT = """\
@@ -69,6 +69,6 @@ class ConfirmDialog(_Dialog):
     ]
 
     def __init__(self, action: Action) -> None:
-        question = Text(printable(action.question), "bold")
-        command = Text(printable(action.command), "cyan")
+        question = Text(escape_unprintable(action.question), "bold")
+        command = Text(escape_unprintable(action.command), "cyan")
         super().__init__(Text.assemble(question, "\n\n", command, "\n\ny: yes   n: no"))

@@ -10,10 +10,10 @@ from qctl.cli import global_options
 from qctl.cli.render import rescue, survey, table
 from qctl.cli.top import pages
 from qctl.cli.top.actions import Action, Actions
-from qctl.cli.top.pages import MAX_ROWS, Page
+from qctl.cli.top.pages import MAX_ROWS, TopPage
 from qctl.cli.top.row import TableRow, finding_details, fixed_details
-from qctl.health.survey import Surveyed
-from qctl.text import command, counted, shell_word
+from qctl.health.survey import SurveyedQueue
+from qctl.text import format_count, shell_quote, suggest_command
 
 # The field of `SurveyedQueue` that fills each column of the table of queues.
 _FIELD_BY_HEADING = {
@@ -26,14 +26,14 @@ _FIELD_BY_HEADING = {
 }
 
 
-class AllQueues(pages.Queues):
+class AllQueuesPage(pages.QueuesPage):
     """The first page with --foreign: the namespace's queues, and all others that a survey finds."""
 
     def __init__(self, client: Client, match: str | None, older_than: float | None) -> None:
         super().__init__(client, match)
         self._older_than = older_than
 
-    def look(self) -> list[TableRow]:
+    def load_rows(self) -> list[TableRow]:
         overviews = self._read_overviews()
         result = self._client.survey(match=self._match, older_than=self._older_than)
         if result.errors and not self.partial_error:
@@ -47,11 +47,11 @@ class AllQueues(pages.Queues):
         healthy = [row for has_problem, row in rows if not has_problem]
         return with_problem + healthy
 
-    def _is_in_namespace(self, queue: Surveyed) -> bool:
+    def _is_in_namespace(self, queue: SurveyedQueue) -> bool:
         """Whether the queue is in the client's own namespace, and so has a row already."""
         return queue.system in ("qctl", "utopia") and queue.prefix == self._client.namespace
 
-    def _foreign_row(self, queue: Surveyed) -> TableRow:
+    def _foreign_row(self, queue: SurveyedQueue) -> TableRow:
         cells = {"QUEUE": survey.name_cell(queue)}
         sort_values = {"OLDEST": queue.oldest_pending_seconds}
         for heading, field in _FIELD_BY_HEADING.items():
@@ -68,7 +68,7 @@ class AllQueues(pages.Queues):
         )
 
 
-def _rescue_actions(client: Client, queue: Surveyed) -> Actions:
+def _rescue_actions(client: Client, queue: SurveyedQueue) -> Actions:
     """Offer to rescue the queue's stuck jobs and its failed jobs, where a finding has a fix."""
     if queue.group is not None:
         # To rescue a stream's entries, the user has to choose what becomes of them. The details
@@ -85,13 +85,13 @@ def _rescue_actions(client: Client, queue: Surveyed) -> Actions:
     return actions
 
 
-def _rescue_action(client: Client, queue: Surveyed, fix: str, failed: bool) -> Action:
+def _rescue_action(client: Client, queue: SurveyedQueue, fix: str, failed: bool) -> Action:
     """Build the rescue of the failed jobs, or else of the stuck jobs. `fix` is the finding's."""
     if queue.system == "qctl":  # its findings suggest drain or inspect, but top runs a rescue
-        flags = f"--prefix {shell_word(queue.prefix)}"
+        flags = f"--prefix {shell_quote(queue.prefix)}"
         if failed:
             flags += " --failed"
-        fix = command("rescue qctl", queue.queue, flags)
+        fix = suggest_command("rescue qctl", queue.queue, flags)
     run_rescue = partial(
         client.rescue,
         queue.system,
@@ -103,25 +103,25 @@ def _rescue_action(client: Client, queue: Surveyed, fix: str, failed: bool) -> A
 
     def preview() -> str:
         plan = run_rescue(dry_run=True)
-        return f"That is {counted(plan.requeued, 'job')}. {plan.risk}"
+        return f"That is {format_count(plan.requeued, 'job')}. {plan.risk}"
 
     return Action(
         question=f"Requeue the {'failed' if failed else 'stuck'} jobs of {queue.title}?",
-        command=global_options.aimed(fix),
+        command=global_options.with_connection_flags(fix),
         run=lambda: rescue.format_result(run_rescue()),
         preview=preview,
     )
 
 
-class StuckJobsPage(Page):
+class StuckJobsPage(TopPage):
     text_columns = ("ID", "TASK", "OWNER", "WHY NOT RESCUABLE")
 
-    def __init__(self, client: Client, queue: Surveyed) -> None:
+    def __init__(self, client: Client, queue: SurveyedQueue) -> None:
         self.title = queue.title
         self._client = client
         self._queue = queue
 
-    def look(self) -> list[TableRow]:
+    def load_rows(self) -> list[TableRow]:
         queue = self._queue
         # `stuck` also returns the jobs of queues with this name under other prefixes or groups.
         candidates = self._client.stuck(
@@ -143,6 +143,6 @@ class StuckJobsPage(Page):
                 actions=partial(_rescue_actions, self._client, queue),
             )
             rows.append(row)
-        total = counted(len(rows), "stuck job")
+        total = format_count(len(rows), "stuck job")
         self.subtitle = f"the first {total}" if len(rows) == MAX_ROWS else total
         return rows

@@ -21,17 +21,17 @@ from qctl.cli.top.row import TableRow, finding_details, fixed_details, safe_text
 from qctl.errors import QctlError, Unavailable
 from qctl.format import reasons
 from qctl.format.entry import Message
-from qctl.health.overview import Judged, Overview
-from qctl.models import WHOLE_STATES, State
+from qctl.health.overview import Overview, QueueHealth
+from qctl.models import MAIN_STATES, State
 from qctl.storage.summary import Summary
-from qctl.text import counted, size
+from qctl.text import format_bytes, format_count
 
 MAX_ROWS = 1000  # on a page of messages, jobs, events or payload lines
 _PAYLOAD_LINE_WIDTH = 78
 _REASON_LINES_SHOWN = 3  # from the end of a reason, where a traceback has its exception
 
 
-class Page(ABC):
+class TopPage(ABC):
     """One screen of top: a table that the user can open and leave."""
 
     title: str
@@ -43,7 +43,7 @@ class Page(ABC):
     partial_error: QctlError | None = None  # why some rows are missing, such as a dead shard
 
     @abstractmethod
-    def look(self) -> list[TableRow]:
+    def load_rows(self) -> list[TableRow]:
         """Read the rows, and update `subtitle` and `partial_error`. This runs in a thread."""
 
 
@@ -52,15 +52,15 @@ def _queue_details(overview: Overview) -> list[Text]:
     return finding_details(overview.name, overview, *extra_lines)
 
 
-def queues_subtitle(queues: Sequence[Judged]) -> str:
+def queues_subtitle(queues: Sequence[QueueHealth]) -> str:
     problem_count = sum(1 for queue in queues if queue.has_problem)
-    text = f"{counted(len(queues), 'queue')}, {problem_count:,} with a problem"
+    text = f"{format_count(len(queues), 'queue')}, {problem_count:,} with a problem"
     if any(queue.server_findings for queue in queues):
         text += "; the server has a problem"
     return text
 
 
-class Queues(Page):
+class QueuesPage(TopPage):
     """The first page: all queues of the namespace."""
 
     title = "queues"
@@ -72,7 +72,7 @@ class Queues(Page):
         self._match = match
         self._histories: dict[str, rates.PollHistory] = {}
 
-    def look(self) -> list[TableRow]:
+    def load_rows(self) -> list[TableRow]:
         return [self._queue_row(overview) for overview in self._read_overviews()]
 
     def _read_overviews(self) -> list[Overview]:
@@ -98,7 +98,7 @@ class Queues(Page):
         )
         if overview.summary:
             queue = self._client.queue(overview.name)
-            row.child_page = partial(States, self._client, queue)
+            row.child_page = partial(StatesPage, self._client, queue)
             row.actions = partial(actions.for_queue, queue, overview.summary)
         return row
 
@@ -108,7 +108,7 @@ def _worst_problem_rank(overview: Overview) -> float:
     return overview.queue_findings[0].rank if overview.has_problem else math.inf
 
 
-class States(Page):
+class StatesPage(TopPage):
     """One queue: a row for each state, and rows that lead to the workers and the journal."""
 
     text_columns = ("IN THIS QUEUE", "")
@@ -118,7 +118,7 @@ class States(Page):
         self._client = client
         self._queue = queue
 
-    def look(self) -> list[TableRow]:
+    def load_rows(self) -> list[TableRow]:
         queue = self._queue
         (overview,) = self._client.inspect(queue.name)
         if not (counts := overview.summary):
@@ -132,7 +132,7 @@ class States(Page):
         else:
             self.subtitle = ""
 
-        def make_row(name: str, count: int | None, child_page: Callable[[], Page]) -> TableRow:
+        def make_row(name: str, count: int | None, child_page: Callable[[], TopPage]) -> TableRow:
             return TableRow(
                 identity=name,
                 cells={
@@ -147,7 +147,7 @@ class States(Page):
             )
 
         rows = []
-        for state in WHOLE_STATES:
+        for state in MAIN_STATES:
             is_dead_letter = state in (State.FAILED, State.QUARANTINED)
             page_class = ReasonsPage if is_dead_letter else MessagesPage
             rows.append(make_row(state, getattr(counts, state), partial(page_class, queue, state)))
@@ -177,7 +177,7 @@ def _describe_state(state: str, counts: Summary) -> str:
     return ", ".join(parts)
 
 
-class ReasonsPage(Page):
+class ReasonsPage(TopPage):
     """The failed or quarantined messages of a queue, grouped by the pattern of their reason."""
 
     text_columns = ("REASON",)
@@ -187,7 +187,7 @@ class ReasonsPage(Page):
         self._queue = queue
         self._state = state
 
-    def look(self) -> list[TableRow]:
+    def load_rows(self) -> list[TableRow]:
         now = self._queue.now()
         rows = []
         for group in self._queue.reasons(self._state):
@@ -206,11 +206,11 @@ class ReasonsPage(Page):
                 child_page=partial(MessagesPage, self._queue, self._state, reason_pattern=pattern),
             )
             rows.append(row)
-        self.subtitle = counted(len(rows), "reason")
+        self.subtitle = format_count(len(rows), "reason")
         return rows
 
 
-class MessagesPage(Page):
+class MessagesPage(TopPage):
     """The messages in one state, or only those with one pattern of reason or with one owner."""
 
     text_columns = ("ID", "KEY", "OWNER", "PROGRESS", "REASON")
@@ -224,12 +224,12 @@ class MessagesPage(Page):
         self._reason_pattern = reason_pattern
         self._owner = owner
 
-    def look(self) -> list[TableRow]:
+    def load_rows(self) -> list[TableRow]:
         now = self._queue.now()
         matching = filter(self._has_pattern, self._queue.messages(self._state, owner=self._owner))
         messages = list(islice(matching, MAX_ROWS + 1))  # one extra, to detect that there are more
         rows = [self._message_row(message, now) for message in messages[:MAX_ROWS]]
-        total = counted(len(rows), "message")
+        total = format_count(len(rows), "message")
         self.subtitle = f"the first {total}" if len(messages) > MAX_ROWS else total
         return rows
 
@@ -261,7 +261,7 @@ class MessagesPage(Page):
         return row
 
 
-class StatusPage(Page):
+class StatusPage(TopPage):
     """The output of `qctl status` for one message, with a row for each line."""
 
     text_columns = ("",)
@@ -271,10 +271,10 @@ class StatusPage(Page):
         self._queue = queue
         self._message_id = message_id
 
-    def look(self) -> list[TableRow]:
+    def load_rows(self) -> list[TableRow]:
         status = self._queue.status(self._message_id)
         rows = []
-        for number, line in enumerate(render_status.lines(status, self._queue.now())):
+        for number, line in enumerate(render_status.format_status(status, self._queue.now())):
             style = "bold" if number == 0 else ""
             row = TableRow(number, {"": safe_text(line, style)}, details=fixed_details(line))
             if status.message:
@@ -284,7 +284,7 @@ class StatusPage(Page):
         return rows
 
 
-class PayloadPage(Page):
+class PayloadPage(TopPage):
     """One message's payload. It is read only once, as finding it can take a walk of the queue."""
 
     title = "payload"
@@ -295,7 +295,7 @@ class PayloadPage(Page):
         self._message = message
         self._rows: list[TableRow] = []
 
-    def look(self) -> list[TableRow]:
+    def load_rows(self) -> list[TableRow]:
         if not self._rows:
             lines = self._read_lines()
             self._rows = [TableRow(n, {"": Text(line)}) for n, line in enumerate(lines[:MAX_ROWS])]
@@ -311,20 +311,20 @@ class PayloadPage(Page):
             return [f"the message is no longer {listed.state}"]
         if message.encoding is None or message.payload is None:
             return ["the message's payload cannot be read"]
-        self.subtitle = f"{message.encoding}, {size(len(message.payload))}"
+        self.subtitle = f"{message.encoding}, {format_bytes(len(message.payload))}"
         text = output.payload_as_json(message.encoding, message.payload)
         max_length = _PAYLOAD_LINE_WIDTH * (MAX_ROWS + 1)  # one extra line, to detect the cut
         return chop_cells(text[:max_length], _PAYLOAD_LINE_WIDTH)
 
 
-class WorkersPage(Page):
+class WorkersPage(TopPage):
     title = "workers"
     text_columns = ("OWNER",)
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
 
-    def look(self) -> list[TableRow]:
+    def load_rows(self) -> list[TableRow]:
         queue = self._queue
         reports = queue.workers()
         now = queue.now()
@@ -334,7 +334,7 @@ class WorkersPage(Page):
             style = ""
             if not report.alive:
                 style = "dim" if report.stopped else "red"
-            texts = workers.cells(report, now)
+            texts = workers.worker_cells(report, now)
             del texts["QUEUE"]
             row = TableRow(
                 identity=report.worker,
@@ -351,7 +351,7 @@ class WorkersPage(Page):
         return rows
 
 
-class JournalPage(Page):
+class JournalPage(TopPage):
     """The latest events of a queue's journal, the newest first."""
 
     title = "journal"
@@ -360,7 +360,7 @@ class JournalPage(Page):
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
 
-    def look(self) -> list[TableRow]:
+    def load_rows(self) -> list[TableRow]:
         now = self._queue.now()
         rows = []
         for event in reversed(deque(self._queue.log(), maxlen=MAX_ROWS)):
@@ -372,9 +372,9 @@ class JournalPage(Page):
                     "ID": safe_text(event.id),
                     "REASON": safe_text(reasons.summary(event.reason or "")),
                 },
-                details=fixed_details(render_status.event_line(event)),
+                details=fixed_details(render_status.format_event(event)),
                 child_page=partial(StatusPage, self._queue, event.id) if event.id else None,
             )
             rows.append(row)
-        self.subtitle = f"the latest {counted(len(rows), 'event')}"
+        self.subtitle = f"the latest {format_count(len(rows), 'event')}"
         return rows

@@ -12,11 +12,11 @@ from rich.text import Text
 from qctl.cli import global_options
 from qctl.cli.render import table
 from qctl.cli.top.actions import Actions
-from qctl.health.overview import Judged
-from qctl.text import printable
+from qctl.health.overview import QueueHealth
+from qctl.text import escape_unprintable
 
 if TYPE_CHECKING:
-    from qctl.cli.top.pages import Page
+    from qctl.cli.top.pages import TopPage
 
 
 @dataclass
@@ -28,13 +28,13 @@ class TableRow:
     sort_values: Mapping[str, float | None] = field(default_factory=dict)  # for numeric columns
     details: Callable[[], Sequence[Text]] = tuple  # the lines of the panel below the table
     actions: Callable[[], Actions] = dict
-    child_page: Callable[[], Page] | None = None  # the page that Enter opens
-    payload_page: Callable[[], Page] | None = None  # the page that v opens
+    child_page: Callable[[], TopPage] | None = None  # the page that Enter opens
+    payload_page: Callable[[], TopPage] | None = None  # the page that v opens
 
 
 def safe_text(text: str | None, style: str = "") -> Text:
     """Make untrusted text safe to show: control characters are escaped, and markup is ignored."""
-    return Text(printable(text or ""), style)
+    return Text(escape_unprintable(text or ""), style)
 
 
 def seconds_between(time: datetime | None, now: datetime) -> float | None:
@@ -46,7 +46,7 @@ def fixed_details(*lines: str | None) -> Callable[[], list[Text]]:
     return lambda: [safe_text(line) for line in lines if line]
 
 
-def finding_details(title: str, queue: Judged, *extra_lines: str) -> list[Text]:
+def finding_details(title: str, queue: QueueHealth, *extra_lines: str) -> list[Text]:
     """Build a queue's details: its title, its problems, the `extra_lines`, and then its notes."""
     problems: list[Text] = []
     notes: list[Text] = []
@@ -56,6 +56,8 @@ def finding_details(title: str, queue: Judged, *extra_lines: str) -> list[Text]:
         style = table.MARK_BY_LEVEL[finding.level].style
         section.append(safe_text(f"{finding.level}: {server}{finding.text}", style))
         if finding.fix:
-            section.append(safe_text(f"  {global_options.aimed(finding.fix)}", "cyan"))
+            section.append(
+                safe_text(f"  {global_options.with_connection_flags(finding.fix)}", "cyan")
+            )
     extras = [safe_text(line) for line in extra_lines if line]
     return [safe_text(title, "bold"), *problems, *extras, *notes]

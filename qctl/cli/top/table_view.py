@@ -9,7 +9,7 @@ from rich.text import Text
 from textual import events
 from textual.widget import Widget
 
-from qctl.cli.top.pages import Page
+from qctl.cli.top.pages import TopPage
 from qctl.cli.top.row import TableRow
 
 _MIN_TEXT_WIDTH = 8
@@ -23,7 +23,7 @@ _CURSOR_STYLE = "on #2b4a6f bold"
 class PageState:
     """An open page: the rows that were last loaded, and the user's filter, sort and position."""
 
-    page: Page
+    page: TopPage
     rows: list[TableRow] | None = None  # None until the first load has succeeded
     filtered_rows: list[TableRow] = field(default_factory=list)  # in the order of display
     content_widths: dict[str, int] = field(default_factory=dict)  # by heading, with nothing cut

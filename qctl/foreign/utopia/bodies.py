@@ -7,9 +7,9 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from qctl.connection.store import text
+from qctl.connection.store import decode_text
 from qctl.format import envelope, igbinary
-from qctl.format.envelope import IGBINARY, Unreadable
+from qctl.format.envelope import IGBINARY_HEADER, UnreadableEnvelope
 
 UNIQID = r"[0-9a-f]{14}\.[0-9]{8}"  # the pattern of the pids that PHP's uniqid() makes
 is_uniqid = re.compile(UNIQID.encode()).fullmatch
@@ -25,13 +25,13 @@ class BodyHeader(NamedTuple):
 
 def parse_header(body: bytes) -> BodyHeader:
     """Raises `Unreadable` if the body is neither a JSON nor an igbinary envelope."""
-    if not body.startswith(IGBINARY):
+    if not body.startswith(IGBINARY_HEADER):
         parsed = envelope.parse(body)
         return BodyHeader(parsed.id, parsed.timestamp, parsed.attempts)
-    values = igbinary.members(body).values
+    values = igbinary.parse_members(body).values
     pid = values.get(b"pid")
     return BodyHeader(
-        pid=text(pid) if isinstance(pid, bytes) else "",
+        pid=decode_text(pid) if isinstance(pid, bytes) else "",
         timestamp=_number_or_zero(values.get(b"timestamp")),
         attempts=_number_or_zero(values.get(b"attempts")),
     )
@@ -43,7 +43,7 @@ def _number_or_zero(value: object) -> int:
 
 def pid_of(body: bytes) -> str | None:
     """Returns None if the body is unreadable."""
-    with suppress(Unreadable):
+    with suppress(UnreadableEnvelope):
         return parse_header(body).pid
     return None
 
@@ -52,23 +52,23 @@ def coalescing_key(body: bytes) -> bytes | None:
     """The envelope's `key` member, if that is a string."""
     value: object = None
     with suppress(ValueError, RecursionError):
-        if body.startswith(IGBINARY):
-            value = igbinary.members(body).values.get(b"key")
-        elif b'"key"' in body and (member := envelope.members(body.decode()).get("key")):
+        if body.startswith(IGBINARY_HEADER):
+            value = igbinary.parse_members(body).values.get(b"key")
+        elif b'"key"' in body and (member := envelope.parse_members(body.decode()).get("key")):
             value = member.value.encode() if isinstance(member.value, str) else None
     return value if isinstance(value, bytes) else None
 
 
-def renamed(body: bytes, pid: str, attempts: int) -> bytes:
+def with_new_pid(body: bytes, pid: str, attempts: int) -> bytes:
     """Set `pid` and, in JSON only, `recovered_from` and `attempts`. All other bytes are kept.
 
     A requeued job needs a new pid. Under the old pid, a slow worker that finishes the old delivery
     would delete the keys of the new delivery.
     """
-    if body.startswith(IGBINARY):
+    if body.startswith(IGBINARY_HEADER):
         return igbinary.with_pid(body, pid.encode())
     source = body.decode()
-    members = envelope.members(source)
+    members = envelope.parse_members(source)
     values = {"pid": pid, "recovered_from": members["pid"].value, "attempts": attempts}
     as_json = {name: json.dumps(value) for name, value in values.items()}
     return envelope.with_members(source, members, as_json).encode()

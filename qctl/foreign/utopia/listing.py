@@ -5,18 +5,18 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from qctl.connection.store import Store, text
-from qctl.foreign.server import Server
+from qctl.connection.store import Store, decode_text
+from qctl.foreign.server import ForeignServer
 from qctl.foreign.utopia import bodies, state
 from qctl.foreign.utopia.state import PhpJob, Reservation
 from qctl.format import checks
-from qctl.format.entry import Entry, Message, waiting, with_payload
-from qctl.format.envelope import IGBINARY, Unreadable
-from qctl.models import UTOPIA_STATES, State, moment
-from qctl.storage.filters import EVERYTHING, Filter
+from qctl.format.entry import Entry, Message, entry_from_envelope, with_payload
+from qctl.format.envelope import IGBINARY_HEADER, UnreadableEnvelope
+from qctl.models import UTOPIA_STATES, State, datetime_from_ms
+from qctl.storage.filters import MATCH_ALL, Filter
 
 # For each of Utopia's states, the nearest of qctl's own states.
-LIKE = {
+NEAREST_STATE = {
     "utopia-processing": State.CLAIMED,
     "utopia-reserved": State.CLAIMED,
     "utopia-failed": State.FAILED,
@@ -34,7 +34,7 @@ class EnvelopeLocation(NamedTuple):
     ms_left: float = 0  # until the deadline of the reservation
 
 
-def named(state_name: str | None) -> str | None:
+def list_name_of(state_name: str | None) -> str | None:
     """Turn "utopia-failed" into "failed", and so on. Returns None for any other state."""
     if state_name and state_name in UTOPIA_STATES:
         return state_name.removeprefix("utopia-")
@@ -58,41 +58,43 @@ async def pages(store: Store, list_name: str, message_filter: Filter) -> AsyncIt
 
     An entry's `handle` is an `EnvelopeLocation` in the `ENVELOPE_LISTS`, and otherwise a `PhpJob`.
     """
-    message_filter = await message_filter.anchored(store)
+    message_filter = await message_filter.with_absolute_times(store)
     if list_name in ENVELOPE_LISTS:
         read_pages = _poison_pages if list_name == "poison" else _reserved_pages
         async for entries in read_pages(store):
             store.on_read(len(entries))
-            yield message_filter.sift(entries)
+            yield message_filter.select(entries)
         return
     ids = message_filter.ids
     async for page in state.list_pages(store, list_name, checks.BATCH_COUNT):
         store.on_read(len(page))
-        jobs = await state.probe_jobs(store, [j for j in page if not ids or text(j.pid) in ids])
+        jobs = await state.probe_jobs(
+            store, [j for j in page if not ids or decode_text(j.pid) in ids]
+        )
         async for entries in read_entries(store, f"utopia-{list_name}", jobs, message_filter):
             yield entries
 
 
 async def read_entries(
-    store: Store, state_name: str, jobs: Iterable[PhpJob], message_filter: Filter = EVERYTHING
+    store: Store, state_name: str, jobs: Iterable[PhpJob], message_filter: Filter = MATCH_ALL
 ) -> AsyncIterator[list[Entry]]:
     """Read the bodies of `jobs` in batches, and yield the matching entries of each batch."""
     for batch in state.batches(jobs):
         entries = []
         for job, body in zip(batch, await state.read_bodies(store, batch), strict=True):
             entry = _parse_entry(state_name, job, body or b"")
-            message = replace(entry.message, id=text(job.pid))
+            message = replace(entry.message, id=decode_text(job.pid))
             if body is None:
                 message = replace(message, reason="its jobs key is missing")
             elif job.heartbeat_ms:
                 message = replace(message, owner="(live heartbeat)")
             entries.append(entry._replace(message=message))
-        yield message_filter.sift(entries)
+        yield message_filter.select(entries)
 
 
 async def _poison_pages(store: Store) -> AsyncIterator[list[Entry]]:
     key = state.php_key(store, "poison")
-    async for page in Server(store.transport).list_pages(key, _ENVELOPES_PER_READ):
+    async for page in ForeignServer(store.transport).list_pages(key, _ENVELOPES_PER_READ):
         yield [
             _parse_entry("utopia-poison", EnvelopeLocation(key, depth), data)
             for depth, data in page
@@ -100,9 +102,9 @@ async def _poison_pages(store: Store) -> AsyncIterator[list[Entry]]:
 
 
 async def _reserved_pages(store: Store) -> AsyncIterator[list[Entry]]:
-    server = Server(store.transport)
+    server = ForeignServer(store.transport)
     for key, ms_left, _ in await _reservations_oldest_first(store, server):
-        deadline = moment(server.now_ms + ms_left)
+        deadline = datetime_from_ms(server.now_ms + ms_left)
         async for page in server.list_pages(key, _ENVELOPES_PER_READ):
             entries = []
             for depth, data in page:
@@ -111,7 +113,7 @@ async def _reserved_pages(store: Store) -> AsyncIterator[list[Entry]]:
             yield entries
 
 
-async def _reservations_oldest_first(store: Store, server: Server) -> list[Reservation]:
+async def _reservations_oldest_first(store: Store, server: ForeignServer) -> list[Reservation]:
     """Deadlines are whole seconds, so the oldest pid breaks a tie: a pid begins with its time."""
     reservations = [each for each in await state.read_reservations(store, server) if each.length]
     oldest_pids = {}
@@ -123,10 +125,12 @@ async def _reservations_oldest_first(store: Store, server: Server) -> list[Reser
 
 def _parse_entry(state_name: str, handle: PhpJob | EnvelopeLocation, data: bytes) -> Entry:
     """An igbinary entry gets its id and time, but stays marked as unreadable for qctl's workers."""
-    entry = waiting(state_name, handle, data)
-    if data.startswith(IGBINARY):
-        with suppress(Unreadable):
+    entry = entry_from_envelope(state_name, handle, data)
+    if data.startswith(IGBINARY_HEADER):
+        with suppress(UnreadableEnvelope):
             pid, timestamp, attempts = bodies.parse_header(data)
-            message = Message(state_name, pid, attempts + 1, published_at=moment(timestamp * 1000))
+            message = Message(
+                state_name, pid, attempts + 1, published_at=datetime_from_ms(timestamp * 1000)
+            )
             return entry._replace(message=message)
     return entry

@@ -10,14 +10,14 @@ from hashlib import sha1
 from typing import Any, NamedTuple
 
 from qctl.connection.links import Argument
-from qctl.connection.store import SAFE_TO_REPEAT, Store, text
+from qctl.connection.store import SAFE_TO_REPEAT, Store, decode_text
 from qctl.errors import OutcomeUnknown, QctlError, Unavailable
-from qctl.foreign.server import Server
+from qctl.foreign.server import ForeignServer
 from qctl.foreign.utopia import bodies, state
 from qctl.foreign.utopia.state import PhpJob, php_key
 from qctl.format import checks
-from qctl.format.envelope import IGBINARY, Unreadable
-from qctl.storage.process_names import operator
+from qctl.format.envelope import IGBINARY_HEADER, UnreadableEnvelope
+from qctl.storage.process_names import operator_name
 
 _MAX_SHIFT = 250  # how far other clients may have shifted a list since it was read
 _DELIVERED = ("requeued", "quarantined")  # the outcomes that put a message in qctl's keys
@@ -62,20 +62,20 @@ def stretch_around(depths: Sequence[int]) -> ListStretch:
 
 async def in_one_slot(store: Store) -> bool:
     """Whether one script can use both qctl's keys and the PHP workers' keys of this queue."""
-    return store.keys.tagged or not await store.transport.clustered()
+    return store.keys.has_hash_tag or not await store.transport.detect_cluster()
 
 
 async def run_on_php_keys(
     store: Store, script: str, keys: Sequence[bytes], *arguments: Argument
 ) -> Any:
     """Run a script of lua/foreign/utopia/ that uses none of qctl's own keys."""
-    return await Server(store.transport).run_script(f"utopia.{script}", keys, *arguments)
+    return await ForeignServer(store.transport).run_script(f"utopia.{script}", keys, *arguments)
 
 
 async def delete_keys(store: Store, keys: Sequence[bytes]) -> list[int]:
     """Delete keys of any slots. After an error, some of the keys may be gone."""
     try:
-        return await store.transport.each([("DEL", key) for key in keys], writes=True)
+        return await store.transport.run_pipelined([("DEL", key) for key in keys], writes=True)
     except QctlError as error:
         raise OutcomeUnknown(error.cause, SAFE_TO_REPEAT) from None
 
@@ -93,19 +93,19 @@ async def copy_across_slots(
 
     The caller must then delete the originals, and call `finish_copy`.
     """
-    arguments = [read_at_ms, int(front), operator(), *flatten(steps)]
+    arguments = [read_at_ms, int(front), operator_name(), *flatten(steps)]
     keys = state.bookkeeping_keys(store)
-    reply = await store.run(store.call("foreign.utopia.copy", arguments, "durable", keys))
+    reply = await store.run(store.build_call("foreign.utopia.copy", arguments, "durable", keys))
     if reply is None:
         raise Unavailable("this sweep stalled for over a minute", "Repeating it is safe.")
-    return [text(outcome) for outcome in reply]
+    return [decode_text(outcome) for outcome in reply]
 
 
 async def finish_copy(store: Store, steps: Sequence[MoveStep]) -> None:
     """Record that the originals are deleted, so that the markers of the copy can expire soon."""
     arguments = [value for step in steps for value in (step.pid, step.digest)]
     keys = state.bookkeeping_keys(store)
-    await store.run(store.call("foreign.utopia.finish", arguments, "writes", keys))
+    await store.run(store.build_call("foreign.utopia.finish", arguments, "writes", keys))
 
 
 class _Plan(NamedTuple):
@@ -158,7 +158,7 @@ class Mover:
             plan = await self._plan(jobs)
             step_outcomes = await self._move_atomically(list(plan.steps.values()), stretch)
         else:
-            read_at_ms = await self._store.now()
+            read_at_ms = await self._store.now_ms()
             plan = await self._plan_across_slots(jobs, stretch)
             steps = list(plan.steps.values())
             step_outcomes = await self._copy_then_delete(steps, stretch, read_at_ms)
@@ -197,22 +197,22 @@ class Mover:
     def _plan_step(self, pid: bytes, body: bytes) -> MoveStep | None:
         """Returns None for igbinary that qctl cannot parse. It stays, since PHP may parse it."""
         digest = digest_of(body)
-        is_igbinary = body.startswith(IGBINARY)
+        is_igbinary = body.startswith(IGBINARY_HEADER)
         if self._purge:
             return MoveStep(pid, "purged", digest, id=pid)
         try:
             attempt = bodies.parse_header(body).attempts + 1
-        except Unreadable as problem:
+        except UnreadableEnvelope as problem:
             if is_igbinary:
                 return None
-            reason = checks.reason(f"unreadable: {problem}")
+            reason = checks.encode_reason(f"unreadable: {problem}")
             return MoveStep(pid, "quarantined", digest, envelope=body, id=pid, reason=reason)
         new_pid = bodies.new_pid()
-        envelope = bodies.renamed(body, new_pid, attempt)
+        envelope = bodies.with_new_pid(body, new_pid, attempt)
         step = MoveStep(pid, "requeued", digest, envelope, id=new_pid.encode(), attempt=attempt)
         if self._max_attempts and attempt >= self._max_attempts and not is_igbinary:
-            why = f"out of attempts: a PHP worker left it in processing, as {text(pid)}"
-            return step._replace(outcome="quarantined", reason=checks.reason(why))
+            why = f"out of attempts: a PHP worker left it in processing, as {decode_text(pid)}"
+            return step._replace(outcome="quarantined", reason=checks.encode_reason(why))
         return step
 
     async def _move_atomically(self, steps: list[MoveStep], stretch: ListStretch) -> list[str]:
@@ -232,14 +232,20 @@ class Mover:
                 owner_key,
                 self._coalescing_markers.get(step.pid) or owner_key,  # a repeat means no marker
             )
-        arguments = [self._list_name or "", *stretch, int(self._front), operator(), *flatten(steps)]
-        reply = await store.run(store.call("foreign.utopia.move", arguments, "durable", keys))
-        return [text(outcome) for outcome in reply]
+        arguments = [
+            self._list_name or "",
+            *stretch,
+            int(self._front),
+            operator_name(),
+            *flatten(steps),
+        ]
+        reply = await store.run(store.build_call("foreign.utopia.move", arguments, "durable", keys))
+        return [decode_text(outcome) for outcome in reply]
 
     async def _plan_across_slots(self, jobs: dict[int, PhpJob], stretch: ListStretch) -> _Plan:
         """Like `_plan`, with the checks of move.lua: the job is listed and has no heartbeat."""
         store = self._store
-        server = Server(store.transport)
+        server = ForeignServer(store.transport)
         if self._list_name:
             listed = set(await server.read_list_window(php_key(store, self._list_name), *stretch))
             jobs = {index: job for index, job in jobs.items() if job.pid in listed}

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from qctl.connection.store import Store, text
-from qctl.foreign.server import Server, batches_of
+from qctl.connection.store import Store, decode_text
+from qctl.foreign.server import ForeignServer, batches_of
 from qctl.foreign.utopia import state
 from qctl.foreign.utopia.move import (
     ListStretch,
@@ -19,7 +19,7 @@ from qctl.foreign.utopia.move import (
     stretch_around,
 )
 from qctl.format.entry import Entry
-from qctl.storage.process_names import operator
+from qctl.storage.process_names import operator_name
 
 
 def are_in_different_lists(first: Entry, entry: Entry) -> bool:
@@ -52,9 +52,9 @@ async def move(
         )
     if await in_one_slot(store):
         keys = [list_key, state.php_key(store, "reservations")]
-        arguments = [*stretch, operator(), *flatten(steps)]
-        call = store.call("foreign.utopia.move_envelopes", arguments, "durable", keys)
-        outcomes = [text(outcome) for outcome in await store.run(call)]
+        arguments = [*stretch, operator_name(), *flatten(steps)]
+        call = store.build_call("foreign.utopia.move_envelopes", arguments, "durable", keys)
+        outcomes = [decode_text(outcome) for outcome in await store.run(call)]
     else:
         outcomes = await _copy_then_delete(store, list_key, steps, stretch)
     if action == "purged":
@@ -67,8 +67,8 @@ async def _copy_then_delete(
     store: Store, list_key: bytes, steps: list[MoveStep], stretch: ListStretch
 ) -> list[str]:
     """The deadline is not checked again: a worker's scripts can renew it only within one slot."""
-    read_at_ms = await store.now()
-    listed = set(await Server(store.transport).read_list_window(list_key, *stretch))
+    read_at_ms = await store.now_ms()
+    listed = set(await ForeignServer(store.transport).read_list_window(list_key, *stretch))
     present = [step for step in steps if step.envelope in listed]
     if not present:
         return ["raced"] * len(steps)

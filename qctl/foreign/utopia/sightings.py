@@ -18,7 +18,9 @@ async def read_ages(store: Store, pids: Sequence[bytes], record: bool) -> list[i
     for page in pages_of(pids):
         arguments: list[Argument] = [int(record), *page]
         ages += await store.run(
-            store.call("foreign.utopia.observe", arguments, "writes" if record else "reads", keys)
+            store.build_call(
+                "foreign.utopia.observe", arguments, "writes" if record else "reads", keys
+            )
         )
     return ages
 
@@ -27,8 +29,10 @@ async def forget_unseen(store: Store, pass_started_ms: int) -> None:
     """After a complete pass over processing, delete the sightings of the pids that it missed."""
     seen_key = store.keys.part("utopia-seen")
     cursor = b"0"
-    while await store.ask("EXISTS", seen_key):
-        call = store.call("foreign.utopia.forget", [cursor, pass_started_ms], "writes", [seen_key])
+    while await store.run_command("EXISTS", seen_key):
+        call = store.build_call(
+            "foreign.utopia.forget", [cursor, pass_started_ms], "writes", [seen_key]
+        )
         cursor = await store.run(call)
         if cursor == b"0":
             return

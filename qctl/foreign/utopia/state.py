@@ -5,18 +5,18 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from qctl.connection.store import Store, text
-from qctl.connection.transport import Keyed
+from qctl.connection.store import Store, decode_text
+from qctl.connection.transport import SingleKeyCommand
 from qctl.errors import Refused, Unavailable
-from qctl.foreign.server import PTTL_NO_KEY, Server, batches_of, pages_of
-from qctl.foreign.system import Sample
+from qctl.foreign.server import PTTL_NO_KEY, ForeignServer, batches_of, pages_of
+from qctl.foreign.system import KeySample
 from qctl.foreign.utopia import bodies
 from qctl.format import checks
-from qctl.text import counted
+from qctl.text import format_count
 
 NAMESPACES = ("utopia-queue", "{utopia-queue}")
 LISTS = ("processing", "failed", "dead", "poison")
-IN_ORDER = "To keep this queue in order, stop its workers first"
+ORDER_ADVICE = "To keep this queue in order, stop its workers first"
 PIDS_PER_READ = 5000
 
 # Matches the queues of Appwrite's schema changes, whose jobs must run in order.
@@ -27,7 +27,7 @@ _MAX_DEADLINE_SECONDS = 1e11  # a score in a sorted set can be infinite
 
 
 @dataclass(frozen=True, slots=True)
-class Stock:
+class UtopiaCounts:
     """How many of one queue's messages are in the keys of PHP workers."""
 
     processing: int
@@ -39,7 +39,9 @@ class Stock:
     reserved: int = 0
     expired: int = 0  # the part of `reserved` that is past its deadline
     orphans: int = 0  # a lower bound on the jobs keys in no list, which only a scan can find
-    job_keys: Sample = field(default_factory=Sample, repr=False, compare=False)  # from that scan
+    job_keys: KeySample = field(
+        default_factory=KeySample, repr=False, compare=False
+    )  # from that scan
 
     @property
     def lists(self) -> dict[str, int]:
@@ -58,7 +60,7 @@ class Stock:
         return bool(self.total or self.orphans)
 
     @property
-    def held(self) -> int:
+    def in_flight(self) -> int:
         return self.processing + self.reserved
 
     @property
@@ -101,14 +103,16 @@ def coalescing_marker(store: Store, body: bytes | None) -> bytes | None:
     return php_key(store, "pending", coalescing_key.hex().encode()) if coalescing_key else None
 
 
-async def stock(store: Store, job_keys: Sample | None = None) -> Stock | None:
+async def read_counts_if_used(
+    store: Store, job_keys: KeySample | None = None
+) -> UtopiaCounts | None:
     """Like `read_counts`, but outside Utopia's namespaces, empty or unreadable keys give None."""
     if store.namespace in NAMESPACES:
-        return await read_counts(store, Server(store.transport), job_keys)
+        return await read_counts(store, ForeignServer(store.transport), job_keys)
     # On a cluster these keys are on other shards, and a dead shard must not delay this queue.
-    transport = store.transport.impatient()
+    transport = store.transport.fail_fast()
     try:
-        counts = await read_counts(store, Server(transport), job_keys)
+        counts = await read_counts(store, ForeignServer(transport), job_keys)
     except Refused:  # an ACL need not cover keys that nobody uses
         return None
     except Unavailable:
@@ -118,9 +122,11 @@ async def stock(store: Store, job_keys: Sample | None = None) -> Stock | None:
     return counts if counts.exists else None
 
 
-async def read_counts(store: Store, server: Server, job_keys: Sample | None = None) -> Stock:
+async def read_counts(
+    store: Store, server: ForeignServer, job_keys: KeySample | None = None
+) -> UtopiaCounts:
     """`job_keys` are the queue's jobs keys, if a scan has collected them. They reveal orphans."""
-    *lengths, has_reservations, succeeded = await server.transport.each(
+    *lengths, has_reservations, succeeded = await server.transport.run_pipelined(
         [
             *(("LLEN", php_key(store, name)) for name in LISTS),
             ("EXISTS", php_key(store, "reservations")),
@@ -129,16 +135,18 @@ async def read_counts(store: Store, server: Server, job_keys: Sample | None = No
     )
     for name, length in zip(LISTS, lengths, strict=True):
         if isinstance(length, Refused):
-            raise Refused(f"key {text(php_key(store, name))} is not a list", "Rename or delete it.")
+            raise Refused(
+                f"key {decode_text(php_key(store, name))} is not a list", "Rename or delete it."
+            )
     processing, failed, dead, poison = lengths
     live = await _count_heartbeats(store, server) if processing else 0
     reservations = await read_reservations(store, server) if has_reservations else []
-    job_keys = job_keys or Sample()
+    job_keys = job_keys or KeySample()
     orphans = job_keys.count - processing - failed - dead
     if orphans > 0:  # some of the jobs may have finished since the scan
         still_exist = await server.ask_many([("EXISTS", key) for key in job_keys.keys])
         orphans -= still_exist.count(0)
-    return Stock(
+    return UtopiaCounts(
         processing=processing,
         failed=failed,
         dead=dead,
@@ -152,16 +160,16 @@ async def read_counts(store: Store, server: Server, job_keys: Sample | None = No
     )
 
 
-async def _count_heartbeats(store: Store, server: Server) -> int:
+async def _count_heartbeats(store: Store, server: ForeignServer) -> int:
     """How many of the newest entries of processing have a heartbeat."""
     pids = await server.ask("LRANGE", php_key(store, "processing"), 0, _MAX_HEARTBEATS_CHECKED - 1)
     return sum(await server.ask_many([("EXISTS", php_key(store, "claims", pid)) for pid in pids]))
 
 
-async def read_reservations(store: Store, server: Server) -> list[Reservation]:
+async def read_reservations(store: Store, server: ForeignServer) -> list[Reservation]:
     """Earliest deadline first. The reservation of an idle worker is empty."""
     if not server.now_ms:
-        await server.set_clock()
+        await server.read_clock()
     registry_key = php_key(store, "reservations")
     deadlines = await server.read_sorted_set(registry_key)
     reservations = []
@@ -173,9 +181,9 @@ async def read_reservations(store: Store, server: Server) -> list[Reservation]:
     return reservations
 
 
-async def size(store: Store, counts: Stock) -> int:
+async def memory_usage(store: Store, counts: UtopiaCounts) -> int:
     """The bytes that the PHP workers' keys use. The jobs keys are extrapolated from a sample."""
-    server = Server(store.transport)
+    server = ForeignServer(store.transport)
 
     async def total_usage(keys: Iterable[bytes]) -> int:
         usages = await server.ask_many([("MEMORY", "USAGE", key) for key in keys])
@@ -189,9 +197,9 @@ async def size(store: Store, counts: Stock) -> int:
     return list_bytes + job_bytes
 
 
-async def keys_to_delete(store: Store, job_keys: Sample) -> list[bytes]:
+async def keys_to_delete(store: Store, job_keys: KeySample) -> list[bytes]:
     """The extra keys for `qctl delete`. Raises `Refused` while PHP workers' keys have messages."""
-    counts = await stock(store, job_keys)
+    counts = await read_counts_if_used(store, job_keys)
     if counts and counts.total:
         raise Refused(
             f"PHP workers hold {counts.total:,} of this queue's messages in their own lists",
@@ -199,7 +207,7 @@ async def keys_to_delete(store: Store, job_keys: Sample) -> list[bytes]:
         )
     if counts and counts.orphans:
         raise Refused(
-            f"PHP workers have left {counted(counts.orphans, 'jobs key')} of this queue",
+            f"PHP workers have left {format_count(counts.orphans, 'jobs key')} of this queue",
             "Nothing was changed. qctl utopia orphans requeues or deletes them.",
         )
     return bookkeeping_keys(store)
@@ -207,7 +215,9 @@ async def keys_to_delete(store: Store, job_keys: Sample) -> list[bytes]:
 
 async def was_used(store: Store) -> bool:
     """Whether a PHP worker has ever taken a message from this queue."""
-    return bool(await Server(store.transport).ask("EXISTS", php_key(store, "stats", b"total")))
+    return bool(
+        await ForeignServer(store.transport).ask("EXISTS", php_key(store, "stats", b"total"))
+    )
 
 
 async def is_shared(store: Store) -> bool:
@@ -219,12 +229,14 @@ async def list_pages(
     store: Store, list_name: str, page_size: int = PIDS_PER_READ
 ) -> AsyncIterator[list[PhpJob]]:
     """Yield the jobs in a list of pids, oldest first. Only their `pid` and `depth` are set."""
-    async for page in Server(store.transport).list_pages(php_key(store, list_name), page_size):
+    async for page in ForeignServer(store.transport).list_pages(
+        php_key(store, list_name), page_size
+    ):
         yield [PhpJob(pid, depth) for depth, pid in page]
 
 
 async def read_pids(store: Store, list_name: str) -> set[bytes]:
-    pages = Server(store.transport).list_pages(php_key(store, list_name), PIDS_PER_READ)
+    pages = ForeignServer(store.transport).list_pages(php_key(store, list_name), PIDS_PER_READ)
     return {pid async for page in pages for _, pid in page}
 
 
@@ -232,11 +244,11 @@ async def probe_jobs(store: Store, jobs: Sequence[PhpJob]) -> list[PhpJob]:
     """Return the jobs with their sizes and heartbeats, without fetching any body."""
     probed = []
     for page in pages_of(jobs):
-        commands: list[Keyed] = []
+        commands: list[SingleKeyCommand] = []
         for job in page:
             commands.append(("STRLEN", php_key(store, "jobs", job.pid)))
             commands.append(("PTTL", php_key(store, "claims", job.pid)))
-        replies = await store.transport.each(commands)
+        replies = await store.transport.run_pipelined(commands)
         for job, length, ttl in zip(page, replies[::2], replies[1::2], strict=True):
             has_wrong_type = isinstance(length, Refused)
             body_size = 0 if has_wrong_type else length
@@ -256,5 +268,7 @@ def batches(jobs: Iterable[PhpJob]) -> Iterator[list[PhpJob]]:
 
 async def read_bodies(store: Store, jobs: Sequence[PhpJob]) -> list[bytes | None]:
     """A body is None if its jobs key is missing or is not a string."""
-    replies = await store.transport.each([("GET", php_key(store, "jobs", job.pid)) for job in jobs])
+    replies = await store.transport.run_pipelined(
+        [("GET", php_key(store, "jobs", job.pid)) for job in jobs]
+    )
     return [reply if isinstance(reply, bytes) else None for reply in replies]

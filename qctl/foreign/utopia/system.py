@@ -10,20 +10,20 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any, NamedTuple, Self
 
-from qctl.connection.scan import Page
-from qctl.connection.store import Store, text
-from qctl.foreign.qctl_queues import OnPendingList
-from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.server import Server, batches_of
+from qctl.connection.scan import KeyPage
+from qctl.connection.store import Store, decode_text
+from qctl.foreign.qctl_queues import NamespacedQueue
+from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.server import ForeignServer, batches_of
 from qctl.foreign.system import (
     DEFAULT_STUCK_AGE,
-    Choice,
-    Job,
-    OtherSystem,
+    DetectedQueue,
+    ForeignJob,
+    ForeignQueue,
+    KeySample,
     QueueCounts,
     Remark,
-    Sample,
-    Sign,
+    RescueOptions,
     StoredJob,
     Verdict,
 )
@@ -31,7 +31,7 @@ from qctl.foreign.utopia import bodies, detect, listing, move_envelopes, sightin
 from qctl.foreign.utopia.move import Mover
 from qctl.foreign.utopia.state import PhpJob
 from qctl.format import checks, envelope
-from qctl.storage.filters import EVERYTHING
+from qctl.storage.filters import MATCH_ALL
 from qctl.storage.policy import read_policy
 
 # Finds `ready_at` at the end of an envelope, as lua/lib/format/ready_at.lua does.
@@ -44,11 +44,11 @@ class _Handle(NamedTuple):
     item: Any  # an `Entry` if the job is reserved, and otherwise a `PhpJob`
 
 
-class UtopiaQueue(OnPendingList, OtherSystem):
-    name = "utopia"
+class UtopiaQueue(NamespacedQueue, ForeignQueue):
+    system_name = "utopia"
     usual_prefix = state.NAMESPACES[0]
-    least_age = DEFAULT_STUCK_AGE
-    evidence = (
+    default_older_than = DEFAULT_STUCK_AGE
+    stuck_evidence = (
         "in a reservation that has run out, or in processing with no heartbeat. Up to version 1.4, "
         "a running job has no heartbeat either"
     )
@@ -58,17 +58,19 @@ class UtopiaQueue(OnPendingList, OtherSystem):
         "a job."
     )
 
-    def __init__(self, server: Server, prefix: str, queue_name: str) -> None:
+    def __init__(self, server: ForeignServer, prefix: str, queue_name: str) -> None:
         super().__init__(server, prefix, queue_name)
-        self._job_keys = Sample()
+        self._job_keys = KeySample()
         self._movers: dict[str, Mover] = {}  # by list name
 
     @classmethod
-    async def detect(cls, server: Server, page: Page) -> Iterable[Sign]:
-        return await detect.recognize(server, page.keys, state.NAMESPACES)
+    async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
+        return await detect.detect_queues(server, page.keys, state.NAMESPACES)
 
     @classmethod
-    async def load(cls, server: Server, prefix: str, name: str, keys: Sample) -> Sequence[Self]:
+    async def load(
+        cls, server: ForeignServer, prefix: str, name: str, keys: KeySample
+    ) -> Sequence[Self]:
         """qctl's pending list has the same name, so skip a queue that only qctl has used."""
         queue = cls(server, prefix, name)
         queue._job_keys = keys
@@ -81,7 +83,7 @@ class UtopiaQueue(OnPendingList, OtherSystem):
         )
         return [queue] if is_utopia_queue else []
 
-    async def counts(self, options: Choice) -> QueueCounts:
+    async def read_counts(self, options: RescueOptions) -> QueueCounts:
         counts = await state.read_counts(self.store, self.server, self._job_keys)
         pending, oldest_envelope, qctl_workers = await self.server.ask_many(
             [
@@ -90,17 +92,17 @@ class UtopiaQueue(OnPendingList, OtherSystem):
                 ("ZCOUNT", self.store.keys.part("workers"), f"({self.server.now_ms}", "+inf"),
             ]
         )
-        is_order_at_risk = counts.stuck and state.is_ordered(self.queue)
+        is_order_at_risk = counts.stuck and state.is_ordered(self.queue_name)
         return QueueCounts(
             pending,
             failed=counts.failed + counts.dead,
-            oldest_pending=_ready_time(oldest_envelope or b""),
+            oldest_pending_ms=_ready_time(oldest_envelope or b""),
             is_served=bool(counts.processing or qctl_workers),
-            remarks=(Remark("order", state.IN_ORDER),) if is_order_at_risk else (),
+            remarks=(Remark("order", state.ORDER_ADVICE),) if is_order_at_risk else (),
             utopia=counts,
         )
 
-    async def jobs(self, options: Choice) -> AsyncIterator[list[Job]]:
+    async def list_jobs(self, options: RescueOptions) -> AsyncIterator[list[ForeignJob]]:
         if options.failed:
             async for jobs in self._failed_pages(options):
                 yield jobs
@@ -112,14 +114,14 @@ class UtopiaQueue(OnPendingList, OtherSystem):
         async for jobs in self._reserved_pages(options):
             yield jobs
 
-    async def _processing_pages(self, options: Choice) -> AsyncIterator[list[Job]]:
+    async def _processing_pages(self, options: RescueOptions) -> AsyncIterator[list[ForeignJob]]:
         jobs = await self._read_whole_list("processing", options)
         if jobs:  # a job that has just finished has no heartbeat either
             unfinished = await state.read_pids(self.store, "processing")
             jobs = [job for job in jobs if job.handle.item.pid in unfinished]
         yield jobs if options.purpose == "survey" else await self._with_ages(jobs, options)
 
-    async def _failed_pages(self, options: Choice) -> AsyncIterator[list[Job]]:
+    async def _failed_pages(self, options: RescueOptions) -> AsyncIterator[list[ForeignJob]]:
         """If a failed pid is still in processing, its worker is midway through rejecting it."""
         processing = await state.read_pids(self.store, "processing")
         for list_name in options.failed_lists:
@@ -128,10 +130,10 @@ class UtopiaQueue(OnPendingList, OtherSystem):
                 for job in await self._read_whole_list(list_name, options)
             ]
 
-    async def _reserved_pages(self, options: Choice) -> AsyncIterator[list[Job]]:
-        async for entries in listing.pages(self.store, "reserved", EVERYTHING):
+    async def _reserved_pages(self, options: RescueOptions) -> AsyncIterator[list[ForeignJob]]:
+        async for entries in listing.pages(self.store, "reserved", MATCH_ALL):
             jobs = (
-                Job(
+                ForeignJob(
                     entry.message.id or "",
                     verdict="live" if entry.handle.ms_left > 0 else "stuck",
                     handle=_Handle("reserved", entry),
@@ -142,36 +144,36 @@ class UtopiaQueue(OnPendingList, OtherSystem):
             yield [job for job in jobs if options.includes(job.id)]
 
     async def _unprobed_pages(
-        self, list_name: str, options: Choice, page_size: int = state.PIDS_PER_READ
-    ) -> AsyncIterator[list[Job]]:
+        self, list_name: str, options: RescueOptions, page_size: int = state.PIDS_PER_READ
+    ) -> AsyncIterator[list[ForeignJob]]:
         """Every job is "stuck" until `_probe` has read its heartbeat."""
         async for page in state.list_pages(self.store, list_name, page_size):
             yield [
-                Job(job_id, "stuck", _Handle(list_name, php_job))
+                ForeignJob(job_id, "stuck", _Handle(list_name, php_job))
                 for php_job in page
-                if options.includes(job_id := text(php_job.pid))
+                if options.includes(job_id := decode_text(php_job.pid))
             ]
 
-    async def _read_whole_list(self, list_name: str, options: Choice) -> list[Job]:
+    async def _read_whole_list(self, list_name: str, options: RescueOptions) -> list[ForeignJob]:
         pages = self._unprobed_pages(list_name, options)
         return [job async for page in pages for job in await self._probe(page)]
 
-    async def _probe(self, jobs: list[Job]) -> list[Job]:
+    async def _probe(self, jobs: list[ForeignJob]) -> list[ForeignJob]:
         """Complete jobs from `_unprobed_pages` with their heartbeats and sizes."""
         probed = await state.probe_jobs(self.store, [job.handle.item for job in jobs])
         return [_with_probe(job, php_job) for job, php_job in zip(jobs, probed, strict=True)]
 
-    async def _with_ages(self, jobs: list[Job], options: Choice) -> list[Job]:
+    async def _with_ages(self, jobs: list[ForeignJob], options: RescueOptions) -> list[ForeignJob]:
         pids = [job.handle.item.pid for job in jobs]
         ages = await sightings.read_ages(self.store, pids, record=options.purpose == "rescue")
         now_ms = self.server.now_ms
-        return [job._replace(since=now_ms - age) for job, age in zip(jobs, ages, strict=True)]
+        return [job._replace(since_ms=now_ms - age) for job, age in zip(jobs, ages, strict=True)]
 
-    def verdict(self, job: Job, options: Choice) -> Verdict:
+    def judge(self, job: ForeignJob, options: RescueOptions) -> Verdict:
         """A reservation has a deadline of its own, so `older_than` does not apply to it."""
-        return job.verdict if is_reserved(job) else super().verdict(job, options)
+        return job.verdict if is_reserved(job) else super().judge(job, options)
 
-    async def read_stored(self, jobs: Sequence[Job]) -> list[StoredJob]:
+    async def read_stored(self, jobs: Sequence[ForeignJob]) -> list[StoredJob]:
         envelopes: list[bytes | None] = []
         for are_reserved, group in groupby(jobs, is_reserved):
             items = [job.handle.item for job in group]
@@ -181,12 +183,14 @@ class UtopiaQueue(OnPendingList, OtherSystem):
                 envelopes += await state.read_bodies(self.store, items)
         return [self.parse_stored(data) for data in envelopes]
 
-    def requeues_at_front(self, options: Choice) -> bool:
+    def requeues_at_front(self, options: RescueOptions) -> bool:
         if options.front is not None:
             return options.front
-        return not options.failed or bool(state.is_ordered(self.queue))
+        return not options.failed or bool(state.is_ordered(self.queue_name))
 
-    async def move_batch(self, jobs: Sequence[Job], options: Choice, counts: Rescued) -> None:
+    async def move_batch(
+        self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
+    ) -> None:
         """In a dry run, this only predicts the outcomes. Reserved jobs always go to the front."""
         for batch in _script_batches(jobs):
             items = [job.handle.item for job in batch]
@@ -200,7 +204,7 @@ class UtopiaQueue(OnPendingList, OtherSystem):
             for job, outcome in zip(batch, outcomes, strict=True):
                 counts.count(job.id, outcome)
 
-    async def _mover_for(self, list_name: str, options: Choice) -> Mover:
+    async def _mover_for(self, list_name: str, options: RescueOptions) -> Mover:
         """All batches of a list share one `Mover`, because it tracks what was already removed."""
         if list_name not in self._movers:
             max_attempts = None if options.failed else (await read_policy(self.store)).max_attempts
@@ -225,16 +229,16 @@ class StreamingUtopiaQueue(UtopiaQueue):
     @classmethod
     def from_store(cls, store: Store) -> Self:
         """Build the queue without a scan."""
-        return cls(Server(store.transport), store.namespace, store.name)
+        return cls(ForeignServer(store.transport), store.namespace, store.name)
 
-    async def _processing_pages(self, options: Choice) -> AsyncIterator[list[Job]]:
+    async def _processing_pages(self, options: RescueOptions) -> AsyncIterator[list[ForeignJob]]:
         # This reads the queue's policy, so an unreadable policy fails before anything is written.
         await self._mover_for("processing", options)
-        self.server.now_ms = await self.store.now()
+        self.server.now_ms = await self.store.now_ms()
         async for jobs in self._unprobed_pages("processing", options, checks.BATCH_COUNT):
             yield await self._with_ages(jobs, options)
 
-    async def _failed_pages(self, options: Choice) -> AsyncIterator[list[Job]]:
+    async def _failed_pages(self, options: RescueOptions) -> AsyncIterator[list[ForeignJob]]:
         """A failed pid that is still in processing counts as `skipped` here, not as `live`."""
         processing = await state.read_pids(self.store, "processing")
         obstacle = "its worker is still rejecting it"
@@ -245,26 +249,28 @@ class StreamingUtopiaQueue(UtopiaQueue):
                     for job in jobs
                 ]
 
-    async def check_candidates(self, jobs: list[Job], options: Choice) -> list[Job]:
+    async def check_candidates(
+        self, jobs: list[ForeignJob], options: RescueOptions
+    ) -> list[ForeignJob]:
         candidates = []
         others = []
         for job in jobs:
-            if is_reserved(job) or job.obstacle or self.verdict(job, options) != "stuck":
+            if is_reserved(job) or job.obstacle or self.judge(job, options) != "stuck":
                 others.append(job)
             else:
                 candidates.append(job)
         return others + await self._probe(candidates)
 
-    def split_into_batches(self, jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    def split_into_batches(self, jobs: Sequence[ForeignJob]) -> Iterator[list[ForeignJob]]:
         """Each batch is one script, so progress is reported after every script."""
         return _script_batches(jobs)
 
 
-def is_reserved(job: Job) -> bool:
+def is_reserved(job: ForeignJob) -> bool:
     return bool(job.handle.list_name == "reserved")
 
 
-def _with_probe(job: Job, probed: PhpJob) -> Job:
+def _with_probe(job: ForeignJob, probed: PhpJob) -> ForeignJob:
     return job._replace(
         verdict="live" if probed.heartbeat_ms else "stuck",
         handle=_Handle(job.handle.list_name, probed),
@@ -275,10 +281,10 @@ def _with_probe(job: Job, probed: PhpJob) -> Job:
     )
 
 
-def _script_batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+def _script_batches(jobs: Sequence[ForeignJob]) -> Iterator[list[ForeignJob]]:
     """Split jobs so that each batch is from one short stretch of one Redis list."""
 
-    def starts_new_batch(first: Job, job: Job) -> bool:
+    def starts_new_batch(first: ForeignJob, job: ForeignJob) -> bool:
         if first.handle.list_name != job.handle.list_name:
             return True
         if is_reserved(job):
@@ -290,7 +296,7 @@ def _script_batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
 
 def _ready_time(data: bytes) -> float | None:
     """When a pending envelope became ready to run, in ms, or None if that is unknown."""
-    with suppress(envelope.Unreadable):
+    with suppress(envelope.UnreadableEnvelope):
         ready_at = _find_ready_at(data[-_READY_AT_SEARCH_BYTES:])
         seconds = int(ready_at[1]) if ready_at else bodies.parse_header(data).timestamp
         return 1000 * seconds or None

@@ -38,10 +38,10 @@ class TableOptions:
                 "the separator must be comma, semicolon, tab, or one other character"
             )
         if self.header_line is not None:
-            checks.whole("header's line", self.header_line, _MAX_HEADER_LINE)
+            checks.whole_number("header's line", self.header_line, _MAX_HEADER_LINE)
         for count in (self.skip_first, self.skip_last):
             if count is not None:
-                checks.whole("number of rows to skip", count, _MAX_SKIPPED_ROWS, least=0)
+                checks.whole_number("number of rows to skip", count, _MAX_SKIPPED_ROWS, minimum=0)
         if self.columns is not None:
             if self.header_line is not None:
                 raise InvalidInput("--columns is for a file with no header, so drop --header-line")
@@ -54,7 +54,7 @@ class TableOptions:
         return (SEPARATORS | {r"\t": "\t"}).get(self.separator or "", self.separator)
 
     @property
-    def given(self) -> list[str]:
+    def given_flags(self) -> list[str]:
         """The flags that were given, as they are spelled on the command line."""
         return [
             f"--{field.name.replace('_', '-')}"

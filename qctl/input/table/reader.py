@@ -10,13 +10,13 @@ from contextlib import suppress
 from qctl.errors import InvalidInput
 from qctl.format.payload import ENCODING_HINT
 from qctl.input.lines import WrongFormat
-from qctl.input.stream import Doubt, Record, Stream
+from qctl.input.stream import AmbiguousInput, InputRecord, InputStream
 from qctl.input.table import rows
 from qctl.input.table.layout import Layout, LayoutDetector
 from qctl.input.table.options import TableOptions
 from qctl.input.table.rows import TableRow
 from qctl.input.table.source import MAX_ROW_BYTES, LineSource
-from qctl.text import counted
+from qctl.text import format_count
 
 # The layout is detected from a sample of at most this many lines after the header, or bytes.
 _SAMPLE_LINES = 100
@@ -33,11 +33,11 @@ _COLUMNS_HINT = "Name all columns with --columns A,B, and leave the header out w
 _to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
-class _FatalAmbiguity(Doubt, WrongFormat):
+class _FatalAmbiguity(AmbiguousInput, WrongFormat):
     """An ambiguity after which every row could be misread, so even --keep-going stops."""
 
 
-class Table:
+class TableReader:
     """Reads one CSV file.
 
     The header must contain the `required_columns`. `on_note` is called with a line number and a
@@ -45,10 +45,13 @@ class Table:
     """
 
     def __init__(
-        self, options: TableOptions, fields: Sequence[str], on_note: Callable[[int, str], object]
+        self,
+        options: TableOptions,
+        required_columns: Sequence[str],
+        on_note: Callable[[int, str], object],
     ) -> None:
         self._options = options
-        self._required_columns = fields
+        self._required_columns = required_columns
         self._on_note = on_note
         self._names: list[str] = []
         self._lower_names: list[str] = []
@@ -58,11 +61,11 @@ class Table:
         # Rows that must not be published if the file ends with them. Each has the description of
         # the footer that it could be, or None if --skip-last applies.
         self._deferred_rows: deque[tuple[TableRow, str | None]] = deque()
-        self._batch_records: list[Record] = []
+        self._batch_records: list[InputRecord] = []
         self._batch_bytes = 0
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 
-    def records(self, stream: Stream) -> Iterator[list[Record]]:
+    def read_records(self, stream: InputStream) -> Iterator[list[InputRecord]]:
         """Yield batches of records. A batch ends when it is large, or when the input pauses."""
         source = LineSource(stream)
         if not (layout := self._detect_layout(source)):
@@ -192,7 +195,7 @@ class Table:
             if footer:
                 count = len(self._deferred_rows) - index
                 hint = f"Pass --skip-last {count} to leave it out, or --skip-last 0 if it is data."
-                error = Doubt(f"it could be {footer}", hint)
+                error = AmbiguousInput(f"it could be {footer}", hint)
                 self._batch_records.append((row.line, row.last_line, error))
             else:
                 self._on_note(row.line, "passed over, as --skip-last asks")
@@ -220,7 +223,7 @@ class Table:
             previous and not previous.follows_empty_row and rows.looks_like_header(row, [previous])
         )
         if has_words_in_place_of_values or row.width > len(self._names):
-            raise Doubt(
+            raise AmbiguousInput(
                 "it could be the header, with a summary or another table above it",
                 f"Pass --header-line {row.line}, or the line of the real header.",
             )
@@ -236,16 +239,18 @@ class Table:
             for index, (name, cell) in enumerate(zip(names, cells, strict=False)):
                 if not name and cell.strip():
                     if self._unnamed_column not in (None, index):
-                        raise Doubt("several columns with data have no name", _COLUMNS_HINT)
+                        raise AmbiguousInput(
+                            "several columns with data have no name", _COLUMNS_HINT
+                        )
                     self._unnamed_column = index
                 if name or cell.strip():
                     members[name] = cell
         try:
             return _to_json(members).encode()
         except UnicodeEncodeError:
-            raise Doubt("it is not valid UTF-8", ENCODING_HINT) from None
+            raise AmbiguousInput("it is not valid UTF-8", ENCODING_HINT) from None
 
-    def _take_batch(self) -> list[Record]:
+    def _take_batch(self) -> list[InputRecord]:
         records = self._batch_records
         self._batch_records = []
         self._batch_bytes = 0
@@ -265,7 +270,7 @@ def _fatal_row_error(error: Exception) -> InvalidInput:
 
 def _check_width(names: list[str], row: TableRow) -> None:
     """Raise if the row lacks a named column, or has data beyond the last column."""
-    cause = f"it has {counted(len(row.cells), 'field')}, and the header has {len(names)}"
+    cause = f"it has {format_count(len(row.cells), 'field')}, and the header has {len(names)}"
     if any(names[len(row.cells) :]):
         raise InvalidInput(cause, "Add the missing fields, or check whether the file is cut off.")
     if row.width > len(names):

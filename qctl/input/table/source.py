@@ -5,7 +5,7 @@ from collections import deque
 
 from qctl.input import lines
 from qctl.input.lines import WrongFormat
-from qctl.input.stream import Stream
+from qctl.input.stream import InputStream
 
 MAX_ROW_BYTES = 8 * 1024 * 1024  # the csv module needs four bytes of memory for each character
 
@@ -13,7 +13,7 @@ MAX_ROW_BYTES = 8 * 1024 * 1024  # the csv module needs four bytes of memory for
 class LineSource:
     """An iterator over decoded lines, which can also peek at the first lines of the file."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: InputStream) -> None:
         self.line_number = 0  # of the last line that was consumed
         self.has_ended = False
         self.row_has_bom = False  # whether the current row begins with a byte-order mark

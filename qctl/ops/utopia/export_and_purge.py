@@ -7,17 +7,17 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, keeping
-from qctl.foreign.server import Server
+from qctl.errors import InvalidInput, attach_partial
+from qctl.foreign.server import ForeignServer
 from qctl.foreign.utopia import listing, move_envelopes, state
 from qctl.foreign.utopia.move import Mover
 from qctl.format import export_file
-from qctl.format.entry import STREAMS, Entry
-from qctl.models import Path, Progress
+from qctl.format.entry import DEAD_LETTER_STREAMS, Entry
+from qctl.models import FilePath, ProgressCallback
 from qctl.ops.export import Exported
 from qctl.ops.purge import Purged
 from qctl.storage import backup as backups
-from qctl.storage.exporting import source_of, writing
+from qctl.storage.exporting import export_source, open_writer
 from qctl.storage.filters import Filter
 
 
@@ -27,9 +27,9 @@ def _to_file_entries(entries: Sequence[Entry]) -> list[Entry]:
     for entry in entries:
         if not entry.size:
             continue
-        nearest_state = listing.LIKE[entry.message.state]
+        nearest_state = listing.NEAREST_STATE[entry.message.state]
         reason = None
-        if nearest_state in STREAMS:  # a dead letter needs a reason
+        if nearest_state in DEAD_LETTER_STREAMS:  # a dead letter needs a reason
             reason = entry.message.reason or f"it was in {entry.message.state}"
         message = replace(entry.message, state=nearest_state, reason=reason, owner=None)
         converted.append(entry._replace(message=message))
@@ -38,35 +38,41 @@ def _to_file_entries(entries: Sequence[Entry]) -> list[Entry]:
 
 async def export(
     store: Store,
-    target: Path | BinaryIO,
+    target: FilePath | BinaryIO,
     list_name: str,
     message_filter: Filter,
     several: bool,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> Exported:
     """With `several`, the file also receives the exports of other queues."""
     offload = store.transport.offload
-    source = await source_of(store, several)
-    counts_before = await state.read_counts(store, Server(store.transport))
+    source = await export_source(store, several)
+    counts_before = await state.read_counts(store, ForeignServer(store.transport))
     without_body = 0
-    with writing(target, several) as write:
-        file = await offload(export_file.Writer, write, "export", source)
+    with open_writer(target, several) as write:
+        file = await offload(export_file.ExportWriter, write, "export", source)
         async for page in listing.pages(store, list_name, message_filter):
             entries = _to_file_entries(page)
-            await offload(file.messages, entries)
+            await offload(file.write_messages, entries)
             without_body += len(page) - len(entries)
             if on_progress:
                 on_progress(file.count, counts_before.states[list_name])
-        has_changed = await state.read_counts(store, Server(store.transport)) != counts_before
-        await offload(file.end, has_changed)
+        has_changed = (
+            await state.read_counts(store, ForeignServer(store.transport)) != counts_before
+        )
+        await offload(file.write_end, has_changed)
     return Exported(file.count, ids=0, moved=has_changed, inconsistent=without_body, moving=0)
 
 
-class Purge:
+class UtopiaPurge:
     """Purges one of Utopia's lists, except for jobs with a heartbeat and unexpired reservations."""
 
     def __init__(
-        self, store: Store, list_name: str, message_filter: Filter, on_progress: Progress | None
+        self,
+        store: Store,
+        list_name: str,
+        message_filter: Filter,
+        on_progress: ProgressCallback | None,
     ) -> None:
         self._store = store
         self._list_name = list_name
@@ -92,7 +98,7 @@ class Purge:
             raise InvalidInput("not confirmed, so nothing was deleted")
         result = Purged(purged=0, remaining=total)
         missing_ids = set(self._filter.ids)
-        with keeping(result):
+        with attach_partial(result):
             opening = (
                 nullcontext()
                 if backup_path is None
@@ -110,7 +116,7 @@ class Purge:
         return Purged(result.purged, remaining=remaining, missing=sorted(missing_ids))
 
     async def _read_length(self) -> int:
-        counts = await state.read_counts(self._store, Server(self._store.transport))
+        counts = await state.read_counts(self._store, ForeignServer(self._store.transport))
         return counts.states[self._list_name]
 
     async def _select(self) -> list[Entry]:
@@ -154,7 +160,7 @@ class Purge:
             return flags
 
         if backup:
-            await backup.guard(_to_file_entries(batch), delete)
+            await backup.save_and_delete(_to_file_entries(batch), delete)
         else:
             await delete()
         return deleted

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from qctl.connection.scan import scan
-from qctl.connection.store import Store, text
-from qctl.errors import NotFound, keeping
-from qctl.foreign.rescue_counts import Rescued
+from qctl.connection.store import Store, decode_text
+from qctl.errors import NotFound, attach_partial
+from qctl.foreign.rescue_counts import RescueCounts
 from qctl.foreign.server import encode_name
 from qctl.foreign.utopia import bodies, listing, move, state
 from qctl.foreign.utopia.state import PhpJob, php_key
 from qctl.format import keys
-from qctl.format.entry import Entry, Message, waiting
+from qctl.format.entry import Entry, Message, entry_from_envelope
 from qctl.models import State
 from qctl.ops import not_found
 from qctl.storage import backup
@@ -30,7 +30,7 @@ class Orphan:
 
 
 @dataclass
-class Deleted:
+class DeletedOrphans:
     deleted: int = 0
     unknown_ids: list[str] = field(default_factory=list)  # the requested ids that are no orphans
 
@@ -45,33 +45,37 @@ async def list_orphans(store: Store, ids: Sequence[str], payloads: bool) -> Asyn
         raise NotFound(f"not orphans of {store.name}: {', '.join(unknown_ids)}")
 
 
-async def requeue(store: Store, ids: Sequence[str], dry_run: bool) -> Rescued:
+async def requeue(store: Store, ids: Sequence[str], dry_run: bool) -> RescueCounts:
     jobs, unknown_ids = await _find(store, ids)
-    counts = Rescued()
+    counts = RescueCounts()
     mover = move.Mover(store, list_name=None, dry_run=dry_run)
-    with keeping(counts):
+    with attach_partial(counts):
         for batch in state.batches(jobs):
             for job, outcome in zip(batch, await mover.move(batch), strict=True):
-                counts.count(text(job.pid), outcome)
+                counts.count(decode_text(job.pid), outcome)
     counts.unknown_ids = unknown_ids
     return counts
 
 
-async def delete(store: Store, ids: Sequence[str], backup_path: str, dry_run: bool) -> Deleted:
+async def delete(
+    store: Store, ids: Sequence[str], backup_path: str, dry_run: bool
+) -> DeletedOrphans:
     """Each orphan is first saved in the backup, as a pending message for `qctl import`."""
     jobs, unknown_ids = await _find(store, ids)
     if dry_run:
-        return Deleted(len(jobs), unknown_ids)
-    result = Deleted()
-    with keeping(result):
+        return DeletedOrphans(len(jobs), unknown_ids)
+    result = DeletedOrphans()
+    with attach_partial(result):
         async with backup.create(backup_path, store) as file:
             for batch in state.batches(jobs):
                 entries = [
-                    waiting(State.PENDING, job.pid, body)
+                    entry_from_envelope(State.PENDING, job.pid, body)
                     for job, body in zip(batch, await state.read_bodies(store, batch), strict=True)
                     if body is not None
                 ]
-                deleted = await file.guard(entries, partial(_delete_entries, store, entries))
+                deleted = await file.save_and_delete(
+                    entries, partial(_delete_entries, store, entries)
+                )
                 result.deleted += sum(deleted)
     result.unknown_ids = unknown_ids
     return result
@@ -103,14 +107,14 @@ async def _find(store: Store, ids: Sequence[str]) -> tuple[list[PhpJob], list[st
         if body is not None and _belongs_to_queue(job.pid, body)
     ]
     if not orphans:
-        await not_found.expect_used(store)
-    return orphans, sorted(set(ids) - {text(job.pid) for job in orphans})
+        await not_found.expect_ever_used(store)
+    return orphans, sorted(set(ids) - {decode_text(job.pid) for job in orphans})
 
 
 async def _scan_pids(store: Store) -> set[bytes]:
     """The pids of all jobs keys that are named like this queue's."""
     prefix = php_key(store, "jobs", b"")
-    pages = scan(store.transport, f"{keys.literal(text(prefix))}*")
+    pages = scan(store.transport, f"{keys.escape_glob(decode_text(prefix))}*")
     return {key[len(prefix) :] async for page in pages for key in page}
 
 

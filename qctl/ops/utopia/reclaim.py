@@ -1,12 +1,12 @@
 """utopia reclaim: requeues the jobs that dead PHP workers left in processing or in reservations."""
 
 from qctl.connection.store import Store
-from qctl.errors import keeping
-from qctl.foreign.rescue_counts import Rescued
-from qctl.foreign.system import Choice
+from qctl.errors import attach_partial
+from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.system import RescueOptions
 from qctl.foreign.utopia.system import StreamingUtopiaQueue, is_reserved
 from qctl.format import checks
-from qctl.models import Duration, Progress
+from qctl.models import Duration, ProgressCallback
 from qctl.ops import not_found
 from qctl.ops.rescue import move_jobs, select_jobs
 
@@ -18,20 +18,20 @@ async def reclaim(
     front: bool,
     limit: int | None,
     dry_run: bool,
-    on_progress: Progress | None,
-) -> Rescued:
+    on_progress: ProgressCallback | None,
+) -> RescueCounts:
     """`older_than`, `front` and `on_progress` apply to processing only, not to reservations."""
-    options = Choice(
-        older_than=checks.offset("age", older_than) / 1000,
+    options = RescueOptions(
+        older_than=checks.relative_milliseconds("age", older_than) / 1000,
         purpose="dry run" if dry_run else "rescue",
         front=front,
     )
-    await not_found.expect_used(store)
+    await not_found.expect_ever_used(store)
     if limit is not None:
-        checks.whole("limit", limit)
+        checks.whole_number("limit", limit)
     queue = StreamingUtopiaQueue.from_store(store)
-    counts = Rescued()
-    with keeping(counts):
+    counts = RescueCounts()
+    with attach_partial(counts):
         jobs = await select_jobs(queue, options, limit, counts)
         # Reserved jobs always go to the front. They were popped after the jobs in processing, so
         # they move first: with `front`, the jobs in processing then land ahead of them.

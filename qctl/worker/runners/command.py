@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from qctl.format.hand_on import Handing
+from qctl.format.hand_on import HandOnMessages
 from qctl.redaction import redacted_tail
 from qctl.worker import sessions, signals
 from qctl.worker.consumer import QueueConsumer
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import REASON_TAIL_BYTES, Job, JobOutcome, JobProgress
-from qctl.worker.orphan_killer import Lifeline
+from qctl.worker.orphan_killer import OrphanKiller
 from qctl.worker.runners.job_pipes import WORKER_STDOUT, JobPipes
 from qctl.worker.runners.process import JobProcesses
 from qctl.worker.runners.program import Program
@@ -47,7 +47,7 @@ class CommandRunner(ThreadedRunner):
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
         self._preexec_fn = partial(_reset_signals, ignored) if ignored or blocked else None
         self._progress_files = ProgressFiles()
-        self._orphan_killer = Lifeline(self._progress_files.folder)
+        self._orphan_killer = OrphanKiller(self._progress_files.folder)
         self._processes: dict[Job, JobProcesses] = {}  # each job's thread adds and removes its own
         self._may_start_jobs = threading.Event()  # cleared while the worker is suspended
         self._may_start_jobs.set()
@@ -123,7 +123,7 @@ class CommandRunner(ThreadedRunner):
             if next_queue is not None:
                 # A command hands on a single message, so the message always keeps the job's id.
                 # Leaving out the id here turns off the suffixes such as "#1".
-                job._next_messages = Handing(job.queue)
+                job._next_messages = HandOnMessages(job.queue)
             return job._success_outcome(bytes(pipes.stdout), next_queue)
         detail = redacted_tail(pipes.stderr_tail, REASON_TAIL_BYTES).strip()
         if processes.was_stopped:

@@ -116,7 +116,7 @@ def _traceback_tail(error: BaseException) -> str:
     message are kept.
     """
     *frames, message = traceback.format_exception(error)
-    short_message = checks.reason(message, REASON_TAIL_BYTES // 2)
+    short_message = checks.encode_reason(message, REASON_TAIL_BYTES // 2)
     whole = "".join(frames).encode(errors="replace") + short_message
     return redacted_tail(whole, REASON_TAIL_BYTES).strip()
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from qctl import redaction
-from qctl.format.checks import PAYLOAD_BYTES, RESULT_BYTES
+from qctl.format.checks import MAX_PAYLOAD_BYTES, MAX_RESULT_BYTES
 from qctl.worker.job import REASON_TAIL_BYTES, Job
 from qctl.worker.log import MAX_CHUNK_BYTES, WorkerLog
 
@@ -20,7 +20,7 @@ POLL_MS = 20  # the longest wait for a pipe, before other conditions are checked
 _MAX_WRITE_BYTES = 65536
 _MAX_FINAL_READS = 128  # a process that has left the job's session could write for ever
 # Redaction needs a margin, to recognize a password that the cut would split.
-_STDERR_BYTES_KEPT = REASON_TAIL_BYTES + redaction.MARGIN
+_STDERR_BYTES_KEPT = REASON_TAIL_BYTES + redaction.MARGIN_BYTES
 
 
 class JobPipes:
@@ -98,7 +98,7 @@ class JobPipes:
     @property
     def is_stdout_too_large(self) -> bool:
         """Whether the output is to be handed on, and exceeds the limit of a payload."""
-        return self._hands_on and len(self.stdout) > PAYLOAD_BYTES
+        return self._hands_on and len(self.stdout) > MAX_PAYLOAD_BYTES
 
     def is_any_open(self) -> bool:
         return self.is_writing_stdin or self._is_output_open()
@@ -157,9 +157,9 @@ class JobPipes:
         """Capture a chunk of stdout, and copy it. An empty chunk is the end of the output."""
         self.stdout += data
         if self._hands_on:
-            del self.stdout[PAYLOAD_BYTES + 1 :]
+            del self.stdout[MAX_PAYLOAD_BYTES + 1 :]
         else:
-            del self.stdout[: -(RESULT_BYTES + 1)]
+            del self.stdout[: -(MAX_RESULT_BYTES + 1)]
         if self._copies_stdout:
             self._copy_to_worker_stdout(data)
         # A job that goes on writing then gets SIGPIPE, as it would in a shell's pipeline.

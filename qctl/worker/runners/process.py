@@ -58,7 +58,7 @@ class JobProcesses:
         if self._has_exited and time.monotonic() - self._started_at < _NO_PID_WRAPAROUND_SECONDS:
             after_pid = self.pid  # any process that is left has a higher pid than the command
         try:
-            return sessions.groups((self.pid,), after_pid)
+            return sessions.live_groups((self.pid,), after_pid)
         except OSError:  # out of file descriptors, so only the command's own group can be checked
             with suppress(OSError):
                 os.killpg(self.pid, 0)

@@ -87,8 +87,8 @@ class _Operator:
         """Backdates those of a removal that was cut short, which last for minutes."""
         store = self._keyed._source._store
         key, far = store.keys.part("blocked"), int(time.time() + 60) * 1000
-        for ticket in blocking.run(store.ask("ZRANGEBYSCORE", key, far, "+inf")):
-            blocking.run(store.ask("ZADD", key, "XX", 10, ticket))
+        for ticket in blocking.run(store.run_command("ZRANGEBYSCORE", key, far, "+inf")):
+            blocking.run(store.run_command("ZADD", key, "XX", 10, ticket))
 
     def cancel(self):
         ids = self._of_a_key(2) + self._some(self._keyed, 1, "claimed")

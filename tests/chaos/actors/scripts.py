@@ -20,8 +20,8 @@ def count(actor):
     async def running(transport, call, *more):
         nonlocal counts, noted_at
         reply = await run(transport, call, *more)
-        ran = [names[call.command[1]]] if call.source else []
-        ran += ["barrier"] if call.confirm and transport.durability else []
+        ran = [names[call.command[1]]] if call.script_source else []
+        ran += ["barrier"] if call.durability_key and transport.durability else []
         counts.update(ran)
         if not seen.issuperset(ran) or time.monotonic() > noted_at + 0.5:  # it may be killed soon
             noted, counts, noted_at = counts, Counter(), time.monotonic()

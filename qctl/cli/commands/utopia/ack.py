@@ -6,7 +6,7 @@ import typer
 
 from qctl.cli import global_options, options, output, stdin_ids
 from qctl.errors import NotFound
-from qctl.text import counted
+from qctl.text import format_count
 
 
 def ack(
@@ -35,5 +35,5 @@ def ack(
             missing_count += 1
         output.print_statuses(queue_name, [pid], {pid: status})
     if missing_count:
-        missing = counted(missing_count, "pid")
+        missing = format_count(missing_count, "pid")
         raise NotFound(f"{missing} not in the processing list of {queue_name}")

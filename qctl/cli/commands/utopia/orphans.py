@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from qctl.cli import error_handling, global_options, options, output, stdin_ids, utopia_requeue
 from qctl.errors import InvalidInput, NotFound
-from qctl.foreign.rescue_counts import Rescued
-from qctl.ops.utopia.orphans import Deleted, Orphan
-from qctl.text import counted
+from qctl.foreign.rescue_counts import RescueCounts
+from qctl.ops.utopia.orphans import DeletedOrphans, Orphan
+from qctl.text import format_count
 
 
 def orphans(
@@ -41,7 +41,7 @@ def orphans(
         raise InvalidInput("--delete and --backup FILE go together")
     utopia = global_options.queue(queue_name).utopia
     ids = stdin_ids.read_all(queue_name, ids)
-    result: Rescued | Deleted
+    result: RescueCounts | DeletedOrphans
     show: Callable[[Any], None]
     if requeue:
         show = partial(utopia_requeue.print_requeued, queue_name, verb="requeued", dry_run=dry_run)
@@ -59,7 +59,7 @@ def orphans(
         raise NotFound(f"not orphans of {queue_name}: {', '.join(result.unknown_ids)}")
 
 
-def _print_deleted(queue_name: str, result: Deleted, *, dry_run: bool) -> None:
+def _print_deleted(queue_name: str, result: DeletedOrphans, *, dry_run: bool) -> None:
     record = {"queue": queue_name, "deleted": result.deleted}
     output.result(record, f"{queue_name}: {result.deleted:,} deleted", dry_run)
 
@@ -72,7 +72,7 @@ def _list_orphans(queue_name: str, found: Iterator[Orphan]) -> None:
         count += 1
         total_bytes += orphan.bytes
     if not output.as_json:
-        output.line(f"{counted(count, 'orphan')}, {counted(total_bytes, 'byte')}")
+        output.line(f"{format_count(count, 'orphan')}, {format_count(total_bytes, 'byte')}")
 
 
 def _print_orphan(queue_name: str, orphan: Orphan) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from qctl.cli import error_handling, global_options, hints, options, output, utopia_requeue
 from qctl.cli.parsing import ONCE
-from qctl.cli.render.progress import Bar
+from qctl.cli.render.progress import ProgressBar
 from qctl.errors import QctlError
 
 
@@ -41,7 +41,7 @@ def reclaim(
     for name in dict.fromkeys(queue_names):
         show = partial(utopia_requeue.print_requeued, name, verb="reclaimed", dry_run=dry_run)
         try:
-            with error_handling.show_partial_on_error(show), Bar("reclaiming") as bar:
+            with error_handling.show_partial_on_error(show), ProgressBar("reclaiming") as bar:
                 counts = global_options.queue(name).utopia.reclaim(
                     older_than, front=front, limit=limit, dry_run=dry_run, on_progress=bar.update
                 )

@@ -15,7 +15,7 @@ from qctl.cli import (
     utopia_requeue,
 )
 from qctl.cli.parsing import ONCE
-from qctl.cli.render.progress import Bar
+from qctl.cli.render.progress import ProgressBar
 from qctl.errors import NotFound
 
 
@@ -43,7 +43,7 @@ def retry(
     ids = stdin_ids.read_all(queue_name, options.with_extra_values(ids, extra_values))
     state = state.removeprefix("utopia-")  # accept the state as inspect prints it
     show = partial(utopia_requeue.print_requeued, queue_name, verb="retried", dry_run=dry_run)
-    with error_handling.show_partial_on_error(show), Bar("retrying") as bar:
+    with error_handling.show_partial_on_error(show), ProgressBar("retrying") as bar:
         counts = global_options.queue(queue_name).utopia.retry(
             ids=ids,
             all=all_messages,
