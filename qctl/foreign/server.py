@@ -118,8 +118,8 @@ class ForeignServer:
         if not self._denied_count:
             return None
         return Refused(
-            f"{format_count(self._denied_count, 'key')} that may belong to a queue could not be read, "
-            f"such as {self._first_denied}",
+            f"{format_count(self._denied_count, 'key')} that may belong to a queue could not "
+            f"be read, such as {self._first_denied}",
             "qctl's docs/how-to/foreign.md has the ACL that a survey needs.",
         )
 

@@ -33,7 +33,8 @@ def _lost_redis_keys(
 ) -> Iterator[RawFinding]:
     if count := native.summary.inconsistent:
         text = (
-            f"a Redis key was lost, with the body or index entry of {format_count(count, 'message')}. "
+            f"a Redis key was lost, with the body or index entry of "
+            f"{format_count(count, 'message')}. "
             "drain rebuilds lost index entries, and lists lost bodies as quarantined"
         )
         yield "critical", "inconsistent", text, snapshot.fix_command("drain")
@@ -63,7 +64,8 @@ def _claims(
     if summary.expired:
         seconds = summary.oldest_expired_seconds or 0
         text = (
-            f"{format_count(summary.expired, 'lease')} expired, the oldest {format_rough(seconds)} ago on "
+            f"{format_count(summary.expired, 'lease')} expired, "
+            f"the oldest {format_rough(seconds)} ago on "
             f"{summary.oldest_expired_owner or _UNKNOWN_HOST}"
         )
         level = thresholds.level_for("expired", snapshot.totals["expired"])
@@ -166,8 +168,8 @@ def _why_rate_is_too_low(
     seconds_to_clear = backlog / rate
     if seconds_to_clear > max_wait:
         return (
-            f"at its rate limit, the backlog of {backlog:,} takes {format_rough(seconds_to_clear)}, "
-            f"more than {format_exact(max_wait)}"
+            f"at its rate limit, the backlog of {backlog:,} takes "
+            f"{format_rough(seconds_to_clear)}, more than {format_exact(max_wait)}"
         )
     arrival_rate = native.activity.in_per_second or 0
     has_built_up = min(snapshot.backlog_seconds or 0, seconds_to_clear) > STALL_SECONDS

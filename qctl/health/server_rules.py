@@ -159,7 +159,8 @@ def _memory(info: _Info) -> _RuleResult:
     if not limit:
         fix = "Set maxmemory, so that Redis refuses new messages before the kernel kills it."
         return "note", f"memory: {format_bytes(used)} used, with no limit", fix
-    text = f"memory: {format_bytes(used)} of {format_bytes(limit)} used, {format_bytes(max(0, limit - used))} free"
+    free = max(0, limit - used)
+    text = f"memory: {format_bytes(used)} of {format_bytes(limit)} used, {format_bytes(free)} free"
     if used >= _NEARLY_FULL_RATIO * limit:
         return "warning", text, _MAKE_ROOM
     return "ok", text, ""

@@ -113,7 +113,8 @@ def _overdue(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> Iterat
         subject = format_count(snapshot.native.summary.due, "delayed message")
     else:
         subject = "delayed jobs are"
-    text = f"{subject} overdue, by up to {format_rough(seconds)}: nothing moves due messages to pending"
+    delay = format_rough(seconds)
+    text = f"{subject} overdue, by up to {delay}: nothing moves due messages to pending"
     yield level, "overdue", text, _native_fix(snapshot, "drain")
 
 

@@ -17,6 +17,8 @@ from tests.support.rig import Rig, envelope
 
 EXAMPLES = examples()
 ELSEWHERE = (
+    r"tutorial\.md",  # test_tutorial.py
+    r"commands\.md: [a-z]+$",  # test_command_examples.py
     r"runbook\.md",  # test_runbook.py
     r"python\.md|recipes\.md: (A (deploy|backfill|claim|cron)|.* systemd)",  # test_docs.py
     r"recipes\.md: (Migrations|Calls to an API|A pipeline)",  # test_recipes_under_kills.py

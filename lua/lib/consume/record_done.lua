@@ -21,7 +21,7 @@ local function override_cancel(claim, receipt)
   local final_state = (redis.call("HGET", redis_keys.ids, claim.id) or ""):match("\n=(.*)")
   if outcome and outcome.is_told or final_state == "cancelled " .. receipt .. " told" then
     write_journal("acked", { claim },
-      "the job finished, but a wait had already reported the cancel")
+      "the job finished in spite of the cancel, which a wait had already reported")
     return false
   end
   write_journal("acked", { claim }, "it finished before the cancel reached it")

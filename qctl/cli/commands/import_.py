@@ -66,14 +66,14 @@ def _print_imported(queue_name: str, counts: Imported) -> None:
         )
     if counts.conflict:
         output.error(
-            f"left out {format_count(counts.conflict, 'message')}, because {queue_name} has the same "
-            f"id with another payload: {', '.join(counts.conflict_ids)}",
+            f"left out {format_count(counts.conflict, 'message')}, because {queue_name} has the "
+            f"same id with another payload: {', '.join(counts.conflict_ids)}",
             "Keep the file. Once the queue's messages with these ids have ended, import it again.",
         )
     if counts.behind:
         output.note(
-            f"also left out {format_count(counts.behind, 'later message')} with the same ordering key "
-            "as a conflicting message"
+            f"also left out {format_count(counts.behind, 'later message')} with the same "
+            "ordering key as a conflicting message"
         )
     if counts.unconfirmed:
         output.note(
