@@ -1,8 +1,8 @@
 -- Frees ordering keys whose head (their first message) is gone, so that their next messages can
 -- run.
 --
--- Used by  The end of a purge, a cancel or a move ("held"); `qctl drain` ("stranded"); and `qctl
---          config --on-key-failure skip` ("due").
+-- Used by  The end of a purge, a cancel or a move ("locked"); `qctl drain` ("stranded"); and
+--          `qctl config --on-key-failure skip` ("due").
 -- KEYS     The queue's Redis keys (see lib/queue.lua).
 -- ARGV     1     the mode (see below)
 --          2...  the mode's values
@@ -14,7 +14,7 @@
 -- Repeat   Safe.
 --
 -- The modes:
---   "held"      Frees the key locks of a finished removal (see lib/ordering/keyed_removal.lua). The
+--   "locked"    Frees the key locks of a finished removal (see lib/ordering/keyed_removal.lua). The
 --               value is the removal's name.
 --   "stranded"  Frees stranded keys. The values are the order entries of the heads that the caller
 --               has searched for and not found.
@@ -34,7 +34,7 @@ queue.check_key_type(queue.redis_keys.removals, "zset")
 queue.run_even_if_full()
 if mode == "stranded" then
   return queue.uses_ordering and { stranded_keys.free(values) } or { #values, 0 }
-elseif mode == "held" then
+elseif mode == "locked" then
   return queue.uses_ordering and keyed_removal.unlock_keys(values[1]) and 1 or 0
 end
 return queue.uses_ordering and ordering.unblock_keys() and 1 or 0

@@ -100,7 +100,7 @@ async def _count_missing(
 ) -> int:
     """Return a lower bound on the messages that came in, never ended, and are in no state."""
     lost_from_outbox = recent.outbox_lost
-    for batch in recent.vanished:
+    for batch in recent.missing_batches:
         with suppress(QctlError):  # the batch's target queue cannot be read at the moment
             lost_from_outbox += await outbox.count_lost_messages(store, batch)
     if None in counts.counters.values():  # a counter is corrupt, so the sums below mean nothing

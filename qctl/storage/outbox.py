@@ -254,15 +254,15 @@ async def _forward_group(
     moved, handed_on, conflicts = counts
 
     tokens = list(messages_by_token)
-    vanished = await source.write_durably(
+    missing_batch = await source.write_durably(
         "outbox.remove_delivered", target_name, int(handed_on > 0), *tokens
     )
     with suppress(QctlError):  # a token that never expires costs only a few bytes
         await target.write("outbox.confirm_removed", *tokens)
-    if vanished:
+    if missing_batch:
         with suppress(QctlError):  # the next forwarding tries again
-            lost_count = await count_lost_messages(source, decode_text(vanished))
-            await source.write("outbox.resolve_missing", vanished, lost_count)
+            lost_count = await count_lost_messages(source, decode_text(missing_batch))
+            await source.write("outbox.resolve_missing", missing_batch, lost_count)
     return moved, handed_on, conflicts
 
 
@@ -280,13 +280,13 @@ async def _read_messages(source: Store, group: list[OutboxBatch]) -> dict[bytes,
     return {batch.token: packed for batch, packed in zip(group, stored, strict=True) if packed}
 
 
-async def count_lost_messages(store: Store, vanished: str) -> int:
-    """How many messages were lost with a batch that has vanished from the outbox.
+async def count_lost_messages(store: Store, missing_batch: str) -> int:
+    """How many messages were lost with a batch that is missing from the outbox.
 
-    `vanished` is the batch's TOKEN, COUNT and QUEUE from `meta`, joined by tabs. The result is 0 if
-    the target has received the batch, or if the target no longer remembers tokens of that age.
+    `missing_batch` is the batch's TOKEN, COUNT and QUEUE from `meta`, joined by tabs. The result
+    is 0 if the target has received the batch, or no longer remembers tokens of that age.
     """
-    token, count, target_name = [*vanished.split("\t"), "", ""][:3]  # it may be damaged
+    token, count, target_name = [*missing_batch.split("\t"), "", ""][:3]  # it may be damaged
     target = Store(store.transport.fail_fast(), target_name)
     if not count.isdecimal() or await target.run_command(
         "ZSCORE", target.keys.part("arrived"), token

@@ -148,7 +148,7 @@ class Removal:
         name = "" if is_whole_queue else self._lock_name
         has_more = True
         while has_more:
-            has_more = await self._store.write("free_keys", "held", name)
+            has_more = await self._store.write("free_keys", "locked", name)
 
     async def _selected_by_id(self, ids: Set[str]) -> AsyncIterator[list[Entry]]:
         """Yield the selected messages with these ids. Successors come last, in their order."""
