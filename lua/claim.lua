@@ -2,7 +2,8 @@
 -- never reclaims expired claims. The work is done in lib/consume/claim_messages.lua.
 --
 -- A message on its last attempt may have killed its worker on the attempt before. Such a message is
--- *isolated*: it is claimed alone, unless that earlier attempt is known to have ended in a reject.
+-- *isolated*: it is claimed alone, so that another crash costs no other message an attempt. If the
+-- attempt before is known to have ended in a reject, the message is not isolated.
 --
 -- Used by  `qctl claim`. A worker claims through dispatch.lua instead.
 -- KEYS     The queue's Redis keys (see lib/queue.lua).
@@ -31,8 +32,8 @@
 --   "rate"         the queue's rate limit allows no more
 --   "max-running"  the queue's limit on running jobs allows no more
 --   "bound"        the script has reached its bound on work; call again
---   "alone"        the script has claimed an isolated message
---   "suspect"      the script has left an isolated message at the front
+--   "isolated"     the script has claimed an isolated message
+--   "must-isolate" the script has left a message at the front, because it must be claimed alone
 --   "igbinary"     the front entry is in PHP's igbinary encoding, which only PHP workers read
 --   "maxmemory"    only from dispatch.lua: a server has no room for what the jobs would hand on
 local claim_messages = require("lib.consume.claim_messages")

@@ -1,5 +1,6 @@
 -- Moves messages that Celery's workers have taken back to the front of their queue, as kombu does.
--- kombu's own restore uses WATCH on the hash `unacked`, so a message is never moved by both.
+-- kombu's own restore uses WATCH on the hash `unacked`. If this script moves a message first, that
+-- WATCH aborts kombu's restore, so the message is not moved twice.
 --
 -- Used by  `qctl rescue`, for Celery.
 -- KEYS     1     the hash `unacked`

@@ -26,8 +26,10 @@ local queue = {
 }
 
 -- Every queue script gets its KEYS in the order of qctl/format/keys.py. A larger table would slow
--- every script, so the modules that need KEYS 17 to 23 name those themselves: `tickets`,
--- `followers`, `blocked`, `stats`, `gaps`, `waits` and `endings`.
+-- every script, so KEYS 17 to 23 are left out. On a queue that uses ordering keys,
+-- lib/settings/features.lua adds `tickets`, `followers` and `blocked`. The modules that need
+-- `stats`, `gaps`, `waits` or `endings` read those from KEYS. docs/reference/format.md describes
+-- each key.
 local redis_keys = {
   pending = KEYS[1], meta = KEYS[2], ids = KEYS[3], claims = KEYS[4], leases = KEYS[5],
   settled = KEYS[6], delayed = KEYS[7], waiting = KEYS[8], failed = KEYS[9], quarantine = KEYS[10],

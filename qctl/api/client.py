@@ -5,7 +5,6 @@ Anything that a publish does not need is imported on first use, so that a publis
 
 from __future__ import annotations
 
-import math
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, Self, Unpack
 
@@ -257,7 +256,7 @@ class Client:
 
         checks.callbacks(on_progress=on_progress)
         selection = scan.QueueSelection(queues, match, system)
-        age = _age_in_seconds(older_than)
+        age = checks.age_in_seconds(older_than)
         found = await scan.scan_database(self._transport, selection, on_progress)
         return await survey.run_survey(
             self._transport, ServerReader(self._transport), found, selection, age
@@ -286,7 +285,7 @@ class Client:
         checks.flags(failed=failed, payloads=payloads)
         checks.callbacks(on_problem=on_problem, on_note=on_note, on_progress=on_progress)
         selection = scan.QueueSelection(queues, match, system)
-        age = _age_in_seconds(older_than)
+        age = checks.age_in_seconds(older_than)
         found = await scan.scan_database(self._transport, selection, on_progress)
         jobs = stuck.list_stuck_jobs(
             self._transport, found, selection, age, failed, payloads, on_problem, on_note
@@ -329,31 +328,23 @@ class Client:
             confirm: Called with the result of a dry run, which includes the `risk`, before any job
                 is moved. Return False to refuse.
         """
-        from qctl.foreign.system import RescueOptions
-        from qctl.ops import rescue
-
-        checks.flags(
-            failed=failed, ack_gone=ack_gone, drop_consumers=drop_consumers, dry_run=dry_run
-        )
-        checks.callbacks(confirm=confirm, on_progress=on_progress)
-        optional_names = [name for name in (prefix, group, to) if name is not None]
-        checks.strings("name", [system, queue, *optional_names])
-        id_set = frozenset(checks.strings("ids", ids))
-        age = _age_in_seconds(older_than)
-        if to == "" or "" in id_set or (ids is not None and not id_set):
-            raise InvalidInput("the consumer, an id or the ids are empty", "Is a variable unset?")
-        max_jobs = math.inf if limit is None else checks.whole_number("limit", limit)
-        backup_path = None if backup is None else checks.path("backup", backup)
-
-        found = await rescue.find_queue(self._transport, system, queue, prefix, group, on_progress)
-        if age is None:
-            age = 0 if failed else found.default_older_than
-        purpose: Literal["dry run", "rescue"] = "dry run" if dry_run else "rescue"
-        selection = RescueOptions(
-            age, bool(failed), id_set, purpose, to, bool(ack_gone), bool(drop_consumers)
-        )
-        return await rescue.run_rescue(
-            found, selection, max_jobs, backup_path, confirm, on_progress
+        return await ops.rescue.rescue(
+            self._transport,
+            system,
+            queue,
+            prefix=prefix,
+            group=group,
+            older_than=older_than,
+            ids=ids,
+            failed=failed,
+            limit=limit,
+            to=to,
+            ack_gone=ack_gone,
+            drop_consumers=drop_consumers,
+            backup=backup,
+            dry_run=dry_run,
+            confirm=confirm,
+            on_progress=on_progress,
         )
 
     async def close(self) -> None:
@@ -383,8 +374,4 @@ def _foreign_queues(foreign: bool, older_than: Duration | None) -> ForeignQueueS
         return None
     from qctl.health.foreign_queues import ForeignQueueSource
 
-    return ForeignQueueSource(_age_in_seconds(older_than))
-
-
-def _age_in_seconds(older_than: Duration | None) -> float | None:
-    return None if older_than is None else checks.relative_milliseconds("age", older_than) / 1000
+    return ForeignQueueSource(checks.age_in_seconds(older_than))

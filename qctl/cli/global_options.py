@@ -62,7 +62,7 @@ _NAMESPACE = _option(
 _TIMEOUT = _option(
     "--timeout",
     metavar="DURATION",
-    help="How long each step may take to reach Redis and get a reply. "
+    help="The time limit for each request to Redis, including the connection. "
     "Default: QCTL_TIMEOUT, or 10s.",
 )
 _PASSWORD_FILE = _option(

@@ -38,9 +38,8 @@ def read_payload(
         with open_input(path) as file:
             payloads.check_size(regular_file_size(file) or 0)
             try:
-                payload = file.read(
-                    MAX_PAYLOAD_BYTES + 1
-                )  # the extra byte reveals an oversized input
+                # The extra byte reveals an oversized input.
+                payload = file.read(MAX_PAYLOAD_BYTES + 1)
             except OSError as error:
                 raise InvalidInput(f"cannot read the input: {error.strerror}") from None
     if encoding is not None:

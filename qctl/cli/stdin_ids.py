@@ -80,7 +80,7 @@ def _parse_line(queue_name: str, line: bytes | InvalidInput, field: str) -> str:
         raise line
     text = line.decode(errors="replace")
     stripped = text.strip()
-    if re.match(r"(QUEUE +)?STATE +ID +TRY", stripped):
+    if re.match(r"(QUEUE +)?STATE +ID +ATTEMPT", stripped):
         raise InvalidInput("it is the header of inspect's table", "Pipe in inspect --json instead.")
     if stripped.startswith(('{"', '{ "')) or stripped == "{":
         return _parse_json_line(queue_name, stripped, field)

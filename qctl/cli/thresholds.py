@@ -10,7 +10,7 @@ def _option(help: str) -> Any:
         metavar="[WARN,]CRIT",
         help=help,
         show_default=False,
-        rich_help_panel="Health thresholds (a critical bound, both bounds as in 5m,15m, or off)",
+        rich_help_panel="Health thresholds (CRITICAL, or WARNING,CRITICAL as in 5m,15m, or off)",
     )
 
 

@@ -44,9 +44,8 @@ class KeyPage(NamedTuple):
     """One page of a scan of all Redis keys."""
 
     keys: list[bytes]
-    possible_streams: list[
-        bytes
-    ]  # those of `keys` that may be streams, which a key's name does not show
+    # Those of `keys` that may be streams, which a key's name does not show.
+    possible_streams: list[bytes]
 
 
 def scan_all(transport: Transport) -> AsyncIterator[KeyPage]:

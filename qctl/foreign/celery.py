@@ -62,17 +62,16 @@ class CeleryQueue(ForeignQueue):
         "taken, and not acked for over {age}. Celery stores no owner, so qctl goes by age"
     )
     risk = (
-        "Celery has no fence: if a live worker is still running one of these tasks, or has "
-        "prefetched it, that task runs twice."
+        "qctl cannot stop a live Celery worker. If a worker is still running one of these tasks, "
+        "or has prefetched it, that task runs twice."
     )
 
     def __init__(self, server: ForeignServer, prefix: str, queue_name: str) -> None:
         super().__init__(server, prefix, queue_name)
         # There can be several, because old bindings stay when the separator is reconfigured.
         self._separators = [kombu.DEFAULT_SEPARATOR]
-        self._unacked_jobs: list[
-            ForeignJob
-        ] = []  # read by `load`, once for all queues of the prefix
+        # Read by `load`, once for all queues of the prefix.
+        self._unacked_jobs: list[ForeignJob] = []
         self._unacked_key = encode_name(f"{prefix}unacked")
         self._index_key = self._unacked_key + b"_index"
         self._list_key = encode_name(prefix + queue_name)  # the list of priority 0
@@ -196,7 +195,10 @@ class CeleryQueue(ForeignQueue):
         return [length or 0 for length in lengths]
 
     async def _infer_priority_steps(self) -> set[int]:
-        """The priorities whose lists the workers can be assumed to read. Redis does not say."""
+        """The priorities whose lists the workers can be assumed to read.
+
+        Celery does not store its setting `priority_steps` in Redis.
+        """
         separator, *other_separators = self._separators
         lengths = await self._read_priority_lengths(separator)
         in_use = {priority for priority, length in enumerate(lengths, 1) if length}
@@ -225,9 +227,8 @@ async def _read_unacked(
     server: ForeignServer, unacked_key: bytes, bindings: Mapping[str, list[Binding]]
 ) -> dict[str, list[ForeignJob]]:
     """Every unacked task, by queue name. Only the message itself shows a task's queue and eta."""
-    by_queue: defaultdict[str, dict[bytes, ForeignJob]] = defaultdict(
-        dict
-    )  # HSCAN may repeat a tag
+    # HSCAN may repeat a tag.
+    by_queue: defaultdict[str, dict[bytes, ForeignJob]] = defaultdict(dict)
     async for page in server.scan_key("HSCAN", unacked_key, _UNACKED_PER_READ):
         entries = pairs_to_dict(page)
         scores = await server.ask("ZMSCORE", unacked_key + b"_index", *entries) if entries else []
@@ -257,7 +258,7 @@ def _parse_task(
     obstacle = delivery.doubt
     if len(queue_names) != 1:
         obstacle = f"its exchange routes it to {'several queues' if queue_names else 'no queue'}"
-    verdict: Verdict = "stuck"
+    verdict: Verdict = "stuck"  # if it is old enough, which `ForeignQueue.judge` decides
     if delivery.eta_ms > now_ms:
         verdict = "scheduled"
     elif delivery.doubt:

@@ -55,7 +55,9 @@ class StreamGroup(ForeignQueue):
     usual_prefix = ""
     judges_by_age = True
     default_older_than = DEFAULT_STUCK_AGE
-    stuck_evidence = "delivered, and not acked for over {age}. qctl goes by idle time alone"
+    stuck_evidence = (
+        "delivered, and not acked for over {age}. qctl cannot tell whether the consumer is alive"
+    )
     risk = (
         "If the old consumer is alive, it may still process these entries too. The new consumer "
         "gets them only if it reads its own pending entries, with XREADGROUP from 0: reading > "

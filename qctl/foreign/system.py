@@ -154,9 +154,8 @@ class SystemQueue(ABC):
 
     system_name: ClassVar[str]  # the system's name on the command line
     usual_prefix: ClassVar[str]  # the system's default prefix for Redis keys
-    stuck_evidence: ClassVar[
-        str
-    ]  # tells the user why a job is stuck. {age} stands for `older_than`
+    # Tells the user why a job is stuck. {age} stands for `older_than`.
+    stuck_evidence: ClassVar[str]
     risk: ClassVar[str]  # tells the user what can go wrong when a stuck job is rescued
     judges_by_age: ClassVar[bool] = False  # only its age shows that a job is stuck
     default_older_than: ClassVar[float] = 0  # the default of `rescue --older-than`, in seconds
@@ -204,7 +203,7 @@ class SystemQueue(ABC):
             return job.verdict
         if job.since_ms is None:
             return "doubtful"
-        if self.server.now_ms - job.since_ms < 1000 * options.older_than:
+        if self.server.now_ms - job.since_ms < round(1000 * options.older_than):
             return "too_young"
         return job.verdict
 

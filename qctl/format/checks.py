@@ -110,6 +110,11 @@ def relative_milliseconds(
     return milliseconds(what, duration, allow_zero=allow_zero)
 
 
+def age_in_seconds(older_than: Duration | None) -> float | None:
+    """Check the `older_than` of a survey or a rescue. None stands for each system's default."""
+    return None if older_than is None else relative_milliseconds("age", older_than) / 1000
+
+
 def whole_number(
     what: str, number: int, maximum: int = _DEFAULT_MAXIMUM, *, minimum: int = 1
 ) -> int:

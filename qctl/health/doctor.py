@@ -13,9 +13,8 @@ from qctl.text import format_bytes, format_count
 
 async def examine(transport: Transport) -> list[Finding]:
     servers = ServerReader(transport, audit=True)
-    queues, _ = await overview.read_overviews(
-        transport, servers
-    )  # a dead shard gets a server finding below
+    # A dead shard gets a server finding below.
+    queues, _ = await overview.read_overviews(transport, servers)
     findings = []
     for server in await servers.read_primaries():
         findings += server_rules.judge(server)

@@ -77,10 +77,12 @@ def _claims(
         text = (
             f"{format_count(summary.unleased, 'claim')} without a lease, the oldest open for "
             f"{format_rough(seconds)} on {summary.oldest_unleased_owner or _UNKNOWN_HOST}. "
-            "Only drain --older-than requeues such claims"
+            "Such claims never expire, so only --older-than or --owner requeues them"
         )
-        fix = snapshot.fix_command("drain", f"--older-than {format_rough(seconds)}")
         level = thresholds.level_for("job_time", seconds)
+        fix = ""  # within the threshold, the jobs are probably running, and must keep their claims
+        if level != "note":
+            fix = snapshot.fix_command("drain", f"--older-than {format_rough(seconds)}")
         yield level, "unleased", text, fix
     for owner, leases, seconds_left in native.dead_workers:
         text = f"{format_count(leases, 'lease')} not yet expired, though the worker {owner} is gone"

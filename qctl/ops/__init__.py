@@ -4,8 +4,12 @@ A method of `qctl.api` calls the function of the same name here: `Queue.purge` c
 `ops.purge.purge`. The function checks its arguments, and then does the work. The docstring of the
 public method describes the arguments.
 
-Four modules are not commands. `dispatch` is the worker's combined settle and claim. `discover`,
-`all_queues` and `not_found` find queues for the other modules.
+Some modules are not named after a command:
+
+- `publish_lines` publishes a file, `messages` is the listing of `inspect`, and `stuck` is the
+  listing of `survey`.
+- `dispatch` is the worker's combined settle and claim.
+- `discover`, `all_queues` and `not_found` find queues for the other modules.
 
 `ops.NAME` imports that module on first use, so that a command loads only the code that it runs.
 """
@@ -39,6 +43,7 @@ if TYPE_CHECKING:
     from qctl.ops import reject as reject
     from qctl.ops import release as release
     from qctl.ops import renew as renew
+    from qctl.ops import rescue as rescue
     from qctl.ops import retry as retry
     from qctl.ops import status as status
     from qctl.ops import wait as wait

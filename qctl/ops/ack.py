@@ -1,15 +1,13 @@
 """Acks claims, and optionally hands a message on to another queue (`ack --then`).
 
-A hand-on takes two steps, because the next queue may be on another shard:
+The next queue may be on another shard, so no single script can do a hand-on. First, one script acks
+the claim and adds the next message to this queue's outbox. It does both or neither
+(lua/lib/transfer/ack_and_hand_on.lua). Then storage/outbox.py forwards the message to the next
+queue. If the process dies before that, any worker, reclaim or drain of this queue forwards it.
 
-1. One script acks the claim and adds the next message to this queue's outbox. It does both or
-   neither (lua/lib/transfer/ack_and_hand_on.lua).
-2. storage/outbox.py forwards the message from the outbox to the next queue. If the process dies
-   before that, any worker, reclaim or drain of this queue forwards the message.
-
-There are two paths through these steps. `Queue.ack(then=...)` uses this module: it runs
-lua/ack.lua for step 1, and does step 2 before it returns. A worker does not use this module. It
-does step 1 in ops/dispatch.py, and step 2 in the background, in worker/outbox_forwarder.py.
+`Queue.ack(then=...)` uses this module, which runs lua/ack.lua and forwards the message before it
+returns. A worker does not use this module. A worker acks in ops/dispatch.py, and forwards in the
+background, in worker/outbox_forwarder.py.
 """
 
 from collections.abc import Sequence
@@ -111,6 +109,7 @@ async def _forward_outbox(store: Store, next_queue: str, ack_status: Status) -> 
     if any(conflict_counts):
         with attach_partial([ack_status]):
             raise Conflict(
-                f"{next_queue} has quarantined the message, since its id has other content there",
+                f"{next_queue} has quarantined the message, because that queue already has the "
+                "same id with another payload or ordering key",
                 "The claim is acked. Retry or cancel the quarantined message.",
             )

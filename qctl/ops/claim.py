@@ -104,9 +104,8 @@ def parse_claim_reply(reply: list[Any]) -> ClaimReply:
         reply[_TRACKED_INDEX] if len(reply) > _TRACKED_INDEX else (),
         reply[_WAITS_INDEX] if claimed else (),
     )
-    return tuple.__new__(
-        ClaimReply, fields
-    )  # faster than the constructor, and this runs for every job
+    # Faster than the constructor, and this runs for every job.
+    return tuple.__new__(ClaimReply, fields)
 
 
 async def quarantine_unreadable(store: Store, reply: ClaimReply) -> None:
@@ -144,16 +143,16 @@ class Claimer:
             self._owner = checks.identifier("owner", owner, checks.MAX_NAME_BYTES)
         self._nonce = int.from_bytes(os.urandom(4))
 
-    def script_arguments(self, count: int, avoid_isolated: bool) -> list[Argument]:
+    def script_arguments(self, count: int, has_other_claims: bool) -> list[Argument]:
         """Return the ARGV for one run of lua/claim.lua.
 
-        With `avoid_isolated`, the script does not claim a last attempt that must run in isolation.
-        Set it when the caller already has a claim that such a message must not run beside.
+        Set `has_other_claims` if the caller already has a claim. The script then does not claim a
+        last attempt that must run in isolation.
         """
         # The nonce keeps receipts unique when two scripts run in the same microsecond.
         self._nonce = (self._nonce + 1) & 0xFFFFFFFF
         nonce = b"%08x" % self._nonce
-        return [count, self._lease_ms, self._owner, nonce, b"1" if avoid_isolated else b"0"]
+        return [count, self._lease_ms, self._owner, nonce, b"1" if has_other_claims else b"0"]
 
     async def batches(self, count: int, wait_seconds: float) -> AsyncIterator[ClaimBatch]:
         """Claim up to `count` messages, one batch per script. Waits only for the first message."""
@@ -161,7 +160,7 @@ class Claimer:
         claimed = 0
         while claimed < count:
             batch_size = min(count - claimed, checks.BATCH_COUNT)
-            arguments = self.script_arguments(batch_size, avoid_isolated=claimed > 0)
+            arguments = self.script_arguments(batch_size, has_other_claims=claimed > 0)
             raw_reply = await self.store.write("claim", *arguments, repeat_hint=_LOST_REPLY_HINT)
             reply = parse_claim_reply(raw_reply)
             claims = self._build_claims(reply)

@@ -52,20 +52,20 @@ async def dispatch(
     plain_acks: Sequence[str],
     settlements: Sequence[Settlement],
     count: int,
-    avoid_isolated: bool,
+    has_other_claims: bool,
     count_outbox: bool,
     memory_check: MemoryCheck,
 ) -> tuple[list[Status], ClaimReply]:
     """Settle `plain_acks` and `settlements`, and then claim up to `count` messages.
 
     `plain_acks` are the receipts of acks that have no result and hand nothing on. See
-    `Claimer.script_arguments` for `avoid_isolated`. With `count_outbox`, the reply's `outstanding`
-    includes the messages in the outbox.
+    `Claimer.script_arguments` for `has_other_claims`. With `count_outbox`, the reply's
+    `outstanding` includes the messages in the outbox.
 
     Returns the statuses of `plain_acks` and then of `settlements`, and the reply of the claim. The
     list of statuses is shorter if the script stopped at its byte limit.
     """
-    arguments = claimer.script_arguments(count, avoid_isolated)
+    arguments = claimer.script_arguments(count, has_other_claims)
     arguments += (memory_check, len(plain_acks), *plain_acks)
     for settlement in settlements:
         arguments += settlement

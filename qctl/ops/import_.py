@@ -379,9 +379,8 @@ def _policy_arguments(record: dict[str, Any]) -> list[Argument]:
         if name in record:
             arguments += (name, _whole_number(record[name]))
     for name, value in dict(record.get("thresholds", {})).items():
-        if (
-            name in thresholds.METRIC_BY_PARAMETER
-        ):  # a later release may export thresholds that this one lacks
+        # A later release may export thresholds that this one lacks.
+        if name in thresholds.METRIC_BY_PARAMETER:
             stored = thresholds.format_threshold(name, thresholds.parse(name, value))
             arguments += (thresholds.stored_field(name), stored)
     return arguments

@@ -148,7 +148,7 @@ class _MoveRemoval(Removal):
                 raise
 
     def _build_result(self, moved: int, remaining: int, claimed: int, missing: list[str]) -> Moved:
-        conflict_ids = sorted(self._filter.excepted)
+        conflict_ids = sorted(self._filter.excluded_ids)
         return Moved(
             moved=moved,
             remaining=remaining,
@@ -216,7 +216,7 @@ class _MoveRemoval(Removal):
             async for page in lookup.pages(self._target, candidates, with_envelopes=False)
             for entry in page
         }
-        self._filter = replace(self._filter, excepted=frozenset(conflicts))
+        self._filter = replace(self._filter, excluded_ids=frozenset(conflicts))
         self._unremoved_ids -= conflicts
 
     async def _ids_to_compare(self) -> AsyncIterator[list[str]]:

@@ -289,9 +289,8 @@ class _LinePublisher:
             raise InvalidInput(f"it has no field {field}") from None
         if not isinstance(value, str) or not value:
             raise InvalidInput(f"its {field} is empty, or neither a string nor a number")
-        return value.removeprefix(
-            payload.NUMBER_PREFIX
-        )  # the parser gives a number as a marked string
+        # The parser gives a number as a marked string.
+        return value.removeprefix(payload.NUMBER_PREFIX)
 
     async def _send_batch(self) -> None:
         """Receive the previous batch's reply, and then send the current batch without waiting."""

@@ -1,6 +1,6 @@
 """The rescue engine: gives the stuck or failed jobs of one queue back to that queue's workers.
 
-`qctl rescue` calls `find_queue` and then `run_rescue`, which has two steps:
+`rescue` finds the queue with a scan, and then takes two steps:
 
 1. `select_jobs` picks jobs from the queue's `list_jobs`, by verdict, age and limit.
 2. `move_jobs` passes them in batches to the queue's `move_batch`, which runs a Lua script.
@@ -12,10 +12,12 @@ The queue is a `SystemQueue`, whose class is in qctl/foreign/. For Celery, the p
 """
 
 import copy
-from collections.abc import AsyncIterator, Callable, Sequence
+import math
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from typing import Literal
 
 from qctl.connection.transport import Call, Transport
 from qctl.errors import InvalidInput, NotFound, QctlError, Refused, attach_partial
@@ -25,8 +27,8 @@ from qctl.foreign.scan import QueueSelection, ScanResult
 from qctl.foreign.server import ForeignServer, pages_of
 from qctl.foreign.server_info import read_server_notes
 from qctl.foreign.system import UNKNOWN_AGE, ForeignJob, RescueOptions, SystemQueue
-from qctl.format import export_file
-from qctl.models import ProgressCallback, datetime_from_ms
+from qctl.format import checks, export_file
+from qctl.models import Duration, FilePath, ProgressCallback, datetime_from_ms
 from qctl.storage import backup as backups
 from qctl.text import shell_quote
 
@@ -63,7 +65,47 @@ class RescueResult(RescueCounts):
         self.obstacles[obstacle] = self.obstacles.get(obstacle, 0) + 1
 
 
-async def run_rescue(
+async def rescue(
+    transport: Transport,
+    system: str,
+    queue: str,
+    *,
+    prefix: str | None,
+    group: str | None,
+    older_than: Duration | None,
+    ids: Iterable[str] | None,
+    failed: bool,
+    limit: int | None,
+    to: str | None,
+    ack_gone: bool,
+    drop_consumers: bool,
+    backup: FilePath | None,
+    dry_run: bool,
+    confirm: Callable[[RescueResult], bool] | None,
+    on_progress: ProgressCallback | None,
+) -> RescueResult:
+    checks.flags(failed=failed, ack_gone=ack_gone, drop_consumers=drop_consumers, dry_run=dry_run)
+    checks.callbacks(confirm=confirm, on_progress=on_progress)
+    optional_names = [name for name in (prefix, group, to) if name is not None]
+    checks.strings("name", [system, queue, *optional_names])
+    id_set = frozenset(checks.strings("ids", ids))
+    age = checks.age_in_seconds(older_than)
+    if to == "" or "" in id_set or (ids is not None and not id_set):
+        raise InvalidInput("the consumer, an id or the ids are empty", "Is a variable unset?")
+    max_jobs = math.inf if limit is None else checks.whole_number("limit", limit)
+    backup_path = None if backup is None else checks.path("backup", backup)
+
+    found = await _find_queue(transport, system, queue, prefix, group, on_progress)
+    if age is None:
+        age = 0 if failed else found.default_older_than
+    purpose: Literal["dry run", "rescue"] = "dry run" if dry_run else "rescue"
+    options = RescueOptions(
+        age, bool(failed), id_set, purpose, to, bool(ack_gone), bool(drop_consumers)
+    )
+    return await _run_rescue(found, options, max_jobs, backup_path, confirm, on_progress)
+
+
+async def _run_rescue(
     queue: SystemQueue,
     options: RescueOptions,
     limit: float,
@@ -205,7 +247,7 @@ async def _back_up(
     await file.sync()
 
 
-async def find_queue(
+async def _find_queue(
     transport: Transport,
     system: str,
     name: str,

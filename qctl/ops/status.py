@@ -79,7 +79,8 @@ async def status(
     ):
         raise NotFound(
             f"{store.name} has no record of a message with id {id}",
-            "A message that was published without an id, and not tracked, leaves no trace.",
+            "Check the id. A message that was published without --id and without --track leaves "
+            "no record once it is done.",
         )
     if stored.outcome or not report.events:
         return report

@@ -17,7 +17,7 @@ from qctl.errors import InvalidInput
 from qctl.format import checks, reasons
 from qctl.format.entry import Entry, Message
 from qctl.models import FieldValues, State, TimeOrAge, datetime_from_ms
-from qctl.storage.payload_filter import Content, build_payload_filter
+from qctl.storage.payload_filter import PayloadFilter, build_payload_filter
 
 
 class MessageFilters(TypedDict, total=False):
@@ -27,7 +27,7 @@ class MessageFilters(TypedDict, total=False):
     """
 
     reason: str | None
-    """The message's failure reason contains this text, ignoring case, or has this pattern."""
+    """The failure reason contains this text, ignoring case, or has this pattern from `reasons`."""
 
     since: TimeOrAge | None
     """The message's time is at or after this one: an aware datetime, or a duration ago.
@@ -53,10 +53,6 @@ class Filter:
     """A validated selection of messages. A field that is empty or None selects every message.
 
     `build_filter` makes a Filter from the arguments of a public method.
-
-    The repr is hashed into the name of a removal's key locks (see storage/removal.py). After a
-    field is added or renamed, repeating a removal that an older qctl began no longer releases
-    that removal's locks, and they stay until they expire.
     """
 
     ids: Set[str] = frozenset()
@@ -65,8 +61,8 @@ class Filter:
     owner: str | None = None  # a host, or one "host:pid"
     since: TimeOrAge | None = None
     until: TimeOrAge | None = None
-    content: Content | None = None  # `where` and `grep`; entries must be read with their envelopes
-    excepted: Set[str] = frozenset()  # ids to leave out
+    payload: PayloadFilter | None = None  # `where` and `grep`, which need the envelopes
+    excluded_ids: Set[str] = frozenset()
     key: str | None = None
 
     def __post_init__(self) -> None:
@@ -99,12 +95,12 @@ class Filter:
         """Whether the entry matches. Call `with_absolute_times` first: durations are ignored."""
         if not self._matches_message(entry.message):
             return False
-        return self.content is None or self.content.matches(entry.envelope)
+        return self.payload is None or self.payload.matches(entry.envelope)
 
     def _matches_message(self, message: Message) -> bool:
         if self.ids and message.id not in self.ids:
             return False
-        if message.id in self.excepted:
+        if message.id in self.excluded_ids:
             return False
         if self.entries and message.entry not in self.entries:
             return False
@@ -173,8 +169,8 @@ def build_filter(
         raise InvalidInput("the ids are empty", "To select the whole state, leave the ids out.")
     # Every filter except `where` and `grep` goes to the Filter field of the same name.
     fields: dict[str, Any] = dict(filters)
-    content = build_payload_filter(where=fields.pop("where", None), grep=fields.pop("grep", None))
-    return Filter(ids=id_set, entries=entry_set, owner=owner, content=content, **fields)
+    payload = build_payload_filter(where=fields.pop("where", None), grep=fields.pop("grep", None))
+    return Filter(ids=id_set, entries=entry_set, owner=owner, payload=payload, **fields)
 
 
 def parse_state(name: str, also_suggest: Iterable[str] = ()) -> State:

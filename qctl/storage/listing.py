@@ -48,7 +48,7 @@ async def _matching_pages(
     store: Store, state: State | None, message_filter: Filter, with_envelopes: bool
 ) -> AsyncIterator[list[Entry]]:
     if message_filter.ids and not state:
-        with_envelopes = with_envelopes or bool(message_filter.content)
+        with_envelopes = with_envelopes or bool(message_filter.payload)
         yield message_filter.select(await lookup.find(store, message_filter.ids, with_envelopes))
         return
     if message_filter.key and not state:

@@ -29,12 +29,10 @@ class LiveMessages:
         self.loaded_at_ms = 0
         self._store = store
         self._known = CompactMultiset()  # the ids and the contents of the live messages
-        self._unmatched_copies = (
-            CompactMultiset()
-        )  # each content, as many times as the queue contains it
-        self._imported_ids = (
-            CompactMultiset()
-        )  # ids whose message an earlier run of this import has added
+        # Each content, as many times as the queue contains it.
+        self._unmatched_copies = CompactMultiset()
+        # Ids whose message an earlier run of this import has added.
+        self._imported_ids = CompactMultiset()
         self._checked_ids = CompactMultiset()  # ids that `load_missed` has handled
         self._is_empty = True
 

@@ -145,7 +145,7 @@ async def pages_in_state(
             yield page
         return
     message_filter = await message_filter.with_absolute_times(store)
-    with_envelopes = with_envelopes or bool(message_filter.content)
+    with_envelopes = with_envelopes or bool(message_filter.payload)
     any_state = pages(
         store, message_filter.ids, with_envelopes, scan_pending=state is State.PENDING
     )

@@ -4,24 +4,24 @@ The problem: `move` and a hand-on (`--then`) take messages from a source queue t
 The two queues may be on different shards, so no single script can change both. A crash at any point
 must neither lose a message nor duplicate one.
 
-The approach: one script on the source removes the messages, or acks the claim, and adds a batch to
-the source's outbox. That script is lua/remove.lua for a move, and lua/ack.lua or lua/dispatch.lua
-for a hand-on. Each batch has a unique token. This module then forwards the batch, with the scripts
-in lua/outbox/:
+The approach has four steps. This module runs steps 2 to 4, with the scripts in lua/outbox/:
 
-1. On the source, list_batches.lua lists the batches for one target, oldest first.
-2. On the source, HMGET reads their messages.
-3. On the target, receive.lua adds the messages, and records each token in the sorted set `arrived`.
-   It ignores a batch whose token is there already.
-4. On the source, remove_delivered.lua deletes the batches from the outbox.
-5. On the target, confirm_removed.lua notes that the tokens may expire.
+1. On the source, one script removes the messages, or acks the claim, and adds a batch with a unique
+   token to the source's outbox. That script is lua/remove.lua for a move, and lua/ack.lua or
+   lua/dispatch.lua for a hand-on.
+2. The forwarder lists the batches for one target with list_batches.lua, oldest first, and reads
+   their messages with HMGET. On the target, receive.lua adds the messages, and records each token
+   in the sorted set `arrived`. It ignores a batch whose token is there already.
+3. On the source, remove_delivered.lua deletes the batches from the outbox.
+4. On the target, confirm_removed.lua notes that the tokens may expire.
 
-Each step is safe to repeat. If the process dies, any worker, `reclaim` or `drain` of the source
-starts again at step 1. If the batch's creator asked for replicas or an fsync, steps 2, 3 and 4 each
-wait for that, so that a failover cannot undo a step after the next one has run.
+Steps 2 to 4 are safe to repeat. If the process dies, any worker, `reclaim` or `drain` of the source
+starts again at step 2. If the batch's creator asked for replicas or an fsync, the HMGET,
+receive.lua and remove_delivered.lua each wait for that, so that a failover cannot undo a step after
+the next one has run.
 
-Two more scripts repair the loss of a Redis key. add_routes.lua rebuilds `routes`, which step 1
-reads. resolve_missing.lua counts the messages that were lost with the outbox itself.
+Two more scripts repair the loss of a Redis key. add_routes.lua rebuilds `routes`, which
+list_batches.lua reads. resolve_missing.lua counts the messages that were lost with the outbox.
 """
 
 import json
@@ -155,7 +155,7 @@ def _parse_batch(token: bytes, header: bytes) -> OutboxBatch | None:
 async def _list_batches(
     store: Store, target_name: str = "", after_token: bytes = b""
 ) -> tuple[bytes, list[bytes]]:
-    """Step 1. Rebuilds `routes` first if a batch is missing from it.
+    """Runs list_batches.lua. Rebuilds `routes` first if a batch is missing from it.
 
     Returns the number with which the outbox's newest token begins, and a list. That list has tokens
     and headers in turn or, without a `target_name`, the names of the targets.
@@ -234,8 +234,8 @@ async def _forward_group(
     source = Store(transport, store.name)
     target = Store(transport, target_name)
 
-    # The target forgets old tokens. With this time, it can refuse a caller that has stalled for so
-    # long that another process may have forwarded these batches, and their tokens are forgotten.
+    # The target forgets old tokens. If it has forgotten any since this time, it refuses our
+    # batches: we may have stalled while another process forwarded them, and it could not tell.
     read_at_ms = await target.now_ms()
     messages_by_token = await _read_messages(source, group)
     if not messages_by_token:
@@ -267,7 +267,7 @@ async def _forward_group(
 
 
 async def _read_messages(source: Store, group: list[OutboxBatch]) -> dict[bytes, bytes]:
-    """Step 2. Returns each batch in MessagePack, unless another process has just forwarded it.
+    """Returns each batch in MessagePack, unless another process has just forwarded it.
 
     Although this is a read, it waits for durability. If a failover undid the creation of a batch
     that was already forwarded, the batch's messages would be in both queues.

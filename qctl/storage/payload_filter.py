@@ -18,8 +18,8 @@ _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,9})?")
 
 
 @dataclass(frozen=True)
-class Content:
-    """The content that a payload must have. Its repr is part of the repr of a `Filter`."""
+class PayloadFilter:
+    """What a payload must contain. Its repr is hashed into the name of a removal's key locks."""
 
     fields: tuple[tuple[str, str], ...]  # from `where`: each path, and its expected value as text
     grep: bytes  # empty matches every payload
@@ -74,7 +74,9 @@ def _equals(value: object, expected: str) -> bool:
     return value == expected
 
 
-def build_payload_filter(where: FieldValues | None, grep: str | bytes | None) -> Content | None:
+def build_payload_filter(
+    where: FieldValues | None, grep: str | bytes | None
+) -> PayloadFilter | None:
     """Validate `where` and `grep`. Returns None if neither is given."""
     if where is None and grep is None:
         return None
@@ -88,4 +90,4 @@ def build_payload_filter(where: FieldValues | None, grep: str | bytes | None) ->
             raise InvalidInput("where must map each field's path to text, a number, a bool or None")
         fields.append((path, value if isinstance(value, str) else json.dumps(value)))
     grep_bytes = grep.encode(errors="surrogateescape") if isinstance(grep, str) else grep
-    return Content(tuple(fields), grep_bytes or b"")
+    return PayloadFilter(tuple(fields), grep_bytes or b"")

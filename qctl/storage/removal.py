@@ -67,9 +67,8 @@ class Removal:
         self._initial_count = 0  # messages in the selected states at the start, ignoring the filter
         self._forgotten_id_count = 0  # index records deleted
         self._unblocked_key_count = 0  # ordering keys whose blocking message was removed
-        self._unremoved_ids = set(
-            message_filter.ids
-        )  # the selected ids of which no message has been removed yet
+        # The selected ids of which no message has been removed yet.
+        self._unremoved_ids = set(message_filter.ids)
         # The order entries of the messages that a move has to leave, because an earlier message of
         # their ordering key stays.
         self._staying_order_entries: set[bytes] = set()
@@ -153,7 +152,7 @@ class Removal:
     async def _selected_by_id(self, ids: Set[str]) -> AsyncIterator[list[Entry]]:
         """Yield the selected messages with these ids. Successors come last, in their order."""
         by_ids = replace(self._filter, ids=ids)
-        with_envelopes = self._needs_envelopes or bool(by_ids.content)
+        with_envelopes = self._needs_envelopes or bool(by_ids.payload)
         if self._is_single_state:
             state = self._states[0]
             pages = lookup.pages_in_state(
@@ -293,8 +292,10 @@ def _key_lock_name(event: str, states: Sequence[State], message_filter: Filter) 
     """The name under which a removal locks ordering keys. See lua/lib/ordering/keyed_removal.lua.
 
     The name depends only on the command and its selection. So a repeat of an interrupted command
-    has the same name, and releases the locks that the first run has left.
+    has the same name, and releases the locks that the first run has left. The times of `since` and
+    `until` are left out, because `--since 1h` is a later time on each run.
     """
-    without_ids = replace(message_filter, ids=frozenset())
-    selection = event, states, sorted(message_filter.ids), without_ids
+    has_times = message_filter.since is not None, message_filter.until is not None
+    other_filters = replace(message_filter, ids=frozenset(), since=None, until=None)
+    selection = event, states, sorted(message_filter.ids), has_times, other_filters
     return sha1(ascii(selection).encode(), usedforsecurity=False).hexdigest()[:16]

@@ -60,7 +60,7 @@ async def pages(
     With `with_retry_reasons`, each delayed retry gets the reason for its failure from the journal.
     """
     message_filter = await message_filter.with_absolute_times(store)
-    with_envelopes = with_envelopes or bool(message_filter.content)
+    with_envelopes = with_envelopes or bool(message_filter.payload)
     unfiltered: AsyncIterator[list[Entry]]
     if state is State.PENDING:
         walk = PendingWalk(store, message_filter.ids)

@@ -29,7 +29,7 @@ _SLOW_DISPATCH_SECONDS = 1.0
 _START_BACKOFF_DOUBLINGS = 2
 _MAX_START_BACKOFF_SECONDS = 5.0
 # If a claim stops for one of these reasons (see lua/claim.lua), the queue may have more messages.
-_STOPS_WITH_MORE_MESSAGES = (b"enough", b"bound", b"alone", b"igbinary")
+_STOPS_WITH_MORE_MESSAGES = (b"enough", b"bound", b"isolated", b"igbinary")
 
 
 class Dispatcher:
@@ -304,12 +304,14 @@ class Dispatcher:
     ) -> None:
         """Update the consumer from why its claim stopped. `taken` is None if no claim was tried.
 
-        The script stops with "alone" if it claimed a message to run in isolation, and with
-        "suspect" if it left such a message at the front of the queue.
+        The script stops with "isolated" if it claimed a message to run in isolation, and with
+        "must-isolate" if it left such a message at the front of the queue.
         """
         if self._isolated is consumer:
-            self._isolated = jobs[0] if jobs and taken and taken.stop_reason == b"alone" else None
-        consumer.front_needs_isolation = taken is not None and taken.stop_reason == b"suspect"
+            self._isolated = (
+                jobs[0] if jobs and taken and taken.stop_reason == b"isolated" else None
+            )
+        consumer.front_needs_isolation = taken is not None and taken.stop_reason == b"must-isolate"
         if taken is None or taken.stop_reason in _STOPS_WITH_MORE_MESSAGES:
             return
         if consumer.front_needs_isolation and self._isolated is None:

@@ -38,7 +38,7 @@ function claim_candidates.choose(max_count, max_attempts, has_other_claims)
         needs_isolation = not attempt_fields.was_rejected(envelope_text, attempts_spent)
       end
       if needs_isolation and (has_other_claims or #ids > 0) then
-        return "suspect", ids, reply_rows, unreadable, wait_times
+        return "must-isolate", ids, reply_rows, unreadable, wait_times
       end
       ids[#ids + 1] = id
       local row = #reply_rows
@@ -64,7 +64,7 @@ function claim_candidates.choose(max_count, max_attempts, has_other_claims)
       end
 
       if needs_isolation then
-        return "alone", ids, reply_rows, unreadable, wait_times
+        return "isolated", ids, reply_rows, unreadable, wait_times
       elseif #ids == max_count then
         return "enough", ids, reply_rows, unreadable, wait_times
       end

@@ -24,7 +24,7 @@ local function override_cancel(claim, receipt)
       "the job finished in spite of the cancel, which a wait had already reported")
     return false
   end
-  write_journal("acked", { claim }, "it finished before the cancel reached it")
+  write_journal("acked", { claim }, "the job finished before the cancel reached it")
   redis.call("HDEL", redis_keys.cancels, receipt)
   if final_state == "cancelled " .. receipt then
     index.move_ids({ claim.id }, nil, nil, "ended", "done")

@@ -161,12 +161,13 @@ end
 function settle.ack(receipts, result, result_kind)
   local statuses, bytes, acked_count, headers = settle.claims("ack", receipts)
   queue.add_to_counter("acked", acked_count)
-  -- A receipt that acked nothing may belong to a cancelled claim.
+  -- A receipt that acked nothing may belong to a cancelled claim. `record_done` then lets the ack
+  -- override the cancel.
   if acked_count < #receipts or queue.uses_tracking then
     local record_done = require("lib.consume.record_done")
-    local overriding = record_done(receipts, statuses, headers, result, result_kind)
-    if #overriding > 0 then
-      remember_settled("ack", overriding)
+    local acked_after_cancel = record_done(receipts, statuses, headers, result, result_kind)
+    if #acked_after_cancel > 0 then
+      remember_settled("ack", acked_after_cancel)
     end
   end
   return statuses, bytes

@@ -12,7 +12,8 @@
 -- The sorted set `blocked` marks the order entries that stop their ordering key. The score says
 -- why:
 --   1, 2          the head is failed (1) or quarantined (2), so the ordering key is blocked
---   -1, -2        the same for a message that is not the head yet
+--   -1, -2        a successor is failed (-1) or quarantined (-2), and blocks the ordering key
+--                 once it is the head
 --   a time in ms  a *key lock*: the message was removed, but its successor must wait, at most until
 --                 the first sweep after that time
 local claims = require("lib.states.claims")
@@ -28,8 +29,8 @@ function order_entries.first_entries(ordering_key, count)
     "[" .. ordering_key .. "\t", "(" .. ordering_key .. "\n", "BYLEX", "LIMIT", "0", count or "1")
 end
 
--- Returns the ordering key's last entry before `entry`, or without `entry` its very last. Returns
--- nil if there is none.
+-- Returns the ordering key's last entry before `entry`. If `entry` is nil, returns the key's last
+-- entry of all. Returns nil if there is no such entry.
 function order_entries.last_entry(ordering_key, entry)
   return redis.call("ZRANGE", redis_keys.tickets,
     "(" .. (entry or ordering_key .. "\n"), "[" .. ordering_key .. "\t",

@@ -7,7 +7,7 @@ local bounds = require("lib.util.bounds")
 local pending = require("lib.states.pending")
 local queue = require("lib.queue")
 
--- Successors are read one at a time at first, and then in groups for as long as they are small.
+-- The first read fetches one successor. If a read was small, the next read fetches this many.
 local GROUP_SIZE = 16
 
 -- Finds the claims that are the head of an ordering key. Returns three parallel lists: each such

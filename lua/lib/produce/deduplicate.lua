@@ -12,7 +12,7 @@ local redis_keys = queue.redis_keys
 local deduplicate = {}
 
 -- A producer with minimal ACL permissions may not read messages, and so has to trust the record.
-deduplicate.may_read = is_allowed("LLEN", redis_keys.pending)
+deduplicate.may_read_messages = is_allowed("LLEN", redis_keys.pending)
   and is_allowed("HEXISTS", redis_keys.claims, "")
   and is_allowed("XRANGE", redis_keys.failed, "0-1", "0-1")
 
@@ -43,7 +43,7 @@ end
 -- Returns the first location of the record that still has its message, or nil.
 local function find_live_location(id, record, must_verify)
   for _, location in ipairs(record.locations) do
-    if not deduplicate.may_read or is_at_location(id, location, must_verify) then
+    if not deduplicate.may_read_messages or is_at_location(id, location, must_verify) then
       return location
     end
   end
@@ -52,7 +52,7 @@ end
 -- Compares the payload and the ordering key of the stored message with those of the new envelope.
 -- This is for a stored message that was not published here under its id, and so has no fingerprint.
 local function has_same_content(id, location, envelope_text)
-  local message = deduplicate.may_read and lookup.read_location(id, location)
+  local message = deduplicate.may_read_messages and lookup.read_location(id, location)
   local old_envelope = message and (message.envelope
     or redis.call("HGET", redis_keys.claims, message.handle .. ":envelope"))
   local payload = envelope_text:match(',("encoding":"%w+","payload":{"data":".*)}$')

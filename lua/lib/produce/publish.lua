@@ -90,7 +90,7 @@ function publish.batch(name_json, values, first, options)
     elseif fingerprint ~= "" and record_text then
       local deduplicate = require("lib.produce.deduplicate")
       local lists = require("lib.util.lists")
-      local needs_migration = options.can_migrate and deduplicate.may_read
+      local needs_migration = options.can_migrate and deduplicate.may_read_messages
         and deduplicate.is_unindexed(record_text)
       next_step = needs_migration and "migrate" or ""
       if next_step ~= "" or options.may_stop_early and n > 1 and lists.is_over_budget() then

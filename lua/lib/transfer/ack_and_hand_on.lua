@@ -30,7 +30,7 @@ local function add_batches(claim, next_messages)
   local batches = {}
   -- If the claimed message was published without an id, the ids derived from it get no fingerprint.
   -- They then leave no record in the next queue either.
-  local has_record = id_retention.first_line(redis.call("HGET", queue.redis_keys.ids, claim.id))
+  local publish_info = id_retention.first_line(redis.call("HGET", queue.redis_keys.ids, claim.id))
   while position <= #next_messages do
     local target, derives_id, id_or_suffix, inherits_key, fingerprint, length, members_start =
       next_messages:match(MESSAGE_LINE, position)
@@ -45,7 +45,7 @@ local function add_batches(claim, next_messages)
     local batch = batches[target]
     local flat = batch.flat
     flat[#flat + 1] = derives_id == "1" and claim.id .. id_or_suffix or id_or_suffix
-    flat[#flat + 1] = (has_record or derives_id == "0") and fingerprint or ""
+    flat[#flat + 1] = (publish_info or derives_id == "0") and fingerprint or ""
     flat[#flat + 1] = members
     batch.has_keys = batch.has_keys or members:sub(1, #ORDER_KEY_MEMBER) == ORDER_KEY_MEMBER
     position = members_start + length

@@ -19,8 +19,9 @@
 --
 -- Two fields of `meta` reveal a lost outbox. `outbox_latest` has "TOKEN\tCOUNT\tQUEUE" of the
 -- latest batch, until the outbox is empty. If a new batch finds that field but no outbox, the field
--- is saved as `outbox_vanished`. Forwarding by a qctl of format 2 can leave the same state, so only
--- the target queue can show whether that batch was lost (see outbox/resolve_missing.lua).
+-- is saved as `outbox_vanished`. That may be a false alarm, because a qctl of format 2 empties the
+-- outbox without clearing `outbox_latest`. Only the target queue can show whether the batch was
+-- lost (see outbox/resolve_missing.lua).
 local clock = require("lib.util.clock")
 local id_retention = require("lib.index.id_retention")
 local queue = require("lib.queue")

@@ -199,7 +199,7 @@ def _describe_policy(queue_name: str, policy: Policy, settings: dict[str, Any]) 
     parts = []
     for name, value in settings.items():
         if name == "track":
-            parts.append("track all" if value else "track on request")
+            parts.append("track all" if value else "track only with --track or --wait")
         elif value or name != "burst":  # a burst means nothing without a rate
             parts.append(f"{name.replace('_', '-')} {value or 'off'}")
     if not policy.indexed:

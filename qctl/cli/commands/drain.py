@@ -14,7 +14,7 @@ from qctl.cli import (
     options,
     output,
     reclaiming,
-    selection,
+    selected_queues,
 )
 from qctl.cli.render.progress import ProgressBar
 from qctl.errors import InvalidInput, NotFound, QctlError
@@ -58,7 +58,7 @@ def drain(
     Example: qctl drain --all --owner web-3 --force
     """
     options.require_exactly_one(QUEUE=queue_names, all=all_queues or match is not None)
-    selection.refuse_name_with_match(has_name=bool(queue_names), match=match)
+    selected_queues.refuse_name_with_match(has_name=bool(queue_names), match=match)
     if every == 0:
         raise InvalidInput("--every must be longer than 0")
 

@@ -8,7 +8,7 @@ from qctl.cli import error_handling, exit_codes, hints, options, output
 from qctl.cli.filters import FilterOptions
 from qctl.cli.parsing import ONCE, expand_option_groups
 from qctl.cli.render.progress import ProgressBar
-from qctl.cli.selection import SelectedQueues
+from qctl.cli.selected_queues import SelectedQueues
 from qctl.models import UTOPIA_STATES
 from qctl.text import format_count
 

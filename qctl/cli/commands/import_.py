@@ -53,7 +53,7 @@ def _print_imported(queue_name: str, counts: Imported) -> None:
     )
     output.result(
         {"queue": queue_name, **fields},
-        f"{queue_name}: {counts.imported:,} imported, {counts.already:,} imported before, "
+        f"{queue_name}: {counts.imported:,} imported, {counts.already:,} already imported, "
         f"{format_count(counts.ids, 'new id')}",
     )
     if counts.outbox:

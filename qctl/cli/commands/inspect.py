@@ -15,7 +15,7 @@ from qctl.cli import (
     options,
     output,
     row_limit,
-    selection,
+    selected_queues,
     stdin_ids,
 )
 from qctl.cli.filters import FilterOptions
@@ -81,7 +81,7 @@ def inspect(
 
     Example: qctl inspect --match 'mail-*' --where customer.id=42
     """
-    selection.refuse_name_with_match(has_name=queue_name is not None, match=match)
+    selected_queues.refuse_name_with_match(has_name=queue_name is not None, match=match)
     filter_arguments = filters.parse()
     selects_messages = state is not None or ids or owner is not None or not filters.is_empty
     if not selects_messages and not by_reason:
@@ -124,7 +124,7 @@ def _count_messages(queue_name: str | None, match: str | None, *, show_all: bool
         global_options.client().expect(queue_name)
     if not overviews:
         if match and not codes:
-            raise selection.no_match_error(match)
+            raise selected_queues.no_match_error(match)
         if not codes:
             hints.note_missing_queue(None)
     elif output.as_json:
@@ -220,7 +220,7 @@ def _count_reasons(
 ) -> None:
     if queue_name is None and match is None:
         match = "*"
-    queues = selection.SelectedQueues(queue_name, match)
+    queues = selected_queues.SelectedQueues(queue_name, match)
     rows: list[tuple[str, ReasonGroup]] = []
 
     def collect_groups(queue: Queue) -> None:

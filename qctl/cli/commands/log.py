@@ -10,7 +10,7 @@ from qctl.cli import (
     global_options,
     options,
     output,
-    selection,
+    selected_queues,
     stdin_ids,
     time_options,
 )
@@ -42,7 +42,7 @@ def log(
 
     Example: qctl log mail --since 1h
     """
-    selection.refuse_name_with_match(has_name=queue_name is not None, match=match)
+    selected_queues.refuse_name_with_match(has_name=queue_name is not None, match=match)
     ids = options.with_extra_values(ids, extra_values)
     queue_names = [] if queue_name is None else [queue_name]
     codes: list[int] = []
@@ -86,7 +86,7 @@ def _check_queues_exist(
         if match is None:
             global_options.client().expect(queue_name)
         else:
-            selection.SelectedQueues(None, match).for_each(lambda queue: None)
+            selected_queues.SelectedQueues(None, match).for_each(lambda queue: None)
     except NotFound as error:
         if missing_is_error:
             raise

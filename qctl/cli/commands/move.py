@@ -9,7 +9,7 @@ from qctl.cli import error_handling, global_options, hints, options, output, std
 from qctl.cli.filters import FilterOptions, describe_cutoffs, resolve_cutoffs
 from qctl.cli.parsing import ONCE, expand_option_groups
 from qctl.cli.render.progress import ProgressBar
-from qctl.cli.selection import SelectedQueues
+from qctl.cli.selected_queues import SelectedQueues
 from qctl.errors import Conflict, NotFound
 from qctl.ops.move import Moved
 from qctl.text import format_count
@@ -64,7 +64,7 @@ def move(
 
     queues.for_each(move_from)
     if not target_existed:
-        output.note(f"there was no queue named {to} before")
+        output.note(f"the queue {to} did not exist before")
     if missing_ids and not queues.codes:
         raise NotFound(f"{queues} has no such message with id {', '.join(sorted(missing_ids))}")
     error_handling.exit_with_most_serious(queues.codes)

@@ -9,7 +9,7 @@ from qctl.cli import confirmation, error_handling, hints, options, output, stdin
 from qctl.cli.filters import FilterOptions, describe_cutoffs, resolve_cutoffs
 from qctl.cli.parsing import ONCE, expand_option_groups
 from qctl.cli.render.progress import ProgressBar
-from qctl.cli.selection import SelectedQueues
+from qctl.cli.selected_queues import SelectedQueues
 from qctl.errors import InvalidInput, NotFound
 from qctl.ops.purge import Purged
 from qctl.text import format_count

@@ -11,7 +11,7 @@ from qctl.cli import error_handling, exit_codes, hints, options, output, stdin_i
 from qctl.cli.filters import FilterOptions, describe_cutoffs, resolve_cutoffs
 from qctl.cli.parsing import ONCE, expand_option_groups
 from qctl.cli.render.progress import ProgressBar
-from qctl.cli.selection import SelectedQueues
+from qctl.cli.selected_queues import SelectedQueues
 from qctl.errors import InvalidInput, NotFound
 from qctl.models import State
 from qctl.ops.retry import Retried

@@ -13,7 +13,7 @@ from qctl.cli import (
     options,
     output,
     row_limit,
-    selection,
+    selected_queues,
 )
 from qctl.cli.parsing import ONCE
 from qctl.cli.render.progress import ProgressBar
@@ -47,7 +47,7 @@ def survey(
 
     Example: qctl survey --stuck --older-than 10m
     """
-    selection.refuse_name_with_match(has_name=bool(queue_names), match=match)
+    selected_queues.refuse_name_with_match(has_name=bool(queue_names), match=match)
     if stuck or failed:
         options.require_exactly_one(stuck=stuck, failed=failed)
         _list_jobs(

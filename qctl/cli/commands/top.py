@@ -3,7 +3,7 @@
 import os
 from typing import Annotated
 
-from qctl.cli import global_options, options, output, selection
+from qctl.cli import global_options, options, output, selected_queues
 from qctl.errors import InvalidInput
 
 
@@ -26,7 +26,7 @@ def top(
 
     Example: qctl top
     """
-    selection.refuse_name_with_match(has_name=queue_name is not None, match=match)
+    selected_queues.refuse_name_with_match(has_name=queue_name is not None, match=match)
     if older_than is not None and not foreign:
         raise InvalidInput("--older-than needs --foreign")
     if not interval:

@@ -95,7 +95,7 @@ def work(
         ONCE,
     ] = None,
 ) -> None:
-    """Run a command for each message, with heartbeats, retries and crash recovery.
+    """Run a command for each message, with lease renewal, retries and crash recovery.
 
     The command gets the payload on stdin. Exit code 0 acks the message, 65
     makes it a dead letter at once, and any other code retries it.

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from qctl.cli import error_handling, global_options, options, output, selection
+from qctl.cli import error_handling, global_options, options, output, selected_queues
 from qctl.cli.render import listing
 from qctl.cli.render.workers import worker_cells
 
@@ -12,7 +12,7 @@ def workers(queue_name: options.QueueNameOrAll = None, match: options.QueuePatte
 
     Example: qctl workers mail
     """
-    selection.refuse_name_with_match(has_name=queue_name is not None, match=match)
+    selected_queues.refuse_name_with_match(has_name=queue_name is not None, match=match)
     client = global_options.client()
     codes: list[int] = []
     if queue_name is None:

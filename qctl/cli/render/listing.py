@@ -111,7 +111,7 @@ def message_cells(message: Message, now: datetime) -> dict[str, str | None]:
     return {
         "STATE": message.state,
         "ID": message.id or "?",
-        "TRY": str(message.attempt),
+        "ATTEMPT": str(message.attempt),
         "KEY": ordering_key,
         "PUBLISHED": relative_time(message.published_at, now),
         "SINCE": relative_time(message.failed_at or message.claimed_at, now),

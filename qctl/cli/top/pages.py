@@ -246,7 +246,7 @@ class MessagesPage(TopPage):
             identity=(message.id, message.entry),
             cells={heading: safe_text(cell) for heading, cell in cells.items() if cell},
             sort_values={
-                "TRY": message.attempt,
+                "ATTEMPT": message.attempt,
                 "PUBLISHED": seconds_between(message.published_at, now),
                 "SINCE": seconds_between(message.failed_at or message.claimed_at, now),
                 "DUE": seconds_between(message.due_at, now),

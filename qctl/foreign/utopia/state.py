@@ -39,9 +39,8 @@ class UtopiaCounts:
     reserved: int = 0
     expired: int = 0  # the part of `reserved` that is past its deadline
     orphans: int = 0  # a lower bound on the jobs keys in no list, which only a scan can find
-    job_keys: KeySample = field(
-        default_factory=KeySample, repr=False, compare=False
-    )  # from that scan
+    # From that scan.
+    job_keys: KeySample = field(default_factory=KeySample, repr=False, compare=False)
 
     @property
     def lists(self) -> dict[str, int]:
