@@ -1,3 +1,5 @@
+"""How the Python API checks and converts its arguments."""
+
 import asyncio
 import io
 import sys
@@ -100,7 +102,7 @@ def test_an_unknown_keyword_is_a_type_error_before_any_io(solo, call, monkeypatc
 
 
 @pytest.mark.parametrize("keyword", MessageFilters.__annotations__)
-def test_every_declared_filter_is_checked_and_none_leaves_it_out(keyword):
+def test_every_declared_filter_is_validated_and_none_means_no_filter(keyword):
     assert build_filter({keyword: None}) == build_filter({})
     with pytest.raises(qctl.InvalidInput):
         build_filter({keyword: object()})
@@ -110,12 +112,12 @@ def test_every_threshold_has_a_keyword():
     assert list(ThresholdKeywords.__annotations__) == list(thresholds.METRIC_BY_PARAMETER)
 
 
-def test_an_exception_serves_as_a_reason(solo):
+def test_an_exception_is_accepted_as_a_reason(solo):
     solo.queue.reject(*solo.claimed("a"), reason=OSError("disk full"))
     assert [message.reason for message in solo.queue.messages()] == ["disk full"]
 
 
-def test_a_timedelta_serves_for_every_duration(solo):
+def test_a_timedelta_is_accepted_for_every_duration(solo):
     hour, queue = timedelta(hours=1), solo.connect(timeout=timedelta(seconds=5))
     policy = queue.config(backoff=(hour, 2 * hour), id_retention=24 * hour)
     assert (policy.backoff, policy.id_retention) == ((3600, 7200), 86400)
@@ -135,7 +137,9 @@ BINARY = [b"{\x93\x01\xff", b"[\x00\x01", b' {"a":"\xe9"}', b"\xff\xfe{\x00\x00"
 
 
 @pytest.mark.parametrize("data", BINARY)
-def test_bytes_that_are_not_text_are_opaque_and_only_the_command_refuses_them(solo, data):
+def test_binary_data_that_resembles_json_is_accepted_by_the_api_but_needs_raw_in_the_cli(
+    solo, data
+):
     solo.queue.publish(data)
     solo.queue.publish_many([("many", data)])
     assert [claim.payload for claim in solo.consume()] == [data, data]
@@ -199,7 +203,7 @@ async def main() -> None:
 
 
 @pytest.mark.long
-def test_a_type_checker_passes_a_typed_dict_and_sees_through_the_blocking_form(tmp_path):
+def test_mypy_accepts_a_typed_dict_payload_and_checks_the_blocking_and_asyncio_apis(tmp_path):
     (tmp_path / "app.py").write_text(TYPED)
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "app.py"]
     report = run(command, {"MYPYPATH": str(ROOT)}, cwd=tmp_path, code=1).out

@@ -10,7 +10,9 @@ from tests.support.processes import run
 from tests.support.rig import Rig
 
 
-def on(rig, scenario, url=None, **options):
+def run_scenario(rig, scenario, url=None, **options):
+    """Run `scenario` in a new event loop, with the rig's queue opened through qctl.aio."""
+
     async def main():
         async with qctl.aio.connect(url or rig.url, namespace=rig.namespace, **options) as client:
             return await scenario(client.queue(rig.name))
@@ -18,29 +20,29 @@ def on(rig, scenario, url=None, **options):
     return asyncio.run(main())
 
 
-async def until(condition):
+async def wait_until_async(condition):
     await asyncio.to_thread(wait_until, condition, "the condition")
 
 
-def test_a_task_that_is_cancelled_after_its_send_repeats_nothing_and_leaves_no_reply(rig):
+def test_a_publish_cancelled_after_sending_is_not_resent_and_its_reply_is_discarded(rig):
     proxy = rig.proxy()
 
     async def scenario(queue):
         await queue.publish("x", id="first")
         trap = proxy.hold_reply("publish")
         task = asyncio.create_task(queue.publish("x"))
-        await until(trap.sprung.is_set)
+        await wait_until_async(trap.sprung.is_set)
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task
         trap.released.set()
         return await queue.publish("x", id="first")
 
-    assert on(rig, scenario, proxy.url).status == "existing"
+    assert run_scenario(rig, scenario, proxy.url).status == "existing"
     assert (rig.counts(), proxy.runs("publish")) == ({"pending": 2}, 3)
 
 
-def test_cancelling_at_any_step_enqueues_at_most_once_and_confuses_no_reply(rig):
+def test_cancelling_at_any_step_enqueues_at_most_once_and_never_mixes_up_replies(rig):
     async def scenario(queue):
         finished = 0
         for steps in range(300):
@@ -53,7 +55,7 @@ def test_cancelling_at_any_step_enqueues_at_most_once_and_confuses_no_reply(rig)
             finished += not was_cancelled
             assert (await queue.inspect()).pending >= finished
 
-    on(rig, scenario)
+    run_scenario(rig, scenario)
     numbers = [claim.json()["n"] for claim in rig.consume()]
     assert 0 < len(numbers) == len(set(numbers))
 
@@ -63,14 +65,12 @@ def test_a_reply_that_is_lost_or_late_is_an_unknown_outcome(solo, trap):
     proxy = solo.proxy()
     solo.cleanup.callback(getattr(proxy, trap)("publish").released.set)
     with pytest.raises(qctl.OutcomeUnknown):
-        on(solo, lambda queue: queue.publish("x"), proxy.url, timeout=0.5)
+        run_scenario(solo, lambda queue: queue.publish("x"), proxy.url, timeout=0.5)
     assert (solo.counts(), proxy.runs("publish")) == ({"pending": 1}, 1)
 
 
 @pytest.mark.parametrize("size", [100, 4_000_000, 6_000_000, 12_000_000])
-def test_a_write_that_outlasts_its_timeout_in_a_blocked_loop_is_not_said_not_to_have_run(
-    solo, size
-):
+def test_a_write_that_times_out_in_a_blocked_loop_is_never_reported_as_not_run(solo, size):
     async def scenario(queue):
         await queue.publish("x")
         task = asyncio.create_task(queue.publish("x" * size))
@@ -80,17 +80,19 @@ def test_a_write_that_outlasts_its_timeout_in_a_blocked_loop_is_not_said_not_to_
         return (await asyncio.gather(task, return_exceptions=True))[0]
 
     solo.is_broken = True  # the publish may still arrive while the queue is checked
-    assert isinstance(on(solo, scenario, timeout=0.3), qctl.OutcomeUnknown | qctl.Published)
+    assert isinstance(
+        run_scenario(solo, scenario, timeout=0.3), qctl.OutcomeUnknown | qctl.Published
+    )
 
 
-def test_a_waiting_claim_leaves_the_loop_free(own):
+def test_a_waiting_claim_does_not_block_the_event_loop(own):
     async def scenario(queue):
         waiting = asyncio.create_task(queue.claim(lease=60, wait=60))
-        await until(lambda: own.redis.info("clients")["blocked_clients"])
+        await wait_until_async(lambda: own.redis.info("clients")["blocked_clients"])
         await queue.publish("x", id="a")
         return await waiting
 
-    assert [claim.id for claim in on(own, scenario)] == ["a"]
+    assert [claim.id for claim in run_scenario(own, scenario)] == ["a"]
 
 
 def test_thousands_of_tasks_share_a_few_connections(own):
@@ -101,31 +103,34 @@ def test_thousands_of_tasks_share_a_few_connections(own):
 
         await asyncio.gather(*(publish_twice() for _ in range(1000)))
 
-    on(own, scenario)
+    run_scenario(own, scenario)
     assert own.counts() == {"pending": 2000}
     assert own.redis.info("stats")["total_connections_received"] < 100
     wait_until(lambda: own.redis.info("clients")["connected_clients"] <= 2, "them to close")
 
 
 @pytest.mark.parametrize("loop_sees_it", [False, True])
-def test_a_connection_that_died_while_idle_is_no_unknown_outcome(own, server, loop_sees_it):
+def test_a_publish_reconnects_if_the_connection_died_while_idle(own, server, loop_sees_it):
     async def scenario(queue):
         await queue.publish("x")
         server.kill()
-        await asyncio.to_thread(server.start) if loop_sees_it else server.start()
+        if loop_sees_it:
+            await asyncio.to_thread(server.start)
+        else:
+            server.start()
         await queue.publish("y")
 
-    on(own, scenario)
+    run_scenario(own, scenario)
     assert own.counts() == {"pending": 2}
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestWarning")
-def test_a_client_serves_one_loop_after_another(solo):
+def test_a_client_can_be_reused_in_a_second_event_loop(solo):
     queue = qctl.aio.connect(solo.url, namespace=solo.namespace).queue("jobs")
     assert [asyncio.run(queue.publish("x")).status for _ in range(2)] == ["enqueued"] * 2
 
 
-def test_it_follows_a_failover_and_waits_for_the_replica(box):
+def test_the_client_follows_a_failover_and_waits_for_the_replica(box):
     sentinels = servers.Sentinels(box)
     with Rig(sentinels.url, seed_port=sentinels.primary.port) as rig:
 
@@ -134,10 +139,10 @@ def test_it_follows_a_failover_and_waits_for_the_replica(box):
             await asyncio.to_thread(sentinels.fail_over, kill=True)
             return await queue.publish("x", id="a")
 
-        assert on(rig, scenario, replicas=1, timeout=30).status == "existing"
+        assert run_scenario(rig, scenario, replicas=1, timeout=30).status == "existing"
 
 
-BESIDE_AN_OLD_HIREDIS = """
+PROGRAM_WITH_OLD_HIREDIS = """
 import asyncio, hiredis
 hiredis.__version__ = "3.1.1"  # from release 8.2 on, redis-py then uses its own parsers
 import qctl
@@ -151,6 +156,6 @@ print(qctl.connect().queue("jobs").inspect().pending)
 """
 
 
-def test_nil_replies_are_read_beside_a_hiredis_that_redis_py_does_not_use(solo):
+def test_nil_replies_are_read_when_hiredis_is_too_old_for_redis_py(solo):
     solo.fill("a")
-    assert run([sys.executable, "-c", BESIDE_AN_OLD_HIREDIS], solo.env).out == "1 False\n1\n"
+    assert run([sys.executable, "-c", PROGRAM_WITH_OLD_HIREDIS], solo.env).out == "1 False\n1\n"

@@ -8,15 +8,15 @@ from tests.support import servers
 
 @pytest.fixture(params=["blocking", "asyncio"])
 def publish(request):
-    """Publishes through a new client."""
+    """A function that connects with the given arguments and publishes one message."""
 
-    async def awaiting(*arguments, **options):
+    async def publish_async(*arguments, **options):
         async with qctl.aio.connect(*arguments, **options) as client:
             return await client.queue("jobs").publish("x")
 
     def publish(*arguments, **options):
         if request.param == "asyncio":
-            return asyncio.run(awaiting(*arguments, **options))
+            return asyncio.run(publish_async(*arguments, **options))
         with qctl.connect(*arguments, **options) as client:
             return client.queue("jobs").publish("x")
 
@@ -41,13 +41,15 @@ def test_durability_comes_from_the_environment_unless_given(
 
 
 @pytest.mark.parametrize("variable", ["QCTL_REPLICAS", "QCTL_FSYNC", "QCTL_TIMEOUT"])
-def test_a_variable_that_makes_no_sense_is_named(publish, monkeypatch, variable):
+def test_an_invalid_environment_variable_is_named_in_the_error(publish, monkeypatch, variable):
     monkeypatch.setenv(variable, "maybe")
     with pytest.raises(qctl.InvalidInput, match=variable):
         publish()
 
 
-def test_a_socket_a_database_and_a_login(box, publish):
+def test_a_unix_socket_url_selects_the_database_and_user_and_a_wrong_password_is_refused(
+    box, publish
+):
     server = box.server("--unixsocket", "r.sock")
     server.command("ACL", "SETUSER", "ada", "on", ">sécret", "~*", "+@all")
     publish(f"unix://{server.folder}/r.sock?db=2&username=ada", password="sécret")
@@ -57,7 +59,7 @@ def test_a_socket_a_database_and_a_login(box, publish):
             publish(url, password="wrong")
 
 
-def test_a_password_function_is_asked_again_for_each_connection(box):
+def test_a_password_function_is_called_again_for_each_connection(box):
     server, tokens = box.server("--requirepass", "first"), ["first"]
     with qctl.connect(server.url, password=lambda: tokens[-1]) as client:
         queue = client.queue("jobs")
@@ -69,7 +71,7 @@ def test_a_password_function_is_asked_again_for_each_connection(box):
         assert queue.inspect().pending == 1
 
 
-def test_a_password_function_that_fails_is_tried_again_and_never_quoted(box, publish):
+def test_a_failing_password_function_is_retried_and_its_error_text_is_never_shown(box, publish):
     url, failures = box.server("--requirepass", "token").url, [OSError("SECRET")] * 2
 
     def token():

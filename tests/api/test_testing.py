@@ -1,3 +1,5 @@
+"""`qctl.testing`: the pytest fixture and `run_jobs`, which users call from their own tests."""
+
 import asyncio
 import os
 import signal
@@ -24,8 +26,8 @@ def test_it(qctl_client, again):
 
 def test_pytest_finds_the_fixture_and_each_test_gets_an_empty_private_server(tmp_path):
     (tmp_path / "test_app.py").write_text(USERS_TESTS)
-    elsewhere = {"QCTL_PASSWORD": "secret", "QCTL_REPLICAS": "1"}
-    assert "2 passed" in run([sys.executable, "-m", "pytest"], elsewhere, cwd=tmp_path).out
+    outer_env = {"QCTL_PASSWORD": "secret", "QCTL_REPLICAS": "1"}
+    assert "2 passed" in run([sys.executable, "-m", "pytest"], outer_env, cwd=tmp_path).out
 
 
 def test_jobs_run_to_the_end_through_delays_backoffs_and_snoozes(rig):
@@ -74,13 +76,13 @@ def test_a_queue_that_never_empties_is_an_error(solo):
         run_jobs(solo.queue, snooze)
 
 
-def test_a_claim_that_is_held_is_an_error_and_no_wait(solo):
+def test_an_open_claim_makes_run_jobs_raise_instead_of_wait(solo):
     solo.claimed("a", lease=600)
     with pytest.raises(qctl.QctlError, match="1 under a lease"):
         run_jobs(solo.queue, print)
 
 
-def test_ctrl_c_reaches_the_tests(solo):
+def test_ctrl_c_during_run_jobs_raises_keyboard_interrupt(solo):
     def handle(job):
         os.kill(os.getpid(), signal.SIGINT)
         wait_until(lambda: job.cancelled, "the worker to stop")

@@ -1,4 +1,4 @@
-"""What the commands do, called from Python, once blocking and once under asyncio."""
+"""The Python equivalents of the commands, each run with the blocking API and the asyncio API."""
 
 import asyncio
 import gzip
@@ -14,7 +14,7 @@ from tests.support import servers
 from tests.support.rig import envelope
 
 
-class Awaiting:
+class BlockingAdapter:
     """Lets one test drive an object of qctl.aio as if it were blocking."""
 
     def __init__(self, target, runner):
@@ -32,7 +32,7 @@ class Awaiting:
         if inspect.iscoroutine(value) or inspect.isasyncgen(value):
             return self._runner.run(listed() if inspect.isasyncgen(value) else value)
         is_async_object = type(value).__module__.startswith("qctl.api")
-        return Awaiting(value, self._runner) if is_async_object else value
+        return BlockingAdapter(value, self._runner) if is_async_object else value
 
 
 @pytest.fixture(params=["blocking", "asyncio"])
@@ -41,7 +41,7 @@ def client(request, rig):
         yield rig.client
         return
     with asyncio.Runner() as runner:
-        client = Awaiting(qctl.aio.connect(rig.url, namespace=rig.namespace), runner)
+        client = BlockingAdapter(qctl.aio.connect(rig.url, namespace=rig.namespace), runner)
         yield client
         client.close()
 
@@ -54,7 +54,7 @@ def client(request, rig):
         (qctl.blocking.Utopia, qctl.api.utopia.Utopia),
     ],
 )
-def test_both_forms_have_the_same_members(blocking, source):
+def test_the_blocking_and_asyncio_classes_have_the_same_members(blocking, source):
     def members(kind):
         return {name: member for name, member in inspect.getmembers(kind) if name[0] != "_"}
 
@@ -63,7 +63,7 @@ def test_both_forms_have_the_same_members(blocking, source):
         assert getattr(member, "__wrapped__", None) in (None, members(source)[name])
 
 
-def test_the_life_of_a_message(client, rig):
+def test_a_message_is_published_claimed_rejected_reclaimed_and_retried(client, rig):
     queue = client.queue("jobs")
     assert queue.publish({"n": 1}, id="a").status == "enqueued"
     assert queue.publish("x", id_from_content=True).id == rig.ids()[1]
@@ -112,7 +112,7 @@ def test_export_purge_and_import(client, rig, tmp_path):
     assert rig.envelopes() == rig.sibling("copy").envelopes()
 
 
-def test_looking(client, rig):
+def test_inspect_check_doctor_and_metrics_report_an_expired_claim(client, rig):
     rig.expired("a")
     (view,) = client.inspect()
     assert (view.name, view.summary.expired) == ("jobs", 1)
@@ -125,7 +125,7 @@ def test_looking(client, rig):
         client.expect("jbos")
 
 
-def test_utopia(client, rig, tmp_path):
+def test_utopia_jobs_can_be_listed_acked_reclaimed_retried_and_deleted(client, rig, tmp_path):
     def send(command, part, *arguments):
         key = f"{rig.namespace}.{part}"
         with servers.client(servers.port_of_key(rig.port, key.encode())) as node:
@@ -148,7 +148,7 @@ def test_utopia(client, rig, tmp_path):
     assert [claim.json()["n"] for claim in rig.consume()] == ["stranded", "failed", "dropped"]
 
 
-def test_a_blocking_listing_outlives_the_loop_that_it_was_begun_in(solo):
+def test_a_blocking_listing_started_in_an_event_loop_continues_after_the_loop_closes(solo):
     solo.fill(range(200))
 
     async def begin():

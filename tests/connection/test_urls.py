@@ -35,7 +35,7 @@ from qctl.connection.urls import parse
         ),
     ],
 )
-def test_forms(url, addresses, db, master, has_tls):
+def test_every_supported_url_form_is_parsed(url, addresses, db, master, has_tls):
     found = parse(url)
     assert (list(found.addresses), found.db, found.master) == (addresses, db, master)
     assert (found.tls is not None) == has_tls
@@ -69,7 +69,7 @@ def test_forms(url, addresses, db, master, has_tls):
         ("redis://:hun#ter2@h", "stray @"),
     ],
 )
-def test_refusals_name_the_cause_and_quote_nothing(url, cause):
+def test_a_bad_url_is_refused_with_its_cause_and_without_its_password(url, cause):
     with pytest.raises(InvalidInput, match=cause) as refusal:
         parse(url)
     assert "ter2" not in str(refusal.value)
@@ -99,7 +99,7 @@ def test_a_connection_string_keeps_its_password():
     assert parse("h:6380,password=a+b/c%41=,ssl=True").password == "a+b/c%41="
 
 
-def test_a_given_password_beats_the_url_which_beats_the_environment():
+def test_the_password_argument_overrides_the_url_which_overrides_the_environment():
     assert parse("redis://:url@h", "given", "variable").password == "given"
     assert parse("redis://:url@h", None, "variable").password == "url"
     assert parse("redis://user@h", None, "variable").password == "variable"
@@ -109,14 +109,14 @@ words = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=
 
 
 @given(words, words, st.integers(1, 65535), st.integers(0, 15))
-def test_encoded_credentials_come_back(user, password, port, db):
+def test_percent_encoded_credentials_round_trip(user, password, port, db):
     found = parse(f"redis://{quote(user, safe='')}:{quote(password, safe='')}@h:{port}/{db}")
     assert (found.username, found.password, found.db) == (user, password, db)
     assert found.addresses == (("h", port),)
 
 
 @given(st.text(":/?#@%&=,[]a1 ", max_size=8))
-def test_an_unescaped_password_is_never_quoted_or_taken_for_a_host(middle):
+def test_an_unescaped_password_is_never_shown_or_mistaken_for_a_host(middle):
     try:
         found = parse(f"redis://:SEC{middle}RET@h")
     except InvalidInput as error:

@@ -23,7 +23,7 @@ def foreign_envelopes(draw):
 
 
 @given(foreign_envelopes())
-def test_any_layout_is_read(case):
+def test_an_envelope_is_parsed_with_any_member_order_and_spacing(case):
     fields, data = case
     read = envelope.parse(data)
     assert read[:3] == (fields["pid"], fields["timestamp"], fields["attempts"])
@@ -54,7 +54,7 @@ def test_a_damaged_envelope_is_unreadable_or_still_json(case, data):
         assert read.id == json.loads(damaged)["pid"]
 
 
-def test_of_two_attempts_the_last_counts():
+def test_the_last_of_two_attempts_members_counts():
     assert envelope.parse(b'{"attempts":1,"pid":"a","payload":[],"attempts":4}').attempts == 4
 
 
@@ -72,6 +72,6 @@ def test_of_two_attempts_the_last_counts():
         b"\0\0\0\2\x14",
     ],
 )
-def test_unreadable(data):
+def test_a_malformed_envelope_raises_unreadable_envelope(data):
     with pytest.raises(envelope.UnreadableEnvelope):
         envelope.parse(data)

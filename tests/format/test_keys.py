@@ -1,3 +1,5 @@
+"""The names of a queue's Redis keys."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -31,8 +33,10 @@ names = st.from_regex(r"[a.:é]{1,3}(\{[a.:]{1,3}\})?[a.:]{0,2}|\{a\}", fullmatc
 
 
 @given(names, names)
-def test_every_key_lies_in_one_slot_and_leads_back_to_its_queue(namespace, name):
+def test_all_keys_of_a_queue_share_one_slot_and_map_back_to_the_queue(namespace, name):
     found = keys.QueueKeys(namespace, name)
     assert {key_slot(key) for key in found.all} == {found.slot}
-    signs = {*found.all} - set(map(found.part, ("stats", "arrived", "waits", "endings")))
-    assert {keys.pending_key_of(key.decode(), True) for key in signs} == {found.pending.decode()}
+    identifying_keys = {*found.all} - set(map(found.part, ("stats", "arrived", "waits", "endings")))
+    assert {keys.pending_key_of(key.decode(), True) for key in identifying_keys} == {
+        found.pending.decode()
+    }

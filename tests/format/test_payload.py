@@ -78,19 +78,20 @@ def test_fingerprint_ignores_nothing_else():
 )
 def test_json_that_could_not_be_read_back_is_refused_unless_raw(data, cause):
     with pytest.raises(InvalidInput, match=cause) as refusal:
-        payload.refuse_misencoded_json(data) if type(data) is bytes else None  # as the command does
+        if type(data) is bytes:
+            payload.refuse_misencoded_json(data)  # as the command does
         payload.encode(data)
     assert "--raw" in refusal.value.hint
     assert round_trip(data, raw=True).payload == (data if type(data) is bytes else data.encode())
 
 
 @pytest.mark.parametrize("data", ["", " \n", 5, None, {"a": b""}, "\ud800"], ids=ascii)
-def test_what_is_no_payload_is_refused(data):
+def test_an_empty_or_unencodable_payload_is_refused(data):
     with pytest.raises(InvalidInput):
         payload.encode(data)
 
 
-def test_the_limits_themselves_are_allowed():
+def test_a_payload_exactly_at_the_depth_or_size_limit_is_allowed():
     assert round_trip("[" * 500 + "]" * 500).encoding == "json"
     assert len(round_trip(b"x" * 2**24).payload) == 2**24
     with pytest.raises(InvalidInput, match="larger than 16 MiB"):
@@ -120,14 +121,16 @@ def test_any_bytes_come_back_exactly(data):
 
 
 @given(documents, st.sampled_from([None, 2]), st.booleans(), st.sampled_from(["", "\n", " \r\n"]))
-def test_any_json_comes_back_exactly_under_one_fingerprint(value, indent, escaped, space):
+def test_any_json_comes_back_exactly_and_its_formatting_does_not_change_its_fingerprint(
+    value, indent, escaped, space
+):
     text = space + json.dumps(value, indent=indent, ensure_ascii=escaped, sort_keys=True) + space
     assert round_trip(text).payload == text.encode()
     assert digest(text) == digest(value)
 
 
 @given(st.text('{}[]",:\\u0d81e-. \n', max_size=30))
-def test_near_json_is_refused_or_comes_back_exactly(text):
+def test_text_that_resembles_json_is_refused_or_comes_back_exactly(text):
     try:
         back = round_trip(text)
     except InvalidInput as error:

@@ -15,7 +15,7 @@ from qctl.input import durations
         *(("PT5M", 300), ("p1dt1h0.5s", 90000.5), ("P2W", 1209600), ("1 Hour and 1 sec", 3601)),
     ],
 )
-def test_parse(text, seconds):
+def test_every_supported_spelling_is_parsed(text, seconds):
     assert durations.parse(text) == seconds
 
 
@@ -23,27 +23,27 @@ def test_parse(text, seconds):
     "text",
     ["", "-1s", "1x", "s", "1h30", "nan", "inf", "1e3", "٣s", "99999d", "P", "PT", "5 mss", "1 5m"],
 )
-def test_refusals(text):
+def test_a_malformed_or_out_of_range_duration_is_refused(text):
     with pytest.raises(InvalidInput):
         durations.parse(text)
 
 
 @pytest.mark.parametrize("text", ["P1M", "1 month", "2 years", "1y"])
-def test_a_length_that_varies_is_refused(text):
+def test_months_and_years_are_refused_because_their_length_varies(text):
     with pytest.raises(InvalidInput, match="no fixed length"):
         durations.parse(text)
 
 
 @pytest.mark.parametrize(
-    ("seconds", "said"),
+    ("seconds", "expected"),
     [(0.4, "0s"), (200, "3m20s"), (700, "11m"), (61500, "17h"), (90000, "1d1h")],
 )
-def test_ages_as_people_say_them(seconds, said):
-    assert durations.format_rough(seconds) == said
+def test_format_rough_gives_a_short_approximate_duration(seconds, expected):
+    assert durations.format_rough(seconds) == expected
 
 
 @given(st.integers(0, checks.MAX_DURATION_SECONDS * 1000))
-def test_exact_reads_back_to_the_millisecond(milliseconds):
+def test_format_exact_round_trips_to_the_millisecond(milliseconds):
     seconds = durations.parse(durations.format_exact(milliseconds / 1000))
     assert checks.milliseconds("time", seconds) == milliseconds
 
@@ -64,7 +64,7 @@ def test_a_tiny_lease_does_not_become_no_lease():
     ("text", "spellings"),
     [("1M", "1m for minutes, or 30d"), ("6 M", "6m .* 180d"), ("1M 2d", "30d")],
 )
-def test_a_capital_m_could_be_months(text, spellings):
+def test_a_capital_m_that_could_mean_months_is_refused(text, spellings):
     with pytest.raises(InvalidInput, match=spellings):
         durations.parse(text)
 

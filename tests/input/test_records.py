@@ -1,3 +1,5 @@
+"""Splitting input into messages: as lines, as JSON values, or as the elements of an array."""
+
 import gzip
 import json
 
@@ -13,8 +15,8 @@ from qctl.input.table.reader import TableReader
 from tests.support.reading import Trickle, read
 
 endings = st.sampled_from(["\n", "\r\n", "\r"])
-marked = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
-chunks = st.integers(1, 20)
+encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+chunk_sizes = st.integers(1, 20)
 texts = st.text('a{]",\\é😀\u010a\n ', max_size=6)
 containers = st.recursive(
     st.lists(texts | st.integers(), max_size=3),
@@ -25,16 +27,18 @@ containers = st.recursive(
 
 @given(
     st.lists(st.text("a{é😀\u010a", min_size=1, max_size=9), min_size=1, max_size=6),
-    *(endings, st.booleans(), marked, chunks, st.booleans()),
+    *(endings, st.booleans(), encodings, chunk_sizes, st.booleans()),
 )
-def test_lines_are_the_same_however_they_are_saved(texts, ending, final, codec, chunk, packed):
-    data = (ending.join(texts) + ending * final).encode(codec)
-    found = read(lines.read_records, gzip.compress(data) if packed else data, 100, chunk=chunk)
+def test_lines_are_the_same_for_any_line_ending_encoding_or_compression(
+    texts, ending, has_final_ending, codec, chunk, is_gzipped
+):
+    data = (ending.join(texts) + (ending if has_final_ending else "")).encode(codec)
+    found = read(lines.read_records, gzip.compress(data) if is_gzipped else data, 100, chunk=chunk)
     assert found == [text.encode() for text in texts]
 
 
 @pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be", "utf-32-le"])
-def test_wide_text_needs_no_mark_if_it_begins_with_ascii_and_is_never_misread(codec):
+def test_utf_16_or_32_without_a_bom_is_detected_if_it_starts_with_ascii_and_else_refused(codec):
     assert read(lines.read_records, "ada\n名前\n".encode(codec), 100) == [b"ada", "名前".encode()]
     data = "名前\nada\n".encode(codec)
     with pytest.raises(InvalidInput, match="--encoding"):
@@ -43,22 +47,24 @@ def test_wide_text_needs_no_mark_if_it_begins_with_ascii_and_is_never_misread(co
 
 
 @pytest.mark.parametrize("data", [b".\0./a\0./bc\0./d\0", b".\0./a\0./bc\0", b"a\0b\0"])
-def test_the_output_of_find_is_not_taken_for_utf_16(data):
+def test_the_output_of_find_print0_is_not_mistaken_for_utf_16(data):
     with pytest.raises(InvalidInput, match="--raw -0"):
         read(lines.read_records, data, 100)
 
 
-def test_a_cr_within_lines_of_text_stays():
+def test_a_carriage_return_inside_a_line_is_kept():
     assert read(lines.read_records, b"a\rb\nc\n", 100) == [b"a\rb", b"c"]
 
 
 @pytest.mark.parametrize("chunk", [1, 3, 5, 100])
-def test_a_long_line_is_bad_once_and_the_next_is_whole(chunk):
+def test_an_overlong_line_gives_one_error_and_the_next_line_is_intact(chunk):
     data = b"12345\r\n123456\n" + b"x" * 30 + b"\nok\n1234567"
     assert read(lines.read_records, data, 5, chunk=chunk) == [b"12345", 2, 3, b"ok", 5]
 
 
-@given(st.lists(containers, max_size=5), st.sampled_from([None, 0, 2]), endings, marked, chunks)
+@given(
+    st.lists(containers, max_size=5), st.sampled_from([None, 0, 2]), endings, encodings, chunk_sizes
+)
 def test_values_and_elements_keep_their_exact_bytes(items, indent, ending, codec, chunk):
     parts = [json.dumps(i, indent=indent, ensure_ascii=False).replace("\n", ending) for i in items]
     expected, space = [part.encode() for part in parts], "" if indent is None else ending
@@ -80,7 +86,7 @@ def test_values_and_elements_keep_their_exact_bytes(items, indent, ending, codec
         ('{"a":\n{"b":2}\n}\n{}', [b'{"a":\n{"b":2}\n}', b"{}"]),
     ],
 )
-def test_a_broken_value_costs_no_other_and_leaves_no_pieces(data, expected):
+def test_a_broken_value_gives_one_error_and_the_other_values_are_intact(data, expected):
     assert read(values.read_records, data, 1000) == expected
 
 
@@ -96,18 +102,18 @@ def test_an_array_too_large_for_a_message_is_split_and_a_long_element_is_bad():
         ('[{"a":1},{"b":2},{}]\n[]', "more follows"),
     ],
 )
-def test_what_is_wrong_with_an_array_is_named(data, cause):
+def test_the_error_for_a_broken_array_names_the_cause(data, cause):
     with pytest.raises(InvalidInput, match=cause):
         read(values.read_records, data, 10, chunk=4)
 
 
 @pytest.mark.parametrize("rest", ["\nDone in 2s\n", "200", '[{"a":3}]'])
-def test_an_array_with_something_else_after_it_is_no_message(rest):
+def test_an_array_followed_by_other_text_is_refused(rest):
     with pytest.raises(InvalidInput, match="more follows"):
         read(values.read_records, '[{"a":1},{"a":2}]' + rest, 100)
 
 
-@given(st.text('{}[]",:\\\n\r a1;\0', max_size=30), chunks)
+@given(st.text('{}[]",:\\\n\r a1;\0', max_size=30), chunk_sizes)
 def test_any_input_is_read_or_refused(text, chunk):
     for reader, *arguments in (
         (values.read_records, 12),
@@ -129,10 +135,10 @@ def outcome(reader, text, **options):
         return "refused"
 
 
-@given(st.lists(st.sampled_from([*'[]{},1 \n\r"', "[1]", "[{}]", "\r\n"]), max_size=9), chunks)
+@given(st.lists(st.sampled_from([*'[]{},1 \n\r"', "[1]", "[{}]", "\r\n"]), max_size=9), chunk_sizes)
 @example(["[{},{}]", "\n", "[{}]"], 1)
 @example(["[1,2\n", "[3]\n"], 1)
-def test_how_the_input_is_cut_into_chunks_changes_no_message(pieces, chunk):
+def test_the_chunk_size_does_not_affect_the_messages(pieces, chunk):
     for reader in (values.read_records, lines.read_records):
         text = "".join(pieces)
         slow, fast = outcome(reader, text, chunk=chunk), outcome(reader, text)
@@ -143,10 +149,10 @@ def test_how_the_input_is_cut_into_chunks_changes_no_message(pieces, chunk):
 
 def test_an_element_over_the_limit_is_refused_before_its_end_is_read():
     file = Trickle(b'[{"a":1},{"b":"' + b"x" * 100_000, 100, 0)
-    faults = (
+    errors = (
         data
         for batch in values.read_records(InputStream(file), 1000)
         for *_, data in batch
         if isinstance(data, InvalidInput)
     )
-    assert "longer than" in next(faults).cause and file.tell() < 3000
+    assert "longer than" in next(errors).cause and file.tell() < 3000

@@ -1,4 +1,4 @@
-"""A CSV file gives what its author meant, or a refusal that names a line and a flag."""
+"""A CSV file is read as its author meant, or refused with an error that names a line and a flag."""
 
 import csv
 import io
@@ -15,10 +15,10 @@ from tests.support.reading import records
 
 
 def table(data, field=None, notes=None, chunk=1 << 18, encoding=None, **options):
-    """The rows. It raises at the first bad one, as `publish` does."""
+    """Return the parsed rows. Raise InvalidInput at the first bad row, as `publish` does."""
     notes = {} if notes is None else notes
     reader = TableReader(
-        TableOptions(**options), [field] * bool(field), notes.__setitem__
+        TableOptions(**options), [field] if field else [], notes.__setitem__
     ).read_records
     found = records(reader, data, chunk=chunk, encoding=encoding)
     for line, _, fault in found:
@@ -39,7 +39,9 @@ def column(name, *values):
     st.integers(1, 20),
     st.sampled_from([[], [["Report"]], [["Report", "", ""], ["", "", ""]], [["A, b; c"], []]]),
 )
-def test_a_table_is_the_same_however_it_is_saved(rows, separator, ending, codec, chunk, title):
+def test_a_table_is_the_same_for_any_separator_line_ending_encoding_or_title(
+    rows, separator, ending, codec, chunk, title
+):
     rows = [[str(n), *row] for n, row in enumerate(rows)]
     saved = [*title, ["id", "to", "note"], rows[0], [], *rows[1:]]
     text = ""
@@ -73,7 +75,7 @@ def test_a_table_is_the_same_however_it_is_saved(rows, separator, ending, codec,
     ],
 )
 @pytest.mark.parametrize("chunk", [1, 1 << 18])
-def test_tables_as_people_save_them(data, chunk):
+def test_titles_blank_rows_and_repeated_headers_of_common_exports_are_ignored(data, chunk):
     assert table(data, chunk=chunk) == [{"id": "1", "name": "ada"}, {"id": "2", "name": "bob"}]
 
 
@@ -93,7 +95,7 @@ def test_tables_as_people_save_them(data, chunk):
         ("Staff,,\nname,town,job\nAnn,Linz,x\n", [{"name": "Ann", "town": "Linz", "job": "x"}]),
     ],
 )
-def test_what_its_author_meant(data, rows):
+def test_an_unusual_but_unambiguous_table_is_read_without_flags(data, rows):
     assert table(data) == rows
 
 
@@ -101,7 +103,7 @@ def test_what_its_author_meant(data, rows):
     "row", ["Total,FR,", "Total,FR,5", "Allianz,,5", ",IT,5", "Eni,,", "Eni,n/a,n/a", "Eni,,5"]
 )
 @pytest.mark.parametrize("place", [0, 1, 2])
-def test_an_ordinary_row_is_data_wherever_it_stands(row, place):
+def test_a_row_that_only_resembles_a_total_or_a_note_is_data_in_any_position(row, place):
     lines = ["Shell,UK,3", "Aral,DE,4"]
     lines.insert(place, row)
     found = table("\n".join(["name,land,sites", *lines]))
@@ -112,7 +114,9 @@ def test_only_the_last_rows_can_be_totals():
     assert [row["id"] for row in table("id,owes\n1,2\nTotal,2\n3,4\n")] == ["1", "Total", "3"]
 
 
-DOUBTS = [  # a file, the line in doubt, the flag that settles it, its value, and the last row
+# Each case is a file, its ambiguous line, the option that resolves the ambiguity, the option's
+# value, and the last row that is read with that option.
+AMBIGUOUS_FILES = [
     ('id,name,town\n1,Ann,Linz\n2,"Red" Roe,Graz\n', 3, "no_quotes", True, '2|"Red" Roe|Graz'),
     ('id\tto\n1\t"open\n2\tb\n', 2, "no_quotes", True, "2|b"),
     ("address\nMain St,Berlin\nHigh St,Leeds\n", 1, "header_line", 1, "High St,Leeds"),
@@ -157,14 +161,16 @@ DOUBTS = [  # a file, the line in doubt, the flag that settles it, its value, an
 ]
 
 
-@pytest.mark.parametrize(("data", "line", "option", "value", "last_row"), DOUBTS)
-def test_a_doubt_names_its_line_and_the_flag_that_settles_it(data, line, option, value, last_row):
+@pytest.mark.parametrize(("data", "line", "option", "value", "last_row"), AMBIGUOUS_FILES)
+def test_the_error_for_an_ambiguity_names_its_line_and_the_flag_that_resolves_it(
+    data, line, option, value, last_row
+):
     with pytest.raises(InvalidInput, match=rf"line {line}\b.*--{option.replace('_', '-')}"):
         table(data)
     assert "|".join(table(data, **{option: value})[-1].values()) == last_row
 
 
-def test_one_flag_settles_only_its_own_doubt():
+def test_each_flag_resolves_only_its_own_ambiguity():
     data = "Report\nid,to,owes\n,,EUR\n1,ada,2\n2,bob,3\nTotal,,5\n"
     for given_so_far, next_flag in (({}, "--skip-first"), ({"skip_first": 1}, "--skip-last")):
         with pytest.raises(InvalidInput, match=next_flag):
@@ -175,7 +181,7 @@ def test_one_flag_settles_only_its_own_doubt():
 
 
 @given(st.lists(st.lists(st.sampled_from(["a", "b", "7", "Total", "", "a@b.c"]), max_size=3)))
-def test_no_row_with_data_is_dropped_in_silence(rows):
+def test_no_row_with_data_is_dropped_without_a_note(rows):
     notes, filled = {}, [row for row in rows if any(row)]
     try:
         found = table("".join(",".join(row) + "\n" for row in rows), notes=notes)
@@ -183,10 +189,11 @@ def test_no_row_with_data_is_dropped_in_silence(rows):
         assert "line" in error.cause
     else:
         has_silent_header = not any("taken as the header" in note for note in notes.values())
-        assert len(found) + len(notes) + bool(filled and has_silent_header) == len(filled)
+        silent_headers = 1 if filled and has_silent_header else 0
+        assert len(found) + len(notes) + silent_headers == len(filled)
 
 
-def test_a_header_that_nothing_confirms_is_named():
+def test_a_guessed_header_is_reported_in_a_note_unless_an_option_confirms_it():
     for options, count in (({}, 1), ({"header_line": 1}, 0), ({"field": "Ann"}, 0)):
         table("Ann,Linz\nBob,Graz\n", notes=(notes := {}), **options)
         assert list(notes.values()) == ["taken as the header: Ann, Linz"] * count
@@ -202,12 +209,12 @@ def test_a_header_that_nothing_confirms_is_named():
         ("id,to\n1,a\n2,b\0\n", "NUL"),
     ],
 )
-def test_what_is_no_table_is_named(data, cause):
+def test_the_error_for_a_malformed_table_names_the_cause(data, cause):
     with pytest.raises(InvalidInput, match=cause):
         table(data)
 
 
-def test_a_bad_row_costs_no_other():
+def test_a_bad_row_does_not_affect_the_other_rows():
     reader = TableReader(TableOptions(), [], lambda *note: None).read_records
     found = records(reader, b"id,to\n1\n2,\xe9\n3,c,d\n4,e\n5,f\n")
     assert [line for line, _, data in found if isinstance(data, InvalidInput)] == [2, 3, 4]

@@ -39,7 +39,7 @@ Fri, 25 Dec 2026 08:05:00 -0600 (CST)
 2026-12-25T15:05:00+01:00[Europe/Berlin]
 2026-12-25 11:05 (America/Argentina/Buenos_Aires)
 """
-WITHOUT = """
+WITHOUT_A_ZONE = """
 2026-12-25 14:05
 2026-12-25 14:05:00,000
 2026/12/25 14:05:00
@@ -55,12 +55,14 @@ Friday, December 25th, 2026 at 2:05pm
 """
 
 
-@pytest.mark.parametrize("text", [*WITH_A_ZONE.strip().split("\n"), *WITHOUT.strip().split("\n")])
-def test_times_as_they_are_written(text):
+@pytest.mark.parametrize(
+    "text", [*WITH_A_ZONE.strip().split("\n"), *WITHOUT_A_ZONE.strip().split("\n")]
+)
+def test_every_supported_format_is_parsed(text):
     assert times.parse(text) == datetime(2026, 12, 25, 14, 5, tzinfo=UTC)
 
 
-@pytest.mark.parametrize("text", WITHOUT.strip().split("\n"))
+@pytest.mark.parametrize("text", WITHOUT_A_ZONE.strip().split("\n"))
 def test_a_time_with_no_zone_is_refused_where_local_time_is_not_utc(in_zone, text):
     in_zone("Europe/Berlin")
     with pytest.raises(InvalidInput, match=r"2026-12-25T14:05:00Z or 2026-12-25T14:05:00\+01:00"):
@@ -127,19 +129,19 @@ def test_a_date_with_just_an_offset_is_its_midnight(text):
     assert times.parse(text) == datetime(2026, 12, 24, 23, tzinfo=UTC)
 
 
-def test_this_machines_winter_abbreviation_is_refused_in_summer(in_zone):
+def test_the_local_zones_winter_abbreviation_is_refused_for_a_summer_date(in_zone):
     in_zone("Europe/Berlin")
     with pytest.raises(InvalidInput, match=r"09:00:00\+01:00 or 2027-07-01T09:00:00\+02:00"):
         times.parse("2027-07-01 09:00 CET")
     assert [times.parse(f"2027-10-31 02:30 {zone}").hour for zone in ("CEST", "CET")] == [0, 1]
 
 
-def test_a_name_of_several_zones_is_this_machines(in_zone):
+def test_an_ambiguous_abbreviation_is_accepted_if_it_names_the_local_zone(in_zone):
     in_zone("Asia/Kolkata")
     assert f"{times.parse('Fri Dec 25 19:35:00 IST 2026'):%R}" == "14:05"
 
 
-def test_a_time_with_no_year_is_the_latest_or_the_next():
+def test_a_time_with_no_year_is_the_most_recent_or_with_in_future_the_next():
     now = datetime.now(UTC)
     for text in ("Jan  1 00:00:01", "Jul  1 12:00:00", "Dec 31 23:59:59"):
         assert now - timedelta(367) < times.parse(text) < now + timedelta(1)

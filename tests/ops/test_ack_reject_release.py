@@ -11,10 +11,11 @@ SETTLEMENTS = {
     "released": lambda queue, claim: queue.release(claim)[0],
     "quarantined": lambda queue, claim: queue.quarantine(claim),
 }
-PLACES = {"acked": {}, "retrying": {"delayed": 1}, "released": {"pending": 1}}
+COUNTS_AFTER = {"acked": {}, "retrying": {"delayed": 1}, "released": {"pending": 1}}
 
 
-def attempt(settle, queue, claim):
+def status_of(settle, queue, claim):
+    """Call `settle` and return the claim's status, even if the call raises ClaimLost."""
     try:
         return settle(queue, claim)
     except ClaimLost as error:
@@ -22,13 +23,15 @@ def attempt(settle, queue, claim):
 
 
 @pytest.mark.parametrize("status", SETTLEMENTS)
-def test_the_same_settlement_again_is_already_and_any_other_is_lost(rig, status):
+def test_repeating_a_settlement_returns_already_and_a_different_settlement_returns_lost(
+    rig, status
+):
     (claim,) = rig.claimed("a")
     assert SETTLEMENTS[status](rig.queue, claim) == status
-    assert rig.counts() == PLACES.get(status, {status: 1})
+    assert rig.counts() == COUNTS_AFTER.get(status, {status: 1})
     before = rig.snapshot()
     for other, settle in SETTLEMENTS.items():
-        assert attempt(settle, rig.queue, claim) == ("already" if other == status else "lost")
+        assert status_of(settle, rig.queue, claim) == ("already" if other == status else "lost")
     assert rig.snapshot() == before
 
 
@@ -38,12 +41,12 @@ def test_a_stale_receipt_changes_nothing(rig):
     (fresh,) = rig.queue.claim(lease=60)
     before = rig.snapshot()
     for settle in [*SETTLEMENTS.values(), lambda queue, claim: queue.renew(claim)]:
-        assert attempt(settle, rig.queue, stale) == Status.LOST
+        assert status_of(settle, rig.queue, stale) == Status.LOST
     assert rig.snapshot() == before
     assert rig.queue.ack(fresh) == [Status.ACKED]
 
 
-def test_a_claim_past_its_deadline_holds_until_it_is_reclaimed(rig):
+def test_an_expired_claim_can_be_acked_or_renewed_until_it_is_reclaimed(rig):
     first, second = rig.expired("ab")
     assert rig.queue.ack(first) + rig.queue.renew(second) == [Status.ACKED, Status.RENEWED]
     assert rig.queue.reclaim().reclaimed == 0
@@ -66,13 +69,13 @@ def test_racing_settlements_and_reclaims_have_one_winner(rig):
             (claim,) = rig.expired([number])
             rivals = [reclaim, reclaim, *SETTLEMENTS.values(), SETTLEMENTS["acked"]]
             rivals = rivals[number % 8 :] + rivals[: number % 8]
-            results = pool.map(attempt, rivals, [rig.queue] * 8, [claim] * 8)
+            results = pool.map(status_of, rivals, [rig.queue] * 8, [claim] * 8)
             assert len([r for r in results if r not in ("lost", "already")]) == 1
             rig.queue.config(backoff=(3600, 3600))
             rig.consume()
 
 
-def test_more_receipts_and_bytes_than_one_script_takes(rig):
+def test_a_release_too_large_for_one_script_releases_every_claim_in_order(rig):
     rig.queue.publish_many((f"big{n}", "x" * 1_500_000) for n in range(5))
     rig.fill(range(2200))
     claims = rig.queue.claim(lease=60, count=3000)
@@ -80,14 +83,14 @@ def test_more_receipts_and_bytes_than_one_script_takes(rig):
     assert rig.ids() == [claim.id for claim in claims]
 
 
-def test_settlements_are_remembered_for_ten_minutes_or_fifty_thousand(solo):
+def test_settlements_are_remembered_for_ten_minutes_and_up_to_fifty_thousand(solo):
     old, recent, *later = solo.claimed(range(102))
     solo.queue.ack(old, recent)
     settled = solo.keys["settled"]
     solo.redis.zadd(settled, {f"{old.receipt}:ack": solo.now() - 601_000})
     solo.queue.ack(*later[:50])
     ack = SETTLEMENTS["acked"]
-    assert [attempt(ack, solo.queue, claim) for claim in (old, recent)] == ["lost", "already"]
+    assert [status_of(ack, solo.queue, claim) for claim in (old, recent)] == ["lost", "already"]
     solo.redis.zadd(settled, dict.fromkeys(range(50_000), solo.now() - 1000))
     for claim in later[50:]:
         solo.queue.ack(claim)
@@ -95,6 +98,6 @@ def test_settlements_are_remembered_for_ten_minutes_or_fifty_thousand(solo):
 
 
 @pytest.mark.parametrize("receipt", ["", "welcome-42", "1798169057953338-ea39b325-000:envelope"])
-def test_what_is_no_receipt_is_refused(solo, receipt):
+def test_a_malformed_receipt_is_refused(solo, receipt):
     with pytest.raises(InvalidInput, match="receipt"):
         solo.queue.ack(receipt)

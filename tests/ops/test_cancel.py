@@ -6,7 +6,7 @@ from tests.ops.states import STATES, one_in_each_state
 from tests.support import servers
 
 
-def test_cancel_takes_any_state_and_leaves_no_alarm(rig):
+def test_cancel_works_in_every_state_and_leaves_nothing_for_check_to_report(rig):
     one_in_each_state(rig)
     rig.expire(*rig.queue.messages("claimed"))
     result = rig.run("cancel", "--id", *STATES, "unknown", code=3)
@@ -19,7 +19,7 @@ def test_cancel_takes_any_state_and_leaves_no_alarm(rig):
 
 
 @pytest.mark.parametrize("verb", ["renew", "reject", "reject --retry", "release"])
-def test_the_holder_of_a_cancelled_claim_is_told_and_cannot_bring_it_back(rig, verb):
+def test_the_owner_of_a_cancelled_claim_gets_cancelled_and_cannot_requeue_the_message(rig, verb):
     (claim,) = rig.claimed("a")
     rig.queue.cancel("a")
     name, *flags = verb.split()
@@ -28,18 +28,18 @@ def test_the_holder_of_a_cancelled_claim_is_told_and_cannot_bring_it_back(rig, v
 
 
 @pytest.mark.parametrize("track", [False, True])
-def test_a_job_that_has_finished_wins(rig, track):
+def test_an_ack_after_a_cancel_overrides_the_cancel(rig, track):
     rig.queue.publish("x", id="a", track=track)
     (claim,) = rig.queue.claim(lease=60)
     rig.queue.cancel("a")
     assert rig.queue.ack(claim, result="r") + rig.queue.ack(claim) == ["acked", "already"]
-    story = rig.queue.status("a")
-    assert (story.state, story.result) == ("done", b"r" if track else None)
+    status = rig.queue.status("a")
+    assert (status.state, status.result) == ("done", b"r" if track else None)
     with pytest.raises(NotFound):
         rig.queue.cancel("a")
 
 
-def test_what_a_wait_was_told_stands_and_the_late_end_is_not_kept_silent(own):
+def test_a_late_ack_is_journaled_but_does_not_undo_a_cancel_that_wait_reported(own):
     own.queue.publish("x", id="a", track=True)
     (claim,) = own.queue.claim(lease=60)
     servers.fill_memory(own.redis)
@@ -49,11 +49,11 @@ def test_what_a_wait_was_told_stands_and_the_late_end_is_not_kept_silent(own):
             own.queue.wait("a")
         with pytest.raises(ClaimLost):
             own.queue.ack(claim)
-    story = own.queue.status("a")
-    assert (story.state, "in spite of" in story.events[-1].reason) == ("cancelled", True)
+    status = own.queue.status("a")
+    assert (status.state, "in spite of" in status.events[-1].reason) == ("cancelled", True)
 
 
-def test_a_cancel_and_a_late_ack_are_not_taken_for_those_of_the_ids_next_message(solo):
+def test_an_earlier_cancel_or_late_ack_does_not_affect_a_new_message_with_the_same_id(solo):
     solo.fill("a", track=True)
     (first,) = solo.queue.claim()
     for is_last in (False, True):
@@ -61,7 +61,8 @@ def test_a_cancel_and_a_late_ack_are_not_taken_for_those_of_the_ids_next_message
         if is_last:
             solo.queue.ack(first)
             assert solo.queue.status("a").state == "cancelled"
-            solo.fill("b"), solo.queue.cancel("b")
+            solo.fill("b")
+            solo.queue.cancel("b")
         now = solo.now()
         wait_until(lambda now=now: solo.now() > now, "the next millisecond")
         solo.redis.delete(solo.keys["ids"])

@@ -8,12 +8,12 @@ from qctl.testing.sandbox import wait_until
 from tests.support.rig import envelope
 
 CORRUPT = [b"not json", b"", b"[]", b'{"pid":""}', b'{"pid":"x"}', b'"text"', b"\xff\xfe"]
-# The script takes these, and the client does not.
-LENIENT = [b'{"pid":"n","payload":[NaN]}', b'{"pid":"h","payload":[0x10]}']
-LENIENT += [b'{"pid":"u","payload":["\xff"]}', envelope("cut").encode()[:-1]]
+# The claim script accepts these envelopes, but the Python client cannot parse them.
+CORRUPT_FOR_CLIENT = [b'{"pid":"n","payload":[NaN]}', b'{"pid":"h","payload":[0x10]}']
+CORRUPT_FOR_CLIENT += [b'{"pid":"u","payload":["\xff"]}', envelope("cut").encode()[:-1]]
 
 
-def test_a_claim_says_all_about_its_delivery(rig):
+def test_a_claim_has_its_queue_id_attempt_payload_owner_and_deadline(rig):
     (claim,) = rig.claimed("a", lease=60, owner="web-1")
     assert (claim.queue, claim.id, claim.attempt, claim.json()) == ("jobs", "a", 1, {"n": "a"})
     (listed,) = rig.queue.messages("claimed")
@@ -34,7 +34,7 @@ def test_receipts_sort_in_claim_order_across_scripts(rig):
     ]
 
 
-def test_racing_claims_share_nothing(rig):
+def test_concurrent_claims_never_get_the_same_message(rig):
     rig.fill(range(400))
     with ThreadPoolExecutor(8) as pool:
         batches = list(pool.map(lambda _: rig.queue.claim(lease=60, count=5), range(100)))
@@ -55,9 +55,9 @@ def test_equal_ids_from_another_producer_do_not_collide(rig):
 
 
 def test_unreadable_entries_are_quarantined_with_their_bytes(rig):
-    rig.push(*CORRUPT, *LENIENT, envelope("good"))
+    rig.push(*CORRUPT, *CORRUPT_FOR_CLIENT, envelope("good"))
     assert [claim.id for claim in rig.queue.claim(lease=60)] == ["good"]
-    assert rig.envelopes()["quarantined"] == CORRUPT + LENIENT
+    assert rig.envelopes()["quarantined"] == CORRUPT + CORRUPT_FOR_CLIENT
     assert all("unreadable" in message.reason for message in rig.queue.messages("quarantined"))
 
 
@@ -68,14 +68,14 @@ def test_a_batch_full_of_corrupt_entries_does_not_hide_those_behind_it(rig):
     assert [claim.id for claim in rig.queue.claim(lease=60)] == ["good"]
 
 
-def test_a_script_stops_at_its_byte_bound_and_the_call_goes_on(rig):
+def test_the_claim_script_stops_at_its_byte_bound_but_claim_returns_the_full_count(rig):
     rig.queue.publish_many((str(n), "x" * 1_500_000) for n in range(7))
     first = next(rig.queue.claim_batches(lease=60, count=7))
     assert len(first.claims) == 3
     assert len(rig.queue.claim(lease=60, count=7)) == 4
 
 
-def test_an_igbinary_envelope_stays_in_place(rig):
+def test_claim_refuses_an_igbinary_envelope_and_leaves_it_pending(rig):
     rig.push(envelope("a"), b"\0\0\0\2\x14\x04", envelope("b"))
     assert [claim.id for claim in rig.queue.claim(lease=60, count=3)] == ["a"]
     before = rig.snapshot()
@@ -100,7 +100,7 @@ def test_pause_stops_claims_and_not_publishes(rig):
     assert len(rig.queue.claim(lease=60)) == 1
 
 
-def test_foreign_members_and_layout_survive_a_redelivery(rig):
+def test_a_redelivery_keeps_the_members_and_layout_of_another_producers_envelope(rig):
     data = b'{ "attempts": 2, "payload": {"x": 1.10}, "trace": [], "pid": "p\\/1" }\n'
     rig.push(data)
     rig.expire(*rig.queue.claim(lease=60))
@@ -112,7 +112,7 @@ def test_foreign_members_and_layout_survive_a_redelivery(rig):
 
 
 @pytest.mark.parametrize("size", [10, 1_200_000])
-def test_attempts_count_wherever_they_stand(rig, size):
+def test_attempts_is_read_from_anywhere_in_the_envelope_but_not_from_the_payload(rig, size):
     rig.push(envelope('p/"1', ["x" * size], attempts=4, recovered_from="old"))
     rig.push(envelope("p\\2", {"attempts": 7, "pad": "x" * size}))
     found = [(claim.id, claim.attempt) for claim in rig.queue.claim(lease=60, count=2)]
@@ -128,13 +128,13 @@ def test_a_waiting_claim_blocks_and_is_woken_by_a_publish(own):
         assert [claim.id for claim in waiting.result()] == ["a"]
 
 
-def test_a_waiting_claim_gets_a_message_that_falls_due(rig):
+def test_a_waiting_claim_gets_a_delayed_message_when_it_becomes_due(rig):
     rig.fill("a", delay=0.3)
     assert [claim.id for claim in rig.queue.claim(lease=60, wait=60)] == ["a"]
 
 
 @pytest.mark.parametrize("condition", ["empty", "paused", "full"])
-def test_waiting_does_not_spin(own, condition):
+def test_a_waiting_claim_does_not_busy_poll(own, condition):
     if condition == "paused":
         own.fill("a")
         own.queue.pause()
@@ -145,5 +145,5 @@ def test_waiting_does_not_spin(own, condition):
     assert own.redis.info("commandstats")["cmdstat_evalsha"]["calls"] <= 10
 
 
-def test_a_wait_may_be_longer_than_the_timeout(solo):
+def test_a_claim_may_wait_longer_than_the_connection_timeout(solo):
     assert solo.connect(timeout=0.3).claim(lease=60, wait=0.8) == []

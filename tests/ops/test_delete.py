@@ -4,24 +4,26 @@ from qctl import Refused
 from tests.support.cut_short import cut_short
 
 
-def keys_of(rig):
+def existing_keys(rig):
     return [part for part, key in rig.keys.items() if rig.redis.exists(key)]
 
 
 @pytest.mark.parametrize("last_script", ["outbox.receive", "outbox.remove_delivered"])
-def test_a_deleted_queue_leaves_no_key_once_its_senders_are_through(rig, monkeypatch, last_script):
+def test_a_deleted_queue_has_no_redis_keys_once_moves_into_it_have_finished(
+    rig, monkeypatch, last_script
+):
     target = rig.far_sibling()
     rig.fill("a")
     try:
         cut_short(monkeypatch, lambda: rig.queue.move(target.name, state="all"), last_script)
     finally:
         target.queue.delete()
-    assert keys_of(target) == (["arrived"] if last_script == "outbox.receive" else [])
+    assert existing_keys(target) == (["arrived"] if last_script == "outbox.receive" else [])
     rig.queue.drain()
-    assert keys_of(target) == []
+    assert existing_keys(target) == []
 
 
-def test_the_dry_run_of_a_delete_says_what_the_delete_then_does(rig, monkeypatch, tmp_path):
+def test_a_dry_run_predicts_the_counts_and_errors_of_the_real_delete(rig, monkeypatch, tmp_path):
     target = rig.sibling("next")
     rig.fill("abc")
     cut_short(monkeypatch, lambda: rig.queue.move("next", ids=["a"]), "remove")

@@ -10,7 +10,9 @@ def payloads(rig):
     return {m.id: m.payload for m in rig.queue.messages(payloads=True)}
 
 
-def test_a_purge_leaves_a_message_that_was_edited_after_it_was_saved(solo, tmp_path, monkeypatch):
+def test_a_purge_skips_a_message_that_was_edited_after_its_backup_was_written(
+    solo, tmp_path, monkeypatch
+):
     async def edit(backup):
         monkeypatch.undo()
         solo.queue.edit("a", lambda message: {**message.json(), "more": 1})
@@ -28,10 +30,10 @@ def test_an_edit_changes_the_payload_and_nothing_else(rig):
         assert rig.run("edit", "--id", id, "-", stdin=new).record["status"] == "edited"
         assert payloads(rig)[id] == new
 
-    def essence(m):
+    def metadata(m):
         return m.id, m.state, m.attempt, m.published_at, m.due_at, m.failed_at, m.reason, m.owner
 
-    assert list(map(essence, rig.queue.messages())) == list(map(essence, before))
+    assert list(map(metadata, rig.queue.messages())) == list(map(metadata, before))
     assert rig.run("edit", "--id", "pending", new).record["status"] == "unchanged"
     assert rig.queue.publish({"n": "pending"}, id="pending").status == "existing"
     assert "may be running" in rig.run("edit", "--id", "claimed", "x", code=4).err
@@ -40,7 +42,7 @@ def test_an_edit_changes_the_payload_and_nothing_else(rig):
         rig.run("edit", "--id", "pending", wrong, code=2)
 
 
-def test_an_edit_keeps_attempts_and_other_producers_members_through_each_encoding(solo):
+def test_an_edit_to_any_encoding_keeps_attempts_and_other_producers_members(solo):
     solo.push('{ "queue": "jobs", "key": 1.50, "payload": [1], "pid": "a", "attempts": 2 }')
     for new in (b"text", b"\xff\x00", b'{"a": 1} '):
         assert solo.queue.edit("a", new)
@@ -48,7 +50,7 @@ def test_an_edit_keeps_attempts_and_other_producers_members_through_each_encodin
     assert solo.consume()[0].attempt == 3
 
 
-MEANWHILE = {
+CONCURRENT_CHANGES = {
     "edited": lambda rig: rig.queue.edit("a", "theirs"),
     "claimed": lambda rig: rig.queue.claim(),
     "done": lambda rig: rig.consume(),
@@ -57,31 +59,31 @@ MEANWHILE = {
 }
 
 
-@pytest.mark.parametrize("change", MEANWHILE)
+@pytest.mark.parametrize("change", CONCURRENT_CHANGES)
 def test_an_edit_fails_if_the_message_has_changed(rig, change):
-    def slow(message):
-        MEANWHILE[change](rig)
+    def change_queue_then_edit(message):
+        CONCURRENT_CHANGES[change](rig)
         return "mine"
 
     rig.fill("a")
     with pytest.raises(Conflict):
-        rig.queue.edit("a", slow)
+        rig.queue.edit("a", change_queue_then_edit)
     assert b"mine" not in payloads(rig).values()
 
 
-def test_an_edit_follows_a_message_that_has_only_come_nearer(solo):
-    def slow(message):
+def test_an_edit_succeeds_if_the_message_has_only_gone_from_delayed_to_pending(solo):
+    def change_queue_then_edit(message):
         solo.make_due()
         solo.queue.ack(*solo.queue.claim())
         return message.payload.replace(b'"a"', b'"A"')
 
     solo.fill("xy")
     solo.fill("a", delay=3600)
-    assert solo.queue.edit("a", slow)
+    assert solo.queue.edit("a", change_queue_then_edit)
     assert payloads(solo) == {"y": b'{"n":"y"}', "a": b'{"n":"A"}'}
 
 
-def test_the_editor(solo, tmp_path):
+def test_edit_without_a_payload_opens_the_editor_and_saves_refused_text_in_a_file(solo, tmp_path):
     def edit(script, code=0):
         (tmp_path / "my editor").write_text(script)
         env = {"EDITOR": f"sh '{tmp_path}/my editor'", "VISUAL": "", "TMPDIR": str(tmp_path)}
@@ -105,7 +107,7 @@ def test_the_editor(solo, tmp_path):
     )
 
 
-def test_an_id_that_two_messages_have_is_not_edited(solo):
+def test_edit_refuses_an_id_that_two_messages_share(solo):
     solo.push(envelope("a", [1]), envelope("a", [2]))
     assert "2 messages" in solo.run("edit", "--id", "a", "x", code=4).err
     assert solo.queue.cancel("a") == {"a": "cancelled"}

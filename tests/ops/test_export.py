@@ -1,4 +1,4 @@
-"""An export has each message that lived throughout it exactly once, and the outbox."""
+"""An export includes the outbox, and has each message once even while the queue changes."""
 
 import io
 import json
@@ -12,33 +12,36 @@ from tests.support.rig import envelope
 
 
 def export(queue, **options):
+    """Return the export's result, the ids of the exported messages, and the file."""
     result = queue.export(file := io.BytesIO(), **options)
     records = map(json.loads, file.getvalue().splitlines())
     return result, [record["id"] for record in records if record["type"] == "message"], file
 
 
 def churn(rig, seed):
-    """Moves messages between all states, and ends none."""
-    queue, chance, held = rig.connect(), random.Random(seed), []
+    """Return a function that moves random messages between states without ending any message."""
+    queue, rng, open_claims = rig.connect(), random.Random(seed), []
     queue.config(max_attempts=10**6, backoff=(0, 0))
 
     def move():
-        held.extend(queue.claim(lease=60, count=chance.choice([5, 150])))
-        chance.shuffle(held)
+        open_claims.extend(queue.claim(lease=60, count=rng.choice([5, 150])))
+        rng.shuffle(open_claims)
         for settle in (
             lambda *claims: queue.reject(*claims, retry=True),
-            lambda *claims: queue.release(*claims, front=chance.random() < 0.5),
+            lambda *claims: queue.release(*claims, front=rng.random() < 0.5),
             queue.reject,
         ):
-            settle(*(held.pop() for _ in range(len(held) // 2)))
-        queue.retry(all=True, limit=chance.choice([1, 100]))
+            settle(*(open_claims.pop() for _ in range(len(open_claims) // 2)))
+        queue.retry(all=True, limit=rng.choice([1, 100]))
 
     return move
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("has_ids", [True, False])
-def test_messages_that_are_being_retried_are_each_there_once(solo, stir, seed, has_ids):
+def test_messages_that_are_retried_during_an_export_are_each_exported_once(
+    solo, stir, seed, has_ids
+):
     published = solo.queue.publish_many([(str(n) if has_ids else None, "x") for n in range(1500)])
     with stir(churn(solo, seed)):
         result, ids, _ = export(solo.queue)
@@ -46,7 +49,7 @@ def test_messages_that_are_being_retried_are_each_there_once(solo, stir, seed, h
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_each_keys_messages_are_there_once_and_in_order(solo, stir, seed):
+def test_the_messages_of_each_ordering_key_are_exported_once_and_in_order(solo, stir, seed):
     solo.queue.publish_many([(f"{n % 200}.{n // 200}", "x", str(n % 200)) for n in range(1600)])
     move, other, done = churn(solo, seed), solo.connect(), set()
 
@@ -64,17 +67,17 @@ def test_each_keys_messages_are_there_once_and_in_order(solo, stir, seed):
         assert of_key == sorted(of_key)
 
 
-def test_replaced_messages_and_twins_are_there_as_often_as_they_exist(solo, stir):
+def test_a_replaced_message_is_exported_once_and_two_messages_with_one_id_are_both_exported(
+    solo, stir
+):
     solo.is_broken = True
     solo.fill(range(300))
     solo.twin("7")
-    move, other, chance = churn(solo, 1), solo.connect(), random.Random(1)
+    move, other, rng = churn(solo, 1), solo.connect(), random.Random(1)
 
     def move_and_replace():
         move()
-        other.publish_many(
-            [(str(chance.randrange(8, 300)), "new") for _ in range(20)], replace=True
-        )
+        other.publish_many([(str(rng.randrange(8, 300)), "new") for _ in range(20)], replace=True)
 
     with stir(move_and_replace):
         _, ids, _ = export(solo.queue)
@@ -82,7 +85,7 @@ def test_replaced_messages_and_twins_are_there_as_often_as_they_exist(solo, stir
 
 
 @pytest.mark.parametrize("php", ["pushes", "rotates", "pops"])
-def test_it_does_not_vouch_for_a_queue_that_other_clients_move(solo, stir, php):
+def test_an_export_reports_moved_if_another_client_changes_the_pending_list(solo, stir, php):
     solo.fill(range(1500))
     solo.foreign, key, count = None, solo.keys["pending"], iter(range(10**6))
     moves = {
@@ -97,7 +100,7 @@ def test_it_does_not_vouch_for_a_queue_that_other_clients_move(solo, stir, php):
 
 @pytest.fixture
 def undelivered(rig, monkeypatch):
-    """A hand-on and a move, both still in the outbox."""
+    """A queue whose outbox still contains one hand-on and one move."""
 
     async def no_delivery(*arguments):
         return 0, 0, 0
@@ -110,14 +113,15 @@ def undelivered(rig, monkeypatch):
     return rig
 
 
-def elsewhere(rig):
+def in_new_namespace(rig):
+    """Return rigs for the queues `jobs` and `next` in a new namespace on the same server."""
     other = rig.cleanup.enter_context(type(rig)(rig.url))
     return other, other.sibling("next")
 
 
-def test_the_outbox_travels_in_an_export_and_is_delivered_once(undelivered):
+def test_an_exported_outbox_is_imported_and_delivered_once(undelivered):
     file = undelivered.run("export").stdout
-    copy, target = elsewhere(undelivered)
+    copy, target = in_new_namespace(undelivered)
     assert copy.run("import", stdin=file).record["outbox"] == 2
     assert copy.queue.drain().moved == 2
     assert "outbox" not in copy.run("import", stdin=file).record
@@ -125,22 +129,23 @@ def test_the_outbox_travels_in_an_export_and_is_delivered_once(undelivered):
     assert copy.queue.status("h").state == "done"
 
 
-def test_a_batch_that_arrives_between_the_exports_of_two_queues_is_not_doubled(undelivered):
-    of_source = undelivered.run("export").stdout
+def test_a_batch_delivered_between_the_exports_of_source_and_target_is_not_duplicated(undelivered):
+    source_export = undelivered.run("export").stdout
     undelivered.queue.drain()
-    of_target = undelivered.sibling("next").run("export").stdout
-    copy, target = elsewhere(undelivered)
-    copy.run("import", stdin=of_source), target.run("import", stdin=of_target)
+    target_export = undelivered.sibling("next").run("export").stdout
+    copy, target = in_new_namespace(undelivered)
+    copy.run("import", stdin=source_export)
+    target.run("import", stdin=target_export)
     copy.queue.drain()
     assert (target.ids(), copy.queue.inspect().moving) == (["h", "m"], 0)
 
 
-def test_a_damaged_batch_is_refused(undelivered):
+def test_import_refuses_a_damaged_outbox_batch(undelivered):
     file = undelivered.run("export").stdout.replace(b'"batch_base64":"', b'"batch_base64":"wcHB')
-    assert "damaged" in elsewhere(undelivered)[0].run("import", stdin=file, code=1).err
+    assert "damaged" in in_new_namespace(undelivered)[0].run("import", stdin=file, code=1).err
 
 
-def test_a_message_that_fails_and_is_replaced_meanwhile_is_there_once(solo):
+def test_a_message_that_fails_and_is_replaced_during_an_export_is_exported_once(solo):
     solo.fill("x")
     (pushed,) = solo.redis.lrange(solo.keys["pending"], 0, 0)
     solo.redis.lset(solo.keys["pending"], 0, pushed.replace(b'"timestamp":', b'"timestamp":1,"t":'))
@@ -150,8 +155,8 @@ def test_a_message_that_fails_and_is_replaced_meanwhile_is_there_once(solo):
         lambda: solo.queue.claim(),
     ]
 
-    def once_it_was_met(done, total):
+    def run_steps_once_exported(done, total):
         while done and steps:
             steps.pop(0)()
 
-    assert (export(solo.queue, on_progress=once_it_was_met)[1], steps) == (["x"], [])
+    assert (export(solo.queue, on_progress=run_steps_once_exported)[1], steps) == (["x"], [])

@@ -1,3 +1,5 @@
+"""`ack --then`: ack a claim and publish a message to the next queue, through the outbox."""
+
 import contextlib
 import itertools
 
@@ -11,13 +13,13 @@ from tests.support.crashes import cut_off
 from tests.support.rig import Rig
 
 
-def in_outbox(rig, monkeypatch, claims, to="next"):
-    """Hand on, and leave the delivery to somebody else."""
+def hand_on_without_forwarding(rig, monkeypatch, claims, to="next"):
+    """Ack each claim with a hand-on, and leave the new messages in the outbox."""
 
-    async def nothing(*arguments, **options): ...
+    async def skip_forwarding(*arguments, **options): ...
 
     with monkeypatch.context() as patch:
-        patch.setattr(outbox, "forward", nothing)
+        patch.setattr(outbox, "forward", skip_forwarding)
         for claim in claims:
             rig.queue.ack(claim, then=to, payload=claim.id)
 
@@ -45,15 +47,15 @@ def test_a_message_without_an_id_leaves_no_record_in_either_queue(rig):
     assert rig.records() == target.records() == {}
 
 
-ENDS = {
+WAYS_TO_END_A_CLAIM = {
     "reclaimed": lambda rig, claim: (rig.expire(claim), rig.queue.reclaim()),
     "cancelled": lambda rig, claim: rig.queue.cancel("a"),
     "acked": lambda rig, claim: rig.queue.ack(claim),
 }
 
 
-@pytest.mark.parametrize("end", ENDS.values(), ids=ENDS)
-def test_a_claim_that_is_gone_hands_nothing_on(rig, end):
+@pytest.mark.parametrize("end", WAYS_TO_END_A_CLAIM.values(), ids=WAYS_TO_END_A_CLAIM)
+def test_a_claim_that_has_already_ended_hands_nothing_on(rig, end):
     (claim,) = rig.claimed("a")
     end(rig, claim)
     before = rig.snapshot()
@@ -83,7 +85,9 @@ def test_bad_input_acks_nothing_and_an_empty_payload_only_acks(solo):
 
 @pytest.mark.parametrize("finisher", ["ack", "drain"])
 @pytest.mark.parametrize("id", ["a", None])
-def test_a_crash_after_any_command_does_both_or_neither(rig, monkeypatch, finisher, id):
+def test_a_crash_after_any_command_never_separates_the_ack_from_the_hand_on(
+    rig, monkeypatch, finisher, id
+):
     outcomes = set()
     for after in itertools.count(1):
         source, target = rig.sibling(f"from-{after}"), rig.sibling(f"to-{after}")
@@ -108,7 +112,7 @@ def test_a_crash_after_any_command_does_both_or_neither(rig, monkeypatch, finish
 
 
 @pytest.mark.parametrize("script", ["ack", "outbox.receive", "outbox.remove_delivered"])
-def test_a_lost_reply_is_told_and_a_repeat_adds_nothing(own, script):
+def test_a_lost_reply_is_reported_and_repeating_the_ack_adds_no_duplicate(own, script):
     proxy = own.proxy()
     own.queue.publish("x")
     (claim,) = own.queue.claim()
@@ -120,7 +124,7 @@ def test_a_lost_reply_is_told_and_a_repeat_adds_nothing(own, script):
     assert own.sibling("next").counts() == {"pending": 1}
 
 
-def test_an_id_that_the_next_queue_knows_is_never_lost_or_doubled_in_silence(rig):
+def test_an_id_that_the_next_queue_knows_is_journaled_as_existing_or_quarantined(rig):
     target = rig.sibling("next")
     target.queue.publish_many([("same", "x"), ("other", "its own")])
     target.consume()
@@ -136,7 +140,7 @@ def test_an_id_that_the_next_queue_knows_is_never_lost_or_doubled_in_silence(rig
     assert (kept.state, kept.payload, kept.reason[:9]) == ("quarantined", b"x", "conflict:")
 
 
-def test_a_conflict_blocks_its_key_in_its_place(rig):
+def test_a_conflicting_message_keeps_its_position_and_blocks_its_ordering_key(rig):
     target = rig.sibling("next")
     target.queue.ack(*target.claimed("b"))
     rig.fill("abc", key="k")
@@ -148,11 +152,13 @@ def test_a_conflict_blocks_its_key_in_its_place(rig):
     assert [claim.id for claim in target.consume()] == ["b", "c"]
 
 
-def test_a_long_outbox_is_counted_and_arrives_in_order_past_a_broken_queue(own, monkeypatch):
+def test_a_long_outbox_is_counted_and_delivered_in_order_though_another_target_is_broken(
+    own, monkeypatch
+):
     target, broken = own.sibling("next"), own.sibling("broken")
     first, *claims = own.claimed([*map(str, range(1300))])
-    in_outbox(own, monkeypatch, [first], "broken")
-    in_outbox(own, monkeypatch, claims)
+    hand_on_without_forwarding(own, monkeypatch, [first], "broken")
+    hand_on_without_forwarding(own, monkeypatch, claims)
     assert own.queue.inspect().moving == 1300
     own.redis.set(broken.keys["pending"], "a string")
     with pytest.raises(Refused, match="to broken"):
@@ -163,11 +169,13 @@ def test_a_long_outbox_is_counted_and_arrives_in_order_past_a_broken_queue(own, 
     assert own.queue.drain().moved == 1
 
 
-def test_tokens_are_bounded_and_a_caller_that_has_outslept_its_own_adds_nothing(own, monkeypatch):
+def test_tokens_are_capped_and_a_forwarder_that_stalls_until_its_token_is_gone_is_refused(
+    own, monkeypatch
+):
     target = own.sibling("next")
     own.queue.publish_many([(None, "x")] * 2)
     first, second = own.queue.claim(count=2)
-    in_outbox(own, monkeypatch, [first])
+    hand_on_without_forwarding(own, monkeypatch, [first])
     run, stalls = Transport.run, [True]
 
     async def run_then_stall(transport, call, *more):
@@ -184,7 +192,7 @@ def test_tokens_are_bounded_and_a_caller_that_has_outslept_its_own_adds_nothing(
     assert (target.counts(), own.redis.zcard(target.keys["arrived"])) == ({"pending": 2}, 50_001)
 
 
-def test_whoever_delivers_waits_for_the_replicas_that_the_ack_asked_for(box):
+def test_any_forwarder_waits_for_the_replicas_that_the_ack_asked_for(box):
     primary, replica = servers.replicated(box)
     with Rig(primary.url) as rig:
         (proxy := rig.proxy()).drop_reply("ack")

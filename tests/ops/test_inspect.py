@@ -21,7 +21,7 @@ def test_the_summary_counts_each_state_and_changes_nothing(rig):
     assert rig.snapshot() == before
 
 
-def test_every_state_pages_without_gap_or_repeat(rig):
+def test_a_listing_of_several_pages_skips_and_repeats_nothing_in_any_state(rig):
     def ids(prefix):
         return [f"{prefix}{n}" for n in range(2300)]
 
@@ -44,7 +44,7 @@ def test_a_listing_of_claims_survives_acks_and_renewals(rig):
     assert listed == [claim.id for claim in claims]
 
 
-def test_filters(rig):
+def test_messages_can_be_filtered_by_reason_owner_id_and_time(rig):
     rig.queue.reject(*rig.claimed("a", owner="web-1:5"), reason="Disk full")
     rig.queue.reject(*rig.claimed("b", owner="web-2:5"), reason="timeout")
 
@@ -57,7 +57,7 @@ def test_filters(rig):
     assert (ids(since=tomorrow), ids(until=tomorrow)) == ([], ["a", "b"])
 
 
-def test_queues_are_found_on_every_primary_also_without_a_pending_list(rig):
+def test_queues_are_found_on_every_primary_even_without_a_pending_list(rig):
     names = [f"q{n}" for n in range(12)] + ["{tag}x", "a.queue.b", "st*r[x]"]
     for name in names:
         rig.sibling(name).failed("a")

@@ -1,3 +1,5 @@
+"""A queue's limits on claims: `--max-running`, `--rate` and `--burst`."""
+
 import pytest
 
 from qctl import InvalidInput, Refused
@@ -7,15 +9,17 @@ HOUR_US = 3600 * 10**6
 
 
 def pass_time(rig, microseconds):
+    """Backdate the rate limiter, as if this much time had passed."""
     used_until = float(rig.redis.hget(rig.keys["meta"], "rate_at"))
     rig.redis.hset(rig.keys["meta"], "rate_at", f"{used_until - microseconds:.1f}")
 
 
-def taken(rig, count=100):
+def count_claimed(rig, count=100):
+    """Try to claim `count` messages, and return how many were claimed."""
     return len(rig.queue.claim(lease=60, count=count))
 
 
-ENDS = {
+WAYS_TO_END_A_CLAIM = {
     "ack": lambda rig, claim: rig.queue.ack(claim),
     "reject": lambda rig, claim: rig.queue.reject(claim),
     "cancel": lambda rig, claim: rig.queue.cancel(claim.id),
@@ -23,50 +27,50 @@ ENDS = {
 }
 
 
-@pytest.mark.parametrize("end", ENDS.values(), ids=ENDS)
-def test_at_most_so_many_claims_are_open(rig, end):
+@pytest.mark.parametrize("end", WAYS_TO_END_A_CLAIM.values(), ids=WAYS_TO_END_A_CLAIM)
+def test_max_running_limits_the_number_of_open_claims(rig, end):
     rig.queue.config(max_running=2)
     rig.fill(range(5))
     first, _ = rig.queue.claim(lease=60, count=5)
-    assert (taken(rig), rig.queue.inspect().limited_by) == (0, "max-running")
+    assert (count_claimed(rig), rig.queue.inspect().limited_by) == (0, "max-running")
     end(rig, first)
     assert rig.queue.inspect().limited_by is None
     assert [claim.attempt for claim in rig.queue.claim(count=5)] == [1]
 
 
-def test_a_rate_spreads_claims_and_saves_up_only_its_burst(rig):
+def test_a_rate_spaces_claims_out_and_an_idle_queue_saves_up_at_most_the_burst(rig):
     rig.queue.config(rate="1/h")
     rig.fill(range(20))
-    assert [taken(rig), taken(rig)] == [1, 0]
+    assert [count_claimed(rig), count_claimed(rig)] == [1, 0]
     pass_time(rig, 0.9 * HOUR_US)
-    assert taken(rig) == 0
+    assert count_claimed(rig) == 0
     pass_time(rig, 50 * HOUR_US)
-    assert [taken(rig), taken(rig)] == [1, 0]
+    assert [count_claimed(rig), count_claimed(rig)] == [1, 0]
     rig.queue.config(burst=3)
     pass_time(rig, 50 * HOUR_US)
-    assert [taken(rig, 2), taken(rig), taken(rig)] == [2, 1, 0]
+    assert [count_claimed(rig, 2), count_claimed(rig), count_claimed(rig)] == [2, 1, 0]
     pass_time(rig, 2 * HOUR_US)
-    assert taken(rig) == 2
+    assert count_claimed(rig) == 2
     assert rig.queue.config(rate="1/h").burst == 1
 
 
-def test_only_messages_that_are_taken_use_the_rate(rig):
+def test_only_successful_claims_count_against_the_rate(rig):
     rig.queue.config(rate="1/h", burst=2, max_running=1)
     rig.push(b"junk")
-    assert [taken(rig), taken(rig), rig.queue.inspect().limited_by] == [0, 0, None]
+    assert [count_claimed(rig), count_claimed(rig), rig.queue.inspect().limited_by] == [0, 0, None]
     rig.fill("abc")
     (claim,) = rig.queue.claim(count=3)
-    assert taken(rig) == 0
+    assert count_claimed(rig) == 0
     rig.queue.ack(claim)
     rig.queue.ack(*rig.queue.claim(count=3))
-    assert (taken(rig), rig.ids(), rig.queue.inspect().limited_by) == (0, ["c"], "rate")
+    assert (count_claimed(rig), rig.ids(), rig.queue.inspect().limited_by) == (0, ["c"], "rate")
 
 
 @pytest.mark.parametrize("rate", [7, 15, 60, 100, 150, 999_999])
-def test_a_higher_rate_owes_nothing_to_a_lower_one_and_gives_no_more(solo, rate):
+def test_raising_the_rate_cancels_the_wait_that_the_old_rate_imposed(solo, rate):
     solo.queue.config(rate="1/d")
     solo.fill("abcd")
-    assert taken(solo) == 1
+    assert count_claimed(solo) == 1
     solo.queue.config(rate=f"{rate}/s")
     assert [claim.id for claim in solo.queue.claim(wait=60)] == ["b"]
 
@@ -77,16 +81,16 @@ def test_the_commands_say_which_limit_holds_a_queue_back(rig):
     rig.fill("abc")
     rig.run("claim", "--lease", "1m")
     assert "held back by its rate" in rig.run("claim", "--wait", "10ms", code=3).err
-    said = rig.qctl("inspect").out
-    assert "jobs (limited)" in said and "its rate limit holds back 2" in said
+    output = rig.qctl("inspect").out
+    assert "jobs (limited)" in output and "its rate limit holds back 2" in output
     assert rig.run("inspect").record["limited_by"] == "rate"
     rig.qctl("check")
-    said = rig.qctl("config", "jobs", "--rate", "off", "--max-running", "off").out
-    assert ("max-running off, rate off" in said, taken(rig)) == (True, 2)
+    output = rig.qctl("config", "jobs", "--rate", "off", "--max-running", "off").out
+    assert ("max-running off, rate off" in output, count_claimed(rig)) == (True, 2)
     assert [event.reason for event in rig.queue.log()][-1] == "max-running off, rate off"
 
 
-def test_no_limit_turns_no_feature_on_and_an_export_carries_limits(rig, tmp_path):
+def test_limits_set_to_off_enable_no_feature_and_an_export_includes_the_limits(rig, tmp_path):
     assert rig.queue.config(rate="off", max_running="off", on_key_failure="skip").features == ()
     policy, copy = rig.queue.config(rate="20/15m", burst=4, max_running=3), rig.sibling("copy")
     rig.queue.export(tmp_path / "file")
@@ -120,7 +124,7 @@ def test_a_bad_limit_changes_nothing(solo, flags):
         ("3 per hour", "3/h"),
     ],
 )
-def test_a_rate_reads_back(text, exact):
+def test_a_formatted_rate_parses_to_the_same_rate(text, exact):
     assert rates.format_exact(*rates.parse(text)) == exact
     assert rates.parse(exact) == rates.parse(text)
     with pytest.raises(InvalidInput):
@@ -128,17 +132,17 @@ def test_a_rate_reads_back(text, exact):
 
 
 @pytest.mark.parametrize("field", ["max_running", "rate", "rate_period", "burst"])
-def test_a_broken_limit_stops_claims_until_it_is_set_again(rig, field):
+def test_a_corrupt_limit_stops_claims_until_the_limit_is_set_again(rig, field):
     rig.queue.config(rate="1/h", max_running=1)
     rig.fill("a")
     rig.redis.hset(rig.keys["meta"], mapping={field: "x", "rate_at": "x"})
     with pytest.raises(Refused, match="setting is not a number"):
         rig.queue.claim()
     rig.queue.config(rate="1/h", max_running=1)
-    assert taken(rig) == 1
+    assert count_claimed(rig) == 1
 
 
-def test_open_claims_are_no_obstacle_to_a_first_limit_or_key(solo):
+def test_the_first_limit_or_ordering_key_can_be_added_while_many_claims_are_open(solo):
     solo.claimed(range(12_000))
     solo.queue.config(max_running=5)
     assert solo.queue.publish("x", key="k").status == "enqueued"

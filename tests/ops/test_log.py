@@ -4,7 +4,7 @@ from qctl.testing.sandbox import wait_until
 from tests.support.processes import records_in
 
 
-def test_log_merges_all_queues_and_narrows(rig):
+def test_log_merges_all_queues_and_filters_by_time_id_and_queue(rig):
     other = rig.sibling("other")
     for id, each in zip("abcd", itertools.cycle([other, rig])):
         now = each.now()
@@ -21,7 +21,7 @@ def test_log_merges_all_queues_and_narrows(rig):
     rig.qctl("log", "--match", "typo*", code=3)
 
 
-def test_follow_finds_new_queues_and_outlives_an_outage(own, server):
+def test_follow_finds_new_queues_and_survives_an_outage(own, server):
     own.failed("a")
     follower = own.start("--json", "log", "--follow", "--timeout", "200ms")
 

@@ -17,7 +17,7 @@ def target(rig):
     return rig.far_sibling()
 
 
-def everything(rig):
+def describe_messages(rig):
     fields = "id", "state", "attempt", "published_at", "due_at", "failed_at", "reason", "payload"
     return [[getattr(m, name) for name in fields] for m in rig.queue.messages(payloads=True)]
 
@@ -30,12 +30,12 @@ def test_messages_keep_their_state_order_bytes_and_ids(rig, target):
     rig.fill(range(1500))
     rig.queue.publish(b"\xff\x00", id="binary")
     rig.push(b"junk")
-    before = [message for message in everything(rig) if message[0] != "c"]
+    before = [message for message in describe_messages(rig) if message[0] != "c"]
     flags = "--to", target.name, "--state", "all"
     assert rig.run("move", *flags, "--dry-run").record["moved"] == 1505
     result = rig.run("move", *flags)
     assert result.record.items() >= {("moved", 1505), ("remaining", 0), ("claimed", 1)}
-    assert (everything(target), rig.ids(None)) == (before, ["c"])
+    assert (describe_messages(target), rig.ids(None)) == (before, ["c"])
     assert f'"queue":"{target.name}"'.encode() in target.envelopes()["pending"][0]
     assert [q.publish({"n": "7"}, id="7").status for q in (rig.queue, target.queue)] == [
         "existing"
@@ -44,7 +44,7 @@ def test_messages_keep_their_state_order_bytes_and_ids(rig, target):
     assert target.redis.zcount(target.keys["arrived"], "+inf", "+inf") == 0
 
 
-def test_by_id_and_by_filter(rig, target):
+def test_move_selects_messages_by_id_or_by_filter(rig, target):
     rig.claimed("c")
     rig.push(*(envelope(str(n), {"odd": n % 2}, 1_700_000_000 + n) for n in range(400)))
     since = datetime.fromtimestamp(1_700_000_010, UTC)
@@ -65,7 +65,7 @@ def test_by_id_and_by_filter(rig, target):
 
 
 @pytest.mark.parametrize("finisher", ["move", "drain"])
-def test_a_crash_after_any_command_leaves_each_message_to_arrive_once(rig, monkeypatch, finisher):
+def test_after_a_crash_at_any_command_no_message_is_lost_or_duplicated(rig, monkeypatch, finisher):
     ids, was_moving = ["d", *map(str, range(70))], False
     for after in itertools.count(1):
         source, target = rig.sibling(f"from-{after}"), rig.sibling(f"to-{after}")
@@ -79,7 +79,10 @@ def test_a_crash_after_any_command_leaves_each_message_to_arrive_once(rig, monke
             except SystemExit:
                 pass
         was_moving |= source.queue.inspect().moving > 0
-        source.queue.drain() if finisher == "drain" else source.queue.move(target.name, state="all")
+        if finisher == "drain":
+            source.queue.drain()
+        else:
+            source.queue.move(target.name, state="all")
         assert sorted(source.ids(None) + target.ids(None)) == sorted(ids)
         assert source.queue.inspect().moving == 0
         assert finisher == "drain" or target.ids() == ids[1:]
@@ -87,7 +90,7 @@ def test_a_crash_after_any_command_leaves_each_message_to_arrive_once(rig, monke
 
 
 @pytest.mark.parametrize("script", ["remove", "outbox.remove_delivered"])
-def test_a_lost_reply_is_told_and_a_worker_finishes_the_move(own, script):
+def test_a_lost_reply_is_reported_and_a_worker_finishes_the_move(own, script):
     target, proxy = own.sibling("target"), own.proxy()
     own.fill("ab")
     proxy.drop_reply(script)
@@ -102,7 +105,9 @@ def test_a_lost_reply_is_told_and_a_worker_finishes_the_move(own, script):
     assert (target.ids(), own.counts()) == (["a", "b"], {})
 
 
-def test_a_relay_that_stalls_while_another_finishes_adds_nothing(own, monkeypatch):
+def test_a_forwarder_that_stalls_while_another_finishes_the_move_adds_no_duplicate(
+    own, monkeypatch
+):
     target, proxy = own.sibling("target"), own.proxy()
     own.fill("a")
     proxy.drop_reply("remove")
@@ -121,7 +126,7 @@ def test_a_relay_that_stalls_while_another_finishes_adds_nothing(own, monkeypatc
     assert (own.queue.drain().moved, stalls, target.counts()) == (0, [], {})
 
 
-def test_a_token_outlives_a_delete_for_as_long_as_its_batch_could_come_again(own):
+def test_a_delivered_batch_is_not_delivered_again_after_the_target_is_deleted(own):
     target, proxy = own.sibling("target"), own.proxy()
     own.fill("a")
     proxy.drop_reply("outbox.receive")
@@ -134,7 +139,7 @@ def test_a_token_outlives_a_delete_for_as_long_as_its_batch_could_come_again(own
     assert (own.queue.inspect().moving, target.counts(), own.client.queues()) == (0, {}, ["jobs"])
 
 
-def test_whoever_finishes_a_move_waits_for_the_replicas_that_it_asked_for(box):
+def test_any_forwarder_waits_for_the_replicas_that_the_move_asked_for(box):
     primary, replica = servers.replicated(box)
     with Rig(primary.url) as rig:
         rig.fill("a")
@@ -147,7 +152,7 @@ def test_whoever_finishes_a_move_waits_for_the_replicas_that_it_asked_for(box):
         assert (rig.queue.inspect().moving, rig.sibling("target").counts()) == (1, {})
 
 
-def test_a_wait_finishes_the_move_that_it_follows(own):
+def test_a_wait_finishes_an_interrupted_move_and_follows_the_message_to_the_target(own):
     target, proxy = own.sibling("target"), own.proxy()
     own.queue.publish("x", id='a/"b', track=True)
     proxy.drop_reply("outbox.receive")
@@ -162,7 +167,7 @@ def test_a_wait_finishes_the_move_that_it_follows(own):
     assert "target was deleted" in own.run("wait", 'a/"b', code=9).err
 
 
-def test_a_message_stays_while_the_other_queue_holds_another_with_its_id(rig, target):
+def test_a_message_is_not_moved_while_the_target_has_a_live_message_with_its_id(rig, target):
     target.queue.ack(*target.claimed("d"))
     target.queue.publish("its own", id="l")
     rig.fill("dln")
@@ -174,7 +179,7 @@ def test_a_message_stays_while_the_other_queue_holds_another_with_its_id(rig, ta
     assert rig.queue.move(target.name, ids=["l"]).moved == 1
 
 
-def test_two_movers_and_a_consumer_share_the_messages(rig, target):
+def test_two_moves_and_a_consumer_never_take_the_same_message(rig, target):
     rig.fill(range(4000))
     with ThreadPoolExecutor() as pool:
         movers = [pool.submit(rig.connect().move, target.name, state="pending") for _ in range(2)]
@@ -185,7 +190,7 @@ def test_two_movers_and_a_consumer_share_the_messages(rig, target):
     assert sorted([*map(int, done), *arrived]) == [*range(4000)]
 
 
-def test_a_queue_that_would_not_take_them_is_found_out_first(own):
+def test_a_target_that_cannot_accept_messages_is_detected_before_any_change(own):
     own.fill("a")
     own.redis.set(f"{own.namespace}.queue.wrong", "a string")
     own.redis.set(own.sibling("worse").keys["arrived"], "a string")
@@ -198,7 +203,7 @@ def test_a_queue_that_would_not_take_them_is_found_out_first(own):
     assert own.snapshot() == before
 
 
-def test_what_cannot_arrive_stays_safe_and_its_queue_is_not_deleted(own):
+def test_an_undeliverable_batch_stays_in_the_outbox_and_prevents_deleting_its_queue(own):
     target, proxy = own.sibling("target"), own.proxy()
     own.fill("a")
     proxy.drop_reply("remove")

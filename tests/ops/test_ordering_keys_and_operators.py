@@ -12,9 +12,14 @@ from tests.support.crashes import cut_off
 HOUR = 3600
 
 
-def mixed(rig, with_claim=True):
-    """A key for each state that a head can be in, and a follower in quarantine in each."""
-    keys = ["failed", "quarantined", "delayed", *["claimed"] * with_claim, "pending"]
+def fill_keys_in_every_state(rig, with_claim=True):
+    """Create an ordering key for each state that a head can be in, named after that state.
+
+    Each key has five messages, and the third is quarantined. Returns each key's ids in order.
+    """
+    keys = ["failed", "quarantined", "delayed", "claimed", "pending"]
+    if not with_claim:
+        keys.remove("claimed")
     for key in keys:
         rig.fill([f"{key}{n}" for n in range(4)], key=key)
         rig.fill([f"{key}4"], key=key, delay=HOUR, priority=True)
@@ -26,7 +31,7 @@ def mixed(rig, with_claim=True):
     return {key: [f"{key}{n}" for n in range(5)] for key in keys}
 
 
-def described(rig):
+def describe_messages(rig):
     found = rig.queue.messages()
     return {
         m.id: (m.state.replace("claimed", "pending"), m.behind, m.blocking, m.due_at) for m in found
@@ -34,9 +39,10 @@ def described(rig):
 
 
 @pytest.mark.parametrize("way", ["export", "backup", "delete", "move"])
-def test_a_whole_queue_is_the_same_elsewhere(rig, tmp_path, way):
-    turns, other, file = mixed(rig, way != "move"), rig.far_sibling(), tmp_path / "file"
-    before = described(rig)
+def test_a_queue_that_is_copied_or_moved_keeps_its_states_and_key_order(rig, tmp_path, way):
+    ids_by_key = fill_keys_in_every_state(rig, with_claim=way != "move")
+    other, file = rig.far_sibling(), tmp_path / "file"
+    before = describe_messages(rig)
     if way == "move":
         assert rig.queue.move(other.name, state="all", dry_run=True).moved == len(before)
         assert rig.queue.move(other.name, state="all").moved == len(before)
@@ -44,15 +50,18 @@ def test_a_whole_queue_is_the_same_elsewhere(rig, tmp_path, way):
         if way == "delete":
             rig.queue.delete(backup=file)
         else:
-            rig.queue.export(file) if way == "export" else rig.queue.purge("all", backup=file)
+            if way == "export":
+                rig.queue.export(file)
+            else:
+                rig.queue.purge("all", backup=file)
         for _ in range(2):
             other.queue.import_(file)
-    assert (other.turns(), described(other)) == (turns, before)
-    assert described(rig) == (before if way == "export" else {})
+    assert (other.turns(), describe_messages(other)) == (ids_by_key, before)
+    assert describe_messages(rig) == (before if way == "export" else {})
     assert other.queue.config().features == ("order",)
 
 
-def test_what_comes_in_goes_after_what_its_key_has(rig, tmp_path):
+def test_imported_and_moved_messages_go_behind_the_existing_messages_of_their_key(rig, tmp_path):
     other = rig.sibling("other")
     other.fill("12", key="k")
     rig.fill("ab", key="k")
@@ -64,7 +73,7 @@ def test_what_comes_in_goes_after_what_its_key_has(rig, tmp_path):
 
 
 def test_every_command_with_filters_takes_a_key(rig):
-    mixed(rig)
+    fill_keys_in_every_state(rig)
     key = "--key", "failed"
     assert [record["id"] for record in rig.run("inspect", *key).records] == rig.turns()["failed"]
     assert "--state quarantined" in rig.run("retry", "--key", "quarantined").err
@@ -79,19 +88,20 @@ def test_every_command_with_filters_takes_a_key(rig):
 
 
 @pytest.mark.parametrize("state", ["claimed", "delayed", "failed"])
-def test_no_message_moves_ahead_of_one_that_stays(rig, state):
-    turns = mixed(rig)
+def test_a_message_is_not_moved_if_an_earlier_message_of_its_key_stays(rig, state):
+    ids_by_key = fill_keys_in_every_state(rig)
     flags = "--to", "other", "--key", state, "--state", "all" if state == "claimed" else "pending"
     for more in (["--dry-run"], []):
         result = rig.run("move", *flags, *more, code=4)
         assert "behind earlier messages" in result.err
-        assert (result.record["moved"], result.record["behind"]) == (0, 3 + (state == "claimed"))
+        behind = 4 if state == "claimed" else 3
+        assert (result.record["moved"], result.record["behind"]) == (0, behind)
     assert rig.run("move", "--to", "other", "--id", f"{state}3", code=4).record["behind"] == 1
-    assert rig.turns() == turns
+    assert rig.turns() == ids_by_key
 
 
 @pytest.mark.parametrize("command", [["purge", "--yes"], ["move", "--to", "dead"]])
-def test_taking_failures_away_says_that_their_keys_go_on(solo, command):
+def test_purging_or_moving_a_failed_head_reports_that_its_key_is_unblocked(solo, command):
     solo.fill("ab", key="k")
     solo.queue.reject(*solo.queue.claim())
     result = solo.run(*command, "--state", "failed")
@@ -100,7 +110,7 @@ def test_taking_failures_away_says_that_their_keys_go_on(solo, command):
 
 
 @pytest.mark.parametrize("operation", ["purge", "cancel"])
-def test_nothing_starts_because_the_message_before_it_was_taken(rig, monkeypatch, operation):
+def test_removing_all_messages_of_a_key_never_starts_one_of_them(rig, monkeypatch, operation):
     ids, run, other, started = [*map(str, range(300))], Store.run, rig.connect(), []
     rig.fill(ids, key="k")
     rig.queue.reject(*rig.queue.claim())
@@ -113,11 +123,14 @@ def test_nothing_starts_because_the_message_before_it_was_taken(rig, monkeypatch
 
     with monkeypatch.context() as patch:
         patch.setattr(Store, "run", run_then_claim)
-        rig.queue.purge("all") if operation == "purge" else rig.queue.cancel(*ids)
+        if operation == "purge":
+            rig.queue.purge("all")
+        else:
+            rig.queue.cancel(*ids)
     assert (started, rig.counts(), rig.turns()) == ([], {}, {})
 
 
-def test_a_move_that_dies_after_any_command_is_finished_in_order(solo, monkeypatch):
+def test_a_move_that_crashes_after_any_command_can_be_finished_in_order(solo, monkeypatch):
     for after in itertools.count(1):
         source, target = solo.sibling(f"from-{after}"), solo.sibling(f"to-{after}")
         source.fill("abc", key="k")
@@ -159,7 +172,9 @@ REMOVALS = {
 
 @pytest.mark.parametrize("removal", REMOVALS)
 @pytest.mark.parametrize("answer", ["release", "ack", "none"])
-def test_a_key_waits_for_a_job_that_an_operator_has_taken_to_stop(solo, removal, answer):
+def test_a_key_stays_locked_after_its_claim_is_removed_until_settlement_or_lease_expiry(
+    solo, removal, answer
+):
     solo.fill("ab", key="k")
     (claim,) = solo.queue.claim(lease=60)
     REMOVALS[removal](solo.queue)
@@ -174,11 +189,12 @@ def test_a_key_waits_for_a_job_that_an_operator_has_taken_to_stop(solo, removal,
     else:
         with contextlib.suppress(ClaimLost):
             getattr(solo.queue, answer)(claim)
-    assert [claim.id for claim in solo.consume()] == ["a"] * ("retry" in removal) + ["b"]
+    expected = ["a", "b"] if "retry" in removal else ["b"]
+    assert [claim.id for claim in solo.consume()] == expected
 
 
 @pytest.mark.parametrize("cancels", ["ab", "ba"])
-def test_a_quarantined_follower_blocks_once_only_a_hold_is_ahead(solo, cancels):
+def test_a_quarantined_successor_blocks_its_key_once_only_a_key_lock_is_ahead_of_it(solo, cancels):
     solo.fill("abc", key="k")
     solo.queue.claim(lease=60)
     solo.queue.quarantine(id="c")
@@ -188,14 +204,14 @@ def test_a_quarantined_follower_blocks_once_only_a_hold_is_ahead(solo, cancels):
     assert solo.queue.inspect().blocked_keys == 1
 
 
-def test_a_holder_that_quarantines_its_own_claim_holds_nothing(rig):
+def test_an_owner_that_quarantines_its_own_claim_leaves_no_key_lock(rig):
     rig.queue.config(on_key_failure="skip")
     rig.fill("ab", key="k")
     rig.queue.quarantine(*rig.queue.claim(lease=HOUR))
     assert [claim.id for claim in rig.consume()] == ["b"]
 
 
-def test_a_cancel_takes_every_copy_of_an_id_in_a_key(solo):
+def test_a_cancel_removes_every_message_with_the_id_from_an_ordering_key(solo):
     solo.fill("a", key="k")
     solo.twin("a", key="k")
     solo.fill("b", key="k")
@@ -204,7 +220,9 @@ def test_a_cancel_takes_every_copy_of_an_id_in_a_key(solo):
 
 
 @pytest.mark.parametrize("has_backup", [False, True])
-def test_a_purge_takes_a_follower_whose_turn_has_come_meanwhile(rig, tmp_path, has_backup):
+def test_a_purge_removes_a_successor_that_became_the_head_during_confirmation(
+    rig, tmp_path, has_backup
+):
     rig.fill("abcd", key="k")
     (claim,), file = rig.queue.claim(), tmp_path / "file" if has_backup else None
 
@@ -220,9 +238,10 @@ def test_a_purge_takes_a_follower_whose_turn_has_come_meanwhile(rig, tmp_path, h
         assert rig.turns() == {"k": [*"bcd"]}
 
 
-def test_an_import_leaves_out_what_comes_after_a_conflict(rig, tmp_path):
+def test_an_import_skips_the_messages_of_a_key_that_come_after_a_conflict(rig, tmp_path):
     ids, other = [*map(str, range(400))], rig.sibling("other")
-    rig.fill(ids, key="k"), rig.fill("x")
+    rig.fill(ids, key="k")
+    rig.fill("x")
     rig.queue.export(tmp_path / "file")
     other.queue.publish("its own", id="1")
     record = other.run("import", "-f", tmp_path / "file", code=4).record
@@ -232,7 +251,7 @@ def test_an_import_leaves_out_what_comes_after_a_conflict(rig, tmp_path):
     assert other.turns() == {"k": ids}
 
 
-def test_a_follower_is_edited_and_cancelled_in_its_place(rig):
+def test_editing_or_cancelling_a_successor_keeps_the_order_of_its_key(rig):
     rig.fill("abcd", key="k")
     for _ in range(2):
         rig.queue.edit("b", lambda message: message.payload + b" ")
@@ -245,7 +264,9 @@ def test_a_follower_is_edited_and_cancelled_in_its_place(rig):
     ]
 
 
-def test_a_search_finds_a_follower_once_whenever_its_turn_comes(solo, monkeypatch):
+def test_a_lookup_finds_a_successor_once_even_if_it_becomes_the_head_between_reads(
+    solo, monkeypatch
+):
     read = Store.read
     for after in itertools.count(1):
         rig, count = solo.sibling(str(after)), itertools.count(1)
@@ -266,7 +287,7 @@ def test_a_search_finds_a_follower_once_whenever_its_turn_comes(solo, monkeypatc
     assert after > 1
 
 
-def test_a_long_listing_has_each_follower_once_and_ends_under_publishing(rig):
+def test_a_long_listing_has_each_successor_once_and_ends_despite_new_publishes(rig):
     rig.queue.publish_many((f"{n:04d}", "x", f"k{n % 3}") for n in range(2400))
     found = []
     for message in rig.queue.messages("pending"):

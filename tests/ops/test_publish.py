@@ -6,7 +6,7 @@ import pytest
 from qctl import Conflict, InvalidInput, Status
 
 
-def test_the_envelope_is_that_of_utopia(rig):
+def test_the_envelope_has_the_utopia_format(rig):
     rig.queue.publish({"to": "ada"}, id="a")
     rig.queue.publish("hello", id="b")
     first, second = rig.envelopes()["pending"]
@@ -31,7 +31,7 @@ def test_concurrent_publishes_of_one_id_enqueue_once(rig):
     ("content", "options"),
     [('{"a":2}', {}), ('{"a":1}', {"priority": True}), ('{"a":1}', {"raw": True})],
 )
-def test_other_content_priority_or_encoding_conflicts(rig, content, options):
+def test_the_same_id_with_different_content_priority_or_encoding_conflicts(rig, content, options):
     rig.queue.publish('{"a":1}', id="one")
     before = rig.snapshot()
     with pytest.raises(Conflict):
@@ -39,7 +39,7 @@ def test_other_content_priority_or_encoding_conflicts(rig, content, options):
     assert rig.snapshot() == before
 
 
-def test_the_id_outlives_the_ack(rig):
+def test_an_id_is_still_deduplicated_after_its_message_is_acked(rig):
     rig.queue.ack(*rig.claimed("a"))
     assert rig.queue.publish('{ "n": "a" }', id="a").status == Status.EXISTING
     with pytest.raises(Conflict):
@@ -52,7 +52,7 @@ def test_without_an_id_each_publish_is_new_and_leaves_no_record(rig):
     assert (rig.queue.inspect().pending, rig.queue.inspect().ids) == (3, 0)
 
 
-def test_an_id_twice_in_one_batch(rig):
+def test_an_id_is_deduplicated_within_one_batch(rig):
     results = rig.queue.publish_many([("a", "x"), ("a", "x"), ("a", "y"), ("b", "x")])
     assert [result.status for result in results] == ["enqueued", "existing", "conflict", "enqueued"]
 
@@ -62,14 +62,14 @@ def test_a_batch_larger_than_one_script_keeps_its_order(rig):
     assert rig.ids() == list(map(str, range(2500)))
 
 
-def test_a_bad_message_in_a_batch_says_what_was_published(rig):
+def test_the_error_for_a_bad_message_in_a_batch_lists_what_was_published(rig):
     with pytest.raises(InvalidInput) as refusal:
         rig.queue.publish_many([*((str(n), "x") for n in range(1005)), ("bad", "{")])
     assert [result.id for result in refusal.value.partial] == rig.ids()
     assert len(rig.ids()) == 1005
 
 
-def test_priority_goes_first_also_after_a_delay(rig):
+def test_a_priority_message_goes_first_even_after_a_delay(rig):
     rig.fill("ab")
     rig.fill("p", priority=True)
     rig.fill("d", delay=3600)
@@ -79,7 +79,7 @@ def test_priority_goes_first_also_after_a_delay(rig):
     assert [claim.id for claim in rig.consume()] == list("qpabd")
 
 
-def test_an_id_past_its_retention_is_absent_and_gets_pruned(rig):
+def test_an_id_past_its_retention_can_be_reused_and_is_pruned(rig):
     rig.queue.ack(*rig.claimed(range(50)))
     rig.queue.config(id_retention=3600)
     assert rig.queue.publish({"n": "0"}, id="0").status == Status.EXISTING
@@ -96,7 +96,7 @@ def test_bad_ids_are_refused(solo, id):
     assert not solo.queue.inspect().exists
 
 
-def test_awkward_ids_and_names_survive(rig):
+def test_ids_and_queue_names_with_special_characters_round_trip(rig):
     odd, id = rig.sibling('a "b" \\ é/😀'), 'x"\\/ é😀%s'
     odd.queue.publish("x", id=id)
     stored = json.loads(odd.envelopes()["pending"][0])

@@ -1,3 +1,5 @@
+"""A purge or a move that is interrupted leaves key locks, which a later command removes."""
+
 import pytest
 
 from tests.support.cut_short import cut_short
@@ -10,7 +12,7 @@ REMOVALS = {
 
 
 @pytest.mark.parametrize("removal", REMOVALS.values(), ids=REMOVALS)
-def test_a_repeat_frees_the_keys_that_an_interrupted_removal_holds(rig, monkeypatch, removal):
+def test_repeating_an_interrupted_removal_unlocks_its_ordering_keys(rig, monkeypatch, removal):
     rig.fill(["bad-1", "bad-2", "good"], key="k")
     rig.fill(["unrelated"], key="other")
     cut_short(monkeypatch, lambda: removal(rig.queue), "remove")
@@ -20,7 +22,7 @@ def test_a_repeat_frees_the_keys_that_an_interrupted_removal_holds(rig, monkeypa
     assert [claim.id for claim in rig.consume()] == ["good"]
 
 
-def test_a_purge_of_everything_frees_what_any_removal_holds(solo, monkeypatch):
+def test_purging_everything_unlocks_the_keys_of_any_interrupted_removal(solo, monkeypatch):
     solo.fill("ab", key="k")
     cut_short(monkeypatch, lambda: solo.queue.purge("all", key="k"), "remove")
     solo.queue.purge("all")

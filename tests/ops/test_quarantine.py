@@ -4,7 +4,7 @@ from qctl import NotFound, Status
 from tests.support.costs import counted
 
 
-def test_by_id_in_every_live_state(rig):
+def test_a_claimed_delayed_or_pending_message_can_be_quarantined_by_id(rig):
     rig.claimed(["claimed"])
     rig.fill(["delayed"], delay=3600)
     rig.fill([*range(1500), "pending", "after"])
@@ -15,14 +15,14 @@ def test_by_id_in_every_live_state(rig):
     assert rig.ids() == [*map(str, range(1500)), "after"]
 
 
-def test_a_repeat_is_already_and_an_unknown_id_is_not_found(rig):
+def test_a_repeat_returns_already_and_an_unknown_id_raises_not_found(rig):
     rig.fill("a")
     assert [rig.queue.quarantine(id="a") for _ in range(2)] == ["quarantined", "already"]
     with pytest.raises(NotFound):
         rig.queue.quarantine(id="b")
 
 
-def test_a_holder_is_not_told_that_an_operators_quarantine_was_its_own(rig):
+def test_an_owner_that_quarantines_after_an_operator_did_gets_lost_and_unlocks_the_key(rig):
     rig.fill("ab", key="k")
     (claim,) = rig.queue.claim(lease=60)
     rig.queue.quarantine(id="a")

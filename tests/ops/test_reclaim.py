@@ -24,7 +24,7 @@ def test_the_order_holds_when_claims_interleave(rig, batch, between):
     assert [claim.id for claim in order + rig.consume()] == list("DEABC")
 
 
-def test_earliest_deadline_first_and_priority_is_not_kept(rig):
+def test_the_earliest_deadline_is_reclaimed_first_and_priority_is_dropped(rig):
     rig.fill("p", priority=True)
     rig.fill("abc")
     p, a, b, _ = rig.queue.claim(lease=60, count=4)
@@ -41,20 +41,30 @@ def test_a_poison_message_starves_nothing_and_ends_in_the_quarantine(rig):
     order = []
     while claims := rig.queue.claim(lease=60):
         order.append(claims[0].id)
-        rig.expire(*claims) if claims[0].id == "poison" else rig.queue.ack(*claims)
+        if claims[0].id == "poison":
+            rig.expire(*claims)
+        else:
+            rig.queue.ack(*claims)
         rig.queue.reclaim()
     assert order == ["poison", *"01234", "poison", "poison"]
-    (parked,) = rig.queue.messages("quarantined", payloads=True)
-    assert (parked.id, parked.attempt, parked.payload) == ("poison", 3, b'{"n":"poison"}')
-    assert "out of attempts" in parked.reason
+    (quarantined,) = rig.queue.messages("quarantined", payloads=True)
+    assert (quarantined.id, quarantined.attempt, quarantined.payload) == (
+        "poison",
+        3,
+        b'{"n":"poison"}',
+    )
+    assert "out of attempts" in quarantined.reason
 
 
-def test_a_poison_message_does_not_take_its_batch_with_it(rig):
+def test_the_messages_claimed_along_with_a_poison_message_are_not_quarantined(rig):
     rig.queue.config(max_attempts=2)
     rig.fill(["a", "poison", "b"])
     while claims := rig.queue.claim(lease=60, count=10):
         is_fatal = any(claim.id == "poison" for claim in claims)
-        rig.expire(*claims) if is_fatal else rig.queue.ack(*claims)
+        if is_fatal:
+            rig.expire(*claims)
+        else:
+            rig.queue.ack(*claims)
         rig.queue.reclaim()
     assert rig.ids("quarantined") == ["poison"]
 
@@ -65,14 +75,14 @@ def test_a_script_that_stops_at_its_byte_bound_says_that_more_remain(rig):
     assert rig.queue.reclaim() == Reclaimed(3, remaining=2, ids=("0", "1", "2"))
 
 
-def test_older_than_takes_old_claims_without_a_lease_and_no_live_lease(rig):
+def test_older_than_reclaims_old_claims_without_a_lease_but_never_an_unexpired_lease(rig):
     rig.claimed("u", lease=None)
     rig.claimed("l")
     assert rig.queue.reclaim(older_than=3600) == Reclaimed(unleased=1)
     assert rig.queue.reclaim(older_than=0) == Reclaimed(1, ids=("u",))
 
 
-def test_only_force_takes_live_leases_and_only_of_that_host(rig):
+def test_unexpired_leases_are_reclaimed_only_with_force_and_only_from_the_given_owner(rig):
     rig.expired("a", owner="web-1:7")
     rig.claimed("b", owner="web-1:8")
     rig.expired("c", owner="web-10:7")
@@ -86,7 +96,7 @@ def test_only_force_takes_live_leases_and_only_of_that_host(rig):
 @pytest.mark.parametrize(
     "options", [{}, {"limit": 2}, {"older_than": 0}, {"owner": "dead", "force": True}]
 )
-def test_a_dry_run_changes_nothing_and_foretells_the_real_one(rig, options):
+def test_a_dry_run_changes_nothing_and_predicts_the_real_result(rig, options):
     rig.queue.config(max_attempts=2)
     rig.expired("p")
     rig.queue.reclaim()
@@ -95,10 +105,10 @@ def test_a_dry_run_changes_nothing_and_foretells_the_real_one(rig, options):
     rig.claimed("u", lease=None, owner="dead:1")
     rig.claimed("l", owner="dead:2")
     before = rig.snapshot()
-    foretold = rig.queue.reclaim(dry_run=True, **options)
+    predicted = rig.queue.reclaim(dry_run=True, **options)
     assert rig.snapshot() == before
-    assert rig.queue.reclaim(**options) == foretold
-    assert foretold.reclaimed
+    assert rig.queue.reclaim(**options) == predicted
+    assert predicted.reclaimed
 
 
 def test_a_lost_lease_index_is_rebuilt_from_the_headers(rig):
@@ -125,7 +135,7 @@ def test_a_lease_without_its_claim_is_reported_in_the_quarantine(rig):
     assert claim.receipt in next(rig.queue.messages("quarantined")).reason
 
 
-def test_a_corrupt_header_does_not_cost_the_message(rig):
+def test_a_message_with_a_corrupt_claim_header_is_still_reclaimed(rig):
     (claim,) = rig.expired("a")
     rig.redis.hset(rig.keys["claims"], claim.receipt, "junk")
     assert rig.queue.reclaim().ids == ("a",)

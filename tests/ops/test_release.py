@@ -1,4 +1,4 @@
-def test_release_spends_no_attempt_and_front_keeps_the_order(rig):
+def test_release_does_not_use_an_attempt_and_release_to_the_front_keeps_the_order(rig):
     a, b, c = rig.claimed("abc")
     rig.fill("d")
     rig.queue.release(c)

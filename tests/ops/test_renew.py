@@ -1,4 +1,4 @@
-def test_renew_counts_from_now_and_defaults_to_the_lease_as_claimed(rig):
+def test_renew_counts_from_now_and_defaults_to_the_original_lease(rig):
     (claim,) = rig.claimed("a", lease=600)
     for lease, expected in ((7200, 7200), (None, 600)):
         before = rig.now()

@@ -4,7 +4,7 @@ from qctl import Retried
 from tests.support.rig import envelope
 
 
-def test_oldest_first_to_the_back_with_attempts_reset(rig):
+def test_retry_requeues_the_oldest_first_at_the_back_and_resets_attempts(rig):
     rig.push(envelope("a", attempts=5), envelope("b"), envelope("c"))
     rig.queue.reject(*rig.queue.claim(lease=60, count=3))
     rig.fill("d")
@@ -12,7 +12,7 @@ def test_oldest_first_to_the_back_with_attempts_reset(rig):
     assert [(claim.id, claim.attempt) for claim in rig.consume()] == [(id, 1) for id in "dab"]
 
 
-def test_by_id_by_entry_and_by_reason(rig):
+def test_retry_selects_messages_by_id_by_entry_or_by_reason(rig):
     rig.failed("ab", "disk full")
     rig.failed("cd", "SMTP timeout")
     assert rig.queue.retry(ids=["b", "nope"]) == Retried(1, 3, missing=("nope",))
@@ -21,14 +21,14 @@ def test_by_id_by_entry_and_by_reason(rig):
     assert rig.ids() == list("bacd")
 
 
-def test_racing_retries_requeue_each_once(rig):
+def test_concurrent_retries_requeue_each_message_once(rig):
     rig.failed(range(300))
     with ThreadPoolExecutor(6) as pool:
         assert sum(pool.map(lambda _: rig.queue.retry(all=True).retried, range(6))) == 300
     assert rig.counts() == {"pending": 300}
 
 
-def test_it_covers_only_what_was_there_when_it_began(rig):
+def test_retry_takes_only_the_messages_that_had_failed_when_it_began(rig):
     rig.failed(range(200))
 
     def fail_them_again(done, total):

@@ -4,7 +4,7 @@ from qctl import NotFound
 from qctl.testing.sandbox import wait_until
 
 
-def test_status_names_each_state_and_each_end(rig):
+def test_status_reports_every_live_and_final_state(rig):
     queue = rig.queue
     queue.ack(*rig.claimed(["done"]))
     rig.failed(["failed"], "boom")
@@ -14,7 +14,9 @@ def test_status_names_each_state_and_each_end(rig):
     rig.redis.zadd(rig.keys["delayed"], dict.fromkeys(rig.redis.hkeys(rig.keys["waiting"]), 9e12))
     rig.claimed(["claimed"])
     rig.fill(["pending", "cancelled", "purged", "moved"])
-    queue.cancel("cancelled"), queue.purge("all", ids=["purged"]), queue.move("to", ids=["moved"])
+    queue.cancel("cancelled")
+    queue.purge("all", ids=["purged"])
+    queue.move("to", ids=["moved"])
     for state in ("pending", "delayed", "claimed", "failed", "quarantined", "cancelled", "done"):
         assert rig.run("status", state).record["state"] == state
     assert (queue.status("purged").state, queue.status("purged").purged) == ("purged", True)
@@ -28,21 +30,21 @@ def test_status_names_each_state_and_each_end(rig):
 def test_a_retry_does_not_erase_the_reason(solo):
     solo.failed("a", "SMTP timeout")
     solo.queue.retry(all=True)
-    story = solo.queue.status("a")
-    assert (story.state, story.reason) == ("pending", "SMTP timeout")
+    status = solo.queue.status("a")
+    assert (status.state, status.reason) == ("pending", "SMTP timeout")
 
 
-def test_an_id_that_is_used_again_has_a_story_of_its_own(solo):
+def test_a_reused_id_does_not_inherit_the_earlier_messages_events(solo):
     solo.failed("a")
     solo.queue.purge("all", forget_ids=True)
     now = solo.now()
     wait_until(lambda: solo.now() > now, "the next millisecond")
     solo.queue.ack(*solo.claimed("a"))
-    story = solo.queue.status("a")
-    assert (story.state, story.purged, story.events) == ("done", False, ())
+    status = solo.queue.status("a")
+    assert (status.state, status.purged, status.events) == ("done", False, ())
 
 
-def test_status_finds_what_php_holds(solo):
+def test_a_message_that_a_php_worker_is_processing_is_reported_as_claimed(solo):
     solo.redis.lpush(f"{solo.namespace}.processing.jobs", "p")
     assert solo.queue.status("p").state == "claimed"
     with pytest.raises(NotFound):

@@ -1,4 +1,4 @@
-"""A wait works on any message with an id, and blocks until the end of that message wakes it."""
+"""`wait` works on any message with an id, and blocks until that message ends."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,8 +27,11 @@ SOURCES = {
 
 
 @pytest.fixture
-def waiting(monkeypatch):
-    """Starts a wait that only a wake-up can end, and returns once it blocks."""
+def start_wait(monkeypatch):
+    """A function that starts a wait in a thread, and returns its future once the wait blocks.
+
+    Periodic rechecks are turned off, so the wait learns of the message's end only by a wake-up.
+    """
     monkeypatch.setattr(wait, "_RECHECK_SECONDS", 3600)
 
     def state_of(queue, id):
@@ -48,16 +51,16 @@ def waiting(monkeypatch):
 
 @pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
 @pytest.mark.parametrize("state", ENDS)
-def test_each_end_wakes_a_wait_without_tracking(rig, waiting, source, state):
+def test_every_way_that_an_untracked_message_can_end_wakes_a_wait(rig, start_wait, source, state):
     id = source(rig)
-    future = waiting(rig, id)
+    future = start_wait(rig, id)
     ENDS[state](rig.queue, id)
     assert future.result(50) == state
 
 
-def test_other_messages_and_retries_cost_a_wait_nothing(solo, waiting):
+def test_other_messages_and_retries_do_not_wake_a_wait(solo, start_wait):
     solo.fill("a", delay=3600)
-    future = waiting(solo, "a")
+    future = start_wait(solo, "a")
     solo.queue.ack(*solo.claimed("bcd"))
     solo.queue.retry(all=True, state="delayed")
     solo.queue.release(*solo.queue.claim())
@@ -68,10 +71,10 @@ def test_other_messages_and_retries_cost_a_wait_nothing(solo, waiting):
     assert future.result(50) == "done"
 
 
-def test_a_wait_follows_an_untracked_message_through_a_move(rig, waiting):
+def test_a_wait_follows_an_untracked_message_through_a_move(rig, start_wait):
     target = rig.far_sibling()
     rig.fill("a")
-    future = waiting(rig, "a")
+    future = start_wait(rig, "a")
     rig.queue.move(target.name, ids=["a"])
     wait_until(lambda: target.redis.exists(target.keys["waits"]), "the wait to follow")
     target.consume()
@@ -88,7 +91,7 @@ def test_on_a_replica_a_wait_polls(box):
         assert future.result().state == "done"
 
 
-def test_a_producers_least_rights_give_the_same_answers(box):
+def test_wait_gives_the_same_answers_with_the_minimal_producer_acl(box):
     server = box.server()
     for rule in acl_rules("connections.md"):
         server.command(*rule)
@@ -100,7 +103,7 @@ def test_a_producers_least_rights_give_the_same_answers(box):
         rig.sibling("other").consume()
         for id, code in (("m", 0), ("f", 9), ("unknown", 3), ("p", 10)):
             rig.run("wait", id, "--for", "0s" if id == "p" else "1m", *producer, code=code)
-        rig.run("wait", "p", "--for", "0s", code=10)  # which asks to be woken
+        rig.run("wait", "p", "--for", "0s", code=10)  # this wait asks Redis for a wake-up
         rig.redis.rpop(rig.keys["pending"])
         rig.foreign = None
         rig.run("publish", "x", *producer)

@@ -1,11 +1,11 @@
-"""What a queue should do, in plain lists. test_model.py holds a real one against it."""
+"""A reference model of a queue, in plain lists. test_model.py compares a real queue with it."""
 
 import bisect
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
-PARKED = ("failed", "quarantined")
+DEAD_LETTER_STATES = ("failed", "quarantined")
 
 
 @dataclass(frozen=True)
@@ -13,76 +13,89 @@ class Message:
     id: str
     payload: bytes
     key: str | None = None
-    spent: int = 0
-    front: bool = False  # when its delay ends, or its turn comes
-    due: int = 0  # only its rank counts; 0 is no delay
-    rejected: int = field(default=0, compare=False)  # the attempt that is known to have been
-    follow_up: "Message | None" = field(default=None, compare=False)  # of a replaced claim
+    attempts_used: int = 0
+    front: bool = False  # goes to the front of pending when its delay ends or its turn comes
+    due: int = 0  # a rank that orders the delayed messages, not a time; 0 means no delay
+    # The attempt that is known to have ended in a reject, and so did not kill its worker.
+    rejected_attempt: int = field(default=0, compare=False)
+    # The message to run next, if this message was replaced while it was claimed.
+    replacement: "Message | None" = field(default=None, compare=False)
 
 
 class Model:
     def __init__(self):
-        self.max_attempts, self.paused, self.skips = 2, False, False
+        self.max_attempts, self.paused, self.skips_failures = 2, False, False
         self.max_running = self.burst = math.inf
-        self.rate_used = 0  # the rate is so low that only a backdating refills it
-        self.pending, self.delayed, self.due = [], [], 0
-        self.parked = {state: [] for state in PARKED}
+        self.rate_used = 0  # the rate is so low that only the rule `pass_time` resets this count
+        self.pending, self.delayed = [], []
+        self.due_count = 0  # how many messages at the start of `delayed` are due
+        self.dead_letters = {state: [] for state in DEAD_LETTER_STATES}
         self.claimed, self.expired = {}, []
-        self.turns = defaultdict(list)  # each key's ids, in order
-        self.followers = {}
-        self.held = {}  # keys whose head was removed while it ran, and its receipt
+        self.key_order = defaultdict(list)  # each key's ids in order; None is a key lock
+        self.successors = {}
+        self.key_locks = {}  # ordering key -> the receipt of its head, removed while claimed
         self.counters = Counter()
 
     def place(self, message):
+        """Add the message to the delayed list or the pending list, ignoring its ordering key."""
         if message.due:
-            bisect.insort(self.delayed, message, lo=self.due, key=lambda each: each.due)
+            bisect.insort(self.delayed, message, lo=self.due_count, key=lambda each: each.due)
         else:
             self.pending.insert(0 if message.front else len(self.pending), message)
 
-    def join(self, message):
+    def enqueue(self, message):
+        """Add the message to the end of its ordering key, and place it unless it is a successor."""
         if message.key:
-            self.turns[message.key].append(message.id)
-        if len(self.turns[message.key]) > 1:
-            self.followers[message.id] = message
+            self.key_order[message.key].append(message.id)
+        if len(self.key_order[message.key]) > 1:
+            self.successors[message.id] = message
         else:
             self.place(message)
 
-    def hold(self, key, receipt):
+    def lock_key(self, key, receipt):
         if key and receipt:
-            self.held[key] = receipt
-            self.turns[key].insert(0, None)
+            self.key_locks[key] = receipt
+            self.key_order[key].insert(0, None)
 
-    def leave(self, message):
-        turns = self.turns[message.key]
-        if message.id in turns:
-            self.pass_on(message.key) if turns[0] == message.id else turns.remove(message.id)
+    def leave_key(self, message):
+        key_order = self.key_order[message.key]
+        if message.id in key_order:
+            if key_order[0] == message.id:
+                self.advance_key(message.key)
+            else:
+                key_order.remove(message.id)
 
-    def pass_on(self, key):
-        self.held.pop(key, None)
-        del self.turns[key][0]
-        if self.turns[key] and self.turns[key][0] in self.followers:
-            self.place(self.followers.pop(self.turns[key][0]))
+    def advance_key(self, key):
+        """Drop the key's head or key lock, and place the next successor."""
+        self.key_locks.pop(key, None)
+        del self.key_order[key][0]
+        if self.key_order[key] and self.key_order[key][0] in self.successors:
+            self.place(self.successors.pop(self.key_order[key][0]))
 
-    def promote(self):
-        due, self.delayed, self.due = self.delayed[: self.due], self.delayed[self.due :], 0
+    def promote_due(self):
+        due, self.delayed = self.delayed[: self.due_count], self.delayed[self.due_count :]
+        self.due_count = 0
         for message in due:
             self.place(replace(message, due=0))
 
     def take(self, count):
         if self.paused:
             return []
-        self.promote()
+        self.promote_due()
         self.rate_used = min(self.rate_used, self.burst)
         count = min(count, self.max_running - len(self.claimed), self.burst - self.rate_used)
         taken = []
         while self.pending and len(taken) < count:
-            spent, rejected = self.pending[0].spent, self.pending[0].rejected
-            is_last = 0 < spent >= self.max_attempts - 1 and rejected != spent
-            if not (is_last and taken):
+            used = self.pending[0].attempts_used
+            was_rejected = self.pending[0].rejected_attempt == used
+            # A last attempt is claimed alone, unless the attempt before it ended in a reject.
+            runs_alone = used > 0 and used >= self.max_attempts - 1 and not was_rejected
+            if not (runs_alone and taken):
                 taken.append(replace(self.pending.pop(0), front=False))
-            if is_last:
+            if runs_alone:
                 break
-        self.rate_used += len(taken) * (self.burst < math.inf)
+        if self.burst < math.inf:
+            self.rate_used += len(taken)
         self.counters["claimed"] += len(taken)
         return taken
 
@@ -90,94 +103,107 @@ class Model:
         self.expired = [other for other in self.expired if other != receipt]
         return self.claimed.pop(receipt)
 
-    def park(self, state, message):
-        self.parked[state].append(message)
+    def add_dead_letter(self, state, message):
+        self.dead_letters[state].append(message)
         self.counters[state] += 1
-        if self.skips:
-            self.leave(message)
+        if self.skips_failures:
+            self.leave_key(message)
 
     def retry(self, message):
-        message, turns = replace(message, spent=0, rejected=0), self.turns[message.key]
-        if message.id in turns[1:]:
-            self.followers[message.id] = message
-        elif message.id in turns:
+        message = replace(message, attempts_used=0, rejected_attempt=0)
+        key_order = self.key_order[message.key]
+        if message.id in key_order[1:]:
+            self.successors[message.id] = message
+        elif message.id in key_order:
             self.place(replace(message, front=False, due=0))
         else:
-            self.join(replace(message, front=False, due=0))
+            self.enqueue(replace(message, front=False, due=0))
         self.counters["retried"] += 1
 
     def reclaim(self, limit):
-        self.promote()
+        self.promote_due()
         requeued = []
         for receipt in self.expired[:limit]:
             message = self.end_claim(receipt)
-            if message.follow_up:
-                self.place(message.follow_up)
+            if message.replacement:
+                self.place(message.replacement)
                 self.counters["reclaimed"] += 1
-            elif message.spent + 1 >= self.max_attempts:
-                self.park("quarantined", message)
+            elif message.attempts_used + 1 >= self.max_attempts:
+                self.add_dead_letter("quarantined", message)
             else:
-                requeued.append(replace(message, spent=message.spent + 1))
+                requeued.append(replace(message, attempts_used=message.attempts_used + 1))
         self.pending += requeued
         self.counters["reclaimed"] += len(requeued)
 
     def finish(self, message):
         self.counters["acked"] += 1
-        self.leave(message)
-        if message.follow_up:
+        self.leave_key(message)
+        if message.replacement:
             self.counters["published"] += 1
-            self.join(message.follow_up)
+            self.enqueue(message.replacement)
 
     def find(self, id):
-        """The state and the message of an id that is live."""
-        states = {"claimed": self.claimed.values(), "delayed": self.delayed, **self.parked}
-        for state, messages in (states | {"pending": self.waiting()}).items():
+        """Return the state and the message for an id, or (None, None) if no message has the id."""
+        states = {"claimed": self.claimed.values(), "delayed": self.delayed, **self.dead_letters}
+        for state, messages in (states | {"pending": self.listed_as_pending()}).items():
             for message in messages:
                 if message.id == id:
                     return state, message
         return None, None
 
     def replace(self, state, old, new):
-        self.counters.update(["edited", "retried"] if state in PARKED else ["edited"])
+        self.counters.update(["edited", "retried"] if state in DEAD_LETTER_STATES else ["edited"])
         if state == "claimed":
             (receipt,) = (r for r, each in self.claimed.items() if each.id == old.id)
-            self.claimed[receipt] = replace(old, payload=new.payload, follow_up=new)
+            self.claimed[receipt] = replace(old, payload=new.payload, replacement=new)
             return
-        if state not in PARKED:
-            new = replace(new, spent=old.spent, rejected=old.rejected)
+        if state not in DEAD_LETTER_STATES:
+            new = replace(
+                new, attempts_used=old.attempts_used, rejected_attempt=old.rejected_attempt
+            )
         if old in self.pending and not new.due:
             self.pending[self.pending.index(old)] = new
             return
         self.remove(old)
-        if old.id in self.turns[old.key][1:]:
-            self.followers[old.id] = new
-        elif old.id in self.turns[old.key]:
+        if old.id in self.key_order[old.key][1:]:
+            self.successors[old.id] = new
+        elif old.id in self.key_order[old.key]:
             self.place(new)
         else:
-            self.join(new)
+            self.enqueue(new)
 
     def skip_failures(self):
-        self.skips = True
-        in_line = [(s, m) for s in PARKED for m in self.parked[s] if m.id in self.turns[m.key]]
-        for _, message in sorted(in_line, key=lambda e: (self.blocks(e[1]), e[0], e[1].key)):
-            self.leave(message)
+        self.skips_failures = True
+        still_in_key = [
+            (s, m)
+            for s in DEAD_LETTER_STATES
+            for m in self.dead_letters[s]
+            if m.id in self.key_order[m.key]
+        ]
+        for _, message in sorted(still_in_key, key=lambda e: (self.blocks(e[1]), e[0], e[1].key)):
+            self.leave_key(message)
 
     def blocks(self, message):
-        return [*filter(None, self.turns[message.key])][:1] == [message.id]
+        """Whether the message is the first of its ordering key, not counting a key lock."""
+        return [*filter(None, self.key_order[message.key])][:1] == [message.id]
 
-    def waiting(self):
-        """As they are listed."""
-        ids = (id for key in sorted(filter(None, self.turns)) for id in self.turns[key])
-        return self.pending + [self.followers[id] for id in ids if id in self.followers]
+    def listed_as_pending(self):
+        """The pending list and then the successors, in the order that a listing gives them."""
+        ids = (id for key in sorted(filter(None, self.key_order)) for id in self.key_order[key])
+        return self.pending + [self.successors[id] for id in ids if id in self.successors]
 
     def live(self):
-        return [*self.claimed.values(), *self.delayed, *self.waiting()]
+        return [*self.claimed.values(), *self.delayed, *self.listed_as_pending()]
 
     def remove(self, message):
-        """From wherever it is. Its turn stays. Returns its receipt, if it was claimed."""
-        self.due -= message in self.delayed[: self.due]
-        self.followers.pop(message.id, None)
-        for messages in (self.pending, self.delayed, *self.parked.values()):
+        """Remove the message from any state, but keep its position in its ordering key.
+
+        Returns the message's receipt if the message was claimed.
+        """
+        if message in self.delayed[: self.due_count]:
+            self.due_count -= 1
+        self.successors.pop(message.id, None)
+        for messages in (self.pending, self.delayed, *self.dead_letters.values()):
             messages[:] = [each for each in messages if each.id != message.id]
         for receipt in [r for r, each in self.claimed.items() if each.id == message.id]:
             self.end_claim(receipt)

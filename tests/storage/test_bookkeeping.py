@@ -1,4 +1,4 @@
-"""The writes that move no message: stamps, counters, expiries, cursors and hints."""
+"""Writes that move no message: the format version, counters, expiries, cursors and wake-ups."""
 
 import io
 
@@ -11,11 +11,11 @@ from tests.support import servers
 from tests.support.rig import Rig
 
 
-def counted(rig):
+def nonzero_counters(rig):
     return {name: count for name, count in rig.queue.inspect().counters.items() if count}
 
 
-def told(rig):
+def journal_events(rig):
     return [(event.event, event.id) for event in rig.queue.log()]
 
 
@@ -23,7 +23,7 @@ def meta(rig, field):
     return rig.redis.hget(rig.keys["meta"], field)
 
 
-def test_a_setting_and_an_import_of_ids_stamp_the_format(solo):
+def test_config_and_an_import_of_ids_write_the_format_version(solo):
     solo.queue.config(max_attempts=3)
     assert meta(solo, "version") == b"3"
     solo.fill("a")
@@ -34,14 +34,14 @@ def test_a_setting_and_an_import_of_ids_stamp_the_format(solo):
     assert meta(copy, "version") == b"3"
 
 
-def test_each_move_is_counted(solo):
+def test_each_change_of_state_is_counted(solo):
     solo.failed("f")
     solo.expired("e")
     solo.push(b"junk")
     solo.queue.claim()
     solo.queue.reclaim()
     expected = {"published": 2, "claimed": 2, "failed": 1, "quarantined": 1, "reclaimed": 1}
-    assert counted(solo) == expected
+    assert nonzero_counters(solo) == expected
 
 
 def test_a_hand_on_that_conflicts_is_counted_as_quarantined(solo):
@@ -50,10 +50,10 @@ def test_a_hand_on_that_conflicts_is_counted_as_quarantined(solo):
     next.consume()
     with pytest.raises(Conflict):
         solo.queue.ack(*solo.claimed("a"), then="next", payload="x")
-    assert counted(next)["quarantined"] == 1
+    assert nonzero_counters(next)["quarantined"] == 1
 
 
-def test_a_claim_without_a_lease_is_told_of_when_it_is_taken_back(solo):
+def test_reclaiming_a_claim_without_a_lease_is_journaled(solo):
     solo.claimed("a", lease=None)
     solo.queue.reclaim(older_than=0)
     ((event, reason),) = [(event.event, event.reason) for event in solo.queue.log()]
@@ -67,10 +67,13 @@ def test_a_delayed_message_without_its_envelope_is_reported(solo):
     solo.foreign = None
     assert solo.queue.reclaim().quarantined == 1
     assert ["lost its envelope" in message.reason for message in solo.queue.messages()] == [True]
-    assert (counted(solo)["quarantined"], told(solo)) == (1, [("quarantined", None)])
+    assert (nonzero_counters(solo)["quarantined"], journal_events(solo)) == (
+        1,
+        [("quarantined", None)],
+    )
 
 
-def test_a_renewal_outlives_the_loss_of_the_leases(solo):
+def test_a_renewed_deadline_is_restored_after_the_leases_key_is_lost(solo):
     solo.queue.renew(*solo.claimed("a", lease=60), lease=7200)
     solo.redis.delete(solo.keys["leases"])
     assert solo.queue.reclaim().repaired == 1
@@ -78,13 +81,13 @@ def test_a_renewal_outlives_the_loss_of_the_leases(solo):
     assert deadline > solo.now() + 3600_000
 
 
-def test_what_an_idle_queue_need_not_keep_expires(solo):
+def test_the_settled_and_workers_keys_have_an_expiry(solo):
     solo.queue.ack(*solo.claimed("a"))
     blocking.run(worker_reports.send_report(solo.store, "w", 1000, {}, {}))
     assert [solo.redis.ttl(solo.keys[part]) > 0 for part in ("settled", "workers")] == [True] * 2
 
 
-def test_a_report_without_progress_drops_the_one_before(solo):
+def test_a_worker_report_without_progress_deletes_the_earlier_progress(solo):
     for progress, is_kept in (({"receipt": (1, "half")}, True), ({}, False)):
         blocking.run(worker_reports.send_report(solo.store, "w", 1000, {}, progress))
         assert solo.redis.hexists(solo.keys["reports"], "w:progress") == is_kept
@@ -97,7 +100,7 @@ def test_a_publish_prunes_ids_that_are_past_their_retention(solo):
     assert list(solo.records()) == [b"a"]
 
 
-def test_a_sweep_mends_the_books_of_outcomes(solo):
+def test_a_sweep_repairs_the_outcome_byte_count_and_the_ended_set(solo):
     solo.queue.config(track=True)
     solo.redis.hset(solo.keys["meta"], "outcome_bytes", 999)
     solo.redis.zadd(solo.keys["ended"], {"no record": "+inf"})
@@ -105,7 +108,7 @@ def test_a_sweep_mends_the_books_of_outcomes(solo):
     assert (meta(solo, "outcome_bytes"), solo.redis.exists(solo.keys["ended"])) == (b"0", 0)
 
 
-def test_a_rate_shows_between_two_turns(solo):
+def test_inspect_reports_the_rate_limit_if_it_recently_held_back_a_claim(solo):
     solo.queue.config(rate="1/h")
     solo.fill("ab")
     began = solo.now()
@@ -115,7 +118,7 @@ def test_a_rate_shows_between_two_turns(solo):
     assert solo.queue.inspect().limited_by == "rate"
 
 
-def test_sweeps_get_past_many_blocked_keys_to_a_stranded_one(solo):
+def test_successive_sweeps_get_past_many_blocked_keys_and_free_a_stranded_key(solo):
     solo.queue.publish_many((f"m{n}", "x", f"blocked-{n}") for n in range(300))
     solo.queue.reject(*solo.queue.claim(count=300))
     solo.fill("ab", key="stranded")
@@ -124,7 +127,7 @@ def test_sweeps_get_past_many_blocked_keys_to_a_stranded_one(solo):
     assert [solo.queue.reclaim().freed_keys for _ in range(2)] == [0, 1]
 
 
-def test_a_conflict_that_was_imported_later_is_not_imported_again(solo):
+def test_a_message_that_conflicted_is_imported_once_after_the_conflict_ends(solo):
     solo.fill("a")
     solo.queue.export(file := io.BytesIO())
     copy = solo.sibling("copy")
@@ -138,29 +141,30 @@ def test_a_conflict_that_was_imported_later_is_not_imported_again(solo):
 
 
 @pytest.mark.parametrize("is_paused", [False, True])
-def test_a_claim_passes_the_wake_up_on_unless_it_is_paused(solo, is_paused):
+def test_a_claim_wakes_the_next_consumer_unless_the_queue_is_paused(solo, is_paused):
     wake, woken = solo.keys["wake"], solo.keys["woken"]
     solo.fill("ab")
-    solo.queue.pause() if is_paused else None
+    if is_paused:
+        solo.queue.pause()
     solo.redis.lmove(wake, woken)
     solo.queue.claim()
     assert (solo.redis.llen(wake), solo.redis.llen(woken)) == (not is_paused, 0)
 
 
-def test_a_skipped_delay_wakes_a_waiter(solo):
+def test_skip_delay_wakes_a_waiting_consumer(solo):
     solo.fill("a", delay=3600)
     solo.redis.delete(solo.keys["wake"])
     blocking.run(solo.store.write("skip_delay"))
     assert solo.redis.llen(solo.keys["wake"]) == 1
 
 
-def test_a_wait_for_replicas_leaves_nothing_behind(box):
+def test_waiting_for_replicas_leaves_no_extra_field_in_meta(box):
     with Rig(servers.replicated(box)[0].url) as rig:
         rig.connect(replicas=1).publish("x")
         assert sorted(rig.redis.hkeys(rig.keys["meta"])) == [b"published", b"sampled", b"version"]
 
 
-def test_a_full_server_takes_failures_reports_and_the_freeing_of_keys(own):
+def test_a_full_server_accepts_rejects_worker_reports_and_cancels_that_free_a_key(own):
     claims = own.claimed("fr")
     own.fill("abc", key="k")
     servers.fill_memory(own.redis)
@@ -173,7 +177,7 @@ def test_a_full_server_takes_failures_reports_and_the_freeing_of_keys(own):
     assert [claim.id for claim in own.consume()] == ["c"]
 
 
-def test_a_full_server_refuses_an_id_that_has_an_outcome(own):
+def test_a_full_server_refuses_to_reuse_an_id_and_keeps_its_outcome(own):
     own.fill("a", track=True)
     own.consume()
     own.redis.hdel(own.keys["ids"], "a")

@@ -1,3 +1,5 @@
+"""Payload bytes are stored exactly, and no script decodes a large payload."""
+
 import pytest
 
 from qctl.connection import blocking
@@ -46,7 +48,7 @@ def test_payload_bytes_survive_every_transition(rig, payload):
     queue.ack(claim(1))
 
 
-def test_the_largest_payload(solo):
+def test_the_largest_allowed_payload_survives_a_reclaim(solo):
     payload = b"\xff" * 2**24
     solo.queue.publish(payload)
     solo.expire(*solo.queue.claim(lease=60))
@@ -54,7 +56,8 @@ def test_the_largest_payload(solo):
     assert [(claim.attempt, claim.payload == payload) for claim in solo.consume()] == [(2, True)]
 
 
-DEEP = "[" * 15_000 + "]" * 15_000  # a script that tries to decode it finds no id
+# Nested too deeply for Lua's JSON decoder, so a script that decodes the envelope finds no id.
+DEEP = "[" * 15_000 + "]" * 15_000
 LARGE = '{"attempts":7,"deep":' + DEEP + ',"list":[{"a":1,"attempts":8}],"attempts":9}'
 
 
@@ -68,7 +71,9 @@ LARGE = '{"attempts":7,"deep":' + DEEP + ',"list":[{"a":1,"attempts":8}],"attemp
         ('{"attempts": 4, "payload": %s, "pid": "a"}', "a", 5),
     ],
 )
-def test_no_script_decodes_a_large_payload_whatever_it_holds(solo, layout, id, attempt):
+def test_the_claim_script_reads_id_and_attempts_without_decoding_a_large_payload(
+    solo, layout, id, attempt
+):
     solo.is_broken = True
     solo.push(layout % LARGE)
     blocking.run(solo.store.write("claim", 1, 60_000, "me", "00000000", 0))

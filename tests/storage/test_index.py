@@ -1,4 +1,4 @@
-"""The index by id: what a lookup costs, and what it finds beside other clients."""
+"""The index by id: what a lookup costs, and what it finds when other clients change the queue."""
 
 import random
 
@@ -8,7 +8,7 @@ from qctl import Conflict, NotFound
 from tests.support.costs import counted
 from tests.support.rig import envelope
 
-LONG = 20_000
+QUEUE_LENGTH = 20_000
 BY_ID = {
     "status": lambda queue, id: queue.status(id).state == "pending",
     "inspect": lambda queue, id: [each.id for each in queue.messages(id=id)] == [id],
@@ -27,8 +27,8 @@ def states(rig, ids):
 
 @pytest.mark.parametrize("foreign", [0, 3])
 def test_a_command_by_id_reads_little_of_a_long_queue(solo, monkeypatch, foreign):
-    for first in range(0, LONG, LONG // 4):
-        solo.fill(range(first, first + LONG // 4))
+    for first in range(0, QUEUE_LENGTH, QUEUE_LENGTH // 4):
+        solo.fill(range(first, first + QUEUE_LENGTH // 4))
         if foreign:
             solo.push(*(envelope(f"php-{first}-{n}") for n in range(foreign)))
     solo.queue.ack(*solo.queue.claim(count=10))
@@ -51,13 +51,13 @@ def test_an_unknown_id_needs_no_scan_unless_another_client_has_pushed(solo, monk
     with counted(solo, monkeypatch) as runs:
         assert list(solo.queue.messages(ids=["unknown", "3"])) == []
     assert [name for name, _ in runs] == ["inspect.find_by_id"]
-    solo.push(*(envelope(f"php-{n}") for n in range(10)))  # as many as it has taken
+    solo.push(*(envelope(f"php-{n}") for n in range(10)))  # as many as RPOP took
     assert solo.queue.cancel("php-4") == {"php-4": "cancelled"}
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_lookup_agrees_with_the_list_whatever_other_clients_do_to_it(solo, seed):
-    chance, key, made = random.Random(seed), solo.keys["pending"], []
+    rng, key, made = random.Random(seed), solo.keys["pending"], []
     solo.foreign = None
 
     def new_ids(count):
@@ -78,18 +78,18 @@ def test_a_lookup_agrees_with_the_list_whatever_other_clients_do_to_it(solo, see
         lambda count: put_back(count, solo.redis.lpush),
         lambda count: put_back(count, solo.redis.rpush),
         lambda count: solo.queue.release(*solo.queue.claim(count=count), front=count < 5),
-        lambda count: solo.queue.purge("pending", ids=chance.sample(made, min(count, 20))),
+        lambda count: solo.queue.purge("pending", ids=rng.sample(made, min(count, 20))),
         lambda count: solo.queue.reclaim(),
     ]
     solo.fill(new_ids(2500))
     for _ in range(25):
-        chance.choice(moves)(chance.choice([1, 3, 80, 400]))
-        asked = set(chance.sample(made, 30)) | set(made[-3:])
+        rng.choice(moves)(rng.choice([1, 3, 80, 400]))
+        asked = set(rng.sample(made, 30)) | set(made[-3:])
         found = [message.id for message in solo.queue.messages(ids=asked)]
         assert sorted(found) == sorted(asked.intersection(solo.ids()))
 
 
-def test_a_message_that_another_client_has_taken_is_gone_and_never_done(rig):
+def test_a_message_that_another_client_popped_is_reported_as_gone_and_not_as_done(rig):
     rig.fill("ab")
     rig.redis.rpop(rig.keys["pending"])
     rig.foreign = None
@@ -117,19 +117,20 @@ def test_a_message_without_an_id_has_a_record_only_while_it_lives(rig):
     assert rig.records() == {}
 
 
-def test_existing_says_what_has_become_of_the_first_message(rig):
+def test_a_duplicate_publish_reports_the_state_of_the_first_message(rig):
     rig.queue.ack(*rig.claimed(["done"]))
     rig.failed(["failed"])
     rig.queue.quarantine(*rig.claimed(["quarantined"]))
     rig.claimed(["claimed"])
     rig.fill(["pending", "cancelled", "purged"])
-    rig.queue.cancel("cancelled"), rig.queue.purge("all", ids=["purged"])
+    rig.queue.cancel("cancelled")
+    rig.queue.purge("all", ids=["purged"])
     for state in ("done", "failed", "quarantined", "claimed", "pending", "cancelled", "purged"):
         record = rig.run("publish", f'{{"n":"{state}"}}', "--id", state).record
         assert (record["status"], record["state"]) == ("existing", state)
 
 
-def test_an_id_lasts_as_long_as_its_message_in_every_state(rig):
+def test_an_id_past_its_retention_is_kept_while_its_message_is_in_any_state(rig):
     rig.queue.config(id_retention=60)
     rig.failed("f")
     rig.queue.quarantine(*rig.claimed("q"))
@@ -144,7 +145,7 @@ def test_an_id_lasts_as_long_as_its_message_in_every_state(rig):
     assert rig.queue.publish("new", id="p").status == "enqueued"
 
 
-def test_a_message_that_came_without_its_id_record_is_not_queued_twice(solo, tmp_path):
+def test_a_message_imported_without_its_id_record_is_still_deduplicated(solo, tmp_path):
     solo.fill("a")
     solo.queue.export(tmp_path / "part", state="pending")
     copy = solo.sibling("copy")
@@ -198,7 +199,7 @@ def test_a_hand_on_that_was_quarantined_as_a_conflict_is_not_done(rig, track):
     assert states(target, "a") == ["done"]
 
 
-def test_an_ack_that_overrides_a_cancel_is_done_unless_a_wait_was_told(solo):
+def test_an_ack_overrides_a_cancel_unless_wait_has_reported_the_cancel(solo):
     claims = solo.claimed("ab")
     solo.queue.cancel("a", "b")
     solo.run("wait", "b", code=9)
@@ -209,12 +210,12 @@ def test_an_ack_that_overrides_a_cancel_is_done_unless_a_wait_was_told(solo):
     assert states(solo, "ab") == ["done", "cancelled"]
 
 
-@pytest.mark.parametrize("harm", ["a copy at the front", "lost gaps"])
-def test_no_message_that_still_waits_is_recorded_as_gone(solo, harm):
+@pytest.mark.parametrize("damage", ["a copy at the front", "lost gaps"])
+def test_a_pending_message_is_never_recorded_as_gone_even_if_the_index_is_damaged(solo, damage):
     solo.foreign, solo.is_broken = None, True
     solo.fill(range(2400))
     solo.queue.cancel(*map(str, range(1100, 2200)))
-    if harm == "lost gaps":
+    if damage == "lost gaps":
         solo.redis.delete(solo.keys["gaps"])
     else:
         solo.redis.rpush(solo.keys["pending"], envelope("2300"))
@@ -225,7 +226,7 @@ def test_no_message_that_still_waits_is_recorded_as_gone(solo, harm):
     assert gone <= {b"0", b"1"}
 
 
-def test_a_claim_that_was_lost_with_its_key_is_gone(solo):
+def test_a_claimed_message_is_reported_as_gone_after_the_claims_key_is_lost(solo):
     solo.claimed("a")
     solo.redis.delete(solo.keys["claims"])
     solo.queue.drain()

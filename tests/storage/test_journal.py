@@ -5,7 +5,7 @@ import socket
 import pytest
 
 
-def told(rig, **wanted):
+def journal_events(rig, **wanted):
     return [(e.event, e.id, e.attempt, e.reason) for e in rig.queue.log(**wanted)]
 
 
@@ -20,9 +20,10 @@ def test_plain_success_writes_nothing(rig):
     assert rig.redis.hget(rig.keys["meta"], "version") == b"3"
 
 
-def test_every_other_move_is_told_with_its_holder_or_its_operator(rig):
+def test_every_other_event_is_journaled_with_its_owner_or_operator(rig):
     def claim():
-        rig.make_due() if rig.counts().get("delayed") else None
+        if rig.counts().get("delayed"):
+            rig.make_due()
         return rig.queue.claim(lease=60, owner="web-3:7")[0]
 
     queue = rig.queue
@@ -36,12 +37,14 @@ def test_every_other_move_is_told_with_its_holder_or_its_operator(rig):
     queue.retry(all=True)
     queue.quarantine(id="a", reason="odd")
     queue.edit("a", "other")
-    queue.pause(), queue.pause(), queue.resume()
+    queue.pause()
+    queue.pause()
+    queue.resume()
     queue.export(file := io.BytesIO())
     queue.purge("all")
     queue.import_(io.BytesIO(file.getvalue()))
     queue.cancel("a", reason="unwanted")
-    assert told(rig) == [
+    assert journal_events(rig) == [
         ("configured", None, None, "max-attempts 3"),
         ("retrying", "a", 1, "first"),
         ("released", "a", 2, "put off for 90s"),
@@ -61,20 +64,22 @@ def test_every_other_move_is_told_with_its_holder_or_its_operator(rig):
     assert {owner.partition("@")[2] for owner in owners[5:]} == {socket.gethostname()}
 
 
-def test_what_a_sweep_or_a_claim_sets_aside_is_told(solo):
+def test_a_quarantine_by_a_sweep_or_a_claim_is_journaled(solo):
     solo.queue.config(max_attempts=1)
     solo.expired("e")
     solo.queue.drain()
     solo.push(b"junk")
     solo.queue.claim()
-    assert [(event, id, reason[:10]) for event, id, _, reason in told(solo)[1:]] == [
+    assert [(event, id, reason[:10]) for event, id, _, reason in journal_events(solo)[1:]] == [
         ("quarantined", "e", "out of att"),
         ("quarantined", None, "unreadable"),
     ]
 
 
 @pytest.mark.parametrize(("size", "batch", "rounds"), [(1, 1000, 45), (4096, 1, 1600)])
-def test_it_is_bounded_by_count_and_by_bytes_and_says_so(own, size, batch, rounds):
+def test_the_journal_is_trimmed_by_count_and_by_bytes_and_reports_the_trim(
+    own, size, batch, rounds
+):
     own.queue.config(max_attempts=10**6, backoff=(0, 0))
     own.fill(range(batch))
     for _ in range(rounds):

@@ -20,11 +20,11 @@ from hypothesis.stateful import (
 )
 
 from qctl import ClaimLost, NotFound
-from tests.storage.model import PARKED, Message, Model
+from tests.storage.model import DEAD_LETTER_STATES, Message, Model
 from tests.support.rig import Rig
 
-HOUR = 3600  # nothing expires or falls due but by backdating
-LATER = 10**6  # the rank of a publish's delay, which ends after all others
+HOUR = 3600  # long enough that nothing expires or becomes due unless a rule backdates it
+LATER = 10**6  # added to the rank of a delayed publish, which is due after any retry or release
 ids = st.sampled_from("abcdefghijklmnopqrst")
 keys = st.sampled_from([None, "k", "k", 'k "/é'])
 picks = st.integers(0, 5)
@@ -47,14 +47,14 @@ class Machine(RuleBasedStateMachine):
         self.rig.__exit__(None)
 
     @initialize(
-        order=st.permutations("abcdefghijkl"), most=limits, burst=limits, skip=st.booleans()
+        order=st.permutations("abcdefghijkl"), max_running=limits, burst=limits, skip=st.booleans()
     )
-    def begin_at_work(self, order, most, burst, skip):
-        """Few random steps would get this far."""
+    def start_with_a_busy_queue(self, order, max_running, burst, skip):
+        """Publish and claim some messages, because random steps alone would rarely get this far."""
         batch = zip(order, itertools.repeat(b"[]"), itertools.cycle(["k", 'k "/é', None, "k", "l"]))
         self.publish(list(batch), priority=False, delay=False)
         if self.has_features:
-            self.limit(most, 2 * burst, skip)
+            self.limit(max_running, 2 * burst, skip)
         self.claim(2)
 
     @rule(
@@ -77,13 +77,20 @@ class Machine(RuleBasedStateMachine):
                 assert result.status == "enqueued"
                 self.published[id] = payload, key, priority
                 self.model.counters["published"] += 1
-                self.model.join(Message(id, payload, key, 0, priority, (LATER + rank) * delay))
+                due = LATER + rank if delay else 0
+                self.model.enqueue(Message(id, payload, key, 0, priority, due))
 
     @rule(pick=picks, id=ids, key=keys, priority=st.booleans(), delay=st.booleans())
-    def publish_again(self, pick, id, key, priority, delay):
+    def publish_with_replace(self, pick, id, key, priority, delay):
         model, rank = self.model, next(self.ranks)
-        aimed_at = ([*model.claimed.values()], *model.parked.values(), model.live(), [], [])[pick]
-        id, key = (aimed_at[-1].id, aimed_at[-1].key) if aimed_at else (id, key)
+        candidates = (
+            [*model.claimed.values()],
+            *model.dead_letters.values(),
+            model.live(),
+            [],
+            [],
+        )[pick]
+        id, key = (candidates[-1].id, candidates[-1].key) if candidates else (id, key)
         key, payload = key if self.has_features else None, b"[%d]" % rank
         at = self.later + timedelta(seconds=rank) if delay else None
         (result,) = self.queue.publish_many(
@@ -92,10 +99,10 @@ class Machine(RuleBasedStateMachine):
         state, old = model.find(id)
         expected = "enqueued" if not old else "replaced" if old.key == key else "conflict"
         assert (result.status, result.state) == (expected, state)
-        new = Message(id, payload, key, 0, priority, (LATER + rank) * delay)
+        new = Message(id, payload, key, 0, priority, LATER + rank if delay else 0)
         if expected == "enqueued":
             model.counters["published"] += 1
-            model.join(new)
+            model.enqueue(new)
         elif expected == "replaced":
             model.replace(state, old, new)
         if expected != "conflict":
@@ -116,9 +123,13 @@ class Machine(RuleBasedStateMachine):
             self.model.claimed[claim.receipt] = message
             self.receipts.insert(0, claim.receipt)
 
-    def attempt(self, pick, call, verb):
-        """Settle an open claim or a recent one. Returns its status and message, if it held one."""
-        self.claim(1) if pick % 3 < 2 else None
+    def settle(self, pick, call, verb):
+        """Settle an open claim or a recent receipt with `call`.
+
+        Returns the status and the message if the claim was open, and otherwise None.
+        """
+        if pick % 3 < 2:
+            self.claim(1)
         receipts = (pick % 3 < 2 and [*self.model.claimed]) or self.receipts
         receipt = receipts[pick % len(receipts)]
         try:
@@ -128,8 +139,9 @@ class Machine(RuleBasedStateMachine):
         if receipt in self.model.claimed:
             self.settled[receipt] = verb
             return status, self.model.end_claim(receipt)
-        for key in [key for key, holder in self.model.held.items() if holder == receipt]:
-            self.model.pass_on(key)
+        locked_keys = [key for key, each in self.model.key_locks.items() if each == receipt]
+        for key in locked_keys:
+            self.model.advance_key(key)
         if self.settled.get(receipt) == verb or receipt not in self.cancelled:
             assert status == ("already" if self.settled.get(receipt) == verb else "lost")
             return None
@@ -141,18 +153,18 @@ class Machine(RuleBasedStateMachine):
 
     @rule(pick=picks)
     def ack(self, pick):
-        if won := self.attempt(pick, self.queue.ack, "ack"):
-            assert won[0] == "acked"
-            self.model.finish(won[1])
+        if settled := self.settle(pick, self.queue.ack, "ack"):
+            assert settled[0] == "acked"
+            self.model.finish(settled[1])
 
     @has_features
     @rule(pick=picks, output=st.sampled_from([b"[2.0]", b"text"]))
     def hand_on(self, pick, output):
         arrived, conflicts = [], []
-        if won := self.attempt(
+        if settled := self.settle(
             pick, lambda receipt: self.queue.ack(receipt, then="next", payload=output), "then"
         ):
-            status, message = won
+            status, message = settled
             assert status == "acked"
             self.model.finish(message)
             sent = message.id, output, message.key
@@ -167,31 +179,39 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=picks, retry=st.booleans())
     def reject(self, pick, retry):
         model = self.model
-        if won := self.attempt(pick, lambda r: self.queue.reject(r, retry=retry), ("no", retry)):
-            status, message = won
-            if message.follow_up:
+        if settled := self.settle(pick, lambda r: self.queue.reject(r, retry=retry), ("no", retry)):
+            status, message = settled
+            if message.replacement:
                 assert status == "retrying"
-                model.place(message.follow_up)
+                model.place(message.replacement)
                 model.counters["rescheduled"] += 1
-            elif retry and message.spent + 1 < model.max_attempts:
+            elif retry and message.attempts_used + 1 < model.max_attempts:
                 assert status == "retrying"
-                spent = message.spent + 1
-                rejected = spent * (spent + 1 == model.max_attempts)
-                model.place(replace(message, spent=spent, rejected=rejected, due=next(self.ranks)))
+                attempts_used = message.attempts_used + 1
+                rejected_attempt = attempts_used if attempts_used + 1 == model.max_attempts else 0
+                model.place(
+                    replace(
+                        message,
+                        attempts_used=attempts_used,
+                        rejected_attempt=rejected_attempt,
+                        due=next(self.ranks),
+                    )
+                )
                 model.counters["rescheduled"] += 1
             else:
                 assert status == "failed"
-                model.park("failed", message)
+                model.add_dead_letter("failed", message)
 
     @rule(pick=picks, front=st.booleans(), delay=st.booleans())
     def release(self, pick, front, delay):
         def release(receipt):
-            return self.queue.release(receipt, front=front, delay=HOUR * delay)
+            return self.queue.release(receipt, front=front, delay=HOUR if delay else 0)
 
-        if won := self.attempt(pick, release, "release"):
-            assert won[0] == "released"
-            released = replace(won[1], front=front, due=next(self.ranks) * delay)
-            self.model.place(won[1].follow_up or released)
+        if settled := self.settle(pick, release, "release"):
+            assert settled[0] == "released"
+            rank = next(self.ranks)
+            released = replace(settled[1], front=front, due=rank if delay else 0)
+            self.model.place(settled[1].replacement or released)
             self.model.counters["released"] += 1
 
     @rule(pick=picks)
@@ -216,17 +236,17 @@ class Machine(RuleBasedStateMachine):
         if self.model.delayed:
             self.rig.make_due()
         self.rig.redis.hdel(self.rig.keys["meta"], "rate_at")
-        self.model.due, self.model.rate_used = len(self.model.delayed), 0
+        self.model.due_count, self.model.rate_used = len(self.model.delayed), 0
 
-    @rule(limit=st.integers(1, 3), drain=st.booleans(), holds_end=st.booleans())
-    def reclaim(self, limit, drain, holds_end):
+    @rule(limit=st.integers(1, 3), drain=st.booleans(), locks_expire=st.booleans())
+    def reclaim(self, limit, drain, locks_expire):
         model, before = self.model, self.model.counters.copy()
-        if holds_end:
+        if locks_expire:
             self.rig.end_holds()
         result = self.queue.drain(batch=limit) if drain else self.queue.reclaim(limit=limit)
         model.reclaim(limit)
-        for key in sorted(model.held) if holds_end else ():
-            model.pass_on(key)
+        for key in sorted(model.key_locks) if locks_expire else ():
+            model.advance_key(key)
         while drain and model.expired:
             model.reclaim(limit)
         done = model.counters - before
@@ -241,104 +261,123 @@ class Machine(RuleBasedStateMachine):
             status = None
         if message := next((each for each in self.model.live() if each.id == id), None):
             assert status == "quarantined"
-            self.model.hold(message.key, self.model.remove(message))
-            self.model.park("quarantined", replace(message, follow_up=None))
+            self.model.lock_key(message.key, self.model.remove(message))
+            self.model.add_dead_letter("quarantined", replace(message, replacement=None))
         else:
-            is_there = id in [each.id for each in self.model.parked["quarantined"]]
+            is_there = id in [each.id for each in self.model.dead_letters["quarantined"]]
             assert status == ("already" if is_there else None)
 
-    @precondition(lambda self: self.model.live() or any(self.model.parked.values()))
+    @precondition(lambda self: self.model.live() or any(self.model.dead_letters.values()))
     @rule(pick=picks)
     def cancel(self, pick):
         model = self.model
-        places = [*model.claimed.values()], *model.parked.values(), model.live()
+        places = [*model.claimed.values()], *model.dead_letters.values(), model.live()
         messages = places[pick % 4] or model.live() or next(filter(None, places))
         message = messages[-pick % len(messages)]
         assert self.queue.cancel(message.id) == {message.id: "cancelled"}
         if receipt := model.remove(message):
             self.cancelled.add(receipt)
-        model.hold(message.key, receipt)
-        model.leave(message)
+        model.lock_key(message.key, receipt)
+        model.leave_key(message)
         model.counters["cancelled"] += 1
 
-    @precondition(lambda self: self.model.followers)
+    @precondition(lambda self: self.model.successors)
     @rule(pick=picks)
     def edit(self, pick):
-        followers, payload = self.model.followers, b"[%d]" % next(self.ranks)
-        id = sorted(followers)[pick % len(followers)]
+        successors, payload = self.model.successors, b"[%d]" % next(self.ranks)
+        id = sorted(successors)[pick % len(successors)]
         assert self.queue.edit(id, payload)
-        followers[id] = replace(followers[id], payload=payload)
+        successors[id] = replace(successors[id], payload=payload)
         self.model.counters["edited"] += 1
 
-    @rule(state=st.sampled_from(PARKED), limit=st.integers(1, 3))
+    @rule(state=st.sampled_from(DEAD_LETTER_STATES), limit=st.integers(1, 3))
     def retry(self, state, limit):
-        parked = self.model.parked
-        moved, parked[state] = parked[state][:limit], parked[state][limit:]
+        dead_letters = self.model.dead_letters
+        moved, dead_letters[state] = dead_letters[state][:limit], dead_letters[state][limit:]
         result = self.queue.retry(all=True, state=state, limit=limit)
-        assert (result.retried, result.remaining) == (len(moved), len(parked[state]))
+        assert (result.retried, result.remaining) == (len(moved), len(dead_letters[state]))
         for message in moved:
             self.model.retry(message)
 
-    @rule(state=st.sampled_from(["pending", *PARKED]), key=keys, forget=st.booleans())
+    @rule(state=st.sampled_from(["pending", *DEAD_LETTER_STATES]), key=keys, forget=st.booleans())
     def purge(self, state, key, forget):
-        found = self.model.parked.get(state, self.model.waiting()[::-1])
-        doomed = [message for message in found if key in (None, message.key)]
-        assert self.queue.purge(state, key=key, forget_ids=forget).purged == len(doomed)
-        self.model.counters["purged"] += len(doomed)
-        for message in doomed:
+        found = self.model.dead_letters.get(state, self.model.listed_as_pending()[::-1])
+        to_purge = [message for message in found if key in (None, message.key)]
+        assert self.queue.purge(state, key=key, forget_ids=forget).purged == len(to_purge)
+        self.model.counters["purged"] += len(to_purge)
+        for message in to_purge:
             self.model.remove(message)
-            self.model.leave(message)
+            self.model.leave_key(message)
             if forget:
                 del self.published[message.id]
 
     @rule(paused=st.sampled_from([False, False, False, True]), max_attempts=st.integers(1, 3))
     def configure(self, paused, max_attempts):
-        self.queue.pause() if paused else self.queue.resume()
+        if paused:
+            self.queue.pause()
+        else:
+            self.queue.resume()
         self.queue.config(max_attempts=max_attempts)
         self.model.paused, self.model.max_attempts = paused, max_attempts
 
     @has_features
-    @rule(most=limits, burst=limits, skip=st.booleans())
-    def limit(self, most, burst, skip):
+    @rule(max_running=limits, burst=limits, skip=st.booleans())
+    def limit(self, max_running, burst, skip):
         self.queue.config(
-            max_running=most or "off",
+            max_running=max_running or "off",
             rate="1/h" if burst else "off",
             burst=burst or None,
             on_key_failure="skip" if skip else "block",
         )
-        self.model.max_running, self.model.burst = most or math.inf, burst or math.inf
-        self.model.skips = skip
+        self.model.max_running, self.model.burst = max_running or math.inf, burst or math.inf
+        self.model.skips_failures = skip
         if skip:
             self.model.skip_failures()
 
-    @precondition(lambda self: self.model.followers)
+    @precondition(lambda self: self.model.successors)
     @rule()
     def export_and_import(self):
         file, copy = io.BytesIO(), self.rig.sibling(f"copy-{next(self.ranks)}")
         self.queue.export(file)
         copy.queue.import_(io.BytesIO(file.getvalue()))
         assert copy.turns() == {
-            key: kept for key, ids in self.model.turns.items() if (kept := [*filter(None, ids)])
+            key: kept for key, ids in self.model.key_order.items() if (kept := [*filter(None, ids)])
         }
 
     @invariant()
-    def agrees(self):
+    def queue_agrees_with_model(self):
         model = self.model
-        listed = {"pending": model.waiting(), "delayed": model.delayed, **model.parked}
+        listed = {
+            "pending": model.listed_as_pending(),
+            "delayed": model.delayed,
+            **model.dead_letters,
+        }
         for state, messages in listed.items():
             found = self.queue.messages(state, payloads=True)
             assert [(m.id, m.payload, m.key) for m in found] == [
                 (m.id, m.payload, m.key) for m in messages
             ], state
         claims = {m.receipt: (m.id, m.attempt, m.key) for m in self.queue.messages("claimed")}
-        assert claims == {r: (m.id, m.spent + 1, m.key) for r, m in model.claimed.items()}
+        assert claims == {r: (m.id, m.attempts_used + 1, m.key) for r, m in model.claimed.items()}
         assert [message.receipt for message in self.queue.messages("expired")] == model.expired
         summary = self.queue.inspect()
         assert Counter(summary.counters) == model.counters
         assert (summary.ids, summary.paused) == (len(self.published), model.paused)
-        assert (summary.pending, summary.behind) == (len(model.waiting()), len(model.followers))
-        assert (summary.held_keys, summary.stranded_keys, summary.moving) == (len(model.held), 0, 0)
-        blockers = {(m.key, m.id, s) for s in PARKED for m in model.parked[s] if model.blocks(m)}
+        assert (summary.pending, summary.behind) == (
+            len(model.listed_as_pending()),
+            len(model.successors),
+        )
+        assert (summary.held_keys, summary.stranded_keys, summary.moving) == (
+            len(model.key_locks),
+            0,
+            0,
+        )
+        blockers = {
+            (m.key, m.id, s)
+            for s in DEAD_LETTER_STATES
+            for m in model.dead_letters[s]
+            if model.blocks(m)
+        }
         assert {(b.key, b.id, b.state) for b in summary.blocked} == blockers
         assert summary.blocked_keys == len(blockers)
         assert self.has_features or not self.queue.config().features
@@ -350,7 +389,8 @@ class Machine(RuleBasedStateMachine):
     ids=["plain", "keys, limits, hand-on"],
 )
 def test_every_operation_agrees_with_the_model(url, has_features):
-    count = (40 if has_features else 12) // (4 if "cluster" in url else 1)  # they are the same runs
+    # A cluster gets fewer examples, because they repeat the examples of the standalone server.
+    count = (40 if has_features else 12) // (4 if "cluster" in url else 1)
     run_state_machine_as_test(
         lambda: Machine(url, has_features),
         settings=settings(max_examples=count, stateful_step_count=60),

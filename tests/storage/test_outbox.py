@@ -4,7 +4,7 @@ from tests.support import servers
 from tests.support.rig import Rig
 
 
-def test_a_next_queue_that_hangs_does_not_hold_up_the_others(box):
+def test_a_target_queue_that_hangs_does_not_delay_delivery_to_other_queues(box):
     cluster = servers.Cluster(box)
     with Rig(cluster.url) as rig:
         siblings = [rig.sibling(f"to-{n}") for n in range(12)]
@@ -29,7 +29,7 @@ def test_a_next_queue_that_hangs_does_not_hold_up_the_others(box):
         assert down.ids() == ["a"]
 
 
-def test_a_delivery_reads_nothing_that_waits_for_another_queue(solo, monkeypatch):
+def test_a_delivery_does_not_read_the_batches_for_other_queues(solo, monkeypatch):
     async def no_delivery(*arguments):
         return 0, 0, 0
 

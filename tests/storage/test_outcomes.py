@@ -1,3 +1,5 @@
+"""Outcomes and results of tracked messages: how they are stored, awaited and pruned."""
+
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -20,11 +22,13 @@ ENDS = {
 
 
 def finish(rig, id, result=None, **options):
+    """Publish a message, tracked by default, and ack it with this result."""
     rig.queue.publish("x", id=id, **{"track": True} | options)
     rig.queue.ack(*rig.queue.claim(), result=result)
 
 
 def backdate(rig, id, seconds):
+    """Make the message's outcome this many seconds older."""
     record = json.loads(rig.redis.hget(rig.keys["outcomes"], f"state:{id}"))
     record["at"] = str(int(record["at"]) - seconds * 1000)
     rig.redis.hset(rig.keys["outcomes"], f"state:{id}", json.dumps(record))
@@ -32,7 +36,7 @@ def backdate(rig, id, seconds):
 
 
 @pytest.mark.parametrize("result", [b"", b"no newline", b"\xff\x00\r\n\x1b[2J"])
-def test_wait_prints_the_exact_bytes_as_often_as_it_is_asked(rig, result):
+def test_wait_prints_the_exact_result_bytes_every_time(rig, result):
     rig.run("publish", "x", "--id", "a", "--track")
     rig.run("ack", rig.queue.claim()[0].receipt, "--result", "-", stdin=result)
     assert rig.qctl("wait", "jobs", "a", "--for", 0).stdout == result
@@ -42,7 +46,7 @@ def test_wait_prints_the_exact_bytes_as_often_as_it_is_asked(rig, result):
     assert (record["state"], record["attempt"], record["tracked"]) == ("done", 1, True)
 
 
-def test_a_result_is_whole_up_to_the_limit_and_a_wait_for_a_longer_one_fails(solo):
+def test_a_result_up_to_the_limit_is_kept_and_a_wait_for_a_longer_result_fails(solo):
     data = bytes(range(256)) * 65536
     finish(solo, "whole", data)
     finish(solo, "long", b"+" + data)
@@ -54,7 +58,7 @@ def test_a_result_is_whole_up_to_the_limit_and_a_wait_for_a_longer_one_fails(sol
 
 
 @pytest.mark.parametrize("end", ENDS)
-def test_a_wait_that_is_under_way_learns_of_each_other_end(solo, end):
+def test_a_running_wait_reports_every_unsuccessful_end(solo, end):
     solo.queue.publish("x", id="a", track=True)
     proxy = solo.proxy()
     waiter = solo.start("wait", "jobs", "a", "-u", proxy.url)
@@ -83,7 +87,7 @@ def test_an_end_between_any_two_reads_of_a_wait_is_seen(solo, monkeypatch, after
     assert solo.queue.wait("a", timeout=60).result == b"r"
 
 
-def test_the_time_runs_out_and_a_retry_is_no_end(solo):
+def test_a_wait_times_out_while_the_message_is_pending_or_waiting_for_a_retry(solo):
     solo.queue.config(backoff=(3600, 3600))
     result = solo.run("publish", "x", "--id", "a", "--wait", "50ms", code=10)
     assert result.record == {"status": "enqueued", "queue": "jobs", "id": "a", "state": None}
@@ -92,7 +96,7 @@ def test_the_time_runs_out_and_a_retry_is_no_end(solo):
         solo.queue.wait("a", timeout=0)
 
 
-def test_a_failed_message_that_is_retried_is_awaited_again(solo):
+def test_a_failed_message_can_be_awaited_again_after_a_retry(solo):
     solo.queue.publish("x", id="a", track=True)
     solo.queue.config(outcome_retention=0.001)
     ENDS["failed"](solo.queue)
@@ -107,7 +111,7 @@ def test_a_failed_message_that_is_retried_is_awaited_again(solo):
     assert solo.run("wait", "a").record["result"] == '{"n":1}'
 
 
-def test_what_is_not_tracked_can_be_awaited_and_has_no_result(solo):
+def test_an_untracked_message_can_be_awaited_but_has_no_result(solo):
     solo.queue.ack(*solo.claimed("g"))
     solo.failed("f")
     solo.fill("p")
@@ -123,7 +127,7 @@ def test_what_is_not_tracked_can_be_awaited_and_has_no_result(solo):
     assert solo.queue.config().features == ()
 
 
-def test_a_message_that_another_client_took_ends_its_wait_and_its_record(solo):
+def test_a_message_that_another_client_popped_is_not_found_and_a_drain_marks_it_ended(solo):
     solo.queue.publish("x", id="a", track=True)
     solo.redis.rpop(solo.keys["pending"])
     solo.foreign = None
@@ -133,7 +137,7 @@ def test_a_message_that_another_client_took_ends_its_wait_and_its_record(solo):
     assert solo.redis.zscore(solo.keys["ended"], "a") < float("inf")
 
 
-def test_a_tracked_queue_covers_what_was_there_and_what_php_pushes(rig):
+def test_tracking_a_queue_covers_existing_messages_and_those_that_php_pushes(rig):
     rig.fill("a")
     assert rig.run("config", "--track", "--outcome-retention", "2h").record.items() >= {
         ("track", True),
@@ -147,12 +151,12 @@ def test_a_tracked_queue_covers_what_was_there_and_what_php_pushes(rig):
     assert [rig.queue.status(id).state for id in "apb"] == ["done"] * 3
 
 
-def test_outcomes_go_by_age(solo):
+def test_outcomes_are_pruned_after_their_retention(solo):
     for id in "abc":
         finish(solo, id, "r")
     backdate(solo, "a", 86401)
-    story = solo.queue.status("a")
-    assert (story.state, story.result, story.result_error) == (
+    status = solo.queue.status("a")
+    assert (status.state, status.result, status.result_error) == (
         "done",
         None,
         "its result is no longer kept",
@@ -163,7 +167,7 @@ def test_outcomes_go_by_age(solo):
     assert sorted(solo.redis.hkeys(solo.keys["outcomes"])) == [b"result:c", b"state:c", b"state:d"]
 
 
-def test_past_the_budget_the_oldest_results_go_and_a_wait_says_so(own):
+def test_over_the_byte_budget_the_oldest_results_are_dropped_and_wait_says_so(own):
     own.fill(range(1100), track=True)
     own.queue.ack(*own.queue.claim(count=1000), result=b"x" * 65536)
     own.queue.ack(*own.queue.claim(count=100), result=b"x" * 65536)
@@ -173,7 +177,7 @@ def test_past_the_budget_the_oldest_results_go_and_a_wait_says_so(own):
     assert (own.queue.status("0").state, own.queue.status("0").result) == ("done", None)
 
 
-def test_past_the_budget_an_outcome_with_no_large_result_goes_whole(solo):
+def test_over_the_byte_budget_an_outcome_with_a_small_result_is_dropped_entirely(solo):
     finish(solo, "a", b"short")
     solo.redis.hincrby(solo.keys["meta"], "outcome_bytes", 64 * 2**20)
     solo.queue.drain()
@@ -189,7 +193,7 @@ def test_an_id_that_is_used_again_inherits_no_outcome(solo, track):
         solo.queue.wait("a", timeout=0)
 
 
-def test_of_two_live_messages_with_one_id_the_last_to_end_decides(solo):
+def test_if_two_messages_share_an_id_the_last_to_end_decides_the_outcome(solo):
     solo.queue.publish("x", id="a", track=True)
     solo.twin("a", track=True)
     solo.queue.ack(*solo.queue.claim(), result="first")
@@ -198,7 +202,7 @@ def test_of_two_live_messages_with_one_id_the_last_to_end_decides(solo):
     assert solo.queue.wait("a").result == b"second"
 
 
-def test_a_wait_follows_a_move_and_outlives_an_outage(own, server):
+def test_a_wait_follows_a_move_and_survives_an_outage(own, server):
     other = own.sibling("other")
     own.queue.publish("x", id="a", track=True)
     proxy = own.proxy()
@@ -213,13 +217,13 @@ def test_a_wait_follows_a_move_and_outlives_an_outage(own, server):
     assert own.queue.wait("a", timeout=0).result == b"there"
 
 
-def test_a_feature_that_is_not_known_is_refused_by_its_name(solo):
+def test_an_unknown_feature_is_refused_and_named_in_the_error(solo):
     finish(solo, "a")
     solo.redis.hset(solo.keys["meta"], "features", "track,later")
     assert "with track,later" in solo.run("claim", code=1).err
 
 
-def test_a_full_server_refuses_a_tracked_publish_whole_and_takes_its_ack(own):
+def test_a_full_server_refuses_a_tracked_publish_before_any_write_but_accepts_an_ack(own):
     own.queue.publish("x", id="a", track=True)
     servers.fill_memory(own.redis)
     before = own.snapshot()
@@ -230,23 +234,26 @@ def test_a_full_server_refuses_a_tracked_publish_whole_and_takes_its_ack(own):
 
 
 @pytest.mark.parametrize("part", ["outcomes", "ended"])
-def test_a_key_of_the_wrong_type_refuses_before_any_write(solo, part):
+def test_a_redis_key_of_the_wrong_type_fails_a_tracked_publish_before_any_write(solo, part):
     solo.redis.set(solo.keys[part], "wrong")
     assert "wrong type" in solo.run("publish", "x", "--track", code=1).err
     assert solo.counts() == {}
 
 
 @pytest.mark.parametrize("by_backup", [False, True])
-def test_tracking_goes_through_a_file(solo, tmp_path, by_backup):
+def test_tracking_survives_an_export_or_backup_and_an_import(solo, tmp_path, by_backup):
     copy, file = solo.sibling("copy"), tmp_path / "file"
     solo.fill("ft", track=True)
     solo.queue.reject(*solo.queue.claim(), reason="boom")
     solo.fill("u")
     solo.queue.config(outcome_retention=60)
-    solo.queue.purge("all", backup=file) if by_backup else solo.queue.export(file)
+    if by_backup:
+        solo.queue.purge("all", backup=file)
+    else:
+        solo.queue.export(file)
     assert json.loads(file.read_text().partition("\n")[0])["version"] == 3
     copy.queue.import_(io.BytesIO(file.read_bytes()))
     copy.consume()
-    stories = [copy.queue.status(id) for id in "ftu"]
-    assert [(s.state, s.tracked) for s in stories] == [("failed", 1), ("done", 1), ("done", 0)]
+    statuses = [copy.queue.status(id) for id in "ftu"]
+    assert [(s.state, s.tracked) for s in statuses] == [("failed", 1), ("done", 1), ("done", 0)]
     assert copy.queue.config().outcome_retention == 60
