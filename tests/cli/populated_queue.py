@@ -2,7 +2,7 @@
 
 
 def populate(rig):
-    """One or more messages in every state, and the id of a done one."""
+    """Put at least one message in every state, and leave the id of one acked message."""
     rig.queue.config(max_attempts=4, id_retention=86400)
     rig.queue.ack(*rig.claimed(["done"]))
     rig.failed(["failed"], "why\nnot")

@@ -15,7 +15,7 @@ def test_each_settlement_prints_its_status(rig):
     assert rig.counts() == {"failed": 1, "delayed": 2}
 
 
-def test_a_bad_line_on_stdin_is_named_after_those_before_it_are_settled(solo):
+def test_a_bad_line_on_stdin_is_reported_after_the_earlier_receipts_are_settled(solo):
     (claim,) = solo.claimed("a")
     result = solo.run("ack", "-", stdin=f"{claim.receipt}\r\n\na\n", code=2)
     assert result.record["status"] == "acked"

@@ -46,15 +46,15 @@ def test_the_filtering_commands_take_every_filter(name):
     assert {f"--{field.replace('_', '-')}" for field in FilterOptions._fields} <= flags
 
 
-def test_a_flag_that_is_once_only_in_one_command_is_so_in_every_command():
-    markings = defaultdict(set)
+def test_a_flag_that_cannot_be_repeated_in_one_command_cannot_be_repeated_in_any():
+    once_only_by_flag = defaultdict(set)
     for command in every_command().values():
         for param in command.params:
             is_own_option = param.param_type_name == "option" and param.expose_value
             if is_own_option and not param.multiple:
-                markings[param.opts[0]].add(command.is_once_only(param.name))
-    assert (markings["--grep"], markings["--limit"]) == ({True}, {False})
-    assert [flag for flag, values in markings.items() if len(values) > 1] == []
+                once_only_by_flag[param.opts[0]].add(command.is_once_only(param.name))
+    assert (once_only_by_flag["--grep"], once_only_by_flag["--limit"]) == ({True}, {False})
+    assert [flag for flag, values in once_only_by_flag.items() if len(values) > 1] == []
 
 
 def test_global_options_work_before_and_after_the_command_and_override_variables(solo):
@@ -111,7 +111,7 @@ def test_a_bug_is_exit_70_without_a_traceback(capfd):
 @pytest.mark.parametrize(
     ("command", "code"), [("claim jobs >&-", 2), ("export jobs >&-", 2), ("publish jobs <&-", 2)]
 )
-def test_a_closed_stream_is_never_confused_with_the_connection(own, command, code):
+def test_a_closed_standard_stream_is_never_reused_for_the_redis_connection(own, command, code):
     own.fill("a")
     assert "cannot" in run(["sh", "-c", f"qctl {command}"], own.env, code=code).err
     assert own.counts() == {"pending": 1}

@@ -4,7 +4,7 @@ import re
 from tests.support.rig import envelope
 
 
-def test_claim_prints_one_json_line_with_the_digits_intact(rig):
+def test_claim_prints_one_json_line_and_keeps_numbers_exactly_as_published(rig):
     rig.queue.publish('{\n "n": 12345678901234567890, "f": 1.10\n}\n', id="a")
     result = rig.qctl("claim", "jobs", "--lease", "1m")
     assert list(result.record) == [
@@ -15,7 +15,7 @@ def test_claim_prints_one_json_line_with_the_digits_intact(rig):
     assert re.fullmatch(r".+:\d+", next(rig.queue.messages("claimed")).owner)
 
 
-def test_text_and_binary_are_strings(solo):
+def test_text_and_binary_payloads_are_printed_as_json_strings(solo):
     solo.queue.publish_many([("a", "a line of text\n"), ("b", b"\xff\0")])
     found = [
         (r["encoding"], r["payload"], r["lease_until"])
@@ -35,19 +35,19 @@ def test_output_writes_exact_bytes_and_prints_the_receipt(rig, tmp_path):
     assert rig.qctl("ack", "jobs", receipt).out == f"acked {receipt}\n"
 
 
-def test_what_cannot_be_written_out_is_released(solo, tmp_path):
+def test_claims_that_cannot_be_written_to_the_output_are_released(solo, tmp_path):
     solo.fill("abc")
     assert "Released 1 message" in solo.run("claim", "-o", tmp_path / "no/job", code=2).err
-    reading, writing = os.pipe()
-    os.close(reading)
-    claim = solo.start("claim", "jobs", "--count", 2, stdout=writing)
-    os.close(writing)
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    claim = solo.start("claim", "jobs", "--count", 2, stdout=write_end)
+    os.close(write_end)
     claim.wait(141)
     assert claim.err == ""
     assert [(claim.id, claim.attempt) for claim in solo.consume()] == [(id, 1) for id in "abc"]
 
 
-def test_a_terminal_is_told_about_a_claim_without_a_lease(solo):
+def test_a_claim_without_a_lease_prints_a_warning_on_a_terminal(solo):
     solo.fill("a")
     assert "no --lease" in solo.terminal("claim", "jobs").wait()
 

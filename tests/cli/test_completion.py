@@ -68,7 +68,7 @@ def test_states_and_subcommands_complete():
         (["purge", "jobs", "--gr"], ["--grep"]),
     ],
 )
-def test_values_complete_as_their_parameter_declares(words, candidates):
+def test_each_parameter_completes_to_the_values_that_it_declares(words, candidates):
     assert qctl("--complete", *words).out.splitlines() == candidates
 
 

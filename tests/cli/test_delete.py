@@ -7,7 +7,7 @@ def keys_of(rig):
     return set(rig.redis.keys(f"*{rig.namespace}.queue.jobs*"))
 
 
-def used(rig):
+def use_many_redis_keys(rig):
     rig.queue.config(max_attempts=3, track=True)
     Worker(rig.queue, print, until_empty=True).run()
     rig.queue.ack(*rig.claimed("g"), result="r")
@@ -20,9 +20,10 @@ def used(rig):
 
 
 @pytest.mark.parametrize("with_backup", [False, True])
-def test_all_its_keys_go_and_no_others(rig, tmp_path, with_backup):
-    used(rig)
-    other, flags = rig.sibling("job"), ["--backup", tmp_path / "file"] * with_backup
+def test_delete_removes_every_redis_key_of_the_queue_and_no_other_key(rig, tmp_path, with_backup):
+    use_many_redis_keys(rig)
+    other = rig.sibling("job")
+    flags = ["--backup", tmp_path / "file"] if with_backup else []
     other.fill("a")
     assert "Add --yes" in rig.run("delete", code=2).err
     assert rig.run("delete", "--dry-run").record["purged"] == 4
@@ -35,7 +36,7 @@ def test_all_its_keys_go_and_no_others(rig, tmp_path, with_backup):
         assert (rig.queue.knows("g"), rig.queue.config().max_attempts) == (True, 3)
 
 
-def test_it_asks(solo):
+def test_delete_asks_for_confirmation_on_a_terminal(solo):
     solo.fill("ab")
     for answer, code, counts in (("n", 2, {"pending": 2}), ("y", 0, {})):
         terminal = solo.terminal("delete", "jobs")
@@ -45,13 +46,13 @@ def test_it_asks(solo):
         assert solo.counts() == counts
 
 
-def test_a_message_that_the_backup_does_not_have_keeps_the_queue(solo, tmp_path):
+def test_the_queue_is_kept_if_a_message_arrives_that_is_not_in_the_backup(solo, tmp_path):
     solo.fill("a")
     result = solo.queue.delete(backup=tmp_path / "file", confirm=lambda _: not solo.fill("b"))
     assert (result.deleted, result.purged, result.remaining, solo.ids()) == (False, 1, 1, ["b"])
 
 
-def test_it_is_refused_while_php_workers_hold_messages(solo):
+def test_delete_is_refused_while_php_workers_hold_messages(solo):
     solo.fill("a")
     solo.redis.lpush(f"{solo.namespace}.processing.jobs", "pid")
     assert "PHP workers hold 1" in solo.run("delete", "-y", code=1).err

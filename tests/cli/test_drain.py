@@ -4,7 +4,7 @@ from qctl.testing.sandbox import wait_until
 from tests.cli.reclaim_counts import counts
 
 
-def test_drain_all_goes_past_a_broken_queue(rig):
+def test_drain_all_continues_after_a_broken_queue(rig):
     broken = rig.sibling("broken")
     broken.redis.set(broken.keys["leases"], "oops")
     broken.is_broken = True
@@ -15,7 +15,7 @@ def test_drain_all_goes_past_a_broken_queue(rig):
     assert "broken" in result.err and "wrong type" in result.err
 
 
-def test_queues_take_turns_within_max_time(solo):
+def test_every_queue_gets_one_batch_even_after_max_time(solo):
     solo.expired("abc")
     solo.sibling("mail").expired("abc")
     result = solo.run("drain", "mail", "--batch", 1, "--max-time", 0)
@@ -34,7 +34,7 @@ def test_strict_is_silent_unless_something_needs_attention(solo):
     assert solo.run("drain", "--strict", code=8).record["quarantined"] == 1
 
 
-def test_every_sweeps_until_it_is_stopped(solo):
+def test_drain_with_every_repeats_until_it_is_stopped(solo):
     sweeper = solo.start("drain", "--all", "--every", "50ms")
     for number in range(2):
         solo.expired([number])

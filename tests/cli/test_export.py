@@ -28,7 +28,7 @@ def test_export_and_import_restore_every_state_the_ids_and_the_policy(rig):
     assert (again["imported"], again["already"]) == (0, 7)
 
 
-def test_an_export_says_if_a_queue_with_entries_of_other_clients_moved(solo):
+def test_an_export_reports_moved_if_another_producers_messages_are_claimed_meanwhile(solo):
     solo.push(*(envelope(str(n)) for n in range(100)))
 
     def claim_one(done, total):
@@ -44,6 +44,7 @@ def test_an_expired_claim_that_is_renewed_meanwhile_is_exported_once(solo):
     claims = solo.expired(range(100))
 
     def renew(done, total):
-        solo.queue.renew(claims[0]) if done else None
+        if done:
+            solo.queue.renew(claims[0])
 
     assert solo.queue.export(io.BytesIO(), on_progress=renew).messages == 100

@@ -9,7 +9,7 @@ from tests.support.processes import ROOT
 from tests.support.rig import envelope
 
 
-def test_a_file_of_format_version_1_opens(solo):
+def test_a_file_of_format_version_1_can_be_imported(solo):
     solo.run("import", "-f", ROOT / "tests" / "cli" / "export-v1.jsonl")
     assert solo.counts() == {"pending": 2, "delayed": 1, "failed": 1, "quarantined": 1}
     assert solo.queue.config().max_attempts == 4
@@ -21,11 +21,11 @@ def test_a_file_of_format_version_1_opens(solo):
     assert solo.envelopes()["quarantined"] == [b"\xffjunk"]
 
 
-def test_a_cut_off_file_exits_2_and_the_whole_one_adds_only_the_rest(solo):
+def test_a_truncated_file_exits_2_and_the_complete_file_then_adds_only_the_rest(solo):
     solo.fill(range(2500))
     data, copy = solo.run("export").stdout, solo.sibling("copy")
-    for cut in (data[: len(data) // 4], data[: data.rindex(b'{"type":"end"')]):
-        assert "cut off" in copy.run("import", stdin=cut, code=2).err
+    for truncated in (data[: len(data) // 4], data[: data.rindex(b'{"type":"end"')]):
+        assert "cut off" in copy.run("import", stdin=truncated, code=2).err
     copy.run("import", stdin=data.decode().replace("\n", "\r\n").encode("utf-16"))
     assert copy.ids() == solo.ids()
 
@@ -38,7 +38,7 @@ def test_a_cut_off_file_exits_2_and_the_whole_one_adds_only_the_rest(solo):
         ('{"type":"qctl-export","version":4,"export":"x"}\n', "Upgrade qctl"),
     ],
 )
-def test_what_is_no_export_is_refused(solo, data, cause):
+def test_input_that_is_not_a_supported_export_is_refused(solo, data, cause):
     assert cause in solo.run("import", stdin=data, code=2).err
     assert not solo.queue.inspect().exists
 
@@ -61,17 +61,17 @@ def test_a_backup_with_thousands_of_messages_of_one_id_restores(rig, tmp_path, i
     before = rig.envelopes()
     assert rig.queue.purge("pending", ids=["one"], backup=tmp_path / "backup").purged == 2500
     lines = (tmp_path / "backup").read_bytes().splitlines(keepends=True)
-    # As format 1 has it: all on one page.
-    *pages, closing = (line for line in lines if b'"deleted"' in line)
-    whole = [line for line in lines if b'"deleted"' not in line]
-    whole.insert(-1, closing)
-    assert len(pages) > 1
-    copy.run("import", stdin=b"".join(whole[:1200]), code=2)
-    assert copy.run("import", stdin=b"".join(whole)).record["imported"] == 1301
+    # Put all messages on one page, as format 1 did. A "deleted" record ends each page.
+    *earlier_deleted_records, last_deleted_record = (line for line in lines if b'"deleted"' in line)
+    single_page = [line for line in lines if b'"deleted"' not in line]
+    single_page.insert(-1, last_deleted_record)
+    assert len(earlier_deleted_records) > 1
+    copy.run("import", stdin=b"".join(single_page[:1200]), code=2)
+    assert copy.run("import", stdin=b"".join(single_page)).record["imported"] == 1301
     assert copy.envelopes() == before
 
 
-def test_an_import_keeps_the_time_of_a_failure_through_any_number_of_moves(solo):
+def test_the_time_of_a_failure_survives_repeated_exports_and_imports(solo):
     solo.failed("a")
     (original,) = solo.queue.messages("failed")
     wait_until(lambda: solo.now() > original.failed_at.timestamp() * 1000 + 1, "a later time")
@@ -86,7 +86,7 @@ def test_an_import_keeps_the_time_of_a_failure_through_any_number_of_moves(solo)
 
 
 @pytest.mark.parametrize("flags", [[], ["--again"]])
-def test_an_import_leaves_out_what_the_queue_holds_in_any_state(rig, flags):
+def test_an_import_skips_messages_that_the_queue_already_holds_in_any_state(rig, flags):
     populate(rig)
     rig.push(envelope("without a record"))
     data = rig.run("export").stdout
@@ -97,7 +97,7 @@ def test_an_import_leaves_out_what_the_queue_holds_in_any_state(rig, flags):
     assert rig.ids() == ["p1", "binary", "without a record", "p2"]
 
 
-def test_an_import_names_an_id_that_the_queue_holds_with_another_payload(solo):
+def test_an_import_reports_a_conflict_if_the_queue_holds_the_id_with_another_payload(solo):
     solo.fill("ab")
     copy = solo.sibling("copy")
     copy.queue.publish("other", id="a")
@@ -119,7 +119,7 @@ def test_no_copy_of_a_live_id_is_imported(solo):
     assert (record["imported"], record["live"], record["conflict"]) == (0, 2, 1)
 
 
-def test_a_page_that_redis_refuses_halfway_can_be_restored(own, tmp_path):
+def test_a_backup_restores_a_page_whose_purge_redis_refused_halfway(own, tmp_path):
     own.is_broken = True
     own.fill("abc")
     own.redis.execute_command("ACL", "SETUSER", "u", "on", ">p", "~*", "+@all", "-lrem")
@@ -128,7 +128,7 @@ def test_a_page_that_redis_refuses_halfway_can_be_restored(own, tmp_path):
     assert own.sibling("copy").queue.import_(tmp_path / "backup").imported == 3
 
 
-def test_an_id_that_is_published_during_an_import_is_not_doubled(solo, tmp_path):
+def test_an_id_that_is_published_during_an_import_is_not_duplicated(solo, tmp_path):
     solo.fill(range(3000))
     solo.queue.export(tmp_path / "file")
     copy = solo.sibling("copy")
@@ -140,7 +140,7 @@ def test_an_id_that_is_published_during_an_import_is_not_doubled(solo, tmp_path)
     assert copy.queue.import_(tmp_path / "file", on_progress=publish).imported == 2999
 
 
-def test_import_takes_gzip_and_names_an_archive_that_is_cut_off(solo):
+def test_import_reads_gzip_and_reports_a_truncated_archive(solo):
     solo.fill(range(3000))
     data, copy = gzip.compress(solo.run("export").stdout), solo.sibling("copy")
     assert "gzip archive is cut off" in copy.run("import", stdin=data[:15000], code=2).err
@@ -149,12 +149,16 @@ def test_import_takes_gzip_and_names_an_archive_that_is_cut_off(solo):
     assert copy.ids() == solo.ids()
 
 
-def test_no_command_has_more_arguments_than_a_hosted_server_takes(own, tmp_path, monkeypatch):
-    longest, pack = [], links._pack
-    monkeypatch.setattr(links, "_pack", lambda words: longest.append(len(words)) or pack(words))
+def test_no_redis_command_has_more_arguments_than_a_hosted_server_allows(
+    own, tmp_path, monkeypatch
+):
+    argument_counts, pack = [], links._pack
+    monkeypatch.setattr(
+        links, "_pack", lambda words: argument_counts.append(len(words)) or pack(words)
+    )
     ids = [str(n) for n in range(5000)]
     own.failed(ids)
     own.queue.retry(ids=ids)
     own.queue.purge("all", ids=ids, backup=tmp_path / "backup", forget_ids=True)
     assert own.queue.import_(tmp_path / "backup").imported == 5000
-    assert 3000 < max(longest) < 4000
+    assert 3000 < max(argument_counts) < 4000

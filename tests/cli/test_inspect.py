@@ -9,16 +9,16 @@ from tests.support.processes import records_in
 from tests.support.rig import Rig, envelope
 
 
-def test_the_summary_has_the_promised_fields(rig):
+def test_the_summary_has_the_documented_fields(rig):
     rig.expired("a")
     record = rig.run("inspect").record
-    promised = {"queue": "jobs", "pending": 0, "delayed": 0, "claimed": 1, "expired": 1}
-    promised |= {"unleased": 0, "failed": 0, "quarantined": 0, "paused": False}
-    assert record.items() >= (promised | {"oldest_pending_seconds": None}).items()
+    documented = {"queue": "jobs", "pending": 0, "delayed": 0, "claimed": 1, "expired": 1}
+    documented |= {"unleased": 0, "failed": 0, "quarantined": 0, "paused": False}
+    assert record.items() >= (documented | {"oldest_pending_seconds": None}).items()
     assert record["counters"]["published"] == 1
 
 
-def test_one_command_says_what_is_stuck_and_the_next_fixes_it(rig):
+def test_inspect_reports_expired_leases_and_the_command_that_it_suggests_fixes_them(rig):
     rig.expired("ab", ago=4000, owner="web-3:77")
     rig.sibling("a-healthy-queue-with-quite-a-long-name").fill(range(1234))
     shown = re.sub(r"\x1b\[[0-9;]*m", "", rig.terminal("inspect").wait())
@@ -30,7 +30,7 @@ def test_one_command_says_what_is_stuck_and_the_next_fixes_it(rig):
     assert "!" not in rig.qctl("inspect").out
 
 
-def test_an_unknown_name_suggests_near_names_and_other_namespaces(solo):
+def test_an_unknown_name_suggests_similar_names_and_other_namespaces(solo):
     solo.sibling("thumbnails").fill("a")
     assert "Did you mean thumbnails?" in solo.qctl("inspect", "thumbnail", code=3).err
     with Rig(solo.url, name=solo.namespace) as elsewhere:
@@ -40,12 +40,13 @@ def test_an_unknown_name_suggests_near_names_and_other_namespaces(solo):
         )
 
 
-def test_listings_announce_a_cut_and_hide_payloads(rig):
+def test_a_listing_says_when_it_is_truncated_and_hides_payloads_by_default(rig):
     rig.queue.publish_many((str(n), {"secret": n}) for n in range(60))
-    cut = rig.run("inspect", "--state", "pending", "--limit", 50)
-    assert (len(cut.records), "first 50" in cut.err, "secret" in cut.out) == (50, True, False)
-    whole = rig.run("inspect", "--state", "pending", "--limit", 0, "--payloads")
-    assert [record["payload"] for record in whole.records] == [{"secret": n} for n in range(60)]
+    truncated = rig.run("inspect", "--state", "pending", "--limit", 50)
+    assert len(truncated.records) == 50
+    assert "first 50" in truncated.err and "secret" not in truncated.out
+    complete = rig.run("inspect", "--state", "pending", "--limit", 0, "--payloads")
+    assert [record["payload"] for record in complete.records] == [{"secret": n} for n in range(60)]
 
 
 def test_each_state_has_its_fields(solo):
@@ -57,17 +58,19 @@ def test_each_state_has_its_fields(solo):
         "c": {"receipt", "owner", "claimed_at", "lease_until"},
         "d": {"published_at", "due_at"},
     }
-    for id, own in fields.items():
-        assert set(solo.run("inspect", "--id", id).record) == {"state", "id", "attempt"} | own
+    for id, state_fields in fields.items():
+        assert (
+            set(solo.run("inspect", "--id", id).record) == {"state", "id", "attempt"} | state_fields
+        )
 
 
-def test_a_done_id_is_told_from_an_unknown_one(solo):
+def test_inspect_distinguishes_an_acked_id_from_an_unknown_id(solo):
     solo.queue.ack(*solo.claimed("a"))
     assert "was published here" in solo.run("inspect", "--id", "a", code=3).err
     assert "was published here" not in solo.run("inspect", "--id", "b", code=3).err
 
 
-def test_failures_by_reason(solo):
+def test_by_reason_counts_the_failures_of_each_reason(solo):
     solo.failed("a", "exit 2: disk full")
     solo.failed("bc", "exit 1: Traceback\n  at line 3\nSMTP timeout")
     found = [(r["count"], r["reason"]) for r in solo.run("inspect", "--by-reason").records]
@@ -97,10 +100,10 @@ def test_watch_is_live_on_a_terminal(solo):
     terminal.wait()
 
 
-def test_watch_gives_rates_and_outlives_an_outage(own, server):
+def test_watch_shows_rates_and_survives_an_outage(own, server):
     own.fill("a")
     watch = own.start("inspect", "--watch", "--interval", "50ms", "--json", "--timeout", "100ms")
-    wait_until(lambda: watch.out, "the first look")
+    wait_until(lambda: watch.out, "the first output")
     server.kill()
     wait_until(lambda: "unreachable" in watch.err, "the outage")
     server.start()

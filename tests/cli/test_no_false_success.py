@@ -1,4 +1,4 @@
-"""A command neither cuts its answer, nor guesses, nor succeeds at what it has not done."""
+"""No command silently truncates its output, guesses at input, or reports a false success."""
 
 import stat
 import subprocess
@@ -17,7 +17,7 @@ def test_the_library_does_not_act_on_a_queue_that_does_not_exist(rig, method):
     assert rig.client.queues() == []
 
 
-def test_a_drain_goes_on_with_the_queues_that_exist(rig):
+def test_drain_continues_with_the_queues_that_exist(rig):
     rig.expired("a")
     assert rig.run("drain", "mial", code=3).record["reclaimed"] == 1
     rig.qctl("drain", "--match", "x*", code=3)
@@ -32,7 +32,7 @@ def test_a_drain_that_runs_as_a_service_waits_for_its_queue(solo):
     assert sweeper.err.count("no queue named") == 1
 
 
-def test_a_listing_in_a_pipe_is_whole(rig):
+def test_a_listing_in_a_pipe_is_not_truncated(rig):
     rig.failed(list(map(str, range(120))))
     assert len(rig.qctl("inspect", "jobs", "--state", "failed").out.splitlines()) == 121
     surveyed = rig.qctl("--json", "survey", "--failed").records
@@ -41,13 +41,13 @@ def test_a_listing_in_a_pipe_is_whole(rig):
     assert rig.run("retry", "--id", "-", stdin=listed).record["retried"] == 120
 
 
-def test_the_reasons_in_a_pipe_are_all_there(solo):
+def test_a_list_of_reasons_in_a_pipe_is_not_truncated(solo):
     for claim in solo.claimed(range(60)):
         solo.queue.reject(claim, reason="x" * (1 + int(claim.id)))
     assert len(solo.run("inspect", "--by-reason").records) == 60
 
 
-def test_only_a_table_on_a_terminal_is_cut_and_it_says_by_how_much(solo):
+def test_only_a_table_on_a_terminal_is_truncated_and_it_counts_the_omitted_rows(solo):
     solo.fill(range(120))
     listing = "inspect", "jobs", "--state", "pending"
     table = solo.terminal(*listing).wait()
@@ -73,21 +73,21 @@ def test_grep_finds_text_however_the_json_escapes_it(solo, text):
         ("publish", "x", "--delay", "1M"),
     ],
 )
-def test_what_can_be_read_two_ways_changes_nothing(solo, command):
+def test_an_ambiguous_value_is_refused_and_changes_nothing(solo, command):
     solo.push(envelope("old"))
     before = solo.snapshot()
     assert ", or " in solo.run(*command, code=2).err
     assert solo.snapshot() == before
 
 
-def test_retry_all_says_that_it_left_the_quarantine(solo):
+def test_retry_all_says_that_it_skipped_quarantined_messages(solo):
     solo.failed("f")
     assert solo.run("retry", "--all", "--dry-run").err == ""
     solo.queue.quarantine(*solo.claimed("q"))
     assert "left 1 quarantined message alone" in solo.run("retry", "--all").err
 
 
-def test_a_retry_of_a_named_entry_that_it_passes_over_is_no_success(solo):
+def test_retry_exits_8_if_it_skips_an_entry_that_was_named(solo):
     solo.push(b"junk")
     solo.queue.claim()
     (entry,) = (message.entry for message in solo.queue.messages())
@@ -109,7 +109,7 @@ def test_files_with_payloads_are_private(solo, tmp_path):
     ],
     ids=["two arrays", "an array of numbers"],
 )
-def test_a_pause_in_the_pipe_does_not_decide_what_an_array_is(solo, first, rest, payloads):
+def test_a_pause_in_the_input_does_not_change_how_a_json_array_is_read(solo, first, rest, payloads):
     publisher = solo.start("publish", "jobs", "--lines", stdin=subprocess.PIPE, bufsize=0)
     publisher.process.stdin.write(first)
     until = solo.now() + 2000
@@ -120,7 +120,7 @@ def test_a_pause_in_the_pipe_does_not_decide_what_an_array_is(solo, first, rest,
     assert [claim.payload for claim in solo.consume()] == payloads
 
 
-def test_an_export_that_may_lack_a_message_is_no_success(solo):
+def test_export_exits_8_if_a_message_may_be_missing(solo):
     solo.fill("ab")
     proxy = solo.proxy()
     trap = proxy.hold_reply("inspect.pending")
@@ -134,14 +134,14 @@ def test_an_export_that_may_lack_a_message_is_no_success(solo):
     solo.run("export")
 
 
-def test_an_export_that_leaves_out_a_broken_entry_is_no_success(solo):
+def test_export_exits_8_if_it_leaves_out_a_broken_entry(solo):
     (claim,) = solo.claimed("a")
     solo.redis.hdel(solo.keys["claims"], f"{claim.receipt}:envelope")
     solo.is_broken = True
     assert "left out" in solo.run("export", code=8).err
 
 
-def test_a_rescue_that_leaves_a_named_job_in_place_is_no_success(solo):
+def test_rescue_exits_8_if_it_leaves_a_named_job_in_place(solo):
     solo.claimed("a")
     result = solo.qctl("--json", "rescue", "qctl", "jobs", "--id", "a", "--yes", code=8)
     assert (result.record["live"], solo.counts()) == (1, {"claimed": 1})

@@ -11,7 +11,7 @@ from tests.cli.populated_queue import populate
 from tests.support.rig import Rig, envelope
 
 
-def test_a_purge_from_the_back_leaves_a_backup_in_order(rig, tmp_path):
+def test_a_backup_of_the_newest_pending_messages_restores_them_in_order(rig, tmp_path):
     rig.push(*(envelope(str(n), timestamp=1_700_000_000 + n) for n in range(4000)))
     since = datetime.fromtimestamp(1_700_001_500, UTC)
     assert rig.queue.purge("pending", since=since, backup=tmp_path / "backup").purged == 2500
@@ -20,7 +20,7 @@ def test_a_purge_from_the_back_leaves_a_backup_in_order(rig, tmp_path):
     assert [(p.name, p.stat().st_mode & 0o777) for p in tmp_path.iterdir()] == [("backup", 0o600)]
 
 
-def test_a_backup_asks_for_a_full_sync_where_there_is_one(solo, tmp_path, monkeypatch):
+def test_a_backup_uses_f_fullfsync_on_systems_that_have_it(solo, tmp_path, monkeypatch):
     solo.fill("a")
     synced = []
 
@@ -30,10 +30,11 @@ def test_a_backup_asks_for_a_full_sync_where_there_is_one(solo, tmp_path, monkey
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
     monkeypatch.setattr(fcntl, "fcntl", full_sync)
     solo.queue.purge("pending", backup=tmp_path / "backup")
-    assert synced == [(51, {"pending": 1}), (51, {"pending": 1}), (51, {})]  # folder, page, end
+    # The folder and the page are synced before the deletion, and the end of the file after it.
+    assert synced == [(51, {"pending": 1}), (51, {"pending": 1}), (51, {})]
 
 
-def test_purge_asks_first(solo):
+def test_purge_asks_for_confirmation(solo):
     solo.fill("ab")
     assert "--yes" in solo.run("purge", "--state", "pending", code=2).err
     assert "a file" in solo.run("purge", "--state", "all", "--backup", "-", "--yes", code=2).err
@@ -46,7 +47,7 @@ def test_purge_asks_first(solo):
         assert solo.counts() == left
 
 
-def test_purge_takes_only_what_was_chosen(rig):
+def test_purge_deletes_only_the_selected_messages(rig):
     rig.failed("a", "disk")
     rig.failed("b", "smtp")
     rig.fill(range(1500))
@@ -74,11 +75,11 @@ def test_a_backup_restores_what_purge_deleted_and_never_overwrites(rig, tmp_path
 
 
 @pytest.mark.parametrize("state", ["pending", "delayed", "claimed", "failed"])
-def test_what_arrives_while_purge_asks_is_left(solo, state):
-    def arrive(id):
+def test_a_message_that_arrives_while_purge_asks_for_confirmation_is_kept(solo, state):
+    def add_message(id):
         match state:
             case "pending":
-                solo.push(envelope(id, timestamp=solo.now() // 1000 + (id == "new")))
+                solo.push(envelope(id, timestamp=solo.now() // 1000 + (1 if id == "new" else 0)))
             case "delayed":
                 solo.fill([id], delay=60 if id == "new" else 3600)
             case "claimed":
@@ -86,19 +87,23 @@ def test_what_arrives_while_purge_asks_is_left(solo, state):
             case "failed":
                 solo.failed([id])
 
-    def meanwhile(count):
+    def replace_message_and_confirm(count):
         began = solo.now()
-        solo.queue.quarantine(id="old") if state != "failed" else solo.queue.retry(all=True)
+        if state == "failed":
+            solo.queue.retry(all=True)
+        else:
+            solo.queue.quarantine(id="old")
         solo.consume()
         wait_until(lambda: solo.now() > began, "the next millisecond")
-        arrive("new")
+        add_message("new")
         return count == 1
 
-    arrive("old")
-    assert (solo.queue.purge(state, confirm=meanwhile).purged, solo.ids(state)) == (0, ["new"])
+    add_message("old")
+    result = solo.queue.purge(state, confirm=replace_message_and_confirm)
+    assert (result.purged, solo.ids(state)) == (0, ["new"])
 
 
-def test_a_message_that_escapes_a_purge_keeps_its_id(solo):
+def test_forget_ids_keeps_the_id_of_a_message_that_is_claimed_during_the_purge(solo):
     solo.fill("ab")
     result = solo.queue.purge("all", forget_ids=True, confirm=lambda _: solo.queue.claim(lease=60))
     assert result.remaining == 1
@@ -114,7 +119,7 @@ def test_a_page_that_did_not_reach_the_disk_is_neither_deleted_nor_imported(
 
     def fsync(descriptor):
         calls.append(descriptor)
-        if len(calls) == 2:  # the first is the folder's
+        if len(calls) == 2:  # the first call syncs the folder
             raise error
 
     monkeypatch.setattr(os, "fsync", fsync)

@@ -1,7 +1,7 @@
 from tests.cli.reclaim_counts import counts
 
 
-def test_reclaim(rig):
+def test_reclaim_obeys_limit_dry_run_and_owner(rig):
     rig.expired("abc")
     rig.claimed("u", lease=None, owner="dead:1")
     expected = counts(2, remaining=1, unleased=1) | {"ids": ["a", "b"]}
@@ -11,7 +11,7 @@ def test_reclaim(rig):
     assert "qctl drain" in rig.run("reclaim", "--limit", 1001, code=2).err
 
 
-def test_reclaim_says_why_an_owner_gave_nothing(solo):
+def test_reclaim_explains_why_it_took_no_claims_from_an_owner(solo):
     solo.claimed("a", owner="web-3:1")
     assert "--force takes" in solo.run("reclaim", "--owner", "web-3").err
     assert "holds no claim" in solo.run("reclaim", "--owner", "web3", "--force").err

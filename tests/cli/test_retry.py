@@ -11,7 +11,7 @@ def test_quarantine_and_retry(rig):
     assert "exactly one" in rig.run("retry", code=2).err
 
 
-def test_retry_one_kind_of_failure(solo):
+def test_retry_selects_failures_by_reason_and_time(solo):
     solo.failed("a", "exit 1: disk full")
     solo.failed("b", "exit 1: SMTP timeout")
     assert solo.run("retry", "--all", "--until", "1h").record["retried"] == 0

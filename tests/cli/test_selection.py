@@ -1,4 +1,4 @@
-"""How commands are told which messages to take: repeated options, stdin and times."""
+"""How commands select messages: by repeated options, from stdin and by time."""
 
 import pytest
 
@@ -6,14 +6,14 @@ from tests.support.commands import every_command
 from tests.support.rig import envelope
 
 
-def test_quarantine_takes_every_id_and_names_the_missing(rig):
+def test_quarantine_takes_several_ids_and_reports_the_missing_ids(rig):
     rig.fill("abc")
     result = rig.run("quarantine", "--id", "a", "--id", "nope", "--id", "c", code=3)
     assert ([r["id"] for r in result.records], rig.ids()) == (["a", "c"], ["b"])
     assert "with id nope" in result.err
 
 
-def test_inspect_and_purge_take_every_id_and_name_the_missing(solo):
+def test_inspect_and_purge_take_several_ids_and_report_the_missing_ids(solo):
     solo.fill("abc")
     ids = ("--id", "a", "--id", "c", "--id", "nope")
     found = solo.run("inspect", *ids, code=3)
@@ -26,7 +26,7 @@ def test_inspect_and_purge_take_every_id_and_name_the_missing(solo):
     assert solo.ids() == ["b"]
 
 
-def test_a_choice_given_twice_is_refused_and_a_setting_is_overridden(solo):
+def test_a_repeated_filter_is_refused_but_a_repeated_setting_uses_the_last_value(solo):
     solo.fill("ab")
     twice = solo.run("purge", "--state=failed", "--state", "pending", "--yes", code=2)
     assert ("--state is given more" in twice.err, solo.counts()) == (True, {"pending": 2})
@@ -35,7 +35,7 @@ def test_a_choice_given_twice_is_refused_and_a_setting_is_overridden(solo):
     assert (len(claimed.records), "the last counts" in claimed.err) == (1, True)
 
 
-def test_ids_come_from_stdin_bare_or_in_inspects_lines(rig):
+def test_ids_on_stdin_can_be_plain_lines_or_the_json_output_of_inspect(rig):
     rig.failed(["a", "b c", "{tag}d", "e"])
     assert rig.run("retry", "--id", "-", stdin='a\r\n\r\n"b c"\r\n{tag}d').record["retried"] == 3
     listed = rig.run("inspect", "--state", "pending", "--limit", 2, "--payloads").stdout
@@ -48,7 +48,7 @@ def test_ids_come_from_stdin_bare_or_in_inspects_lines(rig):
 
 
 @pytest.mark.parametrize("command", ["ack", "renew", "release", "reject", "quarantine --receipt"])
-def test_receipts_come_from_inspects_lines(solo, command):
+def test_receipts_on_stdin_can_be_the_json_output_of_inspect(solo, command):
     receipts = [claim.receipt for claim in solo.claimed("ab")]
     verb, *flags = command.split()
     listed = solo.run("inspect", "--state", "claimed").stdout
@@ -56,14 +56,14 @@ def test_receipts_come_from_inspects_lines(solo, command):
     assert "has no receipt" in solo.run(verb, *flags, "-", stdin='{"id":"a"}', code=2).err
 
 
-def test_an_empty_stdin_chooses_nothing(solo):
+def test_an_empty_stdin_selects_nothing(solo):
     solo.failed("a")
     for command in (("purge", "--state", "all", "--yes"), ("retry",), ("quarantine",)):
         assert "nothing to do" in solo.run(*command, "--id", "-").err
     assert solo.counts() == {"failed": 1}
 
 
-def test_every_option_for_ids_says_that_it_reads_stdin():
+def test_the_help_of_every_id_option_mentions_stdin():
     helps = {
         name: param.help
         for name, command in every_command().items()
@@ -74,7 +74,7 @@ def test_every_option_for_ids_says_that_it_reads_stdin():
 
 
 @pytest.mark.parametrize("command", [("purge", "--state", "all", "--yes"), ("retry", "--all")])
-def test_the_cutoff_is_stated_and_needs_a_zone_where_the_machines_differs(solo, command):
+def test_the_cutoff_is_printed_and_needs_a_time_zone_unless_the_machine_uses_utc(solo, command):
     solo.fill("a")
 
     def run(zone, until, code=0):
@@ -91,7 +91,7 @@ def test_the_cutoff_is_stated_and_needs_a_zone_where_the_machines_differs(solo, 
     }
 
 
-def test_purge_asks_with_the_cutoff(solo):
+def test_the_confirmation_prompt_of_purge_shows_the_cutoff(solo):
     solo.push(envelope("a"))
     terminal = solo.terminal("purge", "jobs", "--state", "pending", "--until", "2024-01-01")
     terminal.expect("1 message (pending, until 2024-01-01 00:00:00 UTC)")

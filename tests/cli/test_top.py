@@ -8,7 +8,7 @@ from tests.support.top import drive
 HOSTILE = "[red]x[/tmp] :smile:"
 
 
-def test_enter_leads_from_the_troubled_queue_to_one_messages_story(rig):
+def test_enter_drills_down_from_a_queue_with_a_problem_to_the_status_of_a_message(rig):
     async def steps(top):
         await top.see("2 queues, 1 with a problem", "read-only", "qctl inspect jobs --by-reason")
         assert top.lines[0].startswith(f"{rig.client.address}  namespace {rig.namespace}")
@@ -38,7 +38,7 @@ def test_enter_leads_from_the_troubled_queue_to_one_messages_story(rig):
     drive(rig.client, steps)
 
 
-def test_it_changes_nothing_unless_it_may_write(solo):
+def test_top_changes_nothing_without_write(solo):
     async def steps(top):
         await top.see("jobs")
         for key in "rcxpR":
@@ -52,7 +52,7 @@ def test_it_changes_nothing_unless_it_may_write(solo):
 
 
 @pytest.mark.parametrize(
-    ("way", "key", "done"),
+    ("navigation", "key", "outcome"),
     [
         ([], "r", "3 retried"),
         ([], "p", "paused jobs"),
@@ -64,31 +64,36 @@ def test_it_changes_nothing_unless_it_may_write(solo):
         ([("enter", "journal"), ("j enter", "1 message")], "x", "quarantined d"),
     ],
 )
-def test_each_change_asks_first_and_does_what_its_command_does(standalone, solo, way, key, done):
+def test_each_change_asks_first_and_has_the_same_effect_as_the_command_that_it_shows(
+    standalone, solo, navigation, key, outcome
+):
     async def steps(top):
         await top.see("jobs", "WRITE")
-        for keys, then in way:
-            await top.press(keys, then)
+        for keys, expected_text in navigation:
+            await top.press(keys, expected_text)
         before = solo.snapshot()
-        await top.press(key, "y: yes", *["That is", f"{done[0]} message"] * (key == "r"))
+        count_texts = ["That is", f"{outcome[0]} message"] if key == "r" else []
+        await top.press(key, "y: yes", *count_texts)
         await top.press("enter j", "y: yes")
-        twin.qctl(*top.command())
+        cli_rig.qctl(*top.command())
         await top.press("n")
         await top.see(absent="y: yes")
         assert solo.snapshot() == before
         await top.press(key, "y: yes")
-        await top.press("y", done)
+        await top.press("y", outcome)
 
-    twin = solo.cleanup.enter_context(type(solo)(standalone))
-    for rig in (solo, twin):
+    cli_rig = solo.cleanup.enter_context(type(solo)(standalone))
+    for rig in (solo, cli_rig):
         rig.failed("ab", "it's $broken")
         rig.failed("c", "other")
         rig.expired("e", owner="web-3:7")
         rig.claimed("l", owner="web-3:7")
         rig.fill("d", delay=3600)
     drive(solo.client, steps, write=True)
-    one, other = ([(m.id, m.state) for m in rig.queue.messages()] for rig in (solo, twin))
-    assert (one, solo.queue.config()) == (other, twin.queue.config())
+    after_top, after_cli = (
+        [(m.id, m.state) for m in rig.queue.messages()] for rig in (solo, cli_rig)
+    )
+    assert (after_top, solo.queue.config()) == (after_cli, cli_rig.queue.config())
 
 
 def test_2000_queues_can_be_filtered(solo):
@@ -102,7 +107,7 @@ def test_2000_queues_can_be_filtered(solo):
     drive(solo.client, steps)
 
 
-def test_the_cursor_stays_on_its_queue(solo):
+def test_the_cursor_stays_on_its_queue_when_the_rows_are_reordered(solo):
     async def steps(top):
         await top.see("10 queues")
         await top.press("j j")
@@ -137,7 +142,7 @@ def test_an_outage_marks_the_figures_as_stale_until_it_ends(own, server):
     )
 
 
-def test_users_text_stays_text(solo):
+def test_markup_and_escape_sequences_in_user_data_are_shown_literally(solo):
     async def steps(top):
         await top.see(HOSTILE)
         await top.press("enter", "journal")
@@ -153,23 +158,26 @@ def test_users_text_stays_text(solo):
     drive(solo.client, steps, write=True)
 
 
-@pytest.mark.parametrize("end", ["q", "\x03", signal.SIGTERM])
-def test_on_a_real_terminal_it_ends_and_restores_the_screen(solo, end):
+@pytest.mark.parametrize("key_or_signal", ["q", "\x03", signal.SIGTERM])
+def test_top_restores_the_screen_when_it_exits_on_a_real_terminal(solo, key_or_signal):
     solo.failed("a", "SMTP timeout")
     terminal = solo.terminal("top")
     terminal.expect("QUARANT.")
     terminal.type("\r")
     terminal.expect("journal")
-    terminal.type(end) if isinstance(end, str) else terminal.process.send_signal(end)
-    assert "\x1b[?1049l" in terminal.wait(0 if isinstance(end, str) else 143)
+    if isinstance(key_or_signal, str):
+        terminal.type(key_or_signal)
+    else:
+        terminal.process.send_signal(key_or_signal)
+    assert "\x1b[?1049l" in terminal.wait(0 if isinstance(key_or_signal, str) else 143)
     assert "Traceback" not in terminal.seen
 
 
-def test_without_a_terminal_it_names_the_command_that_serves(solo):
+def test_without_a_terminal_top_suggests_inspect_watch(solo):
     assert "inspect --watch --json" in solo.qctl("top", code=2).err
 
 
-def test_it_says_which_limit_holds_a_queue_back_and_what_blocks_a_key(solo):
+def test_top_shows_which_limit_holds_a_queue_back_and_which_ordering_key_is_blocked(solo):
     async def steps(top):
         await top.see("jobs (limited)", "lately in", "qctl retry jobs --key acme")
         await top.press("enter", "held back by its rate", "1 behind their keys")
@@ -181,7 +189,7 @@ def test_it_says_which_limit_holds_a_queue_back_and_what_blocks_a_key(solo):
     drive(solo.client, steps)
 
 
-def test_r_and_capital_r_are_offered_only_where_they_would_do_something(solo):
+def test_retry_and_reclaim_are_offered_only_where_they_would_do_something(solo):
     async def steps(top):
         await top.see("p pause")
         assert "retry" not in top.lines[-1] and "reclaim" not in top.lines[-1]

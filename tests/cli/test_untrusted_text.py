@@ -1,3 +1,5 @@
+"""Output is safe when names and payloads contain markup or escapes, and shows no password."""
+
 import json
 import re
 
@@ -24,7 +26,7 @@ def hostile(solo):
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
-def test_markup_and_escapes_stay_text(hostile, flags):
+def test_markup_and_escape_sequences_are_printed_literally(hostile, flags):
     hostile.redis.lpush(f"{hostile.namespace}.queue.{ESCAPES}", "a name that qctl would refuse")
     name = hostile.name
     for arguments in (
@@ -57,7 +59,7 @@ def test_a_suggested_command_is_safe_to_paste(hostile):
     assert json.loads(run(["bash", "-c", f"{fix} --json"], hostile.env).out)["reclaimed"] == 1
 
 
-def test_metric_labels_and_performance_data_stay_whole(hostile):
+def test_a_hostile_queue_name_breaks_neither_metric_labels_nor_performance_data(hostile):
     families = text_string_to_metric_families(hostile.qctl("metrics").out)
     labels = {sample.labels.get("queue") for family in families for sample in family.samples}
     assert labels == {None, MARKUP.replace("\u202e", "\\u202e")}

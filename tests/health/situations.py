@@ -1,4 +1,4 @@
-"""Incidents and their healthy look-alikes. Each function stages one on an empty queue."""
+"""Incidents, and healthy situations that resemble them. Each is set up on an empty queue."""
 
 from qctl.connection import blocking
 from qctl.storage import worker_reports
@@ -6,15 +6,19 @@ from tests.support.rig import envelope
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 
-INCIDENTS, HEALTHY, OF_THE_SERVER = {}, {}, {}
+INCIDENTS, HEALTHY, SERVER_INCIDENTS = {}, {}, {}
 
 
 def incident(table=INCIDENTS, **problems):
-    """The problems are levels by topic, with _ for its hyphen."""
+    """Register the decorated function in `table`, with the findings that its situation causes.
 
-    def add(stage):
-        table[stage.__name__] = stage, {t.replace("_", "-"): level for t, level in problems.items()}
-        return stage
+    `problems` gives the level of each finding by its topic, with _ in place of a hyphen.
+    """
+
+    def add(set_up):
+        levels = {topic.replace("_", "-"): level for topic, level in problems.items()}
+        table[set_up.__name__] = set_up, levels
+        return set_up
 
     return add
 
@@ -23,25 +27,27 @@ healthy = incident(HEALTHY)
 
 
 def backlog(rig, seconds, count=3):
+    """Push `count` messages that have already waited for `seconds`."""
     since = rig.now() // 1000 - seconds
     rig.push(*(envelope(f"waiting-{n}", timestamp=since) for n in range(count)))
 
 
-def worker(rig, owner="web-1:7", gone_for=None, progress=None, **said):
-    """A worker's report, sent as a worker sends it. It counts as dead `gone_for` seconds ago."""
-    report = {"owner": owner, "running": 1, "lease_ms": 1000 * DAY} | said
+def worker(rig, owner="web-1:7", dead_for=None, progress=None, **fields):
+    """Send a worker's report. With `dead_for`, the worker has been dead for so many seconds."""
+    report = {"owner": owner, "running": 1, "lease_ms": 1000 * DAY} | fields
     blocking.run(worker_reports.send_report(rig.store, owner, 1000 * HOUR, report, progress or {}))
-    if gone_for is not None:
-        rig.redis.zadd(rig.keys["workers"], {owner: rig.now() - 1000 * gone_for})
+    if dead_for is not None:
+        rig.redis.zadd(rig.keys["workers"], {owner: rig.now() - 1000 * dead_for})
 
 
 def running_job(rig, seconds, lease=DAY, owner="web-1:7"):
-    """Returns its receipt."""
+    """Claim a new message, backdate the claim by `seconds`, and return the claim's receipt."""
     rig.age(*rig.claimed("j", lease=lease, owner=owner), seconds=seconds)
     return next(rig.queue.messages("claimed")).receipt
 
 
 def overdue(rig, seconds):
+    """Make every delayed message overdue by `seconds`."""
     tokens = rig.redis.zrange(rig.keys["delayed"], 0, -1)
     rig.redis.zadd(rig.keys["delayed"], dict.fromkeys(tokens, rig.now() - 1000 * seconds))
 
@@ -61,7 +67,7 @@ def a_backlog_that_nobody_has_served_for_two_hours(rig):
 @incident(unserved="critical")
 def a_backlog_whose_worker_stopped_ten_minutes_ago(rig):
     backlog(rig, 10 * MINUTE)
-    worker(rig, gone_for=10 * MINUTE, running=0, stopped=True)
+    worker(rig, dead_for=10 * MINUTE, running=0, stopped=True)
 
 
 @healthy
@@ -70,20 +76,20 @@ def a_fresh_backlog(rig):
 
 
 @healthy
-def a_deploys_restart(rig):
+def a_worker_that_restarts_during_a_deploy(rig):
     backlog(rig, 10 * MINUTE)
-    worker(rig, gone_for=20, running=0, stopped=True)
+    worker(rig, dead_for=20, running=0, stopped=True)
 
 
 @healthy
-def a_deploy_that_killed_a_worker_whose_successor_is_there(rig):
+def a_worker_that_a_deploy_killed_and_replaced(rig):
     rig.claimed("a", lease=50, owner="old:7")
-    worker(rig, "old:7", gone_for=1)
+    worker(rig, "old:7", dead_for=1)
     worker(rig, "new:7", running=0)
 
 
 @healthy
-def a_deploy_that_put_back_long_jobs(rig):
+def a_deploy_that_requeued_long_jobs(rig):
     backlog(rig, 5 * HOUR, count=2)
     for claim in rig.queue.claim(lease=HOUR, count=2):
         rig.age(claim, 5 * HOUR)
@@ -109,7 +115,7 @@ def a_backlog_that_its_workers_do_not_keep_up_with(rig):
 
 
 @healthy
-def a_nightly_backlog_that_may_wait(rig):
+def a_nightly_backlog_within_its_max_age(rig):
     rig.queue.config(max_age="1d")
     backlog(rig, 9 * HOUR)
 
@@ -145,7 +151,7 @@ def a_long_job_that_reports_progress(rig):
 @incident(dead_worker="critical")
 def a_claim_whose_worker_is_dead(rig):
     running_job(rig, MINUTE)
-    worker(rig, gone_for=30)
+    worker(rig, dead_for=30)
 
 
 @incident(expired="critical")
@@ -211,7 +217,7 @@ def a_backlog_that_its_rate_limit_cannot_clear(rig):
 
 
 @healthy
-def a_rate_limit_at_work(rig):
+def a_backlog_that_its_rate_limit_can_clear(rig):
     rig.queue.config(rate="1/m")
     rig.fill(range(30))
     rig.queue.ack(*rig.queue.claim())
@@ -240,31 +246,31 @@ def a_lost_leases_key(rig):
 
 
 @incident(id_retention="warning")
-def ids_that_are_kept_for_ever_past_their_bound(rig):
+def more_ids_than_max_ids_with_no_retention(rig):
     rig.queue.config(max_ids="5,off")
     rig.queue.ack(*rig.claimed(range(6)))
 
 
 @healthy
-def as_many_ids_under_a_retention(rig):
-    ids_that_are_kept_for_ever_past_their_bound(rig)
+def more_ids_than_max_ids_with_a_retention(rig):
+    more_ids_than_max_ids_with_no_retention(rig)
     rig.queue.config(id_retention=DAY)
 
 
 @incident(broken="unknown")
-def a_key_of_the_wrong_type(rig):
+def a_redis_key_of_the_wrong_type(rig):
     rig.fill("a")
     rig.redis.set(rig.keys["failed"], "a string")
     rig.is_broken = True
 
 
-@incident(OF_THE_SERVER, eviction="warning")
+@incident(SERVER_INCIDENTS, eviction="warning")
 def a_server_that_may_evict_keys(rig):
     rig.fill("a")
     rig.redis.config_set("maxmemory-policy", "allkeys-lru")
 
 
-@incident(OF_THE_SERVER, eviction="warning", evicted="warning")
+@incident(SERVER_INCIDENTS, eviction="warning", evicted="warning")
 def a_server_that_has_evicted_keys(rig):
     rig.fill("a")
     rig.redis.set("cache", "x", ex=HOUR)
@@ -274,7 +280,7 @@ def a_server_that_has_evicted_keys(rig):
     rig.redis.config_set("maxmemory", "1gb")
 
 
-@incident(OF_THE_SERVER, writes="critical", memory="warning")
+@incident(SERVER_INCIDENTS, writes="critical", memory="warning")
 def a_full_server(rig):
     rig.fill("a")
     rig.redis.config_set("maxmemory", 1)

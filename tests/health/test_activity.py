@@ -1,4 +1,4 @@
-"""What an operator asks next: is it getting better, and who did this?"""
+"""A queue's recent activity: rates, durations, pauses, sweeps, hand-ons and hints of typos."""
 
 import json
 import re
@@ -8,13 +8,13 @@ import pytest
 from qctl.connection import scripts
 from qctl.storage import samples
 from tests.health.situations import HOUR, backlog, worker
-from tests.support.metrics import samples as exported
+from tests.support.metrics import samples as parse_metrics
 from tests.support.rig import envelope
 
 NOW = 1_800_000_000_000
 
 
-def backdate(rig, seconds):
+def backdate_samples(rig, seconds):
     """Move the samples back by a multiple of ten seconds, as if that time had passed."""
     stats = rig.keys["stats"]
     stored = {f: v for f, v in rig.redis.hgetall(stats).items() if f.startswith(b"sample:")}
@@ -26,11 +26,11 @@ def backdate(rig, seconds):
     rig.redis.hdel(rig.keys["meta"], "sampled")
 
 
-def test_one_look_has_the_rates_and_the_time_to_clear(rig):
+def test_a_single_inspect_shows_the_rates_and_the_time_to_clear_the_backlog(rig):
     rig.fill(range(1000))
     assert rig.run("inspect").record["clears_in_seconds"] is None
     rig.queue.ack(*rig.queue.claim(count=100))
-    backdate(rig, 30)
+    backdate_samples(rig, 30)
     rig.queue.ack(*rig.queue.claim(count=300))
     record = rig.run("inspect").record
     seconds = 1000 / record["in_per_second"]
@@ -42,9 +42,9 @@ def test_one_look_has_the_rates_and_the_time_to_clear(rig):
     assert rig.run("inspect").record["clears_in_seconds"] is None
 
 
-def test_the_messages_of_other_producers_count_as_coming_in(solo):
+def test_messages_from_other_producers_count_towards_the_incoming_rate(solo):
     solo.queue.ack(*solo.claimed("a"))
-    backdate(solo, 30)
+    backdate_samples(solo, 30)
     backlog(solo, 1, count=600)
     record = solo.run("inspect").record
     assert (record["in_per_second"] / record["out_per_second"], record["clears_in_seconds"]) == (
@@ -62,7 +62,7 @@ def sample(seconds_ago, **totals):
     [
         ([], {"published": 5, "backlog": 5}, (None, None, None)),
         ([sample(4000)], {"published": 900, "backlog": 900}, (0, 0, None)),
-        (  # the last minute counts, and not the flood before it
+        (  # a busy queue uses the last minute, which leaves out the earlier burst
             [sample(200), sample(60, published=9000, acked=600, backlog=8400)],
             {"published": 9060, "acked": 1860, "backlog": 7200},
             (1, 21, 360),
@@ -72,17 +72,17 @@ def sample(seconds_ago, **totals):
             {"published": 9, "acked": 3, "backlog": 5},
             (0, 0.007, 700),
         ),
-        (  # it has turned the corner
+        (  # the backlog grew, and has been shrinking for 20 seconds
             [sample(60, backlog=0), sample(20, published=500, acked=100, backlog=400)],
             {"published": 600, "acked": 300, "backlog": 300},
             (10, 5, 60),
         ),
-        (  # a dip of a moment is no turn
+        (  # a backlog that has shrunk for only 2 seconds gets no time to clear
             [sample(60, backlog=0), sample(2, published=600, acked=290, backlog=310)],
             {"published": 600, "acked": 300, "backlog": 300},
             (10, 5, None),
         ),
-        (  # each batch of a producer leaves more behind
+        (  # the backlog shrinks between a producer's batches, but grows overall
             [sample(60, backlog=80), sample(50, backlog=60), sample(20, backlog=130)],
             {"backlog": 110},
             (0.5, 0, None),
@@ -91,7 +91,7 @@ def sample(seconds_ago, **totals):
     ],
     ids=["none", "idle", "busy", "slow", "shrinking", "growing", "batches", "counters reset"],
 )
-def test_rates(earlier, now, expected):
+def test_rates_and_the_time_to_clear_are_computed_from_samples(earlier, now, expected):
     now = sample(0, **now)
     assert samples.rates(samples.usable_samples(earlier, now), now) == expected
 
@@ -111,7 +111,7 @@ def test_waits_and_run_times_show_in_inspect_and_as_histograms(rig):
     assert re.search(
         r"jobs wait \dm\w* \(95%: 2h\w*\); jobs run \dm", rig.qctl("inspect", "jobs").out
     )
-    found = exported(rig.client.metrics())
+    found = parse_metrics(rig.client.metrics())
     for name, counts in (("wait", [0, 18, 20]), ("run", [0, 17, 19])):
         buckets = [
             found[f"qctl_{name}_seconds_bucket", le, "jobs"] for le in ("300.0", "600.0", "+Inf")
@@ -120,10 +120,10 @@ def test_waits_and_run_times_show_in_inspect_and_as_histograms(rig):
         assert found[f"qctl_{name}_seconds_sum", "jobs"] >= 400 * counts[1] + 4 * HOUR
 
 
-def test_the_percentiles_follow_recent_jobs_and_outlast_a_quiet_spell(solo):
+def test_the_percentiles_follow_recent_jobs_and_survive_an_idle_period(solo):
     backlog(solo, HOUR, count=50)
     solo.consume()
-    backdate(solo, 400)
+    backdate_samples(solo, 400)
     assert solo.run("inspect").record["wait_median_seconds"] >= HOUR
     solo.queue.ack(*solo.claimed("a"))
     assert solo.run("inspect").record["wait_p95_seconds"] < 60
@@ -146,14 +146,14 @@ def test_lua_and_python_have_the_same_buckets():
     )
 
 
-def test_the_samples_are_a_ring(solo):
+def test_at_most_60_samples_are_kept(solo):
     for n in range(40):
         solo.queue.ack(*solo.claimed([n]))
-        backdate(solo, 10)
+        backdate_samples(solo, 10)
     assert 50 < sum(f.startswith(b"sample:") for f in solo.redis.hkeys(solo.keys["stats"])) <= 60
 
 
-def test_damaged_statistics_stop_nothing(solo):
+def test_damaged_statistics_break_no_operation(solo):
     solo.queue.ack(*solo.claimed("a"))
     for junk in ("", "[]", "{", '{"at":"1e999","backlog":"x"}', b"\xff", "9" * 400):
         fields = solo.redis.hkeys(solo.keys["stats"])
@@ -165,7 +165,7 @@ def test_damaged_statistics_stop_nothing(solo):
         assert len(solo.consume()) == 1
 
 
-def test_who_paused_it_when_and_why(rig):
+def test_inspect_shows_who_paused_a_queue_when_and_why(rig):
     rig.fill("a")
     rig.run("pause", "--reason", "SMTP \x1b outage")
     first = rig.run("inspect").record
@@ -181,7 +181,7 @@ def test_who_paused_it_when_and_why(rig):
     assert not any(b"pause" in f and f != b"paused" for f in rig.redis.hkeys(rig.keys["meta"]))
 
 
-def test_when_a_sweep_last_ran(rig):
+def test_inspect_shows_when_a_sweep_last_ran(rig):
     rig.claimed("a")
     assert rig.run("inspect").record["swept_at"] is None
     assert "no sweep is on record" in rig.qctl("inspect", "jobs").out
@@ -192,7 +192,7 @@ def test_when_a_sweep_last_ran(rig):
     assert "last swept 1h" not in rig.qctl("inspect", "jobs").out
 
 
-def test_which_queues_hand_on_to_which(rig):
+def test_inspect_shows_the_last_20_queues_that_a_queue_handed_on_to(rig):
     rig.fill("m")
     rig.queue.move("elsewhere", state="all")
     for n, claim in enumerate(rig.claimed(range(44))):
@@ -201,34 +201,35 @@ def test_which_queues_hand_on_to_which(rig):
     assert "jobs: hands on to next-02, next-03" in rig.qctl("inspect").out
 
 
-def hint(rig, *names):
+def typo_hint(rig, *names):
+    """Return the similar queue name that the queue's only finding suggests, and its fix."""
     (view,) = (view for view in rig.client.inspect(*names) if view.name == rig.name)
     (finding,) = view.findings
     return finding.text.partition("The workers of ")[2].partition(" ")[0], finding.fix
 
 
-def test_a_backlog_beside_an_idle_worker_of_a_similar_name_names_the_typo(rig):
+def test_an_unserved_backlog_suggests_a_similarly_named_queue_whose_worker_is_idle(rig):
     mail, mial = rig.sibling("mail"), rig.sibling("mial")
     mial.fill("a")
-    assert hint(mial) == ("", "")
+    assert typo_hint(mial) == ("", "")
     worker(mail, running=0)
     assert (
-        hint(mial)
-        == hint(mial, "mial")
+        typo_hint(mial)
+        == typo_hint(mial, "mial")
         == ("mail", "qctl move mial --to mail --state pending --dry-run")
     )
     assert "The workers of mail are idle" in rig.qctl("survey").out
     mail.claimed("b")
-    assert hint(mial) == ("", "")
+    assert typo_hint(mial) == ("", "")
 
 
-def test_a_worker_with_the_typo_is_named_and_numbered_queues_are_no_typos(solo):
+def test_a_typo_in_the_workers_queue_name_is_suggested_but_numbered_queues_are_not(solo):
     mail = solo.sibling("mail-1")
     mail.queue.ack(*mail.claimed("a"))
     mail.fill("b")
-    worker(mail, gone_for=0, running=0, stopped=True)
+    worker(mail, dead_for=0, running=0, stopped=True)
     for name in ("mail-2", "mail-eu", "news-1"):
         worker(solo.sibling(name), running=0)
-    assert hint(mail) == ("", "")
+    assert typo_hint(mail) == ("", "")
     worker(solo.sibling("mial-1"), running=0)
-    assert hint(mail) == ("mial-1", "")
+    assert typo_hint(mail) == ("mial-1", "")

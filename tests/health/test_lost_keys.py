@@ -10,19 +10,21 @@ from tests.chaos.rules.totals import OF_LOST_KEYS
 from tests.health.situations import HOUR, worker
 from tests.support.rig import envelope
 
-# These hold no message, and no message waits for them.
-HARMLESS = {
+# The Redis keys that hold no message, and that no message needs in order to run.
+HARMLESS_PARTS = {
     *("ids", "settled", "wake", "woken", "journal", "outcomes", "ended", "cancels", "stats"),
     *("workers", "reports", "arrived", "gaps", "waits", "endings", "routes", "removals"),
 }
 
 
-def lost(rig):
+def loss_findings(rig):
     (view,) = rig.client.inspect(rig.name)
     return {f.topic: f for f in view.findings if f.topic in OF_LOST_KEYS and f.level == "critical"}
 
 
 def hand_on_undelivered(rig, id, monkeypatch):
+    """Ack a message with a hand-on, and leave the handed-on message in the outbox."""
+
     async def no_delivery(*arguments):
         return 0, 0, 0
 
@@ -32,8 +34,8 @@ def hand_on_undelivered(rig, id, monkeypatch):
         rig.queue.ack(*rig.queue.claim(), then="next", payload="x")
 
 
-def make_busy(rig, monkeypatch):
-    """Every key exists. Messages without an ordering key outnumber those with one."""
+def create_every_redis_key(rig, monkeypatch):
+    """Make all of the queue's Redis keys exist. Most of the messages get no ordering key."""
     source = rig.sibling("source")
     source.fill(["arrival"])
     source.queue.move(rig.name, state="all")
@@ -59,30 +61,31 @@ def make_busy(rig, monkeypatch):
 
 
 @pytest.mark.parametrize("part", ["pending", *keys.PARTS])
-def test_each_key_of_a_busy_queue_is_deleted_in_turn(rig, part, monkeypatch):
-    make_busy(rig, monkeypatch)
+def test_deleting_any_redis_key_is_either_harmless_or_reported(rig, part, monkeypatch):
+    create_every_redis_key(rig, monkeypatch)
     messages = {message.id for message in rig.queue.messages()}
-    assert lost(rig) == {}
+    assert loss_findings(rig) == {}
     assert rig.redis.delete(rig.keys[part]) == 1
     rig.is_broken = True
-    assert bool(lost(rig)) == (part not in HARMLESS)
+    assert bool(loss_findings(rig)) == (part not in HARMLESS_PARTS)
 
-    # The queue goes on, and makes the key anew. What was lost stays a finding.
+    # Further use of the queue recreates the Redis key. The loss must still be reported.
     rig.fill(["later"], key="other")
     hand_on_undelivered(rig, "handed later", monkeypatch)
     rig.queue.drain()
-    was_noticed = bool(lost(rig))
+    was_noticed = bool(loss_findings(rig))
     for state in ("failed", "quarantined", "delayed"):
         rig.queue.retry(all=True, state=state)
     rig.queue.drain(owner="web-1", force=True)
     done = {claim.id for claim in rig.consume()}
     handed_on = set(rig.sibling("next").ids())
-    is_whole = messages <= done and handed_on == {"handed", "handed later"}
-    assert is_whole or part not in HARMLESS
-    assert is_whole or was_noticed or rig.queue.inspect().quarantined  # as "broken state"
+    is_nothing_lost = messages <= done and handed_on == {"handed", "handed later"}
+    assert is_nothing_lost or part not in HARMLESS_PARTS
+    # A drain can also report a loss in the quarantine, with the reason "broken state".
+    assert is_nothing_lost or was_noticed or rig.queue.inspect().quarantined
 
 
-def test_a_lost_meta_key_strands_no_keyed_message_and_stays_a_finding_until_config(rig):
+def test_a_lost_meta_key_strands_no_ordered_message_and_is_reported_until_it_is_fixed(rig):
     rig.fill("abc", key="k", track=True)
     rig.queue.config(max_attempts=2)
     rig.redis.delete(rig.keys["meta"])
@@ -90,93 +93,94 @@ def test_a_lost_meta_key_strands_no_keyed_message_and_stays_a_finding_until_conf
     assert [claim.id for claim in rig.consume()] == ["a", "b", "c"]
     assert rig.queue.status("c").state == "done"
     rig.queue.pause(), rig.queue.resume(), rig.queue.config(max_failed="off")
-    rig.qctl(*shlex.split(lost(rig)["lost-meta"].fix)[1:])
-    assert lost(rig) == {}
+    rig.qctl(*shlex.split(loss_findings(rig)["lost-meta"].fix)[1:])
+    assert loss_findings(rig) == {}
 
 
-def test_a_loss_after_that_of_the_meta_key_is_noticed_too(solo):
+def test_a_second_loss_is_noticed_after_the_meta_key_was_lost(solo):
     solo.foreign = None
     solo.failed("f")
     solo.fill(range(20))
     solo.redis.delete(solo.keys["meta"])
     solo.queue.ack(*solo.queue.claim(count=5))
     solo.queue.config(max_attempts=3)
-    assert lost(solo) == {}
+    assert loss_findings(solo) == {}
     solo.redis.delete(solo.keys["pending"])
-    assert lost(solo)["missing"].text.startswith("15 messages")
+    assert loss_findings(solo)["missing"].text.startswith("15 messages")
 
 
 @pytest.mark.parametrize("part", ["claims", "waiting"])
-def test_one_drain_reports_messages_whose_bodies_are_gone_however_far_off_their_time(rig, part):
+def test_one_drain_quarantines_all_entries_that_lost_their_envelopes_even_if_not_due(rig, part):
     rig.claimed(range(1500), lease=HOUR)
     rig.claimed("u", lease=None)
     rig.fill(range(2000, 3501), delay=HOUR)
     rig.redis.delete(rig.keys[part])
     rig.queue.claim()
-    rig.qctl(*shlex.split(lost(rig)["inconsistent"].fix)[1:])
+    rig.qctl(*shlex.split(loss_findings(rig)["inconsistent"].fix)[1:])
     other = "delayed" if part == "claims" else "claimed"
-    assert (lost(rig), rig.counts()) == ({}, {other: 1501, "quarantined": 1501})
+    assert (loss_findings(rig), rig.counts()) == ({}, {other: 1501, "quarantined": 1501})
 
 
-def test_a_meta_key_that_was_made_anew_in_format_1_is_noticed_and_mended(solo):
+def test_a_meta_key_that_was_recreated_in_format_1_is_noticed_and_repaired(solo):
     solo.fill("ab", key="k")
     solo.redis.delete(solo.keys["meta"])
     solo.redis.hset(solo.keys["meta"], "version", 1)
     solo.foreign = None
-    solo.qctl(*shlex.split(lost(solo)["lost-meta"].fix)[1:])
-    assert ([claim.id for claim in solo.consume()], lost(solo)) == (["a", "b"], {})
+    solo.qctl(*shlex.split(loss_findings(solo)["lost-meta"].fix)[1:])
+    assert ([claim.id for claim in solo.consume()], loss_findings(solo)) == (["a", "b"], {})
 
 
-def test_a_loss_can_be_accepted_and_the_next_is_noticed(solo):
+def test_a_loss_can_be_accepted_and_a_later_loss_is_still_noticed(solo):
     solo.foreign = None
     for ids, total in (("abc", 3), ("d", 4)):
         solo.fill(ids)
         solo.redis.delete(solo.keys["pending"])
-        finding = lost(solo)["missing"]
+        finding = loss_findings(solo)["missing"]
         assert finding.text.startswith(f"{total} messages are missing")
         solo.qctl(*shlex.split(finding.fix)[1:])
         solo.run("check")
 
 
-def test_on_a_queue_of_php_workers_only_what_they_cannot_take_counts_as_missing(solo):
+def test_messages_that_php_workers_may_have_taken_do_not_count_as_missing(solo):
     solo.foreign = None
     solo.failed("f")
     solo.fill("abc")
     solo.redis.rpop(solo.keys["pending"])
     solo.redis.set(f"{solo.namespace}.stats.jobs.total", 1)
-    assert lost(solo) == {}
+    assert loss_findings(solo) == {}
     solo.push(*map(envelope, "xyz"))
     solo.redis.delete(solo.keys["failed"])
-    assert lost(solo)["missing"].text.startswith("1 message is missing")
+    assert loss_findings(solo)["missing"].text.startswith("1 message is missing")
 
 
 def test_a_batch_that_was_delivered_in_format_2_is_not_missing(rig, monkeypatch):
     for id in "ab":
         hand_on_undelivered(rig, id, monkeypatch)
-        witness = rig.redis.hget(rig.keys["meta"], "outbox_latest")
+        latest_batch = rig.redis.hget(rig.keys["meta"], "outbox_latest")
         rig.queue.drain()
         assert not rig.redis.hexists(rig.keys["meta"], "outbox_latest")
-        rig.redis.hset(rig.keys["meta"], "outbox_latest", witness)  # that release leaves the field
-        assert lost(rig) == {}
+        # A qctl that uses format 2 delivers the batch without deleting this field.
+        rig.redis.hset(rig.keys["meta"], "outbox_latest", latest_batch)
+        assert loss_findings(rig) == {}
     rig.queue.ack(*rig.claimed("c"), then="next", payload="x")
     rig.client.queue("next").delete()
-    assert lost(rig) == {}
+    assert loss_findings(rig) == {}
 
 
-def test_each_loss_of_the_outbox_is_counted_for_good(rig, monkeypatch):
+def test_each_loss_of_the_outbox_adds_to_the_count_of_missing_messages(rig, monkeypatch):
     for total, id in enumerate("ab", 1):
         hand_on_undelivered(rig, id, monkeypatch)
         rig.redis.delete(rig.keys["outbox"])
         rig.queue.ack(*rig.claimed([f"after {id}"]), then="next", payload="x")
-        assert lost(rig)["missing"].text.startswith(f"{total} message")
+        assert loss_findings(rig)["missing"].text.startswith(f"{total} message")
 
 
-def test_a_purge_of_utopias_lists_is_no_sign_of_a_lost_meta_key(solo):
+def test_a_purge_of_utopias_lists_is_not_mistaken_for_a_lost_meta_key(solo):
     solo.redis.set(f"{solo.namespace}.jobs.jobs.a", envelope("a"))
     solo.redis.lpush(f"{solo.namespace}.failed.jobs", "a")
     assert solo.queue.purge("utopia-failed").purged == 1
     solo.fill("b")
-    assert lost(solo) == {}
+    assert loss_findings(solo) == {}
 
 
 def test_the_fix_for_a_damaged_counter_makes_no_message_look_missing(solo):
@@ -187,23 +191,23 @@ def test_the_fix_for_a_damaged_counter_makes_no_message_look_missing(solo):
     assert solo.client.check().findings == ()
 
 
-def test_a_look_does_not_download_the_large_payloads_of_a_keyed_queue(own):
+def test_check_does_not_download_the_payloads_of_messages_with_ordering_keys(own):
     own.queue.publish_many((str(n), b"x" * 100_000, f"key {n % 99}") for n in range(100))
     own.redis.config_resetstat()
     own.client.check()
     assert own.redis.info("stats")["total_net_output_bytes"] < 100_000
 
 
-def test_a_follower_whose_turn_was_lost_is_seen_in_a_long_queue(solo):
+def test_a_successor_whose_order_entry_was_lost_is_noticed_in_a_long_queue(solo):
     solo.fill("ab", key="k")
     solo.fill(range(2500))
     solo.redis.delete(solo.keys["tickets"])
     solo.is_broken = True
     solo.queue.reclaim()
-    assert set(lost(solo)) == {"stranded-keys"}
+    assert set(loss_findings(solo)) == {"stranded-keys"}
 
 
-def test_a_key_whose_head_ends_during_the_search_is_not_stranded(solo, monkeypatch):
+def test_an_ordering_key_whose_head_is_acked_during_the_search_is_not_stranded(solo, monkeypatch):
     def ack_first(*arguments, **options):
         solo.queue.ack(claim)
         return pages(*arguments, **options)
@@ -211,4 +215,4 @@ def test_a_key_whose_head_ends_during_the_search_is_not_stranded(solo, monkeypat
     solo.fill("abc", key="k")
     (claim,), pages = solo.queue.claim(lease=60), lookup.pages
     monkeypatch.setattr(lookup, "pages", ack_first)
-    assert lost(solo) == {}
+    assert loss_findings(solo) == {}

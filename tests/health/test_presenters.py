@@ -1,3 +1,5 @@
+"""The commands that present a queue's health: check, metrics and doctor."""
+
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,31 +16,37 @@ from tests.support.processes import ROOT, qctl, run
 from tests.support.rig import Rig
 
 
-def findings(rig, code, *flags):
+def doctor_findings(rig, code, *flags):
     return {r["topic"]: r for r in rig.qctl("doctor", "--json", *flags, code=code).records}
 
 
-def test_check_is_a_monitoring_plugin(rig):
+def test_check_prints_the_format_of_a_monitoring_plugin(rig):
     rig.fill("a")
     (line,) = rig.qctl("check", "--max-pending", 1).out.splitlines()
-    said, data = line.split(" | ")
-    assert said == "QCTL OK - 1 queue within bounds"
-    assert all(re.fullmatch(r"'[^'=]+'=\d+s?;\d*;\d*;0", item) for item in data.split())
-    assert "'jobs_pending'=1;;1;0" in data
-    assert re.findall(r"jobs_(\w+)", data) == ["pending", "age", "expired", "failed", "quarantined"]
+    summary, performance_data = line.split(" | ")
+    assert summary == "QCTL OK - 1 queue within bounds"
+    assert all(re.fullmatch(r"'[^'=]+'=\d+s?;\d*;\d*;0", item) for item in performance_data.split())
+    assert "'jobs_pending'=1;;1;0" in performance_data
+    assert re.findall(r"jobs_(\w+)", performance_data) == [
+        "pending",
+        "age",
+        "expired",
+        "failed",
+        "quarantined",
+    ]
     rig.expire(*rig.queue.claim(lease=60))
     assert "CRITICAL - jobs: 1 lease expired" in rig.qctl("check", code=2).out
     assert "; not counted: jobs expired |" in rig.qctl("check", "--max-expired", "off").out
 
 
-def test_whatever_check_cannot_tell_is_unknown(solo):
+def test_check_reports_unknown_when_it_cannot_check(solo):
     assert "no queues" in solo.qctl("check", code=3).out
     assert "typo: no such queue" in solo.qctl("check", "typo", code=3).out
     assert solo.qctl("check", "--bogus", code=3).out.startswith("QCTL UNKNOWN")
     assert "unreachable" in qctl("check", "--timeout", "50ms", code=3).out
 
 
-def test_metrics(rig):
+def test_metrics_count_messages_expired_claims_and_events(rig):
     rig.failed("a")
     rig.expired("bc")
     found = samples(rig.qctl("metrics").out)
@@ -57,14 +65,14 @@ def test_metrics_show_a_queue_that_is_not_served(solo):
     assert found["qctl_oldest_claim_seconds"] >= 7200 < found["qctl_oldest_due_seconds"]
     solo.queue.pause()
     solo.work("true")
-    wait_until(lambda: samples(solo.client.metrics())["qctl_workers", "jobs"] == 1, "its worker")
+    wait_until(lambda: samples(solo.client.metrics())["qctl_workers", "jobs"] == 1, "a worker")
 
 
 def test_metrics_listens_on_loopback_and_reports_an_outage(own, server):
     own.fill("a")
-    served = own.start("metrics", "--listen", 0)
-    wait_until(lambda: served.err, "it to listen")
-    (address,) = re.findall(r"127\.0\.0\.1:\d+", served.err)
+    exporter_process = own.start("metrics", "--listen", 0)
+    wait_until(lambda: exporter_process.err, "the exporter to listen")
+    (address,) = re.findall(r"127\.0\.0\.1:\d+", exporter_process.err)
     assert scrape(address)["qctl_messages", "jobs", "pending"] == 1
     assert "cannot listen" in own.qctl("metrics", "--listen", address, code=2).err
     server.kill()
@@ -85,14 +93,23 @@ def test_a_replica_that_has_lost_its_primary_is_not_up(box):
     )
 
 
-def test_prometheus_accepts_the_metrics_and_adds_none_of_their_labels(solo):
+def test_promtool_accepts_the_metrics_and_no_label_clashes_with_a_target_label(solo):
     solo.failed("a")
     solo.redis.xgroup_create("orders", "billing", mkstream=True)
     text = solo.qctl("metrics", "--foreign").out
     run(["promtool", "check", "metrics"], stdin=text.encode())
     labels = {label for each in series(text) for label in each.labels}
-    added = {"job", "instance", "group", "namespace", "pod", "container", "service", "endpoint"}
-    assert "consumer_group" in labels and not labels & added
+    target_labels = {
+        "job",
+        "instance",
+        "group",
+        "namespace",
+        "pod",
+        "container",
+        "service",
+        "endpoint",
+    }
+    assert "consumer_group" in labels and not labels & target_labels
 
 
 def test_the_alert_rules_pass_their_tests():
@@ -103,7 +120,7 @@ def test_doctor_passes_a_safe_server(box):
     primary, _ = servers.replicated(box, *servers.AOF, "--maxmemory", "100mb")
     with Rig(primary.url) as rig:
         rig.queue.publish("x" * 300_000, delay=3600)
-        found = findings(rig, 0)
+        found = doctor_findings(rig, 0)
     assert {finding["level"] for finding in found.values()} == {"ok"}
     assert set(found) >= {"version", "eviction", "evicted", "persistence", "memory", "replicas"}
     assert re.search(r"\d{3}\.\d KiB", found["bytes"]["text"])
@@ -119,10 +136,10 @@ def test_doctor_names_each_danger_with_its_fix(box):
         rig.redis.set("cache", "x", ex=3600)
         rig.redis.config_set("maxmemory", 1)
         rig.redis.ping()
-        assert findings(rig, 8)["memory"]["level"] == "warning"
+        assert doctor_findings(rig, 8)["memory"]["level"] == "warning"
         rig.redis.config_set("maxmemory", 0)
         rig.redis.config_set("maxmemory-policy", "allkeys-lru")
-        found = findings(rig, 8)
+        found = doctor_findings(rig, 8)
         problems = {t: f["level"] for t, f in found.items() if f["level"] not in ("ok", "note")}
         warnings = "eviction", "evicted", "persistence", "counter"
         assert problems == dict.fromkeys(warnings, "warning") | {"inconsistent": "critical"}
@@ -134,7 +151,7 @@ def test_doctor_names_each_danger_with_its_fix(box):
 
 def test_doctor_works_where_config_is_denied(own):
     own.redis.execute_command("ACL", "SETUSER", "op", "on", ">secret", "~*", "+@all", "-config")
-    found = findings(own, 0, "--url", own.url.replace("//", "//op:secret@"))
+    found = doctor_findings(own, 0, "--url", own.url.replace("//", "//op:secret@"))
     assert "CONFIG is denied" in found["persistence"]["text"]
     assert found["eviction"]["level"] == "ok"
 
@@ -147,15 +164,15 @@ def test_doctor_examines_every_primary(cluster):
 @pytest.mark.parametrize(
     ("setting", "value"), [("appendfsync", "no"), ("no-appendfsync-on-rewrite", "yes")]
 )
-def test_doctor_sees_a_log_that_is_not_synced(own, setting, value):
+def test_doctor_warns_of_an_append_only_file_that_is_not_synced(own, setting, value):
     for each in ({"appendfsync": "always"} | {setting: value}).items():
         own.redis.config_set(*each)
-    found = findings(own, 8)["persistence"]
+    found = doctor_findings(own, 8)["persistence"]
     assert (found["level"], setting in found["fix"]) == ("warning", True)
     assert "--fsync" not in found["fix"]
 
 
-def test_doctor_calls_unknown_what_info_leaves_out(own, monkeypatch):
+def test_doctor_reports_unknown_for_facts_that_info_and_config_leave_out(own, monkeypatch):
     run = Transport.run
 
     async def without_facts(transport, call, *more):
@@ -169,14 +186,14 @@ def test_doctor_calls_unknown_what_info_leaves_out(own, monkeypatch):
     assert [f.topic for f in found if f.level == "ok" or "unknown" not in f.text] == []
 
 
-def test_scrapes_share_one_scan_and_do_not_wait_for_the_next(own, monkeypatch):
+def test_concurrent_scrapes_share_one_scan_and_do_not_wait_for_the_next_scan(own, monkeypatch):
     own.fill("a")
-    scans, may_end, names = [], threading.Semaphore(0), discover.find_queues
+    scans, may_end, find_queues = [], threading.Semaphore(0), discover.find_queues
 
     async def slow_scan(transport, **options):
         scans.append(transport)
         may_end.acquire()
-        return await names(transport, **options)
+        return await find_queues(transport, **options)
 
     monkeypatch.setattr(discover, "find_queues", slow_scan)
     monkeypatch.setattr(exporter, "_SCAN_WAIT_SECONDS", 0.05)
@@ -193,7 +210,7 @@ def test_scrapes_share_one_scan_and_do_not_wait_for_the_next(own, monkeypatch):
     may_end.release()
 
 
-def test_queues_are_found_in_one_pass_or_within_a_time(own):
+def test_listing_queues_takes_one_scan_and_obeys_max_time(own):
     own.fill("a")
     own.redis.lpush(f"{own.namespace}.failed.php", "pid")
     own.redis.set(f"{own.namespace}.failed.not-a-list", "x")

@@ -1,4 +1,4 @@
-"""Why did they fail? Reasons on one line, and grouped by their pattern."""
+"""Failure reasons are summarized on one line, and grouped by their pattern."""
 
 import random
 import traceback
@@ -11,7 +11,8 @@ from qctl.testing import run_jobs
 from tests.support.rig import envelope
 
 
-def raised(error):
+def reason_for(error):
+    """Return the reason that a worker would store for `error`, with a chained traceback."""
     try:
         try:
             raise KeyError("the cause")
@@ -52,7 +53,7 @@ def raised(error):
             "psycopg2.errors.UniqueViolation at <*>",
         ),
         ("rows 1, 2, 3 are bad", "rows <*> are bad"),
-        pytest.param("@." * 100_000, "<*>.", id="a long run of signs"),
+        pytest.param("@." * 100_000, "<*>.", id="a long run of punctuation"),
         (
             '{"level":"error","msg":"card 42 declined here","at":"a"}',
             '{"level":<*>,"msg":"card <*> declined here","at":<*>}',
@@ -68,7 +69,8 @@ def raised(error):
         ("", "(no reason known)"),
     ],
 )
-def test_patterns(reason, pattern):
+def test_a_pattern_replaces_the_variable_parts_of_a_reason(reason, pattern):
+    """A `pattern` of None means that the reason is its own pattern."""
     assert reasons.pattern(reason) == (pattern or reason)
     assert reasons.matches(reasons.pattern(reason), reason)
 
@@ -93,14 +95,14 @@ Caused by: java.io.IOException: disk full
 @pytest.mark.parametrize(
     ("reason", "summary"),
     [
-        (raised(ValueError("bad")), "exception ValueError: ... ValueError: bad"),
+        (reason_for(ValueError("bad")), "exception ValueError: ... ValueError: bad"),
         (
-            raised(ValueError("2 errors in User\nname\n  Field required\n\n(See docs)")),
+            reason_for(ValueError("2 errors in User\nname\n  Field required\n\n(See docs)")),
             "exception ValueError: ... ValueError: 2 errors in User name Field required (See docs)",
         ),
-        (raised(StopIteration("a\nb")), "exception StopIteration: ... StopIteration: a b"),
+        (reason_for(StopIteration("a\nb")), "exception StopIteration: ... StopIteration: a b"),
         (
-            raised(ExceptionGroup("tasks", [OSError("disk\nfull")])),
+            reason_for(ExceptionGroup("tasks", [OSError("disk\nfull")])),
             "exception ExceptionGroup: ... OSError: disk full",
         ),
         (NODE, "exit 1: ... TypeError: no such user"),
@@ -117,7 +119,7 @@ def test_a_summary_shows_the_exception(reason, summary):
     assert reasons.summary(reason) == summary
 
 
-def test_an_exception_whose_text_is_longer_than_a_reason_keeps_its_start(solo):
+def test_an_exception_that_is_too_long_for_a_reason_keeps_the_start_of_its_text(solo):
     def handler(job):
         raise ValueError("the query failed\n" + "a long line of SQL\n" * 500)
 
@@ -129,14 +131,12 @@ def test_an_exception_whose_text_is_longer_than_a_reason_keeps_its_start(solo):
 
 
 def test_many_reasons_of_three_causes_make_three_groups_that_can_be_retried(rig):
-    chance = random.Random(3)
+    rng = random.Random(3)
     causes = [
-        lambda: f"exit 1: no mailbox user{chance.randrange(999)}@example.org",
-        lambda: (
-            f"exit 1: order {uuid.UUID(int=chance.getrandbits(128))} took {chance.random():.2f}s"
-        ),
-        lambda: raised(
-            ConnectionError(f"10.0.0.{chance.randrange(255)}:5432\nrefused '{chance.random()}'")
+        lambda: f"exit 1: no mailbox user{rng.randrange(999)}@example.org",
+        lambda: f"exit 1: order {uuid.UUID(int=rng.getrandbits(128))} took {rng.random():.2f}s",
+        lambda: reason_for(
+            ConnectionError(f"10.0.0.{rng.randrange(255)}:5432\nrefused '{rng.random()}'")
         ),
     ]
     for n, claim in enumerate(rig.claimed(range(71))):
@@ -152,7 +152,7 @@ def test_many_reasons_of_three_causes_make_three_groups_that_can_be_retried(rig)
         assert retried == group["count"]
 
 
-def test_a_pattern_takes_no_message_of_a_longer_pattern(solo):
+def test_a_pattern_does_not_select_messages_of_a_longer_pattern(solo):
     solo.failed("a", "no user 7")
     solo.failed("b", "no user 8 in the directory")
     solo.failed("c", "")
@@ -170,12 +170,14 @@ def test_the_finding_of_a_blocked_key_has_the_reason_of_its_failure(rig):
     )
     rig.foreign = None
     rig.fill("ab", key="acme")
-    rig.queue.reject(*rig.queue.claim(), reason=raised(ValueError("no such table")))
-    said = "blocked by its failed message a: exception ValueError: ... ValueError: no such table"
-    assert said in rig.qctl("check", code=2).out
+    rig.queue.reject(*rig.queue.claim(), reason=reason_for(ValueError("no such table")))
+    expected = (
+        "blocked by its failed message a: exception ValueError: ... ValueError: no such table"
+    )
+    assert expected in rig.qctl("check", code=2).out
 
 
-def test_the_times_of_retries_that_wait_are_those_of_their_failures(solo):
+def test_a_group_of_delayed_retries_shows_the_times_of_the_failures(solo):
     solo.queue.config(backoff=(3600, 3600))
     solo.push(envelope("published long ago"))
     began = solo.queue.now()

@@ -19,7 +19,7 @@ def age(rig):
     return rig.client.inspect(rig.name)[0].totals["age"]
 
 
-def test_a_backlog_that_nobody_serves_is_marked_and_more_so_with_age(rig):
+def test_an_unserved_backlog_is_a_note_and_becomes_critical_with_age(rig):
     rig.fill("a")
     assert topics(rig) == {"unserved": "note"}
     rig.push(envelope("old"))
@@ -31,7 +31,7 @@ def test_a_backlog_that_nobody_serves_is_marked_and_more_so_with_age(rig):
     assert topics(rig) == {"paused": "note"}
 
 
-def test_a_claim_loop_is_somebody_until_it_has_been_still_for_a_while(solo):
+def test_a_claim_loop_counts_as_a_consumer_until_it_has_been_idle_for_a_while(solo):
     backlog(solo, 600)
     (claim,) = solo.queue.claim(lease=60)
     assert topics(solo) == {}
@@ -42,20 +42,20 @@ def test_a_claim_loop_is_somebody_until_it_has_been_still_for_a_while(solo):
         assert topics(solo) == {"unserved": level}
 
 
-def test_a_worker_that_has_stopped_is_nobody_at_once(solo):
+def test_a_stopped_worker_immediately_stops_counting_as_a_consumer(solo):
     backlog(solo, 600)
     solo.work("true", "--max-jobs", 1).wait()
     assert topics(solo) == {"unserved": "note"}
 
 
-def test_one_drain_moves_all_that_is_due_and_says_so(solo):
+def test_one_drain_promotes_all_due_messages_and_prints_their_count(solo):
     solo.fill(range(2500), delay=HOUR)
     solo.make_due()
     assert solo.queue.drain(dry_run=True).promoted == 2500
     assert "2,500 due and now pending" in solo.qctl("drain", "jobs").out
 
 
-def test_the_leases_of_a_dead_worker_are_marked_before_they_expire(solo):
+def test_the_leases_of_a_dead_worker_are_reported_before_they_expire(solo):
     solo.fill("ab")
     worker = solo.work("sleep 100", "--lease", "1h", "-c", 2)
     wait_until(lambda: any(report.running for report in solo.queue.workers()), "its report")
@@ -68,7 +68,7 @@ def test_the_leases_of_a_dead_worker_are_marked_before_they_expire(solo):
     assert solo.ids() == ["a", "b"]
 
 
-def test_php_workers_and_consumers_that_leave_no_trace_are_somebody(solo, monkeypatch):
+def test_php_workers_and_clients_that_only_pop_the_list_count_as_consumers(solo, monkeypatch):
     async def pop(transport, seconds):
         solo.redis.rpop(solo.keys["pending"])
 
@@ -81,7 +81,7 @@ def test_php_workers_and_consumers_that_leave_no_trace_are_somebody(solo, monkey
     assert topics(solo) == {}
 
 
-def test_an_overdue_message_counts_from_its_due_time_before_and_after_it_is_moved(rig):
+def test_an_overdue_message_ages_from_its_due_time_before_and_after_it_is_promoted(rig):
     rig.fill("a", delay=HOUR)
     assert (rig.queue.inspect().due, age(rig)) == (0, 0)
     overdue(rig, 2 * HOUR)
@@ -92,7 +92,7 @@ def test_an_overdue_message_counts_from_its_due_time_before_and_after_it_is_move
 
 
 @pytest.mark.parametrize("wait", ["release", "back off", "fail", "run now"])
-def test_time_in_which_a_message_could_not_run_is_not_its_age(rig, wait):
+def test_time_in_which_a_message_could_not_run_does_not_count_towards_its_age(rig, wait):
     rig.queue.config(max_attempts=3, backoff=(HOUR, HOUR))
     rig.push(envelope("a", {"ready_at": 5}))
     for _ in range(2):
@@ -115,7 +115,8 @@ def test_time_in_which_a_message_could_not_run_is_not_its_age(rig, wait):
 
 @pytest.mark.parametrize("others", [0, 2500])
 def test_the_oldest_claim_is_found_whatever_its_deadline(rig, others):
-    rig.claimed(range(others)) if others else None
+    if others:
+        rig.claimed(range(others))
     rig.age(*rig.claimed("a", lease=9 * HOUR, owner="web-3:7"), seconds=2 * HOUR)
     record = rig.run("inspect").record
     assert (record["oldest_claim_seconds"] // HOUR, record["oldest_claim_owner"]) == (2, "web-3:7")
@@ -126,15 +127,15 @@ def test_the_oldest_claim_is_found_whatever_its_deadline(rig, others):
     )
 
 
-def test_200_queues_read_well_at_80_columns(own):
-    long = "zz-" + "a-very-long-name-" * 3
+def test_the_overview_of_200_queues_fits_80_columns_and_lists_problems_first(own):
+    long_name = "zz-" + "a-very-long-name-" * 3
     for n in range(198):
         own.client.queue(f"healthy-{n}").publish("x")
-    own.sibling(long).expired("a")
+    own.sibling(long_name).expired("a")
     own.sibling("zz-short").queue.quarantine(*own.sibling("zz-short").claimed("q"))
     lines = re.sub(r"\x1b\[[0-9;]*m", "", own.terminal("inspect").wait()).splitlines()
-    assert (lines[1], lines[3].split()[:2]) == (f"! {long}", ["!", "zz-short"])
+    assert (lines[1], lines[3].split()[:2]) == (f"! {long_name}", ["!", "zz-short"])
     assert len(lines) < 40 and max(map(len, lines)) <= 80
     assert "188 more with no problem: 188 pending" in "".join(lines)
-    for whole in (own.qctl("inspect"), own.qctl("inspect", "--all", env={"COLUMNS": "80"})):
-        assert len(set(re.findall(r"healthy-\d+", whole.out))) == 198
+    for full_listing in (own.qctl("inspect"), own.qctl("inspect", "--all", env={"COLUMNS": "80"})):
+        assert len(set(re.findall(r"healthy-\d+", full_listing.out))) == 198

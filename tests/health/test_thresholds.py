@@ -1,4 +1,4 @@
-"""Thresholds as flags, and as a queue stores them."""
+"""Thresholds, given as flags of check or stored in a queue's config."""
 
 import io
 import json
@@ -29,7 +29,9 @@ ALL_OFF = [
         ("--max-ids", "9", "1,OFF", "1"),
     ],
 )
-def test_every_threshold_can_warn_as_a_flag_or_stored(solo, flag, ok, warning, critical):
+def test_each_threshold_gives_ok_warning_or_critical_as_a_flag_and_when_stored(
+    solo, flag, ok, warning, critical
+):
     solo.failed("f")
     solo.queue.quarantine(*solo.claimed("q"))
     solo.expired("e")
@@ -43,7 +45,7 @@ def test_every_threshold_can_warn_as_a_flag_or_stored(solo, flag, ok, warning, c
         solo.run("check", flag, "off")
 
 
-def test_two_queues_with_their_own_thresholds_share_one_probe(rig):
+def test_one_check_applies_each_queues_own_thresholds(rig):
     nightly, payments = rig.sibling("nightly"), rig.sibling("payments")
     assert nightly.run("config", "--max-age", "24 h").record["thresholds"] == {"max_age": "1d"}
     assert "max-age 30s,2m" in rig.qctl("config", "payments", "--max-age", "30,120").out
@@ -61,7 +63,7 @@ def test_two_queues_with_their_own_thresholds_share_one_probe(rig):
     assert [event.reason for event in nightly.queue.log()] == ["max-age 1d", "max-age default"]
 
 
-def test_a_chosen_job_time_bounds_a_job_with_progress_too(solo):
+def test_an_explicit_max_job_time_also_applies_to_a_job_that_reports_progress(solo):
     worker(solo, progress={running_job(solo, 2 * HOUR): (solo.now(), "page 9")})
     solo.run("check")
     assert (
@@ -70,7 +72,7 @@ def test_a_chosen_job_time_bounds_a_job_with_progress_too(solo):
     )
 
 
-def test_stored_thresholds_travel_with_an_export(solo):
+def test_stored_thresholds_are_exported_and_imported(solo):
     stored = solo.queue.config(max_age=(300, 900), max_failed="off", min_workers=2).thresholds
     assert stored == {"max_age": "5m,15m", "max_failed": "off", "min_workers": "2"}
     solo.queue.export(file := io.BytesIO())
@@ -97,7 +99,7 @@ def test_a_stored_threshold_that_cannot_be_read_is_unknown(solo):
 @pytest.mark.parametrize(
     "wrong", ["5,1", "1,000", "1,2,3", ",1", "-1", "1.5", "", "9" * 5000, "of"]
 )
-def test_a_wrong_threshold_is_refused_by_its_name(solo, wrong):
+def test_an_invalid_threshold_is_refused_and_the_error_names_it(solo, wrong):
     assert "UNKNOWN - max-pending" in solo.qctl("check", "--max-pending", wrong, code=3).out
     assert "max-pending" in solo.run("config", "--max-pending", wrong, code=2).err
     with pytest.raises(InvalidInput, match="max-age"):
@@ -105,7 +107,7 @@ def test_a_wrong_threshold_is_refused_by_its_name(solo, wrong):
     assert solo.client.queues() == []
 
 
-def test_a_warning_shows_in_the_performance_data_and_hides_nothing_worse(solo):
+def test_a_warning_shows_in_the_performance_data_and_does_not_hide_an_unknown(solo):
     solo.fill("ab")
     line = solo.qctl("check", "--max-pending", "1,5", "--min-workers", "1,0", code=1).out
     assert line.startswith("QCTL WARNING - jobs: 2 pending, more than 1; jobs: 0 workers, fewer ")

@@ -1,3 +1,5 @@
+"""Fixtures that hold a worker's jobs, and that run workers in threads."""
+
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -9,7 +11,10 @@ from qctl.testing.sandbox import wait_until
 
 
 class Gate:
-    """Holds jobs until it is opened. Each notes its pid, and that of a child, on arrival."""
+    """Makes jobs wait until the test calls `open`.
+
+    A job that runs `script` starts a child process, records both pids, and then waits.
+    """
 
     def __init__(self, folder):
         self._pids, self._open = folder / "pids", folder / "open"
@@ -18,10 +23,11 @@ class Gate:
         self.script = f"(until [ -e {is_open} ]; do sleep 0.02; done) & echo $$ $! >>{pids}; wait"
 
     def arrivals(self):
+        """Return `[pid, child's pid]` for each job that has reached the gate."""
         return [list(map(int, line.split())) for line in self._pids.read_text().splitlines()]
 
     def wait_for(self, count):
-        """The pids of the first jobs and their children."""
+        """Wait for `count` jobs to arrive. Return the pids of those jobs and of their children."""
         wait_until(lambda: len(self.arrivals()) >= count, f"{count} jobs to arrive")
         return [pid for pids in self.arrivals()[:count] for pid in pids]
 
@@ -36,7 +42,7 @@ def gate(tmp_path):
     gate.open()
 
 
-class Running:
+class WorkerThread:
     """A Worker in a thread of this process."""
 
     def __init__(self, pool, queue, handler, **options):
@@ -58,11 +64,15 @@ class Running:
 
 @pytest.fixture
 def running():
-    """Name this after the rig among a test's arguments, so that its workers end first."""
+    """A function that starts a `WorkerThread`, which is stopped when the test ends.
+
+    List this fixture after the rig in a test's arguments. The workers then stop before the rig
+    checks its queue.
+    """
     with ThreadPoolExecutor(100) as pool, ExitStack() as cleanup:
 
         def start(queue, handler, **options):
-            started = Running(pool, queue, handler, **options)
+            started = WorkerThread(pool, queue, handler, **options)
             cleanup.callback(started.stop)
             return started
 

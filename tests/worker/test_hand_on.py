@@ -1,3 +1,5 @@
+"""A job hands messages on to another queue, with --then or with `Job.then`."""
+
 import signal
 import threading
 
@@ -11,7 +13,7 @@ from tests.support import servers
 from tests.support.rig import Rig
 
 
-def test_stdout_goes_to_the_next_queue_as_it_is(rig):
+def test_stdout_goes_to_the_next_queue_unchanged(rig):
     outputs = {
         "json": b'{"n": 1.10}\n',
         "text": b"[INFO] a\n",
@@ -41,7 +43,7 @@ def test_output_over_the_limit_fails_the_job_and_a_failure_hands_nothing_on(solo
     ]
 
 
-def test_a_job_that_prints_without_end_fails_for_good(solo):
+def test_a_job_with_endless_output_fails_without_a_retry(solo):
     solo.fill("a")
     worker = solo.work("yes", "--then", "nxet", "--until-empty")
     worker.wait(9)
@@ -60,7 +62,7 @@ def test_a_job_that_prints_without_end_fails_for_good(solo):
         ("n", "x", ""),
     ],
 )
-def test_what_cannot_be_handed_on_fails_a_handlers_job_for_good(solo, arguments):
+def test_an_invalid_hand_on_fails_a_handlers_job_without_a_retry(solo, arguments):
     def handler(job):
         job.then("first", "x")
         job.then(*arguments[:2], id=[*arguments, None][2])
@@ -78,7 +80,7 @@ def test_run_jobs_hands_on_and_does_not_wait_for_a_rate(solo):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-def test_a_handler_hands_on_several_but_only_with_its_ack(rig, is_async):
+def test_a_handler_can_hand_on_several_messages_which_are_sent_only_on_its_ack(rig, is_async):
     def split(job):
         job.then("parts", {"try": job.attempt})
         job.then("parts", "second", key=None)
@@ -90,8 +92,11 @@ def test_a_handler_hands_on_several_but_only_with_its_ack(rig, is_async):
         split(job)
 
     rig.queue.publish("x", id="a", key="k")
-    ends = run_jobs(rig.queue, split_async if is_async else split)
-    assert [(end["event"], end["key"]) for end in ends] == [("retrying", "k"), ("acked", "k")]
+    events = run_jobs(rig.queue, split_async if is_async else split)
+    assert [(event["event"], event["key"]) for event in events] == [
+        ("retrying", "k"),
+        ("acked", "k"),
+    ]
     claims = rig.sibling("parts").consume() + rig.sibling("other").consume()
     assert [(claim.id, claim.key, claim.payload) for claim in claims] == [
         ("a", "k", b'{"try":2}'),
@@ -100,7 +105,7 @@ def test_a_handler_hands_on_several_but_only_with_its_ack(rig, is_async):
     ]
 
 
-def test_a_job_can_feed_its_own_queue_under_new_ids(rig):
+def test_a_job_can_hand_on_to_its_own_queue_under_new_ids(rig):
     def count_down(job):
         if left := int(job.id):
             job.then("jobs", "x", id=str(left - 1))
@@ -119,7 +124,7 @@ def test_what_a_handler_returns_is_handed_on_if_it_is_a_payload(solo):
             Worker(solo.queue, id, also="other", then=then)
 
 
-def test_many_large_hand_ons_at_once_and_one_too_many(solo):
+def test_large_hand_ons_succeed_concurrently_but_more_than_1000_fail_their_job(solo):
     together = threading.Barrier(8, timeout=60)
 
     def handler(job):
@@ -143,7 +148,7 @@ def test_a_worker_that_has_lost_its_claim_hands_nothing_on(rig, gate):
     assert (len(worker.events("lost")), rig.client.queues(), rig.ids()) == (1, ["jobs"], ["a"])
 
 
-def test_a_broken_next_queue_keeps_a_worker_from_starting_but_does_not_stop_one(own, gate):
+def test_a_broken_next_queue_fails_a_new_worker_but_not_a_running_worker(own, gate):
     target = own.sibling("next")
     own.fill("ab")
     worker = own.work(f"echo x; {gate.script}", "--then", "next", "--until-empty")
@@ -160,7 +165,7 @@ def test_a_broken_next_queue_keeps_a_worker_from_starting_but_does_not_stop_one(
 
 @pytest.mark.parametrize("fault", ["lost reply", "kill"])
 @pytest.mark.parametrize("script", ["dispatch", "outbox.receive", "outbox.remove_delivered"])
-def test_once_through_a_fault_at_each_step(own, gate, script, fault):
+def test_a_message_is_handed_on_exactly_once_despite_a_fault_at_any_step(own, gate, script, fault):
     proxy, job = own.proxy(), f"echo $$; {gate.script}"
     own.queue.publish("x")
     worker = own.work(job, "--then", "next", "--until-empty", "-u", proxy.url)
@@ -180,7 +185,7 @@ def test_once_through_a_fault_at_each_step(own, gate, script, fault):
     )
 
 
-def test_two_stages_that_fan_out_derive_an_id_for_each_parent_and_place(rig):
+def test_two_stages_that_fan_out_derive_a_distinct_id_for_every_message(rig):
     def stage(next_queue):
         def split(job):
             for _ in range(3):
@@ -206,16 +211,18 @@ def test_a_command_and_an_ack_keep_an_id_that_looks_derived(solo):
 
 
 def limit_memory(rig):
-    """Sets its maxmemory to 5 MB above what it uses. Returns a function of its growth since."""
+    """Set maxmemory to 5 MB above current use. Return a function that measures the growth."""
     used = rig.redis.info("memory")["used_memory"]
     rig.redis.config_set("maxmemory", used + 5_000_000)
     return lambda: rig.redis.info("memory")["used_memory"] - used
 
 
-@pytest.mark.parametrize("kind", ["standalone", "cluster"])
+@pytest.mark.parametrize("topology", ["standalone", "cluster"])
 @pytest.mark.parametrize("how", ["then", "job.then"])
-def test_a_worker_that_hands_on_waits_while_the_next_queues_server_is_full(box, running, kind, how):
-    with Rig(getattr(box, kind)()) as rig:
+def test_a_worker_that_hands_on_waits_while_the_next_queues_server_is_full(
+    box, running, topology, how
+):
+    with Rig(getattr(box, topology)()) as rig:
         target, output = rig.far_sibling(), "x" * 500_000
         rig.fill(range(100))
         growth = limit_memory(target)

@@ -1,4 +1,4 @@
-"""Only a last attempt that may kill its worker runs apart from others like it."""
+"""A worker runs one isolated job at a time: a last attempt that may kill its worker."""
 
 import signal
 import threading
@@ -8,7 +8,7 @@ from qctl.testing.sandbox import wait_until
 from tests.support.rig import envelope
 
 
-def test_last_attempts_that_failed_cleanly_run_side_by_side(rig):
+def test_last_attempts_that_follow_a_reject_run_concurrently(rig):
     rig.queue.config(max_attempts=2, backoff=(0, 0))
     rig.queue.reject(*rig.claimed("abc"), retry=True)
     together = threading.Barrier(3, timeout=10)
@@ -16,7 +16,7 @@ def test_last_attempts_that_failed_cleanly_run_side_by_side(rig):
     assert rig.counts() == {}
 
 
-def test_last_attempts_that_died_with_their_worker_run_one_at_a_time(solo):
+def test_last_attempts_that_follow_an_expired_lease_run_one_at_a_time(solo):
     rigs, alone = [solo, solo.sibling("other")], threading.Lock()
     for rig in rigs:
         rig.queue.config(max_attempts=2)
@@ -26,14 +26,14 @@ def test_last_attempts_that_died_with_their_worker_run_one_at_a_time(solo):
     def handle(job):
         assert alone.acquire(blocking=False)
         began = solo.now()
-        wait_until(lambda: solo.now() > began + 20, "others to have their chance")
+        wait_until(lambda: solo.now() > began + 20, "time in which another job could start")
         alone.release()
 
     Worker(solo.queue, handle, also="other", concurrency=4, until_empty=True).run()
     assert [rig.counts() for rig in rigs] == [{}, {}]
 
 
-def test_a_clean_failure_vouches_only_for_the_next_attempt(rig):
+def test_a_reject_exempts_only_the_next_attempt_from_isolation(rig):
     rig.queue.config(max_attempts=2, backoff=(0, 0))
     rig.queue.reject(*rig.claimed("ab"), retry=True)
     claims = rig.queue.claim(lease=60, count=2)
@@ -45,7 +45,7 @@ def test_a_clean_failure_vouches_only_for_the_next_attempt(rig):
     assert len(rig.queue.claim(lease=60, count=2)) == 1
 
 
-def test_jobs_beside_one_that_kills_the_worker_are_not_quarantined_with_it(solo):
+def test_jobs_that_run_alongside_a_poison_message_are_not_quarantined_with_it(solo):
     solo.queue.config(max_attempts=2)
     solo.push(*(envelope(id, attempts=1) for id in ("a", "poison", "b")))
     script = "[ $QCTL_ID != poison ] || kill -KILL $PPID; sleep 0.3"

@@ -1,3 +1,5 @@
+"""`qctl work` runs a command for each message."""
+
 import os
 import resource
 import sys
@@ -21,7 +23,7 @@ def test_a_job_gets_the_payload_and_its_output_passes_through(rig):
     assert rig.counts() == {}
 
 
-def test_it_retries_then_fails_with_the_reason_and_the_end_of_stderr(rig):
+def test_a_failing_job_is_retried_and_then_fails_with_its_exit_status_and_last_stderr(rig):
     rig.queue.config(max_attempts=3, backoff=(0.001, 0.01))
     rig.fill(["flaky", "bad", "hopeless", "crash"])
     script = """case $QCTL_ID in
@@ -38,7 +40,7 @@ def test_it_retries_then_fails_with_the_reason_and_the_end_of_stderr(rig):
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
-def test_it_logs_one_line_an_event_and_never_a_payload(solo, flags):
+def test_the_worker_logs_one_line_for_each_event_and_never_a_payload(solo, flags):
     solo.queue.publish_many([("a", "SECRET"), ("b", "SECRET")])
     *lines, _, _ = work(solo, "[ $QCTL_ID = a ] || exit 65", *flags, code=9).err.splitlines()
     events = ["ready", "started", "acked", "started", "failed", "stopped"]
@@ -46,7 +48,7 @@ def test_it_logs_one_line_an_event_and_never_a_payload(solo, flags):
     assert all(line.startswith("{") == bool(flags) and "SECRET" not in line for line in lines)
 
 
-def test_it_holds_no_more_claims_than_it_has_slots(rig, gate):
+def test_the_worker_holds_no_more_claims_than_it_has_slots(rig, gate):
     rig.fill(range(10))
     worker = rig.work(gate.script, "--concurrency", 3, "--max-jobs", 7)
     gate.wait_for(3)
@@ -71,13 +73,13 @@ def test_a_job_that_lasts_many_leases_runs_once(solo, gate):
     assert len(gate.arrivals()) == 1
 
 
-def test_it_reclaims_and_promotes_as_it_goes(rig):
+def test_the_worker_reclaims_expired_claims_and_promotes_due_messages(rig):
     rig.expired("e")
     rig.fill("d", delay=0.2)
     assert sorted(work(rig, "echo $QCTL_ID$QCTL_ATTEMPT").out.split()) == ["d1", "e2"]
 
 
-def test_a_job_that_never_reads_and_writes_without_end_costs_no_memory(solo):
+def test_a_job_that_ignores_stdin_and_floods_stderr_leaves_the_workers_memory_bounded(solo):
     solo.queue.config(max_attempts=1)
     solo.queue.publish("x" * 1_000_000)
     command = f"{QCTL} work jobs --until-empty --job-timeout 1s -- sh -c 'yes >&2' 2>/dev/null"
@@ -114,7 +116,7 @@ def test_a_job_that_cannot_start_is_released_and_tried_again(solo, tmp_path):
     job = tmp_path / "job"
     job.write_text("#!/bin/sh\n")
     job.chmod(0o755)
-    solo.queue.config(max_attempts=3)  # creates the queue, without which a finite run ends at once
+    solo.queue.config(max_attempts=3)  # creates the queue, or --max-jobs would exit at once
     worker = solo.start("--json", "work", "jobs", "--max-jobs", 1, "--", job)
     worker.wait_for("ready")
     job.rename(tmp_path / "away")
@@ -125,15 +127,15 @@ def test_a_job_that_cannot_start_is_released_and_tried_again(solo, tmp_path):
     assert len(worker.events("released")) < 10
 
 
-if sys.platform == "linux":  # only there can one process lower another's limits
+if sys.platform == "linux":  # only Linux lets a process lower the limits of another process
 
     def test_a_worker_out_of_file_descriptors_releases_and_recovers(solo):
         worker = solo.work("true")
         solo.fill("a")
         worker.wait_for("acked")
-        most = len(os.listdir(f"/proc/{worker.pid}/fd")) + 1
+        max_descriptors = len(os.listdir(f"/proc/{worker.pid}/fd")) + 1
         limits = resource.prlimit(worker.pid, resource.RLIMIT_NOFILE)
-        resource.prlimit(worker.pid, resource.RLIMIT_NOFILE, (most, limits[1]))
+        resource.prlimit(worker.pid, resource.RLIMIT_NOFILE, (max_descriptors, limits[1]))
         solo.fill("b")
         assert "Too many open files" in worker.wait_for("released")["reason"]
         resource.prlimit(worker.pid, resource.RLIMIT_NOFILE, limits)
@@ -141,28 +143,28 @@ if sys.platform == "linux":  # only there can one process lower another's limits
 
 
 @pytest.mark.parametrize("paused", [False, True])
-def test_an_idle_worker_asks_redis_little_and_wakes_for_a_message(own, paused):
+def test_an_idle_worker_runs_few_scripts_and_wakes_for_a_message(own, paused):
     if paused:
         own.fill("p")
         own.queue.pause()
     worker = own.work("true", "--concurrency", 20)
     worker.wait_for("ready")
 
-    def scripts():
+    def script_runs():
         return own.redis.info("commandstats").get("cmdstat_evalsha", {"calls": 0})["calls"]
 
-    wait_until(lambda: scripts() > 2, "it to have looked")
-    before, began = scripts(), own.now()
+    wait_until(lambda: script_runs() > 2, "the worker to poll")
+    before, began = script_runs(), own.now()
     wait_until(lambda: own.now() > began + 1000, "a second to pass")
-    assert scripts() - before <= 12 * (own.now() - began) / 1000
+    assert script_runs() - before <= 12 * (own.now() - began) / 1000
     own.queue.resume()
     own.fill("a")
-    worker.wait_for("acked", 1 + paused)
+    worker.wait_for("acked", 2 if paused else 1)
     assert bool(worker.events("paused")) == paused
 
 
 @pytest.mark.parametrize(
     "words", ["jobs echo -n other", "jobs echo --json x", "-- env true", "jobs"]
 )
-def test_words_of_the_command_are_never_taken_for_qctls_own(solo, words):
+def test_work_is_refused_unless_a_double_dash_separates_the_queue_from_the_command(solo, words):
     assert "then --, then" in solo.qctl("work", "--until-empty", *words.split(), code=2).err

@@ -1,4 +1,4 @@
-"""A log that is slow loses nothing, and one that has stalled stops nothing."""
+"""A slow reader of the log loses nothing, and a stalled reader does not stop the worker."""
 
 import contextlib
 import os
@@ -14,12 +14,12 @@ from qctl.testing.sandbox import wait_until
 from qctl.worker import log
 from tests.support.processes import Background, records_in
 
-FLOOD = "head -c 6000000 /dev/zero >&2"
+FLOOD_STDERR = "head -c 6000000 /dev/zero >&2"
 
 
 def test_a_stderr_that_nobody_reads_stops_neither_jobs_nor_renewals_nor_the_exit(solo, gate):
     solo.fill(["noisy", "held"])
-    script = f"{FLOOD}; [ $QCTL_ID = noisy ] || {{ {gate.script}; }}"
+    script = f"{FLOOD_STDERR}; [ $QCTL_ID = noisy ] || {{ {gate.script}; }}"
     flags = ("--heartbeat", "50ms", "--grace", "100ms")
     worker = solo.work(script, *flags, stderr=subprocess.PIPE)
     gate.wait_for(1)
@@ -29,7 +29,7 @@ def test_a_stderr_that_nobody_reads_stops_neither_jobs_nor_renewals_nor_the_exit
     assert (worker.process.wait(30), solo.ids(None), solo.ids()) == (0, ["held"], ["held"])
 
 
-def test_a_worker_that_fails_exits_though_nobody_reads_why(own):
+def test_a_worker_that_fails_exits_even_if_nobody_reads_its_error(own):
     own.fill("a")
     own.redis.set(own.sibling("wrong").keys["pending"], "a string")
     own.cleanup.callback(own.redis.delete, f"{own.namespace}.queue.wrong")
@@ -43,18 +43,18 @@ def test_a_worker_that_fails_exits_though_nobody_reads_why(own):
             worker.kill()
 
 
-def test_what_was_dropped_is_counted_once_the_reader_is_back(solo):
+def test_dropped_output_is_counted_in_an_event_once_the_reader_resumes(solo):
     solo.fill("a")
-    worker = solo.work(f"{FLOOD}", stderr=subprocess.PIPE)
+    worker = solo.work(f"{FLOOD_STDERR}", stderr=subprocess.PIPE)
     wait_until(lambda: not solo.counts(), "the job to end", 30)
     worker.signal(signal.SIGTERM)
-    said = worker.process.stderr.read().decode().replace("\0", "")
-    events = {event["event"]: event for event in records_in(said)}
+    stderr = worker.process.stderr.read().decode().replace("\0", "")
+    events = {event["event"]: event for event in records_in(stderr)}
     assert events["dropped"]["count"] > 0 and "acked" in events
 
 
 def read_slowly(worker, seconds):
-    """Takes 4 KiB of its stderr each `seconds`, to the end."""
+    """Yield 4 KiB of the worker's stderr every `seconds`, until the stream ends."""
     while data := os.read(worker.process.stderr.fileno(), 4096):
         yield data
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -64,8 +64,8 @@ def read_slowly(worker, seconds):
 def test_a_slow_reader_gets_everything(solo):
     solo.fill("a")
     worker = solo.work("head -c 90000 /dev/zero >&2", "--max-jobs", 1, stderr=subprocess.PIPE)
-    said = b"".join(read_slowly(worker, 0.7))
-    assert (said.count(0), b'"acked"' in said) == (90000, True)
+    stderr = b"".join(read_slowly(worker, 0.7))
+    assert (stderr.count(0), b'"acked"' in stderr) == (90000, True)
 
 
 def test_a_job_that_is_stopped_does_not_wait_for_a_slow_reader(solo):
@@ -86,24 +86,24 @@ def test_a_program_exits_though_nobody_reads_its_handlers_tracebacks(solo):
         assert b"TypeError" in program.process.stderr.read()
 
 
-def test_a_slow_listener_hears_every_event_in_order(solo, monkeypatch):
+def test_a_slow_on_event_callback_gets_every_event_in_order(solo, monkeypatch):
     monkeypatch.setattr(log, "_MOST_EVENTS", 40)
     solo.fill(range(150))
-    heard, ahead = [], []
+    received, claims_ahead_of_log = [], []
 
     async def handle(job):
         pass
 
-    def listen(event):
-        heard.append((event["event"], event.get("id")))
-        ahead.append(solo.queue.inspect().counters["claimed"] - len(heard) // 2)
+    def on_event(event):
+        received.append((event["event"], event.get("id")))
+        claims_ahead_of_log.append(solo.queue.inspect().counters["claimed"] - len(received) // 2)
 
-    Worker(solo.queue, handle, until_empty=True, on_event=listen).run()
-    assert heard[1:-1] == [(name, str(n)) for n in range(150) for name in ("started", "acked")]
-    assert max(ahead) < 30
+    Worker(solo.queue, handle, until_empty=True, on_event=on_event).run()
+    assert received[1:-1] == [(name, str(n)) for n in range(150) for name in ("started", "acked")]
+    assert max(claims_ahead_of_log) < 30
 
 
-def test_a_listener_that_blocks_stops_nothing(solo):
+def test_a_blocked_on_event_callback_does_not_stop_the_worker(solo):
     solo.fill(range(50))
     never = threading.Event()
     solo.cleanup.callback(never.set)
@@ -112,9 +112,10 @@ def test_a_listener_that_blocks_stops_nothing(solo):
 
 
 @pytest.mark.parametrize("until_empty", [False, True])
-def test_a_queue_that_does_not_exist_is_pointed_out_once(rig, until_empty):
+def test_a_queue_that_does_not_exist_is_logged_as_absent_once(rig, until_empty):
     rig.sibling("job").fill("a")
-    worker = rig.work("true", *["--until-empty"] * until_empty)
+    flags = ["--until-empty"] if until_empty else []
+    worker = rig.work("true", *flags)
     assert "Did you mean job?" in worker.wait_for("absent")["reason"]
     if not until_empty:
         rig.fill("a")
@@ -122,7 +123,7 @@ def test_a_queue_that_does_not_exist_is_pointed_out_once(rig, until_empty):
     assert len(worker.events("absent")) == 1
 
 
-def test_an_empty_queue_that_exists_is_not(solo):
+def test_an_empty_queue_that_exists_is_not_logged_as_absent(solo):
     solo.queue.ack(*solo.claimed("a"))
     solo.redis.set(f"{solo.namespace}.stats.php.total", 5)
     worker = solo.work("true", "--also", "php", "--until-empty")

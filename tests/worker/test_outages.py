@@ -12,7 +12,7 @@ from tests.support.processes import is_running, wait_for_end
 from tests.support.rig import Rig, envelope
 
 
-def test_running_jobs_outlive_a_restart_and_one_line_tells_of_it(own, server, gate):
+def test_running_jobs_survive_a_redis_restart_and_the_outage_is_logged_once(own, server, gate):
     own.fill("ab")
     worker = own.work(gate.script, "--concurrency", 4, "--lease", "1s", "--heartbeat", "50ms")
     gate.wait_for(2)
@@ -51,20 +51,26 @@ def test_a_lost_reply_to_an_ack_is_logged_and_runs_nothing_twice(rig, gate):
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
-def test_on_outage_stop_ends_a_job_and_spends_no_attempt(own, server, gate, fault):
+def test_on_outage_stop_ends_a_job_and_uses_no_attempt(own, server, gate, fault):
     own.fill("a")
-    flags = "--lease", "2s", "--on-outage", "stop", "--max-jobs", 1  # a release uses up no job
+    # A released job does not count towards --max-jobs.
+    flags = "--lease", "2s", "--on-outage", "stop", "--max-jobs", 1
     worker = own.work(f"trap '' TERM; {gate.script}", *flags)
     pids = gate.wait_for(1)
     server.process.send_signal(fault)
     wait_for_end(pids)
-    server.start() if fault == signal.SIGKILL else server.process.send_signal(signal.SIGCONT)
+    if fault == signal.SIGKILL:
+        server.start()
+    else:
+        server.process.send_signal(signal.SIGCONT)
     assert worker.wait_for("released")["reason"] == "outage"
     assert worker.wait_for("started", 2)["attempt"] == 1
 
 
 @pytest.mark.parametrize(("flags", "stopped"), [([], ["keyed"]), (["--on-outage", "continue"], [])])
-def test_by_default_only_a_job_with_a_key_stops_in_an_outage(own, server, gate, flags, stopped):
+def test_by_default_only_a_job_with_an_ordering_key_stops_in_an_outage(
+    own, server, gate, flags, stopped
+):
     own.fill(["keyed"], key="k")
     own.fill(["plain"])
     worker = own.work(gate.script, "--lease", "2s", "--concurrency", 2, *flags)
@@ -93,7 +99,7 @@ def test_on_outage_stop_starts_no_job_whose_claim_came_too_late(solo):
     assert events == ["released", "started", "acked"]
 
 
-def test_on_outage_stop_leaves_a_job_alone_whose_lease_is_renewed(solo, gate):
+def test_on_outage_stop_does_not_stop_a_job_while_its_lease_is_renewed(solo, gate):
     solo.fill("a")
     worker = solo.work(gate.script, "--lease", "2s", "--on-outage", "stop")
     gate.wait_for(1)
@@ -129,7 +135,9 @@ def test_a_settlement_waits_for_the_replica_and_a_claim_does_not(box, running):
         assert worker.wait_for("acked", 2)["attempt"] == 1
 
 
-def test_unreadable_entries_are_set_aside_and_igbinary_is_waited_out(rig, running):
+def test_unreadable_entries_are_quarantined_but_an_igbinary_entry_makes_the_worker_wait(
+    rig, running
+):
     rig.push(b"junk", b'{"pid":"n","payload":[NaN]}', envelope("a"), b"\0\0\0\2", envelope("b"))
     worker = running(rig.queue, id, concurrency=4)
     assert "igbinary" in worker.wait_for("outage")["error"]
@@ -141,7 +149,7 @@ def test_unreadable_entries_are_set_aside_and_igbinary_is_waited_out(rig, runnin
 
 @pytest.mark.long
 def test_killed_workers_and_restarts_under_load_lose_nothing(own, server, tmp_path):
-    total, slots, log, chance = 1500, 3, tmp_path / "log", random.Random(1)
+    total, slots, log, rng = 1500, 3, tmp_path / "log", random.Random(1)
     own.fill(range(total))
     log.touch()
 
@@ -156,7 +164,7 @@ def test_killed_workers_and_restarts_under_load_lose_nothing(own, server, tmp_pa
     for step in range(1, 9):
         wait_until(lambda step=step: len(runs()) > step * total // 10, "progress")
         if step % 3:
-            victim = chance.randrange(2)
+            victim = rng.randrange(2)
             workers[victim].signal(signal.SIGKILL)
             workers[victim], kills = start(), kills + 1
         else:

@@ -1,4 +1,4 @@
-"""A function that is still running when it should have stopped."""
+"""A handler function that is still running when it should have stopped."""
 
 import signal
 import threading
@@ -9,7 +9,7 @@ from qctl import Worker
 from qctl.testing.sandbox import wait_until
 
 
-def pass_time(rig, seconds):
+def wait_seconds(rig, seconds):
     until = rig.now() + 1000 * seconds
     wait_until(lambda: rig.now() > until, "the time to pass")
 
@@ -21,12 +21,12 @@ def may_end():
     event.set()
 
 
-def test_one_that_ends_well_within_the_grace_is_acked_and_runs_once(solo):
+def test_a_handler_that_succeeds_within_the_grace_after_its_timeout_is_acked_once(solo):
     def send(job):
         sent.append(job.attempt)
         assert not job.cancelled
         wait_until(lambda: job._cancellation, "the timeout")
-        pass_time(solo, 3)  # longer than a killed command gets
+        wait_seconds(solo, 3)  # longer than `KILL_AFTER_SECONDS`, which a command would get
 
     sent = []
     solo.fill("a")
@@ -34,7 +34,7 @@ def test_one_that_ends_well_within_the_grace_is_acked_and_runs_once(solo):
     assert (sent, totals.acked, solo.counts()) == ([1], 1, {})
 
 
-def test_one_that_returns_because_it_was_cancelled_is_retried(solo):
+def test_a_handler_that_returns_because_it_was_cancelled_is_retried(solo):
     solo.fill("a")
 
     def handle(job):
@@ -43,7 +43,7 @@ def test_one_that_returns_because_it_was_cancelled_is_retried(solo):
     assert Worker(solo.queue, handle, job_timeout=0.1, max_jobs=1).run().retried == 1
 
 
-def test_one_that_ends_well_just_after_a_shutdowns_grace_is_acked(solo, running):
+def test_a_handler_that_succeeds_just_after_the_shutdown_grace_is_acked(solo, running):
     solo.fill("a")
     worker = running(solo.queue, lambda job: wait_until(lambda: job._cancellation, "the stop"))
     worker.wait_for("started")
@@ -52,7 +52,7 @@ def test_one_that_ends_well_just_after_a_shutdowns_grace_is_acked(solo, running)
 
 
 @pytest.mark.parametrize("cause", ["timeout", "shutdown"])
-def test_an_abandoned_job_with_a_key_fails_so_that_nothing_overtakes_it(
+def test_an_abandoned_job_with_an_ordering_key_fails_so_that_nothing_overtakes_it(
     solo, running, may_end, cause
 ):
     solo.fill("ab", key="k")
@@ -66,16 +66,18 @@ def test_an_abandoned_job_with_a_key_fails_so_that_nothing_overtakes_it(
     assert len(worker.events("started")) == 1
 
 
-def test_one_that_has_not_noticed_an_outage_goes_on_after_it(own, server, running, may_end):
+def test_a_handler_that_did_not_notice_an_outage_continues_after_the_outage(
+    own, server, running, may_end
+):
     jobs = []
     own.fill("a", key="k")
     worker = running(own.queue, lambda job: jobs.append(job) or may_end.wait(), lease=3)
     wait_until(lambda: jobs, "the job")
     server.process.send_signal(signal.SIGSTOP)
-    wait_until(lambda: jobs[0]._cancellation == "outage", "the lease to be in doubt")
+    wait_until(lambda: jobs[0]._cancellation == "outage", "the outage to cancel the job")
     server.process.send_signal(signal.SIGCONT)
     wait_until(lambda: not jobs[0]._cancellation, "the renewal")
-    pass_time(own, 2.6)
+    wait_seconds(own, 2.6)
     may_end.set()
     worker.wait_for("acked")
     assert (len(jobs), worker.events("abandoned")) == (1, [])

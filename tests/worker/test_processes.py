@@ -1,4 +1,4 @@
-"""A job's processes start clean, and end with it."""
+"""A job's processes start with default signal handling, and end when the job ends."""
 
 import os
 import re
@@ -25,7 +25,7 @@ def wrapped(wrapper, script):
     return script if wrapper == "{}" else wrapper.format(shlex.quote(script))
 
 
-def test_a_failure_is_seen_where_sigchld_was_ignored(solo):
+def test_a_failure_is_noticed_even_if_qctl_started_with_sigchld_ignored(solo):
     solo.fill("a")
     command = ["env", "--ignore-signal=CHLD", QCTL]
     run([*command, "work", "jobs", "--max-jobs", 1, "--", "false"], solo.env)
@@ -35,7 +35,8 @@ def test_a_failure_is_seen_where_sigchld_was_ignored(solo):
 
 def test_an_exit_status_that_cannot_be_known_is_a_failure(solo, running):
     solo.fill("a")
-    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # which no other thread can undo
+    # Only the main thread can change a signal's handler, so the worker's thread cannot undo this.
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     try:
         worker = running(solo.queue, ["true"], max_jobs=1)
         worker.ended.result()
@@ -44,7 +45,7 @@ def test_an_exit_status_that_cannot_be_known_is_a_failure(solo, running):
     assert worker.wait_for("retrying")["reason"] == "exit status unknown"
 
 
-IN_A_THREAD = """
+WORKER_IN_A_THREAD = """
 import sys, threading, qctl
 worker = qctl.Worker(qctl.connect().queue("jobs"), sys.argv[1:], max_jobs=1)
 thread = threading.Thread(target=worker.run)
@@ -55,13 +56,19 @@ thread.join()
 
 @pytest.mark.parametrize(
     "worker",
-    [[QCTL, "work", "jobs", "--max-jobs", 1, "--"], [sys.executable, "-c", IN_A_THREAD]],
+    [[QCTL, "work", "jobs", "--max-jobs", 1, "--"], [sys.executable, "-c", WORKER_IN_A_THREAD]],
     ids=["command", "thread"],
 )
 def test_a_job_starts_with_default_signals_and_an_empty_mask(solo, worker):
     solo.fill("a")
-    odd = ["env", "--ignore-signal=HUP,INT,QUIT,PIPE,USR1,TSTP,ALRM", "--block-signal=TERM,USR2"]
-    shown = run([*odd, *worker, "grep", "^Sig[BI]", "/proc/self/status"], solo.env).out
+    with_altered_signals = [
+        "env",
+        "--ignore-signal=HUP,INT,QUIT,PIPE,USR1,TSTP,ALRM",
+        "--block-signal=TERM,USR2",
+    ]
+    shown = run(
+        [*with_altered_signals, *worker, "grep", "^Sig[BI]", "/proc/self/status"], solo.env
+    ).out
     assert [int(mask, 16) & 0x7FFFFFFF for mask in shown.split()[1::2]] == [0, 0]
 
 
@@ -115,7 +122,7 @@ def test_a_job_dies_with_a_worker_that_had_not_yet_learnt_its_pid():
     wait_for_end([int(run([sys.executable, "-c", DIES_WHILE_STARTING], code=-9).out)])
 
 
-FORKS = """
+FORKS_AND_DIES = """
 import os, subprocess, sys
 from qctl.worker.orphan_killer import OrphanKiller
 
@@ -130,7 +137,7 @@ os.kill(os.getpid(), 9)
 
 def test_a_forked_child_does_not_keep_the_jobs_of_its_dead_parent_alive():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", FORKS], **pipes) as program:
+    with subprocess.Popen([sys.executable, "-c", FORKS_AND_DIES], **pipes) as program:
         wait_for_end([int(program.stdout.readline())])
 
 
@@ -156,7 +163,9 @@ def test_a_watcher_that_was_killed_is_replaced(solo, gate):
         "cat > in; timeout 60 sh -c '{}; mv in out' >/dev/null 2>&1 &",
     ],
 )
-def test_the_ack_waits_for_what_a_job_leaves_behind_and_the_log_names_it(solo, tmp_path, script):
+def test_the_ack_waits_for_a_jobs_background_processes_and_the_log_names_them(
+    solo, tmp_path, script
+):
     solo.queue.publish("payload")
     script = script.format("until [ -e go ]; do sleep 0.02; done")
     worker = solo.start("--json", "work", "jobs", "--", "bash", "-c", script, cwd=tmp_path)
@@ -170,7 +179,7 @@ def test_the_ack_waits_for_what_a_job_leaves_behind_and_the_log_names_it(solo, t
 
 
 @pytest.mark.parametrize(("code", "reason"), [(0, "timeout"), (1, "exit 1")])
-def test_a_job_of_which_a_part_is_killed_is_never_acked(solo, code, reason):
+def test_a_job_whose_background_process_is_killed_is_never_acked(solo, code, reason):
     solo.queue.config(max_attempts=1)
     solo.fill("a")
     script = f"sleep 100 >/dev/null 2>&1 & echo $!; exit {code}"
@@ -189,7 +198,7 @@ def test_a_job_whose_daemon_has_not_read_the_payload_by_the_timeout_is_not_acked
     assert worker.wait_for("retrying")["reason"] == "timeout"
 
 
-def test_a_shutdown_that_cuts_off_what_a_job_left_behind_does_not_ack(solo):
+def test_a_job_is_released_if_a_shutdown_kills_its_background_process(solo):
     solo.fill("a")
     worker = solo.work("sleep 100 & echo $$", "--grace", "0s")
     wait_until(lambda: worker.out and not is_running(int(worker.out)), "the command to end")
@@ -198,7 +207,7 @@ def test_a_shutdown_that_cuts_off_what_a_job_left_behind_does_not_ack(solo):
     assert solo.counts() == {"pending": 1}
 
 
-def test_a_signal_for_the_worker_and_for_what_a_job_left_behind_does_not_ack(solo):
+def test_a_job_is_released_if_the_worker_and_the_jobs_background_process_get_sigterm(solo):
     solo.fill("a")
     worker = solo.work("sleep 100 & echo $!")
     worker.wait_for("waiting")
@@ -217,31 +226,33 @@ def test_a_daemon_that_leaves_the_session_is_left_alone(solo):
     os.kill(daemon, signal.SIGKILL)
 
 
-def test_a_job_that_wants_the_terminal_fails_rather_than_hangs(solo):
+def test_a_job_that_reads_from_the_terminal_fails_rather_than_hangs(solo):
     solo.fill("a")
     terminal = solo.terminal("work", "jobs", "--max-jobs", 1, "--", "sh", "-c", "read x </dev/tty")
     terminal.expect("retrying")
     terminal.wait()
 
 
-@pytest.mark.parametrize("way", ["recent pids", "all pids", "no last pid", "ps"])
-def test_a_session_is_found_in_each_way_and_without_its_zombies(monkeypatch, way):
-    monkeypatch.setattr(sessions, "_HAS_PROC", way != "ps")
-    if way == "no last pid":
+@pytest.mark.parametrize("method", ["recent pids", "all pids", "no last pid", "ps"])
+def test_each_search_method_finds_a_sessions_live_groups_and_ignores_zombies(monkeypatch, method):
+    monkeypatch.setattr(sessions, "_HAS_PROC", method != "ps")
+    if method == "no last pid":
         monkeypatch.setattr(sessions, "_last_pid_file", lambda: None)
     script = "timeout 100 sleep 100 >/dev/null & echo $!"
     with subprocess.Popen(
         ["sh", "-c", script], start_new_session=True, stdout=subprocess.PIPE
     ) as leader:
-        group, after = int(leader.stdout.read()), 0 if way == "all pids" else leader.pid
+        group, after = int(leader.stdout.read()), 0 if method == "all pids" else leader.pid
         wait_until(
-            lambda: [*sessions.live_groups({leader.pid}, after)] == [group], "its own group", 20
+            lambda: [*sessions.live_groups({leader.pid}, after)] == [group],
+            "only the group of timeout to be left",
+            20,
         )
         sessions.kill({leader.pid})
         assert sessions.live_groups({leader.pid}, after) == {}
 
 
-def test_a_job_reaches_the_workers_server_but_gets_no_password_from_a_file(box, tmp_path):
+def test_a_job_inherits_the_connection_settings_but_not_a_password_from_a_file(box, tmp_path):
     url = box.server("--requirepass", "hunter2").url
     (tmp_path / "password").write_text("hunter2\n")
     login = ("--password-file", tmp_path / "password")
@@ -264,7 +275,7 @@ def test_exit_75_snoozes_only_with_the_flag(rig, flags, attempt):
     assert (message.attempt, round(hours)) == (attempt, 2 - attempt)
 
 
-def test_python_runs_a_command_as_work_does(solo, tmp_path):
+def test_the_worker_class_runs_a_command_as_qctl_work_does(solo, tmp_path):
     solo.queue.publish("payload")
     Worker(solo.queue, ["cp", "/dev/stdin", tmp_path / "out"], until_empty=True).run()
     assert ((tmp_path / "out").read_text(), solo.counts()) == ("payload", {})

@@ -29,7 +29,7 @@ def test_queues_take_turns_or_go_in_order(rig, flags, order):
 
 
 @pytest.mark.parametrize("in_order", [False, True])
-def test_what_a_job_publishes_to_an_empty_queue_is_not_passed_over(rig, in_order):
+def test_a_message_that_a_job_publishes_to_an_empty_queue_gets_the_next_turn(rig, in_order):
     other, seen = on_another_shard(rig), []
     other.fill("xy")
 
@@ -42,7 +42,7 @@ def test_what_a_job_publishes_to_an_empty_queue_is_not_passed_over(rig, in_order
     assert seen == list("xXyY")
 
 
-def test_the_slots_and_the_jobs_are_counted_over_all_queues(rig, gate):
+def test_concurrency_and_max_jobs_apply_to_all_queues_together(rig, gate):
     rigs = [rig, rig.sibling("b"), rig.sibling("c")]
     for each in rigs:
         each.fill(range(5))
@@ -55,7 +55,7 @@ def test_the_slots_and_the_jobs_are_counted_over_all_queues(rig, gate):
     assert sum(each.counts().get("pending", 0) for each in rigs) == 7
 
 
-def test_a_busy_queue_does_not_starve_one_that_was_empty(solo, running):
+def test_a_busy_queue_does_not_starve_a_queue_that_was_empty(solo, running):
     quiet = solo.sibling("quiet")
 
     def handle(job):
@@ -69,7 +69,7 @@ def test_a_busy_queue_does_not_starve_one_that_was_empty(solo, running):
     wait_until(lambda: not quiet.counts(), "the quiet queue's message")
 
 
-def test_a_paused_queue_holds_up_no_other(solo, running):
+def test_a_paused_queue_does_not_hold_up_another_queue(solo, running):
     later = solo.sibling("later")
     solo.fill("a")
     solo.queue.pause()
@@ -81,7 +81,7 @@ def test_a_paused_queue_holds_up_no_other(solo, running):
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_dead_shard_costs_the_others_no_lease_and_no_slot(box, gate, fault):
+def test_queues_on_other_shards_keep_their_leases_and_slots_when_a_shard_dies(box, gate, fault):
     with Rig(box.cluster("--cluster-require-full-coverage", "no")) as rig:
         dying = on_another_shard(rig)
         dying.is_broken = True

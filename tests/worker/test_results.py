@@ -1,3 +1,5 @@
+"""A worker stores the result of a tracked message: a command's stdout or a handler's value."""
+
 import enum
 import signal
 import subprocess
@@ -13,14 +15,14 @@ from qctl.format.checks import MAX_RESULT_BYTES
 from qctl.testing import run_jobs
 
 
-def test_publish_waits_for_a_commands_stdout_which_also_passes_through(rig):
+def test_publish_wait_prints_a_commands_stdout_and_the_worker_prints_it_too(rig):
     rig.queue.config(backoff=(0, 0))
     worker = rig.work("echo noise >&2; cat; [ $QCTL_ATTEMPT = 2 ]")
     result = rig.qctl("publish", "jobs", "--raw", "--wait", "1m", stdin=b"\x00 no newline")
     assert (result.stdout, worker.out) == (b"\x00 no newline", "\x00 no newline" * 2)
 
 
-def test_only_a_tracked_job_has_its_stdout_read(solo):
+def test_only_a_tracked_job_has_its_stdout_captured(solo):
     solo.queue.publish("x", id="tracked", track=True)
     solo.fill("u")
     worker = solo.work("[ -p /dev/stdout ] && echo pipe || echo file", "--until-empty")
@@ -28,16 +30,16 @@ def test_only_a_tracked_job_has_its_stdout_read(solo):
     assert worker.out.split() == ["pipe", "file"]
 
 
-def test_a_long_stdout_is_kept_whole_with_what_a_straggler_adds(solo):
+def test_a_long_stdout_is_stored_in_full_including_output_of_a_background_process(solo):
     solo.fill("a", track=True)
     worker = solo.work("seq 300000; (sleep 0.1; echo last) &", "--until-empty")
     worker.wait()
-    story = solo.queue.wait("a")
+    status = solo.queue.wait("a")
     assert worker.out == "".join(f"{n}\n" for n in range(1, 300001)) + "last\n"
-    assert (story.result, story.truncated) == (worker.out.encode(), False)
+    assert (status.result, status.truncated) == (worker.out.encode(), False)
 
 
-def test_a_stalled_reader_of_stdout_keeps_no_job_from_being_stopped(solo):
+def test_a_job_times_out_even_if_the_reader_of_stdout_has_stalled(solo):
     solo.queue.config(max_attempts=1)
     solo.fill("a", track=True)
     worker = solo.work("yes", "--job-timeout", "300ms", stdout=subprocess.PIPE)
@@ -46,7 +48,7 @@ def test_a_stalled_reader_of_stdout_keeps_no_job_from_being_stopped(solo):
     worker.wait()
 
 
-def test_a_reader_of_stdout_that_has_gone_costs_no_attempt(solo):
+def test_a_closed_stdout_costs_no_attempt(solo):
     solo.fill("a", track=True)
     worker = solo.work("yes", "--grace", 0, stdout=subprocess.PIPE)
     worker.wait_for("started")
@@ -55,7 +57,7 @@ def test_a_reader_of_stdout_that_has_gone_costs_no_attempt(solo):
     assert [(m.state, m.attempt) for m in solo.queue.messages()] == [("pending", 1)]
 
 
-def test_a_result_is_whole_where_stdout_cannot_be_written(solo):
+def test_a_result_is_complete_even_if_the_workers_stdout_cannot_be_written(solo):
     solo.fill("a", track=True)
     with open("/dev/null", "rb") as unwritable:
         solo.work("head -c 50000 /dev/zero", stdout=unwritable).wait_for("dropped")
@@ -99,7 +101,7 @@ ORDER_AS_JSON = (
 )
 
 
-def test_payloads_are_encoded_by_the_rule_for_results(solo):
+def test_payloads_are_encoded_as_json_in_the_same_way_as_results(solo):
     solo.queue.publish(ORDER)
     solo.queue.publish([ORDER])
     assert [claim.payload for claim in solo.consume()] == [ORDER_AS_JSON, b"[%s]" % ORDER_AS_JSON]
@@ -119,9 +121,9 @@ def test_payloads_are_encoded_by_the_rule_for_results(solo):
     ],
     ids=range(6),
 )
-def test_a_result_that_has_no_encoding_fails_the_wait_but_not_the_job(solo, value, cause):
+def test_a_result_that_cannot_be_encoded_fails_the_wait_but_not_the_job(solo, value, cause):
     solo.fill("a", track=True)
-    assert [end["event"] for end in run_jobs(solo.queue, lambda job: value)] == ["acked"]
+    assert [event["event"] for event in run_jobs(solo.queue, lambda job: value)] == ["acked"]
     with pytest.raises(NoResult, match=cause) as raised:
         solo.queue.wait("a")
     assert (raised.value.partial.state, raised.value.partial.result) == ("done", None)
@@ -146,11 +148,11 @@ def test_whatever_a_handler_returns_is_its_result(solo, value, result):
 
     for id, handler in (("a", lambda job: value), ("b", coroutine)):
         solo.fill(id, track=True)
-        assert [end["event"] for end in run_jobs(solo.queue, handler)] == ["acked"]
+        assert [event["event"] for event in run_jobs(solo.queue, handler)] == ["acked"]
         assert solo.queue.wait(id).result == result
 
 
-def test_many_large_results_that_end_together_each_reach_their_own_message(own):
+def test_many_large_results_that_are_acked_together_each_reach_their_own_message(own):
     async def handler(job):
         return job.id.encode().rjust(65536)
 
@@ -162,7 +164,7 @@ def test_many_large_results_that_end_together_each_reach_their_own_message(own):
     ]
 
 
-def test_a_job_whose_output_is_cut_at_its_timeout_is_not_acked(solo):
+def test_a_job_whose_output_is_still_unwritten_at_its_timeout_is_not_acked(solo):
     solo.fill("a", track=True)
     worker = solo.work("head -c 120000 /dev/zero", "--job-timeout", "1s", stdout=subprocess.PIPE)
     assert worker.wait_for("retrying")["reason"] == "timeout"

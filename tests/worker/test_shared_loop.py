@@ -1,4 +1,4 @@
-"""A coroutine's faults are its own, and cost the other jobs of its event loop nothing."""
+"""A fault in one coroutine handler does not harm the other jobs on the same event loop."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from qctl.testing.sandbox import wait_until
 
 @pytest.fixture(params=["its own loop", "the caller's loop"])
 def work(request, solo):
-    """Runs a worker until the queue is empty. Returns its totals and its events."""
+    """A function that runs a worker until the queue is empty, and returns totals and events."""
 
     def run(handler, **options):
         solo.queue.config(max_attempts=1)
@@ -39,7 +39,7 @@ async def directly(coroutine):
     await coroutine
 
 
-WAYS = pytest.mark.parametrize("run", [directly, under_gather, under_a_task_group])
+EACH_WAY_TO_AWAIT = pytest.mark.parametrize("run", [directly, under_gather, under_a_task_group])
 
 
 def failures(rig):
@@ -51,20 +51,20 @@ async def ignoring_errors(coroutine):
 
 
 @pytest.mark.parametrize("run", [directly, under_gather, under_a_task_group, ignoring_errors])
-def test_sys_exit_in_a_task_costs_only_its_own_job(solo, work, run):
-    has_left = asyncio.Event()
+def test_sys_exit_in_a_task_fails_only_its_own_job(solo, work, run):
+    has_exited = asyncio.Event()
 
-    async def leave():
-        has_left.set()
+    async def call_exit():
+        has_exited.set()
         sys.exit(0)
 
     async def handle(job):
-        await (run(leave()) if job.id == "leaves" else has_left.wait())
+        await (run(call_exit()) if job.id == "exits" else has_exited.wait())
 
-    solo.fill(["before", "leaves", *"abcde"])
+    solo.fill(["before", "exits", *"abcde"])
     totals, _ = work(handle)
-    assert (totals.acked, list(failures(solo))) == (6, ["leaves"])
-    assert "SystemExit" in failures(solo)["leaves"] or "sys.exit(0)" in failures(solo)["leaves"]
+    assert (totals.acked, list(failures(solo))) == (6, ["exits"])
+    assert "SystemExit" in failures(solo)["exits"] or "sys.exit(0)" in failures(solo)["exits"]
 
 
 def test_sys_exit_in_a_callback_ends_the_worker_with_an_error(solo):
@@ -90,7 +90,7 @@ def test_a_permanent_failure_in_a_task_group_is_not_retried(solo):
     assert failures(solo) == {"a": "permanent failure: no such user"}
 
 
-@WAYS
+@EACH_WAY_TO_AWAIT
 def test_only_the_job_that_blocks_the_loop_times_out_and_the_log_names_it(solo, work, run):
     has_blocked = asyncio.Event()
 
@@ -112,11 +112,14 @@ def test_only_the_job_that_blocks_the_loop_times_out_and_the_log_names_it(solo, 
     assert [event["id"] for event in events if event["event"] == "stalling"] == ["blocks"]
 
 
-def test_a_loop_that_stays_blocked_ends_the_worker_and_costs_only_the_blocker(solo):
+def test_a_loop_that_stays_blocked_ends_the_worker_and_only_the_blocker_loses_an_attempt(solo):
     may_end = threading.Event()
 
     async def handle(job):
-        may_end.wait() if job.id == "blocks" else await asyncio.Event().wait()
+        if job.id == "blocks":
+            may_end.wait()
+        else:
+            await asyncio.Event().wait()
 
     solo.fill(["beside", "blocks"])
     try:
@@ -127,7 +130,7 @@ def test_a_loop_that_stays_blocked_ends_the_worker_and_costs_only_the_blocker(so
     assert {m.id: m.attempt for m in solo.queue.messages()} == {"beside": 1, "blocks": 2}
 
 
-def test_the_callers_task_factory_still_makes_every_task_and_is_put_back(solo):
+def test_the_callers_task_factory_still_creates_every_task_and_is_restored(solo):
     def factory(loop, coroutine, **options):
         made.append(coroutine)
         return asyncio.Task(coroutine, loop=loop, **options)
@@ -185,11 +188,11 @@ def test_a_job_whose_loop_closes_is_not_acked_and_costs_no_attempt(solo, swallow
     assert [(m.state, m.attempt) for m in solo.queue.messages()] == [("pending", 1)]
 
 
-@pytest.mark.parametrize("ends", [True, False])
-def test_a_job_with_a_key_is_not_overtaken_by_the_rest_of_a_failed_gather(solo, ends):
+@pytest.mark.parametrize("task_ends", [True, False])
+def test_the_next_job_of_an_ordering_key_waits_for_tasks_left_by_a_failed_gather(solo, task_ends):
     async def write(job):
         if (job.id, job.attempt) == ("a", 1):
-            await (asyncio.sleep(0.3) if ends else asyncio.Event().wait())
+            await (asyncio.sleep(0.3) if task_ends else asyncio.Event().wait())
         written.append(f"{job.id}{job.attempt}")
 
     async def check(job):
@@ -202,4 +205,4 @@ def test_a_job_with_a_key_is_not_overtaken_by_the_rest_of_a_failed_gather(solo, 
     solo.queue.config(backoff=(0, 0))
     solo.fill("ab", key="k")
     totals = Worker(solo.queue, handle, grace=0, until_empty=True).run()
-    assert (written, totals.blocked_keys) == ((["a1", "a2", "b1"], 0) if ends else ([], 1))
+    assert (written, totals.blocked_keys) == ((["a1", "a2", "b1"], 0) if task_ends else ([], 1))

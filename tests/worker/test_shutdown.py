@@ -16,12 +16,16 @@ def attempts(rig):
     return [(message.id, message.attempt) for message in rig.queue.messages("pending")]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT])
-def test_jobs_finish_under_renewed_leases_and_no_more_are_claimed(rig, gate, number):
+@pytest.mark.parametrize(
+    "signal_number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT]
+)
+def test_a_stop_signal_lets_jobs_finish_under_renewed_leases_and_claims_no_more(
+    rig, gate, signal_number
+):
     rig.fill("abc")
     worker = rig.work(gate.script, "--concurrency", 2, "--heartbeat", "50ms")
     gate.wait_for(2)
-    worker.signal(number)
+    worker.signal(signal_number)
     worker.wait_for("stopping")
     leases = rig.snapshot()["leases"]
     wait_until(lambda: rig.snapshot()["leases"] != leases, "a renewal")
@@ -42,7 +46,7 @@ def test_after_the_grace_jobs_are_stopped_and_released_to_the_front(solo, gate, 
 
 
 @pytest.mark.parametrize("second", [signal.SIGTERM, signal.SIGINT])
-def test_a_second_signal_skips_the_wait(solo, gate, second):
+def test_a_second_signal_skips_the_grace(solo, gate, second):
     solo.fill("a")
     worker = solo.work(gate.script, "--grace", "1h")
     gate.wait_for(1)
@@ -53,16 +57,16 @@ def test_a_second_signal_skips_the_wait(solo, gate, second):
     assert attempts(solo) == [("a", 1)]
 
 
-def outlasts_a_stop(rig, worker, gate):
-    """Long enough for a worker that has skipped the grace to have stopped the job."""
+def wait_then_expect_ack(rig, worker, gate):
+    """Give the worker time to stop the job by mistake. Then let the job end, and return its ack."""
     began = rig.now()
-    wait_until(lambda: rig.now() > began + 300, "the job to be left alone")
+    wait_until(lambda: rig.now() > began + 300, "300 ms to pass")
     gate.open()
     return worker.wait_for("acked")
 
 
-@pytest.mark.parametrize("twin", [signal.SIGTERM, signal.SIGINT])
-def test_signals_that_come_together_count_as_one(solo, gate, twin):
+@pytest.mark.parametrize("second", [signal.SIGTERM, signal.SIGINT])
+def test_signals_that_come_together_count_as_one(solo, gate, second):
     def is_pending(number):
         status = Path(f"/proc/{worker.pid}/status").read_text()
         return int(re.search(r"ShdPnd:\s*(\w+)", status)[1], 16) >> (number - 1) & 1
@@ -71,37 +75,37 @@ def test_signals_that_come_together_count_as_one(solo, gate, twin):
     worker = solo.work(gate.script)
     gate.wait_for(1)
     worker.signal(signal.SIGTERM)
-    wait_until(lambda: not is_pending(signal.SIGTERM), "the first to be delivered")
+    wait_until(lambda: not is_pending(signal.SIGTERM), "the first signal to be delivered")
     solo.queue.inspect()
-    worker.signal(twin)
+    worker.signal(second)
     worker.wait_for("stopping")
-    assert outlasts_a_stop(solo, worker, gate)
+    assert wait_then_expect_ack(solo, worker, gate)
     worker.wait()
 
 
-def test_a_hangup_never_skips_the_wait(solo, gate):
+def test_a_second_sighup_does_not_skip_the_grace(solo, gate):
     solo.fill("a")
     worker = solo.work(gate.script)
     gate.wait_for(1)
     worker.signal(signal.SIGHUP)
     worker.wait_for("stopping")
     worker.signal(signal.SIGHUP)
-    assert outlasts_a_stop(solo, worker, gate)
+    assert wait_then_expect_ack(solo, worker, gate)
 
 
-def test_ignored_and_user_signals_change_nothing(solo, gate):
+def test_ignored_signals_sigusr1_and_sigusr2_do_not_stop_the_worker(solo, gate):
     solo.fill("ab")
     command = ["env", "--ignore-signal=HUP,QUIT", QCTL, "--json", "work", "jobs", "--"]
     with contextlib.closing(Background([*command, "sh", "-c", gate.script], solo.env)) as worker:
         gate.wait_for(1)
         for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2):
             worker.signal(number)
-        assert outlasts_a_stop(solo, worker, gate)
+        assert wait_then_expect_ack(solo, worker, gate)
         worker.wait_for("acked", 2)
         assert worker.events("stopping") == []
 
 
-def test_a_worker_puts_back_the_programs_signal_handlers_and_leaves_its_own_alone(solo):
+def test_a_worker_restores_signal_handlers_and_keeps_the_programs_sighup_handler(solo):
     def handlers():
         return {number: signal.getsignal(number) for number in signal.valid_signals()}
 
@@ -113,25 +117,25 @@ def test_a_worker_puts_back_the_programs_signal_handlers_and_leaves_its_own_alon
     assert during[signal.SIGTERM] != before[signal.SIGTERM]
 
 
-@pytest.mark.parametrize("is_reclaimed", [False, True])
-def test_ctrl_z_suspends_the_jobs_too(solo, gate, is_reclaimed):
+@pytest.mark.parametrize("is_claim_lost", [False, True])
+def test_ctrl_z_suspends_the_jobs_too(solo, gate, is_claim_lost):
     solo.fill("a")
     worker = solo.work(f"timeout 600 sh -c {shlex.quote(gate.script)}; true", process_group=0)
     pids = gate.wait_for(1)
     worker.signal(signal.SIGTSTP)
-    # A shell that was stopped in a vfork shows as waiting for its stopped child.
+    # "T" is stopped. A shell that is in a vfork shows "D", because it waits for its stopped child.
     wait_until(lambda: {*map(state_of, [worker.pid, *pids])} <= {"T", "D"}, "all to stop", 20)
     wait_until(lambda: state_of(worker.pid) == "T", "the worker to stop")
-    if is_reclaimed:
+    if is_claim_lost:
         solo.queue.quarantine(id="a")
     gate.open()
     worker.signal(signal.SIGCONT)
-    worker.wait_for("lost" if is_reclaimed else "acked")
+    worker.wait_for("lost" if is_claim_lost else "acked")
     assert len(worker.events("suspended")) == len(gate.arrivals()) == 1
 
 
 @pytest.mark.parametrize("job_first", [False, True])
-def test_a_job_that_the_same_signal_killed_is_released(solo, gate, job_first):
+def test_a_job_that_gets_sigterm_together_with_its_worker_is_released(solo, gate, job_first):
     solo.fill("a")
     worker = solo.work(gate.script)
     targets = [worker.pid, -os.getpgid(gate.wait_for(1)[0])]
@@ -159,7 +163,7 @@ def test_a_claim_that_arrives_during_shutdown_is_released(rig):
     assert (worker.events("started"), attempts(rig)) == ([], [("a", 1)])
 
 
-def test_a_result_that_redis_never_took_is_named(own, server, gate):
+def test_a_job_that_could_not_be_acked_before_the_exit_is_logged_as_unsettled(own, server, gate):
     own.fill("a")
     worker = own.work(gate.script, "--grace", "100ms")
     gate.wait_for(1)
@@ -175,22 +179,22 @@ def test_a_result_that_redis_never_took_is_named(own, server, gate):
 
 def test_a_closed_pipe_ends_the_worker_and_costs_no_attempt(solo):
     solo.fill("abc")
-    reading, writing = os.pipe()
-    os.close(reading)
-    worker = solo.work("cat", "--concurrency", 2, stdout=writing)
-    os.close(writing)
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    worker = solo.work("cat", "--concurrency", 2, stdout=write_end)
+    os.close(write_end)
     worker.wait(141)
     assert sorted(attempts(solo)) == [(id, 1) for id in "abc"]
 
 
-def test_time_spent_suspended_is_not_held_against_what_a_job_left_behind(solo, gate):
+def test_a_long_suspension_does_not_get_a_jobs_background_process_killed(solo, gate):
     solo.fill("a")
     worker = solo.work(gate.script.removesuffix("wait"), process_group=0)
     command, _ = gate.wait_for(1)
     wait_until(lambda: not state_of(command), "the command to be reaped")
     worker.signal(signal.SIGTSTP)
     began = solo.now()
-    wait_until(lambda: solo.now() > began + 5200, "its patience to have passed")
+    wait_until(lambda: solo.now() > began + 5200, "a suspension of over 5 seconds")
     worker.signal(signal.SIGCONT)
     worker.wait_for("suspended")
-    assert outlasts_a_stop(solo, worker, gate) and worker.events("killed") == []
+    assert wait_then_expect_ack(solo, worker, gate) and worker.events("killed") == []

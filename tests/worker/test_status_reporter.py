@@ -1,4 +1,4 @@
-"""What a worker tells of itself and of its jobs, and how a cancel reaches it."""
+"""What a worker reports about itself and its jobs, and how a cancel reaches a job."""
 
 import asyncio
 import signal
@@ -11,7 +11,7 @@ from qctl.testing.sandbox import wait_until
 from tests.support.processes import wait_for_end
 
 
-def report(rig, **expected):
+def wait_for_report(rig, **expected):
     def found():
         return [
             r for r in rig.queue.workers() if all(getattr(r, k) == v for k, v in expected.items())
@@ -21,7 +21,7 @@ def report(rig, **expected):
     return found()[0]
 
 
-def progress(rig, text):
+def wait_for_progress(rig, text):
     def is_shown():
         return [message.progress for message in rig.queue.messages("claimed")] == [text]
 
@@ -30,13 +30,15 @@ def progress(rig, text):
 
 def test_a_worker_is_listed_for_each_queue_as_it_works_and_after_it_has_stopped(rig, gate):
     worker = rig.work(gate.script, "-c", 3, "--also", "other")
-    idle = report(rig, alive=True, running=0, last_finished_at=None)
+    idle = wait_for_report(rig, alive=True, running=0, last_finished_at=None)
     rig.qctl("check", "jobs", "--min-workers", 1)
     rig.fill("ab")
-    report(rig, running=2)
+    wait_for_report(rig, running=2)
     jobs, other = rig.qctl("--json", "workers").records
-    promised = "queue worker owner alive version slots running started_at seen_at last_finished_at"
-    assert set(jobs) >= set(promised.split())
+    documented = (
+        "queue worker owner alive version slots running started_at seen_at last_finished_at"
+    )
+    assert set(jobs) >= set(documented.split())
     assert (jobs["slots"], jobs["version"], other["running"]) == (3, qctl.__version__, 0)
     assert (jobs["worker"], jobs["owner"]) == (other["worker"], next(rig.queue.messages()).owner)
     assert rig.run("inspect").record["workers"] == 1
@@ -51,45 +53,49 @@ def test_a_worker_is_listed_for_each_queue_as_it_works_and_after_it_has_stopped(
     rig.qctl("check", "other", code=3)
 
 
-def test_a_killed_worker_is_soon_dead_and_stays_listed_for_an_hour(solo, running):
+def test_a_killed_worker_is_soon_listed_as_dead_and_stays_listed_for_an_hour(solo, running):
     worker = solo.work("true", "--lease", "600ms")
-    dead = report(solo, alive=True)
+    dead = wait_for_report(solo, alive=True)
     worker.signal(signal.SIGKILL)
-    report(solo, alive=False, stopped=False)
+    wait_for_report(solo, alive=False, stopped=False)
     assert " dead " in solo.qctl("workers").out
     assert 0 < solo.redis.pttl(solo.keys["reports"]) <= 3_600_000
     solo.redis.zincrby(solo.keys["workers"], -3_600_001, dead.worker)
     running(solo.queue, print)
-    assert [report(solo, alive=True).worker] == [each.worker for each in solo.queue.workers()]
+    assert [wait_for_report(solo, alive=True).worker] == [
+        each.worker for each in solo.queue.workers()
+    ]
     assert solo.redis.hlen(solo.keys["reports"]) == 1
 
 
-def test_two_workers_of_one_process_are_two_and_only_so_many_dead_are_kept(solo, running):
+def test_two_workers_of_one_process_are_listed_separately_and_200_dead_workers_are_kept(
+    solo, running
+):
     solo.redis.zadd(solo.keys["workers"], {f"dead{n}": solo.now() - n for n in range(1, 251)})
     running(solo.queue, print), running(solo.queue, print)
-    wait_until(lambda: solo.queue.inspect().workers == 2, "both")
+    wait_until(lambda: solo.queue.inspect().workers == 2, "both workers")
     assert len(solo.queue.workers()) == 202
 
 
-def test_a_command_tells_its_progress_by_a_file_that_goes_with_it(rig, gate, tmp_path):
+def test_a_command_reports_progress_through_a_file_that_is_removed_afterwards(rig, gate, tmp_path):
     rig.fill("a")
     script = f'echo 1 of 3 >>"$QCTL_PROGRESS"; echo "$QCTL_PROGRESS"; {gate.script}'
     worker = rig.work(script, env={"TMPDIR": str(tmp_path)})
-    progress(rig, "1 of 3")
+    wait_for_progress(rig, "1 of 3")
     with open(worker.out.strip(), "ab") as file:
         file.write(b"2 of 3\r\x1b[2J3 of 3\xff\n\n")
-    progress(rig, "\x1b[2J3 of 3\ufffd")
+    wait_for_progress(rig, "\x1b[2J3 of 3\ufffd")
     record = rig.run("inspect", "--state", "claimed").record
     assert record["progress_seconds"] >= 0 and record["progress_at"] >= record["claimed_at"][:19]
     assert "\\x1b[2J3 of 3" in rig.qctl("inspect", "jobs", "--state", "claimed").out
     gate.open()
     worker.wait_for("acked")
-    wait_until(lambda: not list(tmp_path.glob("qctl-progress-*/*")), "its file to go")
+    wait_until(lambda: not list(tmp_path.glob("qctl-progress-*/*")), "the file's removal")
     worker.signal(signal.SIGKILL)
-    wait_until(lambda: not list(tmp_path.glob("qctl-progress-*")), "its folder to go")
+    wait_until(lambda: not list(tmp_path.glob("qctl-progress-*")), "the folder's removal")
 
 
-def test_a_handlers_progress_keeps_its_time_while_heartbeats_go_on(solo, running):
+def test_later_reports_do_not_change_the_time_of_a_handlers_progress(solo, running):
     def handler(job):
         job.progress("é" * 1000)
         may_end.wait()
@@ -97,9 +103,9 @@ def test_a_handlers_progress_keeps_its_time_while_heartbeats_go_on(solo, running
     may_end = threading.Event()
     solo.fill("a")
     running(solo.queue, handler, lease=2)
-    progress(solo, "é" * 128)
-    (first,), seen = solo.queue.messages(), report(solo).seen_at
-    wait_until(lambda: report(solo).seen_at > seen, "another report")
+    wait_for_progress(solo, "é" * 128)
+    (first,), seen = solo.queue.messages(), wait_for_report(solo).seen_at
+    wait_until(lambda: wait_for_report(solo).seen_at > seen, "another report")
     assert next(solo.queue.messages()).progress_at == first.progress_at
     may_end.set()
 
@@ -132,7 +138,7 @@ def test_a_cancel_stops_a_handler(solo, running, handler):
     assert (worker.events("abandoned"), solo.queue.status("a").state) == ([], "cancelled")
 
 
-def test_a_worker_that_may_not_report_says_so_and_works(solo):
+def test_a_worker_that_cannot_report_logs_the_error_and_keeps_working(solo):
     solo.redis.set(solo.keys["reports"], "wrong")
     worker = solo.work("true")
     assert "wrong type" in worker.wait_for("unlisted")["error"]

@@ -1,4 +1,4 @@
-"""A run under --until-empty or --max-jobs exits 0 only if it has worked."""
+"""The totals and the exit code of a worker, above all under --until-empty or --max-jobs."""
 
 import signal
 
@@ -7,7 +7,7 @@ import pytest
 from qctl import NotFound, Totals, Unavailable, Worker
 from qctl.testing import run_jobs
 
-FINITE = pytest.mark.parametrize("flags", [["--until-empty"], ["--max-jobs", 4]], ids=str)
+EACH_FINITE_RUN = pytest.mark.parametrize("flags", [["--until-empty"], ["--max-jobs", 4]], ids=str)
 
 
 def totals_of(worker):
@@ -15,7 +15,7 @@ def totals_of(worker):
     return {name: n for name, n in event.items() if n and name not in ("time", "event", "queue")}
 
 
-@FINITE
+@EACH_FINITE_RUN
 def test_a_failed_message_exits_9_and_the_totals_say_what_happened(rig, flags):
     rig.queue.config(backoff=(0, 0))
     rig.fill(["fine", "flaky", "bad"])
@@ -24,20 +24,25 @@ def test_a_failed_message_exits_9_and_the_totals_say_what_happened(rig, flags):
     worker.wait(9)
     assert totals_of(worker) == {"acked": 2, "retried": 1, "failed": 1}
     assert "qctl: 1 message has failed" in worker.err
-    rig.work("true", "--until-empty").wait()  # that failure was in another run
+    rig.work("true", "--until-empty").wait()  # exits 0: an earlier run's failure does not count
 
 
 def test_run_returns_the_totals(solo):
     solo.queue.config(max_attempts=1)
     solo.fill("ab")
-    totals = Worker(solo.queue, lambda job: 1 / (job.id == "a"), until_empty=True).run()
+
+    def handle(job):
+        if job.id != "a":
+            raise ZeroDivisionError
+
+    totals = Worker(solo.queue, handle, until_empty=True).run()
     assert (totals, totals.ok) == (Totals(acked=1, failed=1, remaining=0), False)
     solo.fill("cd")
     totals = Worker(solo.queue, id, max_jobs=1).run()
     assert (totals, totals.ok) == (Totals(acked=1, remaining=1), True)
 
 
-@FINITE
+@EACH_FINITE_RUN
 def test_a_quarantine_exits_9(solo, flags):
     solo.push(b"junk")
     solo.fill("abcd")
@@ -46,7 +51,7 @@ def test_a_quarantine_exits_9(solo, flags):
     assert totals_of(worker) == {"acked": 4, "quarantined": 1}
 
 
-@FINITE
+@EACH_FINITE_RUN
 def test_a_key_that_stays_blocked_exits_9(solo, flags):
     solo.fill("xy", key="k")
     solo.queue.reject(*solo.queue.claim(lease=60))
@@ -86,16 +91,16 @@ def test_a_hand_on_that_is_quarantined_as_a_conflict_exits_9(rig):
     assert worker.events("quarantined")[0]["queue"] == "next"
 
 
-def test_a_claim_without_a_lease_leaves_the_queue_unfinished(solo):
+def test_an_open_claim_without_a_lease_exits_8(solo):
     solo.claimed("a", lease=None)
     worker = solo.work("true", "--until-empty")
     worker.wait(8)
     assert "1 claim without a lease is open" in worker.err
 
 
-@FINITE
+@EACH_FINITE_RUN
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_with_work_left_is_in_the_exit_code(solo, gate, flags, number):
+def test_a_signal_with_work_left_exits_128_plus_the_signal_number(solo, gate, flags, number):
     solo.fill("ab")
     worker = solo.work(gate.script, *flags)
     gate.wait_for(1)
@@ -109,7 +114,7 @@ def test_a_signal_with_work_left_is_in_the_exit_code(solo, gate, flags, number):
 @pytest.mark.parametrize(
     ("flags", "ids"), [(["--until-empty"], "a"), (["--max-jobs", 1], "ab"), ([], "ab")], ids=str
 )
-def test_a_signal_exits_0_with_no_work_left_and_in_a_service(solo, gate, flags, ids):
+def test_a_signal_exits_0_if_no_work_is_left_or_the_worker_is_a_service(solo, gate, flags, ids):
     solo.fill(ids)
     worker = solo.work(gate.script, *flags)
     gate.wait_for(1)
@@ -128,7 +133,7 @@ def test_a_service_exits_0_after_a_failure(solo):
     assert totals_of(worker)["failed"] == 1
 
 
-def test_a_signal_in_an_outage_may_leave_work(own, server):
+def test_a_signal_in_an_outage_exits_143_because_work_may_be_left(own, server):
     server.kill()
     worker = own.work("true", "--until-empty")
     worker.wait_for("outage")
@@ -137,7 +142,7 @@ def test_a_signal_in_an_outage_may_leave_work(own, server):
     server.start()
 
 
-def test_a_queue_that_cannot_be_read_at_the_end_is_no_success(own, server):
+def test_run_raises_if_the_queue_cannot_be_read_at_the_end(own, server):
     own.fill("a")
     worker = Worker(own.connect(timeout=1), id, max_jobs=1)
     end = worker._supervisor._end
@@ -148,7 +153,7 @@ def test_a_queue_that_cannot_be_read_at_the_end_is_no_success(own, server):
     server.start()
 
 
-@FINITE
+@EACH_FINITE_RUN
 def test_a_queue_that_does_not_exist_exits_3_and_nothing_is_written(rig, flags):
     rig.sibling("job").fill("a")
     worker = rig.work("true", *flags)
@@ -157,7 +162,7 @@ def test_a_queue_that_does_not_exist_exits_3_and_nothing_is_written(rig, flags):
     assert not any(rig.snapshot().values())
 
 
-def test_a_queue_of_also_has_to_exist_by_the_end(solo):
+def test_a_queue_named_in_also_has_to_exist_by_the_end_of_the_run(solo):
     solo.fill("a")
     with pytest.raises(NotFound, match="mial") as raised:
         Worker(solo.queue, id, also="mial", until_empty=True).run()
@@ -169,12 +174,13 @@ def test_a_queue_of_also_has_to_exist_by_the_end(solo):
     later = solo.client.queue("later")
 
     def handle(job):
-        job.queue == "later" or later.publish("x")
+        if job.queue != "later":
+            later.publish("x")
 
     assert Worker(solo.queue, handle, also="later", until_empty=True).run().acked == 2
 
 
-def test_an_empty_queue_of_php_workers_exists(solo):
+def test_an_empty_queue_of_php_workers_counts_as_existing(solo):
     solo.redis.set(f"{solo.namespace}.stats.jobs.total", 1)
     solo.work("true", "--until-empty").wait()
     solo.run("drain")

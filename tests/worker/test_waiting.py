@@ -1,4 +1,4 @@
-"""However many wait, a message crosses the network twice and costs a few scripts."""
+"""However many workers wait, a message is sent to only one of them and costs a few scripts."""
 
 import threading
 
@@ -10,12 +10,12 @@ from tests.support.rig import envelope
 
 
 def wait_for_waiters(rig, count):
-    wait_until(lambda: rig.redis.info("clients")["blocked_clients"] >= count, "them to wait")
+    wait_until(lambda: rig.redis.info("clients")["blocked_clients"] >= count, "the workers to wait")
 
 
 @pytest.fixture
 def no_polling(monkeypatch):
-    """Only a wake-up ends a wait."""
+    """Make the polling interval so long that only a wake-up ends a wait."""
     monkeypatch.setattr(wait_for_pending, "_BLOCK", 600)
     monkeypatch.setattr(wait_for_pending, "_LONGEST", 600)
 
@@ -27,7 +27,10 @@ def test_a_large_message_is_sent_to_one_of_many_waiters(own, running, producer):
         running(own.queue, id)
     wait_for_waiters(own, 12)
     own.redis.config_resetstat()
-    own.queue.publish("x" * size) if producer == "qctl" else own.push(envelope("a", ["x" * size]))
+    if producer == "qctl":
+        own.queue.publish("x" * size)
+    else:
+        own.push(envelope("a", ["x" * size]))
     wait_until(lambda: own.queue.inspect().counters["acked"], "the job")
     assert size < own.redis.info("stats")["total_net_output_bytes"] < 1.5 * size
 
@@ -55,8 +58,8 @@ def test_a_batch_wakes_as_many_waiters_as_it_can_keep_busy(own, running, no_poll
 
 
 def test_a_worker_with_no_free_slot_passes_a_wake_up_on(own, running, no_polling):
-    hang, other = threading.Event(), own.sibling("other")
-    busy = running(own.queue, lambda job: hang.wait(), also="other")
+    unblock, other = threading.Event(), own.sibling("other")
+    busy = running(own.queue, lambda job: unblock.wait(), also="other")
     wait_for_waiters(own, 2)
     other.fill("x")
     busy.wait_for("started")
@@ -64,7 +67,7 @@ def test_a_worker_with_no_free_slot_passes_a_wake_up_on(own, running, no_polling
     wait_for_waiters(own, 2)
     own.fill("a")
     idle.wait_for("acked")
-    hang.set()
+    unblock.set()
 
 
 WAYS_IN = {
@@ -99,7 +102,7 @@ def test_a_resume_and_a_due_time_end_a_wait(own, running, no_polling):
 
 
 @pytest.mark.parametrize("part", ["wake", "woken"])
-def test_a_hint_of_the_wrong_type_stops_nothing(rig, running, part):
+def test_a_wake_up_key_of_the_wrong_type_does_not_stop_the_worker(rig, running, part):
     rig.redis.set(rig.keys[part], "wrong")
     worker = running(rig.queue, id)
     for count, id_ in enumerate("ab", 1):
