@@ -1,11 +1,12 @@
 PYTHON ?= python3
-# Most tests wait on other processes, so two cores keep six of them going.
+# Most tests spend their time waiting for other processes, so two cores can run six tests at once.
 PYTEST_FLAGS ?= -n 6 --dist worksteal
 MATRIX := redis-6.2 redis-7 redis-8 valkey
-# The benchmarks compare with this commit, the release of format 2.
+# The benchmarks compare qctl with this commit, which is the release that wrote format 2.
 RELEASED := 3f8c869
 PEERS := 'celery[redis]==5.7.0' rq==3.1.0
-# The two ends of the ranges in pyproject.toml. Celery, arq and SAQ have to fit beside the lowest.
+# The lowest and highest dependency versions that pyproject.toml allows, for `make test-versions`.
+# Celery, arq and SAQ are listed to check that they can be installed together with the lowest.
 lowest := redis==5.2.0 hiredis==3.0.0 typer==0.19.2 rich==13.8.0 prometheus-client==0.20.0 \
 	textual==5.3.0 'celery[redis]==5.5.*' arq 'saq[redis]'
 highest := 'typer>=0.29'
@@ -13,7 +14,7 @@ VERSION_TESTS ?= tests/api tests/cli tests/connection tests/faults tests/health/
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.servers/default/bin:$(CURDIR)/.servers/tools
 export QCTL_BENCH_RELEASED := $(CURDIR)/.scratch/$(RELEASED)/bin/qctl
-# The tests start qctl a thousand times, and each start would compile it anew.
+# The tests start qctl a thousand times. Without cached bytecode, each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo sandbox test lint test-matrix test-versions test-peers test-docker

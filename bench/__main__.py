@@ -1,4 +1,4 @@
-"""Measures qctl beside its peers, on one private server.
+"""Runs the benchmarks of qctl and of other queue systems, on one private Redis server.
 
 docs/reference/performance.md describes the method.
 """
@@ -9,7 +9,7 @@ import os
 import platform
 
 from bench import foreign, growth, index, keys, peers, recording, scale, workers
-from bench.setting import HERE, Setting
+from bench.harness import HERE, Harness
 from qctl.testing.sandbox import Sandbox
 
 GROUPS = {
@@ -28,20 +28,23 @@ GROUPS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--only", choices=GROUPS, nargs="+", default=list(GROUPS))
+    parser.add_argument(
+        "--only", choices=GROUPS, nargs="+", default=list(GROUPS), help="the groups to run"
+    )
     chosen = parser.parse_args().only
-    compileall.compile_dir(HERE.parent / "qctl", quiet=1)  # as pip has done for the peers
+    # pip has compiled the other systems to bytecode, so compile qctl too.
+    compileall.compile_dir(HERE.parent / "qctl", quiet=1)
 
-    with Sandbox() as box:
-        setting = Setting(box)
-        version = setting.redis.info("server")["redis_version"]
+    with Sandbox() as sandbox:
+        harness = Harness(sandbox)
+        version = harness.redis.info("server")["redis_version"]
         print(f"{os.cpu_count()} cores, Python {platform.python_version()}, Redis {version}\n")
         print("| Work | Measured | Result | Target | Holds |\n|---|---|---|---|---|")
         for name in chosen:
-            for *cells, holds in GROUPS[name](setting):
-                verdict = {True: "yes", False: "NO", None: ""}[holds]
+            for *cells, meets_target in GROUPS[name](harness):
+                verdict = {True: "yes", False: "NO", None: ""}[meets_target]
                 print(f"| {' | '.join(cell.strip() for cell in cells)} | {verdict} |", flush=True)
-    print("\nThe peers do more for each job than qctl does: they keep results and emit events.")
+    print("\nThe other systems do more for each job than qctl: they keep results and emit events.")
 
 
 main()

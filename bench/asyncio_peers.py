@@ -1,7 +1,7 @@
-"""The side of SAQ, streaq and taskiq: python asyncio_peers.py URL PEER LINES SLOTS
+"""Times a worker of SAQ, streaq or taskiq: python asyncio_peers.py URL PEER LINES SLOTS
 
-It enqueues the lines, and prints the seconds from the first job's start to the last job's.
-Each runs on uvloop.
+It enqueues one job for each line of the file LINES. It prints the seconds from the start of the
+first job to the start of the last. All three systems run on uvloop.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ payloads = list(map(json.loads, Path(path).read_text().splitlines()))
 starts: list[float] = []
 
 
-def note() -> None:
+def record_start() -> None:
     starts.append(time.perf_counter())
     if len(starts) == len(payloads):
         print(starts[-1] - starts[0], flush=True)
@@ -32,7 +32,7 @@ def note() -> None:
 
 async def with_saq() -> None:
     async def job(context: object, data: object) -> None:
-        note()
+        record_start()
 
     queue = saq.Queue.from_url(url)
     for data in payloads:
@@ -46,7 +46,7 @@ async def with_streaq() -> None:
 
         @worker.task(name="job", ttl=0)  # keeps no result
         async def job(data: object) -> None:
-            note()
+            record_start()
 
         return worker, job
 
@@ -57,12 +57,12 @@ async def with_streaq() -> None:
 
 
 async def with_taskiq() -> None:
-    """Of its brokers on Redis, only this one acks. It has no backend for results."""
+    """RedisStreamBroker is taskiq's only Redis broker that acks. No result backend is set."""
     broker = taskiq_redis.RedisStreamBroker(url).with_serializer(ORJSONSerializer())
 
     @broker.task("job")
     async def job(data: object) -> None:
-        note()
+        record_start()
 
     await broker.startup()
     for data in payloads:

@@ -1,5 +1,5 @@
-// BullMQ's side of the benchmarks: node bullmq.mjs PORT TASK ARGUMENT...
-// A task that is timed from inside prints its seconds.
+// Runs BullMQ for the benchmarks: node bullmq.mjs PORT TASK ARGUMENT...
+// The tasks `consume` and `recover` time themselves, and print the seconds.
 import { createReadStream } from "node:fs";
 import { createInterface } from "node:readline";
 import { Queue, Worker } from "bullmq";
@@ -37,7 +37,8 @@ const tasks = {
     await timed(() => new Promise((done) => worker.on("completed", () => --left || done()).run()));
   },
 
-  // Active jobs without a lock are what dead workers leave. One check marks them, the next moves.
+  // Dead workers leave active jobs that have no lock. BullMQ's first check marks such jobs as
+  // stalled, and its second check requeues them. Only the second check is timed.
   async recover(count) {
     const worker = new Worker("jobs", async () => {}, { connection, autorun: false });
     await connection.rename("bull:jobs:wait", "bull:jobs:active");

@@ -1,9 +1,9 @@
-"""The rows on surveying a large database, and on rescuing the jobs of other systems."""
+"""Benchmarks of `survey` on a large database, and of `rescue` for each other queue system."""
 
 from collections.abc import Iterator
 
+from bench.harness import PAYLOAD_BYTES, Harness, Row, at_most, medians, run, timed
 from bench.scale import with_script_times
-from bench.setting import PAYLOAD_BYTES, Row, Setting, at_most, medians, run, timed
 from tests.support import processes
 from tests.support.systems import RQ, BullMQ, Celery, Site, Stream
 
@@ -16,52 +16,54 @@ _BODIES = {
 }
 
 
-def strand(site: Site, kind: type, count: int) -> None:
+def add_stuck_jobs(site: Site, kind: type, count: int) -> None:
     queue = kind(site, kind.system)
     for first in range(1, count, 1000):
         numbers = range(first, first + 1000)
         queue.strand(*(numbers if kind is Stream else map("j{}".format, numbers)), **_BODIES[kind])
 
 
-def survey(s: Setting) -> Iterator[Row]:
-    """Half of the keys are a cache's, and half are BullMQ's finished jobs."""
+def survey(harness: Harness) -> Iterator[Row]:
+    """Half of the Redis keys are cache entries, and half are finished BullMQ jobs."""
 
     def measure(count: int) -> tuple[float, float, float]:
-        s.empty()
+        harness.empty()
         for first in range(0, count // 2, 10_000):
-            with s.redis.pipeline(transaction=False) as pipe:
+            with harness.redis.pipeline(transaction=False) as pipe:
                 for n in range(first, first + 10_000):
                     pipe.set(f"cache:user:{n}", "x").hset(f"bull:bullmq:{n}", "timestamp", 1)
                 pipe.execute()
         for kind in _BODIES:
-            strand(Site(s.server.url), kind, 1000)
-        command = s.qctl("survey", "--json")
+            add_stuck_jobs(Site(harness.server.url), kind, 1000)
+        command = harness.qctl("survey", "--json")
         result = processes.run(command, measure=True)
         assert [record["stuck"] for record in result.records] == [1000] * 4
-        bare = ["redis-cli", "-p", s.server.port, "--scan", "--count", 2000]
-        own, peer = medians(
-            3, lambda: timed(lambda: run(*command)), lambda: timed(lambda: run(*bare))
+        scan = ["redis-cli", "-p", harness.server.port, "--scan", "--count", 2000]
+        survey_seconds, scan_seconds = medians(
+            3, lambda: timed(lambda: run(*command)), lambda: timed(lambda: run(*scan))
         )
-        return own, peer, result.peak_mb
+        return survey_seconds, scan_seconds, result.peak_mb
 
-    (small, _, _), (large, bare, peak) = measure(100_000), measure(1_000_000)
-    figures = f"{large:.1f} s, {peak:.0f} MB; redis-cli --scan {bare:.1f} s"
+    (small, _, _), (large, scan, peak) = measure(100_000), measure(1_000_000)
+    figures = f"{large:.1f} s, {peak:.0f} MB; redis-cli --scan {scan:.1f} s"
     yield at_most(
         "Survey 1,000,000 keys, whole process", figures, large / small, 12, "100,000's time"
     )
 
 
-def rescue(s: Setting) -> Iterator[Row]:
-    site = Site(s.server.url)
+def rescue(harness: Harness) -> Iterator[Row]:
+    site = Site(harness.server.url)
 
     def measure(kind: type, count: int) -> tuple[float, float, float]:
-        s.empty()
-        strand(site, kind, count)
-        to, done = "w2" if kind is Stream else None, list[str]()
+        harness.empty()
+        add_stuck_jobs(site, kind, count)
+        to = "w2" if kind is Stream else None
+        rescued_ids: list[str] = []
         measured = with_script_times(
-            site.ports, lambda: done.extend(s.client.rescue(kind.system, kind.system, to=to).ids)
+            site.ports,
+            lambda: rescued_ids.extend(harness.client.rescue(kind.system, kind.system, to=to).ids),
         )
-        assert len(set(done)) == count
+        assert len(set(rescued_ids)) == count
         return measured
 
     for kind in _BODIES:

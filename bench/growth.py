@@ -1,22 +1,30 @@
-"""Every command on a queue and on one ten times as large, by the CPU of qctl and Redis together."""
+"""Checks that each command's cost grows about linearly with the size of the queue.
+
+Each command runs on a queue, and on a queue ten times as large. The cost is the CPU time of qctl
+and Redis together.
+"""
 
 import resource
 import subprocess
 from collections.abc import Iterator
 
-from bench.foreign import strand
-from bench.setting import Row, Setting, at_most, run
+from bench.foreign import add_stuck_jobs
+from bench.harness import Harness, Row, at_most, run
 from tests.support import commands
 from tests.support.rig import envelope
 from tests.support.systems import RQ, Site
 
-SMALL, MOST = 100_000, 15
+SMALL, MAX_RATIO = 100_000, 15
 FIRST_SECOND = 1_700_000_000
-EXEMPT = {"sandbox", "completion", "top"}  # two read no queue, and top reads what inspect does
-EXIT_CODES = {"doctor": 8, "wait": 10}
+# `sandbox` and `completion` read no queue, and `top` reads the same as `inspect`.
+EXEMPT = {"sandbox", "completion", "top"}
+# The commands that do not exit with 0 here. `check` is critical, because the backlog is old and has
+# no worker.
+EXIT_CODES = {"check": 2, "doctor": 8, "wait": 10}
 
-# By the state that all messages are in. {last} is the last id, {third} the time at which a third
-# were published, {half} that at which half were, and {file} a new file.
+# The commands to measure, by the kind of messages that fill the queue. {last} is the last id, and
+# {file} is a new file. {third} and {half} are the times by which a third and a half of the messages
+# had been published.
 CASES = {
     "pending": [
         "publish jobs x --id new",
@@ -99,11 +107,11 @@ CASES = {
 }
 
 
-def _fill(s: Setting, state: str, count: int) -> bytes:
-    """Returns the receipts, if it leaves claims."""
-    s.empty()
+def _fill(harness: Harness, state: str, count: int) -> bytes:
+    """Fill the queue with messages in this state. Return the receipts of any open claims."""
+    harness.empty()
     if state == "rq":
-        strand(Site(s.server.url), RQ, count)
+        add_stuck_jobs(Site(harness.server.url), RQ, count)
         return b""
     for first in range(0, count, 10_000):
         bodies = {
@@ -111,72 +119,89 @@ def _fill(s: Setting, state: str, count: int) -> bytes:
             for n in range(first, first + 10_000)
         }
         if state == "utopia":
-            s.redis.mset({f"qctl.jobs.jobs.{pid}": body for pid, body in bodies.items()})
-            s.redis.lpush(f"qctl.{'processing' if first >= count // 2 else 'failed'}.jobs", *bodies)
-        elif state == "keyed":  # ten messages a key
-            s.queue.publish_many((id, ["x" * 200], f"k{int(id[1:]) // 10}") for id in bodies)
+            harness.redis.mset({f"qctl.jobs.jobs.{pid}": body for pid, body in bodies.items()})
+            harness.redis.lpush(
+                f"qctl.{'processing' if first >= count // 2 else 'failed'}.jobs", *bodies
+            )
+        elif state == "keyed":  # ten messages for each ordering key
+            harness.queue.publish_many((id, ["x" * 200], f"k{int(id[1:]) // 10}") for id in bodies)
         else:
-            s.redis.lpush("qctl.queue.jobs", *bodies.values())
+            harness.redis.lpush("qctl.queue.jobs", *bodies.values())
     receipts: list[str] = []
     while state not in ("pending", "keyed", "utopia") and (
-        claims := s.queue.claim(lease=0.001, count=10_000, owner="bench")
+        claims := harness.queue.claim(lease=0.001, count=10_000, owner="bench")
     ):
         if state == "failed":
-            s.queue.reject(*claims, reason="boom")
+            harness.queue.reject(*claims, reason="boom")
         elif state == "delayed":
-            s.queue.release(*claims, delay=3600)
+            harness.queue.release(*claims, delay=3600)
         else:
             receipts += (claim.receipt for claim in claims)
     return "\n".join(receipts).encode()
 
 
-def _cpu(s: Setting) -> float:
-    own, server = resource.getrusage(resource.RUSAGE_CHILDREN), s.redis.info("cpu")
-    return own.ru_utime + own.ru_stime + server["used_cpu_user"] + server["used_cpu_sys"]
+def _cpu_seconds(harness: Harness) -> float:
+    children, server = resource.getrusage(resource.RUSAGE_CHILDREN), harness.redis.info("cpu")
+    return children.ru_utime + children.ru_stime + server["used_cpu_user"] + server["used_cpu_sys"]
 
 
-class _Side:
-    """A server with a queue of one size, which is the same before each command."""
+class _PreparedQueue:
+    """A server with a queue of one size. The queue is restored after a command changes it."""
 
-    def __init__(self, s: Setting, state: str, count: int) -> None:
-        self._s, self._receipts = s, _fill(s, state, count)
-        files = {name: s.server.folder / name for name in ("file", "export", "table", "array")}
-        self._words = {"count": count, "last": f"m{count - 1:07d}", **files}
-        self._words |= {"third": FIRST_SECOND + count // 3, "half": FIRST_SECOND + count // 2}
-        self._words["lines"] = s.lines(count)
+    def __init__(self, harness: Harness, state: str, count: int) -> None:
+        self._harness, self._receipts = harness, _fill(harness, state, count)
+        files = {
+            name: harness.server.folder / name for name in ("file", "export", "table", "array")
+        }
+        self._placeholders = {"count": count, "last": f"m{count - 1:07d}", **files}
+        self._placeholders |= {
+            "third": FIRST_SECOND + count // 3,
+            "half": FIRST_SECOND + count // 2,
+        }
+        self._placeholders["lines"] = harness.lines(count)
         if state == "pending":
-            files["array"].write_text(f"[{','.join(s.lines(count).read_text().splitlines())}]")
+            files["array"].write_text(
+                f"[{','.join(harness.lines(count).read_text().splitlines())}]"
+            )
             rows = (f"r{n},{'x' * 200}\n" for n in range(count))
             files["table"].write_text("id,text\n" + "".join(rows))
-            files["export"].write_bytes(run(*s.qctl("export", "jobs")))
-        s.redis.save()
+            files["export"].write_bytes(run(*harness.qctl("export", "jobs")))
+        harness.redis.save()
 
     def cost(self, case: str) -> float:
-        s = self._s
-        command = list(map(str, s.qctl(*case.format(**self._words).split())))
-        stdin, before = self._receipts if case.endswith(" -") else b"", _cpu(s)
+        harness = self._harness
+        command = list(map(str, harness.qctl(*case.format(**self._placeholders).split())))
+        stdin, before = self._receipts if case.endswith(" -") else b"", _cpu_seconds(harness)
         streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
         done = subprocess.run(command, input=stdin, **streams)
-        seconds = _cpu(s) - before
+        seconds = _cpu_seconds(harness) - before
         assert done.returncode == EXIT_CODES.get(case.split()[0], 0), (case, done.stderr)
-        self._words["file"].unlink(missing_ok=True)
-        if s.redis.info("persistence")["rdb_changes_since_last_save"]:
-            s.server.start()  # from the snapshot
-            s.redis.connection_pool.disconnect()
+        self._placeholders["file"].unlink(missing_ok=True)
+        if harness.redis.info("persistence")["rdb_changes_since_last_save"]:
+            harness.server.start()  # restarts from the snapshot
+            harness.redis.connection_pool.disconnect()
         return seconds
 
 
-def growth(s: Setting) -> Iterator[Row]:
-    cases = [case for some in CASES.values() for case in some]
-    covered = {name for name in commands.every_command() for c in cases if c.startswith(name)}
+def growth(harness: Harness) -> Iterator[Row]:
+    cases = [case for state_cases in CASES.values() for case in state_cases]
+    covered = {name for name in commands.every_command() for case in cases if case.startswith(name)}
     assert covered == commands.every_command().keys() - EXEMPT
-    settings = Setting(s.box), Setting(s.box)
-    for state, some in CASES.items():
-        small, large = _Side(settings[0], state, SMALL), _Side(settings[1], state, 10 * SMALL)
-        for case in some:  # the small one before and after, since the machine's speed drifts
-            before, more, after = small.cost(case), large.cost(case), small.cost(case)
-            less = (before + after) / 2
-            figures = f"{less:.1f} s, {more:.1f} s"
-            yield at_most(f"1,000,000 {state}: {case}", figures, more / less, MOST, "100,000's CPU")
-    for each in settings:
+    harnesses = Harness(harness.sandbox), Harness(harness.sandbox)
+    for state, state_cases in CASES.items():
+        small = _PreparedQueue(harnesses[0], state, SMALL)
+        large = _PreparedQueue(harnesses[1], state, 10 * SMALL)
+        for case in state_cases:
+            # The machine's speed drifts, so measure the small queue before and after the large.
+            before, large_seconds, after = small.cost(case), large.cost(case), small.cost(case)
+            small_seconds = (before + after) / 2
+            figures = f"{small_seconds:.1f} s, {large_seconds:.1f} s"
+            yield at_most(
+                f"1,000,000 {state}: {case}",
+                figures,
+                large_seconds / small_seconds,
+                MAX_RATIO,
+                "100,000's CPU",
+            )
+    for each in harnesses:
         each.server.kill()

@@ -1,4 +1,4 @@
-"""The rows on ordering keys, limits and handing on."""
+"""Benchmarks of ordering keys, queue limits and handing on."""
 
 import contextlib
 import json
@@ -9,38 +9,42 @@ from functools import partial
 from pathlib import Path
 
 import qctl
-from bench.setting import PAYLOAD_BYTES, Row, Setting, at_least, at_most, medians, timed
+from bench.harness import PAYLOAD_BYTES, Harness, Row, at_least, at_most, medians, timed
 from tests.support import processes
 
 _TEXT = json.dumps({"text": "x" * (PAYLOAD_BYTES - 12)})
 
 
 def _fill(queue: qctl.Queue, count: int, keys: int) -> None:
-    """With 0 keys, the messages have none."""
+    """Publish `count` messages over `keys` ordering keys. With 0, they have no ordering key."""
     queue.publish_many((f"m{n:07d}", _TEXT, f"k{n % keys}" if keys else None) for n in range(count))
 
 
-def _rate(s: Setting, keys: int, then: str | None = None) -> float:
+def _worker_rate(harness: Harness, keys: int, then: str | None = None) -> float:
     count, output = 50_000, _TEXT if then else None
-    s.empty()
-    _fill(s.queue, count, keys)
-    s.client.queue("next").resume()  # so that no worker warns of its absence
-    worker = qctl.Worker(s.queue, lambda job: output, concurrency=32, until_empty=True, then=then)
+    harness.empty()
+    _fill(harness.queue, count, keys)
+    harness.client.queue("next").config(max_attempts=10)  # creates it, so the worker does not warn
+    worker = qctl.Worker(
+        harness.queue, lambda job: output, concurrency=32, until_empty=True, then=then
+    )
     seconds = timed(worker.run)
-    assert s.queue.inspect().counters["acked"] == count
-    assert not then or s.client.queue(then).inspect().pending == count
+    assert harness.queue.inspect().counters["acked"] == count
+    assert not then or harness.client.queue(then).inspect().pending == count
     return count / seconds
 
 
-def keyed(s: Setting) -> Iterator[Row]:
-    with_keys, plain = medians(15, partial(_rate, s, 1000), partial(_rate, s, 0))
+def keyed(harness: Harness) -> Iterator[Row]:
+    with_keys, plain = medians(
+        15, partial(_worker_rate, harness, 1000), partial(_worker_rate, harness, 0)
+    )
     figures = f"{with_keys:,.0f}/s, without keys {plain:,.0f}/s"
     work = "Worker, 32 slots, 1,000 ordering keys"
-    yield at_least(work, figures, with_keys / plain, 0.7, "its rate without")
+    yield at_least(work, figures, with_keys / plain, 0.7, "its rate without keys")
 
 
-def key_depth(s: Setting) -> Iterator[Row]:
-    """Each message that is done is published again, untimed, so that the sizes stay."""
+def key_depth(harness: Harness) -> Iterator[Row]:
+    """Each acked message is published again, outside the timing, so the queue keeps its size."""
 
     def claim_and_ack(queue: qctl.Queue) -> float:
         claims: list[qctl.Claim] = []
@@ -49,61 +53,66 @@ def key_depth(s: Setting) -> Iterator[Row]:
         return seconds
 
     for work, is_spread in (("1,000,000 keys", True), ("1,000,000 behind one key", False)):
-        s.empty()
-        queues = {count: s.client.queue(str(count)) for count in (1_000_000, 1000)}
-        for count, queue in queues.items():  # two of each key, so that every ack starts a follower
-            _fill(queue, *((2 * count, count) if is_spread else (count + 1, 1)))
+        harness.empty()
+        queues = {count: harness.client.queue(str(count)) for count in (1_000_000, 1000)}
+        for count, queue in queues.items():
+            if is_spread:  # two messages for each key, so that every ack starts a successor
+                _fill(queue, 2 * count, keys=count)
+            else:
+                _fill(queue, count + 1, keys=1)
         large, small = medians(4001, *(partial(claim_and_ack, each) for each in queues.values()))
         work, figures = f"A keyed claim and ack, {work}", f"{large * 1e6:.0f} µs"
         yield at_most(work, figures, large / small, 1.2, "its time with 1,000")
 
 
-def hand_on(s: Setting) -> Iterator[Row]:
-    handing, plain = medians(3, partial(_rate, s, 0, "next"), partial(_rate, s, 0))
+def hand_on(harness: Harness) -> Iterator[Row]:
+    with_hand_on, plain = medians(
+        3, partial(_worker_rate, harness, 0, "next"), partial(_worker_rate, harness, 0)
+    )
     yield Row(
         "Worker, 32 slots, handing on",
-        f"{handing:,.0f}/s",
-        f"{handing / plain:.2f}x its rate without",
+        f"{with_hand_on:,.0f}/s",
+        f"{with_hand_on / plain:.2f}x its rate without handing on",
     )
 
 
-def _fleet(s: Setting, size: int, seconds: float) -> tuple[float, float]:
-    """The claims a second, and the share of a core that the busiest worker takes."""
+def _run_workers(harness: Harness, size: int, seconds: float) -> tuple[float, float]:
+    """Run `size` workers. Return the claims a second, and the busiest worker's share of a core."""
 
-    def look() -> tuple[float, int, list[int]]:
+    def sample() -> tuple[float, int, list[int]]:
         stats = (Path(f"/proc/{worker.pid}/stat").read_text().split() for worker in workers)
-        ticks = [int(stat[13]) + int(stat[14]) for stat in stats]
-        return time.perf_counter(), s.queue.inspect().counters["claimed"] or 0, ticks
+        ticks = [int(stat[13]) + int(stat[14]) for stat in stats]  # user + system
+        return time.perf_counter(), harness.queue.inspect().counters["claimed"] or 0, ticks
 
-    command = s.qctl("--json", "work", "jobs", "--concurrency", 4, "--", "true")
+    command = harness.qctl("--json", "work", "jobs", "--concurrency", 4, "--", "true")
     with contextlib.ExitStack() as stack:
         workers = [processes.Background(command) for _ in range(size)]
         for worker in workers:
             stack.callback(worker.close)
             worker.wait_for("ready")
         time.sleep(1)
-        first = look()
+        first = sample()
         time.sleep(seconds)
-        last = look()
+        last = sample()
     took, busiest = last[0] - first[0], max(b - a for a, b in zip(first[2], last[2], strict=True))
     return (last[1] - first[1]) / took, busiest / os.sysconf("SC_CLK_TCK") / took
 
 
-def limits(s: Setting) -> Iterator[Row]:
+def limits(harness: Harness) -> Iterator[Row]:
     for rate, size in ((5, 1), (5, 8), (50, 8), (500, 8)):
-        s.empty()
-        _fill(s.queue, 50 * rate, 0)
-        s.queue.config(rate=f"{rate}/s")
-        reached, share = _fleet(s, size, 30)
-        figures = f"{reached:,.1f}/s; the busiest takes {share:.1%} of a core"
+        harness.empty()
+        _fill(harness.queue, 50 * rate, 0)
+        harness.queue.config(rate=f"{rate}/s")
+        measured_rate, share = _run_workers(harness, size, 30)
+        figures = f"{measured_rate:,.1f}/s; the busiest takes {share:.1%} of a core"
         yield at_least(
-            f"A fleet of {size} under {rate}/s", figures, reached / rate, 0.95, "the rate"
+            f"A fleet of {size} under {rate}/s", figures, measured_rate / rate, 0.95, "the rate"
         )
     for name, limit in (("1/h", {"rate": "1/h"}), ("max-running 1", {"max_running": 1})):
-        s.empty()
-        _fill(s.queue, 100, 0)
-        s.queue.config(**limit)
-        s.queue.claim(lease=3600)
-        _, share = _fleet(s, 1, 30)
+        harness.empty()
+        _fill(harness.queue, 100, 0)
+        harness.queue.config(**limit)
+        harness.queue.claim(lease=3600)
+        _, share = _run_workers(harness, 1, 30)
         work = f"A worker that is held back by {name}"
         yield Row(work, "over 30 s", f"{share:.1%} of a core", "< 1%", share < 0.01)

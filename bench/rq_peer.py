@@ -1,6 +1,6 @@
-"""RQ's side of the benchmarks: python rq_peer.py PORT TASK ARGUMENT...
+"""Runs RQ for the benchmarks: python rq_peer.py PORT TASK ARGUMENT...
 
-A task that is timed from inside prints its seconds.
+The tasks `work` and `recover` time themselves, and print the seconds.
 """
 
 import itertools
@@ -18,8 +18,10 @@ def publish(queue: Queue, path: str, retries: str = "") -> None:
         while batch := list(map(json.loads, itertools.islice(file, 1000))):
             queue.enqueue_many(
                 [
-                    Queue.prepare_data("builtins.len", (d,), job_id=d["id"], retry=retry)
-                    for d in batch
+                    Queue.prepare_data(
+                        "builtins.len", (payload,), job_id=payload["id"], retry=retry
+                    )
+                    for payload in batch
                 ]
             )
 
@@ -32,7 +34,7 @@ def work(queue: Queue) -> None:
 
 
 def recover(queue: Queue) -> None:
-    """Started jobs whose heartbeat has run out are what dead workers leave."""
+    """Mark all jobs as started with an expired heartbeat, and time RQ's cleanup of them."""
     ids, registry = queue.get_job_ids(), queue.started_job_registry
     with queue.connection.pipeline(transaction=False) as pipe:
         for id in ids:

@@ -1,18 +1,18 @@
-"""The rows on recovery, and on how costs grow with size."""
+"""Benchmarks of recovery, and of how time and memory grow with the size of a queue."""
 
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import qctl
-from bench.setting import Row, Setting, at_least, at_most, medians, run, timed
+from bench.harness import Harness, Row, at_least, at_most, medians, run, timed
 from qctl.connection import blocking
 from tests.support import processes, servers
 from tests.support.rig import envelope
 
 
 def with_script_times(ports: list[int], work: Callable[[], object]) -> tuple[float, float, float]:
-    """The work's seconds, the share of its scripts that took over 5 ms, and the longest in ms."""
+    """Run `work`. Return its seconds, the share of scripts over 5 ms, and the longest one's ms."""
     nodes = [servers.client(port) for port in ports]
     for node in nodes:
         node.config_set("slowlog-log-slower-than", 500)
@@ -27,36 +27,42 @@ def with_script_times(ports: list[int], work: Callable[[], object]) -> tuple[flo
     return seconds, slow / sum(each["calls"] for each in stats), max(times, default=0.5)
 
 
-def recover(s: Setting) -> Iterator[Row]:
-    def own(count: int) -> tuple[float, float, float]:
-        s.fill(count)
-        while s.queue.claim(lease=0.001, count=10_000):
+def recover(harness: Harness) -> Iterator[Row]:
+    def measure_qctl(count: int) -> tuple[float, float, float]:
+        harness.fill(count)
+        while harness.queue.claim(lease=0.001, count=10_000):
             pass
         seconds: list[float] = []
         _, *scripts = with_script_times(
-            [s.server.port], lambda: seconds.append(s.library("qctl", "drain", count))
+            [harness.server.port], lambda: seconds.append(harness.library("qctl", "drain", count))
         )
         return seconds[0], *scripts
 
     small, large = [], []
     for _ in range(3):
-        for _ in range(3):  # a run of one second sees more of the machine's moods
-            small.append(own(100_000))
-        large.append(own(1_000_000))
-    (mine, slow, longest), tenfold = sorted(small)[4], sorted(large)[1][0]
-    s.fill(100_000, "rq", 3)
-    rq = float(run(*s.rq("recover")))
-    s.fill(100_000, "bullmq")
-    bullmq = float(run(*s.bullmq("recover", 100_000)))
+        for _ in range(3):  # short runs vary more, so take more samples of them
+            small.append(measure_qctl(100_000))
+        large.append(measure_qctl(1_000_000))
+    (qctl_seconds, slow, longest), large_seconds = sorted(small)[4], sorted(large)[1][0]
+    harness.fill(100_000, "rq", 3)
+    rq = float(run(*harness.rq("recover")))
+    harness.fill(100_000, "bullmq")
+    bullmq = float(run(*harness.bullmq("recover", 100_000)))
     work = "Recover 100,000 expired claims"
-    figures = f"qctl {mine:.2f} s, RQ {rq:.1f} s, BullMQ {bullmq:.1f} s"
-    yield at_least(work, figures, rq / mine, 35, "RQ")
+    figures = f"qctl {qctl_seconds:.2f} s, RQ {rq:.1f} s, BullMQ {bullmq:.1f} s"
+    yield at_least(work, figures, rq / qctl_seconds, 35, "RQ")
     figures, share = f"longest {longest:.1f} ms", f"{1 - slow:.1%}"
     yield Row("Its scripts within 5 ms", figures, share, ">= 99%", slow <= 0.01)
-    yield at_most("Recover 1,000,000", f"{tenfold:.2f} s", tenfold / mine, 11, "100,000's time")
+    yield at_most(
+        "Recover 1,000,000",
+        f"{large_seconds:.2f} s",
+        large_seconds / qctl_seconds,
+        11,
+        "100,000's time",
+    )
 
 
-def utopia(s: Setting) -> Iterator[Row]:
+def utopia(harness: Harness) -> Iterator[Row]:
     def rescue(url: str, count: int) -> tuple[float, float, float]:
         for port in servers.ports_of(url):
             servers.client(port).flushall()
@@ -75,35 +81,36 @@ def utopia(s: Setting) -> Iterator[Row]:
         assert queue.inspect().pending == count
         return measured
 
-    for name, url in (("one slot", s.server.url), ("several slots", s.box.cluster())):
+    for name, url in (
+        ("one slot", harness.server.url),
+        ("several slots", harness.sandbox.cluster()),
+    ):
         runs = [(rescue(url, 10_000), rescue(url, 100_000)) for _ in range(3)]
         (small, _, _), (large, _, longest) = (sorted(each)[1] for each in zip(*runs, strict=True))
-        work, figures = (
-            f"Rescue 100,000 Utopia entries, {name}",
-            f"{large:.1f} s, longest script {longest:.1f} ms",
-        )
+        work = f"Rescue 100,000 Utopia entries, {name}"
+        figures = f"{large:.1f} s, longest script {longest:.1f} ms"
         yield at_most(work, figures, large / small, 12, "10,000's time")
 
 
-def client_memory(s: Setting) -> Iterator[Row]:
-    s.empty()
-    peak = processes.run(s.publish(2_000_000), measure=True).peak_mb
-    assert s.queue.inspect().pending == 2_000_000
+def client_memory(harness: Harness) -> Iterator[Row]:
+    harness.empty()
+    peak = processes.run(harness.publish(2_000_000), measure=True).peak_mb
+    assert harness.queue.inspect().pending == 2_000_000
     yield Row(
         "Publish 2,000,000 lines", "the client's peak", f"{peak:.0f} MB", "< 100 MB", peak < 100
     )
-    s.fill(1_000_000)
-    command = s.qctl("inspect", "jobs", "--state", "pending", "--limit", 0, "--json")
+    harness.fill(1_000_000)
+    command = harness.qctl("inspect", "jobs", "--state", "pending", "--limit", 0, "--json")
     began, listed = time.perf_counter(), processes.run(command, measure=True)
     assert listed.stdout.count(b"\n") == 1_000_000
     figures, peak = f"{time.perf_counter() - began:.0f} s; the client's peak", listed.peak_mb
     yield Row("List 1,000,000 messages", figures, f"{peak:.0f} MB", "< 100 MB", peak < 100)
 
 
-def depth(s: Setting) -> Iterator[Row]:
-    s.fill(1_000_000)
-    run(*s.qctl("publish", "small", "--lines", "--id-field", "id", "-f", s.lines(1000)))
-    queues = s.queue, s.client.queue("small")
+def depth(harness: Harness) -> Iterator[Row]:
+    harness.fill(1_000_000)
+    run(*harness.qctl("publish", "small", "--lines", "--id-field", "id", "-f", harness.lines(1000)))
+    queues = harness.queue, harness.client.queue("small")
 
     def inspect(queue: qctl.Queue) -> float:
         return timed(queue.inspect)

@@ -1,6 +1,7 @@
 """Times workers in one long-lived process: python timed_worker.py URL
 
-Each line of stdin gives slots and a count of messages. The answer is the seconds of that run.
+Each line of stdin has a concurrency and a number of messages. For each line, this script runs a
+worker and prints the seconds that it took.
 """
 
 import sys

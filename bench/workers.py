@@ -1,4 +1,4 @@
-"""The rows on workers: how fast they go, and what waiting costs."""
+"""Benchmarks of workers: their throughput, their latency, and their cost while idle."""
 
 import contextlib
 import os
@@ -13,33 +13,35 @@ from datetime import datetime
 from functools import partial
 
 import qctl
-from bench.setting import HERE, Row, Setting, at_least, medians, run, timed
+from bench.harness import HERE, Harness, Row, at_least, medians, run, timed
 from qctl.testing.sandbox import wait_until
 from tests.support import processes
 from tests.support.rig import envelope
 
 
-def _function(job: qctl.Job) -> None: ...
+def _do_nothing(job: qctl.Job) -> None: ...
 
 
-def slots(s: Setting) -> Iterator[Row]:
+def slots(harness: Harness) -> Iterator[Row]:
     def asyncio_peer(name: str) -> float:
-        s.empty()
+        harness.empty()
         script = HERE / "asyncio_peers.py"
-        return 5000 / float(run(sys.executable, script, s.server.url, name, s.lines(5000), 32))
+        return 5000 / float(
+            run(sys.executable, script, harness.server.url, name, harness.lines(5000), 32)
+        )
 
-    *rates, bullmq = s.beside_bullmq(30_000, 32, "functions", "coroutines")
-    for kind, mine in zip(("functions", "coroutines"), rates, strict=True):
-        figures = f"qctl {mine:,.0f}/s, BullMQ {bullmq:,.0f}/s"
-        yield at_least(f"Worker, 32 slots, {kind}", figures, mine / bullmq, 1.5, "BullMQ")
+    *rates, bullmq = harness.rates_with_bullmq(30_000, 32, "functions", "coroutines")
+    for kind, qctl_rate in zip(("functions", "coroutines"), rates, strict=True):
+        figures = f"qctl {qctl_rate:,.0f}/s, BullMQ {bullmq:,.0f}/s"
+        yield at_least(f"Worker, 32 slots, {kind}", figures, qctl_rate / bullmq, 1.5, "BullMQ")
     names = "SAQ", "streaq", "taskiq"
     peers = medians(3, *(partial(asyncio_peer, name.lower()) for name in names))
     figures = ", ".join(f"{name} {rate:,.0f}/s" for name, rate in zip(names, peers, strict=True))
     yield at_least("Worker, 32 slots, coroutines", figures, rates[1] / max(peers), 8, "the fastest")
 
 
-def singly(s: Setting) -> Iterator[Row]:
-    rates = s.beside_bullmq(10_000, 1, "functions", "coroutines", "calls")
+def singly(harness: Harness) -> Iterator[Row]:
+    rates = harness.rates_with_bullmq(10_000, 1, "functions", "coroutines", "calls")
     (function, coroutine, calls, bullmq), work = rates, "Worker, 1 slot, a function"
     figures = f"qctl {function:,.0f}/s, BullMQ {bullmq:,.0f}/s"
     yield at_least(work, figures, function / bullmq, 1.3, "BullMQ")
@@ -50,29 +52,29 @@ def singly(s: Setting) -> Iterator[Row]:
         yield Row(work, f"qctl {rate:,.0f}/s", f"{rate / bullmq:.2f}x BullMQ")
 
 
-def work(s: Setting) -> Iterator[Row]:
+def work(harness: Harness) -> Iterator[Row]:
     count, flags = 5000, ("--concurrency", 2, "--until-empty", "--", "true")
 
-    def own() -> float:
-        s.fill(count)
-        seconds = timed(lambda: run(*s.qctl("work", "jobs", *flags)))
-        assert s.queue.inspect().counters["acked"] == count
+    def measure_qctl() -> float:
+        harness.fill(count)
+        seconds = timed(lambda: run(*harness.qctl("work", "jobs", *flags)))
+        assert harness.queue.inspect().counters["acked"] == count
         return count / seconds
 
     def xargs() -> float:
         return count / timed(lambda: run("xargs", "-n1", "-P2", "true", stdin=b"x\n" * count))
 
-    mine, floor = medians(7, own, xargs)
-    s.fill(300, "rq")
-    rq, name = 300 / float(run(*s.rq("work"))), "work --concurrency 2 -- true"
-    figures = f"qctl {mine:,.0f}/s, xargs {floor:,.0f}/s, one RQ worker {rq:,.0f}/s"
-    yield at_least(name, figures, mine / floor, 0.7, "xargs -P2")
+    qctl_rate, xargs_rate = medians(7, measure_qctl, xargs)
+    harness.fill(300, "rq")
+    rq, name = 300 / float(run(*harness.rq("work"))), "work --concurrency 2 -- true"
+    figures = f"qctl {qctl_rate:,.0f}/s, xargs {xargs_rate:,.0f}/s, one RQ worker {rq:,.0f}/s"
+    yield at_least(name, figures, qctl_rate / xargs_rate, 0.7, "xargs -P2")
 
 
-def idle(s: Setting) -> Iterator[Row]:
-    s.empty()
-    s.queue.config(max_attempts=10)  # only a queue that exists can be paused
-    command = s.qctl("--json", "work", "jobs", "--concurrency", 8, "--", "true")
+def idle(harness: Harness) -> Iterator[Row]:
+    harness.empty()
+    harness.queue.config(max_attempts=10)  # only a queue that exists can be paused
+    command = harness.qctl("--json", "work", "jobs", "--concurrency", 8, "--", "true")
 
     def cpu(seconds: float) -> float:
         worker = processes.Background(command, may_be_warm=False)
@@ -81,7 +83,7 @@ def idle(s: Setting) -> Iterator[Row]:
         worker.signal(signal.SIGTERM)
         return sum(os.wait4(worker.pid, 0)[2][:2])
 
-    for state, change in (("paused", s.queue.pause), ("empty", s.queue.resume)):
+    for state, change in (("paused", harness.queue.pause), ("empty", harness.queue.resume)):
         change()
         share = max(0, cpu(21) - cpu(1)) / 20
         yield Row(
@@ -93,38 +95,45 @@ def idle(s: Setting) -> Iterator[Row]:
         )
 
 
-def latency(s: Setting) -> Iterator[Row]:
-    s.empty()
-    command, chance = s.qctl("--json", "work", "jobs", "--", "true"), random.Random(1)
+def latency(harness: Harness) -> Iterator[Row]:
+    harness.empty()
+    command, rng = harness.qctl("--json", "work", "jobs", "--", "true"), random.Random(1)
     producers = {
-        "a publish": (partial(s.queue.publish, "x"), 10),
-        "another client's push": (partial(s.redis.lpush, "qctl.queue.jobs", envelope("a")), 250),
+        "a publish": (partial(harness.queue.publish, "x"), 10),
+        "another client's push": (
+            partial(harness.redis.lpush, "qctl.queue.jobs", envelope("a")),
+            250,
+        ),
     }
-    for name, (produce, most) in producers.items():
+    for name, (produce, target_ms) in producers.items():
         with contextlib.closing(processes.Background(command)) as worker:
             worker.wait_for("ready")
             delays = []
             for count in range(1, 101):
-                time.sleep(chance.uniform(0.03, 0.3))
+                time.sleep(rng.uniform(0.03, 0.3))
                 sent = time.time()
                 produce()
                 started = datetime.fromisoformat(worker.wait_for("started", count)["time"])
                 delays.append((started.timestamp() + 0.0005 - sent) * 1000)
-        median, slow = statistics.median(delays), sorted(delays)[98]
-        figures, result = f"an idle worker: median {median:.1f} ms", f"99% within {slow:.1f} ms"
-        yield Row(f"From {name} to the job's start", figures, result, f"< {most} ms", slow < most)
+        median, p99 = statistics.median(delays), sorted(delays)[98]
+        figures, result = f"an idle worker: median {median:.1f} ms", f"99% within {p99:.1f} ms"
+        yield Row(
+            f"From {name} to the job's start", figures, result, f"< {target_ms} ms", p99 < target_ms
+        )
 
 
 @contextlib.contextmanager
-def _waiting(s: Setting, count: int) -> Iterator[None]:
-    s.empty()
-    s.queue.resume()
-    workers = [qctl.Worker(s.queue, _function) for _ in range(count)]
+def _idle_workers(harness: Harness, count: int) -> Iterator[None]:
+    harness.empty()
+    harness.queue.config(max_attempts=10)  # creates the queue
+    workers = [qctl.Worker(harness.queue, _do_nothing) for _ in range(count)]
     threads = [threading.Thread(target=worker.run) for worker in workers]
     for thread in threads:
         thread.start()
-    wait_until(lambda: s.redis.info("clients")["blocked_clients"] >= count, "them to wait")
-    s.redis.config_resetstat()
+    wait_until(
+        lambda: harness.redis.info("clients")["blocked_clients"] >= count, "the workers to wait"
+    )
+    harness.redis.config_resetstat()
     yield
     for worker in workers:
         worker.stop()
@@ -132,30 +141,31 @@ def _waiting(s: Setting, count: int) -> Iterator[None]:
         thread.join()
 
 
-def waiters(s: Setting) -> Iterator[Row]:
+def waiters(harness: Harness) -> Iterator[Row]:
     def publish(payload: str, count: int = 1) -> None:
-        s.queue.publish(payload)
+        harness.queue.publish(payload)
         wait_until(
-            lambda: s.redis.hget("qctl:meta:{qctl.queue.jobs}", "acked") == b"%d" % count, "the job"
+            lambda: harness.redis.hget("qctl:meta:{qctl.queue.jobs}", "acked") == b"%d" % count,
+            "the job",
         )
 
     def scripts() -> int:
-        return s.redis.info("commandstats")["cmdstat_evalsha"]["calls"]
+        return harness.redis.info("commandstats")["cmdstat_evalsha"]["calls"]
 
     size = 16 * 1024 * 1024
-    with _waiting(s, 50):
+    with _idle_workers(harness, 50):
         publish("x" * size)
-        stats = s.redis.info("stats")
+        stats = harness.redis.info("stats")
     copies = (stats["total_net_input_bytes"] + stats["total_net_output_bytes"]) / size
     figures, result = "16 MiB, in and out", f"{copies:.2f} copies"
     yield Row("One message to 50 idle workers", figures, result, "< 3", copies < 3)
 
-    with _waiting(s, 100):
+    with _idle_workers(harness, 100):
         seconds = timed(lambda: [publish("x", count) for count in range(1, 501)])
         busy = scripts()
         time.sleep(seconds)
         idle = scripts() - busy
-    figures = f"{idle / seconds / 100:.1f} a second for each that idles"
+    figures = f"{idle / seconds / 100:.1f} a second for each idle worker"
     yield Row(
         "Scripts for a publish to 100 idle workers",
         figures,

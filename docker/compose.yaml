@@ -1,4 +1,5 @@
-# Standalone Redis on port 6379 and a three-node cluster on 7001 to 7003, for this machine only.
+# Standalone Redis on port 6379, and a three-node cluster on ports 7001 to 7003.
+# The ports are published only on 127.0.0.1.
 name: qctl
 
 services:
@@ -26,7 +27,7 @@ services:
     build:
       context: ..
       dockerfile: docker/Dockerfile
-    # The nodes announce 127.0.0.1, so qctl shares their network.
+    # The cluster's nodes announce 127.0.0.1, so qctl must share their network to reach them.
     network_mode: service:cluster
     environment:
       QCTL_URL: redis://redis:6379

@@ -2,7 +2,7 @@
 # start-cluster.sh PORT PORT PORT: runs a durable cluster, with its data in the current folder.
 #
 # The nodes announce 127.0.0.1, so a container has to publish each port under its own number.
-# BIND is the address to listen on.
+# The variable BIND sets the address to listen on. The default is 0.0.0.0.
 set -eu
 pids=
 addresses=

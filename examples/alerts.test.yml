@@ -37,7 +37,7 @@ tests:
             exp_annotations:
               summary: qctl cannot read some queues of other systems. Run qctl survey.
 
-  - name: findings fire, but for notes and for those that pass at once
+  - name: a finding fires an alert, unless it is a note or lasts only briefly
     interval: 1m
     input_series:
       - {series: 'qctl_finding{queue="mail",code="unserved",level="critical"}', values: 1x10}
@@ -57,7 +57,7 @@ tests:
           - exp_labels: {severity: ticket, system: rq, queue: sms, code: old-backlog, level: warning}
             exp_annotations: {summary: "sms: old-backlog (warning). Run qctl survey."}
 
-  - name: of the backlogs of other systems, one with no age fires if it never shrinks
+  - name: another system's backlog fires an alert if it has no age and never shrinks
     interval: 1m
     input_series:
       - {series: 'qctl_foreign_jobs{system="celery",queue="stuck",state="pending"}', values: 5+1x30}

@@ -29,7 +29,7 @@ groups:
             {{ or $labels.queue $labels.server }}: {{ $labels.code }} ({{ $labels.level }}).
             Run qctl {{ if $labels.system }}survey{{ else }}inspect{{ end }}.
 
-      # The rest need `qctl metrics --foreign`.
+      # The remaining rules need `qctl metrics --foreign`.
       - alert: QctlForeignUnseen
         expr: qctl_foreign_up == 0
         for: 5m
@@ -37,7 +37,8 @@ groups:
         annotations:
           summary: qctl cannot read some queues of other systems. Run qctl survey.
 
-      # A backlog whose age is stored is a finding. Celery stores none, so this goes by the count.
+      # If a system stores the age of its jobs, QctlFinding already covers an old backlog. Celery
+      # stores no age, so this rule fires when the number of pending jobs does not shrink.
       - alert: QctlForeignBacklog
         expr: >-
           qctl_foreign_jobs{state="pending"} > 0

@@ -27,14 +27,14 @@ expect() {
     [ "$code" = "$expected" ] || exit 1
 }
 
-say "Publish twice, as a script would after a timeout. It is queued once."
+say "Publish twice, as a script would after a timeout. The message is queued once."
 expect 0 publish mail '{"to":"ada"}' --id welcome-42
 expect 0 publish mail '{"to":"ada"}' --id welcome-42
 
 say "The same id with other content is a conflict."
 expect 4 publish mail '{"to":"bob"}' --id welcome-42
 
-say "A consumer claims it under a one-second lease, and is killed in mid-job."
+say "A consumer claims the message with a one-second lease, and is killed during the job."
 mkfifo "$scratch/receipt"
 (
     qctl claim mail --lease 1s --owner web-3 --output "$scratch/job" >"$scratch/receipt"
@@ -46,20 +46,20 @@ echo "\$ kill -KILL $consumer"
 kill -KILL "$consumer"
 wait "$consumer" 2>/dev/null || true
 
-say "Its lease runs out. Nothing is lost, and inspect says what is stuck, and where."
+say "The lease expires. Nothing is lost, and inspect shows the expired claim and its owner."
 while qctl check mail >/dev/null; do sleep 0.2; done
 expect 0 inspect
 expect 0 inspect mail --state expired
 
-say "A drain puts it back in the queue."
+say "A drain puts the message back in the queue."
 expect 0 drain mail
 
-say "Had the consumer only been frozen, its late ack would now be refused."
+say "If the consumer had only been frozen, its late ack would now be refused."
 expect 5 ack mail "$receipt"
 
 say "A worker gets the message, on its second attempt, and completes it."
 expect 0 work mail --until-empty -- sh -c 'cat; echo'
 expect 0 inspect
 
-say "Even now, publishing it again queues nothing."
+say "Even now, publishing the message again queues nothing."
 expect 0 publish mail '{"to":"ada"}' --id welcome-42

@@ -1,10 +1,11 @@
 #!/bin/sh
-# Installs the programs that the Makefile needs and does not find.
+# Installs the programs that the Makefile needs.
 #
-#   install.sh PROGRAM...       those that are not on PATH. Redis comes from conda-forge, into
-#                               .servers/default, where there is a conda client; all else from the
-#                               system's package manager
-#   install.sh --server NAME    redis-VERSION or valkey from conda-forge, into .servers/NAME
+#   install.sh PROGRAM...       Installs each program that is not on PATH, with the system's package
+#                               manager. If there is a conda client, Redis comes from conda-forge
+#                               instead, and goes into .servers/default.
+#   install.sh --server NAME    Installs a server from conda-forge into .servers/NAME. NAME is
+#                               redis-VERSION or valkey.
 set -eu
 servers=$(cd "$(dirname "$0")/.." && pwd)/.servers
 PATH=$PATH:$servers/default/bin:$servers/tools
@@ -14,7 +15,7 @@ fail() {
     exit 1
 }
 
-first_of() {
+first_on_path() {
     for candidate; do
         command -v "$candidate" >/dev/null && echo "$candidate" && return
     done
@@ -31,7 +32,8 @@ from_conda_forge() {
     "$conda" create --yes --quiet --prefix "$servers/$1" --override-channels -c conda-forge "$2"
 }
 
-# Debian 12 has promtool only in the package of the server, whose installation would start a service.
+# Debian 12 has promtool only in the prometheus package. Installing that package would start a
+# service, so this unpacks the one program.
 unpack_promtool() {
     package=promtool
     apt-cache show "$package" 2>/dev/null | grep -q '^Filename:' || package=prometheus
@@ -43,7 +45,7 @@ unpack_promtool() {
 }
 
 from_system() {
-    manager=$(first_of apt-get dnf apk pacman brew) || fail "Please install $1."
+    manager=$(first_on_path apt-get dnf apk pacman brew) || fail "Please install $1."
     echo "Installing it with $manager." >&2
     case $manager:$1 in
     *:systemd-analyze) package=systemd ;;
@@ -72,7 +74,7 @@ from_system() {
     esac
 }
 
-conda=$(first_of micromamba mamba conda) || conda=
+conda=$(first_on_path micromamba mamba conda) || conda=
 
 if [ "$1" = --server ]; then
     case $2 in
@@ -86,7 +88,7 @@ fi
 for program; do
     alternative=$program
     [ "$program" != redis-server ] || alternative=valkey-server
-    first_of "$program" "$alternative" >/dev/null && continue
+    first_on_path "$program" "$alternative" >/dev/null && continue
     echo "$program is not on PATH." >&2
     if [ "$program" = redis-server ] && [ -n "$conda" ]; then
         from_conda_forge default redis-server

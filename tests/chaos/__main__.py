@@ -1,4 +1,4 @@
-"""The chaos campaign. docs/reference/evidence.md describes it."""
+"""Runs the chaos campaign, which docs/reference/evidence.md describes."""
 
 import argparse
 import itertools
@@ -15,33 +15,44 @@ from tests.chaos.stages import STAGES
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-    parser.add_argument("--messages", type=int, default=1_000_000, help="at least, over all runs")
-    parser.add_argument("--faults", type=int, default=500, help="at least, over all runs")
-    parser.add_argument("--seed", type=int, nargs="+", default=[1], help="each runs every stage")
-    parser.add_argument("--stage", choices=STAGES, nargs="+", default=list(STAGES))
-    parser.add_argument("--plant", choices=plants.PLANTS, default="", help="a bug to plant")
-    given = parser.parse_args()
+    parser.add_argument(
+        "--messages", type=int, default=1_000_000, help="the minimum number of messages in all runs"
+    )
+    parser.add_argument(
+        "--faults", type=int, default=500, help="the minimum number of faults in all runs"
+    )
+    parser.add_argument(
+        "--seed", type=int, nargs="+", default=[1], help="each seed runs every chosen stage"
+    )
+    parser.add_argument(
+        "--stage", choices=STAGES, nargs="+", default=list(STAGES), help="the Redis setups to use"
+    )
+    parser.add_argument(
+        "--plant", choices=plants.PLANTS, default="", help="a deliberate bug, to test the rules"
+    )
+    args = parser.parse_args()
 
-    runs = list(itertools.product(given.seed, given.stage))
-    shares = [math.ceil(total / len(runs)) for total in (given.messages, given.faults)]
-    folder, messages, faults, broken = Path(tempfile.mkdtemp(prefix="qctl-chaos-")), 0, 0, 0
+    runs = list(itertools.product(args.seed, args.stage))
+    minimums_per_run = [math.ceil(total / len(runs)) for total in (args.messages, args.faults)]
+    folder = Path(tempfile.mkdtemp(prefix="qctl-chaos-"))
+    messages = faults = violations = 0
     for seed, stage in runs:
-        began, histories = time.monotonic(), folder / f"{stage}-{seed}"
-        report = campaign.run(stage, histories, *shares, seed, given.plant)
+        began, run_folder = time.monotonic(), folder / f"{stage}-{seed}"
+        report = campaign.run(stage, run_folder, *minimums_per_run, seed, args.plant)
         print(f"{stage}, seed {seed}: {time.monotonic() - began:.0f} s")
-        for what in ("messages", "faults", "repeats", "calls", "scripts"):
-            counts = getattr(report, what)
+        for category in ("messages", "faults", "repeats", "calls", "scripts"):
+            counts = getattr(report, category)
             kinds = ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
-            print(f"  {counts.total():,} {what}: {kinds}", flush=True)
+            print(f"  {counts.total():,} {category}: {kinds}", flush=True)
         for rule, cases in report.violations.items():
             print(f"  VIOLATION, {rule}: {len(cases):,}, such as {cases[:3]}", flush=True)
-            broken += len(cases)
+            violations += len(cases)
         messages, faults = messages + report.messages.total(), faults + report.faults.total()
         if not report.violations:
-            shutil.rmtree(histories)
+            shutil.rmtree(run_folder)
 
-    print(f"{messages:,} messages, {faults:,} faults, {broken:,} violations")
-    if broken:
+    print(f"{messages:,} messages, {faults:,} faults, {violations:,} violations")
+    if violations:
         sys.exit(f"The histories are in {folder}.")
     folder.rmdir()
 

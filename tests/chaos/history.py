@@ -7,16 +7,16 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tests.chaos import terms
-from tests.chaos.terms import BULK, KEYED, NEXT, SPARE
+from tests.chaos import workload
+from tests.chaos.workload import BULK, KEYED, NEXT, SPARE
 
-SCRIPTS = "scripts.counts"  # a file that all actors add to
+SCRIPT_COUNTS_FILE = "scripts.counts"  # all actors append to this file
 _SETTLED = frozenset({"acked", "retrying", "released", "failed", "quarantined", "already"})
 
 
 @dataclass(slots=True)
 class Delivery:
-    """`verb` is how its holder has asked to settle it, first at `asked_at`."""
+    """One claim. `verb` is how its owner asked to settle it, first at `settle_requested_at`."""
 
     queue: str
     id: str
@@ -25,9 +25,9 @@ class Delivery:
     pid: int
     time: float
     verb: str = ""
-    asked_at: float = math.inf
-    settled_at: float = math.inf  # when its holder heard that it was
-    is_in_doubt: bool = False  # a settlement may have run
+    settle_requested_at: float = math.inf
+    settled_at: float = math.inf  # when the owner learned that the claim was settled
+    is_in_doubt: bool = False  # a settlement got no answer, so it may have run
     by_worker: bool = False
 
     @property
@@ -39,29 +39,33 @@ class Delivery:
         return self.verb == "ack" and (self.is_settled or self.is_in_doubt)
 
 
-class Exchange(NamedTuple):
-    """A call. `answer` is None if it may or may not have run."""
+class Call(NamedTuple):
+    """One request and its answer. `answer` is None if the call may or may not have run."""
 
-    ask: dict
+    request: dict
     answer: dict | None
     began: float
     ended: float
 
 
-class Track:
-    """The messages of a queue, also after they have moved."""
+class QueueHistory:
+    """What happened to the messages of one queue, including after a move to another queue."""
 
     def __init__(self):
-        self.sent = {}  # when each id first was
-        self.accepted = {}  # when its sender first heard so
+        self.sent = {}  # by id, when the first publish began
+        self.accepted = {}  # by id, when a publish was first answered
         self.deliveries = defaultdict(list)
-        self.commands = defaultdict(list)  # the operator's exchanges that name an id
+        self.commands = defaultdict(list)  # by id, the operator's calls that named that id
 
-    def commanded(self, id, *operations):
-        return [each for each in self.commands.get(id, ()) if each.ask["operation"] in operations]
+    def commands_for(self, id, *operations):
+        """Return the operator's calls of these operations that named this id."""
+        return [
+            each for each in self.commands.get(id, ()) if each.request["operation"] in operations
+        ]
 
 
 def read(path, last_bytes=None):
+    """Yield the records of a history file, and skip any line that was cut off."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - last_bytes) if last_bytes else 0)
         for line in file:
@@ -70,53 +74,61 @@ def read(path, last_bytes=None):
                     yield json.loads(line)
 
 
-def scripts_run(folder):
-    return sum((Counter(record["counts"]) for record in read(folder / SCRIPTS)), Counter())
+def read_script_counts(folder):
+    return sum(
+        (Counter(record["counts"]) for record in read(folder / SCRIPT_COUNTS_FILE)), Counter()
+    )
 
 
 class History:
-    def __init__(self, folder, ends):
-        """`ends` has a time by which each process had ended."""
-        self.tracks = {name: Track() for name in (BULK, KEYED, NEXT)}
-        self.by_receipt = {}  # all but the bulk consumers', which no rule looks up
-        self.exchanges = defaultdict(list)  # the operator's and the watcher's, by operation
+    def __init__(self, folder, ended_at):
+        """`ended_at` maps each pid to a time by which that process had ended."""
+        self.queues = {name: QueueHistory() for name in (BULK, KEYED, NEXT)}
+        self.by_receipt = {}  # the deliveries, except the bulk consumers', which no rule looks up
+        self.calls = defaultdict(list)  # by operation, all calls except publish and consume
         self.unanswered_claims = []
         self.successes = {}  # the record of each job that succeeded, by receipt
         self.last_alive = {}  # when a job's processes were last seen, by receipt
-        self.crashes = {}  # when a job killed each worker
+        self.crashes = {}  # by pid, when a job killed that worker
         self.enqueued_again = []
-        self.unprompted_repeats = []  # "existing" or "already", with nothing to repeat
+        # The ids and receipts whose first request was answered with "existing" or "already".
+        self.unexpected_repeats = []
         for path in sorted(folder.glob("*.jsonl")):
-            held = {}
-            for exchange in self._exchanges(read(path), ends):
-                self._take(path.stem, exchange, held)
-        self._follow_hand_ons()
-        for track in self.tracks.values():
-            for deliveries in track.deliveries.values():
+            open_claims = {}
+            for call in self._read_calls(read(path), ended_at):
+                self._add_call(path.stem, call, open_claims)
+        self._add_hand_ons()
+        for queue_history in self.queues.values():
+            for deliveries in queue_history.deliveries.values():
                 deliveries.sort(key=lambda delivery: delivery.receipt)
 
-    def track_of(self, queue):
-        return self.tracks[KEYED if queue == SPARE else queue]
+    def queue_history_of(self, queue):
+        return self.queues[KEYED if queue == SPARE else queue]
 
-    def _exchanges(self, records, ends):
-        asks = {}
+    def _read_calls(self, records, ended_at):
+        """Pair each request with its answer. A call that certainly did not run is left out."""
+        open_requests = {}
         for record in records:
             event, pid, time = record["event"], record["pid"], record["time"]
-            if event == "ask":
-                asks[pid, record["turn"]] = record
-            elif "turn" in record:
-                ask = asks.pop((pid, record["turn"]))
+            if event == "request":
+                open_requests[pid, record["call_number"]] = record
+            elif "call_number" in record:
+                request = open_requests.pop((pid, record["call_number"]))
                 if event != "did-not-run":
-                    yield Exchange(ask, record if event == "answer" else None, ask["time"], time)
+                    yield Call(
+                        request, record if event == "answer" else None, request["time"], time
+                    )
             else:
-                self._hear(event, record)
-            if asks and event == "ask" and record["turn"] == 0:  # the process before has ended
-                for key in [key for key in asks if key[0] != pid]:
-                    yield Exchange(ask := asks.pop(key), None, ask["time"], ends[key[0]])
-        for (pid, _), ask in asks.items():
-            yield Exchange(ask, None, ask["time"], ends[pid])
+                self._add_job_event(event, record)
+            # Call number 0 comes from a new process, so the previous process has ended.
+            if open_requests and event == "request" and record["call_number"] == 0:
+                for key in [key for key in open_requests if key[0] != pid]:
+                    request = open_requests.pop(key)
+                    yield Call(request, None, request["time"], ended_at[request["pid"]])
+        for (pid, _), request in open_requests.items():
+            yield Call(request, None, request["time"], ended_at[pid])
 
-    def _hear(self, event, record):
+    def _add_job_event(self, event, record):
         if event == "succeeded":
             self.successes[record["receipt"]] = record
         elif event == "alive":
@@ -124,62 +136,77 @@ class History:
         elif event == "crash":
             self.crashes[record["pid"]] = record["time"]
 
-    def _take(self, actor, exchange, held):
-        ask = exchange.ask
-        track = self.track_of(ask["queue"])
-        if ask["operation"] == "publish":
-            self._publish(track, terms.ids_of(actor, ask["queue"], ask["batch"]), exchange)
-        elif ask["operation"] == "consume":
-            self._settle(exchange, held)
-            self._claim(track, exchange, held)
+    def _add_call(self, actor, call, open_claims):
+        request = call.request
+        queue_history = self.queue_history_of(request["queue"])
+        if request["operation"] == "publish":
+            self._add_publish(
+                queue_history, workload.ids_of(actor, request["queue"], request["batch"]), call
+            )
+        elif request["operation"] == "consume":
+            self._add_settlements(call, open_claims)
+            self._add_claims(queue_history, call, open_claims)
         else:
-            self.exchanges[ask["operation"]].append(exchange)
-            for id in ask.get("ids", ()):
-                track.commands[id].append(exchange)
+            self.calls[request["operation"]].append(call)
+            for id in request.get("ids", ()):
+                queue_history.commands[id].append(call)
 
-    def _publish(self, track, ids, exchange):
-        statuses = exchange.answer["statuses"] if exchange.answer else [None] * len(ids)
+    def _add_publish(self, queue_history, ids, call):
+        statuses = call.answer["statuses"] if call.answer else [None] * len(ids)
         for id, status in zip(ids, statuses, strict=True):
-            if status == "enqueued" and id in track.accepted:
+            if status == "enqueued" and id in queue_history.accepted:
                 self.enqueued_again.append(id)
-            if status not in (None, "enqueued") and id not in track.sent:
-                self.unprompted_repeats.append(id)
-            track.sent.setdefault(id, exchange.began)
+            if status not in (None, "enqueued") and id not in queue_history.sent:
+                self.unexpected_repeats.append(id)
+            queue_history.sent.setdefault(id, call.began)
             if status:
-                track.accepted.setdefault(id, exchange.ended)
+                queue_history.accepted.setdefault(id, call.ended)
 
-    def _settle(self, exchange, held):
-        asked = [(verb, r) for verb, receipts in exchange.ask.get("settles", ()) for r in receipts]
-        statuses = exchange.answer.get("statuses", ()) if exchange.answer else [None] * len(asked)
-        for (verb, receipt), status in zip(asked, statuses, strict=False):
-            delivery = held[receipt]
+    def _add_settlements(self, call, open_claims):
+        settlements = [
+            (verb, receipt)
+            for verb, receipts in call.request.get("settles", ())
+            for receipt in receipts
+        ]
+        statuses = call.answer.get("statuses", ()) if call.answer else [None] * len(settlements)
+        for (verb, receipt), status in zip(settlements, statuses, strict=False):
+            delivery = open_claims[receipt]
             if status == "already" and not delivery.is_in_doubt:
-                self.unprompted_repeats.append(receipt)
-            delivery.verb, delivery.asked_at = verb, min(delivery.asked_at, exchange.began)
+                self.unexpected_repeats.append(receipt)
+            delivery.verb = verb
+            delivery.settle_requested_at = min(delivery.settle_requested_at, call.began)
             delivery.is_in_doubt |= status is None
             if status in _SETTLED:
-                delivery.settled_at = exchange.ended
+                delivery.settled_at = call.ended
             if status:
-                del held[receipt]
+                del open_claims[receipt]
 
-    def _claim(self, track, exchange, held):
-        ask, answer = exchange.ask, exchange.answer
-        if ask.get("claims") and not answer:
-            self.unanswered_claims.append(exchange)
+    def _add_claims(self, queue_history, call, open_claims):
+        request, answer = call.request, call.answer
+        if request.get("claims") and not answer:
+            self.unanswered_claims.append(call)
         for id, attempt, receipt in answer.get("claims", ()) if answer else ():
-            time = int(receipt[:16]) / 1e6
-            delivery = held[receipt] = Delivery(
-                ask["queue"], id, attempt, receipt, ask["pid"], time, by_worker="is_worker" in ask
+            time = int(receipt[:16]) / 1e6  # a receipt starts with the server's time in µs
+            delivery = open_claims[receipt] = Delivery(
+                request["queue"],
+                id,
+                attempt,
+                receipt,
+                request["pid"],
+                time,
+                by_worker="is_worker" in request,
             )
-            track.deliveries[id].append(delivery)
+            queue_history.deliveries[id].append(delivery)
             if delivery.by_worker or delivery.queue != BULK:
                 self.by_receipt[receipt] = delivery
 
-    def _follow_hand_ons(self):
-        """An ack of KEYED is the publish of NEXT."""
-        next = self.tracks[NEXT]
-        for id, deliveries in self.tracks[KEYED].deliveries.items():
+    def _add_hand_ons(self):
+        """Count each ack of a KEYED message as a publish to NEXT."""
+        next_queue = self.queues[NEXT]
+        for id, deliveries in self.queues[KEYED].deliveries.items():
             for ack in (delivery for delivery in deliveries if delivery.may_be_acked):
-                next.sent[id] = min(ack.asked_at, next.sent.get(id, math.inf))
+                next_queue.sent[id] = min(
+                    ack.settle_requested_at, next_queue.sent.get(id, math.inf)
+                )
                 if ack.is_settled:
-                    next.accepted[id] = ack.settled_at
+                    next_queue.accepted[id] = ack.settled_at

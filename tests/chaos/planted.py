@@ -1,18 +1,26 @@
-"""`make test-plants` runs these. They are too slow for `make test`."""
+"""Checks that the campaign catches each bug in plants.py.
+
+These tests are too slow for `make test`, so `make test-plants` runs them.
+"""
 
 import pytest
 
 from tests.chaos import campaign
 from tests.chaos.plants import PLANTS
-from tests.chaos.terms import BULK
+from tests.chaos.workload import BULK
 
 
-def shows(report, rule):
-    """A go this short can end with work undone, which breaks two rules without any bug."""
+def has_violation(report, rule):
+    """Whether the report has a violation of `rule` that the planted bug must have caused.
+
+    A run this short can end with work unfinished, which breaks two of the rules without any bug.
+    """
     cases = report.violations.get(rule, ())
     if rule == "lost":
-        unfinished = {summary.queue for summary in report.violations.get("left behind", ())}
-        return BULK not in unfinished and any(queue == BULK for queue, _ in cases)
+        unfinished_queues = {
+            summary.queue for summary in report.violations.get("unfinished messages", ())
+        }
+        return BULK not in unfinished_queues and any(queue == BULK for queue, _ in cases)
     if rule == "a script never ran":
         return "edit" in cases and report.calls["edit"] >= 3
     return bool(cases)
@@ -22,9 +30,11 @@ def shows(report, rule):
 @pytest.mark.parametrize("name", PLANTS)
 def test_the_campaign_catches_a_planted_bug(tmp_path, name):
     rule, fault, *_ = PLANTS[name]
-    # Whether a job or a fault meets the bug is a matter of chance, so it may need a longer go.
+    # A run triggers the bug only by chance, so try longer and longer runs until one does.
     reports = (
-        campaign.run("standalone", tmp_path / str(n), 0, 15 * n, n, name, [fault], patience=3)
-        for n in (1, 2, 4, 8)
+        campaign.run(
+            "standalone", tmp_path / str(scale), 0, 15 * scale, scale, name, [fault], wait_seconds=3
+        )
+        for scale in (1, 2, 4, 8)
     )
-    assert any(shows(report, rule) for report in reports)
+    assert any(has_violation(report, rule) for report in reports)

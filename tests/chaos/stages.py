@@ -1,7 +1,7 @@
-"""The set-ups, and what can go wrong with the servers of each.
+"""The stages, which are the Redis setups of the campaign, and the server faults of each stage.
 
-A fault returns when the servers are whole again, so no two of them overlap: one primary with one
-replica does not survive two.
+A fault's function returns only when the servers have recovered, so server faults never overlap. One
+primary with one replica would not survive two faults at once.
 """
 
 import time
@@ -9,7 +9,7 @@ import time
 from tests.support import servers
 from tests.support.proxy import Proxy
 
-_DROPPED = (
+_SCRIPTS_WITH_DROPPED_REPLIES = (
     *("publish", "claim", "dispatch", "dispatch", "ack", "reject", "release", "quarantine"),
     *("renew", "reclaim", "retry", "remove", "import", "outbox.receive", "outbox.remove_delivered"),
 )
@@ -18,32 +18,32 @@ _DROPPED = (
 class Stage:
     replicas = 1
 
-    def __init__(self, box, keys, chance):
-        self.keys, self.chance = keys, chance
-        self.start(box)
+    def __init__(self, sandbox, keys, rng):
+        self.keys, self.rng = keys, rng
+        self.start(sandbox)
 
-    def aim(self):
-        """Choose the queue whose server the next fault hits."""
-        self.key = self.chance.choice(self.keys)
+    def choose_target(self):
+        """Choose the queue whose server gets the next fault."""
+        self.key = self.rng.choice(self.keys)
 
     def faults(self):
-        """Each kind with its weight and its action."""
-        return {"script flush": (8, self.flush), "full server": (8, self.fill)}
+        """Map each kind of fault to its weight and the function that injects it."""
+        return {"script flush": (8, self.flush_scripts), "full server": (8, self.fill_memory)}
 
-    def flush(self):
+    def flush_scripts(self):
         self.primary().command("SCRIPT", "FLUSH")
 
-    def fill(self):
+    def fill_memory(self):
         with self.primary().client() as node:
-            lift = servers.fill_memory(node)
-            time.sleep(self.chance.uniform(0.05, 0.3))
-            lift()
+            restore_limit = servers.fill_memory(node)
+            time.sleep(self.rng.uniform(0.05, 0.3))
+            restore_limit()
 
-    def cut(self):
+    def cut_connections(self):
         self.primary().command("CLIENT", "KILL", "TYPE", "normal")
 
     def close(self):
-        """Only the proxy needs it."""
+        """Release what the sandbox does not own. Only Standalone has anything: its proxy."""
 
 
 class Standalone(Stage):
@@ -51,8 +51,8 @@ class Standalone(Stage):
 
     replicas = 0
 
-    def start(self, box):
-        self.server = box.server(*servers.AOF, "--auto-aof-rewrite-min-size", "16mb")
+    def start(self, sandbox):
+        self.server = sandbox.server(*servers.AOF, "--auto-aof-rewrite-min-size", "16mb")
         self.proxy = Proxy(self.server.port)
         self.url, self.direct_url = self.proxy.url, self.server.url
 
@@ -60,16 +60,16 @@ class Standalone(Stage):
         return self.server
 
     def faults(self):
-        own = {"dropped reply": (20, self.drop), "delayed replies": (6, self.delay)}
-        return super().faults() | own | {"restart": (8, self.restart)}
+        proxy_faults = {"dropped reply": (20, self.drop_reply), "delayed replies": (6, self.delay)}
+        return super().faults() | proxy_faults | {"restart": (8, self.restart)}
 
-    def drop(self):
-        """If nobody runs that script soon, any other will do."""
-        trap = self.proxy.drop_reply(self.chance.choice(_DROPPED))
+    def drop_reply(self):
+        """Drop the reply to a random script, or the next reply if that script does not run soon."""
+        trap = self.proxy.drop_reply(self.rng.choice(_SCRIPTS_WITH_DROPPED_REPLIES))
         assert trap.sprung.wait(0.2) or self.proxy.drop_reply().sprung.wait(60)
 
     def delay(self):
-        self.proxy.delay = self.chance.choice([0.05, 0.3, 0.3, 3.5])  # the last is past the timeout
+        self.proxy.delay = self.rng.choice([0.05, 0.3, 0.3, 3.5])  # the actors time out at 3 s
         time.sleep(0.3 + self.proxy.delay)
         self.proxy.delay = 0
 
@@ -84,8 +84,8 @@ class Standalone(Stage):
 class Cluster(Stage):
     """Three primaries with a replica each, and no persistence."""
 
-    def start(self, box):
-        self.cluster = servers.Cluster(box, with_replicas=True)
+    def start(self, sandbox):
+        self.cluster = servers.Cluster(sandbox, with_replicas=True)
         self.url = self.direct_url = self.cluster.url
 
     def primary(self):
@@ -93,7 +93,7 @@ class Cluster(Stage):
 
     def faults(self):
         return super().faults() | {
-            "cut connections": (20, self.cut),
+            "cut connections": (20, self.cut_connections),
             "migration": (6, self.migrate),
             "cluster crash": (4, lambda: self.cluster.fail_over(self.primary(), kill=True)),
             "cluster failover": (4, lambda: self.cluster.fail_over(self.primary(), kill=False)),
@@ -101,15 +101,15 @@ class Cluster(Stage):
 
     def migrate(self):
         with self.cluster.migrating(self.key):
-            time.sleep(self.chance.uniform(0, 0.3))
+            time.sleep(self.rng.uniform(0, 0.3))
         servers.wait_for_sync(self.primary(), self.cluster.replica_of[self.primary()])
 
 
 class Sentinel(Stage):
     """A primary and a replica under three sentinels, and no persistence."""
 
-    def start(self, box):
-        self.sentinels = servers.Sentinels(box)
+    def start(self, sandbox):
+        self.sentinels = servers.Sentinels(sandbox)
         self.url = self.direct_url = self.sentinels.url
 
     def primary(self):
@@ -117,7 +117,7 @@ class Sentinel(Stage):
 
     def faults(self):
         return super().faults() | {
-            "cut connections": (20, self.cut),
+            "cut connections": (20, self.cut_connections),
             "sentinel crash": (2, lambda: self.sentinels.fail_over(kill=True)),
             "sentinel failover": (2, lambda: self.sentinels.fail_over(kill=False)),
         }

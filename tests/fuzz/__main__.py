@@ -14,17 +14,17 @@ with atheris.instrument_imports(include=["qctl"], enable_loader_override=False):
     from tests.fuzz.targets import TARGETS
 
 parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
-parser.add_argument("target", choices=TARGETS, nargs="?", help="with none, it lists them")
-parser.add_argument("--seconds", type=int, default=60)
-given = parser.parse_args()
-if not given.target:
+parser.add_argument("target", choices=TARGETS, nargs="?", help="omit it to list the targets")
+parser.add_argument("--seconds", type=int, default=60, help="how long to fuzz")
+args = parser.parse_args()
+if not args.target:
     print(*TARGETS)
     sys.exit()
 
-check, samples = TARGETS[given.target]
+check, samples = TARGETS[args.target]
 folder = Path(tempfile.mkdtemp(prefix="qctl-fuzz-"))
 for number, sample in enumerate(samples):
     (folder / str(number)).write_bytes(sample)
-flags = f"-seed=1 -timeout=2 -rss_limit_mb=512 -len_control=0 -max_total_time={given.seconds}"
+flags = f"-seed=1 -timeout=2 -rss_limit_mb=512 -len_control=0 -max_total_time={args.seconds}"
 atheris.Setup([sys.argv[0], *flags.split(), f"-artifact_prefix={folder}/", str(folder)], check)
 atheris.Fuzz()

@@ -1,4 +1,4 @@
-"""Each parser, as a function that takes any bytes and asserts what has to hold of the result."""
+"""The fuzz targets. Each one passes arbitrary bytes to a parser, and checks the result."""
 
 import gzip
 import io
@@ -18,7 +18,7 @@ from qctl.storage.filters import build_filter
 from qctl.testing.sandbox import Sandbox
 from tests.support import systems
 
-TARGETS = {}  # each name with its function and its samples
+TARGETS = {}  # by name, the target's function and its sample inputs
 
 
 def target(*samples):
@@ -30,11 +30,14 @@ def target(*samples):
 
 
 def _text(data):
-    return data.decode(errors="surrogateescape")  # as Python gives the command line
+    return data.decode(errors="surrogateescape")  # as Python decodes command-line arguments
 
 
-def _records(read, data):
-    """What was read, with a fault's cause in its place. A fault that ends the file comes last."""
+def _read_records(read, data):
+    """Return the records that `read` finds, with an error's cause in place of each bad record.
+
+    If an error stops the reading, its cause is the last item.
+    """
     found = []
     try:
         for records in read(InputStream(io.BytesIO(data))):
@@ -44,12 +47,12 @@ def _records(read, data):
     return found
 
 
-def _values(data):
-    return _records(lambda stream: values.read_records(stream, checks.MAX_PAYLOAD_BYTES), data)
+def _read_json_values(data):
+    return _read_records(lambda stream: values.read_records(stream, checks.MAX_PAYLOAD_BYTES), data)
 
 
-def _strict(data):
-    """The value of a JSON text, with its numbers as they are spelt, or None."""
+def _parse_json_exactly(data):
+    """Parse JSON, and keep each number as its original text. Return None for invalid JSON."""
     with suppress(ValueError, RecursionError):
         return json.loads(data.decode(), parse_int=str, parse_float=str, parse_constant=int)
     return None
@@ -57,36 +60,39 @@ def _strict(data):
 
 @target(b'[{"a":[1,"]"]},\r\n {"b":"\\"}"}]', b'{"a":1}\n{\n  "b": [2]\n}\n', b"\xff\xfe[\0]\0")
 def arrays(data):
-    found, whole = _values(data), _strict(data)
-    if isinstance(whole, list) and all(isinstance(each, dict) for each in whole):
-        assert [_strict(each) for each in found] == whole
+    found, expected = _read_json_values(data), _parse_json_exactly(data)
+    if isinstance(expected, list) and all(isinstance(each, dict) for each in expected):
+        assert [_parse_json_exactly(each) for each in found] == expected
 
 
 @target(b'id,name\r\n1,"a,""b""\nc"\r\n2,\xc3\xa9\r\n', b"Report\n\nid;n\n1;2,5\n", b"id\tn\n1\t2")
 def csv(data):
     table = TableReader(TableOptions(), [], lambda *note: None)
-    rows = [json.loads(row) for row in _records(table.read_records, data) if isinstance(row, bytes)]
-    assert len({tuple(filter(None, row)) for row in rows}) <= 1  # one with no name may be left out
+    rows = [
+        json.loads(row) for row in _read_records(table.read_records, data) if isinstance(row, bytes)
+    ]
+    # All rows have the same columns, except that a row may omit a column that has no name.
+    assert len({tuple(filter(None, row)) for row in rows}) <= 1
     assert all(isinstance(cell, str) for row in rows for cell in row.values())
 
 
 @target(gzip.compress(b'{"a":1}\n' * 99, mtime=0) * 2, b'{"a":1}\n')
 def gzips(data):
-    found = _values(data)
+    found = _read_json_values(data)
     if not data.startswith(b"\x1f\x8b"):
-        assert _values(gzip.compress(data, 1)) == found
+        assert _read_json_values(gzip.compress(data, 1)) == found
 
 
 @target(
-    *(b"2026-12-25T14:05:00.5+01:00", b"Fri, 25 Dec 2026 14:05:00 GMT", b"12/25/2026 2:05 PM"),
-    *(
-        b"[25/Dec/2026:14:05:00 +0100]",
-        b"@1798207500",
-        b"Dec 25 14:05",
-        b"1h 30m",
-        b"PT5M",
-        b"4.5/s",
-    ),
+    b"2026-12-25T14:05:00.5+01:00",
+    b"Fri, 25 Dec 2026 14:05:00 GMT",
+    b"12/25/2026 2:05 PM",
+    b"[25/Dec/2026:14:05:00 +0100]",
+    b"@1798207500",
+    b"Dec 25 14:05",
+    b"1h 30m",
+    b"PT5M",
+    b"4.5/s",
 )
 def times_and_rates(data):
     for ahead in (False, True):
@@ -106,8 +112,8 @@ def filters(data):
     where, since, grep, stored = [*data.split(b"\n", 3), b"", b"", b""][:4]
     with suppress(InvalidInput):
         options = FilterOptions(since=_text(since) or None, where=[_text(where)], grep=_text(grep))
-        given = options.parse()
-        if build_filter(given).content.matches(stored):
+        parsed_filters = options.parse()
+        if build_filter(parsed_filters).payload.matches(stored):
             payload = envelope.parse(stored).payload
             assert grep in payload or b"\\" in payload
 
@@ -138,20 +144,22 @@ def celery(data):
             json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).raw_decode(text)[0]
             for text in (data.decode(), kombu.mark_redelivered(data).decode())
         )
-        assert _unmarked(after) == _unmarked(before[0])
+        assert _without_redelivered(after) == _without_redelivered(before[0])
 
 
-def _unmarked(value):
+def _without_redelivered(value):
     if not isinstance(value, dict):
         return value
-    return {name: _unmarked(each) for name, each in value.items() if name != "redelivered"}
+    return {
+        name: _without_redelivered(each) for name, each in value.items() if name != "redelivered"
+    }
 
 
 @cache
-def _site():
-    """Its server ends with this process."""
-    box = Sandbox()
-    return box, systems.Site(box.standalone())
+def _shared_server():
+    """Start one Redis server for all inputs. The server stops when this process ends."""
+    sandbox = Sandbox()
+    return sandbox, systems.Site(sandbox.standalone())
 
 
 @target(
@@ -159,8 +167,8 @@ def _site():
     b'processedOn=1798207500000\nopts={"attempts":3}\npriority=5\nparent={"id":"1"}\nstc=1\nats=2',
 )
 def job_hashes(data):
-    """Whatever a stuck job's fields are, a rescue requeues it once or leaves it in flight."""
-    site = _site()[1]
+    """Whatever fields a stuck job has, a rescue requeues the job once or leaves it in flight."""
+    site = _shared_server()[1]
     site.on_each("FLUSHALL")
     fields = [part for line in data.split(b"\n") for part in line.partition(b"=")[::2]]
     rq, bullmq = systems.RQ(site), systems.BullMQ(site)
@@ -174,5 +182,5 @@ def job_hashes(data):
         (bullmq, ("LLEN", bullmq.key("active"))),
     ):
         requeued = queue.rescue().requeued
-        ranked = site.ask("ZCARD", queue.key("prioritized"))
-        assert len(queue.queued()) + ranked == requeued <= 1 - site.ask(*in_flight)
+        prioritized = site.ask("ZCARD", queue.key("prioritized"))
+        assert len(queue.queued()) + prioritized == requeued <= 1 - site.ask(*in_flight)

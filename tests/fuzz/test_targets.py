@@ -1,3 +1,5 @@
+"""Runs each fuzz target without the fuzzer, on its samples with random damage."""
+
 import random
 
 import pytest
@@ -21,19 +23,20 @@ PIECES = [
 ]
 
 
-def damaged(chance, samples):
-    data = chance.choice(samples)
-    for _ in range(chance.randint(0, 3)):
-        at, other = chance.randint(0, len(data)), chance.choice(samples)
-        borrowed = other[chance.randrange(len(other)) :][: chance.randint(1, 12)]
-        piece = chance.choice([chance.choice(PIECES), chance.randbytes(1), borrowed])
-        data = data[:at] + piece + data[at + chance.randint(0, 3) :]
+def damaged(rng, samples):
+    """Return a random sample with up to three small insertions, removals or replacements."""
+    data = rng.choice(samples)
+    for _ in range(rng.randint(0, 3)):
+        position, other = rng.randint(0, len(data)), rng.choice(samples)
+        borrowed = other[rng.randrange(len(other)) :][: rng.randint(1, 12)]
+        piece = rng.choice([rng.choice(PIECES), rng.randbytes(1), borrowed])
+        data = data[:position] + piece + data[position + rng.randint(0, 3) :]
     return data
 
 
 @pytest.mark.parametrize("name", TARGETS)
-def test_damaged_samples_are_read_rightly_or_refused(name):
+def test_damaged_samples_are_parsed_correctly_or_refused(name):
     check, samples = TARGETS[name]
-    chance = random.Random(1)
+    rng = random.Random(1)
     for _ in range(40 if name == "job_hashes" else 1500):
-        check(damaged(chance, samples))
+        check(damaged(rng, samples))

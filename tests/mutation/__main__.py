@@ -1,6 +1,6 @@
-"""Removes each write from the Lua in turn, and names those that no test misses.
+"""Mutation testing: removes each write from the Lua in turn, and checks that a test then fails.
 
-It works on copies of the tree. One run of the tests first notes which of them reach each write.
+It works on copies of the repository. A first run of the tests records which tests reach each write.
 """
 
 import argparse
@@ -21,7 +21,9 @@ from typing import NamedTuple
 from tests.mutation import writes
 from tests.support.processes import ROOT
 
-_FIRST_GO = 2  # seconds of tests, since collecting all that reach a write takes longer
+# The first round for a write runs only this many seconds of tests. Merely collecting all the tests
+# that reach the write would take longer.
+_FIRST_ROUND_SECONDS = 2
 
 
 class Test(NamedTuple):
@@ -30,7 +32,7 @@ class Test(NamedTuple):
     words: set
 
 
-def copy_of_the_tree(parent):
+def copy_repository(parent):
     copy = Path(tempfile.mkdtemp(dir=parent))
     shutil.copytree(ROOT, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "bench"))
     return copy
@@ -42,25 +44,35 @@ def run_pytest(tree, arguments, **variables):
     return subprocess.run(command, cwd=tree, env=env, capture_output=True, text=True)
 
 
-def tests_that_reach(found, folder, paths):
-    tree, notes, tests = copy_of_the_tree(folder), folder / "reach.jsonl", defaultdict(list)
-    for file, numbered in groupby(enumerate(found), lambda each: each[1].file):
-        (tree / file).write_text(writes.logging((tree / file).read_text(), list(numbered)))
-    run_pytest(tree, ["-n", "4", *paths], QCTL_TEST_REACH=str(notes))
-    for id, seconds, words, numbers in map(json.loads, notes.read_text().splitlines()):
+def tests_that_reach(all_writes, folder, paths):
+    """Run the tests with every write logged, and return the tests that reach each write."""
+    tree, reach_file, tests = copy_repository(folder), folder / "reach.jsonl", defaultdict(list)
+    for file, numbered in groupby(enumerate(all_writes), lambda each: each[1].file):
+        (tree / file).write_text(
+            writes.with_writes_logged((tree / file).read_text(), list(numbered))
+        )
+    run_pytest(tree, ["-n", "4", *paths], QCTL_TEST_REACH=str(reach_file))
+    for id, seconds, words, numbers in map(json.loads, reach_file.read_text().splitlines()):
         for number in numbers:
-            tests[found[number]].append(Test(id, seconds, set(words)))
+            tests[all_writes[number]].append(Test(id, seconds, set(words)))
     return tests
 
 
 def likeliest_first(write, tests):
-    """Those that are quick and share its rarer words, and each function before its other cases."""
+    """Sort the tests so that one is likely to fail soon when the write is removed.
+
+    A test comes early if it is fast, and if its source shares rare words with the write. The
+    further cases of a parametrized test come later, so that other test functions get their turn.
+    """
     words = set(re.findall("[a-z]+", f"{write.file} {write.text}".lower()))
-    users = Counter(word for test in tests for word in words & test.words)
+    tests_per_word = Counter(word for test in tests for word in words & test.words)
 
     def cost(test):
-        kinship = sum(math.log(len(tests) / users[word]) for word in words & test.words)
-        return (test.seconds + 0.05 + ("cluster" in test.id)) / (1 + kinship) ** 2
+        similarity = sum(math.log(len(tests) / tests_per_word[word]) for word in words & test.words)
+        seconds = test.seconds + 0.05
+        if "cluster" in test.id:
+            seconds += 1
+        return seconds / (1 + similarity) ** 2
 
     cases, ranked = Counter(), []
     for test in sorted(tests, key=cost):
@@ -69,12 +81,15 @@ def likeliest_first(write, tests):
     return [test for *_, test in sorted(ranked)]
 
 
-def first_to_miss(write, tests, folder, most_seconds):
-    tree = copy_of_the_tree(folder)
-    (tree / write.file).write_text(writes.without((tree / write.file).read_text(), write))
+def first_failing_test(write, tests, folder, max_seconds):
+    """Remove the write, and return the name of the first test that fails, or None."""
+    tree = copy_repository(folder)
+    (tree / write.file).write_text(
+        writes.with_write_removed((tree / write.file).read_text(), write)
+    )
     starts = list(zip(tests, accumulate((test.seconds for test in tests), initial=0), strict=False))
     try:
-        for since, until in ((0, _FIRST_GO), (_FIRST_GO, most_seconds)):
+        for since, until in ((0, _FIRST_ROUND_SECONDS), (_FIRST_ROUND_SECONDS, max_seconds)):
             if chosen := {test.id: test.seconds for test, at in starts if since <= at < until}:
                 (tree / "chosen").write_text(json.dumps(chosen))
                 files = {id.partition("::")[0] for id in chosen}
@@ -90,26 +105,41 @@ def first_to_miss(write, tests, folder, most_seconds):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.mutation", description=__doc__)
-    parser.add_argument("--only", nargs="+", metavar="FILE[:LINE]", help="default: all of lua/")
-    parser.add_argument("--tests", nargs="+", default=[], metavar="PATH", help="default: all")
-    parser.add_argument("--seconds", type=float, default=math.inf, help="of tests for one write")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    given = parser.parse_args()
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        metavar="FILE[:LINE]",
+        help="the writes to remove (default: all of lua/)",
+    )
+    parser.add_argument(
+        "--tests", nargs="+", default=[], metavar="PATH", help="the tests to run (default: all)"
+    )
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        default=math.inf,
+        help="the most seconds of tests to run for one write",
+    )
+    parser.add_argument(
+        "--jobs", type=int, default=os.cpu_count(), help="how many writes to test at a time"
+    )
+    args = parser.parse_args()
 
-    prefixes = tuple(f"{each}:" for each in given.only) if given.only else ""
-    found = [write for write in writes.find(ROOT) if str(write).startswith(prefixes)]
-    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(given.jobs) as pool:
-        tests = tests_that_reach(found, Path(name), given.tests)
+    prefixes = tuple(f"{each}:" for each in args.only) if args.only else ""
+    all_writes = [write for write in writes.find(ROOT) if str(write).startswith(prefixes)]
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(args.jobs) as pool:
+        tests = tests_that_reach(all_writes, Path(name), args.tests)
 
-        def is_missed(write):
+        def is_caught(write):
             ranked = likeliest_first(write, tests[write])
-            test = first_to_miss(write, ranked, Path(name), given.seconds)
-            print(f"{write}\n  {test or f'NOT MISSED; {len(ranked)} tests reach it'}", flush=True)
+            test = first_failing_test(write, ranked, Path(name), args.seconds)
+            print(f"{write}\n  {test or f'NOT CAUGHT; {len(ranked)} tests reach it'}", flush=True)
             return test is not None
 
-        missed = sum(pool.map(is_missed, found))
-    print(f"{len(found)} writes, and a test misses {missed} of them")
-    sys.exit(missed < len(found) or not found)
+        caught = sum(pool.map(is_caught, all_writes))
+    print(f"{len(all_writes)} writes, and the tests caught the removal of {caught}")
+    if caught < len(all_writes) or not all_writes:
+        sys.exit(1)
 
 
 main()

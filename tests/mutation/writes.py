@@ -8,20 +8,22 @@ _COMMANDS = (
     "PERSIST PEXPIRE PEXPIREAT RENAMENX RPOP RPUSH SADD SET SREM UNLINK XACK XADD XCLAIM XDEL "
     "XGROUP ZADD ZREM ZREMRANGEBYRANK"
 )
-# A call of such a command, or a call that stands alone, and so is there for its effect.
+# A write is a call of one of those commands. Any call that is a statement of its own counts too,
+# because it must be there for its side effect.
 _WRITE = re.compile(
     rf'\b(redis\.p?call|bounds\.call_chunked)\((?:[^,(]+ and )?"(?:{"|".join(_COMMANDS.split())})"'
     r"|(?<![,({]\n)^ *((?!function\b)[\w.]+)\(",
     re.MULTILINE,
 )
+# The functions that are called as a statement, but do not write to Redis.
 _WRITES_NOTHING = re.compile(
-    r"error|unpack|call|math\..*|table\..*|(queue|guard)\.(open|check_types|check_key_type|refuse)|upgrade\.check"
+    r"error|unpack|call|math\..*|table\..*|(queue|guard)\.(open|check_types|check_key_type|refuse)"
     r"|features\.(check|open)|(policy|limits)\.read"
 )
 
 
 class Write(NamedTuple):
-    """`start` and `end` are those of the name that is called."""
+    """One write. `start` and `end` are the offsets of the called function's name in the file."""
 
     file: str
     line: int
@@ -44,14 +46,14 @@ def find(root):
                 yield Write(str(path.relative_to(root)), line, text, start, end)
 
 
-def without(source, write):
-    """What stands in for it answers 1, as most writes that succeed do."""
+def with_write_removed(source, write):
+    """Replace the write with a function that returns 1, as most successful writes do."""
     edited = f"{source[: write.start]}removed{source[write.end :]}"
     return f"local function removed() return 1 end\n{edited}"
 
 
-def logging(source, numbered):
-    """Each of these writes puts its number in the server's log when it runs."""
+def with_writes_logged(source, numbered):
+    """Make each write put its number in the server's log. `numbered` has (number, write) pairs."""
     for number, write in reversed(numbered):
         name = source[write.start : write.end]
         source = f"{source[: write.start]}logged({number}, {name}){source[write.end :]}"

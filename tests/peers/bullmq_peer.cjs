@@ -1,4 +1,4 @@
-// BullMQ's side of real_workers.py: node bullmq_peer.cjs TASK ARGUMENT...
+// Runs BullMQ for real_workers.py: node bullmq_peer.cjs TASK ARGUMENT...
 const fs = require("node:fs");
 const { once } = require("node:events");
 const { setTimeout: sleep } = require("node:timers/promises");
@@ -6,8 +6,9 @@ const { FlowProducer, Queue, Worker } = require(process.env.PEER_BULLMQ ?? "bull
 
 const { PEER_FOLDER: folder, PEER_PREFIX: prefix, PEER_URL: url } = process.env;
 const options = { prefix, connection: { host: new URL(url).hostname, port: +new URL(url).port } };
-const OPTIONS = { later: { delay: 3600_000 }, urgent: { priority: 5 } };
+const OPTIONS_BY_JOB_NAME = { later: { delay: 3600_000 }, urgent: { priority: 5 } };
 
+// The same job as in steps.py.
 async function step({ data: { name } }) {
   const note = (event) => fs.appendFileSync(`${folder}/history`, `${event} ${name} ${process.pid}\n`);
   note("start");
@@ -20,7 +21,7 @@ const job = (name, more) => ({
   name: "steps.step",
   queueName: "mail",
   data: { name },
-  opts: { jobId: `${name}`.replace(/^\d/, "n$&"), ...OPTIONS[name], ...more },
+  opts: { jobId: `${name}`.replace(/^\d/, "n$&"), ...OPTIONS_BY_JOB_NAME[name], ...more },
 });
 
 const tasks = {
@@ -45,12 +46,14 @@ const tasks = {
   async work() {
     new Worker("mail", step, { ...options, name: `w${process.pid}`, skipStalledCheck: true });
   },
+  // Publishes and takes `count` jobs, and then exits as a crashed worker would.
   async abandon(count) {
     await tasks.publish(...Array(+count).keys());
     const worker = new Worker("mail", null, { ...options, skipStalledCheck: true });
     while (await worker.getNextJob("token", { block: false }));
     process.exit();
   },
+  // Runs BullMQ's own recovery, once a line arrives on stdin.
   async recover() {
     const worker = new Worker("mail", null, { ...options, stalledInterval: 1 });
     await worker.waitUntilReady();

@@ -1,4 +1,4 @@
-"""Celery's side of real_workers.py: python celery_peer.py TASK ARGUMENT..."""
+"""Runs Celery for real_workers.py: python celery_peer.py TASK ARGUMENT..."""
 
 import os
 import sys
@@ -27,14 +27,16 @@ def work(prefetch="1"):
 
 
 def abandon(count):
+    """Publish and take `count` jobs, and then exit as a crashed worker would."""
     publish(*map(str, range(int(count))))
     channel = app.connection().default_channel
     while channel.basic_get("mail"):
         pass
-    os._exit(0)  # with no restore
+    os._exit(0)  # a normal exit would put the jobs back
 
 
 def recover():
+    """Run Celery's own recovery, once a line arrives on stdin."""
     channel = app.connection(transport_options=OPTIONS | {"visibility_timeout": 0}).default_channel
     print("ready", flush=True)
     sys.stdin.readline()

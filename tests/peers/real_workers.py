@@ -1,4 +1,7 @@
-"""Kills the real workers of Celery, RQ and BullMQ. `make test-peers` installs and runs them."""
+"""Tests `survey` and `rescue` against the real workers of Celery, RQ and BullMQ.
+
+`make test-peers` installs those systems and runs these tests.
+"""
 
 import contextlib
 import json
@@ -16,11 +19,11 @@ from qctl.testing.sandbox import wait_until
 from tests.support import processes
 
 HERE = Path(__file__).parent
-USUAL = {"celery": "", "rq": "rq", "bullmq": "bull"}
+DEFAULT_PREFIXES = {"celery": "", "rq": "rq", "bullmq": "bull"}
 
 
 class Peer:
-    """One system's queue `mail`, on a server of its own."""
+    """Another queue system, with one queue named `mail`, on its own Redis server."""
 
     def __init__(self, system, prefix, box, folder, cleanup):
         self.system, self.prefix, self.folder, self.cleanup = system, prefix, folder, cleanup
@@ -31,33 +34,34 @@ class Peer:
         if system == "bullmq":
             self.program = ["node", HERE / "bullmq_peer.cjs"]
         (folder / "history").touch()
-        cleanup.callback(lambda: [gate.unlink() for gate in folder.glob("hold-*")])
+        cleanup.callback(lambda: [flag.unlink() for flag in folder.glob("hold-*")])
 
-    def do(self, *task):
+    def run_task(self, *task):
         processes.run([*self.program, *task], self.env)
 
     def start(self, *task, **options):
         process = processes.Background([*self.program, *task], self.env, **options)
         return self.cleanup.enter_context(contextlib.closing(process))
 
-    def gate(self, kind, *names):
+    def set_flag(self, kind, *names):
+        """Make the named jobs wait (kind "hold") or raise (kind "fail"). See steps.py."""
         for name in names:
             (self.folder / f"{kind}-{name}").touch()
 
-    def open(self, kind, *names):
+    def clear_flag(self, kind, *names):
         for name in names:
             (self.folder / f"{kind}-{name}").unlink()
 
     def history(self, event):
-        """Names, each with the pid that ran it."""
+        """Return (job name, pid) for each recorded event of this kind: "start" or "done"."""
         lines = map(str.split, (self.folder / "history").read_text().splitlines())
         return [(name, int(pid)) for each, name, pid in lines if each == event]
 
-    def runs(self, event):
+    def count_events(self, event):
         return Counter(name for name, _ in self.history(event))
 
     def wait_for(self, event, *names):
-        wait_until(lambda: self.runs(event).keys() >= set(names), f"the {event} of {names}")
+        wait_until(lambda: self.count_events(event).keys() >= set(names), f"the {event} of {names}")
 
     def qctl(self, *arguments, **options):
         return processes.qctl("-u", self.url, "--json", *arguments, **options)
@@ -67,7 +71,7 @@ class Peer:
         return [record[name] for name in names]
 
     def backdate(self, *ids):
-        """What the passing of two hours does to these jobs, or to all, with their worker dead."""
+        """Make these jobs, or all taken jobs, look as if their worker died two hours ago."""
         if self.system == "celery":
             for tag, entry in self.redis.hgetall(f"{self.prefix}unacked").items():
                 if not ids or json.loads(entry)[0]["headers"]["id"] in ids:
@@ -84,40 +88,50 @@ class Peer:
 
     def pending(self):
         if self.system == "celery":
-            return [json.loads(m)["headers"]["id"] for m in self.redis.lrange("mail", 0, -1)]
+            return [
+                json.loads(message)["headers"]["id"] for message in self.redis.lrange("mail", 0, -1)
+            ]
         return self.redis.lrange(
             "rq:queue:mail" if self.system == "rq" else "bull:mail:wait", 0, -1
         )
 
 
 @pytest.fixture
-def peer_of(box, tmp_path):
+def make_peer(box, tmp_path):
     with contextlib.ExitStack() as cleanup:
         yield lambda system, prefix="": Peer(
-            system, prefix or USUAL[system], box, tmp_path, cleanup
+            system, prefix or DEFAULT_PREFIXES[system], box, tmp_path, cleanup
         )
 
 
-def kill_in_mid_job(peer, name, *options):
+def start_worker_to_kill(peer, name, *options):
+    """Start a worker, wait until it runs the named job, and return a function that kills it."""
     worker = peer.start("work", *options)
     peer.wait_for("start", name)
-    return lambda: [
-        os.kill(pid, signal.SIGKILL) for pid in {worker.pid, dict(peer.history("start"))[name]}
-    ]
+
+    def kill():
+        job_pid = dict(peer.history("start"))[name]  # RQ runs each job in a child process
+        for pid in {worker.pid, job_pid}:
+            os.kill(pid, signal.SIGKILL)
+
+    return kill
 
 
-@pytest.mark.parametrize("prefix", ["", "shop:eu"], ids=["usual", "prefixed"])
-@pytest.mark.parametrize("system", USUAL)
-def test_a_killed_workers_jobs_run_once_and_a_live_ones_is_left(peer_of, system, prefix):
-    peer = peer_of(system, prefix)
+@pytest.mark.parametrize("prefix", ["", "shop:eu"], ids=["default", "prefixed"])
+@pytest.mark.parametrize("system", DEFAULT_PREFIXES)
+def test_rescue_requeues_a_killed_workers_jobs_once_and_leaves_a_live_workers_job(
+    make_peer, system, prefix
+):
+    peer = make_peer(system, prefix)
     lost = ["a", "b", "urgent"] if system == "celery" else ["a"]  # only Celery prefetches
-    peer.gate("hold", "a", "live")
-    peer.do("publish", "live")
+    peer.set_flag("hold", "a", "live")
+    peer.run_task("publish", "live")
     peer.start("work")
     peer.wait_for("start", "live")
-    peer.do("publish", "later", *lost)
-    kill = kill_in_mid_job(peer, "a", *["8"] * (system == "celery"))
-    wait_until(lambda: peer.counts("pending") == [0], "the worker to take them")
+    peer.run_task("publish", "later", *lost)
+    prefetch = ["8"] if system == "celery" else []
+    kill = start_worker_to_kill(peer, "a", *prefetch)
+    wait_until(lambda: peer.counts("pending") == [0], "the worker to take the jobs")
     assert peer.counts("held", "stuck", "delayed") == [len(lost) + 1, 0, 1]
     kill()
     peer.backdate(*lost, "later")
@@ -134,72 +148,74 @@ def test_a_killed_workers_jobs_run_once_and_a_live_ones_is_left(peer_of, system,
     assert (rescued["ids"], rescued["live"] + rescued["too_young"]) == (lost, 1)
     assert peer.qctl("rescue", system, "mail", "--yes").record["requeued"] == 0
 
-    peer.open("hold", "a")
+    peer.clear_flag("hold", "a")
     peer.start("work")
     peer.wait_for("done", *lost)
-    peer.open("hold", "live")
+    peer.clear_flag("hold", "live")
     peer.wait_for("done", "live")
     wait_until(lambda: peer.counts("pending", "held", "delayed") == [0, 0, 1], "the last ack")
-    assert peer.runs("done") == dict.fromkeys([*lost, "live"], 1)
-    assert peer.runs("start") == dict.fromkeys([*lost, "live"], 1) | {"a": 2}
+    assert peer.count_events("done") == dict.fromkeys([*lost, "live"], 1)
+    assert peer.count_events("start") == dict.fromkeys([*lost, "live"], 1) | {"a": 2}
     peer.qctl("check", "--foreign", "--max-expired", 0, "--max-age", "1s")
 
 
-@pytest.mark.parametrize("system", USUAL)
-def test_two_rescues_beside_its_own_recovery_requeue_each_once(peer_of, system):
-    peer = peer_of(system)
-    peer.do("abandon", 1500)
+@pytest.mark.parametrize("system", DEFAULT_PREFIXES)
+def test_two_rescues_and_the_systems_own_recovery_together_requeue_each_job_once(make_peer, system):
+    peer = make_peer(system)
+    peer.run_task("abandon", 1500)
     peer.backdate()
-    own = peer.start("recover", stdin=subprocess.PIPE)
-    wait_until(lambda: "ready" in own.out, "its own recovery to be ready")
+    native_recovery = peer.start("recover", stdin=subprocess.PIPE)
+    wait_until(lambda: "ready" in native_recovery.out, "the system's own recovery to be ready")
 
-    def release_its_own(plan):
-        own.process.stdin.write(b"go\n")
-        own.process.stdin.flush()
+    def start_native_recovery(plan):
+        native_recovery.process.stdin.write(b"go\n")
+        native_recovery.process.stdin.flush()
         return True
 
     with qctl.connect(peer.url, timeout=60) as client, ThreadPoolExecutor(2) as pool:
-        first = pool.submit(client.rescue, system, "mail", confirm=release_its_own, limit=1400)
-        wait_until(peer.pending, "the first to be back")
+        first = pool.submit(
+            client.rescue, system, "mail", confirm=start_native_recovery, limit=1400
+        )
+        wait_until(peer.pending, "the first job to be requeued")
         second = pool.submit(client.rescue, system, "mail", limit=1400)
-        mine = first.result().ids + second.result().ids
-    wait_until(lambda: peer.counts("held") == [0], "all to be back")
-    assert len(set(mine)) == len(mine)
+        rescued_ids = first.result().ids + second.result().ids
+    wait_until(lambda: peer.counts("held") == [0], "all jobs to be requeued")
+    assert len(set(rescued_ids)) == len(rescued_ids)
     assert len(set(peer.pending())) == len(peer.pending()) == 1500
 
 
 @pytest.mark.parametrize("system", ["rq", "bullmq"])
-def test_failed_jobs_run_again(peer_of, system):
-    peer = peer_of(system)
-    peer.gate("fail", "a", "urgent", "stays")
-    peer.do("publish", "a", "urgent", "stays")
+def test_failed_jobs_run_again(make_peer, system):
+    peer = make_peer(system)
+    peer.set_flag("fail", "a", "urgent", "stays")
+    peer.run_task("publish", "a", "urgent", "stays")
     peer.start("work")
-    wait_until(lambda: peer.counts("failed") == [3], "them to fail")
+    wait_until(lambda: peer.counts("failed") == [3], "the jobs to fail")
     listed = peer.qctl("survey", "--failed").records
     assert {job["id"] for job in listed if "told to fail" in job["reason"]} == {
         "a",
         "urgent",
         "stays",
     }
-    peer.open("fail", "a", "urgent")
+    peer.clear_flag("fail", "a", "urgent")
     peer.qctl("rescue", system, "mail", "--failed", "--yes", "--id", "a", "urgent")
-    wait_until(lambda: peer.counts("pending", "held", "failed") == [0, 0, 1], "them to be done")
-    assert peer.runs("done") == {"a": 1, "urgent": 1}
+    wait_until(lambda: peer.counts("pending", "held", "failed") == [0, 0, 1], "the jobs to be done")
+    assert peer.count_events("done") == {"a": 1, "urgent": 1}
 
 
-def test_a_parent_waits_again_for_its_child_that_is_retried(peer_of):
-    peer = peer_of("bullmq")
-    peer.gate("fail", "ignored", "awaited")
-    peer.do("flow", "parent", "ignored", "awaited")
+def test_a_parent_job_waits_again_for_a_retried_child(make_peer):
+    peer = make_peer("bullmq")
+    peer.set_flag("fail", "ignored", "awaited")
+    peer.run_task("flow", "parent", "ignored", "awaited")
     peer.start("work")
     wait_until(lambda: peer.counts("failed", "delayed") == [2, 1], "both children to fail")
-    peer.open("fail", "ignored", "awaited")
-    peer.gate("hold", "ignored")
+    peer.clear_flag("fail", "ignored", "awaited")
+    peer.set_flag("hold", "ignored")
     peer.qctl("rescue", "bullmq", "mail", "--failed", "--yes", "--id", "ignored")
     peer.wait_for("start", "ignored")
     assert peer.redis.scard("bull:mail:parent:dependencies") == 2
     peer.qctl("rescue", "bullmq", "mail", "--failed", "--yes")
-    peer.open("hold", "ignored")
+    peer.clear_flag("hold", "ignored")
     peer.wait_for("done", "parent")
     assert [name for name, _ in peer.history("done")] == ["ignored", "awaited", "parent"]
 
@@ -210,26 +226,26 @@ BULLMQ = {5: "bullmq-5", 6: "bullmq"}  # as bench/package.json names them
 @pytest.mark.parametrize("backlog", [[], ["waiting"]], ids=["empty", "backlog"])
 @pytest.mark.parametrize("resumer", ["application", "dashboard"])
 @pytest.mark.parametrize(("application", "dashboard"), [(5, 5), (5, 6), (6, 5), (6, 6)])
-def test_a_paused_queue_keeps_what_is_rescued_whichever_version_resumes_it(
-    peer_of, application, dashboard, resumer, backlog
+def test_jobs_rescued_into_a_paused_queue_run_whichever_bullmq_version_resumes_it(
+    make_peer, application, dashboard, resumer, backlog
 ):
     def use(version):
         peer.env["PEER_BULLMQ"] = BULLMQ[version]
 
-    peer = peer_of("bullmq")
+    peer = make_peer("bullmq")
     use(application)
-    peer.do("abandon", 2)
-    peer.do("publish", *backlog)
-    peer.do("queue", "pause")
+    peer.run_task("abandon", 2)
+    peer.run_task("publish", *backlog)
+    peer.run_task("queue", "pause")
     peer.backdate()
     use(dashboard)
-    peer.do("queue", "getJobCounts")
+    peer.run_task("queue", "getJobCounts")
     assert peer.redis.hget("bull:mail:meta", "version").startswith(b"bullmq:%d." % dashboard)
     assert peer.qctl("rescue", "bullmq", "mail", "--yes").record["requeued"] == 2
     use(application)
-    peer.do("publish", "added")
+    peer.run_task("publish", "added")
     use(application if resumer == "application" else dashboard)
-    peer.do("queue", "resume")
+    peer.run_task("queue", "resume")
     use(application)
     peer.start("work")
     peer.wait_for("done", "0", "1", "added", *backlog)

@@ -1,4 +1,4 @@
-"""RQ's side of real_workers.py: python rq_peer.py TASK ARGUMENT..."""
+"""Runs RQ for real_workers.py: python rq_peer.py TASK ARGUMENT..."""
 
 import os
 import sys
@@ -25,6 +25,7 @@ def work():
 
 
 def abandon(count):
+    """Publish and take `count` jobs, and then exit as a crashed worker would."""
     publish(*map(str, range(int(count))), retry=Retry(3))
     worker = Worker([queue], connection=queue.connection)
     while taken := Queue.dequeue_any([queue], None, connection=queue.connection):
@@ -33,6 +34,7 @@ def abandon(count):
 
 
 def recover():
+    """Run RQ's own recovery, once a line arrives on stdin."""
     worker = Worker([queue], connection=queue.connection)
     print("ready", flush=True)
     sys.stdin.readline()

@@ -1,4 +1,8 @@
-"""The job that every system's workers run. It notes its start and its end in PEER_FOLDER."""
+"""The job that the Celery and RQ workers run. bullmq_peer.cjs has the same job in JavaScript.
+
+The job records its start and its end in PEER_FOLDER/history. In the same folder, a file `hold-NAME`
+makes the job wait, and a file `fail-NAME` makes it fail.
+"""
 
 import os
 import time
@@ -8,13 +12,13 @@ from pathlib import Path
 def step(name):
     folder = Path(os.environ["PEER_FOLDER"])
 
-    def note(event):
+    def record_event(event):
         with (folder / "history").open("a") as file:
             file.write(f"{event} {name} {os.getpid()}\n")
 
-    note("start")
+    record_event("start")
     while (folder / f"hold-{name}").exists():
         time.sleep(0.02)
     if (folder / f"fail-{name}").exists():
         raise RuntimeError("told to fail")
-    note("done")
+    record_event("done")

@@ -1,9 +1,14 @@
-"""A process under test: `python -m tests.chaos.actors ROLE QUEUE HISTORY REPLICAS PLANT`."""
+"""Runs one actor, which is a client process under test.
+
+Usage: python -m tests.chaos.actors ROLE QUEUE HISTORY_FILE REPLICAS PLANT
+
+The modules are imported late, because a bug must be planted before its module is imported.
+"""
 
 import sys
 from importlib import import_module
 
-MODULES = {
+MODULE_BY_ROLE = {
     "producer": "clients",
     "consumer": "clients",
     "sweeper": "clients",
@@ -18,5 +23,5 @@ role, queue, path, replicas, plant = sys.argv[1:]
 if plant:
     import_module("tests.chaos.plants").apply(plant)
 actor = import_module("tests.chaos.actors.actor").Actor(queue, path, int(replicas))
-import_module("tests.chaos.actors.scripts").count(actor)
-getattr(import_module(f"tests.chaos.actors.{MODULES[role]}"), role)(actor)
+import_module("tests.chaos.actors.script_counts").install(actor)
+getattr(import_module(f"tests.chaos.actors.{MODULE_BY_ROLE[role]}"), role)(actor)

@@ -1,4 +1,4 @@
-"""What every actor has: a client, and a history of what it asks and what it hears."""
+"""What all actors share: a qctl client, and a history file of their requests and the answers."""
 
 import itertools
 import json
@@ -21,49 +21,60 @@ class Actor:
         self.replicas = replicas
         self.client = qctl.connect(timeout=3, replicas=replicas)
         self.queue = self.client.queue(queue)
-        self.chance = random.Random(f"{self.name} {self.path.stat().st_size}")
-        self._turns = itertools.count()
+        self.rng = random.Random(f"{self.name} {self.path.stat().st_size}")
+        self._call_numbers = itertools.count()
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND)
-        os.write(self._file, b"\n")  # SIGKILL may have torn the last line
+        os.write(self._file, b"\n")  # SIGKILL may have cut off the last line
 
-    def note(self, event, **fields):
+    def record_event(self, event, **fields):
         record = {"event": event, "time": time.time(), "pid": os.getpid(), **fields}
         os.write(self._file, json.dumps(record, separators=(",", ":")).encode() + b"\n")
 
     @contextmanager
-    def asking(self, operation, queue, is_one_step=True, **question):
-        """The body fills in the answer. Without one, the call may or may not have run."""
-        turn, answer = next(self._turns), {}
-        self.note("ask", turn=turn, operation=operation, queue=queue, **question)
+    def recording_call(self, operation, queue, is_atomic=True, **request_fields):
+        """Record a request, run the `with` block, and record how the call ended.
+
+        The block fills in the yielded answer. If the block fails, the history says either that the
+        call did not run, or that its outcome is unknown. A failed call that is not atomic always
+        has an unknown outcome.
+        """
+        call_number, answer = next(self._call_numbers), {}
+        self.record_event(
+            "request", call_number=call_number, operation=operation, queue=queue, **request_fields
+        )
         try:
             yield answer
         except FAILURES as error:
-            is_unknown = isinstance(error, qctl.OutcomeUnknown) or error.partial or not is_one_step
-            self.note("unknown" if is_unknown else "did-not-run", turn=turn)
+            is_unknown = isinstance(error, qctl.OutcomeUnknown) or error.partial or not is_atomic
+            self.record_event("unknown" if is_unknown else "did-not-run", call_number=call_number)
             raise
-        self.note("answer", turn=turn, **answer)
+        self.record_event("answer", call_number=call_number, **answer)
 
-    def until_answered(self, call, operation, queue=None, **question):
-        """`call` returns the fields of the answer."""
+    def retry_until_answered(self, call, operation, queue=None, **request_fields):
+        """Repeat `call` until it succeeds, and record every try. `call` returns the answer."""
         while True:
             with suppress(*FAILURES):
-                with self.asking(operation, queue or self.queue.name, **question) as answer:
+                with self.recording_call(
+                    operation, queue or self.queue.name, **request_fields
+                ) as answer:
                     answer |= call()
                 return answer
             time.sleep(0.02)
 
     def latest_batch(self, path=None):
+        """Return the number of the last batch in a producer's history, by default this actor's."""
         records = history.read(path or self.path, 65536)
         return max((record["batch"] for record in records if "batch" in record), default=0)
 
 
 def statuses_of(call, *arguments, **options):
+    """Return the statuses of a settlement, even if some of its claims were lost."""
     try:
         return call(*arguments, **options)
     except qctl.ClaimLost as lost:
         return lost.partial
 
 
-def rows_of(claims):
-    """Claims as a history has them."""
+def claim_rows(claims):
+    """Return the claims in the form in which a history stores them."""
     return [[claim.id, claim.attempt, claim.receipt] for claim in claims]

@@ -1,4 +1,4 @@
-"""The actors that call the library themselves."""
+"""The actors other than the workers and the operator: producer, consumer, sweeper and watcher."""
 
 import itertools
 import os
@@ -8,27 +8,27 @@ from contextlib import suppress
 from functools import partial
 
 import qctl
-from tests.chaos import terms
-from tests.chaos.actors.actor import FAILURES, rows_of, statuses_of
-from tests.chaos.terms import BULK, KEYED, LEASE, NEXT, SPARE
+from tests.chaos import workload
+from tests.chaos.actors.actor import FAILURES, claim_rows, statuses_of
+from tests.chaos.workload import BULK, KEYED, LEASE, NEXT, SPARE
 
 _BATCHES_A_SECOND = 20
-_BACKLOG = {BULK: 6000, KEYED: 120, SPARE: 200, NEXT: 600}
-_UNDONE = ("retry", "release", "snooze", "reject", "quarantine")
-_UNDONE_SHARE = {BULK: 0.002, KEYED: 0.3}
+_MAX_BACKLOG = {BULK: 6000, KEYED: 120, SPARE: 200, NEXT: 600}
+_NON_ACK_VERBS = ("retry", "release", "snooze", "reject", "quarantine")
+_NON_ACK_SHARE = {BULK: 0.002, KEYED: 0.3}
 
 
 def producer(actor):
-    """Publishes numbered batches, and now and then an old one again."""
+    """Publish numbered batches, and occasionally publish an earlier batch again."""
     queue = actor.queue
     downstream = [actor.client.queue(name) for name in (SPARE, NEXT) if queue.name == KEYED]
 
     def publish(batch):
-        ids = terms.ids_of(actor.name, queue.name, batch)
-        messages = [(id, "{}", terms.key_of(id)) if downstream else (id, "{}") for id in ids]
+        ids = workload.ids_of(actor.name, queue.name, batch)
+        messages = [(id, "{}", workload.key_of(id)) if downstream else (id, "{}") for id in ids]
         # The first delayed batch has priority too, so that no backlog can hide an early start.
-        options = {"priority": batch % 17 == 5, "delay": terms.delay_of(batch)}
-        actor.until_answered(
+        options = {"priority": batch % 17 == 5, "delay": workload.delay_of(batch)}
+        actor.retry_until_answered(
             lambda: {"statuses": [each.status for each in queue.publish_many(messages, **options)]},
             "publish",
             batch=batch,
@@ -36,24 +36,30 @@ def producer(actor):
 
     def is_backed_up():
         with suppress(*FAILURES):
-            return any(q.inspect().pending > _BACKLOG[q.name] for q in (queue, *downstream))
+            return any(
+                each.inspect().pending > _MAX_BACKLOG[each.name] for each in (queue, *downstream)
+            )
 
     for batch in itertools.count(actor.latest_batch()):
         due = time.monotonic() + 1 / _BATCHES_A_SECOND
         publish(batch)
-        if actor.chance.random() < 0.05:
-            publish(actor.chance.randint(0, batch))
+        if actor.rng.random() < 0.05:
+            publish(actor.rng.randint(0, batch))
         time.sleep(max(0, due - time.monotonic()))
         while (downstream or batch % 4 == 0) and is_backed_up():
             time.sleep(0.1)
 
 
 def consumer(actor):
-    """Claims a batch, holds it for a moment, and settles it in every way."""
-    queue, chance = actor.queue, actor.chance
+    """Claim a batch, wait a moment, and settle each claim in a randomly chosen way."""
+    queue, rng = actor.queue, actor.rng
     is_bulk = queue.name == BULK
+
+    def ack_and_hand_on(receipt):
+        return queue.ack(receipt, result=receipt, then=NEXT, payload=receipt)
+
     calls = {
-        "ack": queue.ack if is_bulk else lambda r: queue.ack(r, result=r, then=NEXT, payload=r),
+        "ack": queue.ack if is_bulk else ack_and_hand_on,
         "retry": partial(queue.reject, retry=True),
         "release": partial(queue.release, front=True),
         "snooze": partial(queue.release, delay=0.05),
@@ -63,62 +69,64 @@ def consumer(actor):
 
     def claim():
         claims = queue.claim(lease=LEASE, count=1000 if is_bulk else 3, wait=0.2)
-        return {"claims": rows_of(claims)}
+        return {"claims": claim_rows(claims)}
 
     def settle(verb, receipts):
-        actor.until_answered(
+        actor.retry_until_answered(
             lambda: {"statuses": statuses_of(calls[verb], *receipts)},
             "consume",
-            is_one_step=is_bulk,
+            is_atomic=is_bulk,
             settles=[[verb, receipts]],
         )
 
     while True:
-        by_verb, renewed = defaultdict(list), time.monotonic()
-        for _, _, receipt in actor.until_answered(claim, "consume", claims=True)["claims"]:
-            is_undone = chance.random() < _UNDONE_SHARE[queue.name]
-            by_verb[chance.choice(_UNDONE) if is_undone else "ack"].append(receipt)
-        left = []
+        by_verb, renewed_at = defaultdict(list), time.monotonic()
+        for _, _, receipt in actor.retry_until_answered(claim, "consume", claims=True)["claims"]:
+            skips_ack = rng.random() < _NON_ACK_SHARE[queue.name]
+            by_verb[rng.choice(_NON_ACK_VERBS) if skips_ack else "ack"].append(receipt)
+        unsettled = []
         for verb, receipts in by_verb.items():
             takes_many = is_bulk and verb != "quarantine"
-            left += [(verb, receipts)] if takes_many else [(verb, [each]) for each in receipts]
-        time.sleep(chance.uniform(0, 0.03))
-        while left:  # on a busy machine, these calls together can take longer than the lease
-            if time.monotonic() > renewed + LEASE / 4 or chance.random() < 0.05:
-                renewed = time.monotonic()
+            unsettled += [(verb, receipts)] if takes_many else [(verb, [each]) for each in receipts]
+        time.sleep(rng.uniform(0, 0.03))
+        while unsettled:  # on a busy machine, these calls together can take longer than the lease
+            if time.monotonic() > renewed_at + LEASE / 4 or rng.random() < 0.05:
+                renewed_at = time.monotonic()
                 with suppress(qctl.QctlError):
-                    queue.renew(*(receipt for _, receipts in left for receipt in receipts))
-            settle(*left.pop(0))
+                    queue.renew(*(receipt for _, receipts in unsettled for receipt in receipts))
+            settle(*unsettled.pop(0))
 
 
 def sweeper(actor):
+    """Run `qctl drain --every` on all queues."""
     from qctl.cli.app import run
 
-    actor.note("ask", turn=0, operation="sweep", queue=BULK)
+    actor.record_event("request", call_number=0, operation="sweep", queue=BULK)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    run(["drain", *terms.QUEUES, "--every", "300ms"])
+    run(["drain", *workload.QUEUES, "--every", "300ms"])
 
 
 def watcher(actor):
-    """Asks what has become of recent messages."""
-    (source,) = actor.path.parent.glob(f"producer-{KEYED}*.jsonl")
+    """Call `wait` and `status` on recently published messages."""
+    (producer_history,) = actor.path.parent.glob(f"producer-{KEYED}*.jsonl")
 
-    def look(operation, id):
+    def read_state(operation, id):
         try:
-            story = actor.queue.wait(id, timeout=0.3) if operation == "wait" else status(id)
+            outcome = (
+                actor.queue.wait(id, timeout=0.3) if operation == "wait" else actor.queue.status(id)
+            )
         except qctl.NotDone as error:
-            story = error.partial
+            outcome = error.partial
         except qctl.TimedOut:
             return {"state": "open"}
         except qctl.NotFound:
             return {"state": "unknown"}
-        state = "moved" if story.moved_to else story.state
-        return {"state": state, "result": (story.result or b"").decode()}
+        state = "moved" if outcome.moved_to else outcome.state
+        return {"state": state, "result": (outcome.result or b"").decode()}
 
-    status = actor.queue.status
     while True:
-        batch = max(0, actor.latest_batch(source) - actor.chance.randrange(6))
-        id = actor.chance.choice(terms.ids_of(source.stem, KEYED, batch))
-        operation = actor.chance.choice(["wait", "wait", "status"])
-        actor.until_answered(partial(look, operation, id), operation, id=id)
+        batch = max(0, actor.latest_batch(producer_history) - actor.rng.randrange(6))
+        id = actor.rng.choice(workload.ids_of(producer_history.stem, KEYED, batch))
+        operation = actor.rng.choice(["wait", "wait", "status"])
+        actor.retry_until_answered(partial(read_state, operation, id), operation, id=id)
         time.sleep(0.05)

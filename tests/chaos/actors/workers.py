@@ -1,4 +1,4 @@
-"""Real workers, with a tap on the one script by which they settle and claim."""
+"""The actors that are real workers. Each one records its dispatches in its history."""
 
 import json
 import logging
@@ -9,16 +9,16 @@ from pathlib import Path
 import qctl
 from qctl.worker import consumer
 from tests.chaos.actors.jobs import Jobs
-from tests.chaos.terms import KEYED, LEASE, NEXT, SPARE
+from tests.chaos.workload import KEYED, LEASE, NEXT, SPARE
 
 _SLOTS, _JOB_TIMEOUT, _GRACE = 4, 0.6, 0.3
-_ACKS = ("none", "whole", "tail", "missing")  # as dispatch names those with a result
+_ACK_VERBS = ("none", "whole", "tail", "missing")  # `AckVerb` in qctl/ops/dispatch.py
 
 
 def commands(actor):
     from qctl.cli.app import run
 
-    _tap(actor)
+    _record_dispatches(actor)
     flags = f"-c {_SLOTS} --lease {LEASE} --job-timeout {_JOB_TIMEOUT} --grace {_GRACE}"
     flags += f" --also {SPARE} --then {NEXT} --snooze 50ms --timeout 3 --replicas {actor.replicas}"
     job = str(Path(__file__).with_name("job.sh"))
@@ -34,8 +34,8 @@ def coroutines(actor):
 
 
 def _work(actor, handler):
-    _tap(actor)
-    logging.disable()  # the tracebacks
+    _record_dispatches(actor)
+    logging.disable()  # hides the tracebacks of the jobs that fail on purpose
     qctl.Worker(
         actor.queue,
         handler,
@@ -48,17 +48,22 @@ def _work(actor, handler):
     ).run()
 
 
-def _tap(actor):
+def _record_dispatches(actor):
+    """Wrap `dispatch`, the only call with which a worker settles and claims messages."""
     dispatch = consumer.dispatch
 
-    async def noting(claimer, acks, others, count, *more):
+    async def dispatch_and_record(claimer, acks, settlements, count, *more):
         settles = [["ack", acks]]
-        settles += (["ack" if verb in _ACKS else verb, [receipt]] for verb, receipt, *_ in others)
-        question = {"settles": settles, "claims": count > 0, "is_worker": True}
-        with actor.asking("consume", claimer.store.name, **question) as answer:
-            statuses, taken = await dispatch(claimer, acks, others, count, *more)
+        settles += (
+            ["ack" if verb in _ACK_VERBS else verb, [receipt]] for verb, receipt, *_ in settlements
+        )
+        request_fields = {"settles": settles, "claims": count > 0, "is_worker": True}
+        with actor.recording_call("consume", claimer.store.name, **request_fields) as answer:
+            statuses, claim_reply = await dispatch(claimer, acks, settlements, count, *more)
             answer["statuses"] = statuses
-            answer["claims"] = [[each.id, n, receipt] for receipt, n, each in taken.messages]
-        return statuses, taken
+            answer["claims"] = [
+                [each.id, attempt, receipt] for receipt, attempt, each in claim_reply.messages
+            ]
+        return statuses, claim_reply
 
-    consumer.dispatch = noting
+    consumer.dispatch = dispatch_and_record

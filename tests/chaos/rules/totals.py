@@ -1,23 +1,22 @@
-"""The server's own account, once the queues have been worked off."""
+"""Rules about the counters and findings that Redis has at the end, when the queues are empty."""
 
-from tests.chaos.terms import BULK, KEYED, NEXT, QUEUES, SPARE
+from tests.chaos.workload import BULK, KEYED, NEXT, QUEUES, SPARE
 from tests.support.processes import ROOT
 
-WRITING = {
+# The scripts that must run in every campaign. The three exceptions run only after a lost Redis key
+# or on a queue of an older format, and the campaign has neither.
+WRITING_SCRIPTS = {
     ".".join(path.relative_to(ROOT / "lua").with_suffix("").parts)
     for pattern in ("*.lua", "outbox/*.lua", "inspect/outcome.lua")
     for path in (ROOT / "lua").glob(pattern)
-} - {
-    "outbox.resolve_missing",
-    "outbox.add_routes",
-    "migrate",
-}  # the campaign has no lost key and no old format
+} - {"outbox.resolve_missing", "outbox.add_routes", "migrate"}
+# The topics of the findings that report a lost Redis key.
 OF_LOST_KEYS = {"inconsistent", "lost-meta", "missing", "stranded-keys"}
 
 
-def unfinished(summary):
-    parked = summary.failed + summary.quarantined
-    return summary.pending + summary.delayed + summary.claimed + summary.moving + parked
+def count_unfinished(summary):
+    dead_letters = summary.failed + summary.quarantined
+    return summary.pending + summary.delayed + summary.claimed + summary.moving + dead_letters
 
 
 def counters_agree(history, summaries):
@@ -25,16 +24,16 @@ def counters_agree(history, summaries):
         return sum(summaries[queue].counters.get(name) or 0 for queue in queues)
 
     for name, summary in summaries.items():
-        came = sum(count(each, name) for each in ("published", "imported", "arrived"))
-        went = sum(count(each, name) for each in ("acked", "purged", "cancelled", "moved"))
-        if unfinished(summary):
-            yield "left behind", summary
-        elif came != went:
-            yield "counters disagree", f"{name}: {came} came, and {went} went"
+        added = sum(count(each, name) for each in ("published", "imported", "arrived"))
+        removed = sum(count(each, name) for each in ("acked", "purged", "cancelled", "moved"))
+        if count_unfinished(summary):
+            yield "unfinished messages", summary
+        elif added != removed:
+            yield "counters disagree", f"{name}: {added} added, and {removed} removed"
     for name in (BULK, KEYED):
-        track = history.tracks[name]
-        if not len(track.accepted) <= count("published", name) <= len(track.sent):
-            yield "counters disagree", f"{name}: {len(track.accepted)} were accepted"
+        queue_history = history.queues[name]
+        if not len(queue_history.accepted) <= count("published", name) <= len(queue_history.sent):
+            yield "counters disagree", f"{name}: {len(queue_history.accepted)} were accepted"
     for what, left, arrived in (
         ("hand-on", count("acked", KEYED, SPARE), count("published", NEXT)),
         ("move", count("moved", KEYED), count("arrived", SPARE)),
@@ -44,11 +43,16 @@ def counters_agree(history, summaries):
             yield f"a {what} did not arrive once", f"{left} left, and {arrived} arrived"
 
 
-def false_losses(client):
-    """The faults lose no Redis key, so no finding may say that they have."""
-    return [f for view in client.inspect(*QUEUES) for f in view.findings if f.topic in OF_LOST_KEYS]
+def false_loss_findings(client):
+    """Return the findings that report a lost Redis key. No fault loses one, so all are wrong."""
+    return [
+        finding
+        for view in client.inspect(*QUEUES)
+        for finding in view.findings
+        if finding.topic in OF_LOST_KEYS
+    ]
 
 
-def never_run(counts, has_replicas):
-    """Only a wait for durability runs the barrier."""
-    return sorted(WRITING - counts.keys() - (set() if has_replicas else {"barrier"}))
+def scripts_never_run(counts, has_replicas):
+    """Return the writing scripts that never ran. `barrier` runs only in a wait for replicas."""
+    return sorted(WRITING_SCRIPTS - counts.keys() - (set() if has_replicas else {"barrier"}))

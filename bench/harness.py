@@ -1,4 +1,8 @@
-"""The server, the input files and the ways of timing that every row shares."""
+"""What all benchmarks share: the server, the input files, the timing helpers and the result row.
+
+A side is one of the things that a benchmark compares. Where a side is given by name, it is "qctl"
+(this checkout), "released" (the qctl release that wrote format 2), "bullmq" or "rq".
+"""
 
 import json
 import os
@@ -22,21 +26,21 @@ PAYLOAD_BYTES = 200
 
 
 class Row(NamedTuple):
-    """`holds` is None for a figure without a target."""
+    """One row of the results table. `meets_target` is None if the row has no target."""
 
     work: str
     figures: str
     result: str
     target: str = ""
-    holds: bool | None = None
+    meets_target: bool | None = None
 
 
-def at_least(work: str, figures: str, ratio: float, target: float, of: str = "") -> Row:
-    return Row(work, figures, f"{ratio:.2f}x {of}", f">= {target:g}x", ratio >= target)
+def at_least(work: str, figures: str, ratio: float, target: float, baseline: str = "") -> Row:
+    return Row(work, figures, f"{ratio:.2f}x {baseline}", f">= {target:g}x", ratio >= target)
 
 
-def at_most(work: str, figures: str, ratio: float, target: float, of: str = "") -> Row:
-    return Row(work, figures, f"{ratio:.2f}x {of}", f"<= {target:g}x", ratio <= target)
+def at_most(work: str, figures: str, ratio: float, target: float, baseline: str = "") -> Row:
+    return Row(work, figures, f"{ratio:.2f}x {baseline}", f"<= {target:g}x", ratio <= target)
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -46,21 +50,29 @@ def timed(work: Callable[[], object]) -> float:
 
 
 def medians(rounds: int, *sides: Callable[[], float]) -> list[float]:
-    """The sides take turns, so that a slow spell of the machine falls on all of them."""
+    """Return the median result of each side.
+
+    The sides take turns, so that a slow period of the machine affects all of them alike.
+    """
     results = [[side() for side in sides] for _ in range(rounds)]
     return [statistics.median(each) for each in zip(*results, strict=True)]
 
 
 def run(*command: object, stdin: bytes = b"") -> bytes:
-    """The log that a worker writes to stderr is part of its work, so it is written, to nowhere."""
+    """Run a command, and return its stdout.
+
+    A worker's log is part of the measured work, so stderr is still written, to /dev/null.
+    """
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     return subprocess.run(list(map(str, command)), input=stdin, check=True, **streams).stdout
 
 
-class Setting:
-    def __init__(self, box: Sandbox) -> None:
-        self.box = box
-        self.server = box.server()
+class Harness:
+    """A private Redis server with the queue `jobs`, and the commands that run each side on it."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self.server = sandbox.server()
         self.redis = servers.client(self.server.port, socket_timeout=120)
         self.client = qctl.connect(self.server.url, namespace="qctl", timeout=120)
         self.queue = self.client.queue("jobs")
@@ -71,7 +83,8 @@ class Setting:
             time.sleep(0.01)
 
     def lines(self, count: int) -> Path:
-        path = self.box.folder / f"{count}.jsonl"
+        """Return the path of a JSON Lines file with `count` payloads."""
+        path = self.sandbox.folder / f"{count}.jsonl"
         if not path.exists():
             with path.open("w") as file:
                 for n in range(count):
@@ -84,9 +97,9 @@ class Setting:
         return [BINS[side] / "qctl", "--url", self.server.url, "--namespace", "qctl", *arguments]
 
     def library(self, side: str, task: str, number: int) -> float:
-        """The seconds of a task of own_side.py."""
+        """Run a task of library_tasks.py, and return its seconds."""
         python = BINS[side] / "python"
-        return float(run(python, HERE / "own_side.py", self.server.url, task, number))
+        return float(run(python, HERE / "library_tasks.py", self.server.url, task, number))
 
     def bullmq(self, *arguments: object) -> list[object]:
         return ["node", HERE / "bullmq.mjs", self.server.port, *arguments]
@@ -101,22 +114,22 @@ class Setting:
         return getattr(self, side)("publish", self.lines(count), *more)
 
     def fill(self, count: int, side: str = "qctl", *more: object) -> float:
-        """Start from an empty server. Returns the seconds that the publishing process took."""
+        """Empty the server and publish `count` messages. Return the seconds of the publish."""
         command = self.publish(count, side, *more)
         self.empty()
         return timed(lambda: run(*command))
 
-    def beside_bullmq(self, count: int, concurrency: int, *tasks: str) -> list[float]:
-        """Messages a second: of each task, and of BullMQ."""
+    def rates_with_bullmq(self, count: int, concurrency: int, *tasks: str) -> list[float]:
+        """Return the messages a second of each library task, followed by BullMQ's."""
 
-        def own(task: str) -> float:
+        def measure_qctl(task: str) -> float:
             self.fill(count)
             seconds = self.library("qctl", task, concurrency)
             assert self.queue.inspect().counters["acked"] == count
             return count / seconds
 
-        def peer() -> float:
+        def measure_bullmq() -> float:
             self.fill(count, "bullmq")
             return count / float(run(*self.bullmq("consume", count, concurrency)))
 
-        return medians(11, *(partial(own, task) for task in tasks), peer)
+        return medians(11, *(partial(measure_qctl, task) for task in tasks), measure_bullmq)

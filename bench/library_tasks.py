@@ -1,6 +1,8 @@
-"""qctl's side of the rows that call the library: python own_side.py URL TASK NUMBER
+"""Times one task of qctl's library, and prints the seconds.
 
-It prints the task's seconds. The release of format 2 runs it too.
+Usage: python library_tasks.py URL TASK NUMBER
+
+The qctl release that wrote format 2 runs this file too, so use only the API that it has.
 """
 
 import sys
@@ -32,7 +34,7 @@ def drain(queue: qctl.Queue, count: int) -> None:
 url, task, number = sys.argv[1:]
 queue = qctl.connect(url, namespace="qctl", timeout=120).queue("jobs")
 warm_up = qctl.connect(url, namespace="warm-up").queue("jobs")
-warm_up.config(max_attempts=10)  # which creates it
+warm_up.config(max_attempts=10)  # creates the queue
 globals()[task](warm_up, 0 if task == "drain" else 1)
 began = time.perf_counter()
 globals()[task](queue, int(number))
