@@ -1,3 +1,5 @@
+"""The fixtures that all tests share: real Redis servers, and queues on those servers."""
+
 import contextlib
 import gc
 import os
@@ -31,13 +33,18 @@ IN_DOCKER = os.environ.get("QCTL_TEST_DOCKER") == "1"
 
 
 def pytest_collection_finish():
-    gc.freeze()  # or each full collection walks all that was imported and collected
+    # Without this, each full garbage collection would walk every imported module and test item.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_environment(tmp_path_factory):
-    """A command that names no server reaches a socket that does not exist, never the default."""
-    # A shell's background job ignores these, and the commands under test would inherit that.
+def isolated_environment(tmp_path_factory):
+    """Keep the developer's variables, time zone and signal settings away from the tests.
+
+    QCTL_URL names a socket that does not exist, so a command that is given no URL never reaches the
+    default server.
+    """
+    # A shell's background job ignores these signals, and child processes would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP):
         signal.signal(number, signal.SIG_DFL)
@@ -47,7 +54,7 @@ def own_environment(tmp_path_factory):
                 patch.delenv(name)
         for name in ("COLUMNS", "FORCE_COLOR", "NO_COLOR", "GITHUB_ACTIONS"):
             patch.delenv(name, raising=False)
-        patch.setenv("TZ", "UTC")  # elsewhere, a time that names no zone is refused
+        patch.setenv("TZ", "UTC")  # in any other zone, qctl refuses a time that names no zone
         time.tzset()
         patch.setenv("QCTL_URL", f"unix://{tmp_path_factory.getbasetemp()}/none.sock")
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
@@ -56,11 +63,12 @@ def own_environment(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_known_passwords(monkeypatch):
-    """Or the password of one test would be redacted from the reasons of the next."""
+    """Forget the passwords of earlier tests, which qctl would redact from this test's reasons."""
     monkeypatch.setattr(redaction, "_passwords", {})
 
 
-def shared(kind):
+def start_shared_server(kind):
+    """Start a "standalone" server or a "cluster", and yield its URL."""
     if IN_DOCKER:
         from tests.support import containers
 
@@ -73,16 +81,18 @@ def shared(kind):
 
 @pytest.fixture(scope="session")
 def _standalone():
-    yield from shared("standalone")
+    """The URL of the standalone server that the whole session shares."""
+    yield from start_shared_server("standalone")
 
 
 @pytest.fixture(scope="session")
 def _cluster():
-    yield from shared("cluster")
+    """The URL of the three-node cluster that the whole session shares."""
+    yield from start_shared_server("cluster")
 
 
-def emptied_afterwards(url):
-    """Or each SCAN would walk the keys of all tests before it."""
+def flushed_afterwards(url):
+    """Yield the URL, and then delete all keys, so that later tests do not SCAN through them."""
     yield url
     for port in servers.ports_of(url):
         with servers.client(port) as node:
@@ -91,16 +101,19 @@ def emptied_afterwards(url):
 
 @pytest.fixture
 def standalone(_standalone):
-    yield from emptied_afterwards(_standalone)
+    """The URL of the shared standalone server, which is flushed after the test."""
+    yield from flushed_afterwards(_standalone)
 
 
 @pytest.fixture
 def cluster(_cluster):
-    yield from emptied_afterwards(_cluster)
+    """The URL of the shared cluster, which is flushed after the test."""
+    yield from flushed_afterwards(_cluster)
 
 
 @pytest.fixture(params=["standalone", "cluster"])
 def url(request):
+    """The URL of a shared server. The test runs once on standalone Redis and once on a cluster."""
     return request.getfixturevalue(request.param)
 
 
@@ -113,49 +126,53 @@ def rig(url):
 
 @pytest.fixture
 def solo(standalone):
-    """A fresh queue, for tests of the client's side alone."""
+    """A fresh queue on standalone Redis only, for a test in which a cluster would add nothing."""
     with Rig(standalone) as rig:
         yield rig
 
 
 @pytest.fixture
 def box():
-    """For a test that kills or reconfigures its servers."""
+    """A `Sandbox`, in which the test starts servers that it may kill or reconfigure."""
     with Sandbox() as box:
         yield box
 
 
 @pytest.fixture
 def server(box):
-    """It keeps its data through SIGKILL, for which it need not wait for the disk."""
+    """A private server that keeps its data through SIGKILL.
+
+    The append-only file needs no fsync for that, because the operating system keeps running.
+    """
     return box.server("--appendonly", "yes", "--appendfsync", "no")
 
 
 @pytest.fixture
 def own(server):
-    """A fresh queue on the test's own durable `server`."""
+    """A fresh queue on the private server of the fixture `server`."""
     with Rig(server.url) as rig:
         yield rig
 
 
 @pytest.fixture
 def stir(monkeypatch):
-    """`with stir(move)` calls `move` after each script that reads."""
+    """Inside `with stir(change)`, `change` is called after each script that reads a queue."""
 
     @contextlib.contextmanager
-    def stirring(move):
-        read, is_moving = Store.read, []
+    def changing_after_each_read(change):
+        read, is_changing = Store.read, False
 
-        async def read_then_move(*arguments):
+        async def read_then_change(*arguments):
+            nonlocal is_changing
             reply = await read(*arguments)
-            if not is_moving:
-                is_moving.append(True)
-                move()
-                is_moving.clear()
+            if not is_changing:  # `change` may itself run a script that reads
+                is_changing = True
+                change()
+                is_changing = False
             return reply
 
         with monkeypatch.context() as patch:
-            patch.setattr(Store, "read", read_then_move)
+            patch.setattr(Store, "read", read_then_change)
             yield
 
-    return stirring
+    return changing_after_each_read

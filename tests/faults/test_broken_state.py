@@ -1,3 +1,5 @@
+"""Each operation on a queue with damaged Redis keys, a flushed script cache or a full server."""
+
 import contextlib
 
 import pytest
@@ -32,13 +34,14 @@ OPERATIONS = {
 }
 
 
-def populated(rig, key=None):
-    """A queue with every key, and a claim on it."""
+def populate(rig, key=None):
+    """Put messages into every state, and return a live claim. `key` is an ordering key."""
     rig.failed("f")
     rig.queue.quarantine(*rig.claimed("q"))
     rig.expired("e")
     rig.fill("c", key=key)
-    rig.fill("z" * bool(key), key=key, delay=3600)
+    if key:
+        rig.fill("z", key=key, delay=3600)
     (claim,) = rig.queue.claim(lease=60)
     rig.fill("d", delay=3600)
     rig.make_due()
@@ -48,13 +51,16 @@ def populated(rig, key=None):
 
 
 @contextlib.contextmanager
-def replaced(rig, key):
-    """A string stands in for the key. Whatever was there comes back afterwards."""
+def wrong_type_at(rig, key):
+    """Replace a Redis key with a string for the `with` block, and then restore its value."""
     saved = rig.redis.dump(key)
     rig.redis.set(key, "wrong")
     yield
     assert rig.redis.get(key) == b"wrong"
-    rig.redis.restore(key, 0, saved, replace=True) if saved else rig.redis.delete(key)
+    if saved:
+        rig.redis.restore(key, 0, saved, replace=True)
+    else:
+        rig.redis.delete(key)
 
 
 # Only a move into the queue uses "arrived", and no message depends on "stats" or "gaps".
@@ -62,24 +68,24 @@ def replaced(rig, key):
     "part", sorted({"pending", *keys.PARTS} - {*keys.WAKEUP_PARTS, "arrived", "stats", "gaps"})
 )
 @pytest.mark.parametrize("key", [None, "k"])
-def test_a_key_of_the_wrong_type_loses_nothing(solo, part, key):
+def test_a_redis_key_of_the_wrong_type_loses_no_message(solo, part, key):
     refusals = 0
     for name, operation in OPERATIONS.items():
-        each = solo.sibling(name)  # checked for lost messages when the test ends
-        claim = populated(each, key)
-        with replaced(each, each.keys[part]):
-            before = each.snapshot()
+        sibling = solo.sibling(name)  # checked for lost messages when the test ends
+        claim = populate(sibling, key)
+        with wrong_type_at(sibling, sibling.keys[part]):
+            before = sibling.snapshot()
             try:
-                operation(each.queue, claim)
+                operation(sibling.queue, claim)
             except Refused as error:
-                assert f"{each.keys[part].decode()} has the wrong type" in error.cause
-                assert each.snapshot() == before, name
+                assert f"{sibling.keys[part].decode()} has the wrong type" in error.cause
+                assert sibling.snapshot() == before, name
                 refusals += 1
     assert refusals
 
 
-def test_a_newer_format_is_refused_untouched(rig):
-    claim = populated(rig)
+def test_a_queue_of_a_newer_format_is_refused_and_not_changed(rig):
+    claim = populate(rig)
     rig.redis.hset(rig.keys["meta"], "version", 2)
     before = rig.snapshot()
     for operation in OPERATIONS.values():
@@ -90,10 +96,10 @@ def test_a_newer_format_is_refused_untouched(rig):
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_a_corrupt_counter_stops_nothing(rig, name):
+def test_operations_work_despite_corrupt_counters(rig, name):
     healthy = rig.sibling("healthy")
-    OPERATIONS[name](healthy.queue, populated(healthy))
-    claim, rig.foreign = populated(rig), None
+    OPERATIONS[name](healthy.queue, populate(healthy))
+    claim, rig.foreign = populate(rig), None
     rig.redis.hset(rig.keys["meta"], mapping=dict.fromkeys(rig.queue.inspect().counters, "many"))
     OPERATIONS[name](rig.queue, claim)
     assert rig.counts() == healthy.counts()
@@ -101,10 +107,10 @@ def test_a_corrupt_counter_stops_nothing(rig, name):
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_statistics_of_the_wrong_type_stop_nothing(solo, name):
+def test_operations_work_despite_statistics_of_the_wrong_type(solo, name):
     healthy = solo.sibling("healthy")
-    OPERATIONS[name](healthy.queue, populated(healthy))
-    claim = populated(solo)
+    OPERATIONS[name](healthy.queue, populate(healthy))
+    claim = populate(solo)
     solo.redis.set(solo.keys["stats"], "wrong")
     solo.redis.hdel(solo.keys["meta"], "sampled")
     OPERATIONS[name](solo.queue, claim)
@@ -120,19 +126,19 @@ def test_a_corrupt_setting_is_named_and_can_be_set_again(rig):
     assert [claim.id for claim in rig.consume()] == ["a"]
 
 
-def test_script_flush_goes_unnoticed(rig):
+def test_operations_work_after_a_script_flush(rig):
     for name, operation in OPERATIONS.items():
-        each = rig.sibling(name)
-        claim = populated(each)
-        before = each.snapshot()
-        each.redis.script_flush()
-        operation(each.queue, claim)
-        assert each.snapshot() != before, name
+        sibling = rig.sibling(name)
+        claim = populate(sibling)
+        before = sibling.snapshot()
+        sibling.redis.script_flush()
+        operation(sibling.queue, claim)
+        assert sibling.snapshot() != before, name
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_a_full_server_refuses_only_publishing(rig, name):
-    claim = populated(rig)
+    claim = populate(rig)
     before = rig.snapshot()
     full = rig.sibling(f"{rig.name} 2") if name == "hand on" else rig
     rig.cleanup.callback(servers.fill_memory(full.redis))
@@ -146,7 +152,7 @@ def test_a_full_server_refuses_only_publishing(rig, name):
         assert rig.snapshot() != before
 
 
-def test_a_worker_empties_a_full_server_and_the_operator_can_look(own):
+def test_inspect_export_and_work_run_on_a_full_server(own):
     own.fill(range(20))
     servers.fill_memory(own.redis)
     assert "maxmemory" in own.run("publish", "x", code=1).err

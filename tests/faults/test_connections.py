@@ -1,3 +1,5 @@
+"""Connecting to Redis: URL forms, TLS, passwords, ACLs, dead connections and forks."""
+
 import asyncio
 import os
 import signal
@@ -13,17 +15,17 @@ from tests.support.processes import qctl
 from tests.support.rig import Rig
 
 
-def lifecycle(url, **options):
+def can_publish_claim_and_ack(url, **options):
     with library.connect(url, **options) as client:
         queue = client.queue("jobs")
         queue.publish("x")
         return queue.ack(*queue.claim(lease=60)) == ["acked"]
 
 
-def test_a_unix_socket_another_database_and_the_valkey_scheme(box):
+def test_a_url_may_have_a_unix_socket_a_database_or_the_valkey_scheme(box):
     server = box.server("--unixsocket", "r.sock")
-    assert lifecycle(f"unix://{server.folder}/r.sock?db=2")
-    assert lifecycle(f"valkey://{HOST}:{server.port}/3")
+    assert can_publish_claim_and_ack(f"unix://{server.folder}/r.sock?db=2")
+    assert can_publish_claim_and_ack(f"valkey://{HOST}:{server.port}/3")
     assert set(servers.info(server, "keyspace")) == {"db2", "db3"}
 
 
@@ -35,15 +37,17 @@ def test_a_plain_url_of_any_cluster_node_reaches_every_queue(cluster):
             assert client.queues() == names
 
 
-def test_a_dead_node_in_the_url_is_passed_over(cluster, box):
+def test_a_dead_node_in_the_url_is_skipped(cluster, box):
     dead = box.server()
     dead.kill()
-    assert lifecycle(cluster.replace("//", f"//{HOST}:{dead.port},"), namespace="dead")
+    assert can_publish_claim_and_ack(
+        cluster.replace("//", f"//{HOST}:{dead.port},"), namespace="dead"
+    )
 
 
 @pytest.fixture
 def tls(tmp_path):
-    """Server options, and the URL options that trust the server and that identify the client."""
+    """The server's TLS options, and the URL options for the CA and for the client certificate."""
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
@@ -52,12 +56,12 @@ def tls(tmp_path):
     return options, f"ssl_ca_certs={tmp_path}/ca.pem", f"ssl_certfile={tmp_path}/own.pem"
 
 
-def test_tls_with_an_own_authority_and_a_client_certificate(box, tls):
+def test_tls_with_a_private_ca_and_a_client_certificate(box, tls):
     options, trust, identity = tls
     port = free_port()
     box.server("--tls-port", str(port), *options)
     url = f"rediss://{HOST}:{port}"
-    assert lifecycle(f"{url}?{trust}&{identity}")
+    assert can_publish_claim_and_ack(f"{url}?{trust}&{identity}")
 
     async def publish(url):
         async with library.aio.connect(url, timeout=1) as client:
@@ -69,13 +73,13 @@ def test_tls_with_an_own_authority_and_a_client_certificate(box, tls):
     with pytest.raises(library.Unavailable, match="mismatch"):
         asyncio.run(publish(f"rediss://localhost:{port}?{trust}&{identity}"))
 
-    def refusal(url):
+    def connection_error(url):
         return qctl("publish", "jobs", "x", "--timeout", "1s", "-u", url, code=6).err
 
-    assert "certificate verify failed" in refusal(f"{url}?{identity}")
-    assert "mismatch" in refusal(f"rediss://localhost:{port}?{trust}&{identity}")
-    assert "did not run" in refusal(url.replace("rediss", "redis"))
-    assert refusal(f"{url}?{trust}")
+    assert "certificate verify failed" in connection_error(f"{url}?{identity}")
+    assert "mismatch" in connection_error(f"rediss://localhost:{port}?{trust}&{identity}")
+    assert "did not run" in connection_error(url.replace("rediss", "redis"))
+    assert connection_error(f"{url}?{trust}")
 
 
 def test_a_password_from_the_url_a_variable_or_a_file(box, tmp_path):
@@ -113,7 +117,7 @@ def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
         for server in box.servers:
             server.command("ACL", "LOG", "RESET")
 
-        # No pattern may match a generated id, which is hexadecimal.
+        # These patterns must not match a generated id, which is hexadecimal.
         script = "case $QCTL_ID in wrong*) exit 1;; endless) sleep 100;; tracked) cat;; esac"
         process = rig.work(script, "--heartbeat", "1ms", *worker)
         wait_until(lambda: rig.counts() == {"failed": 1, "quarantined": 1}, "the worker")
@@ -139,20 +143,20 @@ def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
         assert list(map(servers.refused_commands, box.servers)) == [[]] * len(box.servers)
 
 
-def test_a_replica_is_not_ready_and_takes_no_write(box):
+def test_a_write_to_a_replica_exits_6(box):
     _, replica = servers.replicated(box)
     for command in (["publish", "jobs", "x"], ["claim", "jobs"]):
         assert "READONLY" in qctl(*command, "-u", replica.url, "--timeout", "200ms", code=6).err
 
 
-def test_a_connection_that_died_while_idle_is_no_unknown_outcome(own, server):
+def test_a_publish_succeeds_after_the_idle_connection_has_died(own, server):
     own.fill("a")
     server.kill()
     server.start()
     assert own.queue.publish("x").status == "enqueued"
 
 
-def test_a_frozen_server_that_never_got_the_command_is_exit_6(own, server):
+def test_a_publish_exits_6_if_a_frozen_server_never_got_the_command(own, server):
     server.process.send_signal(signal.SIGSTOP)
     own.run("publish", "x", "--timeout", "300ms", code=6)
     server.process.send_signal(signal.SIGCONT)

@@ -1,3 +1,5 @@
+"""The flags --replicas and --fsync."""
+
 import contextlib
 import signal
 
@@ -10,7 +12,7 @@ from tests.support.rig import Rig
 
 @pytest.fixture(params=["standalone", "cluster"])
 def replicated(request, box):
-    """A queue, and the replica of its primary."""
+    """A rig and the replica of its primary, once on standalone Redis and once on a cluster."""
     if request.param == "standalone":
         primary, replica = servers.replicated(box)
         with Rig(primary.url) as rig:
@@ -23,12 +25,13 @@ def replicated(request, box):
 
 @contextlib.contextmanager
 def frozen(server):
+    """Suspend the server's process for the `with` block."""
     server.process.send_signal(signal.SIGSTOP)
     yield
     server.process.send_signal(signal.SIGCONT)
 
 
-def test_a_shortfall_exits_7_and_so_does_its_repeat_until_the_replica_has_it(replicated):
+def test_a_write_and_its_repeats_exit_7_until_the_replica_has_the_write(replicated):
     rig, replica = replicated
     acked, rejected, released = rig.claimed("abc")
     commands = {
@@ -47,11 +50,12 @@ def test_a_shortfall_exits_7_and_so_does_its_repeat_until_the_replica_has_it(rep
     for command, status in commands.items():
         assert rig.run(*command, "--replicas", 1).record["status"] == status
     with replica.client() as node, node.pipeline(transaction=False) as pipe:
-        pipe.readonly() if "cluster" in rig.url else None
+        if "cluster" in rig.url:
+            pipe.readonly()
         assert pipe.llen(rig.keys["pending"]).execute()[-1] == 2
 
 
-def test_a_full_server_still_settles_durably(box):
+def test_an_ack_with_replicas_succeeds_on_a_full_server(box):
     primary, _ = servers.replicated(box)
     with Rig(primary.url) as rig:
         (claim,) = rig.claimed("a")

@@ -6,7 +6,7 @@ from tests.support.processes import qctl
 from tests.support.rig import Rig
 
 
-def test_a_publish_waits_out_a_slot_migration(box):
+def test_a_publish_waits_for_a_slot_migration_to_end(box):
     cluster = servers.Cluster(box)
     with Rig(cluster.url) as rig, ThreadPoolExecutor() as pool:
         (claim,) = rig.claimed("a")
@@ -20,8 +20,8 @@ def test_a_publish_waits_out_a_slot_migration(box):
         assert rig.ids() == ["b", "c"]
 
 
-def outlives_failovers(rig, fail_over):
-    """A worker and a durable publisher go through a crash and a planned failover."""
+def assert_survives_failovers(rig, fail_over):
+    """Run a worker and a publisher with `replicas=1` through a crash and a planned failover."""
     queue = rig.connect(replicas=1, timeout=30)
     worker = rig.work("echo $QCTL_ID", "--replicas", 1)
     held = rig.sibling(f"{{{rig.namespace}.queue.jobs}}held")  # in the same slot
@@ -39,17 +39,17 @@ def outlives_failovers(rig, fail_over):
     assert held.queue.ack(claim) == ["acked"]
 
 
-def test_cluster_failover(box):
+def test_clients_survive_cluster_failovers(box):
     cluster = servers.Cluster(box, with_replicas=True)
     with Rig(cluster.url) as rig:
         key = rig.keys["pending"]
-        outlives_failovers(rig, lambda kill: cluster.fail_over(cluster.owner(key), kill))
+        assert_survives_failovers(rig, lambda kill: cluster.fail_over(cluster.owner(key), kill))
 
 
-def test_sentinel_failover(box):
+def test_clients_survive_sentinel_failovers(box):
     sentinels = servers.Sentinels(box)
     with Rig(sentinels.url, seed_port=sentinels.primary.port) as rig:
-        outlives_failovers(rig, sentinels.fail_over)
+        assert_survives_failovers(rig, sentinels.fail_over)
         sentinels.sentinels[0].kill()
         assert rig.qctl("inspect", "--json").records[0]["delayed"] == 2
         unknown = sentinels.url.replace(servers.MASTER, "typo")
@@ -57,7 +57,7 @@ def test_sentinel_failover(box):
         assert "is a sentinel" in qctl("inspect", "-u", sentinels.sentinels[1].url, code=1).err
 
 
-def test_an_unrelated_node_that_is_down_stops_nothing(box):
+def test_a_queue_works_while_another_node_is_down(box):
     url = box.cluster("--cluster-require-full-coverage", "no")
     with Rig(url) as rig:
         rig.redis.script_flush()

@@ -1,4 +1,4 @@
-"""Through a proxy that drops one reply: the command ran once, exits 7, and may be repeated."""
+"""A proxy drops one reply. The command has then run once, exits 7, and can be repeated."""
 
 import pytest
 
@@ -8,14 +8,15 @@ from tests.support.rig import Rig
 
 @pytest.fixture
 def rig(url):
-    """Under a hash tag no command meets a redirect, which would lead it around the proxy."""
+    """A queue whose name has a hash tag, so that no cluster redirect leads around the proxy."""
     with Rig(url, name="{tag}jobs") as rig:
         yield rig
 
 
-# Script, command (R is a live receipt), counts after it, and after its repeat if they differ.
-# Each starts with e1 and e2 expired, one failed, R claimed and two pending.
+# Each case starts with two pending messages, one live claim, two expired claims and one failure.
 START = {"pending": 2, "claimed": 3, "failed": 1}
+# A case has the script whose reply is dropped, the command, the counts that the command changes,
+# and the counts after a repeat (None if they stay the same). R stands for the live claim's receipt.
 CASES = [
     ("publish", "publish x --id new", {"pending": 3}, None),
     ("publish", "publish --lines --id-field id", {"pending": 4}, None),
@@ -39,12 +40,12 @@ CASES = [
 ]
 
 
-def after(changes):
+def expected_counts(changes):
     return {state: count for state, count in (START | changes).items() if count}
 
 
 @pytest.mark.parametrize(("script", "command", "once", "twice"), CASES, ids=[c[1] for c in CASES])
-def test_it_ran_once_exits_7_and_a_repeat_is_safe(rig, script, command, once, twice):
+def test_a_command_runs_once_exits_7_and_is_safe_to_repeat(rig, script, command, once, twice):
     rig.failed("f")
     rig.expired(["e1", "e2"])
     (claim,) = rig.claimed("r")
@@ -57,13 +58,17 @@ def test_it_ran_once_exits_7_and_a_repeat_is_safe(rig, script, command, once, tw
     proxy.drop_reply(script)
     error = rig.run(*arguments, stdin=lines, code=7).err
     assert "outcome unknown" in error and "safe" in error
-    assert (rig.counts(), proxy.runs(script), rig.snapshot() != before) == (after(once), 1, True)
+    assert (rig.counts(), proxy.runs(script), rig.snapshot() != before) == (
+        expected_counts(once),
+        1,
+        True,
+    )
 
     rig.run(*arguments, stdin=lines)
-    assert rig.counts() == after(twice or once)
+    assert rig.counts() == expected_counts(twice or once)
 
 
-def test_an_interrupted_move_goes_on_without_a_double(rig, tmp_path):
+def test_an_interrupted_purge_and_import_can_be_repeated_without_duplicates(rig, tmp_path):
     rig.fill(range(1500))
     copy = rig.sibling("{tag}copy")
     source, target = rig.proxy(), copy.proxy()
@@ -85,7 +90,7 @@ def test_without_an_id_the_error_says_that_a_repeat_is_not_safe(solo):
     assert "may enqueue twice" in error and solo.ids()[0] in error
 
 
-def test_a_late_reply_is_never_taken_for_the_next_commands(rig):
+def test_a_late_reply_is_not_mistaken_for_the_reply_to_the_next_command(rig):
     proxy = rig.proxy()
     queue = rig.connect(proxy.url, timeout=0.5)
     trap = proxy.hold_reply("publish")
@@ -95,7 +100,7 @@ def test_a_late_reply_is_never_taken_for_the_next_commands(rig):
     assert queue.publish("x", id="a").status == "existing"
 
 
-def test_a_read_is_simply_asked_again(rig):
+def test_a_read_is_retried_automatically(rig):
     rig.fill("a")
     proxy = rig.proxy()
     trap = proxy.drop_reply("inspect.summary")

@@ -1,4 +1,4 @@
-"""Servers as they are found: old, narrow, cut down by a host, or partly dead."""
+"""Servers that are 32-bit, have commands disabled, refuse writes or are partly down."""
 
 import re
 import signal
@@ -12,8 +12,8 @@ from tests.support import servers
 from tests.support.processes import qctl
 from tests.support.rig import Rig
 
-# What a 32-bit server makes of %d: it casts to a C long.
-NARROW = b"""
+# Makes string.format behave as on a 32-bit server, where %d casts its value to a 32-bit C long.
+LUA_32_BIT_FORMAT = b"""
 local wide = string
 local string = { find = wide.find, format = function(format, ...)
   local values, n = { ... }, 0
@@ -28,7 +28,7 @@ end }
 
 def test_times_survive_a_32_bit_server(solo, monkeypatch):
     load = scripts.load
-    monkeypatch.setattr(scripts, "load", lambda n: (NARROW + load(n).source, b"0" * 40))
+    monkeypatch.setattr(scripts, "load", lambda n: (LUA_32_BIT_FORMAT + load(n).source, b"0" * 40))
     month = 30 * 86400
     (claim,) = solo.claimed("a", lease=month)
     solo.queue.renew(claim)
@@ -46,7 +46,7 @@ def test_an_error_inside_a_script_keeps_its_cause(own):
     assert "denied permission" in error
 
 
-def test_replicas_is_refused_before_the_write_where_wait_is(box):
+def test_the_replicas_flag_is_refused_before_writing_if_wait_is_disabled(box):
     with Rig(box.server("--rename-command", "WAIT", "").url) as rig:
         assert "Nothing was written" in rig.run("publish", "x", "--replicas", 1, code=1).err
         assert rig.counts() == {}
@@ -73,8 +73,8 @@ def test_a_worker_reads_a_rotated_password(own, tmp_path):
     worker.wait()
 
 
-def spread(url):
-    """Twelve queues over the shards, each with an expired claim."""
+def create_queues_on_all_shards(url):
+    """Create twelve queues, each with an expired claim, and return their names."""
     client, names = library.connect(url, namespace="qctl"), [f"q{n:02}" for n in range(12)]
     with client:
         for name in names:
@@ -83,23 +83,26 @@ def spread(url):
     return names
 
 
-@pytest.mark.parametrize("oddity", ["no HELLO", "unknown-endpoint"])
-def test_a_cluster_that_says_little_of_itself(box, oddity):
-    box.cluster(*["--rename-command", "HELLO", ""] * (oddity == "no HELLO"))
-    if oddity == "unknown-endpoint" and servers.version(box.servers[0]) >= (7, 0):
+@pytest.mark.parametrize("limitation", ["no HELLO", "unknown-endpoint"])
+def test_a_cluster_without_hello_or_node_addresses_is_fully_discovered(box, limitation):
+    if limitation == "no HELLO":
+        box.cluster("--rename-command", "HELLO", "")
+    else:
+        box.cluster()
+    if limitation == "unknown-endpoint" and servers.version(box.servers[0]) >= (7, 0):
         for server in box.servers:
-            server.command("CONFIG", "SET", "cluster-preferred-endpoint-type", oddity)
+            server.command("CONFIG", "SET", "cluster-preferred-endpoint-type", limitation)
     url = box.servers[0].url
-    names = spread(url)
+    names = create_queues_on_all_shards(url)
     assert [r["queue"] for r in qctl("inspect", "--json", "-u", url).records] == names
     records = qctl("doctor", "--json", "-u", url, code=8).records
     assert len({record["subject"] for record in records if record["topic"] == "eviction"}) == 3
 
 
-def test_a_dead_shard_stops_no_other_and_is_never_called_fine(box):
+def test_commands_report_a_dead_shard_and_still_cover_the_other_shards(box):
     url = box.cluster("--cluster-require-full-coverage", "no")
     dead = box.servers[0]
-    names = spread(url)
+    names = create_queues_on_all_shards(url)
     alive = [
         n for n in names if servers.port_of_key(dead.port, f"qctl.queue.{n}".encode()) != dead.port
     ]
@@ -126,14 +129,14 @@ def test_a_dead_shard_stops_no_other_and_is_never_called_fine(box):
     assert "down" in [r["topic"] for r in run("doctor", "--json", code=8).records]
 
 
-def test_a_sentinel_that_answers_with_an_error_is_passed_over(box):
+def test_a_sentinel_that_answers_with_an_error_is_skipped(box):
     primary = box.server()
     config = box.folder / "sentinel.conf"
     config.write_text(f"sentinel monitor main {HOST} {primary.port} 1\n")
     sentinel, locked = box.server(str(config), "--sentinel"), box.server("--requirepass", "other")
 
-    def publish(*asked, code):
-        hosts = ",".join(f"{HOST}:{server.port}" for server in asked)
+    def publish(*listed_servers, code):
+        hosts = ",".join(f"{HOST}:{server.port}" for server in listed_servers)
         return qctl("publish", "jobs", "x", "-u", f"redis+sentinel://{hosts}/main", code=code)
 
     publish(primary, locked, sentinel, code=0)
@@ -168,12 +171,14 @@ def test_check_passes_a_healthy_replica_and_not_a_stale_one(box):
     primary.kill()
     wait_until(lambda: servers.info(replica)["master_link_status"] == "down", "the link to fail")
     assert "stale" in qctl("check", "-u", replica.url, code=3).out
-    away = ("check", "-u", primary.url, "--timeout", "50ms")
-    assert qctl(*away, code=3).out.startswith("QCTL UNKNOWN")
-    assert qctl(*away, "--unreachable", "critical", code=2).out.startswith("QCTL CRITICAL")
+    check_dead_primary = ("check", "-u", primary.url, "--timeout", "50ms")
+    assert qctl(*check_dead_primary, code=3).out.startswith("QCTL UNKNOWN")
+    assert qctl(*check_dead_primary, "--unreachable", "critical", code=2).out.startswith(
+        "QCTL CRITICAL"
+    )
 
 
-def test_check_needs_no_right_to_write_from_redis_7_on(own, server):
+def test_check_detects_a_full_server_as_a_read_only_user_since_redis_7(own, server):
     own.fill("a")
     rights = "+@read", "+@scripting", "+@connection", "+time"
     own.redis.execute_command("ACL", "SETUSER", "r", "on", ">p", "~*", *rights)

@@ -1,4 +1,4 @@
-"""TLS where servers are found by address, and their certificates hold names."""
+"""TLS where a cluster or a sentinel gives a server's IP address, but the certificate has a name."""
 
 import asyncio
 import ssl
@@ -11,7 +11,7 @@ from qctl.testing.sandbox import HOST, free_port, wait_until
 from tests.support.processes import qctl, run
 
 
-def options_for(folder):
+def server_tls_options(folder):
     files = {"ca-cert": "ca.pem", "cert": "own.pem", "key": "own.pem"}
     options = [
         x for kind, name in files.items() for x in (f"--tls-{kind}-file", f"{folder}/{name}")
@@ -20,17 +20,17 @@ def options_for(folder):
 
 
 @pytest.fixture
-def certified(tmp_path):
-    """Server options for a certificate that holds only the name localhost."""
+def tls_options(tmp_path):
+    """Server options for a certificate that has only the name localhost. The CA is in ca.pem."""
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    own = authority.issue_cert("localhost").private_key_and_cert_chain_pem
-    own.write_to_path(tmp_path / "own.pem")
-    return options_for(tmp_path)
+    certificate = authority.issue_cert("localhost").private_key_and_cert_chain_pem
+    certificate.write_to_path(tmp_path / "own.pem")
+    return server_tls_options(tmp_path)
 
 
-def publish_everywhere(url):
-    """Through both kinds of link."""
+def can_publish_and_inspect(url):
+    """Publish to ten queues with the asyncio client, and count with the blocking client."""
     names = [f"q{n}" for n in range(10)]
 
     async def publish():
@@ -44,11 +44,11 @@ def publish_everywhere(url):
         ]
 
 
-def test_a_cluster(box, certified, tmp_path):
+def test_cluster_nodes_are_verified_against_the_host_name_in_the_url(box, tls_options, tmp_path):
     ports = [free_port() for _ in range(3)]
     nodes = [
         box.server(
-            "--cluster-enabled", "yes", "--tls-cluster", "yes", "--tls-port", str(p), *certified
+            "--cluster-enabled", "yes", "--tls-cluster", "yes", "--tls-port", str(p), *tls_options
         )
         for p in ports
     ]
@@ -59,34 +59,36 @@ def test_a_cluster(box, certified, tmp_path):
         for port in ports:
             node.command("CLUSTER", "MEET", HOST, port)
     wait_until(lambda: all(b"state:ok" in n.command("CLUSTER", "INFO") for n in nodes), "a cluster")
-    trust = f"{ports[0]}?ssl_ca_certs={tmp_path}/ca.pem"
-    assert publish_everywhere(f"rediss://localhost:{trust}")
-    assert "mismatch" in qctl("inspect", "-u", f"rediss://{HOST}:{trust}", code=6).err
+    port_and_ca = f"{ports[0]}?ssl_ca_certs={tmp_path}/ca.pem"
+    assert can_publish_and_inspect(f"rediss://localhost:{port_and_ca}")
+    assert "mismatch" in qctl("inspect", "-u", f"rediss://{HOST}:{port_and_ca}", code=6).err
 
 
 @pytest.mark.parametrize("is_impostor", [False, True])
-def test_sentinel(box, certified, tmp_path, is_impostor):
-    port, sentinel_port, own = free_port(), free_port(), certified.copy()
+def test_a_sentinels_primary_is_verified_against_the_host_name_in_the_url(
+    box, tls_options, tmp_path, is_impostor
+):
+    port, sentinel_port, primary_options = free_port(), free_port(), tls_options.copy()
     if is_impostor:
-        other = trustme.CA()
-        other.issue_cert("other.example").private_key_and_cert_chain_pem.write_to_path(
+        other_ca = trustme.CA()
+        other_ca.issue_cert("other.example").private_key_and_cert_chain_pem.write_to_path(
             tmp_path / "other.pem"
         )
-        other.cert_pem.write_to_path(tmp_path / "ca.pem", append=True)
-        own = [option.replace("own.pem", "other.pem") for option in certified]
-    box.server("--tls-port", str(port), *own)
+        other_ca.cert_pem.write_to_path(tmp_path / "ca.pem", append=True)
+        primary_options = [option.replace("own.pem", "other.pem") for option in tls_options]
+    box.server("--tls-port", str(port), *primary_options)
     (config := box.folder / "sentinel.conf").write_text(f"sentinel monitor main {HOST} {port} 1\n")
-    secure = "--tls-port", str(sentinel_port), "--tls-replication", "yes", *certified
-    box.server(str(config), "--sentinel", *secure)
+    sentinel_options = "--tls-port", str(sentinel_port), "--tls-replication", "yes", *tls_options
+    box.server(str(config), "--sentinel", *sentinel_options)
     url = f"rediss+sentinel://localhost:{sentinel_port}/main?ssl_ca_certs={tmp_path}/ca.pem"
     if is_impostor:
         assert "mismatch" in qctl("inspect", "-u", url, code=6).err
     else:
-        assert publish_everywhere(url)
+        assert can_publish_and_inspect(url)
 
 
-def test_an_own_authority_that_is_too_plain_for_python_3_13(box, tmp_path, monkeypatch):
-    """Made as Redis's own script makes them: the authority has no key usage."""
+def test_a_private_ca_without_key_usage_is_accepted_on_python_3_13(box, tmp_path, monkeypatch):
+    """Redis's own script for test certificates also makes a CA without the key usage extension."""
     key = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
     script = f"""
         openssl req -x509 {key} -keyout ca.key -subj /CN=authority -out ca.pem
@@ -97,17 +99,19 @@ def test_an_own_authority_that_is_too_plain_for_python_3_13(box, tmp_path, monke
     """
     run(["sh", "-ec", script], cwd=tmp_path)
     port, create = free_port(), ssl.create_default_context
-    box.server("--tls-port", str(port), *options_for(tmp_path))
+    box.server("--tls-port", str(port), *server_tls_options(tmp_path))
 
-    def as_in_3_13():
+    def create_strict_context_as_in_3_13():
         context = create()
         context.verify_flags |= ssl.VERIFY_X509_STRICT
         return context
 
-    monkeypatch.setattr(ssl, "create_default_context", as_in_3_13)
+    monkeypatch.setattr(ssl, "create_default_context", create_strict_context_as_in_3_13)
     url = f"rediss://localhost:{port}?ssl_cert_reqs=CERT_REQUIRED"
-    assert publish_everywhere(f"{url}&ssl_ca_certs={tmp_path}/ca.pem&ssl_min_version=TLSv1_3")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))  # as one of the system's
+    assert can_publish_and_inspect(f"{url}&ssl_ca_certs={tmp_path}/ca.pem&ssl_min_version=TLSv1_3")
+    monkeypatch.setenv(
+        "SSL_CERT_FILE", str(tmp_path / "ca.pem")
+    )  # now the CA counts as a system CA
     with library.connect(url) as client, pytest.raises(library.Unavailable, match="verify failed"):
         client.queues()
     with library.connect(url.replace("REQUIRED", "NONE")) as client:

@@ -1,3 +1,5 @@
+"""Fixtures for the tests of other queue systems. A `Site` is a whole server or cluster."""
+
 from contextlib import ExitStack
 from functools import cache
 
@@ -8,10 +10,13 @@ from tests.support import systems
 
 
 @pytest.fixture(scope="session")
-def _sites():
-    """A survey sees every key, so it cannot share the servers of other tests."""
+def _server_url():
+    """A function that returns the URL of a "standalone" server or a "cluster", started once.
+
+    A survey sees every Redis key, so these tests cannot share the servers of other tests.
+    """
     with ExitStack() as boxes:
-        yield cache(lambda kind: getattr(boxes.enter_context(Sandbox()), kind)())
+        yield cache(lambda layout: getattr(boxes.enter_context(Sandbox()), layout)())
 
 
 def _flushed_site(url):
@@ -22,21 +27,26 @@ def _flushed_site(url):
 
 
 @pytest.fixture(params=["standalone", "cluster"])
-def site(request, _sites):
-    yield from _flushed_site(_sites(request.param))
+def site(request, _server_url):
+    """An empty `Site`. The test runs once on standalone Redis and once on a cluster."""
+    yield from _flushed_site(_server_url(request.param))
 
 
 @pytest.fixture
-def single(_sites):
-    yield from _flushed_site(_sites("standalone"))
+def solo_site(_server_url):
+    """An empty `Site`, on standalone Redis only."""
+    yield from _flushed_site(_server_url("standalone"))
 
 
 @pytest.fixture
-def private(box):
-    """For a test that reconfigures its server."""
+def private_site(box):
+    """An empty `Site` on a standalone server that the test may reconfigure."""
     yield from _flushed_site(box.standalone())
 
 
-@pytest.fixture(params=[systems.Celery, systems.RQ, systems.BullMQ], ids=lambda kind: kind.system)
-def kind(request):
+@pytest.fixture(
+    params=[systems.Celery, systems.RQ, systems.BullMQ], ids=lambda queue_class: queue_class.system
+)
+def queue_class(request):
+    """The class that writes a system's queues. The test runs for Celery, RQ and BullMQ."""
     return request.param

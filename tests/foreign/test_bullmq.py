@@ -1,3 +1,5 @@
+"""What a survey and a rescue do that is specific to BullMQ."""
+
 import time
 
 import pytest
@@ -7,17 +9,19 @@ from tests.support.systems import BullMQ
 
 
 @pytest.fixture
-def bull(single):
-    return BullMQ(single)
+def bull(solo_site):
+    """An empty BullMQ queue named mail."""
+    return BullMQ(solo_site)
 
 
 def events(bull):
+    """Return the field values of each entry in the queue's event stream."""
     return [
         tuple(fields[1::2]) for _, fields in bull.site.ask("XRANGE", bull.key("events"), "-", "+")
     ]
 
 
-def test_a_job_is_put_back_as_the_stall_check_would(bull):
+def test_a_job_is_requeued_as_bullmqs_own_stall_check_would(bull):
     bull.strand("a", stc=1)
     bull.site.ask("SADD", bull.key("stalled"), "a")
     bull.rescue()
@@ -27,7 +31,7 @@ def test_a_job_is_put_back_as_the_stall_check_would(bull):
     assert bull.site.ask("EXISTS", bull.key("stalled"), bull.key("active")) == 0
 
 
-def test_no_worker_is_woken_at_the_limit(bull):
+def test_no_worker_is_woken_at_the_concurrency_limit(bull):
     bull.site.ask("HSET", bull.key("meta"), "concurrency", 1)
     bull.strand("a")
     bull.hold("busy")
@@ -37,12 +41,15 @@ def test_no_worker_is_woken_at_the_limit(bull):
 
 @pytest.mark.parametrize("version", ["5.81.6", "6.9.0"])
 @pytest.mark.parametrize("backlog", ["wait", "paused"])
-def test_a_paused_queue_gets_its_jobs_where_no_version_drops_them(bull, version, backlog):
+def test_jobs_of_a_paused_queue_are_requeued_where_no_bullmq_version_loses_them(
+    bull, version, backlog
+):
     bull.declare(f"bullmq:{version}")
     bull.site.send(("HSET", bull.key("meta"), "paused", 1), ("LPUSH", bull.key(backlog), "old"))
     bull.strand("a", "b")
     bull.fail("f", "g")
-    bull.rescue(), bull.rescue(failed=True)
+    bull.rescue()
+    bull.rescue(failed=True)
     prioritized = [id.decode() for id in bull.site.ask("ZRANGE", bull.key("prioritized"), 0, -1)]
     assert (bull.queued(), bull.queued("paused"), prioritized) == {
         "wait": (["old"], [], [*"abfg"]),
@@ -77,7 +84,7 @@ def test_a_parent_forgets_the_failure_of_a_requeued_child(bull, command, part):
     assert bull.site.ask("SCARD", bull.key("parent:dependencies")) == 1
 
 
-def test_a_live_worker_that_hangs_is_reported_and_left(bull):
+def test_an_old_job_with_a_live_lock_is_reported_and_not_rescued(bull):
     bull.strand("a")
     bull.revive("a")
     assert "may hang" in bull.site.qctl("survey", env={"COLUMNS": "200"}).out
@@ -118,7 +125,7 @@ def test_an_upgrade_during_a_rescue_stops_the_rescue(bull):
 
 
 @pytest.mark.parametrize("command", [("LPUSH", "wait"), ("ZADD", "prioritized", 1)])
-def test_a_job_is_pending_since_its_delay_or_its_last_attempt(bull, command):
+def test_a_pending_jobs_age_counts_from_the_end_of_its_delay_or_its_last_attempt(bull, command):
     def age(**fields):
         bull.site.send(bull.job("a", timestamp=now - 900_000, **fields))
         return round(bull.site.rows("oldest_pending_seconds")[0][0], -2)
@@ -129,18 +136,18 @@ def test_a_job_is_pending_since_its_delay_or_its_last_attempt(bull, command):
     assert ages == (900, 600, 200)
 
 
-def test_a_rescue_says_when_a_lock_runs_out(bull):
+def test_a_rescue_says_when_a_lock_expires(bull):
     bull.hold("a")
     bull.site.ask("EXPIRE", bull.key("a:lock"), 900)
     assert 800 < bull.rescue().run_again_seconds <= 900
 
 
-def test_a_failure_has_its_reason(bull):
+def test_a_failed_job_is_listed_with_its_reason(bull):
     bull.fail("a")
     assert "boom" in bull.site.qctl("survey", "--failed").out
 
 
-def test_the_empty_prefix_is_a_valid_prefix(single):
-    queue = BullMQ(single, prefix="")
+def test_the_empty_prefix_is_a_valid_prefix(solo_site):
+    queue = BullMQ(solo_site, prefix="")
     queue.strand("a")
-    assert (single.rows("prefix", "stuck"), queue.rescue(prefix="").ids) == ([("", 1)], ["a"])
+    assert (solo_site.rows("prefix", "stuck"), queue.rescue(prefix="").ids) == ([("", 1)], ["a"])

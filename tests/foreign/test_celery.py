@@ -1,3 +1,5 @@
+"""What a survey and a rescue do that is specific to Celery."""
+
 import json
 import pickle
 import time
@@ -9,17 +11,18 @@ from tests.support.systems import Celery
 
 
 @pytest.fixture
-def celery(single):
-    return Celery(single)
+def celery(solo_site):
+    """An empty Celery queue named mail."""
+    return Celery(solo_site)
 
 
-def iso(seconds_from_now, zone=UTC):
+def iso_time(seconds_from_now, zone=UTC):
     return (
         datetime.fromtimestamp(time.time() + seconds_from_now, UTC).replace(tzinfo=zone).isoformat()
     )
 
 
-def test_only_the_marks_of_a_redelivery_are_added(celery):
+def test_a_rescue_changes_a_message_only_by_adding_the_redelivered_flags(celery):
     message = (
         r'{"body": "%s",  "headers": {"task":"t", "id": "a", "big": 12345678901234567890123, '
         r'"x": [1.10, 1e400, "\/\u00e9é", {}, []]%s}, '
@@ -33,17 +36,17 @@ def test_only_the_marks_of_a_redelivery_are_added(celery):
     assert celery.site.ask("EXISTS", "unacked", "unacked_index") == 0
 
 
-def test_a_pickle_stays_bytes(celery):
+def test_a_pickled_body_is_listed_as_bytes(celery):
     celery.strand("a", body=pickle.dumps(["x"]))
     (job,) = celery.site.client.stuck(payloads=True)
     assert (job.encoding, job.payload) == ("base64", pickle.dumps(["x"]))
 
 
 def test_a_scheduled_task_is_never_stuck_and_a_due_one_ages_from_its_eta(celery):
-    celery.strand("future", eta=iso(60))
-    celery.strand("zoneless", eta=iso(-3600, None))
-    celery.strand("just due", eta=iso(-60))
-    celery.strand("long due", eta=iso(-5000))
+    celery.strand("future", eta=iso_time(60))
+    celery.strand("zoneless", eta=iso_time(-3600, None))
+    celery.strand("just due", eta=iso_time(-60))
+    celery.strand("long due", eta=iso_time(-5000))
     assert celery.site.rows("delayed", "held", "stuck") == [(2, 2, 1)]
     assert celery.rescue().ids == ["long due"]
     result = celery.rescue(older_than=0, ids=["future", "zoneless", "just due"])
@@ -59,7 +62,7 @@ def test_each_task_goes_to_the_list_of_its_priority(celery):
     assert celery.site.rows("pending") == [(6,)]
 
 
-def test_with_a_custom_separator_only_lists_in_use_are_trusted(celery):
+def test_with_a_custom_separator_tasks_go_only_to_priority_lists_in_use(celery):
     celery.site.ask("DEL", "_kombu.binding.mail")
     celery.bind("mail", "mail", separator=":")
     celery.pend("next", step=":4")
@@ -83,7 +86,7 @@ def test_the_bindings_determine_the_queue_of_a_task(celery):
     assert celery.site.client.rescue("celery", "nowhere").skipped == 1
 
 
-def test_what_cannot_be_judged_is_doubtful_and_is_left(celery):
+def test_a_task_that_cannot_be_judged_is_doubtful_and_not_rescued(celery):
     celery.strand("bad eta", eta="soon")
     celery.strand("protocol 1", task=None)
     celery.strand("no time")
@@ -101,11 +104,11 @@ def test_a_queue_is_found_with_its_bindings_evicted(celery):
     assert celery.site.rows("queue", "pending", "stuck") == [("celery", 1, 0), ("mail", 0, 1)]
 
 
-def test_celery_keeps_no_failed_tasks(celery):
+def test_rescue_failed_is_refused_because_celery_keeps_no_failed_tasks(celery):
     assert "no failed tasks" in celery.run("--failed", "--yes", code=2).err
 
 
-def test_the_lists_of_every_separator_count_but_none_is_trusted(celery):
+def test_with_several_separators_all_lists_are_counted_but_tasks_go_to_the_main_list(celery):
     for separator in (":", "_"):
         celery.bind("mail", "mail", separator=separator)
         celery.pend("next", step=f"{separator}3")
@@ -114,7 +117,7 @@ def test_the_lists_of_every_separator_count_but_none_is_trusted(celery):
     assert (celery.rescue().ids, celery.queued()) == (["a"], ["a"])
 
 
-def test_the_risk_names_the_steps_only_where_they_matter(celery):
+def test_the_risk_mentions_priority_steps_only_if_a_tasks_list_depends_on_them(celery):
     celery.strand("a", priority=2)
     assert "priority_steps" not in celery.rescue(dry_run=True).risk
     celery.strand("b", priority=5)

@@ -15,13 +15,13 @@ from tests.support.systems import RQ, BullMQ, Celery
 from tests.support.top import drive
 
 
-def test_check_covers_other_systems_only_with_the_foreign_flag(site, kind):
+def test_check_covers_other_systems_only_with_the_foreign_flag(site, queue_class):
     site.client.queue("own").publish("x")
-    queue = kind(site)
+    queue = queue_class(site)
     queue.strand("a")
     site.qctl("check")
     output = site.qctl("check", "--foreign", code=2).out
-    assert f"CRITICAL - {kind.system} mail" in output and ": 1 stuck" in output
+    assert f"CRITICAL - {queue_class.system} mail" in output and ": 1 stuck" in output
     site.qctl("check", "--foreign", "--max-expired", "0,5", code=1)
     site.qctl("check", "--foreign", "own")
     queue.rescue()
@@ -33,60 +33,64 @@ def test_check_covers_other_systems_only_with_the_foreign_flag(site, kind):
     )
 
 
-def test_a_threshold_on_a_figure_that_is_not_stored_is_unknown(single):
-    Celery(single).strand("a")
-    assert single.client.check(foreign=True, older_than=10**4).status == "ok"
+def test_a_threshold_on_a_figure_that_is_not_stored_is_unknown(solo_site):
+    Celery(solo_site).strand("a")
+    assert solo_site.client.check(foreign=True, older_than=10**4).status == "ok"
     flags = "--foreign", "--min-workers", 1, "--older-than", "1d"
-    assert "min-workers needs is not stored" in single.qctl("check", *flags, code=3).out
-    assert "needs --foreign" in single.qctl("check", "--older-than", "1h", code=3).out
+    assert "min-workers needs is not stored" in solo_site.qctl("check", *flags, code=3).out
+    assert "needs --foreign" in solo_site.qctl("check", "--older-than", "1h", code=3).out
 
 
 @pytest.mark.parametrize(
-    ("key", "score_of_a_second"),
+    ("key", "score_per_second"),
     [
         ("rq:scheduled:mail", 1),
         ("bull:mail:delayed", 4096_000),
         ("qctl:delayed:{a.queue.mail}", 1000),
     ],
 )
-def test_delayed_jobs_that_nothing_moves_have_an_age(single, key, score_of_a_second):
-    RQ(single)
-    BullMQ(single)
-    single.ask("HSET", "qctl:meta:{a.queue.mail}", "version", 1)
+def test_overdue_delayed_jobs_count_against_max_age(solo_site, key, score_per_second):
+    RQ(solo_site)
+    BullMQ(solo_site)
+    solo_site.ask("HSET", "qctl:meta:{a.queue.mail}", "version", 1)
     if key.startswith("qctl"):
-        single.ask("HSET", "qctl:waiting:{a.queue.mail}", "a", envelope("a"))
-    single.ask("ZADD", key, round(time.time() + 600) * score_of_a_second, "a")
-    assert single.client.check(foreign=True, max_age=300).status == "ok"
-    single.ask("ZADD", key, round(time.time() - 600) * score_of_a_second, "a")
-    assert single.client.check(foreign=True, max_age=300).status == "critical"
-    assert single.client.check(foreign=True).findings[0].topic == "overdue"
+        solo_site.ask("HSET", "qctl:waiting:{a.queue.mail}", "a", envelope("a"))
+    solo_site.ask("ZADD", key, round(time.time() + 600) * score_per_second, "a")
+    assert solo_site.client.check(foreign=True, max_age=300).status == "ok"
+    solo_site.ask("ZADD", key, round(time.time() - 600) * score_per_second, "a")
+    assert solo_site.client.check(foreign=True, max_age=300).status == "critical"
+    assert solo_site.client.check(foreign=True).findings[0].topic == "overdue"
 
 
-def test_a_backlog_of_another_system_that_nobody_serves_is_critical(single):
-    single.ask("XADD", "orders", f"{round(time.time() - 600)}000-0", "order", 1)
-    single.ask("XGROUP", "CREATE", "orders", "billing", 0)
+def test_a_backlog_of_another_system_that_nobody_serves_is_critical(solo_site):
+    solo_site.ask("XADD", "orders", f"{round(time.time() - 600)}000-0", "order", 1)
+    solo_site.ask("XGROUP", "CREATE", "orders", "billing", 0)
     assert (
-        "CRITICAL - streams orders billing: nobody" in single.qctl("check", "--foreign", code=2).out
+        "CRITICAL - streams orders billing: nobody"
+        in solo_site.qctl("check", "--foreign", code=2).out
     )
     labels = 'code="unserved",consumer_group="billing",level="critical",prefix="",queue="orders"'
-    assert f"qctl_finding{{{labels}" in single.qctl("metrics", "--foreign").out
+    assert f"qctl_finding{{{labels}" in solo_site.qctl("metrics", "--foreign").out
 
 
-def test_a_backlog_with_no_stored_age_is_named_as_not_counted(single):
-    Celery(single).pend("a")
-    assert "not counted: celery mail not-stored" in single.qctl("check", "--foreign").out
+def test_a_backlog_with_no_stored_age_is_named_as_not_counted(solo_site):
+    Celery(solo_site).pend("a")
+    assert "not counted: celery mail not-stored" in solo_site.qctl("check", "--foreign").out
 
 
-def test_the_backlog_of_another_namespace_has_an_age(single):
-    single.ask("HSET", "qctl:meta:{a.queue.mail}", "version", 1)
-    single.ask("LPUSH", "a.queue.mail", envelope("a", 1, round(time.time()) - 900))
-    assert 900 <= single.rows("oldest_pending_seconds")[0][0] + 1 < 1000
-    noted = f'{{"pid":"a","payload":1,"timestamp":1,"ready_at":{time.time():.0f},"attempts":1}}'
-    single.ask("LSET", "a.queue.mail", 0, noted)
-    assert single.rows("oldest_pending_seconds")[0][0] < 100
+def test_the_backlog_of_another_namespace_has_an_age(solo_site):
+    solo_site.ask("HSET", "qctl:meta:{a.queue.mail}", "version", 1)
+    solo_site.ask("LPUSH", "a.queue.mail", envelope("a", 1, round(time.time()) - 900))
+    assert 900 <= solo_site.rows("oldest_pending_seconds")[0][0] + 1 < 1000
+    with_ready_at = (
+        f'{{"pid":"a","payload":1,"timestamp":1,"ready_at":{time.time():.0f},"attempts":1}}'
+    )
+    solo_site.ask("LSET", "a.queue.mail", 0, with_ready_at)
+    assert solo_site.rows("oldest_pending_seconds")[0][0] < 100
 
 
-def samples(text):
+def foreign_samples(text):
+    """Return the value of each qctl_foreign_* metric by name, system and state, except ages."""
     found = (s for family in text_string_to_metric_families(text) for s in family.samples)
     return {
         (
@@ -107,48 +111,48 @@ def test_metrics_have_no_series_for_what_is_not_stored(site):
     expected = {("jobs", "celery", state): count for state, count in jobs.items()}
     expected |= {("up", None, None): 1, ("readable", "celery", None): 1}
     expected["readable", "bullmq", None] = 0
-    assert samples(site.qctl("metrics", "--foreign").out) == expected
-    assert samples(site.client.metrics()) == {}
+    assert foreign_samples(site.qctl("metrics", "--foreign").out) == expected
+    assert foreign_samples(site.client.metrics()) == {}
     with urlopen(f"http://{HOST}:{site.client.serve_metrics(0, foreign=True)}") as scrape:
-        assert samples(scrape.read().decode()) == expected
+        assert foreign_samples(scrape.read().decode()) == expected
 
 
-def test_the_alert_rules_use_metrics_that_exist(single):
-    single.client.queue("jobs").publish("x")
-    single.ask("LPUSH", "qctl.processing.jobs", "pid")
-    Celery(single).strand("a")
-    RQ(single).pend("a")
+def test_the_alert_rules_use_metrics_that_exist(solo_site):
+    solo_site.client.queue("jobs").publish("x")
+    solo_site.ask("LPUSH", "qctl.processing.jobs", "pid")
+    Celery(solo_site).strand("a")
+    RQ(solo_site).pend("a")
     used = set(re.findall(r"qctl_\w+", (ROOT / "examples" / "alerts.yml").read_text()))
-    families = text_string_to_metric_families(single.qctl("metrics", "--foreign").out)
+    families = text_string_to_metric_families(solo_site.qctl("metrics", "--foreign").out)
     assert used and used <= {sample.name for family in families for sample in family.samples}
 
 
-def test_top_shows_and_rescues_foreign_queues(single):
+def test_top_shows_and_rescues_foreign_queues(solo_site):
     async def steps(top):
         await top.see("2 queues, 1 with a problem", "! rq mail", "qctl rescue rq mail")
         await top.press("enter", "1 stuck job", "mail.send")
         await top.press("R", "Requeue the stuck jobs of rq mail?", "no fence")
         await top.press("y", "1 requeued")
 
-    single.client.queue("own").publish("x")
-    queue = RQ(single)
+    solo_site.client.queue("own").publish("x")
+    queue = RQ(solo_site)
     queue.strand("lost")
-    drive(single.client, steps, write=True, first=AllQueuesPage(single.client, None, None))
+    drive(solo_site.client, steps, write=True, first=AllQueuesPage(solo_site.client, None, None))
     assert queue.queued() == ["lost"]
 
 
-def test_systems_and_their_queues_are_completed(single):
+def test_systems_and_their_queues_are_completed(solo_site):
     def completed(*words):
-        return qctl("--complete", *words, env={"QCTL_URL": single.url}).out.split()
+        return qctl("--complete", *words, env={"QCTL_URL": solo_site.url}).out.split()
 
-    RQ(single, "reports")
-    Celery(single)
+    RQ(solo_site, "reports")
+    Celery(solo_site)
     assert completed("rescue", "b") == ["bullmq"]
     assert completed("survey", "--system", "r") == ["rq"]
     assert completed("rescue", "rq", "") == ["reports"]
     assert completed("survey", "") == ["mail", "reports"]
 
 
-def test_the_markers_of_a_rescue_do_not_suggest_a_namespace(single):
-    single.ask("ZADD", "qctl:utopia-moved:{utopia-queue.queue.mail}", 1, "a")
-    assert "--namespace" not in single.qctl("inspect", "mail", code=3).err
+def test_the_markers_of_a_utopia_rescue_cause_no_namespace_hint(solo_site):
+    solo_site.ask("ZADD", "qctl:utopia-moved:{utopia-queue.queue.mail}", 1, "a")
+    assert "--namespace" not in solo_site.qctl("inspect", "mail", code=3).err

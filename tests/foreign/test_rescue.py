@@ -14,24 +14,24 @@ from tests.support.proxy import Proxy
 from tests.support.systems import RQ, BullMQ, Celery, Site
 
 
-def numbered(count):
+def job_ids(count):
     return [f"j{n}" for n in range(count)]
 
 
-def test_the_oldest_runs_first_and_a_live_job_is_left(site, kind):
-    queue, ids = kind(site), numbered(600)
+def test_stuck_jobs_are_requeued_oldest_first_and_a_live_job_is_left_alone(site, queue_class):
+    queue, ids = queue_class(site), job_ids(600)
     queue.strand(*ids)
     queue.hold("busy")
     queue.pend("next")
     result = queue.run("--yes").record
     assert (result["ids"], result["remaining"], result["waiting"]) == (ids, 0, 1)
-    assert queue.queued() == (["next", *ids] if kind is RQ else [*ids, "next"])
+    assert queue.queued() == (["next", *ids] if queue_class is RQ else [*ids, "next"])
     assert site.rows("pending", "held", "stuck") == [(601, 1, 0)]
     assert queue.rescue().requeued == 0
 
 
-def test_limit_id_and_age_select_the_jobs(single, kind):
-    queue = kind(single)
+def test_limit_id_and_age_select_the_jobs(solo_site, queue_class):
+    queue = queue_class(solo_site)
     queue.strand(*"abcde")
     queue.hold("busy")
     result = queue.rescue(older_than=3 * 3600)
@@ -44,8 +44,8 @@ def test_limit_id_and_age_select_the_jobs(single, kind):
     assert sorted(queue.queued()) == ["a", "b", "d"]
 
 
-def test_a_dry_run_predicts_the_result_and_writes_nothing(site, kind, tmp_path):
-    queue = kind(site)
+def test_a_dry_run_predicts_the_result_and_writes_nothing(site, queue_class, tmp_path):
+    queue = queue_class(site)
     queue.strand(*"abc")
     before = site.dump()
     predicted = queue.run("--dry-run", "--limit", 2, "--backup", tmp_path / "saved")
@@ -54,46 +54,48 @@ def test_a_dry_run_predicts_the_result_and_writes_nothing(site, kind, tmp_path):
     assert predicted.record == queue.run("--yes", "--limit", 2).record | {"dry_run": True}
 
 
-def test_a_rescue_states_the_risk_and_asks(single):
-    queue = Celery(single)
+def test_a_rescue_states_the_risk_and_asks(solo_site):
+    queue = Celery(solo_site)
     queue.strand("a")
     assert "Add --yes" in queue.run(code=2).err
     for answer, code, queued in (("n", 2, []), ("y", 0, ["a"])):
-        command = [processes.QCTL, "rescue", "celery", "mail", "-u", single.url]
+        command = [processes.QCTL, "rescue", "celery", "mail", "-u", solo_site.url]
         with contextlib.closing(processes.Terminal(command)) as terminal:
             terminal.expect("Requeue 1 stuck job of celery mail (older than 1h)")
             terminal.type(f"{answer}\n")
-            assert "no fence" in terminal.wait(code)
+            assert "cannot stop a live Celery worker" in terminal.wait(code)
         assert queue.queued() == queued
 
 
-def test_a_job_is_checked_again_as_it_moves(site, kind):
-    def meanwhile(plan):
+def test_a_job_that_changes_after_the_plan_is_not_requeued(site, queue_class):
+    def change_jobs_then_confirm(plan):
         queue.revive("revived")
         queue.finish("done")
         return plan.requeued == 3
 
-    queue = kind(site)
+    queue = queue_class(site)
     queue.strand("revived", "done", "lost")
-    result = queue.rescue(confirm=meanwhile)
+    result = queue.rescue(confirm=change_jobs_then_confirm)
     assert (queue.queued(), result.ids, result.live + result.raced) == (["lost"], ["lost"], 2)
     assert site.rows("held", "stuck") == [(1, 0)]
 
 
-def test_a_job_that_was_rescued_and_taken_again_meanwhile_is_left(single, kind):
-    def meanwhile(plan):
+def test_a_job_that_was_rescued_and_taken_again_after_the_plan_is_left_alone(
+    solo_site, queue_class
+):
+    def rescue_and_take_then_confirm(plan):
         queue.rescue()
-        single.ask("DEL", "mail", "rq:queue:mail", "bull:mail:wait")
+        solo_site.ask("DEL", "mail", "rq:queue:mail", "bull:mail:wait")
         queue.strand("a")
         return True
 
-    queue = kind(single)
+    queue = queue_class(solo_site)
     queue.strand("a")
-    assert (queue.rescue(confirm=meanwhile).raced, queue.queued()) == (1, [])
+    assert (queue.rescue(confirm=rescue_and_take_then_confirm).raced, queue.queued()) == (1, [])
 
 
-def test_concurrent_rescues_requeue_each_job_once(site, kind):
-    queue, ids = kind(site), numbered(1200)
+def test_concurrent_rescues_requeue_each_job_once(site, queue_class):
+    queue, ids = queue_class(site), job_ids(1200)
     queue.strand(*ids)
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda _: queue.rescue(), range(3)))
@@ -101,73 +103,77 @@ def test_concurrent_rescues_requeue_each_job_once(site, kind):
     assert sorted(queue.queued()) == sorted(ids)
 
 
-def test_after_a_lost_reply_it_is_safe_to_repeat(single, kind):
-    queue, ids = kind(single), numbered(300)
+def test_a_rescue_is_safe_to_repeat_after_a_lost_reply(solo_site, queue_class):
+    queue, ids = queue_class(solo_site), job_ids(300)
     queue.strand(*ids)
-    with Proxy(single.ports[0]) as proxy:
-        proxy.drop_reply(f"foreign.{kind.system}")
+    with Proxy(solo_site.ports[0]) as proxy:
+        proxy.drop_reply(f"foreign.{queue_class.system}")
         assert "safe" in queue.run("--yes", "-u", proxy.url, code=7).err
     assert queue.rescue().requeued == 50
     assert sorted(queue.queued()) == sorted(ids)
 
 
-def test_a_full_server_is_rescued(private, kind):
-    queue = kind(private)
+def test_a_rescue_works_on_a_full_server(private_site, queue_class):
+    queue = queue_class(private_site)
     queue.strand("a", "b")
-    with servers.client(private.ports[0]) as node:
+    with servers.client(private_site.ports[0]) as node:
         servers.fill_memory(node)
     assert (queue.rescue().ids, queue.queued()) == (["a", "b"], ["a", "b"])
 
 
-def test_a_denied_command_or_a_wrong_type_loses_nothing(private, kind):
-    queue = kind(private)
+def test_a_denied_command_or_a_wrong_type_loses_nothing(private_site, queue_class):
+    queue = queue_class(private_site)
     queue.strand("a")
-    before = private.dump()
-    for command in ("rpush", "zrem", "hdel" if kind is Celery else "lrem"):
-        private.on_each("ACL", "SETUSER", command, "on", "nopass", "~*", "+@all", f"-{command}")
-        queue.run("--yes", "-u", private.url.replace("//", f"//{command}:x@"), code=1)
-        assert private.dump() == before
+    before = private_site.dump()
+    for command in ("rpush", "zrem", "hdel" if queue_class is Celery else "lrem"):
+        private_site.on_each(
+            "ACL", "SETUSER", command, "on", "nopass", "~*", "+@all", f"-{command}"
+        )
+        queue.run("--yes", "-u", private_site.url.replace("//", f"//{command}:x@"), code=1)
+        assert private_site.dump() == before
 
-    def spoil(plan):
-        return private.ask("MSET", "mail", 1, "rq:queue:mail", 1, "bull:mail:wait", 1)
+    def set_wrong_type(plan):
+        return private_site.ask("MSET", "mail", 1, "rq:queue:mail", 1, "bull:mail:wait", 1)
 
     with pytest.raises(qctl.Refused, match="wrong type"):
-        queue.rescue(confirm=spoil)
-    assert private.dump().items() >= before.items()
+        queue.rescue(confirm=set_wrong_type)
+    assert private_site.dump().items() >= before.items()
 
 
-def test_a_rescue_waits_for_replicas(box, kind):
+def test_a_rescue_waits_for_replicas(box, queue_class):
     primary, replica = servers.replicated(box)
     site = Site(primary.url)
     with site.client:
-        queue = kind(site)
+        queue = queue_class(site)
         queue.strand("a", "b")
         queue.run("--yes", "--limit", 1, "--replicas", 1)
         assert processes.qctl("survey", "--json", "-u", replica.url).record["pending"] == 1
         queue.run("--yes", "--replicas", 2, "--timeout", "1s", code=7)
 
 
-def test_a_backup_has_each_job_as_it_was_stored(single, kind, tmp_path):
-    def unpacked(field, name):
+def test_a_backup_has_each_job_as_it_was_stored(solo_site, queue_class, tmp_path):
+    def decoded(field, name):
         return field[name].encode() if name in field else base64.b64decode(field[f"{name}_base64"])
 
-    queue, path = kind(single), tmp_path / "saved"
+    queue, path = queue_class(solo_site), tmp_path / "saved"
     queue.strand("a")
-    flat = single.ask("HGETALL", {Celery: "unacked", RQ: "rq:job:a", BullMQ: "bull:mail:a"}[kind])
+    flat = solo_site.ask(
+        "HGETALL", {Celery: "unacked", RQ: "rq:job:a", BullMQ: "bull:mail:a"}[queue_class]
+    )
     path.write_text("mine")
     queue.run("--yes", "--backup", path, code=2)
     assert (path.read_text(), queue.queued()) == ("mine", [])
     path.unlink()
     queue.run("--yes", "--backup", path)
     head, job = map(json.loads, path.read_text().splitlines())
-    assert (head["type"], head["system"], job["id"]) == ("qctl-rescue", kind.system, "a")
-    assert [unpacked(field, n) for field in job["stored"] for n in ("name", "value")] == flat
-    assert "backup of a rescue" in single.qctl("import", "jobs", "-f", path, code=2).err
+    assert (head["type"], head["system"], job["id"]) == ("qctl-rescue", queue_class.system, "a")
+    assert [decoded(field, n) for field in job["stored"] for n in ("name", "value")] == flat
+    assert "backup of a rescue" in solo_site.qctl("import", "jobs", "-f", path, code=2).err
 
 
-@pytest.mark.parametrize("kind", [RQ, BullMQ])
-def test_failed_jobs_go_to_the_back(site, kind):
-    queue = kind(site)
+@pytest.mark.parametrize("queue_class", [RQ, BullMQ])
+def test_failed_jobs_go_to_the_back(site, queue_class):
+    queue = queue_class(site)
     queue.fail(*"abc")
     queue.strand("lost")
     queue.pend("next")
@@ -175,36 +181,38 @@ def test_failed_jobs_go_to_the_back(site, kind):
     assert (queue.queued(), site.rows("failed", "stuck")) == (["next", "a", "b"], [(1, 1)])
 
 
-@pytest.mark.parametrize("kind", [RQ, BullMQ])
-def test_an_id_whose_job_is_gone_is_named_and_removed(single, kind):
-    queue = kind(single)
+@pytest.mark.parametrize("queue_class", [RQ, BullMQ])
+def test_an_id_whose_job_is_gone_is_named_and_removed(solo_site, queue_class):
+    queue = queue_class(solo_site)
     queue.strand("gone", "kept")
-    single.ask("DEL", "rq:job:gone", "bull:mail:gone")
+    solo_site.ask("DEL", "rq:job:gone", "bull:mail:gone")
     result = queue.run("--yes")
     assert (result.record["missing_ids"], queue.queued()) == (["gone"], ["kept"])
-    assert "gone" in result.err and single.rows("held") == [(0,)]
+    assert "gone" in result.err and solo_site.rows("held") == [(0,)]
 
 
-def test_an_ambiguous_or_unknown_queue_is_refused(single):
+def test_an_ambiguous_or_unknown_queue_is_refused(solo_site):
     for prefix in ("eu", "us"):
-        RQ(single, prefix=prefix).strand(prefix)
+        RQ(solo_site, prefix=prefix).strand(prefix)
     rescue = "rescue", "--yes", "rq"
-    assert "Give --prefix eu or --prefix us" in single.qctl(*rescue, "mail", code=2).err
-    assert "Did you mean mail?" in single.qctl(*rescue, "mial", code=3).err
-    assert "for streams" in single.qctl(*rescue, "mail", "--prefix", "eu", "--to", "x", code=2).err
-    assert single.client.rescue("rq", "mail", prefix="us").ids == ["us"]
-    assert single.rows("prefix", "stuck") == [("eu", 1), ("us", 0)]
+    assert "Give --prefix eu or --prefix us" in solo_site.qctl(*rescue, "mail", code=2).err
+    assert "Did you mean mail?" in solo_site.qctl(*rescue, "mial", code=3).err
+    assert (
+        "for streams" in solo_site.qctl(*rescue, "mail", "--prefix", "eu", "--to", "x", code=2).err
+    )
+    assert solo_site.client.rescue("rq", "mail", prefix="us").ids == ["us"]
+    assert solo_site.rows("prefix", "stuck") == [("eu", 1), ("us", 0)]
 
 
-def test_keys_in_several_slots_are_counted_and_not_rescued(site, kind):
-    queue = kind(site, prefix=kind.usual)
+def test_a_queue_that_spans_cluster_slots_is_counted_but_not_rescued(site, queue_class):
+    queue = queue_class(site, prefix=queue_class.default_prefix)
     queue.strand("a")
     assert site.rows("stuck") == [(1,)]
-    result = queue.run("--yes", code=int(site.is_cluster))
+    result = queue.run("--yes", code=1 if site.is_cluster else 0)
     assert ("several cluster slots" in result.err) == site.is_cluster
 
 
-def test_qctls_own_queues_under_any_namespace(site):
+def test_qctls_own_queues_are_rescued_in_any_namespace(site):
     with qctl.connect(site.url, namespace="team") as client:
         own = client.queue("mail")
         own.publish_many([(id, id) for id in ("bad", "a", "b", "busy")])
@@ -218,7 +226,7 @@ def test_qctls_own_queues_under_any_namespace(site):
         assert site.rows("pending", "held", "stuck", "failed") == [(2, 2, 1, 0)]
 
 
-def test_under_asyncio(site):
+def test_survey_stuck_and_rescue_work_under_asyncio(site):
     async def main():
         async with qctl.aio.connect(site.url) as client:
             (row,) = (await client.survey()).queues

@@ -1,3 +1,5 @@
+"""What a survey and a rescue do that is specific to RQ."""
+
 import time
 import zlib
 from base64 import b64encode
@@ -8,8 +10,9 @@ from tests.support.systems import RQ
 
 
 @pytest.fixture
-def rq(single):
-    return RQ(single)
+def rq(solo_site):
+    """An empty RQ queue named mail."""
+    return RQ(solo_site)
 
 
 def test_a_job_is_enqueued_as_rqs_own_retry_would(rq):
@@ -47,12 +50,12 @@ def test_any_execution_with_a_deadline_ahead_keeps_a_job_live(rq, deadline):
     assert rq.site.rows("held", "stuck") == [(1, 0)]
 
 
-def test_a_member_of_version_1_is_a_bare_id(rq):
+def test_an_rq_1_registry_entry_is_read_as_a_bare_job_id(rq):
     rq.site.send(rq.job("a:b", "started", 1e9), ("ZADD", "rq:wip:mail", 1, "a:b"))
     assert (rq.rescue().ids, rq.site.ask("EXISTS", "rq:wip:mail")) == (["a:b"], 0)
 
 
-def test_an_entry_of_a_job_that_has_moved_on_is_not_stuck(rq):
+def test_a_stale_registry_entry_of_a_finished_or_queued_job_is_not_stuck(rq):
     rq.strand("finished", "queued")
     rq.site.ask("HSET", "rq:job:finished", "status", "finished")
     rq.pend("queued")
@@ -102,7 +105,7 @@ def test_an_unknown_version_is_named_and_not_rescued(rq):
 
 
 @pytest.mark.parametrize("failed", [False, True])
-def test_a_job_that_has_moved_to_another_queue_is_left(rq, failed):
+def test_a_job_that_has_moved_to_another_queue_is_left_alone(rq, failed):
     def move(id):
         return rq.site.ask("HSET", f"rq:job:{id}", "origin", "other") == 0
 
@@ -112,7 +115,7 @@ def test_a_job_that_has_moved_to_another_queue_is_left(rq, failed):
     assert (result.ids, result.raced, rq.queued()) == ([], 1, [])
 
 
-def test_a_job_that_a_simple_worker_may_still_run_has_to_be_named(rq):
+def test_a_job_that_a_simple_worker_may_still_run_is_rescued_only_by_id(rq):
     rq.strand("forked", "simple", timeout=-1)
     rq.site.ask("ZINCRBY", "rq:wip:mail", 420 - 90, "simple:run1")
     assert rq.site.rows("stuck", "doubtful") == [(1, 1)]
@@ -140,7 +143,7 @@ def test_jobs_behind_a_rate_limit_count_as_delayed(rq):
     assert rq.site.rows("delayed") == [(None,)]
 
 
-def test_a_failure_has_the_last_line_of_its_traceback(rq):
+def test_a_failed_jobs_reason_is_the_last_line_of_its_traceback(rq):
     rq.fail("a", "damaged", "none")
     stored = b64encode(zlib.compress(b"Traceback:\n  File x\nKeyError: 7\n"))
     rq.site.ask("XADD", "rq:results:a", "*", "exc_string", stored)

@@ -1,3 +1,5 @@
+"""What a survey and a rescue do that is specific to Redis Streams."""
+
 import pytest
 
 from tests.support.systems import Stream
@@ -48,31 +50,31 @@ def test_only_idle_consumers_with_no_entries_are_deleted(stream):
     ],
     ids=["claimed", "delivered again", "touched", "acked", "deleted"],
 )
-def test_an_entry_is_checked_again_as_it_moves(stream, change):
+def test_an_entry_that_changes_after_the_plan_is_not_handed_over(stream, change):
     result = stream.rescue(to="w3", confirm=lambda plan: stream.site.ask(*change))
     assert (result.ids, result.raced) == (["2-0"], 1)
     assert (1 in stream.holders()) == (change[0] != "XACK")
 
 
-def test_the_operator_has_to_choose(single):
-    stream = Stream(single)
+def test_a_rescue_needs_exactly_one_action_and_one_group(solo_site):
+    stream = Stream(solo_site)
     stream.strand(1)
     for flags in ([], ["--ack-gone", "--to", "w3"]):
         assert "choose one" in stream.run("--yes", *flags, code=2).err
     stream.declare("audit")
-    assert single.rows("group", "stuck") == [("audit", 0), ("billing", 1)]
+    assert solo_site.rows("group", "stuck") == [("audit", 0), ("billing", 1)]
     assert "--group audit or --group billing" in stream.run("--yes", "--to", "w3", code=2).err
     stream.run("--yes", "--to", "w3", "--group", "nosuch", code=3)
     assert stream.rescue(to="w3", group="billing").ids == ["1-0"]
 
 
-def test_the_fix_hands_entries_to_a_consumer_that_is_not_stuck(single):
-    def fix():
-        return single.rows("findings")[0][0][0].fix
+def test_the_fix_hands_entries_to_a_consumer_that_is_not_stuck(solo_site):
+    def suggested_fix():
+        return solo_site.rows("findings")[0][0][0].fix
 
-    stream = Stream(single)
+    stream = Stream(solo_site)
     stream.strand(1)
-    assert fix().endswith("--to CONSUMER")
+    assert suggested_fix().endswith("--to CONSUMER")
     stream.hold(2, consumer="w2")
     stream.hold(3)
-    assert fix().endswith("--to w2")
+    assert suggested_fix().endswith("--to w2")

@@ -1,3 +1,5 @@
+"""`qctl survey`, across all supported queue systems."""
+
 import json
 import os
 import random
@@ -43,7 +45,8 @@ def populate(site):
     return queues
 
 
-def expected(site):
+def expected_figures(site):
+    """Return the FIGURES of each system after `populate`. None marks a figure that is unknown."""
     (info,) = site.on_each("INFO", "server")[:1]
     lag = None if str(info["redis_version"]).startswith("6.") else 1
     return {
@@ -57,13 +60,14 @@ def expected(site):
 
 
 def figures(result):
+    """Return the FIGURES of each system in the output of `survey --json`."""
     return {record["system"]: tuple(record[n] for n in FIGURES) for record in result.records}
 
 
 def test_a_survey_finds_every_system_and_writes_nothing(site):
     populate(site)
     before, found = site.dump(), site.qctl("survey", "--json")
-    assert figures(found) == expected(site)
+    assert figures(found) == expected_figures(site)
     assert [(r["queue"], r["group"]) for r in found.records[-2:]] == [
         ("mail", None),
         ("orders", "billing"),
@@ -87,7 +91,7 @@ def test_a_survey_finds_every_system_and_writes_nothing(site):
     assert site.dump() == before
 
 
-def test_the_table_gives_the_evidence_and_commands_that_fix_it(site):
+def test_the_table_gives_the_evidence_for_stuck_jobs_and_commands_that_rescue_them(site):
     populate(site)
     shown = site.qctl("survey", env={"COLUMNS": "200"}).out
     assert shown.partition("\n\n")[0].count("\n! ") == 6
@@ -99,44 +103,43 @@ def test_the_table_gives_the_evidence_and_commands_that_fix_it(site):
         if finding["topic"] in ("stuck", "expired")
     ]
     assert all(fix in shown for fix in fixes)
-    for fix in fixes:  # Utopia's ages begin with the first rescue
-        processes.run(
-            [
-                "sh",
-                "-c",
-                fix + " --yes" * ("rescue" in fix) + " --older-than 0s" * (" utopia " in fix),
-            ]
-        )
+    for fix in fixes:
+        command = fix
+        if "rescue" in fix:
+            command += " --yes"
+        if " utopia " in fix:  # a Utopia job's age counts from the first rescue that sees the job
+            command += " --older-than 0s"
+        processes.run(["sh", "-c", command])
     assert site.rows("stuck") == [(0,)] * 6
 
 
-def test_a_survey_scans_once(private):
-    populate(private)
-    private.on_each("CONFIG", "RESETSTAT")
-    private.client.survey()
-    stats = private.on_each("INFO", "commandstats")[0]
+def test_a_survey_scans_once(private_site):
+    populate(private_site)
+    private_site.on_each("CONFIG", "RESETSTAT")
+    private_site.client.survey()
+    stats = private_site.on_each("INFO", "commandstats")[0]
     assert stats["cmdstat_scan"]["calls"] <= 2  # the second SCAN finds the page's streams
     assert "cmdstat_keys" not in stats
 
 
-def test_a_survey_runs_no_script_where_qctl_has_no_queue(private):
-    RQ(private).strand("a")
-    private.on_each("CONFIG", "RESETSTAT")
-    assert private.rows("stuck") == [(1,)]
-    assert not [name for name in private.on_each("INFO", "commandstats")[0] if "eval" in name]
+def test_a_survey_runs_no_script_where_qctl_has_no_queue(private_site):
+    RQ(private_site).strand("a")
+    private_site.on_each("CONFIG", "RESETSTAT")
+    assert private_site.rows("stuck") == [(1,)]
+    assert not [name for name in private_site.on_each("INFO", "commandstats")[0] if "eval" in name]
 
 
-def test_a_large_database_has_progress(single):
-    single.ask("MSET", *(x for n in range(30_000) for x in (f"cache:{n}", "")))
-    RQ(single).strand("a")
+def test_a_survey_of_a_large_database_reports_progress(solo_site):
+    solo_site.ask("MSET", *(x for n in range(30_000) for x in (f"cache:{n}", "")))
+    RQ(solo_site).strand("a")
     progress = []
-    found = single.client.survey(on_progress=lambda *counts: progress.append(counts))
+    found = solo_site.client.survey(on_progress=lambda *counts: progress.append(counts))
     assert len(progress) > 2 and progress[-1] == (30_003, 30_003)
     assert (found.keys, [row.stuck for row in found.queues]) == (30_003, [1])
 
 
 @pytest.mark.parametrize("layout", ["standalone", "cluster"])
-def test_the_documented_users_are_enough(box, layout):
+def test_the_documented_acl_users_can_survey_and_rescue(box, layout):
     site = Site(getattr(box, layout)())
     with site.client:
         populate(site)
@@ -151,7 +154,7 @@ def test_the_documented_users_are_enough(box, layout):
             return processes.qctl("-u", url, "--json", *arguments, **options)
 
         found = run("surveyor", "survey")
-        assert (figures(found), found.err) == (expected(site), "")
+        assert (figures(found), found.err) == (expected_figures(site), "")
         assert len(run("surveyor", "survey", "--stuck", "--payloads").records) == 6
         assert run("surveyor", "check", "--foreign", code=2).out.count('"critical","topic') == 6
         before = site.dump()
@@ -159,10 +162,10 @@ def test_the_documented_users_are_enough(box, layout):
         assert site.dump() == before
         if layout == "standalone":
             found = run("bare", "survey", code=1)  # qctl's own queue is read by a script
-            assert figures(found) == expected(site) | {"qctl": (None,) * 6}
+            assert figures(found) == expected_figures(site) | {"qctl": (None,) * 6}
             assert "INFO is denied" in found.err and "evalsha" in found.err
         for system in ("qctl", "utopia", "celery", "rq", "bullmq"):
-            age = ["--older-than", "0s"] * (system == "utopia")
+            age = ["--older-than", "0s"] if system == "utopia" else []
             assert run("rescuer", "rescue", system, "mail", "-y", *age).record["requeued"] == 1
         site.on_each("ACL", "SETUSER", "surveyor", "+lpushx")
         run(
@@ -181,25 +184,27 @@ def test_the_documented_users_are_enough(box, layout):
         )
 
 
-def test_denied_keys_are_an_error_and_not_an_empty_result(private):
-    populate(private)
-    private.on_each(
+def test_denied_keys_are_an_error_and_not_an_empty_result(private_site):
+    populate(private_site)
+    private_site.on_each(
         *["ACL", "SETUSER", "part", "on", "nopass", "~rq:*", "+@read", "+time", "+info"]
     )
     result = processes.qctl(
-        "-u", private.url.replace("//", "//part:x@"), "survey", "--json", code=1
+        "-u", private_site.url.replace("//", "//part:x@"), "survey", "--json", code=1
     )
-    assert figures(result)["rq"] == expected(private)["rq"]
+    assert figures(result)["rq"] == expected_figures(private_site)["rq"]
     assert "could not be read" in result.err
 
 
-def test_a_replica_serves_until_it_loses_its_primary(box):
+def test_a_replica_can_be_surveyed_until_it_loses_its_primary(box):
     primary, replica = servers.replicated(box)
     site = Site(primary.url)
     with site.client:
         populate(site)
         servers.wait_for_sync(primary, replica)
-        assert figures(processes.qctl("survey", "--json", "-u", replica.url)) == expected(site)
+        assert figures(processes.qctl("survey", "--json", "-u", replica.url)) == expected_figures(
+            site
+        )
     primary.kill()
     servers.wait_until(lambda: servers.info(replica)["master_link_status"] == "down", "the loss")
     assert "stale" in processes.qctl("survey", "-u", replica.url, code=6).err
@@ -219,19 +224,19 @@ def test_a_dead_shard_is_named_and_the_others_are_surveyed(box):
     assert str(dead.port) in result.err
 
 
-def test_other_databases_are_named(single):
-    with qctl.connect(f"{single.url}/3") as other:
+def test_other_databases_that_have_keys_are_mentioned(solo_site):
+    with qctl.connect(f"{solo_site.url}/3") as other:
         other.queue("mail").publish("x")
     for flags in ([], ["--stuck"]):
-        output = single.qctl("survey", *flags).err
+        output = solo_site.qctl("survey", *flags).err
         assert "database 3 holds" in output and "no queue in this database" in output
-    assert "database 3 holds" in single.qctl("rescue", "rq", "mail", "-y", code=3).err
-    assert "database 3 holds" in single.qctl("check", "--foreign", code=3).out
-    assert "qctl survey" in single.qctl("inspect").err
-    assert "database" not in processes.qctl("survey", "-u", f"{single.url}/3").err
+    assert "database 3 holds" in solo_site.qctl("rescue", "rq", "mail", "-y", code=3).err
+    assert "database 3 holds" in solo_site.qctl("check", "--foreign", code=3).out
+    assert "qctl survey" in solo_site.qctl("inspect").err
+    assert "database" not in processes.qctl("survey", "-u", f"{solo_site.url}/3").err
 
 
-def test_keys_that_only_look_like_queues(site):
+def test_keys_that_only_look_like_queues_are_ignored(site):
     site.send(
         *(("RPUSH", key, "plain") for key in ("celery", "rq:queue:a", "bull:a:wait", "x:y:active")),
         *(("RPUSH", key, '{"n":1}') for key in ("print.queue.a", "mail.failed.b", "a.dead.c")),
@@ -248,65 +253,69 @@ def test_keys_that_only_look_like_queues(site):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_damaged_keys_never_crash_a_survey(single, seed):
+def test_damaged_keys_never_crash_a_survey(solo_site, seed):
     rng = random.Random(seed)
-    populate(single)
-    snapshot = single.dump()
+    populate(solo_site)
+    snapshot = solo_site.dump()
     junk = [b"", b"\xff\x00", b"-1", b"1e999", b"nan", b"[]", b"[{},1,2]", b"{", b"9" * 400]
     for key in snapshot:
-        value, is_hash = rng.choice(junk), single.ask("TYPE", key) == b"hash"
+        value, is_hash = rng.choice(junk), solo_site.ask("TYPE", key) == b"hash"
         if is_hash and rng.random() < 0.8:
-            for field in single.ask("HKEYS", key):
+            for field in solo_site.ask("HKEYS", key):
                 if rng.random() < 0.6:
-                    single.ask("HSET", key, field, rng.choice(junk))
+                    solo_site.ask("HSET", key, field, rng.choice(junk))
         else:
             write = rng.choice([("SET",), ("RPUSH",), ("SADD",), ("ZADD", "inf"), ("HSET", "a")])
-            single.send(("DEL", key), (write[0], key, *write[1:], value))
-        rows = single.client.survey().queues
+            solo_site.send(("DEL", key), (write[0], key, *write[1:], value))
+        rows = solo_site.client.survey().queues
         assert len(rows) >= 5 and sum(row.error is not None for row in rows) <= 1
         for failed in (False, True):
-            list(single.client.stuck(failed=failed, payloads=True, on_problem=lambda error: None))
-        single.ask("RESTORE", key, 0, snapshot[key], "REPLACE")
+            list(
+                solo_site.client.stuck(failed=failed, payloads=True, on_problem=lambda error: None)
+            )
+        solo_site.ask("RESTORE", key, 0, snapshot[key], "REPLACE")
 
 
-def test_any_prefix_and_name_is_found_and_stays_text(single, kind):
+def test_a_name_with_special_characters_is_found_and_escaped(solo_site, queue_class):
     name = "a b\x1b[2J'$(x)[red]\udcff"
-    queue = kind(single, name.replace("\udcff", "é") if kind is Celery else name, "my:app.v2")
+    queue = queue_class(
+        solo_site, name.replace("\udcff", "é") if queue_class is Celery else name, "my:app.v2"
+    )
     queue.strand("lost")
-    assert single.rows("prefix", "queue", "stuck") == [("my:app.v2", queue.name, 1)]
+    assert solo_site.rows("prefix", "queue", "stuck") == [("my:app.v2", queue.name, 1)]
     for command in (["survey"], ["survey", "--stuck"], ["metrics", "--foreign"]):
-        assert b"\x1b" not in single.qctl(*command).stdout
-    (finding, *_) = single.qctl("survey", "--json").record["findings"]
+        assert b"\x1b" not in solo_site.qctl(*command).stdout
+    (finding, *_) = solo_site.qctl("survey", "--json").record["findings"]
     processes.run(["bash", "-c", f"{finding['fix']} --yes"])
     assert queue.queued() == ["lost"]
 
 
-def test_older_than_applies_only_to_systems_that_judge_by_age(single):
-    populate(single)
+def test_older_than_applies_only_to_systems_that_judge_by_age(solo_site):
+    populate(solo_site)
     stuck = {"0s": [1, 1, 2, 1, 1, 2], "3h": [1, 1, 0, 1, 1, 0]}
     for age, counts in stuck.items():
-        found = single.qctl("survey", "--json", "--older-than", age).records
+        found = solo_site.qctl("survey", "--json", "--older-than", age).records
         assert [record["stuck"] for record in found] == counts
-    assert single.rows("older_than_seconds") == [(n,) for n in (None, None, 3600) * 2]
+    assert solo_site.rows("older_than_seconds") == [(n,) for n in (None, None, 3600) * 2]
 
 
-def test_a_survey_can_be_narrowed(single):
-    populate(single)
-    assert single.rows("system", match="ord*") == [("streams",)]
-    assert single.rows("queue", system="rq") == [("mail",)]
-    assert len(single.qctl("survey", "mail", "--json").records) == 5
-    assert "--limit 0" in single.qctl("survey", "--stuck", "--limit", 2).err
+def test_a_survey_can_be_narrowed(solo_site):
+    populate(solo_site)
+    assert solo_site.rows("system", match="ord*") == [("streams",)]
+    assert solo_site.rows("queue", system="rq") == [("mail",)]
+    assert len(solo_site.qctl("survey", "mail", "--json").records) == 5
+    assert "--limit 0" in solo_site.qctl("survey", "--stuck", "--limit", 2).err
     for flags in ([], ["--stuck"]):
-        single.qctl("survey", "nosuch", *flags, code=3)
-    assert "Use qctl, utopia, celery" in single.qctl("survey", "--system", "sqs", code=2).err
-    single.qctl("survey", "--payloads", code=2)
-    single.qctl("survey", "--limit", 2, code=2)
-    assert "held for over 1h" in single.qctl("survey", "--stuck").err
-    assert "held for over" not in single.qctl("survey", "--stuck", "--system", "rq").err
+        solo_site.qctl("survey", "nosuch", *flags, code=3)
+    assert "Use qctl, utopia, celery" in solo_site.qctl("survey", "--system", "sqs", code=2).err
+    solo_site.qctl("survey", "--payloads", code=2)
+    solo_site.qctl("survey", "--limit", 2, code=2)
+    assert "held for over 1h" in solo_site.qctl("survey", "--stuck").err
+    assert "held for over" not in solo_site.qctl("survey", "--stuck", "--system", "rq").err
 
 
-def test_no_foreign_library_and_no_pickle_is_loaded(single):
-    populate(single)
+def test_no_foreign_library_and_no_pickle_is_loaded(solo_site):
+    populate(solo_site)
     program = """if True:
         import json, sys, qctl
         sys.addaudithook(lambda event, _: event == "pickle.find_class" and sys.exit(event))
@@ -315,39 +324,41 @@ def test_no_foreign_library_and_no_pickle_is_loaded(single):
         [client.rescue(system, "mail") for system in ("celery", "rq", "bullmq")]
         print(json.dumps(list(sys.modules)))
     """
-    result = processes.run([sys.executable, "-c", program], os.environ | {"QCTL_URL": single.url})
+    result = processes.run(
+        [sys.executable, "-c", program], os.environ | {"QCTL_URL": solo_site.url}
+    )
     assert not {"celery", "kombu", "rq"} & set(json.loads(result.out))
     sources = (processes.ROOT / "qctl").rglob("*.py")
     assert not [path for path in sources if "import pickle" in path.read_text()]
 
 
 @pytest.mark.parametrize("prefix", ["app:queue", "app:failed:eu", "a:wip"])
-def test_a_prefix_may_look_like_a_part(single, prefix):
-    RQ(single, prefix=prefix).strand("a")
+def test_an_rq_prefix_may_contain_the_words_of_rqs_own_keys(solo_site, prefix):
+    RQ(solo_site, prefix=prefix).strand("a")
     for _ in ("by its set of queues", "by its job"):
-        assert single.rows("prefix", "queue", "stuck") == [(prefix, "mail", 1)]
-        single.ask("DEL", f"{prefix}:queues")
+        assert solo_site.rows("prefix", "queue", "stuck") == [(prefix, "mail", 1)]
+        solo_site.ask("DEL", f"{prefix}:queues")
 
 
-def test_a_fix_is_for_its_own_row_whatever_the_namespace(single):
+def test_a_suggested_fix_targets_the_namespace_of_its_own_row(solo_site):
     for namespace in ("qctl", "team"):
-        with qctl.connect(single.url, namespace=namespace) as client:
+        with qctl.connect(solo_site.url, namespace=namespace) as client:
             client.queue("mail").publish("x")
             client.queue("mail").claim(lease=0.001)
-    fix = single.qctl("-n", "team", "survey", "--json").records[0]["findings"][0]["fix"]
+    fix = solo_site.qctl("-n", "team", "survey", "--json").records[0]["findings"][0]["fix"]
     processes.run(["sh", "-c", fix])
-    assert single.rows("prefix", "stuck") == [("qctl", 0), ("team", 1)]
+    assert solo_site.rows("prefix", "stuck") == [("qctl", 0), ("team", 1)]
 
 
-def test_the_fix_for_utopia_keeps_the_age_and_a_rescue_says_how_to_set_it(single):
-    populate(single)
-    found = single.qctl("survey", "--json", "--system", "utopia", "--older-than", "0s").record
+def test_the_fix_for_utopia_repeats_older_than_and_a_rescue_explains_how_age_counts(solo_site):
+    populate(solo_site)
+    found = solo_site.qctl("survey", "--json", "--system", "utopia", "--older-than", "0s").record
     assert found["findings"][0]["fix"].endswith("--older-than 0s")
-    assert "first saw a job" in single.qctl("rescue", "utopia", "mail", "--yes").err
+    assert "first saw a job" in solo_site.qctl("rescue", "utopia", "mail", "--yes").err
 
 
-def test_qctls_own_failures_have_their_reason(single):
-    queue = single.client.queue("mail")
+def test_qctls_own_failed_messages_are_listed_with_their_reason(solo_site):
+    queue = solo_site.client.queue("mail")
     queue.publish("x")
     queue.reject(queue.claim()[0], reason="no such user")
-    assert [job.reason for job in single.client.stuck(failed=True)] == ["no such user"]
+    assert [job.reason for job in solo_site.client.stuck(failed=True)] == ["no such user"]

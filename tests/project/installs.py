@@ -1,5 +1,6 @@
-"""Each way of installing runs the demo outside the checkout. `make test-install` runs these,
-since they need a package index.
+"""Installs qctl in each supported way, and runs the demo outside the checkout.
+
+These tests need a package index, so only `make test-install` runs them.
 """
 
 import shutil
@@ -12,7 +13,7 @@ from tests.support.processes import ROOT, run
 
 @pytest.fixture
 def source(tmp_path):
-    """A git repository of the working tree's own files."""
+    """A new git repository with a copy of the files that a build needs."""
     copy = tmp_path / "source"
     for name in ("qctl", "lua", "examples"):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))

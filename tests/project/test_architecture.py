@@ -1,3 +1,5 @@
+"""Constants that Lua and Python share, lazy imports, and the names that the package exports."""
+
 import importlib.util
 import re
 import sys
@@ -10,16 +12,16 @@ from qctl.format import checks, keys
 from tests.support.processes import run
 
 
-def test_lua_and_python_agree_on_the_order_of_keys_and_on_the_bounds():
+def test_lua_and_python_agree_on_the_order_of_redis_keys_and_on_the_batch_limits():
     source = "".join(
         scripts.read(f"lib.{n}")
         for n in ("queue", "settings.features", "index.pending_numbers", "history.waiters")
     )
-    places = re.findall(r"(\w+) = KEYS\[(\d+)\]", source)
-    places += [(name.lower(), at) for name, at in re.findall(r"(\w+)_POSITION = (\d+)", source)]
-    places.sort(key=lambda place: int(place[1]))
-    assert places == [(part, str(n)) for n, part in enumerate(("pending", *keys.PARTS), 1)]
-    assert f"KEY_COUNT = {len(places)}," in scripts.read("lib.queue")
+    positions = re.findall(r"(\w+) = KEYS\[(\d+)\]", source)
+    positions += [(name.lower(), at) for name, at in re.findall(r"(\w+)_POSITION = (\d+)", source)]
+    positions.sort(key=lambda pair: int(pair[1]))
+    assert positions == [(part, str(n)) for n, part in enumerate(("pending", *keys.PARTS), 1)]
+    assert f"KEY_COUNT = {len(positions)}," in scripts.read("lib.queue")
     mebibytes = checks.BATCH_BYTES // 1024**2
     bounds = f"COUNT = {checks.BATCH_COUNT}, BYTES = {mebibytes} * 1024 * 1024"
     assert bounds in scripts.read("lib.util.bounds")
@@ -39,15 +41,22 @@ def test_a_publish_loads_nothing_that_it_does_not_need(solo):
     assert "typer" in loaded
     assert not loaded & {"rich", "prometheus_client"}
     assert "pydantic" not in loaded or not typer.__version__.startswith("0.28")
-    heavy = "worker", "health", "foreign", "testing", "connection.asynchronous"
-    heavy += "format.entry", "input.thresholds"
-    heavy += "ops.config", "ops.reclaim", "ops.retry", "ops.inspect", "ops.status", "ops.discover"
-    heavy += "storage.listing", "storage.summary"
-    assert all(importlib.util.find_spec(f"qctl.{name}") for name in heavy)
-    assert [name for name in heavy if f" qctl.{name}" in result.err] == []
+    unneeded = "worker", "health", "foreign", "testing", "connection.asynchronous"
+    unneeded += "format.entry", "input.thresholds"
+    unneeded += (
+        "ops.config",
+        "ops.reclaim",
+        "ops.retry",
+        "ops.inspect",
+        "ops.status",
+        "ops.discover",
+    )
+    unneeded += "storage.listing", "storage.summary"
+    assert all(importlib.util.find_spec(f"qctl.{name}") for name in unneeded)
+    assert [name for name in unneeded if f" qctl.{name}" in result.err] == []
 
 
-def test_the_exported_names_stay():
+def test_the_package_exports_exactly_the_expected_names():
     expected = """
         Claim ClaimLost Client Conflict InvalidInput Job Message NoResult NotDone NotDurable
         NotFound OutcomeUnknown PermanentFailure Policy Published QctlError Queue Reclaimed Refused

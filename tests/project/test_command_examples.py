@@ -13,7 +13,7 @@ from tests.support.rig import Rig, envelope
 
 EXAMPLES = examples()
 # For each command, a piece of text that its example must print.
-PRINTS = {
+EXPECTED_OUTPUT = {
     "publish": "enqueued welcome-44",
     "work": '{"n":"welcome-43"}',
     "inspect": "no address",
@@ -52,7 +52,7 @@ PRINTS = {
 
 @pytest.fixture
 def environment(server):
-    """The variables for a server that has the queues and the messages that the examples name."""
+    """Environment variables for a server with the queues and messages that the examples name."""
     with Rig(server.url, "mail", "qctl") as mail:
         mail.foreign = None
         mail.failed(["welcome-42"], "no address")
@@ -69,11 +69,11 @@ def environment(server):
         yield {"QCTL_URL": server.url}
 
 
-@pytest.mark.parametrize("command", PRINTS)
+@pytest.mark.parametrize("command", EXPECTED_OUTPUT)
 def test_the_example_works(environment, tmp_path, command):
     script = EXAMPLES[f"commands.md: {command}"]
     result = run(["bash", "-eo", "pipefail", "-c", script], environment, cwd=tmp_path)
-    assert PRINTS[command] in result.out + result.err
+    assert EXPECTED_OUTPUT[command] in result.out + result.err
 
 
 def test_the_example_of_top_works(environment):
@@ -86,4 +86,6 @@ def test_the_example_of_top_works(environment):
 
 def test_every_command_has_an_example():
     tested_separately = {"top", "completion"}
-    assert {name.split()[0] for name in every_command()} == PRINTS.keys() | tested_separately
+    assert {
+        name.split()[0] for name in every_command()
+    } == EXPECTED_OUTPUT.keys() | tested_separately

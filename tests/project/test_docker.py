@@ -1,3 +1,5 @@
+"""docker/start-cluster.sh and `make test-docker`, tested without a Docker engine."""
+
 import contextlib
 import signal
 import sys
@@ -11,7 +13,7 @@ from tests.support.engine import Engine, bindings
 from tests.support.processes import ROOT, Background, qctl, run
 
 
-def test_the_cluster_script_forms_a_cluster_that_outlives_a_restart(tmp_path):
+def test_the_cluster_script_forms_a_cluster_that_keeps_its_data_through_a_restart(tmp_path):
     ports = [free_port() for _ in range(3)]
     command = ["sh", ROOT / "docker" / "start-cluster.sh", *ports]
     publish = ("publish", "jobs", "x", "--id", "a", "-u", f"redis://{HOST}:{ports[0]}")

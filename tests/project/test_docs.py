@@ -1,3 +1,5 @@
+"""The manual covers the whole interface, its links resolve, and its recipes work."""
+
 import os
 import re
 import sys
@@ -61,7 +63,7 @@ def test_the_manual_has_the_code_of_every_finding():
     )
     manual = "".join(text_of(page) for page in ("health.md", "foreign.md", "appwrite.md"))
     assert len(codes) > 30
-    assert [code for code in codes if f"`{code}`" not in manual] == []
+    assert [topic for topic in codes if f"`{topic}`" not in manual] == []
 
 
 def test_the_workers_page_has_every_event():
@@ -72,7 +74,7 @@ def test_the_workers_page_has_every_event():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
-def test_links_lead_somewhere(page):
+def test_every_relative_link_and_anchor_exists(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
@@ -108,7 +110,7 @@ def test_the_backfill_can_be_run_again(solo, tmp_path):
     assert solo.sibling("reindex").ids() == [f"reindex-v2-{n}" for n in range(3)]
 
 
-def test_the_loop_acks_and_rejects(solo, tmp_path):
+def test_the_claim_loop_recipe_acks_and_rejects(solo, tmp_path):
     mail = solo.sibling("mail")
     mail.queue.config(max_attempts=1)
     mail.fill(["good", "bad"])
@@ -141,7 +143,7 @@ def test_the_cron_lines_are_silent_in_crons_own_environment(box, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="systemd exists only there")
-def test_systemd_accepts_the_unit_and_would_not_accept_a_wrong_one(tmp_path):
+def test_systemd_accepts_the_documented_unit_and_rejects_a_broken_unit(tmp_path):
     def complaints(text):
         (tmp_path / "videos.service").write_text(text.replace("/usr/local/bin/qctl", QCTL))
         result = run(["systemd-analyze", "verify", tmp_path / "videos.service"], code=None)

@@ -1,4 +1,4 @@
-"""Runs each example of the manual that no other test does. A new one has to be given a place."""
+"""Runs each example of the manual that no other file tests. An example without a test fails."""
 
 import contextlib
 import json
@@ -16,29 +16,32 @@ from tests.support.processes import ROOT, Background, Terminal, run
 from tests.support.rig import Rig, envelope
 
 EXAMPLES = examples()
-ELSEWHERE = (
+TESTED_ELSEWHERE = (
     r"tutorial\.md",  # test_tutorial.py
     r"commands\.md: [a-z]+$",  # test_command_examples.py
     r"runbook\.md",  # test_runbook.py
     r"python\.md|recipes\.md: (A (deploy|backfill|claim|cron)|.* systemd)",  # test_docs.py
     r"recipes\.md: (Migrations|Calls to an API|A pipeline)",  # test_recipes_under_kills.py
-    r".*: Minimal ACL permissions|appwrite\.md: Recover .* 2$",  # where acl_rules is called
+    r".*: Minimal ACL permissions|appwrite\.md: Recover .* 2$",  # the tests that call acl_rules
 )
 NEED_CONTAINERS = r"docker\.md|appwrite\.md: Recover .*Appwrite$|recipes\.md: Long jobs under Kub"
-_here = set()
+_tested_here = set()
 
 
 def example(name):
-    _here.add(name)
+    """Return the code of an example, and record that this file tests the example."""
+    _tested_here.add(name)
     return EXAMPLES[name]
 
 
-def about(argument, *names):
+def with_example(argument, *names):
+    """Decorate a test, to pass it the joined code of the named examples as `argument`."""
     return pytest.mark.parametrize(argument, ["".join(map(example, names))], ids=["as written"])
 
 
 @pytest.fixture
 def site(server):
+    """A `Site` on a private server."""
     site = systems.Site(server.url)
     with site.client:
         yield site
@@ -46,32 +49,34 @@ def site(server):
 
 @pytest.fixture
 def shell(site, tmp_path):
-    def follow(script, **variables):
+    """A function that runs a bash script against `site`, in `tmp_path`, and returns its stdout."""
+
+    def run_script(script, **variables):
         return run(["bash", "-ec", script], {"QCTL_URL": site.url} | variables, cwd=tmp_path).out
 
-    return follow
+    return run_script
 
 
-def program(path, script):
+def write_script(path, script):
     path.write_text(f"#!/bin/sh\n{script}\n")
     path.chmod(0o755)
 
 
-@about("script", "health.md: Health checks and alerts")
-def test_two_queues_share_one_probe(shell, site, script):
+@with_example("script", "health.md: Health checks and alerts")
+def test_the_health_example_checks_two_queues_in_one_command(shell, site, script):
     site.client.queue("nightly").publish("x")
-    said = shell(f"{script.strip()} || [ $? = 2 ]").splitlines()[-1]
-    assert said.startswith("QCTL CRITICAL - payments: 0 workers, fewer than 2 |")
+    last_line = shell(f"{script.strip()} || [ $? = 2 ]").splitlines()[-1]
+    assert last_line.startswith("QCTL CRITICAL - payments: 0 workers, fewer than 2 |")
 
 
-@about("script", "replace.md: Debounce or reschedule a message")
+@with_example("script", "replace.md: Debounce or reschedule a message")
 def test_the_later_of_two_publishes_wins(shell, site, script):
     assert shell(script).startswith("enqueued doc-42\nreplaced doc-42\nsearch doc-42: delayed\n")
     (message,) = site.client.queue("search").messages(payloads=True)
     assert message.json()["version"] == 2
 
 
-@about("text", "README.md: qctl")
+@with_example("text", "README.md: qctl")
 def test_the_readme_names_targets_that_exist(text):
     run(["make", "--dry-run", *re.findall(r"^make (\S+)", text, re.M)], cwd=ROOT)
     assert "[fast]" in text and "\nfast = " in (ROOT / "pyproject.toml").read_text()
@@ -85,7 +90,7 @@ def test_the_readme_names_targets_that_exist(text):
     ],
     ids=["README", "foreign"],
 )
-def test_a_survey_and_a_rescue(site, script):
+def test_the_survey_and_rescue_example_requeues_a_stuck_job(site, script):
     queue = systems.RQ(site)
     queue.strand("a")
     command = ["sh", "-ec", script.replace("redis://any-redis", site.url)]
@@ -113,19 +118,19 @@ def test_a_survey_and_a_rescue(site, script):
     ],
     ids=["README", "order", "limits", "pipelines", "input"],
 )
-def test_one_that_needs_nothing_but_a_server(shell, script, printed):
+def test_an_example_that_needs_only_a_server_prints_the_expected_text(shell, script, printed):
     assert printed in shell(script)
 
 
-@about("script", "input.md: Publish from a file or a pipe")
+@with_example("script", "input.md: Publish from a file or a pipe")
 def test_publishing_the_same_lines_twice_adds_nothing(shell, site, script):
     shell(script)
     shell(script)
     assert [message.id for message in site.client.queue("mail").messages()] == ["a", "b"]
 
 
-@about("text", "README.md: Use it from Python")
-def test_the_readmes_worker(site, text):
+@with_example("text", "README.md: Use it from Python")
+def test_the_readmes_python_worker_runs_its_job(site, text):
     assert run([sys.executable, "-c", text], {"QCTL_URL": site.url}).out == "sending to bob\n"
 
 
@@ -137,28 +142,28 @@ def test_the_readmes_worker(site, text):
     ],
     ids=["one queue", "several"],
 )
-@about("job", "workers.md: Worker status and job progress")
-def test_a_worker_whose_jobs_tell_of_progress(site, tmp_path, script, names, job):
+@with_example("job", "workers.md: Worker status and job progress")
+def test_the_worker_examples_report_the_progress_of_their_jobs(site, tmp_path, script, names, job):
     queues = [site.client.queue(name) for name in names]
     for name in ("resize.sh", "run.sh"):
-        program(tmp_path / name, f"n=1 total=2\n{job}until [ -e go ]; do sleep 0.05; done")
+        write_script(tmp_path / name, f"n=1 total=2\n{job}until [ -e go ]; do sleep 0.05; done")
     for queue in queues:
         queue.publish("x")
 
-    def told():
+    def reported_progress():
         return [message.progress for queue in queues for message in queue.messages()]
 
     command = ["sh", "-c", f"exec {script}"]
     with contextlib.closing(Background(command, {"QCTL_URL": site.url}, cwd=tmp_path)) as worker:
-        wait_until(lambda: told() == ["frame 1 of 2"] * len(names), "their progress")
+        wait_until(lambda: reported_progress() == ["frame 1 of 2"] * len(names), "their progress")
         (tmp_path / "go").touch()
         worker.signal(signal.SIGTERM)
         worker.wait()
-    assert told() == []
+    assert reported_progress() == []
 
 
-@about("text", "history.md: Find out what happened to a message")
-def test_a_story_and_a_result(site, shell, tmp_path, text):
+@with_example("text", "history.md: Find out what happened to a message")
+def test_the_history_example_shows_a_failure_reason_and_saves_a_result(site, shell, tmp_path, text):
     with Rig(site.url, "mail", "qctl") as mail:
         mail.failed(["welcome-42"], "no address")
         mail.start("work", "reports", "--", "echo", "1,2")
@@ -166,8 +171,8 @@ def test_a_story_and_a_result(site, shell, tmp_path, text):
     assert (tmp_path / "may.csv").read_text() == "1,2\n"
 
 
-@about("text", "commands.md: Ids and receipts from stdin")
-def test_a_listing_piped_into_a_retry(site, shell, text):
+@with_example("text", "commands.md: Ids and receipts from stdin")
+def test_a_listing_can_be_piped_into_a_retry(site, shell, text):
     with Rig(site.url, "mail", "qctl") as mail:
         for id, owner in (("a", "web-3:1"), ("b", "web-4:1")):
             mail.queue.reject(*mail.claimed([id], owner=owner))
@@ -175,8 +180,8 @@ def test_a_listing_piped_into_a_retry(site, shell, text):
         assert (mail.ids(), mail.ids("failed")) == (["a"], ["b"])
 
 
-@about("text", "commands.md: completion")
-def test_installing_completion(tmp_path, text):
+@with_example("text", "commands.md: completion")
+def test_the_completion_example_installs_for_bash_zsh_and_fish(tmp_path, text):
     (tmp_path / ".config/fish/completions").mkdir(parents=True)
     bash, zsh, fish = text.splitlines()
     home = {"HOME": str(tmp_path)}
@@ -187,12 +192,12 @@ def test_installing_completion(tmp_path, text):
         assert (tmp_path / folder / name).read_text() == (ROOT / "completions" / name).read_text()
 
 
-@about("text", "connections.md: URLs")
+@with_example("text", "connections.md: URLs")
 def test_tls_with_a_client_certificate(box, tmp_path, text):
     authority, port = trustme.CA(), free_port()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    own = authority.issue_cert("localhost").private_key_and_cert_chain_pem
-    own.write_to_path(tmp_path / "client.pem")
+    certificate = authority.issue_cert("localhost").private_key_and_cert_chain_pem
+    certificate.write_to_path(tmp_path / "client.pem")
     files = {"ca-cert": "ca.pem", "cert": "client.pem", "key": "client.pem"}
     flags = [
         x for kind, name in files.items() for x in (f"--tls-{kind}-file", f"{tmp_path}/{name}")
@@ -205,8 +210,8 @@ def test_tls_with_a_client_certificate(box, tmp_path, text):
     assert "mail" in run(["sh", "-ec", script], cwd=tmp_path).out
 
 
-@about("steps", *(f"appwrite.md: Recover a self-hosted Appwrite {n}" for n in range(3, 8)))
-def test_the_appwrite_guide(site, shell, tmp_path, steps):
+@with_example("steps", *(f"appwrite.md: Recover a self-hosted Appwrite {n}" for n in range(3, 8)))
+def test_the_appwrite_guide_recovers_stuck_failed_and_orphaned_jobs(site, shell, tmp_path, steps):
     acked, orphan = re.findall(r"\b[0-9a-f]{14}\.[0-9]{8}\b", steps)
     for name, part, pid in (
         ("v1-mails", "processing", acked),
@@ -225,13 +230,13 @@ def test_the_appwrite_guide(site, shell, tmp_path, steps):
     assert "left-over" in (tmp_path / "orphans.jsonl").read_text()
 
 
-@about("text", "format.md: The pending list and the envelope")
-def test_the_envelopes_can_be_claimed(solo, text):
+@with_example("text", "format.md: The pending list and the envelope")
+def test_the_documented_envelopes_can_be_claimed(solo, text):
     solo.push(*text.splitlines())
     claims = [(claim.payload, claim.attempt) for claim in solo.consume()]
     assert claims == [(b'{"to":"ada"}', 1), (b"hello", 3)]
 
 
-def test_every_example_has_its_place():
-    others = re.compile("|".join([*ELSEWHERE, NEED_CONTAINERS]))
-    assert [name for name in EXAMPLES if name not in _here and not others.match(name)] == []
+def test_every_example_is_tested_or_needs_containers():
+    others = re.compile("|".join([*TESTED_ELSEWHERE, NEED_CONTAINERS]))
+    assert [name for name in EXAMPLES if name not in _tested_here and not others.match(name)] == []

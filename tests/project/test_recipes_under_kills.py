@@ -1,4 +1,4 @@
-"""The recipes for keys, limits and handing on, on three hosts whose workers are killed."""
+"""Runs the recipes for ordering keys, limits and pipelines while their workers are killed."""
 
 import contextlib
 import itertools
@@ -17,8 +17,14 @@ pytestmark = pytest.mark.long
 
 
 @pytest.fixture
-def fleet(rig, tmp_path):
-    """Runs a recipe until it has ended well on every host. Its jobs note themselves in `log`."""
+def run_recipe(rig, tmp_path):
+    """A function that runs a recipe of recipes.md on three hosts, which are process groups here.
+
+    `jobs` has the shell script of each program that the recipe calls. The jobs append lines to the
+    file `log`, each beginning with the job's pid. Whenever the log reaches a line count in
+    `kills_at`, all hosts are killed and restarted. The last three hosts must exit with 0. The
+    function returns the words of each log line, without the pid.
+    """
 
     def run(heading, queues, jobs, kills_at):
         for name, script in jobs.items():
@@ -39,14 +45,14 @@ def fleet(rig, tmp_path):
                     os.killpg(host.pid, signal.SIGKILL)
                 host.process.wait()
 
-        for lines in kills_at:
+        for line_count in kills_at:
             hosts = [start() for _ in range(3)]
-            wait_until(lambda n=lines: log.read_text().count("\n") >= n, "the jobs", 120)
+            wait_until(lambda n=line_count: log.read_text().count("\n") >= n, "the jobs", 120)
             for host in hosts:
                 kill(host)
             pids = {line.split()[0] for line in log.read_text().splitlines()[-40:]}
             wait_until(lambda pids=pids: not any(map(is_running, pids)), "their jobs to end")
-            for queue in queues:  # in place of the wait for their leases
+            for queue in queues:  # expire the leases, instead of waiting for that
                 if claims := list(queue.queue.messages("claimed")):
                     queue.expire(*claims)
         for host in [start() for _ in range(3)]:
@@ -60,7 +66,7 @@ def write_lines(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
-def test_each_tenants_migrations_run_in_order(rig, fleet, tmp_path):
+def test_each_tenants_migrations_run_in_order(rig, run_recipe, tmp_path):
     queue = rig.sibling("migrations")
     queue.queue.config(backoff=(0.01, 0.05))
     steps = [{"id": f"{key}{step}", "tenant": key} for step in range(30) for key in "abcde"]
@@ -70,7 +76,7 @@ def test_each_tenants_migrations_run_in_order(rig, fleet, tmp_path):
         case $step/$QCTL_ATTEMPT in *0/1) exit 1;; esac
         sleep 0.01
         echo $$ $QCTL_KEY $step end >>log"""
-    log = fleet("Migrations", [queue], {"migrate": migrate}, kills_at=(40, 120))
+    log = run_recipe("Migrations", [queue], {"migrate": migrate}, kills_at=(40, 120))
     for tenant in "abcde":
         marks = [(int(step), mark) for key, step, mark in log if key == tenant]
         assert [step for step, _ in marks] == sorted(step for step, _ in marks)
@@ -79,11 +85,11 @@ def test_each_tenants_migrations_run_in_order(rig, fleet, tmp_path):
     assert queue.queue.inspect().counters["reclaimed"] > 0
 
 
-def test_the_api_never_gets_more_than_five_calls_a_second(rig, fleet, tmp_path):
+def test_the_api_never_gets_more_than_five_calls_a_second(rig, run_recipe, tmp_path):
     queue = rig.sibling("api-calls")
     write_lines(tmp_path / "calls.jsonl", ({"id": n} for n in range(12)))
     call = "echo $$ $QCTL_ID >>log; [ $(wc -l <log) -gt 4 ] || sleep 100"
-    log = fleet("Calls to an API", [queue], {"call-api": call}, kills_at=(4,))
+    log = run_recipe("Calls to an API", [queue], {"call-api": call}, kills_at=(4,))
     assert {id for (id,) in log} == {*map(str, range(12))}
     acks = queue.redis.zrange(queue.keys["settled"], 0, -1)
     times = sorted(claim_time_ms(member.decode().partition(":")[0]) for member in acks)
@@ -91,14 +97,14 @@ def test_the_api_never_gets_more_than_five_calls_a_second(rig, fleet, tmp_path):
     assert queue.queue.inspect().counters["reclaimed"] >= 4
 
 
-def test_each_scan_reaches_the_second_stage_once(rig, fleet, tmp_path):
+def test_each_scan_reaches_the_second_stage_once(rig, run_recipe, tmp_path):
     scans, index = rig.sibling("scans"), rig.sibling("index")
     write_lines(tmp_path / "scans.jsonl", ({"id": n} for n in range(200)))
     jobs = {
         "extract": 'echo $$ extract $QCTL_ID $$ >>log; echo "run $$"; sleep 0.02',
         "store": "read word pid; echo $$ store $QCTL_ID $pid >>log",
     }
-    log = fleet("A pipeline", [scans, index], jobs, kills_at=(30, 70, 110))
+    log = run_recipe("A pipeline", [scans, index], jobs, kills_at=(30, 70, 110))
     extracted, stored = ([rest for stage, *rest in log if stage == name] for name in jobs)
     assert sorted(stored) == sorted(map(list, dict(extracted).items()))
     assert (len(stored), len(extracted) > 200, scans.counts(), index.counts()) == (

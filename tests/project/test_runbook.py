@@ -1,4 +1,7 @@
-"""Each incident of the runbook is staged, shows in inspect and check, and is mended as it says."""
+"""Stages each incident of the runbook, and follows the runbook's commands to detect and fix it.
+
+Each test is named after its heading in runbook.md. `test_every_incident_is_staged` depends on that.
+"""
 
 import re
 import signal
@@ -15,11 +18,13 @@ HOUR = 3600
 
 @pytest.fixture
 def mail(solo):
+    """The queue named mail, which the runbook's commands use."""
     return solo.sibling("mail")
 
 
 @pytest.fixture
 def follow(mail, tmp_path):
+    """A function that runs the commands under a runbook heading, and returns their stdout."""
     return lambda heading, **options: shell(mail, "runbook.md", heading, tmp_path, **options).out
 
 
@@ -99,8 +104,8 @@ def test_a_customer_asks(mail, solo, follow):
     for rig, id, customer in ((mail, "welcome-42", 42), (solo, "invoice", 42), (solo, "other", 7)):
         rig.queue.publish({"customer": {"id": customer}}, id=id)
     mail.queue.reject(*mail.queue.claim(), retry=True, reason="mailbox full")
-    said = follow("A customer asks")
-    assert [text in said for text in ("invoice", "other", "mailbox full")] == [True, False, True]
+    output = follow("A customer asks")
+    assert [text in output for text in ("invoice", "other", "mailbox full")] == [True, False, True]
 
 
 def test_one_customer_floods_a_queue(mail, follow):

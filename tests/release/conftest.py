@@ -4,8 +4,8 @@ from tests.support.rig import Rig
 
 
 @pytest.fixture(params=["standalone", "cluster"])
-def empty(request, box):
-    """A server of its own, with the namespace that the fixtures were recorded in."""
+def empty_rig(request, box):
+    """An empty queue on a private server or cluster, in the namespace of the recorded fixtures."""
     with Rig(getattr(box, request.param)(), namespace="qctl") as rig:
         rig.foreign = None
         yield rig

@@ -16,8 +16,8 @@ from tests.support.rig import envelope
 
 NOWHERE = "unix:///nonexistent/qctl.sock"
 
-# One session, in which every command prints each kind of record and gives each of its exit codes.
-# R stands for the receipt of a fresh claim.
+# A series of commands, in which every command prints each kind of record and gives each of its
+# exit codes. R stands for the receipt of a fresh claim. The lines are the keys of session.json.
 SESSION = """
 publish jobs x --id a
 publish jobs y --id a
@@ -102,7 +102,7 @@ delete nothing --yes
 
 
 def commands():
-    """Each flag with whether it takes a value, and the arguments in order."""
+    """Return each command's flags, marked if they take a value, and its arguments in order."""
     return {
         name: sorted(
             f"{word}{'' if param.is_flag else ' VALUE'}"
@@ -125,7 +125,7 @@ _KEYWORD_GROUPS = {group.__name__: group for group in (MessageFilters, Threshold
 
 
 def expanded_parameters(function):
-    """The function's parameters, with each keyword of a `**name: Unpack[...]` in its place."""
+    """Return a function's parameters, with `**name: Unpack[...]` replaced by its keywords."""
     parameters = []
     for parameter in inspect.signature(function).parameters.values():
         if unpacked := re.fullmatch(r"Unpack\[(\w+)\]", str(parameter.annotation)):
@@ -137,7 +137,7 @@ def expanded_parameters(function):
 
 
 def _parameters(function):
-    """A parameter that can be given by position has to keep its position."""
+    """List the parameter names. Positional ones are numbered, as callers rely on the order."""
     return [
         each.name if each.kind is each.KEYWORD_ONLY else f"{position}: {each.name}"
         for position, each in enumerate(expanded_parameters(function))
@@ -153,6 +153,7 @@ def _exported():
 
 
 def names():
+    """Describe each exported name by its parameters, its members or its base classes."""
     found = {}
     for name, value in _exported().items():
         if inspect.isfunction(value):
@@ -180,7 +181,7 @@ def _fields(record, prefix=""):
 
 
 def session(rig, folder):
-    """The exit code and the JSON fields of each line of SESSION. The rig needs its own server."""
+    """Run SESSION, and return each line's exit code and JSON fields. Needs a private server."""
     rig.foreign = None
     rig.claimed(["held"])
     rig.expired(["expired"])
@@ -193,7 +194,7 @@ def session(rig, folder):
     (folder / "lines").write_text("{}\n")
     (folder / "table").write_text("id,to\n1,ada\n")
 
-    def word(text):
+    def fill_placeholder(text):
         if text == "R":
             return rig.queue.claim(lease=60)[0].receipt
         return NOWHERE if text == "NOWHERE" else text
@@ -202,7 +203,9 @@ def session(rig, folder):
     for line in SESSION.strip().splitlines():
         if line.startswith("work jobs"):
             rig.queue.release(*(held.receipt for held in rig.queue.messages("claimed")))
-        result = rig.qctl("--json", *map(word, shlex.split(line)), cwd=folder, code=None)
+        result = rig.qctl(
+            "--json", *map(fill_placeholder, shlex.split(line)), cwd=folder, code=None
+        )
         fields = {
             f"{record.get('event') or record.get('type') or ''} {field}".strip()
             for record in records_in(result.out + result.err)

@@ -1,4 +1,4 @@
-"""Writes the fixtures of a release: `python -m tests.release.record FOLDER`, at that release."""
+"""Writes the fixtures of a release. Run `python -m tests.release.record FOLDER` at that release."""
 
 import json
 import os
@@ -19,7 +19,7 @@ FIFTY_YEARS = timedelta(days=50 * 365)
 
 
 def populate(rig):
-    """Every state, every encoding, and an id and a receipt whose message is done."""
+    """Create messages in every state and encoding, and one message that is already acked."""
     queue = rig.queue
     queue.config(max_attempts=5, backoff=(FIFTY_YEARS, FIFTY_YEARS))
     queue.ack(*rig.claimed(["done"]))
@@ -44,7 +44,7 @@ def populate(rig):
 
 
 def populate_features(rig):
-    """Tracking with each outcome, ordering keys in each state, limits, and an outbox in transit."""
+    """Add each tracked outcome, ordering keys in each state, limits and undelivered batches."""
     queue = rig.queue
     queue.config(track=True, outcome_retention=FIFTY_YEARS, max_running=50, rate="900/s", burst=900)
     queue.publish("x", id="handed-on", key="ada")
@@ -78,7 +78,7 @@ def populate_features(rig):
 
 
 def write_files(rig, folder, scratch, prefix=""):
-    """The queue's listing, its export and its backup. The backup empties the queue."""
+    """Write the queue's listing, export and backup. Taking the backup empties the queue."""
     listing = rig.run("inspect", "--since", "2000-01-01", "--payloads").stdout
     (folder / f"{prefix}listing.jsonl").write_bytes(listing)
     (folder / f"{prefix}export.jsonl").write_bytes(rig.run("export").stdout)
@@ -88,7 +88,7 @@ def write_files(rig, folder, scratch, prefix=""):
 
 
 def write(path, sections):
-    """One line an entry, so that the file stays short and a difference shows."""
+    """Write a JSON object with one entry on each line, so that diffs are easy to read."""
     lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in sections.items())
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -1,4 +1,7 @@
-"""A whole database as JSON, and back. Bytes are written as Latin-1, which keeps every one."""
+"""Converts a Redis database to JSON and back, and compares listings with recorded listings.
+
+Bytes are decoded as Latin-1, which can represent every byte.
+"""
 
 import json
 
@@ -14,6 +17,7 @@ def _text(value):
 
 
 def dump(node):
+    """Return the whole database in the form `{KEY: {TYPE: CONTENT}}`."""
     readers = {
         "list": lambda key: node.lrange(key, 0, -1),
         "hash": node.hgetall,
@@ -25,6 +29,8 @@ def dump(node):
 
 
 def restore(rig, database):
+    """Write the result of `dump` to the rig's server or cluster."""
+
     def send(command, key, *words):
         with servers.client(servers.port_of_key(rig.seed_port, key.encode("latin-1"))) as node:
             node.execute_command(command, *(word.encode("latin-1") for word in (key, *words)))
@@ -41,21 +47,23 @@ def restore(rig, database):
 
 
 def records(path):
+    """Parse a JSON Lines file."""
     return list(map(json.loads, path.read_text().splitlines()))
 
 
 def listing(rig):
+    """Return the record of each message in the queue, with its payload."""
     return rig.run("inspect", "--since", "2000-01-01", "--payloads").records
 
 
 def assert_kept(released, current):
-    """Each released record is still there, in order. A current record may have more fields."""
-    for then, now in zip(released, current, strict=True):
-        assert then == {field: now[field] for field in then}
+    """Assert that each released record is still there, in order. New fields are allowed."""
+    for old, new in zip(released, current, strict=True):
+        assert old == {field: new[field] for field in old}
 
 
-def essence(messages):
-    """What an export and an import keep of a listing. A claimed message becomes pending."""
+def exported_fields(messages):
+    """Reduce a listing to what an export and an import keep. A claimed message becomes pending."""
     fields = ("id", "attempt", "encoding", "payload", "due_at", "reason", "key", "blocking")
     return sorted(
         json.dumps([message["state"].replace("claimed", "pending"), *map(message.get, fields)])

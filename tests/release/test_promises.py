@@ -1,4 +1,7 @@
-"""What was released stays. record.py wrote the fixtures, running that release."""
+"""The interface and the stored data of each release still work.
+
+Each folder of fixtures was written by record.py, running at that release.
+"""
 
 import json
 from pathlib import Path
@@ -10,38 +13,39 @@ from qctl.cli import error_handling
 from tests.release import interface, stored
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
-# Each is in CHANGELOG.md, with its upgrade step.
+# The released and the current exit code. CHANGELOG.md has each change, with its upgrade step.
 CHANGED_EXIT_CODES = {
     "work jobs --until-empty -- sh -c '[ $QCTL_ID != a ]'": (0, 9),
     "check jobs --max-pending 1000": (0, 2),
 }
-IN_ORDER = ["priority", "reclaimed", "json", "text", "binary", "php"]
+PENDING_IDS = ["priority", "reclaimed", "json", "text", "binary", "php"]
 
 
-def gone(fixture, now):
+def removed_since_release(fixture, current_interface):
+    """List the entries of a fixture file, in any release, that `current_interface` lacks."""
     return [
         f"{name}: {part}"
         for folder in FORMATS
         for name, parts in json.loads((folder / fixture).read_text()).items()
         for part in ["itself", *parts]
-        if name not in now or part not in ["itself", *now[name]]
+        if name not in current_interface or part not in ["itself", *current_interface[name]]
     ]
 
 
 def test_no_command_flag_or_argument_is_gone():
-    assert gone("commands.json", interface.commands()) == []
+    assert removed_since_release("commands.json", interface.commands()) == []
 
 
 def test_no_exported_name_member_or_parameter_is_gone():
-    assert gone("names.json", interface.names()) == []
+    assert removed_since_release("names.json", interface.names()) == []
 
 
 def test_no_json_field_is_gone_and_no_exit_code_has_changed(own, tmp_path):
-    now = interface.session(own, tmp_path)
+    current_interface = interface.session(own, tmp_path)
     for line, (released, current) in CHANGED_EXIT_CODES.items():
-        assert now[line][0] == f"exit {current}"
-        now[line].append(f"exit {released}")
-    assert gone("session.json", now) == []
+        assert current_interface[line][0] == f"exit {current}"
+        current_interface[line].append(f"exit {released}")
+    assert removed_since_release("session.json", current_interface) == []
 
 
 @pytest.mark.parametrize(
@@ -54,7 +58,7 @@ def test_no_json_field_is_gone_and_no_exit_code_has_changed(own, tmp_path):
         (error_handling.output.PipeClosed(), 141),
     ],
 )
-def test_the_exit_codes_that_the_session_does_not_meet_stay(error, code):
+def test_exit_codes_that_the_recorded_session_does_not_cover_are_unchanged(error, code):
     def fail():
         raise error
 
@@ -63,10 +67,11 @@ def test_the_exit_codes_that_the_session_does_not_meet_stay(error, code):
 
 @pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
 def folder(request):
+    """The fixture folder of a released format. The test runs once for each format."""
     return request.param
 
 
-def knows_its_ids_and_policy(queue):
+def has_recorded_ids_and_policy(queue):
     assert queue.publish({"n": "done"}, id="done").status == "existing"
     assert queue.publish('{"big":12345678901234567890.10}', id="json").status == "existing"
     assert queue.publish(b"\xff\x00", id="binary").status == "existing"
@@ -76,12 +81,12 @@ def knows_its_ids_and_policy(queue):
     return queue.config().max_attempts == 5
 
 
-def test_a_released_queue_opens_whole_and_every_message_can_be_finished(empty, folder):
+def test_a_released_queue_is_intact_and_every_message_can_be_finished(empty_rig, folder):
     database = json.loads((folder / "keys.json").read_text())
-    stored.restore(empty, database)
-    queue, released = empty.queue, stored.records(folder / "listing.jsonl")
-    stored.assert_kept(released, stored.listing(empty))
-    assert knows_its_ids_and_policy(queue) and queue.inspect().paused
+    stored.restore(empty_rig, database)
+    queue, released = empty_rig.queue, stored.records(folder / "listing.jsonl")
+    stored.assert_kept(released, stored.listing(empty_rig))
+    assert has_recorded_ids_and_policy(queue) and queue.inspect().paused
 
     settled = next(keys["zset"] for name, keys in database.items() if ":settled:" in name)
     assert queue.ack(*(r[:-4] for r in settled if r.endswith(":ack"))) == ["already"]
@@ -90,10 +95,10 @@ def test_a_released_queue_opens_whole_and_every_message_can_be_finished(empty, f
     assert queue.ack(receipts["leased"], receipts["unleased"]) == ["acked", "acked"]
     assert queue.reclaim().ids == ("expired",)
     assert [queue.retry(all=True, state=s).retried for s in ("failed", "quarantined")] == [1, 1]
-    empty.make_due()
+    empty_rig.make_due()
     queue.resume()
-    claims = {claim.id: claim for claim in empty.consume()}
-    assert list(claims)[:10] == ["delayed-front", *IN_ORDER, "expired", "failed", "quarantined"]
+    claims = {claim.id: claim for claim in empty_rig.consume()}
+    assert list(claims)[:10] == ["delayed-front", *PENDING_IDS, "expired", "failed", "quarantined"]
     assert {id: claim.attempt for id, claim in claims.items() if claim.attempt > 1} == {
         "reclaimed": 2,
         "expired": 2,
@@ -101,13 +106,13 @@ def test_a_released_queue_opens_whole_and_every_message_can_be_finished(empty, f
     }
     assert claims["json"].payload == b'{"big": 12345678901234567890.10}\n'
     assert "delayed" in claims
-    assert empty.envelopes()["quarantined"] == [b"\xff not an envelope"]
+    assert empty_rig.envelopes()["quarantined"] == [b"\xff not an envelope"]
 
 
 @pytest.mark.parametrize("file", ["export.jsonl", "backup.jsonl"])
-def test_a_released_file_opens_whole(empty, folder, file):
+def test_a_released_export_or_backup_is_imported_completely(empty_rig, folder, file):
     released = stored.records(folder / "listing.jsonl")
-    assert empty.run("import", "-f", folder / file).record["imported"] == len(released) == 15
-    assert stored.essence(stored.listing(empty)) == stored.essence(released)
-    assert empty.ids() == [*IN_ORDER, "expired", "leased", "unleased"]
-    assert knows_its_ids_and_policy(empty.queue)
+    assert empty_rig.run("import", "-f", folder / file).record["imported"] == len(released) == 15
+    assert stored.exported_fields(stored.listing(empty_rig)) == stored.exported_fields(released)
+    assert empty_rig.ids() == [*PENDING_IDS, "expired", "leased", "unleased"]
+    assert has_recorded_ids_and_policy(empty_rig.queue)

@@ -1,4 +1,4 @@
-"""Ends an operation between any two of its commands."""
+"""Simulates a crash of the client between any two Redis commands."""
 
 import itertools
 
@@ -6,7 +6,7 @@ from qctl.connection.transport import Transport
 
 
 def cut_off(monkeypatch, after):
-    """The process dies once Redis has answered that many commands."""
+    """Raise SystemExit as soon as Redis has answered command number `after`."""
     run, count = Transport.run, itertools.count(1)
 
     async def run_then_die(*arguments):

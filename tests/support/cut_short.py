@@ -7,21 +7,27 @@ from qctl.connection.store import Store
 
 
 def cut_short(monkeypatch, call, after_script, runs=1):
-    """Runs `call`, and makes every script fail once `after_script` has run `runs` times."""
-    run, make, names, left = Store.run, Store.build_call, {}, [runs]
+    """Run `call`, and make every script fail once `after_script` has run `runs` times.
 
-    def naming(store, script, *arguments, **options):
-        made = make(store, script, *arguments, **options)
-        names[made.command[1]] = script
-        return made
+    Asserts that `call` raises Unavailable.
+    """
+    run, build_call = Store.run, Store.build_call
+    names_by_sha, runs_left = {}, runs
 
-    async def failing(store, made, *arguments):
-        if not left[0]:
+    def build_and_note_name(store, script, *arguments, **options):
+        script_call = build_call(store, script, *arguments, **options)
+        names_by_sha[script_call.command[1]] = script
+        return script_call
+
+    async def run_or_fail(store, script_call, *arguments):
+        nonlocal runs_left
+        if not runs_left:
             raise Unavailable("cut short")
-        left[0] -= names.get(made.command[1]) == after_script
-        return await run(store, made, *arguments)
+        if names_by_sha.get(script_call.command[1]) == after_script:
+            runs_left -= 1
+        return await run(store, script_call, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr(Store, "build_call", naming)
-        patch.setattr(Store, "run", failing)
+        patch.setattr(Store, "build_call", build_and_note_name)
+        patch.setattr(Store, "run", run_or_fail)
         call()

@@ -1,7 +1,7 @@
 """A stand-in for the part of Docker's API that testcontainers uses.
 
-A container is its command, run on this machine with the volumes' paths put in. So there are no
-images, no isolation and no forwarding of ports.
+To start a container, the stand-in runs the container's command on this machine, with each volume's
+path replaced by its path on the host. There are no images, no isolation and no forwarding of ports.
 """
 
 import contextlib
@@ -17,6 +17,8 @@ from tests.support.processes import Background
 
 
 class Engine(socketserver.ThreadingUnixStreamServer):
+    """Serves the API at `url`. `created` and `running` have the containers, by id."""
+
     daemon_threads = True
 
     def __init__(self, folder):
@@ -26,6 +28,7 @@ class Engine(socketserver.ThreadingUnixStreamServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def answer(self, method, path, body):
+        """Return the HTTP status and the reply for one request."""
         match method, *re.sub(r"^/v[0-9.]+|\?.*", "", path).strip("/").split("/"):
             case _, "_ping":
                 return 200, "OK"
@@ -48,10 +51,13 @@ class Engine(socketserver.ThreadingUnixStreamServer):
 
     def _start(self, id):
         config = self.created[id]
-        paths = dict(bind.split(":")[1::-1] for bind in config["HostConfig"].get("Binds") or [])
-        command = [paths.get(word, word) for word in config["Cmd"]]
+        host_paths = dict(
+            bind.split(":")[1::-1] for bind in config["HostConfig"].get("Binds") or []
+        )
+        command = [host_paths.get(word, word) for word in config["Cmd"]]
         ((address,),) = {tuple(b["HostIp"] for b in each) for each in bindings(config).values()}
-        command += ["--bind", address] * (command[0] == "redis-server")
+        if command[0] == "redis-server":
+            command += ["--bind", address]
         (home := self.folder / id).mkdir()
         self.running[id] = Background(command, {"BIND": address}, cwd=home)
 
@@ -68,6 +74,7 @@ class Engine(socketserver.ThreadingUnixStreamServer):
 
 
 def bindings(config):
+    """Return the published ports in a container's configuration."""
     return config["HostConfig"]["PortBindings"]
 
 

@@ -21,8 +21,9 @@ from tests.support import warm
 ROOT = Path(__file__).parents[2]
 QCTL = str(Path(sys.executable).with_name("qctl"))
 
-_PATIENCE = 150  # seconds
-_READ_AT_START = re.compile("PYTHON|LANG|LC_|TZ")  # variables that a fork would get too late
+_TIMEOUT_SECONDS = 150
+# Python reads these variables as it starts, so they would have no effect in a fork from warm.py.
+_READ_AT_START = re.compile("PYTHON|LANG|LC_|TZ")
 # Linux counts a parent's memory in its child's peak, so a small parent has to do the measuring.
 _MEASURE = """
 import os, sys
@@ -35,11 +36,14 @@ sys.exit(os.waitstatus_to_exitcode(status))
 
 
 def records_in(text):
+    """Parse each line of the text that begins with `{` as JSON, and skip the other lines."""
     return [json.loads(line) for line in text.split("\n") if line.startswith("{")]
 
 
 @dataclass
 class Result:
+    """The exit code and the output of a command. `peak_mb` is set only with `measure=True`."""
+
     code: int
     stdout: bytes
     err: str
@@ -51,53 +55,64 @@ class Result:
 
     @property
     def records(self):
+        """Each line of stdout, parsed as JSON."""
         return [json.loads(line) for line in self.stdout.splitlines()]
 
     @property
     def record(self):
+        """The only line of stdout, parsed as JSON."""
         (only,) = self.records
         return only
 
 
 def run(command, env=None, stdin=b"", code=0, cwd=None, measure=False):
-    """Run a command and check its exit code, unless `code` is None."""
-    stdin = _bytes(stdin)
+    """Run a command, and assert that its exit code is `code`, unless `code` is None.
+
+    `env` adds to the current environment. `stdin` is text, bytes or a file. With `measure`, the
+    result has the command's peak memory.
+    """
+    stdin = _encode_if_text(stdin)
     source = {"input": stdin} if isinstance(stdin, bytes) else {"stdin": stdin}
     with tempfile.NamedTemporaryFile("r") as peak:
         prefix = [sys.executable, "-S", "-c", _MEASURE, peak.name] if measure else []
         done = subprocess.run(
-            [*prefix, *map(_word, command)],
+            [*prefix, *map(_as_argument, command)],
             env=os.environ | (env or {}),
             cwd=cwd,
             capture_output=True,
-            timeout=_PATIENCE,
+            timeout=_TIMEOUT_SECONDS,
             **source,
         )
-        return _checked(code, done.returncode, done.stdout, done.stderr, float(peak.read() or 0))
+        return _check_exit_code(
+            code, done.returncode, done.stdout, done.stderr, float(peak.read() or 0)
+        )
 
 
 def qctl(*arguments, env=None, stdin=b"", code=0, cwd=None, measure=False):
-    command, stdin = [QCTL, *map(_word, arguments)], _bytes(stdin)
-    if measure or not isinstance(stdin, bytes) or not _may_be_warm(command, env):
+    """Run `qctl ARGUMENTS...` as `run` does, but in a fork from warm.py where that is possible."""
+    command, stdin = [QCTL, *map(_as_argument, arguments)], _encode_if_text(stdin)
+    if measure or not isinstance(stdin, bytes) or not _can_use_warm_fork(command, env):
         return run(command, env, stdin, code, cwd, measure)
-    return _checked(code, *warm.run(command, os.environ | (env or {}), cwd, stdin, _PATIENCE))
+    return _check_exit_code(
+        code, *warm.run(command, os.environ | (env or {}), cwd, stdin, _TIMEOUT_SECONDS)
+    )
 
 
-def _may_be_warm(command, env):
+def _can_use_warm_fork(command, env):
     return command[0] == QCTL and not any(map(_READ_AT_START.match, env or ()))
 
 
-def _checked(expected, code, stdout, stderr, peak_mb=0):
+def _check_exit_code(expected, code, stdout, stderr, peak_mb=0):
     result = Result(code, stdout, stderr.decode(), peak_mb)
     assert expected in (None, code), f"exit {code}: {result.err}{stdout[-2000:]}"
     return result
 
 
-def _bytes(stdin):
+def _encode_if_text(stdin):
     return stdin.encode() if isinstance(stdin, str) else stdin
 
 
-def _word(argument):
+def _as_argument(argument):
     return argument if isinstance(argument, bytes) else str(argument)
 
 
@@ -107,10 +122,10 @@ class Background:
     def __init__(self, command, env=None, may_be_warm=True, **options):
         self._folder = tempfile.TemporaryDirectory()
         self._out, self._err = (Path(self._folder.name, name) for name in ("out", "err"))
-        command, variables = list(map(_word, command)), os.environ | (env or {})
+        command, variables = list(map(_as_argument, command)), os.environ | (env or {})
         with open(os.devnull) as null, self._out.open("ab") as out, self._err.open("ab") as err:
             streams = {"stdin": null.fileno(), "stdout": out.fileno(), "stderr": err.fileno()}
-            if may_be_warm and not options and _may_be_warm(command, env):
+            if may_be_warm and not options and _can_use_warm_fork(command, env):
                 self.process = warm.Process(command, variables, None, streams.values())
             else:
                 self.process = subprocess.Popen(command, env=variables, **streams | options)
@@ -125,24 +140,27 @@ class Background:
         return self._err.read_text(errors="replace")
 
     def events(self, name=None):
-        """What a worker has logged under --json."""
+        """Return the events that a worker has logged under --json: all, or those with this name."""
         whole_lines = self.err.rpartition("\n")[0]
         return [event for event in records_in(whole_lines) if name in (None, event["event"])]
 
     def wait_for(self, name, count=1):
-        def has_come():
+        """Wait until the worker has logged the event `count` times, and return the event."""
+
+        def has_logged_enough():
             has_ended = self.process.poll() is not None
             found = len(self.events(name)) >= count
-            assert found or not has_ended, f"it ended before {name}: {self.err[-3000:]}"
+            assert found or not has_ended, f"the process ended before {name}: {self.err[-3000:]}"
             return found
 
-        wait_until(has_come, f"{count} of the event {name}")
+        wait_until(has_logged_enough, f"{count} of the event {name}")
         return self.events(name)[count - 1]
 
     def signal(self, number):
         self.process.send_signal(number)
 
     def wait(self, code=0):
+        """Wait for the command to end, and assert its exit code."""
         assert self.process.wait(120) == code, self.err[-3000:]
 
     def close(self):
@@ -159,53 +177,63 @@ class Terminal:
 
     def __init__(self, command, env=None, stdin=None):
         self.seen = ""
-        self._own, its = pty.openpty()
-        fcntl.ioctl(its, termios.TIOCSWINSZ, struct.pack("4H", 40, 80, 0, 0))
+        self._master, child_end = pty.openpty()
+        fcntl.ioctl(child_end, termios.TIOCSWINSZ, struct.pack("4H", 40, 80, 0, 0))
         self.process = subprocess.Popen(
-            list(map(_word, command)),
+            list(map(_as_argument, command)),
             env=os.environ | {"TERM": "xterm", "LANG": "C.UTF-8"} | (env or {}),
-            stdin=its if stdin is None else stdin,
-            stdout=its,
-            stderr=its,
+            stdin=child_end if stdin is None else stdin,
+            stdout=child_end,
+            stderr=child_end,
             start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(1, termios.TIOCSCTTY, 0),
         )
-        os.close(its)
+        os.close(child_end)
 
     def read(self):
-        with contextlib.suppress(OSError):  # EIO once it has ended
-            while select.select([self._own], [], [], 0)[0] and (data := os.read(self._own, 65536)):
+        """Return everything that the command has printed so far."""
+        with contextlib.suppress(OSError):  # a read gives EIO once the command has ended
+            while select.select([self._master], [], [], 0)[0] and (
+                data := os.read(self._master, 65536)
+            ):
                 self.seen += data.decode(errors="replace")
         return self.seen
 
     def expect(self, text):
+        """Wait until the command has printed `text`."""
         try:
             wait_until(lambda: text in self.read(), repr(text), 30)
         except Exception as error:
             raise AssertionError(f"{error}, and saw {self.seen[-3000:]!r}") from None
 
     def type(self, keys):
-        os.write(self._own, keys.encode())
+        os.write(self._master, keys.encode())
 
     def wait(self, code=0):
-        wait_until(lambda: (self.read(), self.process.poll() is not None)[1], "it to end")
+        """Wait for the command to end, assert its exit code, and return all its output."""
+
+        def has_ended():
+            self.read()  # the command would block if its output filled the terminal's buffer
+            return self.process.poll() is not None
+
+        wait_until(has_ended, "the command to end")
         assert self.process.returncode == code, self.read()
         return self.read()
 
     def close(self):
         self.process.kill()
         self.process.wait()
-        os.close(self._own)
+        os.close(self._master)
 
 
 def state_of(pid):
-    """The letter that ps shows, or "" if there is no such process."""
+    """Return the state letter that ps shows, or "" if there is no such process."""
     found = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
     return found.stdout.strip()[:1]
 
 
 def is_running(pid):
-    """A zombie is not: a container may have nobody to reap it."""
+    """A zombie counts as ended, because a container may have no init process to reap it."""
     return state_of(pid) not in ("", "Z")
 
 

@@ -1,4 +1,4 @@
-"""A TCP proxy in front of one real server, which loses or delays its replies."""
+"""A TCP proxy in front of one real server. The proxy can drop or delay the server's replies."""
 
 import contextlib
 import re
@@ -12,16 +12,22 @@ from qctl.testing.sandbox import HOST
 
 
 class Trap:
-    """Catches the reply to the next request that holds `marker`."""
+    """Catches the reply to the next request that contains `marker`.
 
-    def __init__(self, marker, holds):
+    The proxy sets `sprung` when it has caught the reply. A test sets `released` to let a held reply
+    through.
+    """
+
+    def __init__(self, marker, holds_reply):
         self.marker = marker
-        self.holds = holds
+        self.holds_reply = holds_reply
         self.sprung = threading.Event()
         self.released = threading.Event()
 
 
 class Proxy:
+    """Forwards connections from `url` to a local port. Each reply waits for `delay` seconds."""
+
     def __init__(self, port):
         self.delay = 0
         self._target = port
@@ -34,19 +40,22 @@ class Proxy:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def drop_reply(self, script=None):
-        """The server runs the script (by default any), and the client's connection is closed."""
-        return self._arm(script, holds=False)
+        """Let the server run the script once, and close the connection in place of the reply.
+
+        Without `script`, the next script of any name is caught. Returns the `Trap`.
+        """
+        return self._add_trap(script, holds_reply=False)
 
     def hold_reply(self, script=None):
-        """The server runs the script, and its reply waits until the trap is released."""
-        return self._arm(script, holds=True)
+        """Like `drop_reply`, but delay the reply until the test sets the trap's `released`."""
+        return self._add_trap(script, holds_reply=True)
 
     def runs(self, script):
-        """How often a client has asked for the script."""
+        """Return how often clients have sent EVALSHA for the script."""
         return self._shas[scripts.load(script).sha]
 
-    def _arm(self, script, holds):
-        trap = Trap(scripts.load(script).sha if script else b"EVALSHA", holds)
+    def _add_trap(self, script, holds_reply):
+        trap = Trap(scripts.load(script).sha if script else b"EVALSHA", holds_reply)
         self._traps.append(trap)
         return trap
 
@@ -59,38 +68,43 @@ class Proxy:
                 except OSError:
                     client.close()
                     continue
-                caught = []
+                active_traps = []
                 for end in (client, server):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     self._sockets.add(end)
-                for route in ((client, server, self._request), (server, client, self._reply)):
-                    threading.Thread(target=self._pump, args=(*route, caught), daemon=True).start()
+                for route in ((client, server, self._on_request), (server, client, self._on_reply)):
+                    threading.Thread(
+                        target=self._pump, args=(*route, active_traps), daemon=True
+                    ).start()
 
-    def _pump(self, source, target, passes, caught):
+    def _pump(self, source, target, should_forward, active_traps):
+        """Copy data in one direction, until a side closes or `should_forward` returns false."""
         with contextlib.suppress(OSError):
-            while (data := source.recv(1 << 18)) and passes(data, caught):
+            while (data := source.recv(1 << 18)) and should_forward(data, active_traps):
                 target.sendall(data)
         _hang_up(target)
         _hang_up(source)
         self._sockets.discard(source)
         source.close()
 
-    def _request(self, data, caught):
+    def _on_request(self, data, active_traps):
         with self._lock:
             self._shas.update(re.findall(rb"EVALSHA\r\n\$40\r\n(\w{40})", data))
-            if not caught and (trap := next((t for t in self._traps if t.marker in data), None)):
+            if not active_traps and (
+                trap := next((t for t in self._traps if t.marker in data), None)
+            ):
                 self._traps.remove(trap)
-                caught.append(trap)
+                active_traps.append(trap)
         return True
 
-    def _reply(self, data, caught):
+    def _on_reply(self, data, active_traps):
         if self.delay:
             time.sleep(self.delay)
-        if not caught or data.startswith(b"-NOSCRIPT"):
+        if not active_traps or data.startswith(b"-NOSCRIPT"):
             return True
-        trap = caught.pop()
+        trap = active_traps.pop()
         trap.sprung.set()
-        return trap.holds and trap.released.wait(60)
+        return trap.holds_reply and trap.released.wait(60)
 
     def close(self):
         _hang_up(self._listener)

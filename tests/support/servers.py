@@ -1,4 +1,4 @@
-"""Real servers in the shapes that tests need, all started by qctl's own launcher."""
+"""Starts real servers with replicas, sentinels or a cluster, as `qctl sandbox` starts them."""
 
 import contextlib
 
@@ -16,11 +16,12 @@ client = plain_client
 
 
 def ports_of(url):
+    """Return the port of each host in the URL."""
     return [int(host.rpartition(":")[2]) for host in url.partition("://")[2].split(",")]
 
 
 def port_of_key(port, key):
-    """The port of the primary that holds a key, as the server at `port` sees it."""
+    """Return the port of the primary that has a Redis key, according to the server at `port`."""
     slot = key_slot(key)
     with client(port) as node:
         if not node.info("cluster")["cluster_enabled"]:
@@ -30,30 +31,36 @@ def port_of_key(port, key):
 
 
 def info(server, section="replication"):
-    """Empty while the server is down."""
+    """Return a section of INFO, or an empty dict if the server is down."""
     with contextlib.suppress(redis.RedisError), server.client(socket_timeout=5) as node:
         return node.info(section)
     return {}
 
 
 def version(server):
+    """Return the server's major and minor version."""
     return tuple(map(int, str(info(server, "server")["redis_version"]).split(".")[:2]))
 
 
 def wait_for_sync(primary, replica):
-    """Online is not enough: after a diskless sync, the stream starts at the replica's first ack."""
+    """Wait until the replica acknowledges a write.
 
-    def confirms():
+    A link that is up is not enough. After a diskless sync, the primary sends no writes until the
+    replica's first acknowledgement.
+    """
+
+    def replica_acks_a_write():
         if info(replica).get("master_link_status") != "up":
             return False
         with primary.client() as node, node.pipeline(transaction=False) as pipe:
             pipe.eval("redis.call('PUBLISH', 'sync', '')", 0).execute_command("WAIT", 1, 100)
             return pipe.execute()[1] >= 1
 
-    wait_until(confirms, "the replica to follow")
+    wait_until(replica_acks_a_write, "the replica to follow")
 
 
 def replicated(box, *options):
+    """Start a primary and a replica that is in sync with it, and return both."""
     primary = box.server(*QUICK_SYNC, *options)
     replica = box.server(*QUICK_SYNC, *options)
     replica.command("REPLICAOF", HOST, primary.port)
@@ -76,7 +83,7 @@ class Sentinels:
         self.sentinels = []
         for number in range(3):
             config = box.folder / f"sentinel-{number}.conf"
-            # Sentinels ping once a second, so a limit near that makes them fail over unasked.
+            # Sentinels ping once a second. A down-after time near that causes spurious failovers.
             config.write_text(
                 f"sentinel monitor {MASTER} {HOST} {self.primary.port} 2\n"
                 f"sentinel down-after-milliseconds {MASTER} 3000\n"
@@ -88,7 +95,7 @@ class Sentinels:
         self._wait_until_watched()
 
     def _wait_until_watched(self):
-        def watches(sentinel):
+        def knows_all_nodes(sentinel):
             with sentinel.client() as node:
                 master, replicas = node.sentinel_master(MASTER), node.sentinel_slaves(MASTER)
             return (
@@ -97,32 +104,41 @@ class Sentinels:
                 and [(r["flags"], r["role-reported"]) for r in replicas] == [("slave", "slave")]
             )
 
-        wait_until(lambda: all(map(watches, self.sentinels)), "the sentinels to agree", 120)
+        wait_until(lambda: all(map(knows_all_nodes, self.sentinels)), "the sentinels to agree", 120)
 
     def fail_over(self, kill):
-        """Promote the replica, after a crash or by plan, and make the old primary its replica."""
+        """Promote the replica, and make the old primary its replica.
+
+        With `kill`, the old primary is killed and restarted. Otherwise the failover is a planned
+        one.
+        """
         old, new = self.primary, self.replica
 
         def has_begun():
-            with contextlib.suppress(redis.ResponseError):  # NOGOODSLAVE, until its next INFO
+            with contextlib.suppress(
+                redis.ResponseError
+            ):  # NOGOODSLAVE until the sentinel's next INFO
                 return self.sentinels[0].command("SENTINEL", "FAILOVER", MASTER)
 
-        def names_the_new(sentinel):
+        def reports_new_primary(sentinel):
             address = sentinel.command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", MASTER)
             return int(address[1]) == new.port
 
-        old.kill() if kill else wait_until(has_begun, "the failover to begin")
-        wait_until(lambda: all(map(names_the_new, self.sentinels)), "the failover", 120)
+        if kill:
+            old.kill()
+        else:
+            wait_until(has_begun, "the failover to begin")
+        wait_until(lambda: all(map(reports_new_primary, self.sentinels)), "the failover", 120)
         if kill:
             old.start()
-        old.command("REPLICAOF", HOST, new.port)  # the sentinels would, some seconds later
+        old.command("REPLICAOF", HOST, new.port)  # the sentinels take seconds to do this
         self.primary, self.replica = new, old
         wait_for_sync(new, old)
         self._wait_until_watched()
 
 
 class Cluster:
-    """Three primaries, with a replica each if asked."""
+    """A cluster of three primaries. If `with_replicas` is true, each primary has a replica."""
 
     def __init__(self, box, with_replicas=False):
         options = ("--cluster-node-timeout", "1500", "--cluster-replica-validity-factor", "0")
@@ -156,16 +172,21 @@ class Cluster:
         wait_until(lambda: all(map(agrees, self.nodes)), "the cluster to agree")
 
     def owner(self, key):
+        """Return the primary that has this Redis key."""
         port = port_of_key(self.primaries[0].port, key)
         return next(node for node in self.primaries if node.port == port)
 
     def fail_over(self, old, kill):
+        """Promote the replica of the primary `old`. With `kill`, `old` is killed and restarted."""
         new = self.replica_of.pop(old)
 
         def is_promoted():
             return info(new).get("role") == "master"
 
-        old.kill() if kill else new.command("CLUSTER", "FAILOVER")
+        if kill:
+            old.kill()
+        else:
+            new.command("CLUSTER", "FAILOVER")
         wait_until(is_promoted, "the failover")
         if kill:
             old.start()
@@ -176,7 +197,10 @@ class Cluster:
 
     @contextlib.contextmanager
     def migrating(self, key):
-        """Move a key's slot to the next primary. The body runs when one key has moved."""
+        """Move the slot of a Redis key to the next primary.
+
+        The `with` block runs in the middle of the migration, when just one Redis key has moved.
+        """
         slot, source = key_slot(key), self.owner(key)
         target = self.primaries[(self.primaries.index(source) + 1) % 3]
         source_id, target_id = (node.command("CLUSTER", "MYID") for node in (source, target))
@@ -184,12 +208,12 @@ class Cluster:
         source.command("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
 
         def move(count):
-            """The keys that it has moved."""
+            """Move up to `count` Redis keys of the slot, and return their names."""
             if keys := source.command("CLUSTER", "GETKEYSINSLOT", slot, count):
                 try:
                     source.command("MIGRATE", HOST, target.port, "", 0, 60000, "KEYS", *keys)
                 except redis.RedisError as error:
-                    # On a busy machine, the nodes take each other for dead now and then.
+                    # On a busy machine, the nodes sometimes mark each other as failed.
                     if "cluster is down" not in str(error):
                         raise
                     self._wait_until_agreed()
@@ -209,12 +233,12 @@ class Cluster:
 
 
 def refused_commands(server):
-    """The commands in the server's ACL log.
+    """Return the commands that the server's ACL has denied.
 
     Redis 6.2 cannot tell a script what it may run, so lua/lib/util/is_allowed.lua tries a harmless
-    command there. Those refusals are left out.
+    command there. Those denials are left out.
     """
-    tried = {b"llen", b"lindex", b"lrange", b"xrange", b"zscore", b"hexists"}
-    is_old = info(server, "server")["redis_version"].startswith("6.")
+    probes = {b"llen", b"lindex", b"lrange", b"xrange", b"zscore", b"hexists"}
+    is_redis_6 = info(server, "server")["redis_version"].startswith("6.")
     entries = (dict(zip(e[::2], e[1::2], strict=True)) for e in server.command("ACL", "LOG"))
-    return [e[b"object"] for e in entries if not (is_old and e[b"object"] in tried)]
+    return [e[b"object"] for e in entries if not (is_redis_6 and e[b"object"] in probes)]

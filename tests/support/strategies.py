@@ -11,4 +11,5 @@ def _containers(values):
     return st.lists(values, max_size=4) | st.dictionaries(_names, values, max_size=4)
 
 
+# JSON arrays and objects. Their member names are often the field names of an envelope.
 documents = _containers(st.recursive(_scalars, _containers, max_leaves=8))

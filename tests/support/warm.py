@@ -1,6 +1,6 @@
-"""Runs `qctl` in forks of a process that has imported it, since imports are most of a start.
+"""Runs `qctl` in forks of a process that has already imported it, since imports are slow.
 
-Each fork has the streams, the variables and the folder that it is given.
+The caller gives each fork its standard streams, its environment and its working directory.
 """
 
 import atexit
@@ -20,24 +20,27 @@ from functools import cache
 
 
 @cache
-def _server():
-    """It ends when this socket closes."""
-    own, its = socket.socketpair()
-    with its:
-        process = subprocess.Popen([sys.executable, "-P", __file__], stdin=its)
-    atexit.register(lambda: (own.close(), process.wait()))
-    return own
+def _fork_server():
+    """Start the process that forks, and return a socket to it. It ends when the socket closes."""
+    parent_end, child_end = socket.socketpair()
+    with child_end:
+        process = subprocess.Popen([sys.executable, "-P", __file__], stdin=child_end)
+    atexit.register(lambda: (parent_end.close(), process.wait()))
+    return parent_end
 
 
 class Process:
-    """As much of `subprocess.Popen` as the tests use. `streams` are three descriptors."""
+    """A forked command, with the part of the interface of `subprocess.Popen` that tests use.
+
+    `streams` are the file descriptors for stdin, stdout and stderr.
+    """
 
     stdin = stdout = stderr = returncode = None
 
     def __init__(self, command, env, cwd, streams):
-        channel, its = socket.socketpair()
-        with channel, its:
-            socket.send_fds(_server(), [b"!"], [*streams, its.fileno()])
+        channel, server_end = socket.socketpair()
+        with channel, server_end:
+            socket.send_fds(_fork_server(), [b"!"], [*streams, server_end.fileno()])
             channel.sendall(pickle.dumps((command, env, cwd or os.getcwd())))
             self._answers = channel.makefile("rb", buffering=0)
         self.pid = pickle.load(self._answers)
@@ -66,14 +69,14 @@ class Process:
 
 
 def run(command, env, cwd, stdin, timeout):
-    """Returns the exit code, stdout and stderr. `stdin` is bytes."""
-    (its_in, feed), (out, its_out), (err, its_err) = (os.pipe() for _ in range(3))
-    process = Process(command, env, cwd, streams := [its_in, its_out, its_err])
+    """Run a command with the bytes `stdin`, and return its exit code, stdout and stderr."""
+    (child_in, in_pipe), (out, child_out), (err, child_err) = (os.pipe() for _ in range(3))
+    process = Process(command, env, cwd, streams := [child_in, child_out, child_err])
     for descriptor in streams:
         os.close(descriptor)
 
     def write():
-        with suppress(BrokenPipeError), open(feed, "wb") as pipe:
+        with suppress(BrokenPipeError), open(in_pipe, "wb") as pipe:
             pipe.write(stdin)
 
     def read(descriptor):
@@ -90,7 +93,7 @@ def run(command, env, cwd, stdin, timeout):
 
 
 def _serve():
-    """Returns only in a fork that is to be the command."""
+    """Import qctl, and fork for each request. Returns only in the fork that runs a command."""
     for module in pkgutil.walk_packages(importlib.import_module("qctl").__path__, "qctl."):
         if not module.name.startswith(("qctl.cli.top.", "qctl.testing.")):
             importlib.import_module(module.name)
@@ -99,21 +102,24 @@ def _serve():
     for name in ("ack", "claim", "dispatch", "inspect.summary", "publish", "reclaim", "report"):
         sys.modules["qctl.connection.scripts"].load(name)
     gc.freeze()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the forks need no waiting for
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then reaps the forks
     requests = socket.socket(fileno=os.dup(0))
-    while given := socket.recv_fds(requests, 1, 4)[1]:
+    while descriptors := socket.recv_fds(requests, 1, 4)[1]:
         if os.fork() == 0:
             requests.close()
-            return _become_command(*given)
-        for descriptor in given:
+            return _become_command(*descriptors)
+        for descriptor in descriptors:
             os.close(descriptor)
     sys.exit()
 
 
-def _become_command(*given):
-    """Its parent stays to tell how it ends."""
+def _become_command(*descriptors):
+    """Fork again, and return in the child with the command's streams, environment and arguments.
+
+    The parent sends the child's pid to the caller, and later the child's exit code.
+    """
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    *streams, channel = given
+    *streams, channel = descriptors
     with socket.socket(fileno=channel) as caller, caller.makefile("rb") as request:
         command, env, cwd = pickle.load(request)
         if pid := os.fork():

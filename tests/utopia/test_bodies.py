@@ -12,9 +12,10 @@ from tests.support.docs import acl_rules
 from tests.support.rig import envelope
 
 PID = "6b2e1dbf053de5.27122443"
-HEAD = b"\0\0\0\2\x14\x05\x11\x03pid\x11\x17" + PID.encode()
+# An igbinary envelope, up to the end of its pid.
+IGBINARY_HEAD = b"\0\0\0\2\x14\x05\x11\x03pid\x11\x17" + PID.encode()
 # A timestamp, a coalescing key, and a payload whose member name "pid" is a back-reference.
-REST = (
+IGBINARY_REST = (
     b"\x11\x05queue\x11\x04jobs\x11\x09timestamp\x0a\x6b\x2e\x1d\xbf"
     b"\x11\x07payload\x14\x02\x0e\x00\x06\x07\x11\x01f\x0c\x3f\xf8\0\0\0\0\0\0\x11\x03key\x11\x02p1"
 )
@@ -22,7 +23,10 @@ REST = (
 
 @pytest.fixture
 def marker(php):
-    """Sets the marker of the coalescing key p1 to the pid `a`. Returns a function to read it."""
+    """Set the marker of the coalescing key p1 to the pid `a`, and return a function to read it.
+
+    The marker's Redis key ends in 7031, which is p1 in hexadecimal.
+    """
     php.send(("SET", php.key("pending", "7031"), "a", "EX", 86400))
     return lambda: php.send(("GET", php.key("pending", "7031")))[0]
 
@@ -44,23 +48,25 @@ def test_a_requeue_never_leaves_the_marker_with_the_old_pid(php, marker, source)
 
 
 @pytest.mark.parametrize("marker_pid", ["a", "other"])
-@pytest.mark.parametrize("end", ["ack", "purge", "purge reserved", "delete orphan", "quarantine"])
+@pytest.mark.parametrize(
+    "removal", ["ack", "purge", "purge reserved", "delete orphan", "quarantine"]
+)
 def test_removing_a_job_deletes_the_marker_only_if_it_has_the_jobs_pid(
-    php, marker, end, marker_pid, tmp_path
+    php, marker, removal, marker_pid, tmp_path
 ):
     php.send(("SET", php.key("pending", "7031"), marker_pid))
     php.queue.config(max_attempts=1)
-    if end == "purge reserved":
+    if removal == "purge reserved":
         php.reserve("a", key="p1")
     else:
-        php.strand("a", "orphan" if end == "delete orphan" else "processing", key="p1")
+        php.strand("a", "orphan" if removal == "delete orphan" else "processing", key="p1")
     {
         "ack": lambda: php.queue.utopia.ack("a"),
         "purge": lambda: php.queue.purge("utopia-processing"),
         "purge reserved": lambda: php.queue.purge("utopia-reserved"),
         "delete orphan": lambda: php.queue.utopia.delete_orphans(tmp_path / "saved", all=True),
         "quarantine": php.reclaim_now,
-    }[end]()
+    }[removal]()
     assert marker() == (None if marker_pid == "a" else b"other")
 
 
@@ -68,8 +74,8 @@ def test_igbinary_is_rescued_with_only_its_pid_changed(php, marker):
     php.queue.config(max_attempts=1)
     php.strand([PID, "damaged"])
     php.send(
-        ("SET", php.key("jobs", PID), HEAD + REST),
-        ("SET", php.key("jobs", "damaged"), HEAD + REST[:20]),
+        ("SET", php.key("jobs", PID), IGBINARY_HEAD + IGBINARY_REST),
+        ("SET", php.key("jobs", "damaged"), IGBINARY_HEAD + IGBINARY_REST[:20]),
         ("SET", php.key("pending", "7031"), PID),
     )
     listed = php.run("inspect", "--state", "utopia-processing").records[0]
@@ -77,29 +83,33 @@ def test_igbinary_is_rescued_with_only_its_pid_changed(php, marker):
     result = php.reclaim_now()
     assert (result.requeued, result.skipped, php.listed()) == (1, 1, ["damaged"])
     (body,) = php.envelopes()["pending"]
-    pid = body[len(HEAD) - len(PID) : len(HEAD)]
+    pid = body[len(IGBINARY_HEAD) - len(PID) : len(IGBINARY_HEAD)]
     assert bodies.is_uniqid(pid) and pid != PID.encode() and marker() in (pid, None)
-    assert body.replace(pid, PID.encode()) == HEAD + REST
+    assert body.replace(pid, PID.encode()) == IGBINARY_HEAD + IGBINARY_REST
 
 
-def test_igbinary_whose_payload_repeats_the_pid_is_not_renamed():
+def test_igbinary_whose_payload_refers_to_the_pid_cannot_get_a_new_pid():
     with pytest.raises(UnreadableEnvelope, match="would change"):
-        bodies.with_new_pid(HEAD + REST.replace(b"\x06\x07", b"\x0e\x01"), "new", 1)
+        bodies.with_new_pid(
+            IGBINARY_HEAD + IGBINARY_REST.replace(b"\x06\x07", b"\x0e\x01"), "new", 1
+        )
 
 
 def test_damaged_igbinary_is_unreadable_or_keeps_its_other_bytes():
     rng, renamed = random.Random(1), 0
     for _ in range(3000):
-        rest = bytearray(REST[: rng.choice([999, 999, rng.randrange(len(REST))])] or b"\0")
+        rest = bytearray(
+            IGBINARY_REST[: rng.choice([999, 999, rng.randrange(len(IGBINARY_REST))])] or b"\0"
+        )
         rest[rng.randrange(len(rest))] = rng.choice([rng.randrange(0x29), 0xFF])
         try:
             assert (
-                bodies.with_new_pid(HEAD + rest, PID[::-1], 1)
-                == HEAD[:-23] + PID[::-1].encode() + rest
+                bodies.with_new_pid(IGBINARY_HEAD + rest, PID[::-1], 1)
+                == IGBINARY_HEAD[:-23] + PID[::-1].encode() + rest
             )
             renamed += 1
         except UnreadableEnvelope:
-            assert bodies.pid_of(HEAD + rest) is None
+            assert bodies.pid_of(IGBINARY_HEAD + rest) is None
     assert 100 < renamed < 2900
 
 
@@ -114,7 +124,7 @@ def test_a_queue_of_only_orphans_is_found_and_has_a_size(appwrite):
     assert "jobs key" in appwrite.run("delete", "--yes", code=1).err
 
 
-def test_the_documented_user_can_follow_the_guide(appwrite, tmp_path):
+def test_the_documented_acl_user_can_run_the_commands_of_the_appwrite_guide(appwrite, tmp_path):
     (rule,) = acl_rules("appwrite.md")
     appwrite.redis.execute_command(*rule)
     appwrite.strand("ab", key="p1")
@@ -128,12 +138,12 @@ def test_the_documented_user_can_follow_the_guide(appwrite, tmp_path):
     appwrite.run("utopia retry", "--all", "--front", *user)
     appwrite.run("utopia orphans", "--requeue", "--id", PID, *user)
     appwrite.run("utopia orphans", "--delete", "--all", "--backup", tmp_path / "saved", *user)
-    assert (appwrite.origins(), appwrite.jobs_keys()) == (["c", "a", "d", PID], [])
+    assert (appwrite.original_pids(), appwrite.jobs_keys()) == (["c", "a", "d", PID], [])
 
 
 def test_the_age_of_a_backlog_is_read_from_igbinary_or_is_unknown(php):
     php.send(("LPUSH", php.store.keys.pending, "no envelope"))
     assert "the oldest of unknown age" in php.run("check", "--max-age", "1h", code=3).out
-    old = REST.replace(b"\x6b\x2e\x1d\xbf", (10**9).to_bytes(4))
-    php.send(("LPUSH", php.store.keys.pending, HEAD + old))
+    old = IGBINARY_REST.replace(b"\x6b\x2e\x1d\xbf", (10**9).to_bytes(4))
+    php.send(("LPUSH", php.store.keys.pending, IGBINARY_HEAD + old))
     php.run("check", "--max-age", "1h", code=2)

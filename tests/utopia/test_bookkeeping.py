@@ -1,4 +1,4 @@
-"""The counters, journal events, sightings and markers that a rescue writes, and their expiry."""
+"""The counters, journal events and helper keys that a rescue writes, and their expiry."""
 
 import pytest
 
@@ -30,7 +30,7 @@ def test_a_rescue_is_counted_and_journaled(php):
     assert journal_events(php) == ["quarantined", "reclaimed"]
 
 
-def test_a_reservation_is_rescued_from_a_full_server_and_then_is_gone(php):
+def test_a_reservation_is_rescued_and_deleted_on_a_full_server(php):
     php.reserve("a")
     for port in servers.ports_of(php.url):
         node = php.cleanup.enter_context(servers.client(port))
@@ -46,7 +46,7 @@ def test_a_purge_is_journaled(php):
     assert journal_events(php) == ["purged"]
 
 
-def test_a_sighting_stores_the_format_version_and_is_deleted_after_its_job(php):
+def test_reclaim_stores_the_format_version_and_forgets_when_it_saw_finished_jobs(php):
     seen = php.store.keys.part("utopia-seen")
     php.strand("a")
     php.redis.hset(seen, "finished", "1000 2000")
@@ -55,7 +55,7 @@ def test_a_sighting_stores_the_format_version_and_is_deleted_after_its_job(php):
     assert php.redis.hget(php.keys["meta"], "version") == b"3"
 
 
-def test_the_markers_of_a_copy_stay_an_hour(cross_slot):
+def test_the_markers_of_a_cross_slot_copy_expire_within_an_hour(cross_slot):
     markers = cross_slot.store.keys.part("utopia-moved")
     cross_slot.redis.zadd(markers, {"pid:expired": 1})
     cross_slot.strand("a")
@@ -64,16 +64,16 @@ def test_the_markers_of_a_copy_stay_an_hour(cross_slot):
     assert 0 < cross_slot.redis.pttl(markers) <= HOUR_MS
 
 
-def test_the_markers_of_an_unfinished_copy_expire_later(cross_slot, monkeypatch):
-    call = Store.build_call
+def test_the_markers_of_an_unfinished_copy_are_kept_for_over_a_day(cross_slot, monkeypatch):
+    build_call = Store.build_call
 
-    def interrupted(store, script, *more):
+    def interrupt_before_finish(store, script, *more):
         if script == "foreign.utopia.finish":
             raise KeyboardInterrupt
-        return call(store, script, *more)
+        return build_call(store, script, *more)
 
     cross_slot.strand("a")
-    monkeypatch.setattr(Store, "build_call", interrupted)
+    monkeypatch.setattr(Store, "build_call", interrupt_before_finish)
     with pytest.raises(KeyboardInterrupt):
         cross_slot.reclaim_now()
     assert cross_slot.redis.pttl(cross_slot.store.keys.part("utopia-moved")) > 24 * HOUR_MS

@@ -4,7 +4,7 @@ from qctl.testing.sandbox import wait_until
 from tests.support.rig import envelope
 
 
-def test_retry_leaves_no_jobs_key_and_drops_nothing_at_its_limit(php):
+def test_retry_deletes_the_jobs_keys_of_retried_jobs_and_keeps_jobs_beyond_its_limit(php):
     php.strand("abcd", "failed")
     php.strand("x", "dead")
     assert php.run("utopia retry", "--all", "--dry-run").record["retried"] == 4
@@ -12,14 +12,14 @@ def test_retry_leaves_no_jobs_key_and_drops_nothing_at_its_limit(php):
     assert (record["retried"], record["remaining"], php.listed("failed")) == (1, 3, list("bcd"))
     assert "nope" in php.run("utopia retry", "--id", "c", "nope", code=3).err
     php.run("utopia retry", "--all", "--state", "dead")
-    assert (php.origins(), php.jobs_keys()) == (list("acx"), list("bd"))
+    assert (php.original_pids(), php.jobs_keys()) == (list("acx"), list("bd"))
 
 
 def test_retry_skips_a_pid_that_is_still_in_processing(php):
     php.strand("ab", "failed")
     php.send(("LPUSH", php.key("processing"), "a"))
     assert php.run("utopia retry", "--all").record["skipped"] == 1
-    assert php.origins() == ["b"]
+    assert php.original_pids() == ["b"]
 
 
 def test_the_same_bytes_may_fail_and_be_retried_again(php):
@@ -53,7 +53,7 @@ def test_orphans_are_listed_and_only_chosen_ones_are_touched(php, tmp_path):
     php.run("utopia orphans", "--delete", "--id", "o2", "--backup", tmp_path / "backup")
     assert php.jobs_keys() == ["dead", "failed", "o3", "processing", "x.other"]
     php.run("import", "-f", tmp_path / "backup")
-    assert php.origins() == ["o1", "o2"]
+    assert php.original_pids() == ["o1", "o2"]
 
 
 def test_the_wrong_namespace_is_pointed_out(appwrite):

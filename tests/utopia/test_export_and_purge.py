@@ -4,8 +4,13 @@ import pytest
 
 from tests.support.rig import envelope
 
-NEAREST = {"processing": "pending", "reserved": "pending", "failed": "failed", "dead": "failed"}
-NEAREST["poison"] = "quarantined"
+STATE_AFTER_IMPORT = {
+    "processing": "pending",
+    "reserved": "pending",
+    "failed": "failed",
+    "dead": "failed",
+}
+STATE_AFTER_IMPORT["poison"] = "quarantined"
 
 
 def fill(php, state, ids):
@@ -21,7 +26,7 @@ def listed_ids(php, state):
     return [message.id for message in php.queue.messages(f"utopia-{state}")]
 
 
-@pytest.mark.parametrize("state", NEAREST)
+@pytest.mark.parametrize("state", STATE_AFTER_IMPORT)
 def test_an_export_and_a_purge_backup_can_be_imported(php, state, tmp_path):
     ids, flags = [f"m{n}" for n in range(600)], ("--state", f"utopia-{state}")
     fill(php, state, ids)
@@ -34,12 +39,12 @@ def test_an_export_and_a_purge_backup_can_be_imported(php, state, tmp_path):
     for name, data in (("a", exported), ("b", (tmp_path / "saved").read_bytes())):
         copy = php.sibling(name)
         copy.run("import", stdin=data)
-        assert copy.envelopes()[NEAREST[state]] == [envelope(id).encode() for id in ids]
+        assert copy.envelopes()[STATE_AFTER_IMPORT[state]] == [envelope(id).encode() for id in ids]
 
 
-def test_a_purge_leaves_what_is_live(php):
+def test_a_purge_keeps_jobs_with_a_heartbeat_or_an_unexpired_reservation(php):
     php.strand("ab")
-    php.reserve("c", left=600)
+    php.reserve("c", expires_in=600)
     php.send(("SET", php.key("claims", "a"), "token"))
     for state, left in (("processing", ["a"]), ("reserved", ["c"])):
         assert php.queue.purge(f"utopia-{state}").remaining == 1

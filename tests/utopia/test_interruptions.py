@@ -21,8 +21,8 @@ class Crash(BaseException):
     """Simulates the death of the process."""
 
 
-def interrupted(command, utopia, at, failure):
-    """Run `command`, and lose the reply to request number `at`, which the server has executed.
+def interrupt(command, utopia, at, failure):
+    """Run `command`, and raise `failure` after the server has executed request number `at`.
 
     Returns False if the command makes fewer requests.
     """
@@ -49,30 +49,32 @@ def interrupted(command, utopia, at, failure):
 
 @pytest.mark.parametrize("failure", [Crash, redis.ConnectionError])
 @pytest.mark.parametrize("name", COMMANDS)
-def test_at_every_step_nothing_is_lost_and_each_is_enqueued_once(php, name, failure):
+def test_a_repeat_after_any_interruption_enqueues_each_job_exactly_once(php, name, failure):
     source, command = COMMANDS[name]
     for at in itertools.count(1):
-        with type(php)(php.url, f"q{at}", php.namespace) as each:
-            each.strand("ab", source or "nowhere")
-            was_cut = interrupted(command, each.queue.utopia, at, failure)
-            command(each.queue.utopia)
-            assert (each.origins(), each.jobs_keys()) == (["a", "b"], []), at
-            assert not source or each.listed(source) == [], at
-        if not was_cut:
+        with type(php)(php.url, f"q{at}", php.namespace) as sibling:
+            sibling.strand("ab", source or "nowhere")
+            was_interrupted = interrupt(command, sibling.queue.utopia, at, failure)
+            command(sibling.queue.utopia)
+            assert (sibling.original_pids(), sibling.jobs_keys()) == (["a", "b"], []), at
+            assert not source or sibling.listed(source) == [], at
+        if not was_interrupted:
             break
     assert at > 10
 
 
 @pytest.mark.parametrize("failure", [Crash, redis.ConnectionError])
-def test_an_ack_that_is_cut_off_counts_at_most_once(php, failure):
+def test_an_interrupted_ack_counts_at_most_once(php, failure):
     for at in itertools.count(1):
-        each = php.sibling(f"q{at}")
-        each.strand("ab")
-        was_cut = interrupted(lambda utopia: utopia.ack("a"), each.queue.utopia, at, failure)
-        each.queue.utopia.ack("a")
-        assert (each.listed(), each.jobs_keys()) == (["b"], ["b"])
-        assert each.stat("success") <= 1 <= each.stat("processing")
-        if not was_cut:
+        sibling = php.sibling(f"q{at}")
+        sibling.strand("ab")
+        was_interrupted = interrupt(
+            lambda utopia: utopia.ack("a"), sibling.queue.utopia, at, failure
+        )
+        sibling.queue.utopia.ack("a")
+        assert (sibling.listed(), sibling.jobs_keys()) == (["b"], ["b"])
+        assert sibling.stat("success") <= 1 <= sibling.stat("processing")
+        if not was_interrupted:
             break
 
 

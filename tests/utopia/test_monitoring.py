@@ -1,3 +1,5 @@
+"""How inspect, check, metrics, doctor and the core commands treat the lists of PHP workers."""
+
 import pytest
 
 from tests.support.processes import qctl
@@ -18,7 +20,7 @@ def test_a_queue_with_only_php_lists_is_found_and_decoded(php):
 
 
 @pytest.mark.parametrize("part", ["processing", "failed", "dead", "poison"])
-def test_a_wedged_queue_never_looks_healthy(appwrite, part):
+def test_a_stuck_or_failed_job_shows_in_inspect_check_metrics_and_doctor(appwrite, part):
     appwrite.strand("a", part)
     assert "! v1-mails" in appwrite.qctl("inspect").out
     flags = ("--max-failed", 0) if part in ("failed", "dead") else ()
