@@ -45,8 +45,9 @@ class FilterOptions(NamedTuple):
         str | None,
         _option(
             "WHEN",
-            "Only messages from this time on. Give a time, or a duration ago such as 2h. A "
-            "message's time is when it failed, or else was claimed, or else was published.",
+            "Only messages from this time on. Give a time, or a duration such as 2h for two hours "
+            "ago. qctl uses the failure time of a dead letter, the claim time of a claimed "
+            "message, and otherwise the publish time.",
         ),
         ONCE,
     ] = None

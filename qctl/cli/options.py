@@ -134,7 +134,7 @@ BackupFile = Annotated[
 ]
 ForeignFlag = Annotated[
     bool,
-    flag("--foreign", "Include the queues of other systems and namespaces that qctl survey finds."),
+    flag("--foreign", "Include every queue that qctl survey finds, in any system or namespace."),
 ]
 StuckAfter = Annotated[
     float | None,

@@ -55,7 +55,7 @@ class ThresholdOptions(NamedTuple):
     max_ids: Annotated[
         str | None,
         _option(
-            "How many ids may be kept forever to deduplicate publishes. Default: a warning "
+            "How many ids a queue may have, if its id retention is forever. Default: a warning "
             "above a million."
         ),
     ] = None

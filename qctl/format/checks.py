@@ -104,7 +104,7 @@ def relative_milliseconds(
     if isinstance(duration, int | float) and UNIX_TIME_THRESHOLD <= duration < math.inf:
         years = round(duration / _YEAR_SECONDS)
         raise InvalidInput(
-            f"the {what} looks like a Unix time, and would be {years:,} years",
+            f"the {what} looks like a Unix time: as a duration, it is {years:,} years",
             hint or "Give it as a duration.",
         )
     return milliseconds(what, duration, allow_zero=allow_zero)

@@ -125,6 +125,10 @@ class Overview(QueueHealth):
         """The time until the backlog is cleared. None if it is not shrinking, or there is none."""
         if not self.activity or self.unserved or self.snapshot.is_paused:
             return None
+        summary = self.summary
+        if summary and summary.blocked_keys and summary.behind == summary.pending:
+            if not (summary.claimed or summary.delayed):
+                return None  # every pending message waits behind a dead letter
         return self.activity.clears_in_seconds
 
     @property

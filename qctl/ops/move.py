@@ -70,7 +70,7 @@ async def move(
     selection = build_filter(filters, ids=ids)
     if state is None and selection == MATCH_ALL:
         raise InvalidInput(
-            "choose messages by id, state or filter", "To move every message, use the state all."
+            "choose messages by id, state or filter", "To move every message, give --state all."
         )
     only_state = parse_state_or_all(state or "all")
     target = Store(store.transport, to)

@@ -16,7 +16,7 @@ def cancel(
     extra_values: options.ExtraValues = None,
     ids: options.MessageIds = None,
     reason: Annotated[
-        str, typer.Option(metavar="TEXT", help="Why you cancel. qctl log shows this text."), ONCE
+        str, typer.Option(metavar="TEXT", help="A reason, which qctl log shows."), ONCE
     ] = "",
 ) -> None:
     """Cancel messages in any state, and stop their running jobs.

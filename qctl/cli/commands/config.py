@@ -77,8 +77,8 @@ def config(
         options.choice(
             "ACTION",
             ("block", "skip"),
-            "Whether a dead letter blocks the later messages of its ordering key (the default), "
-            "or is skipped.",
+            "block (the default): a dead letter stops the later messages of its ordering key. "
+            "skip: the later messages run anyway.",
         ),
     ] = None,
     thresholds: ThresholdOptions,

@@ -267,4 +267,4 @@ def _explain_missing_messages(queue_name: str | None, missing_ids: list[str] | N
             "That id was published here, but its message has ended or is filtered out. "
             f"See {command}"
         )
-    raise NotFound(f"{queue_name} has no such message with id {', '.join(missing_ids)}", hint)
+    raise NotFound(f"{queue_name} has no matching message with id {', '.join(missing_ids)}", hint)

@@ -64,9 +64,9 @@ def move(
 
     queues.for_each(move_from)
     if not target_existed:
-        output.note(f"the queue {to} did not exist before")
+        output.note(f"no queue named {to} existed when the move began")
     if missing_ids and not queues.codes:
-        raise NotFound(f"{queues} has no such message with id {', '.join(sorted(missing_ids))}")
+        raise NotFound(f"{queues} has no matching message with id {', '.join(sorted(missing_ids))}")
     error_handling.exit_with_most_serious(queues.codes)
 
 

@@ -11,7 +11,7 @@ from qctl.cli.parsing import ONCE
 def pause(
     queue_name: options.QueueName,
     reason: Annotated[
-        str, typer.Option(metavar="TEXT", help="Why you pause. qctl inspect shows this text."), ONCE
+        str, typer.Option(metavar="TEXT", help="A reason, which qctl inspect shows."), ONCE
     ] = "",
 ) -> None:
     """Pause a queue, so that no new jobs start.

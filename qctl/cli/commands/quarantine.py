@@ -29,7 +29,7 @@ def quarantine(
     reason: Annotated[
         str,
         typer.Option(
-            metavar="TEXT", help="Why you set the messages aside. qctl inspect shows this text."
+            metavar="TEXT", help="A reason, which qctl inspect shows."
         ),
         ONCE,
     ] = QUARANTINE_REASON,

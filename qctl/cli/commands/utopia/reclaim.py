@@ -13,8 +13,8 @@ def reclaim(
     older_than: Annotated[
         float,
         options.duration_from_now(
-            "Only messages that have been in flight this long, counted from the run of this "
-            "command that first saw them. Use 0s if the workers are stopped."
+            "Only messages that have been in flight this long. The time starts when a run of this "
+            "command first sees a message. Use 0s if the workers are stopped."
         ),
         ONCE,
     ],
