@@ -20,7 +20,9 @@ def add_stuck_jobs(site: Site, kind: type, count: int) -> None:
     queue = kind(site, kind.system)
     for first in range(1, count, 1000):
         numbers = range(first, first + 1000)
-        queue.strand(*(numbers if kind is Stream else map("j{}".format, numbers)), **_BODIES[kind])
+        queue.add_stuck(
+            *(numbers if kind is Stream else map("j{}".format, numbers)), **_BODIES[kind]
+        )
 
 
 def survey(harness: Harness) -> Iterator[Row]:

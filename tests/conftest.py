@@ -155,8 +155,8 @@ def own(server):
 
 
 @pytest.fixture
-def stir(monkeypatch):
-    """Inside `with stir(change)`, `change` is called after each script that reads a queue."""
+def change_after_each_read(monkeypatch):
+    """A context manager that calls `change` after each script that reads a queue."""
 
     @contextlib.contextmanager
     def changing_after_each_read(change):

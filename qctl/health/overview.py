@@ -126,8 +126,9 @@ class Overview(QueueHealth):
         if not self.activity or self.unserved or self.snapshot.is_paused:
             return None
         summary = self.summary
-        if summary and summary.blocked_keys and summary.behind == summary.pending:
-            if not (summary.claimed or summary.delayed):
+        if summary and summary.blocked_keys:
+            able_to_run = summary.pending - summary.behind + summary.claimed + summary.delayed
+            if not able_to_run:
                 return None  # every pending message waits behind a dead letter
         return self.activity.clears_in_seconds
 

@@ -35,7 +35,7 @@ _BATCH_PAUSE_SECONDS = 0.02
 _STDERR = 2
 # The backlog lengths at which a stalled reader loses chunks of stderr, and events.
 _MAX_CHUNKS = 256
-_MOST_EVENTS = 10_000
+_MAX_EVENTS = 10_000
 # `logging` gets these events at the level INFO, and all others at WARNING.
 _ROUTINE_EVENTS = frozenset(
     {"ready", "started", "acked", "released", "snoozed", "limited", "stopping", "stopped"}
@@ -65,7 +65,7 @@ class WorkerLog:
     def event(self, name: str, queue: str = "", **fields: object) -> None:
         queue = queue or self._default_queue
         event = {"time": time.time(), "event": name, "queue": queue, **fields}
-        self._enqueue(partial(self._write_event, event), _MOST_EVENTS)
+        self._enqueue(partial(self._write_event, event), _MAX_EVENTS)
 
     def about(self, job: Job, name: str, **fields: object) -> None:
         """Log an event about a job, with the job's id, attempt and ordering key."""
@@ -75,7 +75,7 @@ class WorkerLog:
 
     def traceback(self, job: Job, error: BaseException) -> None:
         text = f"the handler failed on {job.id!r} of {job.queue!r}, attempt {job.attempt}"
-        self._enqueue(partial(self._write_to_logger, logging.ERROR, text, error), _MOST_EVENTS)
+        self._enqueue(partial(self._write_to_logger, logging.ERROR, text, error), _MAX_EVENTS)
 
     def job_stderr(self, data: bytes, must_not_wait: Callable[[], bool]) -> None:
         """Copy a chunk of a job's stderr to the worker's stderr.
@@ -99,7 +99,7 @@ class WorkerLog:
 
     def is_lagging(self) -> bool:
         """Whether a slow reader is so far behind that the worker should not claim."""
-        return self._backlog.qsize() >= _MOST_EVENTS // 2 and not self._is_stalled()
+        return self._backlog.qsize() >= _MAX_EVENTS // 2 and not self._is_stalled()
 
     def _is_stalled(self) -> bool:
         return time.monotonic() - self._writing_since > _STALLED_AFTER_SECONDS

@@ -31,7 +31,7 @@ def test_a_publish_cancelled_after_sending_is_not_resent_and_its_reply_is_discar
         await queue.publish("x", id="first")
         trap = proxy.hold_reply("publish")
         task = asyncio.create_task(queue.publish("x"))
-        await wait_until_async(trap.sprung.is_set)
+        await wait_until_async(trap.caught.is_set)
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task

@@ -131,7 +131,7 @@ def test_utopia_jobs_can_be_listed_acked_reclaimed_retried_and_deleted(client, r
         with servers.client(servers.port_of_key(rig.port, key.encode())) as node:
             node.execute_command(command, key, *arguments)
 
-    rig.foreign = None
+    rig.external_pushes = None
     for pid in ("done", "stranded", "failed", "dropped", "leftover"):
         send("SET", f"jobs.jobs.{pid}", envelope(pid))
     send("LPUSH", "processing.jobs", "done", "stranded")

@@ -66,7 +66,7 @@ class Standalone(Stage):
     def drop_reply(self):
         """Drop the reply to a random script, or the next reply if that script does not run soon."""
         trap = self.proxy.drop_reply(self.rng.choice(_SCRIPTS_WITH_DROPPED_REPLIES))
-        assert trap.sprung.wait(0.2) or self.proxy.drop_reply().sprung.wait(60)
+        assert trap.caught.wait(0.2) or self.proxy.drop_reply().caught.wait(60)
 
     def delay(self):
         self.proxy.delay = self.rng.choice([0.05, 0.3, 0.3, 3.5])  # the actors time out at 3 s

@@ -125,9 +125,9 @@ def test_export_exits_8_if_a_message_may_be_missing(solo):
     proxy = solo.proxy()
     trap = proxy.hold_reply("inspect.pending")
     exporter = solo.start("export", "jobs", "-u", proxy.url)
-    assert trap.sprung.wait(60)
+    assert trap.caught.wait(60)
     solo.redis.rpop(solo.keys["pending"])
-    solo.foreign = None
+    solo.external_pushes = None
     trap.released.set()
     exporter.wait(8)
     assert "may be missing" in exporter.err

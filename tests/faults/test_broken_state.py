@@ -99,7 +99,7 @@ def test_a_queue_of_a_newer_format_is_refused_and_not_changed(rig):
 def test_operations_work_despite_corrupt_counters(rig, name):
     healthy = rig.sibling("healthy")
     OPERATIONS[name](healthy.queue, populate(healthy))
-    claim, rig.foreign = populate(rig), None
+    claim, rig.external_pushes = populate(rig), None
     rig.redis.hset(rig.keys["meta"], mapping=dict.fromkeys(rig.queue.inspect().counters, "many"))
     OPERATIONS[name](rig.queue, claim)
     assert rig.counts() == healthy.counts()

@@ -105,4 +105,4 @@ def test_a_read_is_retried_automatically(rig):
     proxy = rig.proxy()
     trap = proxy.drop_reply("inspect.summary")
     assert rig.connect(proxy.url).inspect().pending == 1
-    assert trap.sprung.is_set()
+    assert trap.caught.is_set()

@@ -22,7 +22,7 @@ def events(bull):
 
 
 def test_a_job_is_requeued_as_bullmqs_own_stall_check_would(bull):
-    bull.strand("a", stc=1)
+    bull.add_stuck("a", stc=1)
     bull.site.ask("SADD", bull.key("stalled"), "a")
     bull.rescue()
     assert events(bull) == [(b"waiting", b"a", b"active"), (b"stalled", b"a")]
@@ -33,7 +33,7 @@ def test_a_job_is_requeued_as_bullmqs_own_stall_check_would(bull):
 
 def test_no_worker_is_woken_at_the_concurrency_limit(bull):
     bull.site.ask("HSET", bull.key("meta"), "concurrency", 1)
-    bull.strand("a")
+    bull.add_stuck("a")
     bull.hold("busy")
     bull.rescue()
     assert (bull.queued(), bull.site.ask("EXISTS", bull.key("marker"))) == (["a"], 0)
@@ -46,7 +46,7 @@ def test_jobs_of_a_paused_queue_are_requeued_where_no_bullmq_version_loses_them(
 ):
     bull.declare(f"bullmq:{version}")
     bull.site.send(("HSET", bull.key("meta"), "paused", 1), ("LPUSH", bull.key(backlog), "old"))
-    bull.strand("a", "b")
+    bull.add_stuck("a", "b")
     bull.fail("f", "g")
     bull.rescue()
     bull.rescue(failed=True)
@@ -85,14 +85,14 @@ def test_a_parent_forgets_the_failure_of_a_requeued_child(bull, command, part):
 
 
 def test_an_old_job_with_a_live_lock_is_reported_and_not_rescued(bull):
-    bull.strand("a")
+    bull.add_stuck("a")
     bull.revive("a")
     assert "may hang" in bull.site.qctl("survey", env={"COLUMNS": "200"}).out
     assert (bull.rescue(older_than=0, ids=["a"]).live, bull.queued()) == (1, [])
 
 
 def test_markers_are_not_counted_as_jobs(bull):
-    bull.pend("a")
+    bull.add_pending("a")
     bull.site.send(("LPUSH", bull.key("wait"), "0:0"), ("LPUSH", bull.key("active"), "0:17"))
     assert bull.site.rows("pending", "held") == [(1, 0)]
 
@@ -108,7 +108,7 @@ def test_markers_are_not_counted_as_jobs(bull):
     ],
 )
 def test_other_versions_and_editions_are_named_and_not_rescued(bull, change, named, stuck):
-    bull.strand("a")
+    bull.add_stuck("a")
     bull.site.send(change)
     ((count, why, findings),) = bull.site.rows("stuck", "unsupported", "findings")
     assert (count, named in why, any(finding.fix for finding in findings)) == (stuck, True, False)
@@ -118,7 +118,7 @@ def test_other_versions_and_editions_are_named_and_not_rescued(bull, change, nam
 
 
 def test_an_upgrade_during_a_rescue_stops_the_rescue(bull):
-    bull.strand("a")
+    bull.add_stuck("a")
     with pytest.raises(qctl.Refused, match="version has changed"):
         bull.rescue(confirm=lambda plan: not bull.declare("bullmq:7.0.0"))
     assert bull.queued() == []
@@ -149,5 +149,5 @@ def test_a_failed_job_is_listed_with_its_reason(bull):
 
 def test_the_empty_prefix_is_a_valid_prefix(solo_site):
     queue = BullMQ(solo_site, prefix="")
-    queue.strand("a")
+    queue.add_stuck("a")
     assert (solo_site.rows("prefix", "stuck"), queue.rescue(prefix="").ids) == ([("", 1)], ["a"])

@@ -28,7 +28,7 @@ def test_a_rescue_changes_a_message_only_by_adding_the_redelivered_flags(celery)
         r'"x": [1.10, 1e400, "\/\u00e9é", {}, []]%s}, '
         r'"properties": {"delivery_info": {"routing_key": "mail"%s}, "priority": 0}}'
     )
-    celery.strand("a")
+    celery.add_stuck("a")
     celery.site.ask("HSET", "unacked", "tag-a", f'[{message % ("gASV", "", "")}, "", "mail"]')
     celery.rescue()
     mark = ',"redelivered":true'
@@ -37,16 +37,16 @@ def test_a_rescue_changes_a_message_only_by_adding_the_redelivered_flags(celery)
 
 
 def test_a_pickled_body_is_listed_as_bytes(celery):
-    celery.strand("a", body=pickle.dumps(["x"]))
+    celery.add_stuck("a", body=pickle.dumps(["x"]))
     (job,) = celery.site.client.stuck(payloads=True)
     assert (job.encoding, job.payload) == ("base64", pickle.dumps(["x"]))
 
 
 def test_a_scheduled_task_is_never_stuck_and_a_due_one_ages_from_its_eta(celery):
-    celery.strand("future", eta=iso_time(60))
-    celery.strand("zoneless", eta=iso_time(-3600, None))
-    celery.strand("just due", eta=iso_time(-60))
-    celery.strand("long due", eta=iso_time(-5000))
+    celery.add_stuck("future", eta=iso_time(60))
+    celery.add_stuck("zoneless", eta=iso_time(-3600, None))
+    celery.add_stuck("just due", eta=iso_time(-60))
+    celery.add_stuck("long due", eta=iso_time(-5000))
     assert celery.site.rows("delayed", "held", "stuck") == [(2, 2, 1)]
     assert celery.rescue().ids == ["long due"]
     result = celery.rescue(older_than=0, ids=["future", "zoneless", "just due"])
@@ -55,7 +55,7 @@ def test_a_scheduled_task_is_never_stuck_and_a_due_one_ages_from_its_eta(celery)
 
 def test_each_task_goes_to_the_list_of_its_priority(celery):
     for priority in (0, 2, 3, 8, 9, 200):
-        celery.strand(f"p{priority}", priority=priority)
+        celery.add_stuck(f"p{priority}", priority=priority)
     celery.rescue()
     lists = [celery.queued(step and f"\x06\x16{step}") for step in ("", 3, 6, 9)]
     assert lists == [["p0", "p2"], ["p3"], ["p8"], ["p9", "p200"]]
@@ -65,9 +65,9 @@ def test_each_task_goes_to_the_list_of_its_priority(celery):
 def test_with_a_custom_separator_tasks_go_only_to_priority_lists_in_use(celery):
     celery.site.ask("DEL", "_kombu.binding.mail")
     celery.bind("mail", "mail", separator=":")
-    celery.pend("next", step=":4")
-    celery.strand("p3", priority=3)
-    celery.strand("p5", priority=5)
+    celery.add_pending("next", step=":4")
+    celery.add_stuck("p3", priority=3)
+    celery.add_stuck("p5", priority=5)
     celery.rescue()
     assert (celery.queued(), celery.queued(":4")) == (["p3"], ["p5", "next"])
 
@@ -78,7 +78,7 @@ def test_the_bindings_determine_the_queue_of_a_task(celery):
     celery.bind("celeryev", "#", "^.*?$", "celeryev.1234")
     celery.bind("reply.celery.pidbox", "x", "", "x.reply.celery.pidbox")
     for key in ("eu.a.b", "us.urgent", "eu.urgent", "nowhere"):
-        celery.strand(key, route=("tasks", key))
+        celery.add_stuck(key, route=("tasks", key))
     assert celery.site.rows("queue", "stuck") == [("fast", 2), ("mail", 2), ("nowhere", 1)]
     result = celery.run("--yes")
     assert (result.record["ids"], result.record["skipped"]) == (["eu.a.b"], 1)
@@ -87,9 +87,9 @@ def test_the_bindings_determine_the_queue_of_a_task(celery):
 
 
 def test_a_task_that_cannot_be_judged_is_doubtful_and_not_rescued(celery):
-    celery.strand("bad eta", eta="soon")
-    celery.strand("protocol 1", task=None)
-    celery.strand("no time")
+    celery.add_stuck("bad eta", eta="soon")
+    celery.add_stuck("protocol 1", task=None)
+    celery.add_stuck("no time")
     celery.site.ask("ZREM", "unacked_index", "tag-no time")
     assert celery.site.rows("stuck", "doubtful") == [(0, 3)]
     assert celery.site.qctl("check", "--foreign", code=3).out.count("1 may be stuck") == 3
@@ -98,7 +98,7 @@ def test_a_task_that_cannot_be_judged_is_doubtful_and_not_rescued(celery):
 
 
 def test_a_queue_is_found_with_its_bindings_evicted(celery):
-    celery.strand("a")
+    celery.add_stuck("a")
     celery.site.ask("LPUSH", "celery", json.dumps(celery.message("b")))
     celery.site.ask("DEL", "_kombu.binding.mail")
     assert celery.site.rows("queue", "pending", "stuck") == [("celery", 1, 0), ("mail", 0, 1)]
@@ -111,14 +111,14 @@ def test_rescue_failed_is_refused_because_celery_keeps_no_failed_tasks(celery):
 def test_with_several_separators_all_lists_are_counted_but_tasks_go_to_the_main_list(celery):
     for separator in (":", "_"):
         celery.bind("mail", "mail", separator=separator)
-        celery.pend("next", step=f"{separator}3")
-    celery.strand("a", priority=3)
+        celery.add_pending("next", step=f"{separator}3")
+    celery.add_stuck("a", priority=3)
     assert celery.site.rows("queue", "pending") == [("mail", 2)]
     assert (celery.rescue().ids, celery.queued()) == (["a"], ["a"])
 
 
 def test_the_risk_mentions_priority_steps_only_if_a_tasks_list_depends_on_them(celery):
-    celery.strand("a", priority=2)
+    celery.add_stuck("a", priority=2)
     assert "priority_steps" not in celery.rescue(dry_run=True).risk
-    celery.strand("b", priority=5)
+    celery.add_stuck("b", priority=5)
     assert "priority_steps" in celery.rescue(dry_run=True).risk

@@ -18,7 +18,7 @@ from tests.support.top import drive
 def test_check_covers_other_systems_only_with_the_foreign_flag(site, queue_class):
     site.client.queue("own").publish("x")
     queue = queue_class(site)
-    queue.strand("a")
+    queue.add_stuck("a")
     site.qctl("check")
     output = site.qctl("check", "--foreign", code=2).out
     assert f"CRITICAL - {queue_class.system} mail" in output and ": 1 stuck" in output
@@ -34,7 +34,7 @@ def test_check_covers_other_systems_only_with_the_foreign_flag(site, queue_class
 
 
 def test_a_threshold_on_a_figure_that_is_not_stored_is_unknown(solo_site):
-    Celery(solo_site).strand("a")
+    Celery(solo_site).add_stuck("a")
     assert solo_site.client.check(foreign=True, older_than=10**4).status == "ok"
     flags = "--foreign", "--min-workers", 1, "--older-than", "1d"
     assert "min-workers needs is not stored" in solo_site.qctl("check", *flags, code=3).out
@@ -74,7 +74,7 @@ def test_a_backlog_of_another_system_that_nobody_serves_is_critical(solo_site):
 
 
 def test_a_backlog_with_no_stored_age_is_named_as_not_counted(solo_site):
-    Celery(solo_site).pend("a")
+    Celery(solo_site).add_pending("a")
     assert "not counted: celery mail not-stored" in solo_site.qctl("check", "--foreign").out
 
 
@@ -105,7 +105,7 @@ def foreign_samples(text):
 
 def test_metrics_have_no_series_for_what_is_not_stored(site):
     site.client.queue("own").publish("x")
-    Celery(site).strand("a")
+    Celery(site).add_stuck("a")
     BullMQ(site).declare("bullmq:9.0.0")
     jobs = {"pending": 0, "delayed": 0, "held": 1, "stuck": 1, "doubtful": 0}
     expected = {("jobs", "celery", state): count for state, count in jobs.items()}
@@ -120,8 +120,8 @@ def test_metrics_have_no_series_for_what_is_not_stored(site):
 def test_the_alert_rules_use_metrics_that_exist(solo_site):
     solo_site.client.queue("jobs").publish("x")
     solo_site.ask("LPUSH", "qctl.processing.jobs", "pid")
-    Celery(solo_site).strand("a")
-    RQ(solo_site).pend("a")
+    Celery(solo_site).add_stuck("a")
+    RQ(solo_site).add_pending("a")
     used = set(re.findall(r"qctl_\w+", (ROOT / "examples" / "alerts.yml").read_text()))
     families = text_string_to_metric_families(solo_site.qctl("metrics", "--foreign").out)
     assert used and used <= {sample.name for family in families for sample in family.samples}
@@ -136,7 +136,7 @@ def test_top_shows_and_rescues_foreign_queues(solo_site):
 
     solo_site.client.queue("own").publish("x")
     queue = RQ(solo_site)
-    queue.strand("lost")
+    queue.add_stuck("lost")
     drive(solo_site.client, steps, write=True, first=AllQueuesPage(solo_site.client, None, None))
     assert queue.queued() == ["lost"]
 

@@ -20,9 +20,9 @@ def job_ids(count):
 
 def test_stuck_jobs_are_requeued_oldest_first_and_a_live_job_is_left_alone(site, queue_class):
     queue, ids = queue_class(site), job_ids(600)
-    queue.strand(*ids)
+    queue.add_stuck(*ids)
     queue.hold("busy")
-    queue.pend("next")
+    queue.add_pending("next")
     result = queue.run("--yes").record
     assert (result["ids"], result["remaining"], result["waiting"]) == (ids, 0, 1)
     assert queue.queued() == (["next", *ids] if queue_class is RQ else [*ids, "next"])
@@ -32,7 +32,7 @@ def test_stuck_jobs_are_requeued_oldest_first_and_a_live_job_is_left_alone(site,
 
 def test_limit_id_and_age_select_the_jobs(solo_site, queue_class):
     queue = queue_class(solo_site)
-    queue.strand(*"abcde")
+    queue.add_stuck(*"abcde")
     queue.hold("busy")
     result = queue.rescue(older_than=3 * 3600)
     assert (result.ids, result.too_young >= 5, result.run_again_seconds > 3500) == ([], True, True)
@@ -46,7 +46,7 @@ def test_limit_id_and_age_select_the_jobs(solo_site, queue_class):
 
 def test_a_dry_run_predicts_the_result_and_writes_nothing(site, queue_class, tmp_path):
     queue = queue_class(site)
-    queue.strand(*"abc")
+    queue.add_stuck(*"abc")
     before = site.dump()
     predicted = queue.run("--dry-run", "--limit", 2, "--backup", tmp_path / "saved")
     assert (site.dump(), list(tmp_path.iterdir())) == (before, [])
@@ -56,7 +56,7 @@ def test_a_dry_run_predicts_the_result_and_writes_nothing(site, queue_class, tmp
 
 def test_a_rescue_states_the_risk_and_asks(solo_site):
     queue = Celery(solo_site)
-    queue.strand("a")
+    queue.add_stuck("a")
     assert "Add --yes" in queue.run(code=2).err
     for answer, code, queued in (("n", 2, []), ("y", 0, ["a"])):
         command = [processes.QCTL, "rescue", "celery", "mail", "-u", solo_site.url]
@@ -74,7 +74,7 @@ def test_a_job_that_changes_after_the_plan_is_not_requeued(site, queue_class):
         return plan.requeued == 3
 
     queue = queue_class(site)
-    queue.strand("revived", "done", "lost")
+    queue.add_stuck("revived", "done", "lost")
     result = queue.rescue(confirm=change_jobs_then_confirm)
     assert (queue.queued(), result.ids, result.live + result.raced) == (["lost"], ["lost"], 2)
     assert site.rows("held", "stuck") == [(1, 0)]
@@ -86,17 +86,17 @@ def test_a_job_that_was_rescued_and_taken_again_after_the_plan_is_left_alone(
     def rescue_and_take_then_confirm(plan):
         queue.rescue()
         solo_site.ask("DEL", "mail", "rq:queue:mail", "bull:mail:wait")
-        queue.strand("a")
+        queue.add_stuck("a")
         return True
 
     queue = queue_class(solo_site)
-    queue.strand("a")
+    queue.add_stuck("a")
     assert (queue.rescue(confirm=rescue_and_take_then_confirm).raced, queue.queued()) == (1, [])
 
 
 def test_concurrent_rescues_requeue_each_job_once(site, queue_class):
     queue, ids = queue_class(site), job_ids(1200)
-    queue.strand(*ids)
+    queue.add_stuck(*ids)
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda _: queue.rescue(), range(3)))
     assert sorted(id for result in results for id in result.ids) == sorted(ids)
@@ -105,7 +105,7 @@ def test_concurrent_rescues_requeue_each_job_once(site, queue_class):
 
 def test_a_rescue_is_safe_to_repeat_after_a_lost_reply(solo_site, queue_class):
     queue, ids = queue_class(solo_site), job_ids(300)
-    queue.strand(*ids)
+    queue.add_stuck(*ids)
     with Proxy(solo_site.ports[0]) as proxy:
         proxy.drop_reply(f"foreign.{queue_class.system}")
         assert "safe" in queue.run("--yes", "-u", proxy.url, code=7).err
@@ -115,7 +115,7 @@ def test_a_rescue_is_safe_to_repeat_after_a_lost_reply(solo_site, queue_class):
 
 def test_a_rescue_works_on_a_full_server(private_site, queue_class):
     queue = queue_class(private_site)
-    queue.strand("a", "b")
+    queue.add_stuck("a", "b")
     with servers.client(private_site.ports[0]) as node:
         servers.fill_memory(node)
     assert (queue.rescue().ids, queue.queued()) == (["a", "b"], ["a", "b"])
@@ -123,7 +123,7 @@ def test_a_rescue_works_on_a_full_server(private_site, queue_class):
 
 def test_a_denied_command_or_a_wrong_type_loses_nothing(private_site, queue_class):
     queue = queue_class(private_site)
-    queue.strand("a")
+    queue.add_stuck("a")
     before = private_site.dump()
     for command in ("rpush", "zrem", "hdel" if queue_class is Celery else "lrem"):
         private_site.on_each(
@@ -145,7 +145,7 @@ def test_a_rescue_waits_for_replicas(box, queue_class):
     site = Site(primary.url)
     with site.client:
         queue = queue_class(site)
-        queue.strand("a", "b")
+        queue.add_stuck("a", "b")
         queue.run("--yes", "--limit", 1, "--replicas", 1)
         assert processes.qctl("survey", "--json", "-u", replica.url).record["pending"] == 1
         queue.run("--yes", "--replicas", 2, "--timeout", "1s", code=7)
@@ -156,7 +156,7 @@ def test_a_backup_has_each_job_as_it_was_stored(solo_site, queue_class, tmp_path
         return field[name].encode() if name in field else base64.b64decode(field[f"{name}_base64"])
 
     queue, path = queue_class(solo_site), tmp_path / "saved"
-    queue.strand("a")
+    queue.add_stuck("a")
     flat = solo_site.ask(
         "HGETALL", {Celery: "unacked", RQ: "rq:job:a", BullMQ: "bull:mail:a"}[queue_class]
     )
@@ -175,8 +175,8 @@ def test_a_backup_has_each_job_as_it_was_stored(solo_site, queue_class, tmp_path
 def test_failed_jobs_go_to_the_back(site, queue_class):
     queue = queue_class(site)
     queue.fail(*"abc")
-    queue.strand("lost")
-    queue.pend("next")
+    queue.add_stuck("lost")
+    queue.add_pending("next")
     assert queue.rescue(failed=True, limit=2).ids == ["a", "b"]
     assert (queue.queued(), site.rows("failed", "stuck")) == (["next", "a", "b"], [(1, 1)])
 
@@ -184,7 +184,7 @@ def test_failed_jobs_go_to_the_back(site, queue_class):
 @pytest.mark.parametrize("queue_class", [RQ, BullMQ])
 def test_an_id_whose_job_is_gone_is_named_and_removed(solo_site, queue_class):
     queue = queue_class(solo_site)
-    queue.strand("gone", "kept")
+    queue.add_stuck("gone", "kept")
     solo_site.ask("DEL", "rq:job:gone", "bull:mail:gone")
     result = queue.run("--yes")
     assert (result.record["missing_ids"], queue.queued()) == (["gone"], ["kept"])
@@ -193,7 +193,7 @@ def test_an_id_whose_job_is_gone_is_named_and_removed(solo_site, queue_class):
 
 def test_an_ambiguous_or_unknown_queue_is_refused(solo_site):
     for prefix in ("eu", "us"):
-        RQ(solo_site, prefix=prefix).strand(prefix)
+        RQ(solo_site, prefix=prefix).add_stuck(prefix)
     rescue = "rescue", "--yes", "rq"
     assert "Give --prefix eu or --prefix us" in solo_site.qctl(*rescue, "mail", code=2).err
     assert "Did you mean mail?" in solo_site.qctl(*rescue, "mial", code=3).err
@@ -206,7 +206,7 @@ def test_an_ambiguous_or_unknown_queue_is_refused(solo_site):
 
 def test_a_queue_that_spans_cluster_slots_is_counted_but_not_rescued(site, queue_class):
     queue = queue_class(site, prefix=queue_class.default_prefix)
-    queue.strand("a")
+    queue.add_stuck("a")
     assert site.rows("stuck") == [(1,)]
     result = queue.run("--yes", code=1 if site.is_cluster else 0)
     assert ("several cluster slots" in result.err) == site.is_cluster
@@ -233,5 +233,5 @@ def test_survey_stuck_and_rescue_work_under_asyncio(site):
             ids = [job.id async for job in client.stuck()]
             return row.stuck, ids, (await client.rescue("bullmq", "mail")).ids
 
-    BullMQ(site).strand("a")
+    BullMQ(site).add_stuck("a")
     assert asyncio.run(main()) == (1, ["a"], ["a"])

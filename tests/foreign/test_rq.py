@@ -16,9 +16,9 @@ def rq(solo_site):
 
 
 def test_a_job_is_enqueued_as_rqs_own_retry_would(rq):
-    rq.pend("next")
-    rq.strand("a", retries_left=2, ttl=500)
-    rq.strand("front", enqueue_at_front_on_retry=1, retries_left=0)
+    rq.add_pending("next")
+    rq.add_stuck("a", retries_left=2, ttl=500)
+    rq.add_stuck("front", enqueue_at_front_on_retry=1, retries_left=0)
     data = rq.site.ask("HGET", "rq:job:a", "data")
     rq.site.ask("DEL", "rq:queues")
     rq.rescue()
@@ -45,7 +45,7 @@ def test_any_execution_with_a_deadline_ahead_keeps_a_job_live(rq, deadline):
         rq.site.ask("ZADD", "rq:executions:a", 1, "run2")
         return rq.site.ask("ZADD", "rq:wip:mail", deadline, "a:run2")
 
-    rq.strand("a")
+    rq.add_stuck("a")
     assert (rq.rescue(confirm=run_again).live, rq.queued()) == (1, [])
     assert rq.site.rows("held", "stuck") == [(1, 0)]
 
@@ -56,9 +56,9 @@ def test_an_rq_1_registry_entry_is_read_as_a_bare_job_id(rq):
 
 
 def test_a_stale_registry_entry_of_a_finished_or_queued_job_is_not_stuck(rq):
-    rq.strand("finished", "queued")
+    rq.add_stuck("finished", "queued")
     rq.site.ask("HSET", "rq:job:finished", "status", "finished")
-    rq.pend("queued")
+    rq.add_pending("queued")
     assert (rq.site.rows("held"), rq.rescue().ids, rq.queued()) == ([(0,)], [], ["queued"])
 
 
@@ -77,13 +77,13 @@ def test_an_id_in_the_intermediate_list_is_stuck_once_no_worker_can_have_it(rq):
 def test_a_worker_whose_job_is_stuck_is_not_counted(rq):
     rq.worker("w1")
     rq.worker("w2")
-    rq.strand("a")
+    rq.add_stuck("a")
     assert rq.site.rows("workers") == [(1,)]
 
 
 @pytest.mark.parametrize("lock", ["clean_registries", "clean_started_registry"])
 def test_a_rescue_waits_for_rqs_cleanup(rq, lock):
-    rq.strand("a")
+    rq.add_stuck("a")
     rq.site.ask("SET", f"rq:{lock}:mail", 1, "EX", 600)
     assert "own cleanup" in rq.run("--yes", "--timeout", "300ms", code=6).err
     assert rq.queued() == []
@@ -92,13 +92,13 @@ def test_a_rescue_waits_for_rqs_cleanup(rq, lock):
 
 
 def test_a_job_with_a_rate_limit_is_left_to_rq(rq):
-    rq.strand("a", rate_limit_key="api")
+    rq.add_stuck("a", rate_limit_key="api")
     result = rq.run("--yes")
     assert (result.record["skipped"], "rate limit" in result.err, rq.queued()) == (1, True, [])
 
 
 def test_an_unknown_version_is_named_and_not_rescued(rq):
-    rq.strand("a")
+    rq.add_stuck("a")
     rq.worker("w2", "4.0.0")
     assert "RQ 4.0.0" in rq.site.qctl("survey").out
     assert ("RQ 4.0.0" in rq.run("--yes", code=1).err, rq.queued()) == (True, [])
@@ -109,14 +109,14 @@ def test_a_job_that_has_moved_to_another_queue_is_left_alone(rq, failed):
     def move(id):
         return rq.site.ask("HSET", f"rq:job:{id}", "origin", "other") == 0
 
-    (rq.fail if failed else rq.strand)("before", "meanwhile")
+    (rq.fail if failed else rq.add_stuck)("before", "meanwhile")
     move("before")
     result = rq.rescue(failed=failed, confirm=lambda plan: move("meanwhile"))
     assert (result.ids, result.raced, rq.queued()) == ([], 1, [])
 
 
 def test_a_job_that_a_simple_worker_may_still_run_is_rescued_only_by_id(rq):
-    rq.strand("forked", "simple", timeout=-1)
+    rq.add_stuck("forked", "simple", timeout=-1)
     rq.site.ask("ZINCRBY", "rq:wip:mail", 420 - 90, "simple:run1")
     assert rq.site.rows("stuck", "doubtful") == [(1, 1)]
     assert (rq.rescue().ids, rq.rescue(ids=["simple"]).ids) == (["forked"], ["simple"])

@@ -9,7 +9,7 @@ from tests.support.systems import Stream
 def stream(site):
     """Entries 1, 2 and 3 are stuck, and the body of 3 is deleted. Entry 4 is live."""
     stream = Stream(site)
-    stream.strand(1, 2, 3)
+    stream.add_stuck(1, 2, 3)
     stream.hold(4, consumer="w2")
     site.ask("XDEL", stream.name, "3-0")
     return stream
@@ -58,7 +58,7 @@ def test_an_entry_that_changes_after_the_plan_is_not_handed_over(stream, change)
 
 def test_a_rescue_needs_exactly_one_action_and_one_group(solo_site):
     stream = Stream(solo_site)
-    stream.strand(1)
+    stream.add_stuck(1)
     for flags in ([], ["--ack-gone", "--to", "w3"]):
         assert "choose one" in stream.run("--yes", *flags, code=2).err
     stream.declare("audit")
@@ -73,7 +73,7 @@ def test_the_fix_hands_entries_to_a_consumer_that_is_not_stuck(solo_site):
         return solo_site.rows("findings")[0][0][0].fix
 
     stream = Stream(solo_site)
-    stream.strand(1)
+    stream.add_stuck(1)
     assert suggested_fix().endswith("--to CONSUMER")
     stream.hold(2, consumer="w2")
     stream.hold(3)

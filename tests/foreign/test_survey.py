@@ -21,17 +21,17 @@ def populate(site):
     """Give each system one pending job, one stuck job and, except for Utopia, one live job."""
     queues = Celery(site), RQ(site), BullMQ(site)
     for queue in queues:
-        queue.strand("lost")
+        queue.add_stuck("lost")
         queue.hold("busy")
-        queue.pend("next")
-    queues[0].strand("later", eta="2999-01-01T00:00:00+00:00")
+        queue.add_pending("next")
+    queues[0].add_stuck("later", eta="2999-01-01T00:00:00+00:00")
     queues[1].worker("w2")
     queues[1].fail("bad")
     queues[2].fail("bad")
     stream = Stream(site, "orders")
-    stream.strand(1)
+    stream.add_stuck(1)
     stream.hold(2, consumer="w2")
-    stream.pend(3)
+    stream.add_pending(3)
     site.send(
         ("SET", f"app.v2.jobs.mail.{PID}", envelope(PID)),
         ("LPUSH", "app.v2.processing.mail", PID),
@@ -123,7 +123,7 @@ def test_a_survey_scans_once(private_site):
 
 
 def test_a_survey_runs_no_script_where_qctl_has_no_queue(private_site):
-    RQ(private_site).strand("a")
+    RQ(private_site).add_stuck("a")
     private_site.on_each("CONFIG", "RESETSTAT")
     assert private_site.rows("stuck") == [(1,)]
     assert not [name for name in private_site.on_each("INFO", "commandstats")[0] if "eval" in name]
@@ -131,7 +131,7 @@ def test_a_survey_runs_no_script_where_qctl_has_no_queue(private_site):
 
 def test_a_survey_of_a_large_database_reports_progress(solo_site):
     solo_site.ask("MSET", *(x for n in range(30_000) for x in (f"cache:{n}", "")))
-    RQ(solo_site).strand("a")
+    RQ(solo_site).add_stuck("a")
     progress = []
     found = solo_site.client.survey(on_progress=lambda *counts: progress.append(counts))
     assert len(progress) > 2 and progress[-1] == (30_003, 30_003)
@@ -215,7 +215,7 @@ def test_a_dead_shard_is_named_and_the_others_are_surveyed(box):
     with site.client:
         owners = {}
         for prefix in ("{a}", "{b}", "{c}"):
-            BullMQ(site, prefix=prefix).strand("lost")
+            BullMQ(site, prefix=prefix).add_stuck("lost")
             owners[servers.port_of_key(site.ports[0], prefix.encode())] = prefix
     dead = box.servers[-1]
     dead.kill()
@@ -281,7 +281,7 @@ def test_a_name_with_special_characters_is_found_and_escaped(solo_site, queue_cl
     queue = queue_class(
         solo_site, name.replace("\udcff", "é") if queue_class is Celery else name, "my:app.v2"
     )
-    queue.strand("lost")
+    queue.add_stuck("lost")
     assert solo_site.rows("prefix", "queue", "stuck") == [("my:app.v2", queue.name, 1)]
     for command in (["survey"], ["survey", "--stuck"], ["metrics", "--foreign"]):
         assert b"\x1b" not in solo_site.qctl(*command).stdout
@@ -334,7 +334,7 @@ def test_no_foreign_library_and_no_pickle_is_loaded(solo_site):
 
 @pytest.mark.parametrize("prefix", ["app:queue", "app:failed:eu", "a:wip"])
 def test_an_rq_prefix_may_contain_the_words_of_rqs_own_keys(solo_site, prefix):
-    RQ(solo_site, prefix=prefix).strand("a")
+    RQ(solo_site, prefix=prefix).add_stuck("a")
     for _ in ("by its set of queues", "by its job"):
         assert solo_site.rows("prefix", "queue", "stuck") == [(prefix, "mail", 1)]
         solo_site.ask("DEL", f"{prefix}:queues")

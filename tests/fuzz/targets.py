@@ -173,7 +173,7 @@ def job_hashes(data):
     fields = [part for line in data.split(b"\n") for part in line.partition(b"=")[::2]]
     rq, bullmq = systems.RQ(site), systems.BullMQ(site)
     for queue, key in ((rq, rq.key("job", "a")), (bullmq, bullmq.key("a"))):
-        queue.strand("a")
+        queue.add_stuck("a")
         site.ask("HSET", key, *fields)
     assert site.rows("error") == [(None,), (None,)]
     list(site.client.stuck(payloads=True))

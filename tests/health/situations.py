@@ -228,14 +228,14 @@ def a_backlog_that_its_rate_limit_can_clear(rig):
 def a_lost_meta_key(rig):
     rig.fill("ab")
     rig.redis.delete(rig.keys["meta"])
-    rig.foreign = None
+    rig.external_pushes = None
 
 
 @incident(missing="critical", stranded_keys="critical")
 def a_lost_followers_key(rig):
     rig.fill("abc", key="acme")
     rig.redis.delete(rig.keys["followers"])
-    rig.foreign = None
+    rig.external_pushes = None
 
 
 @incident(inconsistent="critical")

@@ -7,7 +7,7 @@ import pytest
 
 from qctl.connection import scripts
 from qctl.storage import samples
-from tests.health.situations import HOUR, backlog, worker
+from tests.health.situations import HOUR, backlog, running_job, worker
 from tests.support.metrics import samples as parse_metrics
 from tests.support.rig import envelope
 
@@ -40,6 +40,29 @@ def test_a_single_inspect_shows_the_rates_and_the_time_to_clear_the_backlog(rig)
     assert "the backlog clears in about" in rig.qctl("inspect").out
     rig.queue.pause()
     assert rig.run("inspect").record["clears_in_seconds"] is None
+
+
+def test_a_backlog_behind_a_blocked_key_has_no_time_to_clear(solo):
+    solo.fill(range(100))
+    solo.fill(["head", "successor"], key="k")
+    solo.queue.ack(*solo.queue.claim(count=10))
+    backdate_samples(solo, 30)
+    *others, head = solo.queue.claim(count=100)
+    solo.queue.ack(*others)
+    assert solo.run("inspect").record["clears_in_seconds"] > 0
+    solo.queue.reject(head)
+    assert solo.run("inspect").record["clears_in_seconds"] is None
+
+
+def test_only_an_overdue_claim_without_a_lease_gets_a_command_that_takes_it_back(solo):
+    def fixes():
+        findings = solo.run("inspect").record["findings"]
+        return [finding["fix"] for finding in findings if finding["topic"] == "unleased"]
+
+    solo.claimed(["young"], lease=None)
+    assert fixes() == [""]
+    running_job(solo, 2 * HOUR, lease=None)
+    assert "--older-than 2h" in fixes()[0]
 
 
 def test_messages_from_other_producers_count_towards_the_incoming_rate(solo):

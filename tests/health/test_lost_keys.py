@@ -98,7 +98,7 @@ def test_a_lost_meta_key_strands_no_ordered_message_and_is_reported_until_it_is_
 
 
 def test_a_second_loss_is_noticed_after_the_meta_key_was_lost(solo):
-    solo.foreign = None
+    solo.external_pushes = None
     solo.failed("f")
     solo.fill(range(20))
     solo.redis.delete(solo.keys["meta"])
@@ -125,13 +125,13 @@ def test_a_meta_key_that_was_recreated_in_format_1_is_noticed_and_repaired(solo)
     solo.fill("ab", key="k")
     solo.redis.delete(solo.keys["meta"])
     solo.redis.hset(solo.keys["meta"], "version", 1)
-    solo.foreign = None
+    solo.external_pushes = None
     solo.qctl(*shlex.split(loss_findings(solo)["lost-meta"].fix)[1:])
     assert ([claim.id for claim in solo.consume()], loss_findings(solo)) == (["a", "b"], {})
 
 
 def test_a_loss_can_be_accepted_and_a_later_loss_is_still_noticed(solo):
-    solo.foreign = None
+    solo.external_pushes = None
     for ids, total in (("abc", 3), ("d", 4)):
         solo.fill(ids)
         solo.redis.delete(solo.keys["pending"])
@@ -142,7 +142,7 @@ def test_a_loss_can_be_accepted_and_a_later_loss_is_still_noticed(solo):
 
 
 def test_messages_that_php_workers_may_have_taken_do_not_count_as_missing(solo):
-    solo.foreign = None
+    solo.external_pushes = None
     solo.failed("f")
     solo.fill("abc")
     solo.redis.rpop(solo.keys["pending"])

@@ -168,7 +168,7 @@ def test_the_finding_of_a_blocked_key_has_the_reason_of_its_failure(rig):
     rig.redis.xadd(
         rig.keys["failed"], {"envelope": "old", "id": "a", "reason": "an old one"}, id="1-0"
     )
-    rig.foreign = None
+    rig.external_pushes = None
     rig.fill("ab", key="acme")
     rig.queue.reject(*rig.queue.claim(), reason=reason_for(ValueError("no such table")))
     expected = (

@@ -73,7 +73,7 @@ def test_php_workers_and_clients_that_only_pop_the_list_count_as_consumers(solo,
         solo.redis.rpop(solo.keys["pending"])
 
     backlog(solo, 600)
-    solo.foreign = None
+    solo.external_pushes = None
     solo.redis.lpush(f"{solo.namespace}.processing.jobs", "pid")
     assert "unserved" not in topics(solo)
     solo.redis.delete(f"{solo.namespace}.processing.jobs")

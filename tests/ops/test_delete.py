@@ -1,7 +1,7 @@
 import pytest
 
 from qctl import Refused
-from tests.support.cut_short import cut_short
+from tests.support.script_failures import fail_after_script
 
 
 def existing_keys(rig):
@@ -15,7 +15,9 @@ def test_a_deleted_queue_has_no_redis_keys_once_moves_into_it_have_finished(
     target = rig.far_sibling()
     rig.fill("a")
     try:
-        cut_short(monkeypatch, lambda: rig.queue.move(target.name, state="all"), last_script)
+        fail_after_script(
+            monkeypatch, lambda: rig.queue.move(target.name, state="all"), last_script
+        )
     finally:
         target.queue.delete()
     assert existing_keys(target) == (["arrived"] if last_script == "outbox.receive" else [])
@@ -26,7 +28,7 @@ def test_a_deleted_queue_has_no_redis_keys_once_moves_into_it_have_finished(
 def test_a_dry_run_predicts_the_counts_and_errors_of_the_real_delete(rig, monkeypatch, tmp_path):
     target = rig.sibling("next")
     rig.fill("abc")
-    cut_short(monkeypatch, lambda: rig.queue.move("next", ids=["a"]), "remove")
+    fail_after_script(monkeypatch, lambda: rig.queue.move("next", ids=["a"]), "remove")
     (tmp_path / "taken").touch()
     target.redis.set(target.keys["pending"], "wrong")
     for dry_run in (True, False):

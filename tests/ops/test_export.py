@@ -40,16 +40,18 @@ def churn(rig, seed):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("has_ids", [True, False])
 def test_messages_that_are_retried_during_an_export_are_each_exported_once(
-    solo, stir, seed, has_ids
+    solo, change_after_each_read, seed, has_ids
 ):
     published = solo.queue.publish_many([(str(n) if has_ids else None, "x") for n in range(1500)])
-    with stir(churn(solo, seed)):
+    with change_after_each_read(churn(solo, seed)):
         result, ids, _ = export(solo.queue)
     assert (Counter(ids), result.moved) == (Counter(each.id for each in published), False)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_messages_of_each_ordering_key_are_exported_once_and_in_order(solo, stir, seed):
+def test_the_messages_of_each_ordering_key_are_exported_once_and_in_order(
+    solo, change_after_each_read, seed
+):
     solo.queue.publish_many([(f"{n % 200}.{n // 200}", "x", str(n % 200)) for n in range(1600)])
     move, other, done = churn(solo, seed), solo.connect(), set()
 
@@ -59,7 +61,7 @@ def test_the_messages_of_each_ordering_key_are_exported_once_and_in_order(solo, 
         other.ack(*claims)
         done.update(claim.id for claim in claims)
 
-    with stir(move_and_finish_some):
+    with change_after_each_read(move_and_finish_some):
         _, ids, _ = export(solo.queue)
     assert len(ids) == len(set(ids)) and len(set(ids) | done) == 1600 and len(done) < 1400
     for key in range(200):
@@ -68,32 +70,34 @@ def test_the_messages_of_each_ordering_key_are_exported_once_and_in_order(solo, 
 
 
 def test_a_replaced_message_is_exported_once_and_two_messages_with_one_id_are_both_exported(
-    solo, stir
+    solo, change_after_each_read
 ):
     solo.is_broken = True
     solo.fill(range(300))
-    solo.twin("7")
+    solo.add_duplicate_id("7")
     move, other, rng = churn(solo, 1), solo.connect(), random.Random(1)
 
     def move_and_replace():
         move()
         other.publish_many([(str(rng.randrange(8, 300)), "new") for _ in range(20)], replace=True)
 
-    with stir(move_and_replace):
+    with change_after_each_read(move_and_replace):
         _, ids, _ = export(solo.queue)
     assert Counter(ids) == Counter(map(str, [*range(300), 7]))
 
 
 @pytest.mark.parametrize("php", ["pushes", "rotates", "pops"])
-def test_an_export_reports_moved_if_another_client_changes_the_pending_list(solo, stir, php):
+def test_an_export_reports_moved_if_another_client_changes_the_pending_list(
+    solo, change_after_each_read, php
+):
     solo.fill(range(1500))
-    solo.foreign, key, count = None, solo.keys["pending"], iter(range(10**6))
+    solo.external_pushes, key, count = None, solo.keys["pending"], iter(range(10**6))
     moves = {
         "pushes": lambda: solo.redis.lpush(key, envelope(f"php-{next(count)}")),
         "rotates": lambda: solo.redis.rpoplpush(key, key),
         "pops": lambda: solo.redis.rpop(key),
     }
-    with stir(moves[php]):
+    with change_after_each_read(moves[php]):
         assert export(solo.queue)[0].moved
     assert not export(solo.queue)[0].moved
 

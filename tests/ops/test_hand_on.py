@@ -9,7 +9,7 @@ from qctl import ClaimLost, Conflict, NotDurable, OutcomeUnknown, Refused
 from qctl.connection.transport import Transport
 from qctl.storage import outbox
 from tests.support import servers
-from tests.support.crashes import cut_off
+from tests.support.crashes import crash_after_command
 from tests.support.rig import Rig
 
 
@@ -94,7 +94,7 @@ def test_a_crash_after_any_command_never_separates_the_ack_from_the_hand_on(
         source.queue.publish("x", id=id)
         (claim,) = source.queue.claim(lease=60)
         with monkeypatch.context() as patch, contextlib.suppress(SystemExit):
-            cut_off(patch, after)
+            crash_after_command(patch, after)
             source.queue.ack(claim, then=target.name, payload="first")
             break
         early, is_acked = target.consume(), not source.counts()

@@ -8,7 +8,7 @@ from qctl import NotDurable, OutcomeUnknown, Refused
 from qctl.connection.transport import Transport
 from qctl.testing.sandbox import wait_until
 from tests.support import servers
-from tests.support.crashes import cut_off
+from tests.support.crashes import crash_after_command
 from tests.support.rig import Rig, envelope
 
 
@@ -72,7 +72,7 @@ def test_after_a_crash_at_any_command_no_message_is_lost_or_duplicated(rig, monk
         source.fill("d", delay=3600)
         source.fill(range(70))
         with monkeypatch.context() as patch:
-            cut_off(patch, after)
+            crash_after_command(patch, after)
             try:
                 source.queue.move(target.name, state="all")
                 break

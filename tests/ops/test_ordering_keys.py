@@ -203,7 +203,7 @@ def test_a_key_whose_head_a_php_worker_took_is_reported_as_stranded_and_freed(ow
     own.fill("xy", key="whole")
     own.fill("d" if is_hidden else "", delay=HOUR)
     own.redis.rpop(own.keys["pending"])
-    own.foreign = -1
+    own.external_pushes = -1
     assert own.queue.inspect().stranded_keys == (not is_hidden)
     (finding,) = (f for f in own.client.doctor() if f.topic == "stranded-keys")
     assert (finding.level, finding.fix) == ("critical", "qctl drain jobs")
@@ -215,7 +215,7 @@ def test_a_key_whose_head_a_php_worker_took_is_reported_as_stranded_and_freed(ow
 def test_a_worker_with_until_empty_frees_a_stranded_key_before_it_exits(rig):
     rig.fill("ab", key="k")
     rig.redis.rpop(rig.keys["pending"])
-    rig.foreign = -1
+    rig.external_pushes = -1
     worker = rig.work("echo $QCTL_ID $QCTL_KEY", "--until-empty", "--lease", "1s")
     worker.wait()
     assert (worker.out, worker.events("stranded")[0]["count"]) == ("b k\n", 1)

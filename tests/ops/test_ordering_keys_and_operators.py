@@ -7,7 +7,7 @@ import pytest
 
 from qctl import ClaimLost
 from qctl.connection.store import Store
-from tests.support.crashes import cut_off
+from tests.support.crashes import crash_after_command
 
 HOUR = 3600
 
@@ -56,7 +56,7 @@ def test_a_queue_that_is_copied_or_moved_keeps_its_states_and_key_order(rig, tmp
                 rig.queue.purge("all", backup=file)
         for _ in range(2):
             other.queue.import_(file)
-    assert (other.turns(), describe_messages(other)) == (ids_by_key, before)
+    assert (other.ids_by_ordering_key(), describe_messages(other)) == (ids_by_key, before)
     assert describe_messages(rig) == (before if way == "export" else {})
     assert other.queue.config().features == ("order",)
 
@@ -75,16 +75,20 @@ def test_imported_and_moved_messages_go_behind_the_existing_messages_of_their_ke
 def test_every_command_with_filters_takes_a_key(rig):
     fill_keys_in_every_state(rig)
     key = "--key", "failed"
-    assert [record["id"] for record in rig.run("inspect", *key).records] == rig.turns()["failed"]
+    assert [
+        record["id"] for record in rig.run("inspect", *key).records
+    ] == rig.ids_by_ordering_key()["failed"]
     assert "--state quarantined" in rig.run("retry", "--key", "quarantined").err
     assert len(rig.qctl("--json", "inspect", *key).records) == 5
     assert rig.run("inspect", *key, "--by-reason").record["count"] == 1
-    assert [r["id"] for r in rig.run("export", *key).records[1:-1]] == rig.turns()["failed"]
+    assert [r["id"] for r in rig.run("export", *key).records[1:-1]] == rig.ids_by_ordering_key()[
+        "failed"
+    ]
     assert rig.run("retry", *key).record["retried"] == 1
     assert rig.run("move", *key, "--to", "other").record["moved"] == 5
     for flags in (["--dry-run"], ["--yes"]):
         assert rig.run("purge", "--state", "all", "--key", "pending", *flags).record["purged"] == 5
-    assert rig.turns().keys() == {"quarantined", "delayed", "claimed"}
+    assert rig.ids_by_ordering_key().keys() == {"quarantined", "delayed", "claimed"}
 
 
 @pytest.mark.parametrize("state", ["claimed", "delayed", "failed"])
@@ -97,7 +101,7 @@ def test_a_message_is_not_moved_if_an_earlier_message_of_its_key_stays(rig, stat
         behind = 4 if state == "claimed" else 3
         assert (result.record["moved"], result.record["behind"]) == (0, behind)
     assert rig.run("move", "--to", "other", "--id", f"{state}3", code=4).record["behind"] == 1
-    assert rig.turns() == ids_by_key
+    assert rig.ids_by_ordering_key() == ids_by_key
 
 
 @pytest.mark.parametrize("command", [["purge", "--yes"], ["move", "--to", "dead"]])
@@ -127,7 +131,7 @@ def test_removing_all_messages_of_a_key_never_starts_one_of_them(rig, monkeypatc
             rig.queue.purge("all")
         else:
             rig.queue.cancel(*ids)
-    assert (started, rig.counts(), rig.turns()) == ([], {}, {})
+    assert (started, rig.counts(), rig.ids_by_ordering_key()) == ([], {}, {})
 
 
 def test_a_move_that_crashes_after_any_command_can_be_finished_in_order(solo, monkeypatch):
@@ -136,18 +140,18 @@ def test_a_move_that_crashes_after_any_command_can_be_finished_in_order(solo, mo
         source.fill("abc", key="k")
         source.queue.reject(*source.queue.claim())
         with monkeypatch.context() as patch, contextlib.suppress(SystemExit):
-            cut_off(patch, after)
+            crash_after_command(patch, after)
             source.queue.move(target.name, key="k")
             break
         source.queue.move(target.name, key="k")
-        assert (target.turns(), target.ids("failed"), source.counts()) == (
+        assert (target.ids_by_ordering_key(), target.ids("failed"), source.counts()) == (
             {"k": [*"abc"]},
             ["a"],
             {},
         )
-        source.end_holds()
+        source.expire_key_locks()
         source.queue.drain()
-        assert source.turns() == {}
+        assert source.ids_by_ordering_key() == {}
     assert after > 20
 
 
@@ -184,7 +188,7 @@ def test_a_key_stays_locked_after_its_claim_is_removed_until_settlement_or_lease
     (view,) = solo.client.inspect("jobs")
     assert (solo.queue.claim(), view.findings[-1].topic) == ([], "held-keys")
     if answer == "none":
-        solo.end_holds()
+        solo.expire_key_locks()
         solo.queue.drain()
     else:
         with contextlib.suppress(ClaimLost):
@@ -213,7 +217,7 @@ def test_an_owner_that_quarantines_its_own_claim_leaves_no_key_lock(rig):
 
 def test_a_cancel_removes_every_message_with_the_id_from_an_ordering_key(solo):
     solo.fill("a", key="k")
-    solo.twin("a", key="k")
+    solo.add_duplicate_id("a", key="k")
     solo.fill("b", key="k")
     solo.queue.cancel("a")
     assert solo.ids(None) == ["b"]
@@ -235,7 +239,7 @@ def test_a_purge_removes_a_successor_that_became_the_head_during_confirmation(
     assert [claim.id for claim in rig.consume()] == ["z"]
     if file:
         rig.queue.import_(file)
-        assert rig.turns() == {"k": [*"bcd"]}
+        assert rig.ids_by_ordering_key() == {"k": [*"bcd"]}
 
 
 def test_an_import_skips_the_messages_of_a_key_that_come_after_a_conflict(rig, tmp_path):
@@ -248,7 +252,7 @@ def test_an_import_skips_the_messages_of_a_key_that_come_after_a_conflict(rig, t
     assert (record["imported"], record["conflict"], record["behind"]) == (2, 1, 398)
     other.queue.cancel("1")
     other.queue.import_(tmp_path / "file")
-    assert other.turns() == {"k": ids}
+    assert other.ids_by_ordering_key() == {"k": ids}
 
 
 def test_editing_or_cancelling_a_successor_keeps_the_order_of_its_key(rig):

@@ -185,7 +185,7 @@ def test_replace_finds_a_message_among_many_entries_of_other_clients(solo):
 def test_a_message_that_php_has_taken_is_enqueued_again(solo):
     solo.fill("a")
     solo.redis.rpop(solo.keys["pending"])
-    solo.foreign = None
+    solo.external_pushes = None
     assert replace(solo, "a", "new") == ("enqueued", None)
     assert (consume_all(solo), solo.queue.status("a").state) == ([("a", b"new", 1)], "done")
 

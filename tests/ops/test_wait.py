@@ -105,6 +105,6 @@ def test_wait_gives_the_same_answers_with_the_minimal_producer_acl(box):
             rig.run("wait", id, "--for", "0s" if id == "p" else "1m", *producer, code=code)
         rig.run("wait", "p", "--for", "0s", code=10)  # this wait asks Redis for a wake-up
         rig.redis.rpop(rig.keys["pending"])
-        rig.foreign = None
+        rig.external_pushes = None
         rig.run("publish", "x", *producer)
         rig.run("wait", "p", *producer, code=3)

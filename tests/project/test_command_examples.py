@@ -54,7 +54,7 @@ EXPECTED_OUTPUT = {
 def environment(server):
     """Environment variables for a server with the queues and messages that the examples name."""
     with Rig(server.url, "mail", "qctl") as mail:
-        mail.foreign = None
+        mail.external_pushes = None
         mail.failed(["welcome-42"], "no address")
         mail.expired(["welcome-41"])
         mail.fill(["welcome-43"])
@@ -63,7 +63,7 @@ def environment(server):
         qctl.Worker(reports, lambda job: "12 pages", until_empty=True).run()
         site = systems.Site(server.url)
         with site.client:
-            systems.RQ(site).strand("stuck-job")
+            systems.RQ(site).add_stuck("stuck-job")
             site.ask("SET", "utopia-queue.jobs.v1-mails.a", envelope("a"))
             site.ask("LPUSH", "utopia-queue.failed.v1-mails", "a")
         yield {"QCTL_URL": server.url}

@@ -23,7 +23,7 @@ def test_the_reference_has_every_command_and_option(name):
     params = [*every_command()[name].params, *global_options.OPTIONS]
     options = {option for param in params for option in param.opts if option.startswith("--")}
     assert name in text
-    assert {option for option in options if option not in text} == set()
+    assert {option for option in options if not re.search(rf"{option}(?![\w-])", text)} == set()
 
 
 def test_the_reference_has_every_exit_code():
@@ -128,7 +128,7 @@ def test_the_cron_lines_are_silent_in_crons_own_environment(box, tmp_path):
         mail.expired("a")
         fields = {"envelope": envelope("old"), "id": "old"}
         mail.redis.xadd(mail.keys["failed"], fields, id="1-0")
-        mail.foreign = 1
+        mail.external_pushes = 1
         crontab = crontab.replace("/usr/local/bin", os.path.dirname(QCTL))
         variables = [f"HOME={tmp_path}", "PATH=/usr/bin:/bin", "SHELL=/bin/sh"]
         for line in crontab.replace("redis://redis.internal", mail.url).splitlines():

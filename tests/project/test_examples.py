@@ -92,7 +92,7 @@ def test_the_readme_names_targets_that_exist(text):
 )
 def test_the_survey_and_rescue_example_requeues_a_stuck_job(site, script):
     queue = systems.RQ(site)
-    queue.strand("a")
+    queue.add_stuck("a")
     command = ["sh", "-ec", script.replace("redis://any-redis", site.url)]
     with contextlib.closing(Terminal(command)) as terminal:
         terminal.expect("Requeue 1 stuck job of rq mail")

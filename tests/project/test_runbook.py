@@ -118,7 +118,7 @@ def test_redis_is_full(own, tmp_path):
     mail = own.sibling("mail")
     own.sibling("old-mail").fill("a")
     mail.redis.xadd(mail.keys["failed"], {"envelope": envelope("old"), "id": "old"}, id="1-0")
-    mail.foreign = 1
+    mail.external_pushes = 1
     servers.fill_memory(own.redis)
     assert "out of memory" in mail.qctl("check", code=2).out
     shell(mail, "runbook.md", "Redis is full", tmp_path)
@@ -132,7 +132,7 @@ def test_redis_is_full(own, tmp_path):
 def test_a_redis_key_is_lost(mail, follow):
     mail.fill("abc")
     mail.redis.delete(mail.keys["pending"])
-    mail.foreign = None
+    mail.external_pushes = None
     assert "3 messages are missing" in follow("Runbook", code=2)
     follow("A Redis key is lost")
     assert follow("Runbook").startswith("QCTL OK")

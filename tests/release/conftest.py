@@ -7,5 +7,5 @@ from tests.support.rig import Rig
 def empty_rig(request, box):
     """An empty queue on a private server or cluster, in the namespace of the recorded fixtures."""
     with Rig(getattr(box, request.param)(), namespace="qctl") as rig:
-        rig.foreign = None
+        rig.external_pushes = None
         yield rig

@@ -182,7 +182,7 @@ def _fields(record, prefix=""):
 
 def session(rig, folder):
     """Run SESSION, and return each line's exit code and JSON fields. Needs a private server."""
-    rig.foreign = None
+    rig.external_pushes = None
     rig.claimed(["held"])
     rig.expired(["expired"])
     rig.fill(range(10))

@@ -107,7 +107,7 @@ def main(folder):
             write(folder / "keys.json", stored.dump(rig.redis))
             write_files(rig, folder, scratch)
         with Rig(box.server().url, namespace="qctl") as rig:
-            rig.foreign = None
+            rig.external_pushes = None
             populate_features(rig)
             write(folder / "features-keys.json", stored.dump(rig.redis))
             (folder / "features-journal.jsonl").write_bytes(rig.run("log").stdout)

@@ -63,11 +63,11 @@ def test_the_outbox_is_delivered_once(restored):
 
 def test_the_messages_of_each_ordering_key_can_be_finished_in_order(restored):
     queue = restored.queue
-    assert restored.turns() == IDS_BY_ORDERING_KEY | {"held": ["held-1", "held-2"]}
+    assert restored.ids_by_ordering_key() == IDS_BY_ORDERING_KEY | {"held": ["held-1", "held-2"]}
     queue.release(next(queue.messages("claimed")).receipt)
     queue.retry(all=True)
     queue.retry(all=True, state="quarantined")
-    restored.end_holds()
+    restored.expire_key_locks()
     restored.make_due()
     queue.drain()
     ran = {}
@@ -81,5 +81,5 @@ def test_the_exports_and_the_backup_are_imported_completely(empty_rig, file):
     result = empty_rig.run("import", "-f", FOLDER / f"features-{file}.jsonl")
     assert result.record["imported"] == len(LISTING) == 10
     assert stored.exported_fields(stored.listing(empty_rig)) == stored.exported_fields(LISTING)
-    assert empty_rig.turns() == IDS_BY_ORDERING_KEY | {"held": ["held-2"]}
+    assert empty_rig.ids_by_ordering_key() == IDS_BY_ORDERING_KEY | {"held": ["held-2"]}
     assert has_recorded_policy(empty_rig.queue)

@@ -108,7 +108,7 @@ def test_each_pending_message_gets_one_number_whatever_happens_after_a_step(solo
     solo.fill(range(1000))
     solo.push(*[b"unreadable"] * 600)
     solo.fill(range(1000, 3000))
-    solo.foreign = None
+    solo.external_pushes = None
     downgrade_to_format_1(solo)
     run_migration_step(solo)
     change(solo)

@@ -64,7 +64,7 @@ def test_a_delayed_message_without_its_envelope_is_reported(solo):
     solo.fill("a", delay=3600)
     solo.make_due()
     solo.redis.delete(solo.keys["waiting"])
-    solo.foreign = None
+    solo.external_pushes = None
     assert solo.queue.reclaim().quarantined == 1
     assert ["lost its envelope" in message.reason for message in solo.queue.messages()] == [True]
     assert (nonzero_counters(solo)["quarantined"], journal_events(solo)) == (
@@ -123,7 +123,7 @@ def test_successive_sweeps_get_past_many_blocked_keys_and_free_a_stranded_key(so
     solo.queue.reject(*solo.queue.claim(count=300))
     solo.fill("ab", key="stranded")
     solo.redis.rpop(solo.keys["pending"])
-    solo.foreign = -1
+    solo.external_pushes = -1
     assert [solo.queue.reclaim().freed_keys for _ in range(2)] == [0, 1]
 
 

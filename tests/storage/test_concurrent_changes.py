@@ -26,7 +26,7 @@ class OtherClients:
         self.ids = [f"m{n}" for n in range(count)]
         self.touched, self.published_count = set(), 0
         rig.push(*(envelope(id, timestamp=OLD + n) for n, id in enumerate(self.ids)))
-        rig.foreign = None
+        rig.external_pushes = None
 
     def __call__(self):
         moves = [self.consume, self.release, self.publish, self.remove, self.pop_as_php]
@@ -79,9 +79,11 @@ def exported(queue, **options):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_listing_and_an_export_have_every_untouched_pending_message(solo, stir, seed):
+def test_a_listing_and_an_export_have_every_untouched_pending_message(
+    solo, change_after_each_read, seed
+):
     others = OtherClients(solo, seed)
-    with stir(others):
+    with change_after_each_read(others):
         found = exported(solo.queue) if seed % 2 else solo.ids()
     assert [id for id in found if id[0] == "m" and id not in others.touched] == others.untouched()
 
@@ -89,12 +91,12 @@ def test_a_listing_and_an_export_have_every_untouched_pending_message(solo, stir
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("since", [None, 2000])
 def test_a_purge_removes_and_backs_up_every_untouched_message_that_matches(
-    solo, stir, tmp_path, since, seed
+    solo, change_after_each_read, tmp_path, since, seed
 ):
     others = OtherClients(solo, seed)
     until = datetime.fromtimestamp(OLD + 4500, UTC) if seed % 2 else None
     window = {"since": since and datetime.fromtimestamp(OLD + since, UTC), "until": until}
-    with stir(others):
+    with change_after_each_read(others):
         solo.queue.purge("pending", backup=tmp_path / "backup", **window)
     copy = solo.sibling("copy")
     copy.queue.import_(tmp_path / "backup")
@@ -108,7 +110,7 @@ def test_a_purge_removes_and_backs_up_every_untouched_message_that_matches(
 
 @pytest.mark.parametrize("lease", [10, 7200])
 def test_a_lookup_finds_a_message_that_is_released_and_claimed_again_after_every_read(
-    solo, stir, lease
+    solo, change_after_each_read, lease
 ):
     solo.claimed(range(1200), lease=3600)
     held = solo.claimed(["again"], lease=lease)
@@ -117,7 +119,7 @@ def test_a_lookup_finds_a_message_that_is_released_and_claimed_again_after_every
         solo.queue.release(*held)
         held[:] = solo.queue.claim(lease=lease)
 
-    with stir(claim_anew):
+    with change_after_each_read(claim_anew):
         assert [m.state for m in solo.queue.messages(id="again")] == ["claimed"]
 
 
@@ -145,13 +147,15 @@ def test_a_purge_removes_messages_with_future_timestamps_and_identical_envelopes
     assert solo.queue.purge("all", since=since).purged == 1011
 
 
-def test_a_backup_stays_in_order_when_the_last_message_of_a_page_is_removed(solo, stir, tmp_path):
+def test_a_backup_stays_in_order_when_the_last_message_of_a_page_is_removed(
+    solo, change_after_each_read, tmp_path
+):
     solo.fill(range(300))
     steps = iter([lambda: solo.queue.quarantine(id="63")])
     with contextlib.ExitStack() as later:
 
         def confirm(count):
-            later.enter_context(stir(lambda: next(steps, lambda: None)()))
+            later.enter_context(change_after_each_read(lambda: next(steps, lambda: None)()))
             return True
 
         solo.queue.purge("pending", backup=tmp_path / "backup", confirm=confirm)
@@ -168,7 +172,7 @@ def test_a_listing_misses_no_untouched_message_when_earlier_messages_are_requeue
     assert [id for id in found if int(id) >= 2000] == [str(n) for n in range(2000, 3000)]
 
 
-def test_identical_envelopes_are_each_counted(solo, stir):
+def test_identical_envelopes_are_each_counted(solo, change_after_each_read):
     solo.is_broken = True
     solo.push(*[envelope("same")] * 4000)
     solo.fill(range(50), delay=60)
@@ -178,21 +182,25 @@ def test_identical_envelopes_are_each_counted(solo, stir):
         solo.redis.rpop(solo.keys["pending"], 10)
         solo.queue.purge("delayed", ids=[next(delayed)])
 
-    with stir(consume_and_purge_elsewhere):
+    with change_after_each_read(consume_and_purge_elsewhere):
         count = len(solo.ids())
     assert solo.counts()["pending"] <= count <= 4000
     left = solo.counts()["pending"]
     assert solo.queue.purge("pending").purged == left
 
 
-def test_a_listing_ends_even_if_publishers_are_faster_than_the_listing(solo, stir):
+def test_a_listing_ends_even_if_publishers_are_faster_than_the_listing(
+    solo, change_after_each_read
+):
     for state, options in (("pending", {}), ("delayed", {"delay": 3600})):
         solo.fill((f"{state}{n}" for n in range(200)), **options)
-        with stir(lambda o=options: solo.queue.publish_many([(None, "x")] * 300, **o)):
+        with change_after_each_read(
+            lambda o=options: solo.queue.publish_many([(None, "x")] * 300, **o)
+        ):
             assert len(solo.ids(state)) == 200
 
 
-def test_claims_are_listed_once_whichever_way_renewals_move_them(rig, stir):
+def test_claims_are_listed_once_whichever_way_renewals_move_them(rig, change_after_each_read):
     claims, rng = rig.claimed(range(1500), lease=3000), random.Random(1)
     unmoved = claims.copy()
 
@@ -201,14 +209,14 @@ def test_claims_are_listed_once_whichever_way_renewals_move_them(rig, stir):
         rig.queue.renew(*some, lease=60)
         rig.queue.renew(*rng.sample(unmoved, 100), lease=6000)
 
-    with stir(renew):
+    with change_after_each_read(renew):
         assert Counter(rig.ids("claimed")) == Counter(claim.id for claim in claims)
 
 
-def test_two_interleaved_retries_requeue_every_failed_message(solo, stir):
+def test_two_interleaved_retries_requeue_every_failed_message(solo, change_after_each_read):
     solo.failed(range(3000))
     other = solo.connect()
-    with stir(lambda: other.retry(all=True, limit=100)):
+    with change_after_each_read(lambda: other.retry(all=True, limit=100)):
         solo.queue.retry(all=True)
     assert solo.counts() == {"pending": 3000}
 
@@ -239,8 +247,10 @@ class MovingMessage:
 
 
 @pytest.mark.parametrize("lease", [30, 3600])
-def test_a_search_finds_a_message_that_keeps_moving_exactly_once(rig, stir, lease):
-    with stir(MovingMessage(rig, 1, lease)):
+def test_a_search_finds_a_message_that_keeps_moving_exactly_once(
+    rig, change_after_each_read, lease
+):
+    with change_after_each_read(MovingMessage(rig, 1, lease)):
         found = [[m.state for m in rig.queue.messages(id="moving")] for _ in range(15)]
         assert list(rig.queue.messages(id="absent")) == []
     assert {len(states) for states in found} == {1}
@@ -248,12 +258,12 @@ def test_a_search_finds_a_message_that_keeps_moving_exactly_once(rig, stir, leas
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_purge_catches_a_message_that_keeps_moving(solo, stir, seed):
-    with stir(MovingMessage(solo, seed)):
+def test_purge_catches_a_message_that_keeps_moving(solo, change_after_each_read, seed):
+    with change_after_each_read(MovingMessage(solo, seed)):
         assert solo.queue.purge("all", ids=["moving"]).purged == 1
 
 
-def test_quarantine_catches_a_message_that_keeps_moving(solo, stir):
+def test_quarantine_catches_a_message_that_keeps_moving(solo, change_after_each_read):
     solo.queue.config(backoff=(0, 0))
     solo.fill("a")
     steps = iter(range(7))
@@ -262,16 +272,18 @@ def test_quarantine_catches_a_message_that_keeps_moving(solo, stir):
         if next(steps, None) is not None:
             solo.queue.reject(*solo.queue.claim(lease=60), retry=True)
 
-    with stir(fail):
+    with change_after_each_read(fail):
         assert solo.queue.quarantine(id="a") == "quarantined"
     with pytest.raises(NotFound):
         solo.queue.quarantine(id="b")
 
 
-def test_an_import_does_not_double_a_message_that_keeps_moving(solo, stir, tmp_path):
+def test_an_import_does_not_double_a_message_that_keeps_moving(
+    solo, change_after_each_read, tmp_path
+):
     moving_message = MovingMessage(solo, 2)
     solo.queue.export(tmp_path / "file", state="pending")
-    with stir(moving_message):
+    with change_after_each_read(moving_message):
         for _ in range(5):
             assert solo.queue.import_(tmp_path / "file", again=True).live == 1
 
@@ -283,14 +295,16 @@ def test_two_messages_with_the_same_id_are_both_found(solo):
     assert [m.state for m in solo.queue.messages(id="a")] == ["pending", "pending", "failed"]
 
 
-def test_a_lookup_and_an_import_finish_while_consumers_keep_requeueing_messages(solo, stir):
+def test_a_lookup_and_an_import_finish_while_consumers_keep_requeueing_messages(
+    solo, change_after_each_read
+):
     solo.fill(range(500))
 
     def turn_over():
         solo.queue.release(*solo.queue.claim(lease=60, count=400))
 
     solo.queue.export(file := io.BytesIO())
-    with stir(turn_over):
+    with change_after_each_read(turn_over):
         assert list(solo.queue.messages(id="absent")) == []
         assert solo.queue.import_(io.BytesIO(file.getvalue())).live == 500
 

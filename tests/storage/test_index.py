@@ -47,7 +47,7 @@ def test_an_unknown_id_needs_no_scan_unless_another_client_has_pushed(solo, monk
     solo.fill(["urgent"], priority=True)
     solo.queue.cancel(*map(str, range(2000, 2100)))
     solo.redis.rpop(solo.keys["pending"], 10)
-    solo.foreign = None
+    solo.external_pushes = None
     with counted(solo, monkeypatch) as runs:
         assert list(solo.queue.messages(ids=["unknown", "3"])) == []
     assert [name for name, _ in runs] == ["inspect.find_by_id"]
@@ -58,7 +58,7 @@ def test_an_unknown_id_needs_no_scan_unless_another_client_has_pushed(solo, monk
 @pytest.mark.parametrize("seed", range(4))
 def test_a_lookup_agrees_with_the_list_whatever_other_clients_do_to_it(solo, seed):
     rng, key, made = random.Random(seed), solo.keys["pending"], []
-    solo.foreign = None
+    solo.external_pushes = None
 
     def new_ids(count):
         first = len(made)
@@ -92,7 +92,7 @@ def test_a_lookup_agrees_with_the_list_whatever_other_clients_do_to_it(solo, see
 def test_a_message_that_another_client_popped_is_reported_as_gone_and_not_as_done(rig):
     rig.fill("ab")
     rig.redis.rpop(rig.keys["pending"])
-    rig.foreign = None
+    rig.external_pushes = None
     assert states(rig, "ab") == ["gone", "pending"]
     assert rig.queue.publish({"n": "a"}, id="a").state == "gone"
     with pytest.raises(NotFound, match="not known"):
@@ -101,7 +101,7 @@ def test_a_message_that_another_client_popped_is_reported_as_gone_and_not_as_don
 
 @pytest.mark.parametrize("priority", [False, True])
 def test_records_do_not_pile_up_where_only_php_consumes(solo, priority):
-    solo.foreign = None
+    solo.external_pushes = None
     for _ in range(300):
         solo.queue.publish("x", priority=priority)
         solo.redis.rpop(solo.keys["pending"])
@@ -159,7 +159,7 @@ def test_an_id_whose_message_was_deleted_by_hand_still_expires(solo):
     solo.queue.config(id_retention=60)
     solo.failed("f")
     solo.redis.delete(solo.keys["failed"])
-    solo.foreign = None
+    solo.external_pushes = None
     solo.age_ids()
     assert solo.queue.publish("new", id="f").status == "enqueued"
     assert states(solo, "f") == ["pending"]
@@ -212,7 +212,7 @@ def test_an_ack_overrides_a_cancel_unless_wait_has_reported_the_cancel(solo):
 
 @pytest.mark.parametrize("damage", ["a copy at the front", "lost gaps"])
 def test_a_pending_message_is_never_recorded_as_gone_even_if_the_index_is_damaged(solo, damage):
-    solo.foreign, solo.is_broken = None, True
+    solo.external_pushes, solo.is_broken = None, True
     solo.fill(range(2400))
     solo.queue.cancel(*map(str, range(1100, 2200)))
     if damage == "lost gaps":

@@ -242,7 +242,7 @@ class Machine(RuleBasedStateMachine):
     def reclaim(self, limit, drain, locks_expire):
         model, before = self.model, self.model.counters.copy()
         if locks_expire:
-            self.rig.end_holds()
+            self.rig.expire_key_locks()
         result = self.queue.drain(batch=limit) if drain else self.queue.reclaim(limit=limit)
         model.reclaim(limit)
         for key in sorted(model.key_locks) if locks_expire else ():
@@ -340,7 +340,7 @@ class Machine(RuleBasedStateMachine):
         file, copy = io.BytesIO(), self.rig.sibling(f"copy-{next(self.ranks)}")
         self.queue.export(file)
         copy.queue.import_(io.BytesIO(file.getvalue()))
-        assert copy.turns() == {
+        assert copy.ids_by_ordering_key() == {
             key: kept for key, ids in self.model.key_order.items() if (kept := [*filter(None, ids)])
         }
 

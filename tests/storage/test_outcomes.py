@@ -130,7 +130,7 @@ def test_an_untracked_message_can_be_awaited_but_has_no_result(solo):
 def test_a_message_that_another_client_popped_is_not_found_and_a_drain_marks_it_ended(solo):
     solo.queue.publish("x", id="a", track=True)
     solo.redis.rpop(solo.keys["pending"])
-    solo.foreign = None
+    solo.external_pushes = None
     with pytest.raises(NotFound):
         solo.queue.wait("a")
     solo.queue.drain()
@@ -195,7 +195,7 @@ def test_an_id_that_is_used_again_inherits_no_outcome(solo, track):
 
 def test_if_two_messages_share_an_id_the_last_to_end_decides_the_outcome(solo):
     solo.queue.publish("x", id="a", track=True)
-    solo.twin("a", track=True)
+    solo.add_duplicate_id("a", track=True)
     solo.queue.ack(*solo.queue.claim(), result="first")
     solo.run("wait", "a", "--for", 0, code=10)
     solo.queue.ack(*solo.queue.claim(), result="second")

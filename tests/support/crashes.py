@@ -5,7 +5,7 @@ import itertools
 from qctl.connection.transport import Transport
 
 
-def cut_off(monkeypatch, after):
+def crash_after_command(monkeypatch, after):
     """Raise SystemExit as soon as Redis has answered command number `after`."""
     run, count = Transport.run, itertools.count(1)
 

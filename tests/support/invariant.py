@@ -25,11 +25,11 @@ def pid_of(data):
         return None
 
 
-def check(node, keys, foreign):
+def check(node, keys, external_pushes):
     """Assert that no message is lost or duplicated, and that the queue's Redis keys agree.
 
-    `foreign` is how many entries were pushed without qctl. None means that the number is unknown,
-    and skips the checks of the counters, the outcomes, the ordering keys and the index.
+    `external_pushes` is how many entries were pushed without qctl. None means that the number is
+    unknown, and skips the checks of the counters, the outcomes, the ordering keys and the index.
     """
     leases = set(node.zrange(keys["leases"], 0, -1))
     assert set(node.hkeys(keys["claims"])) == leases | {r + b":envelope" for r in leases}
@@ -39,14 +39,14 @@ def check(node, keys, foreign):
     duplicates = [pid for pid, n in Counter(map(pid_of, present)).items() if pid and n > 1]
     assert not duplicates, f"in two places: {duplicates[:10]}"
 
-    if foreign is not None:
+    if external_pushes is not None:
         added = node.hmget(keys["meta"], "published", "imported", "arrived")
         removed = node.hmget(keys["meta"], "acked", "purged", "cancelled", "moved")
-        assert len(present) == foreign + _total(added) - _total(removed)
+        assert len(present) == external_pushes + _total(added) - _total(removed)
         if node.type(keys["outcomes"]) == b"hash":
             _check_outcomes(node, keys)
         _check_ordering_keys(node, keys)
-        check_index(node, keys, foreign)
+        check_index(node, keys, external_pushes)
 
 
 def records(node, keys):
@@ -73,7 +73,7 @@ def _locations_outside_pending(node, keys):
             yield fields[b"id"], part[:1].encode() + stream_id
 
 
-def check_index(node, keys, foreign):
+def check_index(node, keys, external_pushes):
     """Assert that the index has each message's location, and numbers the pending list in order.
 
     Checks nothing while the index is incomplete.
@@ -93,7 +93,7 @@ def check_index(node, keys, foreign):
     numbered = sorted((int(line[1:]), id) for id, line in lines if line[:1] == b"p")
     assert len(numbered) == _total([counters["listed"]])
     assert sum(text[:1] == b"\n" for text in stored.values()) == _total([counters["unnamed"]])
-    if foreign == 0:
+    if external_pushes == 0:
         pending_ids = [
             (pid_of(data) or "").encode() for data in node.lrange(keys["pending"], 0, -1)
         ]

@@ -14,14 +14,14 @@ from qctl.testing.sandbox import HOST
 class Trap:
     """Catches the reply to the next request that contains `marker`.
 
-    The proxy sets `sprung` when it has caught the reply. A test sets `released` to let a held reply
+    The proxy sets `caught` when it has caught the reply. A test sets `released` to let a held reply
     through.
     """
 
     def __init__(self, marker, holds_reply):
         self.marker = marker
         self.holds_reply = holds_reply
-        self.sprung = threading.Event()
+        self.caught = threading.Event()
         self.released = threading.Event()
 
 
@@ -103,7 +103,7 @@ class Proxy:
         if not active_traps or data.startswith(b"-NOSCRIPT"):
             return True
         trap = active_traps.pop()
-        trap.sprung.set()
+        trap.caught.set()
         return trap.holds_reply and trap.released.wait(60)
 
     def close(self):

@@ -33,7 +33,7 @@ class Rig:
         self.url, self.name = url, name
         self.namespace = namespace or f"t{os.urandom(6).hex()}"
         self.env = {"QCTL_URL": url, "QCTL_NAMESPACE": self.namespace}
-        self.foreign = 0  # how many entries were pushed without qctl, or None if unknown
+        self.external_pushes = 0  # how many entries were pushed without qctl, or None if unknown
         self.is_broken = False  # set by a test that leaves the state broken on purpose
         self.seed_port = seed_port or servers.ports_of(url)[0]
         self.cleanup = contextlib.ExitStack()
@@ -100,7 +100,8 @@ class Rig:
     def push(self, *entries):
         """Push raw entries, as another producer would."""
         self.redis.lpush(self.keys["pending"], *entries)
-        self.foreign = None if self.foreign is None else self.foreign + len(entries)
+        if self.external_pushes is not None:
+            self.external_pushes += len(entries)
 
     def claimed(self, ids, lease=60, **options):
         """Publish the ids and return their claims. Nothing else may be pending."""
@@ -153,12 +154,12 @@ class Rig:
         delayed = self.redis.zrange(self.keys["delayed"], 0, -1)
         self.redis.zadd(self.keys["delayed"], {token: n for n, token in enumerate(delayed, 1)})
 
-    def end_holds(self):
+    def expire_key_locks(self):
         """Backdate every key lock, so that the next sweep removes the lock."""
         for order_entry in self.redis.zrangebyscore(self.keys["blocked"], 10, "+inf"):
             self.redis.zadd(self.keys["blocked"], {order_entry: 10})
 
-    def turns(self):
+    def ids_by_ordering_key(self):
         """Return the ids of each ordering key, in the order of their order entries."""
         found = {}
         for order_entry in self.redis.zrange(self.keys["tickets"], 0, -1):
@@ -166,7 +167,7 @@ class Rig:
             found.setdefault(key, []).append(id)
         return found
 
-    def twin(self, id, **options):
+    def add_duplicate_id(self, id, **options):
         """Add a second live message with this id, as a move of an imported copy would."""
         other = self.sibling(f"twin-{os.urandom(4).hex()}")
         other.queue.publish("twin", id=id, **options)
@@ -226,4 +227,4 @@ class Rig:
         with self.cleanup:
             self._programs.close()
             if not (error or self.is_broken):
-                invariant.check(self.redis, self.keys, self.foreign)
+                invariant.check(self.redis, self.keys, self.external_pushes)

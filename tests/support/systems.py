@@ -71,13 +71,13 @@ def _flat(fields):
 class _Queue:
     """A queue of another system. The subclasses share these method names.
 
-    declare   Write the Redis keys that make the queue known.
-    pend      Add jobs that wait for a worker.
-    take      Add jobs that a worker took `age` seconds ago, oldest first.
-    fail      Add failed jobs (RQ and BullMQ only).
-    revive    Make a stuck job look as if a live worker had it.
-    finish    End a job that a worker has taken.
-    queued    Return the ids of the waiting jobs, in the order in which they would run.
+    declare      Write the Redis keys that make the queue known.
+    add_pending  Add jobs that wait for a worker.
+    take         Add jobs that a worker took `age` seconds ago, oldest first.
+    fail         Add failed jobs (RQ and BullMQ only).
+    revive       Make a stuck job look as if a live worker had it.
+    finish       End a job that a worker has taken.
+    queued       Return the ids of the waiting jobs, in the order in which they would run.
 
     `Stream` has only the first three.
     """
@@ -89,7 +89,7 @@ class _Queue:
         self.prefix = prefix
         self.declare()
 
-    def strand(self, *ids, **more):
+    def add_stuck(self, *ids, **more):
         """Add stuck jobs, as a worker that died two hours ago would have left them."""
         self.take(ids, STUCK_AGE, **more)
 
@@ -131,7 +131,7 @@ class Celery(_Queue):
             "properties": {"delivery_info": info, "priority": priority, "body_encoding": "base64"},
         }
 
-    def pend(self, *ids, step=""):
+    def add_pending(self, *ids, step=""):
         self.site.ask(
             "LPUSH", self.prefix + self.name + step, *(json.dumps(self.message(id)) for id in ids)
         )
@@ -158,7 +158,7 @@ class Celery(_Queue):
         self.site.ask("ZREM", f"{self.prefix}unacked_index", f"tag-{id}")
 
     def queued(self, step=""):
-        """`step` is the suffix of a priority's list, as in `pend`."""
+        """`step` is the suffix of a priority's list, as in `add_pending`."""
         found = self.site.ask("LRANGE", self.prefix + self.name + step, 0, -1)
         return [json.loads(message)["headers"]["id"] for message in found[::-1]]
 
@@ -190,7 +190,7 @@ class RQ(_Queue):
         self.site.ask("SADD", self.key("workers"), self.key("worker", name))
         self.site.ask("HSET", self.key("worker", name), "birth", "x", "version", version)
 
-    def pend(self, *ids):
+    def add_pending(self, *ids):
         self.site.send(*(self.job(id, "queued", time.time()) for id in ids))
         self.site.ask("RPUSH", self.key("queue"), *ids)
 
@@ -233,7 +233,7 @@ class BullMQ(_Queue):
         fields = {"name": "mail.send", "data": json.dumps([id]), "opts": "{}", "timestamp": 1}
         return "HSET", self.key(id), *_flat(fields | more)
 
-    def pend(self, *ids):
+    def add_pending(self, *ids):
         self.site.send(*map(self.job, ids), ("LPUSH", self.key("wait"), *ids))
 
     def take(self, ids, age, **more):
@@ -276,11 +276,11 @@ class Stream(_Queue):
     def declare(self, group=None):
         self.command("XGROUP", "CREATE", ..., group or self.group, 0, "MKSTREAM")
 
-    def pend(self, *numbers):
+    def add_pending(self, *numbers):
         self.site.send(*(("XADD", self.name, f"{n}-0", "order", n) for n in numbers))
 
     def take(self, numbers, age, consumer="w1"):
-        self.pend(*numbers)
+        self.add_pending(*numbers)
         self.command("XREADGROUP", "GROUP", self.group, consumer, "STREAMS", ..., ">")
         ids = (f"{n}-0" for n in numbers)
         self.site.ask("XCLAIM", self.name, self.group, consumer, 0, *ids, "IDLE", age * 1000)

@@ -16,7 +16,7 @@ class PhpQueue(Rig):
 
     def __init__(self, url, name="jobs", namespace=None, seed_port=None):
         super().__init__(url, name, namespace, seed_port)
-        self.foreign = None
+        self.external_pushes = None
 
     def key(self, part, suffix=None):
         """Return the name of a PHP worker's Redis key: NAMESPACE.PART.QUEUE[.SUFFIX]."""
@@ -27,7 +27,7 @@ class PhpQueue(Rig):
         blocking.run(self.store.transport.detect_cluster())
         return blocking.run(self.store.transport.run_pipelined(commands, writes=True))
 
-    def strand(self, pids, into="processing", **members):
+    def add_stuck(self, pids, into="processing", **members):
         """Store a jobs key for each pid, and push the pids to the list `into`, oldest first.
 
         A worker that dies leaves its pid in "processing", and a worker that rejects a job leaves

@@ -33,7 +33,7 @@ def marker(php):
 
 @pytest.mark.parametrize("source", ["processing", "failed", "orphan"])
 def test_a_requeue_never_leaves_the_marker_with_the_old_pid(php, marker, source):
-    php.strand("a", source, key="p1")
+    php.add_stuck("a", source, key="p1")
     utopia = php.queue.utopia
     if source == "processing":
         php.reclaim_now()
@@ -59,7 +59,7 @@ def test_removing_a_job_deletes_the_marker_only_if_it_has_the_jobs_pid(
     if removal == "purge reserved":
         php.reserve("a", key="p1")
     else:
-        php.strand("a", "orphan" if removal == "delete orphan" else "processing", key="p1")
+        php.add_stuck("a", "orphan" if removal == "delete orphan" else "processing", key="p1")
     {
         "ack": lambda: php.queue.utopia.ack("a"),
         "purge": lambda: php.queue.purge("utopia-processing"),
@@ -72,7 +72,7 @@ def test_removing_a_job_deletes_the_marker_only_if_it_has_the_jobs_pid(
 
 def test_igbinary_is_rescued_with_only_its_pid_changed(php, marker):
     php.queue.config(max_attempts=1)
-    php.strand([PID, "damaged"])
+    php.add_stuck([PID, "damaged"])
     php.send(
         ("SET", php.key("jobs", PID), IGBINARY_HEAD + IGBINARY_REST),
         ("SET", php.key("jobs", "damaged"), IGBINARY_HEAD + IGBINARY_REST[:20]),
@@ -127,9 +127,9 @@ def test_a_queue_of_only_orphans_is_found_and_has_a_size(appwrite):
 def test_the_documented_acl_user_can_run_the_commands_of_the_appwrite_guide(appwrite, tmp_path):
     (rule,) = acl_rules("appwrite.md")
     appwrite.redis.execute_command(*rule)
-    appwrite.strand("ab", key="p1")
-    appwrite.strand("c", "failed")
-    appwrite.strand([PID, "gone"], "orphan")
+    appwrite.add_stuck("ab", key="p1")
+    appwrite.add_stuck("c", "failed")
+    appwrite.add_stuck([PID, "gone"], "orphan")
     appwrite.reserve("d")
     user = "-u", appwrite.url.replace("//", "//utopia-rescuer:PASSWORD@")
     assert appwrite.qctl("inspect", "--json", *user).record["utopia_expired"] == 1

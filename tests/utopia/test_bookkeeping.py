@@ -22,8 +22,8 @@ def journal_events(php):
 
 def test_a_rescue_is_counted_and_journaled(php):
     php.queue.config(max_attempts=3)
-    php.strand("a")
-    php.strand("b", attempts=2)
+    php.add_stuck("a")
+    php.add_stuck("b", attempts=2)
     php.reclaim_now()
     counters = php.queue.inspect().counters
     assert (counters["reclaimed"], counters["quarantined"]) == (1, 1)
@@ -41,14 +41,14 @@ def test_a_reservation_is_rescued_and_deleted_on_a_full_server(php):
 
 
 def test_a_purge_is_journaled(php):
-    php.strand("a", "failed")
+    php.add_stuck("a", "failed")
     php.queue.purge("utopia-failed")
     assert journal_events(php) == ["purged"]
 
 
 def test_reclaim_stores_the_format_version_and_forgets_when_it_saw_finished_jobs(php):
     seen = php.store.keys.part("utopia-seen")
-    php.strand("a")
+    php.add_stuck("a")
     php.redis.hset(seen, "finished", "1000 2000")
     php.queue.utopia.reclaim(3600)
     assert php.redis.hkeys(seen) == [b"a"]
@@ -58,7 +58,7 @@ def test_reclaim_stores_the_format_version_and_forgets_when_it_saw_finished_jobs
 def test_the_markers_of_a_cross_slot_copy_expire_within_an_hour(cross_slot):
     markers = cross_slot.store.keys.part("utopia-moved")
     cross_slot.redis.zadd(markers, {"pid:expired": 1})
-    cross_slot.strand("a")
+    cross_slot.add_stuck("a")
     cross_slot.reclaim_now()
     assert cross_slot.redis.zscore(markers, "pid:expired") is None
     assert 0 < cross_slot.redis.pttl(markers) <= HOUR_MS
@@ -72,7 +72,7 @@ def test_the_markers_of_an_unfinished_copy_are_kept_for_over_a_day(cross_slot, m
             raise KeyboardInterrupt
         return build_call(store, script, *more)
 
-    cross_slot.strand("a")
+    cross_slot.add_stuck("a")
     monkeypatch.setattr(Store, "build_call", interrupt_before_finish)
     with pytest.raises(KeyboardInterrupt):
         cross_slot.reclaim_now()

@@ -19,7 +19,7 @@ def fill(php, state, ids):
     elif state == "poison":
         php.send(("LPUSH", php.key("poison"), *map(envelope, ids)))
     else:
-        php.strand(ids, state)
+        php.add_stuck(ids, state)
 
 
 def listed_ids(php, state):
@@ -43,7 +43,7 @@ def test_an_export_and_a_purge_backup_can_be_imported(php, state, tmp_path):
 
 
 def test_a_purge_keeps_jobs_with_a_heartbeat_or_an_unexpired_reservation(php):
-    php.strand("ab")
+    php.add_stuck("ab")
     php.reserve("c", expires_in=600)
     php.send(("SET", php.key("claims", "a"), "token"))
     for state, left in (("processing", ["a"]), ("reserved", ["c"])):
@@ -52,6 +52,6 @@ def test_a_purge_keeps_jobs_with_a_heartbeat_or_an_unexpired_reservation(php):
 
 
 def test_state_all_excludes_php_lists_and_says_so(appwrite):
-    appwrite.strand("a", "failed")
+    appwrite.add_stuck("a", "failed")
     assert "Utopia's own lists" in appwrite.run("purge", "--state", "all", "--yes").err
     assert appwrite.listed("failed") == ["a"]

@@ -53,7 +53,7 @@ def test_a_repeat_after_any_interruption_enqueues_each_job_exactly_once(php, nam
     source, command = COMMANDS[name]
     for at in itertools.count(1):
         with type(php)(php.url, f"q{at}", php.namespace) as sibling:
-            sibling.strand("ab", source or "nowhere")
+            sibling.add_stuck("ab", source or "nowhere")
             was_interrupted = interrupt(command, sibling.queue.utopia, at, failure)
             command(sibling.queue.utopia)
             assert (sibling.original_pids(), sibling.jobs_keys()) == (["a", "b"], []), at
@@ -67,7 +67,7 @@ def test_a_repeat_after_any_interruption_enqueues_each_job_exactly_once(php, nam
 def test_an_interrupted_ack_counts_at_most_once(php, failure):
     for at in itertools.count(1):
         sibling = php.sibling(f"q{at}")
-        sibling.strand("ab")
+        sibling.add_stuck("ab")
         was_interrupted = interrupt(
             lambda utopia: utopia.ack("a"), sibling.queue.utopia, at, failure
         )

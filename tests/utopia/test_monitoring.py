@@ -6,8 +6,8 @@ from tests.support.processes import qctl
 
 
 def test_a_queue_with_only_php_lists_is_found_and_decoded(php):
-    php.strand("ab")
-    php.sibling("only.failed").strand("c", "failed")
+    php.add_stuck("ab")
+    php.sibling("only.failed").add_stuck("c", "failed")
     php.send(("LPUSH", php.key("poison"), "junk"))
     found = {record["queue"]: record["utopia"] for record in php.qctl("inspect", "--json").records}
     assert found == {
@@ -21,7 +21,7 @@ def test_a_queue_with_only_php_lists_is_found_and_decoded(php):
 
 @pytest.mark.parametrize("part", ["processing", "failed", "dead", "poison"])
 def test_a_stuck_or_failed_job_shows_in_inspect_check_metrics_and_doctor(appwrite, part):
-    appwrite.strand("a", part)
+    appwrite.add_stuck("a", part)
     assert "! v1-mails" in appwrite.qctl("inspect").out
     flags = ("--max-failed", 0) if part in ("failed", "dead") else ()
     assert "CRITICAL" in appwrite.qctl("check", *flags, code=2).out
@@ -33,13 +33,13 @@ def test_a_stuck_or_failed_job_shows_in_inspect_check_metrics_and_doctor(appwrit
 
 
 def test_a_job_with_a_live_heartbeat_is_healthy(appwrite):
-    appwrite.strand("a")
+    appwrite.add_stuck("a")
     appwrite.send(("SET", appwrite.key("claims", "a"), 1))
     assert "QCTL OK" in appwrite.qctl("check").out
 
 
 def test_core_commands_leave_php_lists_alone_and_say_what_php_ignores(appwrite):
-    appwrite.strand("a")
+    appwrite.add_stuck("a")
     for verb in ("drain", "reclaim"):
         assert "qctl utopia reclaim v1-mails" in appwrite.run(verb).err
     for command in (["retry", "--all"], ["inspect", "--state", "failed"]):

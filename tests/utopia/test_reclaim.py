@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from qctl.foreign.utopia import move, state
+from qctl.foreign.utopia import move, sightings, state
+from qctl.format.checks import BATCH_COUNT
 from tests.support import servers
 from tests.support.rig import envelope
 
@@ -22,7 +23,7 @@ def reclaim(php, *flags, age="0s", **options):
 
 
 def test_a_stuck_job_is_requeued_with_a_new_pid_and_its_other_bytes_unchanged(php):
-    php.strand([PID])
+    php.add_stuck([PID])
     php.send(("SET", php.key("jobs", PID), BODY), ("SET", php.key("owners", PID), "token"))
     assert reclaim(php).record["reclaimed"] == 1
     (data,) = php.envelopes()["pending"]
@@ -34,7 +35,7 @@ def test_a_stuck_job_is_requeued_with_a_new_pid_and_its_other_bytes_unchanged(ph
 
 
 def test_age_counts_from_when_qctl_first_saw_the_job_and_not_from_its_timestamp(php):
-    php.strand("ab", timestamp=1)
+    php.add_stuck("ab", timestamp=1)
     first = reclaim(php, age="15m").record
     assert (first["reclaimed"], first["too_young"], first["run_again_seconds"]) == (0, 2, 900)
     seen = php.store.keys.part("utopia-seen")
@@ -45,7 +46,7 @@ def test_age_counts_from_when_qctl_first_saw_the_job_and_not_from_its_timestamp(
 
 
 def test_a_job_with_a_heartbeat_is_never_reclaimed(php):
-    php.strand("abc")
+    php.add_stuck("abc")
     php.send(("SET", php.key("claims", "b"), "1", "EX", 90))
     assert reclaim(php).record["live"] == 1
     assert (php.original_pids(), php.listed(), php.stat("processing")) == (["a", "c"], ["b"], 1)
@@ -54,7 +55,7 @@ def test_a_job_with_a_heartbeat_is_never_reclaimed(php):
 @pytest.mark.parametrize("front", [False, True])
 def test_the_original_order_is_kept_across_batches(php, front):
     pids = [f"p{n}" for n in range(1300)]
-    php.strand(pids)
+    php.add_stuck(pids)
     php.push(envelope("backlog"))
     result = php.reclaim_now(front=front, limit=1100)
     assert (result.requeued, result.remaining, php.listed()) == (1100, 200, pids[1100:])
@@ -65,8 +66,8 @@ def test_the_original_order_is_kept_across_batches(php, front):
 
 def test_a_job_that_has_used_max_attempts_is_quarantined(php):
     php.queue.config(max_attempts=3)
-    php.strand("a", attempts=1)
-    php.strand("b", attempts=2)
+    php.add_stuck("a", attempts=1)
+    php.add_stuck("b", attempts=2)
     assert reclaim(php).record["quarantined"] == 1
     assert php.original_pids() == ["a"]
     assert [m.payload for m in php.queue.messages("quarantined", payloads=True)] == [b'{"n":"b"}']
@@ -74,8 +75,8 @@ def test_a_job_that_has_used_max_attempts_is_quarantined(php):
 
 def test_damaged_and_duplicate_entries_do_not_stop_a_reclaim(php):
     longer_named = php.sibling("jobs.x")
-    longer_named.strand(["own"])
-    php.strand(["gone", "twice", "igbinary", "junk", "twice", "last"])
+    longer_named.add_stuck(["own"])
+    php.add_stuck(["gone", "twice", "igbinary", "junk", "twice", "last"])
     php.send(
         ("DEL", php.key("jobs", "gone")),
         ("SET", php.key("jobs", "igbinary"), b"\0\0\0\2\x14"),
@@ -95,7 +96,7 @@ def test_damaged_and_duplicate_entries_do_not_stop_a_reclaim(php):
 
 def test_concurrent_reclaims_enqueue_each_job_once(php):
     pids = [f"p{n}" for n in range(2000)]
-    php.strand(pids)
+    php.add_stuck(pids)
     with ThreadPoolExecutor(4) as pool:
         requeued = sum(pool.map(lambda _: php.reclaim_now().requeued, range(4)))
     # A job that has only moved within the list can count as raced, so reclaim once more.
@@ -111,7 +112,7 @@ def test_a_negative_depth_estimate_searches_only_the_oldest_end_of_the_list(beyo
 
 
 def test_a_job_that_finishes_after_its_selection_is_not_requeued(php, monkeypatch):
-    php.strand("ab")
+    php.add_stuck("ab")
     read = state.read_bodies
 
     def finish_job_then_read(store, batch):
@@ -123,7 +124,21 @@ def test_a_job_that_finishes_after_its_selection_is_not_requeued(php, monkeypatc
 
 
 def test_reclaim_works_on_a_full_server(php):
-    php.strand("ab")
+    php.add_stuck("ab")
     for port in servers.ports_of(php.url):
         php.cleanup.callback(servers.fill_memory(php.cleanup.enter_context(servers.client(port))))
     assert (php.reclaim_now().requeued, php.listed(), php.stat("processing")) == (2, [], 0)
+
+
+def test_reclaim_goes_on_if_every_job_of_the_first_page_finishes_during_the_read(php, monkeypatch):
+    """The next page is then read from the start of the list, and is one entry longer than usual."""
+    pids = [str(number) for number in range(2 * BATCH_COUNT + 1)]
+    php.add_stuck(pids)
+    read_ages = sightings.read_ages
+
+    def finish_first_page_then_read(store, page, record):
+        php.send(("LTRIM", php.key("processing"), 0, BATCH_COUNT))
+        return read_ages(store, page, record)
+
+    monkeypatch.setattr(sightings, "read_ages", finish_first_page_then_read)
+    assert php.queue.utopia.reclaim(60).too_young == len(pids)

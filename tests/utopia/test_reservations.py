@@ -57,7 +57,7 @@ def test_a_reservation_that_is_renewed_after_the_plan_is_left_alone(appwrite):
 @pytest.mark.parametrize("command", ["inspect", "survey"])
 def test_the_suggested_fix_keeps_the_order(box, command):
     with PhpQueue(box.standalone(), "database_db_main", "utopia-queue") as php:
-        php.strand("1")
+        php.add_stuck("1")
         php.reserve("2")
         php.push(envelope("3"))
         shown = php.qctl(command, env={"COLUMNS": "300"}).out
@@ -75,7 +75,7 @@ def test_the_suggested_fix_keeps_the_order(box, command):
 
 
 def test_reclaim_says_when_a_killed_workers_heartbeat_expires(php):
-    php.strand("ab")
+    php.add_stuck("ab")
     php.send(*(("SET", php.key("claims", pid), "token", "EX", 90) for pid in "ab"))
     output = php.qctl("utopia", "reclaim", "jobs", "--older-than", "0s").out
     assert "2 waiting: run again in 1m" in output and "remaining" not in output

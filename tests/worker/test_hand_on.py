@@ -172,7 +172,7 @@ def test_a_message_is_handed_on_exactly_once_despite_a_fault_at_any_step(own, ga
     gate.wait_for(1)
     trap = (proxy.hold_reply if fault == "kill" else proxy.drop_reply)(script)
     gate.open()
-    assert trap.sprung.wait(60)
+    assert trap.caught.wait(60)
     if fault == "kill":
         worker.signal(signal.SIGKILL)
         worker = own.work(job, "--until-empty")

@@ -87,7 +87,7 @@ def test_a_program_exits_though_nobody_reads_its_handlers_tracebacks(solo):
 
 
 def test_a_slow_on_event_callback_gets_every_event_in_order(solo, monkeypatch):
-    monkeypatch.setattr(log, "_MOST_EVENTS", 40)
+    monkeypatch.setattr(log, "_MAX_EVENTS", 40)
     solo.fill(range(150))
     received, claims_ahead_of_log = [], []
 

@@ -90,7 +90,7 @@ def test_on_outage_stop_starts_no_job_whose_claim_came_too_late(solo):
     proxy = solo.proxy()
     trap = proxy.hold_reply("dispatch")
     worker = solo.work("true", "--url", proxy.url, "--lease", "3s", "--on-outage", "stop")
-    assert trap.sprung.wait(60)
+    assert trap.caught.wait(60)
     began = solo.now()
     wait_until(lambda: solo.now() > began + 1100, "too much of the lease to pass")
     trap.released.set()
@@ -142,7 +142,7 @@ def test_unreadable_entries_are_quarantined_but_an_igbinary_entry_makes_the_work
     worker = running(rig.queue, id, concurrency=4)
     assert "igbinary" in worker.wait_for("outage")["error"]
     rig.redis.rpop(rig.keys["pending"])
-    rig.foreign -= 1
+    rig.external_pushes -= 1
     worker.wait_for("acked", 2)
     assert (rig.counts(), len(worker.events("outage"))) == ({"quarantined": 2}, 1)
 

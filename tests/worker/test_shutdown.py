@@ -155,7 +155,7 @@ def test_a_claim_that_arrives_during_shutdown_is_released(rig):
     proxy = rig.proxy()
     trap = proxy.hold_reply("dispatch")
     worker = rig.work("true", "--url", proxy.url)
-    assert trap.sprung.wait(60)
+    assert trap.caught.wait(60)
     worker.signal(signal.SIGTERM)
     worker.wait_for("stopping")
     trap.released.set()

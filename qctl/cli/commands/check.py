@@ -44,9 +44,8 @@ def check(
     server that may evict keys are warnings.
 
     A threshold flag overrides its default, and the value that qctl config has
-    stored. The other thresholds still apply. The performance data includes job
-    time, workers and blocked keys only if you give --max-job-time,
-    --min-workers or --max-blocked-keys, respectively.
+    stored. The other thresholds still apply. --max-job-time, --min-workers and
+    --max-blocked-keys each add their figure to the performance data.
 
     Example: qctl check
 

@@ -28,9 +28,7 @@ def quarantine(
     ids: options.MessageIds = None,
     reason: Annotated[
         str,
-        typer.Option(
-            metavar="TEXT", help="A reason, which qctl inspect shows."
-        ),
+        typer.Option(metavar="TEXT", help="A reason, which qctl inspect shows."),
         ONCE,
     ] = QUARANTINE_REASON,
 ) -> None:

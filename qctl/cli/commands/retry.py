@@ -50,12 +50,14 @@ def retry(
 ) -> None:
     """Requeue dead letters (failed or quarantined messages), or run delayed messages now.
 
-    Select the messages with --id, --entry, --all or --key. A dead letter starts
-    again with all its attempts.
+    Select the messages with --id, --entry, --all or --key. A dead letter's
+    attempt count is reset.
 
     Example: qctl retry mail --all --reason 'SMTP timeout' --since 2h
     """
-    if filters.key is None or ids or entries:  # --key is enough of a selection by itself
+    if not (ids or entries or all_messages) and filters.key is None:
+        raise InvalidInput("give --key, or exactly one of --id, --entry and --all")
+    if ids or entries:
         options.require_exactly_one(id=ids, entry=entries, all=all_messages)
     if entries:
         entries = options.with_extra_values(entries, extra_values)

@@ -59,7 +59,8 @@ def work(
     until_empty: Annotated[
         bool,
         options.flag(
-            "--until-empty", "Exit when no message is left to run. Waits for delayed messages and retries."
+            "--until-empty",
+            "Exit when no message is left to run. Waits for delayed messages and retries.",
         ),
     ] = False,
     also: Annotated[

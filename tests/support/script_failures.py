@@ -6,7 +6,7 @@ from qctl import Unavailable
 from qctl.connection.store import Store
 
 
-def cut_short(monkeypatch, call, after_script, runs=1):
+def fail_after_script(monkeypatch, call, after_script, runs=1):
     """Run `call`, and make every script fail once `after_script` has run `runs` times.
 
     Asserts that `call` raises Unavailable.
