@@ -80,8 +80,9 @@ def _claims(
             "Such claims never expire, so only --older-than or --owner requeues them"
         )
         level = thresholds.level_for("job_time", seconds)
-        fix = ""  # within the threshold, the jobs are probably running, and must keep their claims
-        if level != "note":
+        if level == "note":  # the jobs are probably running, and a drain would run them twice
+            fix = snapshot.fix_command("inspect", "--state unleased")
+        else:
             fix = snapshot.fix_command("drain", f"--older-than {format_rough(seconds)}")
         yield level, "unleased", text, fix
     for owner, leases, seconds_left in native.dead_workers:

@@ -60,7 +60,7 @@ def test_only_an_overdue_claim_without_a_lease_gets_a_command_that_takes_it_back
         return [finding["fix"] for finding in findings if finding["topic"] == "unleased"]
 
     solo.claimed(["young"], lease=None)
-    assert fixes() == [""]
+    assert " inspect " in fixes()[0]
     running_job(solo, 2 * HOUR, lease=None)
     assert "--older-than 2h" in fixes()[0]
 

@@ -62,7 +62,7 @@ def format_event(event: JournalEvent, with_queue_and_id: bool = True) -> str:
     if event.attempt:
         words.append(f"attempt {event.attempt}")
     if event.owner:
-        words.append(f"({event.owner})")
+        words.append(f"by {event.owner}")
     details = " ".join(word for word in words if word)
     if event.reason:
         details = f"{details}: {reasons.summary(event.reason)}".removeprefix(": ")
