@@ -10,7 +10,7 @@ from qctl.connection import scripts
 from qctl.testing.sandbox import HOST, wait_until
 from tests.support import servers
 from tests.support.processes import qctl
-from tests.support.rig import Rig
+from tests.support.rig import Rig, claim_until_expired
 
 # Makes string.format behave as on a 32-bit server, where %d casts its value to a 32-bit C long.
 LUA_32_BIT_FORMAT = b"""
@@ -79,7 +79,7 @@ def create_queues_on_all_shards(url):
     with client:
         for name in names:
             client.queue(name).publish("x")
-            client.queue(name).claim(lease=0.001)
+            claim_until_expired(client.queue(name))
     return names
 
 

@@ -11,6 +11,7 @@ import pytest
 import qctl
 from tests.support import processes, servers
 from tests.support.proxy import Proxy
+from tests.support.rig import claim_until_expired
 from tests.support.systems import RQ, BullMQ, Celery, Site
 
 
@@ -217,7 +218,7 @@ def test_qctls_own_queues_are_rescued_in_any_namespace(site):
         own = client.queue("mail")
         own.publish_many([(id, id) for id in ("bad", "a", "b", "busy")])
         own.reject(*own.claim())
-        own.claim(lease=0.001, count=2)
+        claim_until_expired(own, count=2)
         own.claim(lease=600)
         assert site.client.rescue("qctl", "mail", ids=["b", "busy"]).ids == ["b"]
         (failed,) = site.client.stuck(failed=True, payloads=True)

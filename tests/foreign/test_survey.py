@@ -10,7 +10,7 @@ import pytest
 import qctl
 from tests.support import processes, servers
 from tests.support.docs import acl_rules
-from tests.support.rig import envelope
+from tests.support.rig import claim_until_expired, envelope
 from tests.support.systems import RQ, BullMQ, Celery, Site, Stream
 
 FIGURES = ("pending", "delayed", "held", "stuck", "failed", "workers")
@@ -40,7 +40,7 @@ def populate(site):
     with qctl.connect(site.url, namespace="team") as client:
         own = client.queue("mail")
         own.publish_many([(id, "x") for id in ("lost", "busy", "next")])
-        own.claim(lease=0.001)
+        claim_until_expired(own)
         own.claim(lease=600)
     return queues
 
@@ -344,7 +344,7 @@ def test_a_suggested_fix_targets_the_namespace_of_its_own_row(solo_site):
     for namespace in ("qctl", "team"):
         with qctl.connect(solo_site.url, namespace=namespace) as client:
             client.queue("mail").publish("x")
-            client.queue("mail").claim(lease=0.001)
+            claim_until_expired(client.queue("mail"))
     fix = solo_site.qctl("-n", "team", "survey", "--json").records[0]["findings"][0]["fix"]
     processes.run(["sh", "-c", fix])
     assert solo_site.rows("prefix", "stuck") == [("qctl", 0), ("team", 1)]

@@ -8,6 +8,7 @@ import sys
 
 import qctl
 from qctl.format import keys as key_names
+from qctl.testing.sandbox import wait_until
 from tests.support import invariant, processes, servers
 from tests.support.proxy import Proxy
 
@@ -16,6 +17,12 @@ def envelope(pid, payload=None, timestamp=1_700_000_000, **more):
     """Return the JSON envelope that a PHP producer would push."""
     fields = {"pid": pid, "queue": "jobs", "timestamp": timestamp, "payload": payload or {"n": pid}}
     return json.dumps(fields | more, separators=(",", ":"))
+
+
+def claim_until_expired(queue, count=1):
+    """Claim with the shortest lease, and wait until the lease has expired by the server's clock."""
+    deadline = max(claim.lease_until for claim in queue.claim(lease=0.001, count=count))
+    wait_until(lambda: queue.now() > deadline, "the lease to expire")
 
 
 class Rig:
