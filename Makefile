@@ -55,7 +55,7 @@ test-with-%: .scratch/%/ready server programs
 .PRECIOUS: .scratch/%/ready
 .scratch/%/ready: pyproject.toml Makefile
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]' $($*)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[test]' $($*)
 	@touch $@
 
 test-install: .venv/dev server
