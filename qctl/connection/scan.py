@@ -44,7 +44,7 @@ class KeyPage(NamedTuple):
     """One page of a scan of all Redis keys."""
 
     keys: list[bytes]
-    # Those of `keys` that may be streams, which a key's name does not show.
+    # The part of `keys` that may be streams. A key's name does not show its type.
     possible_streams: list[bytes]
 
 

@@ -77,7 +77,7 @@ def resolve(
     for secret in (endpoint.password, endpoint.sentinel_password, tls_key_password):
         redaction.register_password(secret)
     redaction.register_url_passwords(url)
-    # Jobs inherit it, even if it is unused.
+    # Jobs inherit QCTL_PASSWORD, even if this connection does not use that password.
     redaction.register_password(os.environ.get("QCTL_PASSWORD"))
     if timeout is None:
         timeout = endpoint.timeout or _DEFAULT_TIMEOUT_SECONDS

@@ -164,12 +164,8 @@ class Transport:
                     await self._send(link, call, command, asking)
                 return await self._receive(link, call, asking, started_at)
             except _NoScript:
-                # In place of EVALSHA SHA.
-                command = (
-                    "EVAL",
-                    call.script_source or b"",
-                    *command[2:],
-                )
+                # Replace "EVALSHA SHA" with "EVAL SOURCE".
+                command = ("EVAL", call.script_source or b"", *command[2:])
             except _Redirect as redirect:
                 ask_target = redirect.ask_target
             except NotReady as error:

@@ -227,7 +227,7 @@ async def _read_unacked(
     server: ForeignServer, unacked_key: bytes, bindings: Mapping[str, list[Binding]]
 ) -> dict[str, list[ForeignJob]]:
     """Every unacked task, by queue name. Only the message itself shows a task's queue and eta."""
-    # HSCAN may repeat a tag.
+    # Each queue's jobs are stored by tag, because HSCAN may repeat a tag.
     by_queue: defaultdict[str, dict[bytes, ForeignJob]] = defaultdict(dict)
     async for page in server.scan_key("HSCAN", unacked_key, _UNACKED_PER_READ):
         entries = pairs_to_dict(page)

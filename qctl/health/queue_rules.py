@@ -33,7 +33,7 @@ def _lost_redis_keys(
 ) -> Iterator[RawFinding]:
     if count := native.summary.inconsistent:
         text = (
-            f"a Redis key was lost, with the body or index entry of "
+            "a Redis key was lost, with the body or index entry of "
             f"{format_count(count, 'message')}. "
             "drain rebuilds lost index entries, and lists lost bodies as quarantined"
         )

@@ -104,7 +104,7 @@ def parse_claim_reply(reply: list[Any]) -> ClaimReply:
         reply[_TRACKED_INDEX] if len(reply) > _TRACKED_INDEX else (),
         reply[_WAITS_INDEX] if claimed else (),
     )
-    # Faster than the constructor, and this runs for every job.
+    # This runs for every job, and `tuple.__new__` is faster than the constructor.
     return tuple.__new__(ClaimReply, fields)
 
 

@@ -53,6 +53,9 @@ class Filter:
     """A validated selection of messages. A field that is empty or None selects every message.
 
     `build_filter` makes a Filter from the arguments of a public method.
+
+    A field's repr must be the same in every process, because storage/removal.py hashes the repr
+    into the name of a removal's key locks.
     """
 
     ids: Set[str] = frozenset()

@@ -234,8 +234,8 @@ async def _forward_group(
     source = Store(transport, store.name)
     target = Store(transport, target_name)
 
-    # The target forgets old tokens. If it has forgotten any since this time, it refuses our
-    # batches: we may have stalled while another process forwarded them, and it could not tell.
+    # The target forgets old tokens. If the target has forgotten any since this time, it refuses
+    # these batches, because another process may have forwarded them while this process stalled.
     read_at_ms = await target.now_ms()
     messages_by_token = await _read_messages(source, group)
     if not messages_by_token:

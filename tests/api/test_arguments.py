@@ -82,7 +82,7 @@ UNKNOWN_KEYWORDS = {
     "export by ids": lambda client, queue, file: queue.export(file, ids=["a"]),
     "purge": lambda client, queue, file: queue.purge("all", backup=file, raeson="x"),
     "purge, with None": lambda client, queue, _: queue.purge("all", raeson=None),
-    "purge by a field of Filter": lambda client, queue, _: queue.purge("all", excepted={"a"}),
+    "purge by a field of Filter": lambda client, queue, _: queue.purge("all", excluded_ids={"a"}),
     "purge of a PHP list": lambda client, queue, _: queue.purge("utopia-failed", entries=["1-0"]),
     "messages of all queues": lambda client, queue, _: client.messages(id="a"),
     "config": lambda client, queue, _: queue.config(max_attempts=1, max_pendign=5),

@@ -39,7 +39,7 @@ class UtopiaCounts:
     reserved: int = 0
     expired: int = 0  # the part of `reserved` that is past its deadline
     orphans: int = 0  # a lower bound on the jobs keys in no list, which only a scan can find
-    # From that scan.
+    # The jobs keys that a scan has found.
     job_keys: KeySample = field(default_factory=KeySample, repr=False, compare=False)
 
     @property
