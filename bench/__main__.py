@@ -8,7 +8,7 @@ import compileall
 import os
 import platform
 
-from bench import foreign, growth, index, keys, peers, recording, scale, workers
+from bench import children, foreign, growth, index, keys, peers, recording, scale, workers
 from bench.harness import HERE, Harness
 from qctl.testing.sandbox import Sandbox
 
@@ -17,6 +17,7 @@ GROUPS = {
     for group in (
         *(peers.one_publish, peers.lines, peers.by_hundreds, peers.memory),
         *(workers.slots, workers.singly, workers.work, recording.recording),
+        *(children.persistent, children.call, children.cpu_bound, children.worker_memory),
         *(workers.idle, workers.latency, workers.waiters),
         *(keys.keyed, keys.key_depth, keys.limits, keys.hand_on),
         *(index.index_cost, index.by_id, index.many_ids, index.migration),

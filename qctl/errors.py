@@ -63,7 +63,10 @@ class NotDurable(OutcomeUnknown):
 
 
 class Wedged(QctlError):
-    """A worker shut down because its jobs would not stop, or its event loop cannot continue."""
+    """A worker shut down because it cannot run jobs.
+
+    Its jobs would not stop, its event loop cannot continue, or its children cannot start.
+    """
 
 
 class NotDone(QctlError):

@@ -114,6 +114,7 @@ class Claim:
     encoding: Encoding
     payload: bytes = field(repr=False)
     key: str | None = None
+    traceparent: str | None = None
 
     def json(self) -> Any:
         """Return the payload, parsed as JSON."""

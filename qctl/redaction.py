@@ -40,6 +40,10 @@ def register_password(password: object) -> None:
             _passwords.pop(oldest, None)
 
 
+def registered_passwords() -> list[str]:
+    return list(_passwords)
+
+
 def register_url_passwords(url: str) -> None:
     """Redact the passwords in this URL from now on, exactly as the URL spells them."""
     for before_host, in_query in re.findall(r"://[^/:@]*:([^/?#]+)@|(?i:password)=([^&]+)", url):

@@ -4,19 +4,16 @@ Text is never interpreted as markup, and lines are never wrapped.
 """
 
 import contextlib
-import json
 import os
 import re
 import select
-from binascii import b2a_base64
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
-from datetime import datetime
 from typing import Any
 
 from qctl import redaction
 from qctl.errors import InvalidInput
-from qctl.models import Encoding
+from qctl.format.json_lines import json_line
 from qctl.text import escape_unprintable, without_passwords, write_all
 
 STDIN, STDOUT, STDERR = 0, 1, 2
@@ -25,8 +22,6 @@ as_json = False  # whether --json was given
 stderr_timeout: float | None = None  # seconds to wait for a blocked stderr; None waits forever
 before_write: Callable[[], None] | None = None  # set by a progress bar, to erase the bar
 
-# In valid JSON, a literal tab or line break can only be white space between tokens.
-_DELETE_TABS_AND_NEWLINES = str.maketrans("", "", "\t\r\n")
 # The password in `scheme://user:password@host` or `user:password@host`, unless that is inside JSON.
 _URL_PASSWORD = r"[^{\[]*?(?:://[^:]*|^[^:@/]*):(?!//)(?P<password>.+)@"
 
@@ -81,43 +76,6 @@ def fields_of(result: Any, omit_if_empty: Iterable[str] = ()) -> dict[str, Any]:
     """Return a dataclass as a JSON record, without the named fields if they are zero or empty."""
     optional = set(omit_if_empty)
     return {name: value for name, value in asdict(result).items() if value or name not in optional}
-
-
-def _format_time(value: datetime) -> str:
-    return value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-_encode = json.JSONEncoder(separators=(",", ":"), default=_format_time, check_circular=False).encode
-
-
-def json_line(record: Mapping[str, Any]) -> bytes:
-    return _encode(record).encode() + b"\n"
-
-
-def json_line_with_payload(record: Mapping[str, Any], encoding: Encoding, payload: bytes) -> bytes:
-    """Return `json_line(record)`, with the fields `encoding` and `payload` added at the end."""
-    unclosed_object = _encode({**record, "encoding": encoding}).removesuffix("}")
-    return f'{unclosed_object},"payload":{payload_as_json(encoding, payload)}}}\n'.encode()
-
-
-def payload_as_json(encoding: Encoding, payload: bytes) -> str:
-    """Return a payload as one printable line of JSON.
-
-    A JSON payload is not parsed, so that its numbers keep all their digits.
-    """
-    if encoding == "base64":
-        return f'"{b2a_base64(payload, newline=False).decode()}"'
-    if encoding == "json":
-        text = payload.decode().translate(_DELETE_TABS_AND_NEWLINES)
-    else:
-        text = json.dumps(payload.decode(), ensure_ascii=False)
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else _json_escape(c) for c in text)
-
-
-def _json_escape(character: str) -> str:
-    return json.dumps(character).strip('"')
 
 
 def write_stderr(data: bytes) -> None:

@@ -7,6 +7,7 @@ from qctl.blocking import Queue
 from qctl.cli import global_options, output
 from qctl.cli.render import status as render_status
 from qctl.errors import NoResult, NotDone, NotFound, TimedOut, attach_partial
+from qctl.format import json_lines
 
 
 def wait_and_print_result(
@@ -23,7 +24,7 @@ def wait_and_print_result(
     """
 
     def print_record(record: dict[str, Any]) -> None:
-        output.write(output.json_line((extra_fields or {}) | record))
+        output.write(json_lines.json_line((extra_fields or {}) | record))
 
     try:
         status = queue.wait(id, timeout=timeout)

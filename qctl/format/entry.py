@@ -102,7 +102,7 @@ def entry_from_envelope(
 ) -> Entry:
     """Build the entry of a message that is stored as a bare envelope, such as a pending one."""
     try:
-        id, timestamp, attempts, _, _, key = envelope.parse(data)
+        id, timestamp, attempts, _, _, key, _ = envelope.parse(data)
     except envelope.UnreadableEnvelope as problem:
         message = Message(state, id=None, attempt=0, due_at=due_at, reason=f"unreadable: {problem}")
         return Entry(message, handle, data, len(data), readable=False)

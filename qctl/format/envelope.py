@@ -13,9 +13,11 @@ import binascii
 import json
 import re
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
 
-from qctl.models import Encoding
+from qctl import tracing
+from qctl.models import Claim, Encoding, datetime_from_ms
 
 IGBINARY_HEADER = b"\0\0\0\2"  # the first bytes of data in PHP's igbinary format
 
@@ -37,6 +39,7 @@ class Envelope(NamedTuple):
     encoding: Encoding
     payload: bytes
     key: str | None = None
+    traceparent: str | None = None
 
 
 class Member(NamedTuple):
@@ -63,6 +66,7 @@ _match_standard_prefix = re.compile(
     r'"queue":"[^"\\\x00-\x1f]*",'
     r'"timestamp":([1-9][0-9]{0,10}),'  # group 2
     r'(?:"order_key":"([^"\\\x00-\x1f]+)",)?'  # group 3: the ordering key, if there is one
+    r'(?:"traceparent":"([0-9a-f-]{55})",)?'  # group 4
     r'"payload":(?=[{\[])'  # the match ends where an object or an array begins
 ).match
 _match_standard_suffix = re.compile(  # the members that scripts append, each optional
@@ -91,13 +95,25 @@ def parse(data: bytes) -> Envelope:
             rest = text[end:]
             suffix = _EMPTY_SUFFIX if rest == "}" else _match_standard_suffix(rest)
             if suffix:
-                id, timestamp, key = prefix.groups()
+                id, timestamp, key, traceparent = prefix.groups()
+                traceparent = traceparent and tracing.valid_or_none(traceparent)
                 attempts = int(suffix[1]) if suffix[1] else 0
-                fields = id, int(timestamp), attempts, "json", text[start:end].encode(), key
+                payload = text[start:end].encode()
+                fields = id, int(timestamp), attempts, "json", payload, key, traceparent
                 return tuple.__new__(Envelope, fields)  # faster than Envelope(*fields)
         return _parse_any_layout(text)
     except (ValueError, RecursionError) as error:
         raise UnreadableEnvelope(_describe_error(data, error)) from None
+
+
+def to_claim(
+    envelope: Envelope, queue: str, receipt: str, attempt: int, lease_until: datetime | None
+) -> Claim:
+    id, timestamp, _, encoding, payload, key, traceparent = envelope
+    published_at = datetime_from_ms(timestamp * 1000)
+    return Claim(
+        queue, id, receipt, attempt, published_at, lease_until, encoding, payload, key, traceparent
+    )
 
 
 def parse_members(text: str) -> dict[str, Member]:
@@ -188,6 +204,7 @@ def _parse_any_layout(text: str) -> Envelope:
     timestamp = _clamped_number(values.get("timestamp"), _MAX_TIMESTAMP)
     attempts = int(_clamped_number(values.get("attempts"), _MAX_ATTEMPTS))
     key = _find_ordering_key(text)
+    traceparent = tracing.valid_or_none(values.get("traceparent"))
 
     body = values["payload"]
     encoding = values.get("encoding")
@@ -197,14 +214,14 @@ def _parse_any_layout(text: str) -> Envelope:
         data = body["data"].encode()
         if encoding == "base64":
             data = binascii.a2b_base64(data, strict_mode=True)
-        return Envelope(pid, timestamp, attempts, encoding, data, key)
+        return Envelope(pid, timestamp, attempts, encoding, data, key, traceparent)
 
     payload = text[found["payload"].start : found["payload"].end]
     # In a compact envelope, white space around the payload was published with the payload. In a
     # pretty-printed envelope, that white space is only formatting.
     if not text.startswith('{"pid":"'):
         payload = payload.strip()
-    return Envelope(pid, timestamp, attempts, "json", payload.encode(), key)
+    return Envelope(pid, timestamp, attempts, "json", payload.encode(), key, traceparent)
 
 
 def _clamped_number(value: object, maximum: float) -> float:

@@ -213,6 +213,11 @@ def with_ordering_key(members: bytes, key: str) -> bytes:
     return b'"order_key":%s,%s' % (json.dumps(key, ensure_ascii=False).encode(), members)
 
 
+def with_traceparent(members: bytes, traceparent: str) -> bytes:
+    """Put the "traceparent" member before the members that store a payload."""
+    return b'"traceparent":"%s",%s' % (traceparent.encode(), members)
+
+
 def _to_bytes(payload: Payload) -> bytes:
     if isinstance(payload, bytes):
         return payload

@@ -33,7 +33,9 @@ _is_error_line = re.compile(r"(?:\w+: )?(?:ERROR|FATAL|error|fatal):").match
 _is_filler = re.compile(r"\s+at .*|\W*").fullmatch
 _ANSI_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # The first line after an exception's message: a divider, or the start of a stack trace.
-_ends_exception = re.compile(r" *\+-|\s+at |\s+\.\.\. [0-9]+ more|Stack trace:|goroutine ").match
+_ends_exception = re.compile(
+    r" *\+-|\s+at |\s+\.\.\. [0-9]+ more|Stack trace:|goroutine |Stack \(|Current thread "
+).match
 
 # For patterns: the tokens of a line, and the tests that decide whether to mask a token.
 
@@ -108,6 +110,9 @@ def _last_exception(lines: list[str]) -> str:
 
 
 def _last_exception_start(lines: list[str]) -> int | None:
+    for index, line in enumerate(lines):
+        if line.startswith("Fatal Python error: "):  # a crash, whose stack comes after this line
+            return index
     frames = [index for index, line in enumerate(lines) if _is_python_frame(line)]
     if frames:
         # Python prints the exception on the first unindented line after the last frame.

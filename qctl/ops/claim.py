@@ -198,12 +198,7 @@ class Claimer:
     def _build_claims(self, reply: ClaimReply) -> list[Claim]:
         queue = self.store.name
         lease_until = datetime_from_ms(reply.deadline_ms)
-        claims = []
-        for receipt, attempt, (id, timestamp, _, encoding, payload, key) in reply.messages:
-            published_at = datetime_from_ms(timestamp * 1000)
-            claims.append(
-                Claim(
-                    queue, id, receipt, attempt, published_at, lease_until, encoding, payload, key
-                )
-            )
-        return claims
+        return [
+            envelope.to_claim(parsed, queue, receipt, attempt, lease_until)
+            for receipt, attempt, parsed in reply.messages
+        ]

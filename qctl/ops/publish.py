@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from qctl import tracing
 from qctl.connection.links import Argument, Link
 from qctl.connection.store import Store
 from qctl.connection.transport import Call
@@ -37,6 +38,7 @@ class PublishOptions(NamedTuple):
     at_ms: int  # the earliest time to run, as a Unix time; 0 for no such time
     track: bool
     replace: bool
+    traceparent: str | None
 
 
 def check_options(
@@ -58,7 +60,8 @@ def check_options(
             raise InvalidInput("the time to publish at is more than 100 years away")
         # Round up, so that the message is never early. `round` first removes floating-point noise.
         at_ms = max(0, math.ceil(round(at.timestamp() * 1000, 3)))
-    return PublishOptions(bool(priority), delay_ms, at_ms, bool(track), bool(replace))
+    traceparent = tracing.current_traceparent()
+    return PublishOptions(bool(priority), delay_ms, at_ms, bool(track), bool(replace), traceparent)
 
 
 async def publish(
@@ -175,6 +178,8 @@ class PublishBatch:
 
     def add(self, members: bytes, digest: bytes, id: str | None, key: str | None) -> bool:
         """Add a payload, as format/payload.py encodes it. Returns whether the batch is now full."""
+        if self._options.traceparent:
+            members = payloads.with_traceparent(members, self._options.traceparent)
         if key is not None:
             members = payloads.with_ordering_key(members, key)
             self._has_ordering_keys = True

@@ -9,8 +9,9 @@ from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import NotFound, QctlError, attach_partial
 from qctl.storage.summary import read_summary
+from qctl.worker.choose_runner import Handler
 from qctl.worker.log import LogEvent
-from qctl.worker.worker import AnyQueue, Handler, Worker, store_of
+from qctl.worker.worker import AnyQueue, Worker, store_of
 
 _END_EVENTS = frozenset({"acked", "retrying", "failed", "snoozed", "released", "lost", "cancelled"})
 

@@ -29,11 +29,14 @@ EndedJob = tuple[Job, JobOutcome, float]  # the float is the job's run time in s
 # How long the transport retries a call. A longer failure is an outage, which the worker handles.
 TRANSPORT_RETRY_SECONDS = 0.1
 
+FINAL_EVENTS = ("acked", "failed", "cancelled")  # after these, a message does not run again
+
 _LOG_LIMIT_EVERY_SECONDS = 600
+_PROGRESS_EVERY_SECONDS = 1.0
 _ACKED = Status.ACKED  # looking up an enum's member is too slow for the hot path
 _REJECTED = (Status.FAILED, Status.RETRYING)
 # The kinds of outcome that release the message. Releasing a lost claim only confirms the loss.
-_RELEASING_KINDS = ("shutdown", "unstarted", "outage", "lost")
+_RELEASING_KINDS = ("shutdown", "unstarted", "interrupted", "outage", "lost")
 # `Status.ALREADY` does not say how the claim was settled. For these kinds, the outcome does.
 _EVENT_IF_ALREADY_SETTLED = {"done": "acked", "fail": "failed"}
 
@@ -77,8 +80,9 @@ class QueueConsumer:
         # subtracts only the hints from before it was sent, so a later hint is never lost.
         self.claim_hints = 1
         # A publish wakes only one worker. After a wake-up, this worker must dispatch even with no
-        # free slot, so that the script can pass the wake-up on to another worker.
-        self.was_woken = False
+        # free slot, so that the script can pass the wake-up on to another worker. A first
+        # dispatch is needed in any case to report the progress.
+        self.was_woken = log.wants_progress
         # How many slots the dispatch in progress may fill. None if no dispatch is in progress.
         self.slots_requested: int | None = None
         self.dispatch_sent_at = 0.0
@@ -104,6 +108,7 @@ class QueueConsumer:
         self._unchecked_next_queue = options.next_queue
         self._limit_logged_at = -math.inf
         self._is_paused = False
+        self._progress_due_at = 0.0
 
     def count_event(self, event: str, count: int = 1) -> None:
         """Add to the counts from which the worker's totals are made."""
@@ -126,6 +131,8 @@ class QueueConsumer:
             self._check_can_hand_on(self._unchecked_next_queue)
         if self._is_finite and self.remaining_at_start is None:
             self.remaining_at_start = blocking.run(count_remaining_work(self.store))
+        if self._log.wants_progress and monotonic() >= self._progress_due_at:
+            self._log_progress()
 
         plain_acks: list[str] = []
         settlements: list[Settlement] = []
@@ -183,6 +190,13 @@ class QueueConsumer:
             self._is_paused = is_paused
             self._log.event("paused" if is_paused else "resumed", self.name)
         return ended_jobs[len(statuses) :], taken
+
+    def _log_progress(self) -> None:
+        """Called between two dispatches, so that the counts agree with the events so far."""
+        self._progress_due_at = monotonic() + _PROGRESS_EVERY_SECONDS
+        remaining = blocking.run(count_remaining_work(self.store)).messages
+        counts = self.event_counts()
+        self._log.progress(self.index, sum(counts[event] for event in FINAL_EVENTS), remaining)
 
     def _check_can_hand_on(self, next_queue: str) -> None:
         """Raise if Redis would refuse a hand-on, so that no job runs only to lose its output."""
@@ -244,9 +258,9 @@ class QueueConsumer:
         Also quarantines the claimed messages that turned out to be unreadable.
         """
         jobs = []
-        for receipt, attempt, (id, _, _, _, payload, key) in taken.messages:
+        for receipt, attempt, envelope in taken.messages:
             job = Job.__new__(Job)._initialize(
-                self.name, id, attempt, payload, key, receipt, self.index, sent_at
+                self.name, envelope, attempt, receipt, self.index, sent_at, taken.deadline_ms
             )
             self.claimed_jobs[receipt] = job
             jobs.append(job)

@@ -32,6 +32,11 @@ _MAX_START_BACKOFF_SECONDS = 5.0
 _STOPS_WITH_MORE_MESSAGES = (b"enough", b"bound", b"isolated", b"igbinary")
 
 
+def start_backoff_seconds(failed_starts: int) -> float:
+    """Return the pause after a job or a child could not be started this many times in a row."""
+    return backoff_seconds(failed_starts + _START_BACKOFF_DOUBLINGS, _MAX_START_BACKOFF_SECONDS)
+
+
 class Dispatcher:
     """Decides which queue claims how many messages, and when. Any thread may call its methods."""
 
@@ -58,6 +63,8 @@ class Dispatcher:
         self.running: set[Job] = set()  # the jobs that occupy a slot
         self.abandoned: set[Job] = set()  # jobs that would not stop, and have lost their slots
         self.is_drained = False  # under `until_empty`, no queue has work left
+        # Set by a runner that cannot use every slot at the moment, as while a child is starting.
+        self.usable_slots = options.concurrency
         self._turn_order = self.consumers.copy()  # who gets free slots first
         self._jobs_left = options.max_jobs or sys.maxsize
         # When a job kills its worker, all of that worker's jobs are retried together. To find out
@@ -110,12 +117,11 @@ class Dispatcher:
                 consumer.claim_hints += 1
             if job is self._isolated:
                 self._isolated = None
-            if outcome.kind in ("unstarted", "outage"):
+            if outcome.kind in ("unstarted", "interrupted", "outage"):
                 self._jobs_left += 1  # the message is released, and does not count for `max_jobs`
             if outcome.kind == "unstarted":
                 self._failed_starts += 1
-                doublings = self._failed_starts + _START_BACKOFF_DOUBLINGS
-                self._no_claims_until = now + backoff_seconds(doublings, _MAX_START_BACKOFF_SECONDS)
+                self._no_claims_until = now + start_backoff_seconds(self._failed_starts)
             else:
                 self._failed_starts = 0
         return True
@@ -129,7 +135,7 @@ class Dispatcher:
 
     def request_dispatch(self) -> None:
         """Wake the dispatch thread of each queue that may have work to do. Never blocks."""
-        may_claim = len(self.running) < self.options.concurrency and not self.threads.is_stopping
+        may_claim = len(self.running) < self.usable_slots and not self.threads.is_stopping
         for consumer in self.consumers:
             if consumer.slots_requested is None and (
                 consumer.ended_jobs or consumer.was_woken or (may_claim and consumer.claim_hints)
@@ -245,7 +251,9 @@ class Dispatcher:
             return 0
         if not consumer.claim_hints or self.log.is_lagging():
             return 0
-        free_slots = self._free_slots()
+        free_slots = self._free_slots(self.usable_slots)
+        if free_slots <= 0:
+            return 0
         if consumer.last_dispatch_failed:  # if this reply is lost too, only one claim is lost
             return min(free_slots, 1)
         if len(self.consumers) == 1:
@@ -269,15 +277,15 @@ class Dispatcher:
         self._turn_order.append(consumer)
         return math.ceil(free_slots / len(competing))
 
-    def _free_slots(self) -> int:
-        """Return how many more jobs may start now, within `concurrency` and `max_jobs`."""
-        free_slots = self.options.concurrency - len(self.running)
+    def _free_slots(self, slots: int) -> int:
+        """Return how many more jobs may start now, within `slots` and `max_jobs`."""
+        free_slots = slots - len(self.running)
         return free_slots if free_slots < self._jobs_left else self._jobs_left  # quicker than min()
 
     def _assign_slots(self, consumer: QueueConsumer, jobs: list[Job]) -> list[Job]:
         """Give slots to newly claimed jobs, and return those jobs. The others are released."""
         options = self.options
-        free_slots = self._free_slots()
+        free_slots = self._free_slots(options.concurrency)
         release_cause = "no free slot"  # the reply was so late that other queues took the slots
         max_reply_seconds = options.lease - options.heartbeat - options.outage_margin
         if self.threads.is_stopping:

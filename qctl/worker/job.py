@@ -10,6 +10,7 @@ from qctl.errors import InvalidInput, PermanentFailure
 from qctl.format import checks, hand_on
 from qctl.format import payload as payloads
 from qctl.format import result as results
+from qctl.format.envelope import Envelope
 from qctl.format.hand_on import HandOnMessages
 from qctl.format.result import EncodedResult
 from qctl.models import Claim, Duration, Payload
@@ -48,10 +49,11 @@ class JobOutcome(NamedTuple):
     - "retry" and "timeout": reject, and retry if the message has attempts left.
     - "fail": reject for good.
     - "snooze": release, with a delay.
-    - "unstarted" (the job could not be started), "shutdown", "outage" and "lost": release.
+    - "unstarted" (the job could not be started), "interrupted" (the job shared a process that
+      ended because of another job), "shutdown", "outage" and "lost": release.
     """
 
-    kind: Literal["done", "retry", "fail", "snooze", "unstarted", Cancellation]
+    kind: Literal["done", "retry", "fail", "snooze", "unstarted", "interrupted", Cancellation]
     cause: str = ""  # goes to the log, and begins the reason that Redis stores
     detail: str = ""  # may quote the payload, so it goes only to the stored reason
     delay: float = 0  # in seconds, for "snooze"
@@ -73,9 +75,11 @@ class Job:
     __slots__ = (
         "_cancellation",
         "_consumer_index",
+        "_envelope",
         "_excluded_seconds",
         "_has_started",
         "_is_tracked",
+        "_lease_until_ms",
         "_next_messages",
         "_progress",
         "_receipt",
@@ -87,38 +91,32 @@ class Job:
         "key",
         "payload",
         "queue",
+        "traceparent",
     )
 
     def __init__(self, claim: Claim) -> None:
         """Make a job from a claim, to call a handler without a worker."""
-        self._initialize(
-            queue=claim.queue,
-            id=claim.id,
-            attempt=claim.attempt,
-            payload=claim.payload,
-            key=claim.key,
-            receipt=claim.receipt,
-            consumer_index=0,
-            claimed_at=0,
+        envelope = Envelope(
+            claim.id, 0, 0, claim.encoding, claim.payload, claim.key, claim.traceparent
         )
+        self._initialize(claim.queue, envelope, claim.attempt, claim.receipt)
 
     def _initialize(
         self,
         queue: str,
-        id: str,
+        envelope: Envelope,
         attempt: int,
-        payload: bytes,
-        key: str | None,
         receipt: str,
-        consumer_index: int,
-        claimed_at: float,
+        consumer_index: int = 0,
+        claimed_at: float = 0,
+        lease_until_ms: int = 0,
     ) -> Self:
         """Set every attribute. A worker skips `__init__`, because a `Claim` is slow to make."""
         self.queue = queue
-        self.id = id
+        self.id, _, _, _, self.payload, self.key, self.traceparent = envelope
         self.attempt = attempt
-        self.payload = payload
-        self.key = key
+        self._envelope = envelope
+        self._lease_until_ms = lease_until_ms  # the first deadline, as the server's Unix time
         self._receipt = receipt
         self._consumer_index = consumer_index  # into `Dispatcher.consumers`
         # When the claim, or its last confirmed renewal, was sent. All times are monotonic.

@@ -14,12 +14,13 @@ import select
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from queue import SimpleQueue
 from typing import Any
 
+from qctl.models import ProgressCallback
 from qctl.text import write_all
 from qctl.worker.job import Job
 from qctl.worker.threads import Wakeup
@@ -38,20 +39,30 @@ _MAX_CHUNKS = 256
 _MAX_EVENTS = 10_000
 # `logging` gets these events at the level INFO, and all others at WARNING.
 _ROUTINE_EVENTS = frozenset(
-    {"ready", "started", "acked", "released", "snoozed", "limited", "stopping", "stopped"}
+    {"ready", "started", "acked", "released", "snoozed", "limited", "recycled"}
+    | {"stopping", "stopped"}
 )
 
 _logger = logging.getLogger("qctl.worker")
 
 
 class WorkerLog:
-    """Any thread may add to the log. Events that concern the whole worker name `default_queue`."""
+    """Any thread may add to the log. Events that concern the whole worker name the first queue."""
 
-    def __init__(self, on_event: Callable[[LogEvent], object] | None, default_queue: str) -> None:
+    def __init__(
+        self,
+        on_event: Callable[[LogEvent], object] | None,
+        on_progress: ProgressCallback | None,
+        queues: Sequence[str],
+    ) -> None:
         self.has_callback = on_event is not None
+        self.wants_progress = on_progress is not None
+        self._on_progress = on_progress
+        self._progress_by_queue: dict[int, tuple[int, int]] = {}  # finished, and remaining
         self._on_event = on_event
         self._is_flushed_often = False  # once `flush` is in use, batching would delay every job
-        self._default_queue = default_queue
+        self._default_queue = queues[0]
+        self._queue_count = len(queues)
         self._backlog: SimpleQueue[_Entry | None] = SimpleQueue()  # None ends the log thread
         self._writing_since = math.inf
         self._dropped = 0
@@ -73,20 +84,31 @@ class WorkerLog:
             fields = {"key": job.key, **fields}
         self.event(name, job.queue, id=job.id, attempt=job.attempt, **fields)
 
-    def traceback(self, job: Job, error: BaseException) -> None:
-        text = f"the handler failed on {job.id!r} of {job.queue!r}, attempt {job.attempt}"
-        self._enqueue(partial(self._write_to_logger, logging.ERROR, text, error), _MAX_EVENTS)
+    def traceback(self, heading: str, error: BaseException) -> None:
+        self._enqueue(partial(self._write_to_logger, logging.ERROR, heading, error), _MAX_EVENTS)
+
+    def progress(self, queue_index: int, finished: int, remaining: int) -> None:
+        """Report how many of a queue's messages this worker has finished, and how many remain."""
+        self._enqueue(partial(self._write_progress, queue_index, finished, remaining), _MAX_EVENTS)
+
+    def is_stderr_backlog_full(self) -> bool:
+        """Whether more of the jobs' stderr has to wait for a slow reader."""
+        return self._backlog.qsize() >= _MAX_CHUNKS and not self._is_stalled()
 
     def job_stderr(self, data: bytes, must_not_wait: Callable[[], bool]) -> None:
         """Copy a chunk of a job's stderr to the worker's stderr.
 
         Waits while the backlog is full. Drops the chunk if `must_not_wait` returns True meanwhile.
         """
-        while self._backlog.qsize() >= _MAX_CHUNKS and not self._is_stalled():
+        while self.is_stderr_backlog_full():
             if must_not_wait():
                 self._count_dropped()
                 return
             time.sleep(0.002)
+        self.add_stderr(data)
+
+    def add_stderr(self, data: bytes) -> None:
+        """Like `job_stderr`, but never waits. The caller checks `is_stderr_backlog_full`."""
         self._enqueue(partial(self._write_to_stderr, data), _MAX_CHUNKS)
 
     def flush(self) -> None:
@@ -150,6 +172,17 @@ class WorkerLog:
             self._on_event(event)
         except Exception as error:
             self._write_to_logger(logging.ERROR, "on_event failed", error)
+
+    def _write_progress(self, queue_index: int, finished: int, remaining: int) -> None:
+        assert self._on_progress
+        self._progress_by_queue[queue_index] = finished, remaining
+        if len(self._progress_by_queue) < self._queue_count:
+            return
+        finished, remaining = map(sum, zip(*self._progress_by_queue.values(), strict=True))
+        try:
+            self._on_progress(finished, finished + remaining)
+        except Exception as error:
+            self._write_to_logger(logging.ERROR, "on_progress failed", error)
 
     def _write_to_logger(
         self, level: int, message: object, error: BaseException | None = None

@@ -47,6 +47,17 @@ def _close_watcher_pipes() -> None:
 os.register_at_fork(after_in_child=_close_watcher_pipes)
 
 
+def shared_memory_file(size: int) -> int:
+    """Return the descriptor of a new file without a name, to map in several processes."""
+    if hasattr(os, "memfd_create"):  # preferred, since a container may have no writable folder
+        descriptor = os.memfd_create("qctl")
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, size)
+    return descriptor
+
+
 class OrphanKiller:
     """Starts children that are killed if this process dies. `folder` is then removed too.
 
@@ -55,12 +66,7 @@ class OrphanKiller:
     """
 
     def __init__(self, folder: str = "") -> None:
-        if hasattr(os, "memfd_create"):  # preferred, since a container may have no writable folder
-            self._table_descriptor = os.memfd_create("orphan_killer")
-        else:
-            with tempfile.TemporaryFile() as file:
-                self._table_descriptor = os.dup(file.fileno())
-        os.ftruncate(self._table_descriptor, _ENTRY_BYTES * _TABLE_ENTRIES)
+        self._table_descriptor = shared_memory_file(_ENTRY_BYTES * _TABLE_ENTRIES)
         self._table = memoryview(mmap.mmap(self._table_descriptor, 0)).cast("i")
         self._free_indexes = list(range(_TABLE_ENTRIES))
         self._index_by_pid: dict[int, int] = {}

@@ -82,6 +82,13 @@ def _choose_handlers(
     return handlers
 
 
+def reset_for_exec(ignored: list[int]) -> None:
+    """Between a fork and its exec, stop ignoring these signals, and unblock all signals."""
+    for number in ignored:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
 def suspend_this_process() -> None:
     """Stop this process as Ctrl-Z does by default. Returns once the process is continued."""
     handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)

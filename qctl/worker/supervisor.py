@@ -110,6 +110,7 @@ class Supervisor:
             self._threads.start(self._log.write_loop)
             try:
                 with closing(make_runner(self._dispatcher)) as self._runner:
+                    self._wait_for_runner()
                     self._work()
                 return self._report_totals()
             finally:
@@ -141,6 +142,18 @@ class Supervisor:
             with attach_partial(result):
                 raise error
         return result
+
+    def _wait_for_runner(self) -> None:
+        """Wait until the runner is ready or the worker is stopped. Raises the runner's error."""
+        threads = self._threads
+        while not (self._runner.is_ready() or threads.is_stopping):
+            if self._must_suspend:
+                self._suspend()
+            self._runner.tick()
+            threads.supervisor_wakeup.wait(_IDLE_CHECK_SECONDS)
+        if threads.error:
+            with attach_partial(Totals()):
+                raise threads.error
 
     def _work(self) -> None:
         """Start each queue's threads, supervise the jobs, and end the threads."""

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextvars
-import inspect
-import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, Literal
@@ -16,22 +14,17 @@ from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput
 from qctl.format import checks, hand_on
-from qctl.models import Duration
+from qctl.models import Duration, ProgressCallback
 from qctl.worker import signals
-from qctl.worker.dispatcher import Dispatcher
-from qctl.worker.job import Job
+from qctl.worker.children.options import ChildOptions, memory_in_bytes
+from qctl.worker.children.python import target
+from qctl.worker.choose_runner import Handler, choose_runner
 from qctl.worker.log import WorkerLog
 from qctl.worker.options import WorkerOptions
-from qctl.worker.runners import Runner
-from qctl.worker.runners.command import CommandRunner
-from qctl.worker.runners.coroutine import CoroutineRunner
-from qctl.worker.runners.function import FunctionRunner
-from qctl.worker.runners.program import Program
 from qctl.worker.supervisor import Supervisor
 from qctl.worker.totals import Totals
 
 AnyQueue = Queue | aio.Queue
-Handler = Callable[[Job], object] | Sequence[str | os.PathLike[str]]
 
 
 class Worker:
@@ -42,8 +35,19 @@ class Worker:
     any other exception retries it. A handler that is a list of words is a command, and is run as
     by `qctl work`.
 
-    `then` names a queue, to which each job's return value or stdout is handed on. Events go to
-    `on_event` as dicts. Without `on_event`, they go to the logger `qctl.worker`.
+    With `processes`, a function runs in that many long-lived child processes, where a timeout can
+    always stop it. A handler that is a name, "package.module:function", always runs in children,
+    as under `qctl work --call`. With `persistent`, a command is a long-lived child too.
+
+    Args:
+        concurrency: How many jobs run at a time. The default is `processes`, or else 1.
+        then: The queue to which each job's return value or stdout is handed on.
+        setup: A function or its name. Each child calls it once, before it imports the handler.
+        recycle_after: Replace a child after this many jobs.
+        max_memory: Replace a child that uses more memory than this: bytes, or text such as "512M".
+        reload: Replace the children when a source file changes.
+        on_event: Gets each event as a dict. Without it, events go to the logger `qctl.worker`.
+        on_progress: Gets the number of finished messages, and that number plus the messages left.
     """
 
     def __init__(
@@ -51,7 +55,7 @@ class Worker:
         queue: AnyQueue,
         handler: Handler,
         *,
-        concurrency: int = 1,
+        concurrency: int | None = None,
         lease: Duration = 30,
         heartbeat: Duration | None = None,
         job_timeout: Duration | None = None,
@@ -63,9 +67,17 @@ class Worker:
         snooze: Duration | None = None,
         on_outage: Literal["continue", "stop"] | None = None,
         then: str | None = None,
+        persistent: bool = False,
+        processes: int | None = None,
+        setup: target.FunctionOrName | None = None,
+        recycle_after: int | None = None,
+        max_memory: int | str | None = None,
+        reload: bool = False,
         on_event: Callable[[dict[str, Any]], object] | None = None,
+        on_progress: ProgressCallback | None = None,
     ) -> None:
-        checks.callbacks(on_event=on_event)
+        checks.callbacks(on_event=on_event, on_progress=on_progress)
+        children = ChildOptions(processes, recycle_after, memory_in_bytes(max_memory), reload)
         lease = checks.seconds("lease", lease, allow_zero=False)
         if heartbeat is None:
             heartbeat = lease / 3
@@ -74,7 +86,7 @@ class Worker:
         if job_timeout is not None:
             job_timeout = checks.seconds("job timeout", job_timeout, allow_zero=False)
         options = WorkerOptions(
-            concurrency=concurrency,
+            concurrency=(processes or 1) if concurrency is None else concurrency,
             lease=lease,
             heartbeat=heartbeat,
             job_timeout=job_timeout,
@@ -85,14 +97,22 @@ class Worker:
             on_outage=on_outage,
             next_queue=then,
         )
-        self._handler = _check_handler(handler, snooze)
+        self._runner = choose_runner(
+            handler, children, persistent=persistent, setup=setup, snooze=snooze
+        )
+        if processes and processes > options.concurrency:
+            raise InvalidInput(
+                f"{processes} processes need a concurrency of at least {processes}",
+                "The concurrency counts the slots of all processes together.",
+            )
         # The blocking transport that this worker made, and must close, for each asyncio transport.
         self._own_transports: dict[Transport, Transport] = {}
         stores = self._blocking_stores(queue, also)
         if then is not None:
             for store in stores:
                 hand_on.check_next_queue(store.name, then)
-        self._supervisor = Supervisor(stores, options, WorkerLog(on_event, stores[0].name))
+        log = WorkerLog(on_event, on_progress, [store.name for store in stores])
+        self._supervisor = Supervisor(stores, options, log)
 
     def _blocking_stores(self, queue: AnyQueue, also: Iterable[AnyQueue | str]) -> list[Store]:
         """Return a store for each distinct queue, in the order given.
@@ -156,18 +176,15 @@ class Worker:
         self._supervisor.stop()
 
     def _run(self, loop: asyncio.AbstractEventLoop | None, context: contextvars.Context) -> Totals:
-        handler = self._handler
+        if target.is_importing:
+            raise InvalidInput(
+                "it runs a worker while it is being imported",
+                'Put the code that runs the worker under if __name__ == "__main__".',
+            )
         context.run(signals.IN_A_JOB.set, True)
-
-        def make_runner(dispatcher: Dispatcher) -> Runner:
-            if isinstance(handler, Program):
-                return CommandRunner(dispatcher, handler)
-            if _is_kind_of_function(inspect.iscoroutinefunction, handler):
-                return CoroutineRunner(dispatcher, handler, loop, context)
-            return FunctionRunner(dispatcher, handler, context)
-
+        make_runner = partial(self._runner.make, loop, context)
         try:
-            return self._supervisor.run(make_runner, has_processes=isinstance(handler, Program))
+            return self._supervisor.run(make_runner, self._runner.has_processes)
         finally:
             for transport in self._own_transports.values():
                 transport.close()
@@ -179,35 +196,3 @@ def store_of(queue: AnyQueue) -> Store:
         raise InvalidInput("a worker takes a Queue", "Get it from connect().queue(NAME).")
     async_queue = queue._source if isinstance(queue, Queue) else queue
     return async_queue._store
-
-
-def _is_kind_of_function(predicate: Callable[[object], bool], handler: object) -> bool:
-    """Apply a predicate from `inspect` to a function, a `partial` or a callable object."""
-    while isinstance(handler, partial):
-        handler = handler.func
-    return predicate(handler) or predicate(type(handler).__call__)
-
-
-def _check_handler(handler: Handler, snooze: Duration | None) -> Callable[[Job], Any] | Program:
-    """Return a function as it is, or a command as a `Program`. Raises for anything else."""
-    if isinstance(handler, list | tuple) and handler:
-        words = [checks.path("command's words", word) for word in handler]
-        snooze_seconds = (
-            None if snooze is None else checks.relative_milliseconds("snooze", snooze) / 1000
-        )
-        return Program(words, snooze_seconds)
-    if (
-        not callable(handler)
-        or _is_kind_of_function(inspect.isgeneratorfunction, handler)
-        or _is_kind_of_function(inspect.isasyncgenfunction, handler)
-    ):
-        raise InvalidInput(
-            "the handler must be a function, an async function or a command as a list of words, "
-            "and no generator function is allowed"
-        )
-    if snooze is not None:
-        raise InvalidInput(
-            "snooze is only for a handler that is a command",
-            "In a function, raise qctl.Snooze instead.",
-        )
-    return handler

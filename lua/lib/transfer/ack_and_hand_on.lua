@@ -17,12 +17,13 @@ local outbox = require("lib.transfer.outbox")
 local queue = require("lib.queue")
 local record_done = require("lib.consume.record_done")
 local settle = require("lib.consume.settle")
+local traceparent = require("lib.format.traceparent")
 
 -- The last capture is the position after the line.
 local MESSAGE_LINE = "^([^\t]+)\t([01])\t([^\t]*)\t([01])\t([^\t]+)\t(%d+)\n()"
 
 -- Decodes the next messages, and adds one batch to the outbox for each next queue.
-local function add_batches(claim, next_messages)
+local function add_batches(claim, next_messages, traceparent_member)
   local ORDER_KEY_MEMBER = '"order_key":'
   local VALUES_PER_MESSAGE = 3 -- in a batch's `flat` list
   local batch_options, position = next_messages:match("^([^\n]*)\n()")
@@ -35,6 +36,9 @@ local function add_batches(claim, next_messages)
     local target, derives_id, id_or_suffix, inherits_key, fingerprint, length, members_start =
       next_messages:match(MESSAGE_LINE, position)
     local members = next_messages:sub(members_start, members_start + length - 1)
+    if traceparent_member then
+      members = traceparent.insert(members, traceparent_member)
+    end
     if inherits_key == "1" and claim.ordering_key then
       members = ORDER_KEY_MEMBER .. cjson.encode(claim.ordering_key) .. "," .. members
     end
@@ -61,12 +65,13 @@ end
 return function(receipt, next_messages, result, result_kind)
   local header = claims.read_headers({ receipt })[1]
   local claim = claims.parse(header)
+  local envelope_text = claim and claims.read_envelope(receipt) or ""
   if claim then
     if claim.replacement then
       -- The next run of the replaced message may go to these Redis keys.
       queue.check_types("pending", "delayed", "waiting")
     end
-    add_batches(claim, next_messages)
+    add_batches(claim, next_messages, traceparent.read(envelope_text))
   elseif header then
     return { "lost" }, 0 -- the claim is damaged; reclaim.lua saves what is left
   end
@@ -77,5 +82,5 @@ return function(receipt, next_messages, result, result_kind)
   if claim and queue.uses_tracking then
     record_done({ receipt }, statuses, headers, result, result_kind)
   end
-  return statuses, bytes + #next_messages
+  return statuses, bytes + #next_messages + #envelope_text
 end

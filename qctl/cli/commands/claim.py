@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -12,6 +12,7 @@ from qctl.cli import error_handling, exit_codes, global_options, options, output
 from qctl.cli.parsing import ONCE
 from qctl.errors import ClaimLost, InvalidInput, QctlError
 from qctl.files import private_opener
+from qctl.format import json_lines
 from qctl.models import Claim
 from qctl.text import format_count
 
@@ -114,18 +115,9 @@ def _release_unwritten(queue: Queue, claims: list[Claim]) -> None:
 
 
 def _write_claim(claim: Claim, output_file: str | None) -> None:
-    record: dict[str, Any] = {
-        "queue": claim.queue,
-        "id": claim.id,
-        "receipt": claim.receipt,
-        "attempt": claim.attempt,
-        "published_at": claim.published_at,
-        "lease_until": claim.lease_until,
-    }
-    if claim.key is not None:
-        record["key"] = claim.key
+    record = json_lines.claim_record(claim)
     if output_file is None:
-        output.write(output.json_line_with_payload(record, claim.encoding, claim.payload))
+        output.write(json_lines.json_line_with_payload(record, claim.encoding, claim.payload))
         return
     try:
         with open(output_file, "wb", opener=private_opener) as file:

@@ -4,6 +4,7 @@ from qctl.cli import global_options, options, output
 from qctl.cli.render import status as render_status
 from qctl.cli.render.progress import ProgressBar
 from qctl.errors import NotFound
+from qctl.format import json_lines
 
 
 def status(queue_name: options.QueueName, id: options.MessageId) -> None:
@@ -19,7 +20,7 @@ def status(queue_name: options.QueueName, id: options.MessageId) -> None:
         global_options.client().expect(queue_name)  # a mistyped queue is the better error
         raise
     if output.as_json:
-        output.write(output.json_line(render_status.status_record(message_status, queue.now())))
+        output.write(json_lines.json_line(render_status.status_record(message_status, queue.now())))
         return
     for line in render_status.format_status(message_status, queue.now()):
         output.line(line)

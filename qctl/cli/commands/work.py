@@ -1,19 +1,22 @@
-"""`qctl work`: run a command for each message of a queue."""
+"""`qctl work`: run a command or a Python function for each message of a queue."""
 
-import json
 import signal
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
 import typer
 
 from qctl.cli import completers, exit_codes, global_options, options, output
 from qctl.cli.parsing import ONCE
+from qctl.cli.render import worker_log
 from qctl.errors import InvalidInput
-from qctl.text import escape_unprintable, format_count
+from qctl.text import format_count
 from qctl.worker.totals import Totals
 from qctl.worker.worker import Worker
 
 _FINAL_STDERR_TIMEOUT_SECONDS = 1
+
+_child_option = partial(typer.Option, rich_help_panel="Long-lived child processes")
 
 
 def work(
@@ -27,11 +30,15 @@ def work(
         ),
     ] = None,
     concurrency: Annotated[
-        int,
+        int | None,
         typer.Option(
-            "--concurrency", "-c", metavar="N", min=1, help="How many jobs to run at a time."
+            "--concurrency",
+            "-c",
+            metavar="N",
+            min=1,
+            help="How many jobs to run at a time. Default: 1, or the number of --processes.",
         ),
-    ] = 1,
+    ] = None,
     lease: Annotated[
         float,
         options.duration(
@@ -95,6 +102,55 @@ def work(
         options.other_queue("Publish each job's stdout to this queue, together with the ack."),
         ONCE,
     ] = None,
+    persistent: Annotated[
+        bool,
+        _child_option(
+            "--persistent",
+            help="Start the command once for each slot, and keep it running. It reads a JSON line "
+            "for each message on stdin, and answers with a JSON line on file descriptor 3.",
+        ),
+    ] = False,
+    call: Annotated[
+        str | None,
+        _child_option(
+            metavar="MODULE:FUNCTION",
+            help="Run this Python function in child processes, in place of a command.",
+        ),
+        ONCE,
+    ] = None,
+    processes: Annotated[
+        int | None,
+        _child_option(
+            metavar="N",
+            min=1,
+            help="With --call: divide the slots among this many children. Default: one child "
+            "for each slot, or a single child for an async function.",
+        ),
+    ] = None,
+    setup: Annotated[
+        str | None,
+        _child_option(
+            metavar="MODULE:FUNCTION",
+            help="With --call: run this function once in each child, before any job.",
+        ),
+        ONCE,
+    ] = None,
+    recycle_after: Annotated[
+        int | None, _child_option(metavar="N", min=1, help="Replace a child after this many jobs.")
+    ] = None,
+    max_memory: Annotated[
+        str | None,
+        _child_option(
+            metavar="SIZE",
+            help="After a job, replace a child above this size, as in 512M.",
+        ),
+    ] = None,
+    reload: Annotated[
+        bool,
+        _child_option(
+            "--reload", help="Replace the children when a source file changes. For development."
+        ),
+    ] = False,
 ) -> None:
     """Run a command for each message, with lease renewal, retries and crash recovery.
 
@@ -108,16 +164,13 @@ def work(
     ordering key is blocked.
 
     Example: qctl work thumbnails --concurrency 4 -- ./resize.sh
+
+    Example: qctl work mail --concurrency 4 --call app.tasks:send
     """
-    # A queue name that starts with a dash has to come after "--" too, so the check cannot apply.
-    if not command or not (queue_name.startswith("-") or _is_command_intact(command)):
-        raise InvalidInput(
-            "give the queue and qctl's options, then --, then the command",
-            "For example: qctl work mail --concurrency 4 -- ./send --verbose",
-        )
+    log = worker_log.choose_log(has_several_queues=bool(also))
     worker = Worker(
         global_options.queue(queue_name),
-        command,
+        _handler(queue_name, command, call),
         concurrency=concurrency,
         lease=lease,
         heartbeat=heartbeat,
@@ -130,7 +183,14 @@ def work(
         snooze=snooze,
         on_outage=on_outage,  # type: ignore[arg-type]  # the worker validates the value
         then=then,
-        on_event=_log_event,
+        persistent=persistent,
+        processes=processes,
+        setup=setup,
+        recycle_after=recycle_after,
+        max_memory=max_memory,
+        reload=reload,
+        on_event=log.on_event,
+        on_progress=log.on_progress if until_empty else None,
     )
     try:
         totals = worker.run()
@@ -142,6 +202,20 @@ def work(
     if (until_empty or max_jobs) and not totals.ok:
         _report_unfinished_work(totals, only_queue=None if also else queue_name)
         raise typer.Exit(_exit_code_for_unfinished_work(totals))
+
+
+def _handler(queue_name: str, command: list[str] | None, call: str | None) -> list[str] | str:
+    if call is not None:
+        if command:
+            raise InvalidInput("give either --call or a command")
+        return call
+    # A queue name that starts with a dash has to come after "--" too, so the check cannot apply.
+    if not command or not (queue_name.startswith("-") or _is_command_intact(command)):
+        raise InvalidInput(
+            "give the queue and qctl's options, then --, then the command",
+            "For example: qctl work mail --concurrency 4 -- ./send --verbose",
+        )
+    return command
 
 
 def _is_command_intact(command: list[str]) -> bool:
@@ -182,22 +256,3 @@ def _exit_code_for_unfinished_work(totals: Totals) -> int:
     if totals.failed or totals.quarantined or totals.blocked_keys:
         return exit_codes.NOT_DONE
     return exit_codes.NEEDS_ATTENTION
-
-
-def _log_event(event: dict[str, Any]) -> None:
-    """Print one of the worker's events on stderr, as JSON or as name=value pairs."""
-    if "error" in event:
-        event["error"] = output.redact_secrets(event["error"])
-    if output.as_json:
-        output.write_stderr(output.json_line(event))
-        return
-    prefix = f"{event.pop('time')} {event.pop('event')}"
-    fields = " ".join(f"{name}={_quote_if_needed(value)}" for name, value in event.items())
-    output.write_stderr(f"{prefix} {escape_unprintable(fields)}\n".encode())
-
-
-def _quote_if_needed(value: object) -> str:
-    text = str(value)
-    if " " in text or '"' in text or "=" in text:
-        return json.dumps(text, ensure_ascii=False)
-    return text

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from qctl.cli import output
-from qctl.format import reasons
+from qctl.format import json_lines, reasons
 from qctl.format.entry import Message
 from qctl.input import durations
 from qctl.text import escape_unprintable
@@ -73,8 +73,8 @@ def _json_line(queue: str | None, message: Message, now: datetime) -> bytes:
     if queue is not None:
         record = {"queue": queue} | record
     if message.encoding is None or message.payload is None:
-        return output.json_line(record)
-    return output.json_line_with_payload(record, message.encoding, message.payload)
+        return json_lines.json_line(record)
+    return json_lines.json_line_with_payload(record, message.encoding, message.payload)
 
 
 def relative_time(time: datetime | None, now: datetime) -> str | None:
@@ -153,7 +153,7 @@ def _print_chunk(printer: TablePrinter, chunk: list[ListedMessage], now: datetim
     _, first = chunk[0]
     printer.print_rows(rows, labels={"HANDLE": "RECEIPT" if first.receipt else "ENTRY"})
     if first.encoding and first.payload is not None:  # then this is the chunk's only message
-        payload = output.payload_as_json(first.encoding, first.payload)
+        payload = json_lines.payload_as_json(first.encoding, first.payload)
         output.write(f"  {first.encoding}: {payload}\n".encode())
 
 

@@ -10,6 +10,7 @@ from rich.text import Text
 from qctl.cli import output
 from qctl.cli.render import findings, listing, table
 from qctl.foreign.system import describe_age_rule
+from qctl.format import json_lines
 from qctl.health.finding import worst_first
 from qctl.health.survey import SurveyedQueue
 from qctl.input import durations
@@ -58,7 +59,7 @@ def field_cell(queue: SurveyedQueue, field: str) -> Text:
 
 def show(queues: Sequence[SurveyedQueue]) -> None:
     if output.as_json:
-        output.write(b"".join(output.json_line(_queue_record(queue)) for queue in queues))
+        output.write(b"".join(json_lines.json_line(_queue_record(queue)) for queue in queues))
     elif queues:
         _show_table(queues)
 
@@ -111,7 +112,7 @@ def show_jobs(jobs: Iterator[StuckJob], with_payloads: bool) -> int:
         printer.print_rows([job_cells(job) for job in chunk])
         first = chunk[0]
         if first.encoding and first.payload is not None:  # then this is the chunk's only job
-            payload = output.payload_as_json(first.encoding, first.payload)
+            payload = json_lines.payload_as_json(first.encoding, first.payload)
             output.line(f"  {first.encoding}: {payload}")
     return count
 
@@ -120,5 +121,5 @@ def _json_line(job: StuckJob) -> bytes:
     record = asdict(job)
     del record["encoding"], record["payload"]
     if job.encoding is None or job.payload is None:
-        return output.json_line(record)
-    return output.json_line_with_payload(record, job.encoding, job.payload)
+        return json_lines.json_line(record)
+    return json_lines.json_line_with_payload(record, job.encoding, job.payload)

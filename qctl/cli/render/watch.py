@@ -14,7 +14,7 @@ from qctl.cli import error_handling, output
 from qctl.cli.render import rates, table
 from qctl.cli.render.rates import PollHistory
 from qctl.errors import InvalidInput, QctlError
-from qctl.format import checks
+from qctl.format import checks, json_lines
 from qctl.health.overview import Overview
 from qctl.text import escape_unprintable
 
@@ -56,7 +56,7 @@ def _write_json(poll: _PollResult, to_record: Callable[[Overview], dict[str, Any
     for queue in poll.queues:
         published_rate, done_rate = poll.histories[queue.name].rates()
         rate_fields = {"published_per_second": published_rate, "acked_per_second": done_rate}
-        output.write(output.json_line(to_record(queue) | rate_fields))
+        output.write(json_lines.json_line(to_record(queue) | rate_fields))
 
 
 def _poll_forever(

@@ -12,14 +12,13 @@ from rich.cells import chop_cells
 from rich.text import Text
 
 from qctl.blocking import Client, Queue
-from qctl.cli import output
 from qctl.cli.render import activity, listing, rates, table, workers
 from qctl.cli.render import reasons as render_reasons
 from qctl.cli.render import status as render_status
 from qctl.cli.top import actions
 from qctl.cli.top.row import TableRow, finding_details, fixed_details, safe_text, seconds_between
 from qctl.errors import QctlError, Unavailable
-from qctl.format import reasons
+from qctl.format import json_lines, reasons
 from qctl.format.entry import Message
 from qctl.health.overview import Overview, QueueHealth
 from qctl.models import MAIN_STATES, State
@@ -312,7 +311,7 @@ class PayloadPage(TopPage):
         if message.encoding is None or message.payload is None:
             return ["the message's payload cannot be read"]
         self.subtitle = f"{message.encoding}, {format_bytes(len(message.payload))}"
-        text = output.payload_as_json(message.encoding, message.payload)
+        text = json_lines.payload_as_json(message.encoding, message.payload)
         max_length = _PAYLOAD_LINE_WIDTH * (MAX_ROWS + 1)  # one extra line, to detect the cut
         return chop_cells(text[:max_length], _PAYLOAD_LINE_WIDTH)
 

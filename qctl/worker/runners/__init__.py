@@ -7,7 +7,7 @@ from qctl.worker.job import Job, JobProgress
 
 
 class Runner(ABC):
-    """Runs one kind of job. The runners are `FunctionRunner`, `CoroutineRunner`, `CommandRunner`.
+    """Runs one kind of job: a function, a coroutine, a command, or a job in a long-lived child.
 
     A runner never calls Redis, and never decides when a job must stop. The dispatcher claims and
     settles, the heartbeat renews, and the supervisor enforces deadlines. `Worker._run` chooses the
@@ -70,6 +70,10 @@ class Runner(ABC):
 
         Called once, when the worker no longer settles or renews claims.
         """
+
+    def is_ready(self) -> bool:
+        """Whether the runner has started. The worker does not contact Redis before that."""
+        return True
 
     def seconds_run(self, job: Job, now: float) -> float:
         """Return the time that counts toward the job's timeout. `now` is a monotonic time."""

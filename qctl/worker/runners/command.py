@@ -1,8 +1,6 @@
 """Runs jobs that are commands: one new process for each job."""
 
-import errno
 import os
-import select
 import signal
 import threading
 import time
@@ -10,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from qctl import tracing
 from qctl.format.hand_on import HandOnMessages
 from qctl.redaction import redacted_tail
 from qctl.worker import sessions, signals
@@ -17,19 +16,15 @@ from qctl.worker.consumer import QueueConsumer
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import REASON_TAIL_BYTES, Job, JobOutcome, JobProgress
 from qctl.worker.orphan_killer import OrphanKiller
-from qctl.worker.runners.job_pipes import WORKER_STDOUT, JobPipes
+from qctl.worker.runners import exits
+from qctl.worker.runners.job_pipes import JobPipes
 from qctl.worker.runners.process import JobProcesses
-from qctl.worker.runners.program import Program
+from qctl.worker.runners.program import Program, job_environment
 from qctl.worker.runners.progress import ProgressFiles
 from qctl.worker.runners.threaded import ThreadedRunner
 
 _EXIT_FAIL_FOR_GOOD = 65  # EX_DATAERR
 _EXIT_SNOOZE = 75  # EX_TEMPFAIL
-_EXIT_SIGNAL_BASE = 128  # a shell exits with this plus the signal that killed its child
-
-_SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-# A service manager signals a worker and its jobs separately, up to about this long apart.
-_SIGNAL_LAG_SECONDS = 0.5
 _MAX_VARIABLE_BYTES = 4096
 
 
@@ -45,7 +40,7 @@ class CommandRunner(ThreadedRunner):
         # a `preexec_fn`. That is avoided where possible, because it needs fork instead of vfork.
         ignored = signals.ignored_signals()
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-        self._preexec_fn = partial(_reset_signals, ignored) if ignored or blocked else None
+        self._preexec_fn = partial(signals.reset_for_exec, ignored) if ignored or blocked else None
         self._progress_files = ProgressFiles()
         self._orphan_killer = OrphanKiller(self._progress_files.folder)
         self._processes: dict[Job, JobProcesses] = {}  # each job's thread adds and removes its own
@@ -88,6 +83,8 @@ class CommandRunner(ThreadedRunner):
             b"QCTL_ATTEMPT": b"%d" % job.attempt,
             b"QCTL_PROGRESS": os.fsencode(self._progress_files.path(job)),
         }
+        if job.traceparent:
+            environment[tracing.VARIABLE.encode()] = job.traceparent.encode()
         spawn = partial(
             self._orphan_killer.start,
             self._program.words,
@@ -115,7 +112,7 @@ class CommandRunner(ThreadedRunner):
         if processes.had_background_processes:
             # The signal that stopped the worker may also have killed those processes.
             since_stop = time.monotonic() - self._dispatcher.threads.stopping_since
-            if 0 <= since_stop < _SIGNAL_LAG_SECONDS:
+            if 0 <= since_stop < exits.SIGNAL_LAG_SECONDS:
                 return JobOutcome("shutdown")
         # With too much output, the exit code may only reflect that the worker closed the pipe.
         # `_success_outcome` then fails the job with the real reason.
@@ -136,20 +133,18 @@ class CommandRunner(ThreadedRunner):
     def _failure_outcome(self, exit_code: int | None, detail: str) -> JobOutcome:
         """Decide the outcome of a command that ended by itself, and not with exit code 0."""
         threads = self._dispatcher.threads
+        cause = exits.describe(exit_code)
         if exit_code is None:
-            return JobOutcome("retry", "exit status unknown", detail)
+            return JobOutcome("retry", cause, detail)
         if exit_code == _EXIT_SNOOZE and self._program.snooze_seconds is not None:
             return JobOutcome("snooze", delay=self._program.snooze_seconds)
-        cause = f"exit {exit_code}" if exit_code > 0 else f"signal {_signal_name(-exit_code)}"
         if exit_code == _EXIT_FAIL_FOR_GOOD:
             return JobOutcome("fail", cause, detail)
-        # If nothing reads the worker's stdout, every job would fail, whatever its message.
-        if self._dispatcher.options.next_queue is None and _has_no_reader(WORKER_STDOUT):
-            threads.fail(BrokenPipeError(errno.EPIPE, "the reader of stdout has gone"))
+        if self._dispatcher.options.next_queue is None and exits.stop_if_stdout_is_closed(threads):
             return JobOutcome("shutdown")
-        if -exit_code in _SHUTDOWN_SIGNALS or exit_code - _EXIT_SIGNAL_BASE in _SHUTDOWN_SIGNALS:
+        if exits.is_from_shutdown_signal(exit_code):
             # If the worker gets a stop signal too, the job is not at fault, and is released.
-            deadline = time.monotonic() + _SIGNAL_LAG_SECONDS
+            deadline = time.monotonic() + exits.SIGNAL_LAG_SECONDS
             while not threads.is_stopping and time.monotonic() < deadline:
                 time.sleep(0.01)
             if threads.is_stopping:
@@ -198,31 +193,10 @@ class CommandRunner(ThreadedRunner):
 
 def _base_environment(consumer: QueueConsumer) -> dict[bytes, bytes]:
     """Return the environment variables that are the same for all jobs of a queue."""
-    environment = dict(os.environb)
-    for name, value in consumer.store.transport.settings.to_environment().items():
-        environment[os.fsencode(name)] = os.fsencode(value)
+    environment = job_environment(consumer.store.transport.settings)
     environment[b"QCTL_QUEUE"] = consumer.name.encode()
     return environment
 
 
 def _describe_killed(processes: JobProcesses) -> str:
     return f"still running after the command had exited: {', '.join(processes.killed_programs)}"
-
-
-def _reset_signals(ignored: list[int]) -> None:
-    for number in ignored:
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-
-
-def _has_no_reader(descriptor: int) -> bool:
-    poller = select.poll()
-    poller.register(descriptor, select.POLLOUT)
-    return any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
-
-
-def _signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return str(number)

@@ -33,7 +33,8 @@ class CoroutineRunner(Runner):
         self._dispatcher = dispatcher
         self._handler = handler
         self._context = context
-        self._classifier = OutcomeClassifier(dispatcher.log, dispatcher.options.next_queue)
+        next_queue = dispatcher.options.next_queue
+        self._classifier = OutcomeClassifier(dispatcher.log.traceback, next_queue)
         self._tasks: dict[Job, asyncio.Task[None]] = {}
         self._is_dispatch_scheduled = False
         self._closed = asyncio.Event()  # ends the runner's own loop
@@ -68,7 +69,7 @@ class CoroutineRunner(Runner):
         self._clock.start()
         self._task_factory = self._task_factory or TaskFactory.install(self._loop)
         for job in jobs:
-            tasks = JobTasks(job, self._clock, self._classifier)
+            tasks = JobTasks(job, self._clock.run_step, self._classifier)
             task = self._loop.create_task(tasks.wrap(self._run_job(job, tasks)))
             if not task.done():  # an eager task factory may have run it already
                 self._tasks[job] = task
@@ -100,23 +101,10 @@ class CoroutineRunner(Runner):
                 job._cancellation = job._seen_cancellation = "shutdown"
         outcome = self._classifier.classify(job, error or tasks.exit_error, result)
         if tasks.unfinished and outcome.kind != "done":
-            outcome = await self._wait_for_child_tasks(tasks, outcome)
+            outcome = await tasks.wait_for_unfinished(
+                outcome, self._dispatcher.options.abandon_after
+            )
         self._finish(job, outcome)
-
-    async def _wait_for_child_tasks(self, tasks: JobTasks, outcome: JobOutcome) -> JobOutcome:
-        """Wait for the tasks that a job has left running, such as the rest of a failed `gather`.
-
-        A job with an ordering key must not overlap with its own retry. So if the tasks do not end
-        in time, the outcome becomes a permanent failure.
-        """
-        deadline = monotonic() + self._dispatcher.options.abandon_after
-        while tasks.unfinished and (seconds_left := deadline - monotonic()) > 0:
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait(tasks.unfinished.copy(), timeout=seconds_left)
-        if tasks.unfinished and outcome.kind != "fail":
-            detail = f"its tasks are still running. {outcome.detail}".strip()
-            return JobOutcome("fail", outcome.cause or outcome.kind, detail)
-        return outcome
 
     def _finish(self, job: Job, outcome: JobOutcome) -> None:
         self._tasks.pop(job, None)

@@ -5,7 +5,7 @@ from contextvars import Context
 
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job, JobOutcome
-from qctl.worker.runners.handler_outcome import OutcomeClassifier, require_finished
+from qctl.worker.runners.handler_outcome import OutcomeClassifier
 from qctl.worker.runners.threaded import ThreadedRunner
 
 
@@ -18,7 +18,8 @@ class FunctionRunner(ThreadedRunner):
         super().__init__(dispatcher)
         self._context = context
         self._handler = handler
-        self._classifier = OutcomeClassifier(dispatcher.log, dispatcher.options.next_queue)
+        next_queue = dispatcher.options.next_queue
+        self._classifier = OutcomeClassifier(dispatcher.log.traceback, next_queue)
         # With one slot, an `on_event` callback that stops the worker does so before the next job.
         self._flushes_log = dispatcher.options.concurrency == 1 and dispatcher.log.has_callback
 
@@ -27,13 +28,7 @@ class FunctionRunner(ThreadedRunner):
             self._dispatcher.log.flush()
         if not_run := self._dispatcher.begin_job(job):
             return not_run
-        try:
-            result = self._context.copy().run(self._handler, job)
-            if result is not None:
-                require_finished(result)
-        except BaseException as error:
-            return self._classifier.classify(job, error)
-        return self._classifier.classify(job, None, result)
+        return self._classifier.run_function(self._handler, job, self._context)
 
     def stop(self, job: Job, force: bool) -> bool:
         """A thread cannot be stopped from outside. The handler has to check `job.cancelled`."""

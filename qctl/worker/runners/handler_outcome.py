@@ -8,14 +8,15 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import AsyncGenerator, Generator, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextvars import Context
 from typing import Any, NoReturn
 
+from qctl import tracing
 from qctl.errors import PermanentFailure
 from qctl.format import checks
 from qctl.redaction import redacted_tail
 from qctl.worker.job import PLAIN_SUCCESS, REASON_TAIL_BYTES, Job, JobOutcome, Snooze
-from qctl.worker.log import WorkerLog
 
 _LAZY_TYPES = (Generator, AsyncGenerator, map, filter)  # these do their work only when iterated
 _FUTURE_TYPES = (concurrent.futures.Future, asyncio.Future)
@@ -69,10 +70,27 @@ def _is_unfinished(value: Any) -> bool:
 class OutcomeClassifier:
     """Decides the outcomes of function and coroutine handlers."""
 
-    def __init__(self, log: WorkerLog, next_queue: str | None) -> None:
-        self._log = log
+    def __init__(
+        self, log_traceback: Callable[[str, BaseException], None], next_queue: str | None
+    ) -> None:
+        self._log_traceback = log_traceback
         self._next_queue = next_queue
         self._worker_pid = os.getpid()
+
+    def run_function(
+        self, handler: Callable[[Job], object], job: Job, context: Context
+    ) -> JobOutcome:
+        """Call a plain function in a copy of `context`, and return the job's outcome."""
+        context = context.copy()
+        try:
+            if job.traceparent:
+                context.run(tracing.continue_trace, job.traceparent)
+            result = context.run(handler, job)
+            if result is not None:
+                require_finished(result)
+        except BaseException as error:
+            return self.classify(job, error)
+        return self.classify(job, None, result)
 
     def classify(self, job: Job, error: BaseException | None, value: object = None) -> JobOutcome:
         """Return the outcome of a handler that raised `error`, or else returned `value`."""
@@ -94,10 +112,11 @@ class OutcomeClassifier:
             return JobOutcome(cancellation)
         has_unexpected_errors = len(snoozes) + len(permanent_failures) < len(errors)
         if has_unexpected_errors:
-            self._log.traceback(job, error)
+            heading = f"the handler failed on {job.id!r} of {job.queue!r}, attempt {job.attempt}"
+            self._log_traceback(heading, error)
         if permanent_failures:
             return JobOutcome("fail", "permanent failure", "; ".join(permanent_failures))
-        return JobOutcome("retry", f"exception {type(error).__name__}", _traceback_tail(error))
+        return JobOutcome("retry", f"exception {type(error).__name__}", traceback_tail(error))
 
     def exit_if_forked(self, error: BaseException | None) -> None:
         """End this process if it is a child that the handler forked.
@@ -109,7 +128,7 @@ class OutcomeClassifier:
             _exit_forked_child(error)
 
 
-def _traceback_tail(error: BaseException) -> str:
+def traceback_tail(error: BaseException) -> str:
     """Return the end of the traceback, for a reason.
 
     A long exception message is shortened first, so that the exception's type and the start of its

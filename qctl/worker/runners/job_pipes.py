@@ -11,16 +11,16 @@ from qctl import redaction
 from qctl.format.checks import MAX_PAYLOAD_BYTES, MAX_RESULT_BYTES
 from qctl.worker.job import REASON_TAIL_BYTES, Job
 from qctl.worker.log import MAX_CHUNK_BYTES, WorkerLog
+from qctl.worker.runners.exits import WORKER_STDOUT
 
 Spawn = Callable[..., subprocess.Popen[bytes]]  # takes `stdin`, `stdout` and `stderr`
 
-WORKER_STDOUT = 1
 POLL_MS = 20  # the longest wait for a pipe, before other conditions are checked again
 
 _MAX_WRITE_BYTES = 65536
 _MAX_FINAL_READS = 128  # a process that has left the job's session could write for ever
 # Redaction needs a margin, to recognize a password that the cut would split.
-_STDERR_BYTES_KEPT = REASON_TAIL_BYTES + redaction.MARGIN_BYTES
+STDERR_BYTES_KEPT = REASON_TAIL_BYTES + redaction.MARGIN_BYTES
 
 
 class JobPipes:
@@ -121,7 +121,7 @@ class JobPipes:
             elif pipe == self._stdout_pipe:
                 self._on_stdout(os.read(pipe, MAX_CHUNK_BYTES))
             elif data := os.read(pipe, MAX_CHUNK_BYTES):
-                self.stderr_tail = (self.stderr_tail + data)[-_STDERR_BYTES_KEPT:]
+                self.stderr_tail = (self.stderr_tail + data)[-STDERR_BYTES_KEPT:]
                 self._log_stderr(data)
             else:
                 self._close_stderr()

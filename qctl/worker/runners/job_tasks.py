@@ -7,12 +7,18 @@ SystemExit, and times each step of the task. All of this runs in the loop's thre
 
 import asyncio
 from collections.abc import Callable, Coroutine, Generator
+from contextlib import suppress
 from contextvars import ContextVar
+from time import monotonic
 from typing import Any
 
-from qctl.worker.job import Job
+from qctl import tracing
+from qctl.worker.job import Job, JobOutcome
 from qctl.worker.runners.handler_outcome import OutcomeClassifier
-from qctl.worker.runners.loop_clock import LoopClock
+
+# Runs one step of one of a job's tasks. The arguments are the job, the coroutine's `send` or
+# `throw`, and that method's arguments.
+StepRunner = Callable[..., Any]
 
 
 class TaskExited(Exception):
@@ -22,33 +28,50 @@ class TaskExited(Exception):
 class JobTasks:
     """The tasks of one job."""
 
-    __slots__ = ("_classifier", "_clock", "exit_error", "job", "unfinished")
+    __slots__ = ("_classifier", "_run_step", "exit_error", "job", "unfinished")
 
-    def __init__(self, job: Job, clock: LoopClock, classifier: OutcomeClassifier) -> None:
+    def __init__(self, job: Job, run_step: StepRunner, classifier: OutcomeClassifier) -> None:
         self.job = job
-        self._clock = clock
+        self._run_step = run_step
         self._classifier = classifier
         self.exit_error: TaskExited | None = None  # set if any of the tasks called sys.exit
         # The tasks that are not done. They are tracked only if the job has an ordering key.
         self.unfinished: set[asyncio.Future[Any]] = set()
 
     def make_current(self) -> None:
-        """From now on, the tasks that the current task starts belong to this job."""
-        _CURRENT_JOB_TASKS.set(self)
+        """From now on, the tasks that the current task starts belong to this job and its trace."""
+        CURRENT_JOB_TASKS.set(self)
+        if self.job.traceparent:
+            tracing.continue_trace(self.job.traceparent)
+
+    async def wait_for_unfinished(self, outcome: JobOutcome, seconds: float) -> JobOutcome:
+        """Wait for the tasks that the job has left running, such as the rest of a failed `gather`.
+
+        A job with an ordering key must not overlap with its own retry. So if the tasks do not end
+        within `seconds`, the returned outcome is a permanent failure.
+        """
+        deadline = monotonic() + seconds
+        while self.unfinished and (seconds_left := deadline - monotonic()) > 0:
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait(self.unfinished.copy(), timeout=seconds_left)
+        if self.unfinished and outcome.kind != "fail":
+            detail = f"its tasks are still running. {outcome.detail}".strip()
+            return JobOutcome("fail", outcome.cause or outcome.kind, detail)
+        return outcome
 
     def wrap(self, coroutine: Coroutine[Any, Any, Any]) -> Coroutine[Any, Any, Any]:
         return _WrappedCoroutine(self, coroutine)
 
     def run_step(self, resume: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return self._clock.run_step(self.job, resume, *arguments)
+            return self._run_step(self.job, resume, *arguments)
         except SystemExit as error:
             self._classifier.exit_if_forked(error)
             self.exit_error = TaskExited(f"a task called sys.exit({error.code!r})")
             raise self.exit_error from error
 
 
-_CURRENT_JOB_TASKS = ContextVar[JobTasks | None]("qctl_job_tasks", default=None)
+CURRENT_JOB_TASKS = ContextVar[JobTasks | None]("qctl_job_tasks", default=None)
 
 
 class TaskFactory:
@@ -79,7 +102,7 @@ class TaskFactory:
             loop.set_task_factory(self._previous_factory)
 
     def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-        tasks = _CURRENT_JOB_TASKS.get()
+        tasks = CURRENT_JOB_TASKS.get()
         if (
             tasks
             and isinstance(coroutine, Coroutine)

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+from qctl.connection.settings import Settings
 from qctl.errors import InvalidInput
 
 _BINARY_MAGIC_NUMBERS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")  # ELF and Mach-O
@@ -12,7 +13,7 @@ _MAX_FIRST_LINE_BYTES = 256
 class Program:
     """A command line whose executable has been found.
 
-    If `snooze_seconds` is given, exit code 75 delays the job's message by that long.
+    `snooze_seconds` is the delay for exit code 75, or for a child's snooze that names no delay.
     """
 
     def __init__(self, words: list[str], snooze_seconds: float | None) -> None:
@@ -21,6 +22,12 @@ class Program:
         self.words = words
         self.path = _find_executable(words[0])
         self.snooze_seconds = snooze_seconds
+
+
+def job_environment(settings: Settings) -> dict[bytes, bytes]:
+    """Return the worker's environment, with the settings of the worker's connection added."""
+    variables = settings.to_environment().items()
+    return dict(os.environb) | {os.fsencode(name): os.fsencode(value) for name, value in variables}
 
 
 def _find_executable(name: str) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from qctl.cli import error_handling, global_options, options, output, stdin_ids, utopia_requeue
 from qctl.errors import InvalidInput, NotFound
 from qctl.foreign.rescue_counts import RescueCounts
+from qctl.format import json_lines
 from qctl.ops.utopia.orphans import DeletedOrphans, Orphan
 from qctl.text import format_count
 
@@ -89,6 +90,6 @@ def _print_orphan(queue_name: str, orphan: Orphan) -> None:
     if not message.encoding or message.payload is None:
         output.result(record, text)
     elif output.as_json:
-        output.write(output.json_line_with_payload(record, message.encoding, message.payload))
+        output.write(json_lines.json_line_with_payload(record, message.encoding, message.payload))
     else:
-        output.line(f"{text}  {output.payload_as_json(message.encoding, message.payload)}")
+        output.line(f"{text}  {json_lines.payload_as_json(message.encoding, message.payload)}")

@@ -1,0 +1,98 @@
+"""A child of `work --persistent`: any program that speaks lines of JSON, one job at a time.
+
+docs/reference/child-protocol.md describes the lines.
+"""
+
+from time import monotonic
+
+from qctl.format import checks, envelope, json_lines
+from qctl.models import datetime_from_ms
+from qctl.worker.children import answers
+from qctl.worker.children.child import BadAnswer, Child, Delivery
+from qctl.worker.children.process import ANSWER_DESCRIPTOR, ChildProcess, Launcher
+from qctl.worker.dispatcher import Dispatcher
+from qctl.worker.runners.program import Program
+
+# An answer has room for a payload of the largest size, and for the answer's other fields.
+_MAX_LINE_BYTES = checks.MAX_PAYLOAD_BYTES + 64 * 1024
+_HINT_AFTER_SECONDS = 10.0
+_QUOTED_BYTES = 200  # how much of a bad line goes in the reason
+
+
+class SilenceHint:
+    """Logs one hint if a worker's first job takes long, and no child has written any line.
+
+    A new program that answers on stdout, or does not flush, would otherwise hang without a word.
+    """
+
+    def __init__(self) -> None:
+        self.is_needed = True
+
+
+class PersistentChild(Child):
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        program: Program,
+        hint: SilenceHint,
+        launcher: Launcher,
+        slots: int,
+    ) -> None:
+        super().__init__(dispatcher, ChildProcess(launcher, program), slots)
+        self._default_snooze = program.snooze_seconds
+        self._hint = hint
+
+    def tick(self) -> None:
+        delivery = self.deliveries.get(self.jobs_sent) if self._hint.is_needed else None
+        if delivery and monotonic() > delivery.sent_at + _HINT_AFTER_SECONDS:
+            self._hint.is_needed = False
+            reason = f"no child has written a line to file descriptor {ANSWER_DESCRIPTOR} yet"
+            self._dispatcher.log.about(delivery.job, "waiting", reason=reason)
+
+    def _encode(self, delivery: Delivery) -> bytes:
+        job = delivery.job
+        lease_until = datetime_from_ms(job._lease_until_ms)
+        claim = envelope.to_claim(job._envelope, job.queue, job._receipt, job.attempt, lease_until)
+        record = json_lines.claim_record(claim)
+        del record["receipt"]
+        return json_lines.json_line_with_payload(record, claim.encoding, claim.payload)
+
+    def _check_partial_line(self, start: bytearray) -> None:
+        if len(start) > _MAX_LINE_BYTES:
+            raise BadAnswer("the child's answer is larger than 16 MiB")
+        if bytes(start[:_QUOTED_BYTES]).lstrip()[:1] not in (b"{", b""):
+            raise BadAnswer(answers.NOT_JSON, _quote(start))
+
+    def _on_line(self, line: bytes) -> None:
+        self._hint.is_needed = False
+        if not line.strip():
+            return
+        try:
+            self._on_answer(line)
+        except BadAnswer as problem:
+            raise BadAnswer(problem.cause, problem.detail or _quote(line)) from None
+
+    def _on_answer(self, line: bytes) -> None:
+        if len(line) > _MAX_LINE_BYTES:
+            raise BadAnswer("the child's answer is larger than 16 MiB")
+        answer = answers.Answer(line)
+        delivery = self.deliveries.get(self.jobs_sent)
+        # Until the child has read the message, a line can only be about an earlier message. Its
+        # id proves nothing, because a retry has the same id.
+        if not (delivery and self.has_read(delivery)):
+            raise BadAnswer("the child answered while it had no job")
+        job = delivery.job
+        answer.check_id(job.id)
+        if answer.is_progress:
+            job.progress(answer.text_of("progress"))
+            return
+        outcome = answer.outcome(job, self._dispatcher.options.next_queue, self._default_snooze)
+        if outcome.kind in ("retry", "fail") and not outcome.detail:
+            self.process.copy_stderr()
+            outcome = outcome._replace(detail=self.process.stderr_since(delivery.stderr_offset))
+        self._finish(delivery, outcome)
+
+
+def _quote(line: bytes | bytearray) -> str:
+    start = line[: _QUOTED_BYTES + checks.MAX_REASON_BYTES].decode(errors="replace")
+    return checks.encode_reason(start, _QUOTED_BYTES).decode()
