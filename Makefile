@@ -10,14 +10,17 @@ PEERS := 'celery[redis]==5.7.0' rq==3.1.0
 lowest := redis==5.2.0 hiredis==3.0.0 typer==0.19.2 rich==13.8.0 prometheus-client==0.20.0 \
 	psutil==6.0.0 textual==5.3.0 watchfiles==1.0.0 'celery[redis]==5.5.*' arq 'saq[redis]'
 highest := 'typer>=0.29'
-VERSION_TESTS ?= tests/api tests/cli tests/connection tests/faults tests/health/test_presenters.py tests/release
+# What `make test-frameworks` installs, in an environment of its own.
+frameworks := django fastapi opentelemetry-sdk sentry-sdk uvicorn
+VERSION_TESTS ?= tests/api tests/cli tests/connection tests/faults tests/health/test_presenters.py tests/release \
+	tests/worker/children/test_replacing.py
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.servers/default/bin:$(CURDIR)/.servers/tools
 export QCTL_BENCH_RELEASED := $(CURDIR)/.scratch/$(RELEASED)/bin/qctl
 # The tests start qctl a thousand times. Without cached bytecode, each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo sandbox test lint test-matrix test-versions test-peers test-docker
+.PHONY: demo sandbox test lint test-matrix test-versions test-peers test-docker test-frameworks
 .PHONY: test-long test-install test-plants test-writes chaos fuzz bench completions server programs
 
 demo: .venv/base server
@@ -39,7 +42,7 @@ lint: .venv/dev
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 	luacheck --quiet lua
-	shellcheck .ci/run */*.sh tests/chaos/actors/job.sh completions/qctl.bash
+	shellcheck .ci/run */*.sh examples/children/child.sh tests/chaos/actors/job.sh completions/qctl.bash
 
 test-matrix: $(MATRIX:%=test-on-%)
 
@@ -57,6 +60,9 @@ test-with-%: .scratch/%/ready server programs
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[test]' $($*)
 	@touch $@
+
+test-frameworks: .scratch/frameworks/ready server
+	.scratch/frameworks/bin/pytest $(PYTEST_FLAGS) tests/project/frameworks.py
 
 test-install: .venv/dev server
 	.venv/bin/pytest $(PYTEST_FLAGS) tests/project/installs.py
@@ -103,7 +109,7 @@ server:
 	@scripts/install.sh redis-server
 
 programs:
-	@scripts/install.sh zsh fish openssl promtool $(if $(filter Linux,$(shell uname)),systemd-analyze)
+	@scripts/install.sh jq node php zsh fish openssl promtool $(if $(filter Linux,$(shell uname)),systemd-analyze)
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv

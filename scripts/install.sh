@@ -51,6 +51,7 @@ from_system() {
     *:systemd-analyze) package=systemd ;;
     brew:node | brew:npm) package=node ;;
     *:node) package=nodejs ;;
+    apt-get:php | dnf:php) package=php-cli ;;
     dnf:promtool) package=golang-github-prometheus ;;
     *:promtool) package=prometheus ;;
     apt-get:luacheck) package=lua-check ;;

@@ -52,7 +52,7 @@ def isolated_environment(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("QCTL_")]:
             if not name.startswith("QCTL_TEST_"):
                 patch.delenv(name)
-        for name in ("COLUMNS", "FORCE_COLOR", "NO_COLOR", "GITHUB_ACTIONS"):
+        for name in ("COLUMNS", "FORCE_COLOR", "NO_COLOR", "GITHUB_ACTIONS", "TRACEPARENT"):
             patch.delenv(name, raising=False)
         patch.setenv("TZ", "UTC")  # in any other zone, qctl refuses a time that names no zone
         time.tzset()

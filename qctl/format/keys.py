@@ -6,8 +6,6 @@ tag puts it in the same cluster slot. docs/reference/format.md says what each pa
 
 import re
 
-from redis.crc import key_slot
-
 from qctl.errors import InvalidInput
 from qctl.format import checks
 
@@ -84,6 +82,8 @@ class QueueKeys:
         check_name("queue name", name)
         self.pending = f"{namespace}.queue.{name}".encode()
         self.has_hash_tag = b"{" in self.pending
+        from redis.crc import key_slot  # imported late, because a worker's child needs no Redis
+
         self.slot = key_slot(self.pending)
         self.all = (self.pending, *map(self.part, PARTS))
         # The keys that publish, claim, dispatch and ack need.

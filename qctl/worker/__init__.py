@@ -2,18 +2,19 @@
 
 The main parts:
 
-- `Worker` (worker.py) is the public API. It checks the options and chooses a `Runner`.
+- `Worker` (worker.py) is the public API. `choose_runner` picks the `Runner` for its handler.
 - `Supervisor` starts all threads, stops overdue jobs and shuts the worker down.
 - `Dispatcher` shares the worker's slots between its queues. A slot is room for one running job.
 - `QueueConsumer` is the worker's state for one queue. It runs lua/dispatch.lua, which settles the
   jobs that have ended and claims new messages. One run of that script is called a dispatch.
-- `Runner` (runners/) runs the jobs, as function calls, asyncio tasks or commands.
+- `Runner` (runners/) runs the jobs, as function calls, asyncio tasks or commands. The runner in
+  children/ runs the jobs in long-lived child processes.
 
 The threads of a worker:
 
 - The supervisor's thread calls `Supervisor.run`, and takes the signals if it is the main thread.
 - The log thread (`WorkerLog.write_loop`) calls `on_event` and writes to stderr.
-- The runner has a thread for each running job, or a single event loop.
+- The runner has a thread for each running job, a single event loop, or one thread for all children.
 
 Each queue also has these threads, which wait for Redis:
 

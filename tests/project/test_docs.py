@@ -43,10 +43,16 @@ def test_the_python_page_has_every_name_and_parameter():
 
 def test_the_python_examples_run(solo, tmp_path):
     *programs, test = code(text_of("python.md"), "python")
-    assert [run([sys.executable, "-c", program], solo.env).out for program in programs] == [
+
+    def output_of(program):
+        (tmp_path / "example.py").write_text(program)
+        return run([sys.executable, tmp_path / "example.py"], solo.env).out
+
+    assert list(map(output_of, programs)) == [
         "enqueued\nwelcome-42 1 {'to': 'ada'}\n",
         "may\n",
         "sending welcome-43\n",
+        "6 words\n",
         "['atlas', 'atlas#2']\n",
         "reporting on May\n",
     ]

@@ -19,6 +19,7 @@ EXAMPLES = examples()
 TESTED_ELSEWHERE = (
     r"tutorial\.md",  # test_tutorial.py
     r"commands\.md: [a-z]+$",  # test_command_examples.py
+    r"(children|child-protocol|frameworks|from-celery-or-rq)\.md",  # test_child_examples.py
     r"runbook\.md",  # test_runbook.py
     r"python\.md|recipes\.md: (A (deploy|backfill|claim|cron)|.* systemd)",  # test_docs.py
     r"recipes\.md: (Migrations|Calls to an API|A pipeline)",  # test_recipes_under_kills.py

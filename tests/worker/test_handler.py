@@ -151,8 +151,8 @@ def test_a_generator_function_is_refused(solo):
         def __call__(self, job):
             yield
 
-    for handler in (_async_generator, Lazy(), functools.partial(Lazy()), "ls", []):
-        with pytest.raises(InvalidInput, match="no generator"):
+    for handler in (_async_generator, Lazy(), functools.partial(Lazy())):
+        with pytest.raises(InvalidInput, match="must not be a generator"):
             Worker(solo.queue, handler)
 
 

@@ -157,7 +157,7 @@ class ChildPool:
             cause = f"the child did not read its message within {self._read_within:g}s"
             child.give_up(BadAnswer(cause))
             if not child.has_answered:
-                self._read_within = 2 * waited  # the application may only be slow to start
+                self._read_within *= 2  # the application may only be slow to start
 
     def _start(self, group: _SlotGroup) -> None:
         try:

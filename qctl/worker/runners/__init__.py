@@ -10,8 +10,8 @@ class Runner(ABC):
     """Runs one kind of job: a function, a coroutine, a command, or a job in a long-lived child.
 
     A runner never calls Redis, and never decides when a job must stop. The dispatcher claims and
-    settles, the heartbeat renews, and the supervisor enforces deadlines. `Worker._run` chooses the
-    runner, and creates it in the supervisor's thread with the worker's `Dispatcher`.
+    settles, the heartbeat renews, and the supervisor enforces deadlines. `choose_runner` picks the
+    runner, which is created in the supervisor's thread with the worker's `Dispatcher`.
 
     For each job that it gets in `start`, a runner must do the following, in any thread:
 
