@@ -60,7 +60,9 @@ class HandOnMessages:
     def __init__(self, source: str, id: str = "") -> None:
         self._source = source
         self._claimed_id = id
-        self._derived_id_counts: Counter[str] = Counter()  # by next queue
+        # By the next queue's name, as bytes. A child pickles this object for its worker, which
+        # could not unpickle a name that is a member of the application's own enum.
+        self._derived_id_counts: Counter[bytes] = Counter()
         self._encoded_messages: list[bytes] = []
         self._total_bytes = 0
 
@@ -93,7 +95,7 @@ class HandOnMessages:
         else:
             check_name("next queue's name", queue)
         if id is None:
-            id_or_suffix = self._id_suffix(self._derived_id_counts[queue] + 1)
+            id_or_suffix = self._id_suffix(self._derived_id_counts[queue.encode()] + 1)
         else:
             id_or_suffix = checks.identifier("id", id, checks.MAX_ID_BYTES)
 
@@ -111,7 +113,7 @@ class HandOnMessages:
         self._encoded_messages.append(b"%s\t%d\t%s\t%d\t%s\t%d\n" % header + members)
         self._total_bytes = total_bytes
         if derives_id:
-            self._derived_id_counts[queue] += 1
+            self._derived_id_counts[queue.encode()] += 1
 
     def __len__(self) -> int:
         return len(self._encoded_messages)

@@ -12,7 +12,7 @@ SignalHandler = Callable[[int], None]
 
 IN_A_JOB = ContextVar("qctl_in_a_job", default=False)  # true in the code that a job runs
 
-_SUSPEND_SIGNALS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+SUSPEND_SIGNALS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
 _previous_handlers: dict[int, Any] = {}  # by signal: the handler that the worker has replaced
 _fork_state = threading.local()  # `mask` is the forking thread's signal mask from before the fork
@@ -65,7 +65,7 @@ def _choose_handlers(
         signal.SIGUSR2: _do_nothing,
     }
     if on_suspend:
-        optional |= dict.fromkeys(_SUSPEND_SIGNALS, on_suspend)
+        optional |= dict.fromkeys(SUSPEND_SIGNALS, on_suspend)
     handlers = {
         number: handler
         for number, handler in optional.items()

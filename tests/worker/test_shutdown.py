@@ -11,6 +11,9 @@ from qctl import Worker
 from qctl.testing.sandbox import wait_until
 from tests.support.processes import QCTL, Background, state_of, wait_for_end
 
+# A child for --persistent that acks one message whose id is a number.
+ANSWER = r"""sed -E 's/.*("id":"[0-9]+").*/{\1,"status":"ok"}/; q' >&3"""
+
 
 def attempts(rig):
     return [(message.id, message.attempt) for message in rig.queue.messages("pending")]
@@ -132,6 +135,21 @@ def test_ctrl_z_suspends_the_jobs_too(solo, gate, is_claim_lost):
     worker.signal(signal.SIGCONT)
     worker.wait_for("lost" if is_claim_lost else "acked")
     assert len(worker.events("suspended")) == len(gate.arrivals()) == 1
+
+
+@pytest.mark.parametrize(
+    "flags", [["--", "true"], ["--persistent", "--recycle-after", 1, "--", "sh", "-c", ANSWER]]
+)
+def test_ctrl_z_during_the_start_of_a_process_suspends_the_worker(solo, flags):
+    """A terminal signals the whole process group, which has each new process for a moment."""
+    solo.fill(range(20_000))
+    worker = solo.start("--json", "work", "jobs", "-c", 4, *flags, process_group=0)
+    for count in range(1, 21):
+        worker.wait_for("acked", len(worker.events("acked")) + 1)
+        os.killpg(worker.pid, signal.SIGTSTP)
+        wait_until(lambda: state_of(worker.pid) == "T", "the worker to stop", 20)
+        os.killpg(worker.pid, signal.SIGCONT)
+        assert worker.wait_for("suspended", count)
 
 
 @pytest.mark.parametrize("job_first", [False, True])

@@ -3,7 +3,9 @@
 Unlike a persistent child, this child may run several jobs at once. The jobs then share a process.
 """
 
+import fcntl
 import os
+import signal
 import sys
 from pathlib import Path
 from time import monotonic
@@ -11,7 +13,7 @@ from time import monotonic
 import qctl
 from qctl import redaction
 from qctl.worker.children.child import BadAnswer, Child, Delivery
-from qctl.worker.children.process import ChildProcess, Launcher
+from qctl.worker.children.process import ANSWER_DESCRIPTOR, ChildProcess, Launcher
 from qctl.worker.children.python import messages, step_marker
 from qctl.worker.children.python.target import Target
 from qctl.worker.dispatcher import Dispatcher
@@ -30,9 +32,7 @@ _LOG_STALLING_AFTER_SECONDS = 1.0
 
 _BYSTANDER = JobOutcome("interrupted", "its process ended because of another job")
 # `ChildRunner` gives a job with this outcome a process of its own next time.
-SUSPECT = JobOutcome(
-    "interrupted", "its process ended, and the job at fault is unknown, so each job runs alone next"
-)
+SUSPECT = JobOutcome("interrupted", "its process ended, and it runs alone next to find the cause")
 
 
 class CallChild(Child):
@@ -41,7 +41,9 @@ class CallChild(Child):
     ) -> None:
         qctl_folder = str(Path(qctl.__file__).parents[1])
         words = [sys.executable, "-P", "-c", _CHILD_SOURCE, target.name, qctl_folder]
-        self._marker_file = shared_memory_file(step_marker.SIZE)
+        with open(shared_memory_file(step_marker.SIZE), "rb", buffering=0) as file:
+            # The child keeps the descriptor's number, which must differ from that of the answers.
+            self._marker_file = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, ANSWER_DESCRIPTOR + 1)
         try:
             process = ChildProcess(launcher, Program(words, None), [self._marker_file])
         except BaseException:
@@ -52,7 +54,7 @@ class CallChild(Child):
         self._is_async = False
         self._has_unanswered_stop = False  # the child has not confirmed a `messages.Stop`
         self._blocked_until: dict[int, float] = {}  # by job number: blocking is counted up to then
-        self._logged_step: step_marker.Step | None = None
+        self._logged_at = 0.0  # the start of the last step that was logged as stalling
         options = dispatcher.options
         start = messages.Start(
             target=target,
@@ -143,8 +145,8 @@ class CallChild(Child):
             return
         running, step = self._running_step()
         seconds = round(monotonic() - step.began_at, 3)
-        if running and seconds > _LOG_STALLING_AFTER_SECONDS and step != self._logged_step:
-            self._logged_step = step
+        if running and seconds > _LOG_STALLING_AFTER_SECONDS and step.began_at != self._logged_at:
+            self._logged_at = step.began_at
             reason = "it blocks the event loop"
             self._dispatcher.log.about(running.job, "stalling", seconds=seconds, reason=reason)
 
@@ -153,18 +155,19 @@ class CallChild(Child):
         outcome = super()._outcome(delivery, started)
         if outcome.kind not in ("retry", "timeout"):
             return outcome
-        is_shared = len(started) > 1
-        if self.was_asked_to_end:
-            if is_shared and self._has_unanswered_stop and not self._is_async:
-                return SUSPECT  # some thread has kept the GIL, and so has delayed all other jobs
-        elif not is_shared:
+        if len(started) == 1 and not self.was_asked_to_end:
             return outcome
-        else:  # a crash
-            at_fault, _ = self._running_step()
-            if at_fault is None:
+        running, step = self._running_step()
+        # Any thread may have crashed the process, or have delayed every job by keeping the GIL.
+        is_unclear = running is None or step.has_threads
+        if self.was_asked_to_end:
+            if len(started) > 1 and self._has_unanswered_stop and is_unclear:
                 return SUSPECT
-            if at_fault is delivery:
-                return outcome
+        elif is_unclear:
+            return SUSPECT
+        elif delivery is running:
+            # SIGKILL comes from outside. Another job may have used up the memory.
+            return SUSPECT if self.process.exit_code == -signal.SIGKILL else outcome
         return outcome if outcome.kind == "timeout" else _BYSTANDER
 
     def close(self) -> None:

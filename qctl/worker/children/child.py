@@ -1,6 +1,7 @@
 """The jobs of one child: which jobs the child has read, and what the child's end costs them."""
 
 import math
+import signal
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from time import monotonic
@@ -10,8 +11,6 @@ from qctl.worker.children.python.messages import StartFailure
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job, JobOutcome
 from qctl.worker.runners import exits
-
-_KILLED_BY_SIGKILL = -9
 
 
 class BadAnswer(Exception):
@@ -174,9 +173,10 @@ class Child(ABC):
 
     def has_ended(self) -> bool:
         """Whether all of the child's processes have ended, and `end_jobs` may be called."""
-        if self.process.has_exited():
+        has_ended = self.process.has_ended()
+        if self.process.exited_at < math.inf:  # the child may have answered just before it exited
             self.read_answers()
-        if not self.process.has_ended():
+        if not has_ended:
             return False
         # The signal that ended the child may be about to reach the worker too.
         return not (
@@ -202,7 +202,7 @@ class Child(ABC):
         if self.process.was_signalled:
             return f"the child closed {self.process.closed_pipe}"
         cause = exits.describe(self.process.exit_code)
-        if self.process.exit_code == _KILLED_BY_SIGKILL:
+        if self.process.exit_code == -signal.SIGKILL:
             return f"{cause}, perhaps from the out-of-memory killer"
         if self._partial_line:
             return f"{cause}, after an answer without a line break"

@@ -91,22 +91,23 @@ class ChildPool:
         child.ended_jobs.clear()
         if child.is_retired:
             child.retire()
-        elif reason := self._reason_to_recycle(child):
-            self._recycle(child, reason)
+        self._recycle_after_last_job(child)
+        self._recycle_if_too_large(child)
 
-    def _reason_to_recycle(self, child: Child) -> str:
-        options = self._options
-        if options.recycle_after and child.jobs_sent >= options.recycle_after:
-            return f"it has had {format_count(child.jobs_sent, 'job')}"
-        if options.max_memory:
-            if child not in self._memory_meters:
-                from qctl.worker.children.memory import MemoryMeter  # imports psutil
+    def _recycle_after_last_job(self, child: Child) -> None:
+        if self._options.recycle_after and child.jobs_sent >= self._options.recycle_after:
+            self._recycle(child, f"it has had {format_count(child.jobs_sent, 'job')}")
 
-                self._memory_meters[child] = MemoryMeter(child.process.pid)
-            used = self._memory_meters[child].resident_bytes()
-            if used > options.max_memory:
-                return f"it uses {format_bytes(used)} of memory"
-        return ""
+    def _recycle_if_too_large(self, child: Child) -> None:
+        if not self._options.max_memory or child.is_retired:
+            return
+        if child not in self._memory_meters:
+            from qctl.worker.children.memory import MemoryMeter  # imports psutil
+
+            self._memory_meters[child] = MemoryMeter(child.process.pid)
+        used = self._memory_meters[child].resident_bytes()
+        if used > self._options.max_memory:
+            self._recycle(child, f"it uses {format_bytes(used)} of memory")
 
     def _recycle(self, child: Child, reason: str) -> None:
         if not (child.is_retired or child.process.is_ending):
@@ -130,6 +131,8 @@ class ChildPool:
                 self._on_first_child_ready(child)
             if is_stopping:
                 child.retire()
+            elif child.slots > 1:  # its last jobs may be long, so do not wait for an answer
+                self._recycle_after_last_job(child)
             self._check_that_jobs_are_read(child, now)
             has_ended = child.has_ended()
             self.collect_answers(child)

@@ -63,6 +63,9 @@ class ChildProcess:
             self.stdin, child_stdin = new_pipe(worker_reads=False)
             self.stderr, child_stderr = new_pipe(worker_reads=True)
             self.answers, child_answers = new_pipe(worker_reads=True)
+            # Until `setsid`, Ctrl-Z would stop the new process, and `Popen` would wait for ever.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals.SUSPEND_SIGNALS)
+            child_ends.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
             self._popen = launcher.orphan_killer.start(
                 program.words,
                 launcher.environment,

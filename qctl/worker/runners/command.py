@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from qctl import tracing
@@ -26,6 +26,7 @@ from qctl.worker.runners.threaded import ThreadedRunner
 _EXIT_FAIL_FOR_GOOD = 65  # EX_DATAERR
 _EXIT_SNOOZE = 75  # EX_TEMPFAIL
 _MAX_VARIABLE_BYTES = 4096
+_START_CHECK_SECONDS = 0.05
 
 
 class CommandRunner(ThreadedRunner):
@@ -170,9 +171,13 @@ class CommandRunner(ThreadedRunner):
 
     def _signal_all_jobs(self, signal_number: int) -> None:
         for processes in self._processes.copy().values():
-            with processes.start_lock:
+            while not processes.start_lock.acquire(timeout=_START_CHECK_SECONDS):
+                _continue_starting_commands()
+            try:
                 if processes.pid:
                     sessions.signal_groups(processes.live_groups(), signal_number)
+            finally:
+                processes.start_lock.release()
 
     def progress(self, job: Job) -> JobProgress | None:
         self._progress_files.update_progress(job)
@@ -196,6 +201,21 @@ def _base_environment(consumer: QueueConsumer) -> dict[bytes, bytes]:
     environment = job_environment(consumer.store.transport.settings)
     environment[b"QCTL_QUEUE"] = consumer.name.encode()
     return environment
+
+
+def _continue_starting_commands() -> None:
+    """Continue each process that Ctrl-Z has stopped between its fork and its `setsid`.
+
+    The thread that is starting the command waits for the exec, and would wait for ever. Blocking
+    the signal for that moment would need a `preexec_fn`, which slows every job.
+    """
+    import psutil
+
+    worker = psutil.Process()
+    for process in worker.children():
+        with suppress(psutil.Error):
+            if process.status() == psutil.STATUS_STOPPED and process.cmdline() == worker.cmdline():
+                process.resume()
 
 
 def _describe_killed(processes: JobProcesses) -> str:

@@ -45,6 +45,11 @@ def test_a_job_gets_the_exact_payload_and_cannot_touch_the_pipes(solo, run_each,
     assert (reasons, solo.queue.wait("b").result) == ({}, code.encode())
 
 
+def test_a_job_can_name_its_next_queue_with_an_enum_of_the_application(solo, run_each):
+    code = "import enum; job.then(enum.StrEnum('Queues', {'NEXT': 'next'}).NEXT, 'x')"
+    assert run_each(solo, "function", a=code)[1] == {} and solo.sibling("next").ids() == ["a"]
+
+
 @KINDS
 def test_a_process_that_a_job_forks_cannot_answer(solo, run_each, kind):
     code = "if pid := os.fork(): os.waitpid(pid, 0); raise ValueError"

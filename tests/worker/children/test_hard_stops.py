@@ -41,9 +41,43 @@ def test_the_other_jobs_of_a_shared_process_spend_no_attempt(solo, run_each, kin
     )
     assert list(reasons) == ["bad"] and reasons["bad"].startswith(FAULTS[fault])
     assert {(e["id"], e["attempt"]) for e in worker.events("acked")} == {("a", 1), ("b", 1)}
-    # Among threads, the job at fault shows only when it runs again, alone.
+    # If the job at fault is unknown, it shows only when it runs again, alone.
+    is_known = kind == "coroutine" and "kill" not in fault
     released = {event["id"] for event in worker.events("released")}
-    assert released == ({"a", "b"} if kind == "coroutine" else {"a", "b", "bad"})
+    assert released == ({"a", "b"} if is_known else {"a", "b", "bad"})
+
+
+@pytest.mark.parametrize("fault", ["runaway_regex()", "segfault()"])
+@pytest.mark.parametrize("wait", ["await asyncio.sleep(0.01)", "pass"])
+def test_a_fault_in_a_thread_is_not_blamed_on_the_async_job_that_is_running(
+    solo, run_each, fault, wait
+):
+    other = (
+        "await until(lambda: os.path.exists('thread')); arrive()\n"
+        f"while open('pids').read().split()[0] == str(os.getpid()): {wait}"
+    )
+    bad = (
+        "def in_thread():\n"
+        "    open('thread', 'w')\n"
+        "    while not os.path.exists('pids') or not arrivals(): time.sleep(0.01)\n"
+        f"    {fault}\n"
+        "await asyncio.to_thread(in_thread)"
+    )
+    _, reasons = run_each(solo, "coroutine", "-c", 2, "--job-timeout", "3s", other=other, bad=bad)
+    assert list(reasons) == ["bad"] and reasons["bad"].startswith(FAULTS[fault])
+
+
+def test_a_stopped_async_jobs_subprocess_ends_even_beside_other_jobs(solo, start, gate):
+    spawn = "await asyncio.create_subprocess_exec('sh', '-c', 'echo $$ >>pids; exec sleep 600')"
+    solo.queue.publish(f"await ({spawn}).wait()", id="a", key="k")
+    solo.queue.publish("await until(lambda: os.path.exists('open'))", id="b")
+    worker = start(solo, "coroutine", "-c", 2, "--heartbeat", "50ms")
+    (pid,) = gate.wait_for(1)
+    solo.queue.cancel("a")
+    worker.wait_for("cancelled")
+    assert not is_running(pid)
+    gate.open()
+    assert worker.wait_for("acked")["attempt"] == 1
 
 
 def test_async_jobs_whose_process_is_killed_from_outside_run_again_one_at_a_time(solo, start, gate):

@@ -8,7 +8,9 @@ import pytest
 
 from qctl import Wedged, Worker
 from qctl.input import sizes
+from qctl.testing.sandbox import wait_until
 from qctl.worker.children import pool
+from qctl.worker.children.process import ChildProcess
 from tests.support.processes import wait_for_end
 
 ANSWER = """read line || exit; echo '{"id":"a","status":"ok"}' >&3"""
@@ -108,6 +110,20 @@ def test_recycling_gives_no_child_more_jobs_than_the_limit(solo, run_each, kind)
     pids = [solo.queue.wait(id).result for id in ids]
     assert (reasons, sorted(map(pids.count, set(pids)))) == ({}, [1, 3, 3, 3])
     assert [event["reason"] for event in worker.events("recycled")] == ["it has had 3 jobs"] * 3
+
+
+def test_an_answer_just_before_the_exit_counts(solo, monkeypatch):
+    def wait_for_the_exit_first(process):
+        if process.bytes_sent:
+            wait_until(process.has_exited, "the child to exit")
+        return has_ended(process)
+
+    has_ended = ChildProcess.has_ended
+    monkeypatch.setattr(ChildProcess, "has_ended", wait_for_the_exit_first)
+    solo.queue.config(max_attempts=1)
+    solo.fill("a")
+    command = ["sh", "-c", f"sleep 0.5; {ANSWER}; exit 1"]
+    assert Worker(solo.queue, command, persistent=True, max_jobs=1).run().acked == 1
 
 
 def test_one_long_job_does_not_keep_a_recycled_childs_other_slots_idle(solo, start, gate):

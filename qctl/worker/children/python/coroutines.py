@@ -3,46 +3,16 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
 
 from qctl.worker.children.python import messages
 from qctl.worker.children.python.channel import Channel, ChildJob, exit_on_error
-from qctl.worker.children.python.step_marker import StepMarker
+from qctl.worker.children.python.event_loop import JobTrackingLoop
 from qctl.worker.job import Cancellation, Job, JobOutcome
 from qctl.worker.runners.handler_outcome import OutcomeClassifier, require_finished, traceback_tail
-from qctl.worker.runners.job_tasks import CURRENT_JOB_TASKS, JobTasks, TaskFactory
+from qctl.worker.runners.job_tasks import JobTasks, TaskFactory
 
-_THREAD_CHECK_SECONDS = 0.01
-
-
-class ThreadTrackingLoop(asyncio.SelectorEventLoop):
-    """Knows which jobs have code running in a thread, as with `asyncio.to_thread`.
-
-    Cancelling a task does not stop such a thread.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.jobs_in_threads: list[Job] = []  # once for each thread
-
-    def run_in_executor(  # type: ignore[override]
-        self, executor: Executor | None, func: Callable[..., Any], *args: Any
-    ) -> asyncio.Future[Any]:
-        tasks = CURRENT_JOB_TASKS.get()
-        if tasks is None or not (executor is None or isinstance(executor, ThreadPoolExecutor)):
-            return super().run_in_executor(executor, func, *args)
-        job = tasks.job
-
-        def run_tracked() -> Any:
-            self.jobs_in_threads.append(job)
-            try:
-                return func(*args)
-            finally:
-                self.jobs_in_threads.remove(job)
-
-        return super().run_in_executor(executor, run_tracked)
+_LEFTOVER_CHECK_SECONDS = 0.01
 
 
 class CoroutineServer:
@@ -52,13 +22,12 @@ class CoroutineServer:
         handler: Callable[[Job], Awaitable[object]],
         classifier: OutcomeClassifier,
         start: messages.Start,
-        loop: ThreadTrackingLoop,
+        loop: JobTrackingLoop,
     ) -> None:
         self._channel = channel
         self._handler = handler
         self._classifier = classifier
         self._abandon_after = start.abandon_after
-        self._marker = StepMarker(start.marker_file)
         self._loop = loop
         self._running: dict[int, tuple[ChildJob, asyncio.Task[None]]] = {}  # by job number
 
@@ -76,7 +45,7 @@ class CoroutineServer:
                 self._stop(*request[1:])
 
     def _start(self, job: ChildJob) -> None:
-        tasks = JobTasks(job, self._marker.run_step, self._classifier)
+        tasks = JobTasks(job, self._loop.marker.run_step, self._classifier)
         task = self._loop.create_task(tasks.wrap(self._serve_job(job, tasks)))
         if not task.done():  # an eager task factory may have run the task already
             self._running[job.number] = job, task
@@ -114,9 +83,9 @@ class CoroutineServer:
             outcome = outcome._replace(detail=traceback_tail(error))
         if tasks.unfinished and outcome.kind != "done":
             outcome = await tasks.wait_for_unfinished(outcome, self._abandon_after)
-        # A job that was stopped has not ended while its thread runs. If the thread does not end
-        # soon, the worker kills this process.
-        while job._cancellation and job in self._loop.jobs_in_threads:
+        # A job that was stopped has not ended while its thread or subprocess runs. If that does not
+        # end soon, the worker kills this child's whole session.
+        while job._cancellation and self._loop.has_work_of(job):
             with suppress(asyncio.CancelledError):
-                await asyncio.sleep(_THREAD_CHECK_SECONDS)
+                await asyncio.sleep(_LEFTOVER_CHECK_SECONDS)
         return outcome

@@ -20,7 +20,9 @@ from qctl.errors import QctlError
 from qctl.worker import handlers, signals
 from qctl.worker.children.python import functions, messages, target
 from qctl.worker.children.python.channel import Channel, log_traceback
-from qctl.worker.children.python.coroutines import CoroutineServer, ThreadTrackingLoop
+from qctl.worker.children.python.coroutines import CoroutineServer
+from qctl.worker.children.python.event_loop import JobTrackingLoop
+from qctl.worker.children.python.step_marker import StepMarker
 from qctl.worker.runners.handler_outcome import OutcomeClassifier
 
 
@@ -36,7 +38,7 @@ def main() -> None:
     signals.IN_A_JOB.set(True)
 
     # The hook and the jobs use one loop, so that the hook can open an async connection pool.
-    loop = ThreadTrackingLoop()
+    loop = JobTrackingLoop(StepMarker(start.marker_file))
     asyncio.set_event_loop(loop)
     with asyncio.Runner(loop_factory=lambda: loop) as runner:
         context = contextvars.copy_context()

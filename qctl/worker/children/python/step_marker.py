@@ -11,18 +11,19 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any, NamedTuple
 
-_LAYOUT = struct.Struct("dd")  # the fields of a `Step`
+_LAYOUT = struct.Struct("ddd")  # the fields of a `Step`
 SIZE = _LAYOUT.size
 
 
 class Step(NamedTuple):
     job_number: int  # 0 if no job's step is running
     began_at: float  # a monotonic time, which is the same in all processes
+    has_threads: bool  # some job also has code running in a thread
 
 
 def read(descriptor: int) -> Step:
-    job_number, began_at = _LAYOUT.unpack(os.pread(descriptor, SIZE, 0))
-    return Step(int(job_number), began_at)
+    job_number, began_at, thread_count = _LAYOUT.unpack(os.pread(descriptor, SIZE, 0))
+    return Step(int(job_number), began_at, thread_count > 0)
 
 
 class StepMarker:
@@ -31,6 +32,9 @@ class StepMarker:
     def __init__(self, descriptor: int) -> None:
         self._fields = memoryview(mmap.mmap(descriptor, SIZE)).cast("d")
         os.close(descriptor)
+
+    def set_thread_count(self, count: int) -> None:
+        self._fields[2] = count
 
     def run_step(self, job: Any, resume: Callable[..., Any], *arguments: Any) -> Any:
         fields = self._fields
