@@ -3,6 +3,9 @@
 import { writeFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 
+// QCTL_ID is set only for a command that runs once for each message.
+if ("QCTL_ID" in process.env) throw new Error("run this program with --persistent");
+
 // The loop ends when the worker closes stdin.
 for await (const line of createInterface({ input: process.stdin })) {
   const { id, payload } = JSON.parse(line);

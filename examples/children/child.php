@@ -1,6 +1,8 @@
 #!/usr/bin/env php
 <?php
 // Run this with: qctl work mail --persistent -- php child.php
+// QCTL_ID is set only for a command that runs once for each message.
+getenv('QCTL_ID') === false or throw new Exception('run this program with --persistent');
 $answers = fopen('php://fd/3', 'w');
 while (($line = fgets(STDIN)) !== false) { // the loop ends when the worker closes stdin
     $message = json_decode($line, true, flags: JSON_THROW_ON_ERROR);

@@ -5,6 +5,8 @@ import json
 import os
 import sys
 
+if "QCTL_ID" in os.environ:  # set only for a command that runs once for each message
+    sys.exit("run this program with --persistent")
 answers = os.fdopen(3, "w")
 for line in sys.stdin:  # the loop ends when the worker closes stdin
     message = json.loads(line)

@@ -54,12 +54,17 @@ def choose_runner(
         raise InvalidInput(
             "the handler must be a function, a function's name, or a command as a list of words"
         )
-    _refuse("a command", persistent=persistent)
+    _refuse("a command", "A Python function does not need it.", persistent=persistent)
     _refuse("a command", "In a function, raise qctl.Snooze instead.", snooze=snooze)
     if callable(handler):
         handlers.check_function(handler)
         if children.processes is None:
-            _refuse("a worker that has processes", setup=setup, **_replacing_options(children))
+            _refuse(
+                "a worker that has children",
+                "Pass processes too.",
+                setup=setup,
+                **_replacing_options(children),
+            )
             return _for_function_in_this_process(handler)
     return _for_function_in_children(target.describe(handler, setup), children)
 
@@ -107,4 +112,4 @@ def _refuse(needed: str, hint: str = "", /, **options: object) -> None:
     """Raise if any of the options was given. `needed` says what the options are for."""
     for name, value in options.items():
         if value is not None and value is not False:
-            raise InvalidInput(f"{name} is only for {needed}", hint)
+            raise InvalidInput(f"--{name} is only for {needed}", hint)

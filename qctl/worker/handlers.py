@@ -32,11 +32,13 @@ def check_setup_hook(hook: object) -> None:
 def _check_arguments(function: Callable[..., object], arguments: list[str], rule: str) -> None:
     try:
         # A decorator may supply other arguments, so only its own signature counts.
-        inspect.signature(function, follow_wrapped=False).bind(*arguments)
+        signature = inspect.signature(function, follow_wrapped=False)
+        signature.bind(*arguments)
     except ValueError:  # some built-in functions have no signature
         pass
-    except TypeError as error:
-        raise InvalidInput(f"{rule}: {error}") from None
+    except TypeError:
+        parameters = ", ".join(signature.parameters) or "none"
+        raise InvalidInput(f"{rule}, but its parameters are: {parameters}") from None
 
 
 def _is_kind_of_function(predicate: Callable[[object], bool], handler: object) -> bool:

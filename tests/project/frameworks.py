@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
@@ -69,6 +70,10 @@ def test_the_django_recipe_publishes_on_commit_and_closes_its_connections(solo, 
     variables = solo.env | {"DJANGO_SETTINGS_MODULE": "mysite.settings"}
     for arguments in (["-m", "django", "migrate", "--run-syncdb"], ["orders.py"]):
         run([sys.executable, *arguments], variables, cwd=tmp_path)
+    without_hook = "work", "receipts", "--call", "shop.jobs:send_receipt"
+    assert (
+        "--setup django:setup" in run(["qctl", *without_hook], variables, code=2, cwd=tmp_path).err
+    )
     receipts = solo.sibling("receipts")
     assert receipts.counts() == {"pending": 6}
     with start_script(solo, f"{DJANGO} 2", tmp_path) as worker:
@@ -95,6 +100,8 @@ def test_the_fastapi_recipe_returns_a_jobs_result(solo, tmp_path):
         start_script(solo, f"{FASTAPI} 2", tmp_path),
     ):
         wait_until(lambda: "Uvicorn running" in server.err, "the web server")
+        with pytest.raises(HTTPError, match="404"):
+            request("GET")
         assert [request("PUT"), request("PUT")] == [{"status": "enqueued"}, {"status": "existing"}]
         wait_until(lambda: request("GET") == {"report": "the report for may"}, "the report")
 

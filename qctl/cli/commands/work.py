@@ -106,8 +106,10 @@ def work(
         bool,
         _child_option(
             "--persistent",
-            help="Start the command once for each slot, and keep it running. It reads a JSON line "
-            "for each message on stdin, and answers with a JSON line on file descriptor 3.",
+            help="Start --concurrency copies of the command, and keep them running. Each copy "
+            "reads a JSON line for each message on stdin. It answers on file descriptor 3, with "
+            'a line such as {"id":"welcome-42","status":"ok"}. '
+            "See docs/reference/child-protocol.md.",
         ),
     ] = False,
     call: Annotated[
@@ -123,8 +125,8 @@ def work(
         _child_option(
             metavar="N",
             min=1,
-            help="With --call: divide the slots among this many children. Default: one child "
-            "for each slot, or a single child for an async function.",
+            help="With --call: divide the running jobs among this many children. Default: a child "
+            "for each running job, or a single child for an async function.",
         ),
     ] = None,
     setup: Annotated[
@@ -142,7 +144,7 @@ def work(
         str | None,
         _child_option(
             metavar="SIZE",
-            help="After a job, replace a child above this size, as in 512M.",
+            help="After a job, replace a child that uses more memory than this, such as 512M.",
         ),
     ] = None,
     reload: Annotated[
@@ -159,6 +161,9 @@ def work(
 
     The environment variables QCTL_QUEUE, QCTL_ID, QCTL_ATTEMPT and QCTL_KEY
     describe the message.
+
+    With --call or --persistent, an application keeps running between jobs. Its
+    return value or its answer then decides, and any exit retries the message.
 
     With --until-empty or --max-jobs, qctl exits 9 if a message has failed or an
     ordering key is blocked.
@@ -207,7 +212,7 @@ def work(
 def _handler(queue_name: str, command: list[str] | None, call: str | None) -> list[str] | str:
     if call is not None:
         if command:
-            raise InvalidInput("give either --call or a command")
+            raise InvalidInput("give --call or a command, but not both")
         return call
     # A queue name that starts with a dash has to come after "--" too, so the check cannot apply.
     if not command or not (queue_name.startswith("-") or _is_command_intact(command)):

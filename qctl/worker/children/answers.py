@@ -53,13 +53,13 @@ class Answer(_JsonObject):
 
     def __init__(self, line: bytes) -> None:
         try:
-            super().__init__(line.decode())
+            super().__init__(line.decode("utf-8-sig"))
         except UnicodeDecodeError:
             raise BadAnswer("the child's answer is not valid UTF-8") from None
         except (ValueError, RecursionError):
             raise BadAnswer(NOT_JSON) from None
         if unknown := self.members.keys() - _ANSWER_FIELDS:
-            raise BadAnswer("the child's answer has an unknown field", min(unknown)[:80])
+            raise BadAnswer(f"the child's answer has the unknown field {_first_name(unknown)}")
         self.is_progress = "progress" in self.members and self.value_of("status") is None
 
     def check_id(self, job_id: str) -> None:
@@ -81,7 +81,7 @@ class Answer(_JsonObject):
         if status == "retry":
             ignored = " (a delay applies only to snooze)" if self.value_of("delay") else ""
             return JobOutcome("retry", f"answered retry{ignored}", self.text_of("reason"))
-        raise BadAnswer("the child's status is not ok, retry, fail or snooze")
+        raise BadAnswer('the child must answer with the status "ok", "retry", "fail" or "snooze"')
 
     def _delay(self, default: float | None) -> float:
         delay = self.value_of("delay")
@@ -103,8 +103,8 @@ class Answer(_JsonObject):
                 _hand_on(job, next_message)
         except InvalidInput as error:
             # As with `Job.then`, a retry would repeat the job's work and then fail again.
-            detail = error.cause.removeprefix("cannot hand on: ")
-            return JobOutcome("fail", "cannot hand on", detail)
+            cause = error.cause.removeprefix("cannot hand on: ")
+            return JobOutcome("fail", f"cannot hand on: {cause}")
         return job._success_outcome(self.text_of("result"), next_queue)
 
     def _next_messages(self) -> list[_JsonObject]:
@@ -129,9 +129,13 @@ class Answer(_JsonObject):
         return messages
 
 
+def _first_name(names: set[str]) -> str:
+    return json.dumps(min(names)[:40])
+
+
 def _hand_on(job: Job, message: _JsonObject) -> None:
     if unknown := message.members.keys() - _NEXT_MESSAGE_FIELDS:
-        raise InvalidInput(f'a message of "then" has the unknown field {min(unknown)[:80]}')
+        raise InvalidInput(f'a message of "then" has the unknown field {_first_name(unknown)}')
     if "payload" not in message.members:
         raise InvalidInput('a message of "then" has no payload')
     encoding = message.value_of("encoding")

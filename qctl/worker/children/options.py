@@ -31,7 +31,7 @@ def memory_in_bytes(size: int | str | None) -> int | None:
     count = sizes.parse(size) if isinstance(size, str) else checks.whole_number("max-memory", size)
     if count < _MIN_MEMORY_BYTES:
         raise InvalidInput(
-            f"a max-memory of {count:,} bytes is too small for any program",
+            f"a memory limit of {count:,} bytes is too small for any program",
             "Give the size with its unit, as in 512M.",
         )
     return count

@@ -3,6 +3,7 @@
 docs/reference/child-protocol.md describes the lines.
 """
 
+from codecs import BOM_UTF8
 from time import monotonic
 
 from qctl.format import checks, envelope, json_lines
@@ -11,22 +12,28 @@ from qctl.worker.children import answers
 from qctl.worker.children.child import BadAnswer, Child, Delivery
 from qctl.worker.children.process import ANSWER_DESCRIPTOR, ChildProcess, Launcher
 from qctl.worker.dispatcher import Dispatcher
+from qctl.worker.job import JobOutcome
 from qctl.worker.runners.program import Program
 
 # An answer has room for a payload of the largest size, and for the answer's other fields.
 _MAX_LINE_BYTES = checks.MAX_PAYLOAD_BYTES + 64 * 1024
 _HINT_AFTER_SECONDS = 10.0
+_SILENCE_HINT = (
+    f"no child has written a whole line to file descriptor {ANSWER_DESCRIPTOR} yet. "
+    "An answer needs a line break and a flush"
+)
 _QUOTED_BYTES = 200  # how much of a bad line goes in the reason
 
 
 class SilenceHint:
-    """Logs one hint if a worker's first job takes long, and no child has written any line.
+    """Whether any child of a worker has written a line. Until then, a slow job gets a hint.
 
     A new program that answers on stdout, or does not flush, would otherwise hang without a word.
     """
 
     def __init__(self) -> None:
-        self.is_needed = True
+        self.has_read_a_line = False
+        self.is_logged = False
 
 
 class PersistentChild(Child):
@@ -43,11 +50,18 @@ class PersistentChild(Child):
         self._hint = hint
 
     def tick(self) -> None:
-        delivery = self.deliveries.get(self.jobs_sent) if self._hint.is_needed else None
+        if self._hint.has_read_a_line or self._hint.is_logged:
+            return
+        delivery = self.deliveries.get(self.jobs_sent)
         if delivery and monotonic() > delivery.sent_at + _HINT_AFTER_SECONDS:
-            self._hint.is_needed = False
-            reason = f"no child has written a line to file descriptor {ANSWER_DESCRIPTOR} yet"
-            self._dispatcher.log.about(delivery.job, "waiting", reason=reason)
+            self._hint.is_logged = True
+            self._dispatcher.log.about(delivery.job, "waiting", reason=_SILENCE_HINT)
+
+    def _outcome(self, delivery: Delivery, started: list[Delivery]) -> JobOutcome:
+        outcome = super()._outcome(delivery, started)
+        if outcome.kind == "timeout" and not self._hint.has_read_a_line:
+            return outcome._replace(cause=f"timeout, and {_SILENCE_HINT}")
+        return outcome
 
     def _encode(self, delivery: Delivery) -> bytes:
         job = delivery.job
@@ -60,11 +74,11 @@ class PersistentChild(Child):
     def _check_partial_line(self, start: bytearray) -> None:
         if len(start) > _MAX_LINE_BYTES:
             raise BadAnswer("the child's answer is larger than 16 MiB")
-        if bytes(start[:_QUOTED_BYTES]).lstrip()[:1] not in (b"{", b""):
+        if bytes(start[:_QUOTED_BYTES]).lstrip(BOM_UTF8).lstrip()[:1] not in (b"{", b""):
             raise BadAnswer(answers.NOT_JSON, _quote(start))
 
     def _on_line(self, line: bytes) -> None:
-        self._hint.is_needed = False
+        self._hint.has_read_a_line = True
         if not line.strip():
             return
         try:

@@ -222,13 +222,15 @@ class ChildPool:
         group.failed_starts += 1
         delay = start_backoff_seconds(group.failed_starts)
         group.start_at = monotonic() + delay
-        self._log.event("unstarted", reason=cause, delay=round(delay, 3))
+        self._log.event(
+            "unstarted", reason=f"the child cannot start: {cause}", delay=round(delay, 3)
+        )
         # A service waits for the cause to go away. Nobody would notice if a cron job did that.
         gives_up = self._dispatcher.options.is_finite and not self._options.reload
         if gives_up and all(each.failed_starts >= MAX_FAILED_STARTS for each in self._groups):
             self._dispatcher.threads.fail(
                 Wedged(
                     f"the child has failed to start {MAX_FAILED_STARTS} times in a row: {cause}",
-                    "No message has spent an attempt on that.",
+                    "These failures did not use up any message's attempts.",
                 )
             )

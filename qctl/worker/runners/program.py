@@ -1,7 +1,9 @@
 """The command of a worker. It is checked before the worker claims any message."""
 
 import os
+import re
 import shutil
+from codecs import BOM_UTF8
 
 from qctl.connection.settings import Settings
 from qctl.errors import InvalidInput
@@ -34,12 +36,18 @@ def _find_executable(name: str) -> str:
     """Return the path of a command. Raises `InvalidInput` if the command cannot be run."""
     path = shutil.which(name)
     if path is None:
-        raise InvalidInput(f"cannot run {name}: not found, or not executable", _hint_for(name))
+        problem = "it is not executable" if _is_path_of_file(name) else "not found"
+        raise InvalidInput(f"cannot run {name}: {problem}", _hint_for(name))
     try:
         with open(path, "rb") as file:
             first_line = file.readline(_MAX_FIRST_LINE_BYTES)
     except OSError:  # a binary may be executable but not readable
         return path
+    if first_line.startswith(BOM_UTF8 + b"#!"):
+        raise InvalidInput(
+            f"cannot run {name}: it begins with a byte-order mark",
+            "Save it as UTF-8 without a BOM.",
+        )
     if first_line.startswith(b"#!"):
         _check_shebang(name, first_line)
     elif not first_line.startswith(_BINARY_MAGIC_NUMBERS):
@@ -47,11 +55,17 @@ def _find_executable(name: str) -> str:
     return path
 
 
+def _is_path_of_file(name: str) -> bool:
+    return os.sep in name and os.path.isfile(name)
+
+
 def _hint_for(missing_command: str) -> str:
+    if _is_path_of_file(missing_command):
+        return "Make it executable with chmod +x."
     if os.path.isfile(missing_command):
-        if os.sep in missing_command:
-            return "Make it executable with chmod +x."
         return f"Write ./{missing_command}."
+    if re.fullmatch(r"[\w.]+:[\w.]+", missing_command):
+        return f"For a Python function, write --call {missing_command}."
     if " " in missing_command:
         return "No shell is involved. To use a shell, write -- sh -c '...'."
     return ""

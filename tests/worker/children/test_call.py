@@ -95,11 +95,15 @@ def test_the_slots_are_divided_among_the_processes(solo, start, gate, kind, flag
         (["--call", ""], "is not of the form"),
         (["--call", "app:handler", "--setup", "app:missing"], "cannot import app:missing"),
         (["--call", "app:handler", "--setup", "app:handler"], "must take no arguments"),
-        (["--call", "app:handler", "--", "true"], "either --call or a command"),
+        (["--call", "app:handler", "--", "true"], "but not both"),
         (["--call", "app:handler", "--persistent"], "persistent is only for a command"),
         (["--call", "app:handler", "--snooze", "1s"], "raise qctl.Snooze"),
         (["--call", "app:handler", "-c", 2, "--processes", 3], "concurrency of at least 3"),
-        (["--call", "app:handler", "--max-memory", "512"], "Give the size with its unit"),
+        (["--call", "app:handler", "--max-memory", "512"], "Give a number and a unit"),
+        (["--call", "app:handler", "--max-memory", "512K"], "too small"),
+        (["--call", "queue:handler"], "/queue.py."),
+        (["app:handler"], "write --call app:handler."),
+        (["--persistent", "--", "./bom.py"], "byte-order mark"),
         (["--call", "app:handler", "--max-memory", "lots"], "is not a size"),
         (["--persistent", "--processes", 2, "--", "true"], "processes is only for a Python"),
         (["--setup", "app:handler", "--", "true"], "setup is only for a Python"),
@@ -120,6 +124,8 @@ def test_a_mistake_exits_2_before_anything_is_claimed(solo, tmp_path, flags, mes
         "works": "import qctl; qctl.Worker(qctl.connect().queue('jobs'), print).run()",
     }.items():
         (tmp_path / f"{name}.py").write_text(source)
+    (tmp_path / "bom.py").write_text("#!/bin/sh", "utf-8-sig")
+    (tmp_path / "bom.py").chmod(0o755)
     solo.fill("a")
     before = solo.snapshot()
     result = solo.run("work", *flags, code=2, cwd=tmp_path)
@@ -228,8 +234,8 @@ def test_a_main_module_that_cannot_be_imported_safely_is_refused(solo, tmp_path)
         (print, {"processes": 1, "max_memory": 1.5}, "max-memory must be"),
         (print, {"processes": 1, "setup": 5}, "must be a function or its name"),
         (print, {"processes": 1, "reload": "no"}, "True or False"),
-        (print, {"setup": print}, "setup is only for a worker that has processes"),
-        (print, {"max_memory": "1G"}, "only for a worker that has processes"),
+        (print, {"setup": print}, "setup is only for a worker that has children"),
+        (print, {"max_memory": "1G"}, "only for a worker that has children"),
         ("ls", {}, "not of the form package.module:function"),
         ([], {}, "a command as a list of words"),
     ],

@@ -95,7 +95,9 @@ def test_async_jobs_whose_process_is_killed_from_outside_run_again_one_at_a_time
 def test_a_timeout_runs_finally_blocks_and_says_where_the_job_was(solo, run_each, tmp_path):
     code = "try: wait_at_gate()\nfinally: open('cleaned', 'w').write(str(job.cancelled))"
     _, reasons = run_each(solo, "function", "--job-timeout", "1s", a=code)
-    assert reasons["a"].startswith("timeout: The job was stopped at") and "wait_at" in reasons["a"]
+    assert (
+        reasons["a"].startswith("timeout: The job was stopped here") and "wait_at" in reasons["a"]
+    )
     assert (tmp_path / "cleaned").read_text() == "True"
 
 

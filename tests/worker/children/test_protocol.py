@@ -90,9 +90,9 @@ BROKEN = {
     'write(b\'{"id":"bad","status":"ok"}\'); sys.exit()': "exit 0, after an answer without a",
     "answer('ok', id='other')": "the child answered for another id",
     "answer('ok', id=None)": "the child's answer needs the message's id",
-    "answer('OK')": "the child's status is not ok, retry, fail or snooze",
-    "answer(True)": "the child's status is not",
-    "answer('ok', than=[])": "the child's answer has an unknown field: than",
+    "answer('OK')": "the child must answer with the status",
+    "answer(True)": "the child must answer with the status",
+    "answer('ok', than=[])": 'the child\'s answer has the unknown field "than"',
     "answer('snooze')": "the child's snooze has no delay",
     "answer('snooze', delay=-1)": "the child's delay is not valid",
     "answer('snooze', delay=time.time())": "the child's delay is not valid: the delay looks like",
@@ -116,7 +116,7 @@ def test_a_child_that_breaks_the_protocol_is_replaced_and_never_acks(solo, run_e
 
 def test_an_answer_after_the_timeouts_signal_is_ignored(solo, run_each):
     code = "import signal; signal.signal(15, lambda *_: answer('ok')); time.sleep(600)"
-    _, reasons = run_each(solo, "persistent", "--job-timeout", "1s", bad=code)
+    _, reasons = run_each(solo, "persistent", "--job-timeout", "1s", first="pass", bad=code)
     assert reasons == {"bad": "timeout: the job would not stop, so its process was killed"}
 
 
@@ -136,8 +136,22 @@ def test_a_repeated_answer_does_not_ack_the_next_attempt_of_the_same_id(solo, st
     assert worker.events("exited")[0]["reason"] == "the child answered while it had no job"
 
 
-def test_blank_lines_and_crlf_are_accepted(solo, run_each):
-    code = """write(b'\\n {"id": "a", "status": "ok"}\\r\\n\\r\\n')"""
+def test_a_timeout_before_any_answer_hints_at_the_missing_line_break(solo, run_each):
+    code = """write(b'{"id":"a","status":"ok"}')"""
+    _, reasons = run_each(solo, "persistent", "--job-timeout", "1s", a=code)
+    assert reasons["a"].startswith("timeout, and no child has written a whole line")
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_child_does_not_ack_if_persistent_is_forgotten(solo, name):
+    solo.queue.publish({"to": "ada"})
+    command = EXAMPLES[name], ROOT / "examples" / "children" / name
+    result = solo.run("work", "--max-jobs", 1, "--", *command)
+    assert "with --persistent" in result.out + result.err and solo.counts() == {"delayed": 1}
+
+
+def test_a_byte_order_mark_blank_lines_and_crlf_are_accepted(solo, run_each):
+    code = """write(b'\\xef\\xbb\\xbf {"id": "a", "status": "ok"}\\r\\n\\r\\n')"""
     worker, reasons = run_each(solo, "persistent", a=code, b="pass")
     assert (reasons, worker.events("exited")) == ({}, [])
 

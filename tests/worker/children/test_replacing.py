@@ -53,7 +53,10 @@ def test_a_command_that_has_been_removed_is_tried_again(solo, tmp_path):
     on_event = restore_after_a_failed_start
     worker = Worker(solo.queue, [child], persistent=True, max_jobs=1, on_event=on_event)
     child.rename(tmp_path / "away")
-    assert (worker.run().acked, causes) == (1, ["No such file or directory"])
+    assert (worker.run().acked, causes) == (
+        1,
+        ["the child cannot start: No such file or directory"],
+    )
 
 
 def test_a_finite_run_gives_up_on_children_that_never_start(solo, monkeypatch):
@@ -156,7 +159,7 @@ def test_the_memory_of_a_program_behind_a_wrapper_counts(solo, running):
 
 @pytest.mark.parametrize(
     ("text", "count"),
-    [("512M", 2**29), ("512mb", 2**29), (" 1.5 GiB", 3 * 2**29), ("2048k", 2**21), ("99", 99)],
+    [("512M", 2**29), ("512mb", 2**29), (" 1.5 GiB", 3 * 2**29), ("2048k", 2**21), ("99B", 99)],
 )
 def test_a_size_is_read_as_people_write_it(text, count):
     assert sizes.parse(text) == count

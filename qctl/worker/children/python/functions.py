@@ -35,7 +35,7 @@ def serve_in_main_thread(
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if job:
             job._cancellation = job._seen_cancellation = "shutdown"
-            _print_where_stopped(frame)
+            _print_where_stopped(job, frame)
         sys.exit(_EXIT_AFTER_SIGTERM)
 
     signal.signal(signal.SIGTERM, on_sigterm)
@@ -48,12 +48,12 @@ def serve_in_main_thread(
         job = None
 
 
-def _print_where_stopped(frame: FrameType | None) -> None:
+def _print_where_stopped(job: Job, frame: FrameType | None) -> None:
     """The end of stderr becomes the reason, so the reason of a timeout shows where the job hung."""
     frames = traceback.extract_stack(frame)
     while len(frames) > 1 and frames.pop(0).name != OutcomeClassifier.run_function.__name__:
         pass
-    text = f"The job was stopped at (most recent call last):\n{''.join(frames.format())}"
+    text = f"The job was stopped here (id {job.id!r}):\n{''.join(frames.format())}"
     with suppress(OSError):  # `sys.stderr` will not do, since the signal may interrupt its write
         write_all(_STDERR, text.encode(errors="replace"))
 

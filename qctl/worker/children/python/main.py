@@ -73,6 +73,7 @@ def _load_application(
         name = wanted.setup.name
         with _reporting_failure(channel, messages.IMPORT_FAILED, f"cannot import {name}"):
             setup = context.run(_import, wanted.setup)
+        with _reporting_failure(channel, messages.IMPORT_FAILED, f"cannot use {name}"):
             handlers.check_setup_hook(setup)
         with _reporting_failure(channel, messages.SETUP_FAILED, f"the hook {name} failed"):
             result = context.run(setup)
@@ -80,6 +81,7 @@ def _load_application(
                 runner.run(result, context=context)
     with _reporting_failure(channel, messages.IMPORT_FAILED, f"cannot import {wanted.name}"):
         handler = context.run(_import, wanted.handler)
+    with _reporting_failure(channel, messages.IMPORT_FAILED, f"cannot use {wanted.name}"):
         handlers.check_function(handler)
     target.is_importing = False
     return handler
@@ -113,6 +115,10 @@ def _describe_failure(what_failed: str, error: BaseException) -> messages.StartF
         cause, hint = f"{type(error).__name__}: {error}", ""
     if isinstance(error, ModuleNotFoundError):
         hint = f"qctl imports from the working directory, with the packages of {sys.executable}."
+    elif isinstance(error, AttributeError) and not text and inspect.ismodule(error.obj):
+        hint = f"That module is {getattr(error.obj, '__file__', 'built into Python')}."
+    elif type(error).__name__ == "AppRegistryNotReady":
+        hint = "Django needs --setup django:setup."
     return messages.StartFailure(
         redaction.redacted(f"{what_failed}: {cause}"), hint, redaction.redacted(text)
     )
