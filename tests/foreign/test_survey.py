@@ -328,8 +328,10 @@ def test_no_foreign_library_and_no_pickle_is_loaded(solo_site):
         [sys.executable, "-c", program], os.environ | {"QCTL_URL": solo_site.url}
     )
     assert not {"celery", "kombu", "rq"} & set(json.loads(result.out))
+    # Only a worker and its own children exchange pickles. Nothing from Redis is ever unpickled.
     sources = (processes.ROOT / "qctl").rglob("*.py")
-    assert not [path for path in sources if "import pickle" in path.read_text()]
+    folders = {path.parent for path in sources if "import pickle" in path.read_text()}
+    assert folders == {processes.ROOT / "qctl" / "worker" / "children" / "python"}
 
 
 @pytest.mark.parametrize("prefix", ["app:queue", "app:failed:eu", "a:wip"])

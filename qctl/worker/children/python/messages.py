@@ -1,7 +1,8 @@
 """The lines that the worker and a child of `work --call` exchange. They are not a public interface.
 
 Each line is a pickle in base64. The JSON lines of `--persistent` will not do, because a `Job` has
-the exact bytes of its payload, and because several jobs can run at once.
+the exact bytes of its payload, and because several jobs can run at once. A payload is only bytes
+inside a pickle, so nothing that comes from Redis is ever unpickled.
 
 The worker first sends a `Start`, and then these tuples:
 
