@@ -1,4 +1,7 @@
-"""Checks a worker's handler with the options that depend on the handler, and picks the runner."""
+"""Checks a worker's handler with the options that depend on the handler, and picks the runner.
+
+The runner of children is imported only when it is used, so that other workers start sooner.
+"""
 
 import asyncio
 import os
@@ -11,11 +14,8 @@ from qctl.errors import InvalidInput
 from qctl.format import checks
 from qctl.models import Duration
 from qctl.worker import handlers
-from qctl.worker.children.call import CallChild
 from qctl.worker.children.options import ChildOptions
-from qctl.worker.children.persistent import PersistentChild, SilenceHint
 from qctl.worker.children.python import target
-from qctl.worker.children.runner import ChildRunner
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job
 from qctl.worker.runners import Runner
@@ -63,7 +63,7 @@ def choose_runner(
                 "a worker that has children",
                 "Pass processes too.",
                 setup=setup,
-                **_replacing_options(children),
+                **_options_for_replacing_children(children),
             )
             return _for_function_in_this_process(handler)
     return _for_function_in_children(target.describe(handler, setup), children)
@@ -71,10 +71,16 @@ def choose_runner(
 
 def _for_command(program: Program, children: ChildOptions, persistent: bool) -> RunnerChoice:
     if not persistent:
-        _refuse("long-lived children (--persistent or --call)", **_replacing_options(children))
+        _refuse(
+            "long-lived children (--persistent or --call)",
+            **_options_for_replacing_children(children),
+        )
         return RunnerChoice(lambda _, __, dispatcher: CommandRunner(dispatcher, program), True)
 
     def make(_: object, __: object, dispatcher: Dispatcher) -> Runner:
+        from qctl.worker.children.persistent import PersistentChild, SilenceHint
+        from qctl.worker.children.runner import ChildRunner
+
         start_child = partial(PersistentChild, dispatcher, program, SilenceHint())
         return ChildRunner(dispatcher, children, start_child, [program.path, *program.words[1:]])
 
@@ -83,7 +89,10 @@ def _for_command(program: Program, children: ChildOptions, persistent: bool) -> 
 
 def _for_function_in_children(wanted: target.Target, children: ChildOptions) -> RunnerChoice:
     def make(_: object, __: object, dispatcher: Dispatcher) -> Runner:
-        start_child = partial(CallChild, dispatcher, wanted)
+        from qctl.worker.children.call import CallChild, child_program
+        from qctl.worker.children.runner import ChildRunner
+
+        start_child = partial(CallChild, dispatcher, child_program(wanted), wanted)
         return ChildRunner(dispatcher, children, start_child, [wanted.source_file])
 
     return RunnerChoice(make, has_processes=True)
@@ -100,7 +109,7 @@ def _for_function_in_this_process(handler: Callable[[Job], Any]) -> RunnerChoice
     return RunnerChoice(make, has_processes=False)
 
 
-def _replacing_options(children: ChildOptions) -> dict[str, Any]:
+def _options_for_replacing_children(children: ChildOptions) -> dict[str, Any]:
     return {
         "recycle-after": children.recycle_after,
         "max-memory": children.max_memory,

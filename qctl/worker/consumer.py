@@ -80,8 +80,8 @@ class QueueConsumer:
         # subtracts only the hints from before it was sent, so a later hint is never lost.
         self.claim_hints = 1
         # A publish wakes only one worker. After a wake-up, this worker must dispatch even with no
-        # free slot, so that the script can pass the wake-up on to another worker. A first
-        # dispatch is needed in any case to report the progress.
+        # free slot, so that the script can pass the wake-up on to another worker. With
+        # `on_progress`, this starts as true, so that every queue reports its size at once.
         self.was_woken = log.wants_progress
         # How many slots the dispatch in progress may fill. None if no dispatch is in progress.
         self.slots_requested: int | None = None

@@ -57,6 +57,17 @@ def live_groups(sessions: Container[int], after_pid: int = 0) -> dict[int, str]:
     return found
 
 
+def groups_of_leader(pid: int, after_pid: int = 0) -> dict[int, str]:
+    """Like `live_groups`, for the one session that `pid` has started. This never raises."""
+    try:
+        return live_groups((pid,), after_pid)
+    except OSError:  # out of file descriptors, so only the leader's own group can be checked
+        with suppress(OSError):
+            os.killpg(pid, 0)
+            return {pid: "?"}
+        return {}
+
+
 def signal_groups(group_ids: Iterable[int], *signal_numbers: int) -> None:
     """Send the signals to each process group. Skips a group that is gone or is not permitted."""
     for group_id in group_ids:

@@ -280,7 +280,7 @@ class Supervisor:
                 Wedged(
                     f"{count} jobs would not stop, and are still running",
                     "Their messages are settled. Restart this process to end those jobs. Then make "
-                    "the handler check job.cancelled, or give the worker processes.",
+                    "the handler check job.cancelled, or pass processes to run it in children.",
                 )
             )
 

@@ -178,7 +178,7 @@ class Worker:
     def _run(self, loop: asyncio.AbstractEventLoop | None, context: contextvars.Context) -> Totals:
         if target.is_importing:
             raise InvalidInput(
-                "it runs a worker while it is being imported",
+                "the module runs a worker while it is being imported",
                 'Put the code that runs the worker under if __name__ == "__main__".',
             )
         context.run(signals.IN_A_JOB.set, True)

@@ -162,8 +162,8 @@ def work(
     The environment variables QCTL_QUEUE, QCTL_ID, QCTL_ATTEMPT and QCTL_KEY
     describe the message.
 
-    With --call or --persistent, an application keeps running between jobs. Its
-    return value or its answer then decides, and any exit retries the message.
+    With --call or --persistent, an application keeps running between jobs.
+    Exit codes then mean nothing: if it exits during a job, the job is retried.
 
     With --until-empty or --max-jobs, qctl exits 9 if a message has failed or an
     ordering key is blocked.

@@ -94,6 +94,7 @@ class _TerminalLog:
             self._print(datetime.fromisoformat(event["time"]), self._describe(_redact(event)))
 
     def _may_print_ack(self) -> bool:
+        """Count an ack. After a second with too many acks, the next second lists no ack at all."""
         now = monotonic()
         if now >= self._second_ends_at:
             had_too_many = self._ack_lines > _MAX_ACK_LINES_PER_SECOND
@@ -121,7 +122,8 @@ class _TerminalLog:
         name = event.pop("event")
         words = [name]
         queue = event.pop("queue")
-        if name in ("ready", "absent") or (self._has_several_queues and name[:4] != "stop"):
+        is_about_a_queue = name not in ("stopping", "stopped")
+        if name in ("ready", "absent") or (self._has_several_queues and is_about_a_queue):
             words.append(queue)
         if "id" in event:
             words.append(event.pop("id"))

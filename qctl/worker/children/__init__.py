@@ -11,3 +11,5 @@ From the top down:
   `CallChild` (call.py) is the kind for `--call`, which runs the program in python/.
 - `ChildProcess` (process.py) has one child's pipes, and signals the child's processes.
 """
+
+ANSWER_DESCRIPTOR = 3  # the file descriptor on which a child answers

@@ -12,8 +12,9 @@ from time import monotonic
 
 import qctl
 from qctl import redaction
+from qctl.worker.children import ANSWER_DESCRIPTOR
 from qctl.worker.children.child import BadAnswer, Child, Delivery
-from qctl.worker.children.process import ANSWER_DESCRIPTOR, ChildProcess, Launcher
+from qctl.worker.children.process import ChildProcess, Launcher
 from qctl.worker.children.python import messages, step_marker
 from qctl.worker.children.python.target import Target
 from qctl.worker.dispatcher import Dispatcher
@@ -35,23 +36,31 @@ _BYSTANDER = JobOutcome("interrupted", "its process ended because of another job
 SUSPECT = JobOutcome("interrupted", "its process ended, and it runs alone next to find the cause")
 
 
+def child_program(target: Target) -> Program:
+    qctl_folder = str(Path(qctl.__file__).parents[1])
+    words = [sys.executable, "-P", "-c", _CHILD_SOURCE, target.name, qctl_folder]
+    return Program(words, snooze_seconds=None)
+
+
 class CallChild(Child):
     def __init__(
-        self, dispatcher: Dispatcher, target: Target, launcher: Launcher, slots: int
+        self,
+        dispatcher: Dispatcher,
+        program: Program,
+        target: Target,
+        launcher: Launcher,
+        slots: int,
     ) -> None:
-        qctl_folder = str(Path(qctl.__file__).parents[1])
-        words = [sys.executable, "-P", "-c", _CHILD_SOURCE, target.name, qctl_folder]
         with open(shared_memory_file(step_marker.SIZE), "rb", buffering=0) as file:
             # The child keeps the descriptor's number, which must differ from that of the answers.
             self._marker_file = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, ANSWER_DESCRIPTOR + 1)
         try:
-            process = ChildProcess(launcher, Program(words, None), [self._marker_file])
+            process = ChildProcess(launcher, program, [self._marker_file])
         except BaseException:
             os.close(self._marker_file)
             raise
         super().__init__(dispatcher, process, slots)
         self.is_ready = False
-        self._is_async = False
         self._has_unanswered_stop = False  # the child has not confirmed a `messages.Stop`
         self._blocked_until: dict[int, float] = {}  # by job number: blocking is counted up to then
         self._logged_at = 0.0  # the start of the last step that was logged as stalling
@@ -86,7 +95,7 @@ class CallChild(Child):
             self._has_unanswered_stop = False
         elif kind == messages.READY:
             self.is_ready = True
-            self._is_async = self.can_share_process = value
+            self.is_async = value
         elif kind in (messages.SETUP_FAILED, messages.IMPORT_FAILED):
             self.start_failure = value
             self.cannot_import = kind == messages.IMPORT_FAILED
@@ -116,7 +125,7 @@ class CallChild(Child):
 
     def stop(self, delivery: Delivery, force: bool) -> bool:
         """Ask a job in a shared process to stop, and end the process only with `force`."""
-        if force or self.process.is_ending or not (self._is_async or self.slots > 1):
+        if force or self.process.is_ending or not (self.is_async or self.slots > 1):
             return super().stop(delivery, force)
         cancellation = delivery.job._seen_cancellation = delivery.job._cancellation
         self._has_unanswered_stop = True
@@ -131,7 +140,7 @@ class CallChild(Child):
     def seconds_run(self, delivery: Delivery, now: float) -> float:
         """Leave out the time for which another job has blocked the event loop."""
         job = delivery.job
-        if self._is_async and self.has_read(delivery):
+        if self.is_async and self.has_read(delivery):
             running, step = self._running_step()
             if running not in (None, delivery) and now - step.began_at > _MIN_BLOCKING_SECONDS:
                 counted_until = self._blocked_until.get(delivery.number, job._started_at)
@@ -141,7 +150,7 @@ class CallChild(Child):
 
     def tick(self) -> None:
         """Log a job that blocks the event loop, once for each step."""
-        if not (self._is_async and self.slots > 1 and self.deliveries):
+        if not (self.is_async and self.slots > 1 and self.deliveries):
             return
         running, step = self._running_step()
         seconds = round(monotonic() - step.began_at, 3)

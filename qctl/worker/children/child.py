@@ -48,7 +48,7 @@ class Child(ABC):
         self.ended_jobs: list[tuple[Job, JobOutcome]] = []  # `ChildRunner` takes these
         self.jobs_sent = 0
         self.is_ready = True  # the child can be sent jobs
-        self.can_share_process = False  # by default, this one child should serve all slots
+        self.is_async = False  # the handler is an `async def`. Known once the child is ready
         self.start_failure: StartFailure | None = None  # the child's own report
         self.cannot_import = False  # the failure to start is the user's mistake, and will not pass
         self.has_answered = False

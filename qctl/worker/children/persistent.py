@@ -6,11 +6,12 @@ docs/reference/child-protocol.md describes the lines.
 from codecs import BOM_UTF8
 from time import monotonic
 
+from qctl import redaction
 from qctl.format import checks, envelope, json_lines
 from qctl.models import datetime_from_ms
-from qctl.worker.children import answers
+from qctl.worker.children import ANSWER_DESCRIPTOR, answers
 from qctl.worker.children.child import BadAnswer, Child, Delivery
-from qctl.worker.children.process import ANSWER_DESCRIPTOR, ChildProcess, Launcher
+from qctl.worker.children.process import ChildProcess, Launcher
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import JobOutcome
 from qctl.worker.runners.program import Program
@@ -72,8 +73,7 @@ class PersistentChild(Child):
         return json_lines.json_line_with_payload(record, claim.encoding, claim.payload)
 
     def _check_partial_line(self, start: bytearray) -> None:
-        if len(start) > _MAX_LINE_BYTES:
-            raise BadAnswer("the child's answer is larger than 16 MiB")
+        _check_size(start)
         if bytes(start[:_QUOTED_BYTES]).lstrip(BOM_UTF8).lstrip()[:1] not in (b"{", b""):
             raise BadAnswer(answers.NOT_JSON, _quote(start))
 
@@ -87,8 +87,7 @@ class PersistentChild(Child):
             raise BadAnswer(problem.cause, problem.detail or _quote(line)) from None
 
     def _on_answer(self, line: bytes) -> None:
-        if len(line) > _MAX_LINE_BYTES:
-            raise BadAnswer("the child's answer is larger than 16 MiB")
+        _check_size(line)
         answer = answers.Answer(line)
         delivery = self.deliveries.get(self.jobs_sent)
         # Until the child has read the message, a line can only be about an earlier message. Its
@@ -107,6 +106,11 @@ class PersistentChild(Child):
         self._finish(delivery, outcome)
 
 
+def _check_size(line: bytes | bytearray) -> None:
+    if len(line) > _MAX_LINE_BYTES:
+        raise BadAnswer("the child's answer is larger than 16 MiB")
+
+
 def _quote(line: bytes | bytearray) -> str:
-    start = line[: _QUOTED_BYTES + checks.MAX_REASON_BYTES].decode(errors="replace")
+    start = line[: _QUOTED_BYTES + redaction.MARGIN_BYTES].decode(errors="replace")
     return checks.encode_reason(start, _QUOTED_BYTES).decode()

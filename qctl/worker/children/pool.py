@@ -68,7 +68,7 @@ class ChildPool:
         return [share + (index < left_over) for index in range(processes)]
 
     def _on_first_child_ready(self, child: Child) -> None:
-        processes = self._options.processes or (1 if child.can_share_process else None)
+        processes = self._options.processes or (1 if child.is_async else None)
         first, *others = self._divide_slots(processes)
         child.slots = self._groups[0].slots = first
         self._groups += map(_SlotGroup, others)
@@ -90,7 +90,7 @@ class ChildPool:
         self.ended_jobs += child.ended_jobs
         child.ended_jobs.clear()
         if child.is_retired:
-            child.retire()
+            child.retire()  # asks the child to exit, if that was its last job
         self._recycle_after_last_job(child)
         self._recycle_if_too_large(child)
 
@@ -165,9 +165,8 @@ class ChildPool:
     def _start(self, group: _SlotGroup) -> None:
         try:
             child = group.child = self._start_child(group.slots)
-        except (OSError, InvalidInput) as error:
-            cause = error.cause if isinstance(error, InvalidInput) else error.strerror or str(error)
-            self._on_failed_start(group, cause)
+        except OSError as error:
+            self._on_failed_start(group, error.strerror or str(error))
         else:
             self.children[child.process] = child
 

@@ -9,19 +9,19 @@ import sys
 import termios
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from time import monotonic
 
 from qctl.redaction import redacted_tail
 from qctl.worker import sessions, signals
+from qctl.worker.children import ANSWER_DESCRIPTOR
 from qctl.worker.job import KILL_AFTER_SECONDS, REASON_TAIL_BYTES
 from qctl.worker.log import MAX_CHUNK_BYTES, WorkerLog
 from qctl.worker.orphan_killer import OrphanKiller
+from qctl.worker.runners import exits
 from qctl.worker.runners.job_pipes import STDERR_BYTES_KEPT
 from qctl.worker.runners.program import Program
-
-ANSWER_DESCRIPTOR = 3  # in the child
 
 _EXIT_WITHIN_SECONDS = 3.0  # between the end of a child's stdin and SIGTERM
 _LEFTOVER_SECONDS = 0.5  # between a child's exit and SIGTERM for the rest of its session
@@ -211,13 +211,7 @@ class ChildProcess:
         self.signal_session(signal_number, signal.SIGCONT)
 
     def signal_session(self, *signal_numbers: int) -> None:
-        sessions.signal_groups(self._live_groups(), *signal_numbers)
-
-    def _live_groups(self) -> Sequence[int]:
-        try:
-            return list(sessions.live_groups((self.pid,)))
-        except OSError:  # out of file descriptors, so only the child's own group can be signalled
-            return [self.pid]
+        sessions.signal_groups(sessions.groups_of_leader(self.pid), *signal_numbers)
 
     def has_exited(self) -> bool:
         """Whether the child itself has exited. Other processes of its session may be running.
@@ -225,13 +219,9 @@ class ChildProcess:
         The end of a pipe would not show that, because those processes inherit the pipes.
         """
         if self.exited_at == math.inf:
-            # Popen.poll will not do: it reports 0 for an exit status that it cannot get.
-            with suppress(ChildProcessError):
-                pid, status = os.waitpid(self.pid, os.WNOHANG)
-                if not pid:
-                    return False
-                self.exit_code = os.waitstatus_to_exitcode(status)
-            self._popen.returncode = self.exit_code or 0  # or `subprocess` would wait for the pid
+            has_exited, self.exit_code = exits.reap(self._popen, wait=False)
+            if not has_exited:
+                return False
             self.exited_at = monotonic()
             self._terminate_within(_LEFTOVER_SECONDS)
         return True
@@ -241,7 +231,7 @@ class ChildProcess:
         has_exited = self.has_exited()
         now = monotonic()
         has_waited_enough = now > self._kill_at + _WAIT_AFTER_SIGKILL_SECONDS
-        if has_exited and not self._live_groups():
+        if has_exited and not sessions.groups_of_leader(self.pid):
             return True
         if now >= self._kill_at:
             self.kill()

@@ -36,7 +36,9 @@ _JOB_VARIABLES = (b"QCTL_QUEUE", b"QCTL_ID", b"QCTL_KEY", b"QCTL_ATTEMPT", b"QCT
 
 
 class ChildRunner(Runner):
-    """One lock guards the runner, its pool and its children. No thread waits while it has the lock.
+    """One lock guards the runner, its pool and its children.
+
+    No thread waits for a job or for Redis while it has the lock, except during Ctrl-Z.
 
     The thread that has claimed a job writes the job to a child at once. The runner's own thread
     does the rest.
@@ -167,8 +169,9 @@ class ChildRunner(Runner):
         if not self._waiting_jobs:
             for child in children:
                 usable_slots += len(child.deliveries) + self._pool.free_slots_of(child)
+        usable_slots = min(usable_slots, dispatcher.options.concurrency)
         has_more_slots = usable_slots > dispatcher.usable_slots
-        dispatcher.usable_slots = min(usable_slots, dispatcher.options.concurrency)
+        dispatcher.usable_slots = usable_slots
         ended_jobs = self._pool.ended_jobs
         for job, outcome in ended_jobs:
             self._child_by_job.pop(job, None)

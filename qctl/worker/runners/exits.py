@@ -1,8 +1,11 @@
 """What it means when a job's process has ended. Commands and children share these rules."""
 
 import errno
+import os
 import select
 import signal
+import subprocess
+from contextlib import suppress
 
 from qctl.worker.threads import WorkerThreads
 
@@ -12,6 +15,22 @@ SIGNAL_LAG_SECONDS = 0.5
 EXIT_SIGNAL_BASE = 128  # a shell exits with this plus the signal that killed its child
 
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+
+
+def reap(process: subprocess.Popen[bytes], wait: bool) -> tuple[bool, int | None]:
+    """Return whether the process has exited, and if so its exit code.
+
+    The code is None if other code has reaped the process. `Popen.wait` would report 0 for that.
+    """
+    exit_code = None
+    with suppress(ChildProcessError):
+        pid, status = os.waitpid(process.pid, 0 if wait else os.WNOHANG)
+        if not pid:
+            return False, None
+        exit_code = os.waitstatus_to_exitcode(status)
+    # Otherwise `subprocess` would later wait for this pid, which may by then be another process's.
+    process.returncode = exit_code or 0
+    return True, exit_code
 
 
 def describe(exit_code: int | None) -> str:

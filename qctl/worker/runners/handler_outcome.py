@@ -42,8 +42,8 @@ def require_finished(result: object, depth: int = 2) -> None:
             result.close()  # avoids the warning that it was never awaited
         raise TypeError(
             f"the handler returned an unfinished {type(result).__name__}, so its work is not "
-            "done. Finish it before returning; to await it, make the handler an async def, "
-            "and also the wrapper of any decorator"
+            "done. Finish it before returning; to await it, make the handler an async def. "
+            "If the handler has a decorator, the wrapper must be an async def too"
         )
 
 

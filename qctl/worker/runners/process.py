@@ -1,14 +1,13 @@
 """The processes of one job: the command, and every process that it starts in its session."""
 
-import os
 import signal
 import threading
 import time
-from contextlib import suppress
 
 from qctl.worker import sessions
 from qctl.worker.job import KILL_AFTER_SECONDS, Job
 from qctl.worker.log import WorkerLog
+from qctl.worker.runners import exits
 from qctl.worker.runners.job_pipes import POLL_MS, JobPipes, Spawn
 
 _NO_PID_WRAPAROUND_SECONDS = 1.0  # within this time, the kernel cannot have used up all pids
@@ -57,13 +56,7 @@ class JobProcesses:
         after_pid = 0
         if self._has_exited and time.monotonic() - self._started_at < _NO_PID_WRAPAROUND_SECONDS:
             after_pid = self.pid  # any process that is left has a higher pid than the command
-        try:
-            return sessions.live_groups((self.pid,), after_pid)
-        except OSError:  # out of file descriptors, so only the command's own group can be checked
-            with suppress(OSError):
-                os.killpg(self.pid, 0)
-                return {self.pid: "?"}
-            return {}
+        return sessions.groups_of_leader(self.pid, after_pid)
 
     def stop(self, force: bool) -> bool:
         """Send SIGTERM, or with `force` SIGKILL. Returns False if the job is ending by itself."""
@@ -87,16 +80,9 @@ class JobProcesses:
         while not self._has_exited:
             if self.pipes.is_any_open():
                 self.pipes.transfer_once(POLL_MS)
-            wait_flags = os.WNOHANG if self.pipes.is_any_open() else 0
-            try:  # Popen.wait will not do: it reports 0 for an exit status that it cannot get
-                pid, status = os.waitpid(self.pid, wait_flags)
-                if pid:
-                    self.exit_code = os.waitstatus_to_exitcode(status)
-                    self._has_exited = True
-            except ChildProcessError:
-                self._has_exited = True
-        # Otherwise `subprocess` would later wait for this pid, which may by then be another job's.
-        self._command.returncode = self.exit_code or 0
+            may_wait = not self.pipes.is_any_open()
+            has_exited, self.exit_code = exits.reap(self._command, may_wait)
+            self._has_exited = has_exited  # set last, because `stop` then reads the exit code
 
     def clean_up(self) -> None:
         """After the command has exited, wait for the job's other processes, or end them."""

@@ -11,10 +11,11 @@ from typing import Any
 
 from qctl.format.envelope import Envelope
 from qctl.text import write_all
+from qctl.worker.children import ANSWER_DESCRIPTOR
 from qctl.worker.children.python import messages
 from qctl.worker.job import PLAIN_SUCCESS, Job, JobOutcome
 
-_STDIN, _ANSWERS = 0, 3
+_STDIN = 0
 
 _logger = logging.getLogger("qctl.worker")
 
@@ -24,10 +25,10 @@ class Channel:
 
     def __init__(self) -> None:
         self.requests = os.fdopen(os.dup(_STDIN), "rb")
-        self._answers = os.dup(_ANSWERS)
+        self._answers = os.dup(ANSWER_DESCRIPTOR)
         null = os.open(os.devnull, os.O_RDWR)
         os.dup2(null, _STDIN)
-        os.dup2(null, _ANSWERS, inheritable=False)
+        os.dup2(null, ANSWER_DESCRIPTOR, inheritable=False)
         os.close(null)
         self._lock = threading.RLock()
         self._pid = os.getpid()

@@ -14,12 +14,13 @@ from qctl.text import write_all
 from qctl.worker.children.python import messages
 from qctl.worker.children.python.channel import Channel, ChildJob, exit_on_error
 from qctl.worker.job import Job
+from qctl.worker.runners.exits import EXIT_SIGNAL_BASE
 from qctl.worker.runners.handler_outcome import OutcomeClassifier
 
 Handler = Callable[[Job], object]
 
 _STDERR = 2
-_EXIT_AFTER_SIGTERM = 128 + signal.SIGTERM
+_EXIT_AFTER_SIGTERM = EXIT_SIGNAL_BASE + signal.SIGTERM
 
 
 def serve_in_main_thread(
@@ -51,6 +52,7 @@ def serve_in_main_thread(
 def _print_where_stopped(job: Job, frame: FrameType | None) -> None:
     """The end of stderr becomes the reason, so the reason of a timeout shows where the job hung."""
     frames = traceback.extract_stack(frame)
+    # Leave out qctl's own frames, which end with the call of the handler.
     while len(frames) > 1 and frames.pop(0).name != OutcomeClassifier.run_function.__name__:
         pass
     text = f"The job was stopped here (id {job.id!r}):\n{''.join(frames.format())}"
