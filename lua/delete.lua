@@ -4,7 +4,7 @@
 -- KEYS     The queue's Redis keys (see lib/queue.lua), then any other keys to delete with them.
 -- ARGV     1     whether the queue may be deleted while it has messages (0|1)
 --          2     whether to only count the messages (0|1)
---          3...  the tokens in `arrived` whose batches the caller has found in no outbox
+--          3...  the tokens in `arrived` whose transfers the caller has found in no outbox
 -- Reply    1  how many messages the queue had. If the delete was refused, this includes the outbox
 --          2  whether the queue was deleted (0|1)
 -- Cost     O(tokens), which the caller bounds. Redis frees large keys in the background.
@@ -29,8 +29,9 @@ if only_counts then
 elseif outbox_count > 0 or count > 0 and not may_delete_messages then
   return { count + outbox_count, 0 }
 end
--- A batch that was received here may still be in its sender's outbox. Its token must outlive the
--- delete, or the batch would be received again. outbox/confirm_removed.lua removes the token later.
+-- A transfer that was received here may still be in its sender's outbox. Its token must outlive the
+-- delete, or the transfer would be received again. outbox/confirm_removed.lua removes the token
+-- later.
 local kept_tokens = {}
 if redis.call("TYPE", redis_keys.arrived).ok == "zset" then
   bounds.call_chunked("ZREM", redis_keys.arrived, finished_tokens)

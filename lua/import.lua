@@ -1,4 +1,4 @@
--- Restores one batch of an export file. The queue remembers how far each export has been imported,
+-- Restores one chunk of an export file. The queue remembers how far each export has been imported,
 -- so that no message is added twice.
 --
 -- Used by  `qctl import`.
@@ -13,7 +13,7 @@
 --          "conflict"  the queue has another message under this id
 --          "behind"    an earlier message of the same ordering key is a conflict
 --          For the other kinds, a number.
--- Cost     O(batch), which the caller bounds by count and bytes.
+-- Cost     O(chunk), which the caller bounds by count and bytes.
 -- Repeat   Safe.
 --
 -- The kind "progress" returns the highest message number that was reached, and "restart" forgets
@@ -89,7 +89,7 @@ local function was_published_since(id)
 end
 
 -- This loop only reads. The progress is written after the messages, so no message is marked as
--- imported before it is. A server at maxmemory refuses the whole batch.
+-- imported before it is. A server at maxmemory refuses the whole chunk.
 local statuses = {}
 local new_progress = old_progress
 local imported = {}

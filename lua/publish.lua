@@ -1,4 +1,4 @@
--- Publishes a batch of messages. A message whose id was published before is not enqueued again. The
+-- Publishes a chunk of messages. A message whose id was published before is not enqueued again. The
 -- work is done in lib/produce/publish.lua.
 --
 -- Used by  `qctl publish`.
@@ -16,7 +16,7 @@
 --          2  what the caller must do before it sends the rest: "" or "migrate"
 --          3  a flat list with three values for each handled message that was not enqueued: its
 --             position (from 0), "existing" or "conflict", and the state of that id's message
--- Cost     O(batch), which the caller bounds by count and bytes.
+-- Cost     O(chunk), which the caller bounds by count and bytes.
 -- Repeat   Safe for messages with a fingerprint. The others are enqueued again.
 local clock = require("lib.util.clock")
 local publish = require("lib.produce.publish")
@@ -36,4 +36,4 @@ local options = {
 
 queue.open("pending", "delayed", "waiting")
 
-return publish.batch(name_json, ARGV, FIRST_MESSAGE, options)
+return publish.chunk(name_json, ARGV, FIRST_MESSAGE, options)

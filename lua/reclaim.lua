@@ -22,7 +22,7 @@
 --          6   how many claims have no lease
 --          7   how many entries of sorted sets were repaired
 --          8   whether maintenance is left (0|1)
---          9   whether the outbox has batches (0|1)
+--          9   whether the outbox has transfers (0|1)
 --          10  how many due messages were moved to pending
 --          11  whether the queue uses ordering keys (0|1)
 --          12  how many stranded ordering keys were freed

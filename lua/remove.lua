@@ -6,7 +6,7 @@
 -- ARGV     1     the event: "purged", "cancelled" or "moved"
 --          2     the operator
 --          3     the reason, or for a move the target queue's name
---          4     the batch options for a move (see `outbox.add`)
+--          4     the transfer options for a move (see `outbox.add`)
 --          5     whether to delete the records of the messages' ids (0|1)
 --          6     whether the caller will go on to remove successors (0|1)
 --          7     the removal's name (see lib/ordering/keyed_removal.lua)
@@ -29,7 +29,7 @@ local FIRST_MESSAGE = 9 -- the position in ARGV
 local REMOVED, GONE, STAYS = 1, 0, -1
 
 local redis_keys = queue.redis_keys
-local event, operator, reason, batch_options = unpack(ARGV, 1, 4)
+local event, operator, reason, transfer_options = unpack(ARGV, 1, 4)
 local forgets_ids = ARGV[5] == "1"
 local will_remove_successors = ARGV[6] == "1"
 local removal_name = ARGV[7]
@@ -67,7 +67,7 @@ if #removed == 0 then
 elseif event == "moved" then
   local outbox = require("lib.transfer.outbox")
   local target = reason
-  outbox.add_moved(part, removed, target, operator, batch_options)
+  outbox.add_moved(part, removed, target, operator, transfer_options)
   index.move_messages(removed, "ended", "moved " .. target)
   reason = "to " .. target
 elseif event == "cancelled" and part == "claimed" then

@@ -1,4 +1,4 @@
--- Publishes a batch so that the latest message of each id wins. A live message is replaced (see
+-- Publishes a chunk so that the latest message of each id wins. A live message is replaced (see
 -- lib/produce/replace.lua), and any other id is published as new.
 --
 -- The index cannot always locate a pending message. The script then stops, and asks the caller to
@@ -17,7 +17,7 @@
 --          2  what the caller must do before it sends the rest: "", "migrate" or "scan"
 --          3  a flat list with three values for each id that had a live message: its position (from
 --             0), "replaced" or "conflict", and the state that the live message was in
--- Cost     O(batch), bounded. For a pending message, Redis also walks to it from the nearer end of
+-- Cost     O(chunk), bounded. For a pending message, Redis also walks to it from the nearer end of
 --          the list.
 -- Repeat   Replaces again. If the message was claimed in between, it runs once more.
 local bounds = require("lib.util.bounds")

@@ -1,5 +1,5 @@
--- Refuses if this queue could not send or receive a batch, for example because a Redis key has the
--- wrong type. It changes nothing.
+-- Refuses if this queue could not send or receive a transfer, for example because a Redis key has
+-- the wrong type. It changes nothing.
 --
 -- Used by  `qctl move`, a hand-on and a dry run of `qctl delete`, before they change anything.
 -- KEYS     The queue's Redis keys (see lib/queue.lua).

@@ -1,9 +1,9 @@
 -- Step 4 of a hand-on or a move (see lib/transfer/outbox.lua), on the target queue. It notes that
--- the source queue has deleted these batches, so that their tokens in `arrived` can expire.
+-- the source queue has deleted these transfers, so that their tokens in `arrived` can expire.
 --
 -- Used by  The forwarder, after outbox/remove_delivered.lua.
 -- KEYS     The target queue's Redis keys (see lib/queue.lua).
--- ARGV     1...  the batches' tokens
+-- ARGV     1...  the transfers' tokens
 -- Reply    None.
 -- Cost     O(tokens), which the caller bounds.
 -- Repeat   Safe.

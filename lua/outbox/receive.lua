@@ -1,23 +1,23 @@
 -- Step 2 of a hand-on or a move (see lib/transfer/outbox.lua), on the target queue. It enqueues the
--- messages of batches from another queue's outbox, in order, and each batch only once.
+-- messages of transfers from another queue's outbox, in order, and each transfer only once.
 --
--- The sorted set `arrived` has the token of each received batch. The score is +inf until the source
--- queue has deleted the batch, and then the time of that. Recent tokens are kept even then, because
--- a failover of the source or a stalled forwarder can send a batch again.
+-- The sorted set `arrived` has the token of each received transfer. The score is +inf until the
+-- source queue has deleted the transfer, and then the time of that. Recent tokens are kept even
+-- then, because a failover of the source or a stalled forwarder can send a transfer again.
 --
 -- Used by  The forwarder: qctl/storage/outbox.py.
 -- KEYS     The target queue's Redis keys (see lib/queue.lua).
--- ARGV     1     a time in ms on this server, from before the caller read the batches
+-- ARGV     1     a time in ms on this server, from before the caller read the transfers
 --          2     the source queue's name
 --          3     this queue's name, as a JSON string
---          4...  pairs of a token and its batch in MessagePack
+--          4...  pairs of a token and its transfer in MessagePack
 -- Reply    1  how many moved messages were received
 --          2  how many handed-on messages were received
 --          3  how many of the handed-on messages were quarantined as conflicts
 --          Or nil, with nothing received, if tokens may have been pruned since ARGV[1]. The script
 --          could then not recognize a repeat.
--- Cost     O(batches), which the caller bounds.
--- Repeat   Safe. A batch whose token is in `arrived` is skipped.
+-- Cost     O(transfers), which the caller bounds.
+-- Repeat   Safe. A transfer whose token is in `arrived` is skipped.
 local bounds = require("lib.util.bounds")
 local clock = require("lib.util.clock")
 local features = require("lib.settings.features")
@@ -35,7 +35,7 @@ local write_journal = require("lib.history.write_journal")
 
 local KEEP_MS = 7 * 86400000 -- a week
 local KEEP_COUNT = 50000
-local FIRST_BATCH = 4 -- the position in ARGV
+local FIRST_TRANSFER = 4 -- the position in ARGV
 
 local redis_keys = queue.redis_keys
 local read_at = tonumber(ARGV[1])
@@ -51,19 +51,19 @@ if clock.ms - read_at > KEEP_MS or read_at <= pruned_until and pruned_until <= c
   return nil
 end
 
--- Decode the batches that are new here, and find out which features they need.
-local batches = {}
+-- Decode the transfers that are new here, and find out which features they need.
+local transfers = {}
 local has_keys, has_tracked = false, false
-for i = FIRST_BATCH, #ARGV, 2 do
+for i = FIRST_TRANSFER, #ARGV, 2 do
   local token = ARGV[i]
-  local packed_batch = ARGV[i + 1]
-  local batch = not redis.call("ZSCORE", redis_keys.arrived, token)
-    and cmsgpack.unpack(packed_batch)
-  if batch then
-    batch.token = token
-    batches[#batches + 1] = batch
-    has_keys = has_keys or batch.has_keys
-    for _, message in ipairs(batch.messages or {}) do
+  local packed_transfer = ARGV[i + 1]
+  local transfer = not redis.call("ZSCORE", redis_keys.arrived, token)
+    and cmsgpack.unpack(packed_transfer)
+  if transfer then
+    transfer.token = token
+    transfers[#transfers + 1] = transfer
+    has_keys = has_keys or transfer.has_keys
+    for _, message in ipairs(transfer.messages or {}) do
       has_keys = has_keys or ordering_key_of(message.envelope)
       has_tracked = has_tracked or message.is_tracked
     end
@@ -77,32 +77,32 @@ end
 
 -- Inserts the messages of a move, each in the state that it had in the source queue. Returns their
 -- number.
-local function receive_moved(batch)
+local function receive_moved(transfer)
   local tracks_all = outcomes.settings()
-  for _, message in ipairs(batch.messages) do
+  for _, message in ipairs(transfer.messages) do
     message.envelope = with_queue_name(message.envelope, name_json)
-    message.target_part = batch.part
+    message.target_part = transfer.part
   end
-  insert_messages(batch.messages)
-  for _, message in ipairs(batch.messages) do
+  insert_messages(transfer.messages)
+  for _, message in ipairs(transfer.messages) do
     local record_text = message.record and redis.call("HGET", redis_keys.ids, message.id)
     if record_text and not id_retention.first_line(record_text) then
       index.set_first_line(message.id, record_text, message.record)
     end
     if queue.uses_tracking and message.id ~= "" then
-      outcomes.adopt(batch.part, message, tracks_all or message.is_tracked)
+      outcomes.adopt(transfer.part, message, tracks_all or message.is_tracked)
     end
   end
-  queue.add_to_counter("arrived", #batch.messages)
-  write_journal("arrived", batch.messages, "from " .. source, batch.operator)
-  return #batch.messages
+  queue.add_to_counter("arrived", #transfer.messages)
+  write_journal("arrived", transfer.messages, "from " .. source, transfer.operator)
+  return #transfer.messages
 end
 
 -- Publishes the messages of a hand-on. Their job is acked already, so no client is left to report a
 -- conflict to. A conflicting message is therefore quarantined, and a duplicate is noted in the
 -- journal. Returns the number of messages, and the number of conflicts.
-local function receive_handed_on(batch)
-  local VALUES_PER_MESSAGE = 3 -- in `batch.flat`
+local function receive_handed_on(transfer)
+  local VALUES_PER_MESSAGE = 3 -- in `transfer.flat`
   local conflicts, existing = {}, {}
   local reason = "conflict: " .. source .. " handed it on, and its id has other content or key here"
   local function on_conflict(id, envelope_text)
@@ -113,14 +113,14 @@ local function receive_handed_on(batch)
     table.insert(conflicts, message)
     insert_messages({ message })
   end
-  local options = { due = 0, has_keys = batch.has_keys, on_conflict = on_conflict }
+  local options = { due = 0, has_keys = transfer.has_keys, on_conflict = on_conflict }
   -- Messages with ordering keys are published one by one, so that a conflict gets its order entry
   -- at the right position.
-  local step = batch.has_keys and VALUES_PER_MESSAGE or #batch.flat
-  for i = 1, #batch.flat, step do
-    local values = { unpack(batch.flat, i, i + step - 1) }
+  local step = transfer.has_keys and VALUES_PER_MESSAGE or #transfer.flat
+  for i = 1, #transfer.flat, step do
+    local values = { unpack(transfer.flat, i, i + step - 1) }
     -- See the reply of publish.lua.
-    local not_enqueued = publish.batch(name_json, values, 1, options)[3]
+    local not_enqueued = publish.chunk(name_json, values, 1, options)[3]
     for n = 1, #not_enqueued, 3 do
       local position = not_enqueued[n]
       local status = not_enqueued[n + 1]
@@ -137,24 +137,24 @@ local function receive_handed_on(batch)
     write_journal("quarantined", conflicts, reason)
   end
   record_event("existing", existing, source .. " handed it on, and it was published here before")
-  return #batch.flat / VALUES_PER_MESSAGE, #conflicts
+  return #transfer.flat / VALUES_PER_MESSAGE, #conflicts
 end
 
--- A batch is accepted even at maxmemory. outbox/check_access.lua stops a move from sending more.
+-- A transfer is accepted even at maxmemory. outbox/check_access.lua stops a move from sending more.
 queue.run_even_if_full()
 for _, feature in ipairs(needed_features) do
   features.enable(queue, feature)
 end
 local moved, handed_on, quarantined = 0, 0, 0
-for _, batch in ipairs(batches) do
-  if batch.flat then
-    local message_count, conflict_count = receive_handed_on(batch)
+for _, transfer in ipairs(transfers) do
+  if transfer.flat then
+    local message_count, conflict_count = receive_handed_on(transfer)
     handed_on = handed_on + message_count
     quarantined = quarantined + conflict_count
   else
-    moved = moved + receive_moved(batch)
+    moved = moved + receive_moved(transfer)
   end
-  redis.call("ZADD", redis_keys.arrived, "+inf", batch.token)
+  redis.call("ZADD", redis_keys.arrived, "+inf", transfer.token)
 end
 
 -- Prune the tokens that are too old or too many. Tokens with the score +inf always stay.

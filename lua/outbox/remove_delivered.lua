@@ -1,14 +1,14 @@
 -- Step 3 of a hand-on or a move (see lib/transfer/outbox.lua), on the source queue. It deletes
--- batches that their target queue has received.
+-- transfers that their target queue has received.
 --
 -- Used by  The forwarder, after outbox/receive.lua.
 -- KEYS     The source queue's Redis keys (see lib/queue.lua).
 -- ARGV     1     the target queue's name
---          2     whether any of the batches is from a hand-on (0|1)
---          3...  the batches' tokens
+--          2     whether any of the transfers is from a hand-on (0|1)
+--          3...  the transfers' tokens
 -- Reply    The field `outbox_vanished` of `meta`, or nil. If it is set, the caller goes on with
 --          outbox/resolve_missing.lua.
--- Cost     O(batches), which the caller bounds.
+-- Cost     O(transfers), which the caller bounds.
 -- Repeat   Safe.
 local outbox = require("lib.transfer.outbox")
 local outcomes = require("lib.history.outcomes")
@@ -27,10 +27,10 @@ queue.check_key_type(redis_keys.outbox, "hash")
 queue.check_key_type(redis_keys.routes, "zset")
 
 for _, token in ipairs(tokens) do
-  local packed_batch = queue.uses_tracking
-    and redis.call("HGET", redis_keys.outbox, token .. outbox.BATCH_SUFFIX)
+  local packed_transfer = queue.uses_tracking
+    and redis.call("HGET", redis_keys.outbox, token .. outbox.TRANSFER_SUFFIX)
   outbox.remove(token, target)
-  for _, message in ipairs(packed_batch and cmsgpack.unpack(packed_batch).messages or {}) do
+  for _, message in ipairs(packed_transfer and cmsgpack.unpack(packed_transfer).messages or {}) do
     outcomes.close(message.id, "moving", "moved")
   end
 end

@@ -160,7 +160,7 @@ class Client:
         dry_run: bool = False,
         on_progress: ProgressCallback | None = None,
     ) -> dict[str, Reclaimed | QctlError]:
-        """Like `Queue.drain`, for these queues or for all. The queues take turns, batch by batch.
+        """Like `Queue.drain`, for these queues or for all. The queues take turns, chunk by chunk.
 
         Returns each queue's result by its name. If a queue fails, or a named queue does not exist,
         its result is the error. If a shard is down during the scan for queues, raises

@@ -124,7 +124,7 @@ class Queue:
         track: bool = False,
         replace: bool = False,
     ) -> list[Published]:
-        """Publish messages in batches, and return their results. The options are as in `publish`.
+        """Publish many messages, and return their results. The options are as in `publish`.
 
         Each message is a tuple `(id, payload)` or `(id, payload, key)`. The id may be None, and a
         message's own ordering key overrides `key`. A conflict is a status here, not an error.
@@ -242,9 +242,9 @@ class Queue:
         wait: Duration = 0,
         owner: str | None = None,
     ) -> AsyncIterator[ClaimBatch]:
-        """Like `claim`, but yield the claims in batches, so that memory use stays bounded.
+        """Like `claim`, but yield the claims in chunks, so that memory use stays bounded.
 
-        Each batch also says how many entries were quarantined instead of claimed, and whether the
+        Each chunk also says how many entries were quarantined instead of claimed, and whether the
         queue was paused or at a limit.
         """
         return ops.claim.claim_batches(
@@ -340,7 +340,7 @@ class Queue:
         force: bool = False,
         dry_run: bool = False,
     ) -> Reclaimed:
-        """Requeue one batch of expired claims, earliest deadline first.
+        """Requeue one chunk of expired claims, earliest deadline first.
 
         A message that has no attempts left is quarantined instead.
 

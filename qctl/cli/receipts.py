@@ -28,23 +28,21 @@ def apply_to_receipts(
     operation: Callable[..., list[Status]],
     in_one_call: bool = False,
 ) -> None:
-    """Call `operation(*receipts)` for each batch of receipts as it arrives, and print the statuses.
+    """Call `operation(*receipts)` for each chunk of receipts as it arrives, and print the statuses.
 
     With `in_one_call`, all receipts are read first. If any claim was lost or cancelled, `ClaimLost`
     is raised at the end.
     """
-    batches: Iterable[list[str]] = stdin_ids.read_batches(
-        queue_name, words, "receipt", check_receipt
-    )
+    chunks: Iterable[list[str]] = stdin_ids.read_chunks(queue_name, words, "receipt", check_receipt)
     if in_one_call:
-        batches = [list(chain.from_iterable(batches))]
+        chunks = [list(chain.from_iterable(chunks))]
     lost_count = 0
-    for batch in batches:
-        show = partial(_print_statuses, queue_name, batch)
+    for chunk in chunks:
+        show = partial(_print_statuses, queue_name, chunk)
         with error_handling.show_partial_on_error(show):
             try:
-                statuses = operation(*batch)
-            except ClaimLost as error:  # a lost claim must not stop the later batches
+                statuses = operation(*chunk)
+            except ClaimLost as error:  # a lost claim must not stop the later chunks
                 statuses = error.partial
         show(statuses)
         lost_count += statuses.count(Status.LOST) + statuses.count(Status.CANCELLED)

@@ -19,7 +19,7 @@ from qctl.input.stream import InputStream
 _MAX_LINE_BYTES = 8 * checks.MAX_PAYLOAD_BYTES  # a JSON line may include an escaped payload
 
 
-def read_batches(
+def read_chunks(
     queue_name: str, words: list[str], field: str, validate: Callable[[str], str] = str
 ) -> Iterator[list[str]]:
     """Yield the values in `words`, and then the values on stdin as they arrive.
@@ -31,15 +31,15 @@ def read_batches(
         return
     with input_files.open_input("-") as stdin:
         for records in lines.read_records(InputStream(stdin), _MAX_LINE_BYTES):
-            batch: list[str] = []
+            chunk: list[str] = []
             for line_number, _, line in records:
                 try:
-                    batch.append(validate(_parse_line(queue_name, line, field)))
+                    chunk.append(validate(_parse_line(queue_name, line, field)))
                 except InvalidInput as error:
-                    yield batch
+                    yield chunk
                     cause = f"line {line_number} of stdin: {error.cause}"
                     raise InvalidInput(cause, error.hint) from None
-            yield batch
+            yield chunk
 
 
 def read_all(
@@ -53,7 +53,7 @@ def read_all(
         return None
     if queue_name is None and "-" in words:
         raise InvalidInput("- reads the messages of one queue, so give that queue's name")
-    values = [value for batch in read_batches(queue_name or "", words, field) for value in batch]
+    values = [value for chunk in read_chunks(queue_name or "", words, field) for value in chunk]
     if not values:
         output.note(f"stdin contains no {field}, so there is nothing to do")
         raise typer.Exit
@@ -69,7 +69,7 @@ def read_one_id(queue_name: str, word: str) -> str:
     """Return `word`, or the only id on stdin if `word` is `-`."""
     if word != "-":
         return word
-    ids = [id for batch in read_batches(queue_name, [word], "id") for id in batch]
+    ids = [id for chunk in read_chunks(queue_name, [word], "id") for id in chunk]
     if len(ids) != 1:
         raise InvalidInput(f"--id needs exactly one id here, and stdin contains {len(ids)}")
     return ids[0]

@@ -350,8 +350,8 @@ class Transport:
         replies: dict[int, Any] = {}
         for address, indexes in indexes_by_server.items():
             if link := self._pool.acquire(address):
-                batch: dict[int, Command] = {index: commands[index] for index in indexes}
-                replies |= await run_pipeline(link, self._pool, batch, writes, self.timeout)
+                chunk: dict[int, Command] = {index: commands[index] for index in indexes}
+                replies |= await run_pipeline(link, self._pool, chunk, writes, self.timeout)
         # The other commands were redirected or refused, or had no idle link. `run` handles those.
         for index, command in enumerate(commands):
             if index not in replies:

@@ -3,7 +3,7 @@
 A running job's id is in the list `active`, and the job has a lock key that its worker renews. A
 worker cannot finish a job without the lock, so an active job with no lock is stuck.
 
-`BullMQQueue.move_batch` runs lua/foreign/bullmq.lua.
+`BullMQQueue.move_chunk` runs lua/foreign/bullmq.lua.
 """
 
 import json
@@ -184,7 +184,7 @@ class BullMQQueue(ForeignQueue):
         """The depth of each job id in the list `active`."""
         return {
             job_id: depth
-            async for page in self.server.list_pages(self._key("active"), checks.BATCH_COUNT)
+            async for page in self.server.list_pages(self._key("active"), checks.CHUNK_COUNT)
             for depth, job_id in page
             if not job_id.startswith(_MARKER_PREFIX)
         }
@@ -248,7 +248,7 @@ class BullMQQueue(ForeignQueue):
     def requeues_at_front(self, options: RescueOptions) -> bool:
         return not options.failed
 
-    async def move_batch(
+    async def move_chunk(
         self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
     ) -> None:
         keys = [self._key(part) for part in _SCRIPT_PARTS]

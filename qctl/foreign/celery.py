@@ -4,7 +4,7 @@ A queue is one list for each priority step. When a worker takes a task, the mess
 hash `unacked`, under a delivery tag, and the time goes in the sorted set `unacked_index`. All
 queues share those two keys. No owner and no deadline is stored, so only age shows a stuck task.
 
-`CeleryQueue.move_batch` runs lua/foreign/celery.lua, which moves messages back to their list.
+`CeleryQueue.move_chunk` runs lua/foreign/celery.lua, which moves messages back to their list.
 """
 
 import re
@@ -164,7 +164,7 @@ class CeleryQueue(ForeignQueue):
     def requeues_at_front(self, options: RescueOptions) -> bool:
         return True
 
-    async def move_batch(
+    async def move_chunk(
         self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
     ) -> None:
         priority_steps = await self._infer_priority_steps()

@@ -127,7 +127,7 @@ class QctlQueue(NamespacedQueue):
     async def read_failure_reasons(self, jobs: Sequence[ForeignJob]) -> list[str | None]:
         return [job.handle.message.reason or None for job in jobs]
 
-    async def move_batch(
+    async def move_chunk(
         self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
     ) -> None:
         """Runs retry.lua or reclaim.lua in a loop, because both stop early at their byte limit."""

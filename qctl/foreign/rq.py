@@ -4,7 +4,7 @@ A running job is in the started registry, the sorted set `wip`, scored by a dead
 renews. A job whose deadline has passed is stuck. Between the queue and the registry, a job's id is
 briefly in the queue's intermediate list, where it stays if its worker dies at that moment.
 
-`RQQueue.move_batch` runs lua/foreign/rq.lua.
+`RQQueue.move_chunk` runs lua/foreign/rq.lua.
 """
 
 import re
@@ -48,7 +48,7 @@ _find_prefix_ends = re.compile(
 ).finditer
 _INTERMEDIATE_TIMEOUT_MS = 60_000  # RQ also gives up on an id in the intermediate list after this
 _SIMPLE_WORKER_GAP_MS = 400_000  # only a SimpleWorker sets a deadline this far after a heartbeat
-# The script searches the whole queue for a job that never started. To keep such batches small,
+# The script searches the whole queue for a job that never started. To keep such chunks small,
 # each id in the queue adds this many bytes to the job's size.
 _BYTES_PER_QUEUED_ID = 4
 _MAX_RATE_LIMITED = 10_000  # how many rate-limited jobs a survey reads to find their queues
@@ -160,7 +160,7 @@ class RQQueue(ForeignQueue):
         deadlines = await self.server.read_sorted_set(self._key("wip"))
         members = await self._group_by_job(list(deadlines))
         (queue_length,) = await self.server.ask_many([("LLEN", self._list_key)])
-        async for page in self.server.list_pages(self._intermediate_key, checks.BATCH_COUNT):
+        async for page in self.server.list_pages(self._intermediate_key, checks.CHUNK_COUNT):
             for _, job_id in page:
                 members.setdefault(job_id, [])
 
@@ -289,7 +289,7 @@ class RQQueue(ForeignQueue):
             reasons.append(_last_traceback_line(pairs_to_dict(last_result).get(b"exc_string")))
         return reasons
 
-    async def move_batch(
+    async def move_chunk(
         self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
     ) -> None:
         keys = [

@@ -36,31 +36,31 @@ def encode_name(name: str) -> bytes:
     return name.encode(errors="surrogateescape")
 
 
-def pages_of(items: Sequence[T], size: int = checks.BATCH_COUNT) -> Iterator[Sequence[T]]:
+def pages_of(items: Sequence[T], size: int = checks.CHUNK_COUNT) -> Iterator[Sequence[T]]:
     return (items[first : first + size] for first in range(0, len(items), size))
 
 
-def batches_of(
+def chunks_of(
     items: Iterable[T],
-    starts_new_batch: Callable[[T, T], bool] = lambda first, item: False,
+    starts_new_chunk: Callable[[T, T], bool] = lambda first, item: False,
     size_of: Callable[[T], int] = attrgetter("size"),
 ) -> Iterator[list[T]]:
-    """Split `items` into batches that are small enough for one script, by count and by bytes.
+    """Split `items` into chunks that are small enough for one script, by count and by bytes.
 
-    `starts_new_batch` is called with the first item of the current batch and the next item.
+    `starts_new_chunk` is called with the first item of the current chunk and the next item.
     """
-    batch: list[T] = []
-    batch_bytes = 0
+    chunk: list[T] = []
+    chunk_bytes = 0
     for item in items:
-        is_full = len(batch) >= MAX_JOBS_PER_SCRIPT or batch_bytes >= checks.BATCH_BYTES
-        if is_full or (batch and starts_new_batch(batch[0], item)):
-            yield batch
-            batch = []
-            batch_bytes = 0
-        batch.append(item)
-        batch_bytes += size_of(item)
-    if batch:
-        yield batch
+        is_full = len(chunk) >= MAX_JOBS_PER_SCRIPT or chunk_bytes >= checks.CHUNK_BYTES
+        if is_full or (chunk and starts_new_chunk(chunk[0], item)):
+            yield chunk
+            chunk = []
+            chunk_bytes = 0
+        chunk.append(item)
+        chunk_bytes += size_of(item)
+    if chunk:
+        yield chunk
 
 
 def pairs_to_dict(reply: Sequence[Any]) -> dict[bytes, Any]:

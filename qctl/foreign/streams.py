@@ -3,7 +3,7 @@
 A group stores which consumer received each unacked entry, and when. It does not store whether that
 consumer is alive, so only idle time shows a stuck entry.
 
-`StreamGroup.move_batch` runs lua/foreign/streams.lua.
+`StreamGroup.move_chunk` runs lua/foreign/streams.lua.
 """
 
 import json
@@ -154,7 +154,7 @@ class StreamGroup(ForeignQueue):
         start = b"-"
         while remaining > 0:
             rows = await self.server.ask(
-                "XPENDING", self._key, self._group_name, start, "+", checks.BATCH_COUNT
+                "XPENDING", self._key, self._group_name, start, "+", checks.CHUNK_COUNT
             )
             if not rows:
                 return
@@ -229,7 +229,7 @@ class StreamGroup(ForeignQueue):
             *flags, f"--to {shell_quote(healthy[0]) if healthy else 'CONSUMER'}"
         )
 
-    async def move_batch(
+    async def move_chunk(
         self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
     ) -> None:
         action = jobs[0].expected_outcome  # the same for every job of one rescue

@@ -11,14 +11,14 @@ a system, follow these steps. `celery.py` is a complete example.
    - `list_jobs` lists the in-flight or the failed jobs, with a `Verdict` on each.
    - `read_counts` reads the other figures of a survey.
    - `read_stored` reads jobs for `--payloads` and `--backup`.
-   - `move_batch` runs the script that gives jobs back to the system's workers.
+   - `move_chunk` runs the script that gives jobs back to the system's workers.
 
    Read with plain commands, because a read-only user may not run scripts.
 3. Write that script as `lua/foreign/NAME.lua`. Workers keep running during a rescue, so the script
    must check each job again before it moves the job, and must be safe to repeat.
 4. Add the class to `scan.SYSTEMS`, and its name to `cli.options.SYSTEMS`.
 
-`ops/rescue.py` does the rest for every system: ages, limits, confirmation, backups and batches.
+`ops/rescue.py` does the rest for every system: ages, limits, confirmation, backups and chunks.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ from redis.crc import key_slot
 from qctl.connection.scan import KeyPage
 from qctl.errors import InvalidInput
 from qctl.foreign.rescue_counts import RescueCounts
-from qctl.foreign.server import ForeignServer, batches_of
+from qctl.foreign.server import ForeignServer, chunks_of
 from qctl.input.durations import format_exact
 from qctl.text import shell_quote, suggest_command
 
@@ -92,7 +92,7 @@ class ForeignJob(NamedTuple):
     task: str | None = None
     owner: str | None = None  # the worker that took the job
     obstacle: str | None = None  # why a rescue must leave the job in place
-    size: int = 0  # the bytes that moving the job reads or sends, which limit a batch
+    size: int = 0  # the bytes that moving the job reads or sends, which limit a chunk
     expected_outcome: str = "requeued"  # the count that a dry run adds the job to
     live_for_ms: float = 0  # how long a live job stays live, even if its worker is dead
 
@@ -240,14 +240,14 @@ class SystemQueue(ABC):
         """If True, jobs are moved newest first, so that the oldest job ends up at the front."""
         return False
 
-    def split_into_batches(self, jobs: Sequence[ForeignJob]) -> Iterator[list[ForeignJob]]:
-        return batches_of(jobs)
+    def split_into_chunks(self, jobs: Sequence[ForeignJob]) -> Iterator[list[ForeignJob]]:
+        return chunks_of(jobs)
 
     @abstractmethod
-    async def move_batch(
+    async def move_chunk(
         self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
     ) -> None:
-        """Run the system's script on one batch, and add each job's outcome to `counts`."""
+        """Run the system's script on one chunk, and add each job's outcome to `counts`."""
 
     # Text for the user
 

@@ -30,8 +30,8 @@ MAX_DURATION_SECONDS = 100 * _YEAR_SECONDS
 UNIX_TIME_THRESHOLD = 1e9
 
 # The most messages and bytes that one script handles. lua/lib/util/bounds.lua has the same limits.
-BATCH_COUNT = 1000
-BATCH_BYTES = 4 * 1024 * 1024
+CHUNK_COUNT = 1000
+CHUNK_BYTES = 4 * 1024 * 1024
 
 _DEFAULT_MAXIMUM = 10**15  # so large that an error does not mention it
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")

@@ -79,20 +79,20 @@ class ExportWriter:
     def write_ids(self, records: Iterable[tuple[bytes, IndexRecord]]) -> None:
         self._write_records(*(_id_record(id, record) for id, record in records))
 
-    def write_outbox_batch(self, token: bytes, to: str, ids: list[str], batch: bytes) -> None:
-        """Write a batch that is on its way to the queue `to`. `batch` is in MessagePack."""
+    def write_outbox_transfer(self, token: bytes, to: str, ids: list[str], transfer: bytes) -> None:
+        """Write a transfer that is on its way to the queue `to`. `transfer` is in MessagePack."""
         self._write_records(
             {
                 "type": "outbox",
                 "token": token.decode(errors="replace"),
                 "to": to,
                 "ids": ids,
-                "batch_base64": binascii.b2a_base64(batch, newline=False).decode(),
+                "batch_base64": binascii.b2a_base64(transfer, newline=False).decode(),
             }
         )
 
     def write_arrived_tokens(self, tokens: Mapping[str, int]) -> None:
-        """Write the tokens of batches that this queue has received, each with a time in ms."""
+        """Write the tokens of transfers that this queue has received, each with a time in ms."""
         self._write_records({"type": "arrived", "tokens": tokens})
 
     def write_messages(self, entries: Iterable[Entry]) -> list[int]:

@@ -101,7 +101,7 @@ class HandOnMessages:
 
         count = len(self._encoded_messages)
         total_bytes = self._total_bytes + len(members)
-        if count >= checks.BATCH_COUNT or (count and total_bytes > checks.MAX_PAYLOAD_BYTES):
+        if count >= checks.CHUNK_COUNT or (count and total_bytes > checks.MAX_PAYLOAD_BYTES):
             raise InvalidInput("a job can hand on at most 1,000 messages, and 16 MiB in total")
         if key is not None and key is not ...:
             members = payload.with_ordering_key(members, key)
@@ -124,10 +124,10 @@ class HandOnMessages:
 
 
 def nonce_and_durability(durability: tuple[int, bool] | None) -> bytes:
-    """The argument from which lua/lib/transfer/outbox.lua creates a batch.
+    """The argument from which lua/lib/transfer/outbox.lua creates a transfer.
 
-    It is NONCE, REPLICAS and FSYNC, joined by tabs. The random nonce makes the batch's token
-    unique. Whoever forwards the batch must wait for that many replicas and for that fsync.
+    It is NONCE, REPLICAS and FSYNC, joined by tabs. The random nonce makes the transfer's token
+    unique. Whoever forwards the transfer must wait for that many replicas and for that fsync.
     """
     replicas, fsync = durability or (0, False)
     return b"%020d\t%d\t%d" % (int.from_bytes(os.urandom(8)), replicas, fsync)

@@ -100,9 +100,9 @@ async def _count_missing(
 ) -> int:
     """Return a lower bound on the messages that came in, never ended, and are in no state."""
     lost_from_outbox = recent.outbox_lost
-    for batch in recent.missing_batches:
-        with suppress(QctlError):  # the batch's target queue cannot be read at the moment
-            lost_from_outbox += await outbox.count_lost_messages(store, batch)
+    for transfer in recent.missing_transfers:
+        with suppress(QctlError):  # the transfer's target queue cannot be read at the moment
+            lost_from_outbox += await outbox.count_lost_messages(store, transfer)
     if None in counts.counters.values():  # a counter is corrupt, so the sums below mean nothing
         return lost_from_outbox
 
@@ -147,9 +147,9 @@ async def _count_stranded_keys(store: Store, counts: Summary) -> int:
         redis_keys = [store.keys.pending]
         redis_keys += [store.keys.part(part) for part in ("waiting", "failed", "quarantine")]
         sizes = [await store.run_command("MEMORY", "USAGE", key) or 0 for key in redis_keys]
-        if sum(sizes) > checks.BATCH_BYTES:
+        if sum(sizes) > checks.CHUNK_BYTES:
             return 0
-    order_entries = (await stranded_keys.search_for_stranded(store))[: checks.BATCH_COUNT]
+    order_entries = (await stranded_keys.search_for_stranded(store))[: checks.CHUNK_COUNT]
     if not order_entries:
         return 0
     # The search also misses a message that ended while the search ran. Rule those out: such a

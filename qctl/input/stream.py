@@ -102,7 +102,7 @@ class InputStream:
     def is_ready(self) -> bool:
         """Whether the next read would return at once, with more input or with the end of input.
 
-        Use this only to decide when to send a batch. How the input is parsed must not depend on
+        Use this only to decide when to send a chunk. How the input is parsed must not depend on
         how fast it arrives.
         """
         return bool(self._unread_chunks) or self._gzip_has_more_output or self._poll(0)

@@ -21,7 +21,7 @@ from qctl.format.receipts import check_receipt
 from qctl.format.result import NO_RESULT, EncodedResult
 from qctl.models import STATUS_BY_REPLY, Payload, Status
 from qctl.storage import outbox
-from qctl.storage.receipt_batches import run_for_receipts
+from qctl.storage.receipt_chunks import run_for_receipts
 
 _NO_HAND_ON = ""
 
@@ -61,11 +61,11 @@ async def _ack_only(
     store: Store, receipts: Sequence[str], result: EncodedResult | None
 ) -> list[Status]:
     kind, data = result or NO_RESULT
-    # Each tracked message stores its own copy of the result, so a large result needs small batches.
-    copies_that_fit = checks.BATCH_BYTES // (len(data) or 1)
-    batch_size = max(1, min(copies_that_fit, checks.BATCH_COUNT))
+    # Each tracked message stores its own copy of the result, so a large result needs small chunks.
+    copies_that_fit = checks.CHUNK_BYTES // (len(data) or 1)
+    chunk_size = max(1, min(copies_that_fit, checks.CHUNK_COUNT))
     return await run_for_receipts(
-        store, "ack", [kind, data, _NO_HAND_ON], receipts, batch_size=batch_size
+        store, "ack", [kind, data, _NO_HAND_ON], receipts, chunk_size=chunk_size
     )
 
 

@@ -51,8 +51,8 @@ class _CancelRemoval(Removal):
                 )
         return self._status_by_id
 
-    async def _remove_batch(self, entries: list[Entry]) -> list[int]:
-        was_removed = await super()._remove_batch(entries)
+    async def _remove_chunk(self, entries: list[Entry]) -> list[int]:
+        was_removed = await super()._remove_chunk(entries)
         for entry in compress(entries, was_removed):
             self._status_by_id[entry.message.id or ""] = Status.CANCELLED
         return was_removed

@@ -159,7 +159,7 @@ class Claimer:
         wait_until = time.monotonic() + wait_seconds
         claimed = 0
         while claimed < count:
-            batch_size = min(count - claimed, checks.BATCH_COUNT)
+            batch_size = min(count - claimed, checks.CHUNK_COUNT)
             arguments = self.script_arguments(batch_size, has_other_claims=claimed > 0)
             raw_reply = await self.store.write("claim", *arguments, repeat_hint=_LOST_REPLY_HINT)
             reply = parse_claim_reply(raw_reply)

@@ -98,7 +98,7 @@ async def config(store: Store, changes: PolicyChanges) -> Policy:
     policy = parse_policy(reply)
 
     if changes.on_key_failure == "skip":
-        # Unblock the ordering keys that are already blocked. Each script handles one batch.
+        # Unblock the ordering keys that are already blocked. Each script handles one chunk.
         may_have_more = True
         while may_have_more:
             may_have_more = await store.write("free_keys", "due")

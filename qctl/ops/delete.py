@@ -103,19 +103,19 @@ async def _delete_keys(
     """Return how many messages the queue had, and whether the queue was deleted."""
     only_count = 0
     arguments: list[Argument] = [int(even_with_messages), only_count]
-    arguments += await _obsolete_batch_tokens(store)
+    arguments += await _obsolete_transfer_tokens(store)
     count, is_deleted = await store.run(
         store.build_call("delete", arguments, "writes", utopia_keys)
     )
     return count, bool(is_deleted)
 
 
-async def _obsolete_batch_tokens(store: Store) -> list[bytes]:
-    """Return the open batch tokens that can be deleted with the queue.
+async def _obsolete_transfer_tokens(store: Store) -> list[bytes]:
+    """Return the open transfer tokens that can be deleted with the queue.
 
-    A token in `arrived` is open (its score is +inf) until the sender confirms that the batch has
-    left its outbox. An open token survives a delete, so that the batch cannot arrive twice. If no
-    outbox has the batch, its sender died just before confirming, and the token is not needed.
+    A token in `arrived` is open (its score is +inf) until the sender confirms that the transfer has
+    left its outbox. An open token survives a delete, so that the transfer cannot arrive twice. If
+    no outbox has the transfer, its sender died just before confirming, and the token is not needed.
     """
     try:
         open_tokens: list[bytes] = await store.run_command(
@@ -125,7 +125,7 @@ async def _obsolete_batch_tokens(store: Store) -> list[bytes]:
             "+inf",
             "LIMIT",
             0,
-            checks.BATCH_COUNT,
+            checks.CHUNK_COUNT,
         )
         if not open_tokens:
             return []
@@ -134,8 +134,8 @@ async def _obsolete_batch_tokens(store: Store) -> list[bytes]:
         async for outbox_keys in scan(store.transport, outbox_pattern):
             for key in outbox_keys:
                 call = Call(("HMGET", key, *open_tokens), key_slot(key))
-                batch_headers = await store.transport.run(call)
-                for token, header in zip(open_tokens, batch_headers, strict=True):
+                transfer_headers = await store.transport.run(call)
+                for token, header in zip(open_tokens, transfer_headers, strict=True):
                     if header:
                         obsolete.discard(token)
         return sorted(obsolete)

@@ -1,4 +1,4 @@
-"""Reclaims every expired claim, batch by batch, in one queue or in many."""
+"""Reclaims every expired claim, chunk by chunk, in one queue or in many."""
 
 import math
 import time
@@ -90,11 +90,11 @@ async def _mark_missing_queues(stores: Sequence[Store], results: DrainResults) -
 async def _drain_in_turns(
     stores: Sequence[Store], options: DrainOptions, results: DrainResults
 ) -> None:
-    """Run one batch of each queue in turn, and update `results` after every batch.
+    """Run one chunk of each queue in turn, and update `results` after every batch.
 
-    Every queue gets at least one batch, even after `max_time`. An error stops only its own queue.
+    Every queue gets at least one chunk, even after `max_time`. An error stops only its own queue.
     """
-    checks.whole_number("batch", options.batch, checks.BATCH_COUNT)
+    checks.whole_number("batch", options.batch, checks.CHUNK_COUNT)
     limit = math.inf if options.limit is None else checks.whole_number("limit", options.limit)
     checks.flags(dry_run=options.dry_run)
     checks.callbacks(on_progress=options.on_progress)
@@ -105,7 +105,7 @@ async def _drain_in_turns(
     while unfinished:
         for queue_drain in unfinished:
             try:
-                await queue_drain.run_batch()
+                await queue_drain.run_chunk()
                 results[queue_drain.store.name] = queue_drain.result
             except QctlError as error:
                 error.partial = queue_drain.result
@@ -123,7 +123,7 @@ async def _drain_in_turns(
 class _QueueDrain:
     """The drain of one queue.
 
-    It reclaims the claims that had expired by its first batch, and does the queue's maintenance.
+    It reclaims the claims that had expired by its first chunk, and does the queue's maintenance.
     """
 
     def __init__(self, store: Store, options: DrainOptions, limit: float) -> None:
@@ -136,7 +136,7 @@ class _QueueDrain:
         # Only with an owner: the receipts of that owner which are still to be reclaimed.
         self._owner_receipts: deque[bytes] | None = None
 
-    async def run_batch(self) -> None:
+    async def run_chunk(self) -> None:
         if self._options.dry_run:
             self.result = await preview(self.store, self._limit_left, self._options.selection)
             self.is_finished = True
@@ -171,11 +171,11 @@ class _QueueDrain:
         if self._owner_receipts is None:
             all_receipts = reclaimable_receipts(self.store, selection)
             self._owner_receipts = deque([receipt async for receipt in all_receipts])
-        batch_size = min(count, len(self._owner_receipts))
-        receipts = [self._owner_receipts.popleft() for _ in range(batch_size)]
+        chunk_size = min(count, len(self._owner_receipts))
+        receipts = [self._owner_receipts.popleft() for _ in range(chunk_size)]
         swept = await sweep_receipts(self.store, selection, receipts)
         taken_back = count_taken_back(swept)
         if 0 < taken_back < len(receipts):
-            # The script may have stopped at its byte limit, so the next batch retries the rest.
+            # The script may have stopped at its byte limit, so the next chunk retries the rest.
             self._owner_receipts.extendleft(reversed(receipts[taken_back:]))
         return swept._replace(remaining=len(self._owner_receipts))

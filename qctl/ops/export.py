@@ -92,7 +92,7 @@ async def _export_own_states(
             # during the export could be in the file twice.
             outbox_count = await _write_outbox(store, writer)
             # So do the tokens. Then, for each token in the file, the file also has those messages
-            # of the token's batch that are still in the queue.
+            # of the token's transfer that are still in the queue.
             await _write_arrived_tokens(store, writer, source.now_ms)
         async for page in walk.pages():
             page = await outcomes.with_tracked_flags(store, selection.select(page))
@@ -116,16 +116,16 @@ async def _export_own_states(
 
 
 async def _write_outbox(store: Store, writer: export_file.ExportWriter) -> int:
-    """Write the batches of the outbox, and return how many messages they have."""
+    """Write the transfers of the outbox, and return how many messages they have."""
     count = 0
-    for batch in await outbox.all_batches(store):
-        reply = await store.read("inspect.outbox", batch.token)
-        if not reply:  # the batch has been forwarded meanwhile
+    for transfer in await outbox.all_transfers(store):
+        reply = await store.read("inspect.outbox", transfer.token)
+        if not reply:  # the transfer has been forwarded meanwhile
             continue
         packed_messages, stored_ids = reply
         ids = [decode_text(id) for id in stored_ids]
         await store.transport.offload(
-            writer.write_outbox_batch, batch.token, batch.to, ids, packed_messages
+            writer.write_outbox_transfer, transfer.token, transfer.to, ids, packed_messages
         )
         count += len(ids)
     return count
@@ -134,13 +134,13 @@ async def _write_outbox(store: Store, writer: export_file.ExportWriter) -> int:
 async def _write_arrived_tokens(
     store: Store, writer: export_file.ExportWriter, now_ms: int
 ) -> None:
-    """Write the tokens of the batches that this queue has received from other queues.
+    """Write the tokens of the transfers that this queue has received from other queues.
 
-    The export of a sending queue may still have such a batch in its outbox. After both files are
-    imported, the token keeps the batch from arriving a second time.
+    The export of a sending queue may still have such a transfer in its outbox. After both files are
+    imported, the token keeps the transfer from arriving a second time.
     """
-    async for members in store.scan("ZSCAN", "arrived", count=checks.BATCH_COUNT // 2):
-        # The score is +inf until the sender confirms the batch. The file then gets `now_ms`.
+    async for members in store.scan("ZSCAN", "arrived", count=checks.CHUNK_COUNT // 2):
+        # The score is +inf until the sender confirms the transfer. The file then gets `now_ms`.
         time_by_token = {
             decode_text(token): int(min(float(score), now_ms)) for token, score in members
         }

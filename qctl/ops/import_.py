@@ -75,7 +75,7 @@ async def import_(
 
 
 class _Importer:
-    """Reads a file record by record, and sends the records to Redis in batches.
+    """Reads a file record by record, and sends the records to Redis in chunks.
 
     An export is a header record, other records, and an end record. A file that was written with
     `several` has many exports, and only those of this queue are imported.
@@ -110,10 +110,10 @@ class _Importer:
     async def run(self, source: stream.InputStream, on_progress: ProgressCallback | None) -> None:
         """A damaged file is imported up to the damage, because a backup may be the only copy."""
         offload = self._store.transport.offload
-        chunks = values.read_records(source, export_file.MAX_LINE_BYTES)
+        groups = values.read_records(source, export_file.MAX_LINE_BYTES)
         line_number = 0
         try:
-            while (lines := await offload(next, chunks, None)) is not None:
+            while (lines := await offload(next, groups, None)) is not None:
                 for line_number, _, data in lines:
                     await self._import_line(line_number, data if isinstance(data, bytes) else b"")
                 if on_progress:
@@ -184,7 +184,7 @@ class _Importer:
                 self.result.outbox += await self._run_script("outbox", arguments)
             case "arrived":
                 # These tokens are sent last. If the import failed before their messages were in,
-                # the tokens would make the queue refuse batches that it does not have.
+                # the tokens would make the queue refuse transfers that it does not have.
                 for token, time in dict(record["tokens"]).items():
                     self._unsent_token_arguments += (str.encode(token), _whole_number(time))
             case "policy":
@@ -199,15 +199,15 @@ class _Importer:
                 await self._end_export(record)
             case _:
                 raise ValueError
-        if self._has_full_batch():
+        if self._has_full_chunk():
             await self._flush()
 
-    def _has_full_batch(self) -> bool:
+    def _has_full_chunk(self) -> bool:
         if self._is_backup and self._unsent_messages:
             return False  # the page has to wait for its "deleted" record
         id_count = len(self._unsent_id_arguments) // _ARGUMENTS_PER_ID
         count = max(len(self._unsent_messages), id_count)
-        return count >= checks.BATCH_COUNT or self._unsent_bytes >= checks.BATCH_BYTES
+        return count >= checks.CHUNK_COUNT or self._unsent_bytes >= checks.CHUNK_BYTES
 
     def _buffer_message(self, record: dict[str, Any]) -> None:
         number = self._messages_read + 1
@@ -228,7 +228,7 @@ class _Importer:
         await self._flush_at_end()
         tokens = self._unsent_token_arguments
         self._unsent_token_arguments = []
-        for arguments in _split(tokens, _ARGUMENTS_PER_TOKEN * checks.BATCH_COUNT):
+        for arguments in _split(tokens, _ARGUMENTS_PER_TOKEN * checks.CHUNK_COUNT):
             await self._run_script("arrived", arguments)
 
     async def _flush_at_end(self) -> None:
@@ -249,29 +249,29 @@ class _Importer:
         self._unsent_id_arguments = []
         self._unsent_bytes = 0
 
-        batch: dict[int, _FileMessage] = {}
-        batch_bytes = 0
+        chunk: dict[int, _FileMessage] = {}
+        chunk_bytes = 0
         for number, message in messages.items():  # a page of a backup can have any length
-            batch[number] = message
-            batch_bytes += len(message.envelope)
-            if len(batch) >= _MESSAGES_PER_SCRIPT or batch_bytes >= checks.BATCH_BYTES:
-                await self._send_messages(batch)
-                batch = {}
-                batch_bytes = 0
-        if batch:
-            await self._send_messages(batch)
-        for arguments in _split(id_arguments, _ARGUMENTS_PER_ID * checks.BATCH_COUNT):
+            chunk[number] = message
+            chunk_bytes += len(message.envelope)
+            if len(chunk) >= _MESSAGES_PER_SCRIPT or chunk_bytes >= checks.CHUNK_BYTES:
+                await self._send_messages(chunk)
+                chunk = {}
+                chunk_bytes = 0
+        if chunk:
+            await self._send_messages(chunk)
+        for arguments in _split(id_arguments, _ARGUMENTS_PER_ID * checks.CHUNK_COUNT):
             self.result.ids += await self._run_script("ids", arguments)
 
-    async def _send_messages(self, batch: dict[int, _FileMessage]) -> None:
+    async def _send_messages(self, chunk: dict[int, _FileMessage]) -> None:
         live_messages = self._live_messages
         if not live_messages.loaded_at_ms:
             await live_messages.load()
             self._last_imported_number = await self._run_script("progress", [])
-        await live_messages.load_missed(message.id for message in batch.values())
+        await live_messages.load_missed(message.id for message in chunk.values())
 
         arguments: list[Argument] = [live_messages.loaded_at_ms, operator_name()]
-        for number, message in batch.items():
+        for number, message in chunk.items():
             was_imported = number <= self._last_imported_number
             skip_reason: str = live_messages.classify(message.envelope, was_imported)
             if not skip_reason and self._follows_a_conflict(message):
@@ -279,7 +279,7 @@ class _Importer:
             arguments += (number, skip_reason, *message.script_arguments)
         statuses = map(decode_text, await self._run_script("messages", arguments))
 
-        for message, status in zip(batch.values(), statuses, strict=True):
+        for message, status in zip(chunk.values(), statuses, strict=True):
             # Each status is the name of a counter in `Imported`.
             setattr(self.result, status, getattr(self.result, status) + 1)
             if status == "conflict":

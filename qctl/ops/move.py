@@ -1,7 +1,7 @@
 """Moves messages to another queue.
 
-A script takes each batch out of its state and puts it in this queue's outbox. storage/outbox.py
-then forwards the batch to the target queue.
+A script takes each chunk out of its state, and adds a transfer to this queue's outbox.
+storage/outbox.py then forwards the transfer to the target queue.
 """
 
 from collections.abc import AsyncIterator, Iterable
@@ -244,9 +244,9 @@ class _MoveRemoval(Removal):
             self._immovable_ids.add(entry.message.id)
         return super()._is_selected(entry)
 
-    async def _remove_batch(self, entries: list[Entry]) -> list[int]:
-        if self._removed_count:  # the target's server may have filled up since the first batch
+    async def _remove_chunk(self, entries: list[Entry]) -> list[int]:
+        if self._removed_count:  # the target's server may have filled up since the first chunk
             await outbox.check_access(self._target, needs_room=True)
-        was_removed = await super()._remove_batch(entries)
+        was_removed = await super()._remove_chunk(entries)
         await outbox.forward(self._store, self._target.name)
         return was_removed

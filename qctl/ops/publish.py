@@ -1,4 +1,4 @@
-"""Publishes messages, in batches."""
+"""Publishes messages, in chunks."""
 
 import json
 import math
@@ -80,15 +80,15 @@ async def publish(
     members, digest, _ = payloads.encode(payload, raw=raw)
     if id_from_content:
         id = payloads.content_id(digest, key)
-    batch = PublishBatch(store, options)
-    batch.add(members, digest, id, key)
+    chunk = PublishChunk(store, options)
+    chunk.add(members, digest, id, key)
     try:
-        (result,) = await batch.publish()
+        (result,) = await chunk.publish()
     except OutcomeUnknown as error:
         if id is None:
             error.hint = (
                 "Without an id a repeat may enqueue twice. "
-                f"Look first, with qctl inspect and --id {batch.ids[0]}."
+                f"Look first, with qctl inspect and --id {chunk.ids[0]}."
             )
         raise
     if result.status is Status.CONFLICT:
@@ -125,21 +125,21 @@ async def publish_many(
         unread = iter(messages)
         may_have_more = True
         while may_have_more:
-            batch = PublishBatch(store, options)
+            chunk = PublishChunk(store, options)
             try:
-                may_have_more = _fill_batch(batch, unread, default_key=key, raw=raw)
+                may_have_more = _fill_chunk(chunk, unread, default_key=key, raw=raw)
             except Exception:
                 # A message was bad, or the caller's iterator failed. Publish the earlier messages.
-                results += await batch.publish()
+                results += await chunk.publish()
                 raise
-            results += await batch.publish()
+            results += await chunk.publish()
     return results
 
 
-def _fill_batch(
-    batch: "PublishBatch", messages: Iterator[OutgoingMessage], default_key: str | None, raw: bool
+def _fill_chunk(
+    chunk: "PublishChunk", messages: Iterator[OutgoingMessage], default_key: str | None, raw: bool
 ) -> bool:
-    """Add messages until the batch is full. Returns False if the messages ran out first."""
+    """Add messages until the chunk is full. Returns False if the messages ran out first."""
     for message in messages:
         # Check the type, because a dict with two keys would unpack too.
         if not isinstance(message, tuple) or len(message) not in (2, 3):
@@ -149,17 +149,17 @@ def _fill_batch(
         id, payload = message[:2]
         own_key = message[2] if len(message) == 3 else None
         members, digest, _ = payloads.encode(payload, raw=raw)
-        is_full = batch.add(members, digest, id, default_key if own_key is None else own_key)
+        is_full = chunk.add(members, digest, id, default_key if own_key is None else own_key)
         if is_full:
             return True
     return False
 
 
-class PublishBatch:
+class PublishChunk:
     """The messages for one run of lua/publish.lua or lua/replace.lua.
 
-    `publish` sends the batch and waits for the reply. Alternatively, call `send` and later
-    `receive`, and build the next batch while Redis works on this one.
+    `publish` sends the chunk and waits for the reply. Alternatively, call `send` and later
+    `receive`, and build the next chunk while Redis works on this one.
     """
 
     def __init__(self, store: Store, options: PublishOptions) -> None:
@@ -171,13 +171,13 @@ class PublishBatch:
         self._has_ordering_keys = False
         self._awaiting_reply_on: Link | None = None
         self._lost_reply_hint = _HINT_WITH_REPLACE if options.replace else _HINT_WITH_IDS
-        self._may_migrate = True  # a batch tries a migration only once
+        self._may_migrate = True  # a chunk tries a migration only once
         # For each id that `_scan_pending` looked for: the id's index record before the scan, and
         # the pending envelope that the scan found. Each is empty if there was none.
         self._scan_results: dict[str, tuple[bytes, bytes]] = {}
 
     def add(self, members: bytes, digest: bytes, id: str | None, key: str | None) -> bool:
-        """Add a payload, as format/payload.py encodes it. Returns whether the batch is now full."""
+        """Add a payload, as format/payload.py encodes it. Returns whether the chunk is now full."""
         if self._options.traceparent:
             members = payloads.with_traceparent(members, self._options.traceparent)
         if key is not None:
@@ -198,10 +198,10 @@ class PublishBatch:
         )
         self.ids.append(id)
         self._bytes += len(members)
-        return len(self.ids) >= checks.BATCH_COUNT or self._bytes >= checks.BATCH_BYTES
+        return len(self.ids) >= checks.CHUNK_COUNT or self._bytes >= checks.CHUNK_BYTES
 
     async def publish(self) -> list[Published]:
-        """Return the result of every message, in order. An empty batch sends nothing."""
+        """Return the result of every message, in order. An empty chunk sends nothing."""
         not_enqueued = await self.receive()
         return [
             not_enqueued.get(position) or Published(id, Status.ENQUEUED)
@@ -209,11 +209,11 @@ class PublishBatch:
         ]
 
     async def send(self) -> None:
-        """Send the batch without waiting for the reply."""
+        """Send the chunk without waiting for the reply."""
         self._awaiting_reply_on = await self._store.transport.send_ahead(self._build_call(start=0))
 
     async def receive(self) -> dict[int, Published]:
-        """Wait for the reply, after sending the batch if `send` has not done so.
+        """Wait for the reply, after sending the chunk if `send` has not done so.
 
         Returns the result of each message whose status is not "enqueued", by its position.
         """

@@ -15,7 +15,7 @@ from qctl.input.stream import AmbiguousInput, InputRecord, InputStream, check_en
 from qctl.input.table.options import TableOptions
 from qctl.input.table.reader import TableReader
 from qctl.models import FilePath, ProgressCallback, Status
-from qctl.ops.publish import PublishBatch, PublishOptions
+from qctl.ops.publish import PublishChunk, PublishOptions
 
 # Matches the header of an export file, or a message record, in case the header was cut off.
 _EXPORT_RECORD = re.compile(
@@ -133,14 +133,14 @@ def _check_line_options(options: LineOptions, replace: bool) -> None:
         raise InvalidInput(f"options such as {' and '.join(table_flags)} need --csv")
 
 
-class _SentBatch(NamedTuple):
-    batch: PublishBatch
+class _SentChunk(NamedTuple):
+    chunk: PublishChunk
     line_numbers: list[int]  # the first line of each message
-    last_line: int  # the last line that had been handled when the batch was sent
+    last_line: int  # the last line that had been handled when the chunk was sent
 
 
 class _LinePublisher:
-    """Publishes one file. It parses the next batch while Redis works on the previous batch."""
+    """Publishes one file. It parses the next chunk while Redis works on the previous chunk."""
 
     def __init__(
         self,
@@ -161,9 +161,9 @@ class _LinePublisher:
             for name in (options.id_field, options.key_field)
             if name
         }
-        self._batch = PublishBatch(store, publish_options)
-        self._batch_line_numbers: list[int] = []
-        self._sent: _SentBatch | None = None
+        self._chunk = PublishChunk(store, publish_options)
+        self._chunk_line_numbers: list[int] = []
+        self._sent: _SentChunk | None = None
         self._records_read = 0
         self._last_handled_line = 0
         # The CSV reader may run in another thread. Its notes wait here, so that `on_problem` is
@@ -173,10 +173,10 @@ class _LinePublisher:
     async def run(self, file: BinaryIO, on_progress: ProgressCallback | None) -> None:
         is_text = bool(self._encoding) or not self._options.null
         self._stream = InputStream(file, is_text, self._encoding)
-        chunks = self._read_chunks()
+        groups = self._read_record_groups()
         try:
-            while (records := await self._store.transport.offload(next, chunks, None)) is not None:
-                await self._publish_chunk(records)
+            while (records := await self._store.transport.offload(next, groups, None)) is not None:
+                await self._publish_records(records)
                 if not self._stream.is_ready():  # do not keep messages back while the input is idle
                     await self._flush()
                 if on_progress:
@@ -185,13 +185,13 @@ class _LinePublisher:
             self.result.invalid += 1
             await self._flush()
             raise
-        except BaseException:  # after Ctrl-C or a cancellation, the batch in flight still counts
+        except BaseException:  # after Ctrl-C or a cancellation, the chunk in flight still counts
             await self._receive_reply()
             raise
         self._last_handled_line = self._stream.line_count
         await self._flush()
 
-    def _read_chunks(self) -> Iterator[list[InputRecord]]:
+    def _read_record_groups(self) -> Iterator[list[InputRecord]]:
         def on_note(line_number: int, note: str) -> None:
             self._table_notes.append((line_number, note))
 
@@ -204,7 +204,7 @@ class _LinePublisher:
             return lines.read_records(self._stream, checks.MAX_PAYLOAD_BYTES, options.null)
         return values.read_records(self._stream, checks.MAX_PAYLOAD_BYTES)
 
-    async def _publish_chunk(self, records: list[InputRecord]) -> None:
+    async def _publish_records(self, records: list[InputRecord]) -> None:
         while self._table_notes:
             self._on_problem(*self._table_notes.pop(0))
         if self._options.csv and not self._options.keep_going:
@@ -214,10 +214,10 @@ class _LinePublisher:
             is_full = self._add_record(first_line, data)
             self._last_handled_line = last_line
             if is_full:
-                await self._send_batch()
+                await self._send_chunk()
 
     def _add_record(self, line_number: int, data: bytes | InvalidInput) -> bool:
-        """Add a record's message to the batch. Returns whether the batch is now full."""
+        """Add a record's message to the chunk. Returns whether the chunk is now full."""
         options = self._options
         self._records_read += 1
         try:
@@ -234,11 +234,11 @@ class _LinePublisher:
                 id = options.id_prefix + self._field_as_text(document, options.id_field)
             elif options.id_from_content:
                 id = options.id_prefix + payload.content_id(digest, key)
-            is_full = self._batch.add(members, digest, id, key)
+            is_full = self._chunk.add(members, digest, id, key)
         except InvalidInput as error:
             self._skip_or_raise(line_number, error)
             return False
-        self._batch_line_numbers.append(line_number)
+        self._chunk_line_numbers.append(line_number)
         return is_full
 
     def _skip_or_raise(self, line_number: int, error: InvalidInput) -> None:
@@ -292,23 +292,23 @@ class _LinePublisher:
         # The parser gives a number as a marked string.
         return value.removeprefix(payload.NUMBER_PREFIX)
 
-    async def _send_batch(self) -> None:
-        """Receive the previous batch's reply, and then send the current batch without waiting."""
+    async def _send_chunk(self) -> None:
+        """Receive the previous chunk's reply, and then send the current chunk without waiting."""
         await self._receive_reply()
-        if self._batch_line_numbers:
-            await self._batch.send()
-            self._sent = _SentBatch(self._batch, self._batch_line_numbers, self._last_handled_line)
-            self._batch = PublishBatch(self._store, self._publish_options)
-            self._batch_line_numbers = []
+        if self._chunk_line_numbers:
+            await self._chunk.send()
+            self._sent = _SentChunk(self._chunk, self._chunk_line_numbers, self._last_handled_line)
+            self._chunk = PublishChunk(self._store, self._publish_options)
+            self._chunk_line_numbers = []
 
     async def _receive_reply(self) -> None:
-        """Wait for the batch in flight, if there is one, and add its statuses to the result."""
+        """Wait for the chunk in flight, if there is one, and add its statuses to the result."""
         if self._sent is None:
             return
-        batch, line_numbers, last_line = self._sent
+        chunk, line_numbers, last_line = self._sent
         self._sent = None
         try:
-            not_enqueued = await batch.receive()
+            not_enqueued = await chunk.receive()
         except OutcomeUnknown as error:
             error.cause = f"lines {line_numbers[0]} to {line_numbers[-1]}: {error.cause}"
             raise
@@ -327,19 +327,19 @@ class _LinePublisher:
         self.result.conflict += len(conflict_positions)
         self.result.last_line = last_line
         for position in conflict_positions:
-            problem = f"conflict: id {batch.ids[position]} has {difference}"
+            problem = f"conflict: id {chunk.ids[position]} has {difference}"
             self._on_problem(line_numbers[position], problem)
 
     async def _flush(self) -> None:
-        await self._send_batch()
+        await self._send_chunk()
         await self._receive_reply()
         self.result.last_line = self._last_handled_line
 
 
 def _raise_if_ambiguous(records: list[InputRecord]) -> None:
-    """Raise if the first error in this chunk is one that a flag would resolve.
+    """Raise if the first error in this group is one that a flag would resolve.
 
-    The user will run the command again with that flag. So publish no row of this chunk, because
+    The user will run the command again with that flag. So publish no row of this group, because
     the second run would publish that row again.
     """
     for line_number, _, data in records:

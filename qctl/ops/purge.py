@@ -152,8 +152,8 @@ class PurgeRemoval(Removal):
             unblocked_keys=self._unblocked_key_count,
         )
 
-    async def _remove_batch(self, entries: list[Entry]) -> list[int]:
-        delete = partial(super()._remove_batch, entries)
+    async def _remove_chunk(self, entries: list[Entry]) -> list[int]:
+        delete = partial(super()._remove_chunk, entries)
         if not self._backup:
             return await delete()
         ids = [entry.message.id or "" for entry in entries]

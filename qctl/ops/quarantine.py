@@ -69,15 +69,15 @@ async def _find_and_quarantine(
             if not is_dead_letter and id not in tried:
                 tried.add(id)
                 to_quarantine.append(entry)
-        for batch in lookup.script_batches(to_quarantine):
-            while batch:  # a script may stop early, at its byte limit
+        for chunk in lookup.script_chunks(to_quarantine):
+            while chunk:  # a script may stop early, at its byte limit
                 handled = await _run_script(
-                    store, lookup.script_arguments(batch), reason, by_id=True
+                    store, lookup.script_arguments(chunk), reason, by_id=True
                 )
-                for entry, status in zip(batch, handled, strict=False):
+                for entry, status in zip(chunk, handled, strict=False):
                     if status not in (Status.LOST, Status.CANCELLED):
                         statuses[entry.message.id or ""] = status
-                batch = batch[len(handled) :]
+                chunk = chunk[len(handled) :]
     return {id for id in tried if statuses.get(id) is not Status.QUARANTINED}
 
 

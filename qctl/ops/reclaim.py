@@ -1,4 +1,4 @@
-"""Takes back one batch of claims whose owners are gone. ops/drain.py repeats this."""
+"""Takes back one chunk of claims whose owners are gone. ops/drain.py repeats this."""
 
 import math
 from collections.abc import AsyncIterator
@@ -69,18 +69,18 @@ async def reclaim(
     store: Store, selection: ClaimSelection, *, limit: int, dry_run: bool
 ) -> Reclaimed:
     checks.flags(dry_run=dry_run)
-    if checks.whole_number("limit", limit) > checks.BATCH_COUNT:
+    if checks.whole_number("limit", limit) > checks.CHUNK_COUNT:
         raise InvalidInput("one reclaim takes at most 1,000 claims", "For more, use qctl drain.")
     if dry_run:
         result = await preview(store, limit, selection, with_ids=True)
     else:
-        result = await _reclaim_batch(store, limit, selection)
+        result = await _reclaim_chunk(store, limit, selection)
     if result == Reclaimed():  # nothing to do, perhaps because the queue's name is mistyped
         await ops.not_found.expect_ever_used(store)
     return result
 
 
-async def _reclaim_batch(store: Store, limit: int, selection: ClaimSelection) -> Reclaimed:
+async def _reclaim_chunk(store: Store, limit: int, selection: ClaimSelection) -> Reclaimed:
     if selection.owner is None:
         swept = await sweep(store, limit, older_than=selection.older_than)
         remaining = swept.remaining
@@ -125,7 +125,7 @@ async def sweep_receipts(
     mode = "forced" if selection.force else "chosen"
     unique_receipts = list(dict.fromkeys(receipts))
     return await sweep(
-        store, checks.BATCH_COUNT, _CUTOFF_NOW, selection.older_than, mode, unique_receipts
+        store, checks.CHUNK_COUNT, _CUTOFF_NOW, selection.older_than, mode, unique_receipts
     )
 
 

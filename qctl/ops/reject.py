@@ -7,7 +7,7 @@ from qctl.connection.links import Argument
 from qctl.connection.store import Store
 from qctl.format import checks
 from qctl.models import Status
-from qctl.storage.receipt_batches import run_for_receipts
+from qctl.storage.receipt_chunks import run_for_receipts
 
 
 async def reject(

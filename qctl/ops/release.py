@@ -7,7 +7,7 @@ from qctl.connection.store import Store
 from qctl.errors import QctlError
 from qctl.format import checks
 from qctl.models import Duration, Status
-from qctl.storage.receipt_batches import run_for_receipts
+from qctl.storage.receipt_chunks import run_for_receipts
 
 
 async def release(

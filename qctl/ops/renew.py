@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from qctl.connection.store import Store
 from qctl.format import checks
 from qctl.models import Duration, Status
-from qctl.storage.receipt_batches import run_for_receipts
+from qctl.storage.receipt_chunks import run_for_receipts
 
 
 async def renew(

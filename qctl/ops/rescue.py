@@ -3,10 +3,10 @@
 `rescue` finds the queue with a scan, and then takes two steps:
 
 1. `select_jobs` picks jobs from the queue's `list_jobs`, by verdict, age and limit.
-2. `move_jobs` passes them in batches to the queue's `move_batch`, which runs a Lua script.
+2. `move_jobs` passes them in chunks to the queue's `move_chunk`, which runs a Lua script.
 
 The queue is a `SystemQueue`, whose class is in qctl/foreign/. For Celery, the path is
-`move_jobs` -> `CeleryQueue.move_batch` in foreign/celery.py -> lua/foreign/celery.lua.
+`move_jobs` -> `CeleryQueue.move_chunk` in foreign/celery.py -> lua/foreign/celery.lua.
 
 `qctl utopia reclaim` and `qctl utopia retry` call the two steps directly, from ops/utopia/.
 """
@@ -185,16 +185,16 @@ async def move_jobs(
     on_progress: ProgressCallback | None = None,
     backup: backups.DurableFile | None = None,
 ) -> None:
-    """Move the `jobs` that `select_jobs` returned, in batches, and count their outcomes."""
+    """Move the `jobs` that `select_jobs` returned, in chunks, and count their outcomes."""
     if queue.requeues_at_front(options):
         jobs = jobs[::-1]  # each job lands ahead of the job that was moved before it
     handled = 0
-    for batch in queue.split_into_batches(jobs):
+    for chunk in queue.split_into_chunks(jobs):
         if backup:
-            await _back_up(queue, batch, backup)
-        await queue.move_batch(batch, options, counts)
-        counts.remaining -= len(batch)
-        handled += len(batch)
+            await _back_up(queue, chunk, backup)
+        await queue.move_chunk(chunk, options, counts)
+        counts.remaining -= len(chunk)
+        handled += len(chunk)
         if on_progress:
             on_progress(handled, len(jobs))
 
@@ -232,9 +232,9 @@ async def _open_backup(
 
 
 async def _back_up(
-    queue: SystemQueue, batch: Sequence[ForeignJob], file: backups.DurableFile
+    queue: SystemQueue, chunk: Sequence[ForeignJob], file: backups.DurableFile
 ) -> None:
-    for jobs in pages_of(batch, _JOBS_PER_BACKUP_READ):
+    for jobs in pages_of(chunk, _JOBS_PER_BACKUP_READ):
         records = []
         for job, stored in zip(jobs, await queue.read_stored(jobs), strict=True):
             fields = [

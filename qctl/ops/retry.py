@@ -104,8 +104,8 @@ async def _retry_matching(
                 retried += len(handles)
             else:
                 while handles:  # a script may stop early, at its byte limit
-                    batch = handles[: lookup.SMALL_BATCH_COUNT]
-                    was_moved = await store.write("retry", operator_name(), location, *batch)
+                    chunk = handles[: lookup.SMALL_CHUNK_COUNT]
+                    was_moved = await store.write("retry", operator_name(), location, *chunk)
                     retried += sum(was_moved)
                     del handles[: len(was_moved)]
             if on_progress:

@@ -41,8 +41,9 @@ class Activity:
     `now` is the server's time of the read. `thresholds` has the text of each stored threshold, by
     parameter.
 
-    `missing_batches` describes the batches that have disappeared from the outbox with no record of
-    being forwarded. `outbox_lost` counts the messages of earlier batches that are known to be lost.
+    `missing_transfers` describes the transfers that have disappeared from the outbox with no record
+    of being forwarded. `outbox_lost` counts the messages of earlier transfers that are known to be
+    lost.
     """
 
     now: datetime | None
@@ -62,7 +63,7 @@ class Activity:
     keeps_ids_for_ever: bool
     has_lost_meta: bool
     has_broken_stats: bool
-    missing_batches: tuple[str, ...]
+    missing_transfers: tuple[str, ...]
     outbox_lost: int
     uncounted: int  # messages that were in the queue when its counters restarted from zero
 
@@ -83,7 +84,8 @@ async def read_activity(store: Store) -> Activity:
     history = samples.usable_samples(list(_parse_samples(stats)), numbers)
     rates = samples.rates(history, numbers)
     is_paused = meta.get("paused") == "1"
-    # `outbox_latest` is deleted with the last batch. Without an outbox, it names a missing batch.
+    # `outbox_latest` is deleted with the last transfer. Without an outbox, it names a missing
+    # transfer.
     missing = meta.get("outbox_vanished"), None if has_outbox else meta.get("outbox_latest")
     rate = numbers.get("rate")
     period_ms = numbers.get("rate_period")
@@ -108,7 +110,7 @@ async def read_activity(store: Store) -> Activity:
         keeps_ids_for_ever=not numbers.get("id_retention"),
         has_lost_meta=has_lost_meta == 1,
         has_broken_stats=flat_stats is None,
-        missing_batches=tuple(filter(None, missing)),
+        missing_transfers=tuple(filter(None, missing)),
         outbox_lost=numbers.get("outbox_lost", 0),
         uncounted=numbers.get("uncounted", 0),
     )

@@ -157,9 +157,9 @@ class CompleteWalk:
                     ids.add(decode_text(id))
         sorted_ids = sorted(ids)
         successors: list[Entry] = []
-        for start in range(0, len(sorted_ids), lookup.SMALL_BATCH_COUNT):
+        for start in range(0, len(sorted_ids), lookup.SMALL_CHUNK_COUNT):
             found = await self._fetch_unseen(
-                set(sorted_ids[start : start + lookup.SMALL_BATCH_COUNT])
+                set(sorted_ids[start : start + lookup.SMALL_CHUNK_COUNT])
             )
             successors += (entry for entry in found if entry.message.behind)
             yield [entry for entry in found if not entry.message.behind]

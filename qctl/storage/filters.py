@@ -197,6 +197,6 @@ def script_filter_arguments(names: Set[str]) -> list[bytes]:
     message, and the caller filters the page.
     """
     # U+FFFD may stand for stored bytes that are not UTF-8, which the script would not match.
-    if len(names) > checks.BATCH_COUNT or any("\ufffd" in name for name in names):
+    if len(names) > checks.CHUNK_COUNT or any("\ufffd" in name for name in names):
         return []
     return [name.encode(errors="replace") for name in names]

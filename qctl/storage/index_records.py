@@ -10,8 +10,8 @@ from qctl.format.index_record import IndexRecord
 async def read_records(store: Store, ids: Sequence[str]) -> list[IndexRecord]:
     """Return one record for each id, in order. An unknown id has an empty record."""
     records: list[IndexRecord] = []
-    for start in range(0, len(ids), checks.BATCH_COUNT):
-        fields = [id.encode(errors="replace") for id in ids[start : start + checks.BATCH_COUNT]]
+    for start in range(0, len(ids), checks.CHUNK_COUNT):
+        fields = [id.encode(errors="replace") for id in ids[start : start + checks.CHUNK_COUNT]]
         stored = await store.run_command("HMGET", store.keys.part("ids"), *fields)
         records += map(index_record.parse, stored)
     return records
@@ -37,7 +37,7 @@ async def published_pages(
 
     An export passes its start time. It must not have a later id, since it may lack that message.
     """
-    async for page in store.scan("HSCAN", "ids", count=checks.BATCH_COUNT // 2):
+    async for page in store.scan("HSCAN", "ids", count=checks.CHUNK_COUNT // 2):
         records = ((id, index_record.parse(stored)) for id, stored in page)
         yield [
             (id, record)

@@ -19,7 +19,7 @@ _ID_PREFIX = b"id "  # keeps ids apart from contents, which share a set with the
 class LiveMessages:
     """The messages that a queue contains when an import begins.
 
-    Call `load` once. Then, for each batch of the file, call `load_missed` with the batch's ids, and
+    Call `load` once. Then, for each chunk of the file, call `load_missed` with the chunk's ids, and
     `classify` with each of its messages in order.
 
     `loaded_at_ms` is the server's time at the start of `load`, or 0 before that.

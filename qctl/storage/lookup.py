@@ -13,7 +13,7 @@ The approach:
    scan is in the index by now.
 4. Repeat steps 2 and 3 for any id that is still uncertain, a few times at most.
 
-This module also groups entries into the batches and arguments that a script needs to change them.
+This module also groups entries into the chunks and arguments that a script needs to change them.
 """
 
 from collections import defaultdict
@@ -35,9 +35,9 @@ from qctl.storage.filters import Filter
 # An operation looks a message up and then changes it. The message can move in between, and the
 # operation then tries again, up to this many times.
 MAX_ROUNDS = 50
-SMALL_BATCH_COUNT = 250  # the batch size for a script that does much work for each message
+SMALL_CHUNK_COUNT = 250  # the chunk size for a script that does much work for each message
 # Beyond this distance from both ends of the pending list, most of a script's time goes into
-# reaching the entries. So few large batches are cheaper there than many small ones.
+# reaching the entries. So few large chunks are cheaper there than many small ones.
 DEEP_IN_PENDING = 100_000
 
 _MAX_SCANS = 5
@@ -99,7 +99,7 @@ async def pages(
             continue
         page += answer.entries
         page_bytes += sum(len(entry.envelope) for entry in answer.entries)
-        if len(page) >= checks.BATCH_COUNT or page_bytes >= checks.BATCH_BYTES:
+        if len(page) >= checks.CHUNK_COUNT or page_bytes >= checks.CHUNK_BYTES:
             yield page
             page = []
             page_bytes = 0
@@ -172,26 +172,26 @@ async def filter_by_state(store: Store, state: State, page: list[Entry]) -> list
     return [entry._replace(message=replace(entry.message, state=state)) for entry in claims]
 
 
-def script_batches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
-    """Divide entries into batches of the size of one script.
+def script_chunks(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+    """Divide entries into chunks of the size of one script.
 
-    All entries of a batch are in the same part of the queue. Pending entries are front first.
+    All entries of a chunk are in the same part of the queue. Pending entries are front first.
     """
     for part, grouped in groupby(entries, queue_part_of):
         group = list(grouped)
-        size = SMALL_BATCH_COUNT
+        size = SMALL_CHUNK_COUNT
         if part == "pending":
             group.sort(key=lambda entry: entry.handle)
             first_depth = group[0].handle
             last_depth = group[-1].handle
-            if first_depth > DEEP_IN_PENDING and last_depth - first_depth < checks.BATCH_COUNT:
-                size = checks.BATCH_COUNT
+            if first_depth > DEEP_IN_PENDING and last_depth - first_depth < checks.CHUNK_COUNT:
+                size = checks.CHUNK_COUNT
         for start in range(0, len(group), size):
             yield group[start : start + size]
 
 
 def script_arguments(entries: Sequence[Entry], pin_envelopes: bool = False) -> list[Argument]:
-    """The arguments that identify a batch to `read_all` in lua/lib/states/locations.lua.
+    """The arguments that identify a chunk to `read_all` in lua/lib/states/locations.lua.
 
     They are the part of the queue, and then two arguments for each message. With `pin_envelopes`,
     the script treats a claim as gone if `publish --replace` has changed its envelope meanwhile.
@@ -244,11 +244,11 @@ async def _ask_index(
     """Yield one answer for each id, in order."""
     answered = 0
     while answered < len(ids):
-        batch = ids[answered : answered + SMALL_BATCH_COUNT]
-        fields = (id.encode(errors="replace") for id in batch)
+        chunk = ids[answered : answered + SMALL_CHUNK_COUNT]
+        fields = (id.encode(errors="replace") for id in chunk)
         reply = await store.read("inspect.find_by_id", int(with_envelopes), *fields)
         answered += len(reply)  # the script may stop early, at its byte limit
-        for id, (record, needed_scan, rows) in zip(batch, reply, strict=False):
+        for id, (record, needed_scan, rows) in zip(chunk, reply, strict=False):
             # U+FFFD may stand for stored bytes that are not UTF-8, which only a scan can match.
             if "\ufffd" in id:
                 needed_scan = b"all"

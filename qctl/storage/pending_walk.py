@@ -40,7 +40,7 @@ def page_sizes() -> Iterator[int]:
     size = _FIRST_PAGE_SIZE
     while True:
         yield size
-        size = min(2 * size, checks.BATCH_COUNT)
+        size = min(2 * size, checks.CHUNK_COUNT)
 
 
 def pending_entries(page: Iterable[PendingItem]) -> list[Entry]:

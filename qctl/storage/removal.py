@@ -39,7 +39,7 @@ _STAYS_BEHIND_KEY = -1
 class Removal:
     """The base class of purge, cancel and move. Call `begin`, and then `_remove_all`.
 
-    A subclass configures the removal through the class attributes, and can extend `_remove_batch`.
+    A subclass configures the removal through the class attributes, and can extend `_remove_chunk`.
     """
 
     _event: str  # for the journal: "purged", "cancelled" or "moved"
@@ -48,7 +48,7 @@ class Removal:
     _effect: Effect = "durable"
     _repeat_hint = SAFE_TO_REPEAT  # the hint for the user if a reply is lost
     _in_queue_order = False  # whether messages must be removed in queue order, as for a move
-    _needs_envelopes = False  # whether `_remove_batch` needs the envelopes, as for a backup
+    _needs_envelopes = False  # whether `_remove_chunk` needs the envelopes, as for a backup
 
     def __init__(
         self,
@@ -179,9 +179,9 @@ class Removal:
             self._staying_order_entries = set()
             missed: list[Entry] = []
             async for page in self._selected_by_id(ids):
-                for batch in lookup.script_batches(page):
-                    flags = await self._remove_page(batch)
-                    missed += (entry for entry, flag in zip(batch, flags, strict=True) if not flag)
+                for chunk in lookup.script_chunks(page):
+                    flags = await self._remove_page(chunk)
+                    missed += (entry for entry, flag in zip(chunk, flags, strict=True) if not flag)
             # A message that had to stay behind its key may be removable once another has gone. So
             # give up on such messages only after a round that has removed nothing.
             only_staying_are_left = len(missed) == len(self._staying_order_entries)
@@ -234,19 +234,19 @@ class Removal:
                 return
 
     async def _remove_page(self, entries: list[Entry]) -> list[int]:
-        """Remove entries in batches, and report progress. Returns a flag as `_remove_batch` does.
+        """Remove entries in chunks, and report progress. Returns a flag as `_remove_chunk` does.
 
-        Entries of the pending list must already be divided into a single batch.
+        Entries of the pending list must already be divided into a single chunk.
         """
-        is_one_batch = not entries or queue_part_of(entries[0]) == "pending"
+        is_one_chunk = not entries or queue_part_of(entries[0]) == "pending"
         flags: list[int] = []
-        for batch in [entries] if is_one_batch else lookup.script_batches(entries):
-            if batch:
-                flags += await self._remove_batch(batch)
+        for chunk in [entries] if is_one_chunk else lookup.script_chunks(entries):
+            if chunk:
+                flags += await self._remove_chunk(chunk)
             self._report_progress()
         return flags
 
-    async def _remove_batch(self, entries: list[Entry]) -> list[int]:
+    async def _remove_chunk(self, entries: list[Entry]) -> list[int]:
         """Run lua/remove.lua once, on entries of one state.
 
         Returns a flag for each entry: 1 if it was removed, and 0 if it was gone or had to stay.

@@ -15,8 +15,8 @@ from qctl.storage.compact_set import CompactMultiset
 from qctl.storage.filters import MATCH_ALL, Filter
 from qctl.storage.pending_walk import PendingItem, PendingWalk, pending_entries
 
-# Removes one batch of entries, and returns 1 for each entry that it removed and 0 for each other.
-RemoveBatch = Callable[[list[Entry]], Awaitable[list[int]]]
+# Removes one chunk of entries, and returns 1 for each entry that it removed and 0 for each other.
+RemoveChunk = Callable[[list[Entry]], Awaitable[list[int]]]
 
 
 class PendingSnapshot:
@@ -51,21 +51,21 @@ class PendingSnapshot:
                 self._envelopes.add(data)
             self.count += len(envelopes)
 
-    async def remove_all(self, remove_batch: RemoveBatch) -> None:
+    async def remove_all(self, remove_chunk: RemoveChunk) -> None:
         """Remove the recorded entries that are still in the list."""
         self.is_walking_backwards = self._removes_from_back
         needs_walk = self.count > 0
         while needs_walk:
-            needs_walk = await self._walk_and_remove(remove_batch)
+            needs_walk = await self._walk_and_remove(remove_chunk)
         self.is_walking_backwards = False
 
-    async def _walk_and_remove(self, remove_batch: RemoveBatch) -> bool:
+    async def _walk_and_remove(self, remove_chunk: RemoveChunk) -> bool:
         """Walk the list once. Returns whether another walk could remove more."""
         walk = PendingWalk(self._store, backwards=self._removes_from_back, allow_repeats=True)
         has_missed = False
         async for page in walk.pages():
             selected = [(depth, data) for depth, data in page if self._envelopes.remove_one(data)]
-            removed_count = await self._remove_page(selected, walk.list_length, remove_batch)
+            removed_count = await self._remove_page(selected, walk.list_length, remove_chunk)
             walk.note_own_removals(removed_count)
             if not self.count:
                 return False
@@ -79,17 +79,17 @@ class PendingSnapshot:
         return walk.saw_removals
 
     async def _remove_page(
-        self, page: list[PendingItem], list_length: int, remove_batch: RemoveBatch
+        self, page: list[PendingItem], list_length: int, remove_chunk: RemoveChunk
     ) -> int:
-        """Remove a page in batches, and return how many entries were removed."""
-        batches = _split_into_batches(page, list_length)
+        """Remove a page in chunks, and return how many entries were removed."""
+        chunks = _split_into_chunks(page, list_length)
         removed_count = 0
-        for batch in reversed(batches) if self._removes_from_back else batches:
-            # Each entry that was removed in front of this batch has reduced the batch's depths.
+        for chunk in reversed(chunks) if self._removes_from_back else chunks:
+            # Each entry that was removed in front of this chunk has reduced the chunk's depths.
             shift = 0 if self._removes_from_back else removed_count
-            entries = pending_entries((depth - shift, data) for depth, data in batch)
-            flags = await remove_batch(entries)
-            for (_, data), was_removed in zip(batch, flags, strict=True):
+            entries = pending_entries((depth - shift, data) for depth, data in chunk)
+            flags = await remove_chunk(entries)
+            for (_, data), was_removed in zip(chunk, flags, strict=True):
                 if was_removed:
                     removed_count += 1
                     self.count -= 1
@@ -98,11 +98,11 @@ class PendingSnapshot:
         return removed_count
 
 
-def _split_into_batches(page: list[PendingItem], list_length: int) -> list[list[PendingItem]]:
+def _split_into_chunks(page: list[PendingItem], list_length: int) -> list[list[PendingItem]]:
     if not page:
         return [[]]  # so that the removal still reports its progress
     first_depth, _ = page[0]
     last_depth, _ = page[-1]
     is_deep = min(first_depth, list_length - last_depth) > lookup.DEEP_IN_PENDING
-    size = checks.BATCH_COUNT if is_deep else lookup.SMALL_BATCH_COUNT
+    size = checks.CHUNK_COUNT if is_deep else lookup.SMALL_CHUNK_COUNT
     return [page[start : start + size] for start in range(0, len(page), size)]

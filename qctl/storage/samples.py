@@ -109,7 +109,7 @@ def _time_to_clear(with_backlog: Sequence[CounterSample], now: CounterSample) ->
     peak = max(old_enough, key=lambda sample: sample["backlog"], default=with_backlog[0])
     up_to_peak = [sample["backlog"] for sample in with_backlog if sample["at"] <= peak["at"]]
     if up_to_peak != sorted(up_to_peak):
-        # The backlog goes up and down, as when messages arrive in batches. Its latest fall is then
+        # The backlog goes up and down, as when messages arrive in chunks. Its latest fall is then
         # not a trend, so measure from the start of the window.
         peak = with_backlog[0]
     shrunk = peak["backlog"] - now["backlog"]

@@ -22,10 +22,10 @@ async def free(store: Store, heads: Sequence[bytes]) -> int:
     """Start the next message after each of these order entries. Returns how many keys it freed."""
     handled = freed = 0
     while handled < len(heads):
-        batch = heads[handled : handled + checks.BATCH_COUNT]
-        batch_handled, batch_freed = await store.write("free_keys", "stranded", *batch)
-        handled += batch_handled
-        freed += batch_freed
+        chunk = heads[handled : handled + checks.CHUNK_COUNT]
+        chunk_handled, chunk_freed = await store.write("free_keys", "stranded", *chunk)
+        handled += chunk_handled
+        freed += chunk_freed
     return freed
 
 

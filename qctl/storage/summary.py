@@ -178,7 +178,7 @@ async def _scan_receipt_range(store: Store, oldest: bytes, newest: bytes) -> tup
 
     This uses ZSCAN, because paging by rank could miss a claim whose renewal changes its rank.
     """
-    async for page in store.scan("ZSCAN", "leases", count=checks.BATCH_COUNT):
+    async for page in store.scan("ZSCAN", "leases", count=checks.CHUNK_COUNT):
         receipts = [receipt for receipt, _ in page]
         oldest = min([oldest, *receipts])
         newest = max([newest, *receipts])

@@ -22,7 +22,7 @@ class SweepResult(NamedTuple):
     unleased: int  # claims without a lease
     repaired: int  # index entries that were restored
     has_maintenance: int  # whether maintenance is left for another sweep
-    has_outbox: int  # whether the outbox has batches to forward
+    has_outbox: int  # whether the outbox has transfers to forward
     promoted: int  # delayed messages that became pending
     has_keys: int  # whether the queue uses ordering keys
     freed_keys: int  # stranded ordering keys that were freed

@@ -68,7 +68,7 @@ class QueueConsumer:
         self.forwarder_wakeup = Wakeup()  # for `OutboxForwarder.run`
 
         # Shared with the `OutboxForwarder`.
-        self.needs_forwarding = False  # the outbox may contain batches that are new
+        self.needs_forwarding = False  # the outbox may contain transfers that are new
         self.full_next_queues: set[str] = set()  # next queues whose server is at maxmemory
         # For each next queue, how many handed-on messages it has quarantined as conflicts.
         self.hand_on_conflicts: Counter[str] = Counter()
@@ -316,7 +316,7 @@ def _count_fitting(settlements: list[Settlement]) -> int:
         total_bytes += len(next_messages)
         if isinstance(detail, bytes):
             total_bytes += len(detail)
-        if total_bytes > checks.BATCH_BYTES:
+        if total_bytes > checks.CHUNK_BYTES:
             break
         count += 1
     return max(1, count)

@@ -188,8 +188,8 @@ class Dispatcher:
             if self.threads.is_stopping and not consumer.ended_jobs:
                 consumer.was_woken = False
                 return
-            unsettled = consumer.ended_jobs[: checks.BATCH_COUNT]
-            consumer.ended_jobs = consumer.ended_jobs[checks.BATCH_COUNT :]
+            unsettled = consumer.ended_jobs[: checks.CHUNK_COUNT]
+            consumer.ended_jobs = consumer.ended_jobs[checks.CHUNK_COUNT :]
             consumer.slots_requested = claim_count
             consumer.dispatch_sent_at = sent_at
             consumer.was_woken = False

@@ -24,7 +24,7 @@ class WorkerOptions:
     next_queue: str | None  # `then`: the queue to which each job's output is handed on
 
     def __post_init__(self) -> None:
-        checks.whole_number("concurrency", self.concurrency, checks.BATCH_COUNT)
+        checks.whole_number("concurrency", self.concurrency, checks.CHUNK_COUNT)
         checks.flags(until_empty=self.until_empty, in_order=self.in_order)
         if self.max_jobs is not None:
             checks.whole_number("max-jobs", self.max_jobs)

@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.2  # while a next queue's server is full, and while the worker
 
 
 class OutboxForwarder:
-    """One thread, `run`, finds out which next queues the outbox has batches for.
+    """One thread, `run`, finds out which next queues the outbox has transfers for.
 
     It starts another thread for each of those queues, so that one server that hangs does not delay
     the other queues. Each such thread ends when it has nothing left to forward.
@@ -31,10 +31,13 @@ class OutboxForwarder:
         self._consumer = consumer
         self._worker_ended = dispatcher.threads.ended
         # Guards the decisions to start and to end a next queue's thread, which use the three sets
-        # below. Without the lock, a batch that arrives just as a thread ends could be overlooked.
+        # below. Without the lock, a transfer that arrives just as a thread ends could be
+        # overlooked.
         self._lock = threading.Lock()
         self._active: set[str] = set()  # next queues that have a thread
-        self._needs_another_pass: set[str] = set()  # these got a batch during their thread's pass
+        self._needs_another_pass: set[str] = (
+            set()
+        )  # these got a transfer during their thread's pass
         self._given_up: set[str] = set()  # these failed after the worker had ended
         self._next_failure_log_at = 0.0
 
@@ -74,7 +77,7 @@ class OutboxForwarder:
             self._dispatcher.threads.start(self._forward_loop, next_queue)
 
     def _forward_loop(self, next_queue: str) -> None:
-        """The thread for one next queue. Forwards until no new batch has arrived meanwhile."""
+        """The thread for one next queue. Forwards until no new transfer has arrived meanwhile."""
         failures = 0
         has_more = True
         try:

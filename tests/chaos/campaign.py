@@ -115,8 +115,8 @@ def run(
                 faults.append(inject() or Fault(kind, began, time.time()))
                 time.sleep(rng.uniform(0.05, 0.3))
                 actors.restart_exited()
-            # The last batch of each producer may stay unanswered, and so not count as accepted.
-            published = queues[BULK].inspect().counters["published"] - 2 * workload.BATCH_SIZE[BULK]
+            # The last chunk of each producer may stay unanswered, and so not count as accepted.
+            published = queues[BULK].inspect().counters["published"] - 2 * workload.CHUNK_SIZE[BULK]
             if len(faults) >= fault_count and published >= messages:
                 deadline = min(deadline, time.monotonic() + wait_seconds)
                 missing_scripts = totals.scripts_never_run(

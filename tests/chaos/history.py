@@ -141,7 +141,7 @@ class History:
         queue_history = self.queue_history_of(request["queue"])
         if request["operation"] == "publish":
             self._add_publish(
-                queue_history, workload.ids_of(actor, request["queue"], request["batch"]), call
+                queue_history, workload.ids_of(actor, request["queue"], request["chunk"]), call
             )
         elif request["operation"] == "consume":
             self._add_settlements(call, open_claims)

@@ -108,8 +108,8 @@ PLANTS = {
         "a hand-on did not arrive once",
         _ANY_FAULT,
         "lib.transfer.ack_and_hand_on",
-        "in ipairs(batches) do",
-        "in ipairs(batch_options:sub(17, 20) % 9 > 0 and batches or {}) do",
+        "in ipairs(transfers) do",
+        "in ipairs(transfer_options:sub(17, 20) % 9 > 0 and transfers or {}) do",
     ),
     "wrong-hand-on": Plant(
         "handed on without its ack",
@@ -122,8 +122,8 @@ PLANTS = {
         "a move did not arrive once",
         _ANY_FAULT,
         "outbox.receive",
-        "moved + receive_moved(batch)",
-        "moved + receive_moved(batch) + receive_moved(batch)",
+        "moved + receive_moved(transfer)",
+        "moved + receive_moved(transfer) + receive_moved(transfer)",
     ),
     "wrong-outcome": Plant(
         "wait or status was wrong",

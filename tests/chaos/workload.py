@@ -9,14 +9,14 @@ BULK, KEYED, SPARE, NEXT = QUEUES = "bulk", "keyed", "spare", "next"
 MAX_RUNNING = 8  # the limit of KEYED
 RATE, BURST = 80, 5  # the limits of NEXT; the rate is in claims a second
 
-BATCH_SIZE = {BULK: 500, KEYED: 80}
+CHUNK_SIZE = {BULK: 500, KEYED: 80}
 ORDERING_KEY_COUNT = 20
 DELAY = 0.2
 
 
-def ids_of(producer, queue, batch):
+def ids_of(producer, queue, chunk):
     return [
-        f"{producer}.{n}" for n in range(batch * BATCH_SIZE[queue], (batch + 1) * BATCH_SIZE[queue])
+        f"{producer}.{n}" for n in range(chunk * CHUNK_SIZE[queue], (chunk + 1) * CHUNK_SIZE[queue])
     ]
 
 
@@ -28,5 +28,5 @@ def key_of(id):
     return f"k{number_of(id) % ORDERING_KEY_COUNT}"
 
 
-def delay_of(batch):
-    return DELAY if batch % 23 == 5 else 0
+def delay_of(chunk):
+    return DELAY if chunk % 23 == 5 else 0

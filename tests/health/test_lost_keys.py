@@ -153,14 +153,14 @@ def test_messages_that_php_workers_may_have_taken_do_not_count_as_missing(solo):
     assert loss_findings(solo)["missing"].text.startswith("1 message is missing")
 
 
-def test_a_batch_that_was_delivered_in_format_2_is_not_missing(rig, monkeypatch):
+def test_a_transfer_that_was_delivered_in_format_2_is_not_missing(rig, monkeypatch):
     for id in "ab":
         hand_on_undelivered(rig, id, monkeypatch)
-        latest_batch = rig.redis.hget(rig.keys["meta"], "outbox_latest")
+        latest_transfer = rig.redis.hget(rig.keys["meta"], "outbox_latest")
         rig.queue.drain()
         assert not rig.redis.hexists(rig.keys["meta"], "outbox_latest")
-        # A qctl that uses format 2 delivers the batch without deleting this field.
-        rig.redis.hset(rig.keys["meta"], "outbox_latest", latest_batch)
+        # A qctl that uses format 2 delivers the transfer without deleting this field.
+        rig.redis.hset(rig.keys["meta"], "outbox_latest", latest_transfer)
         assert loss_findings(rig) == {}
     rig.queue.ack(*rig.claimed("c"), then="next", payload="x")
     rig.client.queue("next").delete()

@@ -133,7 +133,9 @@ def test_an_exported_outbox_is_imported_and_delivered_once(undelivered):
     assert copy.queue.status("h").state == "done"
 
 
-def test_a_batch_delivered_between_the_exports_of_source_and_target_is_not_duplicated(undelivered):
+def test_a_transfer_delivered_between_the_exports_of_source_and_target_is_not_duplicated(
+    undelivered,
+):
     source_export = undelivered.run("export").stdout
     undelivered.queue.drain()
     target_export = undelivered.sibling("next").run("export").stdout
@@ -144,7 +146,7 @@ def test_a_batch_delivered_between_the_exports_of_source_and_target_is_not_dupli
     assert (target.ids(), copy.queue.inspect().moving) == (["h", "m"], 0)
 
 
-def test_import_refuses_a_damaged_outbox_batch(undelivered):
+def test_import_refuses_a_damaged_outbox_transfer(undelivered):
     file = undelivered.run("export").stdout.replace(b'"batch_base64":"', b'"batch_base64":"wcHB')
     assert "damaged" in in_new_namespace(undelivered)[0].run("import", stdin=file, code=1).err
 

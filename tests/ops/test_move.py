@@ -126,7 +126,7 @@ def test_a_forwarder_that_stalls_while_another_finishes_the_move_adds_no_duplica
     assert (own.queue.drain().moved, stalls, target.counts()) == (0, [], {})
 
 
-def test_a_delivered_batch_is_not_delivered_again_after_the_target_is_deleted(own):
+def test_a_delivered_transfer_is_not_delivered_again_after_the_target_is_deleted(own):
     target, proxy = own.sibling("target"), own.proxy()
     own.fill("a")
     proxy.drop_reply("outbox.receive")
@@ -203,7 +203,7 @@ def test_a_target_that_cannot_accept_messages_is_detected_before_any_change(own)
     assert own.snapshot() == before
 
 
-def test_an_undeliverable_batch_stays_in_the_outbox_and_prevents_deleting_its_queue(own):
+def test_an_undeliverable_transfer_stays_in_the_outbox_and_prevents_deleting_its_queue(own):
     target, proxy = own.sibling("target"), own.proxy()
     own.fill("a")
     proxy.drop_reply("remove")

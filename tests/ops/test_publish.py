@@ -52,17 +52,17 @@ def test_without_an_id_each_publish_is_new_and_leaves_no_record(rig):
     assert (rig.queue.inspect().pending, rig.queue.inspect().ids) == (3, 0)
 
 
-def test_an_id_is_deduplicated_within_one_batch(rig):
+def test_an_id_is_deduplicated_within_one_chunk(rig):
     results = rig.queue.publish_many([("a", "x"), ("a", "x"), ("a", "y"), ("b", "x")])
     assert [result.status for result in results] == ["enqueued", "existing", "conflict", "enqueued"]
 
 
-def test_a_batch_larger_than_one_script_keeps_its_order(rig):
+def test_a_chunk_larger_than_one_script_keeps_its_order(rig):
     rig.fill(range(2500))
     assert rig.ids() == list(map(str, range(2500)))
 
 
-def test_the_error_for_a_bad_message_in_a_batch_lists_what_was_published(rig):
+def test_the_error_for_a_bad_message_in_a_chunk_lists_what_was_published(rig):
     with pytest.raises(InvalidInput) as refusal:
         rig.queue.publish_many([*((str(n), "x") for n in range(1005)), ("bad", "{")])
     assert [result.id for result in refusal.value.partial] == rig.ids()

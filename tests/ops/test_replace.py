@@ -225,7 +225,7 @@ def test_a_full_server_or_missing_acl_permissions_refuse_a_replace_before_any_wr
 
 
 @pytest.mark.parametrize("is_foreign", [False, True])
-def test_one_batch_with_an_id_twice_leaves_one_message_among_other_clients_entries(
+def test_one_chunk_with_an_id_twice_leaves_one_message_among_other_clients_entries(
     solo, is_foreign
 ):
     if is_foreign:

@@ -12,7 +12,7 @@ from qctl.format import checks, keys
 from tests.support.processes import run
 
 
-def test_lua_and_python_agree_on_the_order_of_redis_keys_and_on_the_batch_limits():
+def test_lua_and_python_agree_on_the_order_of_redis_keys_and_on_the_chunk_limits():
     source = "".join(
         scripts.read(f"lib.{n}")
         for n in ("queue", "settings.features", "index.pending_numbers", "history.waiters")
@@ -22,8 +22,8 @@ def test_lua_and_python_agree_on_the_order_of_redis_keys_and_on_the_batch_limits
     positions.sort(key=lambda pair: int(pair[1]))
     assert positions == [(part, str(n)) for n, part in enumerate(("pending", *keys.PARTS), 1)]
     assert f"KEY_COUNT = {len(positions)}," in scripts.read("lib.queue")
-    mebibytes = checks.BATCH_BYTES // 1024**2
-    bounds = f"COUNT = {checks.BATCH_COUNT}, BYTES = {mebibytes} * 1024 * 1024"
+    mebibytes = checks.CHUNK_BYTES // 1024**2
+    bounds = f"COUNT = {checks.CHUNK_COUNT}, BYTES = {mebibytes} * 1024 * 1024"
     assert bounds in scripts.read("lib.util.bounds")
 
 

@@ -51,25 +51,25 @@ class Machine(RuleBasedStateMachine):
     )
     def start_with_a_busy_queue(self, order, max_running, burst, skip):
         """Publish and claim some messages, because random steps alone would rarely get this far."""
-        batch = zip(order, itertools.repeat(b"[]"), itertools.cycle(["k", 'k "/é', None, "k", "l"]))
-        self.publish(list(batch), priority=False, delay=False)
+        chunk = zip(order, itertools.repeat(b"[]"), itertools.cycle(["k", 'k "/é', None, "k", "l"]))
+        self.publish(list(chunk), priority=False, delay=False)
         if self.has_features:
             self.limit(max_running, 2 * burst, skip)
         self.claim(2)
 
     @rule(
-        batch=st.lists(
+        chunk=st.lists(
             st.tuples(ids, st.sampled_from([b"[1.10]", b"\xff"]), keys), min_size=1, max_size=6
         ),
         priority=st.booleans(),
         delay=st.sampled_from([False, False, True]),
     )
-    def publish(self, batch, priority, delay):
-        batch = [(id, payload, key if self.has_features else None) for id, payload, key in batch]
+    def publish(self, chunk, priority, delay):
+        chunk = [(id, payload, key if self.has_features else None) for id, payload, key in chunk]
         rank = next(self.ranks)
         at = self.later + timedelta(seconds=rank) if delay else None
-        results = self.queue.publish_many(batch, priority=priority, at=at)
-        for (id, payload, key), result in zip(batch, results, strict=True):
+        results = self.queue.publish_many(chunk, priority=priority, at=at)
+        for (id, payload, key), result in zip(chunk, results, strict=True):
             if id in self.published:
                 is_same = self.published[id] == (payload, key, priority)
                 assert result.status == ("existing" if is_same else "conflict")

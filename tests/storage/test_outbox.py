@@ -29,7 +29,7 @@ def test_a_target_queue_that_hangs_does_not_delay_delivery_to_other_queues(box):
         assert down.ids() == ["a"]
 
 
-def test_a_delivery_does_not_read_the_batches_for_other_queues(solo, monkeypatch):
+def test_a_delivery_does_not_read_the_transfers_for_other_queues(solo, monkeypatch):
     async def no_delivery(*arguments):
         return 0, 0, 0
 

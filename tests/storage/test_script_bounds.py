@@ -1,4 +1,4 @@
-"""The number of Redis commands in each script is at most linear in the size of its batch."""
+"""The number of Redis commands in each script is at most linear in the size of its chunk."""
 
 import io
 
@@ -10,7 +10,7 @@ from qctl.testing import run_jobs
 from tests.support.costs import counted
 from tests.support.processes import ROOT
 
-BATCH_SIZE = 400
+CHUNK_SIZE = 400
 COMMANDS_PER_MESSAGE = 45
 COMMANDS_PER_SCRIPT = 150
 QUEUE_SCRIPTS = {
@@ -27,7 +27,7 @@ async def no_delivery(*arguments):
 
 
 def run_every_script(rig, monkeypatch):
-    """Run every operation on full batches.
+    """Run every operation on full chunks.
 
     Each ordering key has a head, and a delayed successor that starts when the head leaves.
     """
@@ -37,13 +37,13 @@ def run_every_script(rig, monkeypatch):
     def refill():
         queue.purge("all")
         number = next(rounds)
-        ids[:] = [f"{number}.{n}" for n in range(BATCH_SIZE)]
+        ids[:] = [f"{number}.{n}" for n in range(CHUNK_SIZE)]
         queue.publish_many([(id, "x", id) for id in ids])
         queue.publish_many([(f"{id}.next", "x", id) for id in ids], delay=3600)
 
     def refill_and_claim():
         refill()
-        return queue.claim(lease=60, count=BATCH_SIZE)
+        return queue.claim(lease=60, count=CHUNK_SIZE)
 
     queue.ack(*refill_and_claim())
     queue.retry(all=True, state="delayed")
@@ -58,7 +58,7 @@ def run_every_script(rig, monkeypatch):
     queue.ack(*claims)
     queue.release(*refill_and_claim(), delay=3600)
     queue.reject(*refill_and_claim(), retry=True)
-    queue.reject(*queue.claim(count=BATCH_SIZE))
+    queue.reject(*queue.claim(count=CHUNK_SIZE))
     list(queue.messages())
     list(queue.log())
     queue.retry(all=True)
@@ -81,7 +81,7 @@ def run_every_script(rig, monkeypatch):
     rig.fill("ab")
     queue.purge("all", ids=["a", "b"])
     queue.purge("all", forget_ids=True)
-    with monkeypatch.context() as patch:  # so that the outbox keeps a batch for each message
+    with monkeypatch.context() as patch:  # so that the outbox keeps a transfer for each message
         patch.setattr(outbox, "_forward_group", no_delivery)
         for claim in refill_and_claim():
             queue.ack(claim, then="next", payload="x")
@@ -89,9 +89,9 @@ def run_every_script(rig, monkeypatch):
     rig.redis.delete(rig.keys["routes"])
     queue.drain()
     receipts = [claim.receipt for claim in refill_and_claim()]
-    rejects = [("retry", receipt, "why", b"") for receipt in receipts[BATCH_SIZE // 2 :]]
+    rejects = [("retry", receipt, "why", b"") for receipt in receipts[CHUNK_SIZE // 2 :]]
     call = dispatch(
-        Claimer(rig.store, 60, None), receipts[: BATCH_SIZE // 2], rejects, BATCH_SIZE, 0, 0, ""
+        Claimer(rig.store, 60, None), receipts[: CHUNK_SIZE // 2], rejects, CHUNK_SIZE, 0, 0, ""
     )
     blocking.run(call)
     queue.purge("all")
@@ -100,10 +100,10 @@ def run_every_script(rig, monkeypatch):
     queue.delete()
 
 
-def test_every_script_is_linear_in_its_batch(solo, monkeypatch):
+def test_every_script_is_linear_in_its_chunk(solo, monkeypatch):
     with counted(solo, monkeypatch) as runs:
         run_every_script(solo, monkeypatch)
-    max_commands = COMMANDS_PER_SCRIPT + COMMANDS_PER_MESSAGE * 2 * BATCH_SIZE
+    max_commands = COMMANDS_PER_SCRIPT + COMMANDS_PER_MESSAGE * 2 * CHUNK_SIZE
     assert [(name, commands) for name, commands in runs if commands > max_commands] == []
     assert QUEUE_SCRIPTS - NOT_RUN - {name for name, _ in runs} == set()
 

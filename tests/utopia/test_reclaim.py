@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from qctl.foreign.utopia import move, sightings, state
-from qctl.format.checks import BATCH_COUNT
+from qctl.format.checks import CHUNK_COUNT
 from tests.support import servers
 from tests.support.rig import envelope
 
@@ -132,12 +132,12 @@ def test_reclaim_works_on_a_full_server(php):
 
 def test_reclaim_goes_on_if_every_job_of_the_first_page_finishes_during_the_read(php, monkeypatch):
     """The next page is then read from the start of the list, and is one entry longer than usual."""
-    pids = [str(number) for number in range(2 * BATCH_COUNT + 1)]
+    pids = [str(number) for number in range(2 * CHUNK_COUNT + 1)]
     php.add_stuck(pids)
     read_ages = sightings.read_ages
 
     def finish_first_page_then_read(store, page, record):
-        php.send(("LTRIM", php.key("processing"), 0, BATCH_COUNT))
+        php.send(("LTRIM", php.key("processing"), 0, CHUNK_COUNT))
         return read_ages(store, page, record)
 
     monkeypatch.setattr(sightings, "read_ages", finish_first_page_then_read)

@@ -99,9 +99,9 @@ return function(cursor, max_entries)
     local id = envelope.read(envelope_text)
     if id then
       local old_number = pending_numbers.number_of(id)
-      local batch = old_number and old_number <= range_floor and renumbered or unindexed
-      table.insert(batch.ids, id)
-      table.insert(batch.numbers, next_number)
+      local chunk = old_number and old_number <= range_floor and renumbered or unindexed
+      table.insert(chunk.ids, id)
+      table.insert(chunk.numbers, next_number)
       next_number = next_number - 1
       foreign_count = foreign_count + unreadable_count
       unreadable_count = 0

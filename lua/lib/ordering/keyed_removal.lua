@@ -18,7 +18,7 @@ local redis_keys = queue.redis_keys
 local keyed_removal = {}
 
 local LOCK_MS = 300000 -- after this time, a sweep frees the locks of an interrupted removal
-local UNLOCK_BATCH = 250
+local UNLOCK_CHUNK = 250
 
 -- Sets each message's `ticket` to its order entry. In a move, a message must not overtake an
 -- earlier message of its ordering key that stays here. Such a message gets `must_stay`.
@@ -76,7 +76,7 @@ function keyed_removal.unlock_keys(removal_name)
   local low = "[" .. removal_name
   local high = removal_name == "" and "+" or "(" .. removal_name .. "\n"
   local locks = redis.call("ZRANGE", redis_keys.removals, low, high,
-    "BYLEX", "LIMIT", 0, UNLOCK_BATCH)
+    "BYLEX", "LIMIT", 0, UNLOCK_CHUNK)
   local bytes = 0
   for _, member in ipairs(locks) do
     local order_entry = member:match("\t(.*)") or ""
@@ -88,7 +88,7 @@ function keyed_removal.unlock_keys(removal_name)
       return true
     end
   end
-  return #locks == UNLOCK_BATCH
+  return #locks == UNLOCK_CHUNK
 end
 
 return keyed_removal

@@ -136,11 +136,11 @@ end
 -- Frees the ordering keys whose lock has expired. If the queue skips failures, also frees the
 -- blocked ordering keys. Returns whether more may be left.
 function ordering.unblock_keys()
-  local UNBLOCK_BATCH = 200
+  local UNBLOCK_CHUNK = 200
   local lowest_score = ordering.skips_failures() and "-inf"
     or "(" .. order_entries.QUARANTINED_SCORE
   local entries = redis.call("ZRANGEBYSCORE", redis_keys.blocked, lowest_score, clock.ms_text,
-    "LIMIT", 0, UNBLOCK_BATCH)
+    "LIMIT", 0, UNBLOCK_CHUNK)
   local bytes = 0
   for _, entry in ipairs(entries) do
     bytes = bytes + ordering.remove_entry(entry)
@@ -148,7 +148,7 @@ function ordering.unblock_keys()
       return true
     end
   end
-  return #entries == UNBLOCK_BATCH
+  return #entries == UNBLOCK_CHUNK
 end
 
 return ordering

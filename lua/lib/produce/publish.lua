@@ -6,9 +6,9 @@
 --   priority        push to the front of pending
 --   track           track the messages' outcomes
 --   has_keys        some of the messages have an ordering key
---   may_stop_early  `batch` may leave messages unhandled when its lookups take too long
---   can_migrate     `batch` may stop, and ask the caller to finish the migration
---   on_conflict     a function that `batch` calls with the id and the envelope of each conflict
+--   may_stop_early  `chunk` may leave messages unhandled when its lookups take too long
+--   can_migrate     `chunk` may stop, and ask the caller to finish the migration
+--   on_conflict     a function that `chunk` calls with the id and the envelope of each conflict
 local bounds = require("lib.util.bounds")
 local clock = require("lib.util.clock")
 local id_retention = require("lib.index.id_retention")
@@ -19,7 +19,7 @@ local queue = require("lib.queue")
 local publish = {}
 
 -- Adds new messages to the queue. Each message has an `id`, an `envelope` and the `first_line` of
--- its record. The first write can add data, so a server at maxmemory refuses the whole batch at
+-- its record. The first write can add data, so a server at maxmemory refuses the whole chunk at
 -- that point.
 function publish.enqueue(messages, options)
   local count = #messages
@@ -56,7 +56,7 @@ end
 
 -- `name_json` is the queue's name as a JSON string. From position `first` on, `values` has three
 -- values for each message, as in the ARGV of publish.lua. Returns the reply of publish.lua.
-function publish.batch(name_json, values, first, options)
+function publish.chunk(name_json, values, first, options)
   local retention_ms = policy.read().id_retention
   local all_ids = {}
   for i = first, #values, 3 do
@@ -68,7 +68,7 @@ function publish.batch(name_json, values, first, options)
   local published_suffix = " " .. clock.ms_text
   local new_state = options.due > clock.ms and "delayed" or "pending"
   local messages = {}
-  local batch_fingerprints = {}
+  local chunk_fingerprints = {}
   local not_enqueued = {}
   local reused_records = {}
   local conflicts = {}
@@ -84,8 +84,8 @@ function publish.batch(name_json, values, first, options)
     if fingerprint ~= "" and options.has_keys then
       fingerprint = publish.fingerprint(fingerprint, envelope_text)
     end
-    if fingerprint ~= "" and batch_fingerprints[id] then
-      status = batch_fingerprints[id] == fingerprint and "existing" or "conflict"
+    if fingerprint ~= "" and chunk_fingerprints[id] then
+      status = chunk_fingerprints[id] == fingerprint and "existing" or "conflict"
       existing_state = new_state
     elseif fingerprint ~= "" and record_text then
       local deduplicate = require("lib.produce.deduplicate")
@@ -121,7 +121,7 @@ function publish.batch(name_json, values, first, options)
         first_line = ""
       end
       messages[#messages + 1] = { id = id, envelope = envelope_text, first_line = first_line }
-      batch_fingerprints[id] = fingerprint
+      chunk_fingerprints[id] = fingerprint
     end
   end
 

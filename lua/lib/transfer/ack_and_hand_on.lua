@@ -2,8 +2,8 @@
 -- neither. lib/transfer/outbox.lua lists the later steps.
 --
 -- The client encodes the next messages as one string (see qctl/format/hand_on.py). Its first line
--- has the batch options (see `outbox.add`). Each message then has a line of six fields, joined by
--- tabs:
+-- has the transfer options (see `outbox.add`). Each message then has a line of six fields, joined
+-- by tabs:
 --   1  the next queue's name
 --   2  whether the message's id is derived from the claim's id (0|1)
 --   3  if so, the suffix to add to the claim's id, often ""; otherwise the whole id
@@ -22,13 +22,13 @@ local traceparent = require("lib.format.traceparent")
 -- The last capture is the position after the line.
 local MESSAGE_LINE = "^([^\t]+)\t([01])\t([^\t]*)\t([01])\t([^\t]+)\t(%d+)\n()"
 
--- Decodes the next messages, and adds one batch to the outbox for each next queue.
-local function add_batches(claim, next_messages, traceparent_member)
+-- Decodes the next messages, and adds one transfer to the outbox for each next queue.
+local function add_transfers(claim, next_messages, traceparent_member)
   local ORDER_KEY_MEMBER = '"order_key":'
-  local VALUES_PER_MESSAGE = 3 -- in a batch's `flat` list
-  local batch_options, position = next_messages:match("^([^\n]*)\n()")
-  -- Maps each next queue's name to its batch. Its array part lists those names in order.
-  local batches = {}
+  local VALUES_PER_MESSAGE = 3 -- in a transfer's `flat` list
+  local transfer_options, position = next_messages:match("^([^\n]*)\n()")
+  -- Maps each next queue's name to its transfer. Its array part lists those names in order.
+  local transfers = {}
   -- If the claimed message was published without an id, the ids derived from it get no fingerprint.
   -- They then leave no record in the next queue either.
   local publish_info = id_retention.first_line(redis.call("HGET", queue.redis_keys.ids, claim.id))
@@ -42,21 +42,21 @@ local function add_batches(claim, next_messages, traceparent_member)
     if inherits_key == "1" and claim.ordering_key then
       members = ORDER_KEY_MEMBER .. cjson.encode(claim.ordering_key) .. "," .. members
     end
-    if not batches[target] then
-      batches[target] = { flat = {} }
-      batches[#batches + 1] = target
+    if not transfers[target] then
+      transfers[target] = { flat = {} }
+      transfers[#transfers + 1] = target
     end
-    local batch = batches[target]
-    local flat = batch.flat
+    local transfer = transfers[target]
+    local flat = transfer.flat
     flat[#flat + 1] = derives_id == "1" and claim.id .. id_or_suffix or id_or_suffix
     flat[#flat + 1] = (publish_info or derives_id == "0") and fingerprint or ""
     flat[#flat + 1] = members
-    batch.has_keys = batch.has_keys or members:sub(1, #ORDER_KEY_MEMBER) == ORDER_KEY_MEMBER
+    transfer.has_keys = transfer.has_keys or members:sub(1, #ORDER_KEY_MEMBER) == ORDER_KEY_MEMBER
     position = members_start + length
   end
-  for _, target in ipairs(batches) do
-    local batch = batches[target]
-    outbox.add(batch, #batch.flat / VALUES_PER_MESSAGE, target, batch_options)
+  for _, target in ipairs(transfers) do
+    local transfer = transfers[target]
+    outbox.add(transfer, #transfer.flat / VALUES_PER_MESSAGE, target, transfer_options)
   end
 end
 
@@ -71,7 +71,7 @@ return function(receipt, next_messages, result, result_kind)
       -- The next run of the replaced message may go to these Redis keys.
       queue.check_types("pending", "delayed", "waiting")
     end
-    add_batches(claim, next_messages, traceparent.read(envelope_text))
+    add_transfers(claim, next_messages, traceparent.read(envelope_text))
   elseif header then
     return { "lost" }, 0 -- the claim is damaged; reclaim.lua saves what is left
   end

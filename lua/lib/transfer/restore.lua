@@ -53,31 +53,31 @@ function restore.policy(values)
   return added
 end
 
--- `values` describes one batch: its token, its target queue, its durability, and the batch in
--- MessagePack. The batch keeps its token, so a target queue that has already received the batch
--- adds nothing. Returns the number of messages added.
+-- `values` describes one transfer: its token, its target queue, its durability, and the transfer in
+-- MessagePack. The transfer keeps its token, so a target queue that has already received the
+-- transfer adds nothing. Returns the number of messages added.
 function restore.outbox(values, progress_field)
-  local token, target, durability, packed_batch = unpack(values)
+  local token, target, durability, packed_transfer = unpack(values)
   queue.check_key_type(redis_keys.outbox, "hash")
   queue.check_key_type(redis_keys.routes, "zset")
-  local is_decoded, batch = pcall(cmsgpack.unpack, packed_batch)
-  local count = is_decoded and type(batch) == "table"
-    and (type(batch.flat) == "table" and #batch.flat / 3
-      or type(batch.messages) == "table" and #batch.messages)
+  local is_decoded, transfer = pcall(cmsgpack.unpack, packed_transfer)
+  local count = is_decoded and type(transfer) == "table"
+    and (type(transfer.flat) == "table" and #transfer.flat / 3
+      or type(transfer.messages) == "table" and #transfer.messages)
   if not count then
-    queue.refuse("a batch of the file's outbox is damaged. That batch was not imported.")
+    queue.refuse("a transfer of the file's outbox is damaged. That transfer was not imported.")
   end
-  -- The file has the batches in the order of their tokens, so one token records the progress.
+  -- The file has the transfers in the order of their tokens, so one token records the progress.
   local last_imported_token = redis.call("HGET", redis_keys.meta, progress_field .. ":outbox") or ""
   if token <= last_imported_token or redis.call("HGET", redis_keys.outbox, token) then
     return 0
   end
-  outbox.store(token, packed_batch, count, durability, target)
+  outbox.store(token, packed_transfer, count, durability, target)
   redis.call("HSET", redis_keys.meta, progress_field .. ":outbox", token)
   return count
 end
 
--- `values` has pairs of a received batch's token and its score in the sorted set `arrived`.
+-- `values` has pairs of a received transfer's token and its score in the sorted set `arrived`.
 function restore.arrived(values)
   local added = 0
   queue.check_key_type(redis_keys.arrived, "zset")

@@ -49,7 +49,7 @@ def drain(
         float | None, options.duration("Repeat at this interval, until stopped.")
     ] = None,
 ) -> None:
-    """Requeue all messages whose lease has expired, in batches.
+    """Requeue all messages whose lease has expired, a chunk at a time.
 
     Despite its name, drain does not empty the queue. It deletes no message.
 

@@ -1,4 +1,4 @@
-"""`qctl reclaim`: requeue one batch of expired claims."""
+"""`qctl reclaim`: requeue one chunk of expired claims."""
 
 from typing import Annotated
 
@@ -16,7 +16,7 @@ def reclaim(
     force: reclaiming.ForceFlag = False,
     dry_run: options.DryRunFlag = False,
 ) -> None:
-    """Requeue one batch of messages whose lease has expired, oldest first.
+    """Requeue one chunk of messages whose lease has expired, oldest first.
 
     To requeue all of them, use qctl drain.
 

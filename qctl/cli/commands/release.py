@@ -24,7 +24,7 @@ def release(
     Example: qctl release mail "$receipt" --delay 1m
     """
     operation = partial(global_options.queue(queue_name).release, delay=delay, front=front)
-    # With --front, a later batch would go ahead of an earlier batch.
+    # With --front, a later chunk would go ahead of an earlier chunk.
     apply_to_receipts(queue_name, receipts, operation, in_one_call=front)
     if delay:
         hints.note_php_ignores_delays(queue_name)

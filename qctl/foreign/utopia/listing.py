@@ -66,7 +66,7 @@ async def pages(store: Store, list_name: str, message_filter: Filter) -> AsyncIt
             yield message_filter.select(entries)
         return
     ids = message_filter.ids
-    async for page in state.list_pages(store, list_name, checks.BATCH_COUNT):
+    async for page in state.list_pages(store, list_name, checks.CHUNK_COUNT):
         store.on_read(len(page))
         jobs = await state.probe_jobs(
             store, [j for j in page if not ids or decode_text(j.pid) in ids]
@@ -78,10 +78,10 @@ async def pages(store: Store, list_name: str, message_filter: Filter) -> AsyncIt
 async def read_entries(
     store: Store, state_name: str, jobs: Iterable[PhpJob], message_filter: Filter = MATCH_ALL
 ) -> AsyncIterator[list[Entry]]:
-    """Read the bodies of `jobs` in batches, and yield the matching entries of each batch."""
-    for batch in state.batches(jobs):
+    """Read the bodies of `jobs` in chunks, and yield the matching entries of each chunk."""
+    for chunk in state.chunks(jobs):
         entries = []
-        for job, body in zip(batch, await state.read_bodies(store, batch), strict=True):
+        for job, body in zip(chunk, await state.read_bodies(store, chunk), strict=True):
             entry = _parse_entry(state_name, job, body or b"")
             message = replace(entry.message, id=decode_text(job.pid))
             if body is None:

@@ -1,6 +1,6 @@
 """Requeues, quarantines or purges the jobs in a list of pids, each job exactly once.
 
-If all of the queue's keys share a cluster slot, one batch is one run of move.lua. Otherwise a batch
+If all of the queue's keys share a cluster slot, one chunk is one run of move.lua. Otherwise a chunk
 takes several steps: copy.lua, the deletion of the originals, and finish.lua. The scripts are in
 lua/foreign/utopia/.
 """
@@ -36,7 +36,7 @@ class MoveStep(NamedTuple):
 
 
 class ListStretch(NamedTuple):
-    """The part of a list in which a script looks for the entries of a batch."""
+    """The part of a list in which a script looks for the entries of a chunk."""
 
     depth: int
     length: int
@@ -109,14 +109,14 @@ async def finish_copy(store: Store, steps: Sequence[MoveStep]) -> None:
 
 
 class _Plan(NamedTuple):
-    """The plan for one batch. Both dictionaries are keyed by the job's index in the batch."""
+    """The plan for one chunk. Both dictionaries are keyed by the job's index in the chunk."""
 
     steps: dict[int, MoveStep]
     staying: dict[int, str]  # the outcomes of the jobs that stay in the list
 
 
 class Mover:
-    """Moves successive batches of jobs out of one list. For orphans, `list_name` is None.
+    """Moves successive chunks of jobs out of one list. For orphans, `list_name` is None.
 
     A job is requeued, or quarantined if it is unreadable or has used `max_attempts`. With `purge`,
     it is deleted instead.
@@ -140,17 +140,17 @@ class Mover:
         self._purge = purge
         self._moved_pids: set[bytes] = set()
         self._removed_count = 0
-        self._coalescing_markers: dict[bytes, bytes | None] = {}  # of the current batch, by pid
+        self._coalescing_markers: dict[bytes, bytes | None] = {}  # of the current chunk, by pid
 
-    async def move(self, batch: Sequence[PhpJob]) -> list[str]:
-        """Move one batch, and return the outcome of each job.
+    async def move(self, chunk: Sequence[PhpJob]) -> list[str]:
+        """Move one chunk, and return the outcome of each job.
 
-        Jobs and batches must come oldest first or, with `front`, newest first.
+        Jobs and chunks must come oldest first or, with `front`, newest first.
         """
         # Removing an older entry lowers the depth of every newer entry.
         shift = 0 if self._front else self._removed_count
-        stretch = stretch_around([job.depth - shift for job in batch])
-        jobs = dict(enumerate(batch))
+        stretch = stretch_around([job.depth - shift for job in chunk])
+        jobs = dict(enumerate(chunk))
         if self._dry_run:
             plan = await self._plan(jobs)
             step_outcomes = [step.outcome for step in plan.steps.values()]
@@ -183,7 +183,7 @@ class Mover:
         markers.clear()
         job_bodies = await state.read_bodies(self._store, list(jobs.values()))
         for (index, job), body in zip(jobs.items(), job_bodies, strict=True):
-            # A dry run deletes nothing, so it still finds the bodies of its earlier batches.
+            # A dry run deletes nothing, so it still finds the bodies of its earlier chunks.
             is_repeat = job.pid in markers or (self._dry_run and job.pid in self._moved_pids)
             if body is None or is_repeat:
                 plan.steps[index] = MoveStep(job.pid, "missing", digest="")

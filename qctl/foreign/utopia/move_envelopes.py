@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from qctl.connection.store import Store, decode_text
-from qctl.foreign.server import ForeignServer, batches_of
+from qctl.foreign.server import ForeignServer, chunks_of
 from qctl.foreign.utopia import state
 from qctl.foreign.utopia.move import (
     ListStretch,
@@ -26,25 +26,25 @@ def are_in_different_lists(first: Entry, entry: Entry) -> bool:
     return bool(first.handle.key != entry.handle.key)
 
 
-def batches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
-    return batches_of(entries, are_in_different_lists)
+def chunks(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+    return chunks_of(entries, are_in_different_lists)
 
 
 async def move(
     store: Store,
-    batch: Sequence[Entry],
+    chunk: Sequence[Entry],
     action: Literal["requeued", "purged"],
     removed_before: int = 0,
 ) -> list[str]:
     """Purge entries of one list, or requeue them unchanged. Returns the outcome of each entry.
 
-    Each requeued entry goes to the front of pending, so the last entry of `batch` runs first.
-    `removed_before` is how many older entries have left the list since `batch` was read.
+    Each requeued entry goes to the front of pending, so the last entry of `chunk` runs first.
+    `removed_before` is how many older entries have left the list since `chunk` was read.
     """
-    list_key = batch[0].handle.key
-    stretch = stretch_around([entry.handle.depth - removed_before for entry in batch])
+    list_key = chunk[0].handle.key
+    stretch = stretch_around([entry.handle.depth - removed_before for entry in chunk])
     steps = []
-    for entry in batch:
+    for entry in chunk:
         pid = (entry.message.id or "").encode()
         digest = digest_of(entry.envelope)
         steps.append(

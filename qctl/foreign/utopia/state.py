@@ -8,7 +8,7 @@ from typing import NamedTuple
 from qctl.connection.store import Store, decode_text
 from qctl.connection.transport import SingleKeyCommand
 from qctl.errors import Refused, Unavailable
-from qctl.foreign.server import PTTL_NO_KEY, ForeignServer, batches_of, pages_of
+from qctl.foreign.server import PTTL_NO_KEY, ForeignServer, chunks_of, pages_of
 from qctl.foreign.system import KeySample
 from qctl.foreign.utopia import bodies
 from qctl.format import checks
@@ -258,11 +258,11 @@ async def probe_jobs(store: Store, jobs: Sequence[PhpJob]) -> list[PhpJob]:
 
 def are_far_apart(first: PhpJob, job: PhpJob) -> bool:
     """A script reads the whole stretch of the list between its jobs, so that must be short."""
-    return abs(job.depth - first.depth) >= checks.BATCH_COUNT
+    return abs(job.depth - first.depth) >= checks.CHUNK_COUNT
 
 
-def batches(jobs: Iterable[PhpJob]) -> Iterator[list[PhpJob]]:
-    return batches_of(jobs, are_far_apart)
+def chunks(jobs: Iterable[PhpJob]) -> Iterator[list[PhpJob]]:
+    return chunks_of(jobs, are_far_apart)
 
 
 async def read_bodies(store: Store, jobs: Sequence[PhpJob]) -> list[bytes | None]:

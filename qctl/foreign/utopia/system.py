@@ -14,7 +14,7 @@ from qctl.connection.scan import KeyPage
 from qctl.connection.store import Store, decode_text
 from qctl.foreign.qctl_queues import NamespacedQueue
 from qctl.foreign.rescue_counts import RescueCounts
-from qctl.foreign.server import ForeignServer, batches_of
+from qctl.foreign.server import ForeignServer, chunks_of
 from qctl.foreign.system import (
     DEFAULT_STUCK_AGE,
     DetectedQueue,
@@ -188,24 +188,24 @@ class UtopiaQueue(NamespacedQueue, ForeignQueue):
             return options.front
         return not options.failed or bool(state.is_ordered(self.queue_name))
 
-    async def move_batch(
+    async def move_chunk(
         self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
     ) -> None:
         """In a dry run, this only predicts the outcomes. Reserved jobs always go to the front."""
-        for batch in _script_batches(jobs):
-            items = [job.handle.item for job in batch]
-            if not is_reserved(batch[0]):
-                mover = await self._mover_for(batch[0].handle.list_name, options)
+        for chunk in _script_chunks(jobs):
+            items = [job.handle.item for job in chunk]
+            if not is_reserved(chunk[0]):
+                mover = await self._mover_for(chunk[0].handle.list_name, options)
                 outcomes = await mover.move(items)
             elif options.purpose == "dry run":
-                outcomes = ["requeued"] * len(batch)
+                outcomes = ["requeued"] * len(chunk)
             else:
                 outcomes = await move_envelopes.move(self.store, items, "requeued")
-            for job, outcome in zip(batch, outcomes, strict=True):
+            for job, outcome in zip(chunk, outcomes, strict=True):
                 counts.count(job.id, outcome)
 
     async def _mover_for(self, list_name: str, options: RescueOptions) -> Mover:
-        """All batches of a list share one `Mover`, because it tracks what was already removed."""
+        """All chunks of a list share one `Mover`, because it tracks what was already removed."""
         if list_name not in self._movers:
             max_attempts = None if options.failed else (await read_policy(self.store)).max_attempts
             self._movers[list_name] = Mover(
@@ -235,7 +235,7 @@ class StreamingUtopiaQueue(UtopiaQueue):
         # This reads the queue's policy, so an unreadable policy fails before anything is written.
         await self._mover_for("processing", options)
         self.server.now_ms = await self.store.now_ms()
-        async for jobs in self._unprobed_pages("processing", options, checks.BATCH_COUNT):
+        async for jobs in self._unprobed_pages("processing", options, checks.CHUNK_COUNT):
             yield await self._with_ages(jobs, options)
 
     async def _failed_pages(self, options: RescueOptions) -> AsyncIterator[list[ForeignJob]]:
@@ -261,9 +261,9 @@ class StreamingUtopiaQueue(UtopiaQueue):
                 candidates.append(job)
         return others + await self._probe(candidates)
 
-    def split_into_batches(self, jobs: Sequence[ForeignJob]) -> Iterator[list[ForeignJob]]:
-        """Each batch is one script, so progress is reported after every script."""
-        return _script_batches(jobs)
+    def split_into_chunks(self, jobs: Sequence[ForeignJob]) -> Iterator[list[ForeignJob]]:
+        """Each chunk is one script, so progress is reported after every script."""
+        return _script_chunks(jobs)
 
 
 def is_reserved(job: ForeignJob) -> bool:
@@ -281,17 +281,17 @@ def _with_probe(job: ForeignJob, probed: PhpJob) -> ForeignJob:
     )
 
 
-def _script_batches(jobs: Sequence[ForeignJob]) -> Iterator[list[ForeignJob]]:
-    """Split jobs so that each batch is from one short stretch of one Redis list."""
+def _script_chunks(jobs: Sequence[ForeignJob]) -> Iterator[list[ForeignJob]]:
+    """Split jobs so that each chunk is from one short stretch of one Redis list."""
 
-    def starts_new_batch(first: ForeignJob, job: ForeignJob) -> bool:
+    def starts_new_chunk(first: ForeignJob, job: ForeignJob) -> bool:
         if first.handle.list_name != job.handle.list_name:
             return True
         if is_reserved(job):
             return move_envelopes.are_in_different_lists(first.handle.item, job.handle.item)
         return state.are_far_apart(first.handle.item, job.handle.item)
 
-    return batches_of(jobs, starts_new_batch, size_of=lambda job: job.handle.item.size)
+    return chunks_of(jobs, starts_new_chunk, size_of=lambda job: job.handle.item.size)
 
 
 def _ready_time(data: bytes) -> float | None:

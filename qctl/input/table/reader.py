@@ -23,7 +23,7 @@ _SAMPLE_LINES = 100
 _SAMPLE_BYTES = 1024 * 1024
 # Detection is also tried after each of the first lines, so that a slow pipe need not fill a sample.
 _EARLY_DETECTION_LINES = 5
-_BATCH_BYTES = 256 * 1024
+_CHUNK_BYTES = 256 * 1024
 _MAX_FOOTER_ROWS = 10
 # The start of a JSON object, or of an array of objects.
 _JSON_START = r'\s*(\[\s*)?\{\s*"'
@@ -61,12 +61,12 @@ class TableReader:
         # Rows that must not be published if the file ends with them. Each has the description of
         # the footer that it could be, or None if --skip-last applies.
         self._deferred_rows: deque[tuple[TableRow, str | None]] = deque()
-        self._batch_records: list[InputRecord] = []
-        self._batch_bytes = 0
+        self._chunk_records: list[InputRecord] = []
+        self._chunk_bytes = 0
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 
     def read_records(self, stream: InputStream) -> Iterator[list[InputRecord]]:
-        """Yield batches of records. A batch ends when it is large, or when the input pauses."""
+        """Yield chunks of records. A chunk ends when it is large, or when the input pauses."""
         source = LineSource(stream)
         if not (layout := self._detect_layout(source)):
             return
@@ -85,18 +85,18 @@ class TableReader:
         follows_empty_row = False
         while True:
             while not (source.buffered or source.has_ended):
-                if self._batch_bytes >= _BATCH_BYTES or not stream.is_ready():
-                    yield self._take_batch()
+                if self._chunk_bytes >= _CHUNK_BYTES or not stream.is_ready():
+                    yield self._take_chunk()
                 try:
                     source.read_more()
                 except InvalidInput:
-                    yield self._take_batch()
+                    yield self._take_chunk()
                     raise
             line = source.begin_row()
             try:
                 cells = next(reader, None)
             except (csv.Error, InvalidInput) as error:
-                yield [*self._take_batch(), (line, line - 1, _fatal_row_error(error))]
+                yield [*self._take_chunk(), (line, line - 1, _fatal_row_error(error))]
                 return
             if cells is None:
                 break
@@ -108,7 +108,7 @@ class TableReader:
                 self._handle_row(row, source.row_has_bom)
             follows_empty_row = is_empty
         self._finish_deferred_rows()
-        yield self._take_batch()
+        yield self._take_chunk()
 
     def _detect_layout(self, source: LineSource) -> Layout | None:
         """The length of the sample depends only on the lines, never on how fast they arrive."""
@@ -172,7 +172,7 @@ class TableReader:
     def _repeats_the_header(self, row: TableRow, has_bom: bool) -> bool:
         """Whether the row is the header again, as in files that were joined with cat.
 
-        A row with the header's names in another order adds a fatal error to the batch.
+        A row with the header's names in another order adds a fatal error to the chunk.
         """
         if row.cells[0].strip().lower() not in self._lower_names:
             return False
@@ -182,7 +182,7 @@ class TableReader:
                 error = _FatalAmbiguity(
                     "it has the header's names in another order", "Split the file there."
                 )
-                self._batch_records.append((row.line, row.last_line, error))
+                self._chunk_records.append((row.line, row.last_line, error))
             return False
         # In a single column of words, a cell that equals the column's name may well be data.
         previous = self._previous_data_row
@@ -196,7 +196,7 @@ class TableReader:
                 count = len(self._deferred_rows) - index
                 hint = f"Pass --skip-last {count} to leave it out, or --skip-last 0 if it is data."
                 error = AmbiguousInput(f"it could be {footer}", hint)
-                self._batch_records.append((row.line, row.last_line, error))
+                self._chunk_records.append((row.line, row.last_line, error))
             else:
                 self._on_note(row.line, "passed over, as --skip-last asks")
 
@@ -205,11 +205,11 @@ class TableReader:
             self._check_for_another_header(row)
             data = self._to_json_object(row)
         except InvalidInput as error:
-            self._batch_records.append((row.line, row.last_line, error))
+            self._chunk_records.append((row.line, row.last_line, error))
         else:
-            self._batch_records.append((row.line, row.last_line, data))
+            self._chunk_records.append((row.line, row.last_line, data))
             self._previous_data_row = row
-        self._batch_bytes += sum(map(len, row.cells)) + len(row.cells)
+        self._chunk_bytes += sum(map(len, row.cells)) + len(row.cells)
 
     def _check_for_another_header(self, row: TableRow) -> None:
         """Raise if an early row that follows an empty row could be the real header.
@@ -250,10 +250,10 @@ class TableReader:
         except UnicodeEncodeError:
             raise AmbiguousInput("it is not valid UTF-8", ENCODING_HINT) from None
 
-    def _take_batch(self) -> list[InputRecord]:
-        records = self._batch_records
-        self._batch_records = []
-        self._batch_bytes = 0
+    def _take_chunk(self) -> list[InputRecord]:
+        records = self._chunk_records
+        self._chunk_records = []
+        self._chunk_bytes = 0
         return records
 
 

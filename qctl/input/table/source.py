@@ -18,12 +18,12 @@ class LineSource:
         self.has_ended = False
         self.row_has_bom = False  # whether the current row begins with a byte-order mark
         self.buffered: deque[bytes | None] = deque()  # lines that were read but not consumed
-        self._line_batches = lines.split(stream, MAX_ROW_BYTES)
+        self._line_chunks = lines.split(stream, MAX_ROW_BYTES)
         self._row_size = 0
 
     def read_more(self) -> None:
         """Wait for the next chunk of input, and buffer the lines that it completes, if any."""
-        more = next(self._line_batches, None)
+        more = next(self._line_chunks, None)
         self.has_ended = more is None
         self.buffered += more or ()
 

@@ -105,8 +105,8 @@ class UtopiaPurge:
                 else backups.create(backup_path, self._store, several)
             )
             async with opening as backup:
-                async for batch in self._batches(selected):
-                    deleted = await self._back_up_and_delete(batch, backup)
+                async for chunk in self._chunks(selected):
+                    deleted = await self._back_up_and_delete(chunk, backup)
                     result.purged += len(deleted)
                     result.remaining -= len(deleted)
                     missing_ids -= {entry.message.id for entry in deleted}
@@ -120,7 +120,7 @@ class UtopiaPurge:
         return counts.states[self._list_name]
 
     async def _select(self) -> list[Entry]:
-        """To save memory, the bodies of pids are dropped here. `_batches` reads them again."""
+        """To save memory, the bodies of pids are dropped here. `_chunks` reads them again."""
         selected: list[Entry] = []
         async for page in listing.pages(self._store, self._list_name, self._filter):
             if self._has_envelopes:
@@ -133,17 +133,17 @@ class UtopiaPurge:
                 )
         return selected
 
-    async def _batches(self, selected: list[Entry]) -> AsyncIterator[list[Entry]]:
+    async def _chunks(self, selected: list[Entry]) -> AsyncIterator[list[Entry]]:
         if self._has_envelopes:
-            for batch in move_envelopes.batches(selected):
-                yield batch
+            for chunk in move_envelopes.chunks(selected):
+                yield chunk
         else:
             jobs = (entry.handle for entry in selected)
-            async for batch in listing.read_entries(self._store, f"utopia-{self._list_name}", jobs):
-                yield batch
+            async for chunk in listing.read_entries(self._store, f"utopia-{self._list_name}", jobs):
+                yield chunk
 
     async def _back_up_and_delete(
-        self, batch: list[Entry], backup: backups.Backup | None
+        self, chunk: list[Entry], backup: backups.Backup | None
     ) -> list[Entry]:
         """Returns the entries that were deleted."""
         deleted: list[Entry] = []
@@ -151,7 +151,7 @@ class UtopiaPurge:
         async def delete() -> list[int]:
             """Returns what `Backup.guard` expects: 1 or 0 for each entry in the backup."""
             flags = []
-            for entry, outcome in zip(batch, await self._delete(batch), strict=True):
+            for entry, outcome in zip(chunk, await self._delete(chunk), strict=True):
                 is_deleted = outcome not in ("live", "raced")
                 if is_deleted:
                     deleted.append(entry)
@@ -160,17 +160,17 @@ class UtopiaPurge:
             return flags
 
         if backup:
-            await backup.save_and_delete(_to_file_entries(batch), delete)
+            await backup.save_and_delete(_to_file_entries(chunk), delete)
         else:
             await delete()
         return deleted
 
-    async def _delete(self, batch: list[Entry]) -> list[str]:
+    async def _delete(self, chunk: list[Entry]) -> list[str]:
         """Returns the outcome of each entry."""
         if not self._has_envelopes:
-            return await self._mover.move([entry.handle for entry in batch])
-        list_key = batch[0].handle.key
+            return await self._mover.move([entry.handle for entry in chunk])
+        list_key = chunk[0].handle.key
         removed_before = self._removed_envelopes[list_key]
-        outcomes = await move_envelopes.move(self._store, batch, "purged", removed_before)
+        outcomes = await move_envelopes.move(self._store, chunk, "purged", removed_before)
         self._removed_envelopes[list_key] += len(outcomes) - outcomes.count("live")
         return outcomes

@@ -50,8 +50,8 @@ async def requeue(store: Store, ids: Sequence[str], dry_run: bool) -> RescueCoun
     counts = RescueCounts()
     mover = move.Mover(store, list_name=None, dry_run=dry_run)
     with attach_partial(counts):
-        for batch in state.batches(jobs):
-            for job, outcome in zip(batch, await mover.move(batch), strict=True):
+        for chunk in state.chunks(jobs):
+            for job, outcome in zip(chunk, await mover.move(chunk), strict=True):
                 counts.count(decode_text(job.pid), outcome)
     counts.unknown_ids = unknown_ids
     return counts
@@ -67,10 +67,10 @@ async def delete(
     result = DeletedOrphans()
     with attach_partial(result):
         async with backup.create(backup_path, store) as file:
-            for batch in state.batches(jobs):
+            for chunk in state.chunks(jobs):
                 entries = [
                     entry_from_envelope(State.PENDING, job.pid, body)
-                    for job, body in zip(batch, await state.read_bodies(store, batch), strict=True)
+                    for job, body in zip(chunk, await state.read_bodies(store, chunk), strict=True)
                     if body is not None
                 ]
                 deleted = await file.save_and_delete(
@@ -102,8 +102,8 @@ async def _find(store: Store, ids: Sequence[str]) -> tuple[list[PhpJob], list[st
     candidates = await state.probe_jobs(store, [PhpJob(pid, depth=0) for pid in sorted(pids)])
     orphans = [
         job
-        for batch in state.batches(job for job in candidates if not job.heartbeat_ms)
-        for job, body in zip(batch, await state.read_bodies(store, batch), strict=True)
+        for chunk in state.chunks(job for job in candidates if not job.heartbeat_ms)
+        for job, body in zip(chunk, await state.read_bodies(store, chunk), strict=True)
         if body is not None and _belongs_to_queue(job.pid, body)
     ]
     if not orphans:

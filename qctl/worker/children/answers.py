@@ -115,7 +115,7 @@ class Answer(_JsonObject):
         items = value if isinstance(value, list) else [value]
         if not all(isinstance(item, dict) and "queue" in item for item in items):
             raise InvalidInput('each message of "then" must be an object with a queue')
-        if len(items) > checks.BATCH_COUNT:
+        if len(items) > checks.CHUNK_COUNT:
             raise InvalidInput("a job can hand on at most 1,000 messages")
         # Every item is an object, so the next "{" after one item begins the next item.
         text = self.json_of("then")

@@ -19,7 +19,7 @@ class ChildOptions:
     def __post_init__(self) -> None:
         checks.flags(reload=self.reload)
         if self.processes is not None:
-            checks.whole_number("number of processes", self.processes, checks.BATCH_COUNT)
+            checks.whole_number("number of processes", self.processes, checks.CHUNK_COUNT)
         if self.recycle_after is not None:
             checks.whole_number("recycle-after", self.recycle_after)
 

@@ -61,10 +61,10 @@ class Actor:
                 return answer
             time.sleep(0.02)
 
-    def latest_batch(self, path=None):
-        """Return the number of the last batch in a producer's history, by default this actor's."""
+    def latest_chunk(self, path=None):
+        """Return the number of the last chunk in a producer's history, by default this actor's."""
         records = history.read(path or self.path, 65536)
-        return max((record["batch"] for record in records if "batch" in record), default=0)
+        return max((record["chunk"] for record in records if "chunk" in record), default=0)
 
 
 def statuses_of(call, *arguments, **options):

@@ -12,26 +12,26 @@ from tests.chaos import workload
 from tests.chaos.actors.actor import FAILURES, claim_rows, statuses_of
 from tests.chaos.workload import BULK, KEYED, LEASE, NEXT, SPARE
 
-_BATCHES_A_SECOND = 20
+_CHUNKES_A_SECOND = 20
 _MAX_BACKLOG = {BULK: 6000, KEYED: 120, SPARE: 200, NEXT: 600}
 _NON_ACK_VERBS = ("retry", "release", "snooze", "reject", "quarantine")
 _NON_ACK_SHARE = {BULK: 0.002, KEYED: 0.3}
 
 
 def producer(actor):
-    """Publish numbered batches, and occasionally publish an earlier batch again."""
+    """Publish numbered chunks, and occasionally publish an earlier chunk again."""
     queue = actor.queue
     downstream = [actor.client.queue(name) for name in (SPARE, NEXT) if queue.name == KEYED]
 
-    def publish(batch):
-        ids = workload.ids_of(actor.name, queue.name, batch)
+    def publish(chunk):
+        ids = workload.ids_of(actor.name, queue.name, chunk)
         messages = [(id, "{}", workload.key_of(id)) if downstream else (id, "{}") for id in ids]
-        # The first delayed batch has priority too, so that no backlog can hide an early start.
-        options = {"priority": batch % 17 == 5, "delay": workload.delay_of(batch)}
+        # The first delayed chunk has priority too, so that no backlog can hide an early start.
+        options = {"priority": chunk % 17 == 5, "delay": workload.delay_of(chunk)}
         actor.retry_until_answered(
             lambda: {"statuses": [each.status for each in queue.publish_many(messages, **options)]},
             "publish",
-            batch=batch,
+            chunk=chunk,
         )
 
     def is_backed_up():
@@ -40,18 +40,18 @@ def producer(actor):
                 each.inspect().pending > _MAX_BACKLOG[each.name] for each in (queue, *downstream)
             )
 
-    for batch in itertools.count(actor.latest_batch()):
-        due = time.monotonic() + 1 / _BATCHES_A_SECOND
-        publish(batch)
+    for chunk in itertools.count(actor.latest_chunk()):
+        due = time.monotonic() + 1 / _CHUNKES_A_SECOND
+        publish(chunk)
         if actor.rng.random() < 0.05:
-            publish(actor.rng.randint(0, batch))
+            publish(actor.rng.randint(0, chunk))
         time.sleep(max(0, due - time.monotonic()))
-        while (downstream or batch % 4 == 0) and is_backed_up():
+        while (downstream or chunk % 4 == 0) and is_backed_up():
             time.sleep(0.1)
 
 
 def consumer(actor):
-    """Claim a batch, wait a moment, and settle each claim in a randomly chosen way."""
+    """Claim a chunk, wait a moment, and settle each claim in a randomly chosen way."""
     queue, rng = actor.queue, actor.rng
     is_bulk = queue.name == BULK
 
@@ -125,8 +125,8 @@ def watcher(actor):
         return {"state": state, "result": (outcome.result or b"").decode()}
 
     while True:
-        batch = max(0, actor.latest_batch(producer_history) - actor.rng.randrange(6))
-        id = actor.rng.choice(workload.ids_of(producer_history.stem, KEYED, batch))
+        chunk = max(0, actor.latest_chunk(producer_history) - actor.rng.randrange(6))
+        id = actor.rng.choice(workload.ids_of(producer_history.stem, KEYED, chunk))
         operation = actor.rng.choice(["wait", "wait", "status"])
         actor.retry_until_answered(partial(read_state, operation, id), operation, id=id)
         time.sleep(0.05)

@@ -16,19 +16,19 @@ async def run_for_receipts(
     arguments: list[Argument],
     receipts: Sequence[str],
     effect: Effect = "durable",
-    batch_size: int = checks.BATCH_COUNT,
+    chunk_size: int = checks.CHUNK_COUNT,
 ) -> list[Status]:
-    """Run `script` on each batch of receipts, and return one status for each receipt, in order.
+    """Run `script` on each chunk of receipts, and return one status for each receipt, in order.
 
-    Each batch follows `arguments` in ARGV. After an error, its `partial` has the statuses so far.
+    Each chunk follows `arguments` in ARGV. After an error, its `partial` has the statuses so far.
     """
     for receipt in receipts:
         check_receipt(receipt)
     statuses: list[Status] = []
     try:
         while len(statuses) < len(receipts):  # a script may stop early, at its byte limit
-            batch = receipts[len(statuses) : len(statuses) + batch_size]
-            reply = await store.run(store.build_call(script, [*arguments, *batch], effect))
+            chunk = receipts[len(statuses) : len(statuses) + chunk_size]
+            reply = await store.run(store.build_call(script, [*arguments, *chunk], effect))
             statuses += map(STATUS_BY_REPLY.__getitem__, reply)
     except QctlError as error:
         error.partial = statuses

@@ -1,14 +1,14 @@
--- Lists the target queues that the outbox has batches for, or the batches for one target. So
--- forwarding to one queue never reads the batches for another. It changes nothing.
+-- Lists the target queues that the outbox has transfers for, or the transfers for one target. So
+-- forwarding to one queue never reads the transfers for another. It changes nothing.
 --
 -- Used by  The forwarder, before outbox/receive.lua.
 -- KEYS     The source queue's Redis keys (see lib/queue.lua).
 -- ARGV     1  a target queue's name, or "" to list the targets
 --          2  the token to start after, or ""
--- Reply    1  whether every batch is in `routes` (0|1). If not, run outbox/add_routes.lua
+-- Reply    1  whether every transfer is in `routes` (0|1). If not, run outbox/add_routes.lua
 --          2  the highest number of any token, or ""
---          3  up to 1,000 targets, or a flat list of token and header for up to 1,000 batches. The
---             header (see lib/transfer/outbox.lua) is "" if the batch is gone
+--          3  up to 1,000 targets, or a flat list of token and header for up to 1,000 transfers.
+--             The header (see lib/transfer/outbox.lua) is "" if the transfer is gone
 -- Cost     O(log n) for each item listed.
 -- Repeat   Safe.
 local bounds = require("lib.util.bounds")
@@ -38,9 +38,9 @@ else
     items[#items + 1], items[#items + 2] = token, redis.call("HGET", redis_keys.outbox, token) or ""
   end
 end
--- The outbox has two fields for each batch, and the two fields `last` and `count`.
-local batch_count = math.floor(redis.call("HLEN", redis_keys.outbox) / 2) - 1
+-- The outbox has two fields for each transfer, and the two fields `last` and `count`.
+local transfer_count = math.floor(redis.call("HLEN", redis_keys.outbox) / 2) - 1
 return {
-  redis.call("ZCARD", redis_keys.routes) >= batch_count and 1 or 0,
+  redis.call("ZCARD", redis_keys.routes) >= transfer_count and 1 or 0,
   redis.call("HGET", redis_keys.outbox, "last") or "", items,
 }
