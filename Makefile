@@ -8,7 +8,7 @@ PEERS := 'celery[redis]==5.7.0' rq==3.1.0
 # The lowest and highest dependency versions that pyproject.toml allows, for `make test-versions`.
 # Celery, arq and SAQ are listed to check that they can be installed together with the lowest.
 lowest := redis==5.2.0 hiredis==3.0.0 typer==0.19.2 rich==13.8.0 prometheus-client==0.20.0 \
-	psutil==6.0.0 textual==5.3.0 watchfiles==1.0.0 'celery[redis]==5.5.*' arq 'saq[redis]'
+	cronsim==2.9 psutil==6.0.0 textual==5.3.0 watchfiles==1.0.0 'celery[redis]==5.5.*' arq 'saq[redis]'
 highest := 'typer>=0.29'
 # What `make test-frameworks` installs, in an environment of its own.
 frameworks := django fastapi opentelemetry-sdk sentry-sdk uvicorn

@@ -8,7 +8,19 @@ import compileall
 import os
 import platform
 
-from bench import children, foreign, growth, index, keys, peers, recording, scale, workers
+from bench import (
+    batches,
+    children,
+    foreign,
+    growth,
+    index,
+    keys,
+    peers,
+    recording,
+    scale,
+    schedules,
+    workers,
+)
 from bench.harness import HERE, Harness
 from qctl.testing.sandbox import Sandbox
 
@@ -20,6 +32,7 @@ GROUPS = {
         *(children.persistent, children.call, children.cpu_bound, children.worker_memory),
         *(workers.idle, workers.latency, workers.waiters),
         *(keys.keyed, keys.key_depth, keys.limits, keys.hand_on),
+        *(batches.batch, schedules.schedules),
         *(index.index_cost, index.by_id, index.many_ids, index.migration),
         *(foreign.survey, foreign.rescue),
         *(scale.recover, scale.utopia, scale.client_memory, scale.depth, growth.growth),

@@ -16,6 +16,7 @@
 --                lib/transfer/ack_and_hand_on.lua) or ""
 -- Reply    1  a status for each settlement handled, plain acks first
 --          2  the reply of claim.lua
+--          3  1 if a batch's completion was added to the outbox. Otherwise this is left out
 -- Cost     O(settlements + claims), bounded. If a bound leaves a settlement unhandled, the script
 --          claims nothing.
 -- Repeat   Safe for the settlements. A repeat claims other messages.
@@ -116,4 +117,5 @@ end
 return {
   statuses,
   claim_messages(settings, max_count, lease, owner, nonce, has_other_claims, is_server_full),
+  queue.has_new_completion,
 }

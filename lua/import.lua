@@ -18,7 +18,7 @@
 --
 -- The kind "progress" returns the highest message number that was reached, and "restart" forgets
 -- the progress. Neither takes values. lib/transfer/restore.lua describes the kinds "ids", "policy",
--- "outbox" and "arrived".
+-- "outbox", "arrived", "schedule" and "batch".
 --
 -- For the kind "messages", ARGV[3] is the time in ms when the caller looked up the ids in the
 -- queue, and ARGV[4] is the operator. Each message then has these values:
@@ -33,6 +33,8 @@
 --   12    whether it is unreadable (0|1)
 --   13    whether it is tracked (0|1)
 --   14    whether it blocks its ordering key (0|1)
+--   15    the name of its batch, or ""
+--   16    with a batch, the first line of its id's record
 local clock = require("lib.util.clock")
 local features = require("lib.settings.features")
 local id_retention = require("lib.index.id_retention")
@@ -44,7 +46,7 @@ local queue = require("lib.queue")
 local write_journal = require("lib.history.write_journal")
 
 local FIRST_MESSAGE = 5 -- the position in ARGV
-local VALUES_PER_MESSAGE = 14
+local VALUES_PER_MESSAGE = 16
 
 local redis_keys = queue.redis_keys
 local kind = ARGV[1]
@@ -97,12 +99,13 @@ local conflicting_keys = {}
 local meta_commands = {}
 for i = FIRST_MESSAGE, #ARGV, VALUES_PER_MESSAGE do
   local number, lookup_status, state, envelope_text, due, front, entry, id, owner, reason, attempt,
-    unreadable, tracked, blocks = unpack(ARGV, i, i + VALUES_PER_MESSAGE - 1)
+    unreadable, tracked, blocks, batch_name, publish_info =
+    unpack(ARGV, i, i + VALUES_PER_MESSAGE - 1)
   local message = {
     envelope = envelope_text, entry = entry, id = id, owner = owner, reason = reason,
     attempt = tonumber(attempt), unreadable = unreadable == "1", is_tracked = tracked == "1",
     target_part = state == "quarantined" and "quarantine" or state,
-    due = due, front = front == "1",
+    batch_name = batch_name, publish_info = publish_info, due = due, front = front == "1",
     ticket = blocks == "1", -- true makes `insert_messages` give a dead letter an order entry
   }
   -- A message that is left out gets its own field in `meta`, so that a later import checks it
@@ -138,6 +141,13 @@ if #imported > 0 then
     features.enable(queue, feature)
   end
   insert_messages(imported)
+  for _, message in ipairs(queue.uses_batches and imported or {}) do
+    if message.batch_name ~= "" then
+      local batch_counts = require("lib.batches.batch_counts")
+      local batches = require("lib.batches.batches")
+      batch_counts.adopt(batches.find(message.batch_name), message.id, message.publish_info)
+    end
+  end
 end
 for _, command in ipairs(meta_commands) do
   redis.call(unpack(command))

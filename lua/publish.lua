@@ -10,19 +10,23 @@
 --          5     whether to track the outcomes (0|1)
 --          6     whether any message has an ordering key (0|1)
 --          7     whether the caller can run migrate.lua (0|1)
---          8...  three values for each message: its id; its fingerprint, or "" if it is published
+--          8     the number of the batch that the messages join, or 0
+--          9...  three values for each message: its id; its fingerprint, or "" if it is published
 --                without an id; and the JSON members of its envelope after the timestamp
 -- Reply    1  how many messages were handled. The caller sends the rest again
---          2  what the caller must do before it sends the rest: "" or "migrate"
+--          2  why the script stopped early: "", "migrate" if the caller must run migrate.lua,
+--             "closed" if a message is new and its batch is closed, or "deleted" if the batch is
+--             gone
 --          3  a flat list with three values for each handled message that was not enqueued: its
---             position (from 0), "existing" or "conflict", and the state of that id's message
+--             position (from 0), its status, and the state of that id's message. The status is
+--             "existing", "conflict", or "outside" for an existing id that is not in the batch
 -- Cost     O(chunk), which the caller bounds by count and bytes.
 -- Repeat   Safe for messages with a fingerprint. The others are enqueued again.
 local clock = require("lib.util.clock")
 local publish = require("lib.produce.publish")
 local queue = require("lib.queue")
 
-local FIRST_MESSAGE = 8 -- the position in ARGV
+local FIRST_MESSAGE = 9 -- the position in ARGV
 
 local name_json = ARGV[1]
 local options = {
@@ -35,5 +39,15 @@ local options = {
 }
 
 queue.open("pending", "delayed", "waiting")
+
+if ARGV[8] ~= "0" then
+  local batches = require("lib.batches.batches")
+  options.batch = queue.uses_batches and batches.read(ARGV[8])
+  if not options.batch then
+    return { 0, "deleted", {} }
+  end
+  options.batch.published_at = clock.ms
+  options.only_repeats = options.batch.state ~= "open"
+end
 
 return publish.chunk(name_json, ARGV, FIRST_MESSAGE, options)

@@ -27,6 +27,7 @@
 --          11  whether the queue uses ordering keys (0|1)
 --          12  how many stranded ordering keys were freed
 --          13  whether this sweep has completed the migration (0|1)
+--          14  when the next tick of a schedule is due, in ms, or 0 if there is none
 -- Cost     O(claims taken back), bounded.
 -- Repeat   Safe. A repeat takes the next claims.
 local attempt_fields = require("lib.format.attempt_fields")
@@ -168,6 +169,17 @@ for _ = 1, broken_count do
   -- The id of a delayed message that has lost its envelope is unknown.
   quarantined_ids[#quarantined_ids + 1] = ""
 end
+local next_tick_at = 0
+if redis.call("TYPE", redis_keys.schedules).ok == "hash" then
+  local schedules = require("lib.schedules.schedules")
+  -- inspect/summary.lua reports a Redis key of the wrong type, which must not stop a sweep.
+  if pcall(schedules.check_types) then
+    local restored = schedules.repair()
+    repaired, has_more_maintenance = repaired + restored, has_more_maintenance or restored > 0
+    local name, due = schedules.first_due("-inf")
+    next_tick_at = name and math.max(1, due) or 0
+  end
+end
 local expired, unleased = count_qualifying()
 return {
   cutoff,
@@ -183,4 +195,5 @@ return {
   queue.uses_ordering and 1 or 0,
   freed_keys,
   has_migrated and 1 or 0,
+  next_tick_at,
 }

@@ -15,6 +15,7 @@
 -- Reply    1  a number for each message: 1 if it was removed, 0 if it was gone, or -1 if it has to
 --             stay behind an earlier message of its ordering key
 --          2  how many id records were deleted
+--          3  whether a batch's completion was added to the outbox (0|1)
 -- Cost     O(messages), which the caller bounds. For pending messages, Redis also walks to them
 --          from the nearer end of the list.
 -- Repeat   Safe.
@@ -63,7 +64,7 @@ end
 
 queue.run_even_if_full()
 if #removed == 0 then
-  return { results, 0 }
+  return { results, 0, 0 }
 elseif event == "moved" then
   local outbox = require("lib.transfer.outbox")
   local target = reason
@@ -99,4 +100,4 @@ for _, message in ipairs(forgets_ids and removed or {}) do
 end
 queue.add_to_counter(event, #removed)
 record_event(event, removed, reason, operator)
-return { results, forgotten }
+return { results, forgotten, queue.has_new_completion and 1 or 0 }

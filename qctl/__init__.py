@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from qctl.models import Claim, Published, State, Status
     from qctl.ops.reclaim import Reclaimed
     from qctl.ops.retry import Retried
+    from qctl.ops.schedule import Schedule
+    from qctl.storage.batches import Batch
     from qctl.storage.policy import Policy
     from qctl.storage.summary import Summary
     from qctl.worker.job import Job, Snooze
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from qctl.worker.worker import Worker
 else:
     _MODULE_OF_EXPORT = {
+        "Batch": "qctl.storage.batches",
         "Claim": "qctl.models",
         "ClaimLost": "qctl.errors",
         "Client": "qctl.blocking",
@@ -58,6 +61,7 @@ else:
         "Reclaimed": "qctl.ops.reclaim",
         "Refused": "qctl.errors",
         "Retried": "qctl.ops.retry",
+        "Schedule": "qctl.ops.schedule",
         "Snooze": "qctl.worker.job",
         "State": "qctl.models",
         "Status": "qctl.models",
@@ -84,6 +88,7 @@ else:
 
 
 __all__ = [
+    "Batch",
     "Claim",
     "ClaimLost",
     "Client",
@@ -104,6 +109,7 @@ __all__ = [
     "Reclaimed",
     "Refused",
     "Retried",
+    "Schedule",
     "Snooze",
     "State",
     "Status",

@@ -9,6 +9,7 @@ from typing import Self
 
 from qctl.api.client import Client as AsyncClient
 from qctl.api.queue import Queue as AsyncQueue
+from qctl.api.schedules import Schedules as AsyncSchedules
 from qctl.api.utopia import Utopia as AsyncUtopia
 from qctl.connection import settings
 from qctl.connection.blocking import Facade, blocking_iterator, blocking_method
@@ -58,6 +59,7 @@ class Client(Facade[AsyncClient]):
     inspect = blocking_method(AsyncClient.inspect)
     messages = blocking_iterator(AsyncClient.messages)
     workers = blocking_method(AsyncClient.workers)
+    schedules = blocking_method(AsyncClient.schedules)
     log = blocking_iterator(AsyncClient.log)
     drain = blocking_method(AsyncClient.drain)
     check = blocking_method(AsyncClient.check)
@@ -88,6 +90,11 @@ class Queue(Facade[AsyncQueue]):
         """The operations on the lists that utopia-php/queue workers keep for this queue."""
         return Utopia(self._source.utopia)
 
+    @property
+    def schedule(self) -> Schedules:
+        """The operations on this queue's schedules."""
+        return Schedules(self._source.schedule)
+
     def __repr__(self) -> str:
         return repr(self._source).replace("qctl.aio.", "qctl.", 1)
 
@@ -115,6 +122,9 @@ class Queue(Facade[AsyncQueue]):
     log = blocking_iterator(AsyncQueue.log)
     status = blocking_method(AsyncQueue.status)
     wait = blocking_method(AsyncQueue.wait)
+    batch = blocking_method(AsyncQueue.batch)
+    batches = blocking_method(AsyncQueue.batches)
+    wait_batch = blocking_method(AsyncQueue.wait_batch)
     knows = blocking_method(AsyncQueue.knows)
     now = blocking_method(AsyncQueue.now)
     config = blocking_method(AsyncQueue.config)
@@ -124,6 +134,17 @@ class Queue(Facade[AsyncQueue]):
     import_ = blocking_method(AsyncQueue.import_)
     purge = blocking_method(AsyncQueue.purge)
     delete = blocking_method(AsyncQueue.delete)
+
+
+class Schedules(Facade[AsyncSchedules]):
+    """The schedules of one queue. Returned by `Queue.schedule`."""
+
+    set = blocking_method(AsyncSchedules.set)
+    list = blocking_method(AsyncSchedules.list)
+    run = blocking_method(AsyncSchedules.run)
+    pause = blocking_method(AsyncSchedules.pause)
+    resume = blocking_method(AsyncSchedules.resume)
+    remove = blocking_method(AsyncSchedules.remove)
 
 
 class Utopia(Facade[AsyncUtopia]):

@@ -38,6 +38,10 @@ class NotFound(QctlError):
     """There is no such queue or message."""
 
 
+class NoSuchBatch(NotFound):
+    """The queue has no batch with this name. Commands for many queues pass over such a queue."""
+
+
 class Conflict(QctlError):
     """The operation conflicts with an existing message.
 

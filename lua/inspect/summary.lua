@@ -20,6 +20,7 @@ local policy = require("lib.settings.policy")
 local queue = require("lib.queue")
 local ready_at = require("lib.format.ready_at")
 local repair = require("lib.maintenance.repair")
+local schedules = require("lib.schedules.schedules")
 
 local redis_keys = queue.redis_keys
 local now = clock.ms_text
@@ -31,6 +32,7 @@ queue.check_key_type(redis_keys.cancels, "hash")
 queue.check_key_type(redis_keys.workers, "zset")
 queue.check_key_type(redis_keys.reports, "hash")
 queue.check_key_type(redis_keys.outbox, "hash")
+schedules.check_types()
 
 -- Find the oldest pending message. Priority messages are ahead of older ones, so this reads a
 -- little way past the front.
@@ -106,12 +108,31 @@ end
 -- index's own fields.
 local index_fields = redis.call("HMGET", redis_keys.ids,
   index.UNNAMED_FIELD, index.BACK_FIELD, index.FRONT_FIELD, index.PENDING_FIELD,
-  queue.MIGRATION_FIELD)
+  queue.MIGRATION_FIELD, queue.BATCH_FIELD)
 local named_ids = redis.call("HLEN", redis_keys.ids) - (tonumber(index_fields[1]) or 0)
 for _, value in ipairs(index_fields) do
   named_ids = named_ids - (value and 1 or 0)
 end
 local moving, moving_at = outbox.count()
+
+local schedule_records, schedule_entries = schedules.count()
+local lost_schedules = math.abs(schedule_records - schedule_entries)
+if schedule_records + schedule_entries == 0
+  and redis.call("HGET", redis_keys.meta, "has_schedules") then
+  lost_schedules = 1 -- at least
+end
+local first_schedule, first_tick_at = schedules.first_due("-inf")
+
+local unfinished_batches = {}
+if queue.uses_batches then
+  local batches = require("lib.batches.batches")
+  local numbers = redis.call("ZRANGEBYSCORE", redis_keys.completions, "+inf", "+inf",
+    "LIMIT", 0, 1000)
+  for _, number in ipairs(numbers) do
+    local batch = batches.read(number)
+    unfinished_batches[#unfinished_batches + 1] = batch and cjson.encode(batch) or nil
+  end
+end
 
 return {
   "now", clock.ms,
@@ -142,6 +163,12 @@ return {
   "due_at", due_at and math.max(1, due_at) or 0,
   "moving", moving,
   "moving_at", moving_at,
+  "schedules", math.max(schedule_records, schedule_entries),
+  "lost_schedules", lost_schedules,
+  "due_schedules", redis.call("ZCOUNT", redis_keys.ticks, "-inf", now),
+  "first_schedule", first_schedule or "",
+  "first_tick_at", first_tick_at and math.max(1, first_tick_at) or 0,
+  "batches", unfinished_batches,
   "workers", workers,
   "workers_until", last_score(redis_keys.workers),
   "settled_at", last_score(redis_keys.settled),

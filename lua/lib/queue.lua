@@ -13,16 +13,20 @@
 --   uses_ordering   true once the queue has had a message with an ordering key
 --   uses_tracking   true once the queue has tracked outcomes
 --   uses_limits     true once the queue has had a rate or max-running limit
+--   uses_batches    true once the queue has had a batch
 --   has_lost_meta   true if `meta` has no version, but other Redis keys show that the queue is not
 --                   new
+--
+-- lib/batches/batches.lua sets `has_new_completion` when it adds a completion to the outbox.
 local clock = require("lib.util.clock")
 
 local queue = {
   FORMAT = "3",
-  KEY_COUNT = 29, -- a script's additional KEYS come after this many
+  KEY_COUNT = 33, -- a script's additional KEYS come after this many
   STATS_POSITION = 20, -- in KEYS
   WAITS_POSITION = 22,
   MIGRATION_FIELD = "\0qctl:indexed", -- of the hash `ids`; see lib/index/migration.lua
+  BATCH_FIELD = "\0qctl:batches", -- of the hash `ids`; the number of the latest batch
 }
 
 -- Every queue script gets its KEYS in the order of qctl/format/keys.py. A larger table would slow
@@ -37,7 +41,7 @@ local redis_keys = {
   cancels = KEYS[16],
 }
 -- The rest of the full list. For speed, publish.lua, claim.lua, ack.lua and dispatch.lua get these
--- keys only when they need the outbox.
+-- keys only when they need the outbox, or when the queue uses batches.
 if #KEYS > 23 then
   redis_keys.workers = KEYS[24]
   redis_keys.reports = KEYS[25]
@@ -45,6 +49,10 @@ if #KEYS > 23 then
   redis_keys.arrived = KEYS[27]
   redis_keys.routes = KEYS[28]
   redis_keys.removals = KEYS[29]
+  redis_keys.schedules = KEYS[30]
+  redis_keys.ticks = KEYS[31]
+  redis_keys.batches = KEYS[32]
+  redis_keys.completions = KEYS[33]
 end
 queue.redis_keys = redis_keys
 

@@ -27,9 +27,8 @@ local insert_messages = require("lib.transfer.insert_messages")
 local ordering_key_of = require("lib.format.ordering_key_of")
 local outcomes = require("lib.history.outcomes")
 local policy = require("lib.settings.policy")
-local publish = require("lib.produce.publish")
+local publish_handed_on = require("lib.transfer.publish_handed_on")
 local queue = require("lib.queue")
-local record_event = require("lib.history.record_event")
 local with_queue_name = require("lib.format.with_queue_name")
 local write_journal = require("lib.history.write_journal")
 
@@ -86,7 +85,7 @@ local function receive_moved(transfer)
   insert_messages(transfer.messages)
   for _, message in ipairs(transfer.messages) do
     local record_text = message.record and redis.call("HGET", redis_keys.ids, message.id)
-    if record_text and not id_retention.first_line(record_text) then
+    if record_text and not id_retention.publish_info(record_text) then
       index.set_first_line(message.id, record_text, message.record)
     end
     if queue.uses_tracking and message.id ~= "" then
@@ -98,48 +97,6 @@ local function receive_moved(transfer)
   return #transfer.messages
 end
 
--- Publishes the messages of a hand-on. Their job is acked already, so no client is left to report a
--- conflict to. A conflicting message is therefore quarantined, and a duplicate is noted in the
--- journal. Returns the number of messages, and the number of conflicts.
-local function receive_handed_on(transfer)
-  local VALUES_PER_MESSAGE = 3 -- in `transfer.flat`
-  local conflicts, existing = {}, {}
-  local reason = "conflict: " .. source .. " handed it on, and its id has other content or key here"
-  local function on_conflict(id, envelope_text)
-    local message = {
-      id = id, envelope = envelope_text, reason = reason, target_part = "quarantine",
-      ticket = true, -- so that the message blocks its ordering key
-    }
-    table.insert(conflicts, message)
-    insert_messages({ message })
-  end
-  local options = { due = 0, has_keys = transfer.has_keys, on_conflict = on_conflict }
-  -- Messages with ordering keys are published one by one, so that a conflict gets its order entry
-  -- at the right position.
-  local step = transfer.has_keys and VALUES_PER_MESSAGE or #transfer.flat
-  for i = 1, #transfer.flat, step do
-    local values = { unpack(transfer.flat, i, i + step - 1) }
-    -- See the reply of publish.lua.
-    local not_enqueued = publish.chunk(name_json, values, 1, options)[3]
-    for n = 1, #not_enqueued, 3 do
-      local position = not_enqueued[n]
-      local status = not_enqueued[n + 1]
-      if status == "existing" then
-        existing[#existing + 1] = { id = values[VALUES_PER_MESSAGE * position + 1] }
-      end
-    end
-  end
-  queue.add_to_counter("arrived", #conflicts)
-  queue.add_to_counter("quarantined", #conflicts)
-  if #conflicts > 0 then
-    -- Only the journal is written, because the id's outcome belongs to the message that was here
-    -- first.
-    write_journal("quarantined", conflicts, reason)
-  end
-  record_event("existing", existing, source .. " handed it on, and it was published here before")
-  return #transfer.flat / VALUES_PER_MESSAGE, #conflicts
-end
-
 -- A transfer is accepted even at maxmemory. outbox/check_access.lua stops a move from sending more.
 queue.run_even_if_full()
 for _, feature in ipairs(needed_features) do
@@ -148,7 +105,7 @@ end
 local moved, handed_on, quarantined = 0, 0, 0
 for _, transfer in ipairs(transfers) do
   if transfer.flat then
-    local message_count, conflict_count = receive_handed_on(transfer)
+    local message_count, conflict_count = publish_handed_on(transfer, source, name_json)
     handed_on = handed_on + message_count
     quarantined = quarantined + conflict_count
   else

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from qctl.ops.config import ThresholdKeywords
     from qctl.ops.reclaim import Reclaimed
     from qctl.ops.rescue import RescueResult
+    from qctl.ops.schedule import Schedule
     from qctl.ops.stuck import StuckJob
     from qctl.storage.filters import MessageFilters
     from qctl.storage.journal import JournalEvent
@@ -124,6 +125,14 @@ class Client:
     ) -> list[WorkerReport]:
         """Like `Queue.workers`, for every queue."""
         return await ops.workers.workers_of_all_queues(
+            self._transport, match=match, on_problem=on_problem
+        )
+
+    async def schedules(
+        self, *, match: str | None = None, on_problem: Callable[[QctlError], object] | None = None
+    ) -> list[Schedule]:
+        """Like `Queue.schedule.list`, for every queue."""
+        return await ops.schedule.list_of_all_queues(
             self._transport, match=match, on_problem=on_problem
         )
 

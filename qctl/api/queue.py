@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, BinaryIO, Literal, Unpack
 
 from qctl import ops
+from qctl.api.schedules import Schedules
 from qctl.api.utopia import Utopia
 from qctl.connection.store import Store
 from qctl.errors import attach_partial, claim_lost_error
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from qctl.ops.reclaim import Reclaimed
     from qctl.ops.retry import Retried
     from qctl.ops.status import MessageStatus
+    from qctl.storage.batches import Batch
     from qctl.storage.filters import MessageFilters
     from qctl.storage.journal import JournalEvent
     from qctl.storage.listing import ReasonGroup
@@ -72,6 +74,11 @@ class Queue:
     def utopia(self) -> Utopia:
         """The operations on the lists that utopia-php/queue workers keep for this queue."""
         return Utopia(self._store)
+
+    @property
+    def schedule(self) -> Schedules:
+        """The operations on this queue's schedules."""
+        return Schedules(self._store)
 
     # Publishing
 
@@ -123,6 +130,8 @@ class Queue:
         raw: bool = False,
         track: bool = False,
         replace: bool = False,
+        batch: str | None = None,
+        then: str | None = None,
     ) -> list[Published]:
         """Publish many messages, and return their results. The options are as in `publish`.
 
@@ -131,9 +140,21 @@ class Queue:
 
         Any exception has the results so far in `partial`. If a message is invalid, or iterating
         over `messages` raises an error, all earlier messages are published first.
+
+        Args:
+            batch: Count the messages as the batch with this name. Each message then needs an id.
+                After any error the batch stays open, until a repeat of this call succeeds. With a
+                batch, a conflict raises `Conflict` once all other messages are published.
+            then: The queue that gets one message when the batch completes.
         """
         options = ops.publish.check_options(
-            priority=priority, delay=delay, at=at, track=track, replace=replace
+            priority=priority,
+            delay=delay,
+            at=at,
+            track=track,
+            replace=replace,
+            batch=batch,
+            then=then,
         )
         return await ops.publish.publish_many(self._store, messages, options, key=key, raw=raw)
 
@@ -152,6 +173,8 @@ class Queue:
         raw: bool = False,
         track: bool = False,
         replace: bool = False,
+        batch: str | None = None,
+        then: str | None = None,
         null: bool = False,
         csv: bool = False,
         separator: str | None = None,
@@ -167,7 +190,8 @@ class Queue:
     ) -> PublishedLines:
         """Publish a message for each JSON value in a file, and return the counts.
 
-        A conflict is counted, and raises nothing. The options not listed here are as in `publish`.
+        A conflict is counted, and raises nothing unless there is a `batch`. The options not listed
+        here are as in `publish` and `publish_many`.
 
         Args:
             file: A path, or a file that is open in binary mode.
@@ -185,7 +209,13 @@ class Queue:
                 skipped line.
         """
         publish_options = ops.publish.check_options(
-            priority=priority, delay=delay, at=at, track=track, replace=replace
+            priority=priority,
+            delay=delay,
+            at=at,
+            track=track,
+            replace=replace,
+            batch=batch,
+            then=then,
         )
         line_options = ops.publish_lines.LineOptions(
             id_field=id_field,
@@ -266,16 +296,24 @@ class Queue:
         result: object = None,
         then: str | None = None,
         payload: Payload | None = None,
+        id: str | None = None,
         raw: bool = False,
     ) -> list[Status]:
         """Mark claimed messages as done. Raises `ClaimLost` if any claim is no longer valid.
 
         A tracked message keeps `result`. To hand on, give one claim, the next queue's name as
         `then`, and a `payload`. The payload is published there exactly if the ack succeeds, with
-        the claim's id and ordering key. `raw` is as in `publish`.
+        the claim's ordering key, and with the claim's id unless `id` is given. `raw` is as in
+        `publish`.
         """
         statuses = await ops.ack.ack(
-            self._store, _receipts(claims), result=result, then=then, payload=payload, raw=raw
+            self._store,
+            _receipts(claims),
+            result=result,
+            then=then,
+            payload=payload,
+            id=id,
+            raw=raw,
         )
         return _raise_if_lost(statuses)
 
@@ -368,7 +406,8 @@ class Queue:
         """Repeat `reclaim` for all the claims that had expired when the drain began.
 
         It takes `batch` claims at a time, and stops early after `limit` claims or `max_time`. A
-        drain deletes no message. The other options are as in `reclaim`.
+        drain also fires the schedules that are due. It deletes no message. The other options are as
+        in `reclaim`.
         """
         options = ops.drain.DrainOptions(
             selection=ops.reclaim.ClaimSelection(older_than=older_than, owner=owner, force=force),
@@ -571,6 +610,32 @@ class Queue:
         """
         return await ops.wait.wait(self._store, id, timeout=timeout)
 
+    async def batch(self, name: str) -> Batch:
+        """Return a batch's state and counts. Raises `NotFound` if there is no such batch."""
+        return await ops.batches.batch(self._store, name)
+
+    async def batches(self) -> list[Batch]:
+        """Return all batches, oldest first. A complete batch is kept for 7 days."""
+        return await ops.batches.batches(self._store)
+
+    async def wait_batch(
+        self,
+        name: str,
+        *,
+        timeout: Duration | None = None,
+        on_progress: ProgressCallback | None = None,
+    ) -> Batch:
+        """Wait until all messages of a batch are done, and return the batch.
+
+        Raises:
+            NotDone: Nothing more can run, and some messages are not done. `partial` is the batch.
+            TimedOut: The batch had not completed after `timeout`. `partial` is the batch.
+            NotFound: There is no such batch.
+        """
+        return await ops.batches.wait_batch(
+            self._store, name, timeout=timeout, on_progress=on_progress
+        )
+
     # Administering the queue
 
     async def config(
@@ -636,8 +701,8 @@ class Queue:
         """Write the queue to a file that `import_` can restore. The queue does not change.
 
         Without a `state` or `filters` (see `MessageFilters`), the file also has the queue's ids,
-        policy and outbox. A path is overwritten. With `several`, the export is appended instead,
-        to a file that other queues are exported to as well.
+        policy, schedules, batches and outbox. A path is overwritten. With `several`, the export is
+        appended instead, to a file that other queues are exported to as well.
         """
         return await ops.export.export(
             self._store,
@@ -707,7 +772,7 @@ class Queue:
         confirm: Callable[[int], bool] | None = None,
         on_progress: ProgressCallback | None = None,
     ) -> DeletedQueue:
-        """Delete the queue, with its messages, ids, policy and journal.
+        """Delete the queue, with its messages, ids, policy, schedules, batches and journal.
 
         `backup` and `confirm` are as in `purge`. If a message arrives while the backup is being
         written, the queue stays, and the result's `deleted` is False.

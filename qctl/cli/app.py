@@ -22,7 +22,7 @@ PANELS = {
     "Stuck jobs of any system": ("survey", "rescue", "utopia"),
     "Monitor": ("top", "status", "wait", "log", "workers", "check", "metrics", "doctor"),
     "Repair": ("retry", "cancel", "edit", "move", "quarantine", "drain", "reclaim"),
-    "Administer": ("config", "pause", "resume", "export", "import", "purge", "delete"),
+    "Administer": ("config", "schedule", "pause", "resume", "export", "import", "purge", "delete"),
     "Consume from your own script": ("claim", "ack", "reject", "release", "renew"),
     "Set up": ("sandbox", "completion"),
 }

@@ -33,6 +33,24 @@ def queue_names() -> list[str]:
     return _look_up(lambda client: client.queues(max_time=_SCAN_SECONDS))
 
 
+def schedule_names(context: typer.Context) -> list[str]:
+    """The schedules of the queue that the QUEUE argument names."""
+    queue_name = context.params.get("queue_name") or ""
+    return _look_up(lambda client: [each.name for each in client.queue(queue_name).schedule.list()])
+
+
+def batch_names(context: typer.Context) -> list[str]:
+    """The batches of the queue that the QUEUE argument names."""
+    queue_name = context.params.get("queue_name") or ""
+    return _look_up(lambda client: [each.name for each in client.queue(queue_name).batches()])
+
+
+def time_zones() -> list[str]:
+    import zoneinfo
+
+    return ["UTC", *sorted(key for key in zoneinfo.available_timezones() if "/" in key)]
+
+
 def surveyed_queue_names(context: typer.Context) -> list[str]:
     """The queues of the system that the SYSTEM argument names, or else of every system."""
 

@@ -6,13 +6,14 @@ the flag and the library's keyword. If the value needs parsing, also add it to `
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from qctl.cli import global_options, time_options
+from qctl.cli import completers, global_options, time_options
 from qctl.cli.parsing import ONCE
 from qctl.errors import InvalidInput
 
@@ -20,11 +21,14 @@ _MAX_QUOTED_LENGTH = 80
 _TIME_FILTERS = ("since", "until")
 
 
-def _option(metavar: str, help: str, *flags: str) -> Any:
+def _option(
+    metavar: str, help: str, *flags: str, completer: Callable[..., Any] | None = None
+) -> Any:
     return typer.Option(
         *flags,
         metavar=metavar,
         help=help,
+        autocompletion=completer,
         rich_help_panel="Filters (a message must pass all of them)",
     )
 
@@ -68,6 +72,13 @@ class FilterOptions(NamedTuple):
     ] = None
     key: Annotated[
         str | None, _option("KEY", "Only messages with this ordering key.", "--key"), ONCE
+    ] = None
+    batch: Annotated[
+        str | None,
+        _option(
+            "NAME", "Only messages of this batch.", "--batch", completer=completers.batch_names
+        ),
+        ONCE,
     ] = None
 
     @property

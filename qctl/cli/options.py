@@ -104,6 +104,12 @@ QueuePattern = Annotated[
 ]
 AllQueuesFlag = Annotated[bool, flag("--all", "Use every queue in the namespace.")]
 
+ScheduleName = Annotated[
+    str,
+    typer.Argument(
+        metavar="NAME", help="The name of the schedule.", autocompletion=completers.schedule_names
+    ),
+]
 MessageId = Annotated[str, typer.Argument(metavar="ID", help="The id of the message.")]
 MessageIds = Annotated[
     list[str] | None,

@@ -31,7 +31,16 @@ def took_claims(result: Reclaimed) -> bool:
 
 def print_reclaimed(queue_name: str, result: Reclaimed, *, dry_run: bool, with_ids: bool) -> None:
     fields = output.fields_of(
-        result, omit_if_empty=("repaired", "moved", "promoted", "freed_keys", "migrated")
+        result,
+        omit_if_empty=(
+            "repaired",
+            "moved",
+            "promoted",
+            "freed_keys",
+            "migrated",
+            "fired",
+            "skipped",
+        ),
     )
     if not with_ids:
         del fields["ids"]
@@ -49,6 +58,10 @@ def print_reclaimed(queue_name: str, result: Reclaimed, *, dry_run: bool, with_i
         parts.append(f"{result.promoted:,} due and now pending")
     if result.freed_keys:
         parts.append(f"{format_count(result.freed_keys, 'stranded key')} freed")
+    if result.fired:
+        parts.append(f"{format_count(result.fired, 'tick')} fired")
+    if result.skipped:
+        parts.append(f"{format_count(result.skipped, 'tick')} skipped")
     if result.migrated:
         parts.append("migrated to the current format")
     output.result({"queue": queue_name, **fields}, f"{queue_name}: {', '.join(parts)}", dry_run)

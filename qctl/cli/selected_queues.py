@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from qctl.blocking import Queue
 from qctl.cli import error_handling, global_options, options
-from qctl.errors import InvalidInput, NotFound, QctlError, Refused
+from qctl.errors import InvalidInput, NoSuchBatch, NotFound, QctlError, Refused
 
 
 def refuse_name_with_match(*, has_name: bool, match: str | None) -> None:
@@ -45,6 +45,7 @@ class SelectedQueues:
         )
         if not names and not self.codes:
             raise no_match_error(self._match)
+        without_batch: list[NoSuchBatch] = []
         for name in names:
             try:
                 queue = client.queue(name)
@@ -53,8 +54,12 @@ class SelectedQueues:
                 continue
             try:
                 action(queue)
+            except NoSuchBatch as error:
+                without_batch.append(error)
             except (Refused, NotFound) as error:
                 self.report(error, name)
+        if names and len(without_batch) == len(names):
+            self.report(without_batch[0])
 
     def report(self, error: QctlError, subject: str = "") -> None:
         """Print an error that does not end the command, and record its exit code."""

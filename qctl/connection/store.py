@@ -6,7 +6,7 @@ from typing import Any, Literal
 from qctl.connection import scripts
 from qctl.connection.links import Argument, Link
 from qctl.connection.transport import Call, Transport
-from qctl.errors import OutcomeUnknown
+from qctl.errors import OutcomeUnknown, Refused
 from qctl.format.keys import QueueKeys
 from qctl.models import ProgressCallback
 
@@ -19,6 +19,10 @@ SAFE_TO_REPEAT = "Repeating the same command is safe."
 # These scripts run for every message. Each key in KEYS costs time, so they get only the keys that
 # they need.
 _HOT_PATH_SCRIPTS = frozenset({"publish", "claim", "dispatch", "ack"})
+# On a queue that uses batches, those scripts need all keys after all. They then refuse with this
+# cause before they write anything (see lua/lib/settings/features.lua).
+_NEEDS_ALL_KEYS = "the script needs all Redis keys"
+_FIRST_KEY_INDEX = 3  # in the command: after EVALSHA, the script's hash and the number of keys
 _META_KEY_INDEX = 1  # the position of `meta` among a script's keys
 
 
@@ -26,6 +30,7 @@ class Store:
     """One queue's Redis keys, together with the transport that reaches them.
 
     Code that reads the queue page by page calls `on_read` with the number of messages in each page.
+    `needs_all_keys` becomes true once the queue is known to use batches.
     """
 
     def __init__(self, transport: Transport, name: str) -> None:
@@ -33,6 +38,7 @@ class Store:
         self.namespace = transport.settings.namespace
         self.name = name
         self.keys = QueueKeys(self.namespace, name)
+        self.needs_all_keys = False
         self.on_read: Callable[[int], object] = lambda count: None
 
     def with_progress(self, on_progress: ProgressCallback | None) -> "Store":
@@ -67,7 +73,7 @@ class Store:
         outbox only if `with_outbox` is true.
         """
         source, sha = scripts.load(script)
-        is_hot_path = script in _HOT_PATH_SCRIPTS and not with_outbox
+        is_hot_path = script in _HOT_PATH_SCRIPTS and not (with_outbox or self.needs_all_keys)
         keys = self.keys.hot_path if is_hot_path else self.keys.all
         command = (b"EVALSHA", sha, len(keys) + len(extra_keys), *keys, *extra_keys, *arguments)
         writes = effect != "reads"
@@ -87,6 +93,15 @@ class Store:
         except OutcomeUnknown as error:
             error.hint = repeat_hint
             raise
+        except Refused as error:
+            if error.cause != _NEEDS_ALL_KEYS:
+                raise
+        self.needs_all_keys = True
+        keys = self.keys.all
+        evalsha, sha, *_ = call.command
+        arguments = call.command[_FIRST_KEY_INDEX + len(self.keys.hot_path) :]
+        command = (evalsha, sha, len(keys), *keys, *arguments)
+        return await self.run(call._replace(command=command), repeat_hint)
 
     async def read(self, script: str, *arguments: Argument) -> Any:
         """Run a script that is safe to send again if its reply is lost."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from qctl.errors import InvalidInput
 from qctl.format import envelope
+from qctl.format.index_record import IndexRecord
 from qctl.models import Encoding, State, datetime_from_ms
 
 # The Redis stream that stores the dead letters of each state.
@@ -79,6 +80,7 @@ class Entry(NamedTuple):
     # The id of the previous message of the same ordering key. Empty if that message is gone.
     predecessor_id: str = ""
     front: bool = False  # for a replaced claim: whether its next run has priority
+    index_record: IndexRecord | None = None  # set only for an export or a backup with batches
 
     @property
     def published_ms(self) -> float:

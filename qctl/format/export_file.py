@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from qctl.format import checks, order_entry
 from qctl.format.entry import DEAD_LETTER_STREAMS, Entry
 from qctl.format.index_record import IndexRecord
+from qctl.format.schedule_record import ScheduleRecord
 from qctl.models import State, datetime_from_ms
 
 # The "type" of a file's first record.
@@ -33,6 +34,9 @@ POLICY_FIELDS = (
 # A record contains an envelope as a JSON string, and the escapes can multiply its size.
 MAX_LINE_BYTES = 8 * checks.MAX_PAYLOAD_BYTES
 
+# The fields of a batch's record that an import sets anew.
+_LOCAL_BATCH_FIELDS = ("number", "queue", "transfer_options")
+
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 # The value of "n" in each message record.
 _MESSAGE_NUMBER = re.compile(rb'(?<=^\{"type":"message","n":)[0-9]+', re.MULTILINE)
@@ -51,10 +55,12 @@ class ExportWriter:
     """Writes the records of one queue. The constructor writes the first record.
 
     `kind` is "export" or "backup". `count` is the number of messages written so far.
+    `batch_names` has the name of each unfinished batch in the file, by the batch's number.
     """
 
     def __init__(self, write: Callable[[bytes], object], kind: str, source: ExportSource) -> None:
         self.count = 0
+        self.batch_names: dict[str, str] = {}
         self._write = write
         created = datetime_from_ms(source.now_ms)
         header: dict[str, Any] = {
@@ -77,7 +83,21 @@ class ExportWriter:
         self._write_records({"type": "policy", **stored})
 
     def write_ids(self, records: Iterable[tuple[bytes, IndexRecord]]) -> None:
-        self._write_records(*(_id_record(id, record) for id, record in records))
+        self._write_records(*(_id_record(id, record, self.batch_names) for id, record in records))
+
+    def write_schedule(self, name: str, record: ScheduleRecord, members: bytes) -> None:
+        """`members` is the schedule's payload, as the JSON members of an envelope."""
+        fields = record._asdict() | {"definition": record.definition._asdict()}
+        del fields["revision"], fields["payload_bytes"]
+        self._write_records(
+            {"type": "schedule", "name": name, **fields, "members": members.decode()}
+        )
+
+    def write_batch(self, record: Mapping[str, Any]) -> None:
+        if record["state"] != "complete":
+            self.batch_names[record["number"]] = record["name"]
+        fields = {name: value for name, value in record.items() if name not in _LOCAL_BATCH_FIELDS}
+        self._write_records({"type": "batch", **dict(sorted(fields.items()))})
 
     def write_outbox_transfer(self, token: bytes, to: str, ids: list[str], transfer: bytes) -> None:
         """Write a transfer that is on its way to the queue `to`. `transfer` is in MessagePack."""
@@ -98,7 +118,7 @@ class ExportWriter:
     def write_messages(self, entries: Iterable[Entry]) -> list[int]:
         """Write messages, and return the numbers that they have in the file."""
         numbered = enumerate(entries, self.count + 1)
-        records = [_message_record(number, entry) for number, entry in numbered]
+        records = [_message_record(number, entry, self.batch_names) for number, entry in numbered]
         self._write_records(*records)
         self.count += len(records)
         return [record["n"] for record in records]
@@ -130,18 +150,22 @@ def renumber_page(page: bytes, shift: int) -> bytes:
     return b"%s\n%s\n" % (records, _to_json(deleted).encode())
 
 
-def _id_record(id: bytes, record: IndexRecord) -> dict[str, str]:
-    fields = {
+def _id_record(id: bytes, record: IndexRecord, batch_names: Mapping[str, str]) -> dict[str, Any]:
+    fields: dict[str, Any] = {
         "type": "id",
         **encode_bytes_field("id", id),
         **encode_bytes_field("record", record.publish_info),
     }
     if record.final_state:
         fields["ending"] = f"{record.final_state} {record.detail}".strip()
+    if record.batch_number in batch_names:
+        fields["batch"] = batch_names[record.batch_number]
+    elif record.is_tick:
+        fields["tick"] = True
     return fields
 
 
-def _message_record(number: int, entry: Entry) -> dict[str, Any]:
+def _message_record(number: int, entry: Entry, batch_names: Mapping[str, str]) -> dict[str, Any]:
     message = entry.message
     state = State.CLAIMED if message.receipt else message.state
     record: dict[str, Any] = {"type": "message", "n": number, "state": state, "id": message.id}
@@ -167,6 +191,10 @@ def _message_record(number: int, entry: Entry) -> dict[str, Any]:
             record["blocks"] = True
     if entry.is_tracked:
         record["tracked"] = True
+    if entry.index_record and entry.index_record.batch_number in batch_names:
+        # The id's record comes later in the file. By then a worker may have finished the message.
+        record["batch"] = batch_names[entry.index_record.batch_number]
+        record["record"] = entry.index_record.publish_info.decode(errors="replace")
     return record | encode_bytes_field("envelope", entry.envelope)
 
 

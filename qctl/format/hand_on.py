@@ -21,7 +21,8 @@ def check_next_queue(source: str, queue: str) -> str:
     """Check that the queue `source` can hand a message on to `queue` under the same id."""
     if check_name("next queue's name", queue) == source:
         raise InvalidInput(
-            f"{source} cannot hand a message on to itself under the same id", "Name another queue."
+            f"{source} cannot hand a message on to itself under the same id",
+            "Name another queue, or give the next message its own id.",
         )
     return queue
 

@@ -22,12 +22,17 @@ class IndexRecord(NamedTuple):
 
     `final_state` is "" while a message is live, and for a record of format 1 or 2. `detail` is the
     target queue after "moved", or "tracked" after "done".
+
+    `batch_number` is the number of the id's batch, or "". `is_tick` is true for a message that a
+    schedule has published.
     """
 
     publish_info: bytes = b""
     locations: tuple[bytes, ...] = ()
     final_state: str = ""
     detail: str = ""
+    batch_number: str = ""
+    is_tick: bool = False
 
     @property
     def published_ms(self) -> int:
@@ -40,7 +45,11 @@ def parse(stored: bytes | None) -> IndexRecord:
     """Parse a value of the hash `ids`. None, for an unknown id, gives an empty record."""
     first_line, *lines = (stored or b"").split(b"\n")
     locations = tuple(line for line in lines if line[:1] != b"=")
-    if locations or not lines:
-        return IndexRecord(first_line, locations)
-    final_state, _, detail = lines[-1][1:].decode(errors="replace").partition(" ")
-    return IndexRecord(first_line, locations, final_state, detail)
+    final_state = detail = ""
+    if lines and not locations:
+        final_state, _, detail = lines[-1][1:].decode(errors="replace").partition(" ")
+    publish_info, _, tag = first_line.rpartition(b" ")
+    if tag[:1] not in (b"#", b"@"):
+        return IndexRecord(first_line, locations, final_state, detail)
+    batch_number = tag[1:].decode(errors="replace")
+    return IndexRecord(publish_info, locations, final_state, detail, batch_number, tag == b"@")

@@ -12,11 +12,11 @@ from qctl.models import Claim, Encoding
 _TABS_AND_LINE_BREAKS = b"\t\r\n"
 
 
-def _format_time(value: datetime) -> str:
+def format_time(value: datetime) -> str:
     return value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-_encode = json.JSONEncoder(separators=(",", ":"), default=_format_time, check_circular=False).encode
+_encode = json.JSONEncoder(separators=(",", ":"), default=format_time, check_circular=False).encode
 
 
 def json_line(record: Mapping[str, Any]) -> bytes:

@@ -40,6 +40,10 @@ PARTS = (
     "arrived",
     "routes",
     "removals",
+    "schedules",
+    "ticks",
+    "batches",
+    "completions",
 )
 # These parts only wake blocked clients. Deleting them loses no data.
 WAKEUP_PARTS = ("wake", "woken", "waits", "endings")

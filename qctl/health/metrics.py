@@ -62,6 +62,11 @@ _SUMMARY_GAUGES = {
         "stranded_keys",
         "Ordering keys that have stopped because another client took their first message.",
     ),
+    "schedules": ("schedules", "Schedules, including paused ones."),
+    "late_schedule_seconds": (
+        "late_schedule_seconds",
+        "Seconds since the earliest tick that no worker or drain has fired became due.",
+    ),
     "paused": ("paused", "1 while the queue is paused, so that no message can be claimed."),
     "id_records": ("ids", "Message ids that are stored, to find messages and to deduplicate."),
     "inconsistent_entries": (

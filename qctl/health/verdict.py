@@ -6,7 +6,7 @@ Nothing here does I/O.
 from collections.abc import Iterator
 
 from qctl.errors import Unavailable
-from qctl.health import foreign_rules, queue_rules, server_rules
+from qctl.health import foreign_rules, queue_rules, schedule_and_batch_rules, server_rules
 from qctl.health.finding import Finding, RawFinding, worst_first
 from qctl.health.levels import EffectiveThresholds
 from qctl.health.snapshot import QueueSnapshot
@@ -43,6 +43,7 @@ def _judge_queue(snapshot: QueueSnapshot, thresholds: EffectiveThresholds) -> It
         return
     if snapshot.native:
         yield from queue_rules.judge(snapshot, snapshot.native, thresholds)
+        yield from schedule_and_batch_rules.judge(snapshot, snapshot.native)
     if snapshot.utopia:
         yield from foreign_rules.judge_utopia(snapshot, snapshot.utopia, thresholds)
     if snapshot.foreign:

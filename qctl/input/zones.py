@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cache
 
 from qctl.errors import InvalidInput
 
@@ -40,13 +41,25 @@ _UTC_OFFSET_HOURS = {
 }
 
 
+@cache
+def _keys_by_lower_case() -> dict[str, str]:
+    import zoneinfo
+
+    return {key.lower(): key for key in zoneinfo.available_timezones()}
+
+
+def find_key(name: str) -> str | None:
+    """Return the time zone database's spelling of a name such as europe/berlin, or None."""
+    return _keys_by_lower_case().get(name.lower())
+
+
 def _find_zone(name: str) -> tzinfo | None:
     """Look up a lower-case abbreviation, or a name such as europe/berlin. None if it is unknown."""
     if "/" in name:
         import zoneinfo
 
-        keys = {key.lower(): key for key in zoneinfo.available_timezones()}
-        return zoneinfo.ZoneInfo(keys[name]) if name in keys else None
+        key = find_key(name)
+        return zoneinfo.ZoneInfo(key) if key else None
     # Prefer this machine's own abbreviations, because the text most likely comes from `date`.
     for local_name, seconds_west in zip(time.tzname, (time.timezone, time.altzone), strict=True):
         if local_name.lower() == name and name not in ("utc", "gmt"):

@@ -9,6 +9,9 @@ Some modules are not named after a command:
 - `publish_lines` publishes a file, `messages` is the listing of `inspect`, and `stuck` is the
   listing of `survey`.
 - `dispatch` is the worker's combined settle and claim.
+- `fire` publishes the due ticks of schedules. `publish_batch` opens and closes a batch, and
+  `batches` reads batches and waits for them.
+- `import_records` checks the records of a file for `import_`.
 - `discover`, `all_queues` and `not_found` find queues for the other modules.
 
 `ops.NAME` imports that module on first use, so that a command loads only the code that it runs.
@@ -20,6 +23,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from qctl.ops import ack as ack
     from qctl.ops import all_queues as all_queues
+    from qctl.ops import batches as batches
     from qctl.ops import cancel as cancel
     from qctl.ops import claim as claim
     from qctl.ops import config as config
@@ -45,6 +49,7 @@ if TYPE_CHECKING:
     from qctl.ops import renew as renew
     from qctl.ops import rescue as rescue
     from qctl.ops import retry as retry
+    from qctl.ops import schedule as schedule
     from qctl.ops import status as status
     from qctl.ops import wait as wait
     from qctl.ops import workers as workers

@@ -33,27 +33,32 @@ async def ack(
     result: object,
     then: str | None,
     payload: Payload | None,
+    id: str | None,
     raw: bool,
 ) -> list[Status]:
     """Return one status for each receipt. A lost claim is a status here, not an error."""
     encoded_result = None if result is None else results.encode_result(result)
-    if then is None and payload is None and raw is False:
+    if then is None and payload is None and id is None and raw is False:
         return await _ack_only(store, receipts, encoded_result)
 
     checks.flags(raw=raw)
+    if id is not None:
+        checks.identifier("id", id, checks.MAX_ID_BYTES)
     if then is None or payload is None:
         raise InvalidInput("to hand on, give both the next queue and a payload")
-    next_queue = Store(store.transport, hand_on.check_next_queue(store.name, then))
+    next_queue = Store(store.transport, then if id else hand_on.check_next_queue(store.name, then))
     if len(receipts) != 1:
         raise InvalidInput(f"to hand on, give exactly one claim, not {len(receipts)}")
     if hand_on.is_blank_output(payload) and not raw:
         return await _ack_only(store, receipts, encoded_result)
 
-    encoded_payload = payloads.encode(payload, raw=raw)
-    status = await _ack_into_outbox(store, receipts[0], encoded_result, next_queue, encoded_payload)
+    next_messages = hand_on.HandOnMessages(store.name)
+    next_messages.add(next_queue.name, payloads.encode(payload, raw=raw), id)
+    status = await _ack_into_outbox(store, receipts[0], encoded_result, next_queue, next_messages)
     # ALREADY means that this call repeats an ack whose message may still be in the outbox.
     if status in (Status.ACKED, Status.ALREADY):
         await _forward_outbox(store, then, ack_status=status)
+        await _forward_completions(store)
     return [status]
 
 
@@ -64,9 +69,18 @@ async def _ack_only(
     # Each tracked message stores its own copy of the result, so a large result needs small chunks.
     copies_that_fit = checks.CHUNK_BYTES // (len(data) or 1)
     chunk_size = max(1, min(copies_that_fit, checks.CHUNK_COUNT))
-    return await run_for_receipts(
+    statuses = await run_for_receipts(
         store, "ack", [kind, data, _NO_HAND_ON], receipts, chunk_size=chunk_size
     )
+    await _forward_completions(store)
+    return statuses
+
+
+async def _forward_completions(store: Store) -> None:
+    if store.needs_all_keys:  # the queue uses batches, and the ack may have completed one
+        from qctl.storage import batches
+
+        await batches.forward_completions(store)
 
 
 async def _ack_into_outbox(
@@ -74,11 +88,9 @@ async def _ack_into_outbox(
     receipt: str,
     result: EncodedResult | None,
     next_queue: Store,
-    payload: payloads.EncodedPayload,
+    next_messages: hand_on.HandOnMessages,
 ) -> Status:
     """Step 1 of a hand-on: ack the claim, and add the next message to this queue's outbox."""
-    next_messages = hand_on.HandOnMessages(store.name)
-    next_messages.add(next_queue.name, payload)
     kind, data = result or NO_RESULT
     packed_messages = next_messages.pack(store.transport.durability)
     call = store.build_call(

@@ -55,15 +55,16 @@ async def dispatch(
     has_other_claims: bool,
     count_outbox: bool,
     memory_check: MemoryCheck,
-) -> tuple[list[Status], ClaimReply]:
+) -> tuple[list[Status], ClaimReply, bool]:
     """Settle `plain_acks` and `settlements`, and then claim up to `count` messages.
 
     `plain_acks` are the receipts of acks that have no result and hand nothing on. See
     `Claimer.script_arguments` for `has_other_claims`. With `count_outbox`, the reply's
     `outstanding` includes the messages in the outbox.
 
-    Returns the statuses of `plain_acks` and then of `settlements`, and the reply of the claim. The
-    list of statuses is shorter if the script stopped at its byte limit.
+    Returns the statuses of `plain_acks` and then of `settlements`, the reply of the claim, and
+    whether a batch's completion was added to the outbox. The list of statuses is shorter if the
+    script stopped at its byte limit.
     """
     arguments = claimer.script_arguments(count, has_other_claims)
     arguments += (memory_check, len(plain_acks), *plain_acks)
@@ -76,5 +77,9 @@ async def dispatch(
     with_outbox = count_outbox or bool(settlements)
     store = claimer.store
     call = store.build_call("dispatch", arguments, effect, with_outbox=with_outbox)
-    statuses, claim_reply = await store.transport.run(call)
-    return [STATUS_BY_REPLY[status] for status in statuses], parse_claim_reply(claim_reply)
+    statuses, claim_reply, *completion = await store.run(call)
+    return (
+        [STATUS_BY_REPLY[status] for status in statuses],
+        parse_claim_reply(claim_reply),
+        bool(completion),
+    )

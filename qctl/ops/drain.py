@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from qctl import ops
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
-from qctl.errors import InvalidInput, QctlError, attach_partial
+from qctl.errors import InvalidInput, QctlError, Refused, attach_partial
 from qctl.format import checks
 from qctl.models import Duration, ProgressCallback
+from qctl.ops import fire
 from qctl.ops.reclaim import (
     ClaimSelection,
     Reclaimed,
@@ -123,7 +124,8 @@ async def _drain_in_turns(
 class _QueueDrain:
     """The drain of one queue.
 
-    It reclaims the claims that had expired by its first chunk, and does the queue's maintenance.
+    It reclaims the claims that had expired by its first chunk, fires the due schedules, and does
+    the queue's maintenance.
     """
 
     def __init__(self, store: Store, options: DrainOptions, limit: float) -> None:
@@ -133,17 +135,22 @@ class _QueueDrain:
         self._options = options
         self._limit_left = limit
         self._cutoff_ms = 0  # the server's time at the first sweep; 0 before that sweep
+        self._has_fired = False
+        self._fire_error: Refused | None = None  # raised when the rest of the drain is done
         # Only with an owner: the receipts of that owner which are still to be reclaimed.
         self._owner_receipts: deque[bytes] | None = None
 
     async def run_chunk(self) -> None:
         if self._options.dry_run:
             self.result = await preview(self.store, self._limit_left, self._options.selection)
+            fired = await fire.preview(self.store)
+            self.result = replace(self.result, fired=fired.published, skipped=fired.skipped)
             self.is_finished = True
             return
         swept = await self._sweep(int(min(self._options.batch, self._limit_left)))
         self._limit_left -= count_taken_back(swept)
-        self.result = Reclaimed(
+        self.result = replace(
+            self.result,
             reclaimed=self.result.reclaimed + len(swept.requeued),
             quarantined=self.result.quarantined + len(swept.quarantined),
             remaining=swept.remaining,
@@ -153,6 +160,9 @@ class _QueueDrain:
             freed_keys=self.result.freed_keys + swept.freed_keys,
             migrated=self.result.migrated or bool(swept.has_migrated),
         )
+        if 0 < swept.next_tick_at <= swept.now and not self._has_fired:
+            self._has_fired = True
+            await self._fire_schedules()
         self.is_finished = self._limit_left <= 0 or not (swept.remaining or swept.has_maintenance)
         if self.is_finished and swept.has_keys:
             stranded_entries = await stranded_keys.search_if_worthwhile(self.store) or []
@@ -160,6 +170,22 @@ class _QueueDrain:
             self.result = replace(self.result, freed_keys=self.result.freed_keys + freed)
         if self.is_finished and swept.has_outbox:
             self.result = replace(self.result, moved=sum(await outbox.forward(self.store)))
+        if self.is_finished and self._fire_error:
+            raise self._fire_error
+
+    async def _fire_schedules(self) -> None:
+        """A schedule that cannot fire must not keep claims from being reclaimed."""
+        try:
+            fired = await fire.fire_due(self.store)
+        except Refused as error:
+            error.cause = f"cannot fire the schedules: {error.cause}"
+            self._fire_error = error
+            return
+        self.result = replace(self.result, fired=fired.published, skipped=fired.skipped)
+        if fired.problems:
+            self._fire_error = Refused(
+                f"cannot fire {fired.problems[0]}", "Set that schedule again, or remove it."
+            )
 
     async def _sweep(self, count: int) -> SweepResult:
         selection = self._options.selection

@@ -7,6 +7,7 @@ from qctl import ops
 from qctl.connection.store import Store, decode_text
 from qctl.format import checks, export_file
 from qctl.models import UTOPIA_STATES, FilePath, ProgressCallback, State
+from qctl.storage import export_schedules_and_batches as extras
 from qctl.storage import index_records, outbox, outcomes, walks
 from qctl.storage.complete_walk import CompleteWalk
 from qctl.storage.exporting import export_source, is_intact, open_writer, read_stored_policy
@@ -32,6 +33,8 @@ class Exported:
         inconsistent: Entries that were left out because their stored state is broken.
         moving: Messages in the outbox that the file lacks, because the export was partial.
         outbox: Messages in the outbox that the file has.
+        grown_batches: Batches to which jobs added messages during the export. The file may lack
+            those messages, so it has these batches as open.
     """
 
     messages: int
@@ -40,6 +43,7 @@ class Exported:
     inconsistent: int
     moving: int
     outbox: int = 0
+    grown_batches: int = 0
 
 
 async def export(
@@ -79,15 +83,19 @@ async def _export_own_states(
     is_whole_queue = state is None and selection == MATCH_ALL
     source = await export_source(store, several)
     counts = await read_summary(store)
-    selection = await selection.with_absolute_times(store)
+    selection = await selection.resolve(store)
     walk = CompleteWalk(store, state)
     states = [state] if state else walks.STATES_IN_FLOW_ORDER
     total = sum(getattr(counts, name) for name in states)
-    id_count = outbox_count = 0
+    id_count = outbox_count = broken_schedules = grown_batches = 0
     with open_writer(file, several) as write:
         writer = await offload(export_file.ExportWriter, write, "export", source)
         if is_whole_queue:
             await offload(writer.write_policy, await read_stored_policy(store))
+            broken_schedules = await extras.write_schedules(store, writer)
+            # Batches go before the outbox. Otherwise a batch that completes in between would be in
+            # the file without its completion.
+            closed_batches = await extras.write_batches(store, writer)
             # The outbox goes before the messages. Otherwise a message that is moved to the outbox
             # during the export could be in the file twice.
             outbox_count = await _write_outbox(store, writer)
@@ -95,7 +103,8 @@ async def _export_own_states(
             # of the token's transfer that are still in the queue.
             await _write_arrived_tokens(store, writer, source.now_ms)
         async for page in walk.pages():
-            page = await outcomes.with_tracked_flags(store, selection.select(page))
+            page = await outcomes.with_tracked_flags(store, await selection.select(store, page))
+            page = await extras.with_batch_members(store, writer, page)
             await offload(writer.write_messages, filter(is_intact, page))
             if on_progress:
                 on_progress(writer.count, total)
@@ -103,15 +112,17 @@ async def _export_own_states(
             async for id_records in index_records.published_pages(store, source.now_ms):
                 await offload(writer.write_ids, id_records)
                 id_count += len(id_records)
+            grown_batches = await extras.write_closings(store, writer, closed_batches)
         may_lack_messages = not walk.is_complete
         await offload(writer.write_end, may_lack_messages)
     return Exported(
         messages=writer.count,
         ids=id_count,
         moved=may_lack_messages,
-        inconsistent=counts.inconsistent,
+        inconsistent=counts.inconsistent + broken_schedules,
         moving=0 if is_whole_queue else counts.moving,
         outbox=outbox_count,
+        grown_batches=grown_batches,
     )
 
 

@@ -6,25 +6,25 @@ those errors into `InvalidInput` with the line number.
 """
 
 import json
-import re
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from qctl.connection.links import Argument
 from qctl.connection.store import Store, decode_text
-from qctl.errors import InvalidInput, OutcomeUnknown, attach_partial
+from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, attach_partial
 from qctl.format import checks, envelope, export_file
-from qctl.format.index_record import INTERNAL_FIELD_PREFIX
-from qctl.format.keys import check_name
-from qctl.input import stream, thresholds, values
-from qctl.models import MAIN_STATES, FilePath, ProgressCallback
+from qctl.input import stream, values
+from qctl.models import FilePath, ProgressCallback
+from qctl.ops import import_records
+from qctl.ops.import_records import FileMessage
+from qctl.storage import batches
 from qctl.storage.live_messages import LiveMessages
 from qctl.storage.process_names import operator_name
 
 _NOT_AN_EXPORT = "this is not a file from qctl export or purge --backup"
 _PUBLISH_HINT = "To enqueue one payload per line, use publish --lines."
-# Each message is 14 arguments, and ElastiCache Serverless allows 3,999 in one command.
-_MESSAGES_PER_SCRIPT = 280
+# Each message is 16 arguments, and ElastiCache Serverless allows 3,999 in one command.
+_MESSAGES_PER_SCRIPT = 245
 _ARGUMENTS_PER_ID = 3
 _ARGUMENTS_PER_TOKEN = 2
 _MAX_LISTED = 20  # conflicting ids in a result, or queue names in an error
@@ -44,6 +44,8 @@ class Imported:
         conflict_ids: The ids of the first 20 conflicts.
         behind: Messages left out because an earlier message of their ordering key is a conflict.
         outbox: Messages restored to the outbox, which are on their way to another queue.
+        schedules: Schedules that this call added.
+        batches: Batches that this call added.
     """
 
     imported: int = 0
@@ -55,12 +57,8 @@ class Imported:
     conflict_ids: list[str] = field(default_factory=list)
     behind: int = 0
     outbox: int = 0
-
-
-class _FileMessage(NamedTuple):
-    id: bytes
-    envelope: bytes
-    script_arguments: list[Argument]  # for lua/import.lua, from the message's state onward
+    schedules: int = 0
+    batches: int = 0
 
 
 async def import_(
@@ -102,10 +100,11 @@ class _Importer:
         self._conflicting_ordering_keys: set[str | None] = set()
 
         # Records that have been read, and not yet sent.
-        self._unsent_messages: dict[int, _FileMessage] = {}  # by their number in the export
+        self._unsent_messages: dict[int, FileMessage] = {}  # by their number in the export
         self._unsent_bytes = 0
         self._unsent_id_arguments: list[Argument] = []
         self._unsent_token_arguments: list[Argument] = []
+        self._unsent_schedules: list[list[Argument]] = []
 
     async def run(self, source: stream.InputStream, on_progress: ProgressCallback | None) -> None:
         """A damaged file is imported up to the damage, because a backup may be the only copy."""
@@ -157,7 +156,7 @@ class _Importer:
             raise InvalidInput(f"the file is cut off or damaged at line {line_number}") from None
 
     async def _begin_export(self, header: dict[str, Any]) -> None:
-        _check_header(header)
+        import_records.check_header(header)
         self._has_several_queues = bool(header.get("several"))
         if self._has_several_queues and header["queue"] != self._store.name:
             self._skipped_queues.append(str(header["queue"]))
@@ -178,17 +177,25 @@ class _Importer:
             case "message":
                 self._buffer_message(record)
             case "id":
-                self._unsent_id_arguments += _id_arguments(record)
+                self._unsent_id_arguments += import_records.id_arguments(record)
             case "outbox":
-                arguments = _outbox_arguments(record, self._store)
+                arguments = import_records.outbox_arguments(record, self._store)
                 self.result.outbox += await self._run_script("outbox", arguments)
             case "arrived":
                 # These tokens are sent last. If the import failed before their messages were in,
                 # the tokens would make the queue refuse transfers that it does not have.
                 for token, time in dict(record["tokens"]).items():
-                    self._unsent_token_arguments += (str.encode(token), _whole_number(time))
+                    self._unsent_token_arguments += (
+                        str.encode(token),
+                        import_records.whole_number(time),
+                    )
             case "policy":
-                await self._run_script("policy", _policy_arguments(record))
+                await self._run_script("policy", import_records.policy_arguments(record))
+            case "schedule":
+                # Schedules are sent last, so that none fires before its last message is back.
+                self._unsent_schedules.append(import_records.schedule_arguments(record))
+            case "batch":
+                await self._import_batch(record)
             case "deleted":  # in a backup: which messages of the last page the purge deleted
                 for number_not_deleted in record["except"]:
                     del self._unsent_messages[number_not_deleted]
@@ -202,6 +209,23 @@ class _Importer:
         if self._has_full_chunk():
             await self._flush()
 
+    async def _import_batch(self, record: dict[str, Any]) -> None:
+        arguments = import_records.batch_arguments(record, self._store)
+        is_closing = record["state"] == "closed"
+        if is_closing:
+            await self._flush()
+            if self.result.conflict:  # the batch may lack a message, so it has to stay open
+                return
+        added = await self._run_script("batch", arguments)
+        if added < 0:
+            raise Conflict(
+                f"{self._store.name} has another batch named {record['name']}",
+                "No message was imported. Import the file into another queue.",
+            )
+        self.result.batches += added
+        if is_closing:
+            await batches.forward_completions(self._store)
+
     def _has_full_chunk(self) -> bool:
         if self._is_backup and self._unsent_messages:
             return False  # the page has to wait for its "deleted" record
@@ -213,7 +237,7 @@ class _Importer:
         number = self._messages_read + 1
         if record["n"] != number:
             raise InvalidInput(f"message {number} is missing or out of order")
-        message = _parse_message(record)
+        message = import_records.parse_message(record)
         self._messages_read = number
         self._unsent_messages[number] = message
         self._unsent_bytes += len(message.envelope)
@@ -236,6 +260,10 @@ class _Importer:
         if self._is_backup:
             self.result.unconfirmed += len(self._unsent_messages)
         await self._flush()
+        while self._unsent_schedules:
+            self.result.schedules += await self._run_script(
+                "schedule", self._unsent_schedules.pop()
+            )
 
     async def _flush(self) -> None:
         """Send the unsent messages, and then the unsent ids.
@@ -249,7 +277,7 @@ class _Importer:
         self._unsent_id_arguments = []
         self._unsent_bytes = 0
 
-        chunk: dict[int, _FileMessage] = {}
+        chunk: dict[int, FileMessage] = {}
         chunk_bytes = 0
         for number, message in messages.items():  # a page of a backup can have any length
             chunk[number] = message
@@ -263,7 +291,7 @@ class _Importer:
         for arguments in _split(id_arguments, _ARGUMENTS_PER_ID * checks.CHUNK_COUNT):
             self.result.ids += await self._run_script("ids", arguments)
 
-    async def _send_messages(self, chunk: dict[int, _FileMessage]) -> None:
+    async def _send_messages(self, chunk: dict[int, FileMessage]) -> None:
         live_messages = self._live_messages
         if not live_messages.loaded_at_ms:
             await live_messages.load()
@@ -282,13 +310,15 @@ class _Importer:
         for message, status in zip(chunk.values(), statuses, strict=True):
             # Each status is the name of a counter in `Imported`.
             setattr(self.result, status, getattr(self.result, status) + 1)
+            if status == "imported" and message.is_in_batch:  # its id's record came with it
+                self.result.ids += 1
             if status == "conflict":
                 if ordering_key := envelope.ordering_key_of(message.envelope):
                     self._conflicting_ordering_keys.add(ordering_key)
                 if self.result.conflict <= _MAX_LISTED:
                     self.result.conflict_ids.append(decode_text(message.id))
 
-    def _follows_a_conflict(self, message: _FileMessage) -> bool:
+    def _follows_a_conflict(self, message: FileMessage) -> bool:
         if not self._conflicting_ordering_keys:  # the usual case, which needs no parsing
             return False
         return envelope.ordering_key_of(message.envelope) in self._conflicting_ordering_keys
@@ -304,92 +334,6 @@ class _Importer:
                     "Importing the file again is safe (without --again): it goes on from here."
                 )
             raise
-
-
-def _check_header(header: dict[str, Any]) -> None:
-    if header["type"] == export_file.RESCUE_BACKUP_TYPE:
-        raise InvalidInput(
-            "this is the backup of a rescue, which is for reading and cannot be imported",
-            "The rescue has put these jobs back in their own system's queue.",
-        )
-    if header["type"] != export_file.EXPORT_TYPE or not re.fullmatch(r"\w{1,64}", header["export"]):
-        raise ValueError
-    if header["version"] not in export_file.VERSIONS:
-        raise InvalidInput(
-            f"the file has format version {header['version']!r}, and this qctl reads "
-            f"up to {export_file.VERSIONS[-1]}",
-            "Upgrade qctl.",
-        )
-
-
-def _parse_message(record: dict[str, Any]) -> _FileMessage:
-    def text_field(name: str) -> bytes:
-        return str.encode(record.get(name) or "")  # raises TypeError for a value of another type
-
-    def flag(name: str) -> int:
-        return 1 if record.get(name) else 0
-
-    if record["state"] not in MAIN_STATES:
-        raise ValueError
-    stored_envelope = export_file.decode_bytes_field(record, "envelope")
-    script_arguments: list[Argument] = [
-        record["state"],
-        stored_envelope,
-        _whole_number(record.get("due_ms", 0)),
-        flag("front"),
-        text_field("entry"),
-        text_field("id"),
-        text_field("owner"),
-        text_field("reason"),
-        _whole_number(record.get("attempt", 0)),
-        flag("unreadable"),
-        flag("tracked"),
-        flag("blocks"),
-    ]
-    return _FileMessage(text_field("id"), stored_envelope, script_arguments)
-
-
-def _id_arguments(record: dict[str, Any]) -> list[Argument]:
-    id = export_file.decode_bytes_field(record, "id")
-    first_line = export_file.decode_bytes_field(record, "record")  # of the id's record in the index
-    final_state = str.encode(record.get("ending", ""))
-    if b"\n" in first_line + final_state or id.startswith(INTERNAL_FIELD_PREFIX):
-        raise ValueError
-    return [id, first_line, final_state]
-
-
-def _outbox_arguments(record: dict[str, Any], store: Store) -> list[Argument]:
-    if not re.fullmatch(r"[0-9]{16}-[0-9]{1,20}", record["token"]):
-        raise ValueError
-    next_queue = check_name("next queue's name", record["to"])
-    replicas, fsync = store.transport.durability or (0, False)
-    packed_durability = b"%d\t%d" % (replicas, fsync)
-    return [
-        record["token"],
-        next_queue,
-        packed_durability,
-        export_file.decode_bytes_field(record, "batch"),
-    ]
-
-
-def _policy_arguments(record: dict[str, Any]) -> list[Argument]:
-    """Return a flat list of the fields to set in the queue's `meta` hash, and their values."""
-    arguments: list[Argument] = []
-    for name in export_file.POLICY_FIELDS:
-        if name in record:
-            arguments += (name, _whole_number(record[name]))
-    for name, value in dict(record.get("thresholds", {})).items():
-        # A later release may export thresholds that this one lacks.
-        if name in thresholds.METRIC_BY_PARAMETER:
-            stored = thresholds.format_threshold(name, thresholds.parse(name, value))
-            arguments += (thresholds.stored_field(name), stored)
-    return arguments
-
-
-def _whole_number(value: object) -> int:
-    if type(value) is not int or not 0 <= value < 10**15:
-        raise ValueError
-    return value
 
 
 def _split(arguments: list[Argument], size: int) -> list[list[Argument]]:

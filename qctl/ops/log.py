@@ -65,7 +65,7 @@ class _MergedJournals:
     async def events(self, follow: bool) -> AsyncIterator[JournalEvent]:
         # The store is used only to read a server's clock, so any queue name will do.
         any_store = Store(self._transport, self._names[0] if self._names else "-")
-        self._selection = await self._selection.with_absolute_times(any_store)
+        self._selection = await self._selection.resolve(any_store)
         while True:
             is_scan_due = time.monotonic() >= self._next_scan_at
             if is_scan_due:

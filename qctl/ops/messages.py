@@ -5,11 +5,12 @@ first message.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import suppress
 
 from qctl import ops
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
-from qctl.errors import QctlError
+from qctl.errors import NoSuchBatch, QctlError
 from qctl.foreign.utopia import listing as php_listing
 from qctl.foreign.utopia import state as utopia
 from qctl.format import checks
@@ -85,14 +86,19 @@ def messages_of_all_queues(
         # No command is sent to this placeholder queue. All queues share its progress counter.
         placeholder = Store(transport, "-").with_progress(on_progress)
         _list_state(placeholder, state, selection, payloads)  # only validates `state`
+        has_found_batch = False
         for name in await queues.names():
-            with queues.handling_errors(name):
+            with queues.handling_errors(name), suppress(NoSuchBatch):
                 store = Store(transport, name)
+                await selection.resolve(store)
+                has_found_batch = True
                 store.on_read = placeholder.on_read
                 states = [state] if state else [state, *await _utopia_states(store)]
                 for listed_state in states:
                     async for message in _list_state(store, listed_state, selection, payloads):
                         yield name, message
+        if selection.batch and not has_found_batch:
+            raise NoSuchBatch(f"no queue has a batch named {selection.batch}")
 
     return generate()
 

@@ -198,7 +198,7 @@ class _MoveRemoval(Removal):
 
         An id conflicts if the target has a live message with that id, from a different publish.
         """
-        self._filter = await self._filter.with_absolute_times(self._store)
+        self._filter = await self._filter.resolve(self._store)
         candidates: set[str] = set()
         if self._filter.ids or (await read_summary(self._target)).ids:
             async for ids in self._ids_to_compare():
@@ -239,10 +239,10 @@ class _MoveRemoval(Removal):
         # A message that was claimed when the move looked it up may have been settled since then.
         return max(count, len(self._immovable_ids & self._unremoved_ids))
 
-    def _is_selected(self, entry: Entry) -> bool:
-        if entry.message.receipt and self._filter.matches(entry):
+    def _is_removable(self, entry: Entry) -> bool:
+        if entry.message.receipt:
             self._immovable_ids.add(entry.message.id)
-        return super()._is_selected(entry)
+        return super()._is_removable(entry)
 
     async def _remove_chunk(self, entries: list[Entry]) -> list[int]:
         if self._removed_count:  # the target's server may have filled up since the first chunk

@@ -6,16 +6,19 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from qctl import tracing
 from qctl.connection.links import Argument, Link
 from qctl.connection.store import Store
 from qctl.connection.transport import Call
-from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, Refused, attach_partial
+from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, QctlError, Refused, attach_partial
 from qctl.format import checks
 from qctl.format import payload as payloads
 from qctl.models import STATUS_BY_REPLY, Duration, OutgoingMessage, Payload, Published, Status
+
+if TYPE_CHECKING:
+    from qctl.ops.publish_batch import BatchPublish
 
 # What to tell the user when a reply is lost.
 _HINT_WITH_IDS = "Repeating the same command is safe: each id is enqueued once."
@@ -39,10 +42,19 @@ class PublishOptions(NamedTuple):
     track: bool
     replace: bool
     traceparent: str | None
+    batch: str | None
+    then: str | None
 
 
 def check_options(
-    *, priority: bool, delay: Duration, at: datetime | None, track: bool, replace: bool
+    *,
+    priority: bool,
+    delay: Duration,
+    at: datetime | None,
+    track: bool,
+    replace: bool,
+    batch: str | None = None,
+    then: str | None = None,
 ) -> PublishOptions:
     checks.flags(priority=priority, track=track, replace=replace)
     delay_ms = checks.relative_milliseconds(
@@ -60,8 +72,22 @@ def check_options(
             raise InvalidInput("the time to publish at is more than 100 years away")
         # Round up, so that the message is never early. `round` first removes floating-point noise.
         at_ms = max(0, math.ceil(round(at.timestamp() * 1000, 3)))
+    if batch is not None or then is not None:
+        from qctl.ops import publish_batch
+
+        publish_batch.check_options(batch, then, replace=replace)
     traceparent = tracing.current_traceparent()
-    return PublishOptions(bool(priority), delay_ms, at_ms, bool(track), bool(replace), traceparent)
+    return PublishOptions(
+        bool(priority), delay_ms, at_ms, bool(track), bool(replace), traceparent, batch, then
+    )
+
+
+async def open_batch(store: Store, options: PublishOptions) -> "BatchPublish | None":
+    if options.batch is None:
+        return None
+    from qctl.ops.publish_batch import BatchPublish
+
+    return await BatchPublish.open(store, options.batch, options.then)
 
 
 async def publish(
@@ -122,18 +148,40 @@ async def publish_many(
         raise InvalidInput("the messages must be an iterable of tuples")
     results: list[Published] = []
     with attach_partial(results):
-        unread = iter(messages)
-        may_have_more = True
-        while may_have_more:
-            chunk = PublishChunk(store, options)
-            try:
-                may_have_more = _fill_chunk(chunk, unread, default_key=key, raw=raw)
-            except Exception:
-                # A message was bad, or the caller's iterator failed. Publish the earlier messages.
-                results += await chunk.publish()
-                raise
-            results += await chunk.publish()
+        batch = await open_batch(store, options)
+        try:
+            await _publish_in_chunks(store, iter(messages), options, batch, results, key, raw)
+            if batch and any(result.status is Status.CONFLICT for result in results):
+                raise Conflict("some ids are conflicts, as the statuses in `partial` show")
+        except QctlError as error:
+            if batch:
+                batch.explain_open(error)
+            raise
+        if batch:
+            await batch.close()
     return results
+
+
+async def _publish_in_chunks(
+    store: Store,
+    unread: Iterator[OutgoingMessage],
+    options: PublishOptions,
+    batch: "BatchPublish | None",
+    results: list[Published],
+    key: str | None,
+    raw: bool,
+) -> None:
+    """Add the result of each message to `results`."""
+    may_have_more = True
+    while may_have_more:
+        chunk = PublishChunk(store, options, batch)
+        try:
+            may_have_more = _fill_chunk(chunk, unread, default_key=key, raw=raw)
+        except Exception:
+            # A message was bad, or the caller's iterator failed. Publish the earlier messages.
+            results += await chunk.publish()
+            raise
+        results += await chunk.publish()
 
 
 def _fill_chunk(
@@ -162,8 +210,13 @@ class PublishChunk:
     `receive`, and build the next chunk while Redis works on this one.
     """
 
-    def __init__(self, store: Store, options: PublishOptions) -> None:
+    def __init__(
+        self, store: Store, options: PublishOptions, batch: "BatchPublish | None" = None
+    ) -> None:
         self.ids: list[str] = []
+        # The positions of the ids that are conflicts because they are live outside the batch.
+        self.live_outsiders: set[int] = set()
+        self._batch = batch
         self._store = store
         self._options = options
         self._message_arguments: list[Argument] = []
@@ -185,6 +238,8 @@ class PublishChunk:
             self._has_ordering_keys = True
         if id is None and self._options.replace:
             raise InvalidInput("a replace needs an id", "The id says which message to replace.")
+        if id is None and self._batch:
+            raise InvalidInput("each message of a batch needs an id")
         if id is None:
             id = os.urandom(16).hex()
             fingerprint = b""  # tells the script not to deduplicate this message
@@ -229,10 +284,14 @@ class PublishChunk:
                 triples[::3], triples[1::3], triples[2::3], strict=True
             ):
                 position = start + offset
-                result = Published(
-                    self.ids[position], STATUS_BY_REPLY[status], state.decode() or None
-                )
-                not_enqueued[position] = result
+                old_state = state.decode() or None
+                if status == b"outside" and self._batch:
+                    outcome = self._batch.status_of_outsider(old_state)
+                    if outcome is Status.CONFLICT:
+                        self.live_outsiders.add(position)
+                else:
+                    outcome = STATUS_BY_REPLY[status]
+                not_enqueued[position] = Published(self.ids[position], outcome, old_state)
             start += handled
             if request == b"migrate":
                 await self._migrate()
@@ -243,6 +302,8 @@ class PublishChunk:
                     continue
                 scan_count = 1 if handled else scan_count + 1
                 await self._scan_pending(self.ids[start:], scan_count)
+            elif request and self._batch:
+                raise self._batch.refusal(request, self.ids[start])
         return not_enqueued
 
     async def _migrate(self) -> None:
@@ -301,7 +362,7 @@ class PublishChunk:
             record, pending_envelope = self._scan_results.get(self.ids[start], (b"", b""))
             arguments += (operator_name(), int(was_scanned), record, pending_envelope)
         else:
-            arguments.append(int(self._may_migrate))
+            arguments += (int(self._may_migrate), self._batch.number if self._batch else 0)
         arguments += self._message_arguments[_ARGUMENTS_PER_MESSAGE * start :]
         return self._store.build_call(
             "replace" if options.replace else "publish", arguments, "durable"

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from qctl.connection.store import Store
-from qctl.errors import InvalidInput, OutcomeUnknown, attach_partial
+from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, QctlError, attach_partial
 from qctl.format import checks, export_file, payload
 from qctl.input import lines, stream, values
 from qctl.input.lines import WrongFormat
@@ -15,7 +15,12 @@ from qctl.input.stream import AmbiguousInput, InputRecord, InputStream, check_en
 from qctl.input.table.options import TableOptions
 from qctl.input.table.reader import TableReader
 from qctl.models import FilePath, ProgressCallback, Status
-from qctl.ops.publish import PublishChunk, PublishOptions
+from qctl.ops.publish import PublishChunk, PublishOptions, open_batch
+from qctl.text import format_count
+
+if TYPE_CHECKING:
+    from qctl.ops.publish_batch import BatchPublish
+    from qctl.storage.batches import Batch
 
 # Matches the header of an export file, or a message record, in case the header was cut off.
 _EXPORT_RECORD = re.compile(
@@ -30,7 +35,11 @@ LineProblemCallback = Callable[[int, str], object]  # takes a line number and a 
 
 @dataclass
 class PublishedLines:
-    """The counts for the lines up to `last_line`. Later lines may or may not be published."""
+    """The counts for the lines up to `last_line`. Later lines may or may not be published.
+
+    With a batch, `outside` is the part of `existing` that was published outside the batch, and
+    `batch` is the batch after the publish has closed it.
+    """
 
     enqueued: int = 0
     existing: int = 0
@@ -38,6 +47,8 @@ class PublishedLines:
     invalid: int = 0
     last_line: int = 0
     replaced: int = 0
+    outside: int = 0
+    batch: "Batch | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,14 +95,14 @@ async def publish_lines(
     on_progress: ProgressCallback | None,
 ) -> PublishedLines:
     checks.callbacks(on_problem=on_problem, on_progress=on_progress)
-    _check_line_options(line_options, replace=publish_options.replace)
+    _check_line_options(line_options, publish_options)
     publisher = _LinePublisher(store, publish_options, line_options, on_problem)
     with attach_partial(publisher.result), stream.open_binary(file) as source:
         await publisher.run(source, on_progress)
     return publisher.result
 
 
-def _check_line_options(options: LineOptions, replace: bool) -> None:
+def _check_line_options(options: LineOptions, publish_options: PublishOptions) -> None:
     checks.flags(
         id_from_content=options.id_from_content,
         raw=options.raw,
@@ -113,8 +124,13 @@ def _check_line_options(options: LineOptions, replace: bool) -> None:
         raise InvalidInput("--id-field needs JSON, so it does not go with --raw")
     if options.id_prefix and not has_ids:
         raise InvalidInput("--id-prefix needs --id-field or --id-from-content")
-    if replace and not has_ids:
+    if publish_options.replace and not has_ids:
         raise InvalidInput("--replace needs --id-field or --id-from-content")
+    if publish_options.batch and not has_ids:
+        raise InvalidInput(
+            "--batch needs --id-field or --id-from-content",
+            "With ids, a repeat of an interrupted publish counts no message twice.",
+        )
 
     if options.key is not None and options.key_field is not None:
         raise InvalidInput("give either --key or --key-field")
@@ -161,7 +177,7 @@ class _LinePublisher:
             for name in (options.id_field, options.key_field)
             if name
         }
-        self._chunk = PublishChunk(store, publish_options)
+        self._batch: BatchPublish | None = None
         self._chunk_line_numbers: list[int] = []
         self._sent: _SentChunk | None = None
         self._records_read = 0
@@ -171,6 +187,30 @@ class _LinePublisher:
         self._table_notes: list[tuple[int, str]] = []
 
     async def run(self, file: BinaryIO, on_progress: ProgressCallback | None) -> None:
+        batch = self._batch = await open_batch(self._store, self._publish_options)
+        self._chunk = PublishChunk(self._store, self._publish_options, batch)
+        if not batch:
+            await self._publish_file(file, on_progress)
+            return
+        result = self.result
+        try:
+            await self._publish_file(file, on_progress)
+            # A completion says that the whole input is done, so no line may be left out.
+            if result.invalid:
+                raise InvalidInput(
+                    f"{format_count(result.invalid, 'line is', 'lines are')} invalid"
+                )
+            if result.conflict:
+                raise Conflict(
+                    format_count(result.conflict, "line is a conflict", "lines are conflicts")
+                )
+        except QctlError as error:
+            raise batch.explain_open(error) from None
+        finally:
+            result.outside = batch.outside
+        result.batch = await batch.close()
+
+    async def _publish_file(self, file: BinaryIO, on_progress: ProgressCallback | None) -> None:
         is_text = bool(self._encoding) or not self._options.null
         self._stream = InputStream(file, is_text, self._encoding)
         groups = self._read_record_groups()
@@ -298,7 +338,7 @@ class _LinePublisher:
         if self._chunk_line_numbers:
             await self._chunk.send()
             self._sent = _SentChunk(self._chunk, self._chunk_line_numbers, self._last_handled_line)
-            self._chunk = PublishChunk(self._store, self._publish_options)
+            self._chunk = PublishChunk(self._store, self._publish_options, self._batch)
             self._chunk_line_numbers = []
 
     async def _receive_reply(self) -> None:
@@ -328,6 +368,8 @@ class _LinePublisher:
         self.result.last_line = last_line
         for position in conflict_positions:
             problem = f"conflict: id {chunk.ids[position]} has {difference}"
+            if position in chunk.live_outsiders:
+                problem = f"conflict: id {chunk.ids[position]} is unfinished outside this batch"
             self._on_problem(line_numbers[position], problem)
 
     async def _flush(self) -> None:

@@ -12,7 +12,8 @@ from qctl.format import checks
 from qctl.format.entry import Entry, queue_part_of
 from qctl.models import UTOPIA_STATES, FilePath, ProgressCallback, State
 from qctl.storage import backup as backups
-from qctl.storage import exporting, index_records, outbox, outcomes, walks
+from qctl.storage import batches, exporting, index_records, outbox, outcomes, walks
+from qctl.storage import export_schedules_and_batches as extras
 from qctl.storage.filters import (
     MATCH_ALL,
     Filter,
@@ -34,6 +35,7 @@ class Purged:
     ids_forgotten: int = 0
     missing: list[str] = field(default_factory=list)  # the requested ids that were not found
     unblocked_keys: int = 0  # ordering keys that can run again, because their dead letter is gone
+    batch_deleted: bool = False  # the purge has emptied a batch that could never complete
 
 
 async def purge(
@@ -98,7 +100,11 @@ class PurgeRemoval(Removal):
         )
         self._purges_whole_queue = state is None and selection == MATCH_ALL
         self._forget_ids = bool(forget_ids)
+        self._purges_whole_batch = state is None and selection == Filter(
+            batch=selection.batch or "-"
+        )
         self._backup: backups.Backup | None = None
+        self.reopens_batches = False  # set by a delete, which must not complete any batch
 
     async def preview(self) -> Purged:
         count = await self._count_selected()
@@ -132,8 +138,13 @@ class PurgeRemoval(Removal):
 
     async def _purge(self) -> Purged:
         self._needs_envelopes = self._backup is not None
+        closed_batches = []
         if self._backup and self._purges_whole_queue:
             self._backup.write_policy(await exporting.read_stored_policy(self._store))
+            await extras.write_schedules(self._store, self._backup)
+            closed_batches = await extras.write_batches(self._store, self._backup)
+            for record in closed_batches if self.reopens_batches else ():
+                await batches.change(self._store, "reopen", record)
         await self._remove_all()
         remaining = await self._count_remaining()
         if self._purges_whole_queue:
@@ -141,6 +152,8 @@ class PurgeRemoval(Removal):
             forget = self._forget_ids and not remaining
             if self._backup or forget:
                 await self._back_up_and_forget_other_ids(forget)
+            if self._backup:
+                await extras.write_closings(self._store, self._backup, closed_batches)
             # The messages in the outbox belong to other queues, and the backup lacks them.
             if self._initial_summary.moving:
                 await outbox.forward(self._store)
@@ -150,7 +163,13 @@ class PurgeRemoval(Removal):
             ids_forgotten=self._forgotten_id_count,
             missing=sorted(self._unremoved_ids),
             unblocked_keys=self._unblocked_key_count,
+            batch_deleted=self._purges_whole_batch and await self._abandon_batch(),
         )
+
+    async def _abandon_batch(self) -> bool:
+        """Delete the purged batch if it can never complete. Returns whether it was deleted."""
+        record = {"name": self._filter.batch, "number": self._filter.batch_number}
+        return await batches.change(self._store, "abandon", record) is None
 
     async def _remove_chunk(self, entries: list[Entry]) -> list[int]:
         delete = partial(super()._remove_chunk, entries)
@@ -168,6 +187,7 @@ class PurgeRemoval(Removal):
             queue_part_of(entries[0]) == "pending" and self._pending.is_walking_backwards
         )
         entries = await outcomes.with_tracked_flags(self._store, entries)
+        entries = await extras.with_batch_members(self._store, self._backup, entries)
         return await self._backup.save_and_delete(
             entries, delete, published_ids, precedes_last_page
         )

@@ -34,6 +34,8 @@ class Reclaimed:
         promoted: Delayed messages that were due, and became pending.
         freed_keys: Ordering keys that were stranded, and can run again.
         migrated: Whether this call completed the index of a queue that had an older format.
+        fired: Ticks of schedules that a drain published.
+        skipped: Ticks that a drain skipped, as the journal lists them.
     """
 
     reclaimed: int = 0
@@ -46,6 +48,8 @@ class Reclaimed:
     promoted: int = 0
     freed_keys: int = 0
     migrated: bool = False
+    fired: int = 0
+    skipped: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,7 +60,7 @@ async def retry(
     result = await _retry_matching(
         store,
         from_state,
-        selection,
+        await selection.resolve(store),
         limit=math.inf if limit is None else checks.whole_number("limit", limit),
         force=force,
         dry_run=dry_run,

@@ -22,7 +22,13 @@ from qctl.storage.outcomes import IdState
 
 # The state to report for the word that an index record, an outcome or a journal event uses for a
 # message that has left the queue.
-_FINAL_STATES = {"acked": "done", "done": "done", "cancelled": "cancelled", "purged": "purged"}
+_FINAL_STATES = {
+    "acked": "done",
+    "done": "done",
+    "cancelled": "cancelled",
+    "purged": "purged",
+    "skipped": "skipped",
+}
 _FAILURE_EVENTS = ("retrying", "failed", "reclaimed", "quarantined")
 _RESULT_EXPIRED = "its result is no longer kept"
 _RESULT_TOO_LARGE = "the result was larger than the limit, and only its last 64 KiB were kept"
@@ -35,7 +41,7 @@ class MessageStatus:
     Attributes:
         state: "pending", "delayed", "claimed", "failed" or "quarantined" while the message is in
             the queue. Afterwards "done", "cancelled", "purged", or "gone" if the message was moved
-            or its end is unknown.
+            or its end is unknown. It is "skipped" for a schedule's tick that was not published.
         moved_to: The queue that the message was moved to.
         result: What the job returned, if the message is tracked and done.
         truncated: Whether `result` is only the end of a result that was too large.

@@ -17,6 +17,7 @@ from qctl.errors import InvalidInput
 from qctl.format import checks, reasons
 from qctl.format.entry import Entry, Message
 from qctl.models import FieldValues, State, TimeOrAge, datetime_from_ms
+from qctl.storage import batches, index_records
 from qctl.storage.payload_filter import PayloadFilter, build_payload_filter
 
 
@@ -47,6 +48,9 @@ class MessageFilters(TypedDict, total=False):
     key: str | None
     """The message has this ordering key."""
 
+    batch: str | None
+    """The message belongs to the batch with this name. `NotFound` if there is no such batch."""
+
 
 @dataclass(frozen=True)
 class Filter:
@@ -67,6 +71,8 @@ class Filter:
     payload: PayloadFilter | None = None  # `where` and `grep`, which need the envelopes
     excluded_ids: Set[str] = frozenset()
     key: str | None = None
+    batch: str | None = None
+    batch_number: str = ""  # set by `resolve`
 
     def __post_init__(self) -> None:
         candidates = (self.reason, self.owner, *self.ids, *self.entries)
@@ -79,23 +85,36 @@ class Filter:
             )
         if self.key is not None:
             checks.ordering_key(self.key)
+        if self.batch is not None:
+            batches.check_name(self.batch)
         _check_time(self.since)
         _check_time(self.until)
 
-    async def with_absolute_times(self, store: Store) -> "Filter":
-        """Return this filter with `since` and `until` as datetimes, by the server's clock."""
+    async def resolve(self, store: Store) -> "Filter":
+        """Return this filter with the batch's number, and with `since` and `until` as datetimes."""
         since = await _to_datetime(store, self.since)
         until = await _to_datetime(store, self.until)
-        return replace(self, since=since, until=until)
+        batch_number = self.batch_number
+        if self.batch and not batch_number:
+            batch_number = (await batches.read_record(store, self.batch))["number"]
+        return replace(self, since=since, until=until, batch_number=batch_number)
 
-    def select(self, page: list[Entry]) -> list[Entry]:
-        """Return the entries of the page that match."""
+    async def select(self, store: Store, page: list[Entry]) -> list[Entry]:
+        """Return the entries of the page that match. Call `resolve` first."""
         if self == MATCH_ALL:
             return page
-        return [entry for entry in page if self.matches(entry)]
+        matching = [entry for entry in page if self._matches(entry)]
+        if not self.batch:
+            return matching
+        ids = [entry.message.id or "" for entry in matching]
+        records = await index_records.read_records(store, ids)
+        return [
+            entry
+            for entry, record in zip(matching, records, strict=True)
+            if record.batch_number == self.batch_number
+        ]
 
-    def matches(self, entry: Entry) -> bool:
-        """Whether the entry matches. Call `with_absolute_times` first: durations are ignored."""
+    def _matches(self, entry: Entry) -> bool:
         if not self._matches_message(entry.message):
             return False
         return self.payload is None or self.payload.matches(entry.envelope)

@@ -23,9 +23,7 @@ async def messages(
 ) -> AsyncIterator[Message]:
     """Yield the messages that match the filter, from one state or, with None, from all states."""
     progress = None  # read at the first claimed message
-    async for page in _matching_pages(
-        store, state, await message_filter.with_absolute_times(store), payloads
-    ):
+    async for page in _matching_pages(store, state, await message_filter.resolve(store), payloads):
         for entry in page:
             message = with_payload(entry.message, entry.envelope) if payloads else entry.message
             if message.receipt:
@@ -49,7 +47,9 @@ async def _matching_pages(
 ) -> AsyncIterator[list[Entry]]:
     if message_filter.ids and not state:
         with_envelopes = with_envelopes or bool(message_filter.payload)
-        yield message_filter.select(await lookup.find(store, message_filter.ids, with_envelopes))
+        yield await message_filter.select(
+            store, await lookup.find(store, message_filter.ids, with_envelopes)
+        )
         return
     if message_filter.key and not state:
         async for page in walks.pages_in_key_order(

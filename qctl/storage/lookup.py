@@ -144,7 +144,7 @@ async def pages_in_state(
         ):
             yield page
         return
-    message_filter = await message_filter.with_absolute_times(store)
+    message_filter = await message_filter.resolve(store)
     with_envelopes = with_envelopes or bool(message_filter.payload)
     any_state = pages(
         store, message_filter.ids, with_envelopes, scan_pending=state is State.PENDING
@@ -154,7 +154,7 @@ async def pages_in_state(
     if with_retry_reasons and state is State.DELAYED:
         found = walks.add_retry_reasons(store, found)
     async for page in found:
-        yield message_filter.select(page)
+        yield await message_filter.select(store, page)
 
 
 async def filter_by_state(store: Store, state: State, page: list[Entry]) -> list[Entry]:

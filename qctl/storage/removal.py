@@ -24,7 +24,7 @@ from qctl.format.entry import DEAD_LETTER_STREAMS, Entry, queue_part_of
 from qctl.format.hand_on import nonce_and_durability
 from qctl.format.receipts import MILLISECOND_DIGITS
 from qctl.models import ProgressCallback, State
-from qctl.storage import exporting, lookup, successors, walks
+from qctl.storage import batches, exporting, lookup, successors, walks
 from qctl.storage.filters import MATCH_ALL, Filter
 from qctl.storage.process_names import operator_name
 from qctl.storage.removal_pending import PendingSnapshot
@@ -80,7 +80,7 @@ class Removal:
 
     async def begin(self, dry_run: bool = False) -> None:
         """Record which messages the removal covers. This changes nothing."""
-        self._filter = await self._filter.with_absolute_times(self._store)
+        self._filter = await self._filter.resolve(self._store)
         self._started_ms = await self._store.now_ms()
         self._initial_summary = await read_summary(self._store)
         self._initial_count = sum(getattr(self._initial_summary, state) for state in self._states)
@@ -162,14 +162,14 @@ class Removal:
             pages = lookup.pages(self._store, ids, with_envelopes)
         later: list[Entry] = []
         async for page in pages:
-            selected = [entry for entry in page if self._is_selected(entry)]
+            selected = list(filter(self._is_removable, await by_ids.select(self._store, page)))
             later += (entry for entry in selected if entry.message.behind)
             yield [entry for entry in selected if not entry.message.behind]
         yield sorted(later, key=lambda entry: entry.order_entry)
 
-    def _is_selected(self, entry: Entry) -> bool:
-        is_removable = entry.message.state in self._states and exporting.is_intact(entry)
-        return is_removable and self._filter.matches(entry)
+    def _is_removable(self, entry: Entry) -> bool:
+        """Called for each entry that was found by its id and passes the filter."""
+        return entry.message.state in self._states and exporting.is_intact(entry)
 
     async def _remove_by_id(self) -> None:
         """Look the ids up and remove their messages. Try again for any message that has moved."""
@@ -262,7 +262,9 @@ class Removal:
             *lookup.script_arguments(entries, pin_envelopes=self._needs_envelopes),
         ]
         call = self._store.build_call("remove", arguments, self._effect)
-        results, forgotten_count = await self._store.run(call, self._repeat_hint)
+        results, forgotten_count, has_completion = await self._store.run(call, self._repeat_hint)
+        if has_completion:
+            await batches.forward_completions(self._store)
         self._forgotten_id_count += forgotten_count
         for entry, result in zip(entries, results, strict=True):
             message = entry.message

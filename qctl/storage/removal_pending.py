@@ -39,7 +39,7 @@ class PendingSnapshot:
             if self._filter == MATCH_ALL and walk.is_contiguous:
                 envelopes = [data for _, data in page]  # no need to parse them
             else:
-                entries = self._filter.select(pending_entries(page))
+                entries = await self._filter.select(self._store, pending_entries(page))
                 if not walk.is_contiguous:
                     # New messages may have entered the window in place of consumed ones.
                     now = await self._store.now_ms()

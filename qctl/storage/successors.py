@@ -34,7 +34,7 @@ async def pages(
         )
         if read_count:
             store.on_read(read_count)
-            yield message_filter.select([successor_entry(*row) for row in rows])
+            yield await message_filter.select(store, [successor_entry(*row) for row in rows])
 
 
 def successor_entry(stored_order_entry: bytes, data: bytes, predecessor_id: bytes) -> Entry:

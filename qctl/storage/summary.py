@@ -8,7 +8,8 @@ from qctl.connection.store import Store, decode_text, pairs_of
 from qctl.format import checks, igbinary
 from qctl.format.envelope import UnreadableEnvelope
 from qctl.format.receipts import claim_time_ms
-from qctl.storage import blocked_keys
+from qctl.storage import batches, blocked_keys
+from qctl.storage.batches import Batch
 from qctl.storage.blocked_keys import BlockedKey
 
 # The lifetime totals in the hash `meta`.
@@ -47,6 +48,9 @@ _COUNT_FIELDS = (
     "blocked_keys",
     "held_keys",
     "stranded_keys",
+    "schedules",
+    "due_schedules",
+    "lost_schedules",
 )
 # A consumer that is not a qctl worker counts as present for this long after its last activity.
 CONSUMER_ACTIVE_SECONDS = 60
@@ -70,6 +74,10 @@ class Summary:
 
     `due` counts the delayed messages whose time has come, and `moving` the messages in the outbox.
     `limited_by` is "max-running" or "rate" while that limit prevents a claim.
+
+    `late_schedule` is the schedule that has been due the longest, for `late_schedule_seconds`.
+    `lost_schedules` is above 0 after the loss of a Redis key with schedules. `batches` has up to
+    1,000 batches that are not complete.
     """
 
     queue: str
@@ -106,6 +114,12 @@ class Summary:
     limited_by: str | None = None
     oldest_moving_seconds: float | None = None
     last_worker_seconds: float | None = None
+    schedules: int = 0
+    due_schedules: int = 0
+    lost_schedules: int = 0
+    late_schedule: str | None = None
+    late_schedule_seconds: float | None = None
+    batches: tuple[Batch, ...] = ()
 
     @property
     def runnable(self) -> int:
@@ -162,6 +176,9 @@ async def read_summary(store: Store, thorough: bool = False) -> Summary:
         limited_by=decode_text(reply["limited_by"]) or None,
         oldest_moving_seconds=age(reply["moving_at"]),
         last_worker_seconds=age(reply["workers_until"]),
+        late_schedule=decode_text(reply["first_schedule"]) if reply["due_schedules"] else None,
+        late_schedule_seconds=age(reply["first_tick_at"]) if reply["due_schedules"] else None,
+        batches=tuple(map(batches.to_batch, filter(None, map(batches.parse, reply["batches"])))),
     )
 
 

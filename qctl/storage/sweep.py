@@ -27,6 +27,7 @@ class SweepResult(NamedTuple):
     has_keys: int  # whether the queue uses ordering keys
     freed_keys: int  # stranded ordering keys that were freed
     has_migrated: int  # whether this sweep has completed the index
+    next_tick_at: int  # when a schedule is next due, in ms; 0 if none ever is
 
 
 async def sweep(

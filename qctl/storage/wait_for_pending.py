@@ -19,10 +19,11 @@ _BLOCK = 0.11
 _LONGEST = 1.0
 
 
-async def wait(store: Store, max_seconds: float = math.inf, poll_pending: bool = True) -> None:
+async def wait(store: Store, max_seconds: float = math.inf, poll_pending: bool = True) -> bool:
     """Return when a claim is worth trying, or after `max_seconds`. This claims nothing.
 
-    With `poll_pending`, also return as soon as the pending list is not empty.
+    With `poll_pending`, also return as soon as the pending list is not empty. Returns whether
+    the cause of the wake-up is that a schedule was set.
     """
     keys = store.keys
     started = time.monotonic()
@@ -32,9 +33,11 @@ async def wait(store: Store, max_seconds: float = math.inf, poll_pending: bool =
         else:
             move = ("BLMOVE", keys.part("wake"), keys.part("woken"), "RIGHT", "LEFT", _BLOCK)
             try:
-                if await store.run_command(*move, block_seconds=_BLOCK + _TICK) is not None:
-                    return
+                token = await store.run_command(*move, block_seconds=_BLOCK + _TICK)
+                if token is not None:
+                    return bool(token == b"schedule")
             except Refused:  # as at maxmemory. The next claim reports any worse problem.
                 await store.transport.sleep(2 * _TICK)
         if poll_pending and await store.run_command("LLEN", keys.pending):
-            return
+            break
+    return False

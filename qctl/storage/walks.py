@@ -59,7 +59,7 @@ async def pages(
     Pending and delayed entries always have their envelopes, and the others only `with_envelopes`.
     With `with_retry_reasons`, each delayed retry gets the reason for its failure from the journal.
     """
-    message_filter = await message_filter.with_absolute_times(store)
+    message_filter = await message_filter.resolve(store)
     with_envelopes = with_envelopes or bool(message_filter.payload)
     unfiltered: AsyncIterator[list[Entry]]
     if state is State.PENDING:
@@ -80,7 +80,7 @@ async def pages(
         )
         unfiltered = ([claim_entry(row, state) for row in rows] async for rows in claims)
     async for page in unfiltered:
-        yield message_filter.select(page)
+        yield await message_filter.select(store, page)
     if state is State.PENDING and with_successors:
         async for page in successors.pages(store, message_filter):
             yield page
@@ -90,7 +90,7 @@ async def pages_in_key_order(
     store: Store, states: Sequence[State], message_filter: Filter, with_envelopes: bool = False
 ) -> AsyncIterator[list[Entry]]:
     """Walk several states, with all successors last, so that each ordering key stays in order."""
-    message_filter = await message_filter.with_absolute_times(store)
+    message_filter = await message_filter.resolve(store)
     merger = successors.KeyOrderMerger()
     for state in states:
         async for page in pages(

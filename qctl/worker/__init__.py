@@ -22,6 +22,7 @@ Each queue also has these threads, which wait for Redis:
 - listen, heartbeat and sweep (background_loops.py) wait for new messages, renew this worker's
   leases, and reclaim expired leases.
 - The `OutboxForwarder` thread starts one more thread for each queue that it forwards to.
+- The `ScheduleFirer` thread publishes the ticks of the queue's schedules.
 - The `StatusReporter` thread reports the worker and its jobs' progress.
 
 The path of a hand-on (`--then`, or `Job.then`):

@@ -19,6 +19,7 @@ from qctl.worker.consumer import TRANSPORT_RETRY_SECONDS, QueueConsumer
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.log import WorkerLog
 from qctl.worker.outage import MAX_RECONNECT_SECONDS, OUTAGE_ERRORS
+from qctl.worker.schedule_firer import LOOKAHEAD_SECONDS
 
 NAME_SEARCH_SECONDS = 1.0  # the time limit for finding names similar to that of a missing queue
 
@@ -40,7 +41,8 @@ def listen_loop(dispatcher: Dispatcher, consumer: QueueConsumer) -> None:
             consumer.listen_wakeup.wait()
             continue
         try:
-            blocking.run(wait(consumer.store, poll_pending=not consumer.limited_until))
+            if blocking.run(wait(consumer.store, poll_pending=not consumer.limited_until)):
+                consumer.schedule_firer.wakeup.notify()
         except OUTAGE_ERRORS:  # if this is an outage, the dispatch that follows will report it
             threads.ended.wait(2 * TRANSPORT_RETRY_SECONDS)
         dispatcher.wake(consumer)
@@ -101,6 +103,8 @@ def sweep_loop(dispatcher: Dispatcher, consumer: QueueConsumer) -> None:
         _log_sweep(swept, consumer, dispatcher.log)
         if swept.has_outbox:
             consumer.wake_forwarder()
+        if 0 < swept.next_tick_at < swept.now + 1000 * LOOKAHEAD_SECONDS:
+            consumer.schedule_firer.wakeup.notify()
 
         was_slow = time.monotonic() - sent_at > max(interval, _MIN_SLOW_SWEEP_SECONDS)
         if previous_sweep_failed or was_slow:

@@ -21,6 +21,7 @@ from qctl.worker.job import PLAIN_SUCCESS, Job, JobOutcome
 from qctl.worker.log import WorkerLog
 from qctl.worker.options import WorkerOptions
 from qctl.worker.outage import OutageTracker
+from qctl.worker.schedule_firer import ScheduleFirer
 from qctl.worker.threads import Wakeup
 from qctl.worker.timings import Timings
 
@@ -53,6 +54,7 @@ class QueueConsumer:
         self.name = store.name
         self.store = store.with_timeouts(TRANSPORT_RETRY_SECONDS, store.transport.timeout)
         self.outage = OutageTracker(log, store.name, options.heartbeat)
+        self.schedule_firer = ScheduleFirer(self.store, log)
         # By receipt, from claim to settlement. Only a dispatch changes it. Other threads copy it.
         self.claimed_jobs: dict[str, Job] = {}
         self.last_settled_at: float | None = None
@@ -130,6 +132,7 @@ class QueueConsumer:
         if self._unchecked_next_queue:
             self._check_can_hand_on(self._unchecked_next_queue)
         if self._is_finite and self.remaining_at_start is None:
+            self.schedule_firer.fire_due()  # or the run could end before it sees a due tick
             self.remaining_at_start = blocking.run(count_remaining_work(self.store))
         if self._log.wants_progress and monotonic() >= self._progress_due_at:
             self._log_progress()
@@ -167,11 +170,13 @@ class QueueConsumer:
             memory_check,
         )
         try:
-            statuses, taken = blocking.run(operation)
+            statuses, taken, has_completion = blocking.run(operation)
         finally:
             if has_hand_ons:  # even after an error, since the script may have run
                 self.wake_forwarder()
 
+        if has_completion:
+            self.wake_forwarder()
         if statuses:
             self.last_settled_at = self.dispatch_sent_at
             self.count_event("acked", statuses.count(_ACKED))

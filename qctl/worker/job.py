@@ -160,6 +160,9 @@ class Job:
         queue gets the id with "#2" added, and so on. If the job's id already ends in such a number,
         the first message gets "#1" added. Pass `key=None` for a message without an ordering key.
         An empty payload is skipped, unless `raw` is true.
+
+        A message for this job's own queue needs an `id`. If this job belongs to a batch, that
+        message joins the batch.
         """
         try:
             checks.flags(raw=raw)

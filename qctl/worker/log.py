@@ -40,7 +40,7 @@ _MAX_EVENTS = 10_000
 # `logging` gets these events at the level INFO, and all others at WARNING.
 _ROUTINE_EVENTS = frozenset(
     {"ready", "started", "acked", "released", "snoozed", "limited", "recycled"}
-    | {"stopping", "stopped"}
+    | {"fired", "stopping", "stopped"}
 )
 
 _logger = logging.getLogger("qctl.worker")

@@ -175,6 +175,7 @@ class Supervisor:
                 threads.start(background_loops.listen_loop, dispatcher, consumer)
                 threads.start(background_loops.heartbeat_loop, dispatcher, consumer)
                 threads.start(background_loops.sweep_loop, dispatcher, consumer)
+                threads.start(consumer.schedule_firer.run, threads)
             self._supervise()
         finally:
             self._end()
@@ -319,6 +320,7 @@ class Supervisor:
             consumer.dispatch_wakeup.notify()
             consumer.listen_wakeup.notify()
             consumer.forwarder_wakeup.notify()
+            consumer.schedule_firer.wakeup.notify()
             for job in consumer.claimed_jobs.copy().values():
                 self._log.about(job, "unsettled", reason="returns with its lease")
         deadline = time.monotonic() + _FINAL_FORWARD_SECONDS

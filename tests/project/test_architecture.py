@@ -58,8 +58,9 @@ def test_a_publish_loads_nothing_that_it_does_not_need(solo):
 
 def test_the_package_exports_exactly_the_expected_names():
     expected = """
-        Claim ClaimLost Client Conflict InvalidInput Job Message NoResult NotDone NotDurable
+        Batch Claim ClaimLost Client Conflict InvalidInput Job Message NoResult NotDone NotDurable
         NotFound OutcomeUnknown PermanentFailure Policy Published QctlError Queue Reclaimed Refused
-        Retried Snooze State Status Summary TimedOut Totals Unavailable Wedged Worker connect
+        Retried Schedule Snooze State Status Summary TimedOut Totals Unavailable Wedged Worker
+        connect
     """
     assert [getattr(qctl, name).__name__ for name in qctl.__all__] == expected.split()

@@ -33,7 +33,7 @@ def test_the_reference_has_every_exit_code():
 
 def test_the_python_page_has_every_name_and_parameter():
     text = text_of("python.md")
-    classes = qctl.Client, qctl.Queue, qctl.blocking.Utopia, qctl.Worker
+    classes = qctl.Client, qctl.Queue, qctl.blocking.Utopia, qctl.blocking.Schedules, qctl.Worker
     members = {m for cls in classes for m in vars(cls).items() if not m[0].startswith("_")}
     names = [*qctl.__all__, *qctl.testing.__all__, *(name for name, _ in members)]
     for function in (qctl.connect, qctl.Worker, *(m for _, m in members if callable(m))):

@@ -22,6 +22,17 @@ class Message:
     replacement: "Message | None" = field(default=None, compare=False)
 
 
+@dataclass
+class Batch:
+    """`endings` has how each message ended. `forgotten` counts the endings of deleted ids."""
+
+    is_open: bool = True
+    ids: set = field(default_factory=set)
+    endings: dict = field(default_factory=dict)
+    forgotten: Counter = field(default_factory=Counter)
+    final_counts: Counter | None = None  # set once the batch is complete
+
+
 class Model:
     def __init__(self):
         self.max_attempts, self.paused, self.skips_failures = 2, False, False
@@ -35,6 +46,8 @@ class Model:
         self.successors = {}
         self.key_locks = {}  # ordering key -> the receipt of its head, removed while claimed
         self.counters = Counter()
+        self.batches = {}
+        self.recent_ticks = []
 
     def place(self, message):
         """Add the message to the delayed list or the pending list, ignoring its ordering key."""
@@ -141,6 +154,36 @@ class Model:
         if message.replacement:
             self.counters["published"] += 1
             self.enqueue(message.replacement)
+        else:
+            self.record_ending(message.id, "done")
+
+    def unfinished_batch_of(self, id):
+        unfinished = (batch for batch in self.batches.values() if batch.final_counts is None)
+        return next((batch for batch in unfinished if id in batch.ids), None)
+
+    def record_ending(self, id, ending):
+        if batch := self.unfinished_batch_of(id):
+            batch.endings[id] = ending
+
+    def forget(self, id):
+        """The id's record is deleted or overwritten. The batch still counts its ended message."""
+        for batch in self.batches.values():
+            if id in batch.ids:
+                batch.ids.remove(id)
+                batch.forgotten[batch.endings.pop(id, None)] += 1
+
+    def count_batch(self, batch):
+        """Recount the batch from its messages, and complete the batch if they have all ended."""
+        if batch.final_counts is not None:
+            return batch.final_counts
+        counts = batch.forgotten.copy()
+        for id in batch.ids:
+            state = self.find(id)[0]
+            is_runnable = state and state not in DEAD_LETTER_STATES
+            counts["remaining" if is_runnable else state or batch.endings[id]] += 1
+        if not (batch.is_open or counts.keys() & {"remaining", *DEAD_LETTER_STATES}):
+            batch.final_counts = counts
+        return counts
 
     def find(self, id):
         """Return the state and the message for an id, or (None, None) if no message has the id."""

@@ -1,5 +1,6 @@
 """Drives every operation against a real server and a reference model, and compares each step."""
 
+import contextlib
 import io
 import itertools
 import math
@@ -19,9 +20,13 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from qctl import ClaimLost, NotFound
-from tests.storage.model import DEAD_LETTER_STATES, Message, Model
-from tests.support.rig import Rig
+from qctl import ClaimLost, Conflict, InvalidInput, NotFound
+from qctl.connection import blocking
+from qctl.format.schedule_record import tick_id
+from qctl.ops import fire
+from qctl.storage.batches import COUNTS
+from tests.storage.model import DEAD_LETTER_STATES, Batch, Message, Model
+from tests.support.rig import RARELY, Rig
 
 HOUR = 3600  # long enough that nothing expires or becomes due unless a rule backdates it
 LATER = 10**6  # added to the rank of a delayed publish, which is due after any retry or release
@@ -39,6 +44,8 @@ class Machine(RuleBasedStateMachine):
         self.rig, self.model = Rig(url), Model()
         self.queue, self.next = self.rig.queue, self.rig.sibling("next")
         self.queue.config(max_attempts=2, backoff=(HOUR, HOUR))
+        self.reports = self.rig.sibling("reports")
+        self.overridable = {}  # the id of each cancelled claim, while an ack would make it done
         self.receipts, self.settled, self.cancelled = [], {}, set()
         self.published, self.handed_on = {}, {}
         self.ranks, self.later = itertools.count(1), datetime.now(UTC) + timedelta(days=1)
@@ -52,6 +59,8 @@ class Machine(RuleBasedStateMachine):
     def start_with_a_busy_queue(self, order, max_running, burst, skip):
         """Publish and claim some messages, because random steps alone would rarely get this far."""
         chunk = zip(order, itertools.repeat(b"[]"), itertools.cycle(["k", 'k "/é', None, "k", "l"]))
+        if self.has_features:
+            self.publish_batch("may", count=3, key=None, is_killed=skip)
         self.publish(list(chunk), priority=False, delay=False)
         if self.has_features:
             self.limit(max_running, 2 * burst, skip)
@@ -80,6 +89,73 @@ class Machine(RuleBasedStateMachine):
                 due = LATER + rank if delay else 0
                 self.model.enqueue(Message(id, payload, key, 0, priority, due))
 
+    @has_features
+    @rule(
+        name=st.sampled_from(["may", "june", "july"]),
+        count=st.integers(0, 3),
+        key=keys,
+        is_killed=st.booleans(),
+    )
+    def publish_batch(self, name, count, key, is_killed):
+        """Publish the first rows of a batch, in a first run or in a repeat."""
+        batch = self.model.batches.setdefault(name, Batch())
+        rows = [(f"{name}{n}", b"[]", key) for n in range(count)]
+        has_failed = is_killed
+        for id, payload, _ in rows:
+            if id in self.published:
+                is_live_outsider = id not in batch.ids and self.model.find(id)[0]
+                has_failed |= self.published[id] != (payload, key, False)
+                has_failed |= bool(is_live_outsider and batch.is_open)
+            elif batch.is_open:
+                self.join_batch(batch, Message(id, payload, key))
+            else:
+                has_failed = True
+                break
+        with pytest.raises((Conflict, InvalidInput)) if has_failed else contextlib.nullcontext():
+            self.queue.publish_many(rows + ["bad"] * is_killed, batch=name, then="reports")
+        batch.is_open = batch.is_open and has_failed
+
+    def join_batch(self, batch, message):
+        batch.ids.add(message.id)
+        self.published[message.id] = message.payload, message.key, False
+        self.model.counters["published"] += 1
+        self.model.enqueue(message)
+
+    @has_features
+    @rule(pick=picks)
+    def add_to_own_batch(self, pick):
+        model = self.model
+        receipts = [r for r, each in model.claimed.items() if model.unfinished_batch_of(each.id)]
+        if receipts:
+            receipt, id = receipts[pick % len(receipts)], f"added{next(self.ranks)}"
+            self.queue.ack(receipt, then=self.rig.name, payload=b"[]", id=id)
+            self.settled[receipt] = "then"
+            message = model.end_claim(receipt)
+            self.join_batch(model.unfinished_batch_of(message.id), Message(id, b"[]", message.key))
+            model.finish(message)
+
+    @has_features
+    @rule(overlap=st.sampled_from(["skip", "allow"]), is_paused=st.sampled_from([0, 0, 0, 1]))
+    def tick(self, overlap, is_paused):
+        model, schedule = self.model, self.queue.schedule
+        schedule.set("s", b"[]", every=RARELY, overlap=overlap)
+        (schedule.pause if is_paused else schedule.resume)("s")
+        tick = 2 * RARELY + next(self.ranks)
+        self.rig.set_next_tick("s", tick)
+        fired = blocking.run(fire.fire_due(self.rig.store))
+        live_ids = {message.id for message in model.live()}
+        is_skipped = overlap == "skip" and not live_ids.isdisjoint(model.recent_ticks)
+        expected = (0, 0) if is_paused else (0, 1) if is_skipped else (1, 0)
+        assert (fired.published, fired.skipped) == expected
+        if fired.published:
+            id = tick_id("s", tick)
+            model.recent_ticks.append(id)
+            self.published[id] = "tick"
+            model.counters["published"] += 1
+            model.enqueue(Message(id, b"[]"))
+            if len(model.recent_ticks) > 10:
+                self.published.pop(model.recent_ticks.pop(0), None)
+
     @rule(pick=picks, id=ids, key=keys, priority=st.booleans(), delay=st.booleans())
     def publish_with_replace(self, pick, id, key, priority, delay):
         model, rank = self.model, next(self.ranks)
@@ -101,6 +177,7 @@ class Machine(RuleBasedStateMachine):
         assert (result.status, result.state) == (expected, state)
         new = Message(id, payload, key, 0, priority, LATER + rank if delay else 0)
         if expected == "enqueued":
+            model.forget(id)
             model.counters["published"] += 1
             model.enqueue(new)
         elif expected == "replaced":
@@ -149,6 +226,8 @@ class Machine(RuleBasedStateMachine):
         if verb == "ack":
             self.settled[receipt] = verb
             self.cancelled.remove(receipt)
+            if id := self.overridable.pop(receipt, None):
+                self.model.record_ending(id, "done")
         return None
 
     @rule(pick=picks)
@@ -277,6 +356,8 @@ class Machine(RuleBasedStateMachine):
         assert self.queue.cancel(message.id) == {message.id: "cancelled"}
         if receipt := model.remove(message):
             self.cancelled.add(receipt)
+            self.overridable[receipt] = None if message.replacement else message.id
+        model.record_ending(message.id, "cancelled")
         model.lock_key(message.key, receipt)
         model.leave_key(message)
         model.counters["cancelled"] += 1
@@ -308,8 +389,10 @@ class Machine(RuleBasedStateMachine):
         for message in to_purge:
             self.model.remove(message)
             self.model.leave_key(message)
+            self.model.record_ending(message.id, "purged")
             if forget:
-                del self.published[message.id]
+                self.model.forget(message.id)
+                self.published.pop(message.id, None)
 
     @rule(paused=st.sampled_from([False, False, False, True]), max_attempts=st.integers(1, 3))
     def configure(self, paused, max_attempts):
@@ -343,6 +426,24 @@ class Machine(RuleBasedStateMachine):
         assert copy.ids_by_ordering_key() == {
             key: kept for key, ids in self.model.key_order.items() if (kept := [*filter(None, ids)])
         }
+        for original, imported in zip(self.queue.batches(), copy.queue.batches(), strict=True):
+            for name in ("state", "remaining", "failed", "quarantined", "completion_id"):
+                assert getattr(imported, name) == getattr(original, name)
+
+    @invariant()
+    def batches_agree_with_model(self):
+        expected_completions = []
+        for name, batch in self.model.batches.items():
+            counts, actual = self.model.count_batch(batch), self.queue.batch(name)
+            assert Counter({each: getattr(actual, each) for each in COUNTS}) == counts
+            is_complete = batch.final_counts is not None
+            state = "complete" if is_complete else "open" if batch.is_open else "closed"
+            assert (actual.state, actual.total) == (state, counts.total())
+            if is_complete:
+                expected_completions.append((name, counts.total(), counts["done"]))
+        arrived = (message.json() for message in self.reports.queue.messages(payloads=True))
+        completions = [(each["batch"], each["total"], each["done"]) for each in arrived]
+        assert sorted(completions) == sorted(expected_completions)
 
     @invariant()
     def queue_agrees_with_model(self):
@@ -386,7 +487,7 @@ class Machine(RuleBasedStateMachine):
 @pytest.mark.parametrize(
     "has_features",
     [False, pytest.param(True, marks=pytest.mark.long)],
-    ids=["plain", "keys, limits, hand-on"],
+    ids=["plain", "all features"],
 )
 def test_every_operation_agrees_with_the_model(url, has_features):
     # A cluster gets fewer examples, because they repeat the examples of the standalone server.

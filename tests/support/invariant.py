@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 
+from qctl.storage import batches
+
 
 def envelopes(node, keys):
     """Return the stored envelopes of each state. Successors count as pending."""
@@ -47,6 +49,7 @@ def check(node, keys, external_pushes):
             _check_outcomes(node, keys)
         _check_ordering_keys(node, keys)
         check_index(node, keys, external_pushes)
+        _check_batches(node, keys)
 
 
 def records(node, keys):
@@ -139,6 +142,24 @@ def _check_ordering_keys(node, keys):
     active = node.lrange(keys["pending"], 0, -1) + found["delayed"] + found["claimed"]
     keyed = (json.loads(data) for data in active if b'"order_key":' in data[:3000])
     assert sorted(heads) == sorted((m["order_key"], m["pid"]) for m in keyed if "order_key" in m)
+
+
+def _check_batches(node, keys):
+    """Recount each unfinished batch from the messages that are in the queue."""
+    count_of_id = {}
+    # If an id has several messages, the one that is furthest from its end decides.
+    for state, found in reversed(envelopes(node, keys).items()):
+        count_name = state if state in ("failed", "quarantined") else "remaining"
+        count_of_id |= dict.fromkeys(map(pid_of, found), count_name)
+    recounted = Counter(
+        (text.split(b"\n")[0].split(b" ")[-1], count_of_id.get(id.decode(errors="replace")))
+        for id, text in records(node, keys).items()
+    )
+    for tag, stored in node.hgetall(keys["batches"]).items():
+        if tag.startswith(b"#") and (batch := json.loads(stored))["state"] != "complete":
+            assert sum(batch[name] for name in batches.COUNTS) == batch["total"], batch
+            for name in ("remaining", "failed", "quarantined"):
+                assert batch[name] == recounted[tag, name], batch
 
 
 def _total(counts):

@@ -12,6 +12,9 @@ from qctl.testing.sandbox import wait_until
 from tests.support import invariant, processes, servers
 from tests.support.proxy import Proxy
 
+# An interval whose ticks are in the years 2023 and 2050, so that no tick comes during a test.
+RARELY = 850_000_000
+
 
 def envelope(pid, payload=None, timestamp=1_700_000_000, **more):
     """Return the JSON envelope that a PHP producer would push."""
@@ -160,6 +163,13 @@ class Rig:
         """Backdate every delayed message so that it is due, and keep the order of the messages."""
         delayed = self.redis.zrange(self.keys["delayed"], 0, -1)
         self.redis.zadd(self.keys["delayed"], {token: n for n, token in enumerate(delayed, 1)})
+
+    def set_next_tick(self, name, tick, **fields):
+        """Move a schedule's next tick to this Unix time, and set any other fields of its record."""
+        record = json.loads(self.redis.hget(self.keys["schedules"], f"record:{name}"))
+        record |= {"next_tick": tick, **fields}
+        self.redis.hset(self.keys["schedules"], f"record:{name}", json.dumps(record))
+        self.redis.zadd(self.keys["ticks"], {name: 1000 * tick + record["offset_ms"]})
 
     def expire_key_locks(self):
         """Backdate every key lock, so that the next sweep removes the lock."""

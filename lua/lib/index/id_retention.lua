@@ -11,9 +11,11 @@ local queue = require("lib.queue")
 local redis_keys = queue.redis_keys
 local id_retention = {}
 
--- Returns the record's first line, or nil if there is no record or that line is empty.
-function id_retention.first_line(record_text)
-  return record_text and record_text:match("^[^\n]+") or nil
+-- Returns the record's first line without its tag, or nil if there is no record or that line is
+-- empty.
+function id_retention.publish_info(record_text)
+  return record_text and (record_text:match("^(%S+ %d+) [#@]") or record_text:match("^[^\n]+"))
+    or nil
 end
 
 -- Returns the time of the publish, or nil if the record has none.
@@ -23,9 +25,18 @@ end
 
 -- Whether the retention has passed. A retention of 0 means for ever. A corrupt record never
 -- expires, because a conflict is better than enqueueing an id twice.
+--
+-- Two kinds of record outlast the retention. A schedule deletes the records of its messages itself.
+-- And a batch keeps its ids until it is complete, so that a repeated publish counts none twice.
 function id_retention.is_expired(record_text, retention_ms)
   local published = retention_ms > 0 and id_retention.published_ms(record_text)
-  return published and published + retention_ms <= clock.ms or false
+  if not published or published + retention_ms > clock.ms or record_text:find("^%S+ %d+ @") then
+    return false
+  elseif queue.uses_batches then
+    local batches = require("lib.batches.batches")
+    return not batches.unfinished_of(record_text)
+  end
+  return true
 end
 
 -- Whether the record names the location of at least one message.

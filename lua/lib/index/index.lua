@@ -67,6 +67,7 @@ function index.move_ids(ids, from, old_handles, to, new_handles, wants_numbers)
   local deleted = nil
   local numbers = wants_numbers and {}
   local field_count, pending_change, unnamed_change = 0, 0, 0
+  local batch_changes = queue.uses_batches and {} -- pairs of an old and a new record
   for i = 1, #ids do
     local id = ids[i]
     local old_record = changed_records[id] -- an id can occur twice, and `false` means deleted
@@ -83,6 +84,11 @@ function index.move_ids(ids, from, old_handles, to, new_handles, wants_numbers)
       -- A record with an empty first line is deleted when its message ends.
       new_record = not (final_state and line_end == 1)
         and old_record:sub(1, line_end - 1) .. to_start .. (final_state or new_handles[i])
+      -- A claim changes no count of a batch.
+      if batch_changes and new_record and not (had_number and to == "claimed") then
+        batch_changes[#batch_changes + 1] = old_record
+        batch_changes[#batch_changes + 1] = new_record
+      end
     elseif id ~= "" then
       local index_record = require("lib.index.index_record")
       new_record, had_number = index_record.move(old_record,
@@ -92,6 +98,9 @@ function index.move_ids(ids, from, old_handles, to, new_handles, wants_numbers)
       end
       if new_record and not old_record then
         unnamed_change = unnamed_change + 1
+      elseif batch_changes and new_record then
+        batch_changes[#batch_changes + 1] = old_record
+        batch_changes[#batch_changes + 1] = new_record
       end
     else
       had_number = false
@@ -119,6 +128,10 @@ function index.move_ids(ids, from, old_handles, to, new_handles, wants_numbers)
   index.pending_count = index.add_to_counter(index.PENDING_FIELD, pending_change)
     or index.pending_count
   index.add_to_counter(index.UNNAMED_FIELD, unnamed_change)
+  if batch_changes and #batch_changes > 0 then
+    local batch_counts = require("lib.batches.batch_counts")
+    batch_counts.apply(batch_changes)
+  end
   if (final_state or to == "failed" or to == "quarantine") and queue.has_waiters() then
     local waiters = require("lib.history.waiters")
     waiters.wake(ids, final_state or to)
@@ -181,7 +194,8 @@ end
 function index.set_first_line(id, record_text, first_line)
   local line_end = record_text:find("\n", 1, true) or #record_text + 1
   redis.call("HSET", ids_key, id, first_line .. record_text:sub(line_end))
-  index.add_to_counter(index.UNNAMED_FIELD, line_end == 1 and -1 or 0)
+  index.add_to_counter(index.UNNAMED_FIELD,
+    (first_line == "" and 1 or 0) - (line_end == 1 and 1 or 0))
 end
 
 -- Whether every message outside the pending list has its record. If not, lib/index/migration.lua

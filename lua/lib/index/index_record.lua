@@ -4,6 +4,9 @@
 -- under its id, and such a record is deleted when its message ends. A record of format 1 or 2 has
 -- only a first line.
 --
+-- The first line may end with a space and a tag: "#NUMBER" for a message of that batch, or "@" for
+-- a message of a schedule.
+--
 -- Each further line is one character and a value. Each live message has a line for its location:
 --   p     its number in the pending list
 --   b     its order entry without the id, if it waits as a successor

@@ -11,6 +11,10 @@ function lost_meta.features_in_use(redis_keys)
   if has_type(KEYS[17], "zset") or has_type(KEYS[18], "hash") then -- `tickets`, `followers`
     found[#found + 1] = "order"
   end
+  -- The field is `queue.BATCH_FIELD`. Not every script gets the Redis key `batches`.
+  if type(redis.pcall("HGET", redis_keys.ids, "\0qctl:batches")) == "string" then
+    found[#found + 1] = "batch"
+  end
   return found
 end
 

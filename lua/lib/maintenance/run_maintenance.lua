@@ -1,5 +1,5 @@
 -- The maintenance that each sweep does after reclaiming. It takes a step of the migration, prunes
--- old ids, gaps and outcomes, and frees ordering keys.
+-- old ids, gaps, outcomes and batches, and frees ordering keys.
 local clock = require("lib.util.clock")
 local id_retention = require("lib.index.id_retention")
 local index = require("lib.index.index")
@@ -45,6 +45,10 @@ return function(settings, operator)
     local stranded_keys = require("lib.ordering.stranded_keys")
     has_more = ordering.unblock_keys() or has_more
     freed_keys = stranded_keys.free_if_idle()
+  end
+  if queue.uses_batches then
+    local maintain_batches = require("lib.batches.maintain_batches")
+    has_more = maintain_batches() or has_more
   end
   record_sweep(operator)
   return has_more, freed_keys, has_migrated

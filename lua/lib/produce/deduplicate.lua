@@ -72,6 +72,13 @@ local function final_state_of(id, record)
   return deduplicate.STATES[(final_state or ""):match("^%l*")] or "gone"
 end
 
+-- Returns the state of the id's message. `record_text` may be false.
+function deduplicate.state_of(id, record_text)
+  local record = index_record.parse(record_text)
+  local location = find_live_location(id, record, false)
+  return location and deduplicate.STATES[location.part] or final_state_of(id, record)
+end
+
 -- Checks a new message against the id's record. Returns "existing" or "conflict", and the state of
 -- the id's message ("" if that is unknown). If the id is free to be used again, returns nil and the
 -- parsed record.
@@ -82,7 +89,7 @@ function deduplicate.check(id, record_text, fingerprint, envelope_text, retentio
   if is_expired and not location then
     return nil, record
   end
-  local is_same = record.first_line:match("^(%S+) %d+$") == fingerprint
+  local is_same = record.first_line:match("^(%S+) %d+") == fingerprint
     or record.first_line == "" and has_same_content(id, location, envelope_text)
   local state = location and deduplicate.STATES[location.part]
     or not deduplicate.is_unindexed(record_text) and final_state_of(id, record) or ""

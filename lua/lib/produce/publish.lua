@@ -1,5 +1,4 @@
--- Publishes messages, and deduplicates them by id. The scripts publish.lua, replace.lua and
--- outbox/receive.lua use this module.
+-- Publishes messages, and deduplicates them by id. Every script that publishes uses this module.
 --
 -- The `options` of these functions are a table with `due`, and any of the other fields:
 --   due             when the messages may run, in ms. A time that has passed, such as 0, means now
@@ -9,6 +8,9 @@
 --   may_stop_early  `chunk` may leave messages unhandled when its lookups take too long
 --   can_migrate     `chunk` may stop, and ask the caller to finish the migration
 --   on_conflict     a function that `chunk` calls with the id and the envelope of each conflict
+--   batch           the batch that the messages join (see lib/batches/batches.lua)
+--   only_repeats    `chunk` stops at the first message that is not a repeat
+--   tag             the tag for the index records, if the messages join no batch
 local bounds = require("lib.util.bounds")
 local clock = require("lib.util.clock")
 local id_retention = require("lib.index.id_retention")
@@ -65,7 +67,9 @@ function publish.chunk(name_json, values, first, options)
   local records = redis.call("HMGET", queue.redis_keys.ids, unpack(all_ids))
   local queue_and_timestamp = ',"queue":' .. name_json .. ',"timestamp":' .. clock.seconds_text
     .. ","
-  local published_suffix = " " .. clock.ms_text
+  local batch = options.batch
+  local tag = batch and "#" .. batch.number or options.tag
+  local published_suffix = tag and " " .. clock.ms_text .. " " .. tag or " " .. clock.ms_text
   local new_state = options.due > clock.ms and "delayed" or "pending"
   local messages = {}
   local chunk_fingerprints = {}
@@ -102,8 +106,14 @@ function publish.chunk(name_json, values, first, options)
         retention_ms)
       existing_state = status and state_or_record
       reused_records[id] = not status and state_or_record or nil
+      if batch and status == "existing" and record_text:match("^%S+ %d+ (%S+)") ~= tag then
+        status = "outside"
+      end
     end
-    if status then
+    if not status and options.only_repeats then
+      handled, next_step, reused_records = n - 1, "closed", {}
+      break
+    elseif status then
       local filled = #not_enqueued
       not_enqueued[filled + 1] = n - 1
       not_enqueued[filled + 2] = status
@@ -130,6 +140,10 @@ function publish.chunk(name_json, values, first, options)
     id_retention.mark_gone(id, record)
   end
   publish.enqueue(messages, options)
+  if batch and not options.only_repeats then
+    local batch_counts = require("lib.batches.batch_counts")
+    batch_counts.add_published(batch, #messages)
+  end
   publish.prune(retention_ms, #messages)
   for _, conflict in ipairs(conflicts) do
     options.on_conflict(unpack(conflict))

@@ -128,7 +128,8 @@ function replace.run(live_messages, build_envelope, first_line, options)
   -- An entry that another client has pushed has no record.
   local record_text = redis.call("HGET", redis_keys.ids, message.id)
   if record_text then
-    index.set_first_line(message.id, record_text, first_line)
+    local tag = record_text:match("^%S+ %d+( [#@]%d*)") or "" -- it stays in its batch or schedule
+    index.set_first_line(message.id, record_text, first_line .. tag)
   end
   return "replaced", state
 end

@@ -1,6 +1,6 @@
--- The features that a queue has used: "track", "order" and "limit". The field `features` of `meta`
--- lists them. Scripts skip the work of unused features, and refuse a queue with a feature that they
--- do not know.
+-- The features that a queue has used: "track", "order", "limit" and "batch". The field `features`
+-- of `meta` lists them. Scripts skip the work of unused features, and refuse a queue with a feature
+-- that they do not know.
 --
 -- The functions take `queue` (lib/queue.lua) as an argument, because that module requires this one.
 local features = {}
@@ -24,6 +24,17 @@ function features.check(queue, name)
     return "uses_ordering"
   elseif name == "limit" then
     return "uses_limits"
+  elseif name == "batch" then
+    -- Any script that ends a message may complete a batch. qctl/connection/store.py recognizes this
+    -- refusal, and sends the script again with the full list of KEYS.
+    if not redis_keys.batches then
+      queue.refuse("the script needs all Redis keys. Nothing was changed. Upgrade qctl.")
+    end
+    queue.check_key_type(redis_keys.batches, "hash")
+    queue.check_key_type(redis_keys.completions, "zset")
+    queue.check_key_type(redis_keys.outbox, "hash")
+    queue.check_key_type(redis_keys.routes, "zset")
+    return "uses_batches"
   elseif name == "hand-on" then -- only queues from format 2 list this feature
     return "uses_hand_on"
   end

@@ -1,9 +1,11 @@
 -- Pushes messages to the pending list, and wakes the consumers that are waiting for messages.
 --
--- The list `wake` has at most one empty token. A waiting consumer blocks on moving that token to
+-- The list `wake` has at most one token. A waiting consumer blocks on moving that token to
 -- the list `woken`. So one token wakes one consumer, and no envelope is sent to a client that does
 -- not claim it. Both lists are only hints. A list of the wrong type causes no error, since waiting
 -- consumers also poll.
+--
+-- The token is empty, except that schedule.lua pushes the token "schedule".
 local bounds = require("lib.util.bounds")
 local index = require("lib.index.index")
 local queue = require("lib.queue")

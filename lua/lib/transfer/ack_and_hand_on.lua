@@ -1,6 +1,9 @@
 -- The first step of a hand-on: acks a claim and puts its next messages in the outbox, or does
 -- neither. lib/transfer/outbox.lua lists the later steps.
 --
+-- If the claim belongs to a batch, the next messages for its own queue skip the outbox. They are
+-- published at once, before the ack, and join the batch.
+--
 -- The client encodes the next messages as one string (see qctl/format/hand_on.py). Its first line
 -- has the transfer options (see `outbox.add`). Each message then has a line of six fields, joined
 -- by tabs:
@@ -31,7 +34,8 @@ local function add_transfers(claim, next_messages, traceparent_member)
   local transfers = {}
   -- If the claimed message was published without an id, the ids derived from it get no fingerprint.
   -- They then leave no record in the next queue either.
-  local publish_info = id_retention.first_line(redis.call("HGET", queue.redis_keys.ids, claim.id))
+  local record_text = redis.call("HGET", queue.redis_keys.ids, claim.id)
+  local publish_info = id_retention.publish_info(record_text)
   while position <= #next_messages do
     local target, derives_id, id_or_suffix, inherits_key, fingerprint, length, members_start =
       next_messages:match(MESSAGE_LINE, position)
@@ -54,9 +58,18 @@ local function add_transfers(claim, next_messages, traceparent_member)
     transfer.has_keys = transfer.has_keys or members:sub(1, #ORDER_KEY_MEMBER) == ORDER_KEY_MEMBER
     position = members_start + length
   end
+  local batch = queue.uses_batches and require("lib.batches.batches").unfinished_of(record_text)
+  local joining = batch and transfers[batch.queue]
+  if joining then
+    queue.check_types("pending", "delayed", "waiting", "failed", "quarantine")
+    local publish_handed_on = require("lib.transfer.publish_handed_on")
+    publish_handed_on(joining, batch.queue, cjson.encode(batch.queue), batch)
+  end
   for _, target in ipairs(transfers) do
     local transfer = transfers[target]
-    outbox.add(transfer, #transfer.flat / VALUES_PER_MESSAGE, target, transfer_options)
+    if transfer ~= joining then
+      outbox.add(transfer, #transfer.flat / VALUES_PER_MESSAGE, target, transfer_options)
+    end
   end
 end
 

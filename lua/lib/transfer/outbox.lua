@@ -66,14 +66,14 @@ end
 -- Adds the transfer of a move. The messages are as lib/states/locations.lua reads them from `part`.
 -- Each gets the fields that the target queue needs:
 --   to          the target queue's name
---   record      the first line of its id's record
+--   record      the first line of its id's record, without any tag
 --   is_tracked  whether its outcome is tracked
 --   due, front  its due time and priority, if it is delayed or a successor
 function outbox.add_moved(part, messages, target, operator, transfer_options)
   local tracks_all = queue.uses_tracking and redis.call("HGET", redis_keys.meta, "track") == "1"
   for _, message in ipairs(messages) do
     message.to = target
-    message.record = id_retention.first_line(redis.call("HGET", redis_keys.ids, message.id))
+    message.record = id_retention.publish_info(redis.call("HGET", redis_keys.ids, message.id))
     message.is_tracked = message.id ~= "" and (tracks_all or queue.uses_tracking
       and redis.call("HEXISTS", redis_keys.outcomes, "state:" .. message.id) == 1) or nil
     if part == "delayed" then

@@ -2,28 +2,34 @@
 --
 -- Each function takes a flat list of `values`, and the field of `meta` that has the import's
 -- progress. It returns how many items it has added.
+local batch_counts = require("lib.batches.batch_counts")
+local batches = require("lib.batches.batches")
+local clock = require("lib.util.clock")
 local features = require("lib.settings.features")
 local id_retention = require("lib.index.id_retention")
 local index = require("lib.index.index")
 local outbox = require("lib.transfer.outbox")
 local policy = require("lib.settings.policy")
 local queue = require("lib.queue")
+local schedules = require("lib.schedules.schedules")
 
 local redis_keys = queue.redis_keys
 local restore = {}
 
 -- `values` has three for each id: the id, the first line of its record, and its final state ("" for
--- none). A record that the queue has already is kept, unless it has expired.
+-- none). If the id belongs to a batch, a tab and the batch's name follow the first line. A record
+-- that the queue has already is kept, unless it has expired.
 function restore.ids(values)
   local retention = policy.read().id_retention
   local added = 0
   queue.refuse_if_full()
   queue.write_version()
   for i = 1, #values, 3 do
-    local id, first_line, final_state = unpack(values, i, i + 2)
+    local id, final_state = values[i], values[i + 2]
+    local first_line, batch_name = values[i + 1]:match("^([^\t]*)\t?(.*)")
     local record_text = redis.call("HGET", redis_keys.ids, id)
     -- A message that was just imported has a record without a first line.
-    if record_text and not id_retention.first_line(record_text) then
+    if record_text and not id_retention.publish_info(record_text) then
       index.set_first_line(id, record_text, first_line)
       added = added + 1
     elseif not record_text or (not id_retention.has_location(record_text)
@@ -31,6 +37,9 @@ function restore.ids(values)
       redis.call("HSET", redis_keys.ids, id,
         final_state == "" and first_line or first_line .. "\n=" .. final_state)
       added = added + 1
+    end
+    if batch_name ~= "" and queue.uses_batches then
+      batch_counts.adopt(batches.find(batch_name), id)
     end
   end
   return added
@@ -85,6 +94,41 @@ function restore.arrived(values)
     added = added + redis.call("ZADD", redis_keys.arrived, "NX", values[i + 1], values[i])
   end
   return added
+end
+
+-- `values` has a schedule's name, its record as JSON, and its payload. A schedule that the queue
+-- has already is kept.
+function restore.schedule(values)
+  local name, record_json, members = unpack(values)
+  schedules.check_types()
+  if schedules.read(name) then
+    return 0
+  end
+  local schedule = cjson.decode(record_json)
+  schedule.revision = clock.micros_text
+  queue.refuse_if_full()
+  schedules.save(name, schedule, members)
+  return 1
+end
+
+-- `values` has a batch's record as JSON. An unfinished batch is first restored as open and empty,
+-- and its ids then join it one by one. The same batch in the state "closed" closes it. Returns -1
+-- if an unfinished batch cannot be restored, because another batch has its name.
+function restore.batch(values)
+  local exported = cjson.decode(values[1])
+  features.check(queue, "batch")
+  local batch = batches.find(exported.name)
+  queue.refuse_if_full()
+  if not batch and exported.state ~= "closed" then
+    batches.create(exported)
+    return 1
+  elseif batch and batch.completion_id ~= exported.completion_id then
+    return exported.state == "complete" and 0 or -1
+  elseif batch and batch.state == "open" and exported.state == "closed" then
+    batch.state = "closed"
+    batches.save(batch)
+  end
+  return 0
 end
 
 return restore

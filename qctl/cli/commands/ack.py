@@ -37,6 +37,13 @@ def ack(
         typer.Option(metavar="TEXT", help="The payload for --then. Use - to read stdin."),
         ONCE,
     ] = None,
+    id: Annotated[
+        str | None,
+        typer.Option(
+            "--id", metavar="ID", help="The id for --then. Default: the claimed message's id."
+        ),
+        ONCE,
+    ] = None,
     raw: options.RawFlag = False,
 ) -> None:
     """Acknowledge claimed messages: mark them as done.
@@ -48,12 +55,14 @@ def ack(
     stdin_readers = [result == "-", payload == "-", "-" in receipts]
     if stdin_readers.count(True) > 1:
         raise InvalidInput("only one of the receipts, --result and --payload can come from stdin")
-    if (then is None) != (payload is None) or (raw and then is None):
+    if (then is None) != (payload is None) or ((raw or id is not None) and then is None):
         raise InvalidInput("to hand on to another queue, give both --then and --payload")
     result_bytes = None if result is None else _read_result(result)
     next_payload = None if payload is None else input_files.read_payload(payload, raw=raw)
     queue = global_options.queue(queue_name)
-    operation = partial(queue.ack, result=result_bytes, then=then, payload=next_payload, raw=raw)
+    operation = partial(
+        queue.ack, result=result_bytes, then=then, payload=next_payload, id=id, raw=raw
+    )
     apply_to_receipts(queue_name, receipts, operation, in_one_call=then is not None)
     if then is not None and not raw and is_blank_output(next_payload):
         output.note(f"the payload is empty, so nothing was handed on to {then}")

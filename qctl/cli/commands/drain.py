@@ -52,6 +52,7 @@ def drain(
     """Requeue all messages whose lease has expired, a chunk at a time.
 
     Despite its name, drain does not empty the queue. It deletes no message.
+    It also fires the schedules that are due.
 
     Example: qctl drain --all --strict
 
@@ -193,5 +194,7 @@ class _DrainReporter:
         if self.strict:
             return False
         if self.skip_idle_queues:
-            return bool(counts.reclaimed or counts.repaired or counts.moved or counts.migrated)
+            has_ticks = counts.fired or counts.skipped
+            has_changes = counts.reclaimed or counts.repaired or counts.moved or counts.migrated
+            return bool(has_changes or has_ticks)
         return True

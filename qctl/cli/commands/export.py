@@ -25,8 +25,8 @@ def export(
 ) -> None:
     """Write a queue's messages to stdout as JSON Lines, for qctl import.
 
-    Unless you give a state or a filter, the export also has the queue's ids and
-    its policy. The queue is not changed.
+    Unless you give a state or a filter, the export also has the queue's ids,
+    policy, schedules and batches. The queue is not changed.
 
     Example: qctl export mail > mail.jsonl
     """
@@ -73,5 +73,11 @@ def _export_queue(
             f"{prefix}{result.moving:,} messages in the outbox were left out; "
             "qctl drain forwards them to their queues"
         )
+    if result.grown_batches:
+        batches = format_count(result.grown_batches, "batch", "batches")
+        output.note(
+            f"{prefix}jobs added messages to {batches} during the export. The file may lack those "
+            "messages, so an import leaves such a batch open. Pause the queue, and export again."
+        )
     hints.note_php_lists_not_included(queue.name, state)
-    return not (result.moved or result.inconsistent or result.moving)
+    return not (result.moved or result.inconsistent or result.moving or result.grown_batches)

@@ -48,14 +48,16 @@ def import_(
 
 
 def _print_imported(queue_name: str, counts: Imported) -> None:
-    fields = output.fields_of(
-        counts, omit_if_empty=("live", "conflict", "conflict_ids", "behind", "outbox")
-    )
-    output.result(
-        {"queue": queue_name, **fields},
+    optional = ("live", "conflict", "conflict_ids", "behind", "outbox", "schedules", "batches")
+    text = (
         f"{queue_name}: {counts.imported:,} imported, {counts.already:,} already imported, "
-        f"{format_count(counts.ids, 'new id')}",
+        f"{format_count(counts.ids, 'new id')}"
     )
+    if counts.schedules:
+        text += f", {format_count(counts.schedules, 'schedule')}"
+    if counts.batches:
+        text += f", {format_count(counts.batches, 'batch', 'batches')}"
+    output.result({"queue": queue_name, **output.fields_of(counts, optional)}, text)
     if counts.outbox:
         messages = format_count(counts.outbox, "message")
         command = global_options.suggest_command("drain", queue_name)

@@ -28,7 +28,19 @@ from qctl.health.overview import Overview
 from qctl.models import LISTABLE_STATES
 from qctl.storage.listing import ReasonGroup
 
-_OMITTED_IF_EMPTY = ("behind", "blocked", "held_keys", "stranded_keys", "oldest_moving_seconds")
+_OMITTED_IF_EMPTY = (
+    "behind",
+    "blocked",
+    "held_keys",
+    "stranded_keys",
+    "oldest_moving_seconds",
+    "schedules",
+    "due_schedules",
+    "lost_schedules",
+    "late_schedule",
+    "late_schedule_seconds",
+    "batches",
+)
 _INTERNAL_FIELDS = ("exists", "served", "last_worker_seconds")
 
 

@@ -1,7 +1,6 @@
 """`qctl publish`: add one message to a queue, or many messages from a file."""
 
 import os
-from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -23,6 +22,7 @@ from qctl.cli import (
 from qctl.cli.parsing import ONCE, expand_option_groups
 from qctl.errors import InvalidInput, QctlError
 from qctl.models import Published
+from qctl.text import format_count
 
 if TYPE_CHECKING:
     from qctl.ops.publish_lines import PublishedLines
@@ -73,6 +73,24 @@ class BulkOptions(NamedTuple):
     keep_going: Annotated[
         bool, _bulk_option("--keep-going", help="Skip invalid lines instead of stopping.")
     ] = False
+    batch: Annotated[
+        str | None,
+        _bulk_option(
+            metavar="NAME",
+            help="Count the messages as one batch, which qctl wait --batch can wait for.",
+            autocompletion=completers.batch_names,
+        ),
+        ONCE,
+    ] = None
+    then: Annotated[
+        str | None,
+        _bulk_option(
+            metavar="QUEUE",
+            help="With --batch: publish one message to this queue when the batch completes.",
+            autocompletion=completers.queue_names,
+        ),
+        ONCE,
+    ] = None
 
     @property
     def is_enabled(self) -> bool:
@@ -260,7 +278,7 @@ def _refuse_single_message_options(
     if payload is not None:
         raise InvalidInput("--lines reads --file or stdin, not an argument")
     if wait is not None:
-        raise InvalidInput("--wait is for one message; with --lines use --track")
+        raise InvalidInput("--wait is for one message; with --lines use --track or --batch")
     if id is not None:
         raise InvalidInput("--id names one message; with --lines use --id-field")
 
@@ -270,6 +288,11 @@ def _refuse_bulk_options(bulk: BulkOptions) -> None:
         raise InvalidInput("--id-field, --id-prefix and --keep-going need --lines or --csv")
     if bulk.key_field is not None:
         raise InvalidInput("--key-field needs --lines or --csv; for one message use --key")
+    if bulk.batch is not None or bulk.then is not None:
+        raise InvalidInput(
+            "--batch and --then need --lines or --csv",
+            "One command publishes the whole batch, and then closes it.",
+        )
 
 
 def _publish_one(
@@ -327,6 +350,8 @@ def _publish_many(
                 key_field=bulk.key_field,
                 id_prefix=bulk.id_prefix or "",
                 keep_going=bulk.keep_going,
+                batch=bulk.batch,
+                then=bulk.then,
                 on_problem=note_problem,
                 on_progress=bar.update,
                 **arguments,
@@ -354,13 +379,18 @@ def _add_progress_to_hint(error: QctlError) -> None:
 
 def _print_counts(queue_name: str, counts: "PublishedLines", *, replace: bool) -> None:
     if replace:
-        fields = asdict(counts)
+        fields = output.fields_of(counts, omit_if_empty=["outside", "batch"])
         repeats = f"{counts.replaced:,} replaced"
     else:
-        fields = output.fields_of(counts, omit_if_empty=["replaced"])
+        fields = output.fields_of(counts, omit_if_empty=["replaced", "outside", "batch"])
         repeats = f"{counts.existing:,} existing"
     output.result(
         {"queue": queue_name, **fields},
         f"{counts.enqueued:,} enqueued, {repeats}, {counts.conflict:,} conflict, "
         f"{counts.invalid:,} invalid; last line {counts.last_line}",
     )
+    if counts.batch and not output.as_json:
+        output.line(counts.batch.describe())
+    if counts.outside:
+        ids = format_count(counts.outside, "id was", "ids were")
+        output.note(f"{ids} published before, outside this batch, and so not counted in the batch")

@@ -58,7 +58,9 @@ def purge(
         raise InvalidInput(f"{backup} exists, and a backup never overwrites a file")
 
     def print_purged(name: str, result: Purged) -> None:
-        fields = output.fields_of(result, omit_if_empty=("missing", "unblocked_keys"))
+        fields = output.fields_of(
+            result, omit_if_empty=("missing", "unblocked_keys", "batch_deleted")
+        )
         text = (
             f"{name}: {result.purged:,} purged{describe_cutoffs(cutoffs)}, "
             f"{result.remaining:,} remaining"
@@ -89,6 +91,8 @@ def purge(
             )
         show(result)
         hints.note_unblocked_keys(queue, result.unblocked_keys)
+        if result.batch_deleted:
+            output.note(f"batch {filters.batch} could never complete, so it was deleted too")
         missing_ids.intersection_update(result.missing)
         if forget_ids and result.remaining and purges_everything:
             output.note("messages remain, so the ids of done messages were kept; run purge again")

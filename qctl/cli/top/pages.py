@@ -108,7 +108,7 @@ def _worst_problem_rank(overview: Overview) -> float:
 
 
 class StatesPage(TopPage):
-    """One queue: a row for each state, and rows that lead to the workers and the journal."""
+    """One queue: a row for each state and unfinished batch, the workers and the journal."""
 
     text_columns = ("IN THIS QUEUE", "")
 
@@ -135,7 +135,7 @@ class StatesPage(TopPage):
             return TableRow(
                 identity=name,
                 cells={
-                    "IN THIS QUEUE": Text(name),
+                    "IN THIS QUEUE": safe_text(name),
                     "COUNT": Text() if count is None else table.count_cell(count),
                     "": Text(f" {_describe_state(name, counts)}", "dim"),
                 },
@@ -155,6 +155,9 @@ class StatesPage(TopPage):
                 if count:
                     name = f"utopia-{php_list}"
                     rows.append(make_row(name, count, partial(MessagesPage, queue, name)))
+        for batch in counts.batches:
+            batch_page = partial(MessagesPage, queue, None, batch=batch.name)
+            rows.append(make_row(f"batch {batch.name}", batch.total, batch_page))
         rows.append(make_row("workers", counts.workers, partial(WorkersPage, queue)))
         rows.append(make_row("journal", None, partial(JournalPage, queue)))
         return rows
@@ -173,6 +176,11 @@ def _describe_state(state: str, counts: Summary) -> str:
     elif state == "claimed" and counts.claimed:
         parts.append(f"the oldest {table.age_cell(counts.oldest_claim_seconds)}")
         parts.append(f"{counts.expired:,} expired")
+    parts += (
+        f"{batch.state}: {batch.describe_counts()}"
+        for batch in counts.batches
+        if state == f"batch {batch.name}"
+    )
     return ", ".join(parts)
 
 
@@ -210,22 +218,29 @@ class ReasonsPage(TopPage):
 
 
 class MessagesPage(TopPage):
-    """The messages in one state, or only those with one pattern of reason or with one owner."""
+    """The messages in one state, or only those with one pattern of reason, owner or batch."""
 
     text_columns = ("ID", "KEY", "OWNER", "PROGRESS", "REASON")
 
     def __init__(
-        self, queue: Queue, state: str, reason_pattern: str | None = None, owner: str | None = None
+        self,
+        queue: Queue,
+        state: str | None,
+        reason_pattern: str | None = None,
+        owner: str | None = None,
+        batch: str | None = None,
     ) -> None:
-        self.title = owner or (state if reason_pattern is None else "messages")
+        self.title = owner or batch or (state if state and reason_pattern is None else "messages")
         self._queue = queue
         self._state = state
         self._reason_pattern = reason_pattern
         self._owner = owner
+        self._batch = batch
 
     def load_rows(self) -> list[TableRow]:
         now = self._queue.now()
-        matching = filter(self._has_pattern, self._queue.messages(self._state, owner=self._owner))
+        listed = self._queue.messages(self._state, owner=self._owner, batch=self._batch)
+        matching = filter(self._has_pattern, listed)
         messages = list(islice(matching, MAX_ROWS + 1))  # one extra, to detect that there are more
         rows = [self._message_row(message, now) for message in messages[:MAX_ROWS]]
         total = format_count(len(rows), "message")
@@ -239,7 +254,9 @@ class MessagesPage(TopPage):
 
     def _message_row(self, message: Message, now: datetime) -> TableRow:
         cells = listing.message_cells(message, now)
-        del cells["STATE"], cells["HANDLE"]
+        del cells["HANDLE"]
+        if self._state:
+            del cells["STATE"]
         reason_tail = (message.reason or "").splitlines()[-_REASON_LINES_SHOWN:]
         row = TableRow(
             identity=(message.id, message.entry),

@@ -58,12 +58,12 @@ async def pages(store: Store, list_name: str, message_filter: Filter) -> AsyncIt
 
     An entry's `handle` is an `EnvelopeLocation` in the `ENVELOPE_LISTS`, and otherwise a `PhpJob`.
     """
-    message_filter = await message_filter.with_absolute_times(store)
+    message_filter = await message_filter.resolve(store)
     if list_name in ENVELOPE_LISTS:
         read_pages = _poison_pages if list_name == "poison" else _reserved_pages
         async for entries in read_pages(store):
             store.on_read(len(entries))
-            yield message_filter.select(entries)
+            yield await message_filter.select(store, entries)
         return
     ids = message_filter.ids
     async for page in state.list_pages(store, list_name, checks.CHUNK_COUNT):
@@ -89,7 +89,7 @@ async def read_entries(
             elif job.heartbeat_ms:
                 message = replace(message, owner="(live heartbeat)")
             entries.append(entry._replace(message=message))
-        yield message_filter.select(entries)
+        yield await message_filter.select(store, entries)
 
 
 async def _poison_pages(store: Store) -> AsyncIterator[list[Entry]]:

@@ -3,13 +3,13 @@
 from tests.chaos.workload import BULK, KEYED, NEXT, QUEUES, SPARE
 from tests.support.processes import ROOT
 
-# The scripts that must run in every campaign. The three exceptions run only after a lost Redis key
-# or on a queue of an older format, and the campaign has neither.
+# The scripts that must run in every campaign. Three exceptions run only after a lost Redis key
+# or on a queue of an older format, and the campaign has neither. It also has no schedule or batch.
 WRITING_SCRIPTS = {
     ".".join(path.relative_to(ROOT / "lua").with_suffix("").parts)
     for pattern in ("*.lua", "outbox/*.lua", "inspect/outcome.lua")
     for path in (ROOT / "lua").glob(pattern)
-} - {"outbox.resolve_missing", "outbox.add_routes", "migrate"}
+} - {"outbox.resolve_missing", "outbox.add_routes", "migrate", "schedule", "fire", "batch"}
 # The topics of the findings that report a lost Redis key.
 OF_LOST_KEYS = {"inconsistent", "lost-meta", "missing", "stranded-keys"}
 
