@@ -124,6 +124,7 @@ end
 local first_schedule, first_tick_at = schedules.first_due("-inf")
 
 local unfinished_batches = {}
+local lost_batches, unlisted_batches = 0, 0
 if queue.uses_batches then
   local batches = require("lib.batches.batches")
   local numbers = redis.call("ZRANGEBYSCORE", redis_keys.completions, "+inf", "+inf",
@@ -132,6 +133,8 @@ if queue.uses_batches then
     local batch = batches.read(number)
     unfinished_batches[#unfinished_batches + 1] = batch and cjson.encode(batch) or nil
   end
+  lost_batches = #numbers - #unfinished_batches
+  unlisted_batches = math.max(0, batches.count_unlisted())
 end
 
 return {
@@ -169,6 +172,8 @@ return {
   "first_schedule", first_schedule or "",
   "first_tick_at", first_tick_at and math.max(1, first_tick_at) or 0,
   "batches", unfinished_batches,
+  "lost_batches", lost_batches,
+  "unlisted_batches", unlisted_batches,
   "workers", workers,
   "workers_until", last_score(redis_keys.workers),
   "settled_at", last_score(redis_keys.settled),

@@ -32,7 +32,9 @@ async def read_snapshot(store: Store, counts: Summary, php: UtopiaCounts | None)
     native = NativeDetails(
         summary=counts,
         activity=recent,
-        redis_keys={part: decode_text(store.keys.part(part)) for part in ("meta", "stats")},
+        redis_keys={
+            part: decode_text(store.keys.part(part)) for part in ("meta", "stats", "completions")
+        },
         missing=await _count_missing(store, counts, recent, php),
         stranded_keys=await _count_stranded_keys(store, counts),
         dead_workers=tuple(await worker_reports.dead_workers_with_leases(store))

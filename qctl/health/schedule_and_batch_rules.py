@@ -17,6 +17,7 @@ _MAX_FINDINGS_PER_TOPIC = 3
 
 def judge(snapshot: QueueSnapshot, native: NativeDetails) -> Iterator[RawFinding]:
     yield from _schedules(snapshot, native)
+    yield from _lost_batches(snapshot, native)
     counts: Counter[tuple[str, str]] = Counter()
     for batch in native.summary.batches:
         for level, topic, text, fix in _batch(snapshot, native, batch):
@@ -50,6 +51,21 @@ def _schedules(snapshot: QueueSnapshot, native: NativeDetails) -> Iterator[RawFi
         yield level, "schedule-overdue", text, snapshot.fix_command("drain")
 
 
+def _lost_batches(snapshot: QueueSnapshot, native: NativeDetails) -> Iterator[RawFinding]:
+    if count := native.summary.lost_batches:
+        batches = format_count(count, "unfinished batch", "unfinished batches")
+        text = (
+            f"a Redis key was lost, with {batches}. "
+            "The messages still run, but no completion will be sent"
+        )
+        completions_key = shell_quote(native.redis_keys["completions"])
+        fix = f"To accept the loss, in redis-cli: DEL {completions_key}"
+        yield "critical", "lost-batches", text, fix
+    elif native.summary.unlisted_batches:
+        text = "the Redis key that lists the batches was lost, so they cannot be checked"
+        yield "unknown", "lost-batches", text, snapshot.fix_command("drain")
+
+
 def _batch(snapshot: QueueSnapshot, native: NativeDetails, batch: Batch) -> Iterator[RawFinding]:
     """Yield exactly one finding for a batch that is not complete."""
     flag = f"--batch {shell_quote(batch.name)}"
@@ -62,7 +78,7 @@ def _batch(snapshot: QueueSnapshot, native: NativeDetails, batch: Batch) -> Iter
             "was lost, or another client has taken messages. If a drain does not complete the "
             f"batch, purge --state all {flag} deletes the batch"
         )
-        yield "critical", "batch-lost", text, snapshot.fix_command("drain")
+        yield "critical", "lost-batches", text, snapshot.fix_command("drain")
     elif batch.state == "open" and idle_seconds > _OPEN_WARNING_SECONDS:
         text = (
             f"{counts}, and cannot complete: its publish stopped {format_rough(idle_seconds)} ago"

@@ -88,7 +88,7 @@ class BatchPublish:
     def explain_open(self, error: QctlError) -> QctlError:
         """Add to the hint of an error that keeps the publish from closing the batch."""
         if self._record["state"] == "open" and isinstance(error, InvalidInput | Conflict):
-            advice = f"Batch {self._name} stays open. Correct the input, and publish it again."
+            advice = "The batch stays open. Correct the input, and publish it again."
             error.hint = f"{error.hint} {advice}".strip()
         return error
 

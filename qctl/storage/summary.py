@@ -51,6 +51,8 @@ _COUNT_FIELDS = (
     "schedules",
     "due_schedules",
     "lost_schedules",
+    "lost_batches",
+    "unlisted_batches",
 )
 # A consumer that is not a qctl worker counts as present for this long after its last activity.
 CONSUMER_ACTIVE_SECONDS = 60
@@ -77,7 +79,8 @@ class Summary:
 
     `late_schedule` is the schedule that has been due the longest, for `late_schedule_seconds`.
     `lost_schedules` is above 0 after the loss of a Redis key with schedules. `batches` has up to
-    1,000 batches that are not complete.
+    1,000 batches that are not complete. `lost_batches` counts such batches whose record is lost,
+    and `unlisted_batches` counts the batches that a lost Redis key keeps out of `batches`.
     """
 
     queue: str
@@ -120,6 +123,8 @@ class Summary:
     late_schedule: str | None = None
     late_schedule_seconds: float | None = None
     batches: tuple[Batch, ...] = ()
+    lost_batches: int = 0
+    unlisted_batches: int = 0
 
     @property
     def runnable(self) -> int:

@@ -31,7 +31,7 @@ def test_the_exit_code_of_a_wait_follows_the_batch(rig):
 def test_a_publish_that_leaves_a_line_out_leaves_the_batch_open(solo, bad_line, flags, code):
     command = ("--lines", "--id-field", "id", "--batch", "may", *flags)
     result = solo.run("publish", *command, stdin=b'{"id":1}\n%s\n{"id":2}\n' % bad_line, code=code)
-    assert "Batch may stays open" in result.err
+    assert "The batch stays open" in result.err
     solo.consume()
     assert "still open" in solo.run("wait", "--batch", "may", "--for", 0, code=10).err
     solo.run("publish", *command, stdin=b'{"id":1}\n{"id":2}\n')

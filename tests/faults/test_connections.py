@@ -12,7 +12,7 @@ from qctl.testing.sandbox import HOST, free_port, wait_until
 from tests.support import servers
 from tests.support.docs import acl_rules
 from tests.support.processes import qctl
-from tests.support.rig import Rig
+from tests.support.rig import RARELY, Rig
 
 
 def can_publish_claim_and_ack(url, **options):
@@ -141,6 +141,28 @@ def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
         rig.redis.delete(rig.keys["tickets"])
         rig.work(script, *worker).wait_for("repaired")
         assert list(map(servers.refused_commands, box.servers)) == [[]] * len(box.servers)
+
+
+@pytest.mark.parametrize("kind", ["standalone", "cluster"])
+def test_the_documented_acl_is_enough_for_batches_and_for_firing_schedules(box, kind):
+    url = getattr(box, kind)()
+    for rule in acl_rules("connections.md"):
+        for server in box.servers:
+            server.command(*rule)
+
+    with Rig(url, namespace="qctl") as rig:
+        producer, worker = (
+            ("-u", url.replace("//", f"//{n}:PASSWORD@")) for n in ("producer", "worker")
+        )
+        rig.queue.schedule.set("n", every=RARELY)
+        rig.set_next_tick("n", 1_750_000_000)
+        publish = ("publish", "--lines", "--id-from-content", "--then", "report", *producer)
+        rig.run(*publish, "--batch", "may", stdin="[1]\n[2]\n")
+        rig.run(*publish, "--batch", "empty", stdin="")
+        rig.work("true", "--until-empty", *worker).wait()
+        rig.run("wait", "--batch", "may", *producer)
+        assert rig.queue.schedule.list()[0].last_outcome == "done"
+        assert rig.sibling("report").counts() == {"pending": 2}
 
 
 def test_a_write_to_a_replica_exits_6(box):

@@ -34,7 +34,7 @@ def completions(rig):
 
 def topics(rig):
     (overview,) = rig.client.inspect(rig.name)
-    return [(f.level, f.topic) for f in overview.queue_findings if f.topic.startswith("batch")]
+    return [(f.level, f.topic) for f in overview.queue_findings if "batch" in f.topic]
 
 
 def test_the_last_ack_sends_one_completion_and_other_messages_do_not_count(rig):
@@ -302,8 +302,21 @@ def test_a_lost_index_is_critical_and_never_completes_the_batch(solo):
     solo.redis.delete(solo.keys["ids"])
     solo.consume()
     solo.queue.drain()
-    assert (topics(solo), completions(solo)) == ([("critical", "batch-lost")], [])
+    assert (topics(solo), completions(solo)) == ([("critical", "lost-batches")], [])
     assert solo.queue.purge("all", batch="may").batch_deleted
+
+
+def test_the_loss_of_an_unfinished_batchs_record_is_critical_until_it_is_accepted(solo):
+    publish(solo, "ab")
+    solo.redis.delete(solo.keys["batches"])
+    solo.consume()
+    solo.queue.drain()
+    assert (topics(solo), completions(solo)) == ([("critical", "lost-batches")], [])
+    publish(solo, "c", batch="june")
+    solo.redis.delete(solo.keys["completions"])  # the finding's fix
+    assert topics(solo) == [("unknown", "lost-batches")]
+    solo.queue.drain()
+    assert topics(solo) == [("note", "batch")]
 
 
 @pytest.mark.parametrize("part", ["meta", "completions"])

@@ -35,6 +35,7 @@ EXPECTED_OUTPUT = {
     "drain": "1 reclaimed",
     "reclaim": "1 reclaimed",
     "config": "max-attempts 5",
+    "schedule": "created nightly",
     "pause": "paused",
     "resume": "resumed",
     "export": '"messages":3',

@@ -116,8 +116,15 @@ def test_the_survey_and_rescue_example_requeues_a_stuck_job(site, script):
         ),
         (example("pipelines.md: Chain queues into a pipeline"), "PAGE ONE"),
         (example("input.md: CSV") + "qctl claim dunning", '{"id":"007","owes":"1,50"}'),
+        (example("README.md: Schedules and batches"), "batch may is complete: 2 of 2 done"),
+        (example("batches.md: Know when many messages are done"), '"total":2,"done":2,'),
+        (
+            example("schedules.md: Run a job on a schedule")
+            + example("schedules.md: Check on a schedule"),
+            "removed nightly",
+        ),
     ],
-    ids=["README", "order", "limits", "pipelines", "input"],
+    ids=["README", "order", "limits", "pipelines", "input", "README 2", "batches", "schedules"],
 )
 def test_an_example_that_needs_only_a_server_prints_the_expected_text(shell, script, printed):
     assert printed in shell(script)
@@ -130,9 +137,17 @@ def test_publishing_the_same_lines_twice_adds_nothing(shell, site, script):
     assert [message.id for message in site.client.queue("mail").messages()] == ["a", "b"]
 
 
-@with_example("text", "README.md: Use it from Python")
-def test_the_readmes_python_worker_runs_its_job(site, text):
-    assert run([sys.executable, "-c", text], {"QCTL_URL": site.url}).out == "sending to bob\n"
+@pytest.mark.parametrize(
+    ("program", "printed"),
+    [
+        (example("README.md: Use it from Python"), "sending to bob\n"),
+        (example("batches.md: Add messages from a job"), "4\n"),
+        (example("schedules.md: From Python"), r"created \S+ 0[01]:[03]0:00\+00:00\n"),
+    ],
+    ids=["README", "batches", "schedules"],
+)
+def test_a_python_example_prints_the_expected_text(site, program, printed):
+    assert re.fullmatch(printed, run([sys.executable, "-c", program], {"QCTL_URL": site.url}).out)
 
 
 @pytest.mark.parametrize(

@@ -23,23 +23,37 @@ local function count_name_of(record_text)
   return IS_FINAL_COUNT[final_state] and final_state or "gone"
 end
 
--- `changes` is a flat list with the old and the new text of index records.
-function batch_counts.apply(changes)
-  local changed_batches = {}
-  for i = 1, #changes, 2 do
-    local batch = batches.unfinished_of(changes[i])
+local changed_batches = {}
+
+-- Moves ids from one count to another, in memory. Call `save_changes` afterwards.
+--   records             the ids' index records
+--   old_text, new_text  what each record was and what it has become. The lines after the first
+--                       are enough
+function batch_counts.move(records, old_text, new_text)
+  local old_name, new_name = count_name_of(old_text), count_name_of(new_text)
+  if old_name == new_name then
+    return
+  end
+  -- The records of one script usually have the same tag, which saves a pattern match.
+  local batch, tag = nil, nil
+  for i = 1, #records do
+    if not (batch and records[i]:find(tag, 1, true)) then
+      batch = batches.unfinished_of(records[i])
+      tag = batch and " #" .. batch.number .. "\n"
+    end
     if batch then
-      local old_name, new_name = count_name_of(changes[i]), count_name_of(changes[i + 1])
-      if old_name ~= new_name then
-        batch[old_name] = batch[old_name] - 1
-        batch[new_name] = batch[new_name] + 1
-        changed_batches[batch] = true
-      end
+      batch[old_name], batch[new_name] = batch[old_name] - 1, batch[new_name] + 1
+      changed_batches[batch] = true
     end
   end
+end
+
+-- Stores the batches that `move` has changed, which may complete them.
+function batch_counts.save_changes()
   for batch in pairs(changed_batches) do
     batches.save(batch)
   end
+  changed_batches = {}
 end
 
 -- Counts messages that were just published with the batch's tag.

@@ -55,6 +55,12 @@ function batches.count_unended(batch)
   return batch.remaining + batch.failed + batch.quarantined
 end
 
+-- Counts the batches that the sorted set `completions` lacks, because that Redis key was lost.
+function batches.count_unlisted()
+  local record_count = math.floor(redis.call("HLEN", redis_keys.batches) / 2)
+  return record_count - redis.call("ZCARD", redis_keys.completions)
+end
+
 local function add_completion_to_outbox(batch)
   local outbox = require("lib.transfer.outbox")
   local members = string.format('"payload":{"queue":%s,"batch":%s,"total":%.0f,"done":%.0f,'

@@ -27,7 +27,7 @@ return function()
   end
 
   local restored = 0
-  if redis.call("HLEN", redis_keys.batches) > 2 * redis.call("ZCARD", redis_keys.completions) then
+  if batches.count_unlisted() > 0 then
     incremental_scan("batches", 10 * STEP, STEP, function(field)
       local batch = field:sub(1, 1) == "#" and batches.read(field:sub(2))
       if batch then

@@ -67,7 +67,9 @@ function index.move_ids(ids, from, old_handles, to, new_handles, wants_numbers)
   local deleted = nil
   local numbers = wants_numbers and {}
   local field_count, pending_change, unnamed_change = 0, 0, 0
-  local batch_changes = queue.uses_batches and {} -- pairs of an old and a new record
+  local batch_counts = queue.uses_batches and require("lib.batches.batch_counts")
+  -- The old records that took the fast path. A claim changes no count of a batch.
+  local simple_records = batch_counts and not (from == "pending" and to == "claimed") and {}
   for i = 1, #ids do
     local id = ids[i]
     local old_record = changed_records[id] -- an id can occur twice, and `false` means deleted
@@ -84,10 +86,8 @@ function index.move_ids(ids, from, old_handles, to, new_handles, wants_numbers)
       -- A record with an empty first line is deleted when its message ends.
       new_record = not (final_state and line_end == 1)
         and old_record:sub(1, line_end - 1) .. to_start .. (final_state or new_handles[i])
-      -- A claim changes no count of a batch.
-      if batch_changes and new_record and not (had_number and to == "claimed") then
-        batch_changes[#batch_changes + 1] = old_record
-        batch_changes[#batch_changes + 1] = new_record
+      if simple_records then
+        simple_records[#simple_records + 1] = old_record
       end
     elseif id ~= "" then
       local index_record = require("lib.index.index_record")
@@ -98,9 +98,8 @@ function index.move_ids(ids, from, old_handles, to, new_handles, wants_numbers)
       end
       if new_record and not old_record then
         unnamed_change = unnamed_change + 1
-      elseif batch_changes and new_record then
-        batch_changes[#batch_changes + 1] = old_record
-        batch_changes[#batch_changes + 1] = new_record
+      elseif batch_counts and new_record then
+        batch_counts.move({ old_record }, old_record, new_record)
       end
     else
       had_number = false
@@ -128,9 +127,11 @@ function index.move_ids(ids, from, old_handles, to, new_handles, wants_numbers)
   index.pending_count = index.add_to_counter(index.PENDING_FIELD, pending_change)
     or index.pending_count
   index.add_to_counter(index.UNNAMED_FIELD, unnamed_change)
-  if batch_changes and #batch_changes > 0 then
-    local batch_counts = require("lib.batches.batch_counts")
-    batch_counts.apply(batch_changes)
+  if simple_records and #simple_records > 0 then
+    batch_counts.move(simple_records, from_start, to_start .. (final_state or ""))
+  end
+  if batch_counts then
+    batch_counts.save_changes()
   end
   if (final_state or to == "failed" or to == "quarantine") and queue.has_waiters() then
     local waiters = require("lib.history.waiters")

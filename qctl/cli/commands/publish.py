@@ -191,7 +191,8 @@ def publish(
     at: Annotated[
         str | None,
         typer.Option(
-            metavar="WHEN", help="Schedule the message for this time, such as 2027-03-01T09:00Z."
+            metavar="WHEN",
+            help="Run the message no earlier than this time, such as 2027-03-01T09:00Z.",
         ),
         ONCE,
     ] = None,
