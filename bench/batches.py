@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bench.harness import Harness, Row, at_most, run, timed
 
-MILLION, PAIRS = 1_000_000, 3
+MILLION, PAIRS = 1_000_000, 5
 
 
 def batch(harness: Harness) -> Iterator[Row]:

@@ -19,7 +19,7 @@ local write_journal = require("lib.history.write_journal")
 
 local name_json = ARGV[1]
 
-queue.open("pending", "claims", "waiting", "failed", "quarantine")
+queue.open("pending", "claims", "delayed", "waiting", "failed", "quarantine")
 schedules.check_types()
 policy.read() -- refuses a damaged setting before the first write
 
@@ -55,6 +55,7 @@ local function fire(plan)
   if unfinished_id then
     skipped = skipped + record_skipped(plan.ids, unfinished_id .. " has not finished")
     schedule.skipped_tick = plan.last_tick
+    tick_messages.report_if_stuck(unfinished_id)
   elseif #plan.ids > 0 then
     local taken_ids = tick_messages.publish(schedule, members, plan.ids, name_json)
     published = #plan.ids - #taken_ids

@@ -90,6 +90,13 @@ local function was_published_since(id)
   return published and published > looked_up_at and published <= clock.ms
 end
 
+-- Whether the id belongs to an unfinished batch of another name. An id can be in only one batch.
+local function is_in_other_batch(id, batch_name)
+  local batches = require("lib.batches.batches")
+  local batch = batches.unfinished_of(redis.call("HGET", redis_keys.ids, id))
+  return batch and batch.name ~= batch_name
+end
+
 -- This loop only reads. The progress is written after the messages, so no message is marked as
 -- imported before it is. A server at maxmemory refuses the whole chunk.
 local statuses = {}
@@ -108,6 +115,9 @@ for i = FIRST_MESSAGE, #ARGV, VALUES_PER_MESSAGE do
     batch_name = batch_name, publish_info = publish_info, due = due, front = front == "1",
     ticket = blocks == "1", -- true makes `insert_messages` give a dead letter an order entry
   }
+  if batch_name ~= "" and queue.uses_batches and is_in_other_batch(id, batch_name) then
+    lookup_status = "conflict"
+  end
   -- A message that is left out gets its own field in `meta`, so that a later import checks it
   -- again.
   local status = "imported"

@@ -10,7 +10,7 @@
 --          5     whether to track the outcomes (0|1)
 --          6     whether any message has an ordering key (0|1)
 --          7     whether the caller can run migrate.lua (0|1)
---          8     the number of the batch that the messages join, or 0
+--          8     "NUMBER OPENED_AT" of the batch that the messages join, or 0
 --          9...  three values for each message: its id; its fingerprint, or "" if it is published
 --                without an id; and the JSON members of its envelope after the timestamp
 -- Reply    1  how many messages were handled. The caller sends the rest again
@@ -42,12 +42,14 @@ queue.open("pending", "delayed", "waiting")
 
 if ARGV[8] ~= "0" then
   local batches = require("lib.batches.batches")
-  options.batch = queue.uses_batches and batches.read(ARGV[8])
-  if not options.batch then
+  local number, opened_at = ARGV[8]:match("(%d+) (%d+)")
+  local batch = queue.uses_batches and batches.read(number)
+  -- After a delete of the queue, the numbers start again. The time tells such batches apart.
+  if not batch or batch.opened_at ~= tonumber(opened_at) or batch.frozen_state then
     return { 0, "deleted", {} }
   end
-  options.batch.published_at = clock.ms
-  options.only_repeats = options.batch.state ~= "open"
+  batch.published_at = clock.ms
+  options.batch, options.only_repeats = batch, batch.state ~= "open"
 end
 
 return publish.chunk(name_json, ARGV, FIRST_MESSAGE, options)

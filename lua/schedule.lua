@@ -30,7 +30,7 @@ local action, name, operator = unpack(ARGV, 1, 3)
 local request = cjson.decode(ARGV[4])
 local new_members = ARGV[5]
 
-queue.open("pending", "claims", "waiting", "failed", "quarantine")
+queue.open("pending", "claims", "delayed", "waiting", "failed", "quarantine")
 schedules.check_types()
 policy.read() -- refuses a damaged setting before the first write
 local schedule = schedules.read(name)
@@ -62,11 +62,13 @@ else
   queue.run_even_if_full()
 end
 
-local was_due = request.next_id and tonumber(schedules.due_score(schedule)) <= clock.ms
+-- A "set" starts from now, so it also drops a tick that is only waiting for its jitter.
+local was_due = request.next_id and not schedule.paused
+  and 1000 * schedule.next_tick + (action == "set" and 0 or schedule.offset_ms) <= clock.ms
 local keeps_tick = action == "set" and request.changes.next_tick == request.next_tick
 if was_due and not keeps_tick then
-  write_journal("skipped", { { id = request.next_id } }, "it was due, like any later tick up to "
-    .. "now, when the schedule was changed", operator)
+  write_journal("skipped", { { id = request.next_id } }, "the schedule was changed before this "
+    .. "tick was fired. Any later tick up to now is skipped too", operator)
   schedule.skipped_tick = schedule.next_tick
 end
 

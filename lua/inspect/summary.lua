@@ -122,6 +122,7 @@ if schedule_records + schedule_entries == 0
   lost_schedules = 1 -- at least
 end
 local first_schedule, first_tick_at = schedules.first_due("-inf")
+local stuck_tick = first_schedule and require("lib.schedules.tick_messages").read_stuck()
 
 local unfinished_batches = {}
 local lost_batches, unlisted_batches = 0, 0
@@ -169,6 +170,8 @@ return {
   "schedules", math.max(schedule_records, schedule_entries),
   "lost_schedules", lost_schedules,
   "due_schedules", redis.call("ZCOUNT", redis_keys.ticks, "-inf", now),
+  "paused_schedules", redis.call("ZCOUNT", redis_keys.ticks, "+inf", "+inf"),
+  "stuck_tick", stuck_tick or "",
   "first_schedule", first_schedule or "",
   "first_tick_at", first_tick_at and math.max(1, first_tick_at) or 0,
   "batches", unfinished_batches,

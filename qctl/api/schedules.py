@@ -47,7 +47,7 @@ class Schedules:
             every: An interval in whole seconds, counted from the Unix epoch.
             missed: Which ticks to publish after downtime: the latest, none, or up to 1,000.
             overlap: Whether to skip a tick while an earlier message of the schedule is unfinished.
-            jitter: Delay every tick by the same fixed time, which is at most this long.
+            jitter: Delay every tick by the same offset, between 0 and this duration.
         """
         options = ops.schedule.ScheduleOptions(
             cron=cron, tz=tz, every=every, missed=missed, overlap=overlap, jitter=jitter, raw=raw
@@ -70,7 +70,7 @@ class Schedules:
         return await ops.schedule.set_paused(self._store, name, paused=True)
 
     async def resume(self, name: str) -> ScheduleChange:
-        """Go on with the next tick from now. The ticks of the pause do not run."""
+        """Resume a paused schedule. Ticks that fell due during the pause are not published."""
         return await ops.schedule.set_paused(self._store, name, paused=False)
 
     async def remove(self, name: str) -> None:

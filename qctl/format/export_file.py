@@ -35,7 +35,7 @@ POLICY_FIELDS = (
 MAX_LINE_BYTES = 8 * checks.MAX_PAYLOAD_BYTES
 
 # The fields of a batch's record that an import sets anew.
-_LOCAL_BATCH_FIELDS = ("number", "queue", "transfer_options")
+_LOCAL_BATCH_FIELDS = ("frozen_state", "number", "queue", "transfer_options")
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 # The value of "n" in each message record.

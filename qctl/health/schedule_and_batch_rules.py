@@ -46,9 +46,16 @@ def _schedules(snapshot: QueueSnapshot, native: NativeDetails) -> Iterator[RawFi
         if summary.workers:
             text += ", and no worker has fired it. A worker's log or drain says why"
         else:
-            text += ", and no worker or drain has fired it"
+            text += ", and no worker or drain has fired it. Start a worker, which also runs the job"
         level: Level = "critical" if seconds > MISSED_AFTER_SECONDS else "note"
         yield level, "schedule-overdue", text, snapshot.fix_command("drain")
+    if id := summary.stuck_tick:
+        name = id.rpartition("@")[0]
+        text = f"schedule {name} is skipping ticks, because {id} is unfinished after over an hour"
+        yield "warning", "schedule-stuck", text, snapshot.fix_command("status", id=id)
+    if count := summary.paused_schedules:
+        text = f"{format_count(count, 'schedule is', 'schedules are')} paused"
+        yield "note", "schedule-paused", text, snapshot.fix_command("schedule list")
 
 
 def _lost_batches(snapshot: QueueSnapshot, native: NativeDetails) -> Iterator[RawFinding]:
@@ -90,5 +97,5 @@ def _batch(snapshot: QueueSnapshot, native: NativeDetails, batch: Batch) -> Iter
         text = f"{counts}, and cannot complete until its dead letters are retried or removed"
         yield "warning", "batch-failed", text, snapshot.fix_command("retry", f"--all {flag}{state}")
     else:
-        text = f"{counts}, and is still being published" if batch.state == "open" else counts
+        text = f"{counts}, and its publish has not finished" if batch.state == "open" else counts
         yield "note", "batch", text, ""

@@ -168,7 +168,7 @@ class QueueSnapshot:
         totals["workers"] = self.workers
         return totals
 
-    def fix_command(self, verb: str, flags: str = "") -> str:
+    def fix_command(self, verb: str, flags: str = "", id: str | None = None) -> str:
         """Build a qctl command line for this queue, to suggest as a fix."""
         namespace = "" if self.namespace is None else f"-n {shell_quote(self.namespace)} "
-        return suggest_command(namespace + verb, self.queue, flags)
+        return suggest_command(namespace + verb, self.queue, flags, id)

@@ -1,6 +1,7 @@
 """Parses when a schedule runs, and computes its ticks. A tick is a time in whole Unix seconds."""
 
 import itertools
+import re
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -16,11 +17,17 @@ from qctl.input import zones
 from qctl.models import Duration
 
 _MAX_CRON_BYTES = 1000
-_CRON_FIELD_COUNT = 5
 _CRON_HINT = (
-    "The fields are minute, hour, day of month, month and day of week, as in '30 2 * * MON-FRI'. "
-    "Quote the expression."
+    "The fields are minute, hour, day of month, month and day of week, as in '30 2 * * MON-FRI'."
 )
+# For each field: the largest step that makes sense, and the values that the field takes.
+_CRON_FIELDS = {
+    "minute": (60, "0 to 59"),
+    "hour": (24, "0 to 23"),
+    "day of month": (31, "1 to 31, or L for the last day"),
+    "month": (12, "1 to 12, or JAN to DEC"),
+    "day of week": (7, "0 to 7, or SUN to SAT"),
+}
 _CRON_BY_MACRO = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -99,18 +106,26 @@ def _parse_cron(text: str) -> str:
                 f"The names are {', '.join(_CRON_BY_MACRO)}. For an interval, use --every.",
             )
         return _CRON_BY_MACRO[expression.lower()]
-    if len(words) != _CRON_FIELD_COUNT:
+    if len(words) != len(_CRON_FIELDS):
         # Cron systems disagree on whether a sixth field is the second or the year.
         raise InvalidInput(
             f"a cron expression has 5 fields, and {quoted} has {len(words)}",
-            f"{_CRON_HINT} For seconds, use --every. Give a zone with --tz.",
+            f"{_CRON_HINT} Quote the expression. For seconds, use --every. Give a zone with --tz.",
         )
     try:
         has_tick = any(Timing(expression, "UTC").ticks_after(int(time.time())))
     except CronSimError as error:
         field = str(error).removeprefix("Bad ").replace("-", " ")
         problem = "not valid, or never comes" if field == "day of month" else "not valid"
-        raise InvalidInput(f"the {field} of {quoted} is {problem}", _CRON_HINT) from None
+        hint = f"The {field} takes {_CRON_FIELDS[field][1]}. A range must go upward. {_CRON_HINT}"
+        raise InvalidInput(f"the {field} of {quoted} is {problem}", hint) from None
+    for word, (field, (max_step, _)) in zip(words, _CRON_FIELDS.items(), strict=True):
+        # Cron would run '*/90 * * * *' every hour.
+        if any(int(step) > max_step for step in re.findall(r"/(\d+)", word)):
+            raise InvalidInput(
+                f"the {field} of {quoted} has a step above {max_step}, which cron cannot do",
+                "For such an interval, use --every.",
+            )
     if not has_tick:
         raise InvalidInput(f"{quoted} names a date that never comes")
     return expression.upper()

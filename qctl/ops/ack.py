@@ -46,9 +46,11 @@ async def ack(
         checks.identifier("id", id, checks.MAX_ID_BYTES)
     if then is None or payload is None:
         raise InvalidInput("to hand on, give both the next queue and a payload")
-    next_queue = Store(store.transport, then if id else hand_on.check_next_queue(store.name, then))
     if len(receipts) != 1:
         raise InvalidInput(f"to hand on, give exactly one claim, not {len(receipts)}")
+    if id is None or (then == store.name and await _is_claimed_id(store, receipts[0], id)):
+        hand_on.check_next_queue(store.name, then)
+    next_queue = Store(store.transport, then)
     if hand_on.is_blank_output(payload) and not raw:
         return await _ack_only(store, receipts, encoded_result)
 
@@ -62,6 +64,11 @@ async def ack(
     return [status]
 
 
+async def _is_claimed_id(store: Store, receipt: str, id: str) -> bool:
+    header = await store.run_command("HGET", store.keys.part("claims"), check_receipt(receipt))
+    return bool(header and header.endswith(b"\t" + id.encode()))  # a header ends with the id
+
+
 async def _ack_only(
     store: Store, receipts: Sequence[str], result: EncodedResult | None
 ) -> list[Status]:
@@ -72,15 +79,16 @@ async def _ack_only(
     statuses = await run_for_receipts(
         store, "ack", [kind, data, _NO_HAND_ON], receipts, chunk_size=chunk_size
     )
-    await _forward_completions(store)
+    if store.needs_all_keys:  # the queue uses batches
+        await _forward_completions(store)
     return statuses
 
 
 async def _forward_completions(store: Store) -> None:
-    if store.needs_all_keys:  # the queue uses batches, and the ack may have completed one
-        from qctl.storage import batches
+    """Forward the completion of any batch that the ack has completed."""
+    from qctl.storage import batches
 
-        await batches.forward_completions(store)
+    await batches.forward_completions(store)
 
 
 async def _ack_into_outbox(

@@ -1,4 +1,4 @@
-"""Reads batches, and waits until a batch is complete or can get no further."""
+"""Reads batches, and waits until a batch is complete or cannot complete by itself."""
 
 import math
 import time
@@ -54,7 +54,7 @@ async def wait_batch(
         began = time.monotonic()
         obstacle = None
         if current.state == "closed" and not current.remaining:
-            obstacle = "Retry its dead letters, or cancel or purge them."
+            obstacle = "Retry, cancel or purge its dead letters. qctl inspect shows the command."
         elif current.state == "closed" and began >= next_check_at:
             with suppress(Refused, Unavailable):  # a narrow ACL, or an outage
                 obstacle = await _why_none_can_run(store, current)
@@ -62,7 +62,7 @@ async def wait_batch(
             next_check_at = time.monotonic() + max(_CHECK_PAUSE_SECONDS, _CHECK_PAUSE_FACTOR * took)
         if obstacle:
             with attach_partial(current):
-                raise NotDone(f"batch {name} can get no further", obstacle)
+                raise NotDone(f"batch {name} cannot complete by itself", obstacle)
         if time.monotonic() >= deadline:
             with attach_partial(current):
                 raise _timed_out(current)

@@ -46,7 +46,6 @@ async def delete(
 
     # The purge runs only to write the backup. Without a backup, delete.lua drops the messages.
     purge = PurgeRemoval(store, None, MATCH_ALL, forget_ids=False, on_progress=on_progress)
-    purge.reopens_batches = True
     await purge.begin(dry_run=dry_run or backup_path is None)
     total = await _count_messages(store)
     if backup_path is not None:

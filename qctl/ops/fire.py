@@ -109,13 +109,15 @@ async def fire_due(store: Store) -> Fired:
     result = Fired()
     problem_by_name: dict[str, str] = {}
     cutoff_ms = 0  # fixed by the first read, so that the loop ends even if ticks keep coming
+    skip = 0
     while True:
-        # The schedules with a problem stay due, and so stay ahead of all the others.
-        page = await schedules.read_due(store, cutoff_ms, skip=len(problem_by_name))
+        page = await schedules.read_due(store, cutoff_ms, skip)
         cutoff_ms = min(cutoff_ms or page.now_ms, page.now_ms)  # the clock may be set back
-        due = [each for each in page.schedules if each.name not in problem_by_name]
-        if not due:
+        if not page.schedules:
             break
+        due = [each for each in page.schedules if each.name not in problem_by_name]
+        if not due:  # the schedules with a problem stay due, so later reads have to pass them
+            skip += len(page.schedules)
         for plans in _plan_in_groups(due, page.now_ms, problem_by_name):
             replies = await store.write_durably(
                 "fire",

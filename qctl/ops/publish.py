@@ -214,8 +214,8 @@ class PublishChunk:
         self, store: Store, options: PublishOptions, batch: "BatchPublish | None" = None
     ) -> None:
         self.ids: list[str] = []
-        # The positions of the ids that are conflicts because they are live outside the batch.
-        self.live_outsiders: set[int] = set()
+        # The positions of the ids that are conflicts because they are outside the batch.
+        self.conflicting_outsiders: set[int] = set()
         self._batch = batch
         self._store = store
         self._options = options
@@ -288,7 +288,7 @@ class PublishChunk:
                 if status == b"outside" and self._batch:
                     outcome = self._batch.status_of_outsider(old_state)
                     if outcome is Status.CONFLICT:
-                        self.live_outsiders.add(position)
+                        self.conflicting_outsiders.add(position)
                 else:
                     outcome = STATUS_BY_REPLY[status]
                 not_enqueued[position] = Published(self.ids[position], outcome, old_state)
@@ -362,7 +362,7 @@ class PublishChunk:
             record, pending_envelope = self._scan_results.get(self.ids[start], (b"", b""))
             arguments += (operator_name(), int(was_scanned), record, pending_envelope)
         else:
-            arguments += (int(self._may_migrate), self._batch.number if self._batch else 0)
+            arguments += (int(self._may_migrate), self._batch.reference if self._batch else 0)
         arguments += self._message_arguments[_ARGUMENTS_PER_MESSAGE * start :]
         return self._store.build_call(
             "replace" if options.replace else "publish", arguments, "durable"

@@ -9,7 +9,7 @@ from qctl.errors import Conflict, InvalidInput, NotFound, QctlError
 from qctl.format import json_lines
 from qctl.format.hand_on import nonce_and_durability
 from qctl.format.keys import check_name
-from qctl.models import MAIN_STATES, Status
+from qctl.models import Status
 from qctl.storage import batches
 from qctl.storage.batches import Batch, BatchRecord
 
@@ -30,7 +30,7 @@ class BatchPublish:
     """The batch of one publish. `outside` counts the existing ids that are not in the batch."""
 
     def __init__(self, store: Store, record: BatchRecord) -> None:
-        self.number: str = record["number"]
+        self.reference = f"{record['number']} {record['opened_at']}"  # for lua/publish.lua
         self.outside = 0
         self._store = store
         self._record = record
@@ -40,12 +40,14 @@ class BatchPublish:
     async def open(cls, store: Store, name: str, then: str | None) -> Self:
         """Open the batch. If it exists already, this publish is a repeat."""
         store.needs_all_keys = True
-        now = datetime.fromtimestamp(await store.now_ms() / 1000, UTC)
+        now_ms = await store.now_ms()
+        now = datetime.fromtimestamp(now_ms / 1000, UTC)
         wanted = {
             "queue": store.name,
             "next_queue": then or "",
             # With the time, the next queue does not take a later batch of this name for a repeat.
             "completion_id": f"{store.name}/{name}@{json_lines.format_time(now)}",
+            "opened_at": now_ms,
             "transfer_options": nonce_and_durability(store.transport.durability).decode(),
         }
         record = batches.parse(await store.write_durably("batch", "open", name, json.dumps(wanted)))
@@ -65,12 +67,12 @@ class BatchPublish:
     def status_of_outsider(self, state: str | None) -> Status:
         """Decide about a repeated id that was first published outside this batch.
 
-        A message that has ended needs no waiting for. A live message would still be unfinished when
-        the batch completes, so it is a conflict.
+        Only a message that is done can be left out of the batch. With any other message left out,
+        the batch would report success for a row that has not run.
         """
         if self._record["state"] != "open":
             return Status.EXISTING
-        if state in MAIN_STATES:
+        if state != "done":
             return Status.CONFLICT
         self.outside += 1
         return Status.EXISTING
@@ -78,17 +80,18 @@ class BatchPublish:
     def refusal(self, reason: bytes, id: str) -> QctlError:
         """Return the error for a script that has stopped with "closed" or "deleted"."""
         if reason == b"closed":
-            self._record["state"] = "closed"  # another publish may have closed the batch
+            if self._record["state"] == "open":  # another publish has closed the batch
+                self._record["state"] = "closed"
             return Conflict(
-                f"batch {self._name} is closed, so the new id {id} cannot join it",
+                f"batch {self._name} is {self._record['state']}, so the new id {id} cannot join it",
                 "That message and the later ones were not published. Give a new batch name.",
             )
-        return NotFound(f"batch {self._name} was deleted during this publish")
+        return NotFound(f"batch {self._name} was purged or deleted during this publish")
 
     def explain_open(self, error: QctlError) -> QctlError:
         """Add to the hint of an error that keeps the publish from closing the batch."""
         if self._record["state"] == "open" and isinstance(error, InvalidInput | Conflict):
-            advice = "The batch stays open. Correct the input, and publish it again."
+            advice = "The batch stays open. Correct the problem, and publish the whole input again."
             error.hint = f"{error.hint} {advice}".strip()
         return error
 

@@ -368,8 +368,11 @@ class _LinePublisher:
         self.result.last_line = last_line
         for position in conflict_positions:
             problem = f"conflict: id {chunk.ids[position]} has {difference}"
-            if position in chunk.live_outsiders:
-                problem = f"conflict: id {chunk.ids[position]} is unfinished outside this batch"
+            if position in chunk.conflicting_outsiders:
+                problem = (
+                    f"conflict: id {chunk.ids[position]} was published outside this batch, and is "
+                    "not done. To run the row anew, use --id-prefix"
+                )
             self._on_problem(line_numbers[position], problem)
 
     async def _flush(self) -> None:

@@ -35,7 +35,8 @@ class Purged:
     ids_forgotten: int = 0
     missing: list[str] = field(default_factory=list)  # the requested ids that were not found
     unblocked_keys: int = 0  # ordering keys that can run again, because their dead letter is gone
-    batch_deleted: bool = False  # the purge has emptied a batch that could never complete
+    # The unfinished batches that the purge has deleted, and that so send no completion.
+    deleted_batches: list[str] = field(default_factory=list)
 
 
 async def purge(
@@ -72,7 +73,7 @@ async def purge(
     await ops.not_found.expect(store.transport, store.name)
     await removal.begin(dry_run)
     if dry_run:
-        return await removal.preview()
+        return await removal.preview(has_backup=backup_path is not None)
     if confirm and not confirm((await removal.preview()).purged):
         raise InvalidInput(NOT_CONFIRMED)
     return await removal.run(backup_path, several)
@@ -104,9 +105,8 @@ class PurgeRemoval(Removal):
             batch=selection.batch or "-"
         )
         self._backup: backups.Backup | None = None
-        self.reopens_batches = False  # set by a delete, which must not complete any batch
 
-    async def preview(self) -> Purged:
+    async def preview(self, has_backup: bool = False) -> Purged:
         count = await self._count_selected()
         if not self._forget_ids:
             ids_forgotten = 0
@@ -115,7 +115,12 @@ class PurgeRemoval(Removal):
         else:
             ids_forgotten = min(count, self._initial_summary.ids)
         remaining = max(0, self._initial_count - count)
-        return Purged(purged=count, remaining=remaining, ids_forgotten=ids_forgotten)
+        deleted_batches = [
+            record["name"]
+            for record in await self._read_purged_batches()
+            if record["state"] == "open" or (has_backup and self._purges_whole_queue)
+        ]
+        return Purged(count, remaining, ids_forgotten, deleted_batches=deleted_batches)
 
     async def run(self, backup_path: str | None, several: bool = False) -> Purged:
         try:
@@ -138,13 +143,15 @@ class PurgeRemoval(Removal):
 
     async def _purge(self) -> Purged:
         self._needs_envelopes = self._backup is not None
+        purged_batches = await self._read_purged_batches()
         closed_batches = []
         if self._backup and self._purges_whole_queue:
             self._backup.write_policy(await exporting.read_stored_policy(self._store))
             await extras.write_schedules(self._store, self._backup)
             closed_batches = await extras.write_batches(self._store, self._backup)
-            for record in closed_batches if self.reopens_batches else ():
-                await batches.change(self._store, "reopen", record)
+            # The batches move to the backup with their messages. They complete after an import.
+            for record in purged_batches:
+                await batches.change(self._store, "freeze", record)
         await self._remove_all()
         remaining = await self._count_remaining()
         if self._purges_whole_queue:
@@ -152,8 +159,8 @@ class PurgeRemoval(Removal):
             forget = self._forget_ids and not remaining
             if self._backup or forget:
                 await self._back_up_and_forget_other_ids(forget)
-            if self._backup:
-                await extras.write_closings(self._store, self._backup, closed_batches)
+            if self._backup and closed_batches:
+                await self._back_up_closings(self._backup, closed_batches)
             # The messages in the outbox belong to other queues, and the backup lacks them.
             if self._initial_summary.moving:
                 await outbox.forward(self._store)
@@ -163,13 +170,33 @@ class PurgeRemoval(Removal):
             ids_forgotten=self._forgotten_id_count,
             missing=sorted(self._unremoved_ids),
             unblocked_keys=self._unblocked_key_count,
-            batch_deleted=self._purges_whole_batch and await self._abandon_batch(),
+            deleted_batches=[
+                record["name"]
+                for record in purged_batches
+                if not await batches.change(self._store, "abandon", record)
+            ],
         )
 
-    async def _abandon_batch(self) -> bool:
-        """Delete the purged batch if it can never complete. Returns whether it was deleted."""
-        record = {"name": self._filter.batch, "number": self._filter.batch_number}
-        return await batches.change(self._store, "abandon", record) is None
+    async def _read_purged_batches(self) -> list[batches.BatchRecord]:
+        """Return the unfinished batches that this purge takes all messages of."""
+        if not (self._purges_whole_queue or self._purges_whole_batch):
+            return []
+        return [
+            record
+            for record in await batches.read_all_records(self._store)
+            if record["state"] != "complete" and self._filter.batch in (None, record["name"])
+        ]
+
+    async def _back_up_closings(
+        self, backup: backups.Backup, closed_batches: list[batches.BatchRecord]
+    ) -> None:
+        """Close the batches in the backup, except those that still have a message in the queue."""
+        records = await batches.read_all_records(self._store)
+        emptied = {record["number"] for record in records if not batches.count_unended(record)}
+        await extras.write_closings(
+            self._store, backup, [each for each in closed_batches if each["number"] in emptied]
+        )
+        await backup.sync()
 
     async def _remove_chunk(self, entries: list[Entry]) -> list[int]:
         delete = partial(super()._remove_chunk, entries)

@@ -71,10 +71,14 @@ class Schedule:
 
 
 class ScheduleChange(NamedTuple):
-    """`status` is "created", "changed", "paused", "resumed" or "unchanged"."""
+    """`status` is "created", "changed", "paused", "resumed" or "unchanged".
+
+    If `set` has changed a schedule, `changed` names the arguments that differ, such as "payload".
+    """
 
     status: str
     schedule: Schedule
+    changed: tuple[str, ...] = ()
 
 
 class ScheduleOptions(NamedTuple):
@@ -99,6 +103,10 @@ async def set_(
     store: Store, name: str, payload: Payload | None, options: ScheduleOptions
 ) -> ScheduleChange:
     _check_name(name)
+    if payload is None and name[0] + name[-1] in ("{}", "[]"):
+        raise InvalidInput(
+            f"the schedule's name {name} looks like a payload", "Give a name before the payload."
+        )
     checks.flags(raw=options.raw)
     members, digest, _ = payloads.encode({} if payload is None else payload, raw=options.raw)
     definition = Definition(
@@ -117,14 +125,20 @@ async def set_(
         old = stored and stored.record
         if stored and old and old.definition == definition:
             return ScheduleChange("unchanged", _to_schedule(store, stored, now_ms))
+        next_tick = _first_tick(definition, now_ms, old)
+        has_same_ticks = old and _timing_of(old.definition) == _timing_of(definition)
+        if old and has_same_ticks and not old.paused and old.due_ms(old.next_tick) > now_ms:
+            next_tick = old.next_tick  # its time may have passed, while its jitter has not
         changes = {
             "definition": definition.to_json(),
             "offset_ms": offset_ms,
-            "next_tick": _first_tick(definition, now_ms - offset_ms, old),
+            "next_tick": next_tick,
         }
         description = f"set to {describe_timing(definition)}"
         if await _change(store, "set", name, stored, changes, description, members):
-            return ScheduleChange("changed" if stored else "created", await _get(store, name))
+            changed = _name_differences(old.definition, definition) if old else ()
+            status = "changed" if stored else "created"
+            return ScheduleChange(status, await _get(store, name), changed)
     raise _keeps_changing(name)
 
 
@@ -203,6 +217,12 @@ def _check_choice(what: str, value: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
         raise InvalidInput(f"--{what} must be {', '.join(choices[:-1])} or {choices[-1]}")
     return value
+
+
+def _name_differences(old: Definition, new: Definition) -> tuple[str, ...]:
+    argument_by_field = {"fingerprint": "payload", "jitter_ms": "jitter"}
+    fields = (field for field in Definition._fields if getattr(old, field) != getattr(new, field))
+    return tuple(argument_by_field.get(field, field) for field in fields)
 
 
 def _timing_of(definition: Definition) -> timing.Timing:

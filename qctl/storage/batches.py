@@ -1,5 +1,6 @@
 """Reads and changes the records of batches. lua/lib/batches/batches.lua describes a record."""
 
+import difflib
 import json
 from contextlib import suppress
 from dataclasses import dataclass
@@ -89,6 +90,10 @@ def parse(stored: bytes | None) -> BatchRecord | None:
     return record
 
 
+def count_unended(record: BatchRecord) -> int:
+    return int(record["remaining"] + record["failed"] + record["quarantined"])
+
+
 def check_name(name: str) -> None:
     checks.identifier("batch's name", name, checks.MAX_SHORT_NAME_BYTES)
 
@@ -100,8 +105,11 @@ async def read_record(store: Store, name: str) -> BatchRecord:
     number = await store.run_command("HGET", key, f"={name}")
     record = number and parse(await store.run_command("HGET", key, b"#" + number))
     if not record:
+        names = [each["name"] for each in await read_all_records(store)]
+        similar = " or ".join(difflib.get_close_matches(name, names))
         raise NoSuchBatch(
-            f"{store.name} has no batch named {name}", "A complete batch is kept for 7 days."
+            f"{store.name} has no batch named {name}",
+            f"Did you mean {similar}?" if similar else "A complete batch is kept for 7 days.",
         )
     return dict(record)
 
@@ -115,10 +123,10 @@ async def read_all_records(store: Store) -> list[BatchRecord]:
 
 
 async def change(
-    store: Store, action: Literal["close", "abandon", "reopen"], record: BatchRecord
+    store: Store, action: Literal["close", "freeze", "abandon"], record: BatchRecord
 ) -> BatchRecord | None:
     """Run an action of lua/batch.lua. Returns the new record, or None if the batch is gone."""
-    return parse(await store.write_durably("batch", action, record["name"], record["number"]))
+    return parse(await store.write_durably("batch", action, record["name"], record["opened_at"]))
 
 
 async def forward_completions(store: Store) -> None:
@@ -130,5 +138,6 @@ async def forward_completions(store: Store) -> None:
     from qctl.storage import outbox
 
     with suppress(QctlError):
-        if await store.run_command("HGET", store.keys.part("outbox"), "last"):
+        has_batches = await store.run_command("HLEN", store.keys.part("batches"))
+        if has_batches and await store.run_command("HGET", store.keys.part("outbox"), "last"):
             await outbox.forward(store)

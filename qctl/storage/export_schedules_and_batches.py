@@ -31,7 +31,12 @@ async def write_batches(store: Store, writer: ExportWriter) -> list[BatchRecord]
     for record in records:
         state = "complete" if record["state"] == "complete" else "open"
         await store.transport.offload(writer.write_batch, record | {"state": state})
-    return [record for record in records if record["state"] == "closed"]
+    # A frozen batch is left over from an interrupted purge.
+    return [
+        record | {"state": "closed"}
+        for record in records
+        if record.get("frozen_state", record["state"]) == "closed"
+    ]
 
 
 async def write_closings(store: Store, writer: ExportWriter, closed: list[BatchRecord]) -> int:

@@ -50,6 +50,7 @@ _COUNT_FIELDS = (
     "stranded_keys",
     "schedules",
     "due_schedules",
+    "paused_schedules",
     "lost_schedules",
     "lost_batches",
     "unlisted_batches",
@@ -78,6 +79,7 @@ class Summary:
     `limited_by` is "max-running" or "rate" while that limit prevents a claim.
 
     `late_schedule` is the schedule that has been due the longest, for `late_schedule_seconds`.
+    `stuck_tick` is the id of a message that is over an hour old, and makes its schedule skip ticks.
     `lost_schedules` is above 0 after the loss of a Redis key with schedules. `batches` has up to
     1,000 batches that are not complete. `lost_batches` counts such batches whose record is lost,
     and `unlisted_batches` counts the batches that a lost Redis key keeps out of `batches`.
@@ -119,6 +121,8 @@ class Summary:
     last_worker_seconds: float | None = None
     schedules: int = 0
     due_schedules: int = 0
+    paused_schedules: int = 0
+    stuck_tick: str | None = None
     lost_schedules: int = 0
     late_schedule: str | None = None
     late_schedule_seconds: float | None = None
@@ -181,6 +185,7 @@ async def read_summary(store: Store, thorough: bool = False) -> Summary:
         limited_by=decode_text(reply["limited_by"]) or None,
         oldest_moving_seconds=age(reply["moving_at"]),
         last_worker_seconds=age(reply["workers_until"]),
+        stuck_tick=decode_text(reply["stuck_tick"]) or None,
         late_schedule=decode_text(reply["first_schedule"]) if reply["due_schedules"] else None,
         late_schedule_seconds=age(reply["first_tick_at"]) if reply["due_schedules"] else None,
         batches=tuple(map(batches.to_batch, filter(None, map(batches.parse, reply["batches"])))),

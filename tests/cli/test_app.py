@@ -54,7 +54,8 @@ def test_a_flag_that_cannot_be_repeated_in_one_command_cannot_be_repeated_in_any
             if is_own_option and not param.multiple:
                 once_only_by_flag[param.opts[0]].add(command.is_once_only(param.name))
     assert (once_only_by_flag["--grep"], once_only_by_flag["--limit"]) == ({True}, {False})
-    assert [flag for flag, values in once_only_by_flag.items() if len(values) > 1] == []
+    # In `drain`, --batch is a number and names no batch.
+    assert [flag for flag, values in once_only_by_flag.items() if len(values) > 1] == ["--batch"]
 
 
 def test_global_options_work_before_and_after_the_command_and_override_variables(solo):

@@ -66,7 +66,7 @@ def test_an_ack_adds_a_message_to_its_batch(solo):
     solo.run("publish", *FLAGS, stdin=ROWS)
     (claim,) = solo.queue.claim()
     solo.run("ack", claim.receipt, "--then", "jobs", "--payload", "x", code=2)
-    solo.run("ack", claim.receipt, "--then", "jobs", "--payload", "x", "--id", "3")
+    solo.run("ack", claim.receipt, "--then", "jobs", "--payload", "x", "--id", "-", stdin="3\n")
     assert [each["id"] for each in solo.run("inspect", "--batch", "may").records] == ["2", "3"]
 
 

@@ -27,6 +27,8 @@ def test_set_prints_the_next_three_times_and_is_safe_in_every_deploy(rig):
     "flags",
     [
         ("--cron", "0 0 31 4 *", "--tz", "UTC"),
+        ("--cron", "*/90 * * * *", "--tz", "UTC"),
+        ("--cron", "0 */36 * * *", "--tz", "UTC"),
         ("--cron", "nightly", "--tz", "UTC"),
         ("--cron", "@daily", "--tz", "Mars/Olympus"),
         ("--every", "1h", "--missed", "some"),
@@ -38,6 +40,21 @@ def test_set_prints_the_next_three_times_and_is_safe_in_every_deploy(rig):
 def test_bad_input_exits_2_and_stores_nothing(solo, flags):
     solo.run("schedule set", "n", *flags, code=2)
     assert not solo.queue.inspect().exists
+
+
+def test_a_payload_is_not_taken_for_a_forgotten_name(solo):
+    assert (
+        "looks like a payload" in solo.run("schedule set", '{"a":1}', "--every", "1h", code=2).err
+    )
+
+
+def test_set_says_what_it_has_changed(solo):
+    solo.run("schedule set", *NIGHTLY)
+    result = solo.qctl("schedule", "set", "jobs", "nightly", "--every", "1h", "--missed", "all")
+    headline, changed, *_ = result.out.splitlines()
+    assert headline == "changed nightly: every 1h, missed all"
+    assert changed == "  changed: cron, tz, every, missed, payload"
+    assert "payload is now {}" in result.err
 
 
 @pytest.mark.parametrize(("zone", "code"), [("UTC", 0), ("Asia/Tokyo", 2), ("Europe/London", 2)])

@@ -7,6 +7,7 @@ import pytest
 from qctl import Refused
 from qctl.format import keys
 from tests.support import servers
+from tests.support.rig import RARELY
 
 OPERATIONS = {
     "publish": lambda queue, claim: queue.publish("x", id="new"),
@@ -30,6 +31,8 @@ OPERATIONS = {
     "track": lambda queue, claim: queue.config(track=True),
     "key": lambda queue, claim: queue.publish("x", id="keyed", key="k"),
     "limit": lambda queue, claim: queue.config(rate="5/s"),
+    "batch": lambda queue, claim: queue.publish_many([("in batch", "x")], batch="may"),
+    "schedule": lambda queue, claim: queue.schedule.set("n", every=RARELY),
     "hand on": lambda queue, claim: queue.ack(claim, then=f"{queue.name} 2", payload="x"),
 }
 
@@ -142,7 +145,7 @@ def test_a_full_server_refuses_only_publishing(rig, name):
     before = rig.snapshot()
     full = rig.sibling(f"{rig.name} 2") if name == "hand on" else rig
     rig.cleanup.callback(servers.fill_memory(full.redis))
-    if name in ("publish", "delay", "key", "hand on", "replace"):
+    if name in ("publish", "delay", "key", "hand on", "replace", "batch", "schedule"):
         with pytest.raises(Refused, match="out of memory"):
             OPERATIONS[name](rig.queue, claim)
         assert rig.snapshot() == before

@@ -14,6 +14,7 @@ def test_stored_names_never_change():
     parts += ["quarantine", "wake", "woken", "journal", "outcomes", "ended", "cancels"]
     parts += ["tickets", "followers", "blocked", "stats", "gaps", "waits", "endings"]
     parts += ["workers", "reports", "outbox", "arrived", "routes", "removals"]
+    parts += ["schedules", "ticks", "batches", "completions"]
     expected = [
         "qctl.queue.mail",
         *(f"qctl:{p}:{{qctl.queue.mail}}" for p in parts),

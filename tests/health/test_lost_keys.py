@@ -8,12 +8,13 @@ from qctl.format import keys
 from qctl.storage import lookup, outbox
 from tests.chaos.rules.totals import OF_LOST_KEYS
 from tests.health.situations import HOUR, worker
-from tests.support.rig import envelope
+from tests.support.rig import RARELY, envelope
 
 # The Redis keys that hold no message, and that no message needs in order to run.
 HARMLESS_PARTS = {
     *("ids", "settled", "wake", "woken", "journal", "outcomes", "ended", "cancels", "stats"),
     *("workers", "reports", "arrived", "gaps", "waits", "endings", "routes", "removals"),
+    "completions",
 }
 
 
@@ -53,6 +54,8 @@ def create_every_redis_key(rig, monkeypatch):
     rig.fill(["delayed"], delay=HOUR)
     rig.fill(range(20))
     rig.queue.cancel("10")
+    rig.queue.publish_many([("in a batch", "x")], batch="may")
+    rig.queue.schedule.set("n", every=RARELY)
     rig.redis.rpush(rig.keys["woken"], "")
     rig.redis.xadd(rig.keys["endings"], {"id": "ended", "ending": "done"})
     for part in ("waits", "removals"):

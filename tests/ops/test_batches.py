@@ -6,6 +6,7 @@ import json
 import pytest
 
 import qctl
+from qctl.connection import blocking
 from qctl.storage import batches, outbox
 from tests.support.script_failures import fail_after_script
 
@@ -113,7 +114,7 @@ def test_a_closed_batch_takes_no_new_message_and_no_other_next_queue(rig):
     assert (rig.ids(), counts(rig)) == (["a", "b"], ("closed", {"remaining": 2}))
 
 
-def test_an_id_from_outside_is_left_out_if_it_has_ended_and_is_a_conflict_until_then(rig):
+def test_an_id_from_outside_is_left_out_if_it_is_done_and_is_a_conflict_until_then(rig):
     claims = rig.claimed("a")
     with pytest.raises(qctl.Conflict, match="stays open") as caught:
         publish(rig, "abb")
@@ -123,6 +124,36 @@ def test_an_id_from_outside_is_left_out_if_it_has_ended_and_is_a_conflict_until_
     result = rig.queue.publish_lines(file, id_field="n", batch="may")
     assert (result.existing, result.outside, result.batch.total) == (2, 1, 1)
     assert (result.batch.state, result.batch.then) == ("closed", "report")
+
+
+def test_an_id_from_outside_that_ended_without_success_is_a_conflict(solo):
+    leave_open(solo, "a")
+    solo.queue.purge("all", batch="may")
+    with pytest.raises(qctl.Conflict):
+        publish(solo, "a")
+    assert (counts(solo), completions(solo)) == (("open", {}), [])
+
+
+def test_an_ack_that_hands_on_to_another_queue_sends_the_completion_too(rig):
+    publish(rig, "a")
+    rig.connect().ack(*rig.queue.claim(), then="next", payload="x")
+    assert len(completions(rig)) == 1
+
+
+def test_an_ack_does_not_override_a_cancel_that_a_completion_has_reported(solo):
+    publish(solo, "a")
+    claims = solo.queue.claim(lease=60)
+    solo.queue.cancel("a")
+    with pytest.raises(qctl.ClaimLost):
+        solo.queue.ack(*claims)
+    assert (solo.queue.status("a").state, counts(solo)[1]) == ("cancelled", {"cancelled": 1})
+
+
+def test_a_claim_cannot_be_handed_on_to_its_own_queue_under_its_own_id(solo):
+    publish(solo, "a")
+    with pytest.raises(qctl.InvalidInput):
+        solo.queue.ack(*solo.queue.claim(lease=60), then="jobs", payload={"n": "a"}, id="a")
+    assert solo.counts() == {"claimed": 1}
 
 
 @pytest.mark.parametrize(
@@ -142,7 +173,7 @@ def test_a_failure_holds_the_completion_back_until_an_operator_resolves_it(rig, 
     a, b = rig.queue.claim(lease=60, count=2)
     rig.queue.ack(a)
     rig.queue.reject(b)
-    with pytest.raises(qctl.NotDone, match="can get no further") as caught:
+    with pytest.raises(qctl.NotDone, match="cannot complete by itself") as caught:
         rig.queue.wait_batch("may")
     assert (caught.value.partial.failed, completions(rig)) == (1, [])
     assert topics(rig) == [("warning", "batch-failed")]
@@ -282,19 +313,31 @@ def test_an_open_batch_becomes_a_warning_and_a_purge_gives_it_up(solo):
     record["published_at"] -= 601_000
     solo.redis.hset(solo.keys["batches"], "#1", json.dumps(record))
     assert topics(solo) == [("warning", "batch-open")]
-    assert not solo.queue.purge("pending", batch="may", ids=["a"]).batch_deleted
-    assert solo.queue.purge("all", batch="may").batch_deleted
+    assert not solo.queue.purge("pending", batch="may", ids=["a"]).deleted_batches
+    assert solo.queue.purge("all", batch="may").deleted_batches
     assert (solo.queue.batches(), completions(solo), topics(solo)) == ([], [], [])
 
 
-def test_a_publish_fails_if_its_batch_is_purged_meanwhile(solo):
+@pytest.mark.parametrize("filters", [{}, {"batch": "may"}])
+def test_a_publish_fails_if_its_batch_is_purged_meanwhile(solo, filters):
     def messages():
         yield from ((str(n), "x") for n in range(1001))
-        solo.queue.purge("all", batch="may")
+        solo.queue.purge("all", **filters)
 
     with pytest.raises(qctl.NotFound, match="deleted during this publish"):
         solo.queue.publish_many(messages(), batch="may", then="report")
     assert (solo.ids(), completions(solo)) == ([], [])
+
+
+def test_a_publish_does_not_touch_a_later_batch_with_the_same_name_and_number(solo):
+    def messages():
+        yield from ((str(n), "x") for n in range(1001))
+        solo.queue.delete()
+        leave_open(solo, "z")
+
+    with pytest.raises(qctl.NotFound, match="deleted during this publish"):
+        solo.queue.publish_many(messages(), batch="may", then="report")
+    assert counts(solo) == ("open", {"remaining": 1})
 
 
 def test_a_lost_index_is_critical_and_never_completes_the_batch(solo):
@@ -303,7 +346,7 @@ def test_a_lost_index_is_critical_and_never_completes_the_batch(solo):
     solo.consume()
     solo.queue.drain()
     assert (topics(solo), completions(solo)) == ([("critical", "lost-batches")], [])
-    assert solo.queue.purge("all", batch="may").batch_deleted
+    assert solo.queue.purge("all", batch="may").deleted_batches
 
 
 def test_the_loss_of_an_unfinished_batchs_record_is_critical_until_it_is_accepted(solo):
@@ -341,12 +384,15 @@ def half_done(rig):
     rig.queue.reject(b)
 
 
-@pytest.mark.parametrize("way", ["export", "delete"])
+@pytest.mark.parametrize("way", ["export", "delete", "purge"])
 def test_batches_travel_in_exports_and_backups(rig, way, tmp_path):
     half_done(rig)
     before, path = rig.queue.batches(), tmp_path / "file"
     if way == "export":
         rig.queue.export(path)
+    if way == "purge":
+        assert rig.queue.purge("all", backup=path, dry_run=True).deleted_batches == ["may"]
+        assert rig.queue.purge("all", backup=path).deleted_batches == ["may"]
     rig.queue.delete(backup=path if way == "delete" else None)
     assert completions(rig) == []
     assert [rig.queue.import_(path).batches for _ in range(2)] == [2, 0]
@@ -354,6 +400,45 @@ def test_batches_travel_in_exports_and_backups(rig, way, tmp_path):
     rig.queue.retry(all=True, batch="may")
     rig.consume()
     assert [(each["total"], each["done"]) for each in completions(rig)] == [(4, 4)]
+
+
+def test_an_interrupted_move_of_a_queue_sends_only_the_true_completion(solo, tmp_path, monkeypatch):
+    half_done(solo)
+    first, second, copy = tmp_path / "1", tmp_path / "2", solo.sibling("copy")
+    fail_after_script(monkeypatch, lambda: solo.queue.purge("all", backup=first), "remove")
+    solo.queue.purge("all", backup=second)
+    for path in (first, second):
+        copy.queue.import_(path)
+    assert (completions(solo), [each.name for each in solo.queue.batches()]) == ([], ["april"])
+    copy.queue.retry(all=True)
+    copy.consume()
+    assert [(each["total"], each["done"]) for each in completions(solo)] == [(4, 4)]
+
+
+def test_a_publish_cannot_close_its_batch_while_a_purge_backs_the_batch_up(solo, tmp_path):
+    leave_open(solo, "ab")
+    store = solo.store
+    record = blocking.run(batches.read_record(store, "may"))
+
+    replies = []
+
+    def close(purged, total):
+        if purged:
+            replies.append(blocking.run(batches.change(store, "close", record)))
+
+    solo.queue.purge("all", backup=tmp_path / "file", on_progress=close)
+    assert (replies[:1], solo.queue.batches(), completions(solo)) == ([None], [], [])
+
+
+def test_an_import_takes_no_id_from_another_unfinished_batch(solo):
+    publish(solo, "ab")
+    solo.queue.export(file := io.BytesIO())
+    other = solo.sibling("other")
+    publish(other, "abc", batch="june", then=None)
+    other.queue.ack(*other.queue.claim(count=1))
+    assert other.queue.import_(io.BytesIO(file.getvalue())).conflict == 2
+    assert (counts(other), completions(solo)) == (("open", {}), [])
+    assert counts(other, "june") == ("closed", {"done": 1, "remaining": 2})
 
 
 def test_a_batch_that_completes_in_both_copies_sends_one_completion(solo):

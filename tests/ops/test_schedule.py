@@ -1,6 +1,7 @@
 """Schedules: setting them, and publishing or skipping each tick exactly once."""
 
 import io
+import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -18,6 +19,11 @@ DAY = 86400
 
 def skipped(rig):
     return [(event.id, event.reason) for event in rig.queue.log() if event.event == "skipped"]
+
+
+def findings(rig):
+    (overview,) = rig.client.inspect(rig.name)
+    return [(f.level, f.topic) for f in overview.queue_findings if "schedule" in f.topic]
 
 
 def tick(rig, ago, name="n"):
@@ -249,19 +255,59 @@ def test_an_unknown_schedule_is_not_found(solo, method):
         getattr(solo.queue.schedule, method)("nighty")
 
 
-def test_an_overdue_schedule_is_critical_until_it_has_fired(rig):
-    def findings():
-        (overview,) = rig.client.inspect(rig.name)
-        return [(f.level, f.topic) for f in overview.queue_findings if "schedule" in f.topic]
+@pytest.mark.parametrize(("every", "is_kept"), [(RARELY, True), (RARELY + 1, False)])
+def test_a_change_keeps_or_reports_a_tick_that_is_waiting_for_its_jitter(solo, every, is_kept):
+    solo.queue.schedule.set("n", every=RARELY, jitter=DAY)
+    id = tick(solo, ago=5)
+    assert "jitter" in solo.queue.schedule.set("n", every=every).changed
+    solo.queue.drain()
+    assert (solo.ids(), [id for id, _ in skipped(solo)]) == (([id], []) if is_kept else ([], [id]))
 
+
+def test_a_new_schedule_fires_no_past_tick_whatever_its_jitter(solo):
+    before = solo.now() // 1000
+    solo.queue.schedule.set("n", every=1, jitter=DAY)
+    assert json.loads(solo.redis.hget(solo.keys["schedules"], "record:n"))["next_tick"] > before
+
+
+@pytest.mark.parametrize("resolve", ["cancel", "remove"])
+def test_a_schedule_that_an_old_message_holds_up_is_a_warning(rig, resolve):
     rig.queue.schedule.set("n", every=RARELY)
-    assert findings() == []
+    id = tick(rig, ago=30)
+    rig.queue.release(*rig.queue.claim(), delay=DAY)
+    tick(rig, ago=20)
+    assert findings(rig) == []
+    rig.age_ids()
+    tick(rig, ago=10)
+    assert findings(rig) == [("warning", "schedule-stuck")]
+    rig.queue.cancel(id) if resolve == "cancel" else rig.queue.schedule.remove("n")
+    assert findings(rig) == []
+
+
+def test_a_paused_schedule_is_a_note(solo):
+    solo.queue.schedule.set("n", every=RARELY)
+    solo.queue.schedule.pause("n")
+    assert findings(solo) == [("note", "schedule-paused")]
+
+
+def test_a_damaged_schedule_does_not_cut_short_the_catch_up_of_another(solo):
+    ids = miss_days(solo, 250, missed="all")
+    solo.redis.zadd(solo.keys["ticks"], {"damaged": solo.now() - 1000})
+    with pytest.raises(qctl.Refused, match="schedule damaged"):
+        solo.queue.drain()
+    assert solo.ids() == ids
+    solo.queue.schedule.remove("damaged")
+
+
+def test_an_overdue_schedule_is_critical_until_it_has_fired(rig):
+    rig.queue.schedule.set("n", every=RARELY)
+    assert findings(rig) == []
     rig.set_next_tick("n", rig.now() // 1000 - 30)
-    assert findings() == [("note", "schedule-overdue")]
+    assert findings(rig) == [("note", "schedule-overdue")]
     rig.set_next_tick("n", rig.now() // 1000 - 100)
-    assert findings() == [("critical", "schedule-overdue")]
+    assert findings(rig) == [("critical", "schedule-overdue")]
     rig.queue.drain()
-    assert findings() == []
+    assert findings(rig) == []
 
 
 @pytest.mark.parametrize("lost", [["ticks"], ["schedules"], ["ticks", "schedules"]], ids=str)

@@ -28,7 +28,6 @@ class Batch:
 
     is_open: bool = True
     ids: set = field(default_factory=set)
-    endings: dict = field(default_factory=dict)
     forgotten: Counter = field(default_factory=Counter)
     final_counts: Counter | None = None  # set once the batch is complete
 
@@ -47,6 +46,7 @@ class Model:
         self.key_locks = {}  # ordering key -> the receipt of its head, removed while claimed
         self.counters = Counter()
         self.batches = {}
+        self.endings = {}  # how each id's latest message has ended
         self.recent_ticks = []
 
     def place(self, message):
@@ -162,15 +162,14 @@ class Model:
         return next((batch for batch in unfinished if id in batch.ids), None)
 
     def record_ending(self, id, ending):
-        if batch := self.unfinished_batch_of(id):
-            batch.endings[id] = ending
+        self.endings[id] = ending
 
     def forget(self, id):
         """The id's record is deleted or overwritten. The batch still counts its ended message."""
         for batch in self.batches.values():
             if id in batch.ids:
                 batch.ids.remove(id)
-                batch.forgotten[batch.endings.pop(id, None)] += 1
+                batch.forgotten[self.endings.get(id)] += 1
 
     def count_batch(self, batch):
         """Recount the batch from its messages, and complete the batch if they have all ended."""
@@ -180,7 +179,7 @@ class Model:
         for id in batch.ids:
             state = self.find(id)[0]
             is_runnable = state and state not in DEAD_LETTER_STATES
-            counts["remaining" if is_runnable else state or batch.endings[id]] += 1
+            counts["remaining" if is_runnable else state or self.endings[id]] += 1
         if not (batch.is_open or counts.keys() & {"remaining", *DEAD_LETTER_STATES}):
             batch.final_counts = counts
         return counts

@@ -103,9 +103,9 @@ class Machine(RuleBasedStateMachine):
         has_failed = is_killed
         for id, payload, _ in rows:
             if id in self.published:
-                is_live_outsider = id not in batch.ids and self.model.find(id)[0]
+                is_done = not self.model.find(id)[0] and self.model.endings[id] == "done"
                 has_failed |= self.published[id] != (payload, key, False)
-                has_failed |= bool(is_live_outsider and batch.is_open)
+                has_failed |= batch.is_open and id not in batch.ids and not is_done
             elif batch.is_open:
                 self.join_batch(batch, Message(id, payload, key))
             else:

@@ -12,6 +12,8 @@
 --   opened_at, published_at, completed_at   times in ms. `published_at` is the publisher's latest
 --                                           script
 --   next_queue, completion_id               where the completion goes ("" for nowhere), and its id
+--   frozen_state                            only while a purge moves the batch to a backup: the
+--                                           state that the batch had before
 --   transfer_options                        for the completion, as `outbox.add` takes them
 local clock = require("lib.util.clock")
 local queue = require("lib.queue")

@@ -8,8 +8,8 @@ local write_journal = require("lib.history.write_journal")
 
 local redis_keys = queue.redis_keys
 
--- Handles the ack of a cancelled claim. The ack overrides the cancel, unless a `wait` has already
--- reported the cancel to a client (see inspect/outcome.lua).
+-- Handles the ack of a cancelled claim. The ack overrides the cancel, unless the cancel has already
+-- been reported: by a `wait` (see inspect/outcome.lua), or by the completion of a batch.
 --
 -- Returns whether the ack overrides the cancel. If so, also returns the id's outcome, provided that
 -- the outcome is still that of the cancelled claim.
@@ -18,10 +18,16 @@ local function override_cancel(claim, receipt)
   if not (outcome and outcome.state == "cancelled" and outcome.receipt == receipt) then
     outcome = false
   end
-  local final_state = (redis.call("HGET", redis_keys.ids, claim.id) or ""):match("\n=(.*)")
-  if outcome and outcome.is_told or final_state == "cancelled " .. receipt .. " told" then
+  local record_text = redis.call("HGET", redis_keys.ids, claim.id) or ""
+  local final_state = record_text:match("\n=(.*)")
+  local batches = require("lib.batches.batches")
+  local batch_number = queue.uses_batches and batches.number_in(record_text)
+  local is_batch_complete = batch_number and not batches.unfinished_of(record_text)
+  local is_told = outcome and outcome.is_told or final_state == "cancelled " .. receipt .. " told"
+  if is_told or is_batch_complete then
+    local reporter = is_told and "a wait" or "its batch"
     write_journal("acked", { claim },
-      "the job finished in spite of the cancel, which a wait had already reported")
+      "the job finished in spite of the cancel, which " .. reporter .. " had already reported")
     return false
   end
   write_journal("acked", { claim }, "the job finished before the cancel reached it")

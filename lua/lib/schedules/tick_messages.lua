@@ -2,6 +2,7 @@
 --
 -- The index record of such a message has the tag "@", which exempts it from the queue's id
 -- retention. The schedule keeps the records of its latest messages, and deletes the others itself.
+local clock = require("lib.util.clock")
 local deduplicate = require("lib.produce.deduplicate")
 local id_retention = require("lib.index.id_retention")
 local index = require("lib.index.index")
@@ -11,6 +12,7 @@ local redis_keys = queue.redis_keys
 local tick_messages = {}
 
 local KEPT_IDS = 10
+local STUCK_AFTER_MS = 3600000
 local IS_UNFINISHED = { pending = true, delayed = true, claimed = true }
 
 -- Deletes the id's record. A live message still needs its record, so that record only loses its
@@ -35,6 +37,24 @@ function tick_messages.read_states(schedule)
     unfinished_id = IS_UNFINISHED[state] and id or unfinished_id
   end
   return state, unfinished_id
+end
+
+-- Call this when the unfinished message `id` has made its schedule skip a tick. Such a schedule is
+-- never overdue. So if the message is old, this stores its id for the health checks.
+function tick_messages.report_if_stuck(id)
+  local published_ms = id_retention.published_ms(redis.call("HGET", redis_keys.ids, id)) or 0
+  if clock.ms - published_ms > STUCK_AFTER_MS then
+    redis.call("HSET", redis_keys.meta, "stuck_tick", id)
+  end
+end
+
+-- Returns the id that `report_if_stuck` has stored, if that message is still unfinished.
+function tick_messages.read_stuck()
+  local id = redis.call("HGET", redis_keys.meta, "stuck_tick")
+  local record_text = id and redis.call("HGET", redis_keys.ids, id)
+  -- The record loses its tag when the schedule is removed, or has published enough newer messages.
+  local has_tag = record_text and record_text:find("^%S+ %d+ @")
+  return has_tag and IS_UNFINISHED[deduplicate.state_of(id, record_text)] and id or nil
 end
 
 -- Publishes a message for each of the `ids`, with the payload `members`. The caller saves the

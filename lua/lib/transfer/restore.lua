@@ -125,7 +125,7 @@ function restore.batch(values)
   elseif batch and batch.completion_id ~= exported.completion_id then
     return exported.state == "complete" and 0 or -1
   elseif batch and batch.state == "open" and exported.state == "closed" then
-    batch.state = "closed"
+    batch.state, batch.frozen_state = "closed", nil
     batches.save(batch)
   end
   return 0

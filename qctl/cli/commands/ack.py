@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from qctl.cli import global_options, hints, input_files, options, output
+from qctl.cli import global_options, hints, input_files, options, output, stdin_ids
 from qctl.cli.parsing import ONCE
 from qctl.cli.receipts import Receipts, apply_to_receipts
 from qctl.errors import InvalidInput
@@ -40,7 +40,9 @@ def ack(
     id: Annotated[
         str | None,
         typer.Option(
-            "--id", metavar="ID", help="The id for --then. Default: the claimed message's id."
+            "--id",
+            metavar="ID",
+            help="The id for --then. Use - to read stdin. Default: the claimed message's id.",
         ),
         ONCE,
     ] = None,
@@ -52,13 +54,16 @@ def ack(
 
     Example: qctl ack scans "$receipt" --then index --payload '{"pages":3}'
     """
-    stdin_readers = [result == "-", payload == "-", "-" in receipts]
+    stdin_readers = [result == "-", payload == "-", id == "-", "-" in receipts]
     if stdin_readers.count(True) > 1:
-        raise InvalidInput("only one of the receipts, --result and --payload can come from stdin")
+        raise InvalidInput(
+            "only one of the receipts, --result, --payload and --id can come from stdin"
+        )
     if (then is None) != (payload is None) or ((raw or id is not None) and then is None):
         raise InvalidInput("to hand on to another queue, give both --then and --payload")
     result_bytes = None if result is None else _read_result(result)
     next_payload = None if payload is None else input_files.read_payload(payload, raw=raw)
+    id = id and stdin_ids.read_one_id(queue_name, id)
     queue = global_options.queue(queue_name)
     operation = partial(
         queue.ack, result=result_bytes, then=then, payload=next_payload, id=id, raw=raw

@@ -358,7 +358,8 @@ def _publish_many(
                 **arguments,
             )
     except QctlError as error:
-        _add_progress_to_hint(error)
+        if bulk.batch is None:  # a batch has to be published again from its first line
+            _add_progress_to_hint(error)
         raise
     show(counts)
     if arguments["delay"] or arguments["at"]:
@@ -393,5 +394,8 @@ def _print_counts(queue_name: str, counts: "PublishedLines", *, replace: bool) -
     if counts.batch and not output.as_json:
         output.line(counts.batch.describe())
     if counts.outside:
-        ids = format_count(counts.outside, "id was", "ids were")
-        output.note(f"{ids} published before, outside this batch, and so not counted in the batch")
+        rows = format_count(counts.outside, "row")
+        output.note(
+            f"the batch leaves out {rows} whose id was published earlier and is done. "
+            "To run such rows again, use --id-prefix and a new batch name"
+        )

@@ -59,7 +59,7 @@ def purge(
 
     def print_purged(name: str, result: Purged) -> None:
         fields = output.fields_of(
-            result, omit_if_empty=("missing", "unblocked_keys", "batch_deleted")
+            result, omit_if_empty=("missing", "unblocked_keys", "deleted_batches")
         )
         text = (
             f"{name}: {result.purged:,} purged{describe_cutoffs(cutoffs)}, "
@@ -91,8 +91,9 @@ def purge(
             )
         show(result)
         hints.note_unblocked_keys(queue, result.unblocked_keys)
-        if result.batch_deleted:
-            output.note(f"batch {filters.batch} could never complete, so it was deleted too")
+        for batch in result.deleted_batches:
+            deleted = "would be deleted" if dry_run else "was deleted"
+            output.note(f"the unfinished batch {batch} {deleted} too, without a completion")
         missing_ids.intersection_update(result.missing)
         if forget_ids and result.remaining and purges_everything:
             output.note("messages remain, so the ids of done messages were kept; run purge again")

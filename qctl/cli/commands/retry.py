@@ -56,7 +56,12 @@ def retry(
     Example: qctl retry mail --all --reason 'SMTP timeout' --since 2h
     """
     if not (ids or entries or all_messages) and filters.key is None:
-        raise InvalidInput("give --key, or exactly one of --id, --entry and --all")
+        raise InvalidInput(
+            "give --key, or exactly one of --id, --entry and --all",
+            ""
+            if filters.is_empty
+            else "To retry every message that the filters select, add --all.",
+        )
     if ids or entries:
         options.require_exactly_one(id=ids, entry=entries, all=all_messages)
     if entries:

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from qctl.cli import output
 from qctl.cli.render.listing import relative_time, time_ago
+from qctl.input.durations import format_exact
 from qctl.ops.schedule import Schedule, ScheduleChange, describe_timing
 from qctl.text import escape_unprintable
 
@@ -16,13 +17,27 @@ def _format_time(time: datetime, schedule: Schedule) -> str:
     return f"{time.astimezone(zone):%a %F %T %Z}"
 
 
+def _describe(schedule: Schedule) -> str:
+    """Describe when the schedule runs, and the options that differ from their defaults."""
+    parts = [describe_timing(schedule)]
+    if schedule.jitter:
+        parts.append(f"jitter {format_exact(schedule.jitter)}")
+    if schedule.missed in ("skip", "all"):
+        parts.append(f"missed {schedule.missed}")
+    if schedule.overlap == "allow":
+        parts.append("overlap allow")
+    return ", ".join(parts)
+
+
 def print_change(change: ScheduleChange) -> None:
-    status, schedule = change
+    status, schedule, changed = change
     output.result(
-        {"status": status, **asdict(schedule)},
-        f"{status} {schedule.name}: {describe_timing(schedule)}",
+        {"status": status, **asdict(schedule), "changed": changed},
+        f"{status} {schedule.name}: {_describe(schedule)}",
     )
     if not output.as_json:
+        if changed:
+            output.line(f"  changed: {', '.join(changed)}")
         for time in schedule.next_times:
             output.line(f"  next: {_format_time(time, schedule)}")
 
@@ -39,7 +54,7 @@ def schedule_cells(schedule: Schedule, now: datetime) -> dict[str, str]:
     row = {
         "QUEUE": schedule.queue,
         "NAME": schedule.name,
-        "WHEN": describe_timing(schedule),
+        "WHEN": _describe(schedule),
         "LAST": time_ago(schedule.last_at, now) or "-",
         "OUTCOME": schedule.last_outcome or "-",
         "LAST SKIP": time_ago(schedule.skipped_at, now) or "",

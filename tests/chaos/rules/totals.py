@@ -11,7 +11,10 @@ WRITING_SCRIPTS = {
     for path in (ROOT / "lua").glob(pattern)
 } - {"outbox.resolve_missing", "outbox.add_routes", "migrate", "schedule", "fire", "batch"}
 # The topics of the findings that report a lost Redis key.
-OF_LOST_KEYS = {"inconsistent", "lost-meta", "missing", "stranded-keys"}
+OF_LOST_KEYS = {
+    *("inconsistent", "lost-meta", "missing", "stranded-keys"),
+    *("lost-schedules", "lost-batches"),
+}
 
 
 def count_unfinished(summary):

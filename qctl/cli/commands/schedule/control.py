@@ -25,7 +25,7 @@ def pause(queue_name: options.QueueName, name: options.ScheduleName) -> None:
 
 
 def resume(queue_name: options.QueueName, name: options.ScheduleName) -> None:
-    """Go on with a paused schedule. The ticks of the pause do not run.
+    """Resume a paused schedule. Ticks that fell due during the pause are not published.
 
     Example: qctl schedule resume reports nightly
     """

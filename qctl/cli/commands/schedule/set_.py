@@ -43,7 +43,7 @@ def set_(
         ONCE,
     ] = None,
     every: Annotated[
-        float | None, options.duration_from_now("Run at this interval, instead of --cron."), ONCE
+        float | None, options.duration_from_now("Run at this interval, instead of --cron.")
     ] = None,
     missed: Annotated[
         str,
@@ -61,14 +61,14 @@ def set_(
         ),
     ] = "skip",
     jitter: Annotated[
-        float, options.duration_from_now("Delay each tick by a fixed time of at most this long.")
+        float, options.duration_from_now("Delay every tick by the same offset, up to this long.")
     ] = 0,
     raw: options.RawFlag = False,
 ) -> None:
     """Create or change a schedule, and print its next three times.
 
-    Setting the same definition again changes nothing, so this command can run
-    in every deploy.
+    The command replaces the whole definition, including the payload. Setting the
+    same definition again changes nothing, so the command can run in every deploy.
 
     Example: qctl schedule set reports nightly '{"kind":"sales"}' --cron '30 2 * * *' --tz UTC
 
@@ -81,6 +81,8 @@ def set_(
         name, payload_bytes, cron=cron, tz=tz, every=every, jitter=jitter, raw=raw, **choices
     )
     render_schedules.print_change(change)
+    if payload is None and "payload" in change.changed:
+        output.note("the schedule's payload is now {}, because this command gave no payload")
     if change.schedule.paused:
         command = global_options.suggest_command("schedule resume", queue_name, id=name)
         output.note(f"the schedule is paused. To resume it, run: {command}")
