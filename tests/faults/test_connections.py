@@ -93,17 +93,19 @@ def test_a_password_from_the_url_a_variable_or_a_file(box, tmp_path):
         assert "refused the login" in qctl(*publish, url, env=variables, code=1).err
 
 
-@pytest.mark.parametrize("kind", ["standalone", "cluster"])
-def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
+def start_with_documented_acl(box, kind):
+    """Return the URL of a new server, and the flags for its producer and for its worker."""
     url = getattr(box, kind)()
     for rule in acl_rules("connections.md"):
         for server in box.servers:
             server.command(*rule)
+    return url, *(("-u", url.replace("//", f"//{n}:PASSWORD@")) for n in ("producer", "worker"))
 
+
+@pytest.mark.parametrize("kind", ["standalone", "cluster"])
+def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
+    url, producer, worker = start_with_documented_acl(box, kind)
     with Rig(url, namespace="qctl") as rig:
-        producer, worker = (
-            ("-u", url.replace("//", f"//{n}:PASSWORD@")) for n in ("producer", "worker")
-        )
         rig.queue.config(max_attempts=2, backoff=(0, 0), id_retention=60)
         rig.expired(["expired"])
         rig.claimed(["unindexed"], lease=0.001)
@@ -145,15 +147,8 @@ def test_the_documented_acl_is_enough_for_publish_and_work(box, kind):
 
 @pytest.mark.parametrize("kind", ["standalone", "cluster"])
 def test_the_documented_acl_is_enough_for_batches_and_for_firing_schedules(box, kind):
-    url = getattr(box, kind)()
-    for rule in acl_rules("connections.md"):
-        for server in box.servers:
-            server.command(*rule)
-
+    url, producer, worker = start_with_documented_acl(box, kind)
     with Rig(url, namespace="qctl") as rig:
-        producer, worker = (
-            ("-u", url.replace("//", f"//{n}:PASSWORD@")) for n in ("producer", "worker")
-        )
         rig.queue.schedule.set("n", every=RARELY)
         rig.set_next_tick("n", 1_750_000_000)
         publish = ("publish", "--lines", "--id-from-content", "--then", "report", *producer)

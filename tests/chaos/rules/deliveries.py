@@ -39,7 +39,7 @@ def _may_cancel(id, command):
 def delays_are_kept(history, faults):
     queue_history = history.queues[BULK]
     for id, sent in queue_history.sent.items():
-        delay = workload.delay_of(workload.number_of(id) // workload.BATCH_SIZE[BULK])
+        delay = workload.delay_of(workload.number_of(id) // workload.CHUNK_SIZE[BULK])
         is_checked = (
             delay
             and id in queue_history.deliveries
