@@ -59,11 +59,11 @@ def _record_dispatches(actor):
         )
         request_fields = {"settles": settles, "claims": count > 0, "is_worker": True}
         with actor.recording_call("consume", claimer.store.name, **request_fields) as answer:
-            statuses, claim_reply = await dispatch(claimer, acks, settlements, count, *more)
+            statuses, claim_reply, *rest = await dispatch(claimer, acks, settlements, count, *more)
             answer["statuses"] = statuses
             answer["claims"] = [
                 [each.id, attempt, receipt] for receipt, attempt, each in claim_reply.messages
             ]
-        return statuses, claim_reply
+        return statuses, claim_reply, *rest
 
     consumer.dispatch = dispatch_and_record
