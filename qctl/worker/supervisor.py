@@ -64,7 +64,8 @@ class Supervisor:
         self._skips_grace = False
         self._must_suspend = False
         self._asked_to_stop_at: dict[Job, float] = {}
-        self._reporter_threads: list[threading.Thread] = []
+        # The worker waits briefly for these threads at its end, so that none writes afterwards.
+        self._writing_threads: list[threading.Thread] = []
         self._forwarder_threads: dict[QueueConsumer, threading.Thread] = {}
         self._missing_queue_threads: dict[QueueConsumer, threading.Thread] = {}
 
@@ -168,14 +169,16 @@ class Supervisor:
         reporter = StatusReporter(dispatcher, self._runner)
         try:
             for consumer in dispatcher.consumers:
-                self._reporter_threads.append(threads.start(reporter.report_loop, consumer))
+                self._writing_threads.append(threads.start(reporter.report_loop, consumer))
                 forwarder = OutboxForwarder(dispatcher, consumer)
                 self._forwarder_threads[consumer] = threads.start(forwarder.run)
                 threads.start(dispatcher.dispatch_loop, consumer)
                 threads.start(background_loops.listen_loop, dispatcher, consumer)
                 threads.start(background_loops.heartbeat_loop, dispatcher, consumer)
-                threads.start(background_loops.sweep_loop, dispatcher, consumer)
-                threads.start(consumer.schedule_firer.run, threads)
+                self._writing_threads += (
+                    threads.start(background_loops.sweep_loop, dispatcher, consumer),
+                    threads.start(consumer.schedule_firer.run, threads),
+                )
             self._supervise()
         finally:
             self._end()
@@ -310,7 +313,7 @@ class Supervisor:
             self._stop_overdue_jobs(time.monotonic(), grace_ends_at=math.inf)
 
     def _end(self) -> None:
-        """End the queues' threads, and wait briefly for the last forwards and status reports."""
+        """End the queues' threads, and wait briefly for the last forwards, sweeps and reports."""
         self._threads.is_stopping = True
         for thread in self._missing_queue_threads.copy().values():
             thread.join(2 * background_loops.NAME_SEARCH_SECONDS)
@@ -329,5 +332,5 @@ class Supervisor:
             if thread.is_alive():
                 self._log.event("unmoved", consumer.name, error="the rest is left for a sweep")
         deadline = time.monotonic() + FINAL_REPORT_SECONDS
-        for thread in self._reporter_threads:
+        for thread in self._writing_threads:
             thread.join(max(0, deadline - time.monotonic()))

@@ -137,7 +137,7 @@ PLANTS = {
         _ANY_FAULT,
         "remove",
         "locations.remove(part, removed)",
-        'if event == "cancelled" then return { results, 0 } end locations.remove(part, removed)',
+        'if event == "cancelled" then return { results, 0, 0 } end locations.remove(part, removed)',
     ),
     "short-export": Plant(
         "not once in an export",
