@@ -4,6 +4,7 @@ import os
 import re
 import select
 import shlex
+from collections.abc import Iterable
 
 _URL_CREDENTIALS = re.compile(r"(?<=://).*@|(?<=password=)[^&\n]*", re.IGNORECASE)
 
@@ -37,6 +38,14 @@ def suggest_command(verb: str, queue: str, flags: str = "", id: str | None = Non
     else:
         words = ["qctl", verb, *quoted, flags]
     return " ".join(word for word in words if word)
+
+
+def suggest_similar(name: str, known_names: Iterable[str]) -> str:
+    """Return a hint such as "Did you mean mail?", or "" if no known name is similar."""
+    import difflib  # here, so that only a failing command loads it
+
+    similar = difflib.get_close_matches(name, known_names)
+    return f"Did you mean {' or '.join(similar)}?" if similar else ""
 
 
 def without_passwords(text: str) -> str:

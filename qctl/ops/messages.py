@@ -90,12 +90,12 @@ def messages_of_all_queues(
         for name in await queues.names():
             with queues.handling_errors(name), suppress(NoSuchBatch):
                 store = Store(transport, name)
-                await selection.resolve(store)
+                resolved = await selection.resolve(store)
                 has_found_batch = True
                 store.on_read = placeholder.on_read
                 states = [state] if state else [state, *await _utopia_states(store)]
                 for listed_state in states:
-                    async for message in _list_state(store, listed_state, selection, payloads):
+                    async for message in _list_state(store, listed_state, resolved, payloads):
                         yield name, message
         if selection.batch and not has_found_batch:
             raise NoSuchBatch(f"no queue has a batch named {selection.batch}")

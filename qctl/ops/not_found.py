@@ -3,7 +3,6 @@
 A missing queue is most often a typo or the wrong namespace, so the errors suggest alternatives.
 """
 
-import difflib
 import time
 from contextlib import suppress
 
@@ -17,6 +16,7 @@ from qctl.foreign.utopia import state as utopia
 from qctl.foreign.utopia.state import UtopiaCounts
 from qctl.ops import discover
 from qctl.storage.summary import Summary, read_summary
+from qctl.text import suggest_similar
 
 _MAX_SUGGESTED_NAMESPACES = 3
 
@@ -91,8 +91,8 @@ async def error_with_suggestions(
         if namespace != own_namespace and (not name or queue == name)
     }
     hints = []
-    if similar_names := difflib.get_close_matches(name, sorted(own_queues)):
-        hints.append(f"Did you mean {' or '.join(similar_names)}?")
+    if suggestion := suggest_similar(name, sorted(own_queues)):
+        hints.append(suggestion)
     if other_namespaces:
         flags = [f"--namespace {namespace}" for namespace in sorted(other_namespaces)]
         hints.append(f"Try {' or '.join(flags[:_MAX_SUGGESTED_NAMESPACES])}.")

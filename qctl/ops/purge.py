@@ -35,7 +35,7 @@ class Purged:
     ids_forgotten: int = 0
     missing: list[str] = field(default_factory=list)  # the requested ids that were not found
     unblocked_keys: int = 0  # ordering keys that can run again, because their dead letter is gone
-    # The unfinished batches that the purge has deleted, and that so send no completion.
+    # The unfinished batches that the purge has deleted. Such a batch sends no completion.
     deleted_batches: list[str] = field(default_factory=list)
 
 
@@ -178,7 +178,7 @@ class PurgeRemoval(Removal):
         )
 
     async def _read_purged_batches(self) -> list[batches.BatchRecord]:
-        """Return the unfinished batches that this purge takes all messages of."""
+        """Return the unfinished batches that lose all their messages to this purge."""
         if not (self._purges_whole_queue or self._purges_whole_batch):
             return []
         return [
@@ -214,7 +214,8 @@ class PurgeRemoval(Removal):
             queue_part_of(entries[0]) == "pending" and self._pending.is_walking_backwards
         )
         entries = await outcomes.with_tracked_flags(self._store, entries)
-        entries = await extras.with_batch_members(self._store, self._backup, entries)
+        if self._backup.batch_names:
+            entries = extras.with_index_records(entries, records)
         return await self._backup.save_and_delete(
             entries, delete, published_ids, precedes_last_page
         )

@@ -16,7 +16,6 @@ import math
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from typing import Literal
 
 from qctl.connection.transport import Call, Transport
@@ -30,7 +29,7 @@ from qctl.foreign.system import UNKNOWN_AGE, ForeignJob, RescueOptions, SystemQu
 from qctl.format import checks, export_file
 from qctl.models import Duration, FilePath, ProgressCallback, datetime_from_ms
 from qctl.storage import backup as backups
-from qctl.text import shell_quote
+from qctl.text import shell_quote, suggest_similar
 
 _SUCCESSFUL_OUTCOMES = ("requeued", "handed", "acked", "deleted")
 _JOBS_PER_BACKUP_READ = 25
@@ -289,8 +288,7 @@ async def _not_found_error(
 ) -> QctlError:
     """If the scan was incomplete, the queue may exist, so the scan's own error is returned."""
     other_names = sorted({ref.name for ref in scanned.detected} - {name})
-    similar = get_close_matches(name, other_names)
-    hint = f"Did you mean {' or '.join(similar)}?" if similar else "qctl survey lists all queues."
+    hint = suggest_similar(name, other_names) or "qctl survey lists all queues."
     notes, _ = await read_server_notes(transport)
     hint += "".join(f" Also, {note}." for note in notes)
     where = "" if prefix is None else f" under the prefix {prefix}"

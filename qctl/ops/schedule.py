@@ -1,6 +1,5 @@
 """Sets, lists, runs, pauses, resumes and removes schedules. ops/fire.py fires them."""
 
-import difflib
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,6 +30,7 @@ from qctl.models import (
 from qctl.storage import schedules
 from qctl.storage.process_names import operator_name
 from qctl.storage.schedules import StoredSchedule
+from qctl.text import suggest_similar
 
 _NEXT_TIME_COUNT = 3
 _MAX_ROUNDS = 20  # how often a change starts again, because the schedule fired meanwhile
@@ -294,9 +294,7 @@ async def _read_all(store: Store) -> list[Schedule]:
 
 async def _not_found(store: Store, name: str) -> NotFound:
     names = [schedule.name for schedule in await list_(store)]
-    similar = difflib.get_close_matches(name, names)
-    hint = f"Did you mean {' or '.join(similar)}?" if similar else ""
-    return NotFound(f"{store.name} has no schedule named {name}", hint)
+    return NotFound(f"{store.name} has no schedule named {name}", suggest_similar(name, names))
 
 
 def _keeps_changing(name: str) -> Unavailable:

@@ -1,6 +1,5 @@
 """Reads and changes the records of batches. lua/lib/batches/batches.lua describes a record."""
 
-import difflib
 import json
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from qctl.connection.store import Store
 from qctl.errors import NoSuchBatch, QctlError
 from qctl.format import checks
 from qctl.models import datetime_from_ms
+from qctl.text import suggest_similar
 
 BatchRecord = dict[str, Any]
 
@@ -106,10 +106,9 @@ async def read_record(store: Store, name: str) -> BatchRecord:
     record = number and parse(await store.run_command("HGET", key, b"#" + number))
     if not record:
         names = [each["name"] for each in await read_all_records(store)]
-        similar = " or ".join(difflib.get_close_matches(name, names))
         raise NoSuchBatch(
             f"{store.name} has no batch named {name}",
-            f"Did you mean {similar}?" if similar else "A complete batch is kept for 7 days.",
+            suggest_similar(name, names) or "A complete batch is kept for 7 days.",
         )
     return dict(record)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from qctl.connection.store import Store
 from qctl.format.entry import Entry
 from qctl.format.export_file import ExportWriter
+from qctl.format.index_record import IndexRecord
 from qctl.storage import batches, index_records, schedules
 from qctl.storage.batches import BatchRecord
 
@@ -61,6 +62,10 @@ async def with_batch_members(
     if not writer.batch_names:
         return list(entries)
     records = await index_records.read_records(store, [each.message.id or "" for each in entries])
+    return with_index_records(entries, records)
+
+
+def with_index_records(entries: Sequence[Entry], records: Sequence[IndexRecord]) -> list[Entry]:
     return [
         entry._replace(index_record=record) for entry, record in zip(entries, records, strict=True)
     ]

@@ -23,6 +23,11 @@ function id_retention.published_ms(record_text)
   return tonumber((record_text or ""):match("^%S+ (%d+)"))
 end
 
+-- Whether the record has the tag of a schedule's message. `record_text` may be false.
+function id_retention.is_tick(record_text)
+  return record_text and record_text:find("^%S+ %d+ @") ~= nil
+end
+
 -- Whether the retention has passed. A retention of 0 means for ever. A corrupt record never
 -- expires, because a conflict is better than enqueueing an id twice.
 --
@@ -30,7 +35,7 @@ end
 -- And a batch keeps its ids until it is complete, so that a repeated publish counts none twice.
 function id_retention.is_expired(record_text, retention_ms)
   local published = retention_ms > 0 and id_retention.published_ms(record_text)
-  if not published or published + retention_ms > clock.ms or record_text:find("^%S+ %d+ @") then
+  if not published or published + retention_ms > clock.ms or id_retention.is_tick(record_text) then
     return false
   elseif queue.uses_batches then
     local batches = require("lib.batches.batches")

@@ -19,7 +19,7 @@ local IS_UNFINISHED = { pending = true, delayed = true, claimed = true }
 -- first line. The index then deletes the record when the message ends.
 function tick_messages.forget(id)
   local record_text = redis.call("HGET", redis_keys.ids, id)
-  if record_text and record_text:find("^%S+ %d+ @") then
+  if id_retention.is_tick(record_text) then
     if id_retention.has_location(record_text) then
       index.set_first_line(id, record_text, "")
     else
@@ -53,7 +53,7 @@ function tick_messages.read_stuck()
   local id = redis.call("HGET", redis_keys.meta, "stuck_tick")
   local record_text = id and redis.call("HGET", redis_keys.ids, id)
   -- The record loses its tag when the schedule is removed, or has published enough newer messages.
-  local has_tag = record_text and record_text:find("^%S+ %d+ @")
+  local has_tag = id_retention.is_tick(record_text)
   return has_tag and IS_UNFINISHED[deduplicate.state_of(id, record_text)] and id or nil
 end
 
