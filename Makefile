@@ -4,7 +4,9 @@ PYTEST_FLAGS ?= -n 6 --dist worksteal
 MATRIX := redis-6.2 redis-7 redis-8 valkey
 # The benchmarks compare qctl with this commit, which is the release that wrote format 2.
 RELEASED := 3f8c869
-PEERS := 'celery[redis]==5.7.0' rq==3.1.0
+# What `make test-peers` installs, in two environments of its own.
+PEERS := 'celery[redis]==5.7.0' rq==3.1.0 dramatiq==2.2.1 bullmq==3.4.4
+OLD_PEERS := rq==1.15.1 arq==0.28.0 huey==3.6.0
 # The lowest and highest dependency versions that pyproject.toml allows, for `make test-versions`.
 # Celery, arq and SAQ are listed to check that they can be installed together with the lowest.
 lowest := redis==5.2.0 hiredis==3.0.0 typer==0.19.2 rich==13.8.0 prometheus-client==0.20.0 \
@@ -72,13 +74,18 @@ test-install: .venv/dev server
 	git archive --prefix=qctl/ --output=.scratch/$(RELEASED).tar.gz $(RELEASED)
 	.scratch/$(RELEASED)/bin/pip install --quiet --disable-pip-version-check '.scratch/$(RELEASED).tar.gz[fast]'
 
-test-peers: .venv/dev server .scratch/peers/bin/celery bench/node_modules
+test-peers: .venv/dev server .scratch/peers/ready .scratch/old-peers/ready bench/node_modules
+	scripts/install.sh --peers
 	QCTL_TEST_PEERS=$(CURDIR)/.scratch/peers/bin/python NODE_PATH=$(CURDIR)/bench/node_modules \
-		.venv/bin/pytest $(PYTEST_FLAGS) tests/peers/real_workers.py
+		QCTL_TEST_OLD_PEERS=$(CURDIR)/.scratch/old-peers/bin/python \
+		.venv/bin/pytest $(PYTEST_FLAGS) tests/peers/real_*.py
 
-.scratch/peers/bin/celery: Makefile
-	$(PYTHON) -m venv --clear .scratch/peers
-	.scratch/peers/bin/pip install --quiet --disable-pip-version-check $(PEERS)
+.scratch/peers/ready: packages = $(PEERS)
+.scratch/old-peers/ready: packages = $(OLD_PEERS)
+.scratch/peers/ready .scratch/old-peers/ready: Makefile
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check $(packages)
+	@touch $@
 
 test-docker: .venv/dev server programs
 	QCTL_TEST_DOCKER=1 .venv/bin/pytest $(PYTEST_FLAGS)

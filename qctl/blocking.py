@@ -69,6 +69,7 @@ class Client(Facade[AsyncClient]):
     survey = blocking_method(AsyncClient.survey)
     stuck = blocking_iterator(AsyncClient.stuck)
     rescue = blocking_method(AsyncClient.rescue)
+    rescue_every = blocking_iterator(AsyncClient.rescue_every)
     close = blocking_method(AsyncClient.close)
 
     def __enter__(self) -> Self:

@@ -6,6 +6,7 @@
 #                               instead, and goes into .servers/default.
 #   install.sh --server NAME    Installs a server from conda-forge into .servers/NAME. NAME is
 #                               redis-VERSION or valkey.
+#   install.sh --peers          Installs Sidekiq and Laravel from Debian, for `make test-peers`.
 set -eu
 servers=$(cd "$(dirname "$0")/.." && pwd)/.servers
 PATH=$PATH:$servers/default/bin:$servers/tools
@@ -76,6 +77,17 @@ from_system() {
 }
 
 conda=$(first_on_path micromamba mamba conda) || conda=
+
+if [ "$1" = --peers ]; then
+    set -- ruby-sidekiq ruby-redis-namespace ruby-gitlab-sidekiq-fetcher \
+        php-cli php-redis php-laravel-framework
+    command -v apt-get >/dev/null || fail "The tests against real workers need Debian's $*."
+    if ! dpkg --status "$@" >/dev/null 2>&1; then
+        as_root apt-get update -qq
+        as_root apt-get install -qq --yes --no-install-recommends "$@"
+    fi
+    exit
+fi
 
 if [ "$1" = --server ]; then
     case $2 in

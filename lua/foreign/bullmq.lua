@@ -1,42 +1,51 @@
 -- Puts stalled or failed BullMQ jobs back in their queue, as BullMQ's own stall check and retry do.
 --
 -- Used by  `qctl rescue`, for BullMQ.
--- KEYS     1-10   the queue's meta, wait, paused, active, failed, prioritized, pc, marker, events
---                 and stalled keys
---          11...  six for each job: its hash, its lock, its parent's hash (its own again if it has
---                 no parent), and that hash's unsuccessful, failed and dependencies keys
--- ARGV     1     the queue's version, as the caller has read it
+-- KEYS     1-11   the queue's meta, wait, paused, active, failed, prioritized, pc, marker, events,
+--                 stalled and waiting-children keys
+--          12...  eight for each job: its hash, its lock, its unsuccessful and dependencies keys,
+--                 its parent's hash (its own again if it has no parent), and that hash's
+--                 unsuccessful, failed and dependencies keys
+-- ARGV     1     the queue's version as the caller has read it, or "" if none is stored
 --          2     whether the jobs are failed (1) or stalled (0)
---          3...  three values for each job: its id, its processedOn as the caller has read it, and
+--          3     the fields of a job's hash that count its stalls, separated by spaces
+--          4...  three values for each job: its id, its processedOn as the caller has read it, and
 --                its depth in the active list
 -- Reply    An outcome for each job:
 --          "requeued"  the job is back in its queue
 --          "missing"   the job's hash is gone, so its id was only removed
 --          "live"      a worker has the job's lock
+--          "skipped"   the failed job is a parent, and a child that failed it is still failed
 --          "raced"     the job has changed since the caller read it
 -- Cost     O(jobs), which the caller bounds. For each job, Redis also walks to it from the nearer
 --          end of the active list.
 -- Repeat   Safe.
+local clock = require("lib.util.clock")
 local guard = require("foreign.lib.guard")
 
 local meta, wait, paused, active, failed, prioritized, priority_counter, marker, events, stalled =
   unpack(KEYS, 1, 10)
+local waiting_children = KEYS[11]
 local version = ARGV[1]
 local are_failed = ARGV[2] == "1"
+local stall_fields = ARGV[3]
 local NOTHING = guard.NOTHING
-local FIRST_JOB = 11
+local FIRST_JOB = 12
+local KEYS_PER_JOB = 8
 
 guard.check_types("hash", meta)
 guard.check_types("list", wait, paused, active)
-guard.check_types("zset", failed, prioritized, marker)
+guard.check_types("zset", failed, prioritized, marker, waiting_children)
 guard.check_types("stream", events)
 guard.check_types("set", stalled)
-for i = FIRST_JOB, #KEYS, 6 do
+for i = FIRST_JOB, #KEYS, KEYS_PER_JOB do
   guard.check_types("hash", KEYS[i])
+  guard.check_types("zset", KEYS[i + 2])
+  guard.check_types("set", KEYS[i + 3])
 end
 local stored_version, is_paused, concurrency, max_events =
   unpack(redis.call("HMGET", meta, "version", "paused", "concurrency", "opts.maxLenEvents"))
-if stored_version ~= version then
+if (stored_version or "") ~= version then
   guard.refuse("the queue's version has changed", "Run the rescue again.")
 end
 
@@ -74,31 +83,41 @@ end
 
 local function requeue_stalled(id, job)
   add_to_front(id)
-  redis.pcall("HINCRBY", job, "stc", 1)
+  for field in stall_fields:gmatch("%S+") do
+    redis.pcall("HINCRBY", job, field, 1)
+  end
   add_event(id, "waiting", "prev", "active")
   add_event(id, "stalled")
 end
 
-local function requeue_failed(id, job, parent, unsuccessful, failures, dependencies)
-  add_to_back(id, tonumber(redis.call("HGET", job, "priority")) or 0)
-  redis.call("HDEL", job, "finishedOn", "processedOn", "failedReason")
+local function requeue_failed(id, job, awaited_children, parent, unsuccessful, failures,
+    dependencies)
+  if redis.call("EXISTS", awaited_children) == 1 then -- a parent must not run before its children
+    redis.call("ZADD", waiting_children, clock.ms_text, id)
+    add_event(id, "waiting-children", "prev", "failed")
+  else
+    add_to_back(id, tonumber(redis.call("HGET", job, "priority")) or 0)
+    add_event(id, "waiting", "prev", "failed")
+  end
+  -- "defa" is a deferred failure, with which a worker would fail the job again without running it.
+  redis.call("HDEL", job, "finishedOn", "processedOn", "failedReason", "defa")
   -- If the job's parent has recorded the failure, make the parent wait for the job again.
   local is_awaited = parent ~= job and redis.call("EXISTS", parent) == 1
     and (redis.pcall("ZREM", unsuccessful, job) == 1 or redis.pcall("HDEL", failures, job) == 1)
   if is_awaited then
     redis.pcall("SADD", dependencies, job)
   end
-  add_event(id, "waiting", "prev", "failed")
 end
 
 guard.run_no_ops({ "ZREM", failed, NOTHING }, { "SREM", stalled, NOTHING },
   { "HDEL", meta, NOTHING }, { "LREM", paused, 1, NOTHING })
 local outcomes = {}
 local has_moved = false
-for i = FIRST_JOB, #KEYS, 6 do
+for i = FIRST_JOB, #KEYS, KEYS_PER_JOB do
   local job = KEYS[i]
   local lock = KEYS[i + 1]
-  local id, expected_processed_on, depth = unpack(ARGV, 3 * #outcomes + 3, 3 * #outcomes + 5)
+  local unsuccessful_children = KEYS[i + 2]
+  local id, expected_processed_on, depth = unpack(ARGV, 3 * #outcomes + 4, 3 * #outcomes + 6)
   -- Search the active list from the nearer end.
   local direction = 2 * depth < redis.call("LLEN", active) and -1 or 1
   local created_at, processed_on = unpack(redis.call("HMGET", job, "timestamp", "processedOn"))
@@ -109,9 +128,11 @@ for i = FIRST_JOB, #KEYS, 6 do
     outcome = "live"
   elseif not is_listed or (processed_on or "") ~= expected_processed_on then
     outcome = "raced"
+  elseif are_failed and created_at and redis.call("EXISTS", unsuccessful_children) == 1 then
+    outcome = "skipped"
   elseif are_failed then
     if created_at then
-      requeue_failed(id, job, unpack(KEYS, i + 2, i + 5))
+      requeue_failed(id, job, unpack(KEYS, i + 3, i + 7))
     end
     redis.call("ZREM", failed, id)
   else

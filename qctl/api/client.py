@@ -266,7 +266,9 @@ class Client:
         checks.callbacks(on_progress=on_progress)
         selection = scan.QueueSelection(queues, match, system)
         age = checks.age_in_seconds(older_than)
-        found = await scan.scan_database(self._transport, selection, on_progress)
+        found = await scan.scan_database(
+            self._transport, selection, on_progress, with_large_lists=selection.is_everything
+        )
         return await survey.run_survey(
             self._transport, ServerReader(self._transport), found, selection, age
         )
@@ -337,12 +339,8 @@ class Client:
             confirm: Called with the result of a dry run, which includes the `risk`, before any job
                 is moved. Return False to refuse.
         """
-        return await ops.rescue.rescue(
-            self._transport,
-            system,
-            queue,
-            prefix=prefix,
-            group=group,
+        request = ops.rescue.RescueRequest(
+            ops.rescue_target.RescueTarget(system, queue, prefix, group),
             older_than=older_than,
             ids=ids,
             failed=failed,
@@ -352,9 +350,49 @@ class Client:
             drop_consumers=drop_consumers,
             backup=backup,
             dry_run=dry_run,
-            confirm=confirm,
-            on_progress=on_progress,
         )
+        return await ops.rescue.rescue(self._transport, request, confirm, on_progress)
+
+    async def rescue_every(
+        self,
+        system: str,
+        queue: str,
+        every: Duration,
+        *,
+        prefix: str | None = None,
+        group: str | None = None,
+        older_than: Duration | None = None,
+        limit: int | None = None,
+        to: str | None = None,
+        ack_gone: bool = False,
+        drop_consumers: bool = False,
+        backup: FilePath | None = None,
+        confirm: Callable[[RescueResult], bool] | None = None,
+        on_problem: Callable[[QctlError], object] | None = None,
+    ) -> AsyncIterator[RescueResult]:
+        """Repeat `rescue` at the interval `every`, for as long as you iterate.
+
+        Yields the result of each round that has changed something, or has left a further job in
+        place. The arguments are those of `rescue`, with these differences:
+
+        Args:
+            limit: The most jobs in one round.
+            confirm: Called once, when the queue is first found.
+            on_problem: Called with an error such as an outage, after which the rounds go on.
+                Without `on_problem`, the error is raised.
+        """
+        request = ops.rescue.RescueRequest(
+            ops.rescue_target.RescueTarget(system, queue, prefix, group),
+            older_than=older_than,
+            limit=limit,
+            to=to,
+            ack_gone=ack_gone,
+            drop_consumers=drop_consumers,
+            backup=backup,
+        )
+        rounds = ops.rescue_every.rescue_every(self._transport, request, every, confirm, on_problem)
+        async for result in rounds:
+            yield result
 
     async def close(self) -> None:
         """Close the idle connections."""

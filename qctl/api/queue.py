@@ -723,7 +723,8 @@ class Queue:
         """Restore an export or a backup into this queue.
 
         A second import of the same file adds nothing, unless `again` is set. A message is left out
-        if the queue already has a message with its id.
+        if the queue already has a message with its id. The backup of a rescue goes to the queue of
+        this name in the system and under the prefix that its jobs came from.
         """
         return await ops.import_.import_(self._store, file, again=again, on_progress=on_progress)
 

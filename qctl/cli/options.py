@@ -13,7 +13,11 @@ from qctl.format.checks import UNIX_TIME_THRESHOLD
 from qctl.input import durations
 from qctl.models import LISTABLE_STATES, Duration
 
-SYSTEMS = ("qctl", "utopia", "celery", "rq", "bullmq", "streams")
+RESCUED_SYSTEMS = (
+    *("qctl", "utopia", "celery", "rq", "bullmq", "streams"),
+    *("sidekiq", "laravel", "bull", "dramatiq", "asynq"),
+)
+SYSTEMS = (*RESCUED_SYSTEMS, "arq", "huey", "resque")
 STATES_OR_ALL = (*LISTABLE_STATES, "all")
 
 

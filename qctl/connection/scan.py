@@ -1,9 +1,12 @@
 """Scans the Redis keys of every primary."""
 
 import math
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
 
 from qctl.connection.transport import Call, Transport
 from qctl.connection.urls import Address
@@ -40,28 +43,53 @@ async def scan(
         yield keys
 
 
-class KeyPage(NamedTuple):
-    """One page of a scan of all Redis keys."""
+@dataclass
+class KeyPage:
+    """One page of a scan of all Redis keys.
+
+    A key's name does not show its type. `possible_streams` has every stream among `keys`, and may
+    have other keys too. `lists` has the lists, but can miss some while the keyspace changes.
+    """
 
     keys: list[bytes]
-    # The part of `keys` that may be streams. A key's name does not show its type.
-    possible_streams: list[bytes]
+    possible_streams: list[bytes] = field(default_factory=list)
+    lists: list[bytes] = field(default_factory=list)
+
+    @cached_property
+    def _all_names(self) -> bytes:
+        """One search in this text rules out most pages, with no loop over their keys."""
+        return b"\n".join([b"", *self.keys, b""])
+
+    def keys_starting_with(self, *starts: bytes) -> list[bytes]:
+        present = tuple(start for start in starts if b"\n" + start in self._all_names)
+        return [key for key in self.keys if key.startswith(present)] if present else []
+
+    def keys_ending_with(self, *endings: bytes) -> list[bytes]:
+        present = tuple(ending for ending in endings if ending + b"\n" in self._all_names)
+        return [key for key in self.keys if key.endswith(present)] if present else []
+
+    def keys_containing(self, *fragments: bytes) -> list[bytes]:
+        present = [re.escape(fragment) for fragment in fragments if fragment in self._all_names]
+        return list(filter(re.compile(b"|".join(present)).search, self.keys)) if present else []
 
 
-def scan_all(transport: Transport) -> AsyncIterator[KeyPage]:
+def scan_all(transport: Transport, with_streams: bool, with_lists: bool) -> AsyncIterator[KeyPage]:
     """Yield pages of all Redis keys.
 
-    Each page is scanned twice, the second time for streams only. That costs far less than asking
-    for the type of each key.
+    To find its streams or its lists, a page is scanned again for that type only. That costs far
+    less than asking for the type of each key.
     """
 
     async def read_page(view: Transport, call: Call) -> tuple[bytes, KeyPage]:
         cursor, keys = await view.run(call)
-        streams_cursor, streams = await view.run(_with_option(call, "TYPE", "stream"))
-        if streams_cursor != cursor:
-            # The keyspace changed in between, so the second scan may have covered other keys.
-            streams = keys
-        return cursor, KeyPage(keys, streams)
+        page = KeyPage(keys)
+        if with_streams:
+            streams_cursor, streams = await view.run(_with_option(call, "TYPE", "stream"))
+            # If the cursors differ, the keyspace has changed, and the scans covered other keys.
+            page.possible_streams = streams if streams_cursor == cursor else keys
+        if with_lists:
+            _, page.lists = await view.run(_with_option(call, "TYPE", "list"))
+        return cursor, page
 
     return _scan_primaries(transport, read_page, math.inf)
 

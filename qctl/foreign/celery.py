@@ -10,30 +10,28 @@ queues share those two keys. No owner and no deadline is stored, so only age sho
 import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from hashlib import sha1
+from itertools import chain
 from math import inf
 from typing import NamedTuple, Self
 
 from qctl.connection.links import Argument
 from qctl.connection.scan import KeyPage
-from qctl.errors import InvalidInput
 from qctl.foreign import kombu
 from qctl.foreign.kombu import Binding
-from qctl.foreign.rescue_counts import RescueCounts
-from qctl.foreign.server import ForeignServer, decode_name, encode_name, pairs_to_dict
-from qctl.foreign.system import (
-    DEFAULT_STUCK_AGE,
+from qctl.foreign.records import (
     DetectedQueue,
     ForeignJob,
-    ForeignQueue,
     KeySample,
     QueueCounts,
     RescueOptions,
     StoredJob,
     Verdict,
-    count_outcomes,
-    oldest_first,
 )
+from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.restore import RestorePlan, SavedJob
+from qctl.foreign.server import ForeignServer, decode_name, digest_of, encode_name, pairs_to_dict
+from qctl.foreign.server_info import has_no_pattern_subscriber
+from qctl.foreign.system import DEFAULT_STUCK_AGE, ForeignQueue, count_outcomes, oldest_first
 
 _BINDING_KEY = b"_kombu.binding."  # followed by the name of an exchange
 _DEFAULT_QUEUE = b"celery"
@@ -48,7 +46,7 @@ _is_control_name = re.compile(r"celeryev(\..*)?|.*\.pidbox", re.DOTALL).fullmatc
 class _Handle(NamedTuple):
     tag: bytes  # the field in `unacked`
     score: bytes  # the delivery time in `unacked_index`, as stored. Empty if it is missing
-    digest: bytes  # of the entry in `unacked`, so that the script can detect a change
+    digest: str  # of the entry in `unacked`, so that the script can detect a change
     priority: int
 
 
@@ -58,6 +56,7 @@ class CeleryQueue(ForeignQueue):
     judges_by_age = True
     default_older_than = DEFAULT_STUCK_AGE
     max_sampled_keys = inf  # `load` needs every binding key
+    no_failed_jobs = "Celery keeps no failed tasks in its broker"
     stuck_evidence = (
         "taken, and not acked for over {age}. Celery stores no owner, so qctl goes by age"
     )
@@ -74,21 +73,26 @@ class CeleryQueue(ForeignQueue):
         self._unacked_jobs: list[ForeignJob] = []
         self._unacked_key = encode_name(f"{prefix}unacked")
         self._index_key = self._unacked_key + b"_index"
-        self._list_key = encode_name(prefix + queue_name)  # the list of priority 0
-        self.require_one_slot(self._unacked_key, self._index_key, self._list_key)
+        self._has_no_worker = False
+        self.require_one_slot(self._unacked_key, self._index_key, self.pending_key)
+
+    @property
+    def pending_key(self) -> bytes:
+        """The list of priority 0."""
+        return encode_name(self.prefix + self.queue_name)
 
     @classmethod
     async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
         """Detects only prefixes. `load` then finds the names of each prefix's queues."""
         detected = []
-        binding_keys = [key for key in page.keys if _BINDING_KEY in key]
+        binding_keys = page.keys_containing(_BINDING_KEY)
         members = await server.probe([("SRANDMEMBER", key) for key in binding_keys])
         for key, member in zip(binding_keys, members, strict=True):
             if member and kombu.parse_binding(member):
                 prefix, _, _ = key.partition(_BINDING_KEY)
                 detected.append(DetectedQueue(decode_name(prefix), name="", key=key))
 
-        unacked_keys = [key for key in page.keys if key.endswith(b"unacked")]
+        unacked_keys = page.keys_ending_with(b"unacked")
         samples = await server.probe([("HRANDFIELD", key, 3, "WITHVALUES") for key in unacked_keys])
         for key, sample in zip(unacked_keys, samples, strict=True):
             if sample and any(
@@ -119,7 +123,11 @@ class CeleryQueue(ForeignQueue):
             queue_names.add(decode_name(_DEFAULT_QUEUE))
 
         queues = [cls(server, prefix, each) for each in queue_names if not _is_control_name(each)]
+        # Unless remote control is off, every worker subscribes to a pattern for its commands.
+        uses_remote_control = any(exchange.endswith(".pidbox") for exchange in bindings)
+        has_no_worker = uses_remote_control and await has_no_pattern_subscriber(server.transport)
         for queue in queues:
+            queue._has_no_worker = has_no_worker
             queue._unacked_jobs = oldest_first(unacked.get(queue.queue_name, ()))
             queue._separators = sorted(separators[queue.queue_name]) or queue._separators
             if prefix and not bindings:  # the "prefix" may only be part of a custom `unacked_key`
@@ -134,10 +142,19 @@ class CeleryQueue(ForeignQueue):
 
     async def read_counts(self, options: RescueOptions) -> QueueCounts:
         scheduled = [job for job in self._unacked_jobs if job.verdict == "scheduled"]
-        (pending,) = await self.server.ask_many([("LLEN", self._list_key)])
+        (pending,) = await self.server.ask_many([("LLEN", self.pending_key)])
         for separator in self._separators:
             pending += sum(await self._read_priority_lengths(separator))
-        return QueueCounts(pending, delayed=len(scheduled))
+        next_messages = await self.server.probe([("LINDEX", key, -1) for key in self._all_lists()])
+        return QueueCounts(
+            pending,
+            delayed=len(scheduled),
+            has_no_worker=self._has_no_worker,
+            next_job=b"".join(filter(None, next_messages)),
+        )
+
+    def _all_lists(self) -> list[bytes]:
+        return [self.pending_key, *chain.from_iterable(map(self._priority_keys, self._separators))]
 
     async def read_stored(self, jobs: Sequence[ForeignJob]) -> list[StoredJob]:
         return [
@@ -146,11 +163,6 @@ class CeleryQueue(ForeignQueue):
             else StoredJob({}, None)
             for job, entry in zip(jobs, await self._read_entries(jobs), strict=True)
         ]
-
-    def validate_options(self, options: RescueOptions) -> None:
-        super().validate_options(options)
-        if options.failed:
-            raise InvalidInput("Celery keeps no failed tasks in its broker")
 
     async def describe_risk(self, options: RescueOptions) -> str:
         has_priority = any(job.handle.priority >= _FIRST_NONZERO_STEP for job in self._unacked_jobs)
@@ -173,12 +185,27 @@ class CeleryQueue(ForeignQueue):
             tag, score, digest, priority = job.handle
             step = max(step for step in priority_steps if step <= priority)
             # The script answers "raced" for an empty message.
-            message = kombu.mark_redelivered(entry) if entry and _digest(entry) == digest else b""
+            message = kombu.mark_redelivered(entry) if entry and digest_of(entry) == digest else b""
             arguments += (tag, score, digest, step, message)
         priority_keys = self._priority_keys(self._separators[0])
-        keys = [self._unacked_key, self._index_key, self._list_key, *priority_keys]
+        keys = [self._unacked_key, self._index_key, self.pending_key, *priority_keys]
         outcomes = await self.server.run_script("celery", keys, *arguments, durable=True)
         count_outcomes(counts, jobs, outcomes)
+
+    async def read_known_ids(self) -> set[str]:
+        """The lists are read first, because a task moves from there to `unacked`."""
+        ids: set[str | None] = set()
+        for key in self._all_lists():
+            async for page in self.server.read_queue_list(key, "LPUSH"):
+                ids.update(map(kombu.task_id_of, page))
+        unacked = await _read_unacked(self.server, self._unacked_key, bindings={})
+        ids.update(job.id for job in chain.from_iterable(unacked.values()))
+        return set(filter(None, ids))
+
+    def plan_restore(self, job: SavedJob) -> RestorePlan:
+        """The task goes to the list of priority 0, which every worker reads."""
+        (entry,) = job.fields.values()
+        return RestorePlan([("LPUSH", self.pending_key, kombu.mark_redelivered(entry))])
 
     async def _read_entries(self, jobs: Sequence[ForeignJob]) -> list[bytes | None]:
         tags = (job.handle.tag for job in jobs)
@@ -187,7 +214,7 @@ class CeleryQueue(ForeignQueue):
     def _priority_keys(self, separator: str) -> list[bytes]:
         """The keys of the lists for the priorities 1 to 9."""
         priorities = range(1, kombu.MAX_PRIORITY + 1)
-        return [self._list_key + encode_name(f"{separator}{priority}") for priority in priorities]
+        return [self.pending_key + encode_name(f"{separator}{priority}") for priority in priorities]
 
     async def _read_priority_lengths(self, separator: str) -> list[int]:
         """With a custom separator, an unrelated key can have such a name. It counts as empty."""
@@ -207,10 +234,6 @@ class CeleryQueue(ForeignQueue):
         if separator == kombu.DEFAULT_SEPARATOR and in_use <= _DEFAULT_PRIORITY_STEPS:
             return _DEFAULT_PRIORITY_STEPS
         return in_use | {0}
-
-
-def _digest(entry: bytes) -> bytes:
-    return sha1(entry, usedforsecurity=False).hexdigest().encode()
 
 
 async def _read_bindings(server: ForeignServer, keys: Iterable[bytes]) -> dict[str, list[Binding]]:
@@ -247,7 +270,7 @@ def _parse_task(
     """Returns the names of the queues that an entry of `unacked` is listed under, and its job."""
     delivery = kombu.parse_delivery(entry)
     taken_ms = 1000 * float(score) if score else None
-    handle = _Handle(tag, score, _digest(entry), delivery.priority if delivery else 0)
+    handle = _Handle(tag, score, digest_of(entry), delivery.priority if delivery else 0)
     if not delivery:
         job = ForeignJob(
             decode_name(tag), "doubtful", handle, taken_ms, obstacle="it is not a kombu message"

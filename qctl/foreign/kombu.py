@@ -1,7 +1,6 @@
 """Parses the messages and the bindings of kombu, the library that carries Celery's tasks."""
 
 import binascii
-import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,6 +8,7 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from qctl.foreign import json_text
 from qctl.foreign.server import decode_name
 from qctl.format import envelope
 
@@ -18,7 +18,6 @@ MAX_PRIORITY = 9
 _MAX_BINDING_BYTES = 2048
 _LATEST_ZONE_SECONDS = 12 * 3600  # no time zone is further behind UTC
 _TOPIC_WILDCARDS = {"#": "*", "*": "?*"}  # as glob patterns
-_decode_json_at = json.JSONDecoder(parse_int=float).raw_decode
 # A binding is ROUTING_KEY SEP PATTERN SEP QUEUE, where PATTERN is empty or "^...$". A custom SEP
 # is guessed: 1 to 4 non-word characters or, failing that, underscores.
 _CUSTOM_BINDINGS = [
@@ -85,25 +84,23 @@ def route(delivery: Delivery, exchange_bindings: Iterable[Binding]) -> list[str]
     return sorted({each.queue for each in exchange_bindings if each.matches(delivery.routing_key)})
 
 
-def _parse_json(data: bytes) -> Any:
-    """Returns None for invalid JSON."""
-    with suppress(ValueError, RecursionError):
-        value, _ = _decode_json_at(data.decode())
-        return value
-    return None
-
-
 def _has_message_shape(value: Any) -> bool:
     return isinstance(value, dict) and "body" in value and type(value.get("properties")) is dict
 
 
 def is_message(data: bytes | None) -> bool:
-    return _has_message_shape(_parse_json(data or b""))
+    return _has_message_shape(json_text.parse(data))
+
+
+def task_id_of(message: bytes) -> str | None:
+    """The id of a message in a queue's list."""
+    headers = json_text.as_object(json_text.parse_object(message).get("headers"))
+    return json_text.as_text(headers.get("id"))
 
 
 def parse_delivery(entry: bytes) -> Delivery | None:
     """Parse an entry of the hash `unacked`. Returns None if kombu did not write the entry."""
-    match _parse_json(entry):
+    match json_text.parse(entry):
         case [message, str() | None as exchange, str() as routing_key]:
             if _has_message_shape(message):
                 return _build_delivery(message, exchange or "", routing_key)
@@ -111,8 +108,8 @@ def parse_delivery(entry: bytes) -> Delivery | None:
 
 
 def _build_delivery(message: dict[str, Any], exchange: str, routing_key: str) -> Delivery:
-    headers = message["headers"] if type(message.get("headers")) is dict else {}
-    task = _string_or_none(headers.get("task"))
+    headers = json_text.as_object(message.get("headers"))
+    task = json_text.as_text(headers.get("task"))
     eta_ms = _parse_eta(headers.get("eta"))
     doubt = None
     if not task:
@@ -122,16 +119,12 @@ def _build_delivery(message: dict[str, Any], exchange: str, routing_key: str) ->
     return Delivery(
         exchange,
         routing_key,
-        id=_string_or_none(headers.get("id")),
+        id=json_text.as_text(headers.get("id")),
         task=task,
         eta_ms=eta_ms or 0,
         priority=_parse_priority(message["properties"]),
         doubt=doubt,
     )
-
-
-def _string_or_none(value: object) -> str | None:
-    return value if isinstance(value, str) else None
 
 
 def _parse_eta(value: object) -> float | None:
@@ -163,7 +156,7 @@ def mark_redelivered(entry: bytes) -> bytes:
     """
     text = entry.decode()
     start = text.index("{")
-    _, end = _decode_json_at(text, start)
+    _, end = json_text.decode_at(text, start)
     message = text[start:end]
     with suppress(ValueError, KeyError):  # kombu also omits a flag whose object is missing
         message = _set_redelivered(message, "headers")
@@ -185,7 +178,7 @@ def _set_redelivered(text: str, *path: str) -> str:
 def parse_body(entry: bytes) -> bytes | None:
     """The task's arguments in an entry of `unacked`, still serialized and perhaps compressed."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):
-        message = _parse_json(entry)[0]
+        message = json_text.parse(entry)[0]
         stored: bytes = message["body"].encode()
         is_base64 = message["properties"].get("body_encoding") == "base64"
         return binascii.a2b_base64(stored) if is_base64 else stored

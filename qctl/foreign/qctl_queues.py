@@ -6,16 +6,10 @@ from typing import Self
 
 from qctl.connection.scan import KeyPage
 from qctl.connection.store import Store, decode_text
+from qctl.foreign.records import DetectedQueue, ForeignJob, KeySample, RescueOptions, StoredJob
 from qctl.foreign.rescue_counts import RescueCounts
-from qctl.foreign.server import ForeignServer, decode_name, pairs_to_dict
-from qctl.foreign.system import (
-    DetectedQueue,
-    ForeignJob,
-    KeySample,
-    RescueOptions,
-    StoredJob,
-    SystemQueue,
-)
+from qctl.foreign.server import ForeignServer, decode_name, encode_name, pairs_to_dict
+from qctl.foreign.system import SystemQueue
 from qctl.foreign.utopia import state as utopia
 from qctl.format import envelope, keys
 from qctl.format.entry import Entry
@@ -36,6 +30,13 @@ class NamespacedQueue(SystemQueue):
     def __init__(self, server: ForeignServer, prefix: str, queue_name: str) -> None:
         super().__init__(server, prefix, queue_name)
         self.store = Store(server.transport.in_namespace(prefix), queue_name)
+
+    @property
+    def pending_key(self) -> bytes:
+        return self.store.keys.pending
+
+    def owns_list(self, key: bytes) -> bool:
+        return key.startswith((b"qctl:", encode_name(f"{self.prefix}.")))
 
     @classmethod
     def likely_prefixes(cls, server: ForeignServer) -> Sequence[str]:
@@ -63,7 +64,7 @@ class QctlQueue(NamespacedQueue):
 
     @classmethod
     async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
-        qctl_keys = [decode_name(key) for key in page.keys if key.startswith(b"qctl:")]
+        qctl_keys = map(decode_name, page.keys_starting_with(b"qctl:"))
         pending_keys = {
             pending_key
             for key in qctl_keys

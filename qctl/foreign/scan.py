@@ -1,22 +1,29 @@
 """Finds the queues of every system with one SCAN of the database."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import NamedTuple
 
-from qctl.connection.scan import KeyPage, ShardsDown, scan_all
+from qctl.connection.scan import ShardsDown, scan_all
 from qctl.connection.transport import Call, Transport
 from qctl.errors import InvalidInput, QctlError, Refused, Unavailable
-from qctl.foreign.bullmq import BullMQQueue
+from qctl.foreign.asynq import AsynqQueue
+from qctl.foreign.bull.bullmq import BullMQQueue
+from qctl.foreign.bull.classic import BullQueue
 from qctl.foreign.celery import CeleryQueue
+from qctl.foreign.dramatiq import DramatiqQueue
+from qctl.foreign.laravel import LaravelQueue
 from qctl.foreign.qctl_queues import QctlQueue
-from qctl.foreign.rq import RQQueue
+from qctl.foreign.records import KeySample
+from qctl.foreign.rq.system import RQQueue
 from qctl.foreign.server import ForeignServer
+from qctl.foreign.sidekiq.system import SidekiqQueue
 from qctl.foreign.streams import StreamGroup
-from qctl.foreign.system import DetectedQueue, KeySample, SystemQueue
+from qctl.foreign.system import SystemQueue
+from qctl.foreign.unjudged import ArqQueue, HueyQueue, ResqueQueue
 from qctl.foreign.utopia.system import UtopiaQueue
 from qctl.format import checks
 from qctl.models import ProgressCallback
@@ -30,7 +37,18 @@ SYSTEMS: Sequence[type[SystemQueue]] = (
     RQQueue,
     BullMQQueue,
     StreamGroup,
+    SidekiqQueue,
+    LaravelQueue,
+    BullQueue,
+    DramatiqQueue,
+    AsynqQueue,
+    ArqQueue,
+    HueyQueue,
+    ResqueQueue,
 )
+LARGE_LIST_LENGTH = 1000
+
+_MAX_MEASURED_LISTS = 50_000
 
 
 class QueueRef(NamedTuple):
@@ -47,8 +65,15 @@ class ScanResult:
 
     detected: dict[QueueRef, KeySample] = field(default_factory=dict)
     key_count: int = 0  # how many keys were scanned
+    large_lists: dict[bytes, int] = field(default_factory=dict)  # the length of each, by key
+    notes: list[str] = field(default_factory=list)  # what the scan has left out to stay fast
     denied: Refused | None = None  # set if an ACL denied some keys
     down: ShardsDown | None = None  # if set, the result covers only the reachable shards
+
+    def add(self, ref: QueueRef, key: bytes) -> None:
+        if ref not in self.detected:
+            self.detected[ref] = KeySample(ref.queue_class.max_sampled_keys)
+        self.detected[ref].add(key)
 
 
 @dataclass(frozen=True)
@@ -76,6 +101,10 @@ class QueueSelection:
             return list(SYSTEMS)
         return [each for each in SYSTEMS if each.system_name == str(self.system).lower()]
 
+    @property
+    def is_everything(self) -> bool:
+        return not self.names and self.match is None and self.system is None
+
     def includes(self, name: str) -> bool:
         return name in self.names if self.names else fnmatchcase(name, self.match or "*")
 
@@ -93,42 +122,56 @@ class QueueSelection:
 
 
 async def scan_database(
-    transport: Transport, selection: QueueSelection, on_progress: ProgressCallback | None = None
+    transport: Transport,
+    selection: QueueSelection,
+    on_progress: ProgressCallback | None = None,
+    with_large_lists: bool = False,
 ) -> ScanResult:
     """Offer every page of keys to each selected system's `detect`."""
     result = ScanResult()
     total_keys = await _count_keys(transport) if on_progress else None
     server = ForeignServer(transport)
+    queue_classes = selection.queue_classes
     try:
-        async for page in scan_all(transport):
-            for queue_class in selection.queue_classes:
-                for prefix, name, key in await _detect(queue_class, server, page, result):
-                    if not name or selection.includes(name):
-                        ref = QueueRef(queue_class, prefix, name)
-                        result.detected.setdefault(
-                            ref, KeySample(queue_class.max_sampled_keys)
-                        ).add(key)
+        async for page in scan_all(transport, StreamGroup in queue_classes, with_large_lists):
+            for queue_class in queue_classes:
+                with _tolerate_dead_shard(server, result):
+                    for prefix, name, key in await queue_class.detect(server, page):
+                        if not name or selection.includes(name):
+                            result.add(QueueRef(queue_class, prefix, name), key)
+            with _tolerate_dead_shard(server, result):
+                result.large_lists |= await _measure_large_lists(server, page.lists)
             result.key_count += len(page.keys)
             if on_progress:
                 on_progress(result.key_count, total_keys)
     except ShardsDown as down:
         result.down = down
     result.denied = server.denied_keys_error()
+    result.notes = sorted(server.notes)
     return result
 
 
-async def _detect(
-    queue_class: type[SystemQueue], server: ForeignServer, page: KeyPage, result: ScanResult
-) -> Iterable[DetectedQueue]:
+@contextmanager
+def _tolerate_dead_shard(server: ForeignServer, result: ScanResult) -> Iterator[None]:
     """`detect` may read a related key on a shard that is down. That does not end the scan."""
     try:
-        return await queue_class.detect(server, page)
+        yield
     except Unavailable as error:
         if not server.transport.is_known_cluster:
             raise
         server.transport = server.transport.fail_fast()
         result.down = ShardsDown({None: error})
-        return ()
+
+
+async def _measure_large_lists(server: ForeignServer, keys: list[bytes]) -> dict[bytes, int]:
+    note = f"qctl measured only {_MAX_MEASURED_LISTS:,} lists, so it may have missed a large list"
+    keys = server.limit_probes(keys, _MAX_MEASURED_LISTS, note)
+    lengths = await server.probe([("LLEN", key) for key in keys])
+    return {
+        key: length
+        for key, length in zip(keys, lengths, strict=True)
+        if length and length >= LARGE_LIST_LENGTH
+    }
 
 
 async def _count_keys(transport: Transport) -> int | None:

@@ -3,9 +3,12 @@
 All reads use plain commands, because a read-only user may not run scripts.
 """
 
+import itertools
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from hashlib import sha1
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -23,6 +26,9 @@ from qctl.text import format_count
 
 MAX_JOBS_PER_SCRIPT = 250
 PTTL_NO_KEY = -2  # the reply of PTTL for a key that does not exist
+SECOND_LOOK_SECONDS = 2.0  # see `ForeignServer.look_again`
+
+_FIRST_PAUSE_SECONDS = 0.05
 
 T = TypeVar("T")
 
@@ -63,6 +69,11 @@ def chunks_of(
         yield chunk
 
 
+def digest_of(data: bytes) -> str:
+    """The same as `redis.sha1hex` in a script, which can then detect that `data` has changed."""
+    return sha1(data, usedforsecurity=False).hexdigest()
+
+
 def pairs_to_dict(reply: Sequence[Any]) -> dict[bytes, Any]:
     """Convert a reply of alternating names and values."""
     return dict(zip(reply[::2], reply[1::2], strict=True))
@@ -74,6 +85,8 @@ class ForeignServer:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self.now_ms = 0  # set by `read_clock`
+        self.notes: set[str] = set()  # from `limit_probes`
+        self._probes_by_note: Counter[str] = Counter()
         self._denied_count = 0
         self._first_denied = ""
 
@@ -81,10 +94,17 @@ class ForeignServer:
         """Set `now_ms` to the server's time. If TIME is denied, use local time and return False."""
         self.now_ms = time.time_ns() // 10**6
         with suppress(Refused):
-            seconds, microseconds = await self.transport.run(Call(("TIME",)))
-            self.now_ms = int(seconds) * 1000 + int(microseconds) // 1000
+            await self.require_clock()
             return True
         return False
+
+    async def require_clock(self) -> None:
+        """Like `read_clock`, but fails if TIME is denied. A rescue must not trust a local clock."""
+        seconds, microseconds = await self.transport.run(Call(("TIME",)))
+        self.now_ms = int(seconds) * 1000 + int(microseconds) // 1000
+
+    async def write(self, *command: *SingleKeyCommand) -> None:
+        await self.transport.run(Call(command, command_slot(command), writes=True))
 
     async def ask(self, *command: *SingleKeyCommand) -> Any:
         """Run one read command."""
@@ -113,6 +133,34 @@ class ForeignServer:
                     )
         return replies
 
+    def limit_probes(self, keys: list[bytes], limit: int, note: str) -> list[bytes]:
+        """Return as many of `keys` as one scan may still probe, so that the scan stays fast.
+
+        `limit` applies to all calls with the same `note`. Past the limit, the note is recorded.
+        """
+        allowed = max(0, limit - self._probes_by_note[note])
+        self._probes_by_note[note] += len(keys)
+        if len(keys) > allowed:
+            self.notes.add(note)
+        return keys[:allowed]
+
+    async def look_again(
+        self,
+        suspects: list[T],
+        still_suspect: Callable[[list[T]], Awaitable[list[T]]],
+        seconds: float,
+    ) -> list[T]:
+        """Return the `suspects` that pass the filter `still_suspect` now, and `seconds` later.
+
+        In some systems, a job looks abandoned for a moment while a live worker takes it.
+        """
+        pause = _FIRST_PAUSE_SECONDS
+        while suspects and (suspects := await still_suspect(suspects)) and seconds > 0:
+            await self.transport.sleep(min(pause, seconds))
+            seconds -= pause
+            pause *= 4
+        return suspects
+
     def denied_keys_error(self) -> Refused | None:
         """An error if `probe` was refused for another reason than a wrong type or a missing key."""
         if not self._denied_count:
@@ -134,6 +182,15 @@ class ForeignServer:
             if cursor == b"0":
                 return
 
+    async def read_first_due(self, key: bytes, score_per_ms: float = 1) -> float | None:
+        """The earliest time in a sorted set of delayed jobs, in ms, if that time has passed."""
+        first = await self.ask("ZRANGE", key, 0, 0, "WITHSCORES")
+        if not first:
+            return None
+        _, score = first
+        due_ms = float(score) / score_per_ms
+        return due_ms if due_ms < self.now_ms else None
+
     async def read_hashes(self, keys: Sequence[bytes]) -> list[dict[bytes, bytes]]:
         replies = await self.ask_many([("HGETALL", key) for key in keys])
         return [pairs_to_dict(reply) for reply in replies]
@@ -148,6 +205,22 @@ class ForeignServer:
             scores.update((member, float(score)) for member, score in pairs_to_dict(page).items())
         members = sorted(scores, key=lambda member: (scores[member], len(member), member))
         return {member: scores[member] for member in members}
+
+    async def read_queue_list(self, key: bytes, push_command: str) -> AsyncIterator[list[bytes]]:
+        """Yield pages of a list that is filled with `push_command` and popped at the other end.
+
+        The walk starts at the end that is pushed to. So it may repeat an entry, but never skips an
+        entry that stays in the list.
+        """
+        size = checks.CHUNK_COUNT
+        for start in itertools.count(0, size):
+            bounds = (start, start + size - 1)
+            if push_command == "RPUSH":
+                bounds = (-start - size, -start - 1)
+            page = await self.ask("LRANGE", key, *bounds)
+            yield page
+            if len(page) < size:
+                return
 
     async def read_list_window(self, key: bytes, depth: int, count: int) -> list[bytes]:
         """Up to `count` entries of a list, from `depth` on. Depth 0 is the right, oldest end."""

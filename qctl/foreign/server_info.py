@@ -1,6 +1,7 @@
-"""Reads INFO for the facts about a server that limit a survey of one database."""
+"""Reads INFO for the facts about a server that a survey needs."""
 
 import re
+from contextlib import suppress
 
 from qctl.connection.transport import Call, Transport
 from qctl.errors import Refused, Unavailable
@@ -31,3 +32,14 @@ async def read_server_notes(transport: Transport) -> tuple[list[str], Unavailabl
         if "master_link_status:down" in info:
             stale_error = Unavailable("this replica has lost its primary, so its figures are stale")
     return list(dict.fromkeys(notes)), stale_error
+
+
+async def has_no_pattern_subscriber(transport: Transport) -> bool:
+    """Whether it is certain that no client has run PSUBSCRIBE. A replica cannot tell."""
+    with suppress(Refused, Unavailable):
+        for node in await transport.primaries():
+            lines = (await transport.run(Call(("INFO",), node=node))).split()
+            if b"role:master" not in lines or b"pubsub_patterns:0" not in lines:
+                return False
+        return True
+    return False

@@ -8,30 +8,34 @@ consumer is alive, so only idle time shows a stuck entry.
 
 import json
 from collections.abc import AsyncIterator, Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 from qctl.connection.links import Argument
 from qctl.connection.scan import KeyPage
-from qctl.errors import InvalidInput
-from qctl.foreign.rescue_counts import RescueCounts
-from qctl.foreign.server import ForeignServer, decode_name, encode_name, pages_of, pairs_to_dict
-from qctl.foreign.system import (
-    DEFAULT_STUCK_AGE,
+from qctl.errors import InvalidInput, NotFound, Refused
+from qctl.foreign.records import (
     DetectedQueue,
     ForeignJob,
-    ForeignQueue,
     KeySample,
     QueueCounts,
     Remark,
     RescueOptions,
     StoredJob,
-    count_outcomes,
+    Verdict,
 )
+from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.restore import RestorePlan, SavedJob
+from qctl.foreign.server import ForeignServer, decode_name, encode_name, pages_of, pairs_to_dict
+from qctl.foreign.system import DEFAULT_STUCK_AGE, ForeignQueue, count_outcomes
 from qctl.format import checks
 from qctl.input.durations import format_exact
 from qctl.text import format_count, shell_quote
 
 _BODIES_PER_READ = 100
+_RELEASED_IDLE_MS = -1  # the idle time of an entry that its consumer has released with XNACK
+_CONSUMER_PLACEHOLDER = "CONSUMER"
+_MAX_LISTED_CONSUMERS = 10
 _SUGGESTED_CONSUMER_IDLE_SECONDS = 60  # a suggested --to must have been active within this time
 
 
@@ -55,8 +59,10 @@ class StreamGroup(ForeignQueue):
     usual_prefix = ""
     judges_by_age = True
     default_older_than = DEFAULT_STUCK_AGE
+    no_failed_jobs = "a stream keeps no failed entries"
     stuck_evidence = (
-        "delivered, and not acked for over {age}. qctl cannot tell whether the consumer is alive"
+        "released with XNACK, or not acked for over {age}. qctl cannot tell whether a consumer is "
+        "alive"
     )
     risk = (
         "If the old consumer is alive, it may still process these entries too. The new consumer "
@@ -70,6 +76,13 @@ class StreamGroup(ForeignQueue):
         self._group_info: dict[bytes, Any] = {}  # from XINFO GROUPS
         self._consumers: list[_Consumer] = []  # most recently active first
         self._stuck_owners: set[str | None] = set()  # the consumers that have stuck entries
+
+    @property
+    def pending_key(self) -> bytes:
+        return self._key
+
+    def owns_list(self, key: bytes) -> bool:
+        return False
 
     @property
     def _group_name(self) -> bytes:
@@ -170,9 +183,13 @@ class StreamGroup(ForeignQueue):
             decode_name(entry_id),
             verdict="stuck",
             handle=_Handle(idle_ms, deliveries),
-            since_ms=self.server.now_ms - idle_ms,
-            owner=decode_name(consumer),
+            since_ms=None if idle_ms == _RELEASED_IDLE_MS else self.server.now_ms - idle_ms,
+            owner=decode_name(consumer) or None,
         )
+
+    def judge(self, job: ForeignJob, options: RescueOptions) -> Verdict:
+        """A released entry has no consumer and no idle time, so it is stuck at any age."""
+        return job.verdict if job.since_ms is None else super().judge(job, options)
 
     def _consumer_job(self, consumer: _Consumer) -> ForeignJob:
         last_active_ms = self.server.now_ms - consumer.idle_ms
@@ -194,13 +211,27 @@ class StreamGroup(ForeignQueue):
 
     def validate_options(self, options: RescueOptions) -> None:
         if options.failed:
-            raise InvalidInput("a stream keeps no failed entries")
+            raise InvalidInput(self.no_failed_jobs)
         if [options.to is not None, options.ack_gone, options.drop_consumers].count(True) != 1:
             raise InvalidInput(
                 "a stream can be rescued in three ways: choose one",
                 "--to CONSUMER hands entries over, --ack-gone acks the entries whose bodies are "
                 "gone, and --drop-consumers deletes the consumers that have no entries.",
             )
+        if options.to is not None:
+            self._require_consumer(options.to)
+
+    def _require_consumer(self, name: str) -> None:
+        """XCLAIM would create an unknown consumer, and nobody would read its entries."""
+        names = [each.name for each in self._consumers if each.name != _CONSUMER_PLACEHOLDER]
+        if encode_name(name) in map(encode_name, names):
+            return
+        hint = "Start the consumer first, or create it with XGROUP CREATECONSUMER."
+        if names:
+            hint = f"The group's consumers are: {', '.join(names[:_MAX_LISTED_CONSUMERS])}. {hint}"
+        if name == _CONSUMER_PLACEHOLDER:
+            raise InvalidInput(f"{name} is a placeholder for the name of a consumer", hint)
+        raise NotFound(f"{self.title} has no consumer named {name}", hint)
 
     async def describe_risk(self, options: RescueOptions) -> str:
         if options.ack_gone:
@@ -213,12 +244,7 @@ class StreamGroup(ForeignQueue):
                 "These consumers have no entries. A consumer that is alive is created again by "
                 "its next read."
             )
-        if any(encode_name(each.name) == encode_name(options.to) for each in self._consumers):
-            return self.risk
-        return (
-            f"{self.risk} The group has no consumer {options.to} yet: if that is a typo, nobody "
-            "gets the entries."
-        )
+        return self.risk
 
     def suggest_fix(self, obstacle: str | None, *flags: str) -> str:
         if obstacle:  # in a survey, the only obstacle is a missing body
@@ -226,7 +252,7 @@ class StreamGroup(ForeignQueue):
         active = self._active_consumers(_SUGGESTED_CONSUMER_IDLE_SECONDS)
         healthy = [consumer.name for consumer in active if consumer.name not in self._stuck_owners]
         return self.rescue_command(
-            *flags, f"--to {shell_quote(healthy[0]) if healthy else 'CONSUMER'}"
+            *flags, f"--to {shell_quote(healthy[0]) if healthy else _CONSUMER_PLACEHOLDER}"
         )
 
     async def move_chunk(
@@ -239,6 +265,28 @@ class StreamGroup(ForeignQueue):
             arguments += (encode_name(job.id), encode_name(job.owner or ""), idle_ms, deliveries)
         outcomes = await self.server.run_script("streams", [self._key], *arguments, durable=True)
         count_outcomes(counts, jobs, outcomes)
+
+    def plan_restore(self, job: SavedJob) -> RestorePlan:
+        """A stream cannot take back an old id, so the entry is added under a new id."""
+        values: list[Argument] = ["*", *chain.from_iterable(job.fields.items())]
+        return RestorePlan([("XADD", self._key, *values)])
+
+    async def restore_chunk(self, jobs: Sequence[SavedJob], progress_key: bytes) -> list[str]:
+        """A rescue leaves its entries in the stream. Only those deleted since are restored."""
+        rows = await self.server.ask_many([("XRANGE", self._key, job.id, job.id) for job in jobs])
+        (groups,) = await self.server.probe([("XINFO", "GROUPS", self._key)])
+        group_names = {decode_name(pairs_to_dict(group)[b"name"]) for group in groups or ()}
+        if not all(rows) and group_names - {self.group}:
+            raise Refused(
+                f"{self.queue_name} has other consumer groups, which would receive the restored "
+                "entries a second time",
+                "The backup has each entry's fields, for you to handle by hand.",
+            )
+        jobs = [
+            job._replace(is_known=job.is_known or bool(row))
+            for job, row in zip(jobs, rows, strict=True)
+        ]
+        return await super().restore_chunk(jobs, progress_key)
 
 
 def _parse_entry(xrange_reply: list[Any]) -> StoredJob:
@@ -255,7 +303,7 @@ def _plan_entry(job: ForeignJob, options: RescueOptions, is_body_gone: bool) -> 
     if options.ack_gone:
         obstacle = None if is_body_gone else "its body is still there"
         return job._replace(obstacle=obstacle, expected_outcome="acked")
-    if job.owner == options.to:
+    if job.owner and job.owner == options.to:
         obstacle = "that consumer already owns it"
     else:
         obstacle = "its body was deleted or trimmed" if is_body_gone else None

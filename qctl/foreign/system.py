@@ -1,7 +1,7 @@
 """The interface that a queue system implements for `survey`, `survey --stuck` and `rescue`.
 
 Each system is one subclass of `ForeignQueue`, and an instance of that class is one queue. To add
-a system, follow these steps. `celery.py` is a complete example.
+a system, follow these steps. `laravel.py` is a short and complete example.
 
 1. Subclass `ForeignQueue` in a new module here, and set the class attributes of `SystemQueue`.
 2. Implement the abstract methods, which are called in this order:
@@ -12,138 +12,46 @@ a system, follow these steps. `celery.py` is a complete example.
    - `read_counts` reads the other figures of a survey.
    - `read_stored` reads jobs for `--payloads` and `--backup`.
    - `move_chunk` runs the script that gives jobs back to the system's workers.
+   - `plan_restore` gives the commands with which `import` restores a job from a backup.
 
    Read with plain commands, because a read-only user may not run scripts.
-3. Write that script as `lua/foreign/NAME.lua`. Workers keep running during a rescue, so the script
+3. Write the script as `lua/foreign/NAME.lua`. Workers keep running during a rescue, so the script
    must check each job again before it moves the job, and must be safe to repeat.
-4. Add the class to `scan.SYSTEMS`, and its name to `cli.options.SYSTEMS`.
+4. Add the class to `scan.SYSTEMS`, and its name to `cli.options.RESCUED_SYSTEMS`.
 
 `ops/rescue.py` does the rest for every system: ages, limits, confirmation, backups and chunks.
+The records that the methods exchange are in `records.py`.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from typing import ClassVar, Self
 
 from redis.crc import key_slot
 
 from qctl.connection.scan import KeyPage
 from qctl.errors import InvalidInput
+from qctl.foreign import restore
+from qctl.foreign.records import (
+    DetectedQueue,
+    ForeignJob,
+    KeySample,
+    QueueCounts,
+    RescueOptions,
+    StoredJob,
+    Verdict,
+)
 from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.restore import RestorePlan, SavedJob
 from qctl.foreign.server import ForeignServer, chunks_of
 from qctl.input.durations import format_exact
 from qctl.text import shell_quote, suggest_command
-
-if TYPE_CHECKING:
-    from qctl.foreign.utopia.state import UtopiaCounts
 
 # In seconds. This is Celery's default visibility timeout, and is longer than Appwrite's builds.
 DEFAULT_STUCK_AGE = 3600
 UNKNOWN_AGE = "its age is unknown"
 
 _MAX_AGE_SECONDS = 1e10  # limits the age that a damaged timestamp gives
-
-Verdict = Literal[
-    "stuck",  # its worker appears dead. A failed job that can be requeued has this verdict too
-    "doubtful",  # it may be stuck. A rescue leaves it, and `check` reports unknown
-    "live",  # its worker appears alive
-    "too_young",  # it has not been in flight for `older_than` yet
-    "scheduled",  # a worker has taken it, but its time to run has not come
-    "done",  # it is still listed, but is no longer in flight. It is not counted
-]
-
-
-class DetectedQueue(NamedTuple):
-    """A queue that a scan has found. An empty `name` means that the prefix may have queues.
-
-    If `key` is set, the scan adds that Redis key to the `KeySample` that `load` receives.
-    """
-
-    prefix: str
-    name: str
-    key: bytes = b""
-
-
-@dataclass
-class KeySample:
-    """Counts the Redis keys that are added, and keeps the first `max_keys` of them."""
-
-    max_keys: float = 1000
-    count: int = 0
-    keys: set[bytes] = field(default_factory=set)
-
-    def add(self, key: bytes) -> None:
-        if key and key not in self.keys:
-            self.count += 1
-            if self.count <= self.max_keys:
-                self.keys.add(key)
-
-
-class ForeignJob(NamedTuple):
-    """An in-flight or failed job of any system."""
-
-    id: str
-    verdict: Verdict  # regardless of the job's age, which `SystemQueue.judge` applies
-    handle: Any = None  # whatever the system's class needs to read or move the job later
-    since_ms: float | None = None  # when the job was taken or failed, in ms
-    task: str | None = None
-    owner: str | None = None  # the worker that took the job
-    obstacle: str | None = None  # why a rescue must leave the job in place
-    size: int = 0  # the bytes that moving the job reads or sends, which limit a chunk
-    expected_outcome: str = "requeued"  # the count that a dry run adds the job to
-    live_for_ms: float = 0  # how long a live job stays live, even if its worker is dead
-
-
-class StoredJob(NamedTuple):
-    """A job's data in Redis. A backup saves the `fields`, and `--payloads` shows the `payload`."""
-
-    fields: Mapping[bytes, bytes]
-    payload: bytes | None
-
-
-class Remark(NamedTuple):
-    """A system-specific observation about a queue. It becomes a finding of the level "note"."""
-
-    topic: str
-    text: str
-    fix: str = ""
-
-
-class QueueCounts(NamedTuple):
-    """The figures of a survey, apart from in-flight jobs. A figure that is not stored is None."""
-
-    pending: int | None
-    delayed: int | None = None
-    failed: int | None = None
-    workers: int | None = None
-    oldest_pending_ms: float | None = None  # when the oldest pending job became ready, in ms
-    oldest_due_ms: float | None = None  # when the first overdue delayed job was due, in ms
-    is_paused: bool = False
-    is_served: bool = False  # something other than `workers` and live jobs shows an active worker
-    remarks: tuple[Remark, ...] = ()
-    utopia: UtopiaCounts | None = None
-
-
-class RescueOptions(NamedTuple):
-    """Which jobs to list, and what a rescue does with them."""
-
-    older_than: float = 0  # the minimum age of a stuck job, in seconds
-    failed: bool = False  # list failed jobs instead of in-flight jobs
-    ids: frozenset[str] = frozenset()  # empty for all jobs
-    purpose: Literal["survey", "dry run", "rescue"] = "survey"  # only "rescue" may write
-    # For streams: the flags --to, --ack-gone and --drop-consumers.
-    to: str | None = None
-    ack_gone: bool = False
-    drop_consumers: bool = False
-    # For Utopia:
-    front: bool | None = None  # requeue ahead of the backlog. None leaves this to the system
-    failed_lists: tuple[str, ...] = ("failed", "dead")  # the lists that `failed` reads
-
-    def includes(self, job_id: str) -> bool:
-        return not self.ids or job_id in self.ids
 
 
 class SystemQueue(ABC):
@@ -160,6 +68,16 @@ class SystemQueue(ABC):
     judges_by_age: ClassVar[bool] = False  # only its age shows that a job is stuck
     default_older_than: ClassVar[float] = 0  # the default of `rescue --older-than`, in seconds
     max_sampled_keys: ClassVar[float] = 1000  # the size of the `KeySample` that `load` receives
+    no_failed_jobs: ClassVar[str] = ""  # if Redis has no failed jobs of this system, the reason
+    is_judged: ClassVar[bool] = True  # False if qctl only names the queues, with their backlog
+    # A worker moves due jobs to pending only when it fetches a job. So they wait while it is busy.
+    moves_due_jobs_on_fetch: ClassVar[bool] = False
+    poll_seconds: ClassVar[float] = 0  # how long an idle worker may take to notice a new job
+    # After an outage of Redis, a live worker can look dead for this long. See `uptime.py`.
+    reconnect_seconds: ClassVar[float] = 20
+    # If set, a stuck job is lost after this long. Then every rescue waits for `reconnect_seconds`,
+    # and not only `--every`, because a live worker looks dead after quite a short outage.
+    rescue_window_seconds: ClassVar[float] = 0
 
     def __init__(self, server: ForeignServer, prefix: str, queue_name: str) -> None:
         self.server = server
@@ -168,6 +86,15 @@ class SystemQueue(ABC):
         self.group: str | None = None  # the consumer group of a stream
         self.unsupported_reason: str | None = None  # if set, a rescue is refused with this reason
         self.is_readable = True  # False if qctl cannot even interpret the queue's keys
+
+    @property
+    @abstractmethod
+    def pending_key(self) -> bytes:
+        """The Redis key that has the queue's pending jobs."""
+
+    def owns_list(self, key: bytes) -> bool:
+        """Whether a Redis list belongs to this queue. A survey mentions other large lists."""
+        return key.startswith(self.pending_key)
 
     # Finding queues
 
@@ -220,6 +147,8 @@ class SystemQueue(ABC):
         """Raise `InvalidInput` for options that do not apply to this system."""
         if options.to is not None or options.ack_gone or options.drop_consumers:
             raise InvalidInput("--to, --ack-gone and --drop-consumers are for streams only")
+        if options.failed and self.no_failed_jobs:
+            raise InvalidInput(self.no_failed_jobs)
 
     async def describe_risk(self, options: RescueOptions) -> str:
         return "A job that failed may have done part of its work." if options.failed else self.risk
@@ -292,15 +221,6 @@ class SystemQueue(ABC):
                 "its keys lie in several cluster slots, which no script can span"
             )
 
-    async def read_oldest_due(self, key: bytes, score_per_ms: float = 1) -> float | None:
-        """The earliest time in a sorted set of delayed jobs, in ms, if that time has passed."""
-        first = await self.server.ask("ZRANGE", key, 0, 0, "WITHSCORES")
-        if not first:
-            return None
-        _, score = first
-        due_ms = float(score) / score_per_ms
-        return due_ms if due_ms < self.server.now_ms else None
-
 
 class ForeignQueue(SystemQueue):
     """A queue of any system but qctl. A survey reads qctl's own queues as `inspect` does."""
@@ -308,6 +228,21 @@ class ForeignQueue(SystemQueue):
     @abstractmethod
     async def read_counts(self, options: RescueOptions) -> QueueCounts:
         """A survey calls this after `list_jobs`, so it can use what `list_jobs` has read."""
+
+    # Restoring jobs from the backup of a rescue
+
+    async def read_known_ids(self) -> set[str]:
+        """The ids of the queue's jobs. Not needed if `plan_restore` names the job's own hash."""
+        return set()
+
+    @abstractmethod
+    def plan_restore(self, job: SavedJob) -> RestorePlan:
+        """How to make a job pending, from the fields that `read_stored` has returned for it."""
+
+    async def restore_chunk(self, jobs: Sequence[SavedJob], progress_key: bytes) -> list[str]:
+        """Restore jobs, and return the outcome of each. See lua/foreign/restore.lua."""
+        plans = [self.plan_restore(job) for job in jobs]
+        return await restore.run_plans(self.server, progress_key, jobs, plans)
 
 
 def survey_options(

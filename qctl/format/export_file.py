@@ -16,6 +16,7 @@ from qctl.models import State, datetime_from_ms
 # The "type" of a file's first record.
 EXPORT_TYPE = "qctl-export"
 RESCUE_BACKUP_TYPE = "qctl-rescue"
+RESCUE_BACKUP_VERSION = 1
 
 VERSIONS = (1, 2, 3)  # the versions that can be imported. New files have the last version.
 POLICY_FIELDS = (

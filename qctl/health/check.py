@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from qctl.health.foreign_queues import ForeignQueueSource
     from qctl.health.survey import SurveyedQueue
 
+_MAX_NAMED_QUEUES = 5
+
 
 @dataclass(frozen=True, slots=True)
 class CheckResult:
@@ -31,7 +33,8 @@ class CheckResult:
     `problems` has one line of text for each finding that is worse than a note.
     `thresholds` has the critical bounds and `warnings` the warning bounds, by figure, for a queue
     that stores no thresholds of its own. `unchecked` lists the subject and topic of whatever did
-    not affect the status, because its threshold is off or its figure is not stored.
+    not affect the status, because its threshold is off, its figure is not stored or its
+    queue is not judged.
     """
 
     status: Level
@@ -83,6 +86,8 @@ async def check(
             if foreign_queues:
                 # A survey makes no test write for foreign queues. Make one under a dummy name.
                 findings += server_rules.judge(await servers.read_for_queue(Store(transport, "-")))
+                if not queues and not any(queue.is_judged for queue in foreign_queues):
+                    findings.append(_nothing_judged(foreign_queues))
             elif not (queues or findings):
                 reasons = [
                     foreign_source.selection.describe_missing((), survey.keys),
@@ -111,6 +116,14 @@ async def check(
 def _error_finding(topic: str, error: QctlError) -> Finding:
     """Build the finding for an error that hides whole queues, and so has no single subject."""
     return Finding("unknown", topic, subject="", text=error.cause, fix=error.hint)
+
+
+def _nothing_judged(queues: Sequence[SurveyedQueue]) -> Finding:
+    backlogs = (
+        f"{queue.title} ({queue.pending:,} pending)" for queue in queues[:_MAX_NAMED_QUEUES]
+    )
+    text = f"no queue that qctl can judge, only {', '.join(backlogs)}"
+    return Finding("unknown", "not-judged", subject="", text=text, fix="")
 
 
 def _build_result(
@@ -153,6 +166,6 @@ def _unchecked_topics(queue: QueueHealth) -> Iterator[str]:
     }
     reported_topics = {finding.topic for finding in queue.findings if finding.is_problem}
     for finding in judge(queue.snapshot, enabled):
-        is_relevant = finding.is_problem or finding.topic == "not-stored"
+        is_relevant = finding.is_problem or finding.topic in ("not-stored", "not-judged")
         if is_relevant and finding.topic not in reported_topics:
             yield f"{finding.subject} {finding.topic}"

@@ -12,6 +12,9 @@ from qctl.text import format_count
 
 
 def judge(foreign: ForeignDetails, thresholds: EffectiveThresholds) -> Iterator[RawFinding]:
+    if not foreign.is_judged:
+        yield "note", "not-judged", f"not judged: {foreign.unsupported}", ""
+        return
     stuck_level = thresholds.level_for("expired", foreign.stuck)
     if foreign.stuck:
         text = f"{foreign.stuck:,} stuck"
@@ -21,12 +24,16 @@ def judge(foreign: ForeignDetails, thresholds: EffectiveThresholds) -> Iterator[
                 text += f" by {job.owner}"
         yield stuck_level, "stuck", f"{text}: {foreign.stuck_reason}", foreign.stuck_fix
     for obstacle in foreign.obstacles:
-        if obstacle.is_doubtful:
+        if obstacle.verdict == "doubtful":
             text = f"{obstacle.job_count:,} may be stuck: {obstacle.reason}"
             is_threshold_off = thresholds.get("expired").first_bound is None
             yield "note" if is_threshold_off else "unknown", "doubtful", text, obstacle.fix
+        elif obstacle.verdict == "blocked":
+            text = f"{format_count(obstacle.job_count, 'job')} cannot start: {obstacle.reason}"
+            yield thresholds.level_for("failed", obstacle.job_count), "blocked", text, obstacle.fix
         else:
-            text = f"{obstacle.job_count:,} stuck jobs cannot be rescued: {obstacle.reason}"
+            subject = format_count(obstacle.job_count, "stuck job")
+            text = f"a rescue leaves {subject} in place: {obstacle.reason}"
             yield stuck_level, "unrescuable", text, obstacle.fix
     if foreign.unsupported:
         text = f"qctl cannot rescue this queue's jobs: {foreign.unsupported}"

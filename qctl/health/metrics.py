@@ -193,7 +193,7 @@ def foreign_metrics(queues: Sequence[SurveyedQueue]) -> list[Metric]:
     readable = _foreign_gauge(
         "readable",
         "1 if the queue could be read. 0 for a Redis key of the wrong type, an unsupported "
-        "version or edition of its system, etc.",
+        "version or edition of its system, or a system that qctl does not judge.",
     )
     jobs = _foreign_gauge(
         "jobs",

@@ -11,7 +11,7 @@ from qctl.connection.scan import ShardsDown
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import InvalidInput, QctlError, Refused, Unavailable
-from qctl.foreign.system import KeySample
+from qctl.foreign.records import KeySample
 from qctl.foreign.utopia.state import UtopiaCounts
 from qctl.health import read_queue, server_rules
 from qctl.health.finding import LEVELS, Finding
@@ -206,9 +206,12 @@ def needs_recheck(snapshot: QueueSnapshot) -> bool:
     return snapshot.unserved_seconds is not None and snapshot.has_backlog and may_be_old
 
 
-async def sleep_until_recheck(transport: Transport, first_read_started: float) -> None:
+async def sleep_until_recheck(
+    transport: Transport, first_read_started: float, min_delay: float = 0
+) -> None:
     """Wait until the second read is due. `first_read_started` is from `time.monotonic`."""
-    await transport.sleep(max(0, first_read_started + _RECHECK_DELAY_SECONDS - time.monotonic()))
+    due = first_read_started + max(min_delay, _RECHECK_DELAY_SECONDS)
+    await transport.sleep(max(0, due - time.monotonic()))
 
 
 def merge_recheck(first: QueueSnapshot, second: QueueSnapshot) -> QueueSnapshot:

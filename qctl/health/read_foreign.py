@@ -5,32 +5,26 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from qctl.foreign.system import (
-    UNKNOWN_AGE,
-    ForeignJob,
-    ForeignQueue,
-    Remark,
-    RescueOptions,
-    Verdict,
-    survey_options,
-)
+from qctl.foreign.records import ForeignJob, Remark, RescueOptions, Verdict
+from qctl.foreign.system import UNKNOWN_AGE, ForeignQueue, survey_options
 from qctl.health.snapshot import ForeignDetails, InFlightJob, QueueSnapshot, RescueObstacle
 from qctl.input.durations import format_exact
 
-# A system may list such jobs among those that workers have taken, but they are not running.
-_NOT_IN_FLIGHT = ("scheduled", "done")
+# A system may list such jobs along with the jobs that workers have taken.
+_NOT_IN_FLIGHT = ("scheduled", "blocked", "done")
 
 
 class SurveyReading(NamedTuple):
     """A snapshot, with the counts that a survey shows but that no rule needs.
 
-    `in_flight` is None if the queue could not be read.
+    `in_flight` is None if the queue could not be read, or is not judged.
     """
 
     snapshot: QueueSnapshot
     delayed: int | None = None
     in_flight: int | None = None
     doubtful: int | None = None
+    next_job: bytes | None = None  # see `QueueCounts`
 
 
 @dataclass
@@ -47,7 +41,7 @@ class _JobTotals:
         oldest = self.oldest.get(verdict)
         if job.since_ms is not None and (oldest is None or job.since_ms < (oldest.since_ms or 0)):
             self.oldest[verdict] = job
-        if verdict == "doubtful" or (verdict == "stuck" and job.obstacle):
+        if verdict in ("doubtful", "blocked") or (verdict == "stuck" and job.obstacle):
             self.obstacles[verdict, job.obstacle or UNKNOWN_AGE] += 1
 
     @property
@@ -63,6 +57,8 @@ class _JobTotals:
 
 async def read(queue: ForeignQueue, older_than: float | None) -> SurveyReading:
     """Read one queue. `older_than` is the age at which a job is stuck, where only age can tell."""
+    if not queue.is_judged:
+        return await _read_backlog_only(queue)
     criteria = survey_options(queue, older_than)
     jobs = _JobTotals()
     async for page in queue.list_jobs(criteria):
@@ -70,12 +66,14 @@ async def read(queue: ForeignQueue, older_than: float | None) -> SurveyReading:
             jobs.add(job, queue.judge(job, criteria))
     counts = await queue.read_counts(criteria)
 
-    # Detecting a stall needs either the number of workers or the age of the backlog.
-    can_detect_stall = counts.workers is not None or counts.oldest_pending_ms is not None
-    is_served = (
-        counts.workers or jobs.counts["live"] or jobs.counts["too_young"] or counts.is_served
-    )
-    is_unserved = can_detect_stall and not is_served and not counts.is_paused
+    has_young_job = jobs.counts["too_young"] and not counts.has_no_worker
+    is_served = counts.workers or jobs.counts["live"] or has_young_job or counts.is_served
+    is_unserved = not is_served and not counts.is_paused
+    if is_served and queue.moves_due_jobs_on_fetch:  # a due job waits for a worker like any other
+        ready_times = filter(None, (counts.oldest_pending_ms, counts.oldest_due_ms))
+        counts = counts._replace(
+            oldest_pending_ms=min(ready_times, default=None), oldest_due_ms=None
+        )
     snapshot = QueueSnapshot(
         queue=queue.queue_name,
         title=queue.title,
@@ -94,7 +92,17 @@ async def read(queue: ForeignQueue, older_than: float | None) -> SurveyReading:
         foreign=_foreign_details(queue, jobs, criteria, older_than, counts.remarks),
     )
     return SurveyReading(
-        snapshot, delayed=counts.delayed, in_flight=jobs.in_flight, doubtful=jobs.counts["doubtful"]
+        snapshot, counts.delayed, jobs.in_flight, jobs.counts["doubtful"], counts.next_job
+    )
+
+
+async def _read_backlog_only(queue: ForeignQueue) -> SurveyReading:
+    counts = await queue.read_counts(RescueOptions())
+    details = ForeignDetails(unsupported=queue.unsupported_reason, is_judged=False)
+    return SurveyReading(
+        QueueSnapshot(
+            queue=queue.queue_name, title=queue.title, pending=counts.pending, foreign=details
+        )
     )
 
 
@@ -120,13 +128,11 @@ def _foreign_details(
         return "" if queue.unsupported_reason else queue.suggest_fix(obstacle, *flags)
 
     obstacles = tuple(
-        RescueObstacle(
-            is_doubtful=verdict == "doubtful", job_count=count, reason=reason, fix=fix_for(reason)
-        )
+        RescueObstacle(verdict, count, reason, fix_for(reason))
         for (verdict, reason), count in jobs.obstacles.items()
     )
     stuck = jobs.counts["stuck"]
-    unrescuable = sum(obstacle.job_count for obstacle in obstacles if not obstacle.is_doubtful)
+    unrescuable = sum(obstacle.job_count for obstacle in obstacles if obstacle.verdict == "stuck")
     return ForeignDetails(
         stuck=stuck,
         oldest_stuck=_to_in_flight_job(queue, jobs.oldest.get("stuck")),

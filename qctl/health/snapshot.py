@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from qctl.errors import QctlError
-from qctl.foreign.system import Remark
+from qctl.foreign.records import Remark, Verdict
 from qctl.foreign.utopia.state import UtopiaCounts
 from qctl.storage.activity import Activity
 from qctl.storage.summary import Summary
@@ -73,11 +73,10 @@ class NativeDetails:
 class RescueObstacle(NamedTuple):
     """One reason why `qctl rescue` skips some jobs, and how many jobs the reason applies to.
 
-    With `is_doubtful`, qctl cannot tell whether the jobs are stuck. Otherwise they are stuck, but
-    cannot be requeued.
+    `verdict` is that of the jobs: "stuck", "doubtful" or "blocked".
     """
 
-    is_doubtful: bool
+    verdict: Verdict
     job_count: int
     reason: str
     fix: str
@@ -96,6 +95,7 @@ class ForeignDetails:
     remarks: tuple[Remark, ...] = ()
     unsupported: str | None = None  # why qctl cannot rescue any job of this queue
     is_readable: bool = True  # false if qctl cannot interpret the queue's Redis keys
+    is_judged: bool = True  # false if qctl only counts the queue's backlog
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -147,9 +147,11 @@ class QueueSnapshot:
     def totals(self) -> dict[str, float | None]:
         """The figures that thresholds apply to, including the jobs in the lists of PHP workers.
 
-        The result is empty for a queue that cannot be read.
+        The result is empty for a queue that cannot be read, or that qctl does not judge.
         """
-        if self.error or (self.foreign and not self.foreign.is_readable):
+        if self.error or (
+            self.foreign and not (self.foreign.is_readable and self.foreign.is_judged)
+        ):
             return {}
         totals: dict[str, float | None] = {"pending": self.pending, "age": self.backlog_seconds}
         php = self.utopia or _NO_PHP_JOBS

@@ -10,7 +10,7 @@ from qctl.connection.transport import Transport
 from qctl.errors import QctlError
 from qctl.foreign import scan
 from qctl.foreign.scan import QueueRef, QueueSelection, ScanResult
-from qctl.foreign.server import ForeignServer
+from qctl.foreign.server import ForeignServer, decode_name
 from qctl.foreign.server_info import read_server_notes
 from qctl.foreign.system import ForeignQueue, SystemQueue, survey_options
 from qctl.health import overview, read_foreign
@@ -19,6 +19,8 @@ from qctl.health.read_foreign import SurveyReading
 from qctl.health.read_server import ServerReader
 from qctl.health.snapshot import ForeignDetails, QueueSnapshot
 from qctl.ops.discover import DiscoveredQueues
+
+_MAX_NAMED_LISTS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,18 +50,25 @@ class SurveyedQueue(QueueHealth):
     older_than_seconds: float | None = None
     unsupported: str | None = None
 
+    @property
+    def is_judged(self) -> bool:
+        """False for a queue of arq, Huey or Resque, of which qctl only counts the backlog."""
+        return not self.snapshot.foreign or self.snapshot.foreign.is_judged
+
 
 @dataclass(frozen=True, slots=True)
 class Survey:
     """The result of a survey. `keys` is the number of Redis keys that were scanned.
 
-    `errors` say what could not be read, and `notes` what else limits the result.
+    `errors` say what could not be read, and `notes` what else limits the result, such as large
+    lists of an unknown system. `systems` has the names of the systems that qctl looked for.
     """
 
     queues: list[SurveyedQueue]
     keys: int
     errors: list[QctlError]
     notes: list[str]
+    systems: list[str]
 
     @property
     def down(self) -> ShardsDown | None:
@@ -111,8 +120,24 @@ async def run_survey(
         queues=results,
         keys=scanned.key_count,
         errors=[error for error in errors if error],
-        notes=notes + database_notes,
+        notes=[*notes, *_describe_unknown_lists(scanned, queues), *scanned.notes, *database_notes],
+        systems=[queue_class.system_name for queue_class in selection.queue_classes],
     )
+
+
+def _describe_unknown_lists(scanned: ScanResult, queues: list[SystemQueue]) -> list[str]:
+    """A note on the large lists that belong to no queue. They may be another system's backlog."""
+    lengths = scanned.large_lists
+    unknown = [key for key in lengths if not any(queue.owns_list(key) for queue in queues)]
+    if not unknown:
+        return []
+    unknown.sort(key=lambda key: (-lengths[key], key))
+    listed = [
+        f"{decode_name(key)} ({lengths[key]:,} entries)" for key in unknown[:_MAX_NAMED_LISTS]
+    ]
+    if len(unknown) > _MAX_NAMED_LISTS:
+        listed.append(f"and {len(unknown) - _MAX_NAMED_LISTS:,} more")
+    return [f"large lists that belong to no system that qctl knows: {', '.join(listed)}"]
 
 
 async def _read_native_queues(
@@ -149,8 +174,7 @@ async def _read_foreign_queues(
         snapshot = QueueSnapshot(queue=queue.queue_name, title=queue.title, error=error)
         readings[queue] = SurveyReading(snapshot)
 
-    started = time.monotonic()
-    to_recheck = []
+    to_recheck: dict[ForeignQueue, float] = {}  # with the time of the first read
     for queue in queues:
         if not queue.is_readable:
             details = ForeignDetails(unsupported=queue.unsupported_reason, is_readable=False)
@@ -160,10 +184,9 @@ async def _read_foreign_queues(
             with scan.isolate_errors(server, partial(record_error, queue)):
                 readings[queue] = await read_foreign.read(queue, older_than)
                 if overview.needs_recheck(readings[queue].snapshot):
-                    to_recheck.append(queue)
-    if to_recheck:
-        await overview.sleep_until_recheck(server.transport, started)
-    for queue in to_recheck:
+                    to_recheck[queue] = time.monotonic()
+    for queue, first_read_at in to_recheck.items():
+        await overview.sleep_until_recheck(server.transport, first_read_at, queue.poll_seconds)
         with scan.isolate_errors(server, partial(record_error, queue)):
             readings[queue] = await _recheck(queue, readings[queue], older_than)
     return readings
@@ -172,14 +195,17 @@ async def _read_foreign_queues(
 async def _recheck(
     queue: ForeignQueue, first: SurveyReading, older_than: float | None
 ) -> SurveyReading:
-    """Read the backlog again, to see whether it has shrunk. See `overview.needs_recheck`."""
+    """See whether a worker has taken a job since the first read. See `overview.needs_recheck`."""
     counts = await queue.read_counts(survey_options(queue, older_than))
     second = replace(
         first.snapshot,
         pending=counts.pending,
+        runnable=counts.pending,
         pending_seconds=queue.age_seconds(counts.oldest_pending_ms),
         utopia=counts.utopia,
     )
+    if counts.next_job != first.next_job:
+        second = replace(second, unserved_seconds=None)
     return first._replace(snapshot=overview.merge_recheck(first.snapshot, second))
 
 

@@ -11,7 +11,10 @@ Some modules are not named after a command:
 - `dispatch` is the worker's combined settle and claim.
 - `fire` publishes the due ticks of schedules. `publish_batch` opens and closes a batch, and
   `batches` reads batches and waits for them.
-- `import_records` checks the records of a file for `import_`.
+- `import_records` checks the records of a file for `import_`, and `import_rescue` restores the
+  backup of a rescue.
+- `rescue_target` finds the queue for `rescue`, `rescue_backup` writes the backup, and
+  `rescue_every` repeats the rescue.
 - `discover`, `all_queues` and `not_found` find queues for the other modules.
 
 `ops.NAME` imports that module on first use, so that a command loads only the code that it runs.
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
     from qctl.ops import edit as edit
     from qctl.ops import export as export
     from qctl.ops import import_ as import_
+    from qctl.ops import import_rescue as import_rescue
     from qctl.ops import inspect as inspect
     from qctl.ops import log as log
     from qctl.ops import messages as messages
@@ -48,6 +52,8 @@ if TYPE_CHECKING:
     from qctl.ops import release as release
     from qctl.ops import renew as renew
     from qctl.ops import rescue as rescue
+    from qctl.ops import rescue_every as rescue_every
+    from qctl.ops import rescue_target as rescue_target
     from qctl.ops import retry as retry
     from qctl.ops import schedule as schedule
     from qctl.ops import status as status

@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 from qctl.connection.scan import ShardsDown, scan
 from qctl.connection.transport import Transport
 from qctl.errors import QctlError
+from qctl.foreign.records import DetectedQueue, KeySample
 from qctl.foreign.server import ForeignServer, decode_name
-from qctl.foreign.system import DetectedQueue, KeySample
 from qctl.foreign.utopia import detect
 from qctl.foreign.utopia.state import NAMESPACES
 from qctl.format import checks, keys

@@ -9,6 +9,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
+from qctl import ops
 from qctl.connection.links import Argument
 from qctl.connection.store import Store, decode_text
 from qctl.errors import Conflict, InvalidInput, OutcomeUnknown, attach_partial
@@ -16,12 +17,12 @@ from qctl.format import checks, envelope, export_file
 from qctl.input import stream, values
 from qctl.models import FilePath, ProgressCallback
 from qctl.ops import import_records
-from qctl.ops.import_records import FileMessage
+from qctl.ops.import_records import FileMessage, Lines
 from qctl.storage import batches
 from qctl.storage.live_messages import LiveMessages
 from qctl.storage.process_names import operator_name
 
-_NOT_AN_EXPORT = "this is not a file from qctl export or purge --backup"
+_NOT_AN_EXPORT = "this is not a file from qctl export or from --backup"
 _PUBLISH_HINT = "To enqueue one payload per line, use publish --lines."
 # Each message is 16 arguments, and ElastiCache Serverless allows 3,999 in one command.
 _MESSAGES_PER_SCRIPT = 245
@@ -46,6 +47,8 @@ class Imported:
         outbox: Messages restored to the outbox, which are on their way to another queue.
         schedules: Schedules that this call added.
         batches: Batches that this call added.
+        missing: Jobs in the backup of a rescue that have no data, because they were already gone.
+        rescued_from: For the backup of a rescue, the queue system that got the jobs.
     """
 
     imported: int = 0
@@ -59,6 +62,14 @@ class Imported:
     outbox: int = 0
     schedules: int = 0
     batches: int = 0
+    missing: int = 0
+    rescued_from: str | None = None
+
+    def count(self, status: str, id: str) -> None:
+        """Add one message to the counter whose name is `status`."""
+        setattr(self, status, getattr(self, status) + 1)
+        if status == "conflict" and self.conflict <= _MAX_LISTED:
+            self.conflict_ids.append(id)
 
 
 async def import_(
@@ -66,10 +77,47 @@ async def import_(
 ) -> Imported:
     checks.flags(again=again)
     checks.callbacks(on_progress=on_progress)
-    importer = _Importer(store, again)
-    with stream.open_binary(file) as source, attach_partial(importer.result):
-        await importer.run(stream.InputStream(source), on_progress)
-    return importer.result
+    result = Imported()
+    with stream.open_binary(file) as source, attach_partial(result):
+        lines = _read_lines(store, stream.InputStream(source), result, on_progress)
+        first_line = await anext(lines, None)
+        if first_line is None:
+            raise InvalidInput(f"{_NOT_AN_EXPORT}: it is empty")
+        if import_records.is_rescue_header(first_line[1]):
+            await _import_rescue_backup(store, first_line[1], lines, again, result)
+        else:
+            await _Importer(store, again, result).run(_prepend(first_line, lines))
+    return result
+
+
+async def _read_lines(
+    store: Store, source: stream.InputStream, result: Imported, on_progress: ProgressCallback | None
+) -> Lines:
+    groups = values.read_records(source, export_file.MAX_LINE_BYTES)
+    while (group := await store.transport.offload(next, groups, None)) is not None:
+        for line_number, _, data in group:
+            yield line_number, data if isinstance(data, bytes) else b""
+        if on_progress:
+            on_progress(result.imported, None)
+
+
+async def _prepend(first_line: tuple[int, bytes], lines: Lines) -> Lines:
+    yield first_line
+    async for line in lines:
+        yield line
+
+
+async def _import_rescue_backup(
+    store: Store, header: bytes, lines: Lines, again: bool, result: Imported
+) -> None:
+    backup = ops.import_rescue.RescueBackup(header, lines)
+    backup.require_queue(store.name)
+    result.rescued_from = backup.target.system
+    if backup.target.system == "qctl":
+        own_store = Store(store.transport.in_namespace(backup.prefix), store.name)
+        await _Importer(own_store, again, result).run(backup.as_export(result.count))
+    else:
+        await backup.restore(store.transport, again, result.count)
 
 
 class _Importer:
@@ -79,8 +127,8 @@ class _Importer:
     `several` has many exports, and only those of this queue are imported.
     """
 
-    def __init__(self, store: Store, again: bool) -> None:
-        self.result = Imported()
+    def __init__(self, store: Store, again: bool, result: Imported) -> None:
+        self.result = result
         self._store = store
         self._again = again
 
@@ -106,17 +154,12 @@ class _Importer:
         self._unsent_token_arguments: list[Argument] = []
         self._unsent_schedules: list[list[Argument]] = []
 
-    async def run(self, source: stream.InputStream, on_progress: ProgressCallback | None) -> None:
+    async def run(self, lines: Lines) -> None:
         """A damaged file is imported up to the damage, because a backup may be the only copy."""
-        offload = self._store.transport.offload
-        groups = values.read_records(source, export_file.MAX_LINE_BYTES)
         line_number = 0
         try:
-            while (lines := await offload(next, groups, None)) is not None:
-                for line_number, _, data in lines:
-                    await self._import_line(line_number, data if isinstance(data, bytes) else b"")
-                if on_progress:
-                    on_progress(self.result.imported, None)
+            async for line_number, line in lines:
+                await self._import_line(line_number, line)
             self._check_file_was_complete(line_number)
         except InvalidInput as error:
             if self._export_id:
@@ -132,8 +175,6 @@ class _Importer:
                 f"the file contains several queues, and none is named {self._store.name}",
                 f"Import each queue under its own name: {names}.",
             )
-        if not self._export_id:
-            raise InvalidInput(f"{_NOT_AN_EXPORT}: it is empty")
         if not self._has_end_record:
             raise InvalidInput(f"the file is cut off: it has no end record after line {last_line}")
 
@@ -308,15 +349,13 @@ class _Importer:
         statuses = map(decode_text, await self._run_script("messages", arguments))
 
         for message, status in zip(chunk.values(), statuses, strict=True):
-            # Each status is the name of a counter in `Imported`.
-            setattr(self.result, status, getattr(self.result, status) + 1)
+            self.result.count(status, decode_text(message.id))
             if status == "imported" and message.is_in_batch:  # its id's record came with it
                 self.result.ids += 1
-            if status == "conflict":
-                if ordering_key := envelope.ordering_key_of(message.envelope):
-                    self._conflicting_ordering_keys.add(ordering_key)
-                if self.result.conflict <= _MAX_LISTED:
-                    self.result.conflict_ids.append(decode_text(message.id))
+            if status == "conflict" and (
+                ordering_key := envelope.ordering_key_of(message.envelope)
+            ):
+                self._conflicting_ordering_keys.add(ordering_key)
 
     def _follows_a_conflict(self, message: FileMessage) -> bool:
         if not self._conflicting_ordering_keys:  # the usual case, which needs no parsing

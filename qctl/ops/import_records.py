@@ -5,6 +5,8 @@ A ValueError, TypeError or LookupError means that a record is malformed.
 
 import json
 import re
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from qctl.connection.links import Argument
@@ -18,6 +20,8 @@ from qctl.input import thresholds
 from qctl.models import MAIN_STATES
 from qctl.storage import batches
 
+Lines = AsyncIterator[tuple[int, bytes]]  # the lines of a file, each with its number
+
 
 class FileMessage(NamedTuple):
     id: bytes
@@ -26,12 +30,13 @@ class FileMessage(NamedTuple):
     is_in_batch: bool
 
 
+def is_rescue_header(line: bytes) -> bool:
+    with suppress(ValueError, TypeError, LookupError, RecursionError):
+        return bool(json.loads(line)["type"] == export_file.RESCUE_BACKUP_TYPE)
+    return False
+
+
 def check_header(header: dict[str, Any]) -> None:
-    if header["type"] == export_file.RESCUE_BACKUP_TYPE:
-        raise InvalidInput(
-            "this is the backup of a rescue, which is for reading and cannot be imported",
-            "The rescue has put these jobs back in their own system's queue.",
-        )
     if header["type"] != export_file.EXPORT_TYPE or not re.fullmatch(r"\w{1,64}", header["export"]):
         raise ValueError
     if header["version"] not in export_file.VERSIONS:

@@ -10,7 +10,7 @@ from qctl.connection.scan import ShardsDown
 from qctl.connection.store import Store
 from qctl.connection.transport import Transport
 from qctl.errors import NotFound, Refused
-from qctl.foreign.system import KeySample
+from qctl.foreign.records import KeySample
 from qctl.foreign.utopia import detect
 from qctl.foreign.utopia import state as utopia
 from qctl.foreign.utopia.state import UtopiaCounts

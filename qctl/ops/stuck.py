@@ -9,20 +9,16 @@ from itertools import zip_longest
 from qctl.connection.transport import Transport
 from qctl.errors import NotFound, QctlError, Refused
 from qctl.foreign import scan
+from qctl.foreign.records import RescueOptions
 from qctl.foreign.scan import QueueRef, QueueSelection, ScanResult
 from qctl.foreign.server import ForeignServer, pages_of
 from qctl.foreign.server_info import read_server_notes
-from qctl.foreign.system import (
-    UNKNOWN_AGE,
-    RescueOptions,
-    SystemQueue,
-    describe_age_rule,
-    survey_options,
-)
+from qctl.foreign.system import UNKNOWN_AGE, SystemQueue, describe_age_rule, survey_options
 from qctl.format import reasons
 from qctl.models import Encoding
 
 _PAYLOADS_PER_READ = 16
+_LISTED_VERDICTS = ("stuck", "doubtful", "blocked")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +29,7 @@ class StuckJob:
     prefix: str
     queue: str
     group: str | None
-    state: str  # "stuck", "doubtful" or "failed"
+    state: str  # "stuck", "doubtful", "blocked" or "failed"
     id: str
     task: str | None
     age_seconds: float | None
@@ -60,10 +56,13 @@ async def list_stuck_jobs(
     that limit the result, such as keys in other databases.
     """
     found_names: set[str] = set()
+    notes_given: set[str] = set()
 
     def note(message: str) -> None:
-        if on_note:
+        """Pass on each message once."""
+        if on_note and message not in notes_given:
             on_note(message)
+        notes_given.add(message)
 
     def report(error: QctlError) -> None:
         if not on_problem:
@@ -81,15 +80,17 @@ async def list_stuck_jobs(
     server = ForeignServer(transport.fail_fast() if scanned.down else transport)
     await server.read_clock()
     server_notes, stale_error = await read_server_notes(server.transport)
-    for server_note in server_notes:
+    for server_note in (*scanned.notes, *server_notes):
         note(server_note)
-    has_noted_age_rule = False
     async for queue in scan.load_queues(server, scanned, selection, report_load_error):
         found_names.add(queue.queue_name)
         options = survey_options(queue, older_than, failed)
-        if queue.judges_by_age and not failed and not has_noted_age_rule:
+        if not queue.is_judged:
+            note(f"{queue.title} is not judged: {queue.unsupported_reason}")
+        elif failed and queue.no_failed_jobs:
+            note(queue.no_failed_jobs)
+        elif queue.judges_by_age and not failed:
             note(describe_age_rule(options.older_than))
-            has_noted_age_rule = True
         with scan.isolate_errors(server, partial(report_for_queue, queue.title)):
             if not queue.is_readable:
                 raise Refused(f"its jobs cannot be read: {queue.unsupported_reason}")
@@ -109,7 +110,7 @@ async def _list_queue(
     queue: SystemQueue, options: RescueOptions, payloads: bool
 ) -> AsyncIterator[StuckJob]:
     async for page in queue.list_jobs(options):
-        listed = [job for job in page if queue.judge(job, options) in ("stuck", "doubtful")]
+        listed = [job for job in page if queue.judge(job, options) in _LISTED_VERDICTS]
         for jobs in pages_of(listed, _PAYLOADS_PER_READ):
             stored_jobs = await queue.read_stored(jobs) if payloads else []
             failure_reasons = await queue.read_failure_reasons(jobs) if options.failed else []

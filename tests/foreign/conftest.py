@@ -7,6 +7,7 @@ import pytest
 
 from qctl.testing.sandbox import Sandbox
 from tests.support import systems
+from tests.support.systems.base import shorten_waits
 
 
 @pytest.fixture(scope="session")
@@ -44,9 +45,12 @@ def private_site(box):
     yield from _flushed_site(box.standalone())
 
 
-@pytest.fixture(
-    params=[systems.Celery, systems.RQ, systems.BullMQ], ids=lambda queue_class: queue_class.system
-)
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    shorten_waits(monkeypatch.setattr)
+
+
+@pytest.fixture(params=systems.QUEUE_CLASSES, ids=lambda queue_class: queue_class.system)
 def queue_class(request):
-    """The class that writes a system's queues. The test runs for Celery, RQ and BullMQ."""
+    """The class that writes a system's queues. The test runs for each system but Streams."""
     return request.param

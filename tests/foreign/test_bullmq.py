@@ -98,23 +98,21 @@ def test_markers_are_not_counted_as_jobs(bull):
 
 
 @pytest.mark.parametrize(
-    ("change", "named", "stuck"),
+    ("change", "named"),
     [
-        (("HSET", "bull:mail:meta", "version", "bullmq:7.0.0"), "bullmq:7.0.0", None),
-        (("HSET", "bull:mail:meta", "version", "bullmq-pro:7.1.0"), "BullMQ Pro", None),
-        (("ZADD", "bull:mail:groups", 1, "tenant"), "BullMQ Pro", None),
-        (("HDEL", "bull:mail:meta", "version"), "names no version", 1),
-        (("DEL", "bull:mail:meta"), "classic Bull", 1),
+        (("HSET", "bull:mail:meta", "version", "bullmq:7.0.0"), "bullmq:7.0.0"),
+        (("HSET", "bull:mail:meta", "version", "bullmq-pro:7.1.0"), "BullMQ Pro"),
+        (("ZADD", "bull:mail:groups", 1, "tenant"), "BullMQ Pro"),
     ],
 )
-def test_other_versions_and_editions_are_named_and_not_rescued(bull, change, named, stuck):
+def test_other_versions_and_editions_are_named_and_not_rescued(bull, change, named):
     bull.add_stuck("a")
     bull.site.send(change)
     ((count, why, findings),) = bull.site.rows("stuck", "unsupported", "findings")
-    assert (count, named in why, any(finding.fix for finding in findings)) == (stuck, True, False)
+    assert (count, named in why, any(finding.fix for finding in findings)) == (None, True, False)
     with pytest.raises(qctl.Refused, match=named):
         bull.rescue()
-    assert bull.site.client.check(foreign=True).status == ("critical" if stuck else "unknown")
+    assert bull.site.client.check(foreign=True).status == "unknown"
 
 
 def test_an_upgrade_during_a_rescue_stops_the_rescue(bull):
@@ -151,3 +149,59 @@ def test_the_empty_prefix_is_a_valid_prefix(solo_site):
     queue = BullMQ(solo_site, prefix="")
     queue.add_stuck("a")
     assert (solo_site.rows("prefix", "stuck"), queue.rescue(prefix="").ids) == ([("", 1)], ["a"])
+
+
+@pytest.mark.parametrize(
+    ("version", "counts"),
+    [("bullmq:5.48.1", [None, b"1"]), ("bullmq:5.49.0", [b"1", None]), (None, [b"1", b"1"])],
+)
+def test_a_stall_is_counted_in_the_field_that_the_version_reads(bull, version, counts):
+    bull.declare(version) if version else bull.site.ask("HDEL", bull.key("meta"), "version")
+    bull.add_stuck("a")
+    assert bull.rescue().ids == ["a"]
+    assert bull.site.ask("HMGET", bull.key("a"), "stc", "stalledCounter") == counts
+
+
+def test_a_job_of_version_4_is_left_in_place(bull):
+    bull.site.ask("HDEL", bull.key("meta"), "version")
+    bull.add_stuck("a", attemptsMade=1)
+    assert "BullMQ 4" in bull.run("--yes").err and bull.queued() == []
+
+
+def test_a_parent_that_failed_with_its_children_waits_for_them_again(bull):
+    bull.fail("top")
+    bull.fail("middle", parentKey=bull.key("top"))
+    bull.fail("a", "b", parentKey=bull.key("middle"))
+    bull.site.ask("ZADD", bull.key("top:unsuccessful"), 1, bull.key("middle"))
+    bull.site.ask("ZADD", bull.key("middle:unsuccessful"), 1, bull.key("a"), 2, bull.key("b"))
+    assert bull.rescue(failed=True, ids=["top", "middle", "a"], dry_run=True).skipped == 2
+    assert bull.rescue(failed=True).ids == ["a", "b", "middle", "top"]
+    waiting = bull.site.ask("ZRANGE", bull.key("waiting-children"), 0, -1)
+    assert (bull.queued(), sorted(waiting)) == (["a", "b"], [b"middle", b"top"])
+
+
+def test_a_parent_stays_failed_if_a_child_fails_after_the_plan(bull):
+    def fail_a_child(plan):
+        return bull.site.ask("ZADD", bull.key("parent:unsuccessful"), 1, "bull:other:a")
+
+    bull.fail("parent")
+    result = bull.rescue(failed=True, confirm=fail_a_child)
+    assert (result.skipped, len(result.obstacles), bull.site.rows("failed")) == (1, 1, [(1,)])
+
+
+def test_a_parent_whose_child_has_failed_or_is_gone_is_blocked(bull):
+    other = BullMQ(bull.site, "other")
+    other.fail("bad")
+    other.add_pending("fine")
+    for child in ("bad", "gone", "fine"):
+        bull.site.send(
+            bull.job(f"of-{child}"),
+            ("ZADD", bull.key("waiting-children"), 1, f"of-{child}"),
+            ("SADD", bull.key(f"of-{child}:dependencies"), other.key(child)),
+        )
+    result = bull.site.client.check("mail", foreign=True)
+    assert (result.status, {each.topic for each in result.findings}) == ("warning", {"blocked"})
+    assert any("rescue bullmq other --failed" in each.fix for each in result.findings)
+    listed = [(job.id, job.state) for job in bull.site.client.stuck("mail")]
+    assert listed == [("of-bad", "blocked"), ("of-gone", "blocked")]
+    assert (bull.rescue().skipped, bull.site.rows("held", match="mail")) == (2, [(0,)])

@@ -8,10 +8,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from qctl.cli.top.foreign import AllQueuesPage
+from qctl.connection.transport import Transport
 from qctl.testing.sandbox import HOST
+from tests.support import servers
 from tests.support.processes import ROOT, qctl
 from tests.support.rig import envelope
-from tests.support.systems import RQ, BullMQ, Celery
+from tests.support.systems import RQ, BullMQ, Celery, Laravel
 from tests.support.top import drive
 
 
@@ -74,8 +76,62 @@ def test_a_backlog_of_another_system_that_nobody_serves_is_critical(solo_site):
 
 
 def test_a_backlog_with_no_stored_age_is_named_as_not_counted(solo_site):
-    Celery(solo_site).add_pending("a")
+    celery = Celery(solo_site)
+    celery.add_pending("a")
+    celery.hold("busy")
     assert "not counted: celery mail not-stored" in solo_site.qctl("check", "--foreign").out
+
+
+def test_an_old_backlog_is_ok_only_while_a_worker_serves_it(solo_site, queue_class, monkeypatch):
+    queue = queue_class(solo_site)
+    then = time.time() - 600
+    with monkeypatch.context() as earlier:
+        earlier.setattr(time, "time", lambda: then)
+        earlier.setattr(time, "time_ns", lambda: round(then * 10**9))
+        queue.add_pending("a")
+    result = solo_site.client.check(foreign=True)
+    level = "unknown" if queue_class is Celery else "critical"  # Celery stores no age
+    assert (result.status, result.findings[0].topic) == (level, "unserved")
+    queue.hold("busy")
+    assert solo_site.client.check(foreign=True, max_age="off").status == "ok"
+    assert "unserved" not in [each.topic for each in solo_site.client.check(foreign=True).findings]
+
+
+def test_a_backlog_of_unknown_age_is_served_if_its_next_job_changes(solo_site, monkeypatch):
+    async def take_one_and_add_two(*_):
+        solo_site.ask("RPOP", "mail")
+        celery.add_pending("b", "c")
+
+    celery = Celery(solo_site)
+    celery.add_pending("a")
+    monkeypatch.setattr(Transport, "sleep", take_one_and_add_two)
+    assert solo_site.client.check(foreign=True).status == "ok"
+
+
+def test_a_killed_celery_workers_tasks_do_not_serve_the_backlog(solo_site):
+    celery = Celery(solo_site)
+    celery.bind("celery.pidbox", "", queue="celery@w1.celery.pidbox")
+    celery.hold("taken")
+    celery.add_pending("a")
+    assert solo_site.client.check(foreign=True).status == "unknown"
+    with servers.client(solo_site.ports[0]) as node, node.pubsub() as worker:
+        worker.psubscribe("/0.celery.pidbox")
+        worker.get_message(timeout=10)
+        assert solo_site.client.check(foreign=True).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("queue_class", "key", "score_per_second"),
+    [(BullMQ, "bull:mail:delayed", 4096_000), (Laravel, "laravel_database_queues:mail:delayed", 1)],
+)
+def test_a_due_job_that_waits_for_a_busy_worker_is_not_overdue(
+    solo_site, queue_class, key, score_per_second
+):
+    queue = queue_class(solo_site)
+    queue.hold("busy")
+    solo_site.ask("ZADD", key, round(time.time() - 600) * score_per_second, "a")
+    assert solo_site.client.check(foreign=True).status == "ok"
+    assert solo_site.client.check(foreign=True, max_age=300).findings[0].topic == "old-backlog"
 
 
 def test_the_backlog_of_another_namespace_has_an_age(solo_site):
@@ -127,18 +183,26 @@ def test_the_alert_rules_use_metrics_that_exist(solo_site):
     assert used and used <= {sample.name for family in families for sample in family.samples}
 
 
-def test_top_shows_and_rescues_foreign_queues(solo_site):
+def test_top_shows_and_rescues_foreign_queues(solo_site, queue_class):
     async def steps(top):
-        await top.see("2 queues, 1 with a problem", "! rq mail", "qctl rescue rq mail")
+        await top.see("2 queues, 1 with a problem", f"! {title}", f"qctl rescue {title}")
         await top.press("enter", "1 stuck job", "mail.send")
-        await top.press("R", "Requeue the stuck jobs of rq mail?", "no fence")
+        await top.press("R", f"Requeue the stuck jobs of {title}?", "That is 1 job")
         await top.press("y", "1 requeued")
 
     solo_site.client.queue("own").publish("x")
-    queue = RQ(solo_site)
+    queue, title = queue_class(solo_site), f"{queue_class.system} mail"
     queue.add_stuck("lost")
     drive(solo_site.client, steps, write=True, first=AllQueuesPage(solo_site.client, None, None))
     assert queue.queued() == ["lost"]
+
+
+def test_every_system_has_metrics(solo_site, queue_class):
+    queue_class(solo_site).add_stuck("a")
+    assert (
+        foreign_samples(solo_site.client.metrics(foreign=True))["jobs", queue_class.system, "stuck"]
+        == 1
+    )
 
 
 def test_systems_and_their_queues_are_completed(solo_site):
@@ -147,8 +211,8 @@ def test_systems_and_their_queues_are_completed(solo_site):
 
     RQ(solo_site, "reports")
     Celery(solo_site)
-    assert completed("rescue", "b") == ["bullmq"]
-    assert completed("survey", "--system", "r") == ["rq"]
+    assert completed("rescue", "b") == ["bullmq", "bull"]
+    assert completed("survey", "--system", "r") == ["rq", "resque"]
     assert completed("rescue", "rq", "") == ["reports"]
     assert completed("survey", "") == ["mail", "reports"]
 

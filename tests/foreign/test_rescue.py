@@ -1,9 +1,7 @@
 """The behaviour of a rescue that is the same for every system."""
 
 import asyncio
-import base64
 import contextlib
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,7 +10,17 @@ import qctl
 from tests.support import processes, servers
 from tests.support.proxy import Proxy
 from tests.support.rig import claim_until_expired
-from tests.support.systems import RQ, BullMQ, Celery, Site
+from tests.support.systems import (
+    QUEUE_CLASSES,
+    RQ,
+    Asynq,
+    Bull,
+    BullMQ,
+    Celery,
+    Dramatiq,
+    Sidekiq,
+    Site,
+)
 
 
 def job_ids(count):
@@ -26,7 +34,7 @@ def test_stuck_jobs_are_requeued_oldest_first_and_a_live_job_is_left_alone(site,
     queue.add_pending("next")
     result = queue.run("--yes").record
     assert (result["ids"], result["remaining"], result["waiting"]) == (ids, 0, 1)
-    assert queue.queued() == (["next", *ids] if queue_class is RQ else [*ids, "next"])
+    assert queue.queued() == ([*ids, "next"] if queue.requeues_at_front else ["next", *ids])
     assert site.rows("pending", "held", "stuck") == [(601, 1, 0)]
     assert queue.rescue().requeued == 0
 
@@ -86,13 +94,15 @@ def test_a_job_that_was_rescued_and_taken_again_after_the_plan_is_left_alone(
 ):
     def rescue_and_take_then_confirm(plan):
         queue.rescue()
-        solo_site.ask("DEL", "mail", "rq:queue:mail", "bull:mail:wait")
-        queue.add_stuck("a")
+        solo_site.ask("DEL", queue.pending_key)
+        # Dramatiq stores no time for a fetch, except that the fetch is a heartbeat.
+        queue.take(["a"], age=1 if queue_class is Dramatiq else 7000)
         return True
 
     queue = queue_class(solo_site)
     queue.add_stuck("a")
-    assert (queue.rescue(confirm=rescue_and_take_then_confirm).raced, queue.queued()) == (1, [])
+    result = queue.rescue(confirm=rescue_and_take_then_confirm)
+    assert (result.raced + result.live, queue.queued()) == (1, [])
 
 
 def test_concurrent_rescues_requeue_each_job_once(site, queue_class):
@@ -114,6 +124,7 @@ def test_a_rescue_is_safe_to_repeat_after_a_lost_reply(solo_site, queue_class):
     assert sorted(queue.queued()) == sorted(ids)
 
 
+@pytest.mark.parametrize("queue_class", [each for each in QUEUE_CLASSES if each is not Sidekiq])
 def test_a_rescue_works_on_a_full_server(private_site, queue_class):
     queue = queue_class(private_site)
     queue.add_stuck("a", "b")
@@ -126,7 +137,7 @@ def test_a_denied_command_or_a_wrong_type_loses_nothing(private_site, queue_clas
     queue = queue_class(private_site)
     queue.add_stuck("a")
     before = private_site.dump()
-    for command in ("rpush", "zrem", "hdel" if queue_class is Celery else "lrem"):
+    for command in ("rpush", *queue.removals):
         private_site.on_each(
             "ACL", "SETUSER", command, "on", "nopass", "~*", "+@all", f"-{command}"
         )
@@ -134,7 +145,7 @@ def test_a_denied_command_or_a_wrong_type_loses_nothing(private_site, queue_clas
         assert private_site.dump() == before
 
     def set_wrong_type(plan):
-        return private_site.ask("MSET", "mail", 1, "rq:queue:mail", 1, "bull:mail:wait", 1)
+        return private_site.ask("SET", queue.pending_key, 1)
 
     with pytest.raises(qctl.Refused, match="wrong type"):
         queue.rescue(confirm=set_wrong_type)
@@ -152,41 +163,24 @@ def test_a_rescue_waits_for_replicas(box, queue_class):
         queue.run("--yes", "--replicas", 2, "--timeout", "1s", code=7)
 
 
-def test_a_backup_has_each_job_as_it_was_stored(solo_site, queue_class, tmp_path):
-    def decoded(field, name):
-        return field[name].encode() if name in field else base64.b64decode(field[f"{name}_base64"])
-
-    queue, path = queue_class(solo_site), tmp_path / "saved"
-    queue.add_stuck("a")
-    flat = solo_site.ask(
-        "HGETALL", {Celery: "unacked", RQ: "rq:job:a", BullMQ: "bull:mail:a"}[queue_class]
-    )
-    path.write_text("mine")
-    queue.run("--yes", "--backup", path, code=2)
-    assert (path.read_text(), queue.queued()) == ("mine", [])
-    path.unlink()
-    queue.run("--yes", "--backup", path)
-    head, job = map(json.loads, path.read_text().splitlines())
-    assert (head["type"], head["system"], job["id"]) == ("qctl-rescue", queue_class.system, "a")
-    assert [decoded(field, n) for field in job["stored"] for n in ("name", "value")] == flat
-    assert "backup of a rescue" in solo_site.qctl("import", "jobs", "-f", path, code=2).err
-
-
-@pytest.mark.parametrize("queue_class", [RQ, BullMQ])
+@pytest.mark.parametrize("queue_class", [RQ, BullMQ, Sidekiq, Bull, Dramatiq, Asynq])
 def test_failed_jobs_go_to_the_back(site, queue_class):
     queue = queue_class(site)
     queue.fail(*"abc")
     queue.add_stuck("lost")
     queue.add_pending("next")
+    listed = [(job.id, job.task) for job in site.client.stuck(failed=True)]
+    assert listed == [(id, "mail.send") for id in "abc"]
+    assert queue_class is RQ or all("boom" in job.reason for job in site.client.stuck(failed=True))
     assert queue.rescue(failed=True, limit=2).ids == ["a", "b"]
     assert (queue.queued(), site.rows("failed", "stuck")) == (["next", "a", "b"], [(1, 1)])
 
 
-@pytest.mark.parametrize("queue_class", [RQ, BullMQ])
+@pytest.mark.parametrize("queue_class", [RQ, BullMQ, Bull, Asynq])
 def test_an_id_whose_job_is_gone_is_named_and_removed(solo_site, queue_class):
     queue = queue_class(solo_site)
     queue.add_stuck("gone", "kept")
-    solo_site.ask("DEL", "rq:job:gone", "bull:mail:gone")
+    solo_site.ask("DEL", "rq:job:gone", "bull:mail:gone", "asynq:{mail}:t:gone")
     result = queue.run("--yes")
     assert (result.record["missing_ids"], queue.queued()) == (["gone"], ["kept"])
     assert "gone" in result.err and solo_site.rows("held") == [(0,)]
@@ -205,6 +199,7 @@ def test_an_ambiguous_or_unknown_queue_is_refused(solo_site):
     assert solo_site.rows("prefix", "stuck") == [("eu", 1), ("us", 0)]
 
 
+@pytest.mark.parametrize("queue_class", [each for each in QUEUE_CLASSES if each is not Asynq])
 def test_a_queue_that_spans_cluster_slots_is_counted_but_not_rescued(site, queue_class):
     queue = queue_class(site, prefix=queue_class.default_prefix)
     queue.add_stuck("a")

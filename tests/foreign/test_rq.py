@@ -1,11 +1,13 @@
 """What a survey and a rescue do that is specific to RQ."""
 
+import json
 import time
 import zlib
 from base64 import b64encode
 
 import pytest
 
+from qctl.connection.transport import Transport
 from tests.support.systems import RQ
 
 
@@ -84,11 +86,65 @@ def test_a_worker_whose_job_is_stuck_is_not_counted(rq):
 @pytest.mark.parametrize("lock", ["clean_registries", "clean_started_registry"])
 def test_a_rescue_waits_for_rqs_cleanup(rq, lock):
     rq.add_stuck("a")
+    rq.worker("w2")
     rq.site.ask("SET", f"rq:{lock}:mail", 1, "EX", 600)
     assert "own cleanup" in rq.run("--yes", "--timeout", "300ms", code=6).err
     assert rq.queued() == []
     rq.site.ask("PEXPIRE", f"rq:{lock}:mail", 200)
     assert rq.rescue().ids == ["a"]
+
+
+@pytest.mark.parametrize("version", ["1.15.1", "1.9.0", None])
+def test_a_lock_that_no_worker_will_release_delays_a_rescue_only_while_it_is_new(rq, version):
+    rq.add_stuck("a")
+    if version:
+        rq.worker("w2", version)
+    rq.site.ask("SET", "rq:clean_registries:mail", 1, "PX", 889_500)
+    assert rq.rescue().ids == ["a"]
+    assert 800_000 < rq.site.ask("PTTL", "rq:clean_registries:mail") <= 889_000
+
+
+def test_a_queued_job_in_no_list_is_stuck_and_runs_only_if_it_is_named(rq):
+    rq.add_pending("lost", "next")
+    rq.site.ask("LPOP", rq.pending_key)
+    assert [job.id for job in rq.site.client.stuck()] == ["lost"]
+    assert rq.site.client.check(foreign=True).status == "critical"
+    assert (rq.rescue().skipped, rq.rescue(ids=["lost"]).ids) == (1, ["lost"])
+    assert (rq.queued(), rq.site.rows("stuck")) == (["next", "lost"], [(0,)])
+
+
+def test_a_job_that_a_worker_has_just_popped_is_not_stuck(rq, monkeypatch):
+    async def start_the_job(*_):
+        rq.hold("a")
+
+    rq.site.send(rq.job("a", "queued", 1))
+    monkeypatch.setattr(Transport, "sleep", start_the_job)
+    assert rq.site.rows("stuck") == [(0,)]
+
+
+@pytest.mark.parametrize(
+    ("statuses", "obstacle"),
+    [
+        ([None], "is gone"),
+        ([None, "finished"], "is gone"),
+        (["canceled", "queued"], "has failed"),
+        ([None, "started"], None),
+        (["deferred"], None),
+    ],
+)
+def test_a_deferred_job_that_no_parent_will_enqueue_is_blocked(rq, statuses, obstacle):
+    parents = [f"p{n}" for n in range(len(statuses))]
+    for parent, status in zip(parents, statuses, strict=True):
+        if status:
+            rq.site.ask("HSET", rq.key("job", parent), "status", status)
+    rq.site.send(rq.job("a", "deferred", 1, dependency_ids=json.dumps(parents)))
+    rq.site.ask("ZADD", rq.key("deferred"), 1, "a")
+    result = rq.site.client.check(foreign=True)
+    assert [obstacle in problem for problem in result.problems] == [True] * bool(obstacle)
+    assert rq.rescue().ids == []
+    runs = obstacle == "is gone"
+    assert rq.rescue(ids=["a"]).ids == rq.queued() == ["a"] * runs
+    assert rq.site.ask("ZCARD", rq.key("deferred")) == 1 - runs
 
 
 def test_a_job_with_a_rate_limit_is_left_to_rq(rq):

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shlex
 import sys
 
 import pytest
@@ -11,7 +12,19 @@ import qctl
 from tests.support import processes, servers
 from tests.support.docs import acl_rules
 from tests.support.rig import claim_until_expired, envelope
-from tests.support.systems import RQ, BullMQ, Celery, Site, Stream
+from tests.support.systems import (
+    RQ,
+    Asynq,
+    Bull,
+    BullMQ,
+    Celery,
+    Dramatiq,
+    Laravel,
+    Sidekiq,
+    Site,
+    Stream,
+)
+from tests.support.systems.base import IMPATIENT_QCTL
 
 FIGURES = ("pending", "delayed", "held", "stuck", "failed", "workers")
 PID = "6b2dcd35189208.00000001"
@@ -118,7 +131,7 @@ def test_a_survey_scans_once(private_site):
     private_site.on_each("CONFIG", "RESETSTAT")
     private_site.client.survey()
     stats = private_site.on_each("INFO", "commandstats")[0]
-    assert stats["cmdstat_scan"]["calls"] <= 2  # the second SCAN finds the page's streams
+    assert stats["cmdstat_scan"]["calls"] <= 3  # two more find the page's streams and lists
     assert "cmdstat_keys" not in stats
 
 
@@ -246,16 +259,26 @@ def test_keys_that_only_look_like_queues_are_ignored(site):
         *(("ZADD", key, 1, "a") for key in ("shop:1:failed", "rq:failed:c", "a.reservations.b")),
         ("SET", "site.stats.visits.total", 5),
         ("XADD", "audit", "*", "a", "b"),
+        *(("RPUSH", key, '{"n":1}') for key in ("queue:a", "app:queues:a", "a:b.msgs", "h:1:work")),
+        *(("SADD", key, "a") for key in ("processes", "queues")),
+        *(("ZADD", key, 1, "a") for key in ("dead", "my:retry", "queues:b:reserved")),
+        *(("SET", key, "1") for key in ("user:next:id", "asynq:queues", "arq:queue")),
     )
     found = site.client.survey()
-    assert (found.queues, found.errors, found.keys) == ([], [], 21)
-    assert "no queue among 21 keys" in site.qctl("survey").err
+    assert (found.queues, found.errors, found.keys) == ([], [], 33)
+    assert "no queue among 33 keys" in site.qctl("survey").err
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_damaged_keys_never_crash_a_survey(solo_site, seed):
     rng = random.Random(seed)
     populate(solo_site)
+    for queue_class in (Sidekiq, Laravel, Bull, Dramatiq, Asynq):
+        queue = queue_class(solo_site, "more")
+        queue.add_stuck("lost")
+        queue.add_pending("next")
+        if queue_class is not Laravel:
+            queue.fail("bad")
     snapshot = solo_site.dump()
     junk = [b"", b"\xff\x00", b"-1", b"1e999", b"nan", b"[]", b"[{},1,2]", b"{", b"9" * 400]
     for key in snapshot:
@@ -268,7 +291,7 @@ def test_damaged_keys_never_crash_a_survey(solo_site, seed):
             write = rng.choice([("SET",), ("RPUSH",), ("SADD",), ("ZADD", "inf"), ("HSET", "a")])
             solo_site.send(("DEL", key), (write[0], key, *write[1:], value))
         rows = solo_site.client.survey().queues
-        assert len(rows) >= 5 and sum(row.error is not None for row in rows) <= 1
+        assert len(rows) >= 10 and sum(row.error is not None for row in rows) <= 1
         for failed in (False, True):
             list(
                 solo_site.client.stuck(failed=failed, payloads=True, on_problem=lambda error: None)
@@ -278,15 +301,16 @@ def test_damaged_keys_never_crash_a_survey(solo_site, seed):
 
 def test_a_name_with_special_characters_is_found_and_escaped(solo_site, queue_class):
     name = "a b\x1b[2J'$(x)[red]\udcff"
-    queue = queue_class(
-        solo_site, name.replace("\udcff", "é") if queue_class is Celery else name, "my:app.v2"
-    )
+    is_in_json = queue_class in (Celery, Sidekiq)
+    prefix = "asynq" if queue_class is Asynq else "my:app.v2"
+    queue = queue_class(solo_site, name.replace("\udcff", "é") if is_in_json else name, prefix)
     queue.add_stuck("lost")
-    assert solo_site.rows("prefix", "queue", "stuck") == [("my:app.v2", queue.name, 1)]
+    assert solo_site.rows("prefix", "queue", "stuck") == [(prefix, queue.name, 1)]
     for command in (["survey"], ["survey", "--stuck"], ["metrics", "--foreign"]):
         assert b"\x1b" not in solo_site.qctl(*command).stdout
     (finding, *_) = solo_site.qctl("survey", "--json").record["findings"]
-    processes.run(["bash", "-c", f"{finding['fix']} --yes"])
+    function = f'qctl() {{ {shlex.join(IMPATIENT_QCTL)} "$@"; }}'
+    processes.run(["bash", "-c", f"{function}; {finding['fix']} --yes"])
     assert queue.queued() == ["lost"]
 
 

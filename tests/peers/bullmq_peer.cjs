@@ -1,26 +1,16 @@
 // Runs BullMQ for real_workers.py: node bullmq_peer.cjs TASK ARGUMENT...
-const fs = require("node:fs");
 const { once } = require("node:events");
-const { setTimeout: sleep } = require("node:timers/promises");
+const { ARGUMENTS, step, stream } = require("./steps.cjs");
 const { FlowProducer, Queue, Worker } = require(process.env.PEER_BULLMQ ?? "bullmq");
 
-const { PEER_FOLDER: folder, PEER_PREFIX: prefix, PEER_URL: url } = process.env;
+const { PEER_PREFIX: prefix, PEER_URL: url } = process.env;
 const options = { prefix, connection: { host: new URL(url).hostname, port: +new URL(url).port } };
 const OPTIONS_BY_JOB_NAME = { later: { delay: 3600_000 }, urgent: { priority: 5 } };
-
-// The same job as in steps.py.
-async function step({ data: { name } }) {
-  const note = (event) => fs.appendFileSync(`${folder}/history`, `${event} ${name} ${process.pid}\n`);
-  note("start");
-  while (fs.existsSync(`${folder}/hold-${name}`)) await sleep(20);
-  if (fs.existsSync(`${folder}/fail-${name}`)) throw new Error("told to fail");
-  note("done");
-}
 
 const job = (name, more) => ({
   name: "steps.step",
   queueName: "mail",
-  data: { name },
+  data: { name, arguments: ARGUMENTS },
   opts: { jobId: `${name}`.replace(/^\d/, "n$&"), ...OPTIONS_BY_JOB_NAME[name], ...more },
 });
 
@@ -37,6 +27,18 @@ const tasks = {
     children = [job(ignored, { ignoreDependencyOnFailure: true }), ...awaited.map((n) => job(n))];
     await producer.add({ ...job(parent), children });
     await producer.close();
+  },
+  // Each job is the child of the job before it, and fails its parent if it fails.
+  async chain(...names) {
+    await tasks.publish();
+    const producer = new FlowProducer(options);
+    const jobs = names.map((name) => job(name, { failParentOnFailure: true }));
+    await producer.add(jobs.reduceRight((child, parent) => ({ ...parent, children: [child] })));
+    await producer.close();
+  },
+  async stream() {
+    const queue = new Queue("mail", options);
+    await stream((name) => queue.addBulk([job(name)]));
   },
   async queue(method) {
     const queue = new Queue("mail", options);

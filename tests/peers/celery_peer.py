@@ -16,7 +16,11 @@ step = app.task(name="steps.step")(steps.step)
 def publish(*names):
     for name in names:
         options = {"later": {"countdown": 3600}, "urgent": {"priority": 5}}.get(name, {})
-        step.apply_async([name], task_id=name, **options)
+        step.apply_async([name, steps.ARGUMENTS], task_id=name, **options)
+
+
+def stream():
+    steps.stream(publish)
 
 
 def work(prefetch="1"):

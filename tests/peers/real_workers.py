@@ -1,14 +1,7 @@
-"""Tests `survey` and `rescue` against the real workers of Celery, RQ and BullMQ.
+"""Tests `survey` and `rescue` against the real workers of each other queue system."""
 
-`make test-peers` installs those systems and runs these tests.
-"""
-
-import contextlib
 import json
-import os
-import signal
 import subprocess
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,113 +9,22 @@ import pytest
 
 import qctl
 from qctl.testing.sandbox import wait_until
+from tests.peers.peer import DEFAULT_PREFIXES, start_worker_to_kill
 from tests.support import processes
+from tests.support.systems.base import IMPATIENT_QCTL
 
-HERE = Path(__file__).parent
-DEFAULT_PREFIXES = {"celery": "", "rq": "rq", "bullmq": "bull"}
-
-
-class Peer:
-    """Another queue system, with one queue named `mail`, on its own Redis server."""
-
-    def __init__(self, system, prefix, box, folder, cleanup):
-        self.system, self.prefix, self.folder, self.cleanup = system, prefix, folder, cleanup
-        server = box.server()
-        self.url, self.redis = server.url, cleanup.enter_context(server.client())
-        self.env = {"PEER_URL": self.url, "PEER_PREFIX": prefix, "PEER_FOLDER": str(folder)}
-        self.program = [os.environ["QCTL_TEST_PEERS"], HERE / f"{system}_peer.py"]
-        if system == "bullmq":
-            self.program = ["node", HERE / "bullmq_peer.cjs"]
-        (folder / "history").touch()
-        cleanup.callback(lambda: [flag.unlink() for flag in folder.glob("hold-*")])
-
-    def run_task(self, *task):
-        processes.run([*self.program, *task], self.env)
-
-    def start(self, *task, **options):
-        process = processes.Background([*self.program, *task], self.env, **options)
-        return self.cleanup.enter_context(contextlib.closing(process))
-
-    def set_flag(self, kind, *names):
-        """Make the named jobs wait (kind "hold") or raise (kind "fail"). See steps.py."""
-        for name in names:
-            (self.folder / f"{kind}-{name}").touch()
-
-    def clear_flag(self, kind, *names):
-        for name in names:
-            (self.folder / f"{kind}-{name}").unlink()
-
-    def history(self, event):
-        """Return (job name, pid) for each recorded event of this kind: "start" or "done"."""
-        lines = map(str.split, (self.folder / "history").read_text().splitlines())
-        return [(name, int(pid)) for each, name, pid in lines if each == event]
-
-    def count_events(self, event):
-        return Counter(name for name, _ in self.history(event))
-
-    def wait_for(self, event, *names):
-        wait_until(lambda: self.count_events(event).keys() >= set(names), f"the {event} of {names}")
-
-    def qctl(self, *arguments, **options):
-        return processes.qctl("-u", self.url, "--json", *arguments, **options)
-
-    def counts(self, *names):
-        record = self.qctl("survey").record
-        return [record[name] for name in names]
-
-    def backdate(self, *ids):
-        """Make these jobs, or all taken jobs, look as if their worker died two hours ago."""
-        if self.system == "celery":
-            for tag, entry in self.redis.hgetall(f"{self.prefix}unacked").items():
-                if not ids or json.loads(entry)[0]["headers"]["id"] in ids:
-                    self.redis.zincrby(f"{self.prefix}unacked_index", -7200, tag)
-        elif self.system == "rq":
-            for member in self.redis.zrange(f"{self.prefix}:wip:mail", 0, -1):
-                if not ids or member.decode().partition(":")[0] in ids:
-                    self.redis.zincrby(f"{self.prefix}:wip:mail", -7200, member)
-        else:
-            for id in ids or map(
-                bytes.decode, self.redis.lrange(f"{self.prefix}:mail:active", 0, -1)
-            ):
-                self.redis.pexpire(f"{self.prefix}:mail:{id}:lock", 0)
-
-    def pending(self):
-        if self.system == "celery":
-            return [
-                json.loads(message)["headers"]["id"] for message in self.redis.lrange("mail", 0, -1)
-            ]
-        return self.redis.lrange(
-            "rq:queue:mail" if self.system == "rq" else "bull:mail:wait", 0, -1
-        )
+PREFIXED = ["celery", "rq", "bullmq", "sidekiq", "laravel", "bull", "dramatiq"]
 
 
-@pytest.fixture
-def make_peer(box, tmp_path):
-    with contextlib.ExitStack() as cleanup:
-        yield lambda system, prefix="": Peer(
-            system, prefix or DEFAULT_PREFIXES[system], box, tmp_path, cleanup
-        )
-
-
-def start_worker_to_kill(peer, name, *options):
-    """Start a worker, wait until it runs the named job, and return a function that kills it."""
-    worker = peer.start("work", *options)
-    peer.wait_for("start", name)
-
-    def kill():
-        job_pid = dict(peer.history("start"))[name]  # RQ runs each job in a child process
-        for pid in {worker.pid, job_pid}:
-            os.kill(pid, signal.SIGKILL)
-
-    return kill
-
-
-@pytest.mark.parametrize("prefix", ["", "shop:eu"], ids=["default", "prefixed"])
-@pytest.mark.parametrize("system", DEFAULT_PREFIXES)
+@pytest.mark.parametrize(
+    ("name", "prefix"),
+    [(name, "") for name in DEFAULT_PREFIXES] + [(name, "shop:eu") for name in PREFIXED],
+)
 def test_rescue_requeues_a_killed_workers_jobs_once_and_leaves_a_live_workers_job(
-    make_peer, system, prefix
+    make_peer, name, prefix
 ):
-    peer = make_peer(system, prefix)
+    peer = make_peer(name, prefix)
+    system = peer.system
     lost = ["a", "b", "urgent"] if system == "celery" else ["a"]  # only Celery prefetches
     peer.set_flag("hold", "a", "live")
     peer.run_task("publish", "live")
@@ -131,17 +33,19 @@ def test_rescue_requeues_a_killed_workers_jobs_once_and_leaves_a_live_workers_jo
     peer.run_task("publish", "later", *lost)
     prefetch = ["8"] if system == "celery" else []
     kill = start_worker_to_kill(peer, "a", *prefetch)
-    wait_until(lambda: peer.counts("pending") == [0], "the worker to take the jobs")
-    assert peer.counts("held", "stuck", "delayed") == [len(lost) + 1, 0, 1]
-    kill()
-    peer.backdate(*lost, "later")
+    running = [0, len(lost) + 1, 0, 1]
+    wait_until(
+        lambda: peer.counts("pending", "held", "stuck", "delayed") == running, "the jobs to show"
+    )
+    peer.backdate(*lost, "later", pid=kill())
 
-    found = peer.qctl("survey").record
+    found = peer.qctl("survey", "mail").record
     assert (found["system"], found["queue"], found["stuck"]) == (system, "mail", len(lost))
     listed = peer.qctl("survey", "--stuck", "--payloads").records
-    assert [(job["id"], job["task"]) for job in listed] == [(id, "steps.step") for id in lost]
-    assert all(job["id"] in json.dumps(job["payload"]) for job in listed)
-    assert all(bool(job["holder"]) == (system != "celery") for job in listed)
+    assert [job["id"] for job in listed] == lost
+    assert all(
+        "step" in job["task"].lower() and job["id"] in json.dumps(job["payload"]) for job in listed
+    )
     peer.qctl("check", "--foreign", code=2)
     (fix,) = (each["fix"] for each in found["findings"] if each["topic"] == "stuck")
     rescued = processes.run(["sh", "-c", f"{fix} --yes --json"]).record
@@ -156,10 +60,61 @@ def test_rescue_requeues_a_killed_workers_jobs_once_and_leaves_a_live_workers_jo
     wait_until(lambda: peer.counts("pending", "held", "delayed") == [0, 0, 1], "the last ack")
     assert peer.count_events("done") == dict.fromkeys([*lost, "live"], 1)
     assert peer.count_events("start") == dict.fromkeys([*lost, "live"], 1) | {"a": 2}
+    before, after = (peer.folder / "arguments-a").read_text().splitlines()
+    assert before == after and "9007199254740993" in after
     peer.qctl("check", "--foreign", "--max-expired", 0, "--max-age", "1s")
 
 
-@pytest.mark.parametrize("system", DEFAULT_PREFIXES)
+@pytest.mark.parametrize("name", DEFAULT_PREFIXES)
+def test_a_busy_queue_is_ok_in_50_looks_and_a_backlog_without_a_worker_is_not(make_peer, name):
+    peer = make_peer(name)
+    peer.run_task("publish", "later", "first")
+    with qctl.connect(peer.url) as client:
+        unserved = client.check(foreign=True, max_age=0.001)
+        assert (unserved.status != "ok", unserved.findings[0].topic) == (True, "unserved")
+        peer.start("work")
+        peer.start("work")
+        peer.start("stream")
+        wait_until(lambda: len(peer.history("done")) > 5, "the workers to be busy")
+        for _ in range(50):
+            done = len(peer.history("done"))
+            assert client.check(foreign=True).problems == ()
+            wait_until(lambda: len(peer.history("done")) > done, "a further job")  # noqa: B023
+
+
+@pytest.mark.parametrize(
+    "name", ["celery", "rq", "bullmq", "sidekiq", "laravel", "bull", "dramatiq"]
+)
+def test_a_job_that_was_imported_from_a_backup_runs(make_peer, name, tmp_path):
+    peer = make_peer(name)
+    peer.set_flag("hold", "a")
+    peer.run_task("publish", "a")
+    kill = start_worker_to_kill(peer, "a")
+    wait_until(lambda: peer.counts("held") == [1], "the job to show")
+    peer.backdate("a", pid=kill())
+    processes.run(
+        [
+            *IMPATIENT_QCTL,
+            "-u",
+            peer.url,
+            "rescue",
+            name,
+            "mail",
+            "-y",
+            "--backup",
+            tmp_path / "saved",
+        ]
+    )
+    peer.redis.flushall()
+    assert peer.qctl("import", "mail", "-f", tmp_path / "saved").record["imported"] == 1
+    peer.clear_flag("hold", "a")
+    peer.start("work")
+    peer.wait_for("done", "a")
+    before, after = (peer.folder / "arguments-a").read_text().splitlines()
+    assert before == after
+
+
+@pytest.mark.parametrize("system", ["celery", "rq", "bullmq"])
 def test_two_rescues_and_the_systems_own_recovery_together_requeue_each_job_once(make_peer, system):
     peer = make_peer(system)
     peer.run_task("abandon", 1500)
@@ -184,7 +139,7 @@ def test_two_rescues_and_the_systems_own_recovery_together_requeue_each_job_once
     assert len(set(peer.pending())) == len(peer.pending()) == 1500
 
 
-@pytest.mark.parametrize("system", ["rq", "bullmq"])
+@pytest.mark.parametrize("system", ["rq", "bullmq", "sidekiq", "bull", "dramatiq"])
 def test_failed_jobs_run_again(make_peer, system):
     peer = make_peer(system)
     peer.set_flag("fail", "a", "urgent", "stays")
@@ -203,51 +158,59 @@ def test_failed_jobs_run_again(make_peer, system):
     assert peer.count_events("done") == {"a": 1, "urgent": 1}
 
 
-def test_a_parent_job_waits_again_for_a_retried_child(make_peer):
-    peer = make_peer("bullmq")
-    peer.set_flag("fail", "ignored", "awaited")
-    peer.run_task("flow", "parent", "ignored", "awaited")
+def test_without_a_rescue_laravel_fails_a_killed_job_and_does_not_run_it(make_peer):
+    peer = make_peer("laravel")
+    peer.set_flag("hold", "a")
+    peer.run_task("publish", "a", "later")
+    peer.backdate("a", pid=start_worker_to_kill(peer, "a")())
+    peer.clear_flag("hold", "a")
     peer.start("work")
-    wait_until(lambda: peer.counts("failed", "delayed") == [2, 1], "both children to fail")
-    peer.clear_flag("fail", "ignored", "awaited")
-    peer.set_flag("hold", "ignored")
-    peer.qctl("rescue", "bullmq", "mail", "--failed", "--yes", "--id", "ignored")
-    peer.wait_for("start", "ignored")
-    assert peer.redis.scard("bull:mail:parent:dependencies") == 2
-    peer.qctl("rescue", "bullmq", "mail", "--failed", "--yes")
-    peer.clear_flag("hold", "ignored")
-    peer.wait_for("done", "parent")
-    assert [name for name, _ in peer.history("done")] == ["ignored", "awaited", "parent"]
+    wait_until(lambda: peer.counts("pending", "held") == [0, 0], "the job to be failed")
+    assert (peer.count_events("start"), peer.history("done")) == ({"a": 1}, [])
 
 
-BULLMQ = {5: "bullmq-5", 6: "bullmq"}  # as bench/package.json names them
-
-
-@pytest.mark.parametrize("backlog", [[], ["waiting"]], ids=["empty", "backlog"])
-@pytest.mark.parametrize("resumer", ["application", "dashboard"])
-@pytest.mark.parametrize(("application", "dashboard"), [(5, 5), (5, 6), (6, 5), (6, 6)])
-def test_jobs_rescued_into_a_paused_queue_run_whichever_bullmq_version_resumes_it(
-    make_peer, application, dashboard, resumer, backlog
-):
-    def use(version):
-        peer.env["PEER_BULLMQ"] = BULLMQ[version]
-
-    peer = make_peer("bullmq")
-    use(application)
-    peer.run_task("abandon", 2)
-    peer.run_task("publish", *backlog)
-    peer.run_task("queue", "pause")
-    peer.backdate()
-    use(dashboard)
-    peer.run_task("queue", "getJobCounts")
-    assert peer.redis.hget("bull:mail:meta", "version").startswith(b"bullmq:%d." % dashboard)
-    assert peer.qctl("rescue", "bullmq", "mail", "--yes").record["requeued"] == 2
-    use(application)
-    peer.run_task("publish", "added")
-    use(application if resumer == "application" else dashboard)
-    peer.run_task("queue", "resume")
-    use(application)
+def test_a_watcher_brings_back_the_job_of_a_killed_sidekiq_and_no_job_of_a_live_one(make_peer):
+    """Nothing is backdated. Redis is frozen for so long that both processes look dead."""
+    peer = make_peer("sidekiq")
+    command = [processes.QCTL, "-u", peer.url, "rescue", "sidekiq", "mail", "-y", "--every", "1s"]
+    peer.set_flag("hold", "a", "live")
+    peer.run_task("publish", "live")
     peer.start("work")
-    peer.wait_for("done", "0", "1", "added", *backlog)
-    done = [name for name, _ in peer.history("done")]
-    assert len(done) == 3 + len(backlog) and done.index("0") < done.index("1")
+    peer.wait_for("start", "live")
+    peer.run_task("publish", "a")
+    kill = start_worker_to_kill(peer, "a")
+    wait_until(lambda: peer.counts("held") == [2], "both heartbeats")
+    watchers = [peer.start_command(command) for _ in range(2)]
+    wait_until(lambda: all("heartbeat" in each.err for each in watchers), "the watchers")
+    kill()
+    peer.clear_flag("hold", "a")
+    peer.redis.client_pause(32_000)
+    peer.start("work")
+    wait_until(lambda: "a" in peer.count_events("done"), "the rescued job", timeout=120)
+    peer.clear_flag("hold", "live")
+    peer.wait_for("done", "live")
+    assert peer.count_events("start") == {"live": 1, "a": 2}
+    assert "".join(each.out for each in watchers).splitlines() == [
+        "sidekiq mail: 1 requeued, 0 remaining; ids: a"
+    ]
+
+
+def test_rq_jobs_that_no_worker_will_run_are_found(make_peer):
+    peer = make_peer("rq")
+    peer.run_task("strand")
+    listed = peer.qctl("survey", "--stuck").records
+    assert [(job["id"], job["state"]) for job in listed] == [
+        ("popped", "stuck"),
+        ("orphan", "blocked"),
+    ]
+    peer.qctl("rescue", "rq", "mail", "--yes", "--id", "popped", "orphan")
+    peer.start("work")
+    peer.wait_for("done", "popped", "orphan")
+
+
+def test_the_backlogs_of_arq_and_huey_are_named(make_peer):
+    peer = make_peer("rq-1.15")  # whose environment has arq and Huey too
+    processes.run([peer.program[0], Path(__file__).with_name("unjudged_peer.py")], peer.env)
+    rows = [(row["system"], row["queue"], row["pending"]) for row in peer.qctl("survey").records]
+    assert rows == [("arq", "arq:queue", 1), ("huey", "shop", 1)]
+    peer.qctl("check", "--foreign", code=3)

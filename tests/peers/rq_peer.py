@@ -6,6 +6,7 @@ from datetime import timedelta
 
 os.environ["RQ_KEY_PREFIX"] = os.environ["PEER_PREFIX"]
 
+import steps
 from redis import Redis
 from rq import Queue, Retry, Worker
 
@@ -15,9 +16,13 @@ queue = Queue("mail", connection=Redis.from_url(os.environ["PEER_URL"]))
 def publish(*names, **options):
     for name in names:
         if name == "later":
-            queue.enqueue_in(timedelta(hours=1), "steps.step", name, job_id=name)
+            queue.enqueue_in(timedelta(hours=1), "steps.step", name, steps.ARGUMENTS, job_id=name)
         else:
-            queue.enqueue("steps.step", name, job_id=name, **options)
+            queue.enqueue("steps.step", name, steps.ARGUMENTS, job_id=name, **options)
+
+
+def stream():
+    steps.stream(publish)
 
 
 def work():
@@ -31,6 +36,15 @@ def abandon(count):
     while taken := Queue.dequeue_any([queue], None, connection=queue.connection):
         worker.prepare_execution(taken[0])
         worker.prepare_job_execution(taken[0], remove_from_intermediate_queue=True)
+
+
+def strand():
+    """Leave a job as a worker of several queues would if it died, and a job whose parent expired."""
+    publish("popped")
+    queue.connection.lpop(queue.key)
+    publish("parent")
+    publish("orphan", depends_on="parent")
+    queue.connection.delete(queue.fetch_job("parent").key, queue.key)
 
 
 def recover():

@@ -64,7 +64,8 @@ def check(
         (overview.name, overview) for overview in result.queues
     ]
     queues += [(row.title, row) for row in result.foreign]
-    summary = _summarize(result.problems, result.unchecked, queue_count=len(queues))
+    judged_count = len(result.queues) + sum(row.is_judged for row in result.foreign)
+    summary = _summarize(result.problems, result.unchecked, queue_count=judged_count)
     performance_data = " ".join(
         item for name, queue in queues for item in _performance_data(name, queue, given_thresholds)
     )

@@ -28,7 +28,8 @@ def import_(
 ) -> None:
     """Restore messages from an export or a backup.
 
-    Importing the same file a second time adds nothing, unless you give --again.
+    Importing the same file a second time adds nothing, unless you give --again. The backup
+    of a rescue goes back to the queue system that its jobs came from.
 
     Example: qctl import mail -f mail.jsonl -u redis+cluster://new-1:6379
     """
@@ -48,16 +49,31 @@ def import_(
 
 
 def _print_imported(queue_name: str, counts: Imported) -> None:
-    optional = ("live", "conflict", "conflict_ids", "behind", "outbox", "schedules", "batches")
-    text = (
-        f"{queue_name}: {counts.imported:,} imported, {counts.already:,} already imported, "
-        f"{format_count(counts.ids, 'new id')}"
+    optional: tuple[str, ...] = (
+        "live",
+        "conflict",
+        "conflict_ids",
+        "behind",
+        "outbox",
+        "schedules",
+        "batches",
     )
+    optional += ("missing", "rescued_from")
+    text = f"{queue_name}: {counts.imported:,} imported, {counts.already:,} already imported"
+    if counts.rescued_from:
+        text = f"{counts.rescued_from} {text}"
+    else:
+        text += f", {format_count(counts.ids, 'new id')}"
     if counts.schedules:
         text += f", {format_count(counts.schedules, 'schedule')}"
     if counts.batches:
         text += f", {format_count(counts.batches, 'batch', 'batches')}"
     output.result({"queue": queue_name, **output.fields_of(counts, optional)}, text)
+    if counts.rescued_from and counts.imported:
+        output.note("the imported jobs are pending. A job that has run since the backup runs again")
+    if counts.missing:
+        jobs = format_count(counts.missing, "job")
+        output.note(f"left out {jobs} with no data in the backup")
     if counts.outbox:
         messages = format_count(counts.outbox, "message")
         command = global_options.suggest_command("drain", queue_name)

@@ -1,7 +1,8 @@
 """`qctl rescue`: give the stuck jobs of any supported system back to that system's workers."""
 
+from contextlib import suppress
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,7 +19,7 @@ from qctl.cli import (
 from qctl.cli.parsing import ONCE
 from qctl.cli.render import rescue as render_rescue
 from qctl.cli.render.progress import ProgressBar
-from qctl.errors import NotFound
+from qctl.errors import InvalidInput, NotFound
 from qctl.ops.rescue import RescueResult
 
 
@@ -27,8 +28,8 @@ def rescue(
         str,
         typer.Argument(
             metavar="SYSTEM",
-            help=f"The queue system. One of: {', '.join(options.SYSTEMS)}.",
-            autocompletion=completers.fixed(options.SYSTEMS),
+            help=f"The queue system. One of: {', '.join(options.RESCUED_SYSTEMS)}.",
+            autocompletion=completers.fixed(options.RESCUED_SYSTEMS),
         ),
     ],
     queue_name: Annotated[
@@ -63,8 +64,12 @@ def rescue(
     limit: Annotated[int | None, options.number("Stop after this many jobs.")] = None,
     backup: Annotated[
         str | None,
-        options.file_path("Save the jobs to this file first, exactly as they are stored."),
+        options.file_path("Save the jobs to this new file first. qctl import can restore them."),
         ONCE,
+    ] = None,
+    every: Annotated[
+        float | None,
+        options.duration("Repeat at this interval until stopped, and print only what was done."),
     ] = None,
     dry_run: options.DryRunFlag = False,
     yes: options.YesFlag = False,
@@ -99,8 +104,12 @@ def rescue(
 
     Example: qctl rescue celery celery --older-than 2h --dry-run
 
+    Example: qctl rescue sidekiq default --every 5s --yes
+
     Example: qctl rescue streams orders --group billing --to worker-2
     """
+    if every is not None and (failed or ids or dry_run):
+        raise InvalidInput("--every cannot be combined with --failed, --id or --dry-run")
     if not (dry_run or yes):
         confirmation.require_terminal("rescue can make a job run twice")
     ids = stdin_ids.read_all(queue_name, options.with_extra_values(ids, extra_values))
@@ -116,27 +125,40 @@ def rescue(
 
     def confirm(plan: RescueResult) -> bool:
         output.note(plan.risk)
-        return yes or confirmation.ask(
-            render_rescue.confirmation_question(plan, verb, failed, to), backup
+        question = render_rescue.confirmation_question(plan, verb, failed, to, every)
+        return yes or confirmation.ask(question, backup)
+
+    client = global_options.client()
+    shared: dict[str, Any] = {
+        "prefix": prefix,
+        "group": group,
+        "older_than": older_than,
+        "limit": limit,
+        "to": to,
+        "ack_gone": ack_gone,
+        "drop_consumers": drop_consumers,
+        "backup": backup,
+        "confirm": confirm,
+    }
+    if every is not None:
+        rounds = client.rescue_every(
+            system, queue_name, every, on_problem=error_handling.report, **shared
         )
+        show_round = partial(render_rescue.show_round, verb)
+        with suppress(KeyboardInterrupt), error_handling.show_partial_on_error(show_round):
+            for result in rounds:
+                show_round(result)
+        return
 
     with error_handling.show_partial_on_error(show), ProgressBar("rescuing") as bar:
-        result = global_options.client().rescue(
+        result = client.rescue(
             system,
             queue_name,
-            prefix=prefix,
-            group=group,
-            older_than=older_than,
             ids=ids,
             failed=failed,
-            limit=limit,
-            to=to,
-            ack_gone=ack_gone,
-            drop_consumers=drop_consumers,
-            backup=backup,
             dry_run=dry_run,
-            confirm=confirm,
             on_progress=bar.update,
+            **shared,
         )
     if dry_run and result.ids:
         output.note(result.risk)

@@ -18,6 +18,7 @@ from qctl.cli import (
 from qctl.cli.parsing import ONCE
 from qctl.cli.render.progress import ProgressBar
 from qctl.errors import InvalidInput
+from qctl.text import format_count
 
 
 def survey(
@@ -39,9 +40,11 @@ def survey(
     limit: row_limit.RowLimit = None,
     payloads: options.PayloadsFlag = False,
 ) -> None:
-    """Find the queues of qctl, Utopia, Celery, RQ, BullMQ and Redis Streams, and their stuck jobs.
+    """Find the queues of qctl and of other queue systems, and their stuck jobs.
 
-    A survey needs no configuration, and writes nothing to Redis.
+    A survey needs no configuration, and writes nothing to Redis. It judges the queues of Utopia,
+    Celery, RQ, BullMQ, Redis Streams, Sidekiq, Laravel, Bull, Dramatiq and asynq. For arq, Huey
+    and Resque, it only counts the backlog.
 
     Example: qctl survey -u redis://any-redis
 
@@ -89,6 +92,8 @@ def _count_jobs(
             codes.append(exit_codes.NOT_FOUND)
     for note in result.notes:
         output.note(note)
+    if not output.as_json:
+        output.note(f"looked for {', '.join(result.systems)} in {format_count(result.keys, 'key')}")
     error_handling.exit_with_most_serious(codes)
 
 

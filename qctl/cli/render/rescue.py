@@ -1,6 +1,6 @@
 """Formats the confirmation question and the result of a rescue."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from qctl.cli import output
 from qctl.foreign.rescue_counts import RescueCounts
@@ -10,6 +10,7 @@ from qctl.text import format_count
 
 # A rescue does one of these things. The `verb` is also the field of `Rescue` that has the count.
 _VERBS = ("requeued", "handed", "acked", "deleted")
+_MAX_LISTED_IDS = 20
 # The other counts, which are printed only if they are not 0: the label for each field.
 _OTHER_COUNT_LABELS = {
     "quarantined": "quarantined",
@@ -45,8 +46,10 @@ def report_missing_payloads(subject: str, totals: RescueCounts) -> None:
         output.note(f"{subject}: no payload (expired, evicted or done): {ids}")
 
 
-def confirmation_question(plan: RescueResult, verb: str, failed: bool, to: str | None) -> str:
-    """Ask whether to carry out `plan`. `failed` and `to` are the values of --failed and --to."""
+def confirmation_question(
+    plan: RescueResult, verb: str, failed: bool, to: str | None, every: float | None
+) -> str:
+    """Ask whether to carry out `plan`. The last three arguments are the values of those flags."""
     count = len(plan.ids) + plan.missing
     entries = format_count(count, "entry", "entries")
     action_by_verb = {
@@ -55,7 +58,8 @@ def confirmation_question(plan: RescueResult, verb: str, failed: bool, to: str |
         "acked": f"Ack {entries} of",
         "deleted": f"Delete {format_count(count, 'consumer')} of",
     }
-    return f"{action_by_verb[verb]} {_title_with_age(plan)}"
+    question = f"{action_by_verb[verb]} {_title_with_age(plan)}"
+    return f"{question} now, and more every {durations.format_exact(every)}" if every else question
 
 
 def _title_with_age(result: RescueResult) -> str:
@@ -69,12 +73,30 @@ def format_result(result: RescueResult, verb: str = "requeued") -> str:
 
 
 def show(verb: str, dry_run: bool, result: RescueResult) -> None:
+    _show(verb, dry_run, result, format_result(result, verb))
+
+
+def show_round(verb: str, result: RescueResult) -> None:
+    """Print one round of --every. Nobody watches, so the text names the jobs for the log."""
+    text = format_counts(
+        result.title,
+        getattr(result, verb),
+        verb,
+        replace(result, live=0, too_young=0, run_again_seconds=0),
+    )
+    if result.ids:
+        more = ", ..." if len(result.ids) > _MAX_LISTED_IDS else ""
+        text += f"; ids: {', '.join(result.ids[:_MAX_LISTED_IDS])}{more}"
+    _show(verb, False, result, text)
+
+
+def _show(verb: str, dry_run: bool, result: RescueResult, text: str) -> None:
     fields = asdict(result)
     record = {name: fields[name] for name in ("system", "prefix", "queue", "group", verb)}
     omitted = (*_VERBS, "title", "unknown_ids")
     record |= {name: value for name, value in fields.items() if name not in omitted}
     record["waiting"] = result.waiting
-    output.result(record, format_result(result, verb), dry_run)
+    output.result(record, text, dry_run)
     report_missing_payloads(result.title, result)
     for obstacle, count in result.obstacles.items():
         output.note(f"{result.title}: left {count:,} in place: {obstacle}")

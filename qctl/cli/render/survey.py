@@ -49,10 +49,12 @@ def name_cell(queue: SurveyedQueue) -> Text:
 
 
 def field_cell(queue: SurveyedQueue, field: str) -> Text:
-    """Format a count. "?" means that the queue is unreadable, and "-" that it has no such count."""
+    """Format a count. "?" means that the count is unknown, and "-" that it is not stored."""
     count = getattr(queue, field)
     if count is not None:
         return table.count_cell(count, _STYLE_BY_FIELD.get(field, ""))
+    if not queue.is_judged:
+        return Text("?", "dim")
     is_unreadable = queue.held is None
     return Text("?", "red") if is_unreadable else Text(_NOT_STORED, "dim")
 

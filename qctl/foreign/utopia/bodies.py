@@ -8,6 +8,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from qctl.connection.store import decode_text
+from qctl.foreign import json_text
+from qctl.foreign.server import digest_of
 from qctl.format import envelope, igbinary
 from qctl.format.envelope import IGBINARY_HEADER, UnreadableEnvelope
 
@@ -72,6 +74,16 @@ def with_new_pid(body: bytes, pid: str, attempts: int) -> bytes:
     values = {"pid": pid, "recovered_from": members["pid"].value, "attempts": attempts}
     as_json = {name: json.dumps(value) for name, value in values.items()}
     return envelope.with_members(source, members, as_json).encode()
+
+
+def identities(body: bytes) -> list[str]:
+    """Values by which a job can be recognised, even after `with_new_pid`."""
+    with suppress(ValueError):
+        if body.startswith(IGBINARY_HEADER):
+            return [digest_of(igbinary.with_pid(body, b"-"))]
+    members = json_text.parse_object(body)
+    pids = (json_text.as_text(members.get(name)) for name in ("pid", "recovered_from"))
+    return list(filter(None, pids))
 
 
 def new_pid() -> str:

@@ -9,14 +9,16 @@ from qctl.connection.scan import scan
 from qctl.connection.store import Store
 from qctl.connection.transport import SingleKeyCommand
 from qctl.errors import Refused, Unavailable
+from qctl.foreign.records import DetectedQueue, KeySample
 from qctl.foreign.server import ForeignServer, decode_name
-from qctl.foreign.system import DetectedQueue, KeySample
 from qctl.foreign.utopia import bodies, state
 from qctl.format.keys import escape_glob
 
 MESSAGE_PARTS = (*state.LISTS, "reservations", "jobs")  # the parts whose keys can contain a message
 
-_PART_IN_KEY = re.compile(rf"\.({'|'.join(('queue', 'stats', *MESSAGE_PARTS))})(?=\.)".encode())
+_PARTS = ("queue", "stats", *MESSAGE_PARTS)
+KEY_FRAGMENTS = tuple(f".{part}.".encode() for part in _PARTS)  # each of Utopia's keys has one
+_PART_IN_KEY = re.compile(rf"\.({'|'.join(_PARTS)})(?=\.)".encode())
 _match_queue_and_uniqid = re.compile(rf"(?P<queue>.+)\.{bodies.UNIQID}", re.DOTALL).fullmatch
 _match_leading_pid = re.compile(rb'\{\s*"pid":\s*"(?P<pid>[^"]+)"').match
 _BODY_PROBE_BYTES = 1024

@@ -6,13 +6,12 @@ lua/foreign/utopia/.
 """
 
 from collections.abc import Iterable, Sequence
-from hashlib import sha1
 from typing import Any, NamedTuple
 
 from qctl.connection.links import Argument
 from qctl.connection.store import SAFE_TO_REPEAT, Store, decode_text
 from qctl.errors import OutcomeUnknown, QctlError, Unavailable
-from qctl.foreign.server import ForeignServer
+from qctl.foreign.server import ForeignServer, digest_of
 from qctl.foreign.utopia import bodies, state
 from qctl.foreign.utopia.state import PhpJob, php_key
 from qctl.format import checks
@@ -40,10 +39,6 @@ class ListStretch(NamedTuple):
 
     depth: int
     length: int
-
-
-def digest_of(body: bytes) -> str:
-    return sha1(body, usedforsecurity=False).hexdigest()
 
 
 def flatten(steps: Iterable[MoveStep]) -> list[Argument]:

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from qctl.connection.store import Store, decode_text
-from qctl.foreign.server import ForeignServer, chunks_of
+from qctl.foreign.server import ForeignServer, chunks_of, digest_of
 from qctl.foreign.utopia import state
 from qctl.foreign.utopia.move import (
     ListStretch,
     MoveStep,
     copy_across_slots,
     delete_marker,
-    digest_of,
     finish_copy,
     flatten,
     in_one_slot,

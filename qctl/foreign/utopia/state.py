@@ -8,8 +8,8 @@ from typing import NamedTuple
 from qctl.connection.store import Store, decode_text
 from qctl.connection.transport import SingleKeyCommand
 from qctl.errors import Refused, Unavailable
+from qctl.foreign.records import KeySample
 from qctl.foreign.server import PTTL_NO_KEY, ForeignServer, chunks_of, pages_of
-from qctl.foreign.system import KeySample
 from qctl.foreign.utopia import bodies
 from qctl.format import checks
 from qctl.text import format_count

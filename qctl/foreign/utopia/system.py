@@ -13,13 +13,9 @@ from typing import Any, NamedTuple, Self
 from qctl.connection.scan import KeyPage
 from qctl.connection.store import Store, decode_text
 from qctl.foreign.qctl_queues import NamespacedQueue
-from qctl.foreign.rescue_counts import RescueCounts
-from qctl.foreign.server import ForeignServer, chunks_of
-from qctl.foreign.system import (
-    DEFAULT_STUCK_AGE,
+from qctl.foreign.records import (
     DetectedQueue,
     ForeignJob,
-    ForeignQueue,
     KeySample,
     QueueCounts,
     Remark,
@@ -27,10 +23,15 @@ from qctl.foreign.system import (
     StoredJob,
     Verdict,
 )
+from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.restore import RestorePlan, SavedJob
+from qctl.foreign.server import ForeignServer, chunks_of
+from qctl.foreign.system import DEFAULT_STUCK_AGE, ForeignQueue
 from qctl.foreign.utopia import bodies, detect, listing, move_envelopes, sightings, state
 from qctl.foreign.utopia.move import Mover
 from qctl.foreign.utopia.state import PhpJob
 from qctl.format import checks, envelope
+from qctl.storage.complete_walk import CompleteWalk
 from qctl.storage.filters import MATCH_ALL
 from qctl.storage.policy import read_policy
 
@@ -62,10 +63,13 @@ class UtopiaQueue(NamespacedQueue, ForeignQueue):
         super().__init__(server, prefix, queue_name)
         self._job_keys = KeySample()
         self._movers: dict[str, Mover] = {}  # by list name
+        self._identities: set[str] = set()  # of the queue's jobs, for a restore
 
     @classmethod
     async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
-        return await detect.detect_queues(server, page.keys, state.NAMESPACES)
+        return await detect.detect_queues(
+            server, page.keys_containing(*detect.KEY_FRAGMENTS), state.NAMESPACES
+        )
 
     @classmethod
     async def load(
@@ -203,6 +207,31 @@ class UtopiaQueue(NamespacedQueue, ForeignQueue):
                 outcomes = await move_envelopes.move(self.store, items, "requeued")
             for job, outcome in zip(chunk, outcomes, strict=True):
                 counts.count(job.id, outcome)
+
+    async def read_known_ids(self) -> set[str]:
+        """Reads every envelope, because a requeued job has a new pid. See `bodies.identities`."""
+        async for entries in CompleteWalk(self.store).pages(fetch_missed=False):
+            self._remember(entry.envelope for entry in entries)
+        async for entries in listing.pages(self.store, "reserved", MATCH_ALL):
+            self._remember(entry.envelope for entry in entries)
+        for list_name in state.LISTS:
+            async for jobs in state.list_pages(self.store, list_name, checks.CHUNK_COUNT):
+                self._remember(filter(None, await state.read_bodies(self.store, jobs)))
+        return set(self._identities)
+
+    def _remember(self, envelopes: Iterable[bytes]) -> None:
+        self._identities.update(each for body in envelopes for each in bodies.identities(body))
+
+    async def restore_chunk(self, jobs: Sequence[SavedJob], progress_key: bytes) -> list[str]:
+        def is_known(job: SavedJob) -> bool:
+            identities = bodies.identities(job.fields[b"envelope"])
+            return job.is_known or not self._identities.isdisjoint(identities)
+
+        checked = [job._replace(is_known=is_known(job)) for job in jobs]
+        return await super().restore_chunk(checked, progress_key)
+
+    def plan_restore(self, job: SavedJob) -> RestorePlan:
+        return RestorePlan([("LPUSH", self.pending_key, job.fields[b"envelope"])])
 
     async def _mover_for(self, list_name: str, options: RescueOptions) -> Mover:
         """All chunks of a list share one `Mover`, because it tracks what was already removed."""

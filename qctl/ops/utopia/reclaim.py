@@ -2,8 +2,8 @@
 
 from qctl.connection.store import Store
 from qctl.errors import attach_partial
+from qctl.foreign.records import RescueOptions
 from qctl.foreign.rescue_counts import RescueCounts
-from qctl.foreign.system import RescueOptions
 from qctl.foreign.utopia.system import StreamingUtopiaQueue, is_reserved
 from qctl.format import checks
 from qctl.models import Duration, ProgressCallback

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from qctl.connection.store import Store
 from qctl.errors import InvalidInput, attach_partial
+from qctl.foreign.records import RescueOptions
 from qctl.foreign.rescue_counts import RescueCounts
-from qctl.foreign.system import RescueOptions
 from qctl.foreign.utopia.system import StreamingUtopiaQueue
 from qctl.format import checks
 from qctl.models import ProgressCallback

@@ -1,0 +1,48 @@
+"""Classic Bull, version 4. `BullQueue.move_chunk` runs lua/foreign/bull.lua."""
+
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+from qctl.connection.links import Argument
+from qctl.connection.scan import KeyPage
+from qctl.foreign.bull import detect
+from qctl.foreign.bull.base import BullFamilyQueue
+from qctl.foreign.records import DetectedQueue, ForeignJob, KeySample, RescueOptions
+from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.server import SECOND_LOOK_SECONDS, ForeignServer, encode_name
+from qctl.foreign.system import count_outcomes
+
+# The first KEYS of bull.lua.
+_SCRIPT_PARTS = ("wait", "paused", "meta-paused", "active", "failed", "stalled")
+
+
+class BullQueue(BullFamilyQueue):
+    system_name = "bull"
+    unlocked_seconds = SECOND_LOOK_SECONDS  # a worker makes a job active first, and locks it later
+    risk = (
+        f"{BullFamilyQueue.risk} n8n keeps the state of an execution in its own database, which a "
+        "rescue does not change."
+    )
+
+    @classmethod
+    async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
+        return await detect.detect_queues(server, page, bullmq=False)
+
+    @classmethod
+    async def load(
+        cls, server: ForeignServer, prefix: str, name: str, keys: KeySample
+    ) -> Sequence[Self]:
+        queue = cls(server, prefix, name)
+        queue._is_paused = bool(await server.ask("EXISTS", queue._key("meta-paused")))
+        return [queue]
+
+    async def move_chunk(
+        self, jobs: Sequence[ForeignJob], options: RescueOptions, counts: RescueCounts
+    ) -> None:
+        keys = [self._key(part) for part in _SCRIPT_PARTS]
+        arguments: list[Argument] = [int(options.failed)]
+        for job in jobs:
+            keys += (self._key(job.id), self._key(f"{job.id}:lock"))
+            arguments += (encode_name(job.id), job.handle.fields.processedOn or b"")
+        outcomes = await self.server.run_script("bull", keys, *arguments, durable=True)
+        count_outcomes(counts, jobs, outcomes)
