@@ -5,7 +5,18 @@ from collections.abc import Iterator
 from bench.harness import PAYLOAD_BYTES, Harness, Row, at_most, medians, run, timed
 from bench.scale import with_script_times
 from tests.support import processes
-from tests.support.systems import RQ, BullMQ, Celery, Site, Stream
+from tests.support.systems import (
+    RQ,
+    Asynq,
+    Bull,
+    BullMQ,
+    Celery,
+    Dramatiq,
+    Laravel,
+    Sidekiq,
+    Site,
+    Stream,
+)
 
 _TEXT = "x" * PAYLOAD_BYTES
 _BODIES = {
@@ -13,6 +24,10 @@ _BODIES = {
     RQ: {"data": _TEXT},
     BullMQ: {"data": _TEXT},
     Stream: {},
+    Laravel: {"padding": _TEXT},
+    Bull: {"data": _TEXT},
+    Dramatiq: {"padding": _TEXT},
+    Asynq: {},
 }
 
 
@@ -35,11 +50,16 @@ def survey(harness: Harness) -> Iterator[Row]:
                 for n in range(first, first + 10_000):
                     pipe.set(f"cache:user:{n}", "x").hset(f"bull:bullmq:{n}", "timestamp", 1)
                 pipe.execute()
+        site = Site(harness.server.url)
         for kind in _BODIES:
-            add_stuck_jobs(Site(harness.server.url), kind, 1000)
+            if kind is not Bull:
+                add_stuck_jobs(site, kind, 1000)
+        # These two have no stuck jobs: Sidekiq's would expire, and Bull's are read again after 2 s.
+        for kind in (Sidekiq, Bull):
+            kind(site, kind.system).add_pending(*map(str, range(1000)))
         command = harness.qctl("survey", "--json")
         result = processes.run(command, measure=True)
-        assert [record["stuck"] for record in result.records] == [1000] * 4
+        assert [record["stuck"] + record["pending"] for record in result.records] == [1000] * 9
         scan = ["redis-cli", "-p", harness.server.port, "--scan", "--count", 2000]
         survey_seconds, scan_seconds = medians(
             3, lambda: timed(lambda: run(*command)), lambda: timed(lambda: run(*scan))
@@ -51,6 +71,7 @@ def survey(harness: Harness) -> Iterator[Row]:
     yield at_most(
         "Survey 1,000,000 keys, whole process", figures, large / small, 12, "100,000's time"
     )
+    yield at_most("The same survey", figures, large / scan, 6, "redis-cli --scan")
 
 
 def rescue(harness: Harness) -> Iterator[Row]:

@@ -206,12 +206,9 @@ def needs_recheck(snapshot: QueueSnapshot) -> bool:
     return snapshot.unserved_seconds is not None and snapshot.has_backlog and may_be_old
 
 
-async def sleep_until_recheck(
-    transport: Transport, first_read_started: float, min_delay: float = 0
-) -> None:
+async def sleep_until_recheck(transport: Transport, first_read_started: float) -> None:
     """Wait until the second read is due. `first_read_started` is from `time.monotonic`."""
-    due = first_read_started + max(min_delay, _RECHECK_DELAY_SECONDS)
-    await transport.sleep(max(0, due - time.monotonic()))
+    await transport.sleep(max(0, first_read_started + _RECHECK_DELAY_SECONDS - time.monotonic()))
 
 
 def merge_recheck(first: QueueSnapshot, second: QueueSnapshot) -> QueueSnapshot:

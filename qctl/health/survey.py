@@ -186,10 +186,27 @@ async def _read_foreign_queues(
                 if overview.needs_recheck(readings[queue].snapshot):
                     to_recheck[queue] = time.monotonic()
     for queue, first_read_at in to_recheck.items():
-        await overview.sleep_until_recheck(server.transport, first_read_at, queue.poll_seconds)
         with scan.isolate_errors(server, partial(record_error, queue)):
-            readings[queue] = await _recheck(queue, readings[queue], older_than)
+            readings[queue] = await _watch_backlog(
+                queue, readings[queue], first_read_at, older_than
+            )
     return readings
+
+
+async def _watch_backlog(
+    queue: ForeignQueue, first: SurveyReading, first_read_at: float, older_than: float | None
+) -> SurveyReading:
+    """Read the backlog again, until a worker has taken a job or an idle worker would have."""
+    read_at = first_read_at
+    while True:
+        await overview.sleep_until_recheck(queue.server.transport, read_at)
+        read_at = time.monotonic()
+        reading = await _recheck(queue, first, older_than)
+        if (
+            reading.snapshot.unserved_seconds is None
+            or read_at >= first_read_at + queue.poll_seconds
+        ):
+            return reading
 
 
 async def _recheck(

@@ -15,7 +15,9 @@ broker = RedisBroker(
     url=os.environ["PEER_URL"], namespace=os.environ["PEER_PREFIX"], maintenance_chance=0
 )
 broker.broker_id = f"w{os.getpid()}"
-step = dramatiq.actor(steps.step, broker=broker, queue_name="mail", max_retries=0)
+# A dead letter has the traceback of its last retry, so there has to be a retry.
+retries = {"max_retries": 1, "min_backoff": 10, "max_backoff": 10}
+step = dramatiq.actor(steps.step, broker=broker, queue_name="mail", **retries)
 
 
 def publish(*names):

@@ -39,7 +39,7 @@ def abandon(count):
 
 
 def strand():
-    """Leave a job as a worker of several queues would if it died, and a job whose parent expired."""
+    """Leave a job that a dying worker has popped, and a job whose parent has expired."""
     publish("popped")
     queue.connection.lpop(queue.key)
     publish("parent")
