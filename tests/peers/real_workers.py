@@ -185,8 +185,9 @@ def test_a_watcher_brings_back_the_job_of_a_killed_sidekiq_and_no_job_of_a_live_
     kill()
     peer.clear_flag("hold", "a")
     peer.redis.client_pause(32_000)
+    wait_until(lambda: any(each.out for each in watchers), "the rescue", seconds=120)
     peer.start("work")
-    wait_until(lambda: "a" in peer.count_events("done"), "the rescued job", seconds=120)
+    peer.wait_for("done", "a")
     peer.clear_flag("hold", "live")
     peer.wait_for("done", "live")
     assert peer.count_events("start") == {"live": 1, "a": 2}

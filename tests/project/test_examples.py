@@ -87,7 +87,7 @@ def test_the_readme_names_targets_that_exist(text):
     "script",
     [
         example("README.md: Rescue what is stuck on any Redis"),
-        example("foreign.md: Rescue stuck jobs of Celery, RQ, BullMQ or Redis Streams"),
+        example("foreign.md: Rescue stuck jobs of other queue systems"),
     ],
     ids=["README", "foreign"],
 )
