@@ -12,7 +12,7 @@
 --                1  its place: "hash" (a work hash), "list" (a working list) or "set" (dead jobs)
 --                2  its field, entry or member there
 --                3  for a hash, the SHA-1 of the field's value as the caller has read it
---                4  the job to push
+--                4  the job to push, or "" if a live process has the job too
 -- Reply    An outcome for each job:
 --          "requeued"   the job is back in its queue
 --          "duplicate"  its process had put the job back before it died, so it was only removed
@@ -43,7 +43,8 @@ local function check_work_hash(job)
     return "raced"
   elseif redis.call("PTTL", job.key) <= heartbeat_ttl_ms then -- see sidekiq_keep.lua
     return "live"
-  elseif redis.call("LPOS", queue, job.pushed, "RANK", -1, "MAXLEN", DUPLICATE_SEARCH_DEPTH) then
+  elseif job.pushed == ""
+    or redis.call("LPOS", queue, job.pushed, "RANK", -1, "MAXLEN", DUPLICATE_SEARCH_DEPTH) then
     return "duplicate"
   end
   return "requeued"

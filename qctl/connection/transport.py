@@ -368,7 +368,7 @@ class Transport:
 
 def command_key(command: SingleKeyCommand) -> bytes:
     """Return the Redis key that a command works on."""
-    has_subcommand = command[0] in ("XINFO", "MEMORY")
+    has_subcommand = command[0] in ("XINFO", "XGROUP", "MEMORY")
     key = command[2 if has_subcommand else 1]
     return key if isinstance(key, bytes) else str(key).encode()
 

@@ -45,7 +45,6 @@ class AsynqQueue(ForeignQueue):
 
     system_name = "asynq"
     usual_prefix = "asynq"
-    poll_seconds = 2
     reconnect_seconds = 0  # a server gives up a task whose lease has expired
     stuck_evidence = "their lease ran out over 30 seconds ago"
     risk = (
@@ -124,7 +123,6 @@ class AsynqQueue(ForeignQueue):
             oldest_pending_ms=since_ns and since_ns / 10**6,
             oldest_due_ms=min(filter(None, due_times), default=None),
             is_paused=bool(is_paused),
-            next_job=next_id,
         )
 
     async def _count_servers(self) -> int:
@@ -167,6 +165,11 @@ class AsynqQueue(ForeignQueue):
         state = {b"state": b"pending", b"pending_since": b"%d" % (self.server.now_ms * 10**6)}
         write_task = restore.write_hash(key, {**job.fields, **state})
         return RestorePlan([write_task, ("LPUSH", self.pending_key, encode_name(job.id))], key)
+
+    async def restore_chunk(self, jobs: Sequence[SavedJob], progress_key: bytes) -> list[str]:
+        """asynq's set of all queues is in another cluster slot, which the script cannot reach."""
+        await self.server.write("SADD", _QUEUES_KEY, encode_name(self.queue_name))
+        return await super().restore_chunk(jobs, progress_key)
 
 
 def _with_task(job: ForeignJob, task: bytes | None) -> ForeignJob:

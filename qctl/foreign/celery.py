@@ -150,7 +150,7 @@ class CeleryQueue(ForeignQueue):
             pending,
             delayed=len(scheduled),
             has_no_worker=self._has_no_worker,
-            next_job=b"".join(filter(None, next_messages)),
+            next_jobs=frozenset(next_messages),
         )
 
     def _all_lists(self) -> list[bytes]:

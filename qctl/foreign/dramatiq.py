@@ -22,6 +22,7 @@ from qctl.foreign.records import (
     QueueCounts,
     RescueOptions,
     StoredJob,
+    Verdict,
 )
 from qctl.foreign.rescue_counts import RescueCounts
 from qctl.foreign.restore import RestorePlan, SavedJob
@@ -32,8 +33,13 @@ from qctl.foreign.system import ForeignQueue, count_outcomes, oldest_first
 _READY, _DELAYED, _DEAD = b"", b".DQ", b".XQ"
 _HEARTBEATS = b":__heartbeats__"
 _HEARTBEAT_TIMEOUT_MS = 60_000  # Dramatiq's default
-_DELAYED_SAMPLE = 100  # how many delayed messages a survey reads to find an overdue message
+_DELAYED_SAMPLE = 1000  # how many delayed messages a survey reads to find an overdue message
 _MESSAGES_PER_READ = 200
+_MIN_DELAYED_PREFETCH = 1000  # a worker fetches up to this many delayed messages for each thread
+_MAY_BE_FULL = (
+    "its worker may be alive, because a worker that can fetch no more sends no heartbeat. "
+    "If the worker is dead, name the message with --id"
+)
 _match_hash_key = re.compile(
     rb"(?P<namespace>.*):(?P<name>[^:]+?)(?:\.DQ|\.XQ)?\.msgs", re.DOTALL
 ).fullmatch
@@ -97,7 +103,7 @@ class DramatiqQueue(ForeignQueue):
         return [cls(server, prefix, each) for each in names or ["default"]]
 
     async def list_jobs(self, options: RescueOptions) -> AsyncIterator[list[ForeignJob]]:
-        jobs = await (self._read_dead_letters() if options.failed else self._read_fetched())
+        jobs = await (self._read_dead_letters() if options.failed else self._read_fetched(options))
         for page in pages_of(jobs, _MESSAGES_PER_READ):
             messages = await self._read_messages(page)
             described = map(_with_message, page, messages)
@@ -110,7 +116,7 @@ class DramatiqQueue(ForeignQueue):
             for stored_id, since_ms in failed_at.items()
         ]
 
-    async def _read_fetched(self) -> list[ForeignJob]:
+    async def _read_fetched(self, options: RescueOptions) -> list[ForeignJob]:
         """The time of a fetch is not stored, so a stuck message's age is that of the heartbeat."""
         heartbeats = await self.server.read_sorted_set(self._heartbeats_key)
         ms_left = {
@@ -121,16 +127,22 @@ class DramatiqQueue(ForeignQueue):
         sets = [(worker, _READY) for worker in heartbeats]
         sets += [(worker, _DELAYED) for worker in heartbeats if ms_left[worker] <= 0]
         replies = await self.server.ask_many([("SMEMBERS", self._acks_key(*each)) for each in sets])
+        ids_by_set = dict(zip(sets, replies, strict=True))
         jobs = []
-        for (worker, part), stored_ids in zip(sets, replies, strict=True):
+        for (worker, part), stored_ids in ids_by_set.items():
             is_live = ms_left[worker] > 0
+            verdict: Verdict = "live" if is_live else "stuck"
+            has_all_delayed = len(ids_by_set.get((worker, _DELAYED), ())) >= _MIN_DELAYED_PREFETCH
+            if has_all_delayed and ids_by_set[worker, _READY] and not options.ids:
+                verdict = "doubtful"
             jobs += [
                 ForeignJob(
                     decode_name(stored_id),
-                    "live" if is_live else "stuck",
+                    verdict,
                     _Handle(part, stored_id, worker),
                     since_ms=None if is_live else heartbeats[worker],
                     owner=decode_name(worker),
+                    obstacle=_MAY_BE_FULL if verdict == "doubtful" else None,
                     live_for_ms=max(0, ms_left[worker]),
                 )
                 for stored_id in sorted(stored_ids)
@@ -144,19 +156,18 @@ class DramatiqQueue(ForeignQueue):
         )
 
     async def read_counts(self, options: RescueOptions) -> QueueCounts:
-        pending, next_id, delayed, failed, unfetched_delayed = await self.server.ask_many(
+        pending, next_id, delayed, failed, (_, delayed_sample) = await self.server.ask_many(
             [
                 ("LLEN", self.pending_key),
                 ("LINDEX", self.pending_key, 0),
                 ("HLEN", self._hash_key(_DELAYED)),
                 ("ZCARD", self.pending_key + _DEAD),
-                ("LRANGE", self.pending_key + _DELAYED, 0, _DELAYED_SAMPLE - 1),
+                # A live worker's messages count too: after an outage, the worker forgets them.
+                ("HSCAN", self._hash_key(_DELAYED), 0, "COUNT", _DELAYED_SAMPLE),
             ]
         )
         next_message = next_id and await self.server.ask("HGET", self._hash_key(_READY), next_id)
-        delayed_messages = await self.server.ask_many(
-            [("HGET", self._hash_key(_DELAYED), stored_id) for stored_id in unfetched_delayed]
-        )
+        delayed_messages = pairs_to_dict(delayed_sample).values()
         etas = (json_text.as_number(_options_of(each).get("eta")) for each in delayed_messages)
         return QueueCounts(
             pending,
@@ -166,7 +177,7 @@ class DramatiqQueue(ForeignQueue):
             oldest_due_ms=min(
                 (eta for eta in etas if eta and eta < self.server.now_ms), default=None
             ),
-            next_job=next_id,
+            next_jobs=frozenset([next_id]),
         )
 
     async def read_stored(self, jobs: Sequence[ForeignJob]) -> list[StoredJob]:

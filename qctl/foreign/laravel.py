@@ -113,7 +113,7 @@ class LaravelQueue(ForeignQueue):
             delayed,
             oldest_pending_ms=_ready_time(next_job),
             oldest_due_ms=await self.server.read_first_due(self._delayed_key, score_per_ms=0.001),
-            next_job=next_job,
+            next_jobs=frozenset([next_job]),
         )
 
     async def read_stored(self, jobs: Sequence[ForeignJob]) -> list[StoredJob]:

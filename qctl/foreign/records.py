@@ -88,7 +88,8 @@ class QueueCounts(NamedTuple):
     is_paused: bool = False
     is_served: bool = False  # something other than `workers` and live jobs shows an active worker
     has_no_worker: bool = False  # no worker runs, so even a job that was just taken is abandoned
-    next_job: bytes | None = None  # any value that changes when a worker takes the next pending job
+    # The entry at the front of each pending list. If one of them leaves, a worker has taken it.
+    next_jobs: frozenset[bytes | None] = frozenset()
     remarks: tuple[Remark, ...] = ()
     utopia: UtopiaCounts | None = None
 

@@ -39,4 +39,5 @@ class RescueCounts:
 
     def record_wait(self, milliseconds: float) -> None:
         """Record that a job can be rescued after this long, unless its worker is alive."""
-        self.run_again_seconds = max(self.run_again_seconds, math.ceil(milliseconds / 1000))
+        if math.isfinite(milliseconds):  # a score in a sorted set can be infinite
+            self.run_again_seconds = max(self.run_again_seconds, math.ceil(milliseconds / 1000))

@@ -282,6 +282,9 @@ class StreamGroup(ForeignQueue):
                 "entries a second time",
                 "The backup has each entry's fields, for you to handle by hand.",
             )
+        if not all(rows) and not group_names:  # a group that was created later would skip them
+            group = encode_name(self.group or "")
+            await self.server.write("XGROUP", "CREATE", self._key, group, "$", "MKSTREAM")
         jobs = [
             job._replace(is_known=job.is_known or bool(row))
             for job, row in zip(jobs, rows, strict=True)

@@ -19,7 +19,7 @@ def judge(foreign: ForeignDetails, thresholds: EffectiveThresholds) -> Iterator[
     if foreign.stuck:
         text = f"{foreign.stuck:,} stuck"
         if job := foreign.oldest_stuck:
-            text += f", the oldest taken {format_rough(job.seconds)} ago"
+            text += f", the oldest held for at least {format_rough(job.seconds)}"
             if job.owner:
                 text += f" by {job.owner}"
         yield stuck_level, "stuck", f"{text}: {foreign.stuck_reason}", foreign.stuck_fix

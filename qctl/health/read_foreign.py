@@ -24,7 +24,7 @@ class SurveyReading(NamedTuple):
     delayed: int | None = None
     in_flight: int | None = None
     doubtful: int | None = None
-    next_job: bytes | None = None  # see `QueueCounts`
+    next_jobs: frozenset[bytes | None] = frozenset()  # see `QueueCounts`
 
 
 @dataclass
@@ -92,7 +92,7 @@ async def read(queue: ForeignQueue, older_than: float | None) -> SurveyReading:
         foreign=_foreign_details(queue, jobs, criteria, older_than, counts.remarks),
     )
     return SurveyReading(
-        snapshot, counts.delayed, jobs.in_flight, jobs.counts["doubtful"], counts.next_job
+        snapshot, counts.delayed, jobs.in_flight, jobs.counts["doubtful"], counts.next_jobs
     )
 
 

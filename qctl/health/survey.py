@@ -221,7 +221,7 @@ async def _recheck(
         pending_seconds=queue.age_seconds(counts.oldest_pending_ms),
         utopia=counts.utopia,
     )
-    if counts.next_job != first.next_job:
+    if any(first.next_jobs - counts.next_jobs):
         second = replace(second, unserved_seconds=None)
     return first._replace(snapshot=overview.merge_recheck(first.snapshot, second))
 

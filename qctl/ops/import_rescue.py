@@ -28,7 +28,9 @@ class RescueBackup:
     def __init__(self, header_line: bytes, lines: Lines) -> None:
         header = json.loads(header_line)
         if header.get("version") != export_file.RESCUE_BACKUP_VERSION:
-            raise InvalidInput("a later qctl has written this backup", "Upgrade qctl.")
+            raise InvalidInput(
+                f"the backup has the unknown version {header.get('version')!r}", "Upgrade qctl."
+            )
         self.target = RescueTarget(*map(header.get, RescueTarget._fields))
         system, queue, prefix, group = self.target
         if not (type(system) is type(queue) is type(prefix) is type(group or "") is str):

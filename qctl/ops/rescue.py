@@ -19,7 +19,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from qctl.connection.transport import Transport
-from qctl.errors import InvalidInput, Refused, attach_partial
+from qctl.errors import InvalidInput, OutcomeUnknown, Refused, attach_partial
 from qctl.foreign.records import ForeignJob, RescueOptions
 from qctl.foreign.rescue_counts import RescueCounts
 from qctl.foreign.system import UNKNOWN_AGE, SystemQueue
@@ -32,6 +32,7 @@ from qctl.storage.backup import DurableFile
 
 MAX_AUTOMATIC_RESCUES = 3  # of one job, by `rescue --every`
 
+_MAX_LISTED_IDS = 20
 _SUCCESSFUL_OUTCOMES = ("requeued", "handed", "acked", "deleted")
 _GIVEN_UP = (
     f"it was rescued {MAX_AUTOMATIC_RESCUES} times, and may be what kills its worker. "
@@ -181,6 +182,11 @@ async def plan_rescue(queue: SystemQueue, options: RescueOptions, limit: float) 
     return RescuePlan(queue, options, await select_jobs(queue, options, limit, result), result)
 
 
+def format_ids(ids: Sequence[str]) -> str:
+    listed = ", ".join(ids[:_MAX_LISTED_IDS])
+    return f"{listed} and {len(ids) - _MAX_LISTED_IDS:,} more" if ids[_MAX_LISTED_IDS:] else listed
+
+
 async def select_jobs(
     queue: SystemQueue, options: RescueOptions, limit: float | None, counts: RescueCounts
 ) -> list[ForeignJob]:
@@ -232,7 +238,13 @@ async def move_jobs(
     for chunk in queue.split_into_chunks(jobs):
         if backup:
             await rescue_backup.save(queue, chunk, backup)
-        await queue.move_chunk(chunk, options, counts)
+        try:
+            await queue.move_chunk(chunk, options, counts)
+        except OutcomeUnknown as error:
+            error.hint += (
+                f" These jobs may have been moved: {format_ids([job.id for job in chunk])}."
+            )
+            raise
         counts.remaining -= len(chunk)
         handled += len(chunk)
         if on_progress:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from qctl.connection.transport import Transport
-from qctl.errors import InvalidInput, QctlError, Refused
+from qctl.errors import InvalidInput, NotFound, QctlError, Refused
 from qctl.foreign.scan import QueueSelection, ScanResult
 from qctl.foreign.system import SystemQueue
 from qctl.foreign.uptime import TEST_INTERVAL_SECONDS, Uptime
@@ -45,9 +45,7 @@ async def rescue_every(
                 result = await watcher.rescue_once()
                 last_cause = None
             except QctlError as error:
-                # A refusal at the start, such as a denied command, will not pass by itself.
-                is_refused = isinstance(error, Refused) and not watcher.has_started
-                if is_refused or isinstance(error, InvalidInput) or not on_problem:
+                if _is_lasting(error, watcher.has_started) or not on_problem:
                     raise
                 if error.cause != last_cause:
                     on_problem(error)
@@ -56,6 +54,11 @@ async def rescue_every(
             if result and watcher.record(result):
                 yield result
             await watcher.sleep_until(next_round_at)
+
+
+def _is_lasting(error: QctlError, has_started: bool) -> bool:
+    """A refusal at the start, such as a denied command, will not pass by itself."""
+    return isinstance(error, InvalidInput) or (isinstance(error, Refused) and not has_started)
 
 
 def _check_interval(system: str, every: Duration) -> float:
@@ -99,18 +102,21 @@ class _Watcher:
     def has_started(self) -> bool:
         return self._queue is not None
 
-    async def rescue_once(self) -> RescueResult:
+    async def rescue_once(self) -> RescueResult | None:
         await self._scan_if_due()
-        queue = await rescue_target.load_queue(self._transport, self._target, self._scanned)
+        try:
+            queue = await rescue_target.load_queue(self._transport, self._target, self._scanned)
+        except NotFound:
+            if self.has_started:  # some systems have no key while their queue is empty
+                return None
+            raise
         given_up = (
             id for id, count in self._rescues_by_id.items() if count >= MAX_AUTOMATIC_RESCUES
         )
         options = self._request.options_for(queue)._replace(given_up_ids=frozenset(given_up))
         plan = await plan_rescue(queue, options, self._request.limit)
         if not self.has_started:
-            await self._uptime.test(
-                queue
-            )  # fails now, and not at the first job, if writes are denied
+            await self._require_write_access(queue)
             plan.ask(self._confirm)
             path = self._request.backup_path
             self._backup = await rescue_backup.create(queue, path, self._open_files)
@@ -120,8 +126,16 @@ class _Watcher:
             await self._uptime.wait_for_workers(queue)
         return await plan.carry_out(self._backup)
 
+    async def _require_write_access(self, queue: SystemQueue) -> None:
+        """Fail at the start, and not at the first stuck job. A full server may get room later."""
+        try:
+            await self._uptime.test(queue)
+        except Refused as error:
+            if "out of memory" not in error.cause:
+                raise
+
     async def _scan_if_due(self) -> None:
-        """Earlier results are kept, because some systems have no key while their queue is empty."""
+        """Earlier results are kept, because a queue may have had no key during this scan."""
         started_at = time.monotonic()
         if started_at < self._next_scan_at:
             return

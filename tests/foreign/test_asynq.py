@@ -38,6 +38,14 @@ def test_only_the_live_servers_of_the_queue_are_its_workers(asynq):
     assert asynq.site.rows("workers") == [(1,)]
 
 
+def test_an_import_registers_the_queue(asynq, tmp_path):
+    asynq.add_stuck("a")
+    asynq.rescue(backup=tmp_path / "saved")
+    asynq.site.on_each("FLUSHALL")
+    asynq.site.client.queue("mail").import_(tmp_path / "saved")
+    assert asynq.site.ask("SMEMBERS", "asynq:queues") == [b"mail"]
+
+
 def test_a_version_without_leases_is_unknown(asynq):
     asynq.site.ask("ZADD", asynq.key("deadlines"), 1, "a")
     assert asynq.site.client.check(foreign=True).status == "unknown"

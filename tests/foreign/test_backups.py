@@ -180,3 +180,39 @@ def test_a_backup_that_qctl_cannot_use_changes_nothing(solo_site, path, change, 
     before = solo_site.dump()
     result = processes.qctl("-u", solo_site.url, "import", "mail", stdin=text, code=2)
     assert (message in result.err, solo_site.dump()) == (True, before)
+
+
+def test_a_restored_parent_waits_for_its_restored_child(solo_site, path):
+    bull = BullMQ(solo_site)
+    bull.fail("parent")
+    bull.fail("child", parentKey=bull.key("parent"))
+    solo_site.ask("ZADD", bull.key("parent:unsuccessful"), 1, bull.key("child"))
+    bull.rescue(failed=True, backup=path)
+    solo_site.on_each("FLUSHALL")
+    restore(solo_site, path)
+    waiting = solo_site.ask("ZRANGE", bull.key("waiting-children"), 0, -1)
+    assert (bull.queued(), waiting) == (["child"], [b"parent"])
+
+
+@pytest.mark.parametrize("queue_class", [BullMQ, Bull])
+def test_a_second_import_finishes_an_interrupted_import(solo_site, queue_class, path):
+    queue = queue_class(solo_site)
+    queue.add_stuck("a")
+    queue.rescue(backup=path)
+    solo_site.on_each("FLUSHALL")
+    solo_site.ask("SET", queue.key("stalled"), "of the wrong type")
+    restore(solo_site, path, code=1)
+    solo_site.ask("DEL", queue.key("stalled"))
+    restore(solo_site, path)
+    assert (queue.queued(), solo_site.rows("failed")) == (["a"], [(0,)])
+
+
+def test_a_lost_stream_gets_its_group_back(site, path):
+    stream = Stream(site)
+    stream.add_stuck(1)
+    stream.hold(2, consumer="w2")
+    stream.rescue(to="w2", backup=path)
+    site.on_each("FLUSHALL")
+    restore(site, path)
+    stream.command("XREADGROUP", "GROUP", "billing", "w3", "STREAMS", ..., ">")
+    assert list(stream.holders().values()) == ["w3"]

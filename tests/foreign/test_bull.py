@@ -3,6 +3,7 @@
 import pytest
 
 from qctl.connection.transport import Transport
+from qctl.foreign.bull import classic
 from tests.support.systems import Bull, BullMQ
 
 
@@ -45,3 +46,29 @@ def test_jobs_are_requeued_as_bull_itself_would(bull, part):
     assert bull.site.ask("HMGET", bull.key("a"), "stalledCounter", "stc") == [b"1", None]
     assert bull.site.ask("HMGET", bull.key("f"), "failedReason", "finishedOn") == [None, None]
     assert bull.site.ask("EXISTS", *map(bull.key, ("meta", "events", "marker"))) == 0
+
+
+@pytest.mark.parametrize(
+    ("fields", "requeued"),
+    [
+        ({"processedOn": 1}, 1),
+        ({}, 0),
+        ({"processedOn": 1, "attemptsMade": 1}, 0),
+        ({"processedOn": 1, "stalledCounter": 1}, 0),
+    ],
+)
+def test_a_rescue_waits_long_for_a_job_that_may_never_have_been_locked(
+    bull, monkeypatch, fields, requeued
+):
+    slept = []
+
+    async def lock_after_five_seconds(_, seconds):
+        slept.append(seconds)
+        if sum(slept) > 5:
+            bull.revive("a")
+
+    monkeypatch.setattr(classic, "STALL_CHECK_SECONDS", 30)
+    monkeypatch.setattr(Transport, "sleep", lock_after_five_seconds)
+    bull.site.send(bull.job("a", **fields), ("LPUSH", bull.key("active"), "a"))
+    result = bull.rescue()
+    assert (result.requeued, result.live) == (requeued, 1 - requeued)

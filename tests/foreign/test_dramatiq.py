@@ -43,3 +43,15 @@ def test_a_pickled_message_is_rescued_unread_and_a_missing_message_is_named(dram
 
 def test_dramatiq_with_no_message_still_shows(dramatiq):
     assert dramatiq.site.rows("system", "queue", "pending") == [("dramatiq", "default", 0)]
+
+
+def test_a_due_message_that_a_live_worker_has_forgotten_is_overdue(dramatiq):
+    dramatiq.hold("a", part=".DQ", eta=1000 * (time.time() - 600))
+    assert dramatiq.site.client.check(foreign=True).findings[0].topic == "overdue"
+
+
+def test_a_worker_that_can_fetch_no_more_may_be_alive_without_a_heartbeat(dramatiq):
+    dramatiq.add_stuck("a")
+    dramatiq.site.ask("SADD", dramatiq.acks_key("a", ".DQ"), *range(1000))
+    assert dramatiq.site.rows("stuck", "doubtful") == [(0, 1001)]
+    assert (dramatiq.rescue().ids, dramatiq.rescue(ids=["a"]).ids) == ([], ["a"])

@@ -13,7 +13,7 @@ from qctl.foreign.sidekiq.system import SidekiqQueue
 from qctl.testing.sandbox import wait_until
 from tests.support import processes
 from tests.support.proxy import Proxy
-from tests.support.systems import BullMQ, Laravel, Sidekiq
+from tests.support.systems import BullMQ, Dramatiq, Laravel, Sidekiq
 from tests.support.systems.base import IMPATIENT_QCTL
 
 
@@ -143,6 +143,7 @@ def test_a_lost_reply_is_reported_and_the_rounds_go_on(solo_site):
         proxy.drop_reply("foreign.bullmq")
         results = client.rescue_every("bullmq", "mail", 0.02, limit=1, on_problem=problems.append)
         assert next(results).ids == ["b"]
+    assert "may have been moved: a" in problems[0].hint
     assert ([type(each) for each in problems], queue.queued()) == (
         [qctl.OutcomeUnknown],
         ["b", "a"],
@@ -169,3 +170,23 @@ def test_a_watcher_that_could_never_write_stops_at_once(private_site):
     url = private_site.url.replace("//", "//reader:x@")
     result = processes.qctl("-u", url, "rescue", "sidekiq", "mail", "-y", "--every", "1s", code=1)
     assert "denied" in result.err
+
+
+def test_a_watcher_that_starts_on_a_full_server_waits_for_room(private_site):
+    queue = Sidekiq(private_site)
+    queue.add_stuck("a")
+    private_site.on_each("CONFIG", "SET", "maxmemory", 1)
+    results = rounds(
+        queue, on_problem=lambda _: private_site.on_each("CONFIG", "SET", "maxmemory", 0)
+    )
+    assert next(results).ids == ["a"]
+
+
+def test_a_queue_that_has_drained_is_no_problem(solo_site, on_sleep):
+    queue = Dramatiq(solo_site)
+    queue.add_stuck("a")
+    results = rounds(queue)
+    next(results)
+    solo_site.ask("DEL", "dramatiq:mail", "dramatiq:mail.msgs")
+    on_sleep += [list] * 20 + [lambda: queue.add_stuck("b")]
+    assert next(results).ids == ["b"]

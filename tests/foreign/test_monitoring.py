@@ -220,3 +220,15 @@ def test_systems_and_their_queues_are_completed(solo_site):
 def test_the_markers_of_a_utopia_rescue_cause_no_namespace_hint(solo_site):
     solo_site.ask("ZADD", "qctl:utopia-moved:{utopia-queue.queue.mail}", 1, "a")
     assert "--namespace" not in solo_site.qctl("inspect", "mail", code=3).err
+
+
+@pytest.mark.parametrize("queue_class", [RQ, BullMQ])
+def test_new_jobs_at_the_front_do_not_hide_an_old_backlog(solo_site, queue_class):
+    queue = queue_class(solo_site)
+    if queue_class is RQ:
+        solo_site.send(queue.job("old", "queued", 1000), queue.job("new", "queued", time.time()))
+        solo_site.ask("RPUSH", queue.pending_key, "new", "old")
+    else:
+        solo_site.send(queue.job("old"), queue.job("new", timestamp=round(1000 * time.time())))
+        solo_site.ask("LPUSH", queue.pending_key, "new", "old")
+    assert solo_site.client.check(foreign=True).status == "critical"

@@ -18,6 +18,7 @@ from tests.support.systems import (
     BullMQ,
     Celery,
     Dramatiq,
+    Laravel,
     Sidekiq,
     Site,
 )
@@ -231,3 +232,22 @@ def test_survey_stuck_and_rescue_work_under_asyncio(site):
 
     BullMQ(site).add_stuck("a")
     assert asyncio.run(main()) == (1, ["a"], ["a"])
+
+
+@pytest.mark.parametrize(
+    ("queue_class", "key"),
+    [
+        (RQ, "rq:wip:mail"),
+        (Laravel, "laravel_database_queues:mail:reserved"),
+        (Dramatiq, "dramatiq:__heartbeats__"),
+        (Asynq, "asynq:{mail}:lease"),
+    ],
+)
+@pytest.mark.parametrize("score", ["inf", "-inf"])
+def test_an_infinite_deadline_does_not_stop_a_rescue(solo_site, queue_class, key, score):
+    queue = queue_class(solo_site)
+    queue.hold("odd")
+    for member in solo_site.ask("ZRANGE", key, 0, -1):
+        solo_site.ask("ZADD", key, score, member)
+    queue.add_stuck("a")
+    assert "a" in queue.rescue().ids

@@ -151,3 +151,21 @@ def test_a_work_record_that_is_no_job_is_left_in_place(sidekiq):
     sidekiq.add_stuck("a")
     sidekiq.site.ask("HSET", sidekiq.work_key("a"), "thread", '{"queue":"mail","payload":"[]"}')
     assert (sidekiq.rescue().skipped, sidekiq.queued()) == (1, [])
+
+
+@pytest.mark.parametrize("prefix", ["queue", "app:queue", "working", "app:dead"])
+def test_a_namespace_may_contain_the_words_of_sidekiqs_own_keys(solo_site, prefix):
+    sidekiq = Sidekiq(solo_site, "queue:mail", prefix)
+    sidekiq.add_stuck("a")
+    sidekiq.add_pending("b")
+    assert solo_site.rows("prefix", "queue", "pending", "stuck") == [(prefix, "queue:mail", 1, 1)]
+
+
+def test_a_job_that_a_live_process_has_too_is_not_requeued(sidekiq):
+    sidekiq.add_stuck("a")
+    sidekiq.hold("live")
+    record = sidekiq.site.ask("HGET", sidekiq.work_key("a"), "thread")
+    sidekiq.site.ask("HSET", sidekiq.work_key("live"), "thread", record)
+    result = sidekiq.rescue()
+    assert (result.duplicate, result.live, sidekiq.queued()) == (1, 1, [])
+    assert sidekiq.site.rows("held", "stuck") == [(1, 0)]

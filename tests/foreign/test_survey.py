@@ -262,7 +262,7 @@ def test_keys_that_only_look_like_queues_are_ignored(site):
         *(("RPUSH", key, '{"n":1}') for key in ("queue:a", "app:queues:a", "a:b.msgs", "h:1:work")),
         *(("SADD", key, "a") for key in ("processes", "queues")),
         *(("ZADD", key, 1, "a") for key in ("dead", "my:retry", "queues:b:reserved")),
-        *(("SET", key, "1") for key in ("user:next:id", "asynq:queues", "arq:queue")),
+        *(("SET", key, "1") for key in ("bulletin:posts:id", "asynq:queues", "arq:queue")),
     )
     found = site.client.survey()
     assert (found.queues, found.errors, found.keys) == ([], [], 33)

@@ -8,7 +8,7 @@ from functools import cache
 
 from qctl import InvalidInput
 from qctl.cli.filters import FilterOptions
-from qctl.foreign import kombu
+from qctl.foreign import json_text, kombu
 from qctl.format import checks, envelope, igbinary
 from qctl.input import durations, rates, times, values
 from qctl.input.stream import InputStream
@@ -184,3 +184,41 @@ def job_hashes(data):
         requeued = queue.rescue().requeued
         prioritized = site.ask("ZCARD", queue.key("prioritized"))
         assert len(queue.queued()) + prioritized == requeued <= 1 - site.ask(*in_flight)
+
+
+@target(
+    b'{"jid":"a","class":"A","queue":"mail","args":[9007199254740993,[]],"retry_count":2,'
+    b'"enqueued_at":1798207500.5}',
+    b'{"uuid":"a","job":"A","attempts":1,"timeout":null,"data":{"big":9007199254740993}}',
+    b'{"message_id":"a","actor_name":"A","args":[[]],"options":{"eta":1,"traceback":"A\\nB"}}',
+    b"\x0a\x01A\x12\x02[]\x1a\x01a\x28\x19\x3a\x04boom",
+)
+def job_bodies(data):
+    """Whatever bytes a stuck or dead job has, a rescue requeues the job once or leaves it."""
+    site = _shared_server()[1]
+    site.on_each("FLUSHALL")
+    sidekiq, laravel, dramatiq, asynq = (
+        each(site) for each in (systems.Sidekiq, systems.Laravel, systems.Dramatiq, systems.Asynq)
+    )
+    dramatiq.add_stuck("a")
+    asynq.add_stuck("a")
+    site.send(
+        ("ZADD", "dead", 1, data),
+        ("ZADD", f"{laravel.pending_key}:reserved", 1, data),
+        ("HSET", "dramatiq:mail.msgs", "r-a", data),
+        ("HSET", asynq.key("t:a"), "msg", data),
+    )
+    assert not any(error for (error,) in site.rows("error"))
+    for failed in (False, True):
+        list(site.client.stuck(failed=failed, payloads=True))
+    for queue in (sidekiq, laravel, dramatiq, asynq):
+        requeued = queue.rescue(failed=queue is sidekiq).requeued
+        assert site.ask("LLEN", queue.pending_key) == requeued <= 1
+    for queue, source in ((sidekiq, "dead"), (laravel, f"{laravel.pending_key}:reserved")):
+        pending = site.ask("LRANGE", queue.pending_key, 0, -1)
+        assert len(pending) + site.ask("ZCARD", source) == 1
+        assert all(
+            json_text.member_text(job, name) == json_text.member_text(data, name)
+            for job in pending
+            for name in ("args", "data")
+        )

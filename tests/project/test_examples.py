@@ -102,6 +102,29 @@ def test_the_survey_and_rescue_example_requeues_a_stuck_job(site, script):
     assert queue.queued() == ["a"]
 
 
+@with_example("script", "foreign.md: Keep watching")
+def test_the_watcher_example_requeues_a_job_after_its_full_wait(site, script):
+    queue = systems.Sidekiq(site, "default")
+    queue.add_stuck("a")
+    command = ["sh", "-c", f"exec {script}"]
+    with contextlib.closing(Background(command, {"QCTL_URL": site.url})) as watcher:
+        wait_until(lambda: "ids: a" in watcher.out, "the rescue")
+        watcher.signal(signal.SIGTERM)
+        watcher.wait(0)
+    assert queue.queued() == ["a"]
+
+
+@with_example("script", "foreign.md: Back up and restore")
+def test_the_backup_example_restores_a_lost_job(site, script, tmp_path):
+    queue = systems.RQ(site)
+    queue.add_stuck("a")
+    rescue, restore = script.splitlines()
+    run(["sh", "-c", rescue], {"QCTL_URL": site.url}, cwd=tmp_path)
+    site.on_each("FLUSHALL")
+    run(["sh", "-c", restore], {"QCTL_URL": site.url}, cwd=tmp_path)
+    assert queue.queued() == ["a"]
+
+
 @pytest.mark.parametrize(
     ("script", "printed"),
     [

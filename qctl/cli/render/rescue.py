@@ -5,12 +5,11 @@ from dataclasses import asdict, replace
 from qctl.cli import output
 from qctl.foreign.rescue_counts import RescueCounts
 from qctl.input import durations
-from qctl.ops.rescue import RescueResult
+from qctl.ops.rescue import RescueResult, format_ids
 from qctl.text import format_count
 
 # A rescue does one of these things. The `verb` is also the field of `Rescue` that has the count.
 _VERBS = ("requeued", "handed", "acked", "deleted")
-_MAX_LISTED_IDS = 20
 # The other counts, which are printed only if they are not 0: the label for each field.
 _OTHER_COUNT_LABELS = {
     "quarantined": "quarantined",
@@ -85,8 +84,7 @@ def show_round(verb: str, result: RescueResult) -> None:
         replace(result, live=0, too_young=0, run_again_seconds=0),
     )
     if result.ids:
-        more = ", ..." if len(result.ids) > _MAX_LISTED_IDS else ""
-        text += f"; ids: {', '.join(result.ids[:_MAX_LISTED_IDS])}{more}"
+        text += f"; ids: {format_ids(result.ids)}"
     _show(verb, False, result, text)
 
 

@@ -1,7 +1,7 @@
 """What the queues of BullMQ and of classic Bull have in common."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from qctl.foreign import json_text, restore
 from qctl.foreign.records import ForeignJob, QueueCounts, RescueOptions, StoredJob, Verdict
@@ -14,6 +14,9 @@ from qctl.format import checks
 _DELAYED_SCORE_PER_MS = 4096
 _MARKER_PREFIX = b"0:"  # before BullMQ 5, a list entry that is no job and only wakes a worker
 _MAX_DIGITS = 15
+_RESTORED_SCORE = 2**52  # in `failed`, marks a job that an import has yet to requeue
+
+JobFilter = Callable[[list[ForeignJob]], Awaitable[list[ForeignJob]]]
 
 
 class JobFields(NamedTuple):
@@ -25,7 +28,8 @@ class JobFields(NamedTuple):
     pb: bytes | None  # "processed by": the worker's name
     parentKey: bytes | None
     ats: bytes | None  # "attempts started", from BullMQ 5 on
-    attemptsMade: bytes | None  # before BullMQ 5
+    attemptsMade: bytes | None  # in Bull, and before BullMQ 5
+    stalledCounter: bytes | None
 
 
 class Handle(NamedTuple):
@@ -41,7 +45,6 @@ class BullFamilyQueue(ForeignQueue):
         "The old worker can no longer finish these jobs, but its work so far is done again. Each "
         "job counts as having stalled once more."
     )
-    unlocked_seconds: ClassVar[float] = 0  # how long an active job may lack a lock and be live
 
     def __init__(self, server: ForeignServer, prefix: str, queue_name: str) -> None:
         super().__init__(server, prefix, queue_name)
@@ -86,7 +89,7 @@ class BullFamilyQueue(ForeignQueue):
             return [job for job in unchanged if job.id in depths]
 
         unlocked = [job for job in jobs if job.verdict == "stuck"]
-        stuck = await self.server.look_again(unlocked, still_unlocked, self.unlocked_seconds)
+        stuck = await self._confirm_stuck(unlocked, still_unlocked, options)
         stuck_ids = {job.id for job in stuck}
         return [
             job._replace(
@@ -96,6 +99,11 @@ class BullFamilyQueue(ForeignQueue):
             for job in jobs
             if job.verdict == "live" or job.id in depths
         ]
+
+    async def _confirm_stuck(
+        self, unlocked: list[ForeignJob], still_unlocked: JobFilter, options: RescueOptions
+    ) -> list[ForeignJob]:
+        return await self.server.look_again(unlocked, still_unlocked, seconds=0)
 
     async def _with_locks(self, jobs: list[ForeignJob]) -> list[ForeignJob]:
         ttls = await self.server.ask_many([("PTTL", self._key(f"{job.id}:lock")) for job in jobs])
@@ -142,10 +150,9 @@ class BullFamilyQueue(ForeignQueue):
         )
         ends = await self.server.ask_many([("LINDEX", key, i) for key in lists for i in (0, -1)])
         markers = {end for end in ends if end and end.startswith(_MARKER_PREFIX)}
-        _, next_waiting, _, next_paused = ends
+        # Read both ends of each list, because a job can be added at the front.
         next_prioritized = await self.server.ask("ZRANGE", self._key("prioritized"), 0, 0)
-        next_ids = list(filter(None, [next_waiting, next_paused, *next_prioritized]))
-        ready_times = await self._read_ready_times(next_ids)
+        ready_times = await self._read_ready_times(filter(None, [*ends, *next_prioritized]))
         oldest_due = None
         if not self._is_paused:
             oldest_due = await self.server.read_first_due(
@@ -161,7 +168,6 @@ class BullFamilyQueue(ForeignQueue):
             oldest_due_ms=oldest_due,
             is_paused=self._is_paused,
             is_served=any(await self.server.ask_many(worker_signs)),
-            next_job=b" ".join(next_ids),
         )
 
     async def _read_ready_times(self, ids: Iterable[bytes]) -> list[float]:
@@ -195,14 +201,22 @@ class BullFamilyQueue(ForeignQueue):
     def plan_restore(self, job: SavedJob) -> RestorePlan:
         """Restores the job as a failed job, which `restore_chunk` then requeues."""
         key = self._key(job.id)
-        list_as_failed = ("ZADD", self._key("failed"), self.server.now_ms, encode_name(job.id))
+        list_as_failed = ("ZADD", self._key("failed"), _RESTORED_SCORE, encode_name(job.id))
         return RestorePlan([restore.write_hash(key, job.fields), list_as_failed], key, b"timestamp")
 
     async def restore_chunk(self, jobs: Sequence[SavedJob], progress_key: bytes) -> list[str]:
         """The script of a rescue does the last step, because it knows pauses and priorities."""
         await self._reserve_ids([job.id for job in jobs])
         outcomes = await super().restore_chunk(jobs, progress_key)
-        ids = [job.id for job, outcome in zip(jobs, outcomes, strict=True) if outcome == "imported"]
+        # An interrupted import may also have left some of these jobs.
+        scores = await self.server.ask(
+            "ZMSCORE", self._key("failed"), *(encode_name(job.id) for job in jobs)
+        )
+        ids = [
+            job.id
+            for job, score in zip(jobs, scores, strict=True)
+            if float(score or 0) == _RESTORED_SCORE
+        ]
         if ids:
             options = RescueOptions(failed=True, purpose="rescue")
             await self.move_chunk(await self._read_jobs(ids), options, RescueCounts())

@@ -10,6 +10,7 @@ from qctl.foreign.bull import detect, flows
 from qctl.foreign.bull.base import BullFamilyQueue, JobFields
 from qctl.foreign.records import DetectedQueue, ForeignJob, KeySample, RescueOptions, Verdict
 from qctl.foreign.rescue_counts import RescueCounts
+from qctl.foreign.restore import RestorePlan, SavedJob
 from qctl.foreign.server import ForeignServer, decode_name, encode_name
 
 _match_supported_version = re.compile(rb"bullmq:([56])\.([0-9]{1,9})").match
@@ -33,6 +34,7 @@ class BullMQQueue(BullFamilyQueue):
         super().__init__(server, prefix, queue_name)
         self._version = b""  # BullMQ for Python stores none, and nor does Node.js before 5.21.2
         self._fix_by_obstacle: dict[str | None, str] = {}
+        self._lost_parents: set[bytes] = set()  # of the jobs that are being restored
 
     @classmethod
     async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
@@ -142,6 +144,23 @@ class BullMQQueue(BullFamilyQueue):
                 counts.count_skipped(_CHILD_STILL_FAILED)
             else:
                 counts.count(job.id, outcome.decode())
+
+    async def restore_chunk(self, jobs: Sequence[SavedJob], progress_key: bytes) -> list[str]:
+        parent_keys = list({job.fields[b"parentKey"] for job in jobs if b"parentKey" in job.fields})
+        exist = await self.server.ask_many([("EXISTS", key) for key in parent_keys])
+        self._lost_parents = {
+            key for key, exists in zip(parent_keys, exist, strict=True) if not exists
+        }
+        return await super().restore_chunk(jobs, progress_key)
+
+    def plan_restore(self, job: SavedJob) -> RestorePlan:
+        """If the job's parent is restored later, the parent has to wait for this job again."""
+        plan = super().plan_restore(job)
+        parent_key = job.fields.get(b"parentKey", b"")
+        if parent_key not in self._lost_parents:
+            return plan
+        make_parent_wait = ("SADD", parent_key + b":dependencies", self._key(job.id))
+        return plan._replace(commands=[*plan.commands, make_parent_wait])
 
     def _stall_fields(self) -> str:
         """The fields that count a job's stalls. Both are raised if the version is unknown."""

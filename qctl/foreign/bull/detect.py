@@ -1,5 +1,7 @@
 """Detects the queues of BullMQ and of classic Bull among scanned keys."""
 
+import re
+
 from qctl.connection.scan import KeyPage
 from qctl.connection.transport import SingleKeyCommand
 from qctl.foreign.records import DetectedQueue
@@ -9,6 +11,7 @@ _LISTS = (b"wait", b"paused", b"active")
 _SORTED_SETS = (b"failed", b"delayed", b"completed")
 _STRINGS = (b"id", b"stalled-check", b"meta-paused")
 _ENDINGS = tuple(b":" + part for part in (b"meta", *_LISTS, *_SORTED_SETS, *_STRINGS))
+_find_word_bull = re.compile(rb"(?<![a-z])bull(?![a-z])").search
 
 
 async def detect_queues(server: ForeignServer, page: KeyPage, bullmq: bool) -> list[DetectedQueue]:
@@ -32,7 +35,7 @@ def _may_be_queue_key(key: bytes) -> bool:
     """A drained queue of Bull has only its counter `id`, a name that many other keys have too."""
     base, _, part = key.rpartition(b":")
     prefix, colon, name = base.rpartition(b":")
-    return bool(colon and name) and (part != b"id" or b"bull" in prefix)
+    return bool(colon and name) and (part != b"id" or bool(_find_word_bull(prefix)))
 
 
 async def _confirm_keys(server: ForeignServer, keys: list[bytes]) -> set[bytes]:

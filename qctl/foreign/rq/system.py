@@ -246,19 +246,25 @@ class RQQueue(ForeignQueue):
         return await job_hash.read_fields(self.server, self.prefix, ids)
 
     async def read_counts(self, options: RescueOptions) -> QueueCounts:
-        pending, next_id, failed, is_suspended, *delayed_counts = await self.server.ask_many(
+        (
+            pending,
+            first_id,
+            last_id,
+            failed,
+            is_suspended,
+            *delayed_counts,
+        ) = await self.server.ask_many(
             [
                 ("LLEN", self.pending_key),
                 ("LINDEX", self.pending_key, 0),
+                ("LINDEX", self.pending_key, -1),  # the oldest, if jobs are added at the front
                 ("ZCARD", self._key("failed")),
                 ("EXISTS", encode_name(f"{self.prefix}:suspended")),
                 *(("ZCARD", self._key(part)) for part in ("scheduled", "deferred", "ready")),
             ]
         )
-        oldest_pending = None
-        if next_id:
-            (next_job,) = await self._read_fields([next_id])
-            oldest_pending = parse_time(next_job.enqueued_at)
+        ends = await self._read_fields(list(filter(None, (first_id, last_id))))
+        enqueued_times = (parse_time(fields.enqueued_at) for fields in ends)
         rate_limited = await self._count_rate_limited()
         oldest_due = None
         if not is_suspended:
@@ -268,10 +274,9 @@ class RQQueue(ForeignQueue):
             delayed=None if rate_limited is None else sum(delayed_counts) + rate_limited,
             failed=failed,
             workers=len(self._live_workers),
-            oldest_pending_ms=oldest_pending,
+            oldest_pending_ms=min(filter(None, enqueued_times), default=None),
             oldest_due_ms=oldest_due,
             is_paused=bool(is_suspended),
-            next_job=next_id,
         )
 
     async def _count_rate_limited(self) -> int | None:

@@ -26,9 +26,7 @@ FETCHER_HEARTBEAT = b"reliable-fetcher-heartbeat-"
 
 class _KeyKind(NamedTuple):
     pattern: re.Pattern[bytes]
-    probe: Callable[
-        [bytes, bytes], SingleKeyCommand
-    ]  # takes the key, and its namespace with the colon
+    probe: Callable[[bytes, bytes], SingleKeyCommand]  # takes the key, and the text before its name
     confirms: Callable[[Any], object] = bool  # takes the reply to the probe
 
 
@@ -41,7 +39,6 @@ def _is_work_record(reply: list[bytes]) -> bool:
     return {"payload", "run_at"} <= json_text.parse_object(value).keys()
 
 
-# The first kind that matches a key applies.
 _KINDS = (
     _KeyKind(
         _in_any_namespace(WORKING_LIST.pattern),
@@ -49,7 +46,7 @@ _KINDS = (
         job_format.is_job,
     ),
     _KeyKind(
-        _in_any_namespace(QUEUE_LIST.pattern), lambda key, _: ("LINDEX", key, 0), job_format.is_job
+        _in_any_namespace(PRO_LIST.pattern), lambda key, _: ("LINDEX", key, 0), job_format.is_job
     ),
     _KeyKind(
         _in_any_namespace(WORK_HASH.pattern),
@@ -77,22 +74,44 @@ _KINDS = (
 
 async def detect_namespaces(server: ForeignServer, page: KeyPage) -> list[DetectedQueue]:
     """Each result has no queue name, and has the key that showed the namespace."""
-    keys = page.keys_starting_with(b"queue:")
-    keys += page.keys_containing(b":queue:", b"stat:processed:", FETCHER_HEARTBEAT)
+    keys = page.keys_containing(
+        b"working:queue:", b"queue:sq|", b"stat:processed:", FETCHER_HEARTBEAT
+    )
     keys += page.keys_ending_with(
         b":work", b":workers", b"schedule", b"retry", b"dead", b"processes"
     )
-    candidates = []
-    for key in keys:
-        for kind in _KINDS:
-            if match := kind.pattern.fullmatch(key):
-                candidates.append((kind, key, match["namespace"]))
-                break
+    candidates = [
+        (kind, key, match["namespace"])
+        for key in keys
+        for kind in _KINDS
+        if (match := kind.pattern.fullmatch(key))
+    ]
     replies = await server.probe(
         [kind.probe(key, namespace) for kind, key, namespace in candidates]
     )
-    return [
-        DetectedQueue(decode_name(namespace.removesuffix(b":")), "", key)
+    confirmed = [
+        (namespace, key)
         for (kind, key, namespace), reply in zip(candidates, replies, strict=True)
         if reply and kind.confirms(reply)
     ]
+    return [
+        DetectedQueue(decode_name(namespace.removesuffix(b":")), "", key)
+        for namespace, key in confirmed + await _find_queue_lists(server, page)
+    ]
+
+
+async def _find_queue_lists(server: ForeignServer, page: KeyPage) -> list[tuple[bytes, bytes]]:
+    """The namespace and the key of each queue's list.
+
+    A namespace and a queue's name may both contain "queue:", so a job has to give the name.
+    """
+    keys = page.keys_starting_with(b"queue:") + page.keys_containing(b":queue:")
+    found = []
+    for key, job in zip(
+        keys, await server.probe([("LINDEX", key, 0) for key in keys]), strict=True
+    ):
+        if job_format.is_job(job):
+            namespace = key.removesuffix(b"queue:" + job_format.queue_name_of(job).encode())
+            if not namespace or (namespace != key and namespace.endswith(b":")):
+                found.append((namespace, key))
+    return found

@@ -56,6 +56,15 @@ class RunningJobs:
         )
         if not uses_fetcher:
             await self._read_work_hashes(sorted(identities), live_identities)
+            self._mark_duplicates()
+
+    def _mark_duplicates(self) -> None:
+        """A process may have put a job back before it died, and a live process has taken it."""
+        for jobs in self.by_queue.values():
+            live_ids = {job.id for job in jobs if job.verdict == "live"}
+            for index, job in enumerate(jobs):
+                if job.verdict == "stuck" and job.handle.place == "hash" and job.id in live_ids:
+                    jobs[index] = job._replace(expected_outcome="duplicate")
 
     def _matches(self, pattern: re.Pattern[bytes]) -> list[re.Match[bytes]]:
         return list(filter(None, map(pattern.fullmatch, self._names)))

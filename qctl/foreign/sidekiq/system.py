@@ -126,7 +126,6 @@ class SidekiqQueue(ForeignQueue):
             oldest_pending_ms=job_format.to_milliseconds(enqueued_at),
             oldest_due_ms=sets.first_due_ms.get(self.queue_name),
             is_paused=bool(is_paused),
-            next_job=next_job,
         )
 
     async def read_stored(self, jobs: Sequence[ForeignJob]) -> list[StoredJob]:
@@ -151,13 +150,12 @@ class SidekiqQueue(ForeignQueue):
     ) -> None:
         keys = [self.pending_key, self._queues_key]
         arguments: list[Argument] = [encode_name(self.queue_name), HEARTBEAT_TTL_MS]
-        for handle in (job.handle for job in jobs):
+        for job in jobs:
+            handle = job.handle
             keys += (handle.key, handle.heartbeat_key or handle.key)
-            pushed = (
-                job_format.as_retried(handle.job, self.server.now_ms)
-                if options.failed
-                else handle.job
-            )
+            pushed = b"" if job.expected_outcome == "duplicate" else handle.job
+            if options.failed:
+                pushed = job_format.as_retried(pushed, self.server.now_ms)
             member = handle.field if handle.place == "hash" else handle.job
             arguments += (handle.place, member, handle.digest, pushed)
         outcomes = await self.server.run_script("sidekiq", keys, *arguments, durable=True)

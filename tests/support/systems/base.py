@@ -6,6 +6,7 @@ import time
 import qctl
 from qctl.connection import blocking
 from qctl.foreign import scan
+from qctl.foreign.bull import classic
 from qctl.foreign.rq import system as rq_system
 from tests.support import processes, servers
 
@@ -22,9 +23,11 @@ IMPATIENT_QCTL = [
 def shorten_waits(set_attribute, seconds=0.1):
     """Shorten the seconds for which qctl waits to see whether a worker is alive."""
     for queue_class in scan.SYSTEMS:
-        for name in ("reconnect_seconds", "poll_seconds", "unlocked_seconds"):
+        for name in ("reconnect_seconds", "poll_seconds"):
             if getattr(queue_class, name, 0):
                 set_attribute(queue_class, name, seconds)
+    set_attribute(classic, "SECOND_LOOK_SECONDS", seconds)
+    set_attribute(classic, "STALL_CHECK_SECONDS", seconds)
     set_attribute(rq_system, "SECOND_LOOK_SECONDS", seconds)
 
 
