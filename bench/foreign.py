@@ -81,6 +81,8 @@ def rescue(harness: Harness) -> Iterator[Row]:
         harness.empty()
         add_stuck_jobs(site, kind, count)
         to = "w2" if kind is Stream else None
+        if to:
+            harness.redis.xgroup_createconsumer(kind.system, Stream.group, to)
         rescued_ids: list[str] = []
         measured = with_script_times(
             site.ports,

@@ -366,14 +366,13 @@ class Client:
         to: str | None = None,
         ack_gone: bool = False,
         drop_consumers: bool = False,
-        backup: FilePath | None = None,
         confirm: Callable[[RescueResult], bool] | None = None,
         on_problem: Callable[[QctlError], object] | None = None,
     ) -> AsyncIterator[RescueResult]:
         """Repeat `rescue` at the interval `every`, for as long as you iterate.
 
-        Yields the result of each round that has changed something, or has left a further job in
-        place. The arguments are those of `rescue`, with these differences:
+        Yields the result of each round that has changed something, or has found a new job that it
+        cannot rescue. The arguments are those of `rescue`, with these differences:
 
         Args:
             limit: The most jobs in one round.
@@ -388,7 +387,6 @@ class Client:
             to=to,
             ack_gone=ack_gone,
             drop_consumers=drop_consumers,
-            backup=backup,
         )
         rounds = ops.rescue_every.rescue_every(self._transport, request, every, confirm, on_problem)
         async for result in rounds:

@@ -149,8 +149,8 @@ ForeignFlag = Annotated[
 StuckAfter = Annotated[
     float | None,
     duration_from_now(
-        "In systems without leases, such as Celery, count a job as stuck once it has been "
-        "in flight this long. Default: 1h."
+        "For Celery and Redis Streams: count a job as stuck once it has been in flight this long. "
+        "Default: 1h."
     ),
     ONCE,
 ]

@@ -57,10 +57,7 @@ class DramatiqQueue(ForeignQueue):
     max_sampled_keys = inf  # `load` needs a key of every queue
     poll_seconds = 1.5
     stuck_evidence = "their worker has sent no heartbeat for over a minute"
-    risk = (
-        "qctl cannot stop a live Dramatiq worker. If a worker is only frozen or cut off, its "
-        "messages run twice."
-    )
+    risk = "If a worker is only frozen or cut off, its messages run twice."
 
     def __init__(self, server: ForeignServer, prefix: str, queue_name: str) -> None:
         super().__init__(server, prefix, queue_name)

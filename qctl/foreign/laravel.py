@@ -41,7 +41,8 @@ class LaravelQueue(ForeignQueue):
     moves_due_jobs_on_fetch = True
     poll_seconds = 3.5  # an idle worker sleeps for 3 s by default
     no_failed_jobs = (
-        "Laravel keeps failed jobs in the application's database: see php artisan queue:failed"
+        "Laravel keeps failed jobs in the application's database: use php artisan queue:failed "
+        "and queue:retry"
     )
     stuck_evidence = "their reservation has run out, and no worker polls the queue"
     risk = (

@@ -107,7 +107,6 @@ class RescueBackup:
                 except _MALFORMED:
                     raise _damaged(line_number) from None
                 chunk.append(job._replace(is_known=job.id in known_ids))
-                known_ids.add(job.id)  # `rescue --every` can save a job several times
                 chunk_bytes += sum(map(len, job.fields.values()))
                 if len(chunk) >= _JOBS_PER_SCRIPT or chunk_bytes >= checks.CHUNK_BYTES:
                     await flush()

@@ -15,11 +15,10 @@ directly, from ops/utopia/.
 import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from qctl.connection.transport import Transport
-from qctl.errors import InvalidInput, OutcomeUnknown, Refused, attach_partial
+from qctl.errors import InvalidInput, NotFound, OutcomeUnknown, Refused, attach_partial
 from qctl.foreign.records import ForeignJob, RescueOptions
 from qctl.foreign.rescue_counts import RescueCounts
 from qctl.foreign.system import UNKNOWN_AGE, SystemQueue
@@ -80,7 +79,7 @@ class RescueRequest:
         to: str | None,
         ack_gone: bool,
         drop_consumers: bool,
-        backup: FilePath | None,
+        backup: FilePath | None = None,
         ids: Iterable[str] | None = None,
         failed: bool = False,
         dry_run: bool = False,
@@ -133,7 +132,7 @@ class RescuePlan:
             raise InvalidInput("not confirmed, so nothing was changed")
 
     async def carry_out(
-        self, backup: DurableFile | None, on_progress: ProgressCallback | None = None
+        self, backup: DurableFile | None = None, on_progress: ProgressCallback | None = None
     ) -> RescueResult:
         with attach_partial(self.result):
             await move_jobs(self.queue, self.jobs, self.options, self.result, on_progress, backup)
@@ -150,15 +149,18 @@ async def rescue(
 ) -> RescueResult:
     checks.callbacks(confirm=confirm, on_progress=on_progress)
     scanned = await rescue_target.scan_system(transport, request.target, on_progress)
-    queue = await rescue_target.load_queue(transport, request.target, scanned)
+    try:
+        queue = await rescue_target.load_queue(transport, request.target, scanned)
+    except NotFound as error:
+        error.hint = await rescue_target.suggest_elsewhere(transport, request.target) or error.hint
+        raise
     plan = await plan_rescue(queue, request.options_for(queue), request.limit)
     if plan.options.purpose == "dry run":
         return plan.predict()
     if plan.jobs:
         plan.ask(confirm)
     await queue.server.require_clock()  # the confirmation may have taken a long time
-    with ExitStack() as open_files:
-        backup = await rescue_backup.create(queue, request.backup_path, open_files)
+    async with rescue_backup.create(queue, request.backup_path) as backup:
         if plan.jobs and queue.rescue_window_seconds and not plan.options.failed:
             await Uptime().wait_for_workers(queue)
         return await plan.carry_out(backup, on_progress)

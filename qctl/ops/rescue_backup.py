@@ -1,7 +1,7 @@
 """Writes the backup of a rescue. `import_rescue.py` reads the file."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 from qctl.foreign.records import ForeignJob
 from qctl.foreign.server import pages_of
@@ -14,10 +14,12 @@ from qctl.storage.backup import DurableFile
 _JOBS_PER_READ = 25
 
 
-async def create(queue: SystemQueue, path: str | None, open_files: ExitStack) -> DurableFile | None:
-    """Create the file and write its header. Returns None if there is no `path`."""
+@asynccontextmanager
+async def create(queue: SystemQueue, path: str | None) -> AsyncIterator[DurableFile | None]:
+    """Create the file and write its header. Yields None if there is no `path`."""
     if path is None:
-        return None
+        yield None
+        return
     header = {
         "type": export_file.RESCUE_BACKUP_TYPE,
         "version": export_file.RESCUE_BACKUP_VERSION,
@@ -27,10 +29,10 @@ async def create(queue: SystemQueue, path: str | None, open_files: ExitStack) ->
         "group": queue.group,
         "created_at": f"{datetime_from_ms(queue.server.now_ms):%Y-%m-%dT%H:%M:%SZ}",
     }
-    file = open_files.enter_context(backups.open_file(path, queue.server.transport))
-    file.append(export_file.encode_lines([header]))
-    await file.sync()
-    return file
+    with backups.open_file(path, queue.server.transport) as file:
+        file.append(export_file.encode_lines([header]))
+        await file.sync()
+        yield file
 
 
 async def save(queue: SystemQueue, chunk: Sequence[ForeignJob], file: DurableFile) -> None:

@@ -7,7 +7,7 @@ its worker is left in place, because the job may be what kills the worker.
 
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from qctl.connection.transport import Transport
@@ -18,9 +18,8 @@ from qctl.foreign.uptime import TEST_INTERVAL_SECONDS, Uptime
 from qctl.format import checks
 from qctl.input.durations import format_exact
 from qctl.models import Duration
-from qctl.ops import rescue_backup, rescue_target
+from qctl.ops import rescue_target
 from qctl.ops.rescue import MAX_AUTOMATIC_RESCUES, RescueRequest, RescueResult, plan_rescue
-from qctl.storage.backup import DurableFile
 
 _SCAN_REUSE_FACTOR = 20  # a scan is repeated after this many times its own duration
 _MAX_SCAN_SECONDS_COUNTED = 15  # a longer scan has probably waited for an outage to end
@@ -37,23 +36,22 @@ async def rescue_every(
     checks.callbacks(confirm=confirm, on_problem=on_problem)
     interval = _check_interval(request.target.system, every)
     last_cause = None
-    with ExitStack() as open_files:
-        watcher = _Watcher(transport, request, confirm, open_files)
-        while True:
-            next_round_at = time.monotonic() + interval
-            try:
-                result = await watcher.rescue_once()
-                last_cause = None
-            except QctlError as error:
-                if _is_lasting(error, watcher.has_started) or not on_problem:
-                    raise
-                if error.cause != last_cause:
-                    on_problem(error)
-                last_cause = error.cause
-                result = error.partial
-            if result and watcher.record(result):
-                yield result
-            await watcher.sleep_until(next_round_at)
+    watcher = _Watcher(transport, request, confirm)
+    while True:
+        next_round_at = time.monotonic() + interval
+        try:
+            result = await watcher.rescue_once()
+            last_cause = None
+        except QctlError as error:
+            if _is_lasting(error, watcher.has_started) or not on_problem:
+                raise
+            if error.cause != last_cause:
+                on_problem(error)
+            last_cause = error.cause
+            result = error.partial
+        if result and watcher.record(result):
+            yield result
+        await watcher.sleep_until(next_round_at)
 
 
 def _is_lasting(error: QctlError, has_started: bool) -> bool:
@@ -66,11 +64,11 @@ def _check_interval(system: str, every: Duration) -> float:
     if not interval:
         raise InvalidInput("--every must be longer than 0")
     (queue_class,) = QueueSelection(system=system).queue_classes
-    longest = queue_class.rescue_window_seconds / 2
-    if 0 < longest < interval:
+    window = queue_class.rescue_window_seconds
+    if window and interval > window / 2:
         raise InvalidInput(
-            f"--every can be at most {format_exact(longest)} for {queue_class.system_name}",
-            f"A stuck job is lost after {format_exact(queue_class.rescue_window_seconds)}.",
+            f"--every can be at most {format_exact(window / 2)} for {queue_class.system_name}",
+            f"qctl has only {format_exact(window)} to notice a dead worker's jobs.",
         )
     return interval
 
@@ -83,17 +81,14 @@ class _Watcher:
         transport: Transport,
         request: RescueRequest,
         confirm: Callable[[RescueResult], bool] | None,
-        open_files: ExitStack,
     ) -> None:
         self._transport = transport
         self._request = request
         self._confirm = confirm
-        self._open_files = open_files
         self._target = request.target
         self._scanned = ScanResult()
         self._next_scan_at = 0.0
         self._queue: SystemQueue | None = None  # as the latest round has loaded it
-        self._backup: DurableFile | None = None
         self._uptime = Uptime()
         self._rescues_by_id: dict[str, int] = {}  # the latest rescue last
         self._reported_obstacles: dict[str, int] = {}
@@ -106,9 +101,10 @@ class _Watcher:
         await self._scan_if_due()
         try:
             queue = await rescue_target.load_queue(self._transport, self._target, self._scanned)
-        except NotFound:
+        except NotFound as error:
             if self.has_started:  # some systems have no key while their queue is empty
                 return None
+            error.hint += " qctl waits for the queue to appear."
             raise
         given_up = (
             id for id, count in self._rescues_by_id.items() if count >= MAX_AUTOMATIC_RESCUES
@@ -118,13 +114,11 @@ class _Watcher:
         if not self.has_started:
             await self._require_write_access(queue)
             plan.ask(self._confirm)
-            path = self._request.backup_path
-            self._backup = await rescue_backup.create(queue, path, self._open_files)
             self._target = self._target._replace(prefix=queue.prefix, group=queue.group)
         self._queue = queue
         if plan.jobs:
             await self._uptime.wait_for_workers(queue)
-        return await plan.carry_out(self._backup)
+        return await plan.carry_out()
 
     async def _require_write_access(self, queue: SystemQueue) -> None:
         """Fail at the start, and not at the first stuck job. A full server may get room later."""

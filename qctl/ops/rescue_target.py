@@ -49,23 +49,34 @@ async def load_queue(
     await server.require_clock()
     errors: list[QctlError] = []
     narrowed = replace(scanned, detected=candidates)
-    selection = QueueSelection([name], system=system)
+    selection = QueueSelection(system=system)  # some systems load all queues of a prefix at once
     loading = scan.load_queues(server, narrowed, selection, lambda _, error: errors.append(error))
-    queues = [queue async for queue in loading]
+    loaded = [queue async for queue in loading]
+    queues = [queue for queue in loaded if queue.queue_name == name]
     if errors:
         raise errors[0]
     if not queues:
-        raise await _not_found_error(transport, scanned, system, name, prefix)
+        names = {queue.queue_name for queue in loaded} | {ref.name for ref in scanned.detected}
+        raise await _not_found_error(transport, scanned, target, sorted(names - {name, ""}))
     for likely_prefix in queues[0].likely_prefixes(server):
         queues = [queue for queue in queues if queue.prefix == likely_prefix] or queues
     return _pick_one(queues, group)
 
 
+async def suggest_elsewhere(transport: Transport, target: RescueTarget) -> str:
+    """A hint if another system or another prefix has a queue with the target's name."""
+    selection = QueueSelection([target.queue])
+    scanned = await scan.scan_database(transport, selection)
+    loading = scan.load_queues(ForeignServer(transport), scanned, selection, lambda *_: None)
+    commands = [queue.rescue_command() async for queue in loading if queue.is_judged]
+    return f"Did you mean {' or '.join(commands[:_MAX_SUGGESTIONS])}?" if commands else ""
+
+
 async def _not_found_error(
-    transport: Transport, scanned: ScanResult, system: str, name: str, prefix: str | None
+    transport: Transport, scanned: ScanResult, target: RescueTarget, other_names: list[str]
 ) -> QctlError:
     """If the scan was incomplete, the queue may exist, so the scan's own error is returned."""
-    other_names = sorted({ref.name for ref in scanned.detected} - {name})
+    system, name, prefix, _ = target
     hint = suggest_similar(name, other_names) or "qctl survey lists all queues."
     notes, _ = await read_server_notes(transport)
     hint += "".join(f" Also, {note}." for note in notes)

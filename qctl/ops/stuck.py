@@ -95,6 +95,8 @@ async def list_stuck_jobs(
             if not queue.is_readable:
                 raise Refused(f"its jobs cannot be read: {queue.unsupported_reason}")
             async for job in _list_queue(queue, options, payloads):
+                if queue.rescue_window_seconds and not failed:
+                    note(f"{queue.system_name}: {queue.stuck_evidence}")
                 yield job
     for error in (scanned.down, scanned.denied, stale_error):
         if error:

@@ -47,7 +47,7 @@ def test_a_backup_restores_lost_jobs_once(site, queue_class, path):
     site.on_each("FLUSHALL")
     result = restore(site, path)
     assert (result.record["imported"], result.record["rescued_from"]) == (120, queue.system)
-    assert "runs again" in result.err
+    assert "even if they have already run" in result.err
     assert sorted(queue.queued()) == sorted(ids)
     if queue_class is Celery:  # only its binding shows that a list is Celery's
         queue.declare()

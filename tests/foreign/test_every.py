@@ -26,17 +26,14 @@ def watch(queue, *flags):
     return contextlib.closing(processes.Background([*command, "--every", "50ms", *flags]))
 
 
-def test_each_round_yields_only_what_it_did(site, queue_class, tmp_path):
+def test_each_round_yields_only_what_it_did(site, queue_class):
     queue = queue_class(site)
     queue.hold("busy")
-    results = rounds(queue, backup=tmp_path / "saved")
+    results = rounds(queue)
     for id in "ab":
         queue.add_stuck(id)
         assert next(results).ids == [id]
-    assert (sorted(queue.queued()), (tmp_path / "saved").read_text().count('"type":"job"')) == (
-        [*"ab"],
-        2,
-    )
+    assert sorted(queue.queued()) == ["a", "b"]
 
 
 def test_two_watchers_rescue_each_job_once_and_print_nothing_else(solo_site):
@@ -157,6 +154,7 @@ def test_a_lost_reply_is_reported_and_the_rounds_go_on(solo_site):
         (["--every", "1m"], "at most 15s"),
         (["--every", "1s", "--failed"], "cannot be combined"),
         (["--every", "1s", "--id", "a"], "cannot be combined"),
+        (["--every", "1s", "--backup", "saved"], "cannot be combined"),
         (["--every", "1s", "--dry-run"], "cannot be combined"),
     ],
 )

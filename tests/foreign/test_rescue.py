@@ -187,6 +187,16 @@ def test_an_id_whose_job_is_gone_is_named_and_removed(solo_site, queue_class):
     assert "gone" in result.err and solo_site.rows("held") == [(0,)]
 
 
+def test_a_mistyped_name_or_a_wrong_system_or_prefix_gets_a_suggestion(solo_site, queue_class):
+    def hint(*arguments):
+        return solo_site.qctl("rescue", *arguments, code=3).err
+
+    queue_class(solo_site).add_stuck("a")
+    assert "Did you mean mail?" in hint(queue_class.system, "mial")
+    assert f"rescue {queue_class.system} mail" in hint("streams", "mail")
+    assert f"rescue {queue_class.system} mail" in hint(queue_class.system, "mail", "--prefix", "x")
+
+
 def test_an_ambiguous_or_unknown_queue_is_refused(solo_site):
     for prefix in ("eu", "us"):
         RQ(solo_site, prefix=prefix).add_stuck(prefix)

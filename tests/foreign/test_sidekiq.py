@@ -57,6 +57,14 @@ def test_only_a_rescue_keeps_a_work_hash_and_the_hash_is_found_without_its_proce
     )
 
 
+def test_a_rescue_that_lacks_a_terminal_still_keeps_the_jobs(sidekiq):
+    assert "Add --yes" in sidekiq.run(code=2).err
+    sidekiq.add_stuck("a")
+    assert "Rescue them now" in sidekiq.site.qctl("survey", "--stuck").err
+    assert "Add --yes" in sidekiq.run(code=2).err
+    assert (sidekiq.queued(), sidekiq.site.ask("TTL", sidekiq.work_key("a")) > 60) == ([], True)
+
+
 def test_a_heartbeat_counts_even_if_its_process_is_silent_again(sidekiq):
     sidekiq.add_stuck("a")
     result = sidekiq.rescue(

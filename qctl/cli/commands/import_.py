@@ -28,8 +28,9 @@ def import_(
 ) -> None:
     """Restore messages from an export or a backup.
 
-    Importing the same file a second time adds nothing, unless you give --again. The backup
-    of a rescue goes back to the queue system that its jobs came from.
+    Importing the same file a second time adds nothing, unless you give --again.
+
+    The backup of a rescue goes back to the system that its jobs came from.
 
     Example: qctl import mail -f mail.jsonl -u redis+cluster://new-1:6379
     """
@@ -70,7 +71,9 @@ def _print_imported(queue_name: str, counts: Imported) -> None:
         text += f", {format_count(counts.batches, 'batch', 'batches')}"
     output.result({"queue": queue_name, **output.fields_of(counts, optional)}, text)
     if counts.rescued_from and counts.imported:
-        output.note("the imported jobs are pending. A job that has run since the backup runs again")
+        output.note("the imported jobs will run, even if they have already run since the backup")
+    if counts.rescued_from and counts.already:
+        output.note("an earlier import has handled some jobs. To check them again, add --again")
     if counts.missing:
         jobs = format_count(counts.missing, "job")
         output.note(f"left out {jobs} with no data in the backup")
@@ -83,10 +86,15 @@ def _print_imported(queue_name: str, counts: Imported) -> None:
             f"left out {format_count(counts.live, 'message')} that {queue_name} already has"
         )
     if counts.conflict:
+        hint = (
+            "Keep the file. Once the queue's messages with these ids have ended, import it again."
+        )
+        if counts.rescued_from not in (None, "qctl"):
+            hint = "Keep the file. Once the jobs with these ids are deleted, import it again."
         output.error(
             f"left out {format_count(counts.conflict, 'message')}, because {queue_name} has the "
             f"same id with another payload: {', '.join(counts.conflict_ids)}",
-            "Keep the file. Once the queue's messages with these ids have ended, import it again.",
+            hint,
         )
     if counts.behind:
         output.note(

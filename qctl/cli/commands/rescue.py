@@ -102,16 +102,24 @@ def rescue(
 
     A rescue can make a job run twice, so qctl explains the risk and asks first.
 
+    Sidekiq forgets a killed job within a minute, so for Sidekiq use --every.
+
     Example: qctl rescue celery celery --older-than 2h --dry-run
 
     Example: qctl rescue sidekiq default --every 5s --yes
 
     Example: qctl rescue streams orders --group billing --to worker-2
     """
-    if every is not None and (failed or ids or dry_run):
-        raise InvalidInput("--every cannot be combined with --failed, --id or --dry-run")
-    if not (dry_run or yes):
-        confirmation.require_terminal("rescue can make a job run twice")
+    if every is not None and (failed or ids or backup or dry_run):
+        raise InvalidInput("--every cannot be combined with --failed, --id, --backup or --dry-run")
+
+    def require_consent() -> None:
+        if not (dry_run or yes):
+            confirmation.require_terminal("rescue can make a job run twice")
+
+    # Otherwise the check comes later, once the rescue has kept Sidekiq's jobs from expiring.
+    if every is not None or backup:
+        require_consent()
     ids = stdin_ids.read_all(queue_name, options.with_extra_values(ids, extra_values))
     if to:
         verb = "handed"
@@ -124,9 +132,13 @@ def rescue(
     show = partial(render_rescue.show, verb, dry_run)
 
     def confirm(plan: RescueResult) -> bool:
+        require_consent()
         output.note(plan.risk)
         question = render_rescue.confirmation_question(plan, verb, failed, to, every)
-        return yes or confirmation.ask(question, backup)
+        is_confirmed = yes or confirmation.ask(question, backup)
+        if is_confirmed and every is not None:
+            output.note(f"watching {plan.title}")
+        return is_confirmed
 
     client = global_options.client()
     shared: dict[str, Any] = {
@@ -137,7 +149,6 @@ def rescue(
         "to": to,
         "ack_gone": ack_gone,
         "drop_consumers": drop_consumers,
-        "backup": backup,
         "confirm": confirm,
     }
     if every is not None:
@@ -156,18 +167,24 @@ def rescue(
             queue_name,
             ids=ids,
             failed=failed,
+            backup=backup,
             dry_run=dry_run,
             on_progress=bar.update,
             **shared,
         )
+    require_consent()  # so that a script without --yes fails before there is a stuck job
     if dry_run and result.ids:
         output.note(result.risk)
     show(result)
     if result.too_young and not result.ids:
-        output.note(f"to rescue younger jobs, lower --older-than; 0s takes any age. {result.risk}")
+        output.note("to rescue younger jobs, lower --older-than; 0s takes any age")
+        output.note(result.risk)
     if result.unknown_ids:
         state = "failed" if failed else "held"
-        raise NotFound(f"{result.title} has no {state} job with id {', '.join(result.unknown_ids)}")
+        raise NotFound(
+            f"{result.title} has no {state} job with id {', '.join(result.unknown_ids)}",
+            "" if failed else "For a job that has failed, add --failed.",
+        )
     left_in_place = result.waiting + result.scheduled + result.skipped
     if ids and left_in_place:
         output.note(f"left {left_in_place:,} of the named jobs in place")

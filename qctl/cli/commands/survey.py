@@ -42,9 +42,11 @@ def survey(
 ) -> None:
     """Find the queues of qctl and of other queue systems, and their stuck jobs.
 
-    A survey needs no configuration, and writes nothing to Redis. It judges the queues of Utopia,
-    Celery, RQ, BullMQ, Redis Streams, Sidekiq, Laravel, Bull, Dramatiq and asynq. For arq, Huey
-    and Resque, it only counts the backlog.
+    A survey needs no configuration, and writes nothing to Redis.
+
+    It judges the queues of Utopia, Celery, RQ, BullMQ, Redis Streams, Sidekiq,
+    Laravel, Bull, Dramatiq and asynq. For arq, Huey and Resque, it only counts
+    the backlog.
 
     Example: qctl survey -u redis://any-redis
 

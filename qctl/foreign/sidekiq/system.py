@@ -38,13 +38,14 @@ class SidekiqQueue(ForeignQueue):
     max_sampled_keys = inf  # `load` needs every work hash and every working list
     rescue_window_seconds = SILENT_TTL_MS / 1000
     stuck_evidence = (
-        "their process has sent no heartbeat for 30 seconds. Sidekiq by itself forgets a running "
-        "job 30 seconds later"
+        "their process has stopped sending heartbeats. Rescue them now: Sidekiq forgets them 60 "
+        "seconds after the last heartbeat"
     )
     risk = (
         "Sidekiq records its running jobs only at each heartbeat. A job that ended after the last "
         "heartbeat runs twice, and a job that began after it cannot be rescued. If a process is "
-        "only frozen or cut off, its jobs run twice. qctl first waits 20 seconds for a heartbeat."
+        "only frozen or cut off, its jobs run twice. A rescue keeps the jobs from expiring, which "
+        "a dry run does not, and then waits 20 seconds for a late heartbeat."
     )
 
     def __init__(self, server: ForeignServer, prefix: str, queue_name: str) -> None:
