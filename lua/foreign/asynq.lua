@@ -11,7 +11,7 @@
 --          "missing"   the task's hash is gone, so its id was only removed
 --          "raced"     the task has changed, or its lease was renewed, since the caller read it
 -- Cost     O(tasks), which the caller bounds. For each active task, Redis also walks the active
---          list from its older end.
+--          list from its newer end, since the caller sends the newest first.
 -- Repeat   Safe.
 local clock = require("lib.util.clock")
 local guard = require("foreign.lib.guard")
@@ -36,7 +36,7 @@ local function requeue(task, id, score)
   end
   redis.call("ZREM", source, id)
   if not are_archived then
-    redis.call("LREM", active, -1, id)
+    redis.call("LREM", active, 1, id)
   end
   return exists and "requeued" or "missing"
 end

@@ -12,7 +12,7 @@
 --          "live"      a worker has the job's lock
 --          "raced"     the job has changed since the caller read it
 -- Cost     O(jobs), which the caller bounds. For each stalled job, Redis also walks the active list
---          from its older end.
+--          from its newer end, since the caller sends the newest first.
 -- Repeat   Safe.
 local clock = require("lib.util.clock")
 local guard = require("foreign.lib.guard")
@@ -45,7 +45,7 @@ end
 local function move(job, lock, id, expected_processed_on)
   local created_at, processed_on = unpack(redis.call("HMGET", job, "timestamp", "processedOn"))
   local is_listed = are_failed and redis.call("ZSCORE", failed, id)
-    or not are_failed and redis.call("LPOS", active, id, "RANK", -1)
+    or not are_failed and redis.call("LPOS", active, id)
   if redis.call("EXISTS", lock) == 1 then
     return "live"
   elseif not is_listed or (processed_on or "") ~= expected_processed_on then
@@ -56,7 +56,7 @@ local function move(job, lock, id, expected_processed_on)
   if are_failed then
     redis.call("ZREM", failed, id)
   else
-    redis.call("LREM", active, -1, id)
+    redis.call("LREM", active, 1, id)
     redis.call("SREM", stalled, id)
   end
   return created_at and "requeued" or "missing"
