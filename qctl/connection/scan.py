@@ -45,15 +45,16 @@ async def scan(
 
 @dataclass
 class KeyPage:
-    """One page of a scan of all Redis keys.
-
-    A key's name does not show its type. `possible_streams` has every stream among `keys`, and may
-    have other keys too. `lists` has the lists, but can miss some while the keyspace changes.
-    """
+    """One page of a scan of all Redis keys, with the streams and the lists among them."""
 
     keys: list[bytes]
-    possible_streams: list[bytes] = field(default_factory=list)
-    lists: list[bytes] = field(default_factory=list)
+    stream_keys: list[bytes] = field(default_factory=list)
+    list_keys: list[bytes] = field(default_factory=list)
+
+    @cached_property
+    def lists(self) -> "KeyPage":
+        """The page, with only its lists."""
+        return KeyPage(self.list_keys)
 
     @cached_property
     def _all_names(self) -> bytes:
@@ -73,23 +74,23 @@ class KeyPage:
         return list(filter(re.compile(b"|".join(present)).search, self.keys)) if present else []
 
 
-def scan_all(transport: Transport, with_streams: bool, with_lists: bool) -> AsyncIterator[KeyPage]:
+def scan_all(transport: Transport) -> AsyncIterator[KeyPage]:
     """Yield pages of all Redis keys.
 
-    To find its streams or its lists, a page is scanned again for that type only. That costs far
-    less than asking for the type of each key.
+    Each page is scanned again for its streams and for its lists. That costs far less than asking
+    for the type of each key.
     """
 
     async def read_page(view: Transport, call: Call) -> tuple[bytes, KeyPage]:
         cursor, keys = await view.run(call)
-        page = KeyPage(keys)
-        if with_streams:
-            streams_cursor, streams = await view.run(_with_option(call, "TYPE", "stream"))
-            # If the cursors differ, the keyspace has changed, and the scans covered other keys.
-            page.possible_streams = streams if streams_cursor == cursor else keys
-        if with_lists:
-            _, page.lists = await view.run(_with_option(call, "TYPE", "list"))
-        return cursor, page
+        streams_cursor, streams = await view.run(_with_option(call, "TYPE", "stream"))
+        lists_cursor, lists = await view.run(_with_option(call, "TYPE", "list"))
+        if not cursor == streams_cursor == lists_cursor:
+            # The keyspace changed in between, so the later scans may have covered other keys.
+            types = await view.run_pipelined([("TYPE", key) for key in keys], returns_refusals=True)
+            streams = [key for key, name in zip(keys, types, strict=True) if name == b"stream"]
+            lists = [key for key, name in zip(keys, types, strict=True) if name == b"list"]
+        return cursor, KeyPage(keys, streams, lists)
 
     return _scan_primaries(transport, read_page, math.inf)
 

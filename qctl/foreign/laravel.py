@@ -63,7 +63,10 @@ class LaravelQueue(ForeignQueue):
 
     @classmethod
     async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
-        matches = [match for key in page.keys_containing(b"queues:") if (match := _match_key(key))]
+        keys = page.lists.keys_containing(b"queues:") + page.keys_ending_with(
+            b":reserved", b":delayed"
+        )
+        matches = [match for match in map(_match_key, keys) if match]
         commands: list[SingleKeyCommand] = [
             ("ZRANGE" if match["set"] else "LRANGE", match.string, 0, 0) for match in matches
         ]

@@ -133,14 +133,15 @@ async def scan_database(
     server = ForeignServer(transport)
     queue_classes = selection.queue_classes
     try:
-        async for page in scan_all(transport, StreamGroup in queue_classes, with_large_lists):
+        async for page in scan_all(transport):
             for queue_class in queue_classes:
                 with _tolerate_dead_shard(server, result):
                     for prefix, name, key in await queue_class.detect(server, page):
                         if not name or selection.includes(name):
                             result.add(QueueRef(queue_class, prefix, name), key)
-            with _tolerate_dead_shard(server, result):
-                result.large_lists |= await _measure_large_lists(server, page.lists)
+            if with_large_lists:
+                with _tolerate_dead_shard(server, result):
+                    result.large_lists |= await _measure_large_lists(server, page.list_keys)
             result.key_count += len(page.keys)
             if on_progress:
                 on_progress(result.key_count, total_keys)

@@ -90,8 +90,8 @@ class StreamGroup(ForeignQueue):
 
     @classmethod
     async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
-        replies = await server.probe([("XINFO", "GROUPS", key) for key in page.possible_streams])
-        streams = zip(page.possible_streams, replies, strict=True)
+        replies = await server.probe([("XINFO", "GROUPS", key) for key in page.stream_keys])
+        streams = zip(page.stream_keys, replies, strict=True)
         return [
             DetectedQueue(prefix="", name=decode_name(key)) for key, groups in streams if groups
         ]

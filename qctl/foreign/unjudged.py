@@ -17,6 +17,7 @@ from qctl.foreign.server import ForeignServer, decode_name, encode_name
 from qctl.foreign.system import ForeignQueue
 
 _ARQ_HEALTH_KEY = b":health-check"
+_RESQUE_QUEUES = b"resque:queues"
 _match_huey_key = re.compile(rb"huey\.(?:redis|schedule|results)\.(\w+)").fullmatch
 _match_resque_key = re.compile(rb"(.+?):queue:(.+)", re.DOTALL).fullmatch
 
@@ -104,7 +105,7 @@ class ResqueQueue(UnjudgedQueue):
 
     @classmethod
     async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
-        keys = page.keys_containing(b":queue:", b"resque:queues")
+        keys = page.lists.keys_containing(b":queue:")
         matches = [match for match in map(_match_resque_key, keys) if match]
         first_jobs = await server.probe([("LINDEX", match.string, 0) for match in matches])
         detected = [
@@ -112,7 +113,9 @@ class ResqueQueue(UnjudgedQueue):
             for match, job in zip(matches, map(json_text.parse_object, first_jobs), strict=True)
             if {"class", "args"} <= job.keys() and "jid" not in job
         ]
-        if b"resque:queues" in keys and any(await server.probe([("SCARD", b"resque:queues")])):
-            names = await server.read_set(b"resque:queues")
+        if _RESQUE_QUEUES in page.keys_ending_with(_RESQUE_QUEUES) and any(
+            await server.probe([("SCARD", _RESQUE_QUEUES)])
+        ):
+            names = await server.read_set(_RESQUE_QUEUES)
             detected += [DetectedQueue(cls.usual_prefix, decode_name(n)) for n in names if n]
         return detected

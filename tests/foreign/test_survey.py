@@ -1,5 +1,6 @@
 """`qctl survey`, across all supported queue systems."""
 
+import itertools
 import json
 import os
 import random
@@ -9,6 +10,7 @@ import sys
 import pytest
 
 import qctl
+from qctl.connection.transport import Transport
 from tests.support import processes, servers
 from tests.support.docs import acl_rules
 from tests.support.rig import claim_until_expired, envelope
@@ -388,3 +390,19 @@ def test_qctls_own_failed_messages_are_listed_with_their_reason(solo_site):
     queue.publish("x")
     queue.reject(queue.claim()[0], reason="no such user")
     assert [job.reason for job in solo_site.client.stuck(failed=True)] == ["no such user"]
+
+
+def test_a_list_and_a_stream_are_found_while_the_keyspace_changes(solo_site, monkeypatch):
+    run, numbers = Transport.run, itertools.count()
+
+    async def add_keys_and_run(transport, call, *more):
+        if call.command[0] == "SCAN":
+            solo_site.ask("MSET", *(x for _ in range(50) for x in (f"k{next(numbers)}", "")))
+        return await run(transport, call, *more)
+
+    solo_site.ask("MSET", *(x for n in range(6000) for x in (f"cache:{n}", "")))
+    for n in range(30):
+        Stream(solo_site, f"s{n}")
+        solo_site.ask("RPUSH", f"resque:queue:q{n}", '{"class":"A","args":[]}')
+    monkeypatch.setattr(Transport, "run", add_keys_and_run)
+    assert len(solo_site.rows("queue")) == 60

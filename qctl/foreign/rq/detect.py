@@ -33,7 +33,8 @@ class _Candidate(NamedTuple):
 
 async def detect_queues(server: ForeignServer, page: KeyPage) -> list[DetectedQueue]:
     """A queue is in the set PREFIX:queues, or it lists a job whose `origin` is that queue."""
-    keys = page.keys_containing(b":queue", b":wip:", b":failed:")
+    keys = page.lists.keys_containing(b":queue:") + page.keys_ending_with(b":queues")
+    keys += page.keys_containing(b":wip:", b":failed:")
     detected = await _find_queued_jobs(server, page)
     candidates = []
     for match in chain.from_iterable(map(_find_prefix_ends, keys)):

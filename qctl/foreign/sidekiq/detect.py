@@ -105,7 +105,7 @@ async def _find_queue_lists(server: ForeignServer, page: KeyPage) -> list[tuple[
 
     A namespace and a queue's name may both contain "queue:", so a job has to give the name.
     """
-    keys = page.keys_starting_with(b"queue:") + page.keys_containing(b":queue:")
+    keys = page.lists.keys_starting_with(b"queue:") + page.lists.keys_containing(b":queue:")
     found = []
     for key, job in zip(
         keys, await server.probe([("LINDEX", key, 0) for key in keys]), strict=True
