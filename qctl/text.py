@@ -4,7 +4,7 @@ import os
 import re
 import select
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _URL_CREDENTIALS = re.compile(r"(?<=://).*@|(?<=password=)[^&\n]*", re.IGNORECASE)
 
@@ -58,6 +58,12 @@ def format_count(count: int, noun: str, plural: str = "") -> str:
     if count == 1:
         return f"{count:,} {noun}"
     return f"{count:,} {plural or noun + 's'}"
+
+
+def format_list(items: Sequence[str], limit: int = 20) -> str:
+    """Join the first `limit` items, and count the others, as in "a, b and 3 more"."""
+    listed = ", ".join(items[:limit])
+    return f"{listed} and {len(items) - limit:,} more" if len(items) > limit else listed
 
 
 def format_bytes(count: float) -> str:

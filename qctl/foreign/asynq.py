@@ -66,8 +66,8 @@ class AsynqQueue(ForeignQueue):
     async def detect(cls, server: ForeignServer, page: KeyPage) -> Iterable[DetectedQueue]:
         keys = page.keys_ending_with(_QUEUES_KEY, *(b"}:" + part for part in _PARTS))
         names = {match[1] for match in map(_match_queue_key, keys) if match}
-        if _QUEUES_KEY in keys and any(await server.probe([("SCARD", _QUEUES_KEY)])):
-            names |= await server.read_set(_QUEUES_KEY)
+        if _QUEUES_KEY in keys:
+            names |= await server.probe_set(_QUEUES_KEY)
         return [DetectedQueue(cls.usual_prefix, decode_name(name)) for name in names if name]
 
     @classmethod

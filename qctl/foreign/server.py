@@ -198,6 +198,11 @@ class ForeignServer:
     async def read_set(self, key: bytes) -> set[bytes]:
         return {member async for page in self.scan_key("SSCAN", key) for member in page}
 
+    async def probe_set(self, key: bytes) -> set[bytes]:
+        """Like `read_set`, for a key of unknown type. A key of another type counts as empty."""
+        (size,) = await self.probe([("SCARD", key)])
+        return await self.read_set(key) if size else set()
+
     async def read_sorted_set(self, key: bytes) -> dict[bytes, float]:
         """Members and scores, lowest score first. Ties put numeric ids in numeric order."""
         scores: dict[bytes, float] = {}

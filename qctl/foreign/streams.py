@@ -30,7 +30,7 @@ from qctl.foreign.server import ForeignServer, decode_name, encode_name, pages_o
 from qctl.foreign.system import DEFAULT_STUCK_AGE, ForeignQueue, count_outcomes
 from qctl.format import checks
 from qctl.input.durations import format_exact
-from qctl.text import format_count, shell_quote
+from qctl.text import format_count, format_list, shell_quote
 
 _BODIES_PER_READ = 100
 _RELEASED_IDLE_MS = -1  # the idle time of an entry that its consumer has released with XNACK
@@ -228,7 +228,7 @@ class StreamGroup(ForeignQueue):
             return
         hint = "Start the consumer first, or create it with XGROUP CREATECONSUMER."
         if names:
-            hint = f"The group's consumers are: {', '.join(names[:_MAX_LISTED_CONSUMERS])}. {hint}"
+            hint = f"The group's consumers are: {format_list(names, _MAX_LISTED_CONSUMERS)}. {hint}"
         if name == _CONSUMER_PLACEHOLDER:
             raise InvalidInput(f"{name} is a placeholder for the name of a consumer", hint)
         raise NotFound(f"{self.title} has no consumer named {name}", hint)

@@ -113,9 +113,7 @@ class ResqueQueue(UnjudgedQueue):
             for match, job in zip(matches, map(json_text.parse_object, first_jobs), strict=True)
             if {"class", "args"} <= job.keys() and "jid" not in job
         ]
-        if _RESQUE_QUEUES in page.keys_ending_with(_RESQUE_QUEUES) and any(
-            await server.probe([("SCARD", _RESQUE_QUEUES)])
-        ):
-            names = await server.read_set(_RESQUE_QUEUES)
+        if _RESQUE_QUEUES in page.keys_ending_with(_RESQUE_QUEUES):
+            names = await server.probe_set(_RESQUE_QUEUES)
             detected += [DetectedQueue(cls.usual_prefix, decode_name(n)) for n in names if n]
         return detected

@@ -18,6 +18,7 @@ from qctl.health.verdict import judge
 from qctl.input import thresholds
 from qctl.input.thresholds import Thresholds
 from qctl.ops import not_found
+from qctl.text import format_list
 
 if TYPE_CHECKING:
     from qctl.health.foreign_queues import ForeignQueueSource
@@ -119,10 +120,8 @@ def _error_finding(topic: str, error: QctlError) -> Finding:
 
 
 def _nothing_judged(queues: Sequence[SurveyedQueue]) -> Finding:
-    backlogs = (
-        f"{queue.title} ({queue.pending:,} pending)" for queue in queues[:_MAX_NAMED_QUEUES]
-    )
-    text = f"no queue that qctl can judge, only {', '.join(backlogs)}"
+    backlogs = [f"{queue.title} ({queue.pending:,} pending)" for queue in queues]
+    text = f"no queue that qctl can judge, only {format_list(backlogs, _MAX_NAMED_QUEUES)}"
     return Finding("unknown", "not-judged", subject="", text=text, fix="")
 
 

@@ -19,6 +19,7 @@ from qctl.health.read_foreign import SurveyReading
 from qctl.health.read_server import ServerReader
 from qctl.health.snapshot import ForeignDetails, QueueSnapshot
 from qctl.ops.discover import DiscoveredQueues
+from qctl.text import format_list
 
 _MAX_NAMED_LISTS = 5
 
@@ -132,12 +133,9 @@ def _describe_unknown_lists(scanned: ScanResult, queues: list[SystemQueue]) -> l
     if not unknown:
         return []
     unknown.sort(key=lambda key: (-lengths[key], key))
-    listed = [
-        f"{decode_name(key)} ({lengths[key]:,} entries)" for key in unknown[:_MAX_NAMED_LISTS]
-    ]
-    if len(unknown) > _MAX_NAMED_LISTS:
-        listed.append(f"and {len(unknown) - _MAX_NAMED_LISTS:,} more")
-    return [f"large lists that belong to no system that qctl knows: {', '.join(listed)}"]
+    described = [f"{decode_name(key)} ({lengths[key]:,} entries)" for key in unknown]
+    listed = format_list(described, _MAX_NAMED_LISTS)
+    return [f"large lists that belong to no system that qctl knows: {listed}"]
 
 
 async def _read_native_queues(

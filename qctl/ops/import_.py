@@ -191,10 +191,10 @@ class _Importer:
                 await self._import_record(record)
         except InvalidInput as error:
             raise InvalidInput(f"line {line_number}: {error.cause}", error.hint) from None
-        except (ValueError, TypeError, LookupError, RecursionError):
+        except import_records.MALFORMED:
             if not self._export_id:
                 raise InvalidInput(_NOT_AN_EXPORT, _PUBLISH_HINT) from None
-            raise InvalidInput(f"the file is cut off or damaged at line {line_number}") from None
+            raise import_records.damaged_at(line_number) from None
 
     async def _begin_export(self, header: dict[str, Any]) -> None:
         import_records.check_header(header)

@@ -1,6 +1,6 @@
 """Checks the records of an export file, and turns them into the arguments of lua/import.lua.
 
-A ValueError, TypeError or LookupError means that a record is malformed.
+Any exception in `MALFORMED` means that a record is malformed.
 """
 
 import json
@@ -20,6 +20,8 @@ from qctl.input import thresholds
 from qctl.models import MAIN_STATES
 from qctl.storage import batches
 
+MALFORMED = (ValueError, TypeError, LookupError, RecursionError)
+
 Lines = AsyncIterator[tuple[int, bytes]]  # the lines of a file, each with its number
 
 
@@ -30,8 +32,12 @@ class FileMessage(NamedTuple):
     is_in_batch: bool
 
 
+def damaged_at(line_number: int) -> InvalidInput:
+    return InvalidInput(f"the file is cut off or damaged at line {line_number}")
+
+
 def is_rescue_header(line: bytes) -> bool:
-    with suppress(ValueError, TypeError, LookupError, RecursionError):
+    with suppress(*MALFORMED):
         return bool(json.loads(line)["type"] == export_file.RESCUE_BACKUP_TYPE)
     return False
 

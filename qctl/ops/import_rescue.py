@@ -13,13 +13,12 @@ from qctl.foreign.system import ForeignQueue
 from qctl.format import checks, export_file
 from qctl.format.keys import companion_key
 from qctl.ops import rescue_target
-from qctl.ops.import_records import Lines
+from qctl.ops.import_records import MALFORMED, Lines, damaged_at
 from qctl.ops.rescue_target import RescueTarget
 
 Count = Callable[[str, str], None]  # takes the name of a counter of `Imported`, and a job's id
 
 _JOBS_PER_SCRIPT = 50  # each field of a job is two arguments
-_MALFORMED = (ValueError, TypeError, LookupError, RecursionError)
 
 
 class RescueBackup:
@@ -53,8 +52,8 @@ class RescueBackup:
         async for line_number, line in self._lines:
             try:
                 job = _parse_job(json.loads(line))
-            except _MALFORMED:
-                raise _damaged(line_number) from None
+            except MALFORMED:
+                raise damaged_at(line_number) from None
             if job.fields:
                 yield line_number, job
             else:
@@ -65,7 +64,7 @@ class RescueBackup:
         number = 0
         async for line_number, job in self._read_jobs(count):
             if b"envelope" not in job.fields:
-                raise _damaged(line_number)
+                raise damaged_at(line_number)
             if not number:
                 yield line_number, self._export_header(job.digest)
             number += 1
@@ -77,7 +76,7 @@ class RescueBackup:
         yield 1, json.dumps({"type": "end", "messages": number}).encode()
 
     def _export_header(self, first_job_digest: str) -> bytes:
-        """Two backups of one second have the same header, so the first job is part of the id."""
+        """The id includes the first job, as backups made in the same second have equal headers."""
         export_id = digest_of((self._header_digest + first_job_digest).encode())
         version = export_file.VERSIONS[-1]
         header = {"type": export_file.EXPORT_TYPE, "version": version, "kind": "export"}
@@ -103,9 +102,9 @@ class RescueBackup:
         try:
             async for line_number, job in self._read_jobs(count):
                 try:
-                    queue.plan_restore(job)
-                except _MALFORMED:
-                    raise _damaged(line_number) from None
+                    queue.plan_restore(job)  # fails here, where the line's number is known
+                except MALFORMED:
+                    raise damaged_at(line_number) from None
                 chunk.append(job._replace(is_known=job.id in known_ids))
                 chunk_bytes += sum(map(len, job.fields.values()))
                 if len(chunk) >= _JOBS_PER_SCRIPT or chunk_bytes >= checks.CHUNK_BYTES:
@@ -142,7 +141,3 @@ def _parse_job(record: dict[str, Any]) -> SavedJob:
 def _digest_of_record(record: object) -> str:
     """The same for any layout of the record's JSON."""
     return digest_of(json.dumps(record, sort_keys=True).encode())
-
-
-def _damaged(line_number: int) -> InvalidInput:
-    return InvalidInput(f"the file is cut off or damaged at line {line_number}")

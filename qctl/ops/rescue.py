@@ -28,10 +28,10 @@ from qctl.models import Duration, FilePath, ProgressCallback
 from qctl.ops import rescue_backup, rescue_target
 from qctl.ops.rescue_target import RescueTarget
 from qctl.storage.backup import DurableFile
+from qctl.text import format_list
 
 MAX_AUTOMATIC_RESCUES = 3  # of one job, by `rescue --every`
 
-_MAX_LISTED_IDS = 20
 _SUCCESSFUL_OUTCOMES = ("requeued", "handed", "acked", "deleted")
 _GIVEN_UP = (
     f"it was rescued {MAX_AUTOMATIC_RESCUES} times, and may be what kills its worker. "
@@ -184,11 +184,6 @@ async def plan_rescue(queue: SystemQueue, options: RescueOptions, limit: float) 
     return RescuePlan(queue, options, await select_jobs(queue, options, limit, result), result)
 
 
-def format_ids(ids: Sequence[str]) -> str:
-    listed = ", ".join(ids[:_MAX_LISTED_IDS])
-    return f"{listed} and {len(ids) - _MAX_LISTED_IDS:,} more" if ids[_MAX_LISTED_IDS:] else listed
-
-
 async def select_jobs(
     queue: SystemQueue, options: RescueOptions, limit: float | None, counts: RescueCounts
 ) -> list[ForeignJob]:
@@ -244,7 +239,7 @@ async def move_jobs(
             await queue.move_chunk(chunk, options, counts)
         except OutcomeUnknown as error:
             error.hint += (
-                f" These jobs may have been moved: {format_ids([job.id for job in chunk])}."
+                f" These jobs may have been moved: {format_list([job.id for job in chunk])}."
             )
             raise
         counts.remaining -= len(chunk)

@@ -43,7 +43,7 @@ async def rescue_every(
             result = await watcher.rescue_once()
             last_cause = None
         except QctlError as error:
-            if _is_lasting(error, watcher.has_started) or not on_problem:
+            if _ends_the_watch(error, watcher.has_started) or not on_problem:
                 raise
             if error.cause != last_cause:
                 on_problem(error)
@@ -54,7 +54,7 @@ async def rescue_every(
         await watcher.sleep_until(next_round_at)
 
 
-def _is_lasting(error: QctlError, has_started: bool) -> bool:
+def _ends_the_watch(error: QctlError, has_started: bool) -> bool:
     """A refusal at the start, such as a denied command, will not pass by itself."""
     return isinstance(error, InvalidInput) or (isinstance(error, Refused) and not has_started)
 
@@ -90,7 +90,7 @@ class _Watcher:
         self._next_scan_at = 0.0
         self._queue: SystemQueue | None = None  # as the latest round has loaded it
         self._uptime = Uptime()
-        self._rescues_by_id: dict[str, int] = {}  # the latest rescue last
+        self._rescues_by_id: dict[str, int] = {}  # ordered by each job's latest rescue
         self._reported_obstacles: dict[str, int] = {}
 
     @property
@@ -157,6 +157,6 @@ class _Watcher:
         """Keep measuring the uptime, so that the next round can move a job without waiting."""
         while (remaining := end - time.monotonic()) > 0:
             if self._queue and remaining <= self._queue.reconnect_seconds + TEST_INTERVAL_SECONDS:
-                with suppress(QctlError):  # the next round reports a lasting error
+                with suppress(QctlError):  # if the error stays, the next round reports it
                     await self._uptime.test(self._queue)
             await self._transport.sleep(min(remaining, TEST_INTERVAL_SECONDS))

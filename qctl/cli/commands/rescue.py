@@ -117,7 +117,8 @@ def rescue(
         if not (dry_run or yes):
             confirmation.require_terminal("rescue can make a job run twice")
 
-    # Otherwise the check comes later, once the rescue has kept Sidekiq's jobs from expiring.
+    # A refusal must not let Sidekiq's jobs expire, so a plain rescue checks only after its plan.
+    # --every would wait for its queue first, and --backup would leave a file, so these check now.
     if every is not None or backup:
         require_consent()
     ids = stdin_ids.read_all(queue_name, options.with_extra_values(ids, extra_values))

@@ -5,8 +5,8 @@ from dataclasses import asdict, replace
 from qctl.cli import output
 from qctl.foreign.rescue_counts import RescueCounts
 from qctl.input import durations
-from qctl.ops.rescue import RescueResult, format_ids
-from qctl.text import format_count
+from qctl.ops.rescue import RescueResult
+from qctl.text import format_count, format_list
 
 # A rescue does one of these things. The `verb` is also the field of `Rescue` that has the count.
 _VERBS = ("requeued", "handed", "acked", "deleted")
@@ -76,7 +76,7 @@ def show(verb: str, dry_run: bool, result: RescueResult) -> None:
 
 
 def show_round(verb: str, result: RescueResult) -> None:
-    """Print one round of --every. Nobody watches, so the text names the jobs for the log."""
+    """Print one round of --every. The line goes to a log, so it names the jobs that were moved."""
     text = format_counts(
         result.title,
         getattr(result, verb),
@@ -84,7 +84,7 @@ def show_round(verb: str, result: RescueResult) -> None:
         replace(result, live=0, too_young=0, run_again_seconds=0),
     )
     if result.ids:
-        text += f"; ids: {format_ids(result.ids)}"
+        text += f"; ids: {format_list(result.ids)}"
     _show(verb, False, result, text)
 
 

@@ -103,6 +103,7 @@ class BullFamilyQueue(ForeignQueue):
     async def _confirm_stuck(
         self, unlocked: list[ForeignJob], still_unlocked: JobFilter, options: RescueOptions
     ) -> list[ForeignJob]:
+        """The `unlocked` jobs that are really stuck. By default, one more look decides."""
         return await self.server.look_again(unlocked, still_unlocked, seconds=0)
 
     async def _with_locks(self, jobs: list[ForeignJob]) -> list[ForeignJob]:

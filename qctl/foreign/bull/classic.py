@@ -21,8 +21,8 @@ _SCRIPT_PARTS = ("wait", "paused", "meta-paused", "active", "failed", "stalled")
 class BullQueue(BullFamilyQueue):
     system_name = "bull"
     risk = (
-        f"{BullFamilyQueue.risk} If this is n8n's queue: n8n keeps the state of an execution in "
-        "its own database, which a rescue does not change."
+        f"{BullFamilyQueue.risk} If this queue is n8n's, note that n8n keeps the state of an "
+        "execution in its own database, which a rescue does not change."
     )
 
     @classmethod

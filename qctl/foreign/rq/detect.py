@@ -68,10 +68,7 @@ async def _read_registered_queues(
     server: ForeignServer, prefix: bytes, key: bytes
 ) -> list[DetectedQueue]:
     """The queues in `key`, if it is RQ's set of queue keys."""
-    (size,) = await server.probe([("SCARD", key)])
-    if not size:
-        return []
-    parts = (member.partition(prefix + b":queue:") for member in await server.read_set(key))
+    parts = (member.partition(prefix + b":queue:") for member in await server.probe_set(key))
     return [
         DetectedQueue(decode_name(prefix), decode_name(name))
         for before, _, name in parts

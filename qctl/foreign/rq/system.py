@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import chain
-from math import inf
 from typing import Self
 
 from qctl.connection.links import Argument
@@ -152,7 +151,7 @@ class RQQueue(ForeignQueue):
                 job = build_job(job_id, fields, verdict, members[job_id])
                 if verdict == "live":
                     ms_left = max(deadlines_ms, default=0) - self.server.now_ms
-                    job = job._replace(live_for_ms=ms_left if ms_left < inf else 0)
+                    job = job._replace(live_for_ms=ms_left)
                 elif verdict == "stuck":
                     if fields.status == b"queued":
                         job = job._replace(size=_BYTES_PER_QUEUED_ID * queue_length)
@@ -166,12 +165,10 @@ class RQQueue(ForeignQueue):
     async def _read_unlisted_jobs(
         self, options: RescueOptions, in_flight_ids: set[str]
     ) -> list[ForeignJob]:
-        """A worker of several queues pops an id without putting it in an intermediate list."""
+        """The queued jobs in no list. A worker of several queues uses no intermediate list."""
         ids = set(map(encode_name, options.ids)) or set(self._queued_ids)
         ids -= set(map(encode_name, in_flight_ids))
-        if ids:
-            async for page in self.server.read_queue_list(self.pending_key, "RPUSH"):
-                ids.difference_update(page)
+        await self._drop_listed(ids, self.pending_key)
         sorted_ids = sorted(ids)
         suspects = [
             (job_id, fields)
@@ -184,14 +181,19 @@ class RQQueue(ForeignQueue):
         obstacle = None if options.ids else _UNLISTED_OBSTACLE
         return [job._replace(size=size, obstacle=job.obstacle or obstacle) for job in jobs]
 
+    async def _drop_listed(self, ids: set[bytes], key: bytes) -> None:
+        """Remove from `ids` the ids that a list has. Stops reading once no id is left."""
+        pages = self.server.read_queue_list(key, "RPUSH")
+        while ids and (page := await anext(pages, None)):
+            ids.difference_update(page)
+
     async def _still_unlisted(
         self, jobs: list[tuple[bytes, JobFields]]
     ) -> list[tuple[bytes, JobFields]]:
-        """The reads follow a job's way from the queue to its worker, so that no job slips past."""
+        """Reads the places in the order in which a job passes them, so no moving job is missed."""
         ids = {job_id for job_id, _ in jobs}
         for key in (self.pending_key, self._intermediate_key):
-            async for page in self.server.read_queue_list(key, "RPUSH"):
-                ids.difference_update(page)
+            await self._drop_listed(ids, key)
         started = await self.server.read_sorted_set(self._key("wip"))
         ids.difference_update(started, map(job_id_of, started))
         jobs = [job for job in jobs if job[0] in ids]
