@@ -2,7 +2,7 @@ PYTHON ?= python3
 # Most tests spend their time waiting for other processes, so two cores can run six tests at once.
 PYTEST_FLAGS ?= -n 6 --dist worksteal
 MATRIX := redis-6.2 redis-7 redis-8 valkey
-# The benchmarks compare qctl with this commit, which is the release that wrote format 2.
+# The release that writes format 2. A benchmark migrates its queue.
 RELEASED := 3f8c869
 # What `make test-peers` installs, in two environments of its own.
 PEERS := 'celery[redis]==5.7.0' rq==3.1.0 dramatiq==2.2.1 bullmq==3.4.4
@@ -23,7 +23,7 @@ export QCTL_BENCH_RELEASED := $(CURDIR)/.scratch/$(RELEASED)/bin/qctl
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo sandbox test lint test-matrix test-versions test-peers test-docker test-frameworks
-.PHONY: test-long test-install test-plants test-writes chaos fuzz bench completions server programs
+.PHONY: test-long test-install test-plants test-writes chaos fuzz bench bench-quick completions server programs
 
 demo: .venv/base server
 	.venv/bin/qctl sandbox -- sh examples/demo.sh
@@ -43,7 +43,7 @@ lint: .venv/dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
-	luacheck --quiet lua
+	luacheck --quiet lua bench/floor.lua
 	shellcheck .ci/run */*.sh examples/children/child.sh tests/chaos/actors/job.sh completions/qctl.bash
 
 test-matrix: $(MATRIX:%=test-on-%)
@@ -105,7 +105,11 @@ chaos: .venv/dev server
 	.venv/bin/python -m tests.chaos $(CHAOS_FLAGS)
 
 bench: .venv/bench .scratch/highest/ready .scratch/$(RELEASED)/bin/qctl bench/node_modules server
+	scripts/install.sh --peers
 	.venv/bin/python -m bench $(BENCH_FLAGS)
+
+bench-quick:
+	$(MAKE) bench BENCH_FLAGS='--quick $(BENCH_FLAGS)'
 
 completions: .venv/base
 	.venv/bin/qctl completion bash >completions/qctl.bash

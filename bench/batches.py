@@ -16,7 +16,7 @@ def batch(harness: Harness) -> Iterator[Row]:
         empty = harness.redis.info("memory")["used_memory"]
         publish_seconds = timed(lambda: run(*command))
         size = (harness.redis.info("memory")["used_memory"] - empty) / MILLION
-        work_seconds = harness.library("qctl", "functions", 32)
+        work_seconds = harness.library("functions", 32)
         assert harness.client.queue("report").inspect().pending == bool(flags)
         return publish_seconds, work_seconds, size
 

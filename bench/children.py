@@ -1,46 +1,27 @@
 """Benchmarks of workers with long-lived children: `work --persistent` and `work --call`."""
 
-import contextlib
-import signal
-import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import psutil
 
-from bench.harness import BIN, HERE, Harness, Row, at_least, at_most, medians, run, timed
+from bench.harness import (
+    BIN,
+    HERE,
+    Harness,
+    Row,
+    at_least,
+    at_most,
+    medians,
+    run,
+    running,
+    steady_rate,
+    timed,
+)
 from qctl.testing.sandbox import wait_until
 
 _PYTHON_CHILD = sys.executable, HERE / "empty_child.py"
-
-
-@contextlib.contextmanager
-def _running(command: list[object], **variables: str) -> Iterator[subprocess.Popen[bytes]]:
-    """A worker's log is part of the measured work, so the log is still written, to /dev/null."""
-    words = ["env", *(f"{name}={value}" for name, value in variables.items()), *command]
-    output = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(list(map(str, words)), cwd=HERE, **output) as process:
-        try:
-            yield process
-        finally:
-            process.send_signal(signal.SIGTERM)
-
-
-def _steady_rate(count: int, jobs_left: Callable[[], int]) -> float:
-    """Return the jobs a second of a running worker. The first tenth of the jobs is left out."""
-
-    def wait_for(at_most_left: int) -> tuple[int, float]:
-        deadline = time.monotonic() + 600
-        while (left := jobs_left()) > at_most_left:
-            assert time.monotonic() < deadline, "the worker does not finish"
-            time.sleep(0.02)
-        return left, time.perf_counter()
-
-    left, began = wait_for(count * 9 // 10)
-    _, ended = wait_for(0)
-    return left / (ended - began)
 
 
 def _qctl_rate(harness: Harness, count: int, *arguments: object) -> float:
@@ -48,8 +29,8 @@ def _qctl_rate(harness: Harness, count: int, *arguments: object) -> float:
         return count - int(harness.redis.hget("qctl:meta:{qctl.queue.jobs}", "acked") or 0)
 
     harness.fill(count)
-    with _running(harness.qctl("work", "jobs", *arguments)):
-        return _steady_rate(count, jobs_left)
+    with running(harness.qctl("work", "jobs", *arguments)):
+        return steady_rate(count, jobs_left)
 
 
 def persistent(harness: Harness) -> Iterator[Row]:
@@ -76,8 +57,8 @@ def call(harness: Harness) -> Iterator[Row]:
         harness.empty()
         url = harness.server.url
         run("env", f"BROKER={url}", sys.executable, HERE / f"{module}.py", harness.lines(count))
-        with _running(command, BROKER=url):
-            return _steady_rate(count, left)
+        with running(command, BROKER=url):
+            return steady_rate(count, left)
 
     def celery() -> float:
         def jobs_left() -> int:
@@ -126,7 +107,7 @@ def worker_memory(harness: Harness) -> Iterator[Row]:
     ):
         harness.fill(count)
         command = harness.qctl("work", "jobs", "-c", 16, "--recycle-after", 20_000, *arguments)
-        with _running(command) as worker:
+        with running(command) as worker:
             sizes = []
             for done in (count // 10, count):
                 wait_until(partial(_has_acked, harness, done), "the jobs", 900)

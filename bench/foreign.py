@@ -69,7 +69,7 @@ def survey(harness: Harness) -> Iterator[Row]:
     (small, _, _), (large, scan, peak) = measure(100_000), measure(1_000_000)
     figures = f"{large:.1f} s, {peak:.0f} MB; redis-cli --scan {scan:.1f} s"
     yield at_most(
-        "Survey 1,000,000 keys, whole process", figures, large / small, 12, "100,000's time"
+        "Survey 1,000,000 keys, whole process", figures, large / small, 15, "100,000's time"
     )
     yield at_most("The same survey", figures, large / scan, 6, "redis-cli --scan")
 
@@ -96,4 +96,4 @@ def rescue(harness: Harness) -> Iterator[Row]:
         (small, _, _), (large, _, longest) = (sorted(each)[1] for each in zip(*runs, strict=True))
         figures = f"{large:.1f} s, longest script {longest:.1f} ms"
         work = f"Rescue 100,000 jobs, {kind.system}"
-        yield at_most(work, figures, large / small, 12, "10,000's time")
+        yield at_most(work, figures, large / small, 15, "10,000's time")

@@ -1,16 +1,18 @@
 """What all benchmarks share: the server, the input files, the timing helpers and the result row.
 
 A side is one of the things that a benchmark compares. Where a side is given by name, it is "qctl"
-(this checkout), "released" (the qctl release that wrote format 2), "bullmq" or "rq".
+(this checkout), "bullmq", "rq", or "released" (the qctl that writes format 2, for a migration).
 """
 
+import contextlib
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +25,7 @@ HERE = Path(__file__).parent
 BIN = Path(sys.executable).parent
 BINS = {"qctl": BIN, "released": Path(os.environ["QCTL_BENCH_RELEASED"]).parent}
 PAYLOAD_BYTES = 200
+_QUICK_ROUNDS = 3
 
 
 class Row(NamedTuple):
@@ -67,15 +70,47 @@ def run(*command: object, stdin: bytes = b"") -> bytes:
     return subprocess.run(list(map(str, command)), input=stdin, check=True, **streams).stdout
 
 
+@contextlib.contextmanager
+def running(command: list[object], **variables: str) -> Iterator[subprocess.Popen[bytes]]:
+    """A worker's log is part of the measured work, so the log is still written, to /dev/null."""
+    words = ["env", *(f"{name}={value}" for name, value in variables.items()), *command]
+    output = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(list(map(str, words)), cwd=HERE, **output) as process:
+        try:
+            yield process
+        finally:
+            process.send_signal(signal.SIGTERM)
+
+
+def steady_rate(count: int, jobs_left: Callable[[], int]) -> float:
+    """Return the jobs a second of a running worker. The first tenth of the jobs is left out."""
+
+    def wait_for(at_most_left: int) -> tuple[int, float]:
+        deadline = time.monotonic() + 600
+        while (left := jobs_left()) > at_most_left:
+            assert time.monotonic() < deadline, "the worker does not finish"
+            time.sleep(0.02)
+        return left, time.perf_counter()
+
+    left, began = wait_for(count * 9 // 10)
+    _, ended = wait_for(0)
+    return left / (ended - began)
+
+
 class Harness:
     """A private Redis server with the queue `jobs`, and the commands that run each side on it."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, is_quick: bool = False) -> None:
         self.sandbox = sandbox
+        self.is_quick = is_quick
         self.server = sandbox.server()
         self.redis = servers.client(self.server.port, socket_timeout=120)
         self.client = qctl.connect(self.server.url, namespace="qctl", timeout=120)
         self.queue = self.client.queue("jobs")
+
+    def rounds(self, count: int) -> int:
+        """Return how many rounds to run of a measurement that has `count` rounds in full."""
+        return min(count, _QUICK_ROUNDS) if self.is_quick else count
 
     def empty(self) -> None:
         self.redis.execute_command("FLUSHALL", "ASYNC")
@@ -96,10 +131,9 @@ class Harness:
     def qctl(self, *arguments: object, side: str = "qctl") -> list[object]:
         return [BINS[side] / "qctl", "--url", self.server.url, "--namespace", "qctl", *arguments]
 
-    def library(self, side: str, task: str, number: int) -> float:
+    def library(self, task: str, number: int) -> float:
         """Run a task of library_tasks.py, and return its seconds."""
-        python = BINS[side] / "python"
-        return float(run(python, HERE / "library_tasks.py", self.server.url, task, number))
+        return float(run(sys.executable, HERE / "library_tasks.py", self.server.url, task, number))
 
     def bullmq(self, *arguments: object) -> list[object]:
         return ["node", HERE / "bullmq.mjs", self.server.port, *arguments]
@@ -124,7 +158,7 @@ class Harness:
 
         def measure_qctl(task: str) -> float:
             self.fill(count)
-            seconds = self.library("qctl", task, concurrency)
+            seconds = self.library(task, concurrency)
             assert self.queue.inspect().counters["acked"] == count
             return count / seconds
 
@@ -132,4 +166,5 @@ class Harness:
             self.fill(count, "bullmq")
             return count / float(run(*self.bullmq("consume", count, concurrency)))
 
-        return medians(11, *(partial(measure_qctl, task) for task in tasks), measure_bullmq)
+        sides = *(partial(measure_qctl, task) for task in tasks), measure_bullmq
+        return medians(self.rounds(9), *sides)

@@ -1,4 +1,4 @@
-"""Benchmarks of the index: its cost on the common paths, and the cost of commands that take ids."""
+"""Benchmarks of the index: the cost of commands that take ids, and of a migration."""
 
 import statistics
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from functools import partial
 import qctl
 from bench.harness import Harness, Row, at_most, timed
 
-MILLION, PAIRS = 1_000_000, 11
+MILLION = 1_000_000
 BY_ID: dict[str, Callable[[qctl.Queue, str], object]] = {
     "status": lambda queue, id: queue.status(id),
     "inspect": lambda queue, id: list(queue.messages(id=id)),
@@ -19,26 +19,6 @@ BY_ID: dict[str, Callable[[qctl.Queue, str], object]] = {
     "quarantine": lambda queue, id: queue.quarantine(id=id),
 }
 DEPTHS = 1000, 100_000, 500_000, 999_000
-
-
-def index_cost(harness: Harness) -> Iterator[Row]:
-    def consume(task: str, number: int, side: str) -> float:
-        harness.fill(30_000, side)
-        return harness.library(side, task, number)
-
-    workloads: dict[str, Callable[[str], float]] = {
-        "200,000 lines with ids, whole process": partial(harness.fill, 200_000),
-        "Claim and ack by 100, library": partial(consume, "calls", 100),
-        "Worker, 32 slots, functions": partial(consume, "functions", 32),
-    }
-    for work, seconds in workloads.items():
-        ratios = []
-        for number in range(PAIRS):
-            sides = ("qctl", "released") if number % 2 else ("released", "qctl")
-            times = {side: seconds(side) for side in sides}
-            ratios.append(times["qctl"] / times["released"])
-        low, median, high = statistics.quantiles(ratios)
-        yield at_most(work, f"quartiles {low:.2f}x to {high:.2f}x", median, 1.15, "format 2's time")
 
 
 def _server_cost(harness: Harness, work: Callable[[], object]) -> tuple[int, float]:

@@ -21,7 +21,7 @@ def _fill(queue: qctl.Queue, count: int, keys: int) -> None:
 
 
 def _worker_rate(harness: Harness, keys: int, then: str | None = None) -> float:
-    count, output = 50_000, _TEXT if then else None
+    count, output = 30_000, _TEXT if then else None
     harness.empty()
     _fill(harness.queue, count, keys)
     harness.client.queue("next").config(max_attempts=10)  # creates it, so the worker does not warn
@@ -34,13 +34,17 @@ def _worker_rate(harness: Harness, keys: int, then: str | None = None) -> float:
     return count / seconds
 
 
-def keyed(harness: Harness) -> Iterator[Row]:
-    with_keys, plain = medians(
-        15, partial(_worker_rate, harness, 1000), partial(_worker_rate, harness, 0)
+def keys_and_hand_on(harness: Harness) -> Iterator[Row]:
+    rate = partial(_worker_rate, harness)
+    plain, with_keys, handing_on = medians(
+        harness.rounds(11), partial(rate, 0), partial(rate, 1000), partial(rate, 0, "next")
     )
-    figures = f"{with_keys:,.0f}/s, without keys {plain:,.0f}/s"
-    work = "Worker, 32 slots, 1,000 ordering keys"
-    yield at_least(work, figures, with_keys / plain, 0.7, "its rate without keys")
+    for work, measured, target in (
+        ("1,000 ordering keys", with_keys, 0.75),
+        ("handing on", handing_on, 0.5),
+    ):
+        figures = f"{measured:,.0f}/s, without {plain:,.0f}/s"
+        yield at_least(f"Worker, 32 slots, {work}", figures, measured / plain, target, "its rate")
 
 
 def key_depth(harness: Harness) -> Iterator[Row]:
@@ -63,17 +67,6 @@ def key_depth(harness: Harness) -> Iterator[Row]:
         large, small = medians(4001, *(partial(claim_and_ack, each) for each in queues.values()))
         work, figures = f"A keyed claim and ack, {work}", f"{large * 1e6:.0f} µs"
         yield at_most(work, figures, large / small, 1.2, "its time with 1,000")
-
-
-def hand_on(harness: Harness) -> Iterator[Row]:
-    with_hand_on, plain = medians(
-        3, partial(_worker_rate, harness, 0, "next"), partial(_worker_rate, harness, 0)
-    )
-    yield Row(
-        "Worker, 32 slots, handing on",
-        f"{with_hand_on:,.0f}/s",
-        f"{with_hand_on / plain:.2f}x its rate without handing on",
-    )
 
 
 def _run_workers(harness: Harness, size: int, seconds: float) -> tuple[float, float]:

@@ -1,14 +1,15 @@
 """Times one task of qctl's library, and prints the seconds.
 
 Usage: python library_tasks.py URL TASK NUMBER
-
-The qctl release that wrote format 2 runs this file too, so use only the API that it has.
 """
 
 import sys
 import time
+from pathlib import Path
 
 import qctl
+from qctl.connection import blocking
+from qctl.format import envelope
 
 
 async def _nothing(job: qctl.Job) -> None: ...
@@ -25,6 +26,18 @@ def coroutines(queue: qctl.Queue, slots: int) -> None:
 def calls(queue: qctl.Queue, count: int) -> None:
     while claims := queue.claim(lease=30, count=count):
         queue.ack(*claims)
+
+
+def floor(queue: qctl.Queue, count: int) -> None:
+    """Run floor.lua until the queue is empty, and parse each envelope. No job is made or run."""
+    store = queue._source._store
+    source = Path(__file__).with_name("floor.lua").read_bytes()
+    sha = blocking.run(store.run_command("SCRIPT", "LOAD", source))
+    command = "EVALSHA", sha, 6, *store.keys.all[:6], count
+    claimed: list[bytes] = []
+    while claimed := blocking.run(store.run_command(*command, *claimed[::2])):
+        for stored_envelope in claimed[1::2]:
+            envelope.parse(stored_envelope)
 
 
 def drain(queue: qctl.Queue, count: int) -> None:

@@ -23,7 +23,9 @@ def one_publish(harness: Harness) -> Iterator[Row]:
         partial(timed, partial(run, *each))
         for each in (qctl_command, newest_typer_command, imports_command, rq_command)
     )
-    qctl_ms, newest_typer, imports, rq = (1000 * seconds for seconds in medians(41, *sides))
+    qctl_ms, newest_typer, imports, rq = (
+        1000 * seconds for seconds in medians(harness.rounds(41), *sides)
+    )
     yield at_most(work, f"qctl {qctl_ms:.0f} ms, RQ {rq:.0f} ms", qctl_ms / rq, 0.6, "RQ's time")
     for work, time in (
         ("The same on Typer 0.29", newest_typer),
@@ -41,11 +43,12 @@ def lines(harness: Harness) -> Iterator[Row]:
 
 
 def by_hundreds(harness: Harness) -> Iterator[Row]:
-    qctl_rate, bullmq = harness.rates_with_bullmq(50_000, 100, "calls")
+    qctl_rate, floor, bullmq = harness.rates_with_bullmq(30_000, 100, "calls", "floor")
     work = "Claim and ack by 100, library"
     yield at_least(
         work, f"qctl {qctl_rate:,.0f}/s, BullMQ {bullmq:,.0f}/s", qctl_rate / bullmq, 3, "BullMQ"
     )
+    yield Row("The floor, by 100", f"{floor:,.0f}/s", f"{floor / bullmq:.2f}x BullMQ")
 
 
 def memory(harness: Harness) -> Iterator[Row]:
@@ -55,7 +58,7 @@ def memory(harness: Harness) -> Iterator[Row]:
         harness.empty()
         return round((full - harness.redis.info("memory")["used_memory"]) / 100_000)
 
-    qctl_bytes, released, bullmq, rq = map(bytes_each, ("qctl", "released", "bullmq", "rq"))
-    figures = f"qctl {qctl_bytes} B, format 2 {released} B, BullMQ {bullmq} B, RQ {rq:,} B"
+    qctl_bytes, bullmq, rq = map(bytes_each, ("qctl", "bullmq", "rq"))
+    figures = f"qctl {qctl_bytes} B, BullMQ {bullmq} B, RQ {rq:,} B"
     work = "Redis memory for each pending message, with its id"
     yield Row(work, figures, f"{qctl_bytes} B", "<= 400 B", qctl_bytes <= 400)

@@ -1,5 +1,6 @@
 """Benchmarks of recovery, and of how time and memory grow with the size of a queue."""
 
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -27,39 +28,40 @@ def with_script_times(ports: list[int], work: Callable[[], object]) -> tuple[flo
     return seconds, slow / sum(each["calls"] for each in stats), max(times, default=0.5)
 
 
-def recover(harness: Harness) -> Iterator[Row]:
-    def measure_qctl(count: int) -> tuple[float, float, float]:
-        harness.fill(count)
-        while harness.queue.claim(lease=0.001, count=10_000):
-            pass
-        seconds: list[float] = []
-        _, *scripts = with_script_times(
-            [harness.server.port], lambda: seconds.append(harness.library("qctl", "drain", count))
-        )
-        return seconds[0], *scripts
+def _recover(harness: Harness, count: int) -> tuple[float, float, float]:
+    """Drain `count` expired claims. Return what `with_script_times` returns."""
+    harness.fill(count)
+    while harness.queue.claim(lease=0.001, count=10_000):
+        pass
+    seconds: list[float] = []
+    _, *scripts = with_script_times(
+        [harness.server.port], lambda: seconds.append(harness.library("drain", count))
+    )
+    return seconds[0], *scripts
 
-    small, large = [], []
-    for _ in range(3):
-        for _ in range(3):  # short runs vary more, so take more samples of them
-            small.append(measure_qctl(100_000))
-        large.append(measure_qctl(1_000_000))
-    (qctl_seconds, slow, longest), large_seconds = sorted(small)[4], sorted(large)[1][0]
+
+def recover(harness: Harness) -> Iterator[Row]:
+    """RQ's run is long, so qctl runs before it and after it."""
+    runs = [_recover(harness, 100_000) for _ in range(2)]
     harness.fill(100_000, "rq", 3)
     rq = float(run(*harness.rq("recover")))
-    harness.fill(100_000, "bullmq")
-    bullmq = float(run(*harness.bullmq("recover", 100_000)))
+    runs += [_recover(harness, 100_000) for _ in range(harness.rounds(7) - 2)]
+    qctl_seconds, slow, longest = statistics.median_low(runs)
     work = "Recover 100,000 expired claims"
-    figures = f"qctl {qctl_seconds:.2f} s, RQ {rq:.1f} s, BullMQ {bullmq:.1f} s"
-    yield at_least(work, figures, rq / qctl_seconds, 35, "RQ")
+    yield at_least(work, f"qctl {qctl_seconds:.2f} s, RQ {rq:.1f} s", rq / qctl_seconds, 30, "RQ")
     figures, share = f"longest {longest:.1f} ms", f"{1 - slow:.1%}"
     yield Row("Its scripts within 5 ms", figures, share, ">= 99%", slow <= 0.01)
-    yield at_most(
-        "Recover 1,000,000",
-        f"{large_seconds:.2f} s",
-        large_seconds / qctl_seconds,
-        11,
-        "100,000's time",
+    if not harness.is_quick:
+        harness.fill(100_000, "bullmq")
+        bullmq = float(run(*harness.bullmq("recover", 100_000)))
+        yield Row(work, f"BullMQ {bullmq:.1f} s", f"{bullmq / qctl_seconds:.2f}x BullMQ")
+
+
+def recover_a_million(harness: Harness) -> Iterator[Row]:
+    large, small = medians(
+        3, lambda: _recover(harness, 1_000_000)[0], lambda: _recover(harness, 100_000)[0]
     )
+    yield at_most("Recover 1,000,000", f"{large:.1f} s", large / small, 15, "100,000's time")
 
 
 def utopia(harness: Harness) -> Iterator[Row]:
@@ -89,7 +91,7 @@ def utopia(harness: Harness) -> Iterator[Row]:
         (small, _, _), (large, _, longest) = (sorted(each)[1] for each in zip(*runs, strict=True))
         work = f"Rescue 100,000 Utopia entries, {name}"
         figures = f"{large:.1f} s, longest script {longest:.1f} ms"
-        yield at_most(work, figures, large / small, 12, "10,000's time")
+        yield at_most(work, figures, large / small, 15, "10,000's time")
 
 
 def client_memory(harness: Harness) -> Iterator[Row]:

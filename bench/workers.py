@@ -13,7 +13,18 @@ from datetime import datetime
 from functools import partial
 
 import qctl
-from bench.harness import HERE, Harness, Row, at_least, medians, run, timed
+from bench.harness import (
+    BIN,
+    HERE,
+    Harness,
+    Row,
+    at_least,
+    medians,
+    run,
+    running,
+    steady_rate,
+    timed,
+)
 from qctl.testing.sandbox import wait_until
 from tests.support import processes
 from tests.support.rig import envelope
@@ -23,33 +34,74 @@ def _do_nothing(job: qctl.Job) -> None: ...
 
 
 def slots(harness: Harness) -> Iterator[Row]:
-    def asyncio_peer(name: str) -> float:
+    *rates, floor, bullmq = harness.rates_with_bullmq(
+        30_000, 32, "functions", "coroutines", "floor"
+    )
+    for kind, rate, target in zip(("functions", "coroutines"), rates, (3, 2.4), strict=True):
+        figures = f"qctl {rate:,.0f}/s, BullMQ {bullmq:,.0f}/s"
+        yield at_least(f"Worker, 32 slots, {kind}", figures, rate / bullmq, target, "BullMQ")
+    yield Row("The floor, by 32", f"{floor:,.0f}/s", f"{floor / bullmq:.2f}x BullMQ")
+
+
+def singly(harness: Harness) -> Iterator[Row]:
+    names = {"floor": "The floor, singly"}
+    if not harness.is_quick:
+        names |= {"coroutines": "Worker, 1 slot, a coroutine", "calls": "Claim and ack singly"}
+    function, *rates, bullmq = harness.rates_with_bullmq(6000, 1, "functions", *names)
+    figures = f"qctl {function:,.0f}/s, BullMQ {bullmq:,.0f}/s"
+    yield at_least("Worker, 1 slot, a function", figures, function / bullmq, 1.4, "BullMQ")
+    for work, rate in zip(names.values(), rates, strict=True):
+        yield Row(work, f"{rate:,.0f}/s", f"{rate / bullmq:.2f}x BullMQ")
+
+
+def _worker_rate(harness: Harness, task: str) -> float:
+    harness.fill(30_000)
+    return 30_000 / harness.library(task, 32)
+
+
+def asyncio_peers(harness: Harness) -> Iterator[Row]:
+    def peer_rate(name: str) -> float:
         harness.empty()
         script = HERE / "asyncio_peers.py"
         return 5000 / float(
             run(sys.executable, script, harness.server.url, name, harness.lines(5000), 32)
         )
 
-    *rates, bullmq = harness.rates_with_bullmq(30_000, 32, "functions", "coroutines")
-    for kind, qctl_rate in zip(("functions", "coroutines"), rates, strict=True):
-        figures = f"qctl {qctl_rate:,.0f}/s, BullMQ {bullmq:,.0f}/s"
-        yield at_least(f"Worker, 32 slots, {kind}", figures, qctl_rate / bullmq, 1.5, "BullMQ")
     names = "SAQ", "streaq", "taskiq"
-    peers = medians(3, *(partial(asyncio_peer, name.lower()) for name in names))
-    figures = ", ".join(f"{name} {rate:,.0f}/s" for name, rate in zip(names, peers, strict=True))
-    yield at_least("Worker, 32 slots, coroutines", figures, rates[1] / max(peers), 8, "the fastest")
+    qctl_rate, *peers = medians(
+        3,
+        partial(_worker_rate, harness, "coroutines"),
+        *(partial(peer_rate, name.lower()) for name in names),
+    )
+    for name, rate in zip(names, peers, strict=True):
+        figures = f"qctl {qctl_rate:,.0f}/s, {name} {rate:,.0f}/s"
+        yield at_least("Worker, 32 slots, coroutines", figures, qctl_rate / rate, 1, name)
 
 
-def singly(harness: Harness) -> Iterator[Row]:
-    rates = harness.rates_with_bullmq(10_000, 1, "functions", "coroutines", "calls")
-    (function, coroutine, calls, bullmq), work = rates, "Worker, 1 slot, a function"
-    figures = f"qctl {function:,.0f}/s, BullMQ {bullmq:,.0f}/s"
-    yield at_least(work, figures, function / bullmq, 1.3, "BullMQ")
-    for work, rate in (
-        ("Worker, 1 slot, a coroutine", coroutine),
-        ("Claim and ack singly, two calls", calls),
-    ):
-        yield Row(work, f"qctl {rate:,.0f}/s", f"{rate / bullmq:.2f}x BullMQ")
+def threaded_peers(harness: Harness) -> Iterator[Row]:
+    """Each side is one process with 32 threads."""
+
+    def sidekiq() -> float:
+        count, script, url = 20_000, HERE / "sidekiq_peer.rb", harness.server.url
+        harness.empty()
+        run("env", f"REDIS_URL={url}", "ruby", script, harness.lines(count))
+        with running(["sidekiq", "--require", script, "--concurrency", 32], REDIS_URL=url):
+            return steady_rate(count, partial(harness.redis.llen, "queue:default"))
+
+    def dramatiq() -> float:
+        count, url = 5000, harness.server.url
+        harness.empty()
+        run("env", f"BROKER={url}", sys.executable, HERE / "dramatiq_peer.py", harness.lines(count))
+        command = [BIN / "dramatiq", "dramatiq_peer", "--processes", 1, "--threads", 32]
+        with running(command, BROKER=url):
+            return steady_rate(count, partial(harness.redis.hlen, "dramatiq:default.msgs"))
+
+    qctl_rate, *peers = medians(
+        harness.rounds(5), partial(_worker_rate, harness, "functions"), sidekiq, dramatiq
+    )
+    for name, rate in zip(("Sidekiq", "Dramatiq"), peers, strict=True):
+        figures = f"qctl {qctl_rate:,.0f}/s, {name} {rate:,.0f}/s"
+        yield at_least("Worker, 32 slots, functions", figures, qctl_rate / rate, 1, name)
 
 
 def work(harness: Harness) -> Iterator[Row]:

@@ -32,7 +32,11 @@ if next_messages ~= "" then
   queue.check_key_type(queue.redis_keys.outbox, "hash")
   queue.check_key_type(queue.redis_keys.routes, "zset")
   queue.run_even_if_full()
-  local statuses = ack_and_hand_on(receipts[1], next_messages, result, result_kind)
+  local hand_on = {
+    receipt = receipts[1], next_messages = next_messages,
+    result = result, result_kind = result_kind,
+  }
+  local statuses = ack_and_hand_on({ hand_on })
   return record_run_times(receipts, statuses)
 end
 

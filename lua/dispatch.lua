@@ -84,11 +84,29 @@ if has_other_settlements then
   -- The backoff is random, and before Redis 7 every run of a script starts with the same seed.
   math.randomseed(tonumber(nonce:sub(2), 16))
   settlement_count = settlement_count + (#ARGV - last_ack) / VALUES_PER_SETTLEMENT
-  for i = last_ack + 1, #ARGV, VALUES_PER_SETTLEMENT do
-    if bytes >= bounds.BYTES then
-      break
+
+  -- Returns the acks with a hand-on that follow each other from position `first` of ARGV on.
+  local function read_hand_ons(first)
+    local hand_ons = {}
+    for i = first, #ARGV, VALUES_PER_SETTLEMENT do
+      local action, receipt, detail, next_messages = unpack(ARGV, i, i + VALUES_PER_SETTLEMENT - 1)
+      if next_messages == "" then
+        break
+      end
+      hand_ons[#hand_ons + 1] = {
+        receipt = receipt, next_messages = next_messages,
+        result = action == "none" and NO_RESULT_REASON or detail,
+        result_kind = action == "none" and "missing" or action,
+        messages = nil, batch = nil,
+      }
     end
-    local action, receipt, detail, next_messages = unpack(ARGV, i, i + VALUES_PER_SETTLEMENT - 1)
+    return hand_ons
+  end
+
+  while #statuses < settlement_count and bytes < bounds.BYTES do
+    local position = last_ack + 1 + (#statuses - ack_count) * VALUES_PER_SETTLEMENT
+    local action, receipt, detail, next_messages =
+      unpack(ARGV, position, position + VALUES_PER_SETTLEMENT - 1)
     local new_statuses, moved_bytes
     if action == "reject" or action == "retry" then
       local may_retry = action == "retry"
@@ -96,17 +114,15 @@ if has_other_settlements then
     elseif action == "release" or action == "snooze" then
       local to_front = action == "release"
       new_statuses, moved_bytes = reject_release.release({ receipt }, tonumber(detail), to_front)
-    elseif next_messages ~= "" then -- an ack with a hand-on
-      local result, result_kind = detail, action
-      if action == "none" then
-        result, result_kind = NO_RESULT_REASON, "missing"
-      end
-      new_statuses, moved_bytes = ack_and_hand_on(receipt, next_messages, result, result_kind)
+    elseif next_messages ~= "" then
+      new_statuses, moved_bytes = ack_and_hand_on(read_hand_ons(position))
     else -- an ack with a result
       local result, result_kind = detail, action
       new_statuses, moved_bytes = settle.ack({ receipt }, result, result_kind)
     end
-    statuses[#statuses + 1] = new_statuses[1]
+    for _, status in ipairs(new_statuses) do
+      statuses[#statuses + 1] = status
+    end
     bytes = bytes + moved_bytes + #detail
   end
 end

@@ -6,7 +6,7 @@
 #                               instead, and goes into .servers/default.
 #   install.sh --server NAME    Installs a server from conda-forge into .servers/NAME. NAME is
 #                               redis-VERSION or valkey.
-#   install.sh --peers          Installs Sidekiq and Laravel from Debian, for `make test-peers`.
+#   install.sh --peers          Installs Sidekiq and Laravel from Debian, for `make test-peers` and `make bench`.
 set -eu
 servers=$(cd "$(dirname "$0")/.." && pwd)/.servers
 PATH=$PATH:$servers/default/bin:$servers/tools

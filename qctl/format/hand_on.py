@@ -5,7 +5,6 @@ A hand-on is an ack that also publishes the next messages to other queues, as wi
 
 import os
 import re
-from collections import Counter
 from types import EllipsisType
 
 from qctl.errors import InvalidInput
@@ -63,7 +62,7 @@ class HandOnMessages:
         self._claimed_id = id
         # By the next queue's name, as bytes. A child pickles this object for its worker, which
         # could not unpickle a name that is a member of the application's own enum.
-        self._derived_id_counts: Counter[bytes] = Counter()
+        self._derived_id_counts: dict[bytes, int] = {}
         self._encoded_messages: list[bytes] = []
         self._total_bytes = 0
 
@@ -95,8 +94,10 @@ class HandOnMessages:
             check_next_queue(self._source, queue)
         else:
             check_name("next queue's name", queue)
+        queue_name = queue.encode()
+        derived_number = self._derived_id_counts.get(queue_name, 0) + 1
         if id is None:
-            id_or_suffix = self._id_suffix(self._derived_id_counts[queue.encode()] + 1)
+            id_or_suffix = self._id_suffix(derived_number)
         else:
             id_or_suffix = checks.identifier("id", id, checks.MAX_ID_BYTES)
 
@@ -110,18 +111,21 @@ class HandOnMessages:
         derives_id = id is None
         inherits_key = key is ...
         fingerprint = payload.fingerprint(digest, priority=False)
-        header = (queue.encode(), derives_id, id_or_suffix, inherits_key, fingerprint, len(members))
+        header = (queue_name, derives_id, id_or_suffix, inherits_key, fingerprint, len(members))
         self._encoded_messages.append(b"%s\t%d\t%s\t%d\t%s\t%d\n" % header + members)
         self._total_bytes = total_bytes
         if derives_id:
-            self._derived_id_counts[queue.encode()] += 1
+            self._derived_id_counts[queue_name] = derived_number
 
     def __len__(self) -> int:
         return len(self._encoded_messages)
 
-    def pack(self, durability: tuple[int, bool] | None) -> bytes:
-        """All the messages as one argument for lua/lib/transfer/ack_and_hand_on.lua."""
-        return b"".join([nonce_and_durability(durability), b"\n", *self._encoded_messages])
+    def pack(self, transfer_options: bytes) -> bytes:
+        """All the messages as one argument for lua/lib/transfer/ack_and_hand_on.lua.
+
+        `transfer_options` is the result of `nonce_and_durability`.
+        """
+        return b"".join([transfer_options, b"\n", *self._encoded_messages])
 
 
 def nonce_and_durability(durability: tuple[int, bool] | None) -> bytes:

@@ -100,7 +100,7 @@ async def _ack_into_outbox(
 ) -> Status:
     """Step 1 of a hand-on: ack the claim, and add the next message to this queue's outbox."""
     kind, data = result or NO_RESULT
-    packed_messages = next_messages.pack(store.transport.durability)
+    packed_messages = next_messages.pack(hand_on.nonce_and_durability(store.transport.durability))
     call = store.build_call(
         "ack", [kind, data, packed_messages, check_receipt(receipt)], "durable", with_outbox=True
     )

@@ -9,7 +9,7 @@ from time import monotonic
 from qctl.connection import blocking
 from qctl.connection.store import Store
 from qctl.errors import NotFound, QctlError
-from qctl.format import checks
+from qctl.format import checks, hand_on
 from qctl.format.result import NO_RESULT
 from qctl.models import Status
 from qctl.ops import claim
@@ -139,11 +139,14 @@ class QueueConsumer:
 
         plain_acks: list[str] = []
         settlements: list[Settlement] = []
+        transfer_options = b""  # shared by the hand-ons of this dispatch
         for job, outcome, _ in ended_jobs:
             if outcome is PLAIN_SUCCESS:
                 plain_acks.append(job._receipt)
-            else:
-                settlements.append(_to_settlement(job, outcome, self.store))
+                continue
+            if outcome.next_messages and not transfer_options:
+                transfer_options = hand_on.nonce_and_durability(self.store.transport.durability)
+            settlements.append(_to_settlement(job, outcome, transfer_options))
         has_hand_ons = False
         if settlements:
             fitting = _count_fitting(settlements)
@@ -327,14 +330,14 @@ def _count_fitting(settlements: list[Settlement]) -> int:
     return max(1, count)
 
 
-def _to_settlement(job: Job, outcome: JobOutcome, store: Store) -> Settlement:
+def _to_settlement(job: Job, outcome: JobOutcome, transfer_options: bytes) -> Settlement:
     """Return the four arguments with which lua/dispatch.lua settles the job's claim."""
     kind = outcome.kind
     if kind == "done":  # for an ack, the verb is the kind of result
         verb, result = outcome.result or NO_RESULT
         next_messages = b""
         if outcome.next_messages:
-            next_messages = outcome.next_messages.pack(store.transport.durability)
+            next_messages = outcome.next_messages.pack(transfer_options)
         return verb, job._receipt, result, next_messages
     if kind == "snooze":
         return "snooze", job._receipt, checks.milliseconds("snooze", outcome.delay), b""

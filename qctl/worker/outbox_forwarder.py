@@ -17,6 +17,9 @@ from qctl.worker.threads import backoff_seconds
 
 _LOG_FAILURE_EVERY_SECONDS = 5.0
 _POLL_SECONDS = 0.2  # while a next queue's server is full, and while the worker ends
+# A pass takes several scripts, however few messages it forwards. So the passes of a busy worker
+# begin at least this far apart. A hand-on that follows a quiet period is forwarded at once.
+_SECONDS_BETWEEN_PASSES = 0.01
 
 
 class OutboxForwarder:
@@ -48,6 +51,7 @@ class OutboxForwarder:
         """
         consumer = self._consumer
         failures = 0
+        began_at = 0.0
         while not self._worker_ended.is_set() or consumer.needs_forwarding or self._active:
             if not consumer.needs_forwarding:
                 must_poll = consumer.full_next_queues or self._worker_ended.is_set()
@@ -56,6 +60,7 @@ class OutboxForwarder:
             if not self._worker_ended.is_set():
                 next_queues = consumer.full_next_queues.copy()  # to check their memory again
             if consumer.needs_forwarding:
+                self._worker_ended.wait(began_at + _SECONDS_BETWEEN_PASSES - time.monotonic())
                 began_at = time.monotonic()
                 consumer.needs_forwarding = False
                 try:

@@ -7,7 +7,8 @@ local SEARCH_BYTES = 8192
 -- Returns the member's text with the comma after it, or nil. Only a member before the payload
 -- counts, because the payload may have a member of the same name.
 function traceparent.read(envelope_text)
-  local beginning = envelope_text:sub(1, SEARCH_BYTES)
+  local is_short = #envelope_text <= SEARCH_BYTES -- and so needs no copy
+  local beginning = is_short and envelope_text or envelope_text:sub(1, SEARCH_BYTES)
   local position = beginning:find('"traceparent":"', 1, true)
   if position and position < (beginning:find('"payload"%s*:') or 0) then
     local member, value = beginning:match('^("traceparent":"([%x-]+)",)', position)

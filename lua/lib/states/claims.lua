@@ -24,15 +24,16 @@ end
 -- `replaced_prefix` is "" unless the message was replaced. In that case `replacement` has the `due`
 -- time and the `front` flag of its next run.
 function claims.parse(header)
-  local replaced_prefix = header and header:match("^%+%d+,[01],") or ""
-  local pattern = "^(%d+)\t(%d+)\t(%d+)\t([^\t\31]*)\31?([^\t]*)\t(.*)$"
+  local FIELDS = "^(%d+)\t(%d+)\t(%d+)\t([^\t\31]*)\31?([^\t]*)\t(.*)$"
+  local replaced_prefix, due, front = (header or ""):match("^(%+(%d+),([01]),)")
   local deadline, lease, attempt, owner, ordering_key, id =
-    (header or ""):match(pattern, #replaced_prefix + 1)
-  local due, front = replaced_prefix:match("(%d+),(%d)")
+    (header or ""):match(FIELDS, replaced_prefix and #replaced_prefix + 1 or 1)
   return deadline and {
     deadline = deadline, lease = lease, attempt = tonumber(attempt), owner = owner, id = id,
-    ordering_key = ordering_key ~= "" and ordering_key or nil, replaced_prefix = replaced_prefix,
+    ordering_key = ordering_key ~= "" and ordering_key or nil,
+    replaced_prefix = replaced_prefix or "",
     replacement = due and { due = tonumber(due), front = front == "1" },
+    part = nil, handle = nil, envelope = nil, -- room for what most callers add
   }
 end
 

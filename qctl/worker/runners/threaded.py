@@ -3,11 +3,17 @@
 import threading
 from abc import abstractmethod
 from queue import SimpleQueue
+from typing import Final
 
 from qctl.worker import signals
 from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job, JobOutcome
 from qctl.worker.runners import Runner
+
+# Follows the jobs of each dispatch in the pool's queue. No dispatch starts while that queue has
+# items, so that the jobs that end meanwhile are settled in one script. If the last job runs for
+# long, another thread takes this marker, and settles the jobs that have ended before.
+_END_OF_JOBS: Final = "end of jobs"
 
 
 class ThreadedRunner(Runner):
@@ -18,7 +24,7 @@ class ThreadedRunner(Runner):
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
-        self._waiting_jobs: SimpleQueue[Job | None] = SimpleQueue()  # None ends the threads
+        self._waiting_jobs: SimpleQueue[Job | str | None] = SimpleQueue()  # None ends the threads
         self._thread_count = 0  # without the threads of abandoned jobs
         self._thread_count_lock = threading.Lock()  # guards changes to `_thread_count`
 
@@ -29,6 +35,7 @@ class ThreadedRunner(Runner):
     def start(self, jobs: list[Job]) -> None:
         for job in jobs:
             self._waiting_jobs.put(job)
+        self._waiting_jobs.put(_END_OF_JOBS)
         if self._thread_count < len(self._dispatcher.running):
             self._grow_pool()
 
@@ -49,11 +56,7 @@ class ThreadedRunner(Runner):
         # from running the jobs of the other queues.
         only_consumer = dispatcher.consumers[0] if len(dispatcher.consumers) == 1 else None
         while job := waiting_jobs.get():
-            # No dispatch is requested while jobs are waiting for a thread, so that the jobs that
-            # end meanwhile are settled in one script. Whoever takes the last job makes up for it.
-            if waiting_jobs.empty() and (only_consumer is None or only_consumer.ended_jobs):
-                dispatcher.request_dispatch()
-            if not dispatcher.finish_job(job, self.run_job(job)):
+            if isinstance(job, Job) and not dispatcher.finish_job(job, self.run_job(job)):
                 return  # the job was abandoned, so this thread no longer belongs to the pool
             del job  # its payload may be large
             if waiting_jobs.empty():
