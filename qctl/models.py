@@ -32,7 +32,7 @@ FieldValues = Mapping[str, str | float | bool | None]  # by path, as in {"user.i
 ProgressCallback = Callable[[int, int | None], object]
 
 RECLAIM_LIMIT = 500  # the default number of claims that one `reclaim` takes back
-SWEEP_BATCH = 250  # claims per sweep of a drain or a worker; such a sweep takes under 5 ms
+SWEEP_BATCH = 200  # claims per sweep of a drain or a worker; such a sweep takes under 5 ms
 OUTCOME_RETENTION = 86400  # seconds; the default of a queue's policy
 # A tick that is this late counts as missed, and its schedule as overdue. That leaves time for a
 # deploy, and for a drain that cron runs every minute.

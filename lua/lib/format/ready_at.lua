@@ -5,6 +5,7 @@ local clock = require("lib.util.clock")
 local envelope = require("lib.format.envelope")
 
 local ready_at = {}
+local a_minute_ago -- in ms, as text. Computed on first use
 
 -- Returns the envelope with "ready_at" set, just before any attempt members. An unreadable envelope
 -- is returned unchanged.
@@ -23,9 +24,9 @@ end
 -- Returns the envelope for a message that goes back to pending from a claim. After a claim of a
 -- minute or more, "ready_at" is set to now, so that the job's run time does not count as waiting.
 function ready_at.after_claim(text, receipt)
-  local claimed_at_ms = tonumber(receipt:sub(1, 13)) or clock.ms -- a receipt begins with that time
-  local is_long = clock.ms - claimed_at_ms >= 60000
-  return is_long and ready_at.set(text, clock.seconds_text) or text
+  -- A receipt begins with the time of its claim, so an earlier receipt sorts first.
+  a_minute_ago = a_minute_ago or clock.digits(clock.ms - 60000)
+  return receipt < a_minute_ago and ready_at.set(text, clock.seconds_text) or text
 end
 
 -- Returns "ready_at" in seconds, or nil.
