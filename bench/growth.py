@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from bench.foreign import add_stuck_jobs
 from bench.harness import Harness, Row, at_most, run
 from tests.support import commands
-from tests.support.rig import envelope
+from tests.support.rig import RARELY, envelope
 from tests.support.systems import RQ, Site
 
 SMALL, MAX_RATIO = 100_000, 15
@@ -97,6 +97,16 @@ CASES = {
         "move jobs --to other --state all",
         "purge jobs -y --state all --backup {file}",
     ],
+    "batch": [
+        "publish jobs --lines --id-field to --batch other -f {lines}",
+        "publish jobs --lines --id-field id --replace -f {lines}",
+        "wait jobs --batch may --for 0s",
+        "inspect jobs --batch may --limit 0",
+        "purge jobs -y --state all --batch may",
+        "schedule set jobs other --every 1h",
+        *(f"schedule {verb} jobs nightly" for verb in ("run", "pause", "resume", "remove")),
+        "schedule list",
+    ],
     "utopia": [
         "utopia reclaim jobs --older-than 0s",
         "utopia retry jobs --all",
@@ -112,6 +122,10 @@ def _fill(harness: Harness, state: str, count: int) -> bytes:
     harness.empty()
     if state == "rq":
         add_stuck_jobs(Site(harness.server.url), RQ, count)
+        return b""
+    if state == "batch":
+        run(*harness.publish(count), "--batch", "may")
+        harness.queue.schedule.set("nightly", {}, every=RARELY)
         return b""
     for first in range(0, count, 10_000):
         bodies = {
