@@ -43,7 +43,7 @@ lint: .venv/dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
-	luacheck --quiet lua bench/floor.lua
+	luacheck --quiet lua bench/floor.lua tests/chaos/actors/check_index.lua
 	shellcheck .ci/run */*.sh examples/children/child.sh tests/chaos/actors/job.sh completions/qctl.bash
 
 test-matrix: $(MATRIX:%=test-on-%)

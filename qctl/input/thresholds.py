@@ -121,4 +121,4 @@ def _parse_bound(metric: str, given: object) -> float | None:
         return durations.parse(given)
     if not re.fullmatch(r"\s*\+?[0-9](_?[0-9]){0,14}\s*", given):  # up to 15 digits, as in 1_000
         raise InvalidInput(f"'{given[:80]}' is not a whole number, 0 or more, or off")
-    return int(given)
+    return int(given.strip())

@@ -40,7 +40,7 @@ def main():
         began, run_folder = time.monotonic(), folder / f"{stage}-{seed}"
         report = campaign.run(stage, run_folder, *minimums_per_run, seed, args.plant)
         print(f"{stage}, seed {seed}: {time.monotonic() - began:.0f} s")
-        for category in ("messages", "faults", "repeats", "calls", "scripts"):
+        for category in ("messages", "faults", "repeats", "checks", "calls", "scripts"):
             counts = getattr(report, category)
             kinds = ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
             print(f"  {counts.total():,} {category}: {kinds}", flush=True)

@@ -11,6 +11,7 @@ FAILOVERS = ("cluster crash", "cluster failover", "sentinel crash", "sentinel fa
 # These faults can cut a healthy client off from Redis for a whole lease. No other server fault is
 # enough to explain a repeated delivery.
 OUTAGES = (*FAILOVERS, "restart", "migration", "delayed replies")
+_FREEZES = ("freeze", "stopped worker")
 _REPLICA_LAG = 0.5
 
 
@@ -44,12 +45,18 @@ def intervals_by_key(triples):
 
 class Faults:
     def __init__(self, faults, history):
-        self.counts = Counter(fault.kind for fault in faults if fault.kind != "end")
+        self.counts = Counter(
+            fault.kind for fault in faults if fault.kind not in ("end", "upgrade")
+        )
         self.killed_at = history.crashes | {
             fault.pid: fault.began for fault in faults if fault.kind in ("kill", "end")
         }
+        # For an actor of an old release: from when its queue may refuse it, until its end.
+        self.upgrades = intervals_by_key(
+            (fault.pid, fault.began, fault.ended) for fault in faults if fault.kind == "upgrade"
+        )
         self.freezes = intervals_by_key(
-            (fault.pid, fault.began, fault.ended) for fault in faults if fault.kind == "freeze"
+            (fault.pid, fault.began, fault.ended) for fault in faults if fault.kind in _FREEZES
         )
         self.outages = Intervals(
             (fault.began, fault.ended) for fault in faults if fault.kind in OUTAGES

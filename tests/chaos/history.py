@@ -5,10 +5,11 @@ import json
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 from tests.chaos import workload
-from tests.chaos.workload import BULK, KEYED, NEXT, SPARE
+from tests.chaos.workload import BULK, CANARY, KEYED, LATEST, NEXT, REPORTS, ROWS, SPARE, TIMED
 
 SCRIPT_COUNTS_FILE = "scripts.counts"  # all actors append to this file
 _SETTLED = frozenset({"acked", "retrying", "released", "failed", "quarantined", "already"})
@@ -83,7 +84,11 @@ def read_script_counts(folder):
 class History:
     def __init__(self, folder, ended_at):
         """`ended_at` maps each pid to a time by which that process had ended."""
-        self.queues = {name: QueueHistory() for name in (BULK, KEYED, NEXT)}
+        names = BULK, KEYED, NEXT, ROWS, REPORTS, TIMED, CANARY
+        self.queues = {name: QueueHistory() for name in names}
+        self.latest = QueueHistory()  # apart from the others, because its ids run many times
+        self.index_checks = []  # the monitor's records
+        self.reported_losses = []
         self.by_receipt = {}  # the deliveries, except the bulk consumers', which no rule looks up
         self.calls = defaultdict(list)  # by operation, all calls except publish and consume
         self.unanswered_claims = []
@@ -97,13 +102,15 @@ class History:
             open_claims = {}
             for call in self._read_calls(read(path), ended_at):
                 self._add_call(path.stem, call, open_claims)
-        self._add_hand_ons()
+        self._add_hand_ons(KEYED, NEXT, lambda id: id)
+        self._add_hand_ons(ROWS, ROWS, workload.added_id)
+        self._add_ticks_and_completions()
         for queue_history in self.queues.values():
             for deliveries in queue_history.deliveries.values():
                 deliveries.sort(key=lambda delivery: delivery.receipt)
 
     def queue_history_of(self, queue):
-        return self.queues[KEYED if queue == SPARE else queue]
+        return self.latest if queue == LATEST else self.queues[KEYED if queue == SPARE else queue]
 
     def _read_calls(self, records, ended_at):
         """Pair each request with its answer. A call that certainly did not run is left out."""
@@ -119,7 +126,7 @@ class History:
                         request, record if event == "answer" else None, request["time"], time
                     )
             else:
-                self._add_job_event(event, record)
+                self._add_event(event, record)
             # Call number 0 comes from a new process, so the previous process has ended.
             if open_requests and event == "request" and record["call_number"] == 0:
                 for key in [key for key in open_requests if key[0] != pid]:
@@ -128,13 +135,17 @@ class History:
         for (pid, _), request in open_requests.items():
             yield Call(request, None, request["time"], ended_at[pid])
 
-    def _add_job_event(self, event, record):
+    def _add_event(self, event, record):
         if event == "succeeded":
             self.successes[record["receipt"]] = record
         elif event == "alive":
             self.last_alive[record["receipt"]] = record["time"]
         elif event == "crash":
             self.crashes[record["pid"]] = record["time"]
+        elif event == "index":
+            self.index_checks.append(record)
+        elif event == "loss":
+            self.reported_losses.append(record["text"])
 
     def _add_call(self, actor, call, open_claims):
         request = call.request
@@ -200,13 +211,20 @@ class History:
             if delivery.by_worker or delivery.queue != BULK:
                 self.by_receipt[receipt] = delivery
 
-    def _add_hand_ons(self):
-        """Count each ack of a KEYED message as a publish to NEXT."""
-        next_queue = self.queues[NEXT]
-        for id, deliveries in self.queues[KEYED].deliveries.items():
-            for ack in (delivery for delivery in deliveries if delivery.may_be_acked):
-                next_queue.sent[id] = min(
-                    ack.settle_requested_at, next_queue.sent.get(id, math.inf)
+    def _add_hand_ons(self, source, target, next_id_of):
+        """Count an ack in the source queue as a publish to the target queue."""
+        next_queue = self.queues[target]
+        for id, deliveries in self.queues[source].deliveries.items():
+            next_id = next_id_of(id)
+            for ack in (each for each in deliveries if next_id and each.may_be_acked):
+                next_queue.sent[next_id] = min(
+                    ack.settle_requested_at, next_queue.sent.get(next_id, math.inf)
                 )
                 if ack.is_settled:
-                    next_queue.accepted[id] = ack.settled_at
+                    next_queue.accepted[next_id] = ack.settled_at
+
+    def _add_ticks_and_completions(self):
+        """No actor publishes these messages, but each id ends with its earliest possible time."""
+        for queue_history in (self.queues[TIMED], self.queues[REPORTS]):
+            for id in queue_history.deliveries:
+                queue_history.sent[id] = datetime.fromisoformat(id.rpartition("@")[2]).timestamp()

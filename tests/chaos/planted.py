@@ -6,7 +6,7 @@ These tests are too slow for `make test`, so `make test-plants` runs them.
 import pytest
 
 from tests.chaos import campaign
-from tests.chaos.plants import PLANTS
+from tests.chaos.plants import ANY_FAULT, PLANTS
 from tests.chaos.workload import BULK
 
 
@@ -30,10 +30,12 @@ def has_violation(report, rule):
 @pytest.mark.parametrize("name", PLANTS)
 def test_the_campaign_catches_a_planted_bug(tmp_path, name):
     rule, fault, *_ = PLANTS[name]
+    # An upgrade happens only once, and a worker that is stopped cannot be stopped again.
+    kinds = [fault, ANY_FAULT] if fault in ("upgrade", "stopped worker") else [fault]
     # A run triggers the bug only by chance, so try longer and longer runs until one does.
     reports = (
         campaign.run(
-            "standalone", tmp_path / str(scale), 0, 15 * scale, scale, name, [fault], wait_seconds=3
+            "standalone", tmp_path / str(scale), 0, 15 * scale, scale, name, kinds, wait_seconds=3
         )
         for scale in (1, 2, 4, 8)
     )

@@ -18,7 +18,7 @@ class Plant(NamedTuple):
     replacement: str
 
 
-_ANY_FAULT = "script flush"  # a harmless fault, for the bugs that need no particular one
+ANY_FAULT = "script flush"  # a harmless fault, for the bugs that need no particular one
 PLANTS = {
     "no-fence": Plant(
         "stale receipt honoured",
@@ -37,117 +37,195 @@ PLANTS = {
     "lossy-reclaim": Plant("lost", "kill", "reclaim", "pending.push(to_push)", ""),
     "lossy-retry": Plant(
         "lost",
-        _ANY_FAULT,
+        ANY_FAULT,
         "lib.consume.reject_release",
         "delayed.add(claim, clock.ms + backoff",
         "type(claim, clock.ms + backoff",
     ),
     "lossy-release": Plant(
         "lost",
-        _ANY_FAULT,
+        ANY_FAULT,
         "lib.consume.reject_release",
         "pending.push({ claim }, to_front)",
         "",
     ),
     "no-id-record": Plant(
         "enqueued twice",
-        _ANY_FAULT,
+        ANY_FAULT,
         "lib.produce.publish",
         'fingerprint ~= "" and record_text then',
         "false then",
     ),
     "early-reclaim": Plant(
         "unexplained repeat",
-        _ANY_FAULT,
+        ANY_FAULT,
         "lib.consume.claim_messages",
         'lease ~= "0" and clock.ms + lease or 0',
         "clock.ms + (clock.ms % 4 == 0 and 1 or lease)",
     ),
     "no-delay": Plant(
         "ran before its time",
-        _ANY_FAULT,
+        ANY_FAULT,
         "lib.produce.publish",
         "if options.due > clock.ms",
         "if false",
     ),
     "acked-crash": Plant(
         "acked without success",
-        _ANY_FAULT,
+        ANY_FAULT,
         "qctl.worker.runners.command",
         "(exit_code == 0 or pipes",
         "(exit_code <= 0 or pipes",
     ),
     "acked-timeout": Plant(
         "acked without success",
-        _ANY_FAULT,
+        ANY_FAULT,
         "qctl.worker.runners.handler_outcome",
         "if job._seen_cancellation:",
         "if 0:",
     ),
     "no-clean-up": Plant(
         "a process outlived its job",
-        _ANY_FAULT,
+        ANY_FAULT,
         "qctl.worker.runners.command",
         "processes.clean_up()",
         "pass",
     ),
     "no-successors": Plant(
         "out of order",
-        _ANY_FAULT,
+        ANY_FAULT,
         "lib.ordering.ordering",
         "return is_successor and",
         "return nil and",
     ),
     "no-max-running": Plant(
-        "over max-running", _ANY_FAULT, "lib.settings.limits", "max_running > 0", "false"
+        "over max-running", ANY_FAULT, "lib.settings.limits", "max_running > 0", "false"
     ),
     "no-rate": Plant(
-        "over the rate", _ANY_FAULT, "lib.settings.limits", "if rate > 0 and", "if false and"
+        "over the rate", ANY_FAULT, "lib.settings.limits", "if rate > 0 and", "if false and"
     ),
     "lossy-hand-on": Plant(
         "a hand-on did not arrive once",
-        _ANY_FAULT,
+        ANY_FAULT,
         "lib.transfer.ack_and_hand_on",
         "in ipairs(transfers) do",
         "in ipairs(transfer_options:sub(17, 20) % 9 > 0 and transfers or {}) do",
     ),
     "wrong-hand-on": Plant(
         "handed on without its ack",
-        _ANY_FAULT,
+        ANY_FAULT,
         "qctl.worker.job",
         "hand_on.encode_output(output)",
         "hand_on.encode_output(self.payload)",
     ),
     "double-move": Plant(
         "a move did not arrive once",
-        _ANY_FAULT,
+        ANY_FAULT,
         "outbox.receive",
         "moved + receive_moved(transfer)",
         "moved + receive_moved(transfer) + receive_moved(transfer)",
     ),
     "wrong-outcome": Plant(
         "wait or status was wrong",
-        _ANY_FAULT,
+        ANY_FAULT,
         "lib.history.outcomes",
         'acked = "done"',
         'acked = "cancelled"',
     ),
     "no-cancel": Plant(
         "ran after its cancel",
-        _ANY_FAULT,
+        ANY_FAULT,
         "remove",
         "locations.remove(part, removed)",
         'if event == "cancelled" then return { results, 0, 0 } end locations.remove(part, removed)',
     ),
     "short-export": Plant(
         "not once in an export",
-        _ANY_FAULT,
+        ANY_FAULT,
         "qctl.ops.export",
         "filter(is_intact, page)",
         "page[:-1]",
     ),
     "no-edit": Plant(
-        "a script never ran", _ANY_FAULT, "qctl.ops.edit", "if encoded is None:", "if True:"
+        "a script never ran", ANY_FAULT, "qctl.ops.edit", "if encoded is None:", "if True:"
+    ),
+    "stale-index": Plant(
+        "the index disagrees",
+        "kill",
+        "reclaim",
+        '= "claimed", receipts[i], envelope_text',
+        '= "claimed", "another receipt", envelope_text',
+    ),
+    "partial-migration": Plant(
+        "the index disagrees",
+        "upgrade",
+        "lib.index.migration",
+        'if part ~= "claimed" then',
+        "if false then",
+    ),
+    "lossy-replace": Plant(
+        "the latest payload never ran",
+        ANY_FAULT,
+        "lib.states.claims",
+        'string.format("+%.0f,%d,", due, to_front and 1 or 0) .. header',
+        "header",
+    ),
+    "any-answer": Plant(
+        "acked without success",
+        ANY_FAULT,
+        "qctl.worker.children.answers",
+        'if status == "ok":',
+        'if status != "snooze":',
+    ),
+    "lost-tick": Plant(
+        "a tick never ran",
+        ANY_FAULT,
+        "fire",
+        "= plan.following_tick",
+        "= plan.following_tick + 1",
+    ),
+    "double-tick": Plant(
+        "a tick ran twice",
+        ANY_FAULT,
+        "fire",
+        "published = #plan.ids - #taken_ids",
+        'redis.call("HDEL", queue.redis_keys.ids, plan.ids[1]) '
+        "tick_messages.publish(schedule, members, plan.ids, name_json)",
+    ),
+    "early-completion": Plant(
+        "a batch completed early",
+        ANY_FAULT,
+        "lib.batches.batches",
+        "count_unended(batch) <= 0",
+        "count_unended(batch) <= 1",
+    ),
+    "double-completion": Plant(
+        "a batch completed twice",
+        ANY_FAULT,
+        "lib.batches.batches",
+        '{ batch.completion_id, "batch", members }',
+        '{ batch.completion_id, "", members, batch.completion_id, "", members }',
+    ),
+    "blind-to-full-server": Plant(
+        "OK with a stopped server",
+        "full server",
+        "qctl.health.server_rules",
+        "if finding.is_problem or server.audit",
+        "if server.audit",
+    ),
+    "blind-to-backlog": Plant(
+        "OK with a stopped worker",
+        "stopped worker",
+        "qctl.health.verdict",
+        "yield from _backlog(snapshot, thresholds)",
+        "pass",
+    ),
+    "false-alarm": Plant(
+        "not OK after recovery",
+        ANY_FAULT,
+        "qctl.health.read_queue",
+        'came_in - counter_sum("acked") - removed',
+        "came_in - removed",
     ),
 }
 

@@ -13,7 +13,7 @@ from qctl.testing.sandbox import wait_until
 from qctl.worker.orphan_killer import OrphanKiller
 from tests.chaos import history
 from tests.chaos.faults import Fault
-from tests.chaos.workload import LEASE, NAMESPACE
+from tests.chaos.workload import LEASE, MAX_AGE, NAMESPACE, OLD_RELEASES
 from tests.support.processes import ROOT
 
 # Each name is ROLE-QUEUE, with a number added if two actors would have the same name.
@@ -21,11 +21,27 @@ ACTOR_NAMES = (
     *("producer-bulk", "consumer-bulk", "functions-bulk", "sweeper-bulk"),
     *("producer-keyed", "consumer-keyed", "commands-keyed", "functions-keyed", "coroutines-keyed"),
     *("coroutines-next", "functions-next", "operator-keyed", "watcher-keyed"),
-    *("producer-bulk-2", "consumer-bulk-2"),
+    *("producer-bulk-2", "consumer-bulk-2", "persistent-keyed", "call-keyed"),
+    *("batcher-rows", "replacer-latest", "functions-rows", "coroutines-rows", "reliable-canary"),
 )
 
-_WORKER_ROLES = ("commands", "functions", "coroutines")
+_WORKER_ROLES = ("commands", "functions", "coroutines", "persistent", "call", "reliable")
+_PUBLISHING_ROLES = ("producer", "batcher", "replacer")
+_OLD_RELEASE_ROLES = ("producer", "consumer")
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+
+
+def _queue_of(name):
+    return name.split("-")[1]
+
+
+def _unpack_release(commit, parent_folder):
+    """Return a folder with that commit's qctl, which runs on this environment's libraries."""
+    folder = parent_folder / commit
+    folder.mkdir(exist_ok=True)
+    archive = subprocess.check_output(["git", "archive", commit, "qctl", "lua"], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder
 
 
 class ActorProcesses:
@@ -39,16 +55,49 @@ class ActorProcesses:
         self._allowed_exits = {}
         self._log_locks = defaultdict(threading.Lock)  # holding one stalls the log reader
         self._processes = {}
+        self._release_folders = {}  # by queue, while an old release serves that queue
+        self._upgrade_began = 0
+        self._old_pids = {}  # by actor name, the processes that ran when the upgrade began
         for name in ACTOR_NAMES:
             self._history_path(name).touch()
+
+    def start_old_releases(self):
+        """Let old releases create and serve their queues. Start the other queues' actors too."""
+        for queue, commit in OLD_RELEASES.items():
+            self._release_folders[queue] = _unpack_release(commit, self._folder)
+        setups = [self.launch(f"configurer-{queue}") for queue in OLD_RELEASES]
+        assert [process.wait() for process in setups] == [0] * len(setups)
         for name in ACTOR_NAMES:
-            self._start(name)
+            if name.startswith(_OLD_RELEASE_ROLES) or _queue_of(name) not in OLD_RELEASES:
+                self._start(name)
+
+    def start_the_rest(self):
+        """Start the actors that are not running. Their first writes upgrade the old queues."""
+        self._upgrade_began = time.time()
+        self._old_pids = {
+            name: process.pid
+            for name, process in self._processes.items()
+            if _queue_of(name) in self._release_folders
+        }
+        self._release_folders = {}
+        for name in ACTOR_NAMES:
+            if name not in self._processes:
+                self._start(name)
+
+    def end_old_releases(self):
+        """Replace the actors of old releases, which the upgraded queues refuse by now."""
+        for name, pid in self._old_pids.items():
+            if self._processes[name].pid == pid:
+                self._faults.append(self._kill_process(name, "end"))
+                self._start(name)
+            self._faults.append(Fault("upgrade", self._upgrade_began, time.time(), pid))
 
     def faults(self):
         """Map each kind of fault to its weight and the function that injects it."""
         return {
             "kill": (22, self._kill),
             "freeze": (12, self._freeze),
+            "stopped worker": (1, self._stop_canary_worker),
             "stop signal": (6, self._send_stop_signal),
             "two stop signals": (3, lambda: self._send_stop_signal(twice=True)),
             "other signal": (4, self._send_other_signal),
@@ -58,18 +107,24 @@ class ActorProcesses:
     def _history_path(self, name):
         return self._folder / f"{name}.jsonl"
 
-    def _start(self, name):
+    def launch(self, name, url=None, **streams):
+        """Start an actor's process, which no fault affects unless `_start` has called this."""
         role, queue, *_ = name.split("-")
+        self._history_path(name).touch()
         arguments = [role, queue, self._history_path(name), str(self._stage.replicas), self._plant]
-        variables = {b"QCTL_URL": self._stage.url.encode(), b"QCTL_NAMESPACE": NAMESPACE.encode()}
-        process = self._processes[name] = self._orphan_killer.start(
+        arguments.append(self._release_folders.get(queue, ""))
+        url = url or self._stage.url
+        return self._orphan_killer.start(
             [sys.executable, "-m", "tests.chaos.actors", *arguments],
             cwd=ROOT,
-            env=os.environb | variables,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
+            env=os.environb | {b"QCTL_URL": url.encode(), b"QCTL_NAMESPACE": NAMESPACE.encode()},
             bufsize=0,
+            **streams,
         )
+
+    def _start(self, name):
+        process = self.launch(name, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        self._processes[name] = process
         if hasattr(fcntl, "F_SETPIPE_SZ"):  # a small pipe fills soon after its reader stalls
             fcntl.fcntl(process.stderr, fcntl.F_SETPIPE_SZ, 4096)
         threading.Thread(target=self._read_log, args=(name, process.stderr), daemon=True).start()
@@ -135,11 +190,20 @@ class ActorProcesses:
         return fault
 
     def _freeze(self):
-        name, process = self._choose_working_actor()
-        began, seconds = time.time(), self._rng.uniform(0.5, 2) * LEASE
+        name, _ = self._choose_working_actor()
+        return self._freeze_process(name, self._rng.uniform(0.5, 2) * LEASE, "freeze")
+
+    def _stop_canary_worker(self):
+        """Freeze the only worker of CANARY, for long enough that the verdict has to change."""
+        if not self._is_working("reliable-canary"):
+            return self._freeze()
+        return self._freeze_process("reliable-canary", MAX_AGE + 3, "stopped worker")
+
+    def _freeze_process(self, name, seconds, kind):
+        process, began = self._processes[name], time.time()
         process.send_signal(signal.SIGSTOP)
         self._later(name, seconds, lambda: process.send_signal(signal.SIGCONT))
-        return Fault("freeze", began, began + seconds, process.pid)
+        return Fault(kind, began, began + seconds, process.pid)
 
     def _send_stop_signal(self, twice=False):
         """With `twice`, SIGTERM follows. It may arrive after the worker's handlers are gone."""
@@ -161,7 +225,7 @@ class ActorProcesses:
     def wind_down(self):
         """Kill the producers, and wait until the operator only restores messages."""
         (self._folder / "wind_down").touch()
-        for name in [name for name in self._processes if "producer" in name]:
+        for name in [name for name in self._processes if name.startswith(_PUBLISHING_ROLES)]:
             self._faults.append(self._kill_process(name, "end"))
 
         def has_wound_down():

@@ -6,25 +6,30 @@ primary with one replica would not survive two faults at once.
 
 import time
 
+from qctl.format.keys import QueueKeys
+from tests.chaos.workload import NAMESPACE, QUEUES
 from tests.support import servers
 from tests.support.proxy import Proxy
 
 _SCRIPTS_WITH_DROPPED_REPLIES = (
     *("publish", "claim", "dispatch", "dispatch", "ack", "reject", "release", "quarantine"),
     *("renew", "reclaim", "retry", "remove", "import", "outbox.receive", "outbox.remove_delivered"),
+    *("replace", "fire", "batch"),
 )
 
 
 class Stage:
     replicas = 1
 
-    def __init__(self, sandbox, keys, rng):
-        self.keys, self.rng = keys, rng
+    def __init__(self, sandbox, rng):
+        self.rng = rng
+        self.while_stopped = None  # a fault calls this while its server can take no work
         self.start(sandbox)
 
     def choose_target(self):
         """Choose the queue whose server gets the next fault."""
-        self.key = self.rng.choice(self.keys)
+        self.queue = self.rng.choice(QUEUES)
+        self.key = QueueKeys(NAMESPACE, self.queue).pending
 
     def faults(self):
         """Map each kind of fault to its weight and the function that injects it."""
@@ -36,8 +41,16 @@ class Stage:
     def fill_memory(self):
         with self.primary().client() as node:
             restore_limit = servers.fill_memory(node)
-            time.sleep(self.rng.uniform(0.05, 0.3))
+            self.while_stopped()
+            time.sleep(self.rng.uniform(0, 0.2))
             restore_limit()
+
+    def crash(self):
+        """Kill the chosen queue's primary, and return it."""
+        primary = self.primary()
+        primary.kill()
+        self.while_stopped()
+        return primary
 
     def cut_connections(self):
         self.primary().command("CLIENT", "KILL", "TYPE", "normal")
@@ -60,8 +73,8 @@ class Standalone(Stage):
         return self.server
 
     def faults(self):
-        proxy_faults = {"dropped reply": (20, self.drop_reply), "delayed replies": (6, self.delay)}
-        return super().faults() | proxy_faults | {"restart": (8, self.restart)}
+        proxy_faults = {"dropped reply": (20, self.drop_reply), "delayed replies": (3, self.delay)}
+        return super().faults() | proxy_faults | {"restart": (4, self.restart)}
 
     def drop_reply(self):
         """Drop the reply to a random script, or the next reply if that script does not run soon."""
@@ -74,7 +87,7 @@ class Standalone(Stage):
         self.proxy.delay = 0
 
     def restart(self):
-        self.server.kill()
+        self.crash()
         self.server.start()
 
     def close(self):
@@ -95,8 +108,8 @@ class Cluster(Stage):
         return super().faults() | {
             "cut connections": (20, self.cut_connections),
             "migration": (6, self.migrate),
-            "cluster crash": (4, lambda: self.cluster.fail_over(self.primary(), kill=True)),
-            "cluster failover": (4, lambda: self.cluster.fail_over(self.primary(), kill=False)),
+            "cluster crash": (2, lambda: self.cluster.fail_over(self.crash(), kill=True)),
+            "cluster failover": (2, lambda: self.cluster.fail_over(self.primary(), kill=False)),
         }
 
     def migrate(self):
@@ -118,9 +131,13 @@ class Sentinel(Stage):
     def faults(self):
         return super().faults() | {
             "cut connections": (20, self.cut_connections),
-            "sentinel crash": (2, lambda: self.sentinels.fail_over(kill=True)),
-            "sentinel failover": (2, lambda: self.sentinels.fail_over(kill=False)),
+            "sentinel crash": (1, self.crash_and_fail_over),
+            "sentinel failover": (1, lambda: self.sentinels.fail_over(kill=False)),
         }
+
+    def crash_and_fail_over(self):
+        self.crash()
+        self.sentinels.fail_over(kill=True)
 
 
 STAGES = {"standalone": Standalone, "cluster": Cluster, "sentinel": Sentinel}

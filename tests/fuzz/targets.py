@@ -2,20 +2,25 @@
 
 import gzip
 import io
+import itertools
 import json
+import math
 from contextlib import suppress
 from functools import cache
 
-from qctl import InvalidInput
+from qctl import Claim, InvalidInput, Job
 from qctl.cli.filters import FilterOptions
 from qctl.foreign import json_text, kombu
 from qctl.format import checks, envelope, igbinary
-from qctl.input import durations, rates, times, values
+from qctl.input import durations, rates, sizes, thresholds, times, timing, values
 from qctl.input.stream import InputStream
 from qctl.input.table.options import TableOptions
 from qctl.input.table.reader import TableReader
 from qctl.storage.filters import build_filter
 from qctl.testing.sandbox import Sandbox
+from qctl.worker import consumer
+from qctl.worker.children.answers import Answer
+from qctl.worker.children.child import BadAnswer
 from tests.support import systems
 
 TARGETS = {}  # by name, the target's function and its sample inputs
@@ -90,6 +95,7 @@ def gzips(data):
     b"[25/Dec/2026:14:05:00 +0100]",
     b"@1798207500",
     b"Dec 25 14:05",
+    b"2027-03-28 02:30 Europe/Berlin",
     b"1h 30m",
     b"PT5M",
     b"4.5/s",
@@ -153,6 +159,59 @@ def _without_redelivered(value):
     return {
         name: _without_redelivered(each) for name, each in value.items() if name != "redelivered"
     }
+
+
+@target(
+    b'{"id":"a","status":"ok","result":{"n":1.10},"then":[{"queue":"b","payload":[9e99,"{"]},'
+    b'{"queue":"b","id":"c","key":null,"encoding":"base64","payload":"/w=="}]}',
+    b'\xef\xbb\xbf{"id":"a","status":"snooze","delay":"5m"}',
+    b'{"id":"a","status":"retry","reason":"\\ud83d busy","delay":1.5}',
+    b'{"progress":"half"}',
+)
+def child_answers(data):
+    """Only a JSON object with the status "ok" and the job's id may lead to an ack."""
+    job = Job(Claim("jobs", "a", "", 1, None, None, "json", b"{}"))
+    job._is_tracked = len(data) % 2 == 0
+    with suppress(BadAnswer):
+        answer = Answer(data)
+        answer.check_id("a")
+        if answer.is_progress:
+            return
+        outcome = answer.outcome(job, "next", default_snooze=None)
+        verb, *_ = consumer._to_settlement(job, outcome, b"")
+        fields = json.loads(data.decode("utf-8-sig"), parse_int=float)
+        assert fields["id"] == "a"
+        assert outcome.kind in (fields["status"].replace("ok", "done"), "fail")
+        if verb in ("none", "whole", "tail", "missing"):
+            assert fields["status"] == "ok"
+
+
+@target(
+    b"30 2 * * *\nEurope/Berlin",
+    b"*/15 1-3,22 L JAN-oct MON#2\nAustralia/Lord_Howe",
+    b"0 0 29 2 5L\nUTC",
+    b"@weekly\nAmerica/Sao_Paulo",
+)
+def cron_expressions(data):
+    """The ticks rise across a change of the clocks, and looking back finds the same ticks."""
+    expression, _, zone = _text(data).partition("\n")
+    with suppress(InvalidInput):
+        parsed = timing.parse(cron=expression, tz=zone or "UTC", every=None)
+        assert timing.parse(cron=parsed.cron, tz=parsed.tz, every=None) == parsed
+        for start in (1806194000, 1824938000):  # shortly before Europe's clocks change in 2027
+            ticks = list(itertools.islice(parsed.ticks_after(start), 4))
+            assert all(a < b for a, b in itertools.pairwise([start, *ticks]))
+            assert not ticks or parsed.latest_ticks(ticks[0], ticks[-1], 3) == ticks[-3:]
+
+
+@target(b"512M", b"1.5 GiB", b"5m,1h", b"off,1000\x1c")
+def sizes_and_thresholds(data):
+    with suppress(InvalidInput):
+        assert sizes.parse(_text(data)) >= 0
+    for parameter in thresholds.METRIC_BY_PARAMETER:
+        with suppress(InvalidInput):
+            bound = thresholds.parse(parameter, _text(data)).first_bound
+            assert bound is None or 0 <= bound < math.inf
 
 
 @cache

@@ -22,14 +22,6 @@ def run_migration_step(rig):
     return blocking.run(rig.store.write("migrate"))
 
 
-def downgrade_to_format_1(rig):
-    """Remove the index from a queue, which leaves what format 1 stores."""
-    first_lines = {id: record.partition(b"\n")[0] for id, record in rig.records().items()}
-    rig.redis.delete(rig.keys["ids"], rig.keys["gaps"])
-    rig.redis.hset(rig.keys["ids"], mapping={id: line for id, line in first_lines.items() if line})
-    rig.redis.hset(rig.keys["meta"], "version", 1)
-
-
 def fill_every_state(rig, count):
     rig.queue.ack(*rig.claimed(["ended"]))
     rig.failed([f"f{n}" for n in range(count)])
@@ -60,7 +52,7 @@ def test_a_released_queue_is_read_unchanged_and_is_the_same_once_indexed(empty_r
 @pytest.mark.parametrize("seed", range(3))
 def test_the_queue_can_be_used_between_any_two_migration_steps(solo, seed):
     fill_every_state(solo, 700)
-    downgrade_to_format_1(solo)
+    solo.downgrade(1)
     queue, rng, steps = solo.queue, random.Random(seed), 0
 
     def random_id():
@@ -109,7 +101,7 @@ def test_each_pending_message_gets_one_number_whatever_happens_after_a_step(solo
     solo.push(*[b"unreadable"] * 600)
     solo.fill(range(1000, 3000))
     solo.external_pushes = None
-    downgrade_to_format_1(solo)
+    solo.downgrade(1)
     run_migration_step(solo)
     change(solo)
     assert solo.queue.drain().migrated
@@ -123,7 +115,7 @@ def test_no_id_of_a_waiting_message_is_pruned_before_the_migration_has_ended(sol
     solo.queue.config(id_retention=60)
     solo.fill("a")
     solo.age_ids()
-    downgrade_to_format_1(solo)
+    solo.downgrade(1)
     solo.fill("b")
     assert solo.queue.publish({"n": "a"}, id="a").status == "existing"
 
@@ -133,10 +125,10 @@ def test_a_publish_that_needs_the_index_migrates_first(rig):
     rig.queue.ack(*rig.claimed("e"))
     rig.fill("pr")
     rig.age_ids()
-    downgrade_to_format_1(rig)
+    rig.downgrade(1)
     results = rig.queue.publish_many([(id, {"n": id}) for id in "pe"])
     assert [(r.status, r.state) for r in results] == [("existing", "pending"), ("enqueued", None)]
-    downgrade_to_format_1(rig)
+    rig.downgrade(1)
     assert rig.queue.publish("new", id="r", replace=True).status == "replaced"
 
 
@@ -152,7 +144,7 @@ def test_minimal_acl_users_work_during_a_migration_and_a_drain_completes_it(box)
         fill_every_state(rig, 3)
         rig.fill(range(5000))
         rig.queue.pause()
-        downgrade_to_format_1(rig)
+        rig.downgrade(1)
         record = rig.run("publish", '{"n":"p1"}', "--id", "p1", *producer).record
         assert (record["status"], record["state"]) == ("existing", None)
         rig.run("publish", "x", "--id", "new", *producer)
@@ -169,7 +161,7 @@ def test_an_old_queue_can_be_read_on_a_replica_and_consumed_on_a_full_server(box
     primary, replica = servers.replicated(box)
     with Rig(primary.url) as rig:
         fill_every_state(rig, 2)
-        downgrade_to_format_1(rig)
+        rig.downgrade(1)
         servers.wait_for_sync(primary, replica)
         reader = rig.connect(replica.url)
         assert [reader.status(id).state for id in ("p1", "f0", "ended")] == [

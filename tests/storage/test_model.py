@@ -48,23 +48,47 @@ class Machine(RuleBasedStateMachine):
         self.overridable = {}  # the id of each cancelled claim, while an ack would make it done
         self.receipts, self.settled, self.cancelled = [], {}, set()
         self.published, self.handed_on = {}, {}
+        self.may_lack_endings = False  # formats 1 and 2 do not store how a message has ended
         self.ranks, self.later = itertools.count(1), datetime.now(UTC) + timedelta(days=1)
 
     def teardown(self):
         self.rig.__exit__(None)
 
     @initialize(
-        order=st.permutations("abcdefghijkl"), max_running=limits, burst=limits, skip=st.booleans()
+        order=st.permutations("abcdefghijkl"),
+        max_running=limits,
+        burst=limits,
+        skip=st.booleans(),
+        is_old=st.booleans(),
     )
-    def start_with_a_busy_queue(self, order, max_running, burst, skip):
+    def start_with_a_busy_queue(self, order, max_running, burst, skip, is_old):
         """Publish and claim some messages, because random steps alone would rarely get this far."""
         chunk = zip(order, itertools.repeat(b"[]"), itertools.cycle(["k", 'k "/é', None, "k", "l"]))
-        if self.has_features:
+        if self.has_features and not is_old:
             self.publish_batch("may", count=3, key=None, is_killed=skip)
         self.publish(list(chunk), priority=False, delay=False)
         if self.has_features:
             self.limit(max_running, 2 * burst, skip)
         self.claim(2)
+        if is_old:
+            self.downgrade()
+
+    @precondition(lambda self: self.fits_an_old_format())
+    @rule()
+    def downgrade(self):
+        """Every later rule then meets a queue whose migration has not begun, or not ended."""
+        self.rig.downgrade(2 if self.has_features else 1)
+        self.may_lack_endings = True
+
+    def fits_an_old_format(self):
+        model = self.model
+        has_replaced_claim = any(message.replacement for message in model.claimed.values())
+        return not (model.batches or model.recent_ticks or has_replaced_claim)
+
+    @precondition(lambda self: self.may_lack_endings)
+    @rule()
+    def migration_step(self):
+        blocking.run(self.rig.store.write("migrate"))
 
     @rule(
         chunk=st.lists(
@@ -190,7 +214,8 @@ class Machine(RuleBasedStateMachine):
         if state := self.model.find(id)[0]:
             assert self.queue.status(id).state == state
         elif id in self.published:
-            assert self.queue.status(id).state in ("done", "cancelled", "purged")
+            endings = "done", "cancelled", "purged", *["gone"] * self.may_lack_endings
+            assert self.queue.status(id).state in endings
 
     @rule(count=st.integers(1, 3))
     def claim(self, count):

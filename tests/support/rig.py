@@ -171,6 +171,14 @@ class Rig:
         self.redis.hset(self.keys["schedules"], f"record:{name}", json.dumps(record))
         self.redis.zadd(self.keys["ticks"], {name: 1000 * tick + record["offset_ms"]})
 
+    def downgrade(self, version):
+        """Remove the index, which leaves what format 1 or 2 stores."""
+        first_lines = {id: record.partition(b"\n")[0] for id, record in self.records().items()}
+        self.redis.delete(self.keys["ids"], self.keys["gaps"])
+        if first_lines := {id: line for id, line in first_lines.items() if line}:
+            self.redis.hset(self.keys["ids"], mapping=first_lines)
+        self.redis.hset(self.keys["meta"], "version", version)
+
     def expire_key_locks(self):
         """Backdate every key lock, so that the next sweep removes the lock."""
         for order_entry in self.redis.zrangebyscore(self.keys["blocked"], 10, "+inf"):

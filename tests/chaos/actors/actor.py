@@ -1,34 +1,25 @@
 """What all actors share: a qctl client, and a history file of their requests and the answers."""
 
 import itertools
-import json
 import os
-import random
 import time
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import qctl
 from tests.chaos import history
+from tests.chaos.actors.recorder import Recorder
 
 FAILURES = (qctl.Unavailable, qctl.Refused, qctl.OutcomeUnknown)
 
 
-class Actor:
-    def __init__(self, queue, path, replicas):
-        self.path = Path(path)
-        self.name = self.path.stem
+class Actor(Recorder):
+    def __init__(self, queue, path, replicas, is_old_release):
+        super().__init__(path, os.getpid())
         self.replicas = replicas
+        self.is_old_release = is_old_release
         self.client = qctl.connect(timeout=3, replicas=replicas)
         self.queue = self.client.queue(queue)
-        self.rng = random.Random(f"{self.name} {self.path.stat().st_size}")
         self._call_numbers = itertools.count()
-        self._file = os.open(path, os.O_WRONLY | os.O_APPEND)
-        os.write(self._file, b"\n")  # SIGKILL may have cut off the last line
-
-    def record_event(self, event, **fields):
-        record = {"event": event, "time": time.time(), "pid": os.getpid(), **fields}
-        os.write(self._file, json.dumps(record, separators=(",", ":")).encode() + b"\n")
 
     @contextmanager
     def recording_call(self, operation, queue, is_atomic=True, **request_fields):

@@ -1,4 +1,4 @@
-"""The actors other than the workers and the operator: producer, consumer, sweeper and watcher."""
+"""The actors that publish, consume, sweep and watch. An old release can run the first three."""
 
 import itertools
 import os
@@ -12,10 +12,15 @@ from tests.chaos import workload
 from tests.chaos.actors.actor import FAILURES, claim_rows, statuses_of
 from tests.chaos.workload import BULK, KEYED, LEASE, NEXT, SPARE
 
-_CHUNKES_A_SECOND = 20
+_CHUNKS_A_SECOND = 5
 _MAX_BACKLOG = {BULK: 6000, KEYED: 120, SPARE: 200, NEXT: 600}
 _NON_ACK_VERBS = ("retry", "release", "snooze", "reject", "quarantine")
 _NON_ACK_SHARE = {BULK: 0.002, KEYED: 0.3}
+
+
+def configurer(actor):
+    """Create a queue in the format of this actor's release, and exit."""
+    actor.queue.config(**workload.POLICIES[actor.queue.name])
 
 
 def producer(actor):
@@ -41,7 +46,7 @@ def producer(actor):
             )
 
     for chunk in itertools.count(actor.latest_chunk()):
-        due = time.monotonic() + 1 / _CHUNKES_A_SECOND
+        due = time.monotonic() + 1 / _CHUNKS_A_SECOND
         publish(chunk)
         if actor.rng.random() < 0.05:
             publish(actor.rng.randint(0, chunk))
@@ -67,8 +72,11 @@ def consumer(actor):
         "quarantine": lambda receipt: [queue.quarantine(receipt)],
     }
 
+    # An old release claims few messages, so that the migration finds a backlog.
+    count = (10 if actor.is_old_release else 1000) if is_bulk else 3
+
     def claim():
-        claims = queue.claim(lease=LEASE, count=1000 if is_bulk else 3, wait=0.2)
+        claims = queue.claim(lease=LEASE, count=count, wait=0.2)
         return {"claims": claim_rows(claims)}
 
     def settle(verb, receipts):

@@ -6,8 +6,11 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 
 import qctl
+from tests.chaos import workload
+from tests.chaos.actors.recorder import Recorder
 
 _WEIGHT_BY_ENDING = {
     "succeed": 800,
@@ -46,11 +49,13 @@ class Jobs:
         return self._actor.rng.choices(self._endings, self._weights)[0]
 
     def _finish(self, job, ending):
+        # A child's job has no receipt, so its worker has put the receipt in the payload.
+        receipt = job._receipt or job.json()["receipt"]
+        if job.queue == workload.ROWS and (id := workload.added_id(job.id)):
+            job.then(job.queue, "{}", id=id)
         match ending:
             case "succeed":
-                self._actor.record_event(
-                    "succeeded", receipt=job._receipt, payload=job.payload.decode()
-                )
+                self._actor.record_event("succeeded", receipt=receipt, payload=job.payload.decode())
             case "raise":
                 raise RuntimeError(ending)
             case "fail":
@@ -66,6 +71,22 @@ class Jobs:
                     os.waitpid(child, 0)
                     raise RuntimeError(ending)
             case "crash":
-                self._actor.record_event("crash", receipt=job._receipt)
+                if os.getpid() == self._actor.pid:  # otherwise only a child dies
+                    self._actor.record_event("crash", receipt=receipt)
                 os.kill(os.getpid(), signal.SIGKILL)
-        return job._receipt
+        return receipt
+
+
+@cache
+def _recorder_of_child():
+    return Recorder(os.environ["CHAOS_HISTORY"], int(os.environ["CHAOS_WORKER"]))
+
+
+def in_child(job):
+    """The function of the `work --call` actor. A few jobs end only with their child."""
+    recorder = _recorder_of_child()
+    ignores_timeout = recorder.rng.random() < 0.005
+    while ignores_timeout:
+        recorder.record_event("alive", receipt=job.json()["receipt"])
+        time.sleep(0.1)
+    return Jobs(recorder).function(job)

@@ -40,7 +40,7 @@ def operator(actor):
     # Every script must run at least once, so these actions repeat until their script has run.
     action_by_rare_script = {"remove": commands.cancel, "edit": commands.edit}
     action_by_rare_script |= dict.fromkeys(
-        ("forget_ids", "delete", "skip_delay", "replace"), commands.run_rare_scripts
+        ("forget_ids", "delete", "skip_delay", "schedule"), commands.run_rare_scripts
     )
     while True:
         is_winding_down = actor.path.with_name("wind_down").exists()
@@ -178,10 +178,12 @@ class _Operator:
     def run_rare_scripts(self):
         """Run the scripts that would spoil the counted queues, on a scratch queue."""
         scratch = self._actor.client.queue("scratch")
+        with suppress(qctl.QctlError):
+            scratch.schedule.set("yearly", cron="@yearly", tz="UTC")
         for step in (partial(scratch.purge, "all", forget_ids=True), scratch.delete):
             with suppress(qctl.QctlError):
                 scratch.publish("x", id="x", delay=1)
                 step()
         with suppress(qctl.QctlError):
-            scratch.publish("x", id="x", delay=1, replace=True)
+            scratch.publish("x", delay=1)
             run_jobs(scratch, lambda job: None)

@@ -9,20 +9,43 @@ from pathlib import Path
 import qctl
 from qctl.worker import consumer
 from tests.chaos.actors.jobs import Jobs
-from tests.chaos.workload import KEYED, LEASE, NEXT, SPARE
+from tests.chaos.workload import KEYED, LATEST, LEASE, NEXT, REPORTS, ROWS, SPARE, TIMED
 
 _SLOTS, _JOB_TIMEOUT, _GRACE = 4, 0.6, 0.3
 _ACK_VERBS = ("none", "whole", "tail", "missing")  # `AckVerb` in qctl/ops/dispatch.py
+_OPTIONS_BY_QUEUE = {
+    KEYED: {"also": [SPARE], "then": NEXT},
+    ROWS: {"also": [REPORTS, TIMED, LATEST]},
+}
 
 
 def commands(actor):
+    _record_dispatches(actor)
+    _run_work(actor, "--snooze", "50ms", "--", Path(__file__).with_name("job.sh"), actor.path)
+
+
+def persistent(actor):
+    _record_dispatches(actor, puts_receipt_in_payload=True)
+    child = sys.executable, "-S", "-m", "tests.chaos.actors.child", actor.path, actor.pid
+    _run_work(actor, "--snooze", "50ms", "--persistent", "--recycle-after", 50, "--", *child)
+
+
+def call(actor):
+    _record_dispatches(actor, puts_receipt_in_payload=True)
+    os.environ |= {"CHAOS_HISTORY": str(actor.path), "CHAOS_WORKER": str(actor.pid)}
+    _run_work(actor, "--call", "tests.chaos.actors.jobs:in_child", "--recycle-after", 200)
+
+
+def _run_work(actor, *arguments):
     from qctl.cli.app import run
 
-    _record_dispatches(actor)
     flags = f"-c {_SLOTS} --lease {LEASE} --job-timeout {_JOB_TIMEOUT} --grace {_GRACE}"
-    flags += f" --also {SPARE} --then {NEXT} --snooze 50ms --timeout 3 --replicas {actor.replicas}"
-    job = str(Path(__file__).with_name("job.sh"))
-    sys.exit(run(["work", actor.queue.name, *flags.split(), "--", job, str(actor.path)]))
+    flags += f" --also {SPARE} --then {NEXT} --timeout 3 --replicas {actor.replicas}"
+    sys.exit(run(["work", actor.queue.name, *flags.split(), *map(str, arguments)]))
+
+
+def reliable(actor):
+    _work(actor, Jobs(actor, endings=["succeed"]).function)
 
 
 def functions(actor):
@@ -44,12 +67,15 @@ def _work(actor, handler):
         job_timeout=_JOB_TIMEOUT,
         grace=_GRACE,
         on_event=lambda event: os.write(2, json.dumps(event).encode() + b"\n"),
-        **({"also": [SPARE], "then": NEXT} if actor.queue.name == KEYED else {}),
+        **_OPTIONS_BY_QUEUE.get(actor.queue.name, {}),
     ).run()
 
 
-def _record_dispatches(actor):
-    """Wrap `dispatch`, the only call with which a worker settles and claims messages."""
+def _record_dispatches(actor, puts_receipt_in_payload=False):
+    """Wrap `dispatch`, the only call with which a worker settles and claims messages.
+
+    A long-lived child gets no receipt, and needs the receipt for its records.
+    """
     dispatch = consumer.dispatch
 
     async def dispatch_and_record(claimer, acks, settlements, count, *more):
@@ -64,6 +90,11 @@ def _record_dispatches(actor):
             answer["claims"] = [
                 [each.id, attempt, receipt] for receipt, attempt, each in claim_reply.messages
             ]
+        if puts_receipt_in_payload:
+            claim_reply.messages[:] = (
+                (receipt, attempt, each._replace(payload=b'{"receipt":"%s"}' % receipt.encode()))
+                for receipt, attempt, each in claim_reply.messages
+            )
         return statuses, claim_reply, *rest
 
     consumer.dispatch = dispatch_and_record

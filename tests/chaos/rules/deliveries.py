@@ -131,6 +131,8 @@ def _why_unsettled(delivery, redelivered, faults):
         return None
     if faults.freezes[delivery.pid].overlaps(*held):
         return "owner frozen"
+    if faults.upgrades[delivery.pid].overlaps(*held):
+        return "owner had an old release"
     got_answer = delivery.verb and not delivery.is_in_doubt
     if not got_answer and faults.killed_at.get(delivery.pid, math.inf) < redelivered:
         return "owner killed"

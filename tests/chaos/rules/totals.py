@@ -3,13 +3,13 @@
 from tests.chaos.workload import BULK, KEYED, NEXT, QUEUES, SPARE
 from tests.support.processes import ROOT
 
-# The scripts that must run in every campaign. Three exceptions run only after a lost Redis key
-# or on a queue of an older format, and the campaign has neither. It also has no schedule or batch.
+# The scripts that must run in every campaign. Two exceptions run only after a lost Redis key. The
+# third runs only if a publish needs the index before the sweeps have completed the migration.
 WRITING_SCRIPTS = {
     ".".join(path.relative_to(ROOT / "lua").with_suffix("").parts)
     for pattern in ("*.lua", "outbox/*.lua", "inspect/outcome.lua")
     for path in (ROOT / "lua").glob(pattern)
-} - {"outbox.resolve_missing", "outbox.add_routes", "migrate", "schedule", "fire", "batch"}
+} - {"outbox.resolve_missing", "outbox.add_routes", "migrate"}
 # The topics of the findings that report a lost Redis key.
 OF_LOST_KEYS = {
     *("inconsistent", "lost-meta", "missing", "stranded-keys"),
@@ -46,14 +46,12 @@ def counters_agree(history, summaries):
             yield f"a {what} did not arrive once", f"{left} left, and {arrived} arrived"
 
 
-def false_loss_findings(client):
-    """Return the findings that report a lost Redis key. No fault loses one, so all are wrong."""
-    return [
-        finding
-        for view in client.inspect(*QUEUES)
-        for finding in view.findings
-        if finding.topic in OF_LOST_KEYS
-    ]
+def final_problems(client):
+    """Return what `check` finds wrong with the emptied queues, which should be nothing.
+
+    The queues keep their ids for ever on purpose, so that any repeated publish is recognized.
+    """
+    return client.check(*QUEUES, max_ids="off").problems
 
 
 def scripts_never_run(counts, has_replicas):
