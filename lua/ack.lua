@@ -36,7 +36,7 @@ if next_messages ~= "" then
     receipt = receipts[1], next_messages = next_messages,
     result = result, result_kind = result_kind,
   }
-  local statuses = ack_and_hand_on({ hand_on })
+  local statuses = ack_and_hand_on({ hand_on }, bounds.BYTES)
   return record_run_times(receipts, statuses)
 end
 

@@ -97,7 +97,7 @@ if has_other_settlements then
         receipt = receipt, next_messages = next_messages,
         result = action == "none" and NO_RESULT_REASON or detail,
         result_kind = action == "none" and "missing" or action,
-        messages = nil, batch = nil,
+        messages = nil, batch = nil, -- room for what `ack_and_hand_on` adds
       }
     end
     return hand_ons
@@ -115,7 +115,7 @@ if has_other_settlements then
       local to_front = action == "release"
       new_statuses, moved_bytes = reject_release.release({ receipt }, tonumber(detail), to_front)
     elseif next_messages ~= "" then
-      new_statuses, moved_bytes = ack_and_hand_on(read_hand_ons(position))
+      new_statuses, moved_bytes = ack_and_hand_on(read_hand_ons(position), bounds.BYTES - bytes)
     else -- an ack with a result
       local result, result_kind = detail, action
       new_statuses, moved_bytes = settle.ack({ receipt }, result, result_kind)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["qctl"], enable_loader_override=False):
+with atheris.instrument_imports(include=["qctl", "cronsim"], enable_loader_override=False):
     from tests.fuzz.targets import TARGETS
 
 parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)

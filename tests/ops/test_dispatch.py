@@ -1,5 +1,8 @@
 """The hand-ons of one dispatch share their transfers, and still succeed or fail one by one."""
 
+import pytest
+
+from qctl import Refused
 from qctl.connection import blocking
 from qctl.format import checks, hand_on, payload
 from qctl.ops.claim import Claimer
@@ -39,10 +42,31 @@ def test_one_transfer_for_each_next_queue_has_the_messages_in_order(rig):
     assert forwarded_ids(rig) == ["a", "b", "c"]
 
 
-def test_a_full_transfer_takes_no_further_claim_and_no_claims_messages_are_split(solo):
-    assert settle(solo, [handing_on(claim, 200) for claim in solo.claimed("abc")]) == ["acked"] * 3
-    assert transfers(solo) == [("next", 400), ("next", 200)]
-    assert len(forwarded_ids(solo)) == 600
+def test_a_shared_transfer_stays_small_and_no_claims_messages_are_split(solo):
+    settlements = list(map(handing_on, solo.claimed("abcd"), (100, 150, 1, 1000)))
+    assert settle(solo, settlements) == ["acked"] * 4
+    assert transfers(solo) == [("next", 250), ("next", 1), ("next", 1000)]
+    assert len(forwarded_ids(solo)) == 1251
+
+
+def test_an_id_that_two_claims_hand_on_is_deduplicated(solo):
+    first_id = solo.queue.publish([]).id  # an id derived from this one gets no fingerprint
+    first, second = solo.queue.claim(), solo.claimed("b")
+    messages = hand_on.HandOnMessages(solo.name)
+    messages.add("next", payload.encode([first_id]), id=first_id)
+    repeat = "none", second[0].receipt, b"", messages.pack(hand_on.nonce_and_durability(None))
+    assert settle(solo, [handing_on(first[0]), repeat]) == ["acked"] * 2
+    assert (forwarded_ids(solo), solo.sibling("next").counts()) == ([first_id], {})
+
+
+def test_a_hand_on_that_is_refused_does_not_start_the_next_message_of_its_key(solo):
+    solo.queue.publish_many([("a", "x"), ("b", "x")], key="k", batch="may")
+    (claim,) = solo.queue.claim()
+    solo.redis.hset(solo.keys["meta"], "max_attempts", "damaged")
+    with pytest.raises(Refused):
+        solo.queue.ack(claim, then=solo.name, payload="x", id="c")
+    solo.queue.config(max_attempts=3)
+    assert solo.queue.claim() == []
 
 
 def test_only_the_claims_that_are_acked_hand_on(solo):

@@ -74,24 +74,20 @@ end
 -- Settles each receipt whose claim still exists. `verb` names the settlement in `settled`.
 --
 -- The verbs "ack" and "then" (an ack with a hand-on) end the message, and start the next message of
--- its ordering key. The other verbs move the message. `store` writes what takes the place of a
--- claim, and is called before any claim is removed:
---   for "ack"    there is no such function
---   for "then"   `store(count)` stores the next messages of the first `count` receipts
---   for another  `store(claim)` stores the message in its new location. It returns the status, and
---                the bytes of any successor that it started
+-- its ordering key. Every other verb needs `move_message(claim)`, which stores the message in its
+-- new location. That function returns the status, and the bytes of any successor that it started.
 --
 -- Returns:
 --   1  a status for each receipt handled; fewer than were given if the byte bound was reached
 --   2  the bytes moved
 --   3  how many claims were settled
 --   4  the claims' headers, parallel to `receipts`
-function settle.claims(verb, receipts, store)
+function settle.claims(verb, receipts, move_message)
   local is_ack = verb == "ack" or verb == "then"
   local statuses, settled = { nil }, { nil }
   local is_settled = {}
   local headers = claims.read_headers(receipts)
-  local moved_bytes = 0 -- by `store`
+  local moved_bytes = 0 -- by `move_message`
   local other_bytes = 0 -- of replaced claims, and of the successors that this function starts
   local ids, replaced
   if is_ack then
@@ -100,13 +96,8 @@ function settle.claims(verb, receipts, store)
   if queue.uses_ordering and is_ack then
     local start_successors = require("lib.ordering.start_successors")
     local handled_count, successor_bytes = start_successors(headers)
-    for i = #headers, handled_count + 1, -1 do
-      headers[i] = nil
-    end
+    headers[handled_count + 1] = nil -- ends the loop below
     other_bytes = other_bytes + successor_bytes
-  end
-  if verb == "then" then
-    store(#headers)
   end
 
   for i, header in ipairs(headers) do
@@ -138,7 +129,7 @@ function settle.claims(verb, receipts, store)
       if claim and envelope_text then
         local successor_bytes
         claim.part, claim.handle, claim.envelope = "claimed", receipt, envelope_text
-        status, successor_bytes = store(claim)
+        status, successor_bytes = move_message(claim)
         moved_bytes = moved_bytes + #envelope_text + (successor_bytes or 0)
       else
         statuses[i] = "lost" -- the claim is damaged; reclaim.lua saves or reports what is left

@@ -1,8 +1,8 @@
 -- The first step of a hand-on: for each claim, acks it and puts its next messages in the outbox, or
 -- does neither. lib/transfer/outbox.lua lists the later steps.
 --
--- The claims of one call share their transfers, so that the later steps handle many hand-ons at
--- once. The messages that one claim hands on to one queue always stay in the same transfer.
+-- Consecutive claims form a *group*, which has one transfer for each next queue. So the later steps
+-- handle many hand-ons at once.
 --
 -- If the claim belongs to a batch, the next messages for its own queue skip the outbox. They are
 -- published at once, before the ack, and join the batch.
@@ -17,7 +17,6 @@
 --   5  the fingerprint of the message's content
 --   6  the length in bytes of the envelope's JSON members after the timestamp, such as "payload"
 -- Those JSON members follow right after the line.
-local bounds = require("lib.util.bounds")
 local claims = require("lib.states.claims")
 local id_retention = require("lib.index.id_retention")
 local outbox = require("lib.transfer.outbox")
@@ -27,7 +26,7 @@ local traceparent = require("lib.format.traceparent")
 
 local ORDER_KEY_MEMBER = '"order_key":'
 local VALUES_PER_MESSAGE = 3 -- in a transfer's `flat` list
-local SHARED_TRANSFER_MESSAGES = 250 -- a transfer of this size takes no further claim's messages
+local MAX_GROUP_MESSAGES = 250 -- unless a single claim hands on more
 
 -- Decodes the messages that a claim hands on. Returns a list of tables, each with the `target`
 -- queue's name, the `id`, the `fingerprint` and the JSON `members`.
@@ -61,41 +60,18 @@ local function decode(next_messages, claim, envelope_text, record_text)
   return messages
 end
 
--- Reads the claims, and writes nothing. Gives each hand-on whose claim exists its `messages`, and
--- its `batch` if it has one. Stops before a damaged claim, and at the byte bound. Returns the
--- receipts of the hand-ons that were read, and the bytes read.
-local function read_claims(hand_ons)
-  local receipts = {}
-  for i, hand_on in ipairs(hand_ons) do
-    receipts[i] = hand_on.receipt
+-- Gives the hand-on its `messages`, and its `batch` if it has one. Writes nothing. Returns the size
+-- of the claim's envelope.
+local function read_claim(hand_on, claim)
+  local envelope_text = claims.read_envelope(hand_on.receipt) or ""
+  local record_text = redis.call("HGET", queue.redis_keys.ids, claim.id)
+  hand_on.messages = decode(hand_on.next_messages, claim, envelope_text, record_text)
+  hand_on.batch = queue.uses_batches and require("lib.batches.batches").unfinished_of(record_text)
+  if claim.replacement then
+    -- The next run of the replaced message may go to these Redis keys.
+    queue.check_types("pending", "delayed", "waiting")
   end
-  local bytes = 0
-  local is_read = {} -- by receipt, so that a receipt that is given twice hands on once
-  for i, header in ipairs(claims.read_headers(receipts)) do
-    local hand_on = hand_ons[i]
-    local claim = claims.parse(header)
-    if header and not claim or bytes >= bounds.BYTES then
-      return { unpack(receipts, 1, i - 1) }, bytes
-    elseif claim and not is_read[hand_on.receipt] then
-      is_read[hand_on.receipt] = true
-      local envelope_text = claims.read_envelope(hand_on.receipt) or ""
-      local record_text = redis.call("HGET", queue.redis_keys.ids, claim.id)
-      hand_on.messages = decode(hand_on.next_messages, claim, envelope_text, record_text)
-      hand_on.batch = queue.uses_batches
-        and require("lib.batches.batches").unfinished_of(record_text)
-      if claim.replacement then
-        -- The next run of the replaced message may go to these Redis keys.
-        queue.check_types("pending", "delayed", "waiting")
-      end
-      if hand_on.batch then
-        -- The messages that join the batch may go to these Redis keys.
-        queue.check_types("pending", "delayed", "waiting", "failed", "quarantine")
-      end
-      bytes = bytes + #envelope_text
-    end
-    bytes = bytes + #hand_on.next_messages
-  end
-  return receipts, bytes
+  return #envelope_text
 end
 
 local function add_to_transfer(transfer, message)
@@ -109,58 +85,120 @@ local function add_to_transfer(transfer, message)
   end
 end
 
--- Stores the messages of the first `count` hand-ons: in the outbox, or else in their batch.
-local function store_messages(hand_ons, count)
-  local transfers, targets = {}, {} -- parallel lists
-  local open_transfers = {} -- by target
-  for i = 1, count do
-    local batch = hand_ons[i].batch
+-- Stores the messages of these hand-ons: in the outbox, or else in their batch.
+local function store_messages(hand_ons)
+  -- Maps each next queue's name to its transfer. Its array part lists those names in order.
+  local transfers = {}
+  for _, hand_on in ipairs(hand_ons) do
+    local batch = hand_on.batch
     local joining = batch and { flat = {} }
-    local own_transfers = {} -- by target
-    for _, message in ipairs(hand_ons[i].messages or {}) do
+    for _, message in ipairs(hand_on.messages) do
       local target = message.target
-      local transfer = batch and target == batch.queue and joining or own_transfers[target]
+      local transfer = batch and target == batch.queue and joining or transfers[target]
       if not transfer then
-        transfer = open_transfers[target]
-        if not transfer or #transfer.flat >= VALUES_PER_MESSAGE * SHARED_TRANSFER_MESSAGES then
-          transfer = { flat = {} }
-          transfers[#transfers + 1], targets[#targets + 1] = transfer, target
-        end
-        open_transfers[target], own_transfers[target] = transfer, transfer
+        transfer = { flat = {} }
+        transfers[target], transfers[#transfers + 1] = transfer, target
       end
       add_to_transfer(transfer, message)
     end
     if joining and #joining.flat > 0 then
+      queue.check_types("pending", "delayed", "waiting", "failed", "quarantine")
       local publish_handed_on = require("lib.transfer.publish_handed_on")
       publish_handed_on(joining, batch.queue, cjson.encode(batch.queue), batch)
     end
   end
   local transfer_options = hand_ons[1].next_messages:match("^[^\n]*")
-  for i, transfer in ipairs(transfers) do
-    outbox.add(transfer, #transfer.flat / VALUES_PER_MESSAGE, targets[i], transfer_options)
+  for _, target in ipairs(transfers) do
+    local transfer = transfers[target]
+    outbox.add(transfer, #transfer.flat / VALUES_PER_MESSAGE, target, transfer_options)
+  end
+end
+
+-- Stores the group's messages, acks its claims, and appends to `statuses`. A receipt without a
+-- claim gets "already", "cancelled" or "lost". Returns the bytes moved.
+local function ack_group(group, statuses)
+  if #group.hand_ons == 0 then
+    return 0
+  end
+  store_messages(group.hand_ons)
+  local new_statuses, bytes, acked_count, headers = settle.claims("then", group.receipts)
+  queue.add_to_counter("acked", acked_count)
+  for i, hand_on in ipairs(group.hand_ons) do
+    statuses[#statuses + 1] = new_statuses[i]
+    if queue.uses_tracking and new_statuses[i] == "acked" then
+      local record_done = require("lib.consume.record_done")
+      record_done({ hand_on.receipt }, { "acked" }, { headers[i] }, hand_on.result,
+        hand_on.result_kind)
+    end
+  end
+  return bytes
+end
+
+local function new_group()
+  return { hand_ons = {}, receipts = {}, has_id = {}, message_count = 0 }
+end
+
+-- A group must stay small. And a publish treats an id that is repeated within one transfer
+-- differently from an id that it has stored.
+local function fits_in_group(group, hand_on)
+  for _, message in ipairs(hand_on.messages) do
+    if group.has_id[message.id] then
+      return false
+    end
+  end
+  return group.message_count + #hand_on.messages <= MAX_GROUP_MESSAGES
+end
+
+local function add_to_group(group, hand_on)
+  table.insert(group.hand_ons, hand_on)
+  table.insert(group.receipts, hand_on.receipt)
+  group.message_count = group.message_count + #hand_on.messages
+  for _, message in ipairs(hand_on.messages) do
+    group.has_id[message.id] = true
   end
 end
 
 -- Each of the `hand_ons` has a `receipt` and its `next_messages`, and the `result` and
--- `result_kind` that lib/consume/record_done.lua describes. Returns the statuses and the bytes
--- moved, as `settle.claims` does, so there may be fewer statuses than hand-ons. Unlike a plain ack,
--- this ack never overrides a cancel.
-return function(hand_ons)
-  local receipts, bytes_read = read_claims(hand_ons)
-  if #receipts == 0 then
-    return { "lost" }, 0 -- the first claim is damaged; reclaim.lua saves what is left
+-- `result_kind` that lib/consume/record_done.lua describes. Stops after about `max_bytes`. Returns
+-- a status for each hand-on that was handled, and the bytes moved. Unlike a plain ack, this ack
+-- never overrides a cancel.
+return function(hand_ons, max_bytes)
+  local receipts = {}
+  for i, hand_on in ipairs(hand_ons) do
+    receipts[i] = hand_on.receipt
   end
-  -- A receipt without a claim hands nothing on, and gets "already", "cancelled" or "lost".
-  local statuses, bytes, acked_count, headers = settle.claims("then", receipts, function(count)
-    store_messages(hand_ons, count)
-  end)
-  queue.add_to_counter("acked", acked_count)
-  for i = 1, queue.uses_tracking and #statuses or 0 do
-    if statuses[i] == "acked" then
-      local record_done = require("lib.consume.record_done")
-      local hand_on = hand_ons[i]
-      record_done({ receipts[i] }, { "acked" }, { headers[i] }, hand_on.result, hand_on.result_kind)
+  local statuses = {}
+  local bytes = 0
+  local group = new_group()
+  local is_read = {} -- by receipt, so that a receipt that is given twice hands on once
+  for i, header in ipairs(claims.read_headers(receipts)) do
+    local hand_on = hand_ons[i]
+    local claim = claims.parse(header)
+    if claim and not is_read[hand_on.receipt] then
+      is_read[hand_on.receipt] = true
+      bytes = bytes + #hand_on.next_messages + read_claim(hand_on, claim)
+    else
+      hand_on.messages = {}
+    end
+    local is_damaged = header and not claim
+    -- The ack of such a claim starts another message, of unknown size. In a group, `settle.claims`
+    -- could then reach its byte bound, and leave a claim unacked whose messages are already stored.
+    local must_be_alone = claim and (claim.ordering_key or claim.replacement)
+    if is_damaged or must_be_alone or not fits_in_group(group, hand_on) then
+      bytes, group = bytes + ack_group(group, statuses), new_group()
+    end
+    if is_damaged then
+      statuses[#statuses + 1] = "lost" -- reclaim.lua saves what is left
+    else
+      add_to_group(group, hand_on)
+    end
+    if must_be_alone then
+      bytes, group = bytes + ack_group(group, statuses), new_group()
+    end
+    if bytes >= max_bytes then
+      break
     end
   end
-  return statuses, bytes + bytes_read
+  bytes = bytes + ack_group(group, statuses)
+  return statuses, bytes
 end
