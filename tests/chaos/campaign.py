@@ -154,7 +154,7 @@ def run(
             if step := steps.pop(injected_count, None):
                 step()
             monitor.look()
-            time.sleep(rng.uniform(0, 0.2))
+            time.sleep(rng.uniform(0, 0.1))
             actors.restart_exited()
             untried_kinds.discard(kind)
             if steps or untried_kinds or injected_count < fault_count:
