@@ -53,6 +53,7 @@ class ActorProcesses:
         self._orphan_killer = OrphanKiller()
         self._timers = {}  # by actor name, the timer that ends a fault in progress
         self._allowed_exits = {}
+        self._working_pids = set()  # the processes that have made a call
         self._log_locks = defaultdict(threading.Lock)  # holding one stalls the log reader
         self._processes = {}
         self._release_folders = {}  # by queue, while an old release serves that queue
@@ -153,8 +154,11 @@ class ActorProcesses:
         pid = self._processes[name].pid
         if pid in self._allowed_exits or (name in self._timers and self._timers[name].is_alive()):
             return False
-        records = history.read(self._history_path(name), 65536)
-        return any(record["pid"] == pid and "call_number" in record for record in records)
+        if pid not in self._working_pids:
+            records = history.read(self._history_path(name), 65536)
+            if any(record["pid"] == pid and "call_number" in record for record in records):
+                self._working_pids.add(pid)
+        return pid in self._working_pids
 
     def _choose_working_actor(self, roles=""):
         """Return the name and the process of a random actor that is working.

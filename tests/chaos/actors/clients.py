@@ -12,7 +12,7 @@ from tests.chaos import workload
 from tests.chaos.actors.actor import FAILURES, claim_rows, statuses_of
 from tests.chaos.workload import BULK, KEYED, LEASE, NEXT, SPARE
 
-_CHUNKS_A_SECOND = 5
+_CHUNKS_A_SECOND = 3
 _MAX_BACKLOG = {BULK: 6000, KEYED: 120, SPARE: 200, NEXT: 600}
 _NON_ACK_VERBS = ("retry", "release", "snooze", "reject", "quarantine")
 _NON_ACK_SHARE = {BULK: 0.002, KEYED: 0.3}

@@ -185,5 +185,5 @@ class _Operator:
                 scratch.publish("x", id="x", delay=1)
                 step()
         with suppress(qctl.QctlError):
-            scratch.publish("x", delay=1)
+            scratch.publish("x", id="x", delay=1, replace=True)
             run_jobs(scratch, lambda job: None)

@@ -33,7 +33,8 @@ def persistent(actor):
 def call(actor):
     _record_dispatches(actor, puts_receipt_in_payload=True)
     os.environ |= {"CHAOS_HISTORY": str(actor.path), "CHAOS_WORKER": str(actor.pid)}
-    _run_work(actor, "--call", "tests.chaos.actors.jobs:in_child", "--recycle-after", 200)
+    function = "tests.chaos.actors.jobs:in_child"
+    _run_work(actor, "--call", function, "--processes", 2, "--recycle-after", 200)
 
 
 def _run_work(actor, *arguments):
