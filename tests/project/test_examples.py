@@ -11,7 +11,7 @@ import trustme
 
 from qctl.testing.sandbox import free_port, wait_until
 from tests.support import systems
-from tests.support.docs import examples
+from tests.support.docs import code, examples, text_of
 from tests.support.processes import ROOT, Background, Terminal, run
 from tests.support.rig import Rig, envelope
 
@@ -77,7 +77,7 @@ def test_the_later_of_two_publishes_wins(shell, site, script):
     assert message.json()["version"] == 2
 
 
-@with_example("text", "README.md: qctl")
+@with_example("text", "README.md: Install")
 def test_the_readme_names_targets_that_exist(text):
     run(["make", "--dry-run", *re.findall(r"^make (\S+)", text, re.M)], cwd=ROOT)
     assert "[fast]" in text and "\nfast = " in (ROOT / "pyproject.toml").read_text()
@@ -129,8 +129,8 @@ def test_the_backup_example_restores_a_lost_job(site, script, tmp_path):
     ("script", "printed"),
     [
         (
-            example("README.md: Run reliable jobs from a shell"),
-            'enqueued welcome-42\nexisting welcome-42\n{"to":"ada"}',
+            example("README.md: qctl") + example("README.md: When a job fails"),
+            code(text_of("README.md"), "text")[0],
         ),
         (example("order.md: Run messages in order"), 'ada {"deposit":5}\nada {"withdraw":5}\n'),
         (
