@@ -100,6 +100,19 @@ class Cluster(Stage):
     def start(self, sandbox):
         self.cluster = servers.Cluster(sandbox, with_replicas=True)
         self.url = self.direct_url = self.cluster.url
+        self.allow_automatic_failovers(False)
+
+    def allow_automatic_failovers(self, is_allowed):
+        """On a busy machine, a node that migrates a large key can seem to have crashed."""
+        for node in self.cluster.nodes:
+            node.command(
+                "CONFIG", "SET", "cluster-replica-no-failover", "no" if is_allowed else "yes"
+            )
+
+    def crash_and_fail_over(self):
+        self.allow_automatic_failovers(True)
+        self.cluster.fail_over(self.crash(), kill=True)
+        self.allow_automatic_failovers(False)
 
     def primary(self):
         return self.cluster.owner(self.key)
@@ -108,7 +121,7 @@ class Cluster(Stage):
         return super().faults() | {
             "cut connections": (20, self.cut_connections),
             "migration": (6, self.migrate),
-            "cluster crash": (2, lambda: self.cluster.fail_over(self.crash(), kill=True)),
+            "cluster crash": (2, self.crash_and_fail_over),
             "cluster failover": (2, lambda: self.cluster.fail_over(self.primary(), kill=False)),
         }
 
