@@ -165,7 +165,7 @@ class Cluster:
             return (
                 b"cluster_state:ok" in node.command("CLUSTER", "INFO")
                 and lines.count(" connected") == len(self.nodes)
-                and not any(word in lines for word in ("handshake", "fail"))
+                and not any(word in lines for word in ("handshake", ",fail"))
                 and (not roles or lines.count("slave") == len(self.replica_of))
             )
 
