@@ -265,7 +265,9 @@ class PublishChunk:
 
     async def send(self) -> None:
         """Send the chunk without waiting for the reply."""
-        self._awaiting_reply_on = await self._store.transport.send_ahead(self._build_call(start=0))
+        self._awaiting_reply_on = await self._store.transport.send_ahead(
+            self._build_call(0, len(self.ids))
+        )
 
     async def receive(self) -> dict[int, Published]:
         """Wait for the reply, after sending the chunk if `send` has not done so.
@@ -276,8 +278,9 @@ class PublishChunk:
         link = self._awaiting_reply_on
         start = 0  # the position of the first message that no script has handled
         scan_count = 0  # how often pending was scanned for the message at `start`
+        max_count = len(self.ids)
         while start < len(self.ids):  # a script may stop early
-            call = self._build_call(start)
+            call = self._build_call(start, max_count)
             handled, request, triples = await self._store.run(call, self._lost_reply_hint, link)
             link = None
             for offset, status, state in zip(
@@ -293,7 +296,10 @@ class PublishChunk:
                     outcome = STATUS_BY_REPLY[status]
                 not_enqueued[position] = Published(self.ids[position], outcome, old_state)
             start += handled
-            if request == b"migrate":
+            if not request:
+                # The next script will handle about as many, so sending all the rest would be waste.
+                max_count = handled + handled // 4 + 1
+            elif request == b"migrate":
                 await self._migrate()
             elif request == b"scan":
                 # A script gets the scan result of its first message only. If it stopped at a later
@@ -302,7 +308,7 @@ class PublishChunk:
                     continue
                 scan_count = 1 if handled else scan_count + 1
                 await self._scan_pending(self.ids[start:], scan_count)
-            elif request and self._batch:
+            elif self._batch:
                 raise self._batch.refusal(request, self.ids[start])
         return not_enqueued
 
@@ -344,8 +350,8 @@ class PublishChunk:
             for id, record in zip(ids, records, strict=True)
         }
 
-    def _build_call(self, start: int) -> Call:
-        """Return the script call for the messages from position `start` onward."""
+    def _build_call(self, start: int, max_count: int) -> Call:
+        """Return the script call for up to `max_count` messages, from position `start` onward."""
         options = self._options
         arguments: list[Argument] = [
             json.dumps(self._store.name, ensure_ascii=False),
@@ -363,7 +369,8 @@ class PublishChunk:
             arguments += (operator_name(), int(was_scanned), record, pending_envelope)
         else:
             arguments += (int(self._may_migrate), self._batch.reference if self._batch else 0)
-        arguments += self._message_arguments[_ARGUMENTS_PER_MESSAGE * start :]
+        first = _ARGUMENTS_PER_MESSAGE * start
+        arguments += self._message_arguments[first : first + _ARGUMENTS_PER_MESSAGE * max_count]
         return self._store.build_call(
             "replace" if options.replace else "publish", arguments, "durable"
         )

@@ -264,3 +264,14 @@ def test_replacing_a_tracked_message_that_has_ended_keeps_the_id_tracked(solo):
     replace(solo, "a", "new")
     solo.queue.ack(*solo.queue.claim(), result="second")
     assert solo.queue.wait("a").result == b"second"
+
+
+def test_a_chunk_that_takes_many_scripts_is_not_sent_whole_to_each(own):
+    own.queue.publish_many((str(n), "x" * 500_000) for n in range(100))
+    own.queue.publish("x", id="other", replace=True)  # loads the script into the server
+    replacements = [(str(n), "y" * 1000) for n in range(100)]
+    before = own.redis.info("stats")["total_net_input_bytes"]
+    results = own.queue.publish_many(replacements, replace=True)
+    sent = own.redis.info("stats")["total_net_input_bytes"] - before
+    assert {each.status for each in results} == {"replaced"}
+    assert sent < 4 * 100 * 1000
