@@ -75,7 +75,7 @@ def asyncio_peers(harness: Harness) -> Iterator[Row]:
     )
     for name, rate in zip(names, peers, strict=True):
         figures = f"qctl {qctl_rate:,.0f}/s, {name} {rate:,.0f}/s"
-        yield at_least("Worker, 32 slots, coroutines", figures, qctl_rate / rate, 1, name)
+        yield at_least("Worker, 32 slots, coroutines", figures, qctl_rate / rate, 8, name)
 
 
 def threaded_peers(harness: Harness) -> Iterator[Row]:
