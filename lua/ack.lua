@@ -6,7 +6,8 @@
 -- ARGV     1     the kind of result: "none", or "whole", "tail" or "missing" (see
 --                lib/consume/record_done.lua)
 --          2     the result, which is kept only for a tracked message
---          3     the next messages of a hand-on (see lib/transfer/ack_and_hand_on.lua), or ""
+--          3     the next messages of a hand-on (see lib/transfer/decode_next_messages.lua),
+--                or ""
 --          4...  the receipts; exactly one for a hand-on
 -- Reply    A status for each receipt handled: "acked", "already", "cancelled" or "lost". The list
 --          is shorter than the receipts if the script reached a bound.

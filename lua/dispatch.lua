@@ -13,7 +13,7 @@
 --          8...  the receipts of the plain acks
 --          then  four values for each other settlement: an action (see below), the receipt, the
 --                action's detail, and the next messages of a hand-on (see
---                lib/transfer/ack_and_hand_on.lua) or ""
+--                lib/transfer/decode_next_messages.lua) or ""
 -- Reply    1  a status for each settlement handled, plain acks first
 --          2  the reply of claim.lua
 --          3  1 if a batch's completion was added to the outbox. Otherwise this is left out

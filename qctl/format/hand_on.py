@@ -1,4 +1,4 @@
-"""Encodes the messages of a hand-on for lua/lib/transfer/ack_and_hand_on.lua.
+"""Encodes the messages of a hand-on for lua/lib/transfer/decode_next_messages.lua.
 
 A hand-on is an ack that also publishes the next messages to other queues, as with `--then`.
 """
@@ -121,7 +121,7 @@ class HandOnMessages:
         return len(self._encoded_messages)
 
     def pack(self, transfer_options: bytes) -> bytes:
-        """All the messages as one argument for lua/lib/transfer/ack_and_hand_on.lua.
+        """All the messages as one argument for lua/lib/transfer/decode_next_messages.lua.
 
         `transfer_options` is the result of `nonce_and_durability`.
         """

@@ -297,7 +297,7 @@ class PublishChunk:
                 not_enqueued[position] = Published(self.ids[position], outcome, old_state)
             start += handled
             if not request:
-                # The next script will handle about as many, so sending all the rest would be waste.
+                # The next script will stop at about the same count, so send little more than that.
                 max_count = handled + handled // 4 + 1
             elif request == b"migrate":
                 await self._migrate()

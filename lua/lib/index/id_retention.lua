@@ -18,11 +18,6 @@ function id_retention.publish_info(record_text)
     or nil
 end
 
--- Whether `publish_info` would return a line, which is quicker to find out.
-function id_retention.has_publish_info(record_text)
-  return record_text and record_text:find("^[^\n]") ~= nil
-end
-
 -- Returns the time of the publish, or nil if the record has none.
 function id_retention.published_ms(record_text)
   return tonumber((record_text or ""):match("^%S+ (%d+)"))

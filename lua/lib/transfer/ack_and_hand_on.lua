@@ -4,68 +4,24 @@
 -- Consecutive claims form a *group*, which has one transfer for each next queue. So the later steps
 -- handle many hand-ons at once.
 --
--- If the claim belongs to a batch, the next messages for its own queue skip the outbox. They are
+-- If a claim belongs to a batch, the next messages for its own queue skip the outbox. They are
 -- published at once, before the ack, and join the batch.
---
--- The client encodes the next messages as one string (see qctl/format/hand_on.py). Its first line
--- has the transfer options (see `outbox.add`). Each message then has a line of six fields, joined
--- by tabs:
---   1  the next queue's name
---   2  whether the message's id is derived from the claim's id (0|1)
---   3  if so, the suffix to add to the claim's id, often ""; otherwise the whole id
---   4  whether the message inherits the claim's ordering key (0|1)
---   5  the fingerprint of the message's content
---   6  the length in bytes of the envelope's JSON members after the timestamp, such as "payload"
--- Those JSON members follow right after the line.
 local claims = require("lib.states.claims")
-local id_retention = require("lib.index.id_retention")
+local decode_next_messages = require("lib.transfer.decode_next_messages")
 local outbox = require("lib.transfer.outbox")
 local queue = require("lib.queue")
 local settle = require("lib.consume.settle")
-local traceparent = require("lib.format.traceparent")
 
 local ORDER_KEY_MEMBER = '"order_key":'
 local VALUES_PER_MESSAGE = 3 -- in a transfer's `flat` list
 local MAX_GROUP_MESSAGES = 250 -- unless a single claim hands on more
-
--- Decodes the messages that a claim hands on. Returns a list of tables, each with the `target`
--- queue's name, the `id`, the `fingerprint` and the JSON `members`.
-local function decode(next_messages, claim, envelope_text, record_text)
-  -- The last capture is the position after the line.
-  local MESSAGE_LINE = "^([^\t]+)\t([01])\t([^\t]*)\t([01])\t([^\t]+)\t(%d+)\n()"
-  local traceparent_member = traceparent.read(envelope_text)
-  -- If the claimed message was published without an id, the ids derived from it get no fingerprint.
-  -- They then leave no record in the next queue either.
-  local was_published_with_id = id_retention.has_publish_info(record_text)
-  local messages = { nil }
-  local position = next_messages:find("\n", 1, true) + 1
-  while position <= #next_messages do
-    local target, derives_id, id_or_suffix, inherits_key, fingerprint, length, members_start =
-      next_messages:match(MESSAGE_LINE, position)
-    position = members_start + length
-    local members = next_messages:sub(members_start, position - 1)
-    if traceparent_member then
-      members = traceparent.insert(members, traceparent_member)
-    end
-    if inherits_key == "1" and claim.ordering_key then
-      members = ORDER_KEY_MEMBER .. cjson.encode(claim.ordering_key) .. "," .. members
-    end
-    messages[#messages + 1] = {
-      target = target,
-      id = derives_id == "1" and claim.id .. id_or_suffix or id_or_suffix,
-      fingerprint = (was_published_with_id or derives_id == "0") and fingerprint or "",
-      members = members,
-    }
-  end
-  return messages
-end
 
 -- Gives the hand-on its `messages`, and its `batch` if it has one. Writes nothing. Returns the size
 -- of the claim's envelope.
 local function read_claim(hand_on, claim)
   local envelope_text = claims.read_envelope(hand_on.receipt) or ""
   local record_text = redis.call("HGET", queue.redis_keys.ids, claim.id)
-  hand_on.messages = decode(hand_on.next_messages, claim, envelope_text, record_text)
+  hand_on.messages = decode_next_messages(hand_on.next_messages, claim, envelope_text, record_text)
   hand_on.batch = queue.uses_batches and require("lib.batches.batches").unfinished_of(record_text)
   if claim.replacement then
     -- The next run of the replaced message may go to these Redis keys.

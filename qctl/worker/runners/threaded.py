@@ -10,9 +10,9 @@ from qctl.worker.dispatcher import Dispatcher
 from qctl.worker.job import Job, JobOutcome
 from qctl.worker.runners import Runner
 
-# Follows the jobs of each dispatch in the pool's queue. No dispatch starts while that queue has
-# items, so that the jobs that end meanwhile are settled in one script. If the last job runs for
-# long, another thread takes this marker, and settles the jobs that have ended before.
+# In the pool's queue, this marker follows the jobs of each dispatch. The pool's threads dispatch
+# only when that queue is empty, so that one script settles many jobs. If the last job runs for
+# long, another thread takes the marker, and settles the jobs that have already ended.
 _END_OF_JOBS: Final = "end of jobs"
 
 
